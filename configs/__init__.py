@@ -1,0 +1,1 @@
+"""Built-in TOML files (detectors, tracking modes, collision systems) and their loader."""

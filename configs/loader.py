@@ -1,0 +1,39 @@
+"""Reads the built-in TOML files."""
+
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Material:
+    """A thin cylinder, at normal incidence. Units: cm, radiation lengths, g/cm²."""
+
+    radius: float
+    x_over_x0: float
+    areal_density: float
+
+
+@dataclass(frozen=True)
+class Layer(Material):
+    """A barrel layer. Its radius and length are nominal: reconstruction takes positions from the geometry."""
+
+    chips: int
+    half_length: float
+
+
+@dataclass(frozen=True)
+class Detector:
+    name: str
+    beam_pipe: Material
+    layers: tuple[Layer, ...]
+
+
+def load_config(name: str) -> dict[str, Any]:
+    return tomllib.loads((Path(__file__).parent / f"{name}.toml").read_text(encoding="utf-8"))
+
+
+def load_detector(name: str = "its2") -> Detector:
+    table = load_config(f"detectors/{name}")
+    return Detector(table["name"], Material(**table["beam_pipe"]), tuple(Layer(**layer) for layer in table["layers"]))

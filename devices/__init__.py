@@ -1,0 +1,1 @@
+"""Thin adapters: messages in, one library call, messages out."""

@@ -1,0 +1,1 @@
+"""Specs, topology, driver, device loop, transport, logging and conditions. Knows no detector."""

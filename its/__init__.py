@@ -1,0 +1,1 @@
+"""ITS vertexing and tracking, and the ITS file formats."""

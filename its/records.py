@@ -1,0 +1,86 @@
+"""What goes into and comes out of ITS reconstruction. Units: cm, GeV, kG, rad.
+
+The dtypes are the layouts of the structs in kernels/records.h.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Records = NDArray[Any]
+
+CHIP_ROWS, CHIP_COLUMNS = 512, 1024
+ROW_PITCH, COLUMN_PITCH = 26.88e-4, 29.24e-4
+FIRST_ROW_X, FIRST_COLUMN_Z = 0.744912, -1.495626
+NO_TOPOLOGY = 2047
+
+# data: bits 0-8 row, 9-18 column, 19-29 pattern ID.
+COMPACT_CLUSTER = np.dtype([("data", "u4"), ("chip", "u2")])
+
+# A readout frame: its start, and its range in a list of clusters, tracks or vertices.
+FRAME = np.dtype([("orbit", "u4"), ("bc", "u4"), ("first", "i4"), ("count", "i4")])
+
+# One entry of the cluster dictionary.
+TOPOLOGY = np.dtype(
+    [("x", "f4"), ("z", "f4"), ("variance_x", "f4"), ("variance_z", "f4"), ("pixels", "i4"), ("is_group", "i4")]
+)
+
+# A chip's place: the local-to-global matrix [R | t], and the angle of its tracking frame.
+CHIP = np.dtype([("to_global", "f8", (3, 4)), ("alpha", "f8")])
+
+# A global position. The variances are those of y and z in the frame turned by alpha.
+SPACE_POINT = np.dtype(
+    [(name, "f4") for name in ("x", "y", "z", "alpha", "variance_y", "variance_z")]
+    + [("frame", "i4"), ("layer", "u2"), ("pixels", "u2")]
+)
+
+# O2's track parameters, and the lower triangle of their covariance by rows.
+TRACK_STATE = np.dtype(
+    [(name, "f4") for name in ("x", "alpha", "y", "z", "snp", "tgl", "q2pt")] + [("cov", "f4", (15,))]
+)
+
+TRACK = np.dtype(
+    [
+        ("inner", TRACK_STATE),
+        ("outer", TRACK_STATE),
+        ("chi2", "f4"),
+        ("frame", "i4"),
+        ("cluster_sizes", "u8"),  # 4 bits per layer
+        ("next_frame", "i4"),
+        ("iteration", "i4"),
+    ]
+)
+
+# cov is the lower triangle by rows: xx, yx, yy, zx, zy, zz.
+VERTEX = np.dtype(
+    [("x", "f4"), ("y", "f4"), ("z", "f4"), ("cov", "f4", (6,)), ("frame", "i4"), ("contributors", "i4")]
+)
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """One timeframe of input."""
+
+    compact: Records  # COMPACT_CLUSTER
+    patterns: NDArray[np.uint8]
+    frames: Records  # FRAME
+
+
+@dataclass(frozen=True)
+class Conditions:
+    bz: float
+    chips: Records  # CHIP
+    dictionary: Records  # TOPOLOGY
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """One timeframe of output. Tracks and vertices are in order of their frame."""
+
+    tracks: Records  # TRACK
+    track_clusters: NDArray[np.int32]  # [track, layer]: the cluster's index in the input, or -1
+    track_frames: Records  # FRAME
+    vertices: Records  # VERTEX
+    vertex_frames: Records  # FRAME

@@ -1,0 +1,1 @@
+"""Event generator and detector response, for the quick start and the tests."""
