@@ -1,0 +1,152 @@
+"""Field, geometry and dictionary snapshots: O2's objects, and our own format under the same paths.
+
+Ours exists because uproot cannot write O2's classes. It is a TTree under the key of O2's object.
+"""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from o2flow.its import o2_objects
+from o2flow.its.records import CHIP, NO_TOPOLOGY, TOPOLOGY, Conditions, Records
+from o2flow.its.root_file import (
+    Format,
+    FormatError,
+    RootWriter,
+    find_branch,
+    find_tree,
+    open_regular_file,
+    open_root,
+    reading,
+    stored_format,
+    writing,
+)
+
+FIELD_PATH = "GLO/Config/GRPMagField"
+GEOMETRY_PATH = "ITS/Config/Geometry"
+DICTIONARY_PATH = "ITS/Calib/ClusterDictionary"
+
+_SNAPSHOT = "snapshot.root"
+_OBJECT_KEY = "ccdb_object"
+_FIELD_RECORD = np.dtype([("bz", "f8")])
+_ROTATION_TOLERANCE = 1e-3
+
+
+@dataclass(frozen=True)
+class _Kind:
+    path: str
+    dtype: np.dtype[Any]
+    own_format: Format
+    o2_class: str
+    decode_o2: Callable[[memoryview], Records]
+
+
+def _decode_field(data: memoryview) -> Records:
+    return np.array([(o2_objects.decode_field(data),)], _FIELD_RECORD)
+
+
+_FIELD = _Kind(FIELD_PATH, _FIELD_RECORD, Format("field", 1), o2_objects.FIELD_CLASS, _decode_field)
+_GEOMETRY = _Kind(GEOMETRY_PATH, CHIP, Format("its-geometry", 1), o2_objects.GEOMETRY_CLASS, o2_objects.decode_geometry)
+_DICTIONARY = _Kind(
+    DICTIONARY_PATH, TOPOLOGY, Format("its-dictionary", 1), o2_objects.DICTIONARY_CLASS, o2_objects.decode_dictionary
+)
+
+
+def parse_field(data: bytes) -> float:
+    """Bz in kG, from a whole snapshot file."""
+    with reading(f"the conditions object {FIELD_PATH}"):
+        records = _parse(data, _FIELD)
+        if len(records) != 1:
+            raise FormatError(f"it holds {len(records)} fields, not one")
+        return float(records["bz"][0])
+
+
+def parse_geometry(data: bytes) -> Records:
+    """CHIP records, from a whole snapshot file."""
+    with reading(f"the conditions object {GEOMETRY_PATH}"):
+        chips = _parse(data, _GEOMETRY)
+        if not len(chips):
+            raise FormatError("it has no chips")
+        rotation = chips["to_global"][:, :, :3].clip(-2, 2)  # no product of damaged values can overflow
+        deviation = np.abs(rotation @ rotation.transpose(0, 2, 1) - np.eye(3)).max(axis=(1, 2))
+        if deviation.max() > _ROTATION_TOLERANCE:
+            raise FormatError(f"the matrix of chip {deviation.argmax()} is not a rotation")
+        return chips
+
+
+def parse_dictionary(data: bytes) -> Records:
+    """TOPOLOGY records, from a whole snapshot file."""
+    with reading(f"the conditions object {DICTIONARY_PATH}"):
+        topologies = _parse(data, _DICTIONARY)
+        if len(topologies) > NO_TOPOLOGY:
+            raise FormatError(f"it has {len(topologies)} entries, and pattern IDs end at {NO_TOPOLOGY - 1}")
+        negative = (topologies["variance_x"] < 0) | (topologies["variance_z"] < 0) | (topologies["pixels"] < 0)
+        if negative.any():
+            raise FormatError(f"entry {negative.argmax()} has a negative variance or pixel count")
+        return topologies
+
+
+def _parse(data: bytes, kind: _Kind) -> Records:
+    with open_root(io.BytesIO(data)) as directory:
+        if (stored := stored_format(directory)) is None:
+            records = kind.decode_o2(_o2_object(directory, kind.o2_class))
+        else:
+            kind.own_format.check(stored)
+            records = _read_table(find_tree(directory, _OBJECT_KEY), kind.dtype)
+    for field in kind.dtype.names or ():
+        if not np.isfinite(records[field]).all():
+            raise FormatError(f"it has a value of {field} that is not finite")
+    return records
+
+
+def _o2_object(directory: Any, class_name: str) -> memoryview:
+    if _OBJECT_KEY not in directory:
+        raise FormatError(f"it has no key {_OBJECT_KEY!r}")
+    key = directory.key(_OBJECT_KEY)
+    if key.fClassName != class_name:
+        raise FormatError(f"it holds a {key.fClassName}, and a {class_name} is needed")
+    return memoryview(key.get_uncompressed_chunk_cursor()[0].raw_data)
+
+
+def _read_table(tree: Any, dtype: np.dtype[Any]) -> Records:
+    columns = {field: find_branch(tree, field).array(library="np") for field in dtype.names or ()}
+    records = np.empty(min(map(len, columns.values())), dtype)
+    for field, column in columns.items():
+        if column.shape != records[field].shape or column.dtype != records[field].dtype:
+            raise FormatError(f"branch {field!r} has the wrong type or length")
+        records[field] = column
+    return records
+
+
+def read_conditions(directory: Path) -> Conditions:
+    """From a folder of snapshots, for use outside a workflow."""
+
+    def snapshot(path: str) -> bytes:
+        file = directory / path / _SNAPSHOT
+        with reading(file), open_regular_file(file) as stream:
+            return stream.read()
+
+    return Conditions(
+        parse_field(snapshot(FIELD_PATH)),
+        parse_geometry(snapshot(GEOMETRY_PATH)),
+        parse_dictionary(snapshot(DICTIONARY_PATH)),
+    )
+
+
+def write_conditions(directory: Path, conditions: Conditions) -> None:
+    """Writes the three snapshots in our format."""
+    _write_table(directory, _FIELD, np.array([(conditions.bz,)], _FIELD_RECORD))
+    _write_table(directory, _GEOMETRY, conditions.chips)
+    _write_table(directory, _DICTIONARY, conditions.dictionary)
+
+
+def _write_table(directory: Path, kind: _Kind, records: Records) -> None:
+    folder = directory / kind.path
+    with writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+    with RootWriter(folder / _SNAPSHOT, kind.own_format) as file:
+        file.extend(_OBJECT_KEY, {field: np.ascontiguousarray(records[field]) for field in kind.dtype.names or ()})

@@ -1,0 +1,129 @@
+"""O2's conditions objects, from the big-endian bytes that ROOT streams.
+
+uproot cannot build vectors that are stored member by member, so the layouts are spelled out here.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from o2flow.its.records import CHIP, TOPOLOGY, Records
+from o2flow.its.root_file import FormatError
+
+FIELD_CLASS = "o2::parameters::GRPMagField"
+GEOMETRY_CLASS = "o2::its::GeometryTGeo"
+DICTIONARY_CLASS = "o2::itsmft::TopologyDictionary"
+
+_NOMINAL_FIELD, _NOMINAL_CURRENT = 5.0, 30000.0  # kG, A
+_MEMBERWISE_VECTOR = 0x4009
+_SMALL_TOPOLOGIES = 2041
+_TOPOLOGY_MEMBERS = {
+    "hash": ">u8",
+    "error_x": ">f4",
+    "error_z": ">f4",
+    "variance_x": ">f4",
+    "variance_z": ">f4",
+    "x": ">f4",
+    "z": ">f4",
+    "pixels": ">i4",
+    "pattern": "V2056",
+    "frequency": ">f8",
+    "is_group": "u1",
+}
+
+
+class _Cursor:
+    """Hands out views of its bytes, so that a false count allocates nothing."""
+
+    def __init__(self, data: bytes | memoryview, name: str) -> None:
+        self._rest = memoryview(data)
+        self._name = name
+
+    def take(self, size: int) -> memoryview:
+        if size > len(self._rest):
+            raise FormatError(f"{self._name} ends early: {size} bytes are needed, and {len(self._rest)} are left")
+        taken, self._rest = self._rest[:size], self._rest[size:]
+        return taken
+
+    def integer(self, size: int) -> int:
+        return int.from_bytes(self.take(size))
+
+    def array(self, dtype: DTypeLike, count: int) -> NDArray[Any]:
+        return np.frombuffer(self.take(np.dtype(dtype).itemsize * count), dtype)
+
+    def block(self, name: str, version: int | None = None) -> "_Cursor":
+        """Steps over a block, and gives a cursor on its content. One that is only skipped needs no version."""
+        block = _Cursor(self.take(self.integer(4) & 0x3FFFFFFF), name)
+        stored = block.integer(2)
+        if version is not None and stored != version:
+            raise FormatError(f"{name} has class version {stored}, and only version {version} is known")
+        return block
+
+    def vector(self, name: str, element_version: int) -> "_Cursor":
+        vector = self.block(name, _MEMBERWISE_VECTOR)
+        if (stored := vector.integer(2)) != element_version:
+            raise FormatError(f"{name} holds class version {stored}, and only version {element_version} is known")
+        return vector
+
+    def skip_to_last(self, size: int) -> None:
+        self.take(max(len(self._rest) - size, 0))
+
+    def finish(self) -> None:
+        if self._rest:
+            raise FormatError(f"{self._name} has {len(self._rest)} bytes too many")
+
+
+def _open_object(data: bytes | memoryview, class_name: str, version: int) -> _Cursor:
+    whole = _Cursor(data, class_name)
+    content = whole.block(class_name, version)
+    whole.finish()
+    return content
+
+
+def decode_field(data: bytes | memoryview) -> float:
+    """Bz in kG."""
+    field = _open_object(data, FIELD_CLASS, version=2)
+    solenoid_current = float(field.array(">f4", 1)[0])
+    field.take(4 + 3)  # the dipole's current, and three flags
+    field.finish()
+    return _NOMINAL_FIELD * solenoid_current / _NOMINAL_CURRENT
+
+
+def decode_dictionary(data: bytes | memoryview) -> Records:
+    dictionary = _open_object(data, DICTIONARY_CLASS, version=4)
+    dictionary.block("the map of common topologies")
+    dictionary.block("the map of groups")
+    dictionary.take(4 * _SMALL_TOPOLOGIES)
+    entries = dictionary.vector("the list of topologies", element_version=3)
+    dictionary.finish()
+    count = entries.integer(4)
+    columns = {member: entries.array(dtype, count) for member, dtype in _TOPOLOGY_MEMBERS.items()}
+    entries.finish()
+    topologies = np.empty(count, TOPOLOGY)
+    for field in TOPOLOGY.names or ():
+        topologies[field] = columns[field]
+    return topologies
+
+
+def decode_geometry(data: bytes | memoryview) -> Records:
+    geometry = _open_object(data, GEOMETRY_CLASS, version=2)
+    caches = geometry.block("the geometry's base class", version=1).block("the matrix caches", version=1)
+    caches.block("the detector ID")
+    count = caches.integer(4)
+    matrices = caches.block("the local-to-global cache", version=1).vector("the list of matrices", element_version=1)
+    to_global = _per_chip(matrices, np.dtype((">f8", (3, 4))), count, "matrices")
+    geometry.skip_to_last(4 + 4 * count)
+    alpha = _per_chip(geometry, np.dtype(">f4"), count, "angles")
+    chips = np.empty(count, CHIP)
+    with np.errstate(invalid="ignore"):  # widening a signalling NaN warns; the caller refuses it
+        chips["to_global"], chips["alpha"] = to_global, alpha
+    return chips
+
+
+def _per_chip(cursor: _Cursor, dtype: np.dtype[Any], chips: int, what: str) -> NDArray[Any]:
+    if (count := cursor.integer(4)) != chips:
+        raise FormatError(f"the geometry has {chips} chips, but {count} {what}")
+    values = cursor.array(dtype, count)
+    cursor.finish()
+    return values

@@ -1,0 +1,162 @@
+"""Local ROOT files through uproot: opening, format versions, and errors that name the file.
+
+uproot gets file objects and never a path, because it would read a colon or a URL scheme in a name as an instruction.
+"""
+
+import os
+import stat
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import awkward
+import numpy as np
+import uproot
+from numpy.typing import ArrayLike, NDArray
+
+from o2flow.errors import UserError
+
+FORMAT_KEY = "o2flow_format"
+
+
+class FormatError(Exception):
+    """Bytes that do not follow their format. `reading` adds the name of the file."""
+
+
+@dataclass(frozen=True)
+class Format:
+    """One of our stored formats."""
+
+    name: str
+    version: int
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.version}"
+
+    def check(self, stored: str | None) -> None:
+        if stored is None:
+            raise FormatError(f"it has no format version, so it is no o2flow {self.name} file")
+        name, _, version = stored.rpartition(" ")
+        if name != self.name:
+            raise FormatError(f"its format is {stored!r}, not {self.name}")
+        if version != str(self.version):
+            raise FormatError(f"it has {name} format version {version}, and this o2flow reads version {self.version}")
+
+
+@contextmanager
+def reading(name: str | Path) -> Iterator[None]:
+    """Turns whatever goes wrong while parsing into one message that names the source."""
+    try:
+        yield
+    except UserError:
+        raise
+    except FormatError as error:
+        raise UserError(f"cannot read {name}: {error}") from error
+    except Exception as error:  # uproot and its decompressors raise nearly every type on damaged bytes
+        raise UserError(f"cannot read {name}: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror
+    first_line = str(error).strip().partition("\n")[0][:160]
+    return f"it is damaged ({first_line or type(error).__name__})"
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def open_regular_file(path: Path) -> BinaryIO:
+    """Opening a named pipe would wait for ever, so look first."""
+    mode = path.stat().st_mode
+    if not stat.S_ISREG(mode):
+        raise FormatError("it is a directory" if stat.S_ISDIR(mode) else "it is not a regular file")
+    return path.open("rb")
+
+
+def open_root(stream: BinaryIO) -> Any:
+    """The top directory of a complete ROOT file. Nothing that is read from it is cached."""
+    size = stream.seek(0, os.SEEK_END)
+    stream.seek(0)
+    header = stream.read(20)
+    if not header:
+        raise FormatError("it is empty")
+    if not header.startswith(b"root"):
+        raise FormatError("it is not a ROOT file")
+    has_wide_offsets = int.from_bytes(header[4:8]) >= 1_000_000
+    full_size = int.from_bytes(header[12:20] if has_wide_offsets else header[12:16])
+    if len(header) < 20 or size < full_size:
+        raise FormatError(f"it is cut short after {size} bytes")
+    return uproot.open(stream, object_cache=None, array_cache=None)
+
+
+def stored_format(directory: Any) -> str | None:
+    """None for a file that o2flow did not write."""
+    return str(directory[FORMAT_KEY]) if FORMAT_KEY in directory else None
+
+
+def find_tree(directory: Any, name: str) -> Any:
+    classes = directory.classnames(recursive=False, cycle=False)
+    if classes.get(name) != "TTree":
+        raise FormatError(f"it has no TTree {name!r} (it holds: {', '.join(classes) or 'nothing'})")
+    return directory[name]
+
+
+def find_branch(tree: Any, name: str) -> Any:
+    branch = tree.get(name)
+    if branch is None:
+        raise FormatError(f"its tree {tree.name!r} has no branch {name!r}")
+    if not branch.num_entries == branch.entry_offsets[-1] == tree.num_entries:
+        raise FormatError(f"branch {name!r} does not have the {tree.num_entries} entries of its tree")
+    return branch
+
+
+class RootWriter:
+    """A new file with a format version. LZ4 is fast, and its checksums let readers notice damage."""
+
+    def __init__(self, path: Path, file_format: Format) -> None:
+        self._path = path
+        with writing(path):
+            self._stream = path.open("w+b")
+            self._directory = uproot.recreate(self._stream, compression=uproot.LZ4(1))
+            self._directory[FORMAT_KEY] = str(file_format)
+        self._trees: dict[str, Any] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def extend(self, tree_name: str, branches: Mapping[str, Any], separator: str = "_") -> None:
+        """Adds entries. The first call fixes the layout; a collection's columns are named with the separator."""
+        with writing(self._path):
+            if tree_name not in self._trees:
+                types = {name: awkward.type(values).content for name, values in branches.items()}
+                self._trees[tree_name] = self._directory.mktree(
+                    tree_name, types, field_name=lambda collection, column: f"{collection}{separator}{column}"
+                )
+            if len(next(iter(branches.values()))):
+                self._trees[tree_name].extend(branches)
+
+    def close(self) -> None:
+        with writing(self._path), self._stream:
+            self._directory.close()
+
+
+def lists(counts: ArrayLike, values: NDArray[Any] | Mapping[str, NDArray[Any]]) -> Any:
+    """A branch with counts[i] values in entry i. Several columns make a collection, which shares one counter."""
+    if isinstance(values, Mapping):
+        columns = [awkward.contents.NumpyArray(np.ascontiguousarray(column)) for column in values.values()]
+        content = awkward.contents.RecordArray(columns, list(values))
+    else:
+        content = awkward.contents.NumpyArray(np.ascontiguousarray(values))
+    offsets = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+    return awkward.Array(awkward.contents.ListOffsetArray(awkward.index.Index64(offsets), content))

@@ -1,0 +1,209 @@
+"""o2trac_its.root: one entry per timeframe, in plain columns."""
+
+import copy
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.configs.loader import load_detector
+from o2flow.errors import UserError
+from o2flow.its.labels import FAKE_FLAG, Labels, split_labels
+from o2flow.its.records import FRAME, TRACK, VERTEX, Reconstruction, Records
+from o2flow.its.root_file import (
+    Format,
+    FormatError,
+    RootWriter,
+    find_branch,
+    find_tree,
+    lists,
+    open_regular_file,
+    open_root,
+    reading,
+    stored_format,
+)
+
+TRACK_FORMAT = Format("its-tracks", 1)
+
+# uproot takes milliseconds for a write of any size, so small timeframes wait for each other.
+_BATCH_BYTES, _BATCH_TIMEFRAMES = 8 << 20, 1000
+_SCALARS = ("tfCounter", "firstTForbit", "runNumber")
+_LAYERS_IN_32_BITS = 8
+
+Columns = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class TrackEntry:
+    tf_counter: int
+    first_orbit: int
+    run_number: int
+    reconstruction: Reconstruction
+    labels: Labels | None  # one per track
+
+
+def _state_views(states: Records) -> Columns:
+    parameters = {name: states[name] for name in ("x", "alpha", "y", "z", "snp", "tgl", "q2pt")}
+    return parameters | {f"cov{index}": column for index, column in enumerate(states["cov"].T)}
+
+
+def _track_views(tracks: Records, clusters: NDArray[np.int32]) -> Columns:
+    """Column names and where their values lie. Writing copies from these views, and reading into them."""
+    return {
+        "rof": tracks["frame"],
+        "nextRof": tracks["next_frame"],
+        **_state_views(tracks["inner"]),
+        "chi2": tracks["chi2"],
+        **{f"out{name.capitalize()}": column for name, column in _state_views(tracks["outer"]).items()},
+        "clusterSizes": tracks["cluster_sizes"],
+        **{f"cluster{layer}": column for layer, column in enumerate(clusters.T)},
+        "iteration": tracks["iteration"],
+    }
+
+
+def _vertex_views(vertices: Records) -> Columns:
+    return {
+        **{name: vertices[name] for name in "xyz"},
+        **{f"cov{index}": column for index, column in enumerate(vertices["cov"].T)},
+        "rof": vertices["frame"],
+        "contributors": vertices["contributors"],
+    }
+
+
+def _frame_views(frames: Records) -> Columns:
+    return {"orbit": frames["orbit"], "bc": frames["bc"]}
+
+
+def _collections(reconstruction: Reconstruction, labels: Labels | None) -> dict[str, Columns]:
+    """Copies of everything that is stored, in the stored types."""
+    frames = _frame_views(reconstruction.track_frames)
+    frames["bc"] = frames["bc"].astype(np.uint16)
+    tracks = _track_views(reconstruction.tracks, reconstruction.track_clusters)
+    tracks["nextRof"] = tracks["nextRof"] != 0
+    if reconstruction.track_clusters.shape[1] <= _LAYERS_IN_32_BITS:
+        tracks["clusterSizes"] = tracks["clusterSizes"].astype(np.uint32)
+    if labels is not None:
+        track, event, source = split_labels(labels)
+        tracks |= {"mcLabel": labels, "mcTrack": track, "mcEvent": event, "mcSource": source}
+        tracks["mcFake"] = labels >= FAKE_FLAG
+    return copy.deepcopy({"ITSROF": frames, "ITSTrack": tracks, "Vertices": _vertex_views(reconstruction.vertices)})
+
+
+def _length(columns: Columns) -> int:
+    return len(next(iter(columns.values())))
+
+
+class TrackWriter:
+    """The first timeframe fixes the number of layers, and whether there are labels."""
+
+    def __init__(self, path: str | Path, tree_name: str = "o2sim") -> None:
+        self._path, self._tree_name = Path(path), tree_name
+        self._file = RootWriter(self._path, TRACK_FORMAT)
+        self._track_columns: list[str] | None = None
+        self._scalars: list[tuple[int, int, int]] = []
+        self._batch: list[dict[str, Columns]] = []
+        self._batch_bytes = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        with self._file:
+            if error_type is None:
+                self._finish()
+
+    def write(
+        self,
+        tf_counter: int,
+        first_orbit: int,
+        run_number: int,
+        reconstruction: Reconstruction,
+        labels: Labels | None = None,
+    ) -> None:
+        """Keeps no reference to its arguments. There is one label per track."""
+        collections = _collections(reconstruction, labels)
+        self._track_columns = self._track_columns or list(collections["ITSTrack"])
+        if list(collections["ITSTrack"]) != self._track_columns:
+            raise UserError(
+                f"cannot write {self._path}: timeframe {tf_counter} differs from the first one"
+                " in its number of layers or in having MC labels"
+            )
+        self._scalars.append((tf_counter, first_orbit, run_number))
+        self._batch.append(collections)
+        self._batch_bytes += sum(column.nbytes for columns in collections.values() for column in columns.values())
+        if self._batch_bytes >= _BATCH_BYTES or len(self._batch) >= _BATCH_TIMEFRAMES:
+            self._flush()
+
+    def _finish(self) -> None:
+        if self._batch:
+            self._flush()
+        elif self._track_columns is None:
+            # Without any timeframe, the tree gets the columns of the default detector.
+            layout = _collections(_blank_reconstruction(0, 0, 0, len(load_detector().layers)), None)
+            self._extend({name: lists([], columns) for name, columns in layout.items()})
+
+    def _flush(self) -> None:
+        self._extend({name: _joined([entry[name] for entry in self._batch]) for name in self._batch[0]})
+        self._scalars, self._batch, self._batch_bytes = [], [], 0
+
+    def _extend(self, collections: dict[str, Any]) -> None:
+        scalars = np.array(self._scalars, np.uint32).reshape(-1, len(_SCALARS)).T.copy()
+        self._file.extend(self._tree_name, dict(zip(_SCALARS, scalars, strict=True)) | collections)
+
+
+def _joined(entries: list[Columns]) -> Any:
+    columns = {name: np.concatenate([entry[name] for entry in entries]) for name in entries[0]}
+    return lists([_length(entry) for entry in entries], columns)
+
+
+def _blank_reconstruction(frames: int, tracks: int, vertices: int, layers: int) -> Reconstruction:
+    return Reconstruction(
+        tracks=np.zeros(tracks, TRACK),
+        track_clusters=np.zeros((tracks, layers), np.int32),
+        track_frames=np.zeros(frames, FRAME),
+        vertices=np.zeros(vertices, VERTEX),
+        vertex_frames=np.zeros(frames, FRAME),
+    )
+
+
+def read_tracks(path: str | Path, tree_name: str = "o2sim") -> Iterator[TrackEntry]:
+    """The entries of a file that TrackWriter wrote, read batch by batch."""
+    with reading(path), open_regular_file(Path(path)) as stream, open_root(stream) as directory:
+        TRACK_FORMAT.check(stored_format(directory))
+        tree = find_tree(directory, tree_name)
+        layers = len(tree.keys(filter_name=r"/^ITSTrack_cluster\d+$/"))
+        layout = _collections(_blank_reconstruction(0, 0, 0, max(layers, 1)), None)
+        names = [*_SCALARS, *(f"{name}_{column}" for name, columns in layout.items() for column in columns)]
+        names += tree.keys(filter_name="ITSTrack_mcLabel")
+        branches = {name: find_branch(tree, name) for name in names}
+        for start, stop in itertools.pairwise(branches["tfCounter"].entry_offsets):
+            batch = [branch.array(None, start, stop, library="np") for branch in branches.values()]
+            for values in zip(*batch, strict=True):
+                yield _track_entry(dict(zip(names, values, strict=True)), layers)
+
+
+def _track_entry(values: Columns, layers: int) -> TrackEntry:
+    frames, tracks, vertices = (len(values[name]) for name in ("ITSROF_orbit", "ITSTrack_rof", "Vertices_rof"))
+    result = _blank_reconstruction(frames, tracks, vertices, layers)
+    _fill(_track_views(result.tracks, result.track_clusters), values, "ITSTrack")
+    _fill(_vertex_views(result.vertices), values, "Vertices")
+    for ranges, records in (result.track_frames, result.tracks), (result.vertex_frames, result.vertices):
+        if ((records["frame"] < 0) | (records["frame"] >= frames)).any():
+            raise FormatError(f"a track or vertex lies outside the {frames} frames of its timeframe")
+        _fill(_frame_views(ranges), values, "ITSROF")
+        ranges["count"] = np.bincount(records["frame"], minlength=frames)
+        ranges["first"] = np.cumsum(ranges["count"]) - ranges["count"]
+    tf_counter, first_orbit, run_number = (int(values[name]) for name in _SCALARS)
+    return TrackEntry(tf_counter, first_orbit, run_number, result, values.get("ITSTrack_mcLabel"))
+
+
+def _fill(views: Columns, values: Columns, collection: str) -> None:
+    for name, view in views.items():
+        column = values[f"{collection}_{name}"]
+        if len(column) != len(view):
+            raise FormatError(f"the branches of {collection} disagree on their length")
+        view[:] = column
