@@ -122,19 +122,20 @@ def _read_table(tree: Any, dtype: np.dtype[Any]) -> Records:
     return records
 
 
+def snapshot_files(directory: Path) -> list[Path]:
+    """Where a folder keeps field, geometry and dictionary."""
+    return [directory / path / _SNAPSHOT for path in (FIELD_PATH, GEOMETRY_PATH, DICTIONARY_PATH)]
+
+
 def read_conditions(directory: Path) -> Conditions:
     """From a folder of snapshots, for use outside a workflow."""
+    field, geometry, dictionary = map(_read_snapshot, snapshot_files(directory))
+    return Conditions(parse_field(field), parse_geometry(geometry), parse_dictionary(dictionary))
 
-    def snapshot(path: str) -> bytes:
-        file = directory / path / _SNAPSHOT
-        with reading(file), open_regular_file(file) as stream:
-            return stream.read()
 
-    return Conditions(
-        parse_field(snapshot(FIELD_PATH)),
-        parse_geometry(snapshot(GEOMETRY_PATH)),
-        parse_dictionary(snapshot(DICTIONARY_PATH)),
-    )
+def _read_snapshot(path: Path) -> bytes:
+    with reading(path), open_regular_file(path) as stream:
+        return stream.read()
 
 
 def write_conditions(directory: Path, conditions: Conditions) -> None:

@@ -1,0 +1,73 @@
+"""The simulator's settings, and their limits."""
+
+import math
+from dataclasses import dataclass
+
+from o2flow.configs.loader import load_detector
+from o2flow.errors import UserError
+from o2flow.its.labels import MAX_EVENTS
+from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS
+from o2flow.simulation.collisions import SYSTEMS
+
+BUNCH_CROSSINGS_PER_ORBIT = 3564
+ORBITS_PER_TIMEFRAME = 32
+
+_MAX_INDEX = 2**15 - 1  # the truth numbers frames and timeframes in 16 bits
+_MAX_FIELD, _MAX_BEAM_OFFSET = 50.0, 1.0
+_CLUSTERS_PER_PRIMARY = 6
+_MAX_CLUSTERS_PER_TIMEFRAME, _MAX_CLUSTERS = 40e6, 1e9
+
+
+@dataclass(frozen=True)
+class SimulationOptions:
+    beam_type: str = "pp"
+    timeframes: int = 1
+    events: int = 50  # collisions per timeframe
+    frames: int | None = None  # readout frames per timeframe; see frame_count
+    seed: int = 1
+    bz: float = -5.0  # kG
+    beam_x: float = 0.0  # cm
+    beam_y: float = 0.0
+    noise: float = 1e-8  # the chance that a pixel fires in a frame
+
+    def __post_init__(self) -> None:
+        if self.beam_type not in SYSTEMS:
+            raise UserError(f"the beam type must be one of {', '.join(SYSTEMS)}, not {self.beam_type!r}")
+        _check_range("the number of timeframes", self.timeframes, 1, _MAX_INDEX)
+        _check_range("the number of events", self.events, 0, MAX_EVENTS)
+        _check_range("the number of events in all timeframes", self.events * self.timeframes, 0, MAX_EVENTS)
+        _check_range("the number of frames", self.frame_count, 1, _MAX_INDEX)
+        _check_range("the seed", self.seed, 0, 2**64 - 1)
+        _check_range("the field in kG", self.bz, -_MAX_FIELD, _MAX_FIELD)
+        _check_range("the beam's x in cm", self.beam_x, -_MAX_BEAM_OFFSET, _MAX_BEAM_OFFSET)
+        _check_range("the beam's y in cm", self.beam_y, -_MAX_BEAM_OFFSET, _MAX_BEAM_OFFSET)
+        _check_range("the noise", self.noise, 0, 1)
+        self._check_size()
+
+    @property
+    def frame_count(self) -> int:
+        """By default as many as the events take at the nominal rate: at least 2, at most a full timeframe's."""
+        if self.frames is not None:
+            return self.frames
+        system = SYSTEMS[self.beam_type]
+        full = ORBITS_PER_TIMEFRAME * BUNCH_CROSSINGS_PER_ORBIT // system.frame_length
+        return min(max(math.ceil(self.events / system.collisions_per_frame), 2), full)
+
+    def _check_size(self) -> None:
+        pixels = sum(layer.chips for layer in load_detector().layers) * CHIP_ROWS * CHIP_COLUMNS
+        signal = self.events * SYSTEMS[self.beam_type].mean_primaries * _CLUSTERS_PER_PRIMARY
+        clusters = signal + self.noise * pixels * self.frame_count
+        for what, expected, limit in (
+            ("a timeframe", clusters, _MAX_CLUSTERS_PER_TIMEFRAME),
+            ("the sample", clusters * self.timeframes, _MAX_CLUSTERS),
+        ):
+            if expected > limit:
+                raise UserError(
+                    f"{what} would have about {expected / 1e6:,.0f} million clusters, and the limit is"
+                    f" {limit / 1e6:,.0f} million: ask for fewer events or less noise"
+                )
+
+
+def _check_range(what: str, value: float, lowest: float, highest: float) -> None:
+    if not lowest <= value <= highest:
+        raise UserError(f"{what} must be between {lowest} and {highest}, not {value}")

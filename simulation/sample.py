@@ -1,0 +1,81 @@
+"""A simulated sample, in memory or as a folder of files."""
+
+import contextlib
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from o2flow.errors import UserError
+from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterWriter
+from o2flow.its.condition_files import snapshot_files, write_conditions
+from o2flow.its.records import Conditions
+from o2flow.its.root_file import writing
+from o2flow.simulation.options import SimulationOptions
+from o2flow.simulation.timeframes import Simulator, Timeframe
+from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, is_simulated_truth, join_truth, write_truth
+
+__all__ = ["Sample", "SimulationOptions", "simulate", "write_sample"]
+
+_CONDITIONS_FOLDER = Path("ccdb")
+_FILES = (*snapshot_files(_CONDITIONS_FOLDER), Path(CLUSTER_FILE_NAME), Path(TRUTH_FILE_NAME))
+
+
+@dataclass(frozen=True)
+class Sample:
+    conditions: Conditions
+    timeframes: list[Timeframe]
+    truth: Truth
+
+
+def simulate(options: SimulationOptions) -> Sample:
+    simulator = Simulator(options)
+    timeframes = list(simulator.timeframes())
+    return Sample(simulator.conditions, timeframes, join_truth([timeframe.truth for timeframe in timeframes]))
+
+
+def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
+    """Writes clusters, truth and conditions, whole or not at all. Only an earlier simulated sample is replaced."""
+    directory = Path(directory)
+    with writing(directory), contextlib.ExitStack() as undo:
+        _refuse_foreign_files(directory)
+        _make_folders(directory, undo)
+        with tempfile.TemporaryDirectory(prefix=".o2flow-sim-", dir=directory) as staging:
+            truth = _write_files(Path(staging), options)
+            for file in _FILES:
+                _make_folders(directory / file.parent, undo)
+            for file in _FILES:
+                (staging / file).replace(directory / file)
+        undo.pop_all()
+    return truth
+
+
+def _refuse_foreign_files(directory: Path) -> None:
+    replaceable = is_simulated_truth(directory / TRUTH_FILE_NAME)
+    for path in (directory / file for file in _FILES):
+        if path.exists() and not (replaceable and path.is_file()):
+            raise UserError(f"{path} exists and is not part of a simulated sample: choose another folder")
+
+
+def _make_folders(folder: Path, undo: contextlib.ExitStack) -> None:
+    for path in reversed([folder, *folder.parents]):
+        if not path.is_dir():
+            path.mkdir(exist_ok=True)
+            undo.callback(_remove_if_empty, path)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
+def _write_files(directory: Path, options: SimulationOptions) -> Truth:
+    simulator = Simulator(options)
+    write_conditions(directory / _CONDITIONS_FOLDER, simulator.conditions)
+    parts = []
+    with ClusterWriter(directory / CLUSTER_FILE_NAME) as writer:
+        for timeframe in simulator.timeframes():
+            writer.write(timeframe.clusters, timeframe.labels)
+            parts.append(timeframe.truth)
+    truth = join_truth(parts)
+    write_truth(directory / TRUTH_FILE_NAME, truth)
+    return truth

@@ -1,0 +1,143 @@
+"""Compares tracks and vertices with the truth.
+
+A track is good if one particle made all its clusters, and fake otherwise. Efficiencies count charged primaries above
+0.1 GeV/c: long ones have a cluster on every layer within one frame, short ones on at least 4 layers in a row.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.errors import UserError
+from o2flow.its.records import Reconstruction, Records
+from o2flow.simulation.truth import Truth
+
+_MIN_PT, _SOFT_PT, _HARD_PT, _MAX_FITTED_PT = 0.1, 0.2, 0.5, 2.0
+_MIN_SHORT_LAYERS = 4
+_VERTEX_MIN_PARTICLES, _VERTEX_Z_TOLERANCE = 5, 0.05
+
+_MATCH = np.dtype([("particle", "i8"), ("complete", "?"), ("q2pt", "f8"), ("q2pt_variance", "f8")])
+_FAKE = -1
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Score:
+    """Rates are fractions of 1, and NaN where there is nothing to count."""
+
+    timeframes: int
+    tracks: int
+    good_tracks: int
+    long_particles: int
+    efficiency: float  # of long particles
+    soft_efficiency: float  # below 0.2 GeV/c
+    hard_efficiency: float  # above 0.5 GeV/c
+    complete_efficiency: float  # found with a cluster on every layer
+    short_efficiency: float
+    fake_rate: float
+    duplicate_rate: float  # of the particles found, those found more than once
+    pt_resolution: float  # relative, for complete tracks of primaries from 0.5 to 2 GeV/c
+    q2pt_pull_width: float  # of the same tracks
+    vertex_efficiency: float  # of collisions with at least 5 long particles
+
+
+def score_tracks(truth: Truth, reconstructions: Iterable[Reconstruction]) -> Score:
+    """Takes the sample's timeframes in order, from the first. Those that do not come are not counted."""
+    layers, timeframes, parts = 0, 0, [np.empty(0, _MATCH)]
+    streak = np.zeros(len(truth["particle_pt"]), np.int64)
+    vertex_found = np.zeros(len(truth["event_z"]), bool)
+    for number, reconstruction in enumerate(reconstructions):
+        layers, timeframes = reconstruction.track_clusters.shape[1], number + 1
+        clusters = _clusters_of(truth, number)
+        parts.append(_match_tracks(clusters, reconstruction, number))
+        np.maximum.at(streak, *_layer_streaks(clusters))
+        for event in np.flatnonzero(truth["event_tf"] == number):
+            vertex_found[event] = _has_vertex(
+                reconstruction.vertices, truth["event_rof"][event], truth["event_z"][event]
+            )
+
+    pt, matches = truth["particle_pt"], np.concatenate(parts)
+    counted = truth["particle_primary"] & (truth["particle_charge"] != 0) & (pt > _MIN_PT)
+    counted &= streak >= _MIN_SHORT_LAYERS
+    long, short = counted & (streak == layers), counted & (streak < layers)
+    good = matches[matches["particle"] != _FAKE]
+    times_found = np.bincount(good["particle"], minlength=len(pt))
+    found = times_found > 0
+    complete = good[good["complete"]]
+    long_per_event = np.bincount(truth["particle_event"][long], minlength=len(vertex_found))
+    pt_resolution, q2pt_pull_width = _fit_quality(truth, complete)
+    return Score(
+        timeframes=timeframes,
+        tracks=len(matches),
+        good_tracks=len(good),
+        long_particles=int(long.sum()),
+        efficiency=_rate(found[long]),
+        soft_efficiency=_rate(found[long & (pt < _SOFT_PT)]),
+        hard_efficiency=_rate(found[long & (pt > _HARD_PT)]),
+        complete_efficiency=_rate(np.isin(np.flatnonzero(long), complete["particle"])),
+        short_efficiency=_rate(found[short]),
+        fake_rate=_rate(matches["particle"] == _FAKE),
+        duplicate_rate=_rate(times_found[found] > 1),
+        pt_resolution=pt_resolution,
+        q2pt_pull_width=q2pt_pull_width,
+        vertex_efficiency=_rate(vertex_found[long_per_event >= _VERTEX_MIN_PARTICLES]),
+    )
+
+
+def _clusters_of(truth: Truth, timeframe: int) -> Truth:
+    start, end = (np.searchsorted(truth["cluster_tf"], timeframe, side) for side in ("left", "right"))
+    return {name: truth[f"cluster_{name}"][start:end].astype(np.int64) for name in ("rof", "layer", "particle")}
+
+
+def _match_tracks(clusters: Truth, reconstruction: Reconstruction, timeframe: int) -> Records:
+    track, layer = np.nonzero(reconstruction.track_clusters >= 0)
+    cluster = reconstruction.track_clusters[track, layer]
+    if (cluster >= len(clusters["layer"])).any() or (clusters["layer"][cluster] != layer).any():
+        raise UserError(f"the tracks of timeframe {timeframe} use clusters that the sample does not have")
+    particle = clusters["particle"][cluster]
+    matches = np.empty(len(reconstruction.tracks), _MATCH)
+    matches["particle"] = _FAKE
+    matches["particle"][track] = particle  # any of them: a track that has several is fake anyway
+    matches["particle"][track[particle != matches["particle"][track]]] = _FAKE
+    matches["complete"] = (reconstruction.track_clusters >= 0).all(axis=1)
+    inner = reconstruction.tracks["inner"]
+    matches["q2pt"], matches["q2pt_variance"] = inner["q2pt"], inner["cov"][:, -1]
+    return matches
+
+
+def _layer_streaks(clusters: Truth) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Every run of consecutive layers that a particle has within one frame: the particle, and the run's length."""
+    signal = clusters["particle"] >= 0
+    # The spare bits above the layer keep a run from going on into the next frame or particle.
+    keys = np.unique(clusters["particle"][signal] << 32 | clusters["rof"][signal] << 8 | clusters["layer"][signal])
+    starts = np.flatnonzero(np.diff(keys, prepend=-2) != 1)
+    return keys[starts] >> 32, np.diff(starts, append=len(keys))
+
+
+def _has_vertex(vertices: Records, frame: int, z: float) -> bool:
+    return bool(((np.abs(vertices["frame"] - frame) <= 1) & (np.abs(vertices["z"] - z) < _VERTEX_Z_TOLERANCE)).any())
+
+
+def _fit_quality(truth: Truth, matches: Records) -> tuple[float, float]:
+    pt = truth["particle_pt"][matches["particle"]]
+    matches = matches[truth["particle_primary"][matches["particle"]] & (pt > _HARD_PT) & (pt < _MAX_FITTED_PT)]
+    expected = truth["particle_charge"][matches["particle"]] / truth["particle_pt"][matches["particle"]]
+    error = matches["q2pt"] - expected
+    # Without a field, a track has no usable momentum or variance.
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return _core_width(error / expected), _core_width(error / np.sqrt(matches["q2pt_variance"]))
+
+
+def _core_width(values: NDArray[np.float64]) -> float:
+    """The standard deviation of a Gaussian with the same central 68%."""
+    if not len(values):
+        return float("nan")
+    low, high = np.quantile(values, [0.1587, 0.8413])
+    return float(high - low) / 2
+
+
+def _rate(outcomes: Mask) -> float:
+    return float(outcomes.mean()) if len(outcomes) else float("nan")

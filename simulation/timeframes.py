@@ -1,0 +1,108 @@
+"""Runs generator, transport and readout for one timeframe after the other, and keeps the truth."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.configs.loader import load_detector
+from o2flow.its.labels import NOISE, ClusterLabels, make_labels
+from o2flow.its.records import FRAME, Clusters, Conditions, Records
+from o2flow.simulation.barrel import build_barrel, place_chips
+from o2flow.simulation.collisions import SYSTEMS, Indices, draw_collisions, draw_particles
+from o2flow.simulation.options import BUNCH_CROSSINGS_PER_ORBIT, ORBITS_PER_TIMEFRAME, SimulationOptions
+from o2flow.simulation.readout import NO_PARTICLE, Readout, read_out
+from o2flow.simulation.topologies import calibrate
+from o2flow.simulation.transport import transport
+from o2flow.simulation.truth import Truth
+
+
+@dataclass(frozen=True)
+class Timeframe:
+    clusters: Clusters
+    labels: ClusterLabels  # a label's track number is the particle's row in the whole sample's truth
+    truth: Truth  # this timeframe's rows; their references count through the whole sample
+    true_positions: NDArray[np.float32]  # [cluster, xyz]: where its particle crossed the sensor; NaN for noise
+
+
+class Simulator:
+    def __init__(self, options: SimulationOptions) -> None:
+        self._options, self._system = options, SYSTEMS[options.beam_type]
+        self._detector = load_detector()
+        self._barrel = build_barrel(self._detector)
+        self._codebook, dictionary = calibrate()
+        self.conditions = Conditions(options.bz, place_chips(self._barrel), dictionary.copy())
+
+    def timeframes(self) -> Iterator[Timeframe]:
+        first_particle = 0
+        for number in range(self._options.timeframes):
+            timeframe = self._simulate(number, first_particle)
+            first_particle += len(timeframe.truth["particle_pt"])
+            yield timeframe
+
+    def _simulate(self, number: int, first_particle: int) -> Timeframe:
+        options, detector = self._options, self._detector
+        rng = np.random.default_rng(np.random.SeedSequence(options.seed, spawn_key=[number]))
+        collisions = draw_collisions(rng, options.events, options.frame_count, options.beam_x, options.beam_y)
+        particles = draw_particles(rng, self._system, collisions, [detector.beam_pipe, *detector.layers])
+        hits = transport(rng, particles, detector.beam_pipe, self._barrel, options.bz)
+        seen, hits["particle"] = np.unique(hits["particle"], return_inverse=True)
+        particles = particles[seen]
+        readout = read_out(
+            rng,
+            hits,
+            collisions["frame"][particles["event"][hits["particle"]]].astype(np.int64),
+            frames=options.frame_count,
+            chips=len(self.conditions.chips),
+            noise=options.noise,
+            codebook=self._codebook,
+        )
+        particles["event"] += number * options.events
+        return Timeframe(
+            Clusters(readout.compact, readout.patterns, self._frames(number, readout.frame)),
+            _labels(readout, particles, first_particle),
+            self._cluster_truth(number, readout, first_particle)
+            | _particle_truth(particles)
+            | _event_truth(number, collisions),
+            readout.hits["position"][readout.first_hit[:-1]],
+        )
+
+    def _frames(self, number: int, cluster_frames: Indices) -> Records:
+        frames = np.empty(self._options.frame_count, FRAME)
+        length = self._system.frame_length
+        orbits = max(ORBITS_PER_TIMEFRAME, math.ceil(len(frames) * length / BUNCH_CROSSINGS_PER_ORBIT))
+        start = number * orbits * BUNCH_CROSSINGS_PER_ORBIT + np.arange(len(frames)) * length
+        frames["orbit"], frames["bc"] = np.divmod(start, BUNCH_CROSSINGS_PER_ORBIT)
+        frames["count"] = np.bincount(cluster_frames, minlength=len(frames))
+        frames["first"] = np.cumsum(frames["count"]) - frames["count"]
+        return frames
+
+    def _cluster_truth(self, number: int, readout: Readout, first_particle: int) -> Truth:
+        first_chips = [layer.first_chip for layer in self._barrel]
+        particle = readout.hits["particle"][readout.first_hit[:-1]]
+        return {
+            "cluster_tf": np.full(len(particle), number, np.int16),
+            "cluster_rof": readout.frame.astype(np.int16),
+            "cluster_layer": (np.searchsorted(first_chips, readout.compact["chip"], side="right") - 1).astype(np.int8),
+            "cluster_particle": np.where(particle == NO_PARTICLE, particle, particle + first_particle),
+        }
+
+
+def _labels(readout: Readout, particles: Records, first_particle: int) -> ClusterLabels:
+    of_particle = make_labels(first_particle + np.arange(len(particles)), particles["event"])
+    # NO_PARTICLE is -1, and so picks the last element.
+    return ClusterLabels(readout.first_hit.astype(np.uint32), np.append(of_particle, NOISE)[readout.hits["particle"]])
+
+
+def _particle_truth(particles: Records) -> Truth:
+    identity = {name: particles[name].copy() for name in ("event", "charge", "primary", "pdg")}
+    kinematics = {name: particles[name].astype(np.float32) for name in ("pt", "phi", "tgl", "x", "y", "z")}
+    return {f"particle_{name}": values for name, values in (identity | kinematics).items()}
+
+
+def _event_truth(number: int, collisions: Records) -> Truth:
+    x, y, z = collisions["position"].T.astype(np.float32, order="C")
+    timeframe, frame = np.full(len(collisions), number, np.int16), collisions["frame"].astype(np.int16)
+    return {"event_x": x, "event_y": y, "event_z": z, "event_tf": timeframe, "event_rof": frame}

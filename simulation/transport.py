@@ -1,0 +1,134 @@
+"""Carries particles outward through the barrel, and records where they cross sensors. Units: cm, GeV, kG, rad.
+
+A layer's material acts at one point: the particle's first hit there, or the nominal radius if it has none.
+A particle ends when it stops, decays, is absorbed or turns back.
+"""
+
+import numpy as np
+from numpy.random import Generator
+from numpy.typing import NDArray
+
+from o2flow.configs.loader import Material
+from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS, COLUMN_PITCH, ROW_PITCH, Records
+from o2flow.simulation.barrel import CHIP_SPACING, SENSOR_LENGTH, SENSOR_WIDTH, BarrelLayer
+from o2flow.simulation.collisions import POSITRON
+from o2flow.simulation.helix import Floats, Helices, curvature
+
+# row and column count pixels, with whole numbers at their centres. The slopes are against the chip's normal.
+HIT = np.dtype(
+    [("particle", "i4"), ("chip", "i4"), ("position", "f4", (3,))]
+    + [(name, "f4") for name in ("row", "column", "row_slope", "column_slope")]
+)
+
+_NEARBY_STRIPS = np.arange(-2, 2)
+_MIN_PT = 0.005
+_MIN_COS_INCIDENCE = 0.1
+_INTERACTION_LENGTH = 70.0  # g/cm², of hadrons in light materials, with hard elastic collisions
+_TAIL_FRACTION, _TAIL_WIDTH = 0.02, 2.5  # single scatters beyond the Gaussian core
+_STRAGGLING_SHAPE = 16  # of a gamma distribution: the energy loss varies by a quarter
+_ELECTRON_MASS, _EXCITATION_ENERGY = POSITRON.mass, 120e-9
+
+
+def transport(rng: Generator, particles: Records, beam_pipe: Material, barrel: list[BarrelLayer], bz: float) -> Records:
+    """HIT records, by layer."""
+    flying = particles.copy()
+    alive = np.ones(len(particles), bool)
+    hits = []
+    for material, layer in [(beam_pipe, None), *((layer.nominal, layer) for layer in barrel)]:
+        index = np.flatnonzero(alive & (np.hypot(flying["x"], flying["y"]) < material.radius))
+        path = _helices(flying[index], bz).path_to_radius(material.radius)
+        alive[index] = arrives = _survives_flight(rng, flying[index], path)
+        index, path = index[arrives], path[arrives]
+        crossing = flying[index]
+        start = _helices(crossing, bz)
+        if layer is not None:
+            layer_hits, path = _cross_sensors(start, path, layer)
+            layer_hits["particle"] = index[layer_hits["particle"]]
+            hits.append(layer_hits)
+        alive[index] = _cross_material(rng, crossing, start.advanced(path), material)
+        flying[index] = crossing
+    return np.concatenate(hits)
+
+
+def _helices(particles: Records, bz: float) -> Helices:
+    state = (particles[name] for name in ("x", "y", "z", "phi", "tgl"))
+    x, y, z, phi, tgl = map(np.ascontiguousarray, state)
+    return Helices(x, y, z, phi, tgl, curvature(particles["charge"] / particles["pt"], bz))
+
+
+def _survives_flight(rng: Generator, particles: Records, path: Floats) -> NDArray[np.bool_]:
+    lifetimes = path * particles["mass"] / (particles["pt"] * particles["decay_length"])
+    return np.asarray(lifetimes < rng.exponential(size=len(path)))
+
+
+def _cross_sensors(start: Helices, nominal_path: Floats, layer: BarrelLayer) -> tuple[Records, Floats]:
+    """The hits, and each helix's path to its first one, or to the nominal radius."""
+    near = start.advanced(nominal_path)
+    following = np.searchsorted(layer.strip_azimuths, np.arctan2(near.y, near.x) % (2 * np.pi))
+    first_step = np.full(len(nominal_path), np.nan)
+    hits = []
+    for shift in _NEARBY_STRIPS:
+        strip_hits, step = _cross_strips(near, layer, (following + shift) % len(layer.strips), -nominal_path)
+        first_step[strip_hits["particle"]] = np.fmin(first_step[strip_hits["particle"]], step)
+        hits.append(strip_hits)
+    return np.concatenate(hits), nominal_path + np.nan_to_num(first_step)
+
+
+def _cross_strips(
+    near: Helices, layer: BarrelLayer, strip_index: NDArray[np.int64], min_step: Floats
+) -> tuple[Records, Floats]:
+    """Tries one strip per helix. Gives the hits, and the step to each."""
+    strips = layer.strips[strip_index]
+    step = near.path_to_plane(strips["alpha"], strips["distance"])
+    there = near.advanced(step)
+    across = there.y * np.cos(strips["alpha"]) - there.x * np.sin(strips["alpha"]) - strips["offset"]
+    slot, along = np.divmod(there.z + layer.chips_per_strip * CHIP_SPACING / 2, CHIP_SPACING)
+    along -= CHIP_SPACING / 2
+    on_sensor = (np.abs(across) < SENSOR_WIDTH / 2) & (np.abs(along) < SENSOR_LENGTH / 2)
+    hit = np.flatnonzero(on_sensor & (slot >= 0) & (slot < layer.chips_per_strip) & (step > min_step))
+
+    there, strips = there[hit], strips[hit]
+    hits = np.empty(len(hit), HIT)
+    hits["particle"] = hit
+    hits["chip"] = layer.first_chip + strip_index[hit] * layer.chips_per_strip + slot[hit]
+    hits["position"] = np.stack([there.x, there.y, there.z], axis=1)
+    hits["row"] = (CHIP_ROWS - 1) / 2 - strips["facing"] * across[hit] / ROW_PITCH
+    hits["column"] = (CHIP_COLUMNS - 1) / 2 + strips["facing"] * along[hit] / COLUMN_PITCH
+    hits["row_slope"] = np.tan(there.phi - strips["alpha"])
+    hits["column_slope"] = there.tgl / np.cos(there.phi - strips["alpha"])
+    return hits, step[hit]
+
+
+def _cross_material(rng: Generator, particles: Records, there: Helices, material: Material) -> NDArray[np.bool_]:
+    """Moves the particles there, scatters and slows them. True for those that go on."""
+    secant = np.hypot(1, there.tgl)
+    cos_incidence = np.maximum(np.cos(there.phi - np.arctan2(there.y, there.x)), _MIN_COS_INCIDENCE)
+    crossings = secant / cos_incidence
+    momentum, mass = particles["pt"] * secant, particles["mass"]
+    energy = np.hypot(momentum, mass)
+
+    width = scattering_angle(momentum, mass, material.x_over_x0 * crossings)
+    width *= np.where(rng.random(len(width)) < _TAIL_FRACTION, _TAIL_WIDTH, 1)
+    dip = np.arctan(there.tgl) + rng.normal(0, width)
+    loss = stopping_power(momentum, mass) * material.areal_density * crossings
+    energy -= loss * rng.gamma(_STRAGGLING_SHAPE, 1 / _STRAGGLING_SHAPE, len(loss))
+
+    particles["x"], particles["y"], particles["z"] = there.x, there.y, there.z
+    particles["phi"] = there.phi + rng.normal(0, width * secant)
+    particles["tgl"] = np.tan(dip)
+    particles["pt"] = np.sqrt(np.maximum(energy, mass) ** 2 - mass**2) * np.cos(dip)
+    absorbed = rng.exponential(_INTERACTION_LENGTH, len(mass)) < material.areal_density * crossings
+    return np.asarray((particles["pt"] > _MIN_PT) & ~(absorbed & (mass > _ELECTRON_MASS)))
+
+
+def scattering_angle(momentum: Floats, mass: Floats, x_over_x0: Floats) -> Floats:
+    """Highland's width, in one plane."""
+    beta = momentum / np.hypot(momentum, mass)
+    return np.asarray(0.0136 / (beta * momentum) * np.sqrt(x_over_x0) * (1 + 0.038 * np.log(x_over_x0 / beta**2)))
+
+
+def stopping_power(momentum: Floats, mass: Floats) -> Floats:
+    """Bethe's mean loss in GeV cm²/g, for Z/A = 1/2. The density effect is a plateau above βγ = 30."""
+    beta_gamma2 = np.clip(momentum / mass, 0.05, 30) ** 2
+    beta2 = beta_gamma2 / (1 + beta_gamma2)
+    return np.asarray(0.1535e-3 / beta2 * (np.log(2 * _ELECTRON_MASS * beta_gamma2 / _EXCITATION_ENERGY) - beta2))

@@ -1,0 +1,55 @@
+"""o2flow-its-score: compares a track file with its sample's truth."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from o2flow.errors import UserError
+from o2flow.its.records import Reconstruction
+from o2flow.its.track_file import read_tracks
+from o2flow.simulation.scoring import Score, score_tracks
+from o2flow.simulation.truth import TRUTH_FILE_NAME, read_truth
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("sample_dir", type=click.Path(path_type=Path))
+@click.argument("tracks_file", type=click.Path(path_type=Path))
+@click.version_option(package_name="o2flow")
+def main(sample_dir: Path, tracks_file: Path) -> None:
+    """Print efficiency and fake rate of the tracks in TRACKS_FILE, from SAMPLE_DIR/truth.npz."""
+    try:
+        score = score_tracks(read_truth(sample_dir / TRUTH_FILE_NAME), _reconstructions(tracks_file))
+    except UserError as error:
+        raise click.ClickException(str(error)) from error
+    for name, value in _report(score).items():
+        click.echo(f"{name:<26}{value:>10}")
+
+
+def _reconstructions(path: Path) -> Iterator[Reconstruction]:
+    for number, entry in enumerate(read_tracks(path)):
+        if entry.tf_counter != number:
+            raise UserError(f"{path} has timeframe {entry.tf_counter} where {number} is due: scoring needs no gaps")
+        yield entry.reconstruction
+
+
+def _report(score: Score) -> dict[str, str]:
+    return {
+        "timeframes": f"{score.timeframes:,}",
+        "tracks": f"{score.tracks:,}",
+        "efficiency": _figure(score.efficiency),
+        "  pT < 0.2 GeV/c": _figure(score.soft_efficiency),
+        "  pT > 0.5 GeV/c": _figure(score.hard_efficiency),
+        "  with every layer": _figure(score.complete_efficiency),
+        "  short particles": _figure(score.short_efficiency),
+        "fake rate": _figure(score.fake_rate),
+        "duplicates": _figure(score.duplicate_rate),
+        "pT resolution": _figure(score.pt_resolution),
+        "q/pT pull width": _figure(score.q2pt_pull_width, ".2f"),
+        "vertex efficiency": _figure(score.vertex_efficiency),
+    }
+
+
+def _figure(value: float, form: str = ".2%") -> str:
+    return format(value, form) if math.isfinite(value) else "n/a"

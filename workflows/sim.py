@@ -1,0 +1,47 @@
+"""o2flow-sim: writes a simulated sample."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from o2flow.errors import UserError
+from o2flow.simulation.collisions import SYSTEMS
+from o2flow.simulation.sample import SimulationOptions, write_sample
+
+_DEFAULT = SimulationOptions()
+
+
+@click.command(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
+@click.option("--output-dir", type=click.Path(path_type=Path), default=".", help="Where the sample goes.")
+@click.option("--beam-type", type=click.Choice(list(SYSTEMS)), default=_DEFAULT.beam_type, help="Collision system.")
+@click.option("--timeframes", default=_DEFAULT.timeframes, help="Number of timeframes.")
+@click.option("--events", default=_DEFAULT.events, help="Collisions per timeframe.")
+@click.option(
+    "--frames",
+    type=int,
+    help="Readout frames per timeframe. By default as many as the events take at the nominal rate, up to 32 orbits.",
+)
+@click.option("--seed", default=_DEFAULT.seed, help="The same seed and options give the same sample.")
+@click.option("--bz", default=_DEFAULT.bz, help="Field in kG.")
+@click.option("--beam-x", default=_DEFAULT.beam_x, help="Beam position in cm.")
+@click.option("--beam-y", default=_DEFAULT.beam_y, help="Beam position in cm.")
+@click.option("--noise", default=_DEFAULT.noise, help="The chance that a pixel fires in a readout frame.")
+@click.version_option(package_name="o2flow")
+def main(output_dir: Path, **settings: Any) -> None:
+    """Simulate ITS timeframes. Writes o2clus_its.root, truth.npz and the conditions in ccdb/."""
+    # Exiting by exception removes the unfinished files.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        options = SimulationOptions(**settings)
+        truth = write_sample(output_dir, options)
+    except UserError as error:
+        raise click.ClickException(str(error)) from error
+    except MemoryError as error:
+        raise click.ClickException("out of memory: ask for fewer events or timeframes") from error
+    click.echo(
+        f"Wrote {options.timeframes} timeframe(s) with {len(truth['event_z']):,} {options.beam_type} collisions"
+        f" and {len(truth['cluster_tf']):,} clusters to {output_dir}"
+    )
