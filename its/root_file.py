@@ -5,6 +5,7 @@ uproot gets file objects and never a path, because it would read a colon or a UR
 
 import os
 import stat
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -61,8 +62,8 @@ def reading(name: str | Path) -> Iterator[None]:
 def _cause(error: Exception) -> str:
     if isinstance(error, OSError) and error.strerror:
         return error.strerror
-    first_line = str(error).strip().partition("\n")[0][:160]
-    return f"it is damaged ({first_line or type(error).__name__})"
+    detail = textwrap.shorten(str(error), 120, placeholder=" …")
+    return f"it is damaged ({detail or type(error).__name__})"
 
 
 @contextmanager

@@ -63,15 +63,15 @@ def _extent(
 
 def _trimmed(top: Integers, left: Integers, window: Shapes) -> Footprints:
     empty_rows = _trailing_zeros(window) // MAX_SPAN
-    lit_columns = window
+    lit_columns = window.copy()
     for shift in (32, 16, 8):
-        lit_columns = lit_columns | lit_columns >> shift
+        lit_columns |= lit_columns >> np.uint64(shift)
     empty_columns = _trailing_zeros(lit_columns)
     return Footprints(top + empty_rows, left + empty_columns, window >> (MAX_SPAN * empty_rows + empty_columns))
 
 
 def _trailing_zeros(bits: Shapes) -> NDArray[np.uint8]:
-    return np.bitwise_count(~bits & (bits - 1))
+    return np.asarray(np.bitwise_count(~bits & (bits - 1)))
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,154 @@
+import contextlib
+import os
+import re
+
+import awkward
+import numpy as np
+import pytest
+import uproot
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from o2flow.errors import UserError
+from o2flow.its.cluster_file import ClusterFile, ClusterWriter
+from o2flow.its.labels import ClusterLabels
+from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
+
+
+def timeframe(count):
+    compact = np.array([(2**31 - 1 - index % 5, 24119 - index % 3) for index in range(count)], COMPACT_CLUSTER)
+    frames = np.array([(2**32 - 1, 3366, 0, count), (7, 0, count, 0)][: min(count, 2)], FRAME)
+    labels = ClusterLabels(np.arange(count + 1, dtype=np.uint32), np.arange(count, dtype=np.uint64) << np.uint64(31))
+    return Clusters(compact, np.arange(count // 2).astype(np.uint8), frames), labels
+
+
+def write(path, counts, with_labels=True):
+    with ClusterWriter(path) as writer:
+        for clusters, labels in map(timeframe, counts):
+            writer.write(clusters, labels if with_labels else None)
+    return path
+
+
+def read_all(path):
+    with ClusterFile(path) as file:
+        return [(file.read(entry), file.read_labels(entry)) for entry in range(len(file))]
+
+
+def write_foreign(path, replacements=(), format_version=None):
+    """O2's leaf names, each with a counter of its own. A replacement of None leaves a branch out."""
+    leaves = {
+        "ITSClusterComp.mData": np.uint32([1, 2]),
+        "ITSClusterComp.mChipID": np.uint16([3, 4]),
+        "ITSClusterPatt": np.uint8([1, 1, 128]),
+        "ITSClustersROF.mBCData.orbit": np.uint32([5]),
+        "ITSClustersROF.mBCData.bc": np.uint16([198]),
+        "ITSClustersROF.mROFEntry.mFirstEntry": np.int32([0]),
+        "ITSClustersROF.mROFEntry.mEntries": np.int32([2]),
+    } | dict(replacements)
+    branches = {name: awkward.unflatten(leaf, [len(leaf)]) for name, leaf in leaves.items() if leaf is not None}
+    with uproot.recreate(path) as file:
+        file.mktree("o2sim", {name: branch.type.content for name, branch in branches.items()}).extend(branches)
+        if format_version:
+            file["o2flow_format"] = format_version
+    return path
+
+
+def test_timeframes_come_back_as_written(tmp_path):
+    counts = [10, 0, 3]
+
+    entries = read_all(write(tmp_path / "clusters.root", counts))
+
+    for (clusters, labels), (expected, expected_labels) in zip(entries, map(timeframe, counts), strict=True):
+        for name, array in (vars(expected) | vars(expected_labels)).items():
+            found = (vars(clusters) | vars(labels))[name]
+            np.testing.assert_array_equal(found, array, strict=True)
+            assert found.flags.c_contiguous
+
+
+def test_a_file_without_our_format_version_is_read_as_o2s(tmp_path):
+    with ClusterFile(write_foreign(tmp_path / "clusters.root")) as file:
+        clusters = file.read(0)
+
+    assert clusters.compact.tolist() == [(1, 3), (2, 4)]
+    assert clusters.frames.tolist() == [(5, 198, 0, 2)]
+
+
+def test_labels_are_optional(tmp_path):
+    with ClusterFile(write(tmp_path / "clusters.root", [2], with_labels=False)) as file:
+        assert not file.has_labels
+        with pytest.raises(UserError, match="no MC labels"):
+            file.read_labels(0)
+
+
+@pytest.mark.parametrize("name", ["a.root:o2sim", "a::b.root", "run*.root", "file:x.root", "~"])
+def test_a_name_is_only_a_name(tmp_path, monkeypatch, name):
+    monkeypatch.chdir(tmp_path)
+
+    assert len(read_all(write(name, [2]))) == 1
+    assert [path.name for path in tmp_path.iterdir()] == [name]
+
+
+def other_root_file(path):
+    with uproot.recreate(path) as file:
+        file["o2sim"] = "a string"
+
+
+def too_few_labels(path):
+    with ClusterWriter(path) as writer:
+        writer.write(timeframe(4)[0], timeframe(3)[1])
+
+
+def damaged_basket(path):
+    write(path, [5000])
+    with uproot.open(path) as file:
+        place = int(file["o2sim"]["ITSClusterComp.mData"].member("fBasketSeek")[0]) + 130
+    data = bytearray(path.read_bytes())
+    data[place] ^= 1
+    path.write_bytes(data)
+
+
+@pytest.mark.parametrize(
+    ("make", "cause"),
+    [
+        (lambda path: None, "No such file"),
+        (lambda path: path.mkdir(), "is a directory"),
+        (os.mkfifo, "not a regular file"),
+        (lambda path: path.touch(), "is empty"),
+        (lambda path: path.write_text("some text"), "not a ROOT file"),
+        (lambda path: path.write_text("root"), "cut short"),
+        (lambda path: path.write_bytes(write(path, [9]).read_bytes()[:-50]), "cut short"),
+        (other_root_file, "no TTree 'o2sim'"),
+        (lambda path: write_foreign(path, {"ITSClusterPatt": None}), "no branch 'ITSClusterPatt'"),
+        (lambda path: write_foreign(path, {"ITSClusterComp.mData": np.float32([1, 2])}), "not a list of uint32"),
+        (lambda path: write_foreign(path, {"ITSClusterComp.mData": np.uint32([1])}), "disagree on their length"),
+        (lambda path: write_foreign(path, format_version="its-clusters 2"), "version 2, and .* version 1"),
+        (lambda path: write_foreign(path, format_version="its-tracks 1"), "not its-clusters"),
+        (too_few_labels, "4 clusters, but MC labels for 3"),
+        (damaged_basket, "damaged .*checksum"),
+    ],
+)
+def test_a_bad_file_gives_one_line_with_name_and_cause(tmp_path, make, cause):
+    path = tmp_path / "clusters.root"
+    make(path)
+
+    with pytest.raises(UserError, match=f"{re.escape(str(path))}: .*{cause}") as refusal:
+        read_all(path)
+
+    assert "\n" not in str(refusal.value)
+
+
+@pytest.fixture(scope="module")
+def small_file(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("clusters") / "clusters.root", [6])
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=100)
+@given(st.floats(0, 1, exclude_max=True), st.integers(1, 255))
+def test_damage_anywhere_raises_nothing_but_a_user_error(small_file, where, flipped_bits):
+    data = bytearray(small_file.read_bytes())
+    data[int(where * len(data))] ^= flipped_bits
+    damaged = small_file.with_name("damaged.root")
+    damaged.write_bytes(data)
+
+    with contextlib.suppress(UserError):
+        read_all(damaged)

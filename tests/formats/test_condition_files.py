@@ -1,0 +1,167 @@
+import contextlib
+import io
+import struct
+
+import numpy as np
+import pytest
+import uproot
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from o2flow.errors import UserError
+from o2flow.its import o2_objects
+from o2flow.its.condition_files import (
+    parse_dictionary,
+    parse_field,
+    parse_geometry,
+    read_conditions,
+    snapshot_files,
+    write_conditions,
+)
+from o2flow.its.records import CHIP, TOPOLOGY, Conditions
+from o2flow.its.root_file import FormatError
+
+FIELD, GEOMETRY, DICTIONARY = "o2::parameters::GRPMagField", "o2::its::GeometryTGeo", "o2::itsmft::TopologyDictionary"
+CHIPS = np.array(
+    [([[0, -1, 0, 2], [1, 0, 0, 0.5], [0, 0, 1, -3]], 0), ([[-1, 0, 0, 0.25], [0, -1, 0, 20], [0, 0, 1, 6]], 1.5)], CHIP
+)
+TOPOLOGIES = np.array([(1e-3, -2e-3, 3e-7, 4e-7, 2, 0), (0, 0, 5e-7, 6e-7, 30, 1)], TOPOLOGY)
+
+
+def block(version, *parts):
+    content = struct.pack(">H", version) + b"".join(parts)
+    return struct.pack(">I", 1 << 30 | len(content)) + content
+
+
+def vector(element_version, count, *columns):
+    return block(0x4009, struct.pack(">HI", element_version, count), *columns)
+
+
+def o2_field(current=-30000.0, version=2):
+    return block(version, struct.pack(">ff?b?", current, -6000, True, 0, False))
+
+
+def o2_dictionary(entries=TOPOLOGIES, version=4, entry_version=3, count=None):
+    floats = [entries[name].astype(">f4").tobytes() for name in ("variance_x", "variance_z", "x", "z")]
+    n = len(entries)
+    columns = [bytes(8 * n), bytes(2 * 4 * n), *floats, entries["pixels"].astype(">i4").tobytes()]
+    columns += [bytes(2056 * n), bytes(8 * n), entries["is_group"].astype("u1").tobytes()]
+    maps = block(0x4009, bytes(22)), block(0x4009, bytes(10))
+    return block(version, *maps, bytes(4 * 2041), vector(entry_version, count or n, *columns))
+
+
+def o2_geometry(chips=CHIPS, version=2, count=None):
+    n = len(chips)
+    to_global = block(1, vector(1, n, chips["to_global"].astype(">f8").tobytes()))
+    unused = block(1, vector(1, n, bytes(96 * n))), block(1, vector(1, 0)), block(1, vector(2, n, bytes(8 * n)))
+    caches = block(1, block(4, bytes(4)), struct.pack(">I", count or n), to_global, *unused)
+    return block(version, block(1, caches), bytes(60), struct.pack(">I", n), chips["alpha"].astype(">f4").tobytes())
+
+
+def snapshot(class_name, data, key="ccdb_object"):
+    """uproot has no public call that stores bytes under a class name of our choice."""
+    stream = io.BytesIO()
+    file = uproot.recreate(stream)
+    file._cascading.add_object(file.file.sink, class_name, key, "", data, len(data))
+    return stream.getvalue()
+
+
+def changed(records, field, value):
+    records = records.copy()
+    records[field][-1] = value
+    return records
+
+
+@pytest.mark.parametrize(("current", "bz"), [(-30000, -5), (12000, 2), (0, 0)])
+def test_the_field_follows_the_solenoids_current(current, bz):
+    assert parse_field(snapshot(FIELD, o2_field(current))) == bz
+
+
+def test_o2s_objects_and_our_format_give_the_same_records(tmp_path):
+    write_conditions(tmp_path, Conditions(-5.0, CHIPS, TOPOLOGIES))
+    ours = read_conditions(tmp_path)
+
+    assert ours.bz == -5
+    for chips in ours.chips, parse_geometry(snapshot(GEOMETRY, o2_geometry())):
+        np.testing.assert_array_equal(chips, CHIPS, strict=True)
+    for topologies in ours.dictionary, parse_dictionary(snapshot(DICTIONARY, o2_dictionary())):
+        np.testing.assert_array_equal(topologies, TOPOLOGIES, strict=True)
+
+
+def test_a_dictionary_may_be_empty(tmp_path):
+    write_conditions(tmp_path, Conditions(0.0, CHIPS, TOPOLOGIES[:0]))
+
+    assert len(read_conditions(tmp_path).dictionary) == 0
+    assert len(parse_dictionary(snapshot(DICTIONARY, o2_dictionary(TOPOLOGIES[:0])))) == 0
+
+
+@pytest.mark.parametrize(
+    ("parse", "class_name", "data", "cause"),
+    [
+        (parse_field, GEOMETRY, o2_geometry(), f"GRPMagField: it holds a {GEOMETRY}"),
+        (parse_field, FIELD, o2_field(version=3), "class version 3"),
+        (parse_field, FIELD, o2_field(np.nan), "not finite"),
+        (parse_field, FIELD, o2_field() + b"x", "1 bytes too many"),
+        (parse_geometry, "TGeoManager", b"anything", f"Geometry: it holds a TGeoManager, and a {GEOMETRY} is needed"),
+        (parse_geometry, GEOMETRY, o2_geometry(version=1), "class version 1"),
+        (parse_geometry, GEOMETRY, o2_geometry()[:-4], "ends early"),
+        (parse_geometry, GEOMETRY, o2_geometry(count=2**31), "chips, but 2 matrices"),
+        (parse_geometry, GEOMETRY, o2_geometry(CHIPS[:0]), "no chips"),
+        (parse_geometry, GEOMETRY, o2_geometry(changed(CHIPS, "alpha", np.inf)), "alpha that is not finite"),
+        (parse_geometry, GEOMETRY, o2_geometry(changed(CHIPS, "to_global", 0)), "chip 1 is not a rotation"),
+        (parse_dictionary, DICTIONARY, o2_dictionary(version=5), "ClusterDictionary: .* class version 5"),
+        (parse_dictionary, DICTIONARY, o2_dictionary(entry_version=4), "class version 4"),
+        (parse_dictionary, DICTIONARY, o2_dictionary(count=2**32 - 1), "ends early"),
+        (parse_dictionary, DICTIONARY, o2_dictionary(count=1), "too many"),
+        (parse_dictionary, DICTIONARY, o2_dictionary(np.zeros(2048, TOPOLOGY)), "2048 entries"),
+        (parse_dictionary, DICTIONARY, o2_dictionary(changed(TOPOLOGIES, "variance_z", -1)), "entry 1 has a negative"),
+    ],
+    ids=lambda value: "bytes" if isinstance(value, bytes) else None,
+)
+def test_a_bad_o2_object_is_refused(parse, class_name, data, cause):
+    with pytest.raises(UserError, match=cause):
+        parse(snapshot(class_name, data))
+
+
+def test_a_bad_snapshot_is_refused():
+    whole = snapshot(FIELD, o2_field())
+    cases = {"empty": b"", "not a ROOT": b"<html>", "cut short": whole[:-9], "no key": snapshot(FIELD, b"x", "other")}
+
+    for cause, data in cases.items():
+        with pytest.raises(UserError, match=f"GLO/Config/GRPMagField: .*{cause}"):
+            parse_field(data)
+
+
+def test_our_format_is_checked_too(tmp_path):
+    write_conditions(tmp_path, Conditions(np.inf, CHIPS, TOPOLOGIES))
+    field, geometry, _ = (path.read_bytes() for path in snapshot_files(tmp_path))
+
+    with pytest.raises(UserError, match="not finite"):
+        parse_field(field)
+    with pytest.raises(UserError, match="not its-dictionary"):
+        parse_dictionary(geometry)
+    with pytest.raises(UserError, match="version 7"):
+        parse_geometry(geometry.replace(b"its-geometry 1", b"its-geometry 7"))
+    with pytest.raises(UserError, match="No such file"):
+        read_conditions(tmp_path / "absent")
+
+
+@pytest.mark.parametrize(
+    ("decode", "data"),
+    [
+        (o2_objects.decode_field, o2_field()),
+        (o2_objects.decode_geometry, o2_geometry()),
+        (o2_objects.decode_dictionary, o2_dictionary()),
+    ],
+    ids=["field", "geometry", "dictionary"],
+)
+@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@given(st.data())
+def test_a_damaged_object_raises_nothing_but_a_format_error(decode, data, draw):
+    place = draw.draw(st.integers(0, len(data) - 1))
+    damage = draw.draw(st.binary(min_size=1, max_size=4))
+
+    with contextlib.suppress(FormatError):
+        decode(data[:place] + damage + data[place + len(damage) :])
+    with pytest.raises(FormatError):
+        decode(data[:place])
