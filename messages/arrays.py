@@ -1,0 +1,41 @@
+"""numpy arrays as payloads. A dtype is written as the header of an .npy file writes it."""
+
+import ast
+import math
+from functools import cache
+from mmap import mmap
+from typing import Any
+
+import numpy as np
+from numpy.lib.format import descr_to_dtype, dtype_to_descr
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@cache
+def encode_dtype(dtype: np.dtype[Any]) -> str:
+    return repr(dtype_to_descr(_without_objects(dtype)))
+
+
+@cache
+def decode_dtype(text: str) -> np.dtype[Any]:
+    return _without_objects(descr_to_dtype(ast.literal_eval(text)))
+
+
+def payload_bytes(array: Array) -> NDArray[np.uint8]:
+    """The array's memory in C order. As plain bytes, structured arrays are copied at the speed of memcpy."""
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def view_payload(buffer: bytes | mmap, offset: int, dtype: str, shape: tuple[int, ...]) -> Array:
+    """A view that is read-only, because other consumers may see the same memory."""
+    array = np.frombuffer(buffer, decode_dtype(dtype), math.prod(shape), offset).reshape(shape)
+    array.flags.writeable = False
+    return array
+
+
+def _without_objects(dtype: np.dtype[Any]) -> np.dtype[Any]:
+    if dtype.hasobject:
+        raise ValueError(f"An array of dtype {dtype} holds Python objects, which cannot leave their process")
+    return dtype
