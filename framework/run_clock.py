@@ -1,0 +1,54 @@
+"""The HBFUtils keys, which place the timeframes of a file in a run and in time."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from o2flow.errors import UserError
+from o2flow.framework.suggestions import did_you_mean
+from o2flow.messages.headers import NO_TIME, Timing
+
+KEY_PREFIX = "HBFUtils."
+IGNORED_KEYS = ("HBFUtils.maxNOrbits", "HBFUtils.obligatorySOR")
+ORBIT_MS = 88.9246e-3
+
+_FIELDS_AND_BITS = {
+    "HBFUtils.startTime": ("start_time", 63),
+    "HBFUtils.orbitFirst": ("orbit_at_start", 32),
+    "HBFUtils.orbitFirstSampled": ("first_sampled_orbit", 32),
+    "HBFUtils.nHBFPerTF": ("orbits_per_timeframe", 32),
+    "HBFUtils.runNumber": ("run_number", 32),
+}
+
+
+@dataclass(frozen=True)
+class RunClock:
+    start_time: int = NO_TIME  # ms since the epoch
+    orbit_at_start: int = 0
+    first_sampled_orbit: int = 0
+    orbits_per_timeframe: int = 128
+    run_number: int = 0
+
+    def nominal_orbit(self, entry: int) -> int:
+        """Where a timeframe starts whose data does not tell."""
+        first = max(self.first_sampled_orbit, self.orbit_at_start)
+        return (first + entry * self.orbits_per_timeframe) % 2**32
+
+    def timing(self, tf_counter: int, first_orbit: int) -> Timing:
+        elapsed = math.ceil((first_orbit - self.orbit_at_start) * ORBIT_MS)
+        creation = NO_TIME if self.start_time == NO_TIME else self.start_time + elapsed
+        return Timing(tf_counter, first_orbit, self.run_number, creation)
+
+
+def make_run_clock(key_values: Mapping[str, str]) -> RunClock:
+    keys = [key for key in key_values if key.startswith(KEY_PREFIX) and key not in IGNORED_KEYS]
+    return RunClock(**dict(_field(key, key_values[key]) for key in keys))
+
+
+def _field(key: str, text: str) -> tuple[str, int]:
+    if key not in _FIELDS_AND_BITS:
+        raise UserError(f"Inexistant ConfigurableParam key: {key}.{did_you_mean(key, _FIELDS_AND_BITS)}")
+    name, bits = _FIELDS_AND_BITS[key]
+    if not text.isdecimal() or int(text) >= 2**bits:
+        raise UserError(f"{key} must be a whole number from 0 to {2**bits - 1}, not '{text}'")
+    return name, int(text)

@@ -1,0 +1,60 @@
+"""A workflow as it grows along a shell pipe, and its JSON form."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+
+from o2flow.errors import UserError
+from o2flow.framework.plain_data import rebuild
+from o2flow.framework.specs import DeviceSpec, OptionValue
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class QuotedOptions:
+    """One --<device> "…". It is parsed once the device is known, which may be further down the pipe."""
+
+    device: str
+    text: str
+
+
+@dataclass(frozen=True)
+class Stage:
+    """What the user typed on one command. Defaults are left out, so that they conflict with nothing."""
+
+    executable: str
+    driver_options: dict[str, OptionValue]
+    device_options: dict[str, dict[str, OptionValue]]
+    quoted_options: tuple[QuotedOptions, ...]
+    key_values: dict[str, str]
+    option_names: tuple[str, ...]  # to suggest, should a --<device> turn out to be a misspelt option
+
+
+@dataclass(frozen=True)
+class Workflow:
+    devices: tuple[DeviceSpec, ...] = ()
+    stages: tuple[Stage, ...] = ()
+
+    def extended(self, stage: Stage, devices: Sequence[DeviceSpec]) -> "Workflow":
+        """A device that an earlier stage has declared in the same way is kept once."""
+        added = [device for device in devices if device not in self.devices]
+        return Workflow((*self.devices, *added), (*self.stages, stage))
+
+
+def to_json(workflow: Workflow) -> str:
+    plain = asdict(workflow)
+    return json.dumps({"version": FORMAT_VERSION, "workflow": plain["devices"], "metadata": plain["stages"]}, indent=1)
+
+
+def from_json(text: str) -> Workflow:
+    try:
+        plain = json.loads(text)
+        if plain.get("version") != FORMAT_VERSION:
+            raise UserError(
+                f"the workflow on stdin has format version {plain.get('version')}, and this o2flow reads "
+                f"version {FORMAT_VERSION}. All commands of a pipe must come from one installation."
+            )
+        return rebuild(Workflow, {"devices": plain.get("workflow"), "stages": plain.get("metadata")})
+    except (ValueError, TypeError) as error:
+        raise UserError(f"the workflow on stdin is cut short or damaged: {error}") from None
