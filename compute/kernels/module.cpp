@@ -1,1 +1,61 @@
+// Device-wide scan and sort. primitives.py gives the order of the steps.
+#include "compute/kernels/math.h"
 
+// Replaces each of values[first, end) by `start` plus those before it, and returns `start` plus all of them.
+O2FLOW_FN int scan_range(Team team, Span<int> values, int first, int end, int start) {
+  for (; first < end; first += team.size()) {
+    const int index = first + team.rank();
+    int total;
+    const int before = team.sum_of_lower_ranks(index < end ? values[index] : 0, total);
+    if (index < end) values[index] = start + before;
+    start += total;
+  }
+  return start;
+}
+
+O2FLOW_KERNEL(sum_tiles, Team team, Span<const int> values, const Extent& length, int tile, Span<int> sums) {
+  const int end = at_most(length.items(), (team.item + 1) * tile);
+  int sum = 0;
+  for (int index = team.item * tile + team.rank(); index < end; index += team.size()) sum += values[index];
+  sum = int(team.sum(sum));
+  if (team.rank() == 0) sums[team.item] = sum;
+}
+
+O2FLOW_KERNEL(scan_tile_sums, Team team, Span<int> sums, Span<int> values, const Extent& length, Span<int> total) {
+  const int sum = scan_range(team, sums, 0, int(sums.size), 0);
+  if (team.rank() == 0) values[length.items()] = total[0] = sum;
+}
+
+O2FLOW_KERNEL(scan_tiles, Team team, Span<int> values, const Extent& length, int tile, Span<const int> sums) {
+  scan_range(team, values, team.item * tile, at_most(length.items(), (team.item + 1) * tile), sums[team.item]);
+}
+
+O2FLOW_KERNEL(list_flagged, int item, Span<const int> scanned_flags, Span<int> list) {
+  if (scanned_flags[item + 1] != scanned_flags[item]) list[scanned_flags[item]] = item;
+}
+
+O2FLOW_KERNEL(count_keys, int item, Span<const int> keys, Span<int> counts, Span<int> arrival) {
+  arrival[item] = atomic_add(counts[keys[item]], 1);
+}
+
+O2FLOW_KERNEL(place_by_key, int item, Span<const int> keys, Span<const int> offsets, Span<const int> arrival,
+              Span<int> order) {
+  order[offsets[keys[item]] + arrival[item]] = item;
+}
+
+// Puts the items of one key in rising order, whatever the order of their arrival. A Shell sort: for the usual
+// handful it is an insertion sort, and a crowded key does not make it quadratic.
+O2FLOW_KERNEL(order_equal_keys, int key, Span<const int> offsets, Span<int> order) {
+  const int first = offsets[key], end = offsets[key + 1];
+  if (end - first < 2) return;
+  int gap = 1;
+  while (gap < (end - first) / 9) gap = 3 * gap + 1;
+  for (; gap > 0; gap /= 3) {
+    for (int next = first + gap; next < end; ++next) {
+      const int item = order[next];
+      int place = next;
+      for (; place - gap >= first && order[place - gap] > item; place -= gap) order[place] = order[place - gap];
+      order[place] = item;
+    }
+  }
+}

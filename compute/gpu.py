@@ -1,0 +1,105 @@
+"""The CUDA and HIP back end. The only place that imports CuPy."""
+
+import ctypes
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.compute.arguments import Signature
+from o2flow.compute.backend import Backend, Launcher
+from o2flow.compute.gpu_source import compiler_options, module_source
+from o2flow.compute.memory import Array, Block
+from o2flow.errors import UserError
+
+_INSTALL_HINTS = {
+    "cuda": "install o2flow's extra cuda12 or cuda13, whichever matches the driver",
+    "hip": "install a ROCm build of CuPy",
+}
+
+
+def _import_cupy(platform: str) -> Any:
+    missing = f"a {platform.upper()} GPU was asked for, but"
+    try:
+        import cupy
+    except ImportError as error:
+        cause = "is not installed" if error.name == "cupy" else f"does not load ({error})"
+        raise UserError(f"{missing} CuPy {cause}: {_INSTALL_HINTS[platform]}") from error
+    if cupy.cuda.runtime.is_hip != (platform == "hip"):
+        raise UserError(f"{missing} CuPy was built for another kind of GPU: {_INSTALL_HINTS[platform]}")
+    try:
+        cupy.cuda.runtime.getDeviceCount()
+    except RuntimeError as error:
+        raise UserError(f"{missing} none can be used ({error})") from error
+    return cupy
+
+
+class GpuBackend(Backend):
+    """One stream on the first visible GPU. Block sizes are multiples of 64, and never change a result."""
+
+    kind = "GPU"
+
+    def __init__(
+        self, platform: str, memory_limit: int | None = None, block_size: int = 128, team_size: int = 256
+    ) -> None:
+        self._cupy = _import_cupy(platform)
+        self._runtime = self._cupy.cuda.runtime
+        self._platform = platform
+        self._block_size, self._team_size = block_size, team_size
+        self._stream = self._cupy.cuda.Stream(non_blocking=True)
+        properties = self._runtime.getDeviceProperties(self._runtime.getDevice())
+        # Enough blocks to even out their costs. Kernels loop over the items beyond them.
+        self._max_blocks = 64 * properties["multiProcessorCount"]
+        self.description = f"{platform.upper()} GPU ({properties['name'].decode()})"
+        super().__init__(memory_limit)
+
+    def download(self, array: Array) -> NDArray[Any]:
+        # CuPy pools pinned memory, which takes a copy five times as fast as fresh pageable memory.
+        pinned = self._cupy.cuda.alloc_pinned_memory(max(array.nbytes, 1))
+        values: NDArray[Any] = np.frombuffer(pinned, array.dtype, array.size)
+        self._copy(values.ctypes.data, array.checked_address(), array.nbytes, self._runtime.memcpyDeviceToHost)
+        self._stream.synchronize()
+        return values
+
+    def mark_time(self) -> Any:
+        return self._stream.record()
+
+    def milliseconds_between(self, earlier: Any, later: Any) -> float:
+        later.synchronize()
+        return float(self._cupy.cuda.get_elapsed_time(earlier, later))
+
+    def _allocate(self, nbytes: int) -> Block:
+        try:
+            memory = self._cupy.cuda.Memory(nbytes)
+        except self._runtime.CUDARuntimeError as error:
+            raise UserError(f"cannot allocate {nbytes} bytes on the {self.description}: {error}") from error
+        return Block(memory.ptr, memory)
+
+    def _clear(self, array: Array) -> None:
+        self._runtime.memsetAsync(array.address, 0, array.nbytes, self._stream.ptr)
+
+    def _copy_in(self, array: Array, values: NDArray[Any]) -> None:
+        self._copy(array.address, values.ctypes.data, array.nbytes, self._runtime.memcpyHostToDevice)
+
+    def _copy(self, target: int, source: int, nbytes: int, direction: int) -> None:
+        if nbytes:
+            self._runtime.memcpyAsync(target, source, nbytes, direction, self._stream.ptr)
+
+    def _load(self, folder: str, library: ctypes.CDLL) -> Callable[[Signature], Launcher]:
+        module = self._cupy.RawModule(code=module_source(folder), options=compiler_options(self._platform))
+        module.compile()
+
+        def find(signature: Signature) -> Launcher:
+            function = module.get_function(signature.name)
+            threads = self._team_size if signature.runs_on_teams else self._block_size
+            items_per_block = 1 if signature.runs_on_teams else threads
+
+            def launch(items: int, packed: bytes) -> None:
+                blocks = min(-(-items // items_per_block), self._max_blocks)
+                with self._stream:  # CuPy passes a one-element array by value.
+                    function((blocks,), (threads,), (np.frombuffer(packed, f"V{len(packed)}"),))
+
+            return launch
+
+        return find

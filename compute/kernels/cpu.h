@@ -1,0 +1,128 @@
+// The OpenMP back end of kernel.h.
+#pragma once
+
+#include <algorithm>
+#include <string>
+#include <type_traits>
+
+#define O2FLOW_TEAM_LOCAL
+
+// One thread does the work of a whole team.
+struct Team {
+  int item;
+
+  static constexpr int rank() { return 0; }
+  static constexpr int size() { return 1; }
+  void sync() const {}
+  i64 sum(i64 value) const { return value; }
+  i64 max(i64 value) const { return value; }
+  void add(int& team_local, int value) const { team_local += value; }
+  int sum_of_lower_ranks(int value, int& total) const {
+    total = value;
+    return 0;
+  }
+};
+
+template <class T>
+O2FLOW_FN T atomic_add(T& target, T value) {
+  return __atomic_fetch_add(&target, value, __ATOMIC_RELAXED);
+}
+
+template <class T>
+O2FLOW_FN void atomic_max(T& target, T value) {
+  T seen = __atomic_load_n(&target, __ATOMIC_RELAXED);
+  while (seen < value && !__atomic_compare_exchange_n(&target, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  }
+}
+
+O2FLOW_FN float square_root(float value) { return __builtin_sqrtf(value); }
+O2FLOW_FN double square_root(double value) { return __builtin_sqrt(value); }
+O2FLOW_FN float magnitude(float value) { return __builtin_fabsf(value); }
+O2FLOW_FN double magnitude(double value) { return __builtin_fabs(value); }
+
+O2FLOW_FN u32 bits_of(float value) {
+  u32 bits;
+  __builtin_memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+O2FLOW_FN float float_of(u32 bits) {
+  float value;
+  __builtin_memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+// CuPy compiles every kernel with denormals flushed to zero, so each worker thread must flush them too.
+class FlushDenormals {
+#if defined(__x86_64__)
+  static constexpr u64 kFlush = 0x8040;
+  static u64 mode() { return __builtin_ia32_stmxcsr(); }
+  static void set_mode(u64 value) { __builtin_ia32_ldmxcsr(u32(value)); }
+#elif defined(__aarch64__)
+  static constexpr u64 kFlush = 1 << 24;
+  static u64 mode() {
+    u64 value;
+    asm volatile("mrs %0, fpcr" : "=r"(value));
+    return value;
+  }
+  static void set_mode(u64 value) { asm volatile("msr fpcr, %0" : : "r"(value) : "memory"); }
+#else
+#error "o2flow's CPU kernels need x86-64 or AArch64"
+#endif
+  const u64 saved = mode();
+
+ public:
+  FlushDenormals() { set_mode(saved | kFlush); }
+  ~FlushDenormals() { set_mode(saved); }
+};
+
+template <auto body, class Function>
+void run_kernel(const Launch<Function>& shared, int threads) {
+  const int items = shared.extent.items();
+  // Items differ a lot in cost, so threads take short runs of them.
+  const int run = std::clamp(items / (64 * threads), 1, 2048);
+#pragma omp parallel num_threads(threads) if (items > 1)
+  {
+    const FlushDenormals flush;
+    const auto arguments = shared.arguments;  // A private copy cannot alias what the kernel writes.
+#pragma omp for schedule(dynamic) nowait
+    for (i64 first = 0; first < items; first += run) {
+      const int end = int(std::min<i64>(first + run, items));
+      for (int item = int(first); item < end; ++item) {
+        arguments.template call<body>(typename Launch<Function>::Item{item});
+      }
+    }
+  }
+}
+
+// Python reads each kernel's parameter list from the CPU build, and checks every launch against it.
+template <class T>
+std::string describe(const T*) {
+  if (std::is_same_v<T, Team>) return "team:0 ";
+  return (std::is_same_v<T, int> ? "int:" : std::is_same_v<T, float> ? "float:" : "struct:") + std::to_string(sizeof(T)) + " ";
+}
+
+template <class T>
+std::string describe(const Span<T>*) {
+  return "span:" + std::to_string(sizeof(T)) + " ";
+}
+
+template <class... Parameters>
+std::string describe_parameters(void (*)(Parameters...)) {
+  return (describe(static_cast<const typename ByValue<Parameters>::type*>(nullptr)) + ...);
+}
+
+#define O2FLOW_EXPORT extern "C" __attribute__((visibility("default")))
+
+#define O2FLOW_ENTRY(name)                                                           \
+  O2FLOW_EXPORT void name(const Launch<decltype(name##_body)>* launch, int threads) { \
+    run_kernel<name##_body>(*launch, threads);                                       \
+  }                                                                                  \
+  O2FLOW_EXPORT const char* name##_parameters() {                                    \
+    static const std::string text = describe_parameters(name##_body);                \
+    return text.c_str();                                                             \
+  }
+
+// Lets Python allocate arrays of a struct whose members only kernels read.
+#define O2FLOW_RECORD(name) \
+  O2FLOW_EXPORT int name##_size() { return sizeof(name); }

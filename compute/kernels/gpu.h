@@ -1,0 +1,113 @@
+// The CUDA and HIP back end of kernel.h.
+#pragma once
+
+#define O2FLOW_TEAM_LOCAL __shared__
+
+#ifdef __CUDACC__
+#define O2FLOW_IN_PLACE __grid_constant__
+template <class T>
+O2FLOW_FN T from_lane(T value, int lane) {
+  return __shfl_sync(~0u, value, lane);
+}
+#else
+#define O2FLOW_IN_PLACE
+template <class T>
+O2FLOW_FN T from_lane(T value, int lane) {
+  return __shfl(value, lane);
+}
+#endif
+
+// A thread block, of a whole number of warps. Every thread must reach every call but add.
+struct Team {
+  int item;
+
+  O2FLOW_FN static int rank() { return threadIdx.x; }
+  O2FLOW_FN static int size() { return blockDim.x; }
+  O2FLOW_FN void sync() const { __syncthreads(); }
+  O2FLOW_FN void add(int& team_local, int value) const { atomicAdd(&team_local, value); }
+
+  O2FLOW_FN i64 sum(i64 value) const {
+    return reduce(value, [](i64 a, i64 b) { return a + b; });
+  }
+
+  O2FLOW_FN i64 max(i64 value) const {
+    return reduce(value, [](i64 a, i64 b) { return a > b ? a : b; });
+  }
+
+  O2FLOW_FN int sum_of_lower_ranks(int value, int& total) const {
+    __shared__ int of_warp[32];
+    int inclusive = value;
+    for (int step = 1; step < warpSize; step *= 2) {
+      const int lower = from_lane(inclusive, lane() - step);
+      if (lane() >= step) inclusive += lower;
+    }
+    if (lane() == warpSize - 1) of_warp[warp()] = inclusive;
+    sync();
+    int before = inclusive - value;
+    total = 0;
+    for (int other = 0; other < warps(); ++other) {
+      total += of_warp[other];
+      if (other < warp()) before += of_warp[other];
+    }
+    sync();
+    return before;
+  }
+
+ private:
+  O2FLOW_FN static int lane() { return rank() % warpSize; }
+  O2FLOW_FN static int warp() { return rank() / warpSize; }
+  O2FLOW_FN static int warps() { return size() / warpSize; }
+
+  template <class Combine>
+  O2FLOW_FN i64 reduce(i64 value, Combine combine) const {
+    __shared__ i64 of_warp[32];
+    for (int step = warpSize / 2; step > 0; step /= 2) value = combine(value, from_lane(value, lane() ^ step));
+    if (lane() == 0) of_warp[warp()] = value;
+    sync();
+    value = of_warp[0];
+    for (int other = 1; other < warps(); ++other) value = combine(value, of_warp[other]);
+    sync();
+    return value;
+  }
+};
+
+template <class T>
+O2FLOW_FN T atomic_add(T& target, T value) {
+  return atomicAdd(&target, value);
+}
+
+template <class T>
+O2FLOW_FN void atomic_max(T& target, T value) {
+  atomicMax(&target, value);
+}
+
+O2FLOW_FN float square_root(float value) { return sqrtf(value); }
+O2FLOW_FN double square_root(double value) { return sqrt(value); }
+O2FLOW_FN float magnitude(float value) { return fabsf(value); }
+O2FLOW_FN double magnitude(double value) { return fabs(value); }
+O2FLOW_FN u32 bits_of(float value) { return __float_as_uint(value); }
+O2FLOW_FN float float_of(u32 bits) { return __uint_as_float(bits); }
+
+template <auto body, class... Parameters>
+O2FLOW_FN void run_kernel(const Launch<void(int, Parameters...)>& launch) {
+  const u32 items = launch.extent.items();
+  for (u32 item = blockIdx.x * blockDim.x + threadIdx.x; item < items; item += gridDim.x * blockDim.x) {
+    launch.arguments.template call<body>(int(item));
+  }
+}
+
+template <auto body, class... Parameters>
+O2FLOW_FN void run_kernel(const Launch<void(Team, Parameters...)>& launch) {
+  const u32 items = launch.extent.items();
+  for (u32 item = blockIdx.x; item < items; item += gridDim.x) {
+    launch.arguments.template call<body>(Team{int(item)});
+    __syncthreads();  // The next item reuses the team's local memory.
+  }
+}
+
+#define O2FLOW_ENTRY(name)                                                                    \
+  extern "C" __global__ void name(const O2FLOW_IN_PLACE Launch<decltype(name##_body)> launch) { \
+    run_kernel<name##_body>(launch);                                                          \
+  }
+
+#define O2FLOW_RECORD(name)

@@ -1,0 +1,92 @@
+// The one layer that knows the back end. A kernel is a plain function:
+//
+//   O2FLOW_KERNEL(name, int item, ...)   runs once per item;
+//   O2FLOW_KERNEL(name, Team team, ...)  runs once per item too, on a team of cooperating threads.
+//
+// Its other parameters are int, float, Span, or a struct of those.
+#pragma once
+
+#if defined(__CUDACC__) || defined(__HIPCC__) || defined(__HIPCC_RTC__)
+#define O2FLOW_GPU
+#define O2FLOW_FN __device__ __forceinline__
+#define O2FLOW_UNROLL _Pragma("unroll")
+#else
+#define O2FLOW_FN inline __attribute__((always_inline))
+#define O2FLOW_UNROLL _Pragma("GCC unroll 16")
+#endif
+
+#if defined(__HIPCC__) && !defined(__HIPCC_RTC__)
+#include <hip/hip_runtime.h>
+#endif
+
+using u8 = unsigned char;
+using u16 = unsigned short;
+using u32 = unsigned int;
+using i64 = long long;
+using u64 = unsigned long long;
+
+template <class T>
+struct Span {
+  T* data;
+  i64 size;
+
+  O2FLOW_FN T& operator[](i64 index) const { return data[index]; }
+};
+
+// How many items to run: `limit`, or fewer if an earlier kernel has left a count.
+struct Extent {
+  const int* count;
+  i64 limit;
+
+  O2FLOW_FN int items() const { return count && *count < limit ? *count : int(limit); }
+};
+
+template <class T>
+struct ByValue {
+  using type = T;
+};
+template <class T>
+struct ByValue<const T&> {
+  using type = T;
+};
+
+// A kernel's arguments as Python packs them: each starts on a multiple of 8 bytes.
+template <class First, class... Rest>
+struct Packed {
+  alignas(8) typename ByValue<First>::type first;
+  Packed<Rest...> rest;
+
+  template <auto body, class... Earlier>
+  O2FLOW_FN void call(const Earlier&... earlier) const {
+    rest.template call<body>(earlier..., first);
+  }
+};
+template <class Last>
+struct Packed<Last> {
+  alignas(8) typename ByValue<Last>::type last;
+
+  template <auto body, class... Earlier>
+  O2FLOW_FN void call(const Earlier&... earlier) const {
+    body(earlier..., last);
+  }
+};
+
+template <class Function>
+struct Launch;
+template <class Index, class... Parameters>
+struct Launch<void(Index, Parameters...)> {
+  using Item = Index;
+  Extent extent;
+  Packed<Parameters...> arguments;
+};
+
+#ifdef O2FLOW_GPU
+#include "compute/kernels/gpu.h"
+#else
+#include "compute/kernels/cpu.h"
+#endif
+
+#define O2FLOW_KERNEL(name, ...)           \
+  O2FLOW_FN void name##_body(__VA_ARGS__); \
+  O2FLOW_ENTRY(name)                       \
+  O2FLOW_FN void name##_body(__VA_ARGS__)

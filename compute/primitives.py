@@ -1,0 +1,50 @@
+"""Device-wide scan, compaction and sort of int32 arrays. None of them waits for the device."""
+
+import numpy as np
+
+from o2flow.compute.backend import Backend, most_items
+from o2flow.compute.memory import Array, Count
+
+SCAN_TILE = 2048
+
+
+def exclusive_scan(backend: Backend, values: Array, length: int | Count) -> Array:
+    """Replace each of the first `length` values by the sum of those before it, and the next one by their total.
+
+    Returns the total too, as an array of one element.
+    """
+    if values.size <= most_items(length):
+        raise ValueError("a scan needs one element more than it reads, for the total")
+    kernels = backend.kernels("compute")
+    total = backend.empty(1, np.int32)
+    with backend.pool.level():
+        sums = backend.empty(-(-most_items(length) // SCAN_TILE), np.int32)
+        kernels.sum_tiles(sums.size, values, length, SCAN_TILE, sums)
+        kernels.scan_tile_sums(1, sums, values, length, total)
+        kernels.scan_tiles(sums.size, values, length, SCAN_TILE, sums)
+    return total
+
+
+def list_flagged(backend: Backend, flags: Array, length: int | Count) -> tuple[Array, Count]:
+    """The indices whose flag is 1, in rising order, and their number. The flags are scanned in place."""
+    indices = backend.empty(most_items(length), np.int32)
+    count = Count(exclusive_scan(backend, flags, length), indices.size)
+    backend.kernels("compute").list_flagged(length, flags, indices)
+    return indices, count
+
+
+def sort_by_key(backend: Backend, keys: Array, length: int | Count, key_limit: int) -> tuple[Array, Array]:
+    """A stable sort of keys in [0, key_limit), fastest where few items share a key.
+
+    Returns the items' indices in sorted order, and where each key starts among them, with one entry for the end.
+    """
+    kernels = backend.kernels("compute")
+    order = backend.empty(most_items(length), np.int32)
+    offsets = backend.zeros(key_limit + 1, np.int32)
+    with backend.pool.level():
+        arrival = backend.empty(order.size, np.int32)
+        kernels.count_keys(length, keys, offsets, arrival)
+        exclusive_scan(backend, offsets, key_limit)
+        kernels.place_by_key(length, keys, offsets, arrival, order)
+        kernels.order_equal_keys(key_limit, offsets, order)
+    return order, offsets

@@ -1,0 +1,66 @@
+// What the stages of one tracking iteration share.
+#pragma once
+
+#include "its/kernels/road_filter.h"
+#include "its/kernels/vertices.h"
+
+// settings.py describes the members.
+struct IterationCuts {
+  float max_curvature, n_sigma, min_score, origin_sigma_xy, origin_sigma_z;
+  int displaced, max_seed_gaps, max_holes, min_length;
+};
+
+// The logarithms of the chances that a working layer records no hit of its own for a track, that a particle goes
+// no further, and that a displaced one was born outside a layer.
+constexpr float kHoleScore = -3.5f, kStopScore = -3.f, kLateBirthScore = -1.f;
+
+// The most cells kept per outermost hit, and the most roads followed from them at once.
+constexpr int kBranches = 4;
+// A branch this far behind the best one is given up.
+constexpr float kHopelessScore = 9.f;
+
+// The kBranches choices of highest score, best first. Of equal ones the earlier stays ahead.
+template <class Choice>
+struct Best {
+  Choice choices[kBranches];
+  int count = 0;
+
+  O2FLOW_FN void offer(const Choice& choice) {
+    if (count == kBranches && !(choice.score > choices[kBranches - 1].score)) return;
+    count = at_most(count + 1, kBranches);
+    int place = count - 1;
+    for (; place > 0 && choice.score > choices[place - 1].score; --place) choices[place] = choices[place - 1];
+    choices[place] = choice;
+  }
+
+  O2FLOW_FN void drop_hopeless() {
+    while (count > 1 && choices[count - 1].score < choices[0].score - kHopelessScore) --count;
+  }
+};
+
+struct Origins {
+  Span<const Origin> all;
+  Span<const int> frame_starts;
+};
+
+O2FLOW_KERNEL(origins_at_vertices, int index, Span<const Vertex> vertices, Span<const int> frame_starts,
+              const IterationCuts& cuts, Span<Origin> origins) {
+  const Vertex vertex = vertices[index];
+  int in_frame = 0;
+  for (int other = frame_starts[vertex.frame]; other < frame_starts[vertex.frame + 1]; ++other) {
+    in_frame += vertices[other].contributors;
+  }
+  origins[index] = {vertex.x,
+                    vertex.y,
+                    vertex.z,
+                    0.5f * (vertex.cov[0] + vertex.cov[2]) + square(cuts.origin_sigma_xy),
+                    vertex.cov[5] + square(cuts.origin_sigma_z),
+                    logarithm(float(vertex.contributors) / float(in_frame))};
+}
+
+O2FLOW_KERNEL(origins_on_beam_line, int frame, Span<const Beam> beams, const IterationCuts& cuts, Span<Origin> origins,
+              Span<int> frame_starts) {
+  const Beam beam = beams[0];
+  origins[frame] = {beam.x, beam.y, 0.f, square(beam.sigma) + square(cuts.origin_sigma_xy), square(cuts.origin_sigma_z), 0.f};
+  frame_starts[frame + 1] = frame + 1;
+}

@@ -1,0 +1,49 @@
+// The structs of records.py.
+#pragma once
+
+#include "compute/kernels/math.h"
+
+struct CompactCluster {
+  u16 data_low, data_high;  // Halves, since a record of 6 bytes does not align a 32-bit word.
+  u16 chip;
+
+  O2FLOW_FN u32 data() const { return u32(data_high) << 16 | data_low; }
+  O2FLOW_FN int row() const { return data() & 511; }
+  O2FLOW_FN int column() const { return data() >> 9 & 1023; }
+  O2FLOW_FN int topology() const { return data() >> 19 & 2047; }
+};
+
+struct Topology {
+  float x, z, variance_x, variance_z;
+  int pixels, is_group;
+};
+
+struct Chip {
+  double to_global[3][4];
+  double alpha;
+};
+
+struct alignas(16) SpacePoint {
+  float x, y, z, alpha, variance_y, variance_z;
+  int frame;
+  u16 layer, pixels;
+};
+
+struct TrackState {
+  float x, alpha, y, z, snp, tgl, q2pt;
+  float cov[15];
+};
+
+struct Track {
+  TrackState inner, outer;
+  float chi2;
+  int frame;
+  u64 cluster_sizes;
+  int next_frame, iteration;
+};
+
+struct Vertex {
+  float x, y, z;
+  float cov[6];
+  int frame, contributors;
+};

@@ -1,0 +1,15 @@
+// Counts for the log. Many threads add at once, so each count is spread over several cache lines (report.py).
+#pragma once
+
+#include "compute/kernels/kernel.h"
+
+enum Counted { kTracklets, kCells, kNeighbours, kRoads, kTracks, kLines, kCutShort };
+
+struct Tally {
+  static constexpr int kLineLength = 8, kCacheLines = 64;
+  Span<u64> counts;
+
+  O2FLOW_FN void add(int item, Counted what, int count) const {
+    if (count) atomic_add(counts[(item >> 8) % kCacheLines * kLineLength + what], u64(count));
+  }
+};

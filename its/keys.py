@@ -1,0 +1,61 @@
+"""Reads O2's configuration keys, and accounts for every one that was given."""
+
+import difflib
+import math
+from collections.abc import Mapping
+
+from o2flow.configs.loader import load_config
+from o2flow.errors import UserError
+
+_TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+
+
+def _number(text: str) -> float:
+    """NaN if it is none."""
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan
+
+
+class Keys:
+    def __init__(self, values: Mapping[str, str]) -> None:
+        self._values = values
+        self._read: set[str] = set()
+
+    def number(self, key: str, default: float, low: float, high: float) -> float:
+        self._read.add(key)
+        if key not in self._values:
+            return default
+        value = _number(self._values[key])
+        if not low <= value <= high:
+            raise UserError(f"{key} must be a number from {low:g} to {high:g}, not '{self._values[key]}'")
+        return value
+
+    def integer(self, key: str, default: int, low: int, high: int) -> int:
+        value = self.number(key, default, low, high)
+        if value != int(value):
+            raise UserError(f"{key} must be a whole number, not '{self._values[key]}'")
+        return int(value)
+
+    def positive(self, key: str) -> float:
+        """0 if the key is absent, or switched off in O2's way, by a value that is not positive."""
+        return max(self.number(key, 0, -1e9, 1e9), 0)
+
+    def check_unread(self) -> tuple[str, ...]:
+        """Refuse the keys that nobody has asked for, but for those without meaning here, which are returned."""
+        config = load_config("its_keys")
+        unsupported = {
+            f"{group}.{name}": value for group, table in config["unsupported"].items() for name, value in table.items()
+        }
+        for key, text in self._values.items():
+            if key in self._read or key in config["without_meaning"]:
+                continue
+            harmless = unsupported.get(key.partition("[")[0])
+            if harmless is None:
+                nearest = difflib.get_close_matches(key, [*self._read, *unsupported, *config["without_meaning"]], 1)
+                hint = f"; did you mean {nearest[0]}?" if nearest else ""
+                raise UserError(f"Inexistant ConfigurableParam key: {key}{hint}")
+            if _TRUTH_VALUES.get(text.lower(), _number(text)) != harmless:
+                raise UserError(f"{key}={text} is an O2 setting that o2flow does not support")
+        return tuple(key for key in self._values if key in config["without_meaning"])
