@@ -23,7 +23,10 @@ from o2flow.framework.workflow import QuotedOptions, Stage, Workflow, to_json
 Definition = Callable[[Mapping[str, Any]], Sequence[DeviceSpec]]
 
 _EPILOG = """Pipe commands together to merge their devices; the last one runs them all.
---<device> "OPTIONS" gives options, or a --severity, to one device of the pipe. The devices of this command: {}."""
+
+\b
+--<device> "OPTIONS" gives options, or a --severity, to one device of the pipe.
+The devices of this command: {}."""
 _QUOTED_OPTIONS = "o2flow.quoted_options"
 
 
@@ -49,7 +52,7 @@ class _Command(click.Command):
             None,
             params=[*map(SpecOption, specs.values()), key_values],
             help=definition.__doc__,
-            epilog="\b\n" + _EPILOG.format(", ".join(device.name for device in devices)),
+            epilog=_EPILOG.format(", ".join(device.name for device in devices)),
             context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
         )
 

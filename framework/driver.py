@@ -74,7 +74,8 @@ def _clear_away(device: DeviceProcess) -> None:
 
 
 def _conclude(devices: Sequence[DeviceProcess], watch: Watch) -> int:
-    log.info("Quitting")
+    if all(device.exit_code == 0 for device in devices):
+        log.info("Quitting")
     log_summary(devices)
     if exit_code := log_verdict(devices):
         return exit_code

@@ -11,6 +11,7 @@ from o2flow.messages.headers import Header, decode, encode
 H = TypeVar("H", bound=Header)
 
 _RECONNECT_MS = 5  # devices start in any order, so the first attempts often fail
+_MORE = int(zmq.SNDMORE)  # pyzmq's multipart calls spend more time on enums than on a small message
 
 
 class Mailbox:
@@ -35,7 +36,10 @@ class Mailbox:
         if peer not in self._outboxes:
             self._outboxes[peer] = self._context.socket(zmq.PUSH)
             self._outboxes[peer].connect(self._endpoints[peer])
-        self._outboxes[peer].send_multipart([encode(self.name, header), *payloads])
+        *leading, last = encode(self.name, header), *payloads
+        for frame in leading:
+            self._outboxes[peer].send(frame, _MORE)
+        self._outboxes[peer].send(last)
 
     def wait_until(self, is_ready: Callable[[], object], seconds: float | None = None) -> bool:
         """Handle incoming messages until the condition holds. Returns False if the time runs out first."""
@@ -43,7 +47,7 @@ class Mailbox:
         while not is_ready():
             if deadline is not None and not self._inbox.poll(max(0, round(1000 * (deadline - time.monotonic())))):
                 return False
-            encoded, *payloads = self._inbox.recv_multipart()
+            encoded, *payloads = self._receive()
             sender, header = decode(encoded)
             self._handlers[type(header)](sender, header, payloads)
         return True
@@ -51,3 +55,9 @@ class Mailbox:
     def close(self) -> None:
         """Returns when all messages have left this process."""
         self._context.destroy(linger=-1)
+
+    def _receive(self) -> list[bytes]:
+        frames = [self._inbox.recv(copy=False)]
+        while frames[-1].more:
+            frames.append(self._inbox.recv(copy=False))
+        return [frame.bytes for frame in frames]
