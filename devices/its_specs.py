@@ -1,0 +1,102 @@
+"""The declarations of the ITS devices. Every command of a pipe imports this, so it must not import numpy."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from o2flow.errors import UserError
+from o2flow.framework.replay import REPLAY_OPTIONS
+from o2flow.framework.specs import ConditionSpec, DataSpec, DeviceSpec, Lookalike, OptionSpec, lacking, lacking_flag
+
+if TYPE_CHECKING:
+    from o2flow.its.settings import Settings
+
+BACKENDS = {"1": "cpu", "2": "cuda", "3": "hip", "cpu": "cpu", "cuda": "cuda", "hip": "hip"}
+
+# The bindings are the fields of Clusters and of Reconstruction.
+_CLUSTERS = (
+    DataSpec("compact", "ITS/COMPCLUSTERS/0"),
+    DataSpec("patterns", "ITS/PATTERNS/0"),
+    DataSpec("frames", "ITS/CLUSTERSROF/0"),
+    DataSpec("labels", "ITS/CLUSTERSMCTR/0", optional=True),
+    DataSpec("first_label", "ITS/CLUSTERSMCTR/1", optional=True),
+)
+_RECONSTRUCTION = (
+    DataSpec("tracks", "ITS/TRACKS/0"),
+    DataSpec("track_clusters", "ITS/TRACKCLSID/0"),
+    DataSpec("track_frames", "ITS/ITSTrackROF/0"),
+    DataSpec("vertices", "ITS/VERTICES/0"),
+    DataSpec("vertex_frames", "ITS/VERTICESROF/0"),
+    DataSpec("labels", "ITS/TRACKSMCTR/0", optional=True),
+)
+
+_FULL_GEOMETRY = Lookalike(
+    "GLO/Config/GeometryAligned",
+    "The snapshot has GLO/Config/GeometryAligned, a TGeoManager that only ROOT can read; "
+    "o2flow needs the object ITS/Config/Geometry.",
+)
+_CONDITIONS = (
+    ConditionSpec("bz", "GLO/Config/GRPMagField"),
+    ConditionSpec("chips", "ITS/Config/Geometry", _FULL_GEOMETRY),
+    ConditionSpec("dictionary", "ITS/Calib/ClusterDictionary"),
+)
+
+CLUSTER_READER = DeviceSpec(
+    "its-cluster-reader",
+    "o2flow.devices.its_cluster_reader:ClusterReader",
+    outputs=_CLUSTERS,
+    options=(
+        OptionSpec("its-cluster-infile", "text", "The cluster file.", "o2clus_its.root"),
+        OptionSpec("input-dir", "text", "Its directory; none is the working directory.", "none"),
+        OptionSpec("with-mc", "flag", "Fail if the file has no MC labels.", False),
+        OptionSpec("suppress-triggers-output", "flag", "No effect: the reader sends no triggers.", False),
+        *REPLAY_OPTIONS,
+        lacking_flag("without-patterns", "clusters cannot be decoded without their patterns"),
+    ),
+)
+
+_GPU_DEVICE = OptionSpec(
+    "gpu-device", "text", "Where to compute: 1 or cpu (the default), 2 or cuda, 3 or hip.", choices=tuple(BACKENDS)
+)
+_TRACKING_OPTIONS = (
+    OptionSpec("tracking-mode", "text", "sync (the default) or async."),
+    OptionSpec("beam-type", "text", "The collision system, which selects the vertexer's cuts.", "pp", ("pp", "PbPb")),
+)
+
+# Under this name --gpu-device has no default, so that a run which asks for a GPU never lands on the CPU unnoticed.
+GPU_TRACKER = DeviceSpec(
+    "its-gpu-tracker",
+    "o2flow.devices.its_tracker:TrackerDevice",
+    inputs=_CLUSTERS,
+    outputs=_RECONSTRUCTION,
+    conditions=_CONDITIONS,
+    options=(*_TRACKING_OPTIONS, _GPU_DEVICE),
+    check_settings="o2flow.devices.its_specs:check_tracker_settings",
+)
+TRACKER = replace(GPU_TRACKER, name="its-tracker", options=(*_TRACKING_OPTIONS, replace(_GPU_DEVICE, default="cpu")))
+
+TRACK_WRITER = DeviceSpec(
+    "its-track-writer",
+    "o2flow.devices.its_track_writer:TrackWriterDevice",
+    inputs=_RECONSTRUCTION,
+    options=(
+        OptionSpec("outfile", "text", "The track file.", "o2trac_its.root"),
+        OptionSpec("output-dir", "text", "Its directory; none is the working directory.", "none"),
+        OptionSpec("treename", "text", "The name of its tree.", "o2sim"),
+        lacking("nevents", "every timeframe is written; use the reader's --max-tf", but=("-1",)),
+        lacking("autosave", "the file appears only when it is complete", but=("-1",)),
+        lacking("terminate", "the run ends with its input", but=("process",)),
+    ),
+)
+
+
+def tracker_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":
+    from o2flow.its.settings import make_settings  # the reader's command has no use for it
+
+    return make_settings(options["tracking-mode"], options["beam-type"], key_values)
+
+
+def check_tracker_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+    if options["gpu-device"] is None:
+        raise UserError("--use-gpu-workflow needs --gpu-device: 2 or cuda, 3 or hip, or 1 or cpu to run without a GPU")
+    return tracker_settings(options, key_values).ignored_keys

@@ -1,0 +1,33 @@
+"""its-track-writer: one entry of the track file for each timeframe."""
+
+import re
+from contextlib import ExitStack
+from dataclasses import fields
+
+from o2flow.devices.paths import in_directory
+from o2flow.errors import UserError
+from o2flow.framework.device import Arrays, Context, Processor
+from o2flow.framework.log import log
+from o2flow.its.records import Reconstruction
+from o2flow.its.root_file import FORMAT_KEY
+from o2flow.its.track_file import TrackWriter
+from o2flow.messages.headers import Timing
+
+
+class TrackWriterDevice(Processor):
+    def __init__(self, context: Context) -> None:
+        tree_name = context.options["treename"]
+        if not re.fullmatch(r"[\w.-]+", tree_name, re.ASCII) or tree_name == FORMAT_KEY:
+            raise UserError(f"--treename takes letters, digits and _.- (but not {FORMAT_KEY}), not '{tree_name}'")
+        path = context.stage_output(in_directory(context.options["output-dir"], context.options["outfile"]))
+        self._open_files = ExitStack()
+        self._writer = self._open_files.enter_context(TrackWriter(path, tree_name))
+
+    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        result = Reconstruction(**{field.name: inputs[field.name] for field in fields(Reconstruction)})
+        log.info("ITSTrackWriter pulled %d tracks, in %d RO frames", len(result.tracks), len(result.track_frames))
+        self._writer.write(timing.tf_counter, timing.first_orbit, timing.run_number, result, inputs.get("labels"))
+        return {}
+
+    def finish(self) -> None:
+        self._open_files.close()

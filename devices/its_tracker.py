@@ -1,0 +1,57 @@
+"""its-tracker and its-gpu-tracker: clusters in, tracks and vertices out."""
+
+from collections.abc import Callable
+from typing import Any
+
+from o2flow.compute.backends import open_backend
+from o2flow.devices.its_specs import BACKENDS, tracker_settings
+from o2flow.errors import UserError
+from o2flow.framework.device import Arrays, Context, Processor
+from o2flow.framework.log import log
+from o2flow.its.condition_files import parse_dictionary, parse_field, parse_geometry
+from o2flow.its.labels import ClusterLabels, label_tracks
+from o2flow.its.records import Clusters, Conditions, Reconstruction
+from o2flow.its.tracker import Tracker
+from o2flow.messages.headers import Timing
+
+# By binding, which is also the field of Conditions.
+_PARSERS: dict[str, Callable[[bytes], Any]] = {
+    "bz": parse_field,
+    "chips": parse_geometry,
+    "dictionary": parse_dictionary,
+}
+
+
+class TrackerDevice(Processor):
+    def __init__(self, context: Context) -> None:
+        settings = tracker_settings(context.options, context.key_values)
+        backend = open_backend(BACKENDS[context.options["gpu-device"]], settings.threads, settings.memory_limit)
+        log.info("ITSTracker runs in %s mode on %s", settings.mode, backend.description)
+        self._tracker = Tracker(backend, settings)
+        self._conditions: dict[str, Any] = {}
+        self._has_new_conditions = False
+
+    def update_condition(self, binding: str, content: bytes) -> None:
+        self._conditions[binding] = _PARSERS[binding](content)
+        self._has_new_conditions = True
+
+    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        if self._has_new_conditions:
+            self._tracker.set_conditions(Conditions(**self._conditions))
+            self._has_new_conditions = False
+        result = self._reconstruct(timing, Clusters(inputs["compact"], inputs["patterns"], inputs["frames"]))
+        if "labels" not in inputs:
+            return vars(result)
+        labels = ClusterLabels(inputs["first_label"], inputs["labels"])
+        return vars(result) | {"labels": label_tracks(result.track_clusters, labels)}
+
+    def _reconstruct(self, timing: Timing, clusters: Clusters) -> Reconstruction:
+        log.info("ITSTracker pulled %d clusters, %d RO frames", len(clusters.compact), len(clusters.frames))
+        try:
+            result, report = self._tracker.run(clusters)
+        except UserError as error:
+            raise UserError(f"Timeframe {timing.tf_counter}: {error}") from None
+        for line in report.lines():
+            log.info("%s", line)
+        log.info("ITSTracker pushed %d tracks and %d vertices", len(result.tracks), len(result.vertices))
+        return result
