@@ -53,5 +53,7 @@ class TrackerDevice(Processor):
             raise UserError(f"Timeframe {timing.tf_counter}: {error}") from None
         for line in report.lines():
             log.info("%s", line)
+        for line in report.warnings():
+            log.warning("Timeframe %d: %s", timing.tf_counter, line)
         log.info("ITSTracker pushed %d tracks and %d vertices", len(result.tracks), len(result.vertices))
         return result

@@ -47,7 +47,9 @@ class Decoder:
             compact = backend.upload(clusters.compact)
             patterns = self._locate_patterns(compact, backend.upload(clusters.patterns), check)
             detector = (self._dictionary, self._chips, self._model)
-            self._kernels.decode_clusters(count, compact, patterns, decoded.frame_starts, *detector, decoded.points, check)
+            self._kernels.decode_clusters(
+                count, compact, patterns, decoded.frame_starts, *detector, decoded.points, check
+            )
         return decoded, check
 
     def _locate_patterns(self, compact: Array, stream: Array, check: Array) -> tuple[Array, Array, Array]:

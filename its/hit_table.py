@@ -46,4 +46,8 @@ class HitTable:
 
     def _new_columns(self) -> tuple[Array, Array, Array]:
         empty, record = self._backend.empty, self._kernels.record
-        return empty(self.capacity, record("Hit")), empty(self.capacity, record("Source")), empty(self.capacity + 1, "i4")
+        return (
+            empty(self.capacity, record("Hit")),
+            empty(self.capacity, record("Source")),
+            empty(self.capacity + 1, "i4"),
+        )

@@ -1,6 +1,5 @@
 """The detector as the kernels see it (kernels/model.h): real extents from the geometry, material from the config."""
 
-import itertools
 import math
 
 import numpy as np
@@ -14,37 +13,44 @@ MIN_LAYERS, MAX_LAYERS = 4, 12
 CURVATURE_PER_Q2PT_AND_KG = -0.299792458e-3
 NOMINAL_BZ = 5.0066791
 WEAKEST_FIELD = 0.01  # kG; O2 takes less for none.
+RIVAL_ANGLE = 0.03  # Seen from the next layer: a few times the scattering of a soft track.
+MAX_RIVAL_DISTANCE = 0.15  # cm; overlapping sensors lie further apart.
 
 _LAYER = np.dtype(
-    [(name, "f4") for name in ("radius", "r_min", "r_max", "z_min", "z_max")]
-    + [(name, "f4") for name in ("scattering", "inner_scattering", "areal_density")]
+    [(name, "f4") for name in ("radius", "r_min", "r_max", "z_min", "z_max", "scattering", "scattering_to_origin")]
+    + [(name, "f4") for name in ("areal_density", "birth_score", "rival_distance")]
     + [("extra_variance_y", "f4"), ("extra_variance_z", "f4"), ("first_chip", "i4")]
 )
 _MODEL = np.dtype([("n_layers", "i4"), ("curvature_per_q2pt", "f4"), ("layers", _LAYER, (MAX_LAYERS,))])
 
 
 def make_model(settings: Settings, conditions: Conditions) -> np.void:
-    detector = settings.detector
-    if not MIN_LAYERS <= len(detector.layers) <= MAX_LAYERS:
-        raise UserError(f"{detector.name} has {len(detector.layers)} layers; the tracker takes {MIN_LAYERS} to {MAX_LAYERS}")
-    first_chips = list(itertools.accumulate((layer.chips for layer in detector.layers), initial=0))
-    if len(conditions.chips) != first_chips[-1]:
-        raise UserError(f"the geometry has {len(conditions.chips)} chips, but {detector.name} has {first_chips[-1]}")
+    detector, n_layers = settings.detector, len(settings.detector.layers)
+    if not MIN_LAYERS <= n_layers <= MAX_LAYERS:
+        raise UserError(f"{detector.name} has {n_layers} layers; the tracker takes {MIN_LAYERS} to {MAX_LAYERS}")
+    chip_ends = np.cumsum([layer.chips for layer in detector.layers])
+    if len(conditions.chips) != chip_ends[-1]:
+        raise UserError(f"the geometry has {len(conditions.chips)} chips, but {detector.name} has {chip_ends[-1]}")
+    r_min, r_max, z_min, z_max = np.transpose([_extent(chips) for chips in np.split(conditions.chips, chip_ends[:-1])])
+    if (tangled := np.flatnonzero(r_min <= [0, *r_max[:-1]])).size:
+        raise UserError(f"the geometry's layer {tangled[0]} does not lie outside the layers before it")
+    radius = (r_min + r_max) / 2
+    gap_inside, gap_outside = np.diff(radius, prepend=0), np.diff(radius, append=np.inf)
 
     model = np.zeros(1, _MODEL)
-    model["n_layers"] = len(detector.layers)
+    model["n_layers"] = n_layers
     model["curvature_per_q2pt"] = CURVATURE_PER_Q2PT_AND_KG * conditions.bz * (abs(conditions.bz) >= WEAKEST_FIELD)
-    inner_scattering = _scattering(detector.beam_pipe) * detector.beam_pipe.radius**2
-    inner_radius = 0.0
-    for index, layer in enumerate(detector.layers):
-        r_min, r_max, z_min, z_max = _extent(conditions.chips[first_chips[index] : first_chips[index + 1]])
-        if r_min <= inner_radius:
-            raise UserError(f"the geometry's layer {index} does not lie outside the layers before it")
-        radius, inner_radius = (r_min + r_max) / 2, r_max
-        material = (_scattering(layer), inner_scattering, layer.areal_density)
-        errors = (settings.extra_variances_y[index], settings.extra_variances_z[index])
-        model["layers"][0, index] = (radius, r_min, r_max, z_min, z_max, *material, *errors, first_chips[index])
-        inner_scattering += _scattering(layer) * radius**2
+    layers = model["layers"][0, :n_layers]
+    layers["radius"], layers["r_min"], layers["r_max"] = radius, r_min, r_max
+    layers["z_min"], layers["z_max"] = z_min, z_max
+    layers["scattering"] = scattering = [_scattering(layer) for layer in detector.layers]
+    beam_pipe = _scattering(detector.beam_pipe) * detector.beam_pipe.radius**2
+    layers["scattering_to_origin"] = beam_pipe + np.cumsum(scattering * radius**2)
+    layers["areal_density"] = [layer.areal_density for layer in detector.layers]
+    layers["birth_score"] = 2 * np.log(gap_inside / radius)
+    layers["rival_distance"] = np.minimum(RIVAL_ANGLE * np.minimum(gap_inside, gap_outside), MAX_RIVAL_DISTANCE)
+    layers["extra_variance_y"], layers["extra_variance_z"] = settings.extra_variances_y, settings.extra_variances_z
+    layers["first_chip"] = [0, *chip_ends[:-1]]
     record: np.void = model[0]
     return record
 

@@ -54,9 +54,7 @@ TRACK = np.dtype(
 )
 
 # cov is the lower triangle by rows: xx, yx, yy, zx, zy, zz.
-VERTEX = np.dtype(
-    [("x", "f4"), ("y", "f4"), ("z", "f4"), ("cov", "f4", (6,)), ("frame", "i4"), ("contributors", "i4")]
-)
+VERTEX = np.dtype([("x", "f4"), ("y", "f4"), ("z", "f4"), ("cov", "f4", (6,)), ("frame", "i4"), ("contributors", "i4")])
 
 
 @dataclass(frozen=True)

@@ -48,6 +48,7 @@ class Report:
         counts, times = self.overall.counts, self.overall.milliseconds
         lines = [
             f" - Cluster decoding completed in: {times['decoding']:.2f} ms",
+            f" - TimeFrame initialisation completed in: {times['index tables']:.2f} ms",
             f"=== ITS {self.device} Seeding vertexer iteration 0 summary:",
             f" - {self.device} Vertexer: selected {counts['lines']} tracklets in: {times['lines']:.2f} ms",
             f" - {self.device} Vertexer: found {self.vertices} vertices in: {times['vertices']:.2f} ms",
@@ -57,7 +58,6 @@ class Report:
             counts, stages = section.counts, section.milliseconds
             lines += [
                 f"==== ITS {self.device} Tracking iteration {number} summary ====",
-                f" - TimeFrame initialisation completed in: {stages['index tables']:.2f} ms",
                 f" - Tracklet finding: {counts['tracklets']} tracklets found, timed with the cells",
                 f" - Cell finding: {counts['cells']} cells found in {stages['cells']:.2f} ms",
                 f" - Neighbours finding: {counts['neighbours']} neighbours found in {stages['roads']:.2f} ms",

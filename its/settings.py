@@ -15,7 +15,10 @@ MAX_THREADS = 1024
 class Iteration:
     min_pt: float  # Of a seed, in GeV at the nominal field. It scales with the field.
     n_sigma: float  # The size of every search window.
-    min_score: float  # The logarithm of the odds that a candidate is a particle and not chance.
+    max_chance_hits: float  # Expected in a tracklet's window. Where there would be more, min_pt rises.
+    min_tracklet_score: float  # A score is the logarithm of the odds that hits are a particle's and not chance.
+    min_cell_score: float
+    min_score: float
     origin: str  # Where tracks come from: "vertices" or "beam line".
     origin_sigma_xy: float  # Added to the origin's own error, in cm.
     origin_sigma_z: float
@@ -71,7 +74,7 @@ def make_settings(
         detector=detector,
         vertexer=_vertexer(beam_type, mode, keys),
         iterations=iterations,
-        max_cluster_chi2=keys.positive("ITSCATrackerParam.maxChi2ClusterAttachment") or 60,
+        max_cluster_chi2=keys.positive("ITSCATrackerParam.maxChi2ClusterAttachment") or 150,
         max_chi2_per_ndf=keys.positive("ITSCATrackerParam.maxChi2NDF") or 30,
         extra_variances_y=per_layer("sysErrY2"),
         extra_variances_z=per_layer("sysErrZ2"),
@@ -85,7 +88,7 @@ def _iterations(mode: str, keys: Keys) -> tuple[Iteration, ...]:
     config = load_config("its_modes")
     if mode not in config["modes"]:
         raise UserError(f"tracking mode {mode} is not supported; the modes are {', '.join(config['modes'])}")
-    iterations = [Iteration(**config["defaults"] | table) for table in config["modes"][mode]]
+    iterations = [Iteration(**config["defaults"] | config["iterations"][name]) for name in config["modes"][mode]]
     n_sigma_factor = keys.positive("ITSCATrackerParam.nSigmaCut") or 1
     min_pt_factor = keys.positive("ITSCATrackerParam.minPt") or 1
     resolution = keys.positive("ITSCATrackerParam.pvRes")

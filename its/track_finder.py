@@ -18,10 +18,18 @@ SOFTEST_SEED_PT = 0.05  # GeV; a softer particle stops in the detector, however 
 SCATTERING_CURVATURE = 0.002  # 1/cm; scattering alone makes a soft track look this curved.
 DEVICE_WIDE_ROUNDS = 3
 
-_CUTS = np.dtype(
-    [(name, "f4") for name in ("max_curvature", "n_sigma", "min_score", "origin_sigma_xy", "origin_sigma_z")]
-    + [(name, "i4") for name in ("displaced", "max_seed_gaps", "max_holes", "min_length")]
+# The struct IterationCuts.
+_REAL_CUTS = (
+    "n_sigma",
+    "max_chance_hits",
+    "min_tracklet_score",
+    "min_cell_score",
+    "min_score",
+    "origin_sigma_xy",
+    "origin_sigma_z",
 )
+_WHOLE_CUTS = ("displaced", "max_seed_gaps", "max_holes", "min_length")
+_CUTS = np.dtype([(name, "f4") for name in ("max_curvature", *_REAL_CUTS)] + [(name, "i4") for name in _WHOLE_CUTS])
 
 
 class FoundTracks(NamedTuple):
@@ -35,8 +43,16 @@ class FoundTracks(NamedTuple):
     @classmethod
     def empty(cls, backend: Backend, n_clusters: int, n_layers: int) -> "FoundTracks":
         capacity = n_clusters // MIN_TRACK_LENGTH
-        columns = (backend.empty(size, np.int32) for size in (capacity * n_layers, capacity, capacity))
-        return cls(next(columns), next(columns), next(columns), backend.zeros(1, np.int32))
+        return cls(
+            clusters=backend.empty(capacity * n_layers, np.int32),
+            outermost_cluster=backend.empty(capacity, np.int32),
+            iteration=backend.empty(capacity, np.int32),
+            total=backend.zeros(1, np.int32),
+        )
+
+    @property
+    def items(self) -> Count:
+        return Count(self.total, self.iteration.size)
 
 
 def select_candidates(backend: Backend, auction: tuple[Array, ...], count: int | Count, n_layers: int) -> None:
@@ -59,13 +75,14 @@ class TrackFinder:
 
     def run(self, table: HitTable, vertices: Vertices, found: FoundTracks, recorders: list[Recorder]) -> None:
         for number, recorder in enumerate(recorders):
-            with recorder.stage("index tables"):
-                if number > 0:
-                    table.drop_used_hits()
             with self._backend.pool.level():
                 self._iterate(number, table, vertices, found, recorder)
+            with recorder.stage("index tables"):
+                table.drop_used_hits()
 
-    def _iterate(self, number: int, table: HitTable, vertices: Vertices, found: FoundTracks, recorder: Recorder) -> None:
+    def _iterate(
+        self, number: int, table: HitTable, vertices: Vertices, found: FoundTracks, recorder: Recorder
+    ) -> None:
         backend, kernels, tally = self._backend, self._kernels, recorder.tally
         iteration, cuts = self._iterations[number]
         with recorder.stage("cells"):
@@ -99,5 +116,7 @@ class TrackFinder:
 def _cuts(iteration: Iteration, bz: float) -> np.void:
     min_pt = max(iteration.min_pt * abs(bz) / NOMINAL_BZ, min(iteration.min_pt, SOFTEST_SEED_PT))
     max_curvature = max(abs(CURVATURE_PER_Q2PT_AND_KG * bz) / min_pt, SCATTERING_CURVATURE * SOFTEST_SEED_PT / min_pt)
-    cuts: np.void = np.array([(max_curvature, *(getattr(iteration, name) for name in _CUTS.names[1:]))], _CUTS)[0]
+    cuts: np.void = np.array(
+        [(max_curvature, *(getattr(iteration, name) for name in _REAL_CUTS + _WHOLE_CUTS))], _CUTS
+    )[0]
     return cuts

@@ -4,31 +4,19 @@ Every array is sized from the number of clusters, and every count stays on the d
 end.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.memory import Array, Count
-from o2flow.compute.primitives import exclusive_scan, list_flagged, sort_by_key
-from o2flow.its.decoding import Decoder, SpacePoints
+from o2flow.its.decoding import Decoder
 from o2flow.its.hit_table import HitTable
 from o2flow.its.model import make_model
-from o2flow.its.records import TRACK, Clusters, Conditions, Reconstruction, Records
+from o2flow.its.records import Clusters, Conditions, Reconstruction, Records
 from o2flow.its.report import Recorder, Report
 from o2flow.its.settings import Settings
 from o2flow.its.track_finder import FoundTracks, TrackFinder
+from o2flow.its.track_fitter import FittedTracks, TrackFitter
 from o2flow.its.vertexer import Vertexer, Vertices
-
-_FIT_CUTS = np.dtype([("max_cluster_chi2", "f4"), ("max_chi2_per_ndf", "f4")])
-
-
-@dataclass(frozen=True)
-class _FittedTracks:
-    records: Array
-    clusters: Array
-    frame_starts: Array
 
 
 class Tracker:
@@ -36,16 +24,16 @@ class Tracker:
 
     def __init__(self, backend: Backend, settings: Settings) -> None:
         self._backend, self._settings = backend, settings
-        self._kernels = backend.kernels("its")
-        backend.kernels("compute")  # Compiles them now, not inside the first timeframe.
+        for folder in ("compute", "its"):  # Compiles them now, not inside the first timeframe.
+            backend.kernels(folder)
         self._n_layers = len(settings.detector.layers)
-        self._fit_cuts = np.array([(settings.max_cluster_chi2, settings.max_chi2_per_ndf)], _FIT_CUTS)[0]
 
     def set_conditions(self, conditions: Conditions) -> None:
         self._model = model = make_model(self._settings, conditions)
         self._decoder = Decoder(self._backend, conditions, model)
         self._vertexer = Vertexer(self._backend, self._settings.vertexer, model)
         self._finder = TrackFinder(self._backend, self._settings, conditions.bz, model)
+        self._fitter = TrackFitter(self._backend, self._settings, model)
 
     def space_points(self, clusters: Clusters) -> Records:
         """Decoding alone."""
@@ -61,12 +49,16 @@ class Tracker:
             with overall.stage("decoding"):
                 decoded, check = self._decoder.decode(clusters)
             found = FoundTracks.empty(backend, decoded.points.size, self._n_layers)
-            with overall.stage("index tables"):
-                table = HitTable(backend, self._model, decoded)
-            vertices = self._vertexer.run(table, overall)
-            self._finder.run(table, vertices, found, iterations)
+            vertices = self._vertexer.make_room(decoded)
+            with backend.pool.level():
+                with overall.stage("index tables"):
+                    table = HitTable(backend, self._model, decoded)
+                self._vertexer.run(table, vertices, overall)
+                self._finder.run(table, vertices, found, iterations)
+                with overall.stage("rivals"):
+                    self._fitter.drop_doubtful_clusters(decoded, table, found)
             with overall.stage("fit"):
-                fitted = self._fit(decoded, found)
+                fitted = self._fitter.fit(decoded, found)
             with overall.stage("download"):
                 self._decoder.verify(clusters, check)
                 result = self._download(clusters.frames, fitted, vertices)
@@ -81,26 +73,7 @@ class Tracker:
                 iterations=sections,
             )
 
-    def _fit(self, decoded: SpacePoints, found: FoundTracks) -> _FittedTracks:
-        """Tracks come out in the order of their outermost clusters, and so of their frames."""
-        backend, kernels = self._backend, self._kernels
-        count = Count(found.total, found.iteration.size)
-        result = _FittedTracks(
-            backend.empty(count.limit, TRACK),
-            backend.empty(found.clusters.size, np.int32),
-            backend.zeros(decoded.frames + 1, np.int32),
-        )
-        with backend.pool.level():
-            order, _ = sort_by_key(backend, found.outermost_cluster, count, decoded.points.size)
-            tracks, is_good = backend.empty(count.limit, TRACK), backend.empty(count.limit + 1, np.int32)
-            kernels.fit_tracks(count, found, order, decoded.points, self._model, self._fit_cuts, tracks, is_good)
-            good, n_good = list_flagged(backend, is_good, count)
-            outputs = (result.records, result.clusters, result.frame_starts)
-            kernels.gather_tracks(n_good, good, tracks, found, order, self._n_layers, *outputs)
-            exclusive_scan(backend, result.frame_starts, decoded.frames)
-        return result
-
-    def _download(self, frames: Records, tracks: _FittedTracks, vertices: Vertices) -> Reconstruction:
+    def _download(self, frames: Records, tracks: FittedTracks, vertices: Vertices) -> Reconstruction:
         download = self._backend.download
         track_starts, vertex_starts = download(tracks.frame_starts), download(vertices.frame_starts)
         n_tracks = int(track_starts[-1])

@@ -7,16 +7,15 @@ import numpy as np
 from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import exclusive_scan
+from o2flow.its.decoding import MAX_CLUSTERS, SpacePoints
 from o2flow.its.hit_table import HitTable
 from o2flow.its.records import VERTEX
 from o2flow.its.report import Recorder
 from o2flow.its.settings import VertexerSettings
 
 BEAM = np.dtype([(name, "f4") for name in ("x", "y", "sigma", "tolerance")])
-_CUTS = np.dtype(
-    [(name, "f4") for name in ("phi_cut", "tan_lambda_cut", "max_z", "cluster_cut", "low_multiplicity_distance")]
-    + [("contributors_cut", "i4"), ("max_lines", "i4")]
-)
+_REAL_CUTS = ("phi_cut", "tan_lambda_cut", "max_z", "cluster_cut", "low_multiplicity_distance")
+_CUTS = np.dtype([(name, "f4") for name in _REAL_CUTS] + [("contributors_cut", "i4"), ("max_lines", "i4")])
 
 MAX_BEAM_OFFSET = 0.2  # cm from the axis
 FOUND_BEAM_SIGMA = 0.005  # cm; the LHC's beam is narrower than this.
@@ -36,20 +35,18 @@ class Vertexer:
     def __init__(self, backend: Backend, settings: VertexerSettings, model: np.void) -> None:
         self._backend, self._kernels, self._model = backend, backend.kernels("its"), model
         self._unknown_beam = np.array([(0, 0, settings.radius_sigma, MAX_BEAM_OFFSET)], BEAM)
-        cuts = np.zeros(2, _CUTS)
-        for name in _CUTS.names[:-1]:
-            cuts[name] = getattr(settings, name)
-        cuts["max_lines"] = SURVEY_LINES_PER_FRAME, np.iinfo(np.int32).max
-        self._survey_cuts, self._cuts = cuts
+        cuts = (*(getattr(settings, name) for name in _REAL_CUTS), settings.contributors_cut)
+        self._survey_cuts, self._cuts = np.array([(*cuts, SURVEY_LINES_PER_FRAME), (*cuts, MAX_CLUSTERS)], _CUTS)
 
-    def run(self, table: HitTable, recorder: Recorder) -> Vertices:
-        """A wide search on a sample of the hits finds the beam, and a narrow one on all of them the vertices."""
-        backend = self._backend
-        beam = backend.upload(self._unknown_beam)
-        records = backend.empty(table.capacity // 2, VERTEX)
-        frame_starts = backend.empty(table.frames + 1, np.int32)
+    def make_room(self, decoded: SpacePoints) -> Vertices:
+        records = self._backend.empty(decoded.points.size // 2, VERTEX)
+        frame_starts = self._backend.empty(decoded.frames + 1, np.int32)
         count = Count(frame_starts[-1:], records.size)
-        vertices = Vertices(records, count, frame_starts, beam)
+        return Vertices(records, count, frame_starts, self._backend.upload(self._unknown_beam))
+
+    def run(self, table: HitTable, vertices: Vertices, recorder: Recorder) -> None:
+        """A wide search on a sample of the hits finds the beam, and a narrow one on all of them the vertices."""
+        backend, records, count, beam = self._backend, vertices.records, vertices.count, vertices.beam
         with backend.pool.level():
             lines = backend.empty(table.capacity, self._kernels.record("Line"))
             with recorder.stage("beam"):
@@ -60,7 +57,6 @@ class Vertexer:
                 self._find_lines(table, self._cuts, beam, lines, recorder)
             with recorder.stage("vertices"):
                 self._find_vertices(table, self._cuts, lines, vertices)
-        return vertices
 
     def _find_lines(self, table: HitTable, cuts: np.void, beam: Array, lines: Array, recorder: Recorder) -> None:
         self._kernels.find_lines(table.count, table.view, self._model, cuts, beam, lines, recorder.tally)

@@ -56,6 +56,47 @@ O2FLOW_FN float curvature_density(float k, const Model& model) {
   return 0.5f / (typical * fall * square_root(fall));
 }
 
+// The way from an origin to an outer hit, and what it says about a middle hit on one layer.
+struct Sightline {
+  const Origin& origin;
+  const Layer& layer;
+  const Model& model;
+  float reach, ux, uy, rise, secant2;
+  float near, far;  // The layer's faces, as distances from the origin.
+  float stray, origin_variance, scattering;
+
+  O2FLOW_FN Sightline(const Origin& origin, const Hit& outer, float reach, const Layer& layer, const Model& model)
+      : origin(origin), layer(layer), model(model), reach(reach) {
+    const float inverse = 1.f / reach;
+    ux = (outer.x - origin.x) * inverse, uy = (outer.y - origin.y) * inverse, rise = outer.z - origin.z;
+    secant2 = 1.f + square(rise * inverse);
+    const float head_start = origin.x * ux + origin.y * uy;
+    near = layer.r_min - head_start, far = layer.r_max - head_start;
+    stray = curvature_variance(origin, reach, layer.radius);
+    origin_variance = origin.variance_z + origin.variance_xy * square(rise * inverse);
+    scattering = layer.scattering_to_origin * square(secant2) * square_root(secant2);
+  }
+
+  // Of the middle hit's z, without the hits' own errors, where the tracklet is `share` of the whole way.
+  O2FLOW_FN float variance_z(float k, float share) const {
+    return share * share * (origin_variance + scattering * softness(model.inverse_momentum2(k * k + stray, secant2)));
+  }
+
+  O2FLOW_FN float widened(float k, float n_sigma) const { return at_most(k + n_sigma * square_root(stray), 1.6f / reach); }
+
+  // Holds the middle hits of all tracks up to this curvature.
+  O2FLOW_FN Window window(float k, float n_sigma, float hit_variance) const {
+    const float max_k = widened(k, n_sigma), centre = 0.5f * (near + far);
+    const float least = arc_over_chord(near, max_k) / arc_over_chord(reach, max_k), most = far / reach;
+    const float z = origin.z + 0.5f * rise * (least + most);
+    const float half_z =
+        0.5f * magnitude(rise) * (most - least) + n_sigma * square_root(variance_z(k, 1.f - least) + hit_variance);
+    const float bend = 0.5f * max_k * (reach - near) / square_root(1.f - square(0.5f * max_k * reach));
+    const float off_axis = (magnitude(origin.x) + magnitude(origin.y)) * layer.half_thickness() / square(near);
+    return {origin.x + ux * centre, origin.y + uy * centre, bend + off_axis, z - half_z, z + half_z};
+  }
+};
+
 class CellFinder {
  public:
   Best<Cell> best;
@@ -93,47 +134,36 @@ class CellFinder {
   O2FLOW_FN void find_tracklets(const Origin& origin, float reach, int middle_layer, int gaps, const Cell& seed) {
     const Layer& layer = model.layers[middle_layer];
     const Grid grid = table.grid(source.frame(), middle_layer);
-    const float ux = (outer.x - origin.x) / reach, uy = (outer.y - origin.y) / reach, rise = outer.z - origin.z;
-    const float head_start = origin.x * ux + origin.y * uy;
-    const float near = layer.r_min - head_start, far = layer.r_max - head_start, centre = 0.5f * (near + far);
-    const float stray = curvature_variance(origin, reach, centre);
-    const float max_k = at_most(cuts.max_curvature + cuts.n_sigma * square_root(stray), 1.6f / reach);
+    const Sightline line(origin, outer, reach, layer, model);
+    const float density = table.density(grid, layer, origin.z + line.rise * layer.radius / reach);
 
-    // The variance of the middle hit's z, where the tracklet is `share` of the whole way.
-    const float slope = rise / reach, secant2 = 1.f + slope * slope;
-    const float lever = (layer.inner_scattering + layer.scattering * square(layer.radius)) * square(secant2) *
-                        square_root(secant2);
-    const float origin_variance = origin.variance_z + origin.variance_xy * slope * slope;
-    const auto variance_z = [&](float k2, float share, float hit_variance) {
-      const float scattered = lever * softness(model.inverse_momentum2(k2 + stray, secant2));
-      return share * share * (origin_variance + scattered) + outer.variance_z() + hit_variance;
-    };
+    // In a crowd, soft seeds would be mostly chance, and cost the most. They are given up, softest first.
+    float softest = cuts.max_curvature;
+    Window window;
+    for (int tries = 1;; ++tries) {
+      window = line.window(softest, cuts.n_sigma, 2.f * outer.variance_z());
+      const float crowding = window.area(layer) * density / cuts.max_chance_hits;
+      if (!(crowding > 1.f)) break;
+      if (tries == 3) return;
+      softest *= 0.8f / square_root(crowding);
+    }
 
-    const float least_way = arc_over_chord(near, max_k) / arc_over_chord(reach, max_k), most_way = far / reach;
-    const float spread_z =
-        cuts.n_sigma * square_root(variance_z(square(cuts.max_curvature), 1.f - least_way, outer.variance_z()));
-    const float z_centre = origin.z + 0.5f * rise * (least_way + most_way);
-    const float half_z = 0.5f * magnitude(rise) * (most_way - least_way) + spread_z;
-    const float bend = 0.5f * max_k * (reach - near) / square_root(1.f - square(0.5f * max_k * reach));
-    const float off_axis = (magnitude(origin.x) + magnitude(origin.y)) * layer.half_thickness() / square(near);
-    const Window window{origin.x + ux * centre, origin.y + uy * centre, bend + off_axis, z_centre - half_z,
-                        z_centre + half_z};
-
+    const float max_k = line.widened(softest, cuts.n_sigma);
     table.search(grid, layer, window, budget, [&](int index, const Hit& middle) {
-      if (!(magnitude(middle.z - z_centre) < half_z)) return;
+      if (!((middle.z > window.z_low) & (middle.z < window.z_high))) return;
       const float chord = square_root(square(outer.x - middle.x) + square(outer.y - middle.y));
-      const float middle_reach = distance_between(middle, origin);
-      const float k_per_offset = 2.f / (chord * middle_reach);
-      const float k = k_per_offset * ((middle.y - origin.y) * ux - (middle.x - origin.x) * uy);
+      const float k_per_offset = 2.f / (chord * distance_between(middle, origin));
+      const float k = k_per_offset * ((middle.y - origin.y) * line.ux - (middle.x - origin.x) * line.uy);
       if (!(magnitude(k) < max_k)) return;
       const float share = arc_over_chord(chord, k) / arc_over_chord(reach, k);
-      const float variance = variance_z(k * k, share, middle.variance_z());
-      const float chi2 = square(middle.z - outer.z + rise * share) / variance;
+      const float variance = line.variance_z(k, share) + outer.variance_z() + middle.variance_z();
+      const float chi2 = square(middle.z - outer.z + line.rise * share) / variance;
       if (!(chi2 < square(cuts.n_sigma))) return;
+      const float chance = square_root(2.f * kPi * variance) * density * heavy_tail(chi2);
+      const float score = seed.score + logarithm(curvature_density(k, model) * k_per_offset / chance);
+      if (!(score > cuts.min_tracklet_score)) return;
       ++tracklets;
-      const float chance = square_root(2.f * kPi * variance) * table.density(grid, layer, middle.z) * heavy_tail(chi2);
-      const float gain = logarithm(curvature_density(k, model) * k_per_offset / chance);
-      find_third_hits(origin, middle, middle_layer, gaps, {seed.score + gain, index, -1, seed.origin});
+      find_third_hits(origin, middle, middle_layer, gaps, {score, index, -1, seed.origin});
     });
   }
 
@@ -145,6 +175,7 @@ class CellFinder {
       if (!forecast.make(road, origin, layer)) return;
       forecast.search(table, table.grid(source.frame(), inner_layer), layer, cuts.n_sigma, budget,
                       [&](int index, float gain) {
+                        if (!(seed.score + gain > cuts.min_cell_score)) return;
                         ++cells;
                         best.offer({seed.score + gain, seed.middle, index, seed.origin});
                       });

@@ -38,6 +38,8 @@ O2FLOW_RECORD(Grid)
 struct Window {
   float x, y;  // Any point at the azimuth of the centre.
   float half_angle, z_low, z_high;
+
+  O2FLOW_FN float area(const Layer& layer) const { return 2.f * half_angle * layer.radius * (z_high - z_low); }
 };
 
 // The hits that one item may still examine. A burst of noise then costs a bounded time, and is reported.

@@ -6,13 +6,16 @@
 
 // settings.py describes the members.
 struct IterationCuts {
-  float max_curvature, n_sigma, min_score, origin_sigma_xy, origin_sigma_z;
+  float max_curvature, n_sigma, max_chance_hits, min_tracklet_score, min_cell_score, min_score;
+  float origin_sigma_xy, origin_sigma_z;
   int displaced, max_seed_gaps, max_holes, min_length;
 };
 
-// The logarithms of the chances that a working layer records no hit of its own for a track, that a particle goes
-// no further, and that a displaced one was born outside a layer.
-constexpr float kHoleScore = -3.5f, kStopScore = -3.f, kLateBirthScore = -1.f;
+// The logarithms of the chances that a working layer records no hit of its own for a track, and that a particle
+// goes no further.
+constexpr float kHoleScore = -3.5f, kStopScore = -3.f;
+
+constexpr int kMinTrackLength = 4;
 
 // The most cells kept per outermost hit, and the most roads followed from them at once.
 constexpr int kBranches = 4;

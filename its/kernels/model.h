@@ -9,9 +9,11 @@ constexpr float kQ2ptWithoutField = 1.f / 0.6f;
 
 struct Layer {
   float radius, r_min, r_max, z_min, z_max;
-  float scattering;        // Variance of the angle at normal incidence, for beta * p = 1 GeV.
-  float inner_scattering;  // Sum of scattering * radius² over the beam pipe and the layers further in.
+  float scattering;            // Variance of the angle at normal incidence, for beta * p = 1 GeV.
+  float scattering_to_origin;  // Sum of scattering * radius² over this layer, those further in, and the beam pipe.
   float areal_density;
+  float birth_score;  // The logarithm of the chance that a displaced particle is born just inside this layer.
+  float rival_distance;  // Scattering blurs a track by about this much.
   float extra_variance_y, extra_variance_z;
   int first_chip;
 

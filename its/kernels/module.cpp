@@ -1,4 +1,4 @@
-// Every ITS kernel, in the order in which a timeframe meets them. Units: cm, GeV, kG, rad.
+// Every ITS kernel. Units: cm, GeV, kG, rad.
 #include "its/kernels/decode.h"
 #include "its/kernels/hit_table.h"
 #include "its/kernels/lines.h"
@@ -7,3 +7,4 @@
 #include "its/kernels/roads.h"
 #include "its/kernels/selection.h"
 #include "its/kernels/fit.h"
+#include "its/kernels/rivals.h"

@@ -114,7 +114,7 @@ struct Forecast {
   O2FLOW_FN bool make(const Road& road, const Origin& origin, const Layer& layer) {
     at_layer = road.filter;
     const Helix<float>& helix = at_layer.helix;
-    const float scattered = road.scattering_scale * (layer.inner_scattering + layer.scattering * square(layer.radius));
+    const float scattered = road.scattering_scale * layer.scattering_to_origin;
     at_layer.measure(helix.arc_to(origin.x, origin.y), origin.z, origin.variance_xy + scattered,
                      origin.variance_z + scattered * helix.secant2() + origin.variance_xy * square(helix.slope));
     Arc<float> arc;

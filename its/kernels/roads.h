@@ -127,7 +127,9 @@ class RoadBuilder {
   // A primary that ends here has a hole on every layer further in. A displaced particle may be born outside them.
   O2FLOW_FN void consider_ending(const Branch& branch) {
     if (branch.length < cuts.min_length || (!cuts.displaced && branch.holes + branch.layer > cuts.max_holes)) return;
-    const float ending = cuts.displaced ? float(branch.layer > 0) * kLateBirthScore : float(branch.layer) * kHoleScore;
+    float ending = cuts.displaced ? model.layers[branch.layer].birth_score : float(branch.layer) * kHoleScore;
+    // A stub has paid for stopping. But by now, most that are left have stopped, or are too soft to be followed.
+    if (branch.length < kMinTrackLength) ending -= kStopScore;
     if (!(branch.score + ending > best_score)) return;
     best_score = branch.score + ending;
     found = true;

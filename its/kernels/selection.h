@@ -5,8 +5,6 @@
 
 #include "its/kernels/roads.h"
 
-constexpr int kMinTrackLength = 4;
-
 struct Auction {
   Candidates candidates;
   Span<u64> bids;

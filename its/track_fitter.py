@@ -1,0 +1,57 @@
+"""The last word on each track: its doubtful clusters and its fit (kernels/rivals.h, kernels/fit.h)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.memory import Array
+from o2flow.compute.primitives import exclusive_scan, list_flagged, sort_by_key
+from o2flow.its.decoding import SpacePoints
+from o2flow.its.hit_table import HitTable
+from o2flow.its.records import TRACK
+from o2flow.its.settings import Settings
+from o2flow.its.track_finder import FoundTracks
+
+_CUTS = np.dtype([("max_cluster_chi2", "f4"), ("max_chi2_per_ndf", "f4")])
+
+
+@dataclass(frozen=True)
+class FittedTracks:
+    records: Array  # TRACK, in order of frame
+    clusters: Array  # [track, layer]
+    frame_starts: Array
+
+
+class TrackFitter:
+    def __init__(self, backend: Backend, settings: Settings, model: np.void) -> None:
+        self._backend, self._kernels, self._model = backend, backend.kernels("its"), model
+        self._n_layers = len(settings.detector.layers)
+        self._cuts = np.array([(settings.max_cluster_chi2, settings.max_chi2_per_ndf)], _CUTS)[0]
+
+    def drop_doubtful_clusters(self, decoded: SpacePoints, unused: HitTable, found: FoundTracks) -> None:
+        backend, kernels = self._backend, self._kernels
+        with backend.pool.level():
+            rivals = backend.empty(found.clusters.size, np.int32)
+            has_rival = backend.empty(found.items.limit + 1, np.int32)
+            kernels.find_rivals(found.items, found, decoded.points, unused.view, self._model, rivals, has_rival)
+            tracks, count = list_flagged(backend, has_rival, found.items)
+            kernels.drop_doubtful_clusters(count, tracks, found, rivals, decoded.points, self._model, self._cuts)
+
+    def fit(self, decoded: SpacePoints, found: FoundTracks) -> FittedTracks:
+        """Tracks come out in the order of the clusters that they were seeded from, and so of their frames."""
+        backend, kernels, count = self._backend, self._kernels, found.items
+        result = FittedTracks(
+            records=backend.empty(count.limit, TRACK),
+            clusters=backend.empty(found.clusters.size, np.int32),
+            frame_starts=backend.zeros(decoded.frames + 1, np.int32),
+        )
+        with backend.pool.level():
+            order, _ = sort_by_key(backend, found.outermost_cluster, count, decoded.points.size)
+            tracks, is_good = backend.empty(count.limit, TRACK), backend.empty(count.limit + 1, np.int32)
+            kernels.fit_tracks(count, found, order, decoded.points, self._model, self._cuts, tracks, is_good)
+            good, n_good = list_flagged(backend, is_good, count)
+            outputs = (result.records, result.clusters, result.frame_starts)
+            kernels.gather_tracks(n_good, good, tracks, found, order, self._n_layers, *outputs)
+            exclusive_scan(backend, result.frame_starts, decoded.frames)
+        return result
