@@ -36,7 +36,7 @@ class Backend(ABC):
 
     def empty(self, size: int, dtype: DTypeLike) -> Array:
         """An array that lasts until the present level of the pool is popped."""
-        return self.pool.take(size, np.dtype(dtype))
+        return self.pool.take(int(size), np.dtype(dtype))
 
     def zeros(self, size: int, dtype: DTypeLike) -> Array:
         array = self.empty(size, dtype)

@@ -2,6 +2,7 @@
 
 import difflib
 import math
+import re
 from collections.abc import Mapping
 
 from o2flow.configs.loader import load_config
@@ -51,7 +52,7 @@ class Keys:
         for key, text in self._values.items():
             if key in self._read or key in config["without_meaning"]:
                 continue
-            harmless = unsupported.get(key.partition("[")[0])
+            harmless = unsupported.get(re.sub(r"\[\d+\]$", "[]", key))
             if harmless is None:
                 nearest = difflib.get_close_matches(key, [*self._read, *unsupported, *config["without_meaning"]], 1)
                 hint = f"; did you mean {nearest[0]}?" if nearest else ""

@@ -112,7 +112,7 @@ def _vertexer(beam_type: str, mode: str, keys: Keys) -> VertexerSettings:
 
     return VertexerSettings(
         phi_cut=cut("phiCut", 0.005),
-        tan_lambda_cut=cut("tanLambdaCut", 0.002),
+        tan_lambda_cut=cut("tanLambdaCut", 0.005),  # O2's 0.002 is about what the resolution alone gives.
         max_z=cut("maxZPositionAllowed", 25, low=1),
         cluster_cut=cut("clusterCut", 0.8),
         low_multiplicity_distance=cut("lowMultBeamDistCut", 0.1),

@@ -15,10 +15,6 @@
 #define O2FLOW_UNROLL _Pragma("GCC unroll 16")
 #endif
 
-#if defined(__HIPCC__) && !defined(__HIPCC_RTC__)
-#include <hip/hip_runtime.h>
-#endif
-
 using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;

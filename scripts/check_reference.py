@@ -1,0 +1,89 @@
+"""Checks o2flow against samples that O2 itself has written and reconstructed.
+
+FOLDER holds reference/its/{smoke,pp,pbpb}, reference/ccdb and tools/score_its.py.
+"""
+
+import itertools
+import shlex
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import click
+import numpy as np
+import uproot
+
+from o2flow.compute.backends import open_backend
+from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile
+from o2flow.its.condition_files import read_conditions
+from o2flow.its.settings import make_settings
+from o2flow.its.tracker import Tracker
+
+BEAM_TYPES = {"pp": "pp", "pbpb": "PbPb"}
+
+
+def check_space_points(reference: Path, device: str) -> None:
+    tracker = Tracker(open_backend(device), make_settings(None, "pp", {}))
+    tracker.set_conditions(read_conditions(reference / "ccdb"))
+    with ClusterFile(reference / "its/smoke" / CLUSTER_FILE_NAME) as file:
+        points = tracker.space_points(file.read(0))
+    o2 = np.load(reference / "its/smoke/decoded.npz")
+    for ours, theirs in {"frame": "rof", "layer": "layer", "pixels": "size", "alpha": "alpha"}.items():
+        np.testing.assert_array_equal(points[ours], o2[theirs])
+    np.testing.assert_array_equal([points["variance_y"], points["variance_z"]], [o2["sigmaY2"], o2["sigmaZ2"]])
+
+    x, y, z, alpha = (points[name].astype(float) for name in ("x", "y", "z", "alpha"))
+    turned = {"xTF": x * np.cos(alpha) + y * np.sin(alpha), "yTF": y * np.cos(alpha) - x * np.sin(alpha), "zTF": z}
+    misses = np.abs([values - o2[name] for name, values in ({"x": x, "y": y, "z": z} | turned).items()])
+    steps = misses / np.spacing(np.float32(np.sqrt(x**2 + y**2 + z**2)))
+    click.echo(
+        f"{len(points)} space points on {device}: at most {misses.max():.1e} cm, {steps.max():.1f} float32 steps off"
+    )
+    if not steps.max() <= 4:
+        raise click.ClickException("the space points differ from O2's by more than rounding")
+
+
+def run_pipe(reference: Path, sample: str, mode: str, device: str, output: Path) -> None:
+    backend = "" if device == "cpu" else f"--use-gpu-workflow --gpu-device {device}"
+    pipe = f"""
+        o2flow-its-cluster-reader-workflow --input-dir {shlex.quote(str(reference / "its" / sample))} |
+        o2flow-its-reco-workflow --clusters-from-upstream --tracking-mode {mode} --beam-type {BEAM_TYPES[sample]} \
+            {backend} --disable-root-output --disable-mc |
+        o2flow-its-track-writer-workflow --disable-mc --outfile {shlex.quote(str(output))} \
+            --condition-backend {shlex.quote(f"file://{reference}/ccdb")} -b --run"""
+    run = subprocess.run(pipe, shell=True, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if run.returncode:
+        raise click.ClickException(f"the pipe failed:\n{run.stdout}{run.stderr}")
+
+
+def branch_bytes(path: Path) -> dict[str, list[bytes]]:
+    with uproot.open(path) as file:
+        return {
+            name: [entry.tobytes() for entry in column] for name, column in file["o2sim"].arrays(library="np").items()
+        }
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
+@click.option("--gpu-device", type=click.Choice(["cuda", "hip"]), help="Also run on this GPU, and compare the bits.")
+def main(folder: Path, gpu_device: str | None) -> None:
+    reference, devices = folder / "reference", ["cpu", *filter(None, [gpu_device])]
+    for device in devices:
+        check_space_points(reference, device)
+    with tempfile.TemporaryDirectory() as scratch:
+        for sample, mode in itertools.product(BEAM_TYPES, ("sync", "async")):
+            outputs = [Path(scratch, f"{device}.root") for device in devices]
+            for device, output in zip(devices, outputs, strict=True):
+                run_pipe(reference, sample, mode, device, output)
+            score = [folder / "tools/score_its.py", reference / "its" / sample, outputs[-1], "--mode", mode]
+            if subprocess.run([sys.executable, *score, "--bar", "parity"]).returncode:
+                raise click.ClickException(f"{sample} in {mode} mode falls short of O2")
+            if gpu_device:
+                if branch_bytes(outputs[0]) != branch_bytes(outputs[1]):
+                    raise click.ClickException(f"{sample} in {mode} mode differs between the CPU and the GPU")
+                click.echo(f"{sample} {mode}: every branch has the same bits on cpu and {gpu_device}")
+
+
+if __name__ == "__main__":
+    main()

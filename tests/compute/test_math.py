@@ -1,0 +1,48 @@
+"""The kernels' own elementary functions, against numpy's."""
+
+import ctypes
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+from o2flow.compute.gpu_source import ROOT
+
+SOURCE = """
+#include "compute/kernels/math.h"
+extern "C" double turns(double angle) { return turns_of(3 * __builtin_cos(angle), 3 * __builtin_sin(angle)); }
+extern "C" double ln(double value) { return logarithm(value); }
+extern "C" double sine(double angle) { return direction_of(angle).sine; }
+extern "C" double cosine(double angle) { return direction_of(angle).cosine; }
+extern "C" double clamp(double value) { return clamped(value, 1., 2.); }
+"""
+ANGLES = np.linspace(-4 * np.pi, 4 * np.pi, 4001)
+
+
+@pytest.fixture(scope="module")
+def evaluate(tmp_path_factory):
+    path = tmp_path_factory.mktemp("math") / "math.so"
+    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-shared", "-fPIC", f"-I{ROOT}", "-xc++", "-", "-o", path]
+    subprocess.run(command, input=SOURCE, text=True, check=True)
+    signature = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
+    return lambda name, values: np.array(list(map(signature((name, ctypes.CDLL(path))), values)))
+
+
+def test_azimuth(evaluate):
+    angles = np.linspace(0, 2 * np.pi, 4001)[:-1]
+    np.testing.assert_allclose(evaluate("turns", angles), angles / (2 * np.pi), rtol=0, atol=3e-6)
+
+
+def test_logarithm(evaluate):
+    values = np.geomspace(1e-30, 1e30, 4001)
+    np.testing.assert_allclose(evaluate("ln", values), np.log(values), rtol=0, atol=2e-5)
+
+
+def test_sine_and_cosine(evaluate):
+    np.testing.assert_allclose(evaluate("sine", ANGLES), np.sin(ANGLES), rtol=0, atol=1e-9)
+    np.testing.assert_allclose(evaluate("cosine", ANGLES), np.cos(ANGLES), rtol=0, atol=1e-9)
+
+
+def test_clamping_never_lets_nan_through(evaluate):
+    assert evaluate("clamp", [np.nan, -np.inf, 1.5, np.inf]).tolist() == [1, 1, 1.5, 2]

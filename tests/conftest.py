@@ -1,0 +1,36 @@
+"""Back ends for tests. A test that takes `backend` runs on each that is present; one that takes `gpu` needs a GPU."""
+
+import functools
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from o2flow.compute.backends import open_backend
+from o2flow.errors import UserError
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("seeded")
+
+
+@functools.cache
+def gpu_platform():
+    for platform in ("cuda", "hip"):
+        try:
+            open_backend(platform)
+        except UserError:
+            continue
+        return platform
+    return None
+
+
+@pytest.fixture(scope="session")
+def gpu():
+    """The name of the GPU back end that works here."""
+    return gpu_platform() or pytest.skip("needs a GPU")
+
+
+@pytest.fixture(scope="session", params=["cpu", "gpu"])
+def backend(request):
+    return open_backend("cpu", threads=2) if request.param == "cpu" else open_backend(request.getfixturevalue("gpu"))
