@@ -27,6 +27,8 @@ class TrackerDevice(Processor):
         settings = tracker_settings(context.options, context.key_values)
         backend = open_backend(BACKENDS[context.options["gpu-device"]], settings.threads, settings.memory_limit)
         log.info("ITSTracker runs in %s mode on %s", settings.mode, backend.description)
+        if backend.kind == "GPU" and settings.threads > 1:
+            log.info("nThreads has no effect on a GPU")
         self._tracker = Tracker(backend, settings)
         self._conditions: dict[str, Any] = {}
         self._has_new_conditions = False

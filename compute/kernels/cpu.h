@@ -31,7 +31,8 @@ O2FLOW_FN T atomic_add(T& target, T value) {
 template <class T>
 O2FLOW_FN void atomic_max(T& target, T value) {
   T seen = __atomic_load_n(&target, __ATOMIC_RELAXED);
-  while (seen < value && !__atomic_compare_exchange_n(&target, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
+  while (seen < value &&
+         !__atomic_compare_exchange_n(&target, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
   }
 }
 
@@ -99,7 +100,8 @@ void run_kernel(const Launch<Function>& shared, int threads) {
 template <class T>
 std::string describe(const T*) {
   if (std::is_same_v<T, Team>) return "team:0 ";
-  return (std::is_same_v<T, int> ? "int:" : std::is_same_v<T, float> ? "float:" : "struct:") + std::to_string(sizeof(T)) + " ";
+  const char* kind = std::is_same_v<T, int> ? "int:" : std::is_same_v<T, float> ? "float:" : "struct:";
+  return kind + std::to_string(sizeof(T)) + " ";
 }
 
 template <class T>

@@ -31,7 +31,8 @@ O2FLOW_FN T clamped(T value, T low, T high) {
 O2FLOW_FN float turns_of(float x, float y) {
   const float ax = magnitude(x), ay = magnitude(y);
   const float ratio = at_most(ax, ay) / at_least(at_least(ax, ay), 1e-30f), r2 = ratio * ratio;
-  float turns = ratio * (0.15913368f + r2 * (-0.05256855f + r2 * (0.02867035f + r2 * (-0.01354936f + r2 * 0.00331563f))));
+  float turns =
+      ratio * (0.15913368f + r2 * (-0.05256855f + r2 * (0.02867035f + r2 * (-0.01354936f + r2 * 0.00331563f))));
   turns = ay > ax ? 0.25f - turns : turns;
   turns = x < 0.f ? 0.5f - turns : turns;
   return y < 0.f ? 1.f - turns : turns;
@@ -53,7 +54,8 @@ struct Direction {
 // For angles within two turns of zero. Good to 1e-9.
 O2FLOW_FN Direction direction_of(double angle) {
   const double x = angle * 0.0625, x2 = x * x;
-  double s = x * (1. + x2 * (-1. / 6 + x2 * (1. / 120 + x2 * (-1. / 5040 + x2 * (1. / 362880 - x2 * (1. / 39916800))))));
+  double s =
+      x * (1. + x2 * (-1. / 6 + x2 * (1. / 120 + x2 * (-1. / 5040 + x2 * (1. / 362880 - x2 * (1. / 39916800))))));
   double c = square_root(1. - s * s);
   O2FLOW_UNROLL
   for (int doubling = 0; doubling < 4; ++doubling) {

@@ -82,7 +82,9 @@ struct Sightline {
     return share * share * (origin_variance + scattering * softness(model.inverse_momentum2(k * k + stray, secant2)));
   }
 
-  O2FLOW_FN float widened(float k, float n_sigma) const { return at_most(k + n_sigma * square_root(stray), 1.6f / reach); }
+  O2FLOW_FN float widened(float k, float n_sigma) const {
+    return at_most(k + n_sigma * square_root(stray), 1.6f / reach);
+  }
 
   // Holds the middle hits of all tracks up to this curvature.
   O2FLOW_FN Window window(float k, float n_sigma, float hit_variance) const {

@@ -36,6 +36,8 @@ struct Helix {
   T slope;   // dz per length in the bending plane.
 
   O2FLOW_FN T secant2() const { return T(1) + slope * slope; }
+  // The radius times the cosine of the angle between the track and the radial direction.
+  O2FLOW_FN T radial_run() const { return magnitude(x * ux + y * uy); }
 
   O2FLOW_FN Arc<T> arc_to(T to_x, T to_y) const {
     const T dx = to_x - x, dy = to_y - y;

@@ -64,6 +64,7 @@ O2FLOW_KERNEL(origins_at_vertices, int index, Span<const Vertex> vertices, Span<
 O2FLOW_KERNEL(origins_on_beam_line, int frame, Span<const Beam> beams, const IterationCuts& cuts, Span<Origin> origins,
               Span<int> frame_starts) {
   const Beam beam = beams[0];
-  origins[frame] = {beam.x, beam.y, 0.f, square(beam.sigma) + square(cuts.origin_sigma_xy), square(cuts.origin_sigma_z), 0.f};
+  const float variance_xy = square(beam.sigma) + square(cuts.origin_sigma_xy);
+  origins[frame] = {beam.x, beam.y, 0.f, variance_xy, square(cuts.origin_sigma_z), 0.f};
   frame_starts[frame + 1] = frame + 1;
 }

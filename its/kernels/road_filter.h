@@ -73,7 +73,7 @@ struct RoadFilter {
 
   O2FLOW_FN void cross(const Layer& layer, const Model& model, float scale) {
     const float secant2 = helix.secant2();
-    const float slant = layer.radius / at_least(magnitude(helix.x * helix.ux + helix.y * helix.uy), 0.3f * layer.radius);
+    const float slant = layer.radius / at_least(helix.radial_run(), 0.3f * layer.radius);
     aa += scale * slant * layer.scattering;
     tt += scale * slant * layer.scattering * secant2;
     const float regained = layer.areal_density * slant * square_root(secant2) *
@@ -134,7 +134,7 @@ struct Forecast {
                         Found found) const {
     const RoadFilter& at = at_layer;
     const Helix<float>& helix = at.helix;
-    const float secant = layer.radius / at_least(magnitude(helix.x * helix.ux + helix.y * helix.uy), 0.2f * layer.radius);
+    const float secant = layer.radius / at_least(helix.radial_run(), 0.2f * layer.radius);
     const float depth = secant * at_least(layer.r_max - layer.radius, layer.radius - layer.r_min);
     constexpr float kHitVariance = 1e-6f;  // Of a large cluster.
     const float spread = n_sigma * square_root(at.dd + depth * (2.f * magnitude(at.da) + depth * at.aa) + kHitVariance +

@@ -142,7 +142,7 @@ def small_file(tmp_path_factory):
     return write(tmp_path_factory.mktemp("clusters") / "clusters.root", [6])
 
 
-@settings(derandomize=True, deadline=None, database=None, max_examples=100)
+@settings(max_examples=100)
 @given(st.floats(0, 1, exclude_max=True), st.integers(1, 255))
 def test_damage_anywhere_raises_nothing_but_a_user_error(small_file, where, flipped_bits):
     data = bytearray(small_file.read_bytes())

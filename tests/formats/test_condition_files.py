@@ -155,7 +155,7 @@ def test_our_format_is_checked_too(tmp_path):
     ],
     ids=["field", "geometry", "dictionary"],
 )
-@settings(derandomize=True, deadline=None, database=None, max_examples=150)
+@settings(max_examples=150)
 @given(st.data())
 def test_a_damaged_object_raises_nothing_but_a_format_error(decode, data, draw):
     place = draw.draw(st.integers(0, len(data) - 1))

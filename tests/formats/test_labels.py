@@ -20,7 +20,7 @@ from o2flow.its.labels import (
 )
 from o2flow.its.root_file import FormatError
 
-quick = settings(derandomize=True, deadline=None, database=None, max_examples=200)
+quick = settings(max_examples=200)
 FAKE, QED = int(FAKE_FLAG), 99 << 50 | 5
 NO_PARTICLE = [int(NOISE), int(NOT_SET), QED]
 

@@ -1,14 +1,11 @@
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from o2flow.errors import UserError
 from o2flow.framework.key_values import parse_key_values
 
-QUICK = settings(derandomize=True, deadline=None, database=None)
 
-
-@QUICK
 @given(
     st.lists(st.tuples(st.text("ab.[]0", min_size=1), st.text("xy=/-.1", min_size=1))),
     st.sampled_from([";", ";;", " ; ", ";\n"]),
@@ -17,7 +14,6 @@ def test_empty_items_are_skipped_and_the_last_value_wins(pairs, separator):
     assert parse_key_values("".join(f"{key} = {value}{separator}" for key, value in pairs)) == dict(pairs)
 
 
-@QUICK
 @given(st.text("a.=; \n"))
 def test_any_text_is_parsed_or_refused_by_name(text):
     try:

@@ -1,7 +1,7 @@
 import os
 from contextlib import contextmanager
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from o2flow.framework.segments import SegmentMaps, SegmentPool, create_segment_files
@@ -17,7 +17,6 @@ def segment_files():
         os.close(file)
 
 
-@settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(st.integers(1, LIMIT) | st.integers(1, LIMIT // 5), st.integers(0, 7)), max_size=40))
 def test_held_segments_keep_their_bytes_and_the_pool_its_limit(steps):
     with segment_files() as files:

@@ -54,6 +54,26 @@ def test_a_key_changes_the_result_as_it_should(run, keys, falls):
     assert falls(run(keys)) < 0.9 * falls(run({}))
 
 
+def test_the_cluster_cut_keeps_a_large_vertex_from_splitting(make_tracker, pbpb):
+    def count(keys):
+        tracker = make_tracker(CpuBackend(2), pbpb.conditions, "sync", "PbPb", keys)
+        return vertices(tracker.run(pbpb.timeframes[0].clusters)[0])
+
+    assert count({}) < 0.7 * count({VERTEXER + "clusterCut": "0"})
+
+
+def test_the_radius_sigma_holds_a_vertex_to_the_axis_where_no_beam_is_found(make_tracker, simulated):
+    sample = simulated(beam_type="pp", events=1, seed=2, beam_x=0.02)
+
+    def vertex_x(keys):
+        result, report = make_tracker(CpuBackend(), sample.conditions, keys=keys).run(sample.timeframes[0].clusters)
+        assert report.beam == (0, 0)
+        return result.vertices["x"].item()
+
+    assert vertex_x({}) == pytest.approx(sample.truth["event_x"][0], abs=0.01)
+    assert abs(vertex_x({VERTEXER + "vertRadiusSigma": "0.0001"})) < 0.001
+
+
 def test_the_beam_type_is_a_set_of_keys():
     keys = {VERTEXER + "phiCut": "0.5", VERTEXER + "tanLambdaCut": "0.2", VERTEXER + "clusterContributorsCut": "3"}
     assert make_settings("sync", "PbPb", keys).vertexer == make_settings("sync", "pp", {}).vertexer

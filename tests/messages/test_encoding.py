@@ -3,15 +3,13 @@ from contextlib import suppress
 import msgpack
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_st
 
 from o2flow.messages import headers
 from o2flow.messages.arrays import decode_dtype, encode_dtype, payload_bytes, view_payload
 from o2flow.messages.data_type import DataType
-
-QUICK = settings(derandomize=True, deadline=None, database=None)
 
 numbers = st.integers(0, 2**64 - 1)
 names = st.text("ABC_xyz09", min_size=1, max_size=4)
@@ -36,13 +34,11 @@ def round_trip(array):
     return view_payload(payload_bytes(array).tobytes(), 0, encode_dtype(array.dtype), array.shape)
 
 
-@QUICK
 @given(names, all_headers)
 def test_a_header_comes_back_with_all_its_types(sender, header):
     assert repr(headers.decode(headers.encode(sender, header))) == repr((sender, header))
 
 
-@QUICK
 @given(all_headers, st.integers(0, 200), st.binary(max_size=4))
 def test_a_damaged_header_raises_nothing_but_value_error(header, position, damage):
     encoded = headers.encode("sender", header)
@@ -56,7 +52,6 @@ def test_another_version_is_refused():
         headers.decode(msgpack.packb((2, 1, "sender", (0,))))
 
 
-@QUICK
 @given(data_types)
 def test_a_data_type_reads_back_from_its_text(data_type):
     assert DataType.parse(str(data_type)) == data_type
@@ -68,7 +63,6 @@ def test_a_bad_data_type_is_a_parse_error(text):
         DataType.parse(text)
 
 
-@QUICK
 @given(
     numpy_st.arrays(
         numpy_st.integer_dtypes() | numpy_st.array_dtypes(numpy_st.integer_dtypes(), allow_subarrays=True),

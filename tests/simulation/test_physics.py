@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from o2flow.configs.loader import load_detector
@@ -9,7 +9,6 @@ from o2flow.simulation.collisions import PARTICLE, PION
 from o2flow.simulation.helix import Helices, curvature
 from o2flow.simulation.transport import scattering_angle, stopping_power, transport
 
-quick = settings(derandomize=True, deadline=None, database=None)
 DETECTOR = load_detector()
 BARREL = build_barrel(DETECTOR)
 FIRST_CHIPS = [0, 108, 252, 432, 3120, 6480, 14712]
@@ -40,7 +39,6 @@ def test_a_tight_helix_misses_a_wide_cylinder():
     assert np.isnan(helix(k=1 / 10).path_to_radius(20.1))
 
 
-@quick
 @given(st.floats(-1, 1), st.floats(-1, 1), st.floats(-7, 7), st.floats(-0.04, 0.04), st.floats(2, 40))
 def test_the_path_to_a_radius_ends_on_it(x, y, phi, k, radius):
     start = helix(x, y, phi, k)
@@ -50,7 +48,6 @@ def test_the_path_to_a_radius_ends_on_it(x, y, phi, k, radius):
     assert np.hypot(end.x, end.y) == pytest.approx(radius)
 
 
-@quick
 @given(st.floats(-7, 7), st.floats(-0.7, 0.7), st.floats(-0.1, 0.1), st.floats(-3, 3))
 def test_the_path_to_a_plane_ends_on_it(alpha, incidence, k, distance):
     start = helix(phi=alpha + incidence, k=k)

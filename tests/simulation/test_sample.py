@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from o2flow.its.labels import split_labels
@@ -52,7 +52,6 @@ def test_clusters_lie_at_their_hits_within_honest_errors(sample):
         assert pulls[entries["is_group"] == is_group].mean(axis=0) == pytest.approx(0, abs=0.15)
 
 
-@settings(derandomize=True, deadline=None, database=None)
 @given(st.lists(st.tuples(st.floats(-0.5, 511.5), st.floats(-0.5, 1023.5), st.floats(0, 0.02)), min_size=1))
 def test_any_cluster_stays_on_its_chip_and_decodes_to_its_centre_of_gravity(spots):
     hits = np.zeros(len(spots), HIT)
