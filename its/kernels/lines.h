@@ -51,7 +51,7 @@ O2FLOW_KERNEL(find_lines, int index, const HitTable& table, const Model& model, 
               Span<const Beam> beams, Span<Line> lines, const Tally& tally) {
   const Source source = table.sources[index];
   if (source.layer() != 1) return;
-  lines[index].is_free = 0;
+  lines[index] = {};
   const Grid own = table.grid(source.frame(), 1);
   const int stride = (table.end_hit(own) - table.first_hit(own) - 1) / cuts.max_lines + 1;
   if ((index - table.first_hit(own)) % stride != 0) return;
