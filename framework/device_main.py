@@ -35,8 +35,7 @@ def main() -> None:
 
 
 def _keep_descriptors_from_subprocesses(launch: Launch) -> None:
-    segment_files = [file for files in launch.segment_files.values() for file in files]
-    for descriptor in (launch.janitor_pipe, launch.report_pipe, *segment_files):
+    for descriptor in launch.inherited_descriptors:
         os.set_inheritable(descriptor, False)
 
 

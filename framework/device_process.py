@@ -124,7 +124,6 @@ class DeviceProcess:
 
 
 def _spawn(launch: Launch, output: int) -> subprocess.Popen[bytes]:
-    segment_files = [file for files in launch.segment_files.values() for file in files]
     with os.fdopen(os.memfd_create("launch"), "w+") as launch_file:
         json.dump(asdict(launch), launch_file)
         launch_file.seek(0)
@@ -133,7 +132,7 @@ def _spawn(launch: Launch, output: int) -> subprocess.Popen[bytes]:
             stdin=launch_file,
             stdout=output,
             stderr=output,
-            pass_fds=(launch.janitor_pipe, launch.report_pipe, *segment_files),
+            pass_fds=launch.inherited_descriptors,
             process_group=0,  # Ctrl-C is for the driver alone
             preexec_fn=partial(_die_with_driver, ctypes.CDLL(None).prctl, os.getpid()),
         )

@@ -19,3 +19,8 @@ class Launch:
     segment_files: dict[str, tuple[int, ...]]  # inherited memfds: the device's own pool, and those of its producers
     janitor_pipe: int
     report_pipe: int
+
+    @property
+    def inherited_descriptors(self) -> list[int]:
+        segment_files = [file for files in self.segment_files.values() for file in files]
+        return [self.janitor_pipe, self.report_pipe, *segment_files]
