@@ -1,15 +1,13 @@
 """its-track-writer: one entry of the track file for each timeframe."""
 
-import re
 from contextlib import ExitStack
 from dataclasses import fields
 
 from o2flow.devices.paths import in_directory
-from o2flow.errors import UserError
+from o2flow.files.root_file import check_tree_name
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.its.records import Reconstruction
-from o2flow.its.root_file import FORMAT_KEY
 from o2flow.its.track_file import TrackWriter
 from o2flow.messages.headers import Timing
 
@@ -17,8 +15,7 @@ from o2flow.messages.headers import Timing
 class TrackWriterDevice(Processor):
     def __init__(self, context: Context) -> None:
         tree_name = context.options["treename"]
-        if not re.fullmatch(r"[\w.-]+", tree_name, re.ASCII) or tree_name == FORMAT_KEY:
-            raise UserError(f"--treename takes letters, digits and _.- (but not {FORMAT_KEY}), not '{tree_name}'")
+        check_tree_name(tree_name)
         path = context.stage_output(in_directory(context.options["output-dir"], context.options["outfile"]))
         self._open_files = ExitStack()
         self._writer = self._open_files.enter_context(TrackWriter(path, tree_name))

@@ -1,27 +1,23 @@
 """o2clus_its.root: O2's file, and the simulator's, which has the same leaf names as plain branches."""
 
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import uproot
-from numpy.typing import NDArray
 
-from o2flow.its.labels import ClusterLabels, encode_labels, parse_labels
-from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters, Records
-from o2flow.its.root_file import (
+from o2flow.files.root_file import (
     Format,
     FormatError,
     RootWriter,
     find_branch,
-    find_tree,
+    find_list_branch,
     lists,
-    open_regular_file,
-    open_root,
-    reading,
-    stored_format,
+    read_entry,
 )
+from o2flow.files.tree_file import TreeFile
+from o2flow.its.labels import ClusterLabels, encode_labels, parse_labels
+from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters, Records
 
 CLUSTER_FILE_NAME = "o2clus_its.root"
 CLUSTER_FORMAT = Format("its-clusters", 1)
@@ -41,69 +37,47 @@ _MEMBERS = {
 _RAW_BYTES = uproot.AsJagged(uproot.AsDtype("u1"))
 
 
-class ClusterFile:
+class ClusterFile(TreeFile):
     """Reads one timeframe at a time."""
 
     def __init__(self, path: str | Path) -> None:
-        self.path = Path(path)
-        with reading(self.path), ExitStack() as resources:
-            directory = resources.enter_context(open_root(resources.enter_context(open_regular_file(self.path))))
-            if (stored := stored_format(directory)) is not None:
-                CLUSTER_FORMAT.check(stored)
-            tree = find_tree(directory, _TREE)
-            self._entries = int(tree.num_entries)
-            self._branches = {
-                collection: {
-                    field: _list_branch(tree, f"{collection}.{member}", dtype)
-                    for field, (member, dtype) in members.items()
-                }
-                for collection, members in _MEMBERS.items()
+        super().__init__(path, CLUSTER_FORMAT, _TREE)
+
+    def _find_branches(self, tree: Any) -> None:
+        self._branches = {
+            collection: {
+                field: find_list_branch(tree, f"{collection}.{member}", dtype)
+                for field, (member, dtype) in members.items()
             }
-            self._patterns = _list_branch(tree, _PATTERNS, "u1")
-            self._labels = find_branch(tree, _LABELS) if _LABELS in tree else None
-            self._resources = resources.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._resources.close()
-
-    def __len__(self) -> int:
-        return self._entries
+            for collection, members in _MEMBERS.items()
+        }
+        self._patterns = find_list_branch(tree, _PATTERNS, "u1")
+        self._labels = find_branch(tree, _LABELS) if _LABELS in tree else None
 
     @property
     def has_labels(self) -> bool:
         return self._labels is not None
 
     def read(self, entry: int) -> Clusters:
-        with reading(self._name(entry)):
+        with self._reading(entry):
             return Clusters(
                 compact=self._read_records(_CLUSTERS, COMPACT_CLUSTER, entry),
-                patterns=np.array(_read_entry(self._patterns, entry), np.uint8),
+                patterns=np.array(read_entry(self._patterns, entry), np.uint8),
                 frames=self._read_records(_FRAMES, FRAME, entry),
             )
 
     def read_labels(self, entry: int) -> ClusterLabels:
-        with reading(self._name(entry)):
+        with self._reading(entry):
             if self._labels is None:
                 raise FormatError(f"it has no MC labels (branch {_LABELS!r})")
-            labels = parse_labels(_read_entry(self._labels, entry, _RAW_BYTES).data)
-            cluster_count = len(_read_entry(self._branches[_CLUSTERS]["chip"], entry))
+            labels = parse_labels(read_entry(self._labels, entry, _RAW_BYTES).data)
+            cluster_count = len(read_entry(self._branches[_CLUSTERS]["chip"], entry))
             if len(labels.first) - 1 != cluster_count:
                 raise FormatError(f"it has {cluster_count} clusters, but MC labels for {len(labels.first) - 1}")
             return labels
 
-    def _name(self, entry: int) -> str:
-        if not 0 <= entry < self._entries:
-            raise IndexError(f"{self.path} has no entry {entry}")
-        return f"entry {entry} of {self.path}"
-
     def _read_records(self, collection: str, dtype: np.dtype[Any], entry: int) -> Records:
-        columns = {field: _read_entry(branch, entry) for field, branch in self._branches[collection].items()}
+        columns = {field: read_entry(branch, entry) for field, branch in self._branches[collection].items()}
         lengths = sorted({len(column) for column in columns.values()})
         if len(lengths) > 1:
             raise FormatError(f"the branches of {collection} disagree on their length: {lengths}")
@@ -111,18 +85,6 @@ class ClusterFile:
         for field, column in columns.items():
             records[field] = column
         return records
-
-
-def _list_branch(tree: Any, name: str, dtype: str) -> Any:
-    branch = find_branch(tree, name)
-    stored = branch.interpretation
-    if not isinstance(stored, uproot.AsJagged) or stored.content.to_dtype != np.dtype(dtype):
-        raise FormatError(f"branch {name!r} holds {branch.typename}, not a list of {np.dtype(dtype)}")
-    return branch
-
-
-def _read_entry(branch: Any, entry: int, interpretation: Any = None) -> NDArray[Any]:
-    return np.asarray(branch.array(interpretation, entry, entry + 1, library="np")[0])
 
 
 class ClusterWriter:

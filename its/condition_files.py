@@ -11,9 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from o2flow.its import o2_objects
-from o2flow.its.records import CHIP, NO_TOPOLOGY, TOPOLOGY, Conditions, Records
-from o2flow.its.root_file import (
+from o2flow.files.root_file import (
     Format,
     FormatError,
     RootWriter,
@@ -25,6 +23,8 @@ from o2flow.its.root_file import (
     stored_format,
     writing,
 )
+from o2flow.its import o2_objects
+from o2flow.its.records import CHIP, NO_TOPOLOGY, TOPOLOGY, Conditions, Records
 
 FIELD_PATH = "GLO/Config/GRPMagField"
 GEOMETRY_PATH = "ITS/Config/Geometry"

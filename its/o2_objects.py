@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from o2flow.files.root_file import FormatError
 from o2flow.its.records import CHIP, TOPOLOGY, Records
-from o2flow.its.root_file import FormatError
 
 FIELD_CLASS = "o2::parameters::GRPMagField"
 GEOMETRY_CLASS = "o2::its::GeometryTGeo"

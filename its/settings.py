@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from o2flow.configs.keys import Keys
 from o2flow.configs.loader import Detector, load_config, load_detector
 from o2flow.errors import UserError
-from o2flow.its.keys import Keys
 
 O2_MODE_NUMBERS = ("sync", "async", "cosmics")
 MAX_THREADS = 1024
@@ -80,7 +80,7 @@ def make_settings(
         extra_variances_z=per_layer("sysErrZ2"),
         threads=max(keys.integer(f"ITS{part}Param.nThreads", 1, 1, MAX_THREADS) for part in ("CATracker", "Vertexer")),
         memory_limit=keys.integer("ITSCATrackerParam.maxMemory", 0, 0, 2**64) or None,
-        ignored_keys=keys.check_unread(),  # Last, when every supported key has been asked for.
+        ignored_keys=keys.check_unread("its_keys"),  # Last, when every supported key has been asked for.
     )
 
 

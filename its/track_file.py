@@ -12,9 +12,7 @@ from numpy.typing import NDArray
 
 from o2flow.configs.loader import load_detector
 from o2flow.errors import UserError
-from o2flow.its.labels import FAKE_FLAG, Labels, split_labels
-from o2flow.its.records import FRAME, TRACK, VERTEX, Reconstruction, Records
-from o2flow.its.root_file import (
+from o2flow.files.root_file import (
     Format,
     FormatError,
     RootWriter,
@@ -26,6 +24,8 @@ from o2flow.its.root_file import (
     reading,
     stored_format,
 )
+from o2flow.its.labels import FAKE_FLAG, Labels, split_labels
+from o2flow.its.records import FRAME, TRACK, VERTEX, Reconstruction, Records
 
 TRACK_FORMAT = Format("its-tracks", 1)
 

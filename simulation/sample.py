@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from o2flow.errors import UserError
+from o2flow.files.root_file import writing
 from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterWriter
 from o2flow.its.condition_files import snapshot_files, write_conditions
 from o2flow.its.records import Conditions
-from o2flow.its.root_file import writing
 from o2flow.simulation.options import SimulationOptions
 from o2flow.simulation.timeframes import Simulator, Timeframe
 from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, is_simulated_truth, join_truth, write_truth

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.its.root_file import FORMAT_KEY, Format, FormatError, open_regular_file, reading, writing
+from o2flow.files.root_file import FORMAT_KEY, Format, FormatError, open_regular_file, reading, writing
 
 TRUTH_FILE_NAME = "truth.npz"
 TRUTH_FORMAT = Format("truth", 1)

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from o2flow.errors import UserError
+from o2flow.files.root_file import FormatError
 from o2flow.its import o2_objects
 from o2flow.its.condition_files import (
     parse_dictionary,
@@ -19,7 +20,6 @@ from o2flow.its.condition_files import (
     write_conditions,
 )
 from o2flow.its.records import CHIP, TOPOLOGY, Conditions
-from o2flow.its.root_file import FormatError
 
 FIELD, GEOMETRY, DICTIONARY = "o2::parameters::GRPMagField", "o2::its::GeometryTGeo", "o2::itsmft::TopologyDictionary"
 CHIPS = np.array(

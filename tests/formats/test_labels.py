@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from o2flow.files.root_file import FormatError
 from o2flow.its.labels import (
     FAKE_FLAG,
     NOISE,
@@ -18,7 +19,6 @@ from o2flow.its.labels import (
     parse_labels,
     split_labels,
 )
-from o2flow.its.root_file import FormatError
 
 quick = settings(max_examples=200)
 FAKE, QED = int(FAKE_FLAG), 99 << 50 | 5

@@ -4,6 +4,7 @@ uproot gets file objects and never a path, because it would read a colon or a UR
 """
 
 import os
+import re
 import stat
 import textwrap
 from collections.abc import Iterator, Mapping
@@ -15,7 +16,7 @@ from typing import Any, BinaryIO, Self
 import awkward
 import numpy as np
 import uproot
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from o2flow.errors import UserError
 
@@ -117,6 +118,23 @@ def find_branch(tree: Any, name: str) -> Any:
     if not branch.num_entries == branch.entry_offsets[-1] == tree.num_entries:
         raise FormatError(f"branch {name!r} does not have the {tree.num_entries} entries of its tree")
     return branch
+
+
+def find_list_branch(tree: Any, name: str, dtype: DTypeLike) -> Any:
+    branch = find_branch(tree, name)
+    stored = branch.interpretation
+    if not isinstance(stored, uproot.AsJagged) or stored.content.to_dtype != np.dtype(dtype):
+        raise FormatError(f"branch {name!r} holds {branch.typename}, not a list of {np.dtype(dtype)}")
+    return branch
+
+
+def read_entry(branch: Any, entry: int, interpretation: Any = None) -> NDArray[Any]:
+    return np.asarray(branch.array(interpretation, entry, entry + 1, library="np")[0])
+
+
+def check_tree_name(name: str) -> None:
+    if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or name == FORMAT_KEY:
+        raise UserError(f"--treename takes letters, digits and _.- (but not {FORMAT_KEY}), not '{name}'")
 
 
 class RootWriter:

@@ -43,9 +43,9 @@ class Keys:
         """0 if the key is absent, or switched off in O2's way, by a value that is not positive."""
         return max(self.number(key, 0, -1e9, 1e9), 0)
 
-    def check_unread(self) -> tuple[str, ...]:
+    def check_unread(self, config_name: str) -> tuple[str, ...]:
         """Refuse the keys that nobody has asked for, but for those without meaning here, which are returned."""
-        config = load_config("its_keys")
+        config = load_config(config_name)
         unsupported = {
             f"{group}.{name}": value for group, table in config["unsupported"].items() for name, value in table.items()
         }

@@ -1,0 +1,1 @@
+"""What the file formats of all detectors share."""

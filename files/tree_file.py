@@ -1,0 +1,43 @@
+"""A ROOT file that holds one timeframe in each entry of a tree."""
+
+from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from o2flow.files.root_file import Format, find_tree, open_regular_file, open_root, reading, stored_format
+
+
+class TreeFile(ABC):
+    """A file without a format version is taken to be another program's, and is judged by its branches."""
+
+    def __init__(self, path: str | Path, own_format: Format, tree_name: str) -> None:
+        self.path = Path(path)
+        with reading(self.path), ExitStack() as resources:
+            directory = resources.enter_context(open_root(resources.enter_context(open_regular_file(self.path))))
+            if (stored := stored_format(directory)) is not None:
+                own_format.check(stored)
+            tree = find_tree(directory, tree_name)
+            self._entries = int(tree.num_entries)
+            self._find_branches(tree)
+            self._resources = resources.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __len__(self) -> int:
+        return self._entries
+
+    @abstractmethod
+    def _find_branches(self, tree: Any) -> None: ...
+
+    def _reading(self, entry: int) -> AbstractContextManager[None]:
+        if not 0 <= entry < self._entries:
+            raise IndexError(f"{self.path} has no entry {entry}")
+        return reading(f"entry {entry} of {self.path}")
