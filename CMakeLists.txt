@@ -18,3 +18,4 @@ endfunction()
 
 add_kernel_library(compute)
 add_kernel_library(its)
+add_kernel_library(tpc)

@@ -44,6 +44,7 @@ class Backend(ABC):
         return array
 
     def upload(self, values: NDArray[Any]) -> Array:
+        """Values in a memory map are copied in the background, and must stay as they are until the next download."""
         array = self.empty(values.size, values.dtype)
         self._copy_in(array, np.ascontiguousarray(values))
         return array
@@ -55,9 +56,21 @@ class Backend(ABC):
         self._copy_in(array, np.ascontiguousarray(values))
         return array
 
+    def lend(self, values: NDArray[Any]) -> Array:
+        """Like upload, for values that kernels only read: the CPU reads them where they are."""
+        return self.upload(values)
+
+    def stand_in(self, target: NDArray[Any]) -> Array:
+        """Room for a result that will be downloaded into `target`: the CPU writes it there at once."""
+        return self.empty(target.size, target.dtype)
+
     @abstractmethod
     def download(self, array: Array) -> NDArray[Any]:
         """Wait for all earlier work, and return a copy."""
+
+    @abstractmethod
+    def download_into(self, array: Array, target: NDArray[Any]) -> None:
+        """Wait for all earlier work, and copy. The target is contiguous, and at least as large."""
 
     @abstractmethod
     def mark_time(self) -> Any:

@@ -1,6 +1,7 @@
 """The OpenMP back end."""
 
 import ctypes
+import os
 import platform
 import time
 from collections.abc import Callable
@@ -12,12 +13,23 @@ from numpy.typing import NDArray
 
 from o2flow.compute.arguments import Signature
 from o2flow.compute.backend import Backend, Launcher
-from o2flow.compute.memory import ALIGNMENT, Array, Block
+from o2flow.compute.memory import ALIGNMENT, Array, Block, Lease
+
+MAX_THREADS = 1024
+
+
+def all_cores() -> int:
+    """Those that this process may run on."""
+    return len(os.sched_getaffinity(0))
 
 
 def processor_name() -> str:
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+
+
+def _in_place(values: NDArray[Any]) -> Array:
+    return Array(values.ctypes.data, values.size, values.dtype, Lease([Block(values.ctypes.data, values)]))
 
 
 class CpuBackend(Backend):
@@ -28,10 +40,20 @@ class CpuBackend(Backend):
         self._threads = threads
         self.description = f"CPU ({processor_name()}), {threads} thread(s)"
 
+    def lend(self, values: NDArray[Any]) -> Array:
+        return _in_place(np.require(values, requirements=["C_CONTIGUOUS", "ALIGNED"]))
+
+    def stand_in(self, target: NDArray[Any]) -> Array:
+        return _in_place(target)
+
     def download(self, array: Array) -> NDArray[Any]:
         values = np.empty(array.size, array.dtype)
-        ctypes.memmove(values.ctypes.data, array.checked_address(), array.nbytes)
+        self.download_into(array, values)
         return values
+
+    def download_into(self, array: Array, target: NDArray[Any]) -> None:
+        if array.checked_address() != target.ctypes.data:
+            ctypes.memmove(target.ctypes.data, array.address, array.nbytes)
 
     def mark_time(self) -> float:
         return time.perf_counter()

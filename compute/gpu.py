@@ -1,6 +1,9 @@
 """The CUDA and HIP back end. The only place that imports CuPy."""
 
 import ctypes
+import mmap
+import warnings
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +13,7 @@ from numpy.typing import NDArray
 from o2flow.compute.arguments import Signature
 from o2flow.compute.backend import Backend, Launcher
 from o2flow.compute.gpu_source import compiler_options, module_source
+from o2flow.compute.host_memory import map_of
 from o2flow.compute.memory import Array, Block
 from o2flow.errors import UserError
 
@@ -17,6 +21,7 @@ _INSTALL_HINTS = {
     "cuda": "install o2flow's extra cuda12 or cuda13, whichever matches the driver",
     "hip": "install a ROCm build of CuPy",
 }
+_SEEN_MAPS: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 def _import_cupy(platform: str) -> Any:
@@ -58,9 +63,13 @@ class GpuBackend(Backend):
         # CuPy pools pinned memory, which takes a copy five times as fast as fresh pageable memory.
         pinned = self._cupy.cuda.alloc_pinned_memory(max(array.nbytes, 1))
         values: NDArray[Any] = np.frombuffer(pinned, array.dtype, array.size)
-        self._copy(values.ctypes.data, array.checked_address(), array.nbytes, self._runtime.memcpyDeviceToHost)
-        self._stream.synchronize()
+        self.download_into(array, values)
         return values
+
+    def download_into(self, array: Array, target: NDArray[Any]) -> None:
+        self._lock_pages(target)
+        self._copy(target.ctypes.data, array.checked_address(), array.nbytes, self._runtime.memcpyDeviceToHost)
+        self._stream.synchronize()
 
     def mark_time(self) -> Any:
         return self._stream.record()
@@ -80,7 +89,22 @@ class GpuBackend(Backend):
         self._runtime.memsetAsync(array.address, 0, array.nbytes, self._stream.ptr)
 
     def _copy_in(self, array: Array, values: NDArray[Any]) -> None:
+        self._lock_pages(values)
         self._copy(array.address, values.ctypes.data, array.nbytes, self._runtime.memcpyHostToDevice)
+
+    def _lock_pages(self, values: NDArray[Any]) -> None:
+        """Of the whole memory map that the values lie in, for as long as it lives."""
+        memory = map_of(values)
+        if memory is None or memory in _SEEN_MAPS:
+            return
+        _SEEN_MAPS.add(memory)
+        address = np.frombuffer(memory, np.uint8).ctypes.data
+        try:
+            self._runtime.hostRegister(address, len(memory), 0)
+        except self._runtime.CUDARuntimeError as error:
+            warnings.warn(f"cannot lock {len(memory)} bytes, so copies to the GPU are slow: {error}", stacklevel=1)
+        else:
+            weakref.finalize(memory, self._runtime.hostUnregister, address).atexit = False
 
     def _copy(self, target: int, source: int, nbytes: int, direction: int) -> None:
         if nbytes:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from o2flow.errors import UserError
 
@@ -51,6 +52,10 @@ class Array:
     def __getitem__(self, span: slice) -> "Array":
         first, end, _ = span.indices(self.size)
         return Array(self.address + first * self.dtype.itemsize, max(end - first, 0), self.dtype, self.lease)
+
+    def view(self, dtype: DTypeLike) -> "Array":
+        """The same bytes, as elements of another type."""
+        return Array(self.address, self.nbytes // np.dtype(dtype).itemsize, np.dtype(dtype), self.lease)
 
 
 @dataclass(slots=True)

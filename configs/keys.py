@@ -3,7 +3,7 @@
 import difflib
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from o2flow.configs.loader import load_config
 from o2flow.errors import UserError
@@ -38,6 +38,14 @@ class Keys:
         if value != int(value):
             raise UserError(f"{key} must be a whole number, not '{self._values[key]}'")
         return int(value)
+
+    def choice(self, key: str, choices: Sequence[str]) -> str | None:
+        """The choices are in capitals, and the value may be in any letter case."""
+        self._read.add(key)
+        value = self._values[key].upper() if key in self._values else None
+        if value is not None and value not in choices:
+            raise UserError(f"{key} must be one of {', '.join(choices)}, not '{self._values[key]}'")
+        return value
 
     def positive(self, key: str) -> float:
         """0 if the key is absent, or switched off in O2's way, by a value that is not positive."""

@@ -4,14 +4,17 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from o2flow.devices.backend_option import GPU_DEVICE
+from o2flow.devices.writer_options import LACKING_WRITER_OPTIONS, OUTPUT_DIR
 from o2flow.errors import UserError
+from o2flow.framework.key_values import takes_keys
 from o2flow.framework.replay import REPLAY_OPTIONS
-from o2flow.framework.specs import ConditionSpec, DataSpec, DeviceSpec, Lookalike, OptionSpec, lacking, lacking_flag
+from o2flow.framework.specs import ConditionSpec, DataSpec, DeviceSpec, Lookalike, OptionSpec, lacking_flag
 
 if TYPE_CHECKING:
     from o2flow.its.settings import Settings
 
-BACKENDS = {"1": "cpu", "2": "cuda", "3": "hip", "cpu": "cpu", "cuda": "cuda", "hip": "hip"}
+KEY_PREFIXES = ("ITS", "fastMultConfig")
 
 # The bindings are the fields of Clusters and of Reconstruction.
 _CLUSTERS = (
@@ -55,9 +58,6 @@ CLUSTER_READER = DeviceSpec(
     ),
 )
 
-_GPU_DEVICE = OptionSpec(
-    "gpu-device", "text", "Where to compute: 1 or cpu (the default), 2 or cuda, 3 or hip.", choices=tuple(BACKENDS)
-)
 _TRACKING_OPTIONS = (
     OptionSpec("tracking-mode", "text", "sync (the default) or async."),
     OptionSpec("beam-type", "text", "The collision system, which selects the vertexer's cuts.", "pp", ("pp", "PbPb")),
@@ -70,10 +70,10 @@ GPU_TRACKER = DeviceSpec(
     inputs=_CLUSTERS,
     outputs=_RECONSTRUCTION,
     conditions=_CONDITIONS,
-    options=(*_TRACKING_OPTIONS, _GPU_DEVICE),
+    options=(*_TRACKING_OPTIONS, GPU_DEVICE),
     check_settings="o2flow.devices.its_specs:check_tracker_settings",
 )
-TRACKER = replace(GPU_TRACKER, name="its-tracker", options=(*_TRACKING_OPTIONS, replace(_GPU_DEVICE, default="cpu")))
+TRACKER = replace(GPU_TRACKER, name="its-tracker", options=(*_TRACKING_OPTIONS, replace(GPU_DEVICE, default="cpu")))
 
 TRACK_WRITER = DeviceSpec(
     "its-track-writer",
@@ -81,11 +81,9 @@ TRACK_WRITER = DeviceSpec(
     inputs=_RECONSTRUCTION,
     options=(
         OptionSpec("outfile", "text", "The track file.", "o2trac_its.root"),
-        OptionSpec("output-dir", "text", "Its directory; none is the working directory.", "none"),
+        OUTPUT_DIR,
         OptionSpec("treename", "text", "The name of its tree.", "o2sim"),
-        lacking("nevents", "every timeframe is written; use the reader's --max-tf", but=("-1",)),
-        lacking("autosave", "the file appears only when it is complete", but=("-1",)),
-        lacking("terminate", "the run ends with its input", but=("process",)),
+        *LACKING_WRITER_OPTIONS,
     ),
 )
 
@@ -96,6 +94,7 @@ def tracker_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) 
     return make_settings(options["tracking-mode"], options["beam-type"], key_values)
 
 
+@takes_keys(*KEY_PREFIXES)
 def check_tracker_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
     if options["gpu-device"] is None:
         raise UserError("--use-gpu-workflow needs --gpu-device: 2 or cuda, 3 or hip, or 1 or cpu to run without a GPU")

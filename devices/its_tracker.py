@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
+from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
-from o2flow.devices.its_specs import BACKENDS, tracker_settings
-from o2flow.errors import UserError
+from o2flow.devices.backend_option import BACKENDS
+from o2flow.devices.its_specs import tracker_settings
+from o2flow.devices.timeframe_errors import naming_timeframe
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.its.condition_files import parse_dictionary, parse_field, parse_geometry
@@ -23,9 +25,12 @@ _PARSERS: dict[str, Callable[[bytes], Any]] = {
 
 
 class TrackerDevice(Processor):
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, backend: Backend | None = None) -> None:
+        """A device that hosts this one lends it its back end."""
         settings = tracker_settings(context.options, context.key_values)
-        backend = open_backend(BACKENDS[context.options["gpu-device"]], settings.threads, settings.memory_limit)
+        backend = backend or open_backend(
+            BACKENDS[context.options["gpu-device"]], settings.threads, settings.memory_limit
+        )
         log.info("ITSTracker runs in %s mode on %s", settings.mode, backend.description)
         if backend.kind == "GPU" and settings.threads > 1:
             log.info("nThreads has no effect on a GPU")
@@ -49,10 +54,8 @@ class TrackerDevice(Processor):
 
     def _reconstruct(self, timing: Timing, clusters: Clusters) -> Reconstruction:
         log.info("ITSTracker pulled %d clusters, %d RO frames", len(clusters.compact), len(clusters.frames))
-        try:
+        with naming_timeframe(timing):
             result, report = self._tracker.run(clusters)
-        except UserError as error:
-            raise UserError(f"Timeframe {timing.tf_counter}: {error}") from None
         for line in report.lines():
             log.info("%s", line)
         for line in report.warnings():

@@ -23,7 +23,7 @@ from o2flow.errors import UserError
 FORMAT_KEY = "o2flow_format"
 
 
-class FormatError(Exception):
+class FormatError(UserError):
     """Bytes that do not follow their format. `reading` adds the name of the file."""
 
 
@@ -52,10 +52,10 @@ def reading(name: str | Path) -> Iterator[None]:
     """Turns whatever goes wrong while parsing into one message that names the source."""
     try:
         yield
-    except UserError:
-        raise
     except FormatError as error:
         raise UserError(f"cannot read {name}: {error}") from error
+    except UserError:
+        raise
     except Exception as error:  # uproot and its decompressors raise nearly every type on damaged bytes
         raise UserError(f"cannot read {name}: {_cause(error)}") from error
 
@@ -130,6 +130,18 @@ def find_list_branch(tree: Any, name: str, dtype: DTypeLike) -> Any:
 
 def read_entry(branch: Any, entry: int, interpretation: Any = None) -> NDArray[Any]:
     return np.asarray(branch.array(interpretation, entry, entry + 1, library="np")[0])
+
+
+def converted(name: str, values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
+    """Users' programs store numbers in wider types than they need. Whole numbers must keep their values."""
+    wanted = np.dtype(dtype)
+    if values.dtype.kind not in "iuf":
+        raise FormatError(f"{name} holds {values.dtype}, not numbers")
+    with np.errstate(all="ignore"):
+        result = values.astype(wanted, copy=False)
+    if wanted.kind != "f" and values.dtype != wanted and (changed := result != values).any():
+        raise FormatError(f"{name} has the value {values.flat[changed.argmax()]}, which is no {wanted}")
+    return result
 
 
 def check_tree_name(name: str) -> None:

@@ -17,6 +17,7 @@ from o2flow.framework.common_options import (
     SEVERITY,
     SHM_SEGMENT_SIZE,
 )
+from o2flow.framework.key_values import key_prefixes, keys_beginning
 from o2flow.framework.options import parse_quoted_options
 from o2flow.framework.run_clock import RunClock, make_run_clock
 from o2flow.framework.snapshot import snapshot_directory
@@ -51,7 +52,8 @@ def configure(workflow: Workflow) -> Configuration:
     ignored = {key for stage in workflow.stages for key in stage.key_values if key not in all_keys}
     for device in workflow.devices:
         if device.check_settings:
-            ignored.update(resolve_name(device.check_settings)(options[device.name], key_values))
+            own_keys = keys_beginning(key_prefixes(device), key_values)
+            ignored.update(resolve_name(device.check_settings)(options[device.name], own_keys))
     return Configuration(
         severity=driver[SEVERITY.name],
         conditions_directory=snapshot_directory(driver[CONDITION_BACKEND.name]),
@@ -76,9 +78,10 @@ def check_all_is_used(workflow: Workflow, configuration: Configuration) -> None:
                     f"--{quoted.device} is neither an option of {stage.executable} "
                     f"nor a device of this workflow ({', '.join(names)}).{hint}"
                 )
-    if not any(device.check_settings for device in workflow.devices):
-        for key in configuration.key_values:
-            raise UserError(f"Inexistant ConfigurableParam key: {key}. No device of this workflow takes it.")
+    prefixes = tuple(dict.fromkeys(prefix for device in workflow.devices for prefix in key_prefixes(device)))
+    for key in sorted(configuration.key_values.keys() - keys_beginning(prefixes, configuration.key_values).keys()):
+        hint = f" Their keys begin with {' or '.join(prefixes)}." if prefixes else ""
+        raise UserError(f"Inexistant ConfigurableParam key: {key}. No device of this workflow takes it.{hint}")
 
 
 def _meaningful_keys(stage: Stage) -> dict[str, str]:

@@ -60,7 +60,8 @@ class DeviceSpec:
 
     `implementation` is a Source if there are no inputs, else a Processor.
     `check_settings(options, key_values)` runs before any device starts. It raises UserError, or returns
-    the keys that it accepts and ignores. Only devices that have it take --configKeyValues.
+    the keys that it accepts and ignores. Only devices that have it take --configKeyValues: all keys, or those that
+    the function names with `takes_keys`.
     """
 
     name: str

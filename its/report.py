@@ -1,14 +1,12 @@
 """Counts and times of a timeframe's stages, gathered without waiting for the device."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array
+from o2flow.compute.timing import StageTimer
 
 # The layout of kernels/tally.h.
 _COUNTED = ("tracklets", "cells", "neighbours", "roads", "tracks", "lines", "cut short")
@@ -66,21 +64,13 @@ class Report:
         return [*lines, f" - Track fit: {self.rejected_by_fit} tracks rejected in {times['fit']:.2f} ms"]
 
 
-class Recorder:
+class Recorder(StageTimer):
     """Collects one Section. It lives no longer than the pool's present level."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend = backend
-        self._marks: list[tuple[str, Any, Any]] = []
+        super().__init__(backend)
         self.tally: Array = backend.zeros(_CACHE_LINES * _LINE_LENGTH, np.uint64)
-
-    @contextmanager
-    def stage(self, name: str) -> Iterator[None]:
-        start = self._backend.mark_time()
-        yield
-        self._marks.append((name, start, self._backend.mark_time()))
 
     def section(self) -> Section:
         counts = self._backend.download(self.tally).reshape(_CACHE_LINES, _LINE_LENGTH).sum(axis=0).tolist()
-        times = {name: self._backend.milliseconds_between(start, end) for name, start, end in self._marks}
-        return Section(dict(zip(_COUNTED, counts, strict=False)), times)
+        return Section(dict(zip(_COUNTED, counts, strict=False)), self.milliseconds())

@@ -3,12 +3,12 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
+from o2flow.compute.cpu import MAX_THREADS
 from o2flow.configs.keys import Keys
 from o2flow.configs.loader import Detector, load_config, load_detector
 from o2flow.errors import UserError
 
 O2_MODE_NUMBERS = ("sync", "async", "cosmics")
-MAX_THREADS = 1024
 
 
 @dataclass(frozen=True)

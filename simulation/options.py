@@ -8,6 +8,9 @@ from o2flow.errors import UserError
 from o2flow.its.labels import MAX_EVENTS
 from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS
 from o2flow.simulation.collisions import SYSTEMS
+from o2flow.simulation.tpc_timeframes import NOMINAL_MAX_TIME_BIN
+from o2flow.tpc.conditions import MAX_TIME_BIN
+from o2flow.tpc.header import MAX_CLUSTERS as MAX_TPC_CLUSTERS
 
 BUNCH_CROSSINGS_PER_ORBIT = 3564
 ORBITS_PER_TIMEFRAME = 32
@@ -29,6 +32,8 @@ class SimulationOptions:
     beam_x: float = 0.0  # cm
     beam_y: float = 0.0
     noise: float = 1e-8  # the chance that a pixel fires in a frame
+    tpc_clusters: int | None = None  # per timeframe; None leaves the TPC out
+    tpc_max_time_bin: int = NOMINAL_MAX_TIME_BIN  # 0 gives triggered data
 
     def __post_init__(self) -> None:
         if self.beam_type not in SYSTEMS:
@@ -42,6 +47,10 @@ class SimulationOptions:
         _check_range("the beam's x in cm", self.beam_x, -_MAX_BEAM_OFFSET, _MAX_BEAM_OFFSET)
         _check_range("the beam's y in cm", self.beam_y, -_MAX_BEAM_OFFSET, _MAX_BEAM_OFFSET)
         _check_range("the noise", self.noise, 0, 1)
+        _check_range("the number of TPC clusters", self.tpc_clusters or 0, 0, MAX_TPC_CLUSTERS)
+        _check_range("the TPC's last time bin", self.tpc_max_time_bin, 0, MAX_TIME_BIN)
+        if self.tpc_clusters is None and self.tpc_max_time_bin != NOMINAL_MAX_TIME_BIN:
+            raise UserError("--tpc-max-time-bin needs --tpc-clusters")
         self._check_size()
 
     @property

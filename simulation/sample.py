@@ -2,6 +2,7 @@
 
 import contextlib
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from o2flow.its.condition_files import snapshot_files, write_conditions
 from o2flow.its.records import Conditions
 from o2flow.simulation.options import SimulationOptions
 from o2flow.simulation.timeframes import Simulator, Timeframe
+from o2flow.simulation.tpc_sample import TPC_FILES, has_simulated_tpc, write_tpc_sample
 from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, is_simulated_truth, join_truth, write_truth
 
 __all__ = ["Sample", "SimulationOptions", "simulate", "write_sample"]
@@ -36,22 +38,27 @@ def simulate(options: SimulationOptions) -> Sample:
 def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
     """Writes clusters, truth and conditions, whole or not at all. Only an earlier simulated sample is replaced."""
     directory = Path(directory)
+    has_tpc = options.tpc_clusters is not None
+    files = (*_FILES, *(TPC_FILES if has_tpc else ()))
     with writing(directory), contextlib.ExitStack() as undo:
-        _refuse_foreign_files(directory)
+        _refuse_foreign_files(directory, _FILES, is_simulated_truth(directory / TRUTH_FILE_NAME))
+        if has_tpc:
+            _refuse_foreign_files(directory, TPC_FILES, has_simulated_tpc(directory))
         _make_folders(directory, undo)
         with tempfile.TemporaryDirectory(prefix=".o2flow-sim-", dir=directory) as staging:
             truth = _write_files(Path(staging), options)
-            for file in _FILES:
+            if has_tpc:
+                write_tpc_sample(Path(staging), options)
+            for file in files:
                 _make_folders(directory / file.parent, undo)
-            for file in _FILES:
+            for file in files:
                 (staging / file).replace(directory / file)
         undo.pop_all()
     return truth
 
 
-def _refuse_foreign_files(directory: Path) -> None:
-    replaceable = is_simulated_truth(directory / TRUTH_FILE_NAME)
-    for path in (directory / file for file in _FILES):
+def _refuse_foreign_files(directory: Path, files: Sequence[Path], replaceable: bool) -> None:
+    for path in (directory / file for file in files):
         if path.exists() and not (replaceable and path.is_file()):
             raise UserError(f"{path} exists and is not part of a simulated sample: choose another folder")
 

@@ -1,13 +1,16 @@
 """o2flow-benchmark: times a job on this machine."""
 
+import functools
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
 from o2flow.compute.backends import open_backend
-from o2flow.devices.its_specs import BACKENDS
+from o2flow.compute.cpu import MAX_THREADS, all_cores
+from o2flow.devices.backend_option import BACKENDS
 from o2flow.errors import UserError
 from o2flow.framework.key_values import parse_key_values
 from o2flow.framework.snapshot import snapshot_directory
@@ -15,13 +18,44 @@ from o2flow.its.benchmark import benchmark_tracker, join_frames
 from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.its.condition_files import read_conditions
 from o2flow.its.records import Clusters
-from o2flow.its.settings import MAX_THREADS, make_settings
+from o2flow.its.settings import make_settings
+from o2flow.simulation.tpc_timeframes import NOMINAL_FIELD, NOMINAL_MAX_TIME_BIN, simulate_tpc
+from o2flow.tpc.benchmark import benchmark_decoder
+from o2flow.tpc.clusters import NativeClusters
+from o2flow.tpc.compressed import CompressedClusters
+from o2flow.tpc.compressed_file import open_compressed
+from o2flow.tpc.conditions import Conditions
+from o2flow.tpc.decoder import Decoder
+from o2flow.tpc.encoder import Encoder
+from o2flow.tpc.header import MAX_CLUSTERS
+
+_STANDARD_TPC_CLUSTERS = 53_175_874
+
+Figures = dict[str, Any]
 
 
 @click.group(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="o2flow")
 def main() -> None:
     """Time a job with the production settings, from host memory to host memory."""
+
+
+def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
+    """Adds the options that all jobs have, and prints the figures."""
+
+    @click.option("--gpu-device", type=click.Choice(list(BACKENDS), case_sensitive=False), default="cpu")
+    @click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="Of the CPU back end; 1 by default.")
+    @click.option("--seconds", type=click.FloatRange(0, 3600), default=2.0, help="Time at least this long.")
+    @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+    @functools.wraps(measure)
+    def run(as_json: bool, **options: Any) -> None:
+        try:
+            figures = measure(**options)
+        except UserError as error:
+            raise click.ClickException(str(error)) from error
+        click.echo(json.dumps(figures) if as_json else _as_text(figures))
+
+    return run
 
 
 @main.command()
@@ -31,29 +65,53 @@ def main() -> None:
 @click.option("--tracking-mode", help="sync (the default) or async.")
 @click.option("--max-tf", type=click.IntRange(1), help="Take only the first so many timeframes.")
 @click.option("--repeat-frames", type=click.IntRange(1), help="Join so many copies of all frames into one timeframe.")
-@click.option("--gpu-device", type=click.Choice(list(BACKENDS), case_sensitive=False), default="cpu")
-@click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="Of the CPU back end; 1 by default.")
 @click.option("--configKeyValues", "key_values", default="", help='Parameters, as "Group.key=value;Group.key=value".')
-@click.option("--seconds", type=click.FloatRange(0, 3600), default=2.0, help="Time at least this long.")
-@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def its(**options: Any) -> None:
+@_job
+def its(**options: Any) -> Figures:
     """Decode clusters, and find vertices and tracks."""
-    try:
-        settings = make_settings(
-            options["tracking_mode"], options["beam_type"], parse_key_values(options["key_values"])
-        )
-        if settings.ignored_keys:
-            click.echo(f"These keys have no meaning in o2flow: {', '.join(settings.ignored_keys)}", err=True)
-        threads = options["threads"] or settings.threads
-        backend = open_backend(BACKENDS[options["gpu_device"]], threads, settings.memory_limit)
-        conditions = read_conditions(Path(snapshot_directory(options["condition_backend"])))
-        timeframes = _read_timeframes(options["input_dir"] / CLUSTER_FILE_NAME, options["max_tf"])
-        if options["repeat_frames"]:
-            timeframes = [join_frames(timeframes, options["repeat_frames"])]
-        figures = benchmark_tracker(backend, settings, conditions, timeframes, options["seconds"])
-    except UserError as error:
-        raise click.ClickException(str(error)) from error
-    click.echo(json.dumps(figures) if options["as_json"] else _as_text(figures))
+    settings = make_settings(options["tracking_mode"], options["beam_type"], parse_key_values(options["key_values"]))
+    if settings.ignored_keys:
+        click.echo(f"These keys have no meaning in o2flow: {', '.join(settings.ignored_keys)}", err=True)
+    threads = options["threads"] or settings.threads
+    backend = open_backend(BACKENDS[options["gpu_device"]], threads, settings.memory_limit)
+    conditions = read_conditions(Path(snapshot_directory(options["condition_backend"])))
+    timeframes = _read_timeframes(options["input_dir"] / CLUSTER_FILE_NAME, options["max_tf"])
+    if options["repeat_frames"]:
+        timeframes = [join_frames(timeframes, options["repeat_frames"])]
+    return benchmark_tracker(backend, settings, conditions, timeframes, options["seconds"])
+
+
+@main.command()
+@click.option(
+    "--clusters", type=click.IntRange(0, MAX_CLUSTERS), help=f"Simulate so many; {_STANDARD_TPC_CLUSTERS} by default."
+)
+@click.option("--infile", type=click.Path(path_type=Path), help="Take this file's first timeframe instead.")
+@click.option("--verify", is_flag=True, help="Also compare the GPU's clusters with the CPU's.")
+@_job
+def tpc(**options: Any) -> Figures:
+    """Decode and sort compressed clusters. Simulated ones are compared with their truth."""
+    if options["infile"] and options["clusters"] is not None:
+        raise UserError("give --clusters or --infile, not both")
+    backend = open_backend(BACKENDS[options["gpu_device"]], options["threads"] or 1)
+    if options["verify"] and backend.kind == "CPU":
+        raise UserError("--verify compares a GPU with the CPU, so it needs --gpu-device cuda or hip")
+    compressed, expected = _tpc_workload(options["infile"], options["clusters"])
+    if options["verify"]:
+        expected["the CPU"] = Decoder(open_backend("cpu", all_cores())).decode(compressed)[0]
+    return benchmark_decoder(backend, compressed, expected, options["seconds"])
+
+
+def _tpc_workload(path: Path | None, clusters: int | None) -> tuple[CompressedClusters, dict[str, NativeClusters]]:
+    if path:
+        with open_compressed(path) as file:
+            if len(file) == 0:
+                raise UserError(f"{path} holds no timeframe")
+            return file.read(0), {}
+    conditions = Conditions(NOMINAL_FIELD, NOMINAL_MAX_TIME_BIN)
+    truth, tracks = simulate_tpc(
+        _STANDARD_TPC_CLUSTERS if clusters is None else clusters, conditions, (1,), all_cores()
+    )
+    return Encoder(open_backend("cpu", all_cores())).encode(truth, tracks), {"the truth": truth}
 
 
 def _read_timeframes(path: Path, most: int | None) -> list[Clusters]:
@@ -63,7 +121,7 @@ def _read_timeframes(path: Path, most: int | None) -> list[Clusters]:
         return [file.read(entry) for entry in range(len(file))[:most]]
 
 
-def _as_text(figures: dict[str, Any], indent: str = "") -> str:
+def _as_text(figures: Figures, indent: str = "") -> str:
     return "\n".join(
         f"{indent}{name}\n{_as_text(value, indent + '  ')}" if isinstance(value, dict) else f"{indent + name:22}{value}"
         for name, value in figures.items()

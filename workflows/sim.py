@@ -29,9 +29,17 @@ _DEFAULT = SimulationOptions()
 @click.option("--beam-x", default=_DEFAULT.beam_x, help="Beam position in cm.")
 @click.option("--beam-y", default=_DEFAULT.beam_y, help="Beam position in cm.")
 @click.option("--noise", default=_DEFAULT.noise, help="The chance that a pixel fires in a readout frame.")
+@click.option("--tpc-clusters", type=int, help="Also simulate the TPC, with so many clusters per timeframe.")
+@click.option(
+    "--tpc-max-time-bin", default=_DEFAULT.tpc_max_time_bin, help="The TPC's last time bin; 0 gives triggered data."
+)
 @click.version_option(package_name="o2flow")
 def main(output_dir: Path, **settings: Any) -> None:
-    """Simulate ITS timeframes. Writes o2clus_its.root, truth.npz and the conditions in ccdb/."""
+    """Simulate ITS timeframes, and TPC timeframes if asked.
+
+    Writes o2clus_its.root, truth.npz and the conditions in ccdb/; for the TPC, tpc-compclusters.root and
+    tpc-true-clusters.root.
+    """
     # Exiting by exception removes the unfinished files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
@@ -40,8 +48,10 @@ def main(output_dir: Path, **settings: Any) -> None:
     except UserError as error:
         raise click.ClickException(str(error)) from error
     except MemoryError as error:
-        raise click.ClickException("out of memory: ask for fewer events or timeframes") from error
+        raise click.ClickException("out of memory: ask for fewer events, timeframes or TPC clusters") from error
     click.echo(
         f"Wrote {options.timeframes} timeframe(s) with {len(truth['event_z']):,} {options.beam_type} collisions"
         f" and {len(truth['cluster_tf']):,} clusters to {output_dir}"
     )
+    if options.tpc_clusters is not None:
+        click.echo(f"Each timeframe also has {options.tpc_clusters:,} TPC clusters")

@@ -16,8 +16,9 @@ struct Team {
   void sync() const {}
   i64 sum(i64 value) const { return value; }
   i64 max(i64 value) const { return value; }
-  void add(int& team_local, int value) const { team_local += value; }
-  int sum_of_lower_ranks(int value, int& total) const {
+  int add(int& team_local, int value) const { return (team_local += value) - value; }
+  template <class T>
+  T sum_of_lower_ranks(T value, T& total) const {
     total = value;
     return 0;
   }

@@ -24,7 +24,8 @@ struct Team {
   O2FLOW_FN static int rank() { return threadIdx.x; }
   O2FLOW_FN static int size() { return blockDim.x; }
   O2FLOW_FN void sync() const { __syncthreads(); }
-  O2FLOW_FN void add(int& team_local, int value) const { atomicAdd(&team_local, value); }
+  // Returns the earlier value.
+  O2FLOW_FN int add(int& team_local, int value) const { return atomicAdd(&team_local, value); }
 
   O2FLOW_FN i64 sum(i64 value) const {
     return reduce(value, [](i64 a, i64 b) { return a + b; });
@@ -34,16 +35,17 @@ struct Team {
     return reduce(value, [](i64 a, i64 b) { return a > b ? a : b; });
   }
 
-  O2FLOW_FN int sum_of_lower_ranks(int value, int& total) const {
-    __shared__ int of_warp[32];
-    int inclusive = value;
+  template <class T>
+  O2FLOW_FN T sum_of_lower_ranks(T value, T& total) const {
+    __shared__ T of_warp[32];
+    T inclusive = value;
     for (int step = 1; step < warpSize; step *= 2) {
-      const int lower = from_lane(inclusive, lane() - step);
+      const T lower = from_lane(inclusive, lane() - step);
       if (lane() >= step) inclusive += lower;
     }
     if (lane() == warpSize - 1) of_warp[warp()] = inclusive;
     sync();
-    int before = inclusive - value;
+    T before = inclusive - value;
     total = 0;
     for (int other = 0; other < warps(); ++other) {
       total += of_warp[other];

@@ -1,17 +1,6 @@
 // Device-wide scan and sort. primitives.py gives the order of the steps.
 #include "compute/kernels/math.h"
-
-// Replaces each of values[first, end) by `start` plus those before it, and returns `start` plus all of them.
-O2FLOW_FN int scan_range(Team team, Span<int> values, int first, int end, int start) {
-  for (; first < end; first += team.size()) {
-    const int index = first + team.rank();
-    int total;
-    const int before = team.sum_of_lower_ranks(index < end ? values[index] : 0, total);
-    if (index < end) values[index] = start + before;
-    start += total;
-  }
-  return start;
-}
+#include "compute/kernels/scan.h"
 
 O2FLOW_KERNEL(sum_tiles, Team team, Span<const int> values, const Extent& length, int tile, Span<int> sums) {
   const int end = at_most(length.items(), (team.item + 1) * tile);

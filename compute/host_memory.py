@@ -1,0 +1,39 @@
+"""Host memory that a GPU can reach at the speed of the bus.
+
+That takes page-locking, which costs more than one copy gains. So only memory maps are locked: they hold the messages
+between devices, and serve timeframe after timeframe.
+"""
+
+import mmap
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.compute.memory import HEADROOM
+
+
+def mapped_bytes(nbytes: int) -> NDArray[np.uint8]:
+    """Zeros, in a memory map of their own."""
+    memory = mmap.mmap(-1, max(nbytes, 1), mmap.MAP_PRIVATE)
+    return np.frombuffer(memory, np.uint8, nbytes)
+
+
+def map_of(values: NDArray[Any]) -> mmap.mmap | None:
+    """The memory map that the values lie in."""
+    owner: object = values
+    while isinstance(owner, np.ndarray | memoryview):
+        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    return owner if isinstance(owner, mmap.mmap) else None
+
+
+class HostBuffer:
+    """Room for one result at a time: each overwrites the one before."""
+
+    def __init__(self) -> None:
+        self._memory = mapped_bytes(0)
+
+    def take(self, nbytes: int) -> NDArray[np.uint8]:
+        if nbytes > len(self._memory):
+            self._memory = mapped_bytes(int(nbytes * HEADROOM))
+        return self._memory[:nbytes]

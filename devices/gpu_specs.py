@@ -1,0 +1,59 @@
+"""The declaration of gpu-reconstruction, which hosts the TPC decoder, the ITS tracker, or both."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from o2flow.devices import its_specs, tpc_specs
+from o2flow.devices.backend_option import GPU_DEVICE
+from o2flow.errors import UserError
+from o2flow.framework.key_values import keys_beginning, takes_keys
+from o2flow.framework.specs import DeviceSpec
+
+_ITS_THREAD_KEYS = ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")
+
+
+def gpu_reconstruction(*hosted: DeviceSpec) -> DeviceSpec:
+    """It has the inputs, outputs, conditions and options of the devices that it hosts."""
+    options = {option.name: option for device in hosted for option in device.options} | {GPU_DEVICE.name: GPU_DEVICE}
+    return DeviceSpec(
+        "gpu-reconstruction",
+        "o2flow.devices.gpu_reconstruction:GpuReconstruction",
+        inputs=tuple(spec for device in hosted for spec in device.inputs),
+        outputs=tuple(spec for device in hosted for spec in device.outputs),
+        conditions=tuple(spec for device in hosted for spec in device.conditions),
+        options=tuple(options.values()),
+        check_settings="o2flow.devices.gpu_specs:check_settings",
+    )
+
+
+def hosts_its(options: Mapping[str, Any]) -> bool:
+    return "tracking-mode" in options
+
+
+def hosts_tpc(options: Mapping[str, Any]) -> bool:
+    return tpc_specs.VERIFY.name in options
+
+
+def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, int, int | None]:
+    """The one back end's name, threads and memory limit, which the keys of both detectors have a say in."""
+    from o2flow.tpc.settings import THREADS_KEY
+
+    settings = tpc_specs.tpc_settings(options, keys_beginning(tpc_specs.KEY_PREFIXES, key_values))
+    if hosts_its(options):
+        its = its_specs.tracker_settings(options, keys_beginning(its_specs.KEY_PREFIXES, key_values))
+        if any(key in key_values for key in _ITS_THREAD_KEYS):
+            if THREADS_KEY in key_values and settings.threads != its.threads:
+                raise UserError(f"gpu-reconstruction has one set of threads, but {THREADS_KEY} and nThreads differ")
+            settings = replace(settings, threads=its.threads)
+        limits = filter(None, (settings.memory_limit, its.memory_limit))
+        settings = replace(settings, memory_limit=min(limits, default=None))
+    return settings.backend, settings.threads, settings.memory_limit
+
+
+@takes_keys(*its_specs.KEY_PREFIXES, *tpc_specs.KEY_PREFIXES)
+def check_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+    shared_backend(options, key_values)
+    its_keys, tpc_keys = (keys_beginning(specs.KEY_PREFIXES, key_values) for specs in (its_specs, tpc_specs))
+    ignored = tpc_specs.check_decoder_settings({tpc_specs.VERIFY.name: False, **options}, tpc_keys)
+    return (*ignored, *(its_specs.tracker_settings(options, its_keys).ignored_keys if hosts_its(options) else ()))

@@ -1,0 +1,47 @@
+"""tpc-cluster-decoder: compressed clusters in, sorted clusters out."""
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.backends import open_backend
+from o2flow.compute.host_memory import HostBuffer
+from o2flow.devices.timeframe_errors import naming_timeframe
+from o2flow.devices.tpc_messages import cluster_outputs
+from o2flow.devices.tpc_specs import tpc_settings
+from o2flow.errors import UserError
+from o2flow.framework.device import Arrays, Context, Processor
+from o2flow.framework.log import log
+from o2flow.messages.headers import Timing
+from o2flow.tpc.clusters import first_difference
+from o2flow.tpc.compressed import CompressedClusters
+from o2flow.tpc.decoder import Decoder
+
+
+class DecoderDevice(Processor):
+    def __init__(self, context: Context, backend: Backend | None = None) -> None:
+        """A device that hosts this one lends it its back end."""
+        settings = tpc_settings(context.options, context.key_values)
+        backend = backend or open_backend(settings.backend, settings.threads, settings.memory_limit)
+        log.info("TPC clusters are decoded on %s", backend.description)
+        self._decoder, self._room = Decoder(backend, settings.conditions), HostBuffer()
+        self._verifier = (
+            Decoder(open_backend("cpu", settings.threads), settings.conditions) if context.options["verify"] else None
+        )
+
+    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        with naming_timeframe(timing):
+            compressed = CompressedClusters(inputs["compressed"])
+            native, report = self._decoder.decode(compressed, self._room)
+            if self._verifier:
+                if difference := first_difference({"the GPU": native, "the CPU": self._verifier.decode(compressed)[0]}):
+                    raise UserError(f"--verify has failed: {difference}")
+                log.info("Verified: all %d clusters are the same on the GPU and the CPU", len(native.clusters))
+        if report.dropped:
+            log.warning(
+                "Timeframe %d: %d of %d clusters are dropped, because the track model fails ahead of them",
+                timing.tf_counter,
+                report.dropped,
+                compressed.header.clusters,
+            )
+        log.info("Event has %d TPC Clusters, 0 TRD Tracklets", len(native.clusters))
+        stages = ", ".join(f"{name} {time:.2f}" for name, time in report.milliseconds.items())
+        log.info("TPC decoding completed in: %.2f ms (%s)", sum(report.milliseconds.values()), stages)
+        return cluster_outputs(native)

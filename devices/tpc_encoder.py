@@ -1,0 +1,42 @@
+"""tpc-cluster-encoder: clusters and their tracks in, compressed clusters out."""
+
+from dataclasses import fields
+
+from o2flow.compute.backends import open_backend
+from o2flow.compute.host_memory import HostBuffer
+from o2flow.devices.timeframe_errors import naming_timeframe
+from o2flow.devices.tpc_messages import cluster_input
+from o2flow.devices.tpc_specs import tpc_settings
+from o2flow.framework.device import Arrays, Context, Processor
+from o2flow.framework.log import log
+from o2flow.messages.headers import Timing
+from o2flow.tpc.clusters import Tracks
+from o2flow.tpc.encoder import Encoder
+from o2flow.tpc.header import Modes
+from o2flow.tpc.settings import MODES_KEY
+
+
+class EncoderDevice(Processor):
+    def __init__(self, context: Context) -> None:
+        settings = tpc_settings(context.options, context.key_values)
+        backend = open_backend(settings.backend, settings.threads, settings.memory_limit)
+        log.info("TPC clusters are encoded with compression modes %d on %s", settings.modes, backend.description)
+        if settings.modes & Modes.TRUNCATION:
+            lossless = settings.modes - Modes.TRUNCATION
+            log.info("Charges and widths are rounded to their leading bits; %s=%d keeps them", MODES_KEY, lossless)
+        self._encoder, self._room = Encoder(backend, settings.modes, settings.conditions), HostBuffer()
+
+    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        tracks = Tracks(**{field.name: inputs[field.name] for field in fields(Tracks) if field.name in inputs})
+        with naming_timeframe(timing):
+            compressed = self._encoder.encode(cluster_input(inputs), tracks, self._room)
+        header = compressed.header
+        log.info(
+            "Encoded %d clusters: %d on %d tracks, and %d unattached, of which %d were given on tracks",
+            header.clusters,
+            header.attached,
+            header.tracks,
+            header.unattached,
+            len(tracks.clusters) - header.attached,
+        )
+        return {"compressed": compressed.message}

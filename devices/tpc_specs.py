@@ -1,0 +1,117 @@
+"""The declarations of the TPC devices. Every command of a pipe imports this, so it must not import numpy."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from o2flow.devices.backend_option import BACKENDS, GPU_DEVICE
+from o2flow.devices.writer_options import LACKING_WRITER_OPTIONS, OUTPUT_DIR
+from o2flow.errors import UserError
+from o2flow.framework.key_values import takes_keys
+from o2flow.framework.replay import REPLAY_OPTIONS
+from o2flow.framework.specs import DataSpec, DeviceSpec, OptionSpec
+
+if TYPE_CHECKING:
+    from o2flow.tpc.settings import Settings
+
+KEY_PREFIXES = ("GPU_",)
+
+# Both hold O2's flat message.
+COMPRESSED = DataSpec("compressed", "TPC/COMPCLUSTERS/0")
+COMPRESSED_FLAT = DataSpec("compressed", "TPC/COMPCLUSTERSFLAT/0")
+CLUSTERS = (DataSpec("native", "TPC/CLUSTERNATIVE/36"), DataSpec("native_conditions", "TPC/CLUSTERSETUP/0"))
+# The bindings are the fields of Tracks.
+_TRACKS = (
+    DataSpec("q2pt", "TPC/TRACKQ2PT/0", optional=True),
+    DataSpec("lengths", "TPC/TRACKLENGTHS/0", optional=True),
+    DataSpec("clusters", "TPC/TRACKCLUSTERS/0", optional=True),
+    DataSpec("legs", "TPC/TRACKLEGS/0", optional=True),
+)
+
+# One command has both readers and both writers, so their default names are not those of the options.
+_DEFAULT_NAMES = "[default: tpc-compclusters.root or tpc-native-clusters.root, by its type]"
+_TREE_NAME = OptionSpec("treename", "text", "The name of the tree in ROOT files.", "tpcrec")
+_READER_OPTIONS = (
+    OptionSpec("infile", "text", f"The input: a ROOT file, or compressed clusters as .flat or .npz.  {_DEFAULT_NAMES}"),
+    OptionSpec("input-dir", "text", "Its directory; none is the working directory.", "none"),
+    _TREE_NAME,
+    *REPLAY_OPTIONS,
+)
+_WRITER_OPTIONS = (
+    OptionSpec(
+        "outfile", "text", f"The output: a ROOT file, or compressed clusters as .flat or .npz.  {_DEFAULT_NAMES}"
+    ),
+    OUTPUT_DIR,
+    _TREE_NAME,
+    *LACKING_WRITER_OPTIONS,
+)
+VERIFY = OptionSpec("verify", "flag", "Decode on the CPU as well as on the GPU, and fail at any difference.", False)
+
+COMPRESSED_READER = DeviceSpec(
+    "tpc-compressed-cluster-reader",
+    "o2flow.devices.tpc_readers:CompressedReader",
+    outputs=(COMPRESSED,),
+    options=(
+        *_READER_OPTIONS,
+        OptionSpec("clusterbranch", "text", "The branch of O2's ROOT file, without its _0.", "TPCCompClusters"),
+    ),
+)
+CLUSTER_READER = DeviceSpec(
+    "tpc-native-cluster-reader",
+    "o2flow.devices.tpc_readers:ClusterReader",
+    outputs=(*CLUSTERS, *_TRACKS),
+    options=_READER_OPTIONS,
+)
+
+DECODER = DeviceSpec(
+    "tpc-cluster-decoder",
+    "o2flow.devices.tpc_decoder:DecoderDevice",
+    inputs=(COMPRESSED,),
+    outputs=CLUSTERS,
+    options=(GPU_DEVICE, VERIFY),
+    check_settings="o2flow.devices.tpc_specs:check_decoder_settings",
+)
+FLAT_DECODER = replace(DECODER, inputs=(COMPRESSED_FLAT,))
+ENCODER = DeviceSpec(
+    "tpc-cluster-encoder",
+    "o2flow.devices.tpc_encoder:EncoderDevice",
+    inputs=(*CLUSTERS, *_TRACKS),
+    outputs=(COMPRESSED,),
+    options=(GPU_DEVICE,),
+    check_settings="o2flow.devices.tpc_specs:check_encoder_settings",
+)
+
+CLUSTER_WRITER = DeviceSpec(
+    "tpc-native-cluster-writer",
+    "o2flow.devices.tpc_writers:ClusterWriterDevice",
+    inputs=CLUSTERS,
+    options=_WRITER_OPTIONS,
+)
+COMPRESSED_WRITER = DeviceSpec(
+    "tpc-compcluster-writer",
+    "o2flow.devices.tpc_writers:CompressedWriterDevice",
+    inputs=(COMPRESSED,),
+    options=_WRITER_OPTIONS,
+)
+FLAT_WRITER = replace(COMPRESSED_WRITER, inputs=(COMPRESSED_FLAT,))
+
+
+def tpc_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":
+    from o2flow.tpc.settings import make_settings  # a command with only a reader has no use for it
+
+    return make_settings(BACKENDS.get(options["gpu-device"]), key_values)
+
+
+@takes_keys(*KEY_PREFIXES)
+def check_encoder_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+    return tpc_settings(options, key_values).ignored_keys
+
+
+@takes_keys(*KEY_PREFIXES)
+def check_decoder_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+    from o2flow.tpc.settings import MODES_KEY
+
+    settings = tpc_settings(options, key_values)
+    if options["verify"] and settings.backend == "cpu":
+        raise UserError("--verify compares a GPU with the CPU, so it needs --gpu-device cuda or hip")
+    return (*settings.ignored_keys, *key_values.keys() & {MODES_KEY})  # the data says how it was compressed

@@ -1,0 +1,80 @@
+"""tpc-native-cluster-writer and tpc-compcluster-writer."""
+
+from pathlib import Path
+
+from o2flow.devices.paths import in_directory
+from o2flow.devices.tpc_messages import cluster_input
+from o2flow.errors import UserError
+from o2flow.files.root_file import check_tree_name
+from o2flow.framework.device import Arrays, Context, Processor
+from o2flow.framework.log import log
+from o2flow.messages.headers import Timing
+from o2flow.tpc.cluster_file import CLUSTER_FILE_NAME, ClusterWriter
+from o2flow.tpc.compressed import CompressedClusters
+from o2flow.tpc.compressed_file import COMPRESSED_FILE_NAME
+from o2flow.tpc.compressed_writer import CompressedTreeWriter, write_flat, write_npz
+
+_WRITERS_OF_ONE = {".flat": write_flat, ".npz": write_npz}
+_COUNTER_MARK = "{tf}"
+
+
+class ClusterWriterDevice(Processor):
+    def __init__(self, context: Context) -> None:
+        path = _output_path(context, CLUSTER_FILE_NAME)
+        if path.suffix.lower() in _WRITERS_OF_ONE or _COUNTER_MARK in path.name:
+            raise UserError(f"Cannot write {path}: decoded clusters go into one ROOT file")
+        self._writer = ClusterWriter(context.stage_output(path), context.options["treename"])
+
+    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        native = cluster_input(inputs)
+        log.info("Writing %d TPC clusters", len(native.clusters))
+        self._writer.write(timing.tf_counter, native)
+        return {}
+
+    def finish(self) -> None:
+        self._writer.close()
+
+
+class CompressedWriterDevice(Processor):
+    """The name decides the format. A .flat or an .npz holds one timeframe."""
+
+    def __init__(self, context: Context) -> None:
+        self._stage_output, self._path = context.stage_output, _output_path(context, COMPRESSED_FILE_NAME)
+        self._tree: CompressedTreeWriter | None = None
+        self._written = 0
+        suffix = self._path.suffix.lower()
+        if suffix == ".root" and _COUNTER_MARK not in self._path.name:
+            self._tree = CompressedTreeWriter(context.stage_output(self._path), context.options["treename"])
+        elif suffix not in _WRITERS_OF_ONE:
+            raise UserError(
+                f"Cannot write {self._path}: compressed clusters go into NAME.root, NAME.flat or NAME.npz, "
+                f"and only the last two may have {_COUNTER_MARK} in their name"
+            )
+
+    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        compressed = CompressedClusters(inputs["compressed"])
+        log.info("Writing %d compressed TPC clusters", compressed.header.clusters)
+        if self._tree:
+            self._tree.write(compressed)
+        elif self._written and _COUNTER_MARK not in self._path.name:
+            raise UserError(
+                f"Cannot write {self._path}: it holds one timeframe, and there are more. Write a .root file, "
+                f"put {_COUNTER_MARK} in the name for one file each, or give --max-tf 1"
+            )
+        else:
+            path = self._path.with_name(self._path.name.replace(_COUNTER_MARK, str(timing.tf_counter)))
+            _WRITERS_OF_ONE[path.suffix.lower()](self._stage_output(path), compressed)
+        self._written += 1
+        return {}
+
+    def finish(self) -> None:
+        if self._tree:
+            self._tree.close()
+        elif not self._written:
+            raise UserError(f"Cannot write {self._path}: there is no timeframe")
+
+
+def _output_path(context: Context, default_name: str) -> Path:
+    check_tree_name(context.options["treename"])
+    name = context.options["outfile"]
+    return in_directory(context.options["output-dir"], default_name if name is None else name)

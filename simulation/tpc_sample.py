@@ -1,0 +1,40 @@
+"""The TPC's files of a simulated sample: the true clusters with their tracks, and the same compressed."""
+
+from pathlib import Path
+
+from o2flow.compute.backends import open_backend
+from o2flow.compute.cpu import all_cores
+from o2flow.errors import UserError
+from o2flow.simulation.options import SimulationOptions
+from o2flow.simulation.tpc_timeframes import simulate_tpc
+from o2flow.tpc.cluster_file import ClusterFile, ClusterWriter
+from o2flow.tpc.compressed_file import COMPRESSED_FILE_NAME
+from o2flow.tpc.compressed_writer import CompressedTreeWriter
+from o2flow.tpc.conditions import Conditions
+from o2flow.tpc.encoder import Encoder
+
+TRUE_CLUSTERS_FILE_NAME = "tpc-true-clusters.root"
+TPC_FILES = (Path(COMPRESSED_FILE_NAME), Path(TRUE_CLUSTERS_FILE_NAME))
+
+_SEED_LABEL = int.from_bytes(b"TPC")  # Keeps the random numbers apart from the ITS's.
+
+
+def has_simulated_tpc(directory: Path) -> bool:
+    try:
+        with ClusterFile(directory / TRUE_CLUSTERS_FILE_NAME) as file:
+            return file.has_tracks
+    except UserError:
+        return False
+
+
+def write_tpc_sample(directory: Path, options: SimulationOptions) -> None:
+    conditions, encoder = Conditions(options.bz, options.tpc_max_time_bin), Encoder(open_backend("cpu", all_cores()))
+    with (
+        ClusterWriter(directory / TRUE_CLUSTERS_FILE_NAME, with_tracks=True) as truth,
+        CompressedTreeWriter(directory / COMPRESSED_FILE_NAME) as compressed,
+    ):
+        for number in range(options.timeframes):
+            seed = (_SEED_LABEL, number, options.seed)
+            native, tracks = simulate_tpc(options.tpc_clusters or 0, conditions, seed, all_cores())
+            truth.write(number, native, tracks)
+            compressed.write(encoder.encode(native, tracks))

@@ -1,0 +1,1 @@
+"""TPC compressed clusters: the decoder, the encoder and their files."""

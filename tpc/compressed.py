@@ -1,0 +1,100 @@
+"""A compressed timeframe, held as O2's flat message: a header, then the arrays at the offsets that it gives."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.files.root_file import FormatError
+from o2flow.tpc.geometry import ROWS_PER_SECTOR, SECTORS
+from o2flow.tpc.header import ARRAYS, FIELDS, Header
+
+Bytes = NDArray[np.uint8]
+
+FLAT_HEADER = np.dtype(
+    [*FIELDS.items(), ("offsets", "<u8", len(ARRAYS)), ("totalDataSize", "<u8"), ("pointer", "<u8")], align=True
+)
+_ALIGNMENT = 64
+_O2_ORDER = (*range(14, 21), 22, *range(14), 21)
+_INDEX_LIMITS = {"sliceA": SECTORS, "sliceLegDiffA": 2 * SECTORS, "rowA": ROWS_PER_SECTOR, "rowDiffA": ROWS_PER_SECTOR}
+
+
+def flat_layout(header: Header) -> tuple[dict[str, slice], int]:
+    """The bytes of each array in a message laid out as O2's, and the message's size."""
+    names, sizes = list(ARRAYS), header.sizes()
+    places, end = {}, FLAT_HEADER.itemsize
+    for name in (names[number] for number in _O2_ORDER):
+        start = end + -end % _ALIGNMENT
+        end = start + sizes[name]
+        places[name] = slice(start, end)
+    return places, end
+
+
+def write_flat_header(message: Bytes, header: Header) -> None:
+    places, size = flat_layout(header)
+    head = np.zeros(1, FLAT_HEADER)
+    head[0] = (*header.fields().values(), [places[name].start for name in ARRAYS], size, 0)
+    message[: head.nbytes] = head.view(np.uint8)
+
+
+def read_flat_header(start: Bytes, available: int) -> tuple[Header, dict[str, slice]]:
+    """The header of a message of `available` bytes, and the bytes of each array."""
+    if available < FLAT_HEADER.itemsize:
+        raise FormatError(f"it is cut short: {available} bytes, and a flat message's header has {FLAT_HEADER.itemsize}")
+    head = start[: FLAT_HEADER.itemsize].view(FLAT_HEADER)[0]
+    if head["pointer"]:
+        raise FormatError("it is no flat message: the pointer at byte 224 is not 0")
+    header, total = Header.from_fields({name: head[name] for name in FIELDS}), int(head["totalDataSize"])
+    if available < total:
+        raise FormatError(f"it is cut short: {available} bytes, and its totalDataSize is {total}")
+    places = {}
+    for (name, size), offset in zip(header.sizes().items(), head["offsets"].tolist(), strict=True):
+        if size and not FLAT_HEADER.itemsize <= offset <= total - size:
+            raise FormatError(
+                f"the offset of {name} points outside the message: its {size} bytes begin at {offset}, "
+                f"and the data lies between {FLAT_HEADER.itemsize} and totalDataSize, {total}"
+            )
+        places[name] = slice(offset, offset + size) if size else slice(0, 0)
+    return header, places
+
+
+class CompressedClusters:
+    """The arrays are views of the message, and have the lengths of their counters. Their values need `check`."""
+
+    def __init__(self, message: Bytes) -> None:
+        self.message = message
+        self.header, places = read_flat_header(message, len(message))
+        self.arrays: dict[str, NDArray[Any]] = {
+            name: message[place].view(ARRAYS[name][0]) for name, place in places.items()
+        }
+
+    @classmethod
+    def gather(cls, header: Header, array: Callable[[str], NDArray[Any]]) -> Self:
+        """Takes one array at a time, each of any type whose values fit."""
+        message = np.zeros(flat_layout(header)[1], np.uint8)
+        write_flat_header(message, header)
+        compressed = cls(message)
+        for name, target in compressed.arrays.items():
+            values = array(name)
+            if values.shape != target.shape:
+                held = f"{len(values)} values" if values.ndim == 1 else f"the shape {values.shape}"
+                raise FormatError(f"{name} has {held}, but {ARRAYS[name][1]} is {len(target)}")
+            target[:] = values
+        return compressed
+
+    def check(self) -> None:
+        """After this, no kernel can leave its arrays."""
+        arrays = self.arrays
+        for name, limit in _INDEX_LIMITS.items():
+            if arrays[name].max(initial=0) >= limit:
+                index = int(np.argmax(arrays[name] >= limit))
+                raise FormatError(f"{name}[{index}] is {arrays[name][index]}, and must be below {limit}")
+        if not arrays["nTrackClusters"].all():
+            raise FormatError(f"nTrackClusters[{arrays['nTrackClusters'].argmin()}] is 0, and a track has a cluster")
+        for name, counter, expected in (
+            ("nTrackClusters", "nAttachedClusters", self.header.attached),
+            ("nSliceRowClusters", "nUnattachedClusters", self.header.unattached),
+        ):
+            if (total := arrays[name].sum(dtype=np.int64)) != expected:
+                raise FormatError(f"{name} adds up to {total}, but {counter} is {expected}")

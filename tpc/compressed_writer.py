@@ -1,0 +1,34 @@
+"""Writes compressed timeframes: any number to a ROOT file, or one to a flat message or an .npz."""
+
+from pathlib import Path
+
+import numpy as np
+
+from o2flow.files.root_file import FORMAT_KEY, RootWriter, lists, writing
+from o2flow.tpc.compressed import CompressedClusters
+from o2flow.tpc.compressed_file import COMPRESSED_FORMAT
+from o2flow.tpc.header import ARRAYS, FIELDS
+
+
+class CompressedTreeWriter(RootWriter):
+    def __init__(self, path: Path, tree_name: str = "tpcrec") -> None:
+        super().__init__(path, COMPRESSED_FORMAT)
+        self._tree_name = tree_name
+        no_fields = {name: np.empty(0, dtype) for name, dtype in FIELDS.items()}
+        self.extend(tree_name, no_fields | {name: lists([], np.empty(0, dtype)) for name, (dtype, _) in ARRAYS.items()})
+
+    def write(self, compressed: CompressedClusters) -> None:
+        fields = {name: value.reshape(1) for name, value in compressed.header.fields().items()}
+        arrays = {name: lists([len(values)], values) for name, values in compressed.arrays.items()}
+        self.extend(self._tree_name, fields | arrays)
+
+
+def write_flat(path: Path, compressed: CompressedClusters) -> None:
+    with writing(path):
+        path.write_bytes(compressed.message.data)
+
+
+def write_npz(path: Path, compressed: CompressedClusters) -> None:
+    members = {FORMAT_KEY: str(COMPRESSED_FORMAT), **compressed.header.fields(), **compressed.arrays}
+    with writing(path), path.open("wb") as stream:
+        np.savez(stream, **members)

@@ -1,0 +1,55 @@
+"""The field and the time range, which the encoder and the decoder must agree on."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.errors import UserError
+from o2flow.files.root_file import FormatError
+
+NOT_RECORDED = -1_000_000
+MAX_FIELD = 100.0  # kG
+MAX_TIME_BIN = 2**18 - 1  # The last that a cluster's 24 bits can hold.
+FIELD_KEY, TIME_KEY = "GPU_global.solenoidBzNominalGPU", "GPU_global.setMaxTimeBin"
+
+_RECORD = np.dtype([("solenoidBz", "<f4"), ("maxTimeBin", "<i4")])
+
+
+@dataclass(frozen=True)
+class Conditions:
+    bz: float = NOT_RECORDED  # kG
+    max_time_bin: int = NOT_RECORDED  # 0 for triggered data
+
+    def __post_init__(self) -> None:
+        if self.bz != NOT_RECORDED and not abs(self.bz) <= MAX_FIELD:
+            raise FormatError(f"solenoidBz is {self.bz:g}, and a field must lie within ±{MAX_FIELD:g} kG")
+        if self.max_time_bin != NOT_RECORDED and not 0 <= self.max_time_bin <= MAX_TIME_BIN:
+            raise FormatError(f"maxTimeBin is {self.max_time_bin}, and must lie between 0 and {MAX_TIME_BIN}")
+        object.__setattr__(self, "bz", float(np.float32(self.bz)))
+
+    def completed_by(self, configured: "Conditions", has_tracks: bool) -> "Conditions":
+        """Tracks need both values, and are lost with wrong ones. Without tracks, the values are only passed on."""
+
+        def settle(name: str, key: str, recorded: float, given: float) -> float:
+            if has_tracks and recorded == given == NOT_RECORDED:
+                raise UserError(f"the data does not record its {name}, which tracks need: give the key {key}")
+            if has_tracks and NOT_RECORDED not in (recorded, given) and recorded != given:
+                raise UserError(f"the data has {name} {recorded:.8g}, but {key} is {given:.8g}")
+            return given if recorded == NOT_RECORDED else recorded
+
+        return Conditions(
+            settle("solenoidBz", FIELD_KEY, self.bz, configured.bz),
+            int(settle("maxTimeBin", TIME_KEY, self.max_time_bin, configured.max_time_bin)),
+        )
+
+    def to_record(self) -> NDArray[np.void]:
+        return np.array([(self.bz, self.max_time_bin)], _RECORD)
+
+    @classmethod
+    def from_record(cls, record: NDArray[np.void]) -> Self:
+        return cls(*record.item())
+
+
+UNKNOWN_CONDITIONS = Conditions()

@@ -1,0 +1,93 @@
+// From the arrays of a compressed timeframe to clusters in their rows. tpc/compressed.py has checked every index.
+#pragma once
+
+#include "tpc/kernels/track_model.h"
+
+// The row of a cluster that its track has not reached.
+constexpr int kDropped = kRows;
+
+O2FLOW_KERNEL(follow_tracks, int track, const Detector& detector, int has_differences, Span<const int> first_of_track,
+              const TrackStarts& starts, const Residuals& residuals, Span<Position> positions) {
+  const int end = first_of_track[track + 1];
+  int cluster = first_of_track[track];
+  u16 pad = starts.pad[track];
+  u32 time = starts.time[track] & kTimeMask;
+  TrackModel model(detector, starts.q2pt_code[track], starts.sector[track], starts.row[track], pad, time);
+  while (true) {
+    positions[cluster] = {time, pad, u16(model.sector() * kRowsPerSector + model.row())};
+    if (++cluster == end || !model.measure(pad, time)) break;
+    const int index = cluster - track - 1;  // The first cluster of each track has no residuals.
+    const int sector_and_leg = residuals.sector_and_leg[index];
+    const int sector = (sector_and_leg + (has_differences ? model.sector() : 0)) % kSectors;
+    const int row = (residuals.row[index] + (has_differences ? model.row() : 0)) % kRowsPerSector;
+    if (!model.move_to(sector, row, sector_and_leg >= kSectors)) break;
+    pad = pad_within(detector.rows[row], u16(model.predicted_pad() + residuals.pad[index]));
+    time = time_within(detector.conditions, (model.predicted_time() + residuals.time[index]) & kTimeMask);
+  }
+  for (; cluster < end; ++cluster) positions[cluster] = {0, 0, kDropped};
+}
+
+// Attached clusters are counted and placed a tile at a time, so that teams seldom meet at a row's counter.
+struct Tile {
+  int first, end;
+
+  O2FLOW_FN Tile(Team team, int size, i64 clusters)
+      : first(team.item * size), end(int(at_most(i64(first) + size, clusters))) {}
+
+  O2FLOW_FN void count_rows(Team team, Span<const Position> positions, int (&counts)[kRows + 1]) const {
+    for (int row = team.rank(); row <= kDropped; row += team.size()) counts[row] = 0;
+    team.sync();
+    for (int index = first + team.rank(); index < end; index += team.size()) team.add(counts[positions[index].row], 1);
+    team.sync();
+  }
+};
+
+O2FLOW_KERNEL(count_attached, Team team, int tile_size, Span<const Position> positions, Span<int> row_counts) {
+  O2FLOW_TEAM_LOCAL int counts[kRows + 1];
+  Tile(team, tile_size, positions.size).count_rows(team, positions, counts);
+  for (int row = team.rank(); row < kRows; row += team.size()) {
+    if (counts[row]) atomic_add(row_counts[row], counts[row]);
+  }
+}
+
+// A row begins with its unattached clusters.
+O2FLOW_KERNEL(open_rows, int row, Span<const int> first_of_row, Span<const int> first_unattached, Span<int> row_counts,
+              Span<int> next_free) {
+  row_counts[row] = first_of_row[row + 1] - first_of_row[row];
+  next_free[row] = first_of_row[row] + first_unattached[row + 1] - first_unattached[row];
+}
+
+O2FLOW_KERNEL(place_attached, Team team, int tile_size, Span<const Position> positions, const Properties& properties,
+              Span<int> next_free, Span<Cluster> clusters) {
+  O2FLOW_TEAM_LOCAL int places[kRows + 1];
+  const Tile tile(team, tile_size, positions.size);
+  tile.count_rows(team, positions, places);
+  for (int row = team.rank(); row < kRows; row += team.size()) {
+    if (places[row]) places[row] = atomic_add(next_free[row], places[row]);
+  }
+  team.sync();
+  for (int index = tile.first + team.rank(); index < tile.end; index += team.size()) {
+    const Position position = positions[index];
+    if (position.row == kDropped) continue;
+    clusters[team.add(places[position.row], 1)] = properties.cluster(index, position.time, position.pad);
+  }
+}
+
+O2FLOW_KERNEL(place_unattached, Team team, int has_differences, Span<const int> first_unattached, const Steps& steps,
+              const Properties& properties, Span<const int> first_of_row, Span<Cluster> clusters) {
+  const int begin = first_unattached[team.item], end = first_unattached[team.item + 1];
+  Cluster* const row = clusters.data + first_of_row[team.item];
+  // One sum runs for both: the time in the upper word, and the pad in the lower with room for its carries.
+  constexpr u64 kWithoutCarries = u64(kTimeMask) << 32 | 0xffff;
+  u64 start = 0;
+  for (int first = begin; first < end; first += team.size()) {
+    const int index = first + team.rank();
+    u64 both = index < end ? u64(steps.time[index]) << 32 | steps.pad[index] : 0;
+    if (has_differences) {
+      u64 total;
+      both += start + team.sum_of_lower_ranks(both, total);
+      start = (start + total) & kWithoutCarries;
+    }
+    if (index < end) row[index - begin] = properties.cluster(index, u32(both >> 32) & kTimeMask, u16(both));
+  }
+}

@@ -1,0 +1,3 @@
+#include "tpc/kernels/decode.h"
+#include "tpc/kernels/encode.h"
+#include "tpc/kernels/sort.h"

@@ -1,0 +1,44 @@
+"""Everything that steers TPC decoding and encoding, from O2's keys."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from o2flow.compute.cpu import MAX_THREADS, all_cores
+from o2flow.configs.keys import Keys
+from o2flow.errors import UserError
+from o2flow.tpc.conditions import FIELD_KEY, MAX_FIELD, MAX_TIME_BIN, NOT_RECORDED, TIME_KEY, Conditions
+from o2flow.tpc.header import Modes
+
+MODES_KEY, THREADS_KEY = "GPU_rec_tpc.compressionTypeMask", "GPU_proc.ompThreads"
+_DEVICE_KEY = "GPU_global.deviceType"
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: str
+    threads: int
+    memory_limit: int | None
+    conditions: Conditions
+    modes: int
+    ignored_keys: tuple[str, ...]
+
+
+def make_settings(backend: str | None, key_values: Mapping[str, str]) -> Settings:
+    """Without a back end, GPU_global.deviceType chooses; without that too, it is the CPU."""
+    keys = Keys(key_values)
+    device_type = keys.choice(_DEVICE_KEY, ("CPU", "CUDA", "HIP"))
+    if backend and device_type and backend != device_type.lower():
+        raise UserError(f"--gpu-device asks for {backend}, but {_DEVICE_KEY} for {device_type}")
+    # In O2, -1 threads are all, a pool of 0 or 1 bytes grows as needed, and a negative last time bin is automatic.
+    threads = keys.integer(THREADS_KEY, -1, -1, MAX_THREADS)
+    pool_size = keys.integer("GPU_proc.forceMemoryPoolSize", 0, 0, 2**64)
+    max_time_bin = keys.integer(TIME_KEY, -1, -2, MAX_TIME_BIN)
+    bz = keys.number(FIELD_KEY, NOT_RECORDED, -MAX_FIELD, MAX_FIELD)
+    return Settings(
+        backend=backend or (device_type or "CPU").lower(),
+        threads=threads if threads > 0 else all_cores(),
+        memory_limit=pool_size if pool_size > 1 else None,
+        conditions=Conditions(bz, max_time_bin if max_time_bin >= 0 else NOT_RECORDED),
+        modes=keys.integer(MODES_KEY, Modes.ALL, 0, Modes.ALL),
+        ignored_keys=keys.check_unread("tpc_keys"),  # Last, when every supported key has been asked for.
+    )

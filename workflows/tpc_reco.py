@@ -1,0 +1,66 @@
+"""o2flow-tpc-reco-workflow"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from o2flow.devices import tpc_specs as tpc
+from o2flow.errors import UserError
+from o2flow.framework.command import workflow_command
+from o2flow.framework.specs import DeviceSpec, OptionSpec
+from o2flow.workflows.type_lists import LACKING_TPC_OPTIONS, parse_types
+
+_CLUSTERS, _COMPRESSED, _NO_WRITER = "clusters", "compressed-clusters", "disable-writer"
+
+# By input type: the reader, and for each output type the devices that make it, with its writer last.
+_FROM_FLAT = (None, {_CLUSTERS: (tpc.FLAT_DECODER, tpc.CLUSTER_WRITER), _COMPRESSED: (tpc.FLAT_WRITER,)})
+_CHAINS: dict[str, tuple[DeviceSpec | None, Mapping[str, tuple[DeviceSpec, ...]]]] = {
+    _COMPRESSED: (
+        tpc.COMPRESSED_READER,
+        {_CLUSTERS: (tpc.DECODER, tpc.CLUSTER_WRITER), _COMPRESSED: (tpc.COMPRESSED_WRITER,)},
+    ),
+    _CLUSTERS: (tpc.CLUSTER_READER, {_COMPRESSED: (tpc.ENCODER, tpc.COMPRESSED_WRITER)}),
+    "compressed-clusters-ctf": _FROM_FLAT,
+    "compressed-clusters-flat": _FROM_FLAT,
+    "pass-through": (None, {_CLUSTERS: (tpc.CLUSTER_WRITER,), _COMPRESSED: (tpc.COMPRESSED_WRITER,)}),
+}
+_DEVICES = (
+    tpc.COMPRESSED_READER,
+    tpc.CLUSTER_READER,
+    tpc.DECODER,
+    tpc.ENCODER,
+    tpc.CLUSTER_WRITER,
+    tpc.COMPRESSED_WRITER,
+)
+_OPTIONS = (
+    OptionSpec("input-type", "text", f"Required. One of {', '.join(_CHAINS)}."),
+    OptionSpec("output-type", "text", f"Required. A comma list of {_CLUSTERS}, {_COMPRESSED} and {_NO_WRITER}."),
+    OptionSpec("disable-root-input", "flag", "Add no reader: the input comes from an earlier command.", False),
+    OptionSpec("disable-root-output", "flag", f"Add no writer, as {_NO_WRITER} does.", False),
+    *LACKING_TPC_OPTIONS,
+)
+
+
+@workflow_command(_DEVICES, _OPTIONS)
+def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
+    """Decode TPC compressed clusters, or encode clusters.
+
+    \b
+    --input-type compressed-clusters --output-type clusters   decodes
+    --input-type clusters --output-type compressed-clusters   encodes
+    --output-type disable-writer                              only reads, for a later command
+    --input-type pass-through                                 only writes, for an earlier command
+    """
+    input_type, *others = parse_types("input", options["input-type"], _CHAINS)
+    if others:
+        raise UserError(f"--input-type takes one type, not {options['input-type']}")
+    output_types = parse_types("output", options["output-type"], (_CLUSTERS, _COMPRESSED, _NO_WRITER))
+    reader, chains = _CHAINS[input_type]
+    writes = _NO_WRITER not in output_types and not options["disable-root-output"]
+    devices = [reader] if reader and not options["disable-root-input"] else []
+    for output_type in sorted(output_types - {_NO_WRITER}):
+        if output_type not in chains:
+            raise UserError(f"--output-type {output_type} would only copy the input: ask for {' or '.join(chains)}")
+        devices += chains[output_type] if writes else chains[output_type][:-1]
+    if not devices:
+        raise UserError("these options leave no reader, no writer and nothing to compute")
+    return devices
