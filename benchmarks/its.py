@@ -11,13 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import click
+from runs import beside_o2, our_backends, output_of
 
 # Beam type: the sample, and the options that make the standard timeframe of it.
 WORKLOADS = {"PbPb": ("pbpb", ["--repeat-frames", "4"]), "pp": ("pp", ["--max-tf", "1"])}
-
-
-def output_of(*command: object) -> Any:
-    return json.loads(subprocess.run(list(map(str, command)), stdout=subprocess.PIPE, check=True).stdout)
 
 
 def print_row(workload: str, program: str, milliseconds: float, o2_milliseconds: float, megabytes: float) -> None:
@@ -26,14 +23,9 @@ def print_row(workload: str, program: str, milliseconds: float, o2_milliseconds:
     )
 
 
-@click.command(help=__doc__)
-@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--gpu-device", type=click.Choice(["cuda", "hip"]), help="Also time this GPU.")
-@click.option("--threads", multiple=True, type=int, default=[1], help="CPU threads; may be repeated.")
-@click.option("--details", type=click.File("w"), help="Gets every run's JSON, with the time per stage.")
+@beside_o2(__doc__)
 def main(folder: Path, gpu_device: str | None, threads: list[int], details: Any) -> None:
     conditions, o2_tools = folder / "reference/ccdb", folder / "tools/o2"
-    backends = [["--threads", str(count)] for count in threads] + [["--gpu-device", gpu_device]] * bool(gpu_device)
     click.echo("| Timeframe | Program | ms | Times O2's speed | Memory, MB |\n|---|---|---|---|---|")
     for beam_type, (name, size) in WORKLOADS.items():
         sample = folder / "reference/its" / name
@@ -47,7 +39,7 @@ def main(folder: Path, gpu_device: str | None, threads: list[int], details: Any)
                     workload, "O2 2024, 1 thread", o2_milliseconds, o2_milliseconds, o2["peak_rss_mb"] * 2**20 / 1e6
                 )
                 inputs = ["--input-dir", sample, "--condition-backend", f"file://{conditions}", "--tracking-mode", mode]
-                for backend in backends:
+                for backend in our_backends(gpu_device, threads):
                     ours = output_of("o2flow-benchmark", "its", *inputs, *common, *backend, "--json")
                     program = ours["hardware"]["backend"]
                     print_row(workload, program, ours["ms_per_timeframe"], o2_milliseconds, ours["peak_memory_mb"])

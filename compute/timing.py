@@ -57,6 +57,7 @@ def benchmark(backend: Backend, one_pass: Callable[[], Pass], seconds: float) ->
         "latency_ms": milliseconds,  # Timeframes do not overlap.
         "peak_memory_mb": round(host_mb if backend.kind == "CPU" else pool_mb, 1),
         "peak_host_memory_mb": round(host_mb, 1),
+        "pool_mb": round(pool_mb, 1),
         "passes": len(passes),
         **{name: round(count) for name, count in counts[0].items()},
         "stage_ms": {name: round(statistics.median(times[name] for times in stages), 3) for name in stages[0]},

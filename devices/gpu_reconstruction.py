@@ -34,4 +34,4 @@ class GpuReconstruction(Processor):
         return {binding: array for device in self._hosted for binding, array in device.process(timing, inputs).items()}
 
     def finish(self) -> None:
-        log.info("The shared memory pool has held at most %.1f MB", self._backend.pool.peak / 1e6)
+        log.info("The memory pool has held at most %.1f MB", self._backend.pool.peak / 1e6)

@@ -9,6 +9,7 @@ from o2flow.devices.backend_option import GPU_DEVICE
 from o2flow.errors import UserError
 from o2flow.framework.key_values import keys_beginning, takes_keys
 from o2flow.framework.specs import DeviceSpec
+from o2flow.tpc.keys import FIELD_KEY, THREADS_KEY, TIME_KEY
 
 _ITS_THREAD_KEYS = ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")
 
@@ -23,7 +24,7 @@ def gpu_reconstruction(*hosted: DeviceSpec) -> DeviceSpec:
         outputs=tuple(spec for device in hosted for spec in device.outputs),
         conditions=tuple(spec for device in hosted for spec in device.conditions),
         options=tuple(options.values()),
-        check_settings="o2flow.devices.gpu_specs:check_settings",
+        check_settings=f"{__name__}:check_settings_with_its" if hosts_its(options) else hosted[0].check_settings,
     )
 
 
@@ -37,8 +38,6 @@ def hosts_tpc(options: Mapping[str, Any]) -> bool:
 
 def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, int, int | None]:
     """The one back end's name, threads and memory limit, which the keys of both detectors have a say in."""
-    from o2flow.tpc.settings import THREADS_KEY
-
     settings = tpc_specs.tpc_settings(options, keys_beginning(tpc_specs.KEY_PREFIXES, key_values))
     if hosts_its(options):
         its = its_specs.tracker_settings(options, keys_beginning(its_specs.KEY_PREFIXES, key_values))
@@ -51,9 +50,12 @@ def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) ->
     return settings.backend, settings.threads, settings.memory_limit
 
 
-@takes_keys(*its_specs.KEY_PREFIXES, *tpc_specs.KEY_PREFIXES)
-def check_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+@takes_keys(*tpc_specs.KEY_PREFIXES, *its_specs.KEY_PREFIXES)
+def check_settings_with_its(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
     shared_backend(options, key_values)
     its_keys, tpc_keys = (keys_beginning(specs.KEY_PREFIXES, key_values) for specs in (its_specs, tpc_specs))
-    ignored = tpc_specs.check_decoder_settings({tpc_specs.VERIFY.name: False, **options}, tpc_keys)
-    return (*ignored, *(its_specs.tracker_settings(options, its_keys).ignored_keys if hosts_its(options) else ()))
+    return (
+        *its_specs.tracker_settings(options, its_keys).ignored_keys,
+        *tpc_specs.check_decoder_settings(options, tpc_keys),
+        *(() if hosts_tpc(options) else tpc_keys.keys() & {FIELD_KEY, TIME_KEY}),
+    )

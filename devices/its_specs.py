@@ -9,7 +9,7 @@ from o2flow.devices.writer_options import LACKING_WRITER_OPTIONS, OUTPUT_DIR
 from o2flow.errors import UserError
 from o2flow.framework.key_values import takes_keys
 from o2flow.framework.replay import REPLAY_OPTIONS
-from o2flow.framework.specs import ConditionSpec, DataSpec, DeviceSpec, Lookalike, OptionSpec, lacking_flag
+from o2flow.framework.specs import ConditionSpec, DataSpec, DeviceSpec, Lookalike, OptionSpec, lacking, lacking_flag
 
 if TYPE_CHECKING:
     from o2flow.its.settings import Settings
@@ -83,6 +83,7 @@ TRACK_WRITER = DeviceSpec(
         OptionSpec("outfile", "text", "The track file.", "o2trac_its.root"),
         OUTPUT_DIR,
         OptionSpec("treename", "text", "The name of its tree.", "o2sim"),
+        lacking("nevents", "every timeframe is written; use the reader's --max-tf", but=("-1",)),
         *LACKING_WRITER_OPTIONS,
     ),
 )

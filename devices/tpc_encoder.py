@@ -13,7 +13,7 @@ from o2flow.messages.headers import Timing
 from o2flow.tpc.clusters import Tracks
 from o2flow.tpc.encoder import Encoder
 from o2flow.tpc.header import Modes
-from o2flow.tpc.settings import MODES_KEY
+from o2flow.tpc.keys import MODES_KEY
 
 
 class EncoderDevice(Processor):

@@ -10,6 +10,7 @@ from o2flow.errors import UserError
 from o2flow.framework.key_values import takes_keys
 from o2flow.framework.replay import REPLAY_OPTIONS
 from o2flow.framework.specs import DataSpec, DeviceSpec, OptionSpec
+from o2flow.tpc.keys import MODES_KEY, THREADS_KEY
 
 if TYPE_CHECKING:
     from o2flow.tpc.settings import Settings
@@ -35,7 +36,7 @@ _READER_OPTIONS = (
     OptionSpec("infile", "text", f"The input: a ROOT file, or compressed clusters as .flat or .npz.  {_DEFAULT_NAMES}"),
     OptionSpec("input-dir", "text", "Its directory; none is the working directory.", "none"),
     _TREE_NAME,
-    *REPLAY_OPTIONS,
+    *(replace(option, aliases=("--nevents",)) if option.name == "max-tf" else option for option in REPLAY_OPTIONS),
 )
 _WRITER_OPTIONS = (
     OptionSpec(
@@ -104,14 +105,18 @@ def tpc_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "
 
 @takes_keys(*KEY_PREFIXES)
 def check_encoder_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
-    return tpc_settings(options, key_values).ignored_keys
+    settings = tpc_settings(options, key_values)
+    uses_threads = settings.backend == "cpu" or options.get(VERIFY.name)
+    return (*settings.ignored_keys, *(() if uses_threads else key_values.keys() & {THREADS_KEY}))
 
 
 @takes_keys(*KEY_PREFIXES)
 def check_decoder_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
-    from o2flow.tpc.settings import MODES_KEY
+    if options.get(VERIFY.name):
+        check_can_verify(tpc_settings(options, key_values).backend)
+    return (*check_encoder_settings(options, key_values), *key_values.keys() & {MODES_KEY})  # the data has its modes
 
-    settings = tpc_settings(options, key_values)
-    if options["verify"] and settings.backend == "cpu":
+
+def check_can_verify(backend: str) -> None:
+    if backend == "cpu":
         raise UserError("--verify compares a GPU with the CPU, so it needs --gpu-device cuda or hip")
-    return (*settings.ignored_keys, *key_values.keys() & {MODES_KEY})  # the data says how it was compressed

@@ -4,7 +4,6 @@ from o2flow.framework.specs import OptionSpec, lacking
 
 OUTPUT_DIR = OptionSpec("output-dir", "text", "Its directory; none is the working directory.", "none")
 LACKING_WRITER_OPTIONS = (
-    lacking("nevents", "every timeframe is written; use the reader's --max-tf", but=("-1",)),
     lacking("autosave", "the file appears only when it is complete", but=("-1",)),
     lacking("terminate", "the run ends with its input", but=("process",)),
 )

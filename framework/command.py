@@ -102,6 +102,8 @@ class _Command(click.Command):
         in_use = {option.name for device in devices for option in device.options}
         for device in self._devices:
             for name in _values_of(device.options, given).keys() - in_use:
+                if device.name in [used.name for used in devices]:
+                    raise UserError(f"--{name} belongs to a job of {device.name} that this command line leaves out")
                 raise UserError(f"--{name} belongs to {device.name}, which this command line leaves out")
 
     def _suggestions(self, ctx: click.Context) -> list[str]:

@@ -4,7 +4,7 @@ import time
 from typing import Any
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.host_memory import HostBuffer, mapped_bytes
+from o2flow.compute.host_memory import HostBuffer, map_of, mapped_bytes
 from o2flow.compute.timing import Pass, benchmark
 from o2flow.errors import UserError
 from o2flow.tpc.clusters import NativeClusters, first_difference
@@ -16,8 +16,10 @@ def benchmark_decoder(
     backend: Backend, compressed: CompressedClusters, expected: dict[str, NativeClusters], seconds: float
 ) -> dict[str, Any]:
     """The result must equal each of `expected`."""
-    message = mapped_bytes(len(compressed.message))  # A device gets its messages in memory maps.
-    message[:] = compressed.message
+    message = compressed.message
+    if map_of(message) is None:  # A device gets its messages in memory maps.
+        message = mapped_bytes(len(message))
+        message[:] = compressed.message
     decoder, room, header = Decoder(backend), HostBuffer(), compressed.header
     latest: list[NativeClusters] = []
 

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from o2flow.errors import UserError
 from o2flow.files.root_file import FormatError
+from o2flow.tpc.keys import FIELD_KEY, TIME_KEY
 
 NOT_RECORDED = -1_000_000
 MAX_FIELD = 100.0  # kG
+_MIN_FIELD = 1e-20  # Far weaker ones give denormal numbers, which O2 keeps and the kernels flush.
 MAX_TIME_BIN = 2**18 - 1  # The last that a cluster's 24 bits can hold.
-FIELD_KEY, TIME_KEY = "GPU_global.solenoidBzNominalGPU", "GPU_global.setMaxTimeBin"
 
 _RECORD = np.dtype([("solenoidBz", "<f4"), ("maxTimeBin", "<i4")])
 
@@ -25,6 +26,8 @@ class Conditions:
     def __post_init__(self) -> None:
         if self.bz != NOT_RECORDED and not abs(self.bz) <= MAX_FIELD:
             raise FormatError(f"solenoidBz is {self.bz:g}, and a field must lie within ±{MAX_FIELD:g} kG")
+        if 0 < abs(self.bz) < _MIN_FIELD:
+            raise FormatError(f"solenoidBz is {self.bz:g}, and a field must be 0 or at least {_MIN_FIELD:g} kG")
         if self.max_time_bin != NOT_RECORDED and not 0 <= self.max_time_bin <= MAX_TIME_BIN:
             raise FormatError(f"maxTimeBin is {self.max_time_bin}, and must lie between 0 and {MAX_TIME_BIN}")
         object.__setattr__(self, "bz", float(np.float32(self.bz)))

@@ -6,11 +6,9 @@ from dataclasses import dataclass
 from o2flow.compute.cpu import MAX_THREADS, all_cores
 from o2flow.configs.keys import Keys
 from o2flow.errors import UserError
-from o2flow.tpc.conditions import FIELD_KEY, MAX_FIELD, MAX_TIME_BIN, NOT_RECORDED, TIME_KEY, Conditions
+from o2flow.tpc.conditions import MAX_FIELD, MAX_TIME_BIN, NOT_RECORDED, Conditions
 from o2flow.tpc.header import Modes
-
-MODES_KEY, THREADS_KEY = "GPU_rec_tpc.compressionTypeMask", "GPU_proc.ompThreads"
-_DEVICE_KEY = "GPU_global.deviceType"
+from o2flow.tpc.keys import DEVICE_KEY, FIELD_KEY, MODES_KEY, POOL_KEY, THREADS_KEY, TIME_KEY
 
 
 @dataclass(frozen=True)
@@ -26,12 +24,12 @@ class Settings:
 def make_settings(backend: str | None, key_values: Mapping[str, str]) -> Settings:
     """Without a back end, GPU_global.deviceType chooses; without that too, it is the CPU."""
     keys = Keys(key_values)
-    device_type = keys.choice(_DEVICE_KEY, ("CPU", "CUDA", "HIP"))
+    device_type = keys.choice(DEVICE_KEY, ("CPU", "CUDA", "HIP"))
     if backend and device_type and backend != device_type.lower():
-        raise UserError(f"--gpu-device asks for {backend}, but {_DEVICE_KEY} for {device_type}")
+        raise UserError(f"--gpu-device asks for {backend}, but {DEVICE_KEY} for {device_type}")
     # In O2, -1 threads are all, a pool of 0 or 1 bytes grows as needed, and a negative last time bin is automatic.
     threads = keys.integer(THREADS_KEY, -1, -1, MAX_THREADS)
-    pool_size = keys.integer("GPU_proc.forceMemoryPoolSize", 0, 0, 2**64)
+    pool_size = keys.integer(POOL_KEY, 0, 0, 2**64)
     max_time_bin = keys.integer(TIME_KEY, -1, -2, MAX_TIME_BIN)
     bz = keys.number(FIELD_KEY, NOT_RECORDED, -MAX_FIELD, MAX_FIELD)
     return Settings(

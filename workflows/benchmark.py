@@ -11,6 +11,7 @@ import click
 from o2flow.compute.backends import open_backend
 from o2flow.compute.cpu import MAX_THREADS, all_cores
 from o2flow.devices.backend_option import BACKENDS
+from o2flow.devices.tpc_specs import check_can_verify
 from o2flow.errors import UserError
 from o2flow.framework.key_values import parse_key_values
 from o2flow.framework.snapshot import snapshot_directory
@@ -93,8 +94,8 @@ def tpc(**options: Any) -> Figures:
     if options["infile"] and options["clusters"] is not None:
         raise UserError("give --clusters or --infile, not both")
     backend = open_backend(BACKENDS[options["gpu_device"]], options["threads"] or 1)
-    if options["verify"] and backend.kind == "CPU":
-        raise UserError("--verify compares a GPU with the CPU, so it needs --gpu-device cuda or hip")
+    if options["verify"]:
+        check_can_verify(BACKENDS[options["gpu_device"]])
     compressed, expected = _tpc_workload(options["infile"], options["clusters"])
     if options["verify"]:
         expected["the CPU"] = Decoder(open_backend("cpu", all_cores())).decode(compressed)[0]

@@ -2,10 +2,16 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from pipes import shell
 
 import pytest
+from tpc_inputs import native_of, rough_input
 
+from o2flow.compute.cpu import CpuBackend
+from o2flow.errors import UserError
 from o2flow.simulation.sample import SimulationOptions, write_sample
+from o2flow.tpc.benchmark import benchmark_decoder
+from o2flow.tpc.compressed_writer import write_flat
 
 
 @pytest.fixture(scope="module")
@@ -46,3 +52,20 @@ def test_bad_input_is_one_line(sample, options, message):
     result = benchmark(sample[0], "--json", *options)
     assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (1, "", 1)
     assert message in result.stderr
+
+
+def test_tpc_decoding_is_timed_and_checked(tmp_path):
+    figures = json.loads(shell(tmp_path, "o2flow-benchmark tpc --clusters 12345 --threads 2 --seconds 0 --json").stdout)
+    assert figures["clusters_in"] == figures["clusters"] == 12345 > figures["attached_clusters"] > figures["tracks"] > 0
+    assert figures["identical_to"] == ["the truth"]
+    assert {"ms_per_timeframe", "latency_ms", "peak_memory_mb", "hardware"} <= figures.keys()
+    assert {"track model", "sort", "download"} <= figures["stage_ms"].keys()
+
+    write_flat(tmp_path / "x.flat", rough_input(1))
+    figures = json.loads(shell(tmp_path, "o2flow-benchmark tpc --infile x.flat --seconds 0 --json").stdout)
+    assert figures["clusters_in"] == rough_input(1).header.clusters > figures["clusters"]
+
+
+def test_a_wrong_result_has_no_time():
+    with pytest.raises(UserError, match="the decoded clusters are wrong"):
+        benchmark_decoder(CpuBackend(), rough_input(1), {"the truth": native_of({})}, 0)

@@ -4,10 +4,8 @@ import importlib.util
 import os
 import re
 import shutil
-import subprocess
-import sys
 from dataclasses import replace
-from pathlib import Path
+from pipes import fail, shell, succeed
 
 import numpy as np
 import pytest
@@ -24,7 +22,6 @@ READER = "o2flow-its-cluster-reader-workflow"
 RECO = "o2flow-its-reco-workflow"
 WRITER = "o2flow-its-track-writer-workflow"
 TRACKING = f"{RECO} --clusters-from-upstream"
-CRASH_SCAN = r"\b[Ee]xception|segmentation violation|error while setting up|bus error|Assertion.*failed|Fatal in|FATAL"
 
 
 @pytest.fixture(scope="module")
@@ -37,37 +34,6 @@ def sample(tmp_path_factory):
 @pytest.fixture
 def work(sample, tmp_path):
     return shutil.copytree(sample, tmp_path / "work")
-
-
-def shell(directory, pipe):
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
-    environment.pop("ALICEO2_CCDB_LOCALCACHE", None)
-    return subprocess.run(
-        ["bash", "-c", pipe],
-        cwd=directory,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        timeout=120,
-    )
-
-
-def succeed(directory, pipe):
-    result = shell(directory, f"{pipe} --run")
-    assert result.returncode == 0, result.stdout
-    assert not re.search(CRASH_SCAN, result.stdout)
-    return result.stdout
-
-
-def fail(directory, pipe):
-    files_before = set(directory.iterdir())
-    result = shell(directory, f"{pipe} --run")
-    assert result.returncode == 1, result.stdout
-    assert "Traceback" not in result.stdout
-    assert set(directory.iterdir()) == files_before
-    return result.stdout
 
 
 def columns(path, tree="o2sim"):

@@ -1,0 +1,205 @@
+"""The installed TPC and GPU commands, through a real shell, on a small simulated sample."""
+
+import importlib.util
+import re
+import shutil
+from pipes import fail, shell, succeed
+
+import pytest
+import uproot
+from tpc_inputs import rough_input
+
+from o2flow.tpc.compressed_file import open_compressed
+from o2flow.tpc.compressed_writer import CompressedTreeWriter, write_flat
+from o2flow.tpc.conditions import Conditions
+
+TPC, GPU = "o2flow-tpc-reco-workflow", "o2flow-gpu-reco-workflow"
+DECODE = f"{TPC} --input-type compressed-clusters --output-type clusters"
+ENCODE = f"{TPC} --input-type clusters --output-type compressed-clusters"
+TPC_READER = f"{TPC} --input-type compressed-clusters --output-type disable-writer"
+TPC_WRITER = f"{TPC} --input-type pass-through --output-type clusters"
+ITS_READER, ITS_WRITER = "o2flow-its-cluster-reader-workflow", "o2flow-its-track-writer-workflow"
+ITS = f"{ITS_READER} | o2flow-its-reco-workflow --clusters-from-upstream"
+BOTH_IN_ONE = f"{GPU} --input-type compressed-clusters-root,its-clusters --output-type clusters,its-tracks"
+TRUTH, DECODED = "tpc-true-clusters.root", "tpc-native-clusters.root"
+
+
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("sample")
+    result = shell(directory, "o2flow-sim --timeframes 2 --events 10 --tpc-clusters 20000 --bz 2")
+    assert "20,000 TPC clusters" in result.stdout
+    return directory
+
+
+@pytest.fixture
+def work(sample, tmp_path):
+    return shutil.copytree(sample, tmp_path / "work")
+
+
+def entries(path, tree="tpcrec", names=("TPCRow_*", "TPCCluster_*")):
+    with uproot.open(path) as file:
+        columns = file[tree].arrays(filter_name=names, library="np")
+    return [
+        {name: column[entry].tobytes() for name, column in columns.items()}
+        for entry in range(len(next(iter(columns.values()))))
+    ]
+
+
+def tracks_in(directory):
+    return entries(directory / "o2trac_its.root", "o2sim", "*")
+
+
+def devices_in(log):
+    return set(re.findall(r"Starting (\S+) on pid", log))
+
+
+def test_decoding_gives_the_true_clusters(work):
+    log = succeed(work, f"{DECODE} -b --disable-mc --tpc-sectors 0-35")
+    assert devices_in(log) == {"tpc-compressed-cluster-reader", "tpc-cluster-decoder", "tpc-native-cluster-writer"}
+    assert log.count("Event has 20000 TPC Clusters, 0 TRD Tracklets") == 2
+    assert entries(work / DECODED) == entries(work / TRUTH)
+    assert entries(work / TRUTH)[0] != entries(work / TRUTH)[1]
+    with uproot.open(work / DECODED) as file:
+        assert str(file["o2flow_format"]) == "tpc-clusters 1"
+        assert file["tpcrec/tfCounter"].array().tolist() == [0, 1]
+        assert file["tpcrec/solenoidBz"].array().tolist() == [2, 2]
+
+
+@pytest.mark.parametrize("name", ["x.flat", "x.NPZ", "x.root"])
+def test_the_round_trip_is_exact(work, name):
+    log = succeed(work, f"{ENCODE} --infile {TRUTH} --outfile {name} --nevents 1")
+    assert re.search(r"Encoded 20000 clusters: \d{4,} on \d{3} tracks", log)
+    succeed(work, f"{DECODE} --infile {name} --outfile back.root")
+    assert entries(work / "back.root") == entries(work / TRUTH)[:1]
+
+
+def test_clusters_without_tracks_are_encoded_without_loss_if_asked(work):
+    write_flat(work / "rough.flat", rough_input(1))
+    log = succeed(work, f"{DECODE} --infile rough.flat")
+    assert re.search(r"WARN\] Timeframe 0: \d+ of \d+ clusters are dropped", log)
+    succeed(work, f"{ENCODE} --outfile 'x{{tf}}.flat' --loop 1 --configKeyValues GPU_rec_tpc.compressionTypeMask=6")
+    with open_compressed(work / "x0.flat") as file:
+        assert (file.read(0).header.modes, file.read(0).header.tracks) == (6, 0)
+    succeed(work, f"{DECODE} --infile x1.flat --outfile back.root")
+    assert entries(work / "back.root") == entries(work / DECODED)
+
+
+def test_keys_stand_in_for_conditions_that_are_not_recorded(work):
+    write_flat(work / "x.flat", rough_input(1, conditions=Conditions()))
+    assert "give the key GPU_global.solenoidBzNominalGPU" in fail(work, f"{DECODE} --infile x.flat")
+    keys = "GPU_global.solenoidBzNominalGPU=-5;GPU_global.setMaxTimeBin=0;GPU_global.deviceType=CPU;;"
+    log = succeed(
+        work, f"{DECODE} --infile x.flat --configKeyValues '{keys}GPU_proc.ompThreads=3;GPU_proc.debugLevel=1'"
+    )
+    assert "3 thread(s)" in log
+    assert "are ignored: GPU_proc.debugLevel" in log
+
+
+@pytest.mark.parametrize("timeframes", [0, 2])
+def test_nothing_to_decode_is_normal(tmp_path, timeframes):
+    assert shell(tmp_path, "o2flow-sim --events 0 --timeframes 2 --tpc-clusters 0").returncode == 0
+    succeed(tmp_path, f"{DECODE} --max-tf {timeframes}")
+    assert entries(tmp_path / DECODED) == entries(tmp_path / TRUTH)[:timeframes]
+
+
+def test_its_and_tpc_share_a_pipe_or_a_device(work):
+    keys = "--configKeyValues 'ITSCATrackerParam.nThreads=2;GPU_proc.ompThreads=2'"
+    log = succeed(work, f"{ITS} {keys} | {DECODE}")
+    assert {"its-tracker", "tpc-cluster-decoder"} <= devices_in(log)
+    assert entries(work / DECODED) == entries(work / TRUTH)
+    tracks = tracks_in(work)
+    assert len(tracks[1]["ITSTrack_q2pt"]) > 0
+
+    for output in DECODED, "o2trac_its.root":
+        (work / output).unlink()
+    log = succeed(work, f"{TPC_READER} | {ITS_READER} | {BOTH_IN_ONE} {keys} | {TPC_WRITER} | {ITS_WRITER}")
+    assert not {"its-tracker", "tpc-cluster-decoder"} & devices_in(log)
+    assert re.search(r"gpu-reconstruction\].*TPC Clusters(.|\n)*gpu-reconstruction\].*ITSTracker pushed", log)
+    assert entries(work / DECODED) == entries(work / TRUTH)
+    assert tracks_in(work) == tracks
+
+
+def test_the_hosted_jobs_share_one_pool(work):
+    def peak(readers, types):
+        log = succeed(work, f"{readers} | {GPU} {types}")
+        return float(re.search(r"memory pool has held at most (\S+) MB", log)[1])
+
+    tpc = peak(TPC_READER, "--input-type compressed-clusters-root --output-type clusters")
+    its = peak(ITS_READER, "--input-type its-clusters --output-type its-tracks")
+    assert peak(f"{TPC_READER} | {ITS_READER}", BOTH_IN_ONE.removeprefix(GPU)) == max(tpc, its) < tpc + its
+
+
+def test_the_gpu_is_verified_in_both_commands(work, gpu):
+    succeed(work, ITS)
+    tracks = tracks_in(work)
+    log = succeed(work, f"{DECODE} --gpu-device {gpu} --verify --loop 3")
+    assert log.count("Verified: all 20000 clusters") == 8
+    assert entries(work / DECODED) == entries(work / TRUTH) * 4
+    hosted = f"{BOTH_IN_ONE} --verify --configKeyValues GPU_global.deviceType={gpu}"
+    log = succeed(work, f"{TPC_READER} | {ITS_READER} | {hosted} | {TPC_WRITER} | {ITS_WRITER}")
+    assert log.count(f"on {gpu.upper()} GPU") == log.count("Verified") == 2
+    assert "cannot lock" not in log
+    assert (entries(work / DECODED), tracks_in(work)) == (entries(work / TRUTH), tracks)
+
+
+@pytest.mark.skipif(importlib.util.find_spec("cupy") is not None, reason="needs a machine without CuPy")
+@pytest.mark.parametrize("option", ["--gpu-device cuda", "--configKeyValues GPU_global.deviceType=CUDA"])
+def test_a_missing_gpu_is_an_error(work, option):
+    assert "a CUDA GPU was asked for, but CuPy is not installed" in fail(work, f"{DECODE} {option}")
+
+
+def test_a_damaged_timeframe_leaves_no_output(work):
+    damaged = rough_input(2)
+    damaged.arrays["sliceA"][7] = 36
+    with CompressedTreeWriter(work / "x.root") as writer:
+        writer.write(rough_input(1))
+        writer.write(damaged)
+    assert "cannot read entry 1 of x.root: sliceA[7] is 36" in fail(work, f"{DECODE} --infile x.root")
+
+
+@pytest.mark.parametrize(
+    ("pipe", "message"),
+    [
+        (TPC, "--input-type is required"),
+        (f"{TPC} --input-type digits --output-type clusters", "--input-type digits is not supported"),
+        (f"{TPC} --input-type cluster --output-type clusters", "invalid input type: cluster."),
+        (f"{DECODE},tracks", "--output-type tracks is not supported"),
+        (f"{DECODE},x", "invalid output type: x."),
+        (f"{TPC} --input-type clusters --output-type clusters", "would only copy the input"),
+        (f"{TPC_WRITER},disable-writer", "leave no reader, no writer"),
+        (f"{TPC} --input-type compressed-clusters-ctf --output-type clusters", "found for TPC/COMPCLUSTERSFLAT/0"),
+        (f"{DECODE} --tpc-sectors 0-17", "--tpc-sectors 0-17 is not supported"),
+        (f"{DECODE} --verify", "needs --gpu-device cuda or hip"),
+        (f"{ENCODE} --verify", "--verify belongs to tpc-cluster-decoder"),
+        (f"{DECODE} --gpu-device cpu --configKeyValues GPU_global.deviceType=CUDA", "asks for cpu, but"),
+        (f"{DECODE} --configKeyValues GPU_global.deviceTyp=CUDA", "did you mean GPU_global.deviceType?"),
+        (f"{DECODE} --configKeyValues GPU_global.forceDeviceType=false", "o2flow does not support"),
+        (f"{DECODE} --configKeyValues ITSCATrackerParam.nThreads=2", "Their keys begin with GPU_."),
+        (f"{DECODE} --configKeyValues GPU_proc.forceMemoryPoolSize=9999", "Too much memory used"),
+        (f"{DECODE} --infile absent.flat", "cannot read absent.flat: No such file"),
+        (f"{DECODE} --infile {TRUTH}", "its format is 'tpc-clusters 1'"),
+        (f"{DECODE} --outfile x.flat", "decoded clusters go into one ROOT file"),
+        (f"{ENCODE} --infile {TRUTH} --outfile x.dat", "go into NAME.root, NAME.flat or NAME.npz"),
+        (f"{ENCODE} --infile {TRUTH} --outfile x.flat", "it holds one timeframe, and there are more"),
+        (f"{ENCODE} --infile {TRUTH} --outfile x.npz --max-tf 0", "there is no timeframe"),
+        (f"{TPC_READER} | {GPU} --input-type its-clusters --output-type clusters", "does not fit"),
+        (f"{TPC_READER} --max-tf 1 | {ITS_READER} | {BOTH_IN_ONE} | {TPC_WRITER}", "can never be completed"),
+        (
+            f"{TPC_READER} | {ITS_READER} | {BOTH_IN_ONE} "
+            "--configKeyValues 'ITSCATrackerParam.nThreads=2;GPU_proc.ompThreads=3'",
+            "one set of threads",
+        ),
+        (
+            f"{TPC_READER} | {GPU} --input-type compressed-clusters-root --output-type clusters --beam-type PbPb",
+            "--beam-type belongs to a job of gpu-reconstruction",
+        ),
+        (
+            f"{TPC_READER} | {GPU} --input-type compressed-clusters-root --output-type clusters "
+            "--configKeyValues ITSCATrackerParam.nThreads=2",
+            "ITSCATrackerParam.nThreads",
+        ),
+    ],
+)
+def test_a_mistake_is_named_and_leaves_no_file(work, pipe, message):
+    assert message in fail(work, pipe)
