@@ -54,7 +54,9 @@ COMPRESSED_READER = DeviceSpec(
     outputs=(COMPRESSED,),
     options=(
         *_READER_OPTIONS,
-        OptionSpec("clusterbranch", "text", "The branch of O2's ROOT file, without its _0.", "TPCCompClusters"),
+        OptionSpec(
+            "clusterbranch", "text", "The branch of O2's ROOT file, without its _0.  [default: TPCCompClusters]"
+        ),
     ),
 )
 CLUSTER_READER = DeviceSpec(

@@ -5,7 +5,7 @@ from pathlib import Path
 from o2flow.devices.paths import in_directory
 from o2flow.devices.tpc_messages import cluster_input
 from o2flow.errors import UserError
-from o2flow.files.root_file import check_tree_name
+from o2flow.files.root_file import check_tree_name, is_foreign_root_file
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.messages.headers import Timing
@@ -28,7 +28,7 @@ class ClusterWriterDevice(Processor):
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         native = cluster_input(inputs)
         log.info("Writing %d TPC clusters", len(native.clusters))
-        self._writer.write(timing.tf_counter, native)
+        self._writer.write(timing, native)
         return {}
 
     def finish(self) -> None:
@@ -42,6 +42,9 @@ class CompressedWriterDevice(Processor):
         self._stage_output, self._path = context.stage_output, _output_path(context, COMPRESSED_FILE_NAME)
         self._tree: CompressedTreeWriter | None = None
         self._written = 0
+        # The default name is also that of O2's file, which a round trip would begin with.
+        if context.options["outfile"] is None and is_foreign_root_file(self._path):
+            raise UserError(f"{self._path} exists, and o2flow has not written it: name the output with --outfile")
         suffix = self._path.suffix.lower()
         if suffix == ".root" and _COUNTER_MARK not in self._path.name:
             self._tree = CompressedTreeWriter(context.stage_output(self._path), context.options["treename"])

@@ -104,6 +104,15 @@ def stored_format(directory: Any) -> str | None:
     return str(directory[FORMAT_KEY]) if FORMAT_KEY in directory else None
 
 
+def is_foreign_root_file(path: Path) -> bool:
+    """Whether there is a whole ROOT file that another program has written."""
+    try:
+        with reading(path), open_regular_file(path) as stream, open_root(stream) as directory:
+            return stored_format(directory) is None
+    except UserError:
+        return False
+
+
 def find_tree(directory: Any, name: str) -> Any:
     classes = directory.classnames(recursive=False, cycle=False)
     if classes.get(name) != "TTree":

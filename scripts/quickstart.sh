@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs o2flow, simulates Pb-Pb collisions, tracks them through the pipe and scores the tracks.
+# Installs o2flow, simulates Pb-Pb collisions, tracks them through the pipe and scores the tracks. Then it decodes
+# simulated TPC clusters.
 # Usage: scripts/quickstart.sh [FOLDER]. The files go to FOLDER, by default quickstart/ in the checkout.
 set -euo pipefail
 source "$(dirname "$0")/install.sh"
@@ -8,13 +9,15 @@ extra=$(cuda_extra)
 install_o2flow "$extra"
 if [ -n "$extra" ]; then
     backend=(--use-gpu-workflow --gpu-device cuda)
+    tpc_backend=(--gpu-device cuda --verify)
 else
-    echo "No NVIDIA GPU was found, so the tracker runs on the CPU."
+    echo "No NVIDIA GPU was found, so everything runs on the CPU."
+    tpc_backend=(--gpu-device cpu)
     backend=(--configKeyValues "ITSCATrackerParam.nThreads=$(nproc)")
 fi
 
 folder=${1:-$root/quickstart}
-o2flow-sim --output-dir "$folder" --beam-type PbPb --timeframes 2 --events 10
+o2flow-sim --output-dir "$folder" --beam-type PbPb --timeframes 2 --events 10 --tpc-clusters 1000000
 cd "$folder"
 o2flow-its-cluster-reader-workflow < /dev/null |
     o2flow-its-reco-workflow --clusters-from-upstream --tracking-mode async --beam-type PbPb "${backend[@]}" \
@@ -24,4 +27,8 @@ o2flow-its-cluster-reader-workflow < /dev/null |
 
 grep -Eo 'ITSTracker (runs|pushed) .*' reco.log
 o2flow-its-score . o2trac_its.root
-echo "The tracks are in $PWD/o2trac_its.root, and the log is beside them."
+
+o2flow-tpc-reco-workflow --input-type compressed-clusters --output-type clusters "${tpc_backend[@]}" -b --run \
+    < /dev/null > tpc.log || { cat tpc.log; exit 1; }
+grep -Eo '(TPC clusters are decoded|Verified|Event has).*' tpc.log
+echo "o2trac_its.root, tpc-native-clusters.root and the logs are in $PWD."

@@ -5,6 +5,7 @@ from pathlib import Path
 from o2flow.compute.backends import open_backend
 from o2flow.compute.cpu import all_cores
 from o2flow.errors import UserError
+from o2flow.messages.headers import Timing
 from o2flow.simulation.options import SimulationOptions
 from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.cluster_file import ClusterFile, ClusterWriter
@@ -36,5 +37,5 @@ def write_tpc_sample(directory: Path, options: SimulationOptions) -> None:
         for number in range(options.timeframes):
             seed = (_SEED_LABEL, number, options.seed)
             native, tracks = simulate_tpc(options.tpc_clusters or 0, conditions, seed, all_cores())
-            truth.write(number, native, tracks)
+            truth.write(Timing(number), native, tracks)
             compressed.write(encoder.encode(native, tracks))

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.files.npz_file import open_npz
 from o2flow.files.root_file import FORMAT_KEY, Format, FormatError, open_regular_file, reading, writing
 
 TRUTH_FILE_NAME = "truth.npz"
@@ -45,12 +46,7 @@ def is_simulated_truth(path: Path) -> bool:
 
 def read_truth(path: Path) -> Truth:
     with reading(path), open_regular_file(path) as stream:
-        if not zipfile.is_zipfile(stream):
-            raise FormatError("it is not a complete .npz file")
-        stream.seek(0)
-        with np.load(stream) as archive:
-            if FORMAT_KEY in archive:
-                TRUTH_FORMAT.check(str(archive[FORMAT_KEY]))
+        with open_npz(stream, TRUTH_FORMAT) as archive:
             truth = {name: archive[name] for name in archive if name != FORMAT_KEY}
         _check_tables(truth)
         _check_references(truth)

@@ -8,6 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from o2flow.files.root_file import Format, FormatError, RootWriter, converted, find_branch, lists, read_entry
 from o2flow.files.tree_file import TreeFile
+from o2flow.messages.headers import Timing
 from o2flow.tpc.clusters import CLUSTER, NativeClusters, Tracks
 from o2flow.tpc.conditions import NOT_RECORDED, Conditions
 from o2flow.tpc.geometry import ROWS
@@ -74,15 +75,17 @@ class ClusterWriter(RootWriter):
         super().__init__(path, CLUSTER_FORMAT)
         self._tree_name, self._with_tracks = tree_name, with_tracks
         blank = NativeClusters.with_counts(np.zeros(ROWS, np.uint32), Conditions())
-        self.extend(tree_name, {name: values[:0] for name, values in self._entry(0, blank, Tracks()).items()})
+        self.extend(tree_name, {name: values[:0] for name, values in self._entry(Timing(0), blank, Tracks()).items()})
 
-    def write(self, tf_counter: int, native: NativeClusters, tracks: Tracks | None = None) -> None:
-        self.extend(self._tree_name, self._entry(tf_counter, native, tracks or Tracks()))
+    def write(self, timing: Timing, native: NativeClusters, tracks: Tracks | None = None) -> None:
+        self.extend(self._tree_name, self._entry(timing, native, tracks or Tracks()))
 
-    def _entry(self, tf_counter: int, native: NativeClusters, tracks: Tracks) -> dict[str, Any]:
+    def _entry(self, timing: Timing, native: NativeClusters, tracks: Tracks) -> dict[str, Any]:
         conditions, clusters = native.conditions.to_record(), native.clusters
         branches = {
-            "tfCounter": np.array([tf_counter], np.uint32),
+            "tfCounter": np.array([timing.tf_counter], np.uint32),
+            "firstTForbit": np.array([timing.first_orbit], np.uint32),
+            "runNumber": np.array([timing.run_number], np.uint32),
             **{name: conditions[name].copy() for name in _CONDITIONS},
             "TPCRow": lists([ROWS], {"count": native.counts}),
             "TPCCluster": lists([len(clusters)], {field: clusters[field] for field in _COLUMNS.values()}),

@@ -1,7 +1,6 @@
 """Decoded clusters, held as O2's CLUSTERNATIVE message, and the tracks that the encoder may follow through them."""
 
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -61,11 +60,11 @@ class NativeClusters:
 
 @dataclass(frozen=True)
 class Tracks:
-    q2pt: NDArray[np.float32] = field(default_factory=partial(np.empty, 0, np.float32))  # 1/(GeV/c)
-    lengths: NDArray[np.int32] = field(default_factory=partial(np.empty, 0, np.int32))
+    q2pt: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))  # 1/(GeV/c)
+    lengths: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
     # Track after track, in the order in which each passes them: indices into the timeframe's clusters.
-    clusters: NDArray[np.int32] = field(default_factory=partial(np.empty, 0, np.int32))
-    legs: NDArray[np.uint8] = field(default_factory=partial(np.empty, 0, np.uint8))  # Changes where a looper turns.
+    clusters: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))
+    legs: NDArray[np.uint8] = field(default_factory=lambda: np.empty(0, np.uint8))  # Changes where a looper turns.
 
     def check(self, clusters: int) -> None:
         """After this, no kernel can leave its arrays."""

@@ -1,15 +1,14 @@
 """Reads compressed timeframes: from O2's ROOT file or ours, from an .npz of O2's members, or from a flat message."""
 
 import os
-import zipfile
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.files.npz_file import open_npz
 from o2flow.files.root_file import (
-    FORMAT_KEY,
     Format,
     FormatError,
     converted,
@@ -32,7 +31,7 @@ _NPY_HEADER_BYTES, _WIDEST_NUMBER_BYTES = 4096, 8
 
 
 def open_compressed(
-    path: str | Path, tree_name: str = "tpcrec", branch_name: str = "TPCCompClusters"
+    path: str | Path, tree_name: str = "tpcrec", branch_name: str | None = None
 ) -> "CompressedTree | CompressedTimeframe":
     """The first bytes tell the kind of file. A flat message has none of its own, so there the name decides."""
     path = Path(path)
@@ -40,6 +39,8 @@ def open_compressed(
         kind = _SUFFIXES.get(stream.read(4), path.suffix.lower())
         if kind == ".root":
             return CompressedTree(path, tree_name, branch_name)
+        if branch_name:
+            raise FormatError(f"it is no ROOT file, so it has no branch {branch_name!r}")
         compressed = _read_npz(stream) if kind == ".npz" else _read_flat(stream)
         compressed.check()
         return CompressedTimeframe(compressed)
@@ -67,12 +68,12 @@ class CompressedTimeframe:
 class CompressedTree(TreeFile):
     """O2's file has an object in each entry. Ours has a branch for each of the object's members."""
 
-    def __init__(self, path: Path, tree_name: str, branch_name: str) -> None:
-        self._object_name = f"{branch_name}_0"
+    def __init__(self, path: Path, tree_name: str, branch_name: str | None) -> None:
+        self._object_name, self._may_be_ours = f"{branch_name or 'TPCCompClusters'}_0", not branch_name
         super().__init__(path, COMPRESSED_FORMAT, tree_name)
 
     def _find_branches(self, tree: Any) -> None:
-        if "nTracks" in tree:
+        if self._may_be_ours and "nTracks" in tree:
             self._branches = {name: find_branch(tree, name) for name in (*FIELDS, *ARRAYS)}
             return
         objects = find_branch(tree, self._object_name)
@@ -124,12 +125,7 @@ def _read_flat(stream: BinaryIO) -> CompressedClusters:
 
 
 def _read_npz(stream: BinaryIO) -> CompressedClusters:
-    if not zipfile.is_zipfile(stream):
-        raise FormatError("it is not a complete .npz file")
-    stream.seek(0)
-    with np.load(stream) as archive:
-        if FORMAT_KEY in archive:
-            COMPRESSED_FORMAT.check(str(archive[FORMAT_KEY]))
+    with open_npz(stream, COMPRESSED_FORMAT) as archive:
         if missing := [name for name in (*FIELDS, *ARRAYS) if name not in archive]:
             raise FormatError(f"it lacks {', '.join(missing[:4])}{' and more' * (len(missing) > 4)}")
 

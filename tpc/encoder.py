@@ -6,6 +6,7 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import HostBuffer
 from o2flow.compute.memory import Array
 from o2flow.compute.primitives import exclusive_scan, list_flagged
+from o2flow.files.root_file import FormatError
 from o2flow.tpc import truncation
 from o2flow.tpc.clusters import NativeClusters, Tracks, starts_of
 from o2flow.tpc.compressed import CompressedClusters, flat_layout, write_flat_header
@@ -29,12 +30,20 @@ class Encoder:
         """Where a track cannot be followed, its remaining clusters are stored as unattached ones."""
         backend, kernels, n_clusters = self._backend, self._model.kernels, len(native.clusters)
         tracks = tracks if self._modes & Modes.TRACK_MODEL else Tracks()
+        if native.counts.sum() != n_clusters:
+            raise FormatError(f"it has {n_clusters} clusters, but its rows' counts add up to {native.counts.sum()}")
         tracks.check(n_clusters)
         n_tracks, has_differences = len(tracks.lengths), int(bool(self._modes & Modes.DIFFERENCES))
         conditions = native.conditions.completed_by(self._configured, n_tracks > 0)
         with backend.pool.level():
             clusters, first_of_row = backend.lend(native.clusters), backend.upload(starts_of(native.counts))
-            members = tuple(map(backend.lend, (tracks.q2pt, starts_of(tracks.lengths), tracks.clusters, tracks.legs)))
+            first_member = backend.upload(starts_of(tracks.lengths))
+            members = (
+                backend.lend(tracks.q2pt),
+                first_member,
+                backend.lend(tracks.clusters),
+                backend.lend(tracks.legs),
+            )
             row_of, is_unattached = backend.empty(n_clusters, np.uint16), backend.empty(n_clusters + 1, np.int32)
             kernels.label_rows(ROWS, first_of_row, row_of, is_unattached)
 

@@ -9,7 +9,7 @@ _CHARGE_BITS, _WIDTH_BITS = 4, 3
 def _rounded(values: int, bits: int, cap: int) -> NDArray[np.int64]:
     value = np.arange(values)
     dropped = np.maximum(np.frexp(value)[1] - bits, 0)
-    return np.minimum((value + (1 << dropped >> 1)) >> dropped << dropped, cap)
+    return np.asarray(np.minimum((value + (1 << dropped >> 1)) >> dropped << dropped, cap))
 
 
 # What each value becomes.

@@ -15,6 +15,7 @@ from o2flow.workflows.type_lists import LACKING_TPC_OPTIONS, parse_types
 # whose data tells it, is first.
 _JOBS = {
     "its-clusters": (TRACKER, "its-tracks"),
+    "compressed-clusters": (DECODER, "clusters"),
     "compressed-clusters-root": (DECODER, "clusters"),
     "compressed-clusters-ctf": (FLAT_DECODER, "clusters"),
     "compressed-clusters-flat": (FLAT_DECODER, "clusters"),

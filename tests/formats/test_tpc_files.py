@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tpc_inputs import NOMINAL, rough_input
 
 from o2flow.errors import UserError
+from o2flow.messages.headers import Timing
 from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.cluster_file import ClusterFile, ClusterWriter
 from o2flow.tpc.compressed_file import open_compressed
@@ -133,8 +134,8 @@ def test_a_changed_file_is_refused_or_safe_to_decode(stored, suffix, source):
 def test_clusters_and_tracks_come_back(tmp_path):
     empty = simulate_tpc(0, Conditions(0, 0), (1,))
     with ClusterWriter(tmp_path / "a.root", with_tracks=True) as writer:
-        writer.write(0, *empty)
-        writer.write(1, NATIVE, TRACKS)
+        writer.write(Timing(0), *empty)
+        writer.write(Timing(1), NATIVE, TRACKS)
     with ClusterFile(tmp_path / "a.root") as file:
         for entry, (native, tracks) in enumerate([empty, (NATIVE, TRACKS)]):
             read_native, read_tracks = file.read(entry)

@@ -117,3 +117,10 @@ def test_a_track_ends_at_the_length_that_the_format_can_count(backend, decode):
 def test_bad_tracks_are_refused(tracks, message):
     with pytest.raises(UserError, match=message):
         Encoder(CpuBackend()).encode(native_of({0: [(0,) * 6] * 3}), tracks)
+
+
+def test_counts_that_disagree_with_the_clusters_are_refused():
+    native = native_of({0: [(0,) * 6] * 3})
+    native.counts[9] = 1
+    with pytest.raises(UserError, match="it has 3 clusters, but its rows' counts add up to 4"):
+        Encoder(CpuBackend()).encode(native, Tracks())

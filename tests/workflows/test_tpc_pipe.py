@@ -55,7 +55,7 @@ def devices_in(log):
 
 
 def test_decoding_gives_the_true_clusters(work):
-    log = succeed(work, f"{DECODE} -b --disable-mc --tpc-sectors 0-35")
+    log = succeed(work, f"{DECODE} -b --disable-mc --tpc-sectors 0-35 --configKeyValues HBFUtils.runNumber=9")
     assert devices_in(log) == {"tpc-compressed-cluster-reader", "tpc-cluster-decoder", "tpc-native-cluster-writer"}
     assert log.count("Event has 20000 TPC Clusters, 0 TRD Tracklets") == 2
     assert entries(work / DECODED) == entries(work / TRUTH)
@@ -63,6 +63,7 @@ def test_decoding_gives_the_true_clusters(work):
     with uproot.open(work / DECODED) as file:
         assert str(file["o2flow_format"]) == "tpc-clusters 1"
         assert file["tpcrec/tfCounter"].array().tolist() == [0, 1]
+        assert file["tpcrec/runNumber"].array().tolist() == [9, 9]
         assert file["tpcrec/solenoidBz"].array().tolist() == [2, 2]
 
 
@@ -149,6 +150,14 @@ def test_a_missing_gpu_is_an_error(work, option):
     assert "a CUDA GPU was asked for, but CuPy is not installed" in fail(work, f"{DECODE} {option}")
 
 
+def test_another_programs_file_is_replaced_only_if_it_is_named(work):
+    with uproot.recreate(work / "tpc-compclusters.root") as file:
+        file["note"] = "recorded data"
+    assert "o2flow has not written it" in fail(work, f"{ENCODE} --infile {TRUTH}")
+    succeed(work, f"{ENCODE} --infile {TRUTH} --outfile tpc-compclusters.root")
+    succeed(work, f"{ENCODE} --infile {TRUTH}")
+
+
 def test_a_damaged_timeframe_leaves_no_output(work):
     damaged = rough_input(2)
     damaged.arrays["sliceA"][7] = 36
@@ -179,6 +188,7 @@ def test_a_damaged_timeframe_leaves_no_output(work):
         (f"{DECODE} --configKeyValues GPU_proc.forceMemoryPoolSize=9999", "Too much memory used"),
         (f"{DECODE} --infile absent.flat", "cannot read absent.flat: No such file"),
         (f"{DECODE} --infile {TRUTH}", "its format is 'tpc-clusters 1'"),
+        (f"{DECODE} --clusterbranch Other", "has no branch 'Other_0'"),
         (f"{DECODE} --outfile x.flat", "decoded clusters go into one ROOT file"),
         (f"{ENCODE} --infile {TRUTH} --outfile x.dat", "go into NAME.root, NAME.flat or NAME.npz"),
         (f"{ENCODE} --infile {TRUTH} --outfile x.flat", "it holds one timeframe, and there are more"),
