@@ -1,7 +1,6 @@
 """The OpenMP back end."""
 
 import ctypes
-import os
 import platform
 import time
 from collections.abc import Callable
@@ -14,13 +13,6 @@ from numpy.typing import NDArray
 from o2flow.compute.arguments import Signature
 from o2flow.compute.backend import Backend, Launcher
 from o2flow.compute.memory import ALIGNMENT, Array, Block, Lease
-
-MAX_THREADS = 1024
-
-
-def all_cores() -> int:
-    """Those that this process may run on."""
-    return len(os.sched_getaffinity(0))
 
 
 def processor_name() -> str:

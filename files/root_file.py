@@ -18,13 +18,9 @@ import numpy as np
 import uproot
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from o2flow.errors import UserError
+from o2flow.errors import FormatError, UserError
 
 FORMAT_KEY = "o2flow_format"
-
-
-class FormatError(UserError):
-    """Bytes that do not follow their format. `reading` adds the name of the file."""
 
 
 @dataclass(frozen=True)

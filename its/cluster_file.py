@@ -6,15 +6,8 @@ from typing import Any, Self
 import numpy as np
 import uproot
 
-from o2flow.files.root_file import (
-    Format,
-    FormatError,
-    RootWriter,
-    find_branch,
-    find_list_branch,
-    lists,
-    read_entry,
-)
+from o2flow.errors import FormatError
+from o2flow.files.root_file import Format, RootWriter, find_branch, find_list_branch, lists, read_entry
 from o2flow.files.tree_file import TreeFile
 from o2flow.its.labels import ClusterLabels, encode_labels, parse_labels
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters, Records

@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
+from o2flow.errors import FormatError
 from o2flow.files.root_file import (
     Format,
-    FormatError,
     RootWriter,
     find_branch,
     find_tree,

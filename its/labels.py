@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from o2flow.files.root_file import FormatError
+from o2flow.errors import FormatError
 
 Labels = NDArray[np.uint64]
 

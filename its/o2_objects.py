@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from o2flow.files.root_file import FormatError
+from o2flow.errors import FormatError
 from o2flow.its.records import CHIP, TOPOLOGY, Records
 
 FIELD_CLASS = "o2::parameters::GRPMagField"

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from o2flow.compute.cpu import MAX_THREADS
+from o2flow.compute.cores import MAX_THREADS
 from o2flow.configs.keys import Keys
 from o2flow.configs.loader import Detector, load_config, load_detector
 from o2flow.errors import UserError

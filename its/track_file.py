@@ -11,10 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.configs.loader import load_detector
-from o2flow.errors import UserError
+from o2flow.errors import FormatError, UserError
 from o2flow.files.root_file import (
     Format,
-    FormatError,
     RootWriter,
     find_branch,
     find_tree,

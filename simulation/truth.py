@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.errors import FormatError
 from o2flow.files.npz_file import open_npz
-from o2flow.files.root_file import FORMAT_KEY, Format, FormatError, open_regular_file, reading, writing
+from o2flow.files.root_file import FORMAT_KEY, Format, open_regular_file, reading, writing
 
 TRUTH_FILE_NAME = "truth.npz"
 TRUTH_FORMAT = Format("truth", 1)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from o2flow.files.root_file import Format, FormatError, RootWriter, converted, find_branch, lists, read_entry
+from o2flow.errors import FormatError
+from o2flow.files.root_file import Format, RootWriter, converted, find_branch, lists, read_entry
 from o2flow.files.tree_file import TreeFile
 from o2flow.messages.headers import Timing
 from o2flow.tpc.clusters import CLUSTER, NativeClusters, Tracks

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.files.root_file import FormatError
+from o2flow.errors import FormatError
 from o2flow.tpc.conditions import UNKNOWN_CONDITIONS, Conditions
 from o2flow.tpc.geometry import ROWS, ROWS_PER_SECTOR
 

@@ -7,16 +7,9 @@ from typing import Any, BinaryIO, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.errors import FormatError
 from o2flow.files.npz_file import open_npz
-from o2flow.files.root_file import (
-    Format,
-    FormatError,
-    converted,
-    find_branch,
-    open_regular_file,
-    read_entry,
-    reading,
-)
+from o2flow.files.root_file import Format, converted, find_branch, open_regular_file, read_entry, reading
 from o2flow.files.tree_file import TreeFile
 from o2flow.tpc.compressed import FLAT_HEADER, CompressedClusters, read_flat_header
 from o2flow.tpc.header import ARRAYS, FIELDS, Header

@@ -6,8 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.errors import UserError
-from o2flow.files.root_file import FormatError
+from o2flow.errors import FormatError, UserError
 from o2flow.tpc.keys import FIELD_KEY, TIME_KEY
 
 NOT_RECORDED = -1_000_000

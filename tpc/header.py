@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from o2flow.files.root_file import FormatError
+from o2flow.errors import FormatError
 from o2flow.tpc.conditions import Conditions
 from o2flow.tpc.geometry import ROWS
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from o2flow.compute.cpu import MAX_THREADS, all_cores
+from o2flow.compute.cores import MAX_THREADS, all_cores
 from o2flow.configs.keys import Keys
 from o2flow.errors import UserError
 from o2flow.tpc.conditions import MAX_FIELD, MAX_TIME_BIN, NOT_RECORDED, Conditions

@@ -9,7 +9,7 @@ from typing import Any
 import click
 
 from o2flow.compute.backends import open_backend
-from o2flow.compute.cpu import MAX_THREADS, all_cores
+from o2flow.compute.cores import MAX_THREADS, all_cores
 from o2flow.devices.backend_option import BACKENDS
 from o2flow.devices.tpc_specs import check_can_verify
 from o2flow.errors import UserError

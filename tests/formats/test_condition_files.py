@@ -8,8 +8,7 @@ import uproot
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from o2flow.errors import UserError
-from o2flow.files.root_file import FormatError
+from o2flow.errors import FormatError, UserError
 from o2flow.its import o2_objects
 from o2flow.its.condition_files import (
     parse_dictionary,

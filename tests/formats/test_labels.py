@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from o2flow.files.root_file import FormatError
+from o2flow.errors import FormatError
 from o2flow.its.labels import (
     FAKE_FLAG,
     NOISE,

@@ -158,6 +158,12 @@ def test_another_programs_file_is_replaced_only_if_it_is_named(work):
     succeed(work, f"{ENCODE} --infile {TRUTH}")
 
 
+def test_declaring_the_devices_imports_no_file_or_gpu_library(tmp_path):
+    imports = shell(tmp_path, f"export PYTHONPROFILEIMPORTTIME=1; {DECODE} | cat").stdout
+    assert "tpc-cluster-decoder" in imports
+    assert not re.findall(r"\| +(uproot|awkward|zmq|cupy)$", imports, re.MULTILINE)
+
+
 def test_a_damaged_timeframe_leaves_no_output(work):
     damaged = rough_input(2)
     damaged.arrays["sliceA"][7] = 36
