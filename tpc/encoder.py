@@ -86,10 +86,10 @@ class Encoder:
         def arrays(*names: str) -> tuple[Array, ...]:
             return tuple(result[places[name]].view(ARRAYS[name][0]) for name in names)
 
-        starts = (arrays(*TRACK_STARTS), *arrays("nTrackClusters"))
-        kernels.store_starts(header.tracks, tracks, clusters, row_of, first_stored, *starts)
+        lengths, row_counts = arrays("nTrackClusters", "nSliceRowClusters")
+        kernels.store_starts(header.tracks, tracks, clusters, row_of, first_stored, arrays(*TRACK_STARTS), lengths)
         attached = (arrays(*ATTACHED), arrays(*RESIDUALS))
         kernels.store_attached(header.tracks, tracks, clusters, residuals, first_stored, self._rounding, *attached)
-        unattached = (arrays(*UNATTACHED), arrays(*STEPS), *arrays("nSliceRowClusters"))
+        unattached = (arrays(*UNATTACHED), arrays(*STEPS), row_counts)
         kernels.store_unattached(ROWS, self._has_differences, left_over, clusters, self._rounding, *unattached)
         return result
