@@ -25,13 +25,15 @@ class DecoderDevice(Processor):
         self._verifier = (
             Decoder(open_backend("cpu", settings.threads), settings.conditions) if context.options["verify"] else None
         )
+        self._verifier_room = HostBuffer()
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         with naming_timeframe(timing):
             compressed = CompressedClusters(inputs["compressed"])
             native, report = self._decoder.decode(compressed, self._room)
             if self._verifier:
-                if difference := first_difference({"the GPU": native, "the CPU": self._verifier.decode(compressed)[0]}):
+                on_cpu, _ = self._verifier.decode(compressed, self._verifier_room)
+                if difference := first_difference({"the GPU": native, "the CPU": on_cpu}):
                     raise UserError(f"--verify has failed: {difference}")
                 log.info("Verified: all %d clusters are the same on the GPU and the CPU", len(native.clusters))
         if report.dropped:
