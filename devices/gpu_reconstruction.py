@@ -1,14 +1,10 @@
 """gpu-reconstruction: TPC decoding and ITS tracking in turn, on one back end, and so on one pool and one stream."""
 
-from dataclasses import replace
-
 from o2flow.compute.backends import open_backend
-from o2flow.devices import its_specs, tpc_specs
 from o2flow.devices.gpu_specs import hosts_its, hosts_tpc, shared_backend
 from o2flow.devices.its_tracker import TrackerDevice
 from o2flow.devices.tpc_decoder import DecoderDevice
 from o2flow.framework.device import Arrays, Context, Processor
-from o2flow.framework.key_values import keys_beginning
 from o2flow.framework.log import log
 from o2flow.messages.headers import Timing
 
@@ -16,15 +12,11 @@ from o2flow.messages.headers import Timing
 class GpuReconstruction(Processor):
     def __init__(self, context: Context) -> None:
         self._backend = backend = open_backend(*shared_backend(context.options, context.key_values))
-
-        def with_keys(prefixes: tuple[str, ...]) -> Context:
-            return replace(context, key_values=keys_beginning(prefixes, context.key_values))
-
         self._hosted: list[Processor] = []
         if hosts_tpc(context.options):
-            self._hosted.append(DecoderDevice(with_keys(tpc_specs.KEY_PREFIXES), backend))
+            self._hosted.append(DecoderDevice(context, backend))
         if hosts_its(context.options):
-            self._tracker = TrackerDevice(with_keys(its_specs.KEY_PREFIXES), backend)
+            self._tracker = TrackerDevice(context, backend)
             self._hosted.append(self._tracker)
 
     def update_condition(self, binding: str, content: bytes) -> None:

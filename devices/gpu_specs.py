@@ -7,7 +7,7 @@ from typing import Any
 from o2flow.devices import its_specs, tpc_specs
 from o2flow.devices.backend_option import GPU_DEVICE
 from o2flow.errors import UserError
-from o2flow.framework.key_values import keys_beginning, takes_keys
+from o2flow.framework.key_values import takes_keys
 from o2flow.framework.specs import DeviceSpec
 from o2flow.tpc.keys import FIELD_KEY, THREADS_KEY, TIME_KEY
 
@@ -38,9 +38,9 @@ def hosts_tpc(options: Mapping[str, Any]) -> bool:
 
 def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, int, int | None]:
     """The one back end's name, threads and memory limit, which the keys of both detectors have a say in."""
-    settings = tpc_specs.tpc_settings(options, keys_beginning(tpc_specs.KEY_PREFIXES, key_values))
+    settings = tpc_specs.tpc_settings(options, key_values)
     if hosts_its(options):
-        its = its_specs.tracker_settings(options, keys_beginning(its_specs.KEY_PREFIXES, key_values))
+        its = its_specs.tracker_settings(options, key_values)
         if any(key in key_values for key in _ITS_THREAD_KEYS):
             if THREADS_KEY in key_values and settings.threads != its.threads:
                 raise UserError(f"gpu-reconstruction has one set of threads, but {THREADS_KEY} and nThreads differ")
@@ -53,9 +53,8 @@ def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) ->
 @takes_keys(*tpc_specs.KEY_PREFIXES, *its_specs.KEY_PREFIXES)
 def check_settings_with_its(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
     shared_backend(options, key_values)
-    its_keys, tpc_keys = (keys_beginning(specs.KEY_PREFIXES, key_values) for specs in (its_specs, tpc_specs))
     return (
-        *its_specs.tracker_settings(options, its_keys).ignored_keys,
-        *tpc_specs.check_decoder_settings(options, tpc_keys),
-        *(() if hosts_tpc(options) else tpc_keys.keys() & {FIELD_KEY, TIME_KEY}),
+        *its_specs.tracker_settings(options, key_values).ignored_keys,
+        *tpc_specs.check_decoder_settings(options, key_values),
+        *(() if hosts_tpc(options) else key_values.keys() & {FIELD_KEY, TIME_KEY}),
     )

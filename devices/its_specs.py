@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from o2flow.devices.backend_option import GPU_DEVICE
-from o2flow.devices.writer_options import LACKING_WRITER_OPTIONS, OUTPUT_DIR
+from o2flow.devices.paths import INPUT_DIR, OUTPUT_DIR
+from o2flow.devices.writer_options import LACKING_WRITER_OPTIONS
 from o2flow.errors import UserError
-from o2flow.framework.key_values import takes_keys
+from o2flow.framework.key_values import keys_beginning, takes_keys
 from o2flow.framework.replay import REPLAY_OPTIONS
 from o2flow.framework.specs import ConditionSpec, DataSpec, DeviceSpec, Lookalike, OptionSpec, lacking, lacking_flag
 
@@ -50,7 +51,7 @@ CLUSTER_READER = DeviceSpec(
     outputs=_CLUSTERS,
     options=(
         OptionSpec("its-cluster-infile", "text", "The cluster file.", "o2clus_its.root"),
-        OptionSpec("input-dir", "text", "Its directory; none is the working directory.", "none"),
+        INPUT_DIR,
         OptionSpec("with-mc", "flag", "Fail if the file has no MC labels.", False),
         OptionSpec("suppress-triggers-output", "flag", "No effect: the reader sends no triggers.", False),
         *REPLAY_OPTIONS,
@@ -92,7 +93,7 @@ TRACK_WRITER = DeviceSpec(
 def tracker_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":
     from o2flow.its.settings import make_settings  # the reader's command has no use for it
 
-    return make_settings(options["tracking-mode"], options["beam-type"], key_values)
+    return make_settings(options["tracking-mode"], options["beam-type"], keys_beginning(KEY_PREFIXES, key_values))
 
 
 @takes_keys(*KEY_PREFIXES)

@@ -5,9 +5,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from o2flow.devices.backend_option import BACKENDS, GPU_DEVICE
-from o2flow.devices.writer_options import LACKING_WRITER_OPTIONS, OUTPUT_DIR
+from o2flow.devices.paths import INPUT_DIR, OUTPUT_DIR
+from o2flow.devices.writer_options import LACKING_WRITER_OPTIONS
 from o2flow.errors import UserError
-from o2flow.framework.key_values import takes_keys
+from o2flow.framework.key_values import keys_beginning, takes_keys
 from o2flow.framework.replay import REPLAY_OPTIONS
 from o2flow.framework.specs import DataSpec, DeviceSpec, OptionSpec
 from o2flow.tpc.keys import MODES_KEY, THREADS_KEY
@@ -34,7 +35,7 @@ _DEFAULT_NAMES = "[default: tpc-compclusters.root or tpc-native-clusters.root, b
 _TREE_NAME = OptionSpec("treename", "text", "The name of the tree in ROOT files.", "tpcrec")
 _READER_OPTIONS = (
     OptionSpec("infile", "text", f"The input: a ROOT file, or compressed clusters as .flat or .npz.  {_DEFAULT_NAMES}"),
-    OptionSpec("input-dir", "text", "Its directory; none is the working directory.", "none"),
+    INPUT_DIR,
     _TREE_NAME,
     *(replace(option, aliases=("--nevents",)) if option.name == "max-tf" else option for option in REPLAY_OPTIONS),
 )
@@ -102,7 +103,7 @@ FLAT_WRITER = replace(COMPRESSED_WRITER, inputs=(COMPRESSED_FLAT,))
 def tpc_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":
     from o2flow.tpc.settings import make_settings  # a command with only a reader has no use for it
 
-    return make_settings(BACKENDS.get(options["gpu-device"]), key_values)
+    return make_settings(BACKENDS.get(options["gpu-device"]), keys_beginning(KEY_PREFIXES, key_values))
 
 
 @takes_keys(*KEY_PREFIXES)

@@ -10,7 +10,6 @@ from typing import Any
 
 from o2flow.framework.conditions import ConditionsClient
 from o2flow.framework.device import Context, Processor, Source
-from o2flow.framework.key_values import key_prefixes, keys_beginning
 from o2flow.framework.launch import Launch
 from o2flow.framework.log import log
 from o2flow.framework.mailbox import Mailbox
@@ -53,15 +52,15 @@ class ProcessorLoop:
 
 
 def _construct_device(launch: Launch) -> Any:
-    configuration, device = launch.configuration, launch.devices[launch.name]
+    configuration = launch.configuration
     context = Context(
         options=configuration.device_options[launch.name],
-        key_values=keys_beginning(key_prefixes(device), configuration.key_values),
+        key_values=configuration.key_values,
         clock=configuration.clock,
         use_mc=configuration.use_mc,
         stage_output=partial(stage_output, launch),
     )
-    return resolve_name(device.implementation)(context)
+    return resolve_name(launch.devices[launch.name].implementation)(context)
 
 
 @contextmanager
