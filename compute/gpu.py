@@ -5,7 +5,7 @@ import mmap
 import warnings
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,23 +40,46 @@ def _import_cupy(platform: str) -> Any:
     return cupy
 
 
+class GpuChoice(NamedTuple):
+    """The lanes of a device take the visible GPUs in turn, unless the user names one."""
+
+    lane: int = 0
+    number: int | None = None
+
+    def among(self, count: int) -> int:
+        if self.number is not None and self.number >= count:
+            raise UserError(f"GPU {self.number} was asked for, but the visible ones are numbered 0 to {count - 1}")
+        return self.lane % count if self.number is None else self.number
+
+
+FIRST_GPU = GpuChoice()
+
+
 class GpuBackend(Backend):
-    """One stream on the first visible GPU. Block sizes are multiples of 64, and never change a result."""
+    """One stream on one GPU. Block sizes are multiples of 64, and never change a result."""
 
     kind = "GPU"
 
     def __init__(
-        self, platform: str, memory_limit: int | None = None, block_size: int = 128, team_size: int = 256
+        self,
+        platform: str,
+        memory_limit: int | None = None,
+        block_size: int = 128,
+        team_size: int = 256,
+        gpu: GpuChoice = FIRST_GPU,
     ) -> None:
         self._cupy = _import_cupy(platform)
         self._runtime = self._cupy.cuda.runtime
+        count = self._runtime.getDeviceCount()
+        self._runtime.setDevice(gpu.among(count))
         self._platform = platform
         self._block_size, self._team_size = block_size, team_size
         self._stream = self._cupy.cuda.Stream(non_blocking=True)
         properties = self._runtime.getDeviceProperties(self._runtime.getDevice())
         # Enough blocks to even out their costs. Kernels loop over the items beyond them.
         self._max_blocks = 64 * properties["multiProcessorCount"]
-        self.description = f"{platform.upper()} GPU ({properties['name'].decode()})"
+        number = f" {gpu.among(count)}" if count > 1 else ""
+        self.description = f"{platform.upper()} GPU{number} ({properties['name'].decode()})"
         super().__init__(memory_limit)
 
     def download(self, array: Array) -> NDArray[Any]:

@@ -5,12 +5,15 @@ between devices, and serve timeframe after timeframe.
 """
 
 import mmap
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.memory import HEADROOM
+
+TakeMemory = Callable[[int], NDArray[np.uint8]]
 
 
 def mapped_bytes(nbytes: int) -> NDArray[np.uint8]:

@@ -1,17 +1,17 @@
 """gpu-reconstruction: TPC decoding and ITS tracking in turn, on one back end, and so on one pool and one stream."""
 
-from o2flow.compute.backends import open_backend
 from o2flow.devices.gpu_specs import hosts_its, hosts_tpc, shared_backend
 from o2flow.devices.its_tracker import TrackerDevice
 from o2flow.devices.tpc_decoder import DecoderDevice
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.messages.headers import Timing
+from o2flow.tpc.settings import open_tpc_backend
 
 
 class GpuReconstruction(Processor):
     def __init__(self, context: Context) -> None:
-        self._backend = backend = open_backend(*shared_backend(context.options, context.key_values))
+        self._backend = backend = open_tpc_backend(shared_backend(context.options, context.key_values), context.lane)
         self._hosted: list[Processor] = []
         if hosts_tpc(context.options):
             self._hosted.append(DecoderDevice(context, backend))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from o2flow.devices import its_specs, tpc_specs
 from o2flow.devices.backend_option import GPU_DEVICE
@@ -10,6 +10,9 @@ from o2flow.errors import UserError
 from o2flow.framework.key_values import takes_keys
 from o2flow.framework.specs import DeviceSpec
 from o2flow.tpc.keys import FIELD_KEY, THREADS_KEY, TIME_KEY
+
+if TYPE_CHECKING:
+    from o2flow.tpc.settings import Settings
 
 _ITS_THREAD_KEYS = ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")
 
@@ -36,8 +39,8 @@ def hosts_tpc(options: Mapping[str, Any]) -> bool:
     return tpc_specs.VERIFY.name in options
 
 
-def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, int, int | None]:
-    """The one back end's name, threads and memory limit, which the keys of both detectors have a say in."""
+def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":
+    """The settings of the one back end, in whose threads and memory limit the keys of both detectors have a say."""
     settings = tpc_specs.tpc_settings(options, key_values)
     if hosts_its(options):
         its = its_specs.tracker_settings(options, key_values)
@@ -47,7 +50,7 @@ def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) ->
             settings = replace(settings, threads=its.threads)
         limits = filter(None, (settings.memory_limit, its.memory_limit))
         settings = replace(settings, memory_limit=min(limits, default=None))
-    return settings.backend, settings.threads, settings.memory_limit
+    return settings
 
 
 @takes_keys(*tpc_specs.KEY_PREFIXES, *its_specs.KEY_PREFIXES)

@@ -1,34 +1,24 @@
 """its-cluster-reader: one timeframe for each entry of a cluster file."""
 
-from collections.abc import Iterator
-
 from o2flow.devices.paths import in_directory
 from o2flow.errors import UserError
-from o2flow.framework.device import Arrays, Context, Source
+from o2flow.framework.device import Arrays, Context
 from o2flow.framework.log import log
-from o2flow.framework.replay import replay
+from o2flow.framework.replay import FileSource
 from o2flow.its.cluster_file import ClusterFile
 from o2flow.messages.headers import Timing
 
 
-class ClusterReader(Source):
+class ClusterReader(FileSource):
     def __init__(self, context: Context) -> None:
-        self._context = context
         self._file = ClusterFile(in_directory(context.options["input-dir"], context.options["its-cluster-infile"]))
+        super().__init__(context, self._file.path, len(self._file))
         if context.options["with-mc"] and not context.use_mc:
             log.warning("--disable-mc overrides --with-mc: no MC labels are read")
         elif context.options["with-mc"] and not self._file.has_labels:
             raise UserError(f"--with-mc was given, but {self._file.path} has no MC labels")
 
-    def timeframes(self) -> Iterator[tuple[Timing, Arrays]]:
-        clock = self._context.clock
-        with self._file:
-            for tf_counter, entry in replay(len(self._file), self._context.options):
-                outputs = self._read(entry)
-                orbits = outputs["frames"]["orbit"]
-                yield clock.timing(tf_counter, int(orbits[0]) if len(orbits) else clock.nominal_orbit(entry)), outputs
-
-    def _read(self, entry: int) -> Arrays:
+    def read(self, count: int, entry: int) -> tuple[Timing, Arrays]:
         clusters = self._file.read(entry)
         outputs = dict(vars(clusters))
         if self._context.use_mc and self._file.has_labels:
@@ -40,4 +30,5 @@ class ClusterReader(Source):
             len(clusters.compact),
             entry,
         )
-        return outputs
+        clock, orbits = self._context.clock, clusters.frames["orbit"]
+        return clock.timing(count, int(orbits[0]) if len(orbits) else clock.nominal_orbit(entry)), outputs

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from o2flow.devices.backend_option import GPU_DEVICE
 from o2flow.devices.paths import INPUT_DIR, OUTPUT_DIR
+from o2flow.devices.reader_options import REPLAY_OPTIONS
 from o2flow.devices.writer_options import LACKING_WRITER_OPTIONS
 from o2flow.errors import UserError
 from o2flow.framework.key_values import keys_beginning, takes_keys
-from o2flow.framework.replay import REPLAY_OPTIONS
 from o2flow.framework.specs import ConditionSpec, DataSpec, DeviceSpec, Lookalike, OptionSpec, lacking, lacking_flag
 
 if TYPE_CHECKING:

@@ -5,6 +5,7 @@ from typing import Any
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
+from o2flow.compute.gpu import GpuChoice
 from o2flow.devices.backend_option import BACKENDS
 from o2flow.devices.its_specs import tracker_settings
 from o2flow.devices.timeframe_errors import naming_timeframe
@@ -17,7 +18,7 @@ from o2flow.its.tracker import Tracker
 from o2flow.messages.headers import Timing
 
 # By binding, which is also the field of Conditions.
-_PARSERS: dict[str, Callable[[bytes], Any]] = {
+CONDITION_PARSERS: dict[str, Callable[[bytes], Any]] = {
     "bz": parse_field,
     "chips": parse_geometry,
     "dictionary": parse_dictionary,
@@ -29,7 +30,7 @@ class TrackerDevice(Processor):
         """A device that hosts this one lends it its back end."""
         settings = tracker_settings(context.options, context.key_values)
         backend = backend or open_backend(
-            BACKENDS[context.options["gpu-device"]], settings.threads, settings.memory_limit
+            BACKENDS[context.options["gpu-device"]], settings.threads, settings.memory_limit, GpuChoice(context.lane)
         )
         log.info("ITSTracker runs in %s mode on %s", settings.mode, backend.description)
         if backend.kind == "GPU" and settings.threads > 1:
@@ -39,7 +40,7 @@ class TrackerDevice(Processor):
         self._has_new_conditions = False
 
     def update_condition(self, binding: str, content: bytes) -> None:
-        self._conditions[binding] = _PARSERS[binding](content)
+        self._conditions[binding] = CONDITION_PARSERS[binding](content)
         self._has_new_conditions = True
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:

@@ -13,15 +13,16 @@ from o2flow.messages.headers import Timing
 from o2flow.tpc.clusters import first_difference
 from o2flow.tpc.compressed import CompressedClusters
 from o2flow.tpc.decoder import Decoder
+from o2flow.tpc.settings import open_tpc_backend
 
 
 class DecoderDevice(Processor):
     def __init__(self, context: Context, backend: Backend | None = None) -> None:
         """A device that hosts this one lends it its back end."""
         settings = tpc_settings(context.options, context.key_values)
-        backend = backend or open_backend(settings.backend, settings.threads, settings.memory_limit)
+        backend = backend or open_tpc_backend(settings, context.lane)
         log.info("TPC clusters are decoded on %s", backend.description)
-        self._decoder, self._room = Decoder(backend, settings.conditions), HostBuffer()
+        self._decoder, self._output_memory = Decoder(backend, settings.conditions), context.output_memory
         self._verifier = (
             Decoder(open_backend("cpu", settings.threads), settings.conditions) if context.options["verify"] else None
         )
@@ -30,9 +31,9 @@ class DecoderDevice(Processor):
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         with naming_timeframe(timing):
             compressed = CompressedClusters(inputs["compressed"])
-            native, report = self._decoder.decode(compressed, self._room)
+            native, report = self._decoder.decode(compressed, self._output_memory)
             if self._verifier:
-                on_cpu, _ = self._verifier.decode(compressed, self._verifier_room)
+                on_cpu, _ = self._verifier.decode(compressed, self._verifier_room.take)
                 if difference := first_difference({"the GPU": native, "the CPU": on_cpu}):
                     raise UserError(f"--verify has failed: {difference}")
                 log.info("Verified: all %d clusters are the same on the GPU and the CPU", len(native.clusters))

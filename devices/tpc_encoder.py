@@ -2,8 +2,6 @@
 
 from dataclasses import fields
 
-from o2flow.compute.backends import open_backend
-from o2flow.compute.host_memory import HostBuffer
 from o2flow.devices.timeframe_errors import naming_timeframe
 from o2flow.devices.tpc_messages import cluster_input
 from o2flow.devices.tpc_specs import tpc_settings
@@ -14,22 +12,26 @@ from o2flow.tpc.clusters import Tracks
 from o2flow.tpc.encoder import Encoder
 from o2flow.tpc.header import Modes
 from o2flow.tpc.keys import MODES_KEY
+from o2flow.tpc.settings import open_tpc_backend
 
 
 class EncoderDevice(Processor):
     def __init__(self, context: Context) -> None:
         settings = tpc_settings(context.options, context.key_values)
-        backend = open_backend(settings.backend, settings.threads, settings.memory_limit)
+        backend = open_tpc_backend(settings, context.lane)
         log.info("TPC clusters are encoded with compression modes %d on %s", settings.modes, backend.description)
         if settings.modes & Modes.TRUNCATION:
             lossless = settings.modes - Modes.TRUNCATION
             log.info("Charges and widths are rounded to their leading bits; %s=%d keeps them", MODES_KEY, lossless)
-        self._encoder, self._room = Encoder(backend, settings.modes, settings.conditions), HostBuffer()
+        self._encoder, self._output_memory = (
+            Encoder(backend, settings.modes, settings.conditions),
+            context.output_memory,
+        )
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         tracks = Tracks(**{field.name: inputs[field.name] for field in fields(Tracks) if field.name in inputs})
         with naming_timeframe(timing):
-            compressed = self._encoder.encode(cluster_input(inputs), tracks, self._room)
+            compressed = self._encoder.encode(cluster_input(inputs), tracks, self._output_memory)
         header = compressed.header
         log.info(
             "Encoded %d clusters: %d on %d tracks, and %d unattached, of which %d were given on tracks",

@@ -3,22 +3,24 @@
 import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NoReturn
 
 import click
 
 from o2flow.errors import UserError
+from o2flow.framework import common_options as common
 from o2flow.framework import pipe
-from o2flow.framework.common_options import BATCH, CONDITION_BACKEND, DRIVER_OPTIONS, LACKING_OPTIONS, RUN
-from o2flow.framework.configuration import check_all_is_used, configure
-from o2flow.framework.driver import run_workflow
-from o2flow.framework.key_values import parse_key_values
+from o2flow.framework.graphs import to_graphviz, to_mermaid
+from o2flow.framework.merging import check_whole_pipe, configure
 from o2flow.framework.options import SpecOption, given_values, listed_names, unknown_option
-from o2flow.framework.snapshot import normal_url
+from o2flow.framework.plan import Plan
 from o2flow.framework.specs import DeviceSpec, OptionSpec
-from o2flow.framework.topology import MissingProducerError, Topology, build_topology
-from o2flow.framework.workflow import QuotedOptions, Stage, Workflow, to_json
+from o2flow.framework.stage import check_options_have_a_device, make_stage, split_off_quoted_options
+from o2flow.framework.topology import build_topology
+from o2flow.framework.whole_files import write_whole
+from o2flow.framework.workflow import Workflow, to_json
 
 Definition = Callable[[Mapping[str, Any]], Sequence[DeviceSpec]]
 
@@ -27,7 +29,8 @@ _EPILOG = """Pipe commands together to merge their devices; the last one runs th
 \b
 --<device> "OPTIONS" gives options, or a --severity, to one device of the pipe.
 The devices of this command: {}."""
-_QUOTED_OPTIONS = "o2flow.quoted_options"
+_QUOTED_OPTIONS, _REPORT = "o2flow.quoted_options", "o2flow.report"
+_STDOUT = "-"
 
 
 def workflow_command(
@@ -44,23 +47,29 @@ class _Command(click.Command):
     def __init__(self, definition: Definition, devices: Sequence[DeviceSpec], options: Sequence[OptionSpec]) -> None:
         self._definition, self._devices, self._own_options = definition, devices, options
         device_options = [option for device in devices for option in device.options]
-        specs = {spec.name: spec for spec in (*options, *device_options, *DRIVER_OPTIONS, RUN, BATCH, *LACKING_OPTIONS)}
-        key_values = click.Option(
-            ["--configKeyValues", "key_values"], multiple=True, help='Parameters, as "Group.key=value;Group.key=value".'
-        )
+        specs = {spec.name: spec for spec in (*options, *device_options, *common.SHARED_OPTIONS)}
         super().__init__(
             None,
-            params=[*map(SpecOption, specs.values()), key_values],
+            params=[*map(SpecOption, specs.values())],
             help=definition.__doc__,
-            epilog=_EPILOG.format(", ".join(device.name for device in devices)),
+            epilog=_EPILOG.format(", ".join(device.name for device in devices) or "none"),
             context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
         )
 
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {parameter: parameter.get_help_record(ctx) for parameter in self.get_params(ctx)}
+        shared = [parameter for parameter in records if getattr(parameter, "spec", None) in common.SHARED_OPTIONS]
+        own = [parameter for parameter in records if parameter not in shared]
+        for title, parameters in (("Options", own), ("Options that all commands have", shared)):
+            with formatter.section(title):
+                formatter.write_dl([record for parameter in parameters if (record := records[parameter])])
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        pipe.prepare_standard_streams()
         with _setup_step(ctx, "error parsing options of"):
-            own_arguments, ctx.meta[_QUOTED_OPTIONS] = self._split_off_quoted_options(ctx, args)
+            arguments, ctx.meta[_QUOTED_OPTIONS] = split_off_quoted_options(args, self.get_params(ctx), self._devices)
             try:
-                return super().parse_args(ctx, own_arguments)
+                return super().parse_args(ctx, arguments)
             except click.NoSuchOption as error:
                 raise unknown_option(error.option_name, self._suggestions(ctx)) from None
             except click.UsageError as error:
@@ -69,79 +78,65 @@ class _Command(click.Command):
     def invoke(self, ctx: click.Context) -> None:
         with _setup_step(ctx, "error parsing options of"):
             given = given_values(ctx)
+            ctx.meta[_REPORT] = given.get(common.REPORT.name)
+            shown = _what_to_show(given)
+            passes_on = not shown and common.RUN.name not in given and pipe.stdout_is_pipe()
+            if passes_on:
+                pipe.greet_downstream()
             devices = self._definition({spec.name: given.get(spec.name, spec.default) for spec in self._own_options})
-            stage = self._stage(ctx, given, devices)
-        is_driver = RUN.name in given or not pipe.stdout_is_pipe()
+            check_options_have_a_device(given, devices, self._devices)
+            stage = make_stage(ctx.command_path, given, devices, ctx.meta[_QUOTED_OPTIONS], self._suggestions(ctx))
         with _setup_step(ctx, "unable to merge configurations in"):
-            workflow = pipe.read_upstream().extended(stage, devices)
+            workflow = pipe.read_upstream(ctx.command_path, _can_run_alone(devices)).extended(stage, devices)
+        if not workflow.devices:
+            _fail(ctx, "Empty workflow provided while running in batch mode.")
         with _setup_step(ctx, "error parsing options of"):
             configuration = configure(workflow)
-            if is_driver:
-                check_all_is_used(workflow, configuration)
+            ctx.meta[_REPORT] = configuration[common.REPORT]
+            if not passes_on and shown != common.DUMP:  # a dump may be continued
+                check_whole_pipe(workflow, configuration)
         with _setup_step(ctx, "invalid workflow in"):
-            topology = _topology(workflow)
-        if is_driver:
-            _exit(ctx, run_workflow(topology, configuration))
-        click.echo(to_json(workflow))
+            plan = Plan(build_topology(workflow.devices), configuration)
+        if not shown and not passes_on:
+            from o2flow.framework.driver.run import run_workflow  # of no use to the other stages
 
-    def _stage(self, ctx: click.Context, given: dict[str, Any], devices: Sequence[DeviceSpec]) -> Stage:
-        self._check_options_have_a_device(given, devices)
-        driver_options = _values_of(DRIVER_OPTIONS, given)
-        if CONDITION_BACKEND.name in given:
-            driver_options[CONDITION_BACKEND.name] = normal_url(given[CONDITION_BACKEND.name])
-        return Stage(
-            executable=ctx.command_path,
-            driver_options=driver_options,
-            device_options={device.name: _values_of(device.options, given) for device in devices},
-            quoted_options=ctx.meta[_QUOTED_OPTIONS],
-            key_values=parse_key_values(";".join(ctx.params["key_values"])),
-            option_names=tuple(self._suggestions(ctx)),
-        )
-
-    def _check_options_have_a_device(self, given: dict[str, Any], devices: Sequence[DeviceSpec]) -> None:
-        in_use = {option.name for device in devices for option in device.options}
-        for device in self._devices:
-            for name in _values_of(device.options, given).keys() - in_use:
-                if device.name in [used.name for used in devices]:
-                    raise UserError(f"--{name} belongs to a job of {device.name} that this command line leaves out")
-                raise UserError(f"--{name} belongs to {device.name}, which this command line leaves out")
+            _exit(ctx, run_workflow(plan))
+        with _setup_step(ctx, "error parsing options of"):
+            _show(shown, given, workflow, plan)
+        _exit(ctx, 0)
 
     def _suggestions(self, ctx: click.Context) -> list[str]:
         return [*listed_names(self.get_params(ctx)), *(f"--{device.name}" for device in self._devices)]
 
-    def _split_off_quoted_options(
-        self, ctx: click.Context, arguments: list[str]
-    ) -> tuple[list[str], tuple[QuotedOptions, ...]]:
-        """Take out each --<device> "…". Devices of other stages are unknown here, so they go by their looks."""
-        options = {name: option for option in self.get_params(ctx) for name in option.opts}
-        own_devices = {f"--{device.name}" for device in self._devices}
-        own_arguments, quoted, rest = [], [], list(arguments)
-        while rest:
-            name, equals, attached = rest[0].partition("=")
-            length, value = (1, attached) if equals or len(rest) == 1 else (2, rest[1])
-            looks_quoted = value.lstrip().startswith("-") and (bool(equals) or value not in options)
-            if name in own_devices or (name.startswith("--") and name not in options and looks_quoted):
-                if not equals and len(rest) == 1:
-                    raise UserError(f"{name} needs the device's options, in quotes")
-                quoted.append(QuotedOptions(name.removeprefix("--"), value))
-            else:
-                length = 1 if getattr(options.get(name), "is_flag", True) else length
-                own_arguments += rest[:length]
-            del rest[:length]
-        return own_arguments, tuple(quoted)
+
+def _what_to_show(given: Mapping[str, Any]) -> OptionSpec | None:
+    """The option that asks for something other than a run."""
+    asked = [option for option in (common.DUMP, common.GRAPHVIZ, common.MERMAID, common.RUN) if option.name in given]
+    if common.DUMP not in asked and given.get(common.DUMP_FILE.name, _STDOUT) != _STDOUT:
+        asked.insert(0, common.DUMP)
+    if len(asked) > 1:
+        raise UserError(f"--{asked[0].name} conflicts with --{asked[1].name}")
+    return next((option for option in asked if option != common.RUN), None)
 
 
-def _values_of(specs: Sequence[OptionSpec], given: dict[str, Any]) -> dict[str, Any]:
-    return {spec.name: given[spec.name] for spec in specs if spec.name in given}
+def _show(shown: OptionSpec | None, given: Mapping[str, Any], workflow: Workflow, plan: Plan) -> None:
+    if shown == common.GRAPHVIZ:
+        text, target = to_graphviz(plan), _STDOUT
+    elif shown == common.MERMAID:
+        text, target = to_mermaid(plan), given[common.MERMAID.name]
+    else:
+        text, target = to_json(workflow), given.get(common.DUMP_FILE.name, _STDOUT)
+    if target == _STDOUT:
+        print(end=text, flush=True)
+    else:
+        write_whole(Path(target), text)
 
 
-def _topology(workflow: Workflow) -> Topology:
+def _can_run_alone(devices: Sequence[DeviceSpec]) -> bool:
     try:
-        return build_topology(workflow.devices)
-    except MissingProducerError as error:
-        if len(workflow.stages) == 1 and pipe.stdin_is_pipe():
-            raise UserError(f"{error}\nNo workflow came through stdin: has an earlier command failed?") from None
-        raise
+        return bool(build_topology(devices).devices)
+    except UserError:
+        return False
 
 
 @contextmanager
@@ -150,10 +145,12 @@ def _setup_step(ctx: click.Context, failure: str) -> Iterator[None]:
     try:
         yield
     except pipe.UpstreamError:
+        _note_in_report(ctx, "An earlier command of the pipe has failed, and the log has its message")
+        _exit(ctx, 1)
+    except BrokenPipeError:  # the next command has failed first, and has said why
         _exit(ctx, 1)
     except UserError as error:
-        print(f"[ERROR] {failure} {ctx.command_path}: {error}")
-        _exit(ctx, 1)
+        _fail(ctx, f"{failure} {ctx.command_path}: {error}")
     except click.exceptions.Exit:
         raise
     except Exception as error:
@@ -161,9 +158,25 @@ def _setup_step(ctx: click.Context, failure: str) -> Iterator[None]:
         raise
 
 
-def _exit(ctx: click.Context, code: int) -> None:
+def _fail(ctx: click.Context, message: str) -> NoReturn:
+    with suppress(OSError):
+        print(f"[ERROR] {message}")
+    _note_in_report(ctx, message)
+    _exit(ctx, 1)
+
+
+def _note_in_report(ctx: click.Context, cause: str) -> None:
+    """An older report must not pass for that of this run."""
+    if path := ctx.meta.get(_REPORT):
+        from o2flow.framework.driver.report import write_setup_report
+
+        with suppress(UserError):
+            write_setup_report(path, cause)
+
+
+def _exit(ctx: click.Context, code: int) -> NoReturn:
     try:
         sys.stdout.flush()
-    except BrokenPipeError:  # the next command has failed first, and has said why
+    except OSError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     ctx.exit(code)

@@ -1,38 +1,61 @@
-"""What the author of a device writes against."""
+"""What the author of a built-in device writes against."""
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from o2flow.framework.run_clock import RunClock
+from o2flow.framework.specs import DeviceSpec
 from o2flow.messages.arrays import Array
 from o2flow.messages.headers import Timing
 
 Arrays = Mapping[str, Array]  # by binding
+Timeframes = Iterator[tuple[Timing, Arrays]]
 
 
-@dataclass(frozen=True)
-class Context:
-    """The one argument of a device's constructor.
+class Context(Protocol):
+    """The one argument of a device's constructor."""
 
-    `stage_output(path)` returns a temporary path to write to. It is renamed to `path` if the whole workflow
-    succeeds, and removed otherwise.
-    """
-
+    spec: DeviceSpec
     options: Mapping[str, Any]
     key_values: Mapping[str, str]
     clock: RunClock
     use_mc: bool
-    stage_output: Callable[[Path], Path]
+    lane: int
+    shm_limit: int
+    keeps_checkpoint: bool
+
+    @property
+    def is_draining(self) -> bool:
+        """Whether the user has asked the run to stop reading."""
+
+    def stage_output(self, path: Path) -> Path:
+        """A temporary path to write to. It is renamed to `path` if the whole workflow succeeds, and else removed."""
+
+    def output_memory(self, nbytes: int) -> Array:
+        """Bytes in which to build this timeframe's largest output, which is then sent without a copy."""
+
+    def note_input(self, path: Path) -> None:
+        """Names a file that must not change between a run and its resumption."""
+
+    def pause(self, seconds: float) -> None:
+        """Unlike a sleep, this is no stall, and ends when the run drains."""
+
+    def wait_for_network(self, poll: Callable[[], object], what: str) -> None:
+        """Calls `poll`, which should block for a twentieth of a second, until its result is true."""
 
 
 class Source(ABC):
     """A device without inputs."""
 
     @abstractmethod
-    def timeframes(self) -> Iterator[tuple[Timing, Arrays]]: ...
+    def timeframes(self) -> Timeframes: ...
+
+    def timeframes_from(self, first: int) -> Timeframes:
+        """For a resumed run."""
+        return itertools.islice(self.timeframes(), first, None)
 
 
 class Processor(ABC):
@@ -48,3 +71,9 @@ class Processor(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """Called after the last timeframe, unless the run has failed."""
+
+
+def by_data_type(inputs: Arrays, binding: str | None = None) -> dict[str, Array]:
+    """The arrays of an input that takes many, or of all such inputs."""
+    keys = {key: key.partition(":") for key in inputs}
+    return {text: inputs[key] for key, (name, _, text) in keys.items() if text and binding in (None, name)}

@@ -2,25 +2,26 @@
 
 from dataclasses import dataclass
 
-from o2flow.framework.configuration import Configuration
-from o2flow.framework.specs import DeviceSpec
-from o2flow.framework.topology import Channel
-
-CONDITIONS_DEVICE = "internal-dpl-ccdb-backend"
+from o2flow.framework.plan import Plan, Seat
 
 
 @dataclass(frozen=True)
 class Launch:
-    name: str
-    devices: dict[str, DeviceSpec]  # all but the conditions device
-    channels: tuple[Channel, ...]
-    configuration: Configuration
-    endpoints: dict[str, str]  # each device's ZeroMQ address
-    segment_files: dict[str, tuple[int, ...]]  # inherited memfds: the device's own pool, and those of its producers
+    id: str
+    plan: Plan
+    socket_directory: str
+    segment_files: dict[str, tuple[int, ...]]  # inherited memfds: the process's own pool, and those of its producers
+    board_file: int
     janitor_pipe: int
-    report_pipe: int
+    report_pipe: int = -1
+    restarts: int = 0  # how many processes have had this seat before
+    set_aside: tuple[int, ...] = ()  # the timeslices that have killed two of them
+
+    @property
+    def seat(self) -> Seat:
+        return self.plan.seats[self.id]
 
     @property
     def inherited_descriptors(self) -> list[int]:
         segment_files = [file for files in self.segment_files.values() for file in files]
-        return [self.janitor_pipe, self.report_pipe, *segment_files]
+        return [self.board_file, self.janitor_pipe, self.report_pipe, *segment_files]

@@ -4,6 +4,7 @@ import logging
 import re
 import sys
 import time
+from collections.abc import Callable
 
 SEVERITIES = {
     "debug": logging.DEBUG,
@@ -15,37 +16,39 @@ SEVERITIES = {
     "error": logging.ERROR,
     "fatal": logging.FATAL,
 }
-DEVICE_LINE = re.compile(r"\[\d\d:\d\d:\d\d\]\[(?P<level>[A-Z]+)\] (?P<text>.*)")
+# O2's numbers for the levels in a line, and for the values of --min-failure-level.
+LEVEL_NUMBERS = {"DEBUG": 0, "INFO": 1, "STATE": 1, "WARN": 2, "ALARM": 3, "ERROR": 4, "FATAL": 5}
+FAILURE_LEVELS = {"debug": 0, "info": 1, "warning": 2, "error": 4, "fatal": 5}
+DEVICE_LINE = re.compile(rf"\[\d\d:\d\d:\d\d\]\[(?P<level>{'|'.join(LEVEL_NUMBERS)})\] (?P<text>.*)")
 
 _LEVEL_NAMES = {logging.WARNING: "WARN", logging.FATAL: "FATAL"}
 
 log = logging.getLogger("o2flow")
 
 
-def start_driver_log(severity: str) -> None:
+def start_driver_log(severity: str, write: Callable[[str], object]) -> None:
     # No severity hides why a run failed.
-    _start(min(SEVERITIES[severity], logging.ERROR), "[{level}] ")
+    _start(min(SEVERITIES[severity], logging.ERROR), "[{level}] ", write)
 
 
 def start_device_log(severity: str) -> None:
-    _start(SEVERITIES[severity], "[{time}][{level}] ")
+    _start(SEVERITIES[severity], "[{time}][{level}] ", sys.stdout.write)
 
 
-def _start(level: int, prefix: str) -> None:
-    log.handlers = [_Handler(prefix)]
+def _start(level: int, prefix: str, write: Callable[[str], object]) -> None:
+    log.handlers = [_Handler(prefix, write)]
     log.setLevel(level)
     log.propagate = False
 
 
 class _Handler(logging.Handler):
-    """Unlike StreamHandler it lets a closed stdout raise, which ends the run."""
+    """Gives every line of a message the prefix."""
 
-    def __init__(self, prefix: str) -> None:
+    def __init__(self, prefix: str, write: Callable[[str], object]) -> None:
         super().__init__()
-        self._prefix = prefix
+        self._prefix, self._write = prefix, write
 
     def emit(self, record: logging.LogRecord) -> None:
         level = _LEVEL_NAMES.get(record.levelno, record.levelname)
         prefix = self._prefix.format(level=level, time=time.strftime("%H:%M:%S"))
-        sys.stdout.write("".join(f"{prefix}{line}\n" for line in self.format(record).splitlines()))
-        sys.stdout.flush()
+        self._write("".join(f"{prefix}{line}\n" for line in self.format(record).splitlines()))

@@ -19,6 +19,8 @@ class SpecOption(click.Option):
         typed: dict[str, Any] = {"is_flag": True}
         if spec.kind != "flag":
             typed = {"type": _click_type(spec), "default": spec.default, "show_default": True}
+        if spec.separator:
+            typed = {"multiple": True}
         names = [f"--{spec.name}", *spec.aliases, spec.name.replace("-", "_")]
         super().__init__(names, help=spec.help, hidden=spec.refusal is not None, **typed)
 
@@ -29,9 +31,11 @@ def given_values(context: click.Context) -> dict[str, OptionValue]:
     for option in context.command.params:
         name = option.name or ""
         if isinstance(option, SpecOption) and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
-            _check(option.spec, context.params[name])
-            if option.spec.refusal is None:
-                values[option.spec.name] = context.params[name]
+            spec = option.spec
+            value = spec.separator.join(context.params[name]) if spec.separator else context.params[name]
+            _check(spec, value)
+            if spec.refusal is None:
+                values[spec.name] = value
     return values
 
 

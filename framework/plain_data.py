@@ -2,18 +2,21 @@
 
 from contextlib import suppress
 from dataclasses import is_dataclass
+from functools import cache
 from types import UnionType
 from typing import Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
 
+_type_hints: Any = cache(get_type_hints)
+
 
 def rebuild(cls: type[T], data: Any) -> T:
-    """Raises TypeError if the data does not have the shape of the class."""
-    hints = get_type_hints(cls)
-    if not isinstance(data, dict) or data.keys() != hints.keys():
+    """Raises TypeError if the data does not have the shape of the class. Fields with a default may be left out."""
+    hints = _type_hints(cls)
+    if not isinstance(data, dict) or data.keys() - hints.keys():
         raise TypeError(f"a {cls.__name__} has the keys {', '.join(hints)}")
-    return cls(**{name: _convert(hint, data[name]) for name, hint in hints.items()})
+    return cls(**{name: _convert(hints[name], value) for name, value in data.items()})
 
 
 def _convert(hint: Any, data: Any) -> Any:

@@ -1,24 +1,31 @@
-"""The options that all file readers share, and the order and pace of entries that they ask for."""
+"""What all file readers share: the order and pace of entries that --max-tf, --loop and --delay ask for."""
 
 import itertools
-import time
-from collections.abc import Iterator, Mapping
-from typing import Any
+from abc import abstractmethod
+from pathlib import Path
 
-from o2flow.framework.specs import OptionSpec
-
-REPLAY_OPTIONS = (
-    OptionSpec("max-tf", "integer", "Stop after this many timeframes; -1 for all.", -1, minimum=-1),
-    OptionSpec("loop", "integer", "Passes over the input after the first; -1 for no end.", 0, minimum=-1),
-    OptionSpec("delay", "number", "Seconds between timeframes.", 0.0, minimum=0, aliases=("--reader-delay",)),
-)
+from o2flow.framework.device import Arrays, Context, Source, Timeframes
+from o2flow.messages.headers import Timing
 
 
-def replay(entries: int, options: Mapping[str, Any]) -> Iterator[tuple[int, int]]:
-    """Yield each timeframe's tfCounter and its entry in the file."""
-    is_endless = options["loop"] < 0 and entries > 0
-    counters = itertools.count() if is_endless else range(entries * (options["loop"] + 1))
-    for tf_counter in itertools.islice(counters, None if options["max-tf"] < 0 else options["max-tf"]):
-        if tf_counter and options["delay"]:
-            time.sleep(options["delay"])
-        yield tf_counter, tf_counter % entries
+class FileSource(Source):
+    def __init__(self, context: Context, path: Path, entries: int) -> None:
+        self._context, self._entries = context, entries
+        context.note_input(path)
+
+    @abstractmethod
+    def read(self, count: int, entry: int) -> tuple[Timing, Arrays]:
+        """`count` timeframes have come before this one, in all passes."""
+
+    def timeframes(self) -> Timeframes:
+        return self.timeframes_from(0)
+
+    def timeframes_from(self, first: int) -> Timeframes:
+        options = self._context.options
+        ends = [options["max-tf"]] if options["max-tf"] >= 0 else []
+        if options["loop"] >= 0 or not self._entries:
+            ends.append(self._entries * (options["loop"] + 1))
+        for count in range(first, min(ends)) if ends else itertools.count(first):
+            if count > first and options["delay"]:
+                self._context.pause(options["delay"])
+            yield self.read(count, count % self._entries)

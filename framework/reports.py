@@ -1,8 +1,8 @@
 """What a device tells the driver besides its log: JSON lines on a pipe of its own."""
 
 import json
-import os
 from dataclasses import asdict, dataclass
+from typing import get_args
 
 
 @dataclass(frozen=True)
@@ -12,17 +12,34 @@ class Staged:
 
 
 @dataclass(frozen=True)
+class Dropped:
+    """A last device has got word of a timeframe in place of its data."""
+
+    timeslice: int
+    tf_counter: int
+    reason: str
+
+
+@dataclass(frozen=True)
+class Failed:
+    message: str
+    stack: list[str]  # innermost frame first; empty for bad input, which is no fault of the code
+    monotonic_time: float
+
+
+@dataclass(frozen=True)
 class Finished:
     """The stream has ended. An exit without this is a crash, whatever its status."""
 
 
-Report = Staged | Finished
+Report = Staged | Dropped | Failed | Finished
 
-_KINDS: dict[str, type[Report]] = {kind.__name__: kind for kind in (Staged, Finished)}
+_KINDS: dict[str, type[Report]] = {kind.__name__: kind for kind in get_args(Report)}
 
 
 def send_report(pipe: int, report: Report) -> None:
-    os.write(pipe, json.dumps([type(report).__name__, asdict(report)]).encode() + b"\n")
+    with open(pipe, "w", closefd=False) as stream:
+        print(json.dumps([type(report).__name__, asdict(report)]), file=stream)
 
 
 def parse_report(line: str) -> Report:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 OptionValue = str | int | float | bool | None
+CompletionPolicy = Literal["consumeWhenAll", "consumeWhenAllOrdered", "consumeWhenAny"]
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,7 @@ class OptionSpec:
     minimum: int | None = None
     aliases: tuple[str, ...] = ()  # with their dashes
     refusal: str | None = None  # why anything but the choices is refused
+    separator: str = ""  # if the option may be repeated, this joins its values
 
 
 def lacking(name: str, reason: str, *, but: tuple[str, ...] = (), aliases: tuple[str, ...] = ()) -> OptionSpec:
@@ -32,11 +34,14 @@ class DataSpec:
     """An input or an output.
 
     An optional output may be left out of any timeframe. An optional input may be absent, and needs no producer.
+    An input that takes `many` has the key `binding:ORIGIN/DESCRIPTION/subspec` for each type that it matches.
+    Outputs may be keyed by their data type in place of their binding, and those of a wildcard must be.
     """
 
     binding: str  # its name inside the device
-    data_type: str  # ORIGIN/DESCRIPTION/subspec
+    data_type: str  # ORIGIN/DESCRIPTION/subspec, or a wildcard
     optional: bool = False
+    many: bool = False
 
 
 @dataclass(frozen=True)
@@ -56,7 +61,7 @@ class ConditionSpec:
 
 @dataclass(frozen=True)
 class DeviceSpec:
-    """Code is named as `module:attribute`, so that only the process that runs it has to import it.
+    """Code is named as `module:attribute` or `/path/file.py:attribute`, so that only its process has to import it.
 
     `implementation` is a Source if there are no inputs, else a Processor.
     `check_settings(options, key_values)` runs before any device starts. It raises UserError, or returns
@@ -71,3 +76,10 @@ class DeviceSpec:
     conditions: tuple[ConditionSpec, ...] = ()
     options: tuple[OptionSpec, ...] = ()
     check_settings: str | None = None
+    completion_policy: CompletionPolicy = "consumeWhenAll"
+    keeps_state: bool = False  # from one timeframe to the next; a device without outputs always does
+
+    @property
+    def is_stateless(self) -> bool:
+        """Whether any process may handle any timeframe: the condition for lanes and for restarts."""
+        return bool(self.inputs and self.outputs) and not self.keeps_state

@@ -8,7 +8,9 @@ from o2flow.errors import UserError
 from o2flow.framework.plain_data import rebuild
 from o2flow.framework.specs import DeviceSpec, OptionValue
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_READABLE_VERSIONS = (1, 2)  # version 2 only adds fields, which have defaults
+_NOTE = "Nothing has run. Pipe this into another o2flow command, or give the last one --run."
 
 
 @dataclass(frozen=True)
@@ -44,17 +46,18 @@ class Workflow:
 
 def to_json(workflow: Workflow) -> str:
     plain = asdict(workflow)
-    return json.dumps({"version": FORMAT_VERSION, "workflow": plain["devices"], "metadata": plain["stages"]}, indent=1)
+    content = {"version": FORMAT_VERSION, "note": _NOTE, "workflow": plain["devices"], "metadata": plain["stages"]}
+    return json.dumps(content, indent=1) + "\n"
 
 
 def from_json(text: str) -> Workflow:
     try:
         plain = json.loads(text)
-        if plain.get("version") != FORMAT_VERSION:
+        if plain.get("version") not in _READABLE_VERSIONS:
             raise UserError(
                 f"the workflow on stdin has format version {plain.get('version')}, and this o2flow reads "
-                f"version {FORMAT_VERSION}. All commands of a pipe must come from one installation."
+                f"versions up to {FORMAT_VERSION}. All commands of a pipe must come from one installation."
             )
         return rebuild(Workflow, {"devices": plain.get("workflow"), "stages": plain.get("metadata")})
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, RecursionError) as error:
         raise UserError(f"the workflow on stdin is cut short or damaged: {error}") from None

@@ -2,7 +2,7 @@
 
 import ast
 import math
-from functools import cache
+from functools import cache, lru_cache
 from mmap import mmap
 from typing import Any
 
@@ -18,9 +18,14 @@ def encode_dtype(dtype: np.dtype[Any]) -> str:
     return repr(dtype_to_descr(_without_objects(dtype)))
 
 
-@cache
+@lru_cache(maxsize=1024)
 def decode_dtype(text: str) -> np.dtype[Any]:
-    return _without_objects(descr_to_dtype(ast.literal_eval(text)))
+    """Raises ValueError for any text that is no dtype."""
+    try:
+        dtype = descr_to_dtype(ast.literal_eval(text))
+    except Exception as error:  # the parser and numpy raise many types between them
+        raise ValueError(f"{text[:40]!r} is no dtype") from error
+    return _without_objects(dtype)
 
 
 def payload_bytes(array: Array) -> NDArray[np.uint8]:
@@ -28,10 +33,10 @@ def payload_bytes(array: Array) -> NDArray[np.uint8]:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
 
-def view_payload(buffer: bytes | mmap, offset: int, dtype: str, shape: tuple[int, ...]) -> Array:
+def view_payload(buffer: bytes | memoryview | mmap, offset: int, dtype: str, shape: tuple[int, ...]) -> Array:
     """A view that is read-only, because other consumers may see the same memory."""
     array = np.frombuffer(buffer, decode_dtype(dtype), math.prod(shape), offset).reshape(shape)
-    array.flags.writeable = False
+    array.setflags(write=False)
     return array
 
 

@@ -1,15 +1,16 @@
-"""What devices say to each other, and its msgpack encoding.
+"""What the devices of one workflow say to each other, and its msgpack encoding.
 
-A message is one header frame, then one frame for each payload that is not in shared memory.
+A message is one header frame, then one frame for each payload that is not in shared memory. Any message may come
+twice without harm, which is what lets a device be restarted.
 """
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import msgpack
 
 from o2flow.messages.data_type import DataType
 
-PROTOCOL_VERSION = 1
+PROTOCOL_VERSION = 2
 NO_TIME = 0
 
 
@@ -36,53 +37,63 @@ class Part(NamedTuple):
     data_type: DataType
     dtype: str
     shape: tuple[int, ...]
-    offset: int | None  # in the segment; None if the payload is a frame
+    segment: Segment | None = None  # None if the payload is a frame
+    offset: int = 0
 
 
 class Data(NamedTuple):
-    """All that one producer has for one consumer in one timeslice."""
+    """All that one producer has for one consumer in one timeslice. No timeslice is left out, not even a dropped one."""
 
     timeslice: int
     timing: Timing
-    segment: Segment | None
     parts: tuple[Part, ...]
+    why_dropped: str | None = None
+    wants_done: bool = True  # else a later Done covers it
 
 
 class Done(NamedTuple):
-    """The consumer has finished a timeslice: the producer gets its credit and its segment back."""
+    """The consumer needs nothing below this timeslice any more: the producer gets credits and segments back."""
 
-    timeslice: int
+    below: int
 
 
 class EndOfStream(NamedTuple):
-    pass
+    timeslices: int  # of the whole stream, in all lanes
 
 
-class EndOfStreamAck(NamedTuple):
-    pass
+class Consumed(NamedTuple):
+    """A last device has finished a timeframe. Wakes a source that waits for the rate limit."""
+
+
+class Restarted(NamedTuple):
+    """The sender has taken the place of a dead process, and what was on its way to that is lost."""
 
 
 class ConditionRequest(NamedTuple):
     path: str
     timestamp: int
+    held_version: str | None
+    must_ask_server: bool
 
 
 class Condition(NamedTuple):
-    """A conditions object, whose bytes follow as a frame. The validity is in ms, without its end."""
+    """A conditions object. Its bytes follow as a frame, unless the client holds that version."""
 
-    path: str
+    request: ConditionRequest
+    version: str
     location: str
-    valid_from: int
-    valid_until: int
+    good_from: int  # the span, in ms and without its end, in which asking again is needless
+    good_until: int
 
 
-Header = Data | Done | EndOfStream | EndOfStreamAck | ConditionRequest | Condition
+Header = Data | Done | EndOfStream | Consumed | Restarted | ConditionRequest | Condition
 
-_KINDS: tuple[type[Header], ...] = (Data, Done, EndOfStream, EndOfStreamAck, ConditionRequest, Condition)
+_KINDS: tuple[type[Header], ...] = get_args(Header)
+_pack = msgpack.Packer().pack
 
 
 def encode(sender: str, header: Header) -> bytes:
-    encoded: bytes = msgpack.packb((PROTOCOL_VERSION, _KINDS.index(type(header)), sender, header))
+    encoded: bytes = _pack((PROTOCOL_VERSION, _KINDS.index(type(header)), sender, header))
     return encoded
 
 
@@ -93,15 +104,16 @@ def decode(encoded: bytes) -> tuple[str, Header]:
         if version != PROTOCOL_VERSION:
             raise ValueError(f"it has version {version}, not {PROTOCOL_VERSION}")
         header_type = _KINDS[kind]
+        if header_type is Condition:
+            return sender, Condition(ConditionRequest(*fields[0]), *fields[1:])
         return sender, _data(*fields) if header_type is Data else header_type(*fields)
-    except (ValueError, TypeError, IndexError) as error:
+    except (ValueError, TypeError, LookupError) as error:
         raise ValueError(f"Malformed message header: {error}") from error
 
 
-def _data(timeslice: int, timing: Any, segment: Any, parts: Any) -> Data:
-    return Data(
-        timeslice,
-        Timing(*timing),
-        None if segment is None else Segment(*segment),
-        tuple(Part(DataType(*data_type), *layout) for data_type, *layout in parts),
-    )
+def _data(timeslice: int, timing: Any, parts: Any, why_dropped: str | None, wants_done: bool) -> Data:
+    rebuilt = [
+        Part(DataType(*data_type), dtype, shape, segment and Segment(*segment), offset)
+        for data_type, dtype, shape, segment, offset in parts
+    ]
+    return Data(timeslice, Timing(*timing), tuple(rebuilt), why_dropped, wants_done)

@@ -25,7 +25,7 @@ def benchmark_decoder(
 
     def one_pass() -> Pass:
         start = time.perf_counter()
-        native, report = decoder.decode(CompressedClusters(message), room)
+        native, report = decoder.decode(CompressedClusters(message), room.take)
         milliseconds = 1000 * (time.perf_counter() - start)
         latest[:] = [native]
         counts = {"clusters_in": header.clusters, "attached_clusters": header.attached, "tracks": header.tracks}

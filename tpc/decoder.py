@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.host_memory import HostBuffer
+from o2flow.compute.host_memory import TakeMemory, mapped_bytes
 from o2flow.compute.memory import Array
 from o2flow.compute.primitives import exclusive_scan
 from o2flow.compute.timing import StageTimer
@@ -34,8 +34,10 @@ class Decoder:
         self._backend, self._configured = backend, configured
         self._model = Model(backend)
 
-    def decode(self, compressed: CompressedClusters, room: HostBuffer | None = None) -> tuple[NativeClusters, Report]:
-        """The result lies in `room`. Reusing one spares touching and locking fresh pages for each timeframe."""
+    def decode(
+        self, compressed: CompressedClusters, take_memory: TakeMemory = mapped_bytes
+    ) -> tuple[NativeClusters, Report]:
+        """The result lies in the memory taken. Reusing that spares touching and locking fresh pages each time."""
         backend, kernels, header = self._backend, self._model.kernels, compressed.header
         conditions = header.conditions.completed_by(self._configured, header.tracks > 0)
         has_differences = int(bool(header.modes & Modes.DIFFERENCES))
@@ -54,7 +56,7 @@ class Decoder:
                 first_of_track = backend.upload(starts_of(compressed.arrays["nTrackClusters"]))
                 first_unattached = backend.upload(starts_of(unattached_counts))
                 first_of_row = backend.upload(np.append(unattached_counts, 0).astype(np.int32))
-            message = (room or HostBuffer()).take(message_size(header.clusters))
+            message = take_memory(message_size(header.clusters))
             result = backend.stand_in(message)
             counts, clusters = result[:COUNTS_BYTES].view(np.int32), result[COUNTS_BYTES:].view(CLUSTER)
             with backend.pool.level():

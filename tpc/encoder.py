@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.host_memory import HostBuffer
+from o2flow.compute.host_memory import TakeMemory, mapped_bytes
 from o2flow.compute.memory import Array
 from o2flow.compute.primitives import exclusive_scan, list_flagged
 from o2flow.errors import FormatError
@@ -41,7 +41,9 @@ class Encoder:
             for table in tables
         )
 
-    def encode(self, native: NativeClusters, tracks: Tracks, room: HostBuffer | None = None) -> CompressedClusters:
+    def encode(
+        self, native: NativeClusters, tracks: Tracks, take_memory: TakeMemory = mapped_bytes
+    ) -> CompressedClusters:
         """Where a track cannot be followed, its remaining clusters are stored as unattached ones."""
         n_clusters = len(native.clusters)
         if native.counts.sum() != n_clusters:
@@ -54,7 +56,7 @@ class Encoder:
             attached = int(self._backend.download(followed.first_stored[-1:])[0])
             header = Header(len(tracks.lengths), attached, n_clusters - attached, ROWS, self._modes, conditions)
             result = self._store(followed, header)
-            message = (room or HostBuffer()).take(result.size)
+            message = take_memory(result.size)
             self._backend.download_into(result, message)
         write_flat_header(message, header)
         return CompressedClusters(message)

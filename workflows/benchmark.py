@@ -11,15 +11,20 @@ import click
 from o2flow.compute.backends import open_backend
 from o2flow.compute.cores import MAX_THREADS, all_cores
 from o2flow.devices.backend_option import BACKENDS
+from o2flow.devices.its_specs import TRACKER
+from o2flow.devices.its_tracker import CONDITION_PARSERS
 from o2flow.devices.tpc_specs import check_can_verify
 from o2flow.errors import UserError
+from o2flow.framework.common_options import CONDITION_BACKEND
+from o2flow.framework.conditions.settings import make_condition_settings
+from o2flow.framework.conditions.sources import Sources
 from o2flow.framework.key_values import parse_key_values
-from o2flow.framework.snapshot import snapshot_directory
+from o2flow.its import records
 from o2flow.its.benchmark import benchmark_tracker, join_frames
 from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile
-from o2flow.its.condition_files import read_conditions
 from o2flow.its.records import Clusters
 from o2flow.its.settings import make_settings
+from o2flow.messages.headers import NO_TIME
 from o2flow.simulation.tpc_timeframes import NOMINAL_FIELD, NOMINAL_MAX_TIME_BIN, simulate_tpc
 from o2flow.tpc.benchmark import benchmark_decoder
 from o2flow.tpc.clusters import NativeClusters
@@ -29,8 +34,11 @@ from o2flow.tpc.conditions import Conditions
 from o2flow.tpc.decoder import Decoder
 from o2flow.tpc.encoder import Encoder
 from o2flow.tpc.header import MAX_CLUSTERS
+from o2flow.workflows.transport_benchmark import benchmark_transport
 
 _STANDARD_TPC_CLUSTERS = 53_175_874
+_GPU_DEVICE = click.option("--gpu-device", type=click.Choice(list(BACKENDS), case_sensitive=False), default="cpu")
+_THREADS = click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="Of the CPU back end; 1 by default.")
 
 Figures = dict[str, Any]
 
@@ -44,8 +52,6 @@ def main() -> None:
 def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
     """Adds the options that all jobs have, and prints the figures."""
 
-    @click.option("--gpu-device", type=click.Choice(list(BACKENDS), case_sensitive=False), default="cpu")
-    @click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="Of the CPU back end; 1 by default.")
     @click.option("--seconds", type=click.FloatRange(0, 3600), default=2.0, help="Time at least this long.")
     @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
     @functools.wraps(measure)
@@ -61,12 +67,14 @@ def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
 
 @main.command()
 @click.option("--input-dir", type=click.Path(path_type=Path), default=".", help=f"Holds {CLUSTER_FILE_NAME}.")
-@click.option("--condition-backend", metavar="file://DIR", help="By default $ALICEO2_CCDB_LOCALCACHE, else ./ccdb.")
+@click.option("--condition-backend", metavar="URL", help="By default $ALICEO2_CCDB_LOCALCACHE, else ./ccdb.")
 @click.option("--beam-type", type=click.Choice(["pp", "PbPb"]), default="pp")
 @click.option("--tracking-mode", help="sync (the default) or async.")
 @click.option("--max-tf", type=click.IntRange(1), help="Take only the first so many timeframes.")
 @click.option("--repeat-frames", type=click.IntRange(1), help="Join so many copies of all frames into one timeframe.")
 @click.option("--configKeyValues", "key_values", default="", help='Parameters, as "Group.key=value;Group.key=value".')
+@_GPU_DEVICE
+@_THREADS
 @_job
 def its(**options: Any) -> Figures:
     """Decode clusters, and find vertices and tracks."""
@@ -75,7 +83,7 @@ def its(**options: Any) -> Figures:
         click.echo(f"These keys have no meaning in o2flow: {', '.join(settings.ignored_keys)}", err=True)
     threads = options["threads"] or settings.threads
     backend = open_backend(BACKENDS[options["gpu_device"]], threads, settings.memory_limit)
-    conditions = read_conditions(Path(snapshot_directory(options["condition_backend"])))
+    conditions = _fetch_conditions(options["condition_backend"])
     timeframes = _read_timeframes(options["input_dir"] / CLUSTER_FILE_NAME, options["max_tf"])
     if options["repeat_frames"]:
         timeframes = [join_frames(timeframes, options["repeat_frames"])]
@@ -88,6 +96,8 @@ def its(**options: Any) -> Figures:
 )
 @click.option("--infile", type=click.Path(path_type=Path), help="Take this file's first timeframe instead.")
 @click.option("--verify", is_flag=True, help="Also compare the GPU's clusters with the CPU's.")
+@_GPU_DEVICE
+@_THREADS
 @_job
 def tpc(**options: Any) -> Figures:
     """Decode and sort compressed clusters. Simulated ones are compared with their truth."""
@@ -100,6 +110,21 @@ def tpc(**options: Any) -> Figures:
     if options["verify"]:
         expected["the CPU"] = Decoder(open_backend("cpu", all_cores())).decode(compressed)[0]
     return benchmark_decoder(backend, compressed, expected, options["seconds"])
+
+
+@main.command()
+@click.option("--megabytes", type=click.FloatRange(0, 100_000), default=700.0, help="Of the large payload.")
+@_job
+def transport(**options: Any) -> Figures:
+    """Pass a large payload over one hop and small ones through three devices, and start the ITS pipe."""
+    return benchmark_transport(options["megabytes"], options["seconds"])
+
+
+def _fetch_conditions(url: str | None) -> records.Conditions:
+    specs = TRACKER.conditions
+    sources = Sources(make_condition_settings({CONDITION_BACKEND.name: url}), specs)
+    contents = {spec.binding: sources.get(spec.path, NO_TIME).content for spec in specs}
+    return records.Conditions(**{name: CONDITION_PARSERS[name](content) for name, content in contents.items()})
 
 
 def _tpc_workload(path: Path | None, clusters: int | None) -> tuple[CompressedClusters, dict[str, NativeClusters]]:
@@ -124,6 +149,6 @@ def _read_timeframes(path: Path, most: int | None) -> list[Clusters]:
 
 def _as_text(figures: Figures, indent: str = "") -> str:
     return "\n".join(
-        f"{indent}{name}\n{_as_text(value, indent + '  ')}" if isinstance(value, dict) else f"{indent + name:22}{value}"
+        f"{indent}{name}\n{_as_text(value, indent + '  ')}" if isinstance(value, dict) else f"{indent + name:28}{value}"
         for name, value in figures.items()
     )

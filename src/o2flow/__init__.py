@@ -1,4 +1,4 @@
 """ALICE O2-style workflows, with ITS vertexing and tracking on the GPU.
 
-The supported interface is the commands and their files. Every module below this package is private.
+The supported interface is the commands, their files, and `o2flow.dpl`. Every other module is private.
 """

@@ -1,25 +1,17 @@
 """Runs shell pipes of toy commands in a directory of their own, and checks that they leave nothing behind."""
 
 import json
-import os
 import re
 import subprocess
 import sys
-import time
 from pathlib import Path
+from pipes import shell_environment, wait_for
 
 import psutil
 import pytest
 
 TOYS = Path(__file__).parent / "toys"
 PATIENCE = 60
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + PATIENCE
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def is_gone(process):
@@ -31,15 +23,12 @@ def is_gone(process):
 
 class Run:
     def __init__(self, pipe, bench):
-        self._log_file = bench.root / "log"
-        script = f'toy() {{ exec "{sys.executable}" "{TOYS}/toy.py" "$@"; }}; {pipe}'
-        environment = os.environ | {"PYTHONPATH": str(TOYS), "TMPDIR": str(bench.temporary)}
-        environment.pop("ALICEO2_CCDB_LOCALCACHE", None)
+        self._log_file = bench.root / f"log{len(bench.runs)}"
         with self._log_file.open("w") as log:
             self.shell = subprocess.Popen(
-                ["bash", "-c", script],
+                bench.command(pipe),
                 cwd=bench.work,
-                env=environment,
+                env=bench.environment,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -51,11 +40,15 @@ class Run:
         return self._log_file.read_text()
 
     def wait_for_log(self, text):
-        wait_for(lambda: text in self.log)
+        wait_for(lambda: self.shell.poll() is not None or text in self.log)
+        assert text in self.log
         self._seen = psutil.Process(self.shell.pid).children(recursive=True)
 
     def device(self, name):
-        return psutil.Process(int(re.search(rf"Starting {name} on pid (\d+)", self.log)[1]))
+        return psutil.Process(int(re.findall(rf"Starting {name} on pid (\d+)", self.log)[-1]))
+
+    def numbers(self, pattern):
+        return [int(number) for number in re.findall(pattern, self.log)]
 
     def finish(self):
         self.code = self.shell.wait(PATIENCE)
@@ -74,6 +67,10 @@ class Bench:
         self.work.mkdir()
         self.temporary.mkdir()
         self.runs = []
+        self.environment = shell_environment() | {"PYTHONPATH": str(TOYS), "TMPDIR": str(self.temporary)}
+
+    def command(self, pipe):
+        return ["bash", "-c", f'toy() {{ exec "{sys.executable}" "{TOYS}/toy.py" "$@"; }}; ulimit -c 0; {pipe}']
 
     def start(self, pipe):
         self.runs.append(Run(pipe, self))
@@ -84,6 +81,12 @@ class Bench:
 
     def files(self):
         return sorted(path.name for path in self.work.iterdir())
+
+    def report(self):
+        return json.loads((self.root / "report.json").read_text())
+
+    def sums(self):
+        return [row["sums"] for row in self.rows()]
 
     def rows(self, name="sums.json"):
         return [json.loads(line) for line in (self.work / name).read_text().splitlines()]

@@ -4,14 +4,15 @@ from pathlib import Path
 
 import pytest
 
-from o2flow.framework.segments import CREDITS
+from o2flow.framework.runtime.sender import LEAST_WINDOW
 
+CREDITS = 4
 LARGE = 100_000
 
 
-@pytest.mark.parametrize("size", [0, 10, LARGE])
-def test_inputs_of_two_producers_are_matched_and_written_in_order(bench, size):
-    run = bench.run(f"toy counter --count 20 --size {size} | toy doubler | toy summer")
+@pytest.mark.parametrize(("size", "where"), [(0, ""), (10, "--in-place"), (LARGE, ""), (LARGE, "--in-place")])
+def test_inputs_of_two_producers_are_matched_and_written_in_order(bench, size, where):
+    run = bench.run(f"toy counter --count 20 --size {size} {where} | toy doubler | toy summer")
 
     assert run.code == 0, run.log
     rows = bench.rows()
@@ -30,14 +31,16 @@ def test_a_healthy_log_has_o2s_form(bench):
     assert "Done processing timeslice:2, tfCounter:2, firstTForbit:256, runNumber:0, creation:0" in run.log
     assert "[INFO] ### Devices started: 3" in run.log
     assert re.findall(r" - Device (\w+): pid \d+ \(exit 0\)", run.log) == ["counter", "doubler", "summer"]
+    assert run.log.endswith("[INFO] Timeframes: 3 read, 3 written, 0 dropped\n")
 
 
-def test_a_slow_consumer_holds_the_source_back(bench):
-    run = bench.start("toy counter --count 100 | toy doubler --fault block@0 | toy summer")
+@pytest.mark.parametrize(("size", "in_flight"), [(10, LEAST_WINDOW), (LARGE, CREDITS)])
+def test_a_slow_consumer_holds_the_source_back(bench, size, in_flight):
+    run = bench.start(f"toy counter --count 100 --size {size} | toy doubler --fault block@0 | toy summer")
 
     run.wait_for_log("Downstream backpressure detected on from_counter_to_doubler.")
 
-    assert len(re.findall(r"made \d+", run.log)) == CREDITS + 1
+    assert len(re.findall(r"made \d+", run.log)) == in_flight + 1
     run.device("doubler").kill()
     run.finish()
 
@@ -57,8 +60,9 @@ def test_shared_memory_for_one_timeframe_is_enough(bench):
     assert len({row["address"] for row in bench.rows()}) == 1
 
 
-def test_a_timeframe_larger_than_the_shared_memory_is_an_error(bench):
-    run = bench.run(f"toy counter --size {LARGE} | toy doubler | toy summer --shm-segment-size 1000")
+@pytest.mark.parametrize("where", ["", "--in-place"])
+def test_a_timeframe_larger_than_the_shared_memory_is_an_error(bench, where):
+    run = bench.run(f"toy counter --size {LARGE} {where} | toy doubler | toy summer --shm-segment-size 1000")
 
     assert run.code == 1
     assert "Timeslice 0 needs 600000 bytes of shared memory, but --shm-segment-size is 1000" in run.log
@@ -110,3 +114,47 @@ def test_timing_follows_the_hbfutils_keys_of_any_stage(bench):
 
     assert [row["timing"] for row in bench.rows()] == [[0, 0, 7, 1000], [1, 32, 7, 1003], [2, 64, 7, 1006]]
     assert run.log.count("keyval.output_dir") == 1
+
+
+@pytest.mark.parametrize("size", [10, LARGE])
+def test_lanes_take_turns_and_the_output_keeps_its_order(bench, size):
+    run = bench.run(
+        f"toy counter --count 25 --size {size} --pipeline quadrupler:2 | toy doubler --pause 0.02 --pipeline doubler:3 |"
+        "toy quadrupler | toy late-summer"
+    )
+
+    assert run.code == 0, run.log
+    assert bench.sums() == [[n * size, 4 * n * size] for n in range(1, 26)]
+    assert run.numbers(r":doubler_t1\]: .*doubling (\d+) in lane 1") == list(range(1, 25, 3))
+    assert "Sending end-of-stream message to channel from_doubler_t2_to_quadrupler_t1" in run.log
+    assert re.findall(r" - Device (\w+): pid", run.log).count("doubler") == 3
+
+
+def test_there_are_credits_to_keep_every_lane_busy(bench):
+    run = bench.start(
+        f"toy counter --count 99 --size {LARGE} | toy doubler --pause 99 --pipeline doubler:6 | toy summer"
+    )
+
+    run.wait_for_log("doubling 11 in lane 5")
+
+    run.device("summer").kill()
+    run.finish()
+
+
+@pytest.mark.parametrize("limit", [1, 3])
+def test_the_rate_limit_counts_timeframes_up_to_the_last_device(bench, limit):
+    pipe = f"toy counter --count 20 --timeframes-rate-limit {limit} --timeframes-rate-limit-ipcid 7 | toy doubler"
+    run = bench.run(f"{pipe} | toy quadrupler --fault block@5 --stall-timeout 2")
+
+    assert max(run.numbers(r"made (\d+)")) == 5 + limit - 1
+    assert "counter is waiting for quadrupler, at the rate limit" in run.log
+
+
+def test_two_chains_are_counted_apart_and_together(bench):
+    run = bench.run("toy counter --count 2 | toy second-counter --count 5")
+
+    assert run.log.endswith(
+        "[INFO] At counter: 2 read, 2 written, 0 dropped\n"
+        "[INFO] At second: 5 read, 5 written, 0 dropped\n"
+        "[INFO] Timeframes: 7 read, 7 written, 0 dropped\n"
+    )

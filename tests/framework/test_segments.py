@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from hypothesis import given
 from hypothesis import strategies as st
 
-from o2flow.framework.segments import SegmentMaps, SegmentPool, create_segment_files
+from o2flow.framework.runtime.segments import SegmentMaps, SegmentPool, create_segment_files
 
 LIMIT = 100_000
 

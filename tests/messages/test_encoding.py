@@ -1,3 +1,4 @@
+import itertools
 from contextlib import suppress
 
 import msgpack
@@ -9,24 +10,30 @@ from hypothesis.extra import numpy as numpy_st
 
 from o2flow.messages import headers
 from o2flow.messages.arrays import decode_dtype, encode_dtype, payload_bytes, view_payload
-from o2flow.messages.data_type import DataType
+from o2flow.messages.data_type import DataType, Pattern
 
 numbers = st.integers(0, 2**64 - 1)
 names = st.text("ABC_xyz09", min_size=1, max_size=4)
 data_types = st.builds(DataType, names, names, st.integers(0, 2**32 - 1))
-parts = st.builds(headers.Part, data_types, names, st.lists(numbers, max_size=3).map(tuple), st.none() | numbers)
+segments = st.none() | st.builds(headers.Segment, numbers, numbers, numbers)
+parts = st.builds(headers.Part, data_types, names, st.lists(numbers, max_size=3).map(tuple), segments, numbers)
+requests = st.builds(headers.ConditionRequest, names, numbers, st.none() | names, st.booleans())
+subspecs = st.sampled_from(["*", "0", "1", "!0", "!1"])
+patterns = st.builds("{}/{}/{}".format, st.sampled_from("AB*"), st.sampled_from("AB*"), subspecs).map(Pattern.parse)
 all_headers = st.one_of(
     st.builds(
         headers.Data,
         numbers,
         st.builds(headers.Timing, numbers, numbers, numbers, numbers),
-        st.none() | st.builds(headers.Segment, numbers, numbers, numbers),
         st.lists(parts, max_size=3).map(tuple),
+        st.none() | names,
+        st.booleans(),
     ),
     st.builds(headers.Done, numbers),
-    st.builds(headers.ConditionRequest, names, numbers),
-    st.builds(headers.Condition, names, names, numbers, numbers),
-    st.sampled_from([headers.EndOfStream(), headers.EndOfStreamAck()]),
+    requests,
+    st.builds(headers.Condition, requests, names, names, numbers, numbers),
+    st.builds(headers.EndOfStream, numbers),
+    st.sampled_from([headers.Consumed(), headers.Restarted()]),
 )
 
 
@@ -48,8 +55,8 @@ def test_a_damaged_header_raises_nothing_but_value_error(header, position, damag
 
 
 def test_another_version_is_refused():
-    with pytest.raises(ValueError, match="version 2, not 1"):
-        headers.decode(msgpack.packb((2, 1, "sender", (0,))))
+    with pytest.raises(ValueError, match="version 1, not 2"):
+        headers.decode(msgpack.packb((1, 1, "sender", (0,))))
 
 
 @given(data_types)
@@ -61,6 +68,21 @@ def test_a_data_type_reads_back_from_its_text(data_type):
 def test_a_bad_data_type_is_a_parse_error(text):
     with pytest.raises(ValueError, match="Parse error"):
         DataType.parse(text)
+
+
+@given(patterns, patterns)
+def test_two_patterns_overlap_if_a_data_type_matches_both(first, second):
+    every_type = [DataType(*parts) for parts in itertools.product("AB", "AB", range(3))]
+
+    assert first.overlaps(second) == any(first.matches(each) and second.matches(each) for each in every_type)
+
+
+@pytest.mark.parametrize(
+    ("text", "matched"),
+    [("*", [0, 1, 16]), ("A", [0, 1, 16]), ("A/B/!0", [1, 16]), ("A/B/0x10", [16]), ("A/*/01", [1]), ("a", [])],
+)
+def test_a_pattern_matches_as_in_o2(text, matched):
+    assert [n for n in (0, 1, 16) if Pattern.parse(text).matches(DataType("A", "B", n))] == matched
 
 
 @given(

@@ -4,18 +4,30 @@ import os
 import re
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 CRASH_SCAN = r"\b[Ee]xception|segmentation violation|error while setting up|bus error|Assertion.*failed|Fatal in|FATAL"
 
 
-def shell(directory, pipe):
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def shell_environment():
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "127.0.0.1"}
     environment.pop("ALICEO2_CCDB_LOCALCACHE", None)
+    return environment
+
+
+def shell(directory, pipe):
     return subprocess.run(
         ["bash", "-c", pipe],
         cwd=directory,
-        env=environment,
+        env=shell_environment(),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -113,10 +113,10 @@ def test_a_steady_run_reuses_its_memory_and_keeps_no_state(backend):
     first = decoder.decode(small)[0].message.tobytes()
     mapped = mapped_bytes(len(large.message))
     mapped[:] = large.message
-    results = [decoder.decode(compressed, room)[0].message.tobytes() for compressed in (large, large)]
+    results = [decoder.decode(compressed, room.take)[0].message.tobytes() for compressed in (large, large)]
     allocations = backend.pool.driver_allocations
-    assert decoder.decode(CompressedClusters(mapped), room)[0].message.tobytes() == results[0] == results[1]
-    assert decoder.decode(small, room)[0].message.tobytes() == first
+    assert decoder.decode(CompressedClusters(mapped), room.take)[0].message.tobytes() == results[0] == results[1]
+    assert decoder.decode(small, room.take)[0].message.tobytes() == first
     assert backend.pool.driver_allocations == allocations
 
 

@@ -3,13 +3,14 @@
 import sys
 from dataclasses import replace
 
+from o2flow.devices.reader_options import REPLAY_OPTIONS
 from o2flow.framework.command import workflow_command
-from o2flow.framework.replay import REPLAY_OPTIONS
 from o2flow.framework.specs import ConditionSpec, DataSpec, DeviceSpec, Lookalike, OptionSpec
 
 RECORDS = DataSpec("records", "TOY/RECORDS/0")
 ODD = DataSpec("odd", "TOY/ODD/0", optional=True)
 DOUBLED = DataSpec("doubled", "TOY/DOUBLED/0")
+QUADRUPLED = DataSpec("doubled", "TOY/DOUBLED/1")
 UNREAD = DataSpec("doubled", "TOY/UNREAD/0")
 FAULT = OptionSpec("fault", "text", "WHAT@WHEN")
 
@@ -17,7 +18,14 @@ COUNTER = DeviceSpec(
     "counter",
     "toy_devices:Counter",
     outputs=(RECORDS, ODD),
-    options=(FAULT, OptionSpec("count", "integer", "", 3), OptionSpec("size", "integer", "", 10), *REPLAY_OPTIONS),
+    options=(
+        FAULT,
+        OptionSpec("count", "integer", "", 3),
+        OptionSpec("size", "integer", "", 10),
+        OptionSpec("in-place", "flag", "", False),
+        OptionSpec("infile", "text", "", __file__),
+        *REPLAY_OPTIONS,
+    ),
 )
 DOUBLER = DeviceSpec(
     "doubler",
@@ -42,6 +50,10 @@ DEVICES = {
     "second-counter": replace(
         COUNTER, name="second", outputs=(replace(DOUBLED, binding="records"), replace(ODD, data_type="TOY/ODD/1"))
     ),
+    "quadrupler": replace(
+        DOUBLER, name="quadrupler", implementation="toy_devices:Redoubler", inputs=(DOUBLED,), outputs=(QUADRUPLED,)
+    ),
+    "late-summer": replace(SUMMER, inputs=(RECORDS, QUADRUPLED, ODD)),
     "joiner": replace(DOUBLER, inputs=(RECORDS, DOUBLED), outputs=(UNREAD,)),
     "afterburner": replace(DOUBLER, name="afterburner", outputs=(UNREAD,)),
 }

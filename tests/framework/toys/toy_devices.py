@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from o2flow.errors import UserError
-from o2flow.framework.device import Processor, Source
+from o2flow.framework.device import Processor
 from o2flow.framework.log import log
-from o2flow.framework.replay import replay
+from o2flow.framework.replay import FileSource
 
 RECORD = np.dtype([("counter", "u4"), ("index", "u2")])
 
@@ -22,7 +22,8 @@ def block_in_native_code():
     """Holds the GIL and ignores polite signals, so no Python code can help."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
     log.info("blocked")
-    ctypes.PyDLL(None).sleep(600)
+    while True:
+        ctypes.PyDLL(None).sleep(600)
 
 
 def fail(error):
@@ -36,32 +37,48 @@ FAULTS = {
     "silent-exit": lambda: os._exit(0),
     "sys-exit": lambda: sys.exit(0),
     "block": block_in_native_code,
+    "abort": os.abort,
+    "kill": lambda: signal.raise_signal(signal.SIGKILL),
+    "complain": lambda: log.error("toy complaint"),
 }
 
 
 def misbehave(context, moment):
-    fault, _, when = (context.options["fault"] or "").partition("@")
-    if when == str(moment):
-        FAULTS[fault]()
+    """A fault that ends in ! strikes only once in a working directory."""
+    for planned in (context.options["fault"] or "").split():
+        fault, _, when = planned.partition("@")
+        mark = Path(f"../struck-{context.spec.name}-{planned}")
+        if when.rstrip("!") == str(moment) and not mark.exists():
+            if when.endswith("!"):
+                mark.touch()
+            if fault == "miscount":
+                context._mailbox.row.tally.handled -= 1
+            else:
+                FAULTS[fault]()
 
 
-class Counter(Source):
+class Counter(FileSource):
     def __init__(self, context):
+        super().__init__(context, Path(context.options["infile"]), context.options["count"])
         self.context = context
         misbehave(context, "init")
 
-    def timeframes(self):
-        options = self.context.options
-        for counter, _ in replay(options["count"], options):
-            misbehave(self.context, counter)
-            records = np.zeros(options["size"], RECORD)
-            records["counter"] = counter + 1
-            log.info("made %d", counter)
-            timing = self.context.clock.timing(counter, self.context.clock.nominal_orbit(counter))
-            yield timing, {"records": records} | ({"odd": np.array(counter)} if counter % 2 else {})
+    def read(self, count, entry):
+        misbehave(self.context, count)
+        size = self.context.options["size"]
+        in_place = self.context.options["in-place"]
+        records = (
+            self.context.output_memory(size * RECORD.itemsize).view(RECORD) if in_place else np.zeros(size, RECORD)
+        )
+        records["counter"] = count + 1
+        log.info("made %d", count)
+        timing = self.context.clock.timing(count, self.context.clock.nominal_orbit(count))
+        return timing, {"records": records} | ({"odd": np.array(count)} if count % 2 else {})
 
 
 class Doubler(Processor):
+    factor = 2
+
     def __init__(self, context):
         self.context = context
         misbehave(context, "init")
@@ -70,15 +87,22 @@ class Doubler(Processor):
         if content == b"garbage":
             raise UserError("that is no factor")
         log.info("got %s of %d bytes", binding, len(content))
+        self.factor = int(content) if content.isdigit() else 2
 
     def process(self, timing, inputs):
         misbehave(self.context, timing.tf_counter)
-        time.sleep(self.context.options["pause"])
-        return {} if self.context.options["lazy"] else {"doubled": 2 * inputs["records"]["counter"]}
+        log.info("doubling %d in lane %d", timing.tf_counter, self.context.lane)
+        time.sleep(self.context.options["pause"] if self.context.lane == 0 else 0)
+        return {} if self.context.options["lazy"] else {"doubled": self.factor * inputs["records"]["counter"]}
 
     def finish(self):
         time.sleep(self.context.options["pause"])
         misbehave(self.context, "end")
+
+
+class Redoubler(Doubler):
+    def process(self, timing, inputs):
+        return super().process(timing, {"records": {"counter": inputs["doubled"]}})
 
 
 class Summer(Processor):

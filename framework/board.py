@@ -1,0 +1,102 @@
+"""A page of shared memory on which each process notes what it is doing.
+
+A note costs no system call and outlives its writer. So the driver knows what a dead or frozen device had in hand, and
+a restarted one knows where to go on.
+"""
+
+import ctypes
+import mmap
+import os
+from collections.abc import Sequence
+from enum import IntEnum
+
+NONE = -1
+
+
+class Phase(IntEnum):
+    RUNNING = 0
+    DRAINING = 1  # sources stop reading
+    QUITTING = 2  # all devices have finished, and may exit
+    ABORTING = 3
+
+
+class State(IntEnum):
+    STARTING = 0
+    READING = 1
+    PROCESSING = 2
+    TAKING_CONDITIONS = 3
+    FETCHING_CONDITIONS = 4
+    RECOVERING = 5
+    FINISHING = 6
+    PAUSING = 7
+    WAITING_FOR_INPUT = 8
+    WAITING_FOR_CONSUMER = 9
+    WAITING_FOR_CONDITIONS = 10
+    WAITING_FOR_RATE_LIMIT = 11
+    WAITING_FOR_SOURCE = 12
+    WAITING_FOR_NETWORK = 13
+    IDLE = 14
+
+    @property
+    def is_waiting(self) -> bool:
+        return self >= State.WAITING_FOR_INPUT
+
+
+class Tally(ctypes.Structure):
+    """Assigned as a whole, so that no kill leaves it half changed."""
+
+    _fields_ = (
+        ("next_timeslice", ctypes.c_int64),  # the first that the seat has not finished
+        ("handled", ctypes.c_int64),
+        ("dropped", ctypes.c_int64),
+    )
+
+
+class Row(ctypes.Structure):
+    _fields_ = (
+        ("pid", ctypes.c_int64),  # of the device itself, not of a --child-driver
+        ("beat", ctypes.c_int64),  # rises with every step, and while the process waits
+        ("state", ctypes.c_int64),
+        ("awaited", ctypes.c_int64),  # the row of the process that it waits for
+        ("timeslice", ctypes.c_int64),  # in hand
+        ("tf_counter", ctypes.c_int64),
+        ("last_shared", ctypes.c_int64),  # the latest timeslice that the seat has put into shared memory
+        ("sent_below", ctypes.c_int64),
+        ("has_stopped_reading", ctypes.c_int64),
+        ("tally", Tally),
+        ("padding", ctypes.c_int64 * 4),  # rows share no cache line
+    )
+
+    def enter(self, state: State, timeslice: int = NONE, tf_counter: int = NONE) -> None:
+        self.state, self.timeslice, self.tf_counter = state, timeslice, tf_counter
+        self.beat += 1
+
+
+def create_board_file(seats: int) -> int:
+    file = os.memfd_create("o2flow:board")
+    os.ftruncate(file, (seats + 1) * ctypes.sizeof(Row))
+    return file
+
+
+class Board:
+    def __init__(self, file: int, ids: Sequence[str]) -> None:
+        memory = mmap.mmap(file, 0)
+        self.ids = list(ids)
+        self._phase = ctypes.c_int64.from_buffer(memory)
+        self._rows = {name: Row.from_buffer(memory, (index + 1) * ctypes.sizeof(Row)) for index, name in enumerate(ids)}
+
+    def __getitem__(self, process_id: str) -> Row:
+        return self._rows[process_id]
+
+    @property
+    def phase(self) -> int:
+        return self._phase.value
+
+    @phase.setter
+    def phase(self, phase: int) -> None:
+        self._phase.value = phase
+
+    def awaited_by(self, process_id: str) -> str | None:
+        row = self[process_id]
+        awaited = row.awaited
+        return self.ids[awaited] if awaited != NONE and State(row.state).is_waiting else None

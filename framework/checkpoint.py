@@ -1,0 +1,130 @@
+"""--resume: the directory in which a run keeps what its successor needs.
+
+Each device that keeps state, such as a writer, appends the inputs that it has finished to a journal. The successor
+feeds the journals to these devices again, and its sources skip as many timeframes. So nothing upstream is redone, and
+no output format has to survive a kill.
+"""
+
+import fcntl
+import json
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from o2flow.errors import UserError
+from o2flow.framework import common_options as common
+from o2flow.framework.plan import Plan
+from o2flow.framework.timeframe_file import SUFFIX, TimeframeFile
+from o2flow.framework.whole_files import write_whole, writing
+
+CHECKPOINT_VERSION = 1
+
+_WITHOUT_EFFECT_ON_RESULTS = {"delay", *(option.name for option in common.PER_DEVICE_OPTIONS)}
+
+
+class Checkpoint:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self.directory = Path(plan.configuration[common.CHECKPOINT_DIR])
+        self._settings_file = self.directory / "checkpoint.json"
+
+    def journal(self, device: str) -> Path:
+        return self.directory / f"{device}.journal{SUFFIX}"
+
+    def open(self) -> dict[str, int]:
+        """In the driver, which then has the directory to itself. Returns how many timeframes each device has done."""
+        self._lock()
+        if not self.has_timeframes():
+            self._empty()
+        self._compare_or_store(self._settings_file, self._settings())
+        done: dict[str, int] = {}
+        for chain in self._plan.topology.chains():
+            counts = [_whole_timeframes(self.journal(device)) for device in chain if self._plan.keeps_journal(device)]
+            done |= dict.fromkeys(chain, min(counts, default=0))
+        return done
+
+    def note_input(self, device: str, path: Path) -> None:
+        """In a source."""
+        status = path.stat()
+        facts = {f"the size of {path}": status.st_size, f"the modification time of {path}": status.st_mtime_ns}
+        self._compare_or_store(self.directory / f"{device}.input.json", facts)
+
+    def has_timeframes(self) -> bool:
+        return any(_whole_timeframes(path, most=1) for path in self.directory.glob(f"*.journal{SUFFIX}"))
+
+    def remove(self) -> None:
+        """Files that are not ours stay."""
+        with suppress(OSError):
+            self._empty()
+            self.directory.rmdir()
+
+    def _lock(self) -> None:
+        with writing(self.directory):
+            self.directory.mkdir(exist_ok=True)
+            try:
+                fcntl.flock(os.open(self.directory, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise UserError(f"Another run is using {self.directory}: give this one a --checkpoint-dir") from None
+            except OSError:  # network file systems may have no locks
+                pass
+
+    def _empty(self) -> None:
+        for pattern in (f"*.journal{SUFFIX}", "*.input.json", self._settings_file.name):
+            for path in self.directory.glob(pattern):
+                path.unlink()
+
+    def _settings(self) -> dict[str, Any]:
+        configuration, devices = self._plan.configuration, self._plan.topology.devices
+        return {
+            "the list of devices": sorted(device.name for device in devices),
+            **{f"the list of {d.name}'s inputs": [spec.data_type for spec in d.inputs] for d in devices},
+            **{
+                f"{device.name}'s --{name}": value
+                for device in devices
+                for name, value in configuration.device_options[device.name].items()
+                if name not in _WITHOUT_EFFECT_ON_RESULTS
+            },
+            **configuration.key_values,
+            **{f"the run's {name}": value for name, value in asdict(configuration.clock).items()},
+            **{
+                f"--{option.name}": configuration[option]
+                for option in (common.DISABLE_MC, common.CONDITION_NOT_AFTER, common.CONDITION_NOT_BEFORE)
+            },
+            "the source of conditions": configuration.conditions.backend,
+            "--condition-remap": configuration.conditions.remapped,
+        }
+
+    def _compare_or_store(self, path: Path, facts: Mapping[str, Any]) -> None:
+        if not path.exists():
+            write_whole(path, json.dumps({"version": CHECKPOINT_VERSION, "facts": facts}, indent=1))
+            return
+        advice = f"Repeat the earlier command, or remove {self.directory} to start afresh."
+        try:
+            stored = json.loads(path.read_bytes())
+            if stored["version"] != CHECKPOINT_VERSION:
+                raise UserError(f"Cannot resume: {path} has version {stored['version']}, not {CHECKPOINT_VERSION}")
+            earlier = dict(stored["facts"])
+        except (OSError, ValueError, TypeError, KeyError):
+            raise UserError(f"Cannot resume: {path} is damaged. Remove {self.directory} to start afresh.") from None
+        for name in {**earlier, **facts}:
+            if earlier.get(name) != facts.get(name):
+                raise UserError(
+                    f"Cannot resume: {name} was {earlier.get(name)}, and is now {facts.get(name)}. {advice}"
+                )
+
+
+def _whole_timeframes(journal: Path, most: int | None = None) -> int:
+    """A kill, or a machine that goes down, may leave anything at the end."""
+    if not journal.exists() or not journal.stat().st_size:
+        return 0
+    with TimeframeFile(journal, may_be_cut=True) as file:
+        entries = range(len(file))[:most]
+        for entry in entries:
+            try:
+                file.read(entry)
+            except UserError:
+                return entry
+        return len(entries)

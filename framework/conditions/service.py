@@ -1,0 +1,91 @@
+"""The conditions device, and its client in each device that needs conditions.
+
+A client asks for an object only when the data has left the span of the one that it holds, and the bytes travel only
+if they differ.
+"""
+
+import hashlib
+from functools import lru_cache
+from typing import TYPE_CHECKING
+
+from o2flow.errors import UserError
+from o2flow.framework.board import State
+from o2flow.framework.conditions.sources import Sources
+from o2flow.framework.launch import Launch
+from o2flow.framework.log import log
+from o2flow.framework.runtime.mailbox import Mailbox
+from o2flow.framework.topology import CONDITIONS_DEVICE
+from o2flow.messages.headers import NO_TIME, Condition, ConditionRequest, Restarted
+
+if TYPE_CHECKING:
+    from o2flow.framework.device import Processor
+
+
+class ConditionsServer:
+    def __init__(self, launch: Launch, mailbox: Mailbox) -> None:
+        configuration = launch.plan.configuration
+        specs = [spec for device in launch.plan.topology.devices for spec in device.conditions]
+        self._sources = Sources(configuration.conditions, specs, configuration.clock.start_time)
+        self._mailbox = mailbox
+        mailbox.on(ConditionRequest, self._on_request)
+
+    def _on_request(self, client: str, request: ConditionRequest, _: list[bytes]) -> None:
+        self._mailbox.row.enter(State.FETCHING_CONDITIONS)
+        found = self._sources.get(request.path, request.timestamp, request.must_ask_server)
+        version = _version(found.content)
+        header = Condition(request, version, found.location, found.validity.good_from, found.validity.good_until)
+        if version != request.held_version:
+            log.info("ccdb reads %s for %s", found.location, client)
+        self._mailbox.send(client, header, [] if version == request.held_version else [found.content])
+        self._mailbox.row.enter(State.IDLE)
+
+
+@lru_cache(maxsize=8)
+def _version(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+class ConditionsClient:
+    def __init__(self, launch: Launch, mailbox: Mailbox) -> None:
+        self._specs = launch.plan.topology.device(launch.seat.device).conditions
+        self._timeframes_per_query = launch.plan.configuration.conditions.timeframes_per_query
+        self._timeframes = 0
+        self._mailbox = mailbox
+        self._held: dict[str, Condition] = {}
+        self._request: ConditionRequest | None = None
+        self._reply: tuple[Condition, list[bytes]] | None = None
+        mailbox.on(Condition, self._on_reply)
+        mailbox.on(Restarted, self._ask_again)
+
+    def update(self, processor: "Processor", timestamp: int) -> None:
+        """Give the processor each object that it needs for this time and does not have."""
+        is_due = bool(self._timeframes and self._timeframes_per_query) and not (
+            self._timeframes % self._timeframes_per_query
+        )
+        self._timeframes += 1
+        for spec in self._specs:
+            held = self._held.get(spec.binding)
+            if is_due or not held or (timestamp != NO_TIME and not held.good_from <= timestamp < held.good_until):
+                header, frames = self._ask(ConditionRequest(spec.path, timestamp, held and held.version, is_due))
+                try:
+                    for content in frames:
+                        processor.update_condition(spec.binding, content)
+                except UserError as error:
+                    raise UserError(f"{header.location}: {error}") from None
+                self._held[spec.binding] = header
+
+    def _ask(self, request: ConditionRequest) -> tuple[Condition, list[bytes]]:
+        self._request = request
+        self._mailbox.send(CONDITIONS_DEVICE, request)
+        self._mailbox.wait_until(lambda: self._request is None, State.WAITING_FOR_CONDITIONS, lambda: CONDITIONS_DEVICE)
+        reply, self._reply = self._reply, None
+        assert reply
+        return reply
+
+    def _on_reply(self, _: str, header: Condition, frames: list[bytes]) -> None:
+        if header.request == self._request:  # else it is a repeat, or was meant for a dead predecessor
+            self._request, self._reply = None, (header, frames)
+
+    def _ask_again(self, peer: str, *_: object) -> None:
+        if peer == CONDITIONS_DEVICE and self._request:
+            self._mailbox.send(CONDITIONS_DEVICE, self._request)

@@ -1,0 +1,33 @@
+"""A row of the board, in words."""
+
+from o2flow.framework.board import NONE, Board, State
+
+_WORDS = {
+    State.STARTING: "starting",
+    State.READING: "reading",
+    State.PROCESSING: "processing",
+    State.TAKING_CONDITIONS: "taking in conditions",
+    State.FETCHING_CONDITIONS: "fetching conditions",
+    State.RECOVERING: "recovering",
+    State.FINISHING: "finishing",
+    State.PAUSING: "pausing between timeframes",
+    State.WAITING_FOR_INPUT: "waiting for input from {}",
+    State.WAITING_FOR_CONSUMER: "waiting for {} to take its output",
+    State.WAITING_FOR_CONDITIONS: "waiting for conditions from {}",
+    State.WAITING_FOR_RATE_LIMIT: "waiting for {}, at the rate limit",
+    State.WAITING_FOR_SOURCE: "waiting for another source to stop",
+    State.WAITING_FOR_NETWORK: "waiting for the other workflow",
+    State.IDLE: "idle",
+}
+
+
+def activity(board: Board, process_id: str) -> str:
+    return _WORDS[State(board[process_id].state)].format(board.awaited_by(process_id) or "another device")
+
+
+def activity_with_timeframe(board: Board, process_id: str) -> str:
+    row, doing = board[process_id], activity(board, process_id)
+    if row.timeslice == NONE:
+        return doing
+    counter = "" if row.tf_counter == NONE else f" (tfCounter {row.tf_counter})"
+    return f"{doing}, with timeslice {row.timeslice}{counter} in hand"

@@ -1,0 +1,62 @@
+"""What the framework does for the code of a device. framework/device.py describes it."""
+
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from o2flow.framework.board import NONE, Phase, State
+from o2flow.framework.checkpoint import Checkpoint
+from o2flow.framework.common_options import DISABLE_MC, RESUME, SHM_SEGMENT_SIZE
+from o2flow.framework.launch import Launch
+from o2flow.framework.log import log
+from o2flow.framework.runtime.mailbox import Mailbox
+from o2flow.framework.runtime.sender import Sender
+from o2flow.framework.runtime.staging import stage_output
+from o2flow.messages.arrays import Array
+
+_QUIET_NETWORK_SECONDS = 2
+
+
+class DeviceContext:
+    def __init__(self, launch: Launch, mailbox: Mailbox, sender: Sender) -> None:
+        self._launch, self._mailbox, self._sender = launch, mailbox, sender
+        self._has_named_wait = False
+        configuration = launch.plan.configuration
+        self.spec = launch.plan.topology.device(launch.seat.device)
+        self.options: Mapping[str, Any] = configuration.device_options[launch.seat.device]
+        self.key_values: Mapping[str, str] = configuration.key_values
+        self.clock = configuration.clock
+        self.use_mc = not configuration[DISABLE_MC]
+        self.lane = launch.seat.lane
+        self.shm_limit: int = configuration[SHM_SEGMENT_SIZE]
+        self.keeps_checkpoint: bool = configuration[RESUME]
+
+    @property
+    def is_draining(self) -> bool:
+        return self._mailbox.board.phase == Phase.DRAINING
+
+    def stage_output(self, path: Path) -> Path:
+        return stage_output(self._launch.report_pipe, path)
+
+    def output_memory(self, nbytes: int) -> Array:
+        return self._sender.claim_memory(self._mailbox.row.timeslice, nbytes)
+
+    def note_input(self, path: Path) -> None:
+        if self.keeps_checkpoint:
+            Checkpoint(self._launch.plan).note_input(self._launch.id, path)
+
+    def pause(self, seconds: float) -> None:
+        self._mailbox.serve_until(lambda: self.is_draining, State.PAUSING, seconds)
+
+    def wait_for_network(self, poll: Callable[[], object], what: str) -> None:
+        row, start = self._mailbox.row, time.monotonic()
+        earlier_state = row.state
+        while not poll():
+            row.awaited, row.state = NONE, State.WAITING_FOR_NETWORK
+            row.beat += 1
+            self._mailbox.handle_arrived()
+            if not self._has_named_wait and time.monotonic() - start > _QUIET_NETWORK_SECONDS:
+                self._has_named_wait = True
+                log.info("Waiting for %s", what)
+        row.state = earlier_state

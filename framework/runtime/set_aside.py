@@ -1,0 +1,18 @@
+"""Saves a timeframe that has killed its device twice."""
+
+import os
+from pathlib import Path
+
+from o2flow.framework.timeframe_file import SUFFIX, TimeframeWriter
+from o2flow.framework.whole_files import whole_file
+from o2flow.messages.records import Timeframe
+
+
+def set_aside(device: str, inputs: Timeframe) -> str:
+    """Returns why the timeframe is dropped. The pid keeps runs in one directory from replacing each other's files."""
+    path = Path(f"set-aside_{device}_tf{inputs.timing.tf_counter}_{os.getpid()}{SUFFIX}")
+    with whole_file(path) as temporary:
+        writer = TimeframeWriter(temporary)
+        writer.write(inputs)
+        writer.close()
+    return f"it has killed {device} twice, and is set aside in {path}"

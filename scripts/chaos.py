@@ -1,0 +1,279 @@
+#!/usr/bin/env python3
+"""Kills, stops or breaks a random process of a workflow at a random moment, and checks how each run ends.
+
+The seed fixes who is struck, how and when. Thread timing still differs from run to run.
+"""
+
+import json
+import os
+import random
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+import psutil
+from chaos_workflow import TIMEFRAMES, order_file
+
+WORKFLOW = Path(__file__).with_name("chaos_workflow.py")
+CONDITIONS = "internal-dpl-ccdb-backend"
+OUTPUT, CHECKPOINT = "digests.txt", "o2flow-checkpoint"
+PATIENCE_SECONDS = 120
+# What each blow must be reported as.
+SIGNALS = {"SIGKILL": "signal", "SIGTERM": "signal", "SIGSEGV": "signal", "SIGSTOP": "stall"}
+ORDERS = {"raise": "python-error", "exit": "exit", "crash": "signal", "hang": "stall"}
+BLOWS = {
+    **dict.fromkeys(("source", "scale", "fold", "writer"), (*SIGNALS, *ORDERS)),
+    CONDITIONS: tuple(SIGNALS),
+    "driver": ("SIGKILL", "SIGTERM", "SIGINT", "SIGSTOP"),
+    "janitor": ("SIGKILL", "SIGSTOP"),
+}
+RESTARTED = ("scale", "fold", CONDITIONS)
+
+
+class WrongEndingError(Exception):
+    pass
+
+
+def require(condition: object, complaint: str) -> None:
+    if not condition:
+        raise WrongEndingError(complaint)
+
+
+@dataclass(frozen=True)
+class Trial:
+    number: int
+    victim: str
+    blow: str
+    after_timeframe: int | None  # None is during the start
+    delay: float  # as a fraction of the start, or of a timeframe
+    lanes: int
+    recovers: bool
+
+    @classmethod
+    def draw(cls, seed: int, number: int) -> "Trial":
+        dice = random.Random(f"{seed}/{number}")
+        (victim,) = dice.choices(list(BLOWS), weights=(2, 4, 4, 2, 1, 2, 0.5))
+        (moment,) = dice.choices((None, dice.randrange(TIMEFRAMES - 1), TIMEFRAMES - 1), weights=(2, 7, 1))
+        return cls(
+            number, victim, dice.choice(BLOWS[victim]), moment, dice.random(), dice.randint(1, 3), number % 2 == 1
+        )
+
+
+@dataclass(frozen=True)
+class Baseline:
+    output: str
+    seconds: float
+
+    @property
+    def stall_seconds(self) -> float:
+        """Well above the time that a healthy device takes to start, on this machine and under this load."""
+        return round(max(2.0, 1.5 * self.seconds), 1)
+
+
+class Run:
+    def __init__(self, root: Path, options: list[str]) -> None:
+        self.root, self.work, self._temporary = root, root / "work", root / "tmp"
+        for folder in (self.work, self._temporary, root / "ccdb/TEST/Factor"):
+            folder.mkdir(parents=True, exist_ok=True)
+        (root / "ccdb/TEST/Factor/snapshot.root").write_text("3")
+        self._log_file = root / f"log-{len(list(root.glob('log-*')))}"
+        with self._log_file.open("w") as log:
+            self.driver = psutil.Popen(
+                [sys.executable, WORKFLOW, "--condition-backend", "file://../ccdb", "--report", "../report", *options],
+                cwd=self.work,
+                env=os.environ | {"TMPDIR": str(self._temporary)},
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+            )
+        self.wait_for_log("Starting writer")
+        self.processes = self.driver.children()
+
+    @property
+    def log(self) -> str:
+        return self._log_file.read_text()
+
+    @property
+    def report(self) -> Any:
+        return json.loads((self.root / "report").read_text())
+
+    @property
+    def output(self) -> str | None:
+        return (self.work / OUTPUT).read_text() if (self.work / OUTPUT).exists() else None
+
+    def wait_for_log(self, text: str) -> None:
+        wait_until(lambda: text in self.log or self.driver.poll() is not None, f"the log never had '{text}'")
+
+    def process_of(self, victim: str, choose: Callable[[list[psutil.Process]], psutil.Process]) -> psutil.Process:
+        if victim == "driver":
+            return self.driver
+        pids = {name: int(pid) for name, pid in re.findall(r"Starting (\S+) on pid (\d+)", self.log)}
+        if victim == "janitor":
+            return next(process for process in self.processes if process.pid not in pids.values())
+        lanes = [pid for name, pid in pids.items() if name.split("_t")[0] == victim]
+        return choose([process for process in self.processes if process.pid in lanes])
+
+    def finish(self) -> int:
+        """Checks that the run ends, and leaves nothing behind."""
+        try:
+            wait_until(lambda: self.driver.poll() is not None, "the driver hangs")
+            for pid in re.findall(r"Restarting .*\n.*Starting \S+ on pid (\d+)", self.log):
+                require(not psutil.pid_exists(int(pid)), "a restarted process is left")
+            wait_until(lambda: not any(map(is_alive, self.processes)), "a process is left")
+        finally:
+            self.abandon()
+        left = {path.name for path in (*self.work.iterdir(), *self._temporary.iterdir(), *self.root.rglob("*.partial"))}
+        require(left <= {OUTPUT, CHECKPOINT}, f"files are left: {left}")
+        return int(self.driver.returncode)
+
+    def abandon(self) -> None:
+        for process in (self.driver, *self.processes):
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+
+
+def is_alive(process: psutil.Process) -> bool:
+    with suppress(psutil.NoSuchProcess):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def wait_until(condition: Callable[[], object], complaint: str) -> None:
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while not condition():
+        require(time.monotonic() < deadline, complaint)
+        time.sleep(0.005)
+
+
+def strike(trial: Trial, run: Run, baseline: Baseline) -> tuple[int | None, bool]:
+    """Returns the pid that a signal was sent to, and whether the run was over by then."""
+    if trial.after_timeframe is None:
+        time.sleep(trial.delay * baseline.seconds / 2)
+    else:
+        run.wait_for_log(f"wrote {trial.after_timeframe}.")
+        time.sleep(trial.delay * 0.02)
+    if trial.blow in ORDERS:
+        (run.root / "order").write_text(trial.blow)
+        (run.root / "order").rename(order_file(run.work, trial.victim))
+        return None, False
+    victim = run.process_of(trial.victim, random.Random(trial.number).choice)
+    with suppress(psutil.NoSuchProcess):
+        victim.send_signal(signal.Signals[trial.blow])
+        if (trial.victim, trial.blow) == ("driver", "SIGSTOP"):
+            time.sleep(baseline.stall_seconds + 1)
+            victim.resume()
+    if trial.blow == "SIGTERM":
+        time.sleep(1)  # a device waits to see whether the signal was meant for the whole job
+    return victim.pid, "Quitting" in run.log
+
+
+def check_driver_ending(trial: Trial, run: Run, code: int, was_over: bool, baseline: Baseline) -> str:
+    if trial.blow == "SIGKILL":
+        require(code == -signal.SIGKILL or was_over, f"a killed driver has the code {code}")
+        require(run.output in (None, baseline.output if was_over else None), "a killed run has left an output")
+        return "killed, and left nothing"
+    number, written = signal.Signals[trial.blow], run.report["timeframes"]["written"]
+    require(code == 128 + number or (was_over and code in (0, -number)), f"an interrupted run has the code {code}")
+    require(run.report["timeframes"]["read"] == written, "a drained run has lost timeframes")
+    require((run.output or "").splitlines() == baseline.output.splitlines()[:written], "a drained output is wrong")
+    return "drained"
+
+
+def check_ending(trial: Trial, run: Run, pid: int | None, was_over: bool, baseline: Baseline) -> str:
+    code = run.finish()
+    if trial.victim == "driver" and trial.blow != "SIGSTOP":
+        return check_driver_ending(trial, run, code, was_over, baseline)
+    if trial.blow in ORDERS:
+        pid = next((int(path.name.rpartition("-")[2]) for path in run.root.glob("taken-by-*")), None)
+        was_over = pid is None
+    report = run.report
+    failures = [
+        each for each in (report["first_failure"], *report["later_failures"], *report["recovered_failures"]) if each
+    ]
+    require(run.output == (None if code else baseline.output), f"the output is wrong for a run with the code {code}")
+    if not failures:
+        require(code == 0, f"the run has the code {code}, and nobody is blamed")
+        require(was_over or trial.victim in ("driver", "janitor"), "the blow has gone unnoticed")
+        return "came too late" if was_over else "did no harm"
+    kind = (SIGNALS | ORDERS)[trial.blow]
+    require([(each["pid"], each["kind"]) for each in failures] == [(pid, kind)], f"not {pid} is blamed, but {failures}")
+    require(re.findall(r"Workflow crashed - PID (\d+)", run.log) == [str(pid)], "the log blames another")
+    require((code == 0) == (trial.recovers and trial.victim in RESTARTED), f"the run has the code {code}")
+    return "blamed" if code else "blamed and restarted"
+
+
+def check_resumption(root: Path, options: list[str], earlier: Run, baseline: Baseline) -> None:
+    finished = len(re.findall(r"wrote \d+\.", earlier.log))
+    for order in root.glob("order-*"):
+        order.unlink()
+    run = Run(root, options)
+    require(run.finish() == 0 and run.output == baseline.output, "the resumed run has another output")
+    skipped = sum(map(int, re.findall(r"source skips (\d+) finished", run.log)))
+    # The last line may have come just ahead of the journal's entry.
+    require(skipped >= finished - 1, f"{finished} timeframes were finished, but only {skipped} are skipped")
+    require(not (run.work / CHECKPOINT).exists(), "the checkpoint is left")
+
+
+def run_trial(folder: Path, baseline: Baseline, trial: Trial) -> str:
+    root = folder / str(trial.number)
+    options = ["--pipeline", f"scale:{trial.lanes},fold:{trial.lanes % 2 + 1}"]
+    options += ["--stall-timeout", str(baseline.stall_seconds)] + ["--max-restarts", "1", "--resume"] * trial.recovers
+    try:
+        run = Run(root, options)
+        try:
+            verdict = check_ending(trial, run, *strike(trial, run, baseline), baseline)
+        finally:
+            run.abandon()
+        if trial.recovers and run.output != baseline.output:
+            check_resumption(root, options, run, baseline)
+            verdict += ", then resumed"
+    except WrongEndingError as error:
+        click.echo(f"WRONG: {trial}: {error}\n{(root / 'log-0').read_text()[-3000:]}")
+        return "WRONG"
+    shutil.rmtree(root)
+    return verdict
+
+
+def undisturbed(root: Path) -> Baseline:
+    start = time.monotonic()
+    run = Run(root, ["--pipeline", "scale:3,fold:2"])
+    if run.finish() or len((run.output or "").splitlines()) != TIMEFRAMES:
+        raise click.ClickException(f"an undisturbed run has failed:\n{run.log}")
+    return Baseline(run.output or "", time.monotonic() - start)
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.option("--runs", default=300, help="Every other one has --max-restarts and --resume.")
+@click.option("--seed", default=1)
+@click.option("--jobs", default=max(1, (os.cpu_count() or 1) // 4), help="Runs at a time.")
+def main(runs: int, seed: int, jobs: int) -> None:
+    named_memory = set(Path("/dev/shm").iterdir())
+    with tempfile.TemporaryDirectory(prefix="chaos") as name, ThreadPoolExecutor(jobs) as pool:
+        folder = Path(name)
+        baselines = pool.map(undisturbed, [folder / f"undisturbed-{job}" for job in range(jobs)])
+        baseline = max(baselines, key=lambda each: each.seconds)
+        trials = [Trial.draw(seed, number) for number in range(runs)]
+        verdicts = Counter(pool.map(partial(run_trial, folder, baseline), trials))
+    for verdict, count in verdicts.most_common():
+        click.echo(f"{count:5} {verdict}")
+    if new_memory := set(Path("/dev/shm").iterdir()) - named_memory:
+        raise click.ClickException(f"/dev/shm has new files: {new_memory}")
+    if verdicts["WRONG"]:
+        raise click.ClickException(f"{verdicts['WRONG']} of {runs} runs have ended wrongly")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,25 @@
+"""o2flow-dpl-output-proxy and o2flow-dpl-raw-proxy"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from o2flow.devices.dpl_specs import DATASPEC, INPUT_PROXY, OUTPUT_PROXY, giving, name_option, taking
+from o2flow.framework.command import workflow_command
+from o2flow.framework.specs import DeviceSpec, OptionSpec
+
+
+def _options(device: DeviceSpec, sporadic: str) -> tuple[OptionSpec, ...]:
+    is_sporadic = OptionSpec(sporadic, "flag", "What --dataspec names may be absent from a timeframe.", False)
+    return DATASPEC, name_option("proxy-name", device), is_sporadic
+
+
+@workflow_command([OUTPUT_PROXY], _options(OUTPUT_PROXY, "sporadic-inputs"))
+def output_proxy(options: Mapping[str, Any]) -> list[DeviceSpec]:
+    """Send timeframes to the o2flow-dpl-raw-proxy of another workflow."""
+    return [taking(OUTPUT_PROXY, options["proxy-name"], options["dataspec"], options["sporadic-inputs"])]
+
+
+@workflow_command([INPUT_PROXY], _options(INPUT_PROXY, "sporadic-outputs"))
+def input_proxy(options: Mapping[str, Any]) -> list[DeviceSpec]:
+    """Take timeframes from the o2flow-dpl-output-proxy of another workflow."""
+    return [giving(INPUT_PROXY, options["proxy-name"], options["dataspec"], options["sporadic-outputs"])]

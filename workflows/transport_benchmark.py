@@ -1,0 +1,97 @@
+"""`o2flow-benchmark transport`: times real workflows, each under its own driver."""
+
+import json
+import shlex
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.compute.cores import all_cores
+from o2flow.compute.cpu import processor_name
+from o2flow.devices.transport_probes import WARM_UP_TIMEFRAMES
+from o2flow.errors import UserError
+from o2flow.simulation.sample import SimulationOptions, write_sample
+
+_SMALL_BYTES, _RELAYS = 1024, 3
+_STARTS = 3
+_ITS_PIPE = (
+    ("its_cluster_reader",),
+    ("its_reco", "--clusters-from-upstream", "--disable-root-output"),
+    ("its_track_writer", "--condition-backend", "file://ccdb", "--run"),
+)
+
+
+class _Probe(NamedTuple):
+    sent_ms: NDArray[np.float64]  # after the warm-up
+    arrived_ms: NDArray[np.float64]
+    report: dict[str, Any]
+
+    def latency_ms(self, percentile: float = 50) -> float:
+        return round(float(np.percentile(self.arrived_ms - self.sent_ms, percentile)), 3)
+
+
+def benchmark_transport(megabytes: float, seconds: float) -> dict[str, Any]:
+    nbytes = max(round(megabytes * 1e6), 1)
+    # One timeframe at a time, so that a hop holds no time in a queue.
+    alone = ("--bytes", nbytes, "--shm-segment-size", 2 * nbytes, "--timeframes-rate-limit", 1)
+    with tempfile.TemporaryDirectory(prefix="o2flow-benchmark-") as name:
+        directory = Path(name)
+        hop = _probe(directory, seconds, *alone, "--in-place")
+        copied = _probe(directory, seconds, *alone)
+        small = _probe(directory, seconds, "--bytes", _SMALL_BYTES, "--relays", _RELAYS)
+        start_up = _its_start_up_seconds(directory)
+    rate = (len(small.arrived_ms) - 1) / (small.arrived_ms[-1] - small.arrived_ms[0]) * 1000
+    return {
+        "ms_per_timeframe": hop.latency_ms(),
+        "latency_ms": hop.latency_ms(),
+        "peak_memory_mb": max(device["peak_memory_mb"] for device in hop.report["devices"]),
+        "megabytes": megabytes,
+        "timeframes_in": hop.report["timeframes"]["read"],
+        "timeframes_out": hop.report["timeframes"]["written"],
+        "stage_ms": {
+            "hop": hop.latency_ms(),
+            "slowest hop": hop.latency_ms(100),
+            "hop with a copy": copied.latency_ms(),
+        },
+        "small_timeframes_per_second": round(rate),
+        "small_timeframes": {"bytes": _SMALL_BYTES, "relays": _RELAYS, **small.report["timeframes"]},
+        "its_start_up_seconds": round(start_up, 3),
+        "hardware": {"cpu": processor_name(), "cores": all_cores()},
+    }
+
+
+def _probe(directory: Path, seconds: float, *options: object) -> _Probe:
+    files = ("--outfile", "times.json", "--report", "report.json")
+    _run(directory, _command("transport_probe", "--run", "--seconds", seconds, *files, *options))
+    times, report = (json.loads((directory / name).read_text()) for name in ("times.json", "report.json"))
+    sent, arrived = (np.array(times[key][WARM_UP_TIMEFRAMES:]) / 1e6 for key in ("sent", "arrived"))
+    return _Probe(sent, arrived, report)
+
+
+def _its_start_up_seconds(directory: Path) -> float:
+    """From the shell's start to its end, with one small timeframe on the CPU."""
+    write_sample(directory, SimulationOptions(timeframes=1, events=1))
+    pipe, durations = " | ".join(_command(*stage) for stage in _ITS_PIPE), []
+    for _ in range(_STARTS):
+        start = time.perf_counter()
+        _run(directory, pipe)
+        durations.append(time.perf_counter() - start)
+    return statistics.median(durations)
+
+
+def _command(module: str, *options: object) -> str:
+    code = f"from o2flow.workflows.{module} import main; main()"
+    return shlex.join([sys.executable, "-P", "-c", code, *map(str, options)])
+
+
+def _run(directory: Path, pipe: str) -> None:
+    result = subprocess.run(pipe, shell=True, cwd=directory, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    if result.returncode:
+        raise UserError(f"a workflow of the benchmark has failed:\n{result.stdout[-2000:]}{result.stderr[-2000:]}")
