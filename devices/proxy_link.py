@@ -12,6 +12,7 @@ from o2flow.devices.proxy_channel import ChannelConfig
 from o2flow.errors import UserError
 from o2flow.framework.log import log
 
+_DOMAIN = "o2flow"
 _POLL_MS = 50
 _LAST_WORD_MS = 2000
 _SECONDS_OF_REFUSAL = 3  # a tunnel whose far end is not up yet also breaks off handshakes
@@ -81,9 +82,9 @@ class Link:
         except zmq.ZMQError:
             raise UserError(f"{secret_file} or {peer_file} holds a damaged key") from None
         self._authenticator = ThreadAuthenticator(self._context)
-        self._authenticator.configure_curve_callback(credentials_provider=_OnlyKey(peer))
+        self._authenticator.configure_curve_callback(_DOMAIN, _OnlyKey(peer))
         self._authenticator.start()
-        self.socket.curve_server, self.socket.zap_domain = True, b"o2flow"
+        self.socket.curve_server, self.socket.zap_domain = True, _DOMAIN.encode()
 
     def _take_events(self) -> None:
         while self._monitor.poll(0):

@@ -18,8 +18,9 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ WORKFLOW = Path(__file__).with_name("chaos_workflow.py")
 CONDITIONS = "internal-dpl-ccdb-backend"
 OUTPUT, CHECKPOINT = "digests.txt", "o2flow-checkpoint"
 PATIENCE_SECONDS = 120
+TOO_LATE = "came too late, and were repeated earlier"
 # What each blow must be reported as.
 SIGNALS = {"SIGKILL": "signal", "SIGTERM": "signal", "SIGSEGV": "signal", "SIGSTOP": "stall"}
 ORDERS = {"raise": "python-error", "exit": "exit", "crash": "signal", "hang": "stall"}
@@ -207,7 +209,7 @@ def check_ending(trial: Trial, run: Run, pid: int | None, was_over: bool, baseli
     if not failures:
         require(code == 0, f"the run has the code {code}, and nobody is blamed")
         require(was_over or trial.victim in ("driver", "janitor"), "the blow has gone unnoticed")
-        return "came too late" if was_over else "did no harm"
+        return TOO_LATE if was_over else "did no harm"
     kind = (SIGNALS | ORDERS)[trial.blow]
     require([(each["pid"], each["kind"]) for each in failures] == [(pid, kind)], f"not {pid} is blamed, but {failures}")
     require(re.findall(r"Workflow crashed - PID (\d+)", run.log) == [str(pid)], "the log blames another")
@@ -247,6 +249,15 @@ def run_trial(folder: Path, baseline: Baseline, trial: Trial) -> str:
     return verdict
 
 
+def run_until_struck(folder: Path, baseline: Baseline, trial: Trial) -> list[str]:
+    """A blow that finds its victim finished is repeated earlier."""
+    verdicts = [run_trial(folder, baseline, trial)]
+    while verdicts[-1] == TOO_LATE:
+        trial = replace(trial, after_timeframe=(trial.after_timeframe or 0) // 2 or None, delay=trial.delay / 2)
+        verdicts.append(run_trial(folder, baseline, trial))
+    return verdicts
+
+
 def undisturbed(root: Path) -> Baseline:
     start = time.monotonic()
     run = Run(root, ["--pipeline", "scale:3,fold:2"])
@@ -266,7 +277,7 @@ def main(runs: int, seed: int, jobs: int) -> None:
         baselines = pool.map(undisturbed, [folder / f"undisturbed-{job}" for job in range(jobs)])
         baseline = max(baselines, key=lambda each: each.seconds)
         trials = [Trial.draw(seed, number) for number in range(runs)]
-        verdicts = Counter(pool.map(partial(run_trial, folder, baseline), trials))
+        verdicts = Counter(chain.from_iterable(pool.map(partial(run_until_struck, folder, baseline), trials)))
     for verdict, count in verdicts.most_common():
         click.echo(f"{count:5} {verdict}")
     if new_memory := set(Path("/dev/shm").iterdir()) - named_memory:

@@ -6,4 +6,4 @@ source "$(dirname "$0")/install.sh"
 extra=$(cuda_extra)
 install_o2flow "test${extra:+,$extra}"
 cd "$root"
-pytest "$@"
+pytest -n 2 "$@"

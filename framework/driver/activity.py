@@ -29,5 +29,6 @@ def activity_with_timeframe(board: Board, process_id: str) -> str:
     row, doing = board[process_id], activity(board, process_id)
     if row.timeslice == NONE:
         return doing
-    counter = "" if row.tf_counter == NONE else f" (tfCounter {row.tf_counter})"
-    return f"{doing}, with timeslice {row.timeslice}{counter} in hand"
+    if row.tf_counter == NONE:
+        return f"{doing}, at timeslice {row.timeslice}"
+    return f"{doing}, with timeslice {row.timeslice} (tfCounter {row.tf_counter}) in hand"

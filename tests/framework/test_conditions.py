@@ -5,7 +5,7 @@ import pytest
 import uproot
 
 from o2flow.errors import UserError
-from o2flow.framework.snapshot import SnapshotObject
+from o2flow.framework.conditions.snapshot import ObjectDirectory
 from o2flow.framework.specs import ConditionSpec
 from o2flow.messages.headers import NO_TIME
 
@@ -57,24 +57,24 @@ def test_validity_includes_its_start_and_excludes_its_end(tmp_path, monkeypatch)
     meta = {"Valid-From": "100", "Valid-Until": "200"}
     monkeypatch.setattr(uproot, "open", lambda _: nullcontext({"ccdb_meta": meta}))
     store(tmp_path, FACTOR.path, b"root")
-    factor = SnapshotObject(tmp_path, FACTOR, NO_TIME)
+    factor = ObjectDirectory(tmp_path, FACTOR)
 
     for timestamp in (100, 199, NO_TIME):
-        assert factor.header_at(timestamp).path == FACTOR.path
+        assert factor.get(timestamp).content == b"root"
     for timestamp in (99, 200):
         with pytest.raises(UserError, match=f"Unable to find object TOY/Factor/{timestamp}: .* from 100 until 200"):
-            factor.header_at(timestamp)
+            factor.get(timestamp)
 
 
 def test_a_file_without_metadata_is_always_valid(tmp_path):
     store(tmp_path, FACTOR.path, b"")
     uproot.recreate(tmp_path / FACTOR.path / "snapshot.root").close()
 
-    assert SnapshotObject(tmp_path, FACTOR, NO_TIME).header_at(12345).valid_until > 2**60
+    assert ObjectDirectory(tmp_path, FACTOR).get(12345).validity.valid_until > 2**60
 
 
 def test_a_cut_file_is_named(tmp_path):
     store(tmp_path, FACTOR.path, b"root\0\0")
 
     with pytest.raises(UserError, match=r"snapshot\.root: the file is cut short"):
-        SnapshotObject(tmp_path, FACTOR, NO_TIME).header_at(12345)
+        ObjectDirectory(tmp_path, FACTOR).get(12345)

@@ -119,8 +119,8 @@ def test_timing_follows_the_hbfutils_keys_of_any_stage(bench):
 @pytest.mark.parametrize("size", [10, LARGE])
 def test_lanes_take_turns_and_the_output_keeps_its_order(bench, size):
     run = bench.run(
-        f"toy counter --count 25 --size {size} --pipeline quadrupler:2 | toy doubler --pause 0.02 --pipeline doubler:3 |"
-        "toy quadrupler | toy late-summer"
+        f"toy counter --count 25 --size {size} --pipeline quadrupler:2 |"
+        "toy doubler --pause 0.02 --pipeline doubler:3 | toy quadrupler | toy late-summer"
     )
 
     assert run.code == 0, run.log

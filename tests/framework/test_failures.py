@@ -94,7 +94,7 @@ def test_bad_input_has_a_message_and_no_traceback(bench):
 
     assert run.code == 1
     assert "had at least one message above severity 5: toy input is bad\n" in run.log
-    assert "It was reading, with timeslice 2 in hand." in run.log
+    assert "It was reading, at timeslice 2." in run.log
     assert "Traceback" not in run.log
     assert bench.files() == []
 

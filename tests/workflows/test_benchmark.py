@@ -69,3 +69,13 @@ def test_tpc_decoding_is_timed_and_checked(tmp_path):
 def test_a_wrong_result_has_no_time():
     with pytest.raises(UserError, match="the decoded clusters are wrong"):
         benchmark_decoder(CpuBackend(), rough_input(1), {"the truth": native_of({})}, 0)
+
+
+def test_the_transport_is_timed_in_real_workflows(tmp_path):
+    figures = json.loads(shell(tmp_path, "o2flow-benchmark transport --megabytes 1 --seconds 0 --json").stdout)
+
+    assert figures["timeframes_in"] == figures["timeframes_out"] == figures["small_timeframes"]["written"] > 0
+    assert (
+        min(figures[name] for name in ("ms_per_timeframe", "small_timeframes_per_second", "its_start_up_seconds")) > 0
+    )
+    assert {"peak_memory_mb", "stage_ms", "hardware"} <= figures.keys()
