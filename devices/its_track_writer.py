@@ -3,11 +3,12 @@
 from contextlib import ExitStack
 from dataclasses import fields
 
+from o2flow.devices.layouts import check_layouts
 from o2flow.devices.paths import in_directory
 from o2flow.files.root_file import check_tree_name
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
-from o2flow.its.records import Reconstruction
+from o2flow.its.records import FRAME, TRACK, VERTEX, Reconstruction
 from o2flow.its.track_file import TrackWriter
 from o2flow.messages.headers import Timing
 
@@ -21,6 +22,7 @@ class TrackWriterDevice(Processor):
         self._writer = self._open_files.enter_context(TrackWriter(path, tree_name))
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        check_layouts(inputs, {"tracks": TRACK, "track_frames": FRAME, "vertices": VERTEX, "vertex_frames": FRAME})
         result = Reconstruction(**{field.name: inputs[field.name] for field in fields(Reconstruction)})
         log.info("ITSTrackWriter pulled %d tracks, in %d RO frames", len(result.tracks), len(result.track_frames))
         self._writer.write(timing.tf_counter, timing.first_orbit, timing.run_number, result, inputs.get("labels"))

@@ -3,17 +3,21 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.compute.gpu import GpuChoice
 from o2flow.devices.backend_option import BACKENDS
 from o2flow.devices.its_specs import tracker_settings
+from o2flow.devices.layouts import check_layouts
 from o2flow.devices.timeframe_errors import naming_timeframe
+from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.its.condition_files import parse_dictionary, parse_field, parse_geometry
 from o2flow.its.labels import ClusterLabels, label_tracks
-from o2flow.its.records import Clusters, Conditions, Reconstruction
+from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters, Conditions, Reconstruction
 from o2flow.its.tracker import Tracker
 from o2flow.messages.headers import Timing
 
@@ -22,6 +26,13 @@ CONDITION_PARSERS: dict[str, Callable[[bytes], Any]] = {
     "bz": parse_field,
     "chips": parse_geometry,
     "dictionary": parse_dictionary,
+}
+_LAYOUTS = {
+    "compact": COMPACT_CLUSTER,
+    "patterns": np.dtype("u1"),
+    "frames": FRAME,
+    "labels": np.dtype("u8"),
+    "first_label": np.dtype("u4"),
 }
 
 
@@ -47,6 +58,10 @@ class TrackerDevice(Processor):
         if self._has_new_conditions:
             self._tracker.set_conditions(Conditions(**self._conditions))
             self._has_new_conditions = False
+        with naming_timeframe(timing):
+            check_layouts(inputs, _LAYOUTS)
+            if "labels" in inputs and len(inputs.get("first_label", ())) != len(inputs["compact"]) + 1:
+                raise UserError("ITS/CLUSTERSMCTR/1 must give the first label of each cluster, and the end")
         result = self._reconstruct(timing, Clusters(inputs["compact"], inputs["patterns"], inputs["frames"]))
         if "labels" not in inputs:
             return vars(result)

@@ -3,6 +3,7 @@
 from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.compute.host_memory import HostBuffer
+from o2flow.devices.layouts import check_layouts
 from o2flow.devices.timeframe_errors import naming_timeframe
 from o2flow.devices.tpc_messages import cluster_outputs
 from o2flow.devices.tpc_specs import tpc_settings
@@ -30,6 +31,7 @@ class DecoderDevice(Processor):
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         with naming_timeframe(timing):
+            check_layouts(inputs, {"compressed": "u1"})
             compressed = CompressedClusters(inputs["compressed"])
             native, report = self._decoder.decode(compressed, self._output_memory)
             if self._verifier:

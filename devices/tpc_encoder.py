@@ -2,6 +2,7 @@
 
 from dataclasses import fields
 
+from o2flow.devices.layouts import check_layouts
 from o2flow.devices.timeframe_errors import naming_timeframe
 from o2flow.devices.tpc_messages import cluster_input
 from o2flow.devices.tpc_specs import tpc_settings
@@ -31,6 +32,7 @@ class EncoderDevice(Processor):
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         tracks = Tracks(**{field.name: inputs[field.name] for field in fields(Tracks) if field.name in inputs})
         with naming_timeframe(timing):
+            check_layouts(inputs, {name: empty.dtype for name, empty in vars(Tracks()).items()})
             compressed = self._encoder.encode(cluster_input(inputs), tracks, self._output_memory)
         header = compressed.header
         log.info(

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from o2flow.devices.layouts import check_layouts
 from o2flow.devices.paths import in_directory
 from o2flow.devices.tpc_messages import cluster_input
 from o2flow.errors import UserError
@@ -55,6 +56,7 @@ class CompressedWriterDevice(Processor):
             )
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        check_layouts(inputs, {"compressed": "u1"})
         compressed = CompressedClusters(inputs["compressed"])
         log.info("Writing %d compressed TPC clusters", compressed.header.clusters)
         if self._tree:

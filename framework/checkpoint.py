@@ -37,6 +37,7 @@ class Checkpoint:
     def open(self) -> dict[str, int]:
         """In the driver, which then has the directory to itself. Returns how many timeframes each device has done."""
         self._lock()
+        self._remove_temporaries()
         if not self.has_timeframes():
             self._empty()
         self._compare_or_store(self._settings_file, self._settings())
@@ -51,6 +52,11 @@ class Checkpoint:
         status = path.stat()
         facts = {f"the size of {path}": status.st_size, f"the modification time of {path}": status.st_mtime_ns}
         self._compare_or_store(self.directory / f"{device}.input.json", facts)
+
+    def note_temporary(self, path: Path) -> None:
+        """A batch system may kill the janitor along with the run, and leave this file to the successor."""
+        with writing(self.directory):
+            (self.directory / path.name).with_suffix(".partial-link").symlink_to(path)
 
     def has_timeframes(self) -> bool:
         return any(_whole_timeframes(path, most=1) for path in self.directory.glob(f"*.journal{SUFFIX}"))
@@ -71,7 +77,14 @@ class Checkpoint:
             except OSError:  # network file systems may have no locks
                 pass
 
+    def _remove_temporaries(self) -> None:
+        for link in self.directory.glob(".*.partial-link"):
+            if link.is_symlink() and link.readlink().name == link.with_suffix(".partial").name:
+                link.readlink().unlink(missing_ok=True)
+                link.unlink()
+
     def _empty(self) -> None:
+        self._remove_temporaries()
         for pattern in (f"*.journal{SUFFIX}", "*.input.json", self._settings_file.name):
             for path in self.directory.glob(pattern):
                 path.unlink()

@@ -12,7 +12,7 @@ from o2flow.framework.conditions.settings import check_settings_apply, make_cond
 from o2flow.framework.configuration import Configuration
 from o2flow.framework.key_values import key_prefixes, keys_beginning
 from o2flow.framework.lanes import check_lanes, parse_pipeline
-from o2flow.framework.options import parse_quoted_options
+from o2flow.framework.options import checked_values, parse_quoted_options
 from o2flow.framework.run_clock import make_run_clock
 from o2flow.framework.specs import DeviceSpec, OptionSpec, OptionValue
 from o2flow.framework.suggestions import did_you_mean
@@ -92,18 +92,22 @@ def _meaningful_keys(stage: Stage) -> dict[str, str]:
 
 
 def _driver_options(stages: Sequence[Stage]) -> dict[str, Any]:
-    given: list[tuple[Stage, dict[str, Any]]] = [(stage, dict(stage.driver_options)) for stage in stages]
+    specs = (*common.DRIVER_OPTIONS, *common.PROCESS_OPTIONS)
+    given: list[tuple[Stage, dict[str, Any]]] = [
+        (stage, checked_values(specs, stage.driver_options)) for stage in stages
+    ]
     for _, values in given:
         values.pop(common.PIPELINE.name, None)  # merged device by device
     # As in O2, stages may ask for different amounts of shared memory, and the largest wins.
     size = common.SHM_SEGMENT_SIZE.name
     sizes = [values.pop(size) for _, values in given if size in values]
     largest = {size: max(sizes)} if sizes else {}
-    return _defaults((*common.DRIVER_OPTIONS, *common.PROCESS_OPTIONS)) | _agreed("--", given) | largest
+    return _defaults(specs) | _agreed("--", given) | largest
 
 
 def _device_options(device: DeviceSpec, stages: Sequence[Stage], driver: dict[str, Any]) -> dict[str, OptionValue]:
-    plain = [(stage, stage.device_options.get(device.name, {})) for stage in stages]
+    specs = (*device.options, *common.PROCESS_OPTIONS)
+    plain = [(stage, checked_values(specs, stage.device_options.get(device.name, {}))) for stage in stages]
     quoted = [
         (stage, _parse(device, options))
         for stage in stages

@@ -2,7 +2,7 @@
 
 import math
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import click
@@ -37,6 +37,17 @@ def given_values(context: click.Context) -> dict[str, OptionValue]:
             if spec.refusal is None:
                 values[spec.name] = value
     return values
+
+
+def checked_values(specs: Sequence[OptionSpec], values: Mapping[str, OptionValue]) -> dict[str, OptionValue]:
+    """Users edit saved workflows, so their values are read again as if they had been typed."""
+    flags = {spec.name for spec in specs if spec.kind == "flag"}
+    words = [
+        f"--{name}" if name in flags and value is True else f"--{name}={value}"
+        for name, value in values.items()
+        if name not in flags or value is not False
+    ]
+    return parse_quoted_options(specs, shlex.join(words)) if words else {}
 
 
 def parse_quoted_options(specs: Iterable[OptionSpec], text: str) -> dict[str, OptionValue]:

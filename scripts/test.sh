@@ -6,4 +6,5 @@ source "$(dirname "$0")/install.sh"
 extra=$(cuda_extra)
 install_o2flow "test${extra:+,$extra}"
 cd "$root"
-pytest -n 2 "$@"
+# Tests run side by side, so idle threads must not spin.
+OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4 pytest -n 2 "$@"

@@ -37,7 +37,10 @@ class DeviceContext:
         return self._mailbox.board.phase == Phase.DRAINING
 
     def stage_output(self, path: Path) -> Path:
-        return stage_output(self._launch.report_pipe, path)
+        temporary = stage_output(self._launch.report_pipe, path)
+        if self.keeps_checkpoint:
+            Checkpoint(self._launch.plan).note_temporary(temporary)
+        return temporary
 
     def output_memory(self, nbytes: int) -> Array:
         return self._sender.claim_memory(self._mailbox.row.timeslice, nbytes)

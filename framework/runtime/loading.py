@@ -1,5 +1,6 @@
 """Finds the code that a device's spec names."""
 
+import gc
 import importlib.machinery
 import importlib.util
 import sys
@@ -14,6 +15,10 @@ SCRIPT_MODULE = "__device__"  # not __main__, so that the script does not start 
 
 
 def load_implementation(name: str) -> Any:
+    if name.startswith("o2flow."):
+        resolve_name(name)
+    # Collecting the libraries' objects would be a fifth of a short run. Users' objects must be collected at exit.
+    gc.freeze()
     location, _, attribute = name.rpartition(":")
     if not location.startswith("/"):
         return resolve_name(name)

@@ -1,6 +1,7 @@
 """--max-restarts and --resume."""
 
 import re
+import shutil
 
 import pytest
 
@@ -95,6 +96,23 @@ def test_a_killed_run_is_resumed_without_redoing_finished_timeframes(bench):
     assert run.numbers(r"made (\d+)") == sorted(run.numbers(r"doubling (\d+)")) == list(range(11, 20))
     assert bench.sums() == sums(20, LARGE)
     assert bench.report()["timeframes"] == {"read": 20, "written": 20, "dropped": 0, "lost": 0}
+    assert bench.files() == ["sums.json"]
+
+
+def test_a_resumed_run_removes_the_partial_output_of_a_job_that_was_killed_as_a_whole(bench):
+    pipe = "toy counter | toy doubler | toy summer --fault block@1! --resume"
+    killed = bench.start(pipe)
+    killed.wait_for_log("blocked")
+    driver = killed.device("summer").parent()
+    driver.suspend()
+    for process in (*driver.children(), driver):
+        process.kill()
+    killed.finish()
+    assert len(list(bench.work.glob(".*.partial"))) == 1
+    (sockets,) = bench.temporary.iterdir()
+    shutil.rmtree(sockets)
+
+    assert bench.run(pipe).code == 0
     assert bench.files() == ["sums.json"]
 
 

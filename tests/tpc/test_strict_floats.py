@@ -5,6 +5,7 @@ import platform
 import re
 import subprocess
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from tpc_inputs import native_of
@@ -13,10 +14,9 @@ from o2flow.compute import gpu_source
 from o2flow.compute.backend import Kernels
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuBackend
+from o2flow.compute.host_memory import mapped_bytes
 from o2flow.devices.tpc_decoder import DecoderDevice
 from o2flow.errors import UserError
-from o2flow.framework.device import Context
-from o2flow.framework.run_clock import RunClock
 from o2flow.messages.headers import Timing
 from o2flow.tpc.clusters import first_difference
 from o2flow.tpc.decoder import Decoder
@@ -62,7 +62,7 @@ def test_contraction_makes_clusters_wrong_on_the_gpu_too(gpu, compressed, simula
 
 
 def test_verify_names_the_first_wrong_cluster(fused, compressed, simulated_tpc):
-    context = Context({"gpu-device": None, "verify": True}, {}, RunClock(), False, Path)
+    context = SimpleNamespace(options={"gpu-device": None, "verify": True}, key_values={}, output_memory=mapped_bytes)
     inputs, truth = {"compressed": compressed.message}, simulated_tpc[0]
     assert (
         DecoderDevice(context, CpuBackend()).process(Timing(4), inputs)["native"].tobytes() == truth.message.tobytes()

@@ -3,15 +3,19 @@
 import shutil
 import sys
 from pathlib import Path
-from pipes import shell, succeed
+from pipes import fail, shell, succeed
 
 import numpy as np
 import pytest
 import uproot
 from ccdb_server import CcdbServer
 
+from o2flow.framework.timeframe_file import TimeframeWriter
 from o2flow.its.condition_files import DICTIONARY_PATH, FIELD_PATH, GEOMETRY_PATH
 from o2flow.its.track_file import read_tracks
+from o2flow.messages.data_type import DataType
+from o2flow.messages.headers import Timing
+from o2flow.messages.records import Timeframe
 from o2flow.simulation.sample import SimulationOptions, write_sample
 
 HERE = Path(__file__).parent
@@ -19,6 +23,7 @@ EXAMPLES = HERE.parents[1] / "examples"
 ALL = "--session default --severity info --shm-segment-size 8000000000"
 READER, WRITER = "o2flow-its-cluster-reader-workflow", "o2flow-its-track-writer-workflow"
 TRACKER = "o2flow-its-reco-workflow --clusters-from-upstream --disable-root-output"
+TPC_WRITER = "o2flow-tpc-reco-workflow --input-type pass-through --output-type clusters"
 
 
 @pytest.fixture(scope="module")
@@ -125,3 +130,18 @@ def test_the_worked_example_counts_the_stiff_tracks(work):
     )
     table = np.loadtxt(work / "pt.csv", delimiter=",", skiprows=1)
     assert table[:, 1].sum() == ((momenta > 0.6) & (momenta <= 10)).sum() > 0
+
+
+@pytest.mark.parametrize(
+    ("names", "consumer", "message"),
+    [
+        (["ITS/COMPCLUSTERS/0", "ITS/PATTERNS/0", "ITS/CLUSTERSROF/0"], TRACKER, "must be a list of"),
+        (["TPC/CLUSTERNATIVE/36", "TPC/CLUSTERSETUP/0"], TPC_WRITER, "the input native_conditions must be a list of"),
+    ],
+)
+def test_foreign_arrays_are_refused_by_the_built_in_devices(work, names, consumer, message):
+    writer = TimeframeWriter(work / "timeframes.o2tf")
+    writer.write(Timeframe(Timing(0), {DataType.parse(name): np.ones(7, np.uint8) for name in names}))
+    writer.close()
+
+    assert message in fail(work, f"o2flow-timeframe-reader-workflow | {consumer}")
