@@ -145,3 +145,10 @@ def test_foreign_arrays_are_refused_by_the_built_in_devices(work, names, consume
     writer.close()
 
     assert message in fail(work, f"o2flow-timeframe-reader-workflow | {consumer}")
+
+
+def test_lanes_on_the_gpus_give_the_cpus_tracks(gpu, work):
+    log = succeed(work, f"{READER} | {TRACKER} --gpu-device {gpu} --pipeline its-tracker:3 | {WRITER}")
+
+    assert log.count(f"mode on {gpu.upper()} GPU") == 3
+    assert_plain_tracks(work)
