@@ -17,7 +17,7 @@ _PAGE_BYTES = 4096
 
 
 class Stamper(Source):
-    """Fills each payload anew, and sends with it the time at which it was ready."""
+    """Marks each payload at its ends, or all over, and sends with it the time at which it was ready."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
@@ -32,7 +32,9 @@ class Stamper(Source):
             if time.monotonic() >= deadline:
                 return
             payload = self._context.output_memory(options["bytes"]) if own_memory is None else own_memory
-            payload.fill(counter % 251)
+            if options["refill"] or counter < WARM_UP_TIMEFRAMES:
+                payload.fill(counter % 251)
+            payload[0] = payload[-1] = counter % 251
             yield Timing(counter, creation=time.monotonic_ns()), {"payload": payload}
 
 
@@ -47,13 +49,16 @@ class Relay(Processor):
 class NullSink(Processor):
     def __init__(self, context: Context) -> None:
         self._path = context.stage_output(Path(context.options["outfile"]))
+        self._checks_all_pages = context.options["refill"]
         self._sent: list[int] = []
         self._arrived: list[int] = []
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         self._arrived.append(time.monotonic_ns())
         self._sent.append(timing.creation)
-        if set(inputs["payload"][::_PAGE_BYTES].tobytes()) != {timing.tf_counter % 251}:
+        payload = inputs["payload"]
+        marks = payload[:: _PAGE_BYTES if self._checks_all_pages else max(len(payload) - 1, 1)]
+        if set(marks.tobytes()) != {timing.tf_counter % 251}:
             raise UserError(f"The payload of timeframe {timing.tf_counter} has changed on its way")
         return {}
 

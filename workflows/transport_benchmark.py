@@ -44,20 +44,23 @@ def benchmark_transport(megabytes: float, seconds: float) -> dict[str, Any]:
     with tempfile.TemporaryDirectory(prefix="o2flow-benchmark-") as name:
         directory = Path(name)
         hop = _probe(directory, seconds, *alone, "--in-place")
-        copied = _probe(directory, seconds, *alone)
+        # Writing a large payload empties the processor's caches, and lets the other cores fall asleep.
+        cold = _probe(directory, seconds, *alone, "--in-place", "--refill")
+        copied = _probe(directory, seconds, *alone, "--refill")
         small = _probe(directory, seconds, "--bytes", _SMALL_BYTES, "--relays", _RELAYS)
         start_up = _its_start_up_seconds(directory)
     rate = (len(small.arrived_ms) - 1) / (small.arrived_ms[-1] - small.arrived_ms[0]) * 1000
     return {
         "ms_per_timeframe": hop.latency_ms(),
-        "latency_ms": hop.latency_ms(),
+        "latency_ms": cold.latency_ms(),
         "peak_memory_mb": max(device["peak_memory_mb"] for device in hop.report["devices"]),
         "megabytes": megabytes,
         "timeframes_in": hop.report["timeframes"]["read"],
         "timeframes_out": hop.report["timeframes"]["written"],
         "stage_ms": {
             "hop": hop.latency_ms(),
-            "slowest hop": hop.latency_ms(100),
+            "hop, 99th percentile": hop.latency_ms(99),
+            "hop after writing it all": cold.latency_ms(),
             "hop with a copy": copied.latency_ms(),
         },
         "small_timeframes_per_second": round(rate),

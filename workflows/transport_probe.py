@@ -7,6 +7,7 @@ from o2flow.framework.command import workflow_command
 from o2flow.framework.specs import DataSpec, DeviceSpec, OptionSpec
 
 _PROBES = "o2flow.devices.transport_probes"
+_REFILL = OptionSpec("refill", "flag")
 
 
 def _payload(hop: int) -> tuple[DataSpec]:
@@ -14,14 +15,16 @@ def _payload(hop: int) -> tuple[DataSpec]:
 
 
 def _sink(hop: int) -> DeviceSpec:
-    return DeviceSpec("null-sink", f"{_PROBES}:NullSink", _payload(hop), options=(OptionSpec("outfile", "text"),))
+    return DeviceSpec(
+        "null-sink", f"{_PROBES}:NullSink", _payload(hop), options=(OptionSpec("outfile", "text"), _REFILL)
+    )
 
 
 _SOURCE = DeviceSpec(
     "source",
     f"{_PROBES}:Stamper",
     outputs=_payload(0),
-    options=(OptionSpec("bytes", "integer"), OptionSpec("seconds", "number"), OptionSpec("in-place", "flag")),
+    options=(OptionSpec("bytes", "integer"), OptionSpec("seconds", "number"), OptionSpec("in-place", "flag"), _REFILL),
 )
 
 

@@ -23,7 +23,9 @@ from o2flow.messages.records import Timeframe
 
 LARGE_PAYLOAD_BYTES = 64 * 1024
 LEAST_WINDOW = 16  # timeslices in flight, if they need no segment
-_TIMESLICES_PER_DONE = 4  # of those: an answer costs as much as the message
+_TIMESLICES_PER_DONE = 8  # of those: an answer costs as much as the message
+# Quick consumers get a longer queue, which hides the time that a process takes to wake. Slow ones would delay a drain.
+_QUICK_WINDOW, _QUICK_SECONDS = 128, 0.05
 _ALIGNMENT = 256
 _BACKPRESSURE_WARNING_SECONDS = 1
 
@@ -35,6 +37,7 @@ class _InFlight:
     timeslice: int
     messages: dict[str, tuple[Data, list[bytes]]]  # by consumer; kept, in case that is restarted
     segments: list[Segment]
+    sent_at: float
 
 
 class Sender:
@@ -48,7 +51,7 @@ class Sender:
         files = launch.segment_files[launch.id]
         self._pool = SegmentPool(files, plan.configuration[SHM_SEGMENT_SIZE], launch.restarts)
         self._maps = SegmentMaps(files)
-        self._window = max(LEAST_WINDOW, len(files))
+        self._window = self._least_window = max(LEAST_WINDOW, len(files))
         # A lane sees too few timeslices to answer only some, and a restart would redo all that are unanswered.
         is_plain = not plan.configuration[MAX_RESTARTS] and len(plan.ids(device, *self._lanes)) == 1 + len(self._lanes)
         self._timeslices_per_done = _TIMESLICES_PER_DONE if is_plain else 1
@@ -82,7 +85,7 @@ class Sender:
             for data_type, array in arrays.items()
         ]
         frames = {data_type: array.tobytes() for data_type, array in arrays.items() if data_type not in places}
-        sent = _InFlight(timeslice, {}, segments)
+        sent = _InFlight(timeslice, {}, segments, time.monotonic())
         wants_done = bool(segments) or timeslice % self._timeslices_per_done == 0
         for consumer, lanes in self._lanes.items():
             own_parts = tuple([part for part in parts if consumer in consumers_of(part.data_type)])
@@ -129,7 +132,9 @@ class Sender:
         if not self._claimed:
             return [], {}
         (segment, memory), self._claimed = self._claimed, None
-        offsets = {name: array.ctypes.data - memory.ctypes.data for name, array in arrays.items()}
+        offsets = {
+            name: 0 if array is memory else array.ctypes.data - memory.ctypes.data for name, array in arrays.items()
+        }
         return [segment], {
             name: (segment, offset)
             for name, offset in offsets.items()
@@ -186,6 +191,8 @@ class Sender:
                 if self._done_below[consumer] <= oldest.timeslice:
                     return
             self._in_flight.popleft()
+            is_quick = time.monotonic() - oldest.sent_at < _QUICK_SECONDS
+            self._window = _QUICK_WINDOW if is_quick else self._least_window
             for segment in oldest.segments:
                 self._pool.release(segment)
             self._on_settled(oldest.timeslice)

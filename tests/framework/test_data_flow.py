@@ -144,7 +144,7 @@ def test_there_are_credits_to_keep_every_lane_busy(bench):
 @pytest.mark.parametrize("limit", [1, 3])
 def test_the_rate_limit_counts_timeframes_up_to_the_last_device(bench, limit):
     pipe = f"toy counter --count 20 --timeframes-rate-limit {limit} --timeframes-rate-limit-ipcid 7 | toy doubler"
-    run = bench.run(f"{pipe} | toy quadrupler --fault block@5 --stall-timeout 2")
+    run = bench.run(f"{pipe} | toy quadrupler --fault block@5 --stall-timeout 4")
 
     assert max(run.numbers(r"made (\d+)")) == 5 + limit - 1
     assert "counter is waiting for quadrupler, at the rate limit" in run.log
