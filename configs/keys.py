@@ -1,12 +1,11 @@
 """Reads O2's configuration keys, and accounts for every one that was given."""
 
-import difflib
 import math
 import re
 from collections.abc import Mapping, Sequence
 
 from o2flow.configs.loader import load_config
-from o2flow.errors import UserError
+from o2flow.errors import UserError, did_you_mean
 
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
@@ -62,9 +61,8 @@ class Keys:
                 continue
             harmless = unsupported.get(re.sub(r"\[\d+\]$", "[]", key))
             if harmless is None:
-                nearest = difflib.get_close_matches(key, [*self._read, *unsupported, *config["without_meaning"]], 1)
-                hint = f"; did you mean {nearest[0]}?" if nearest else ""
-                raise UserError(f"Inexistant ConfigurableParam key: {key}{hint}")
+                hint = did_you_mean(key, [*self._read, *unsupported, *config["without_meaning"]])
+                raise UserError(f"Inexistant ConfigurableParam key: {key}.{hint}")
             if _TRUTH_VALUES.get(text.lower(), _number(text)) != harmless:
                 raise UserError(f"{key}={text} is an O2 setting that o2flow does not support")
         return tuple(key for key in self._values if key in config["without_meaning"])

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from o2flow.errors import UserError
-from o2flow.framework.suggestions import did_you_mean
+from o2flow.errors import UserError, did_you_mean
 
 DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 4200
 

@@ -66,6 +66,7 @@ def _flattened(key: str, value: Any) -> Iterator[tuple[str, str]]:
 def _without_repeats(items: list[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for key, value in items:
-        if values.setdefault(key, value) != value:
+        if key in values and values[key] != value:
             raise ValueError(f"it gives {key} twice, as {values[key]} and as {value}")
+        values[key] = value
     return values

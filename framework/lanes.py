@@ -3,9 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from o2flow.errors import UserError
+from o2flow.errors import UserError, did_you_mean
 from o2flow.framework.specs import DeviceSpec
-from o2flow.framework.suggestions import did_you_mean
 
 MAX_LANES = 64
 

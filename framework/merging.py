@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
-from o2flow.errors import UserError
+from o2flow.errors import UserError, did_you_mean
 from o2flow.framework import common_options as common
 from o2flow.framework import run_clock
 from o2flow.framework.conditions.settings import check_settings_apply, make_condition_settings
@@ -15,7 +15,6 @@ from o2flow.framework.lanes import check_lanes, parse_pipeline
 from o2flow.framework.options import checked_values, parse_quoted_options
 from o2flow.framework.run_clock import make_run_clock
 from o2flow.framework.specs import DeviceSpec, OptionSpec, OptionValue
-from o2flow.framework.suggestions import did_you_mean
 from o2flow.framework.topology import CONDITIONS_DEVICE
 from o2flow.framework.workflow import QuotedOptions, Stage, Workflow
 

@@ -8,9 +8,8 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from o2flow.errors import UserError
+from o2flow.errors import UserError, did_you_mean
 from o2flow.framework.specs import OptionSpec, OptionValue
-from o2flow.framework.suggestions import did_you_mean
 
 
 class SpecOption(click.Option):

@@ -1,8 +1,7 @@
 """O2's query syntax, `binding:ORIGIN/DESCRIPTION/subspec?key=value;…`, as the specs of a device."""
 
-from o2flow.errors import UserError
+from o2flow.errors import UserError, did_you_mean
 from o2flow.framework.specs import ConditionSpec, DataSpec
-from o2flow.framework.suggestions import did_you_mean
 from o2flow.messages.data_type import Pattern
 
 _IS_OPTIONAL = {"timeframe": False, "sporadic": True, "optional": True}

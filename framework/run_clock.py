@@ -1,11 +1,11 @@
 """The HBFUtils keys, which place the timeframes of a file in a run and in time."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from o2flow.errors import UserError
-from o2flow.framework.suggestions import did_you_mean
+from o2flow.errors import UserError, did_you_mean
 from o2flow.messages.headers import NO_TIME, Timing
 
 KEY_PREFIX = "HBFUtils."
@@ -49,6 +49,7 @@ def _field(key: str, text: str) -> tuple[str, int]:
     if key not in _FIELDS_AND_BITS:
         raise UserError(f"Inexistant ConfigurableParam key: {key}.{did_you_mean(key, _FIELDS_AND_BITS)}")
     name, bits = _FIELDS_AND_BITS[key]
-    if not text.isdecimal() or int(text) >= 2**bits:
+    whole = re.fullmatch(r"0*(\d{1,19})(\.0*)?", text)  # programs that write JSON may add a point
+    if not whole or int(whole[1]) >= 2**bits:
         raise UserError(f"{key} must be a whole number from 0 to {2**bits - 1}, not '{text}'")
-    return name, int(text)
+    return name, int(whole[1])

@@ -8,11 +8,10 @@ from dataclasses import dataclass, replace
 from pathlib import Path, PosixPath
 from typing import Any, get_args, get_origin
 
-from o2flow.errors import UserError
+from o2flow.errors import UserError, did_you_mean
 from o2flow.framework.common_options import SHARED_OPTIONS
 from o2flow.framework.queries import parse_query, pattern_of
 from o2flow.framework.specs import CompletionPolicy, DataSpec, DeviceSpec, OptionSpec
-from o2flow.framework.suggestions import did_you_mean
 
 DECLARATION = "__o2flow_device__"
 TIMING = "timing"

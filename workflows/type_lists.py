@@ -2,9 +2,8 @@
 
 from collections.abc import Collection
 
-from o2flow.errors import UserError
+from o2flow.errors import UserError, did_you_mean
 from o2flow.framework.specs import lacking
-from o2flow.framework.suggestions import did_you_mean
 
 LACKING_TPC_OPTIONS = (lacking("tpc-sectors", "all sectors are processed", but=("0-35",)),)
 

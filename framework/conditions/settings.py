@@ -8,10 +8,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from o2flow.errors import UserError
+from o2flow.errors import UserError, did_you_mean
 from o2flow.framework import common_options as common
 from o2flow.framework.specs import DeviceSpec
-from o2flow.framework.suggestions import did_you_mean
 
 FILE_SCHEME = "file://"
 CACHE_VARIABLE = "ALICEO2_CCDB_LOCALCACHE"

@@ -31,6 +31,12 @@ def test_a_file_as_users_save_it_gives_the_same_keys(tmp_path, name, text):
     assert read_config_file(str(tmp_path / name)) == KEYS
 
 
+def test_nan_is_left_for_the_owner_of_the_key_to_refuse(tmp_path):
+    (tmp_path / "a.json").write_text('{"Vertexer": {"phiCut": NaN}}')
+
+    assert read_config_file(str(tmp_path / "a.json")) == {"Vertexer.phiCut": "NaN"}
+
+
 @given(st.dictionaries(names, st.dictionaries(names, names, max_size=3), max_size=3))
 def test_ini_and_json_agree(tmp_path_factory, groups):
     ini, other = tmp_path_factory.getbasetemp() / "same.ini", tmp_path_factory.getbasetemp() / "same.json"

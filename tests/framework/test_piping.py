@@ -123,7 +123,7 @@ def test_the_graph_has_devices_lanes_data_and_conditions(bench):
 
 def test_keys_come_from_files_and_the_command_line_wins(bench):
     (bench.work / "digits.ini").write_text("[HBFUtils]\nnHBFPerTF=32\nrunNumber=1\n[Digitizer]\nnoise=3\n")
-    (bench.work / "keys.json").write_text('{"HBFUtils": {"runNumber": 2, "startTime": "500"}}')
+    (bench.work / "keys.json").write_text('{"HBFUtils": {"runNumber": 2.0, "startTime": "500"}}')
     keys = "--hbfutils-config digits.ini --configFile keys.json --configKeyValues HBFUtils.startTime=1000"
 
     bench.run(f"toy counter --count 2 {keys} | toy doubler | toy summer")

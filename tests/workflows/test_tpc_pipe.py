@@ -188,7 +188,7 @@ def test_a_damaged_timeframe_leaves_no_output(work):
         (f"{DECODE} --verify", "needs --gpu-device cuda or hip"),
         (f"{ENCODE} --verify", "--verify belongs to tpc-cluster-decoder"),
         (f"{DECODE} --gpu-device cpu --configKeyValues GPU_global.deviceType=CUDA", "asks for cpu, but"),
-        (f"{DECODE} --configKeyValues GPU_global.deviceTyp=CUDA", "did you mean GPU_global.deviceType?"),
+        (f"{DECODE} --configKeyValues GPU_global.deviceTyp=CUDA", "Did you mean GPU_global.deviceType?"),
         (f"{DECODE} --configKeyValues GPU_global.forceDeviceType=false", "o2flow does not support"),
         (f"{DECODE} --configKeyValues ITSCATrackerParam.nThreads=2", "Their keys begin with GPU_."),
         (f"{DECODE} --configKeyValues GPU_proc.forceMemoryPoolSize=9999", "Too much memory used"),
