@@ -97,7 +97,7 @@ def test_o2s_production_keys_are_accepted():
 @pytest.mark.parametrize(
     ("key", "value", "message"),
     [
-        (TRACKER + "nThread", "2", "Inexistant .*nThread. Did you mean ITSCATrackerParam.nThreads"),
+        (TRACKER + "nThread", "2", r"Inexistant .*nThread\. Did you mean ITSCATrackerParam.nThreads"),
         (TRACKER + "NTHREADS", "2", "Did you mean ITSCATrackerParam.nThreads"),
         (TRACKER + "sysErrY2[7]", "0", "Inexistant ConfigurableParam key"),
         (TRACKER + "deltaRof[0]", "0", "Inexistant ConfigurableParam key"),
