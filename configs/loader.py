@@ -19,8 +19,11 @@ class Material:
 class Layer(Material):
     """A barrel layer. Its radius and length are nominal: reconstruction takes positions from the geometry."""
 
-    chips: int
     half_length: float
+    chips: int = 0  # 0 for a plain cylinder
+    half_thickness: float = 0.01  # Its points lie within so much of the radius.
+    resolution_y: float = 5e-4
+    resolution_z: float = 5e-4
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,7 @@ class Detector:
     name: str
     beam_pipe: Material
     layers: tuple[Layer, ...]
+    material_map: Path | None = None
 
 
 def load_config(name: str) -> dict[str, Any]:

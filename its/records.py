@@ -67,10 +67,23 @@ class Clusters:
 
 
 @dataclass(frozen=True)
+class MeanVertex:
+    """The middle of the luminous region, and its standard deviations."""
+
+    x: float
+    y: float
+    z: float
+    sigma_x: float
+    sigma_y: float
+    sigma_z: float
+
+
+@dataclass(frozen=True)
 class Conditions:
     bz: float
     chips: Records  # CHIP
     dictionary: Records  # TOPOLOGY
+    mean_vertex: MeanVertex | None = None
 
 
 @dataclass(frozen=True)
