@@ -3,10 +3,11 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
-from o2flow.configs.loader import Material
+from o2flow.configs.loader import Detector, Material
 from o2flow.errors import UserError
-from o2flow.its.records import FIRST_COLUMN_Z, FIRST_ROW_X, Conditions, Records
+from o2flow.its.records import FIRST_COLUMN_Z, FIRST_ROW_X, Records
 from o2flow.its.settings import Settings
 
 MIN_LAYERS, MAX_LAYERS = 4, 12
@@ -24,14 +25,14 @@ _LAYER = np.dtype(
 _MODEL = np.dtype([("n_layers", "i4"), ("curvature_per_q2pt", "f4"), ("layers", _LAYER, (MAX_LAYERS,))])
 
 
-def make_model(settings: Settings, conditions: Conditions) -> np.void:
+def make_model(settings: Settings, bz: float, chips: Records | None) -> np.void:
+    """Without a geometry of chips, the layers are where the detector's file puts them."""
     detector, n_layers = settings.detector, len(settings.detector.layers)
     if not MIN_LAYERS <= n_layers <= MAX_LAYERS:
         raise UserError(f"{detector.name} has {n_layers} layers; the tracker takes {MIN_LAYERS} to {MAX_LAYERS}")
     chip_ends = np.cumsum([layer.chips for layer in detector.layers])
-    if len(conditions.chips) != chip_ends[-1]:
-        raise UserError(f"the geometry has {len(conditions.chips)} chips, but {detector.name} has {chip_ends[-1]}")
-    r_min, r_max, z_min, z_max = np.transpose([_extent(chips) for chips in np.split(conditions.chips, chip_ends[:-1])])
+    extents = _nominal_extents(detector) if chips is None else _real_extents(detector, chips, chip_ends)
+    r_min, r_max, z_min, z_max = np.transpose(extents)
     if (tangled := np.flatnonzero(r_min <= [0, *r_max[:-1]])).size:
         raise UserError(f"the geometry's layer {tangled[0]} does not lie outside the layers before it")
     radius = (r_min + r_max) / 2
@@ -39,7 +40,7 @@ def make_model(settings: Settings, conditions: Conditions) -> np.void:
 
     model = np.zeros(1, _MODEL)
     model["n_layers"] = n_layers
-    model["curvature_per_q2pt"] = CURVATURE_PER_Q2PT_AND_KG * conditions.bz * (abs(conditions.bz) >= WEAKEST_FIELD)
+    model["curvature_per_q2pt"] = CURVATURE_PER_Q2PT_AND_KG * bz * (abs(bz) >= WEAKEST_FIELD)
     layers = model["layers"][0, :n_layers]
     layers["radius"], layers["r_min"], layers["r_max"] = radius, r_min, r_max
     layers["z_min"], layers["z_max"] = z_min, z_max
@@ -57,7 +58,24 @@ def make_model(settings: Settings, conditions: Conditions) -> np.void:
 
 def _scattering(material: Material) -> float:
     """Highland's formula, squared, for beta * p = 1 GeV."""
+    if material.x_over_x0 == 0:
+        return 0
     return (0.0136 * (1 + 0.038 * math.log(material.x_over_x0))) ** 2 * material.x_over_x0
+
+
+def _nominal_extents(detector: Detector) -> list[tuple[float, float, float, float]]:
+    return [
+        (one.radius - one.half_thickness, one.radius + one.half_thickness, -one.half_length, one.half_length)
+        for one in detector.layers
+    ]
+
+
+def _real_extents(
+    detector: Detector, chips: Records, chip_ends: NDArray[np.int64]
+) -> list[tuple[float, float, float, float]]:
+    if len(chips) != chip_ends[-1]:
+        raise UserError(f"the geometry has {len(chips)} chips, but {detector.name} has {chip_ends[-1]}")
+    return [_extent(layer) for layer in np.split(chips, chip_ends[:-1])]
 
 
 def _extent(chips: Records) -> tuple[float, float, float, float]:

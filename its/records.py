@@ -67,6 +67,14 @@ class Clusters:
 
 
 @dataclass(frozen=True)
+class Points:
+    """One timeframe of input that needs no decoding."""
+
+    points: Records  # SPACE_POINT, in order of frame; 0 pixels stand for an unknown size
+    frames: Records  # FRAME
+
+
+@dataclass(frozen=True)
 class MeanVertex:
     """The middle of the luminous region, and its standard deviations."""
 

@@ -8,15 +8,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.backend import Backend
-from o2flow.its.decoding import Decoder
+from o2flow.compute.backends import open_backend
+from o2flow.compute.gpu import GpuChoice
+from o2flow.its.decoding import Decoder, SpacePoints
 from o2flow.its.hit_table import HitTable
 from o2flow.its.model import make_model
-from o2flow.its.records import Clusters, Conditions, Reconstruction, Records
+from o2flow.its.records import Clusters, Conditions, Points, Reconstruction, Records
 from o2flow.its.report import Recorder, Report
 from o2flow.its.settings import Settings
 from o2flow.its.track_finder import FoundTracks, TrackFinder
 from o2flow.its.track_fitter import FittedTracks, TrackFitter
 from o2flow.its.vertexer import Vertexer, Vertices
+
+
+def open_tracker_backend(name: str, settings: Settings, lane: int = 0) -> Backend:
+    return open_backend(name, settings.threads, settings.memory_limit, GpuChoice(lane))
 
 
 class Tracker:
@@ -29,10 +35,17 @@ class Tracker:
         self._n_layers = len(settings.detector.layers)
 
     def set_conditions(self, conditions: Conditions) -> None:
-        self._model = model = make_model(self._settings, conditions)
-        self._decoder = Decoder(self._backend, conditions, model)
+        self._prepare(conditions.bz, conditions.chips)
+        self._decoder = Decoder(self._backend, conditions, self._model)
+
+    def set_field(self, bz: float) -> None:
+        """Instead of set_conditions, for timeframes of Points."""
+        self._prepare(bz, None)
+
+    def _prepare(self, bz: float, chips: Records | None) -> None:
+        self._model = model = make_model(self._settings, bz, chips)
         self._vertexer = Vertexer(self._backend, self._settings.vertexer, model)
-        self._finder = TrackFinder(self._backend, self._settings, conditions.bz, model)
+        self._finder = TrackFinder(self._backend, self._settings, bz, model)
         self._fitter = TrackFitter(self._backend, self._settings, model)
 
     def space_points(self, clusters: Clusters) -> Records:
@@ -42,12 +55,16 @@ class Tracker:
             self._decoder.verify(clusters, check)
             return self._backend.download(decoded.points)
 
-    def run(self, clusters: Clusters) -> tuple[Reconstruction, Report]:
+    def run(self, clusters: Clusters | Points) -> tuple[Reconstruction, Report]:
         backend = self._backend
         with backend.pool.level():
             overall, *iterations = (Recorder(backend) for _ in range(1 + len(self._settings.iterations)))
             with overall.stage("decoding"):
-                decoded, check = self._decoder.decode(clusters)
+                if isinstance(clusters, Points):
+                    starts = np.append(0, np.cumsum(clusters.frames["count"])).astype(np.int32)
+                    decoded = SpacePoints(backend.upload(clusters.points), backend.upload(starts))
+                else:
+                    decoded, check = self._decoder.decode(clusters)
             found = FoundTracks.empty(backend, decoded.points.size, self._n_layers)
             vertices = self._vertexer.make_room(decoded)
             with backend.pool.level():
@@ -60,7 +77,8 @@ class Tracker:
             with overall.stage("fit"):
                 fitted = self._fitter.fit(decoded, found)
             with overall.stage("download"):
-                self._decoder.verify(clusters, check)
+                if isinstance(clusters, Clusters):
+                    self._decoder.verify(clusters, check)
                 result = self._download(clusters.frames, fitted, vertices)
             beam = backend.download(vertices.beam)[0]
             sections = [recorder.section() for recorder in iterations]
