@@ -3,26 +3,33 @@
 import ctypes
 import importlib.util
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.arguments import Argument, Signature
-from o2flow.compute.memory import Array, Block, Count, Lease, Pool
+from o2flow.compute.launches import LaunchShape
+from o2flow.compute.memory import Array, Block, Count, Pool
 
 # Runs a kernel: takes the most items there can be, and the packed arguments.
 Launcher = Callable[[int, bytes], None]
+# Sends the work asked for inside it to the stream of this number, modulo the number of streams.
+OnStream = Callable[[int], AbstractContextManager[None]]
 
 
 class Backend(ABC):
     kind: str  # "CPU" or "GPU", as O2 logs it.
     description: str
+    streams = 1
+    default_shape = LaunchShape()
 
     def __init__(self, memory_limit: int | None) -> None:
         self.pool = Pool(self._allocate, memory_limit)
         self._kernels: dict[str, Kernels] = {}
+        self._shape = LaunchShape()
 
     def kernels(self, folder: str) -> "Kernels":
         """The kernels of FOLDER/kernels/module.cpp."""
@@ -44,16 +51,19 @@ class Backend(ABC):
         return array
 
     def upload(self, values: NDArray[Any]) -> Array:
-        """Values in a memory map are copied in the background, and must stay as they are until the next download."""
         array = self.empty(values.size, values.dtype)
-        self._copy_in(array, np.ascontiguousarray(values))
+        self.upload_into(array, values)
         return array
 
-    def upload_lasting(self, values: NDArray[Any]) -> Array:
-        """A copy outside the pool, which lasts as long as it is referenced."""
-        block = self._allocate(max(values.nbytes, 1))
-        array = Array(block.address, values.size, values.dtype, Lease([block]))
+    def upload_into(self, array: Array, values: NDArray[Any]) -> None:
+        """Values in a memory map are copied in the background, and must stay as they are until the next download."""
+        array.checked_address()
         self._copy_in(array, np.ascontiguousarray(values))
+
+    def upload_lasting(self, values: NDArray[Any]) -> Array:
+        """A copy beside the stack, which lasts as long as it is referenced."""
+        array = self.pool.take_lasting(values.size, values.dtype)
+        self.upload_into(array, values)
         return array
 
     def lend(self, values: NDArray[Any]) -> Array:
@@ -64,9 +74,32 @@ class Backend(ABC):
         """Room for a result that will be downloaded into `target`: the CPU writes it there at once."""
         return self.empty(target.size, target.dtype)
 
-    @abstractmethod
+    def host_array(self, size: int, dtype: DTypeLike) -> NDArray[Any]:
+        """Room on the host that takes a download at full speed."""
+        return np.empty(size, dtype)
+
     def download(self, array: Array) -> NDArray[Any]:
         """Wait for all earlier work, and return a copy."""
+        values = self.host_array(array.size, array.dtype)
+        self.download_into(array, values)
+        return values
+
+    @contextmanager
+    def side_by_side(self) -> Iterator[OnStream]:
+        """Work on different streams may overlap. It all follows earlier work, and precedes later work.
+
+        No level of the pool may be popped inside, since another stream would get memory that is still in use.
+        """
+        yield lambda _: nullcontext()
+
+    @contextmanager
+    def launching(self, shape: LaunchShape) -> Iterator[None]:
+        """A GPU launches the kernels inside with this shape. It never changes a result."""
+        earlier, self._shape = self._shape, shape
+        try:
+            yield
+        finally:
+            self._shape = earlier
 
     @abstractmethod
     def download_into(self, array: Array, target: NDArray[Any]) -> None:

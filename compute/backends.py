@@ -3,8 +3,17 @@
 from o2flow.compute.backend import Backend
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import FIRST_GPU, GpuBackend, GpuChoice
+from o2flow.compute.launches import DEFAULT_STREAMS
 
 
-def open_backend(name: str, threads: int = 1, memory_limit: int | None = None, gpu: GpuChoice = FIRST_GPU) -> Backend:
+def open_backend(
+    name: str,
+    threads: int = 1,
+    memory_limit: int | None = None,
+    gpu: GpuChoice = FIRST_GPU,
+    streams: int = DEFAULT_STREAMS,
+) -> Backend:
     """Open "cpu", "cuda" or "hip". A GPU that is absent is an error, never a reason to use the CPU."""
-    return CpuBackend(threads, memory_limit) if name == "cpu" else GpuBackend(name, memory_limit, gpu=gpu)
+    if name == "cpu":
+        return CpuBackend(threads, memory_limit)
+    return GpuBackend(name, memory_limit, gpu=gpu, streams=streams)

@@ -38,11 +38,6 @@ class CpuBackend(Backend):
     def stand_in(self, target: NDArray[Any]) -> Array:
         return _in_place(target)
 
-    def download(self, array: Array) -> NDArray[Any]:
-        values = np.empty(array.size, array.dtype)
-        self.download_into(array, values)
-        return values
-
     def download_into(self, array: Array, target: NDArray[Any]) -> None:
         if array.checked_address() != target.ctypes.data:
             ctypes.memmove(target.ctypes.data, array.address, array.nbytes)

@@ -4,17 +4,19 @@ import ctypes
 import mmap
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.arguments import Signature
-from o2flow.compute.backend import Backend, Launcher
+from o2flow.compute.backend import Backend, Launcher, OnStream
 from o2flow.compute.gpu_source import compiler_options, module_source
 from o2flow.compute.host_memory import map_of
-from o2flow.compute.memory import Array, Block
+from o2flow.compute.launches import DEFAULT_STREAMS, LaunchShape
+from o2flow.compute.memory import Array, Block, OutOfMemoryError
 from o2flow.errors import UserError
 
 _INSTALL_HINTS = {
@@ -56,7 +58,7 @@ FIRST_GPU = GpuChoice()
 
 
 class GpuBackend(Backend):
-    """One stream on one GPU. Block sizes are multiples of 64, and never change a result."""
+    """One GPU. Block sizes are multiples of 64, and never change a result."""
 
     kind = "GPU"
 
@@ -67,27 +69,50 @@ class GpuBackend(Backend):
         block_size: int = 128,
         team_size: int = 256,
         gpu: GpuChoice = FIRST_GPU,
+        streams: int = DEFAULT_STREAMS,
     ) -> None:
         self._cupy = _import_cupy(platform)
         self._runtime = self._cupy.cuda.runtime
         count = self._runtime.getDeviceCount()
         self._runtime.setDevice(gpu.among(count))
         self._platform = platform
-        self._block_size, self._team_size = block_size, team_size
-        self._stream = self._cupy.cuda.Stream(non_blocking=True)
+        self._team_size, self.streams = team_size, streams
+        self._streams = [self._cupy.cuda.Stream(non_blocking=True) for _ in range(streams)]
+        self._stream = self._streams[0]
         properties = self._runtime.getDeviceProperties(self._runtime.getDevice())
         # Enough blocks to even out their costs. Kernels loop over the items beyond them.
-        self._max_blocks = 64 * properties["multiProcessorCount"]
+        self.default_shape = LaunchShape(64 * properties["multiProcessorCount"], block_size)
         number = f" {gpu.among(count)}" if count > 1 else ""
         self.description = f"{platform.upper()} GPU{number} ({properties['name'].decode()})"
         super().__init__(memory_limit)
 
-    def download(self, array: Array) -> NDArray[Any]:
+    def host_array(self, size: int, dtype: DTypeLike) -> NDArray[Any]:
         # CuPy pools pinned memory, which takes a copy five times as fast as fresh pageable memory.
-        pinned = self._cupy.cuda.alloc_pinned_memory(max(array.nbytes, 1))
-        values: NDArray[Any] = np.frombuffer(pinned, array.dtype, array.size)
-        self.download_into(array, values)
-        return values
+        pinned = self._cupy.cuda.alloc_pinned_memory(max(size * np.dtype(dtype).itemsize, 1))
+        return np.frombuffer(pinned, dtype, size)
+
+    @contextmanager
+    def side_by_side(self) -> Iterator[OnStream]:
+        main, *others = self._streams
+        fork = self._event_after(main)
+        for stream in others:
+            stream.wait_event(fork)
+        try:
+            yield self._on_stream
+        finally:
+            for stream in others:
+                main.wait_event(self._event_after(stream))
+
+    @contextmanager
+    def _on_stream(self, number: int) -> Iterator[None]:
+        self._stream = self._streams[number % self.streams]
+        try:
+            yield
+        finally:
+            self._stream = self._streams[0]
+
+    def _event_after(self, stream: Any) -> Any:
+        return stream.record(self._cupy.cuda.Event(disable_timing=True))
 
     def download_into(self, array: Array, target: NDArray[Any]) -> None:
         self._lock_pages(target)
@@ -105,7 +130,7 @@ class GpuBackend(Backend):
         try:
             memory = self._cupy.cuda.Memory(nbytes)
         except self._runtime.CUDARuntimeError as error:
-            raise UserError(f"cannot allocate {nbytes} bytes on the {self.description}: {error}") from error
+            raise OutOfMemoryError(f"cannot allocate {nbytes} bytes on the {self.description}: {error}") from error
         return Block(memory.ptr, memory)
 
     def _clear(self, array: Array) -> None:
@@ -139,14 +164,21 @@ class GpuBackend(Backend):
 
         def find(signature: Signature) -> Launcher:
             function = module.get_function(signature.name)
-            threads = self._team_size if signature.runs_on_teams else self._block_size
-            items_per_block = 1 if signature.runs_on_teams else threads
+            most_threads = function.max_threads_per_block
 
             def launch(items: int, packed: bytes) -> None:
-                blocks = min(-(-items // items_per_block), self._max_blocks)
+                threads = self._team_size if signature.runs_on_teams else self._threads(signature.name, most_threads)
+                needed = items if signature.runs_on_teams else -(-items // threads)
+                blocks = self._shape.blocks or min(needed, self.default_shape.blocks)
                 with self._stream:  # CuPy passes a one-element array by value.
                     function((blocks,), (threads,), (np.frombuffer(packed, f"V{len(packed)}"),))
 
             return launch
 
         return find
+
+    def _threads(self, kernel: str, most: int) -> int:
+        threads = self._shape.threads or self.default_shape.threads
+        if threads > most:
+            warnings.warn(f"{kernel} has registers for {most} threads per block, not for {threads}", stacklevel=1)
+        return min(threads, most)

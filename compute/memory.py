@@ -1,6 +1,7 @@
 """Arrays in a back end's memory, and the stack that they are taken from."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -13,6 +14,10 @@ from o2flow.errors import UserError
 
 ALIGNMENT = 256
 HEADROOM = 1.25  # Timeframes differ in size, and the arena should not grow with each slightly larger one.
+
+
+class OutOfMemoryError(UserError):
+    """A smaller piece of work may still fit."""
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class Lease:
 
     blocks: list[Block] = field(default_factory=list)
     valid: bool = True
+    bottom: int = 0  # Where the level begins.
 
 
 @dataclass(slots=True)
@@ -75,7 +81,7 @@ class Pool:
 
     def __init__(self, allocate: Callable[[int], Block], limit: int | None = None) -> None:
         self._allocate = allocate
-        self._limit = limit
+        self.limit = limit
         # Memory checkers see an overrun only between separate allocations.
         self._use_arena = os.environ.get("O2FLOW_SEPARATE_ALLOCATIONS") != "1"
         self._arena: Block | None = None
@@ -87,26 +93,52 @@ class Pool:
 
     @contextmanager
     def level(self) -> Iterator[None]:
-        """Push a level. Popping it frees, and makes invalid, every array taken since."""
-        if not self._levels and self._use_arena and self.peak > self.capacity:
-            self._grow_arena()
-        bottom, lease = self._top, Lease()
-        self._levels.append(lease)
+        lease = self.push()
         try:
             yield
         finally:
-            self._levels.pop()
-            self._top = bottom
-            lease.valid = False
-            lease.blocks.clear()
+            self.pop(lease)
+
+    def push(self) -> Lease:
+        if not self._levels:
+            self.reserve(self.peak, HEADROOM)
+        self._levels.append(Lease(bottom=self._top))
+        return self._levels[-1]
+
+    def pop(self, lease: Lease) -> None:
+        """Frees, and makes invalid, every array taken since the push."""
+        if not self._levels or lease is not self._levels[-1]:
+            why = "one pushed after it is still open" if lease.valid else "it has been popped already"
+            raise RuntimeError(f"a level of the memory stack was popped out of order: {why}")
+        self._levels.pop()
+        self._top = lease.bottom
+        lease.valid = False
+        lease.blocks.clear()
+
+    def reserve(self, nbytes: int, headroom: float = 1) -> None:
+        """Grows the arena ahead of work of this size, which then needs no block beside it."""
+        self._check_no_scratch("the arena cannot grow")
+        most = self.limit or sys.maxsize
+        if self._use_arena and min(nbytes, most) > self.capacity:
+            wanted = min(int(nbytes * headroom), most)
+            self._arena, self.capacity = None, 0  # Free the old one first.
+            self._arena, self.capacity = self._new_block(wanted), wanted
+
+    def take_lasting(self, size: int, dtype: np.dtype[Any]) -> Array:
+        """An array beside the stack, which lasts as long as it is referenced."""
+        self._check_no_scratch("a lasting array cannot be allocated")
+        block = self._allocate(max(size * dtype.itemsize, 1))
+        return Array(block.address, size, dtype, Lease([block]))
 
     def take(self, size: int, dtype: np.dtype[Any]) -> Array:
         if not self._levels:
             raise RuntimeError("memory can only be taken inside a level of the stack")
         nbytes = max(size * dtype.itemsize, 1)
         start, end = self._top, self._top + nbytes + -nbytes % ALIGNMENT
-        if self._limit is not None and end > self._limit:
-            raise UserError(f"Too much memory used: the timeframe needs more than the limit of {self._limit} bytes")
+        if self.limit is not None and end > self.limit:
+            raise OutOfMemoryError(
+                f"Too much memory used: the timeframe needs more than the limit of {self.limit} bytes"
+            )
         lease = self._levels[-1]
         if self._arena is not None and end <= self.capacity:
             address = self._arena.address + start
@@ -116,11 +148,9 @@ class Pool:
         self._top, self.peak = end, max(self.peak, end)
         return Array(address, size, dtype, lease)
 
-    def _grow_arena(self) -> None:
-        wanted = int(self.peak * HEADROOM)
-        wanted = wanted if self._limit is None else min(wanted, self._limit)
-        self._arena, self.capacity = None, 0  # Free the old one first.
-        self._arena, self.capacity = self._new_block(wanted), wanted
+    def _check_no_scratch(self, refusal: str) -> None:
+        if self._levels:
+            raise RuntimeError(f"{refusal} while scratch memory is out: pop the memory stack's open levels first")
 
     def _new_block(self, nbytes: int) -> Block:
         self.driver_allocations += 1

@@ -29,7 +29,11 @@ class StageTimer:
         self._marks.append((name, start, self._backend.mark_time()))
 
     def milliseconds(self) -> dict[str, float]:
-        return {name: self._backend.milliseconds_between(start, end) for name, start, end in self._marks}
+        """A stage that ran several times gets their sum."""
+        total: dict[str, float] = {}
+        for name, start, end in self._marks:
+            total[name] = total.get(name, 0) + self._backend.milliseconds_between(start, end)
+        return total
 
 
 class Pass(NamedTuple):

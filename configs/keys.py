@@ -13,8 +13,8 @@ _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 def _number(text: str) -> float:
     """NaN if it is none."""
     try:
-        return float(text)
-    except ValueError:
+        return float(int(text, 16) if text.lower().startswith("0x") else text)
+    except (ValueError, OverflowError):
         return math.nan
 
 
@@ -22,6 +22,9 @@ class Keys:
     def __init__(self, values: Mapping[str, str]) -> None:
         self._values = values
         self._read: set[str] = set()
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
 
     def number(self, key: str, default: float, low: float, high: float) -> float:
         self._read.add(key)
@@ -37,6 +40,14 @@ class Keys:
         if value != int(value):
             raise UserError(f"{key} must be a whole number, not '{self._values[key]}'")
         return int(value)
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        self._read.add(key)
+        text = self._values.get(key, str(default))
+        value = _TRUTH_VALUES.get(text.lower(), _number(text))
+        if value not in (0, 1):
+            raise UserError(f"{key} must be true, false, 1 or 0, not '{text}'")
+        return bool(value)
 
     def choice(self, key: str, choices: Sequence[str]) -> str | None:
         """The choices are in capitals, and the value may be in any letter case."""

@@ -9,7 +9,7 @@ import numpy as np
 from o2flow.compute.backend import Backend
 from o2flow.compute.timing import Pass, benchmark
 from o2flow.errors import UserError
-from o2flow.its.decoding import MAX_CLUSTERS, MAX_FRAMES
+from o2flow.its.inputs import MAX_CLUSTERS, MAX_FRAMES
 from o2flow.its.records import Clusters, Conditions
 from o2flow.its.settings import Settings
 from o2flow.its.tracker import Tracker

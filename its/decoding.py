@@ -1,5 +1,6 @@
 """Compact clusters to space points, on the device (kernels/decode.h)."""
 
+import itertools
 import math
 from dataclasses import dataclass
 
@@ -7,17 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.memory import Array
-from o2flow.compute.primitives import exclusive_scan
+from o2flow.compute.memory import Array, Count
+from o2flow.compute.primitives import list_flagged
 from o2flow.errors import UserError
-from o2flow.its.records import SPACE_POINT, Clusters, Conditions
-
-# Kernels count in int32.
-MAX_CLUSTERS, MAX_PATTERN_BYTES, MAX_FRAMES = 200_000_000, 2**30, 1_000_000
+from o2flow.its.records import SPACE_POINT, Conditions, Records
 
 _CHECK = np.dtype(
     [(name, "i4") for name in ("last_bad_chip", "last_bad_topology", "last_empty_pattern")]
-    + [(name, "i4") for name in ("patterns_needed", "patterns_given", "stream_end")]
+    + [("patterns_given", "i4"), ("stream_end", "i4")]
 )
 
 
@@ -31,79 +29,77 @@ class SpacePoints:
         return self.frame_starts.size - 1
 
 
+@dataclass(frozen=True)
+class DecodeCheck:
+    """Bad clusters give harmless points, so their check can wait until the device is idle."""
+
+    compact: Records
+    pattern_bytes: int
+    found: Array  # One struct DecodeCheck.
+    patterns_needed: Array
+
+
 class Decoder:
     def __init__(self, backend: Backend, conditions: Conditions, model: np.void) -> None:
         self._backend, self._kernels, self._model = backend, backend.kernels("its"), model
-        self._chips = backend.upload_lasting(conditions.chips)
-        self._dictionary = backend.upload_lasting(conditions.dictionary)
+        self.dictionary, self._chips = conditions.dictionary, len(conditions.chips)
+        self._sensors = (backend.upload_lasting(conditions.dictionary), backend.upload_lasting(conditions.chips))
 
-    def decode(self, clusters: Clusters) -> tuple[SpacePoints, Array]:
-        """The points, and what `verify` needs. Bad clusters give harmless points, so that check can wait."""
-        _check_sizes(clusters)
-        backend, count = self._backend, len(clusters.compact)
-        decoded = SpacePoints(backend.empty(count, SPACE_POINT), backend.upload(_frame_starts(clusters)))
-        check = backend.zeros(1, _CHECK)
+    def decode(
+        self, compact: Records, patterns: NDArray[np.uint8], frame_starts: NDArray[np.int32]
+    ) -> tuple[SpacePoints, DecodeCheck]:
+        """One stream finds the patterns, while the others each upload and decode a share of the clusters."""
+        backend, kernels, count = self._backend, self._kernels, len(compact)
+        decoded = SpacePoints(backend.empty(count, SPACE_POINT), backend.upload(frame_starts))
+        found, needed = backend.zeros(1, _CHECK), backend.empty(1, np.int32)
+        bounds = np.linspace(0, count, max(backend.streams, 2), dtype=int).tolist()
         with backend.pool.level():
-            compact = backend.upload(clusters.compact)
-            patterns = self._locate_patterns(compact, backend.upload(clusters.patterns), check)
-            detector = (self._dictionary, self._chips, self._model)
-            self._kernels.decode_clusters(
-                count, compact, patterns, decoded.frame_starts, *detector, decoded.points, check
-            )
-        return decoded, check
+            clusters, needs_pattern = backend.empty(count, compact.dtype), backend.empty(count + 1, np.int32)
+            outputs = (decoded.points, needs_pattern, found)
+            with backend.side_by_side() as on_stream:
+                stream, starts = self._locate_patterns(patterns, count, found)
+                for number, (first, end) in enumerate(itertools.pairwise(bounds), 1):
+                    with on_stream(number):
+                        backend.upload_into(clusters[first:end], compact[first:end])
+                        detector = (self._sensors, self._model)
+                        kernels.decode_clusters(end - first, first, clusters, decoded.frame_starts, *detector, *outputs)
+            with_pattern, total = list_flagged(backend, needs_pattern, count)
+            kernels.copy_counts(1, total.value, needed)
+            located = (stream, starts, with_pattern, needed)
+            kernels.apply_patterns(Count(needed, starts.size), located, clusters, self._sensors, decoded.points, found)
+        return decoded, DecodeCheck(compact, len(patterns), found, needed)
 
-    def _locate_patterns(self, compact: Array, stream: Array, check: Array) -> tuple[Array, Array, Array]:
+    def _locate_patterns(self, patterns: NDArray[np.uint8], clusters: int, found: Array) -> tuple[Array, Array]:
         backend, kernels = self._backend, self._kernels
-        number_of_cluster = backend.empty(compact.size + 1, np.int32)
-        kernels.flag_patterns(compact.size, compact, self._dictionary, number_of_cluster)
-        needed = exclusive_scan(backend, number_of_cluster, compact.size)
+        stream = backend.upload(patterns)
         chunk_size = math.isqrt(stream.size) + 1  # Balances the walk inside a chunk with the one across all.
         chunks = -(-stream.size // chunk_size)
         leaps, entries = (backend.empty(size, kernels.record("Leap")) for size in (stream.size, chunks))
-        starts = backend.empty(compact.size, np.int32)
+        starts = backend.empty(min(clusters, stream.size // 2), np.int32)
         kernels.measure_leaps(chunks, stream, chunk_size, leaps)
-        kernels.follow_leaps(1, leaps, chunk_size, needed, entries, check)
+        kernels.follow_leaps(1, leaps, chunk_size, entries, found)
         kernels.list_patterns(chunks, stream, chunk_size, entries, starts)
-        return stream, number_of_cluster, starts
+        return stream, starts
 
-    def verify(self, clusters: Clusters, check: Array) -> None:
-        found = self._backend.download(check)[0]
+    def verify(self, check: DecodeCheck, first_cluster: int) -> None:
+        """`first_cluster` is the number, in its timeframe, of the first one that was decoded."""
+        found, needed = self._backend.download(check.found)[0], self._backend.download(check.patterns_needed)[0]
         if (index := found["last_bad_chip"] - 1) >= 0:
-            chip = clusters.compact["chip"][index]
-            raise UserError(f"cluster {index} has chip number {chip}, but the geometry has {self._chips.size} chips")
-        if (index := found["last_bad_topology"] - 1) >= 0:
-            pattern_id, entries = clusters.compact["data"][index] >> 19 & 2047, self._dictionary.size
-            raise UserError(f"cluster {index} has pattern ID {pattern_id}, but the dictionary has {entries} entries")
-        cut = found["stream_end"] != len(clusters.patterns)
-        if cut or found["patterns_given"] != found["patterns_needed"]:
             raise UserError(
-                f"the clusters need {found['patterns_needed']} patterns, but the pattern stream holds "
-                f"{found['patterns_given'] - cut}{' and a cut one' * bool(cut)}: "
+                f"cluster {first_cluster + index} has chip number {check.compact['chip'][index]}, "
+                f"but the geometry has {self._chips} chips"
+            )
+        if (index := found["last_bad_topology"] - 1) >= 0:
+            raise UserError(
+                f"cluster {first_cluster + index} has pattern ID {check.compact['data'][index] >> 19 & 2047}, "
+                f"but the dictionary has {len(self.dictionary)} entries"
+            )
+        cut = found["stream_end"] != check.pattern_bytes
+        if cut or found["patterns_given"] != needed:
+            raise UserError(
+                f"the clusters{f' from number {first_cluster} on' * bool(first_cluster)} need {needed} patterns, "
+                f"but the pattern stream holds {found['patterns_given'] - cut}{' and a cut one' * bool(cut)}: "
                 "the cluster dictionary is not the one that they were made with, or the stream is damaged"
             )
         if (index := found["last_empty_pattern"] - 1) >= 0:
-            raise UserError(f"cluster {index} has a pattern without a pixel")
-
-
-def _check_sizes(clusters: Clusters) -> None:
-    for what, size, limit in (
-        ("clusters", len(clusters.compact), MAX_CLUSTERS),
-        ("bytes of patterns", len(clusters.patterns), MAX_PATTERN_BYTES),
-        ("readout frames", len(clusters.frames), MAX_FRAMES),
-    ):
-        if size > limit:
-            raise UserError(f"the timeframe has {size} {what}; the limit is {limit}")
-
-
-def _frame_starts(clusters: Clusters) -> NDArray[np.int32]:
-    first, count = clusters.frames["first"], clusters.frames["count"]
-    starts = np.concatenate([[0], np.cumsum(count, dtype=np.int64)])
-    if (wrong := np.flatnonzero((count < 0) | ((count > 0) & (first != starts[:-1])))).size:
-        frame = wrong[0]
-        raise UserError(
-            f"readout frame {frame} claims {count[frame]} clusters from number {first[frame]} on, "
-            f"but the frames before it end at {starts[frame]}"
-        )
-    if starts[-1] != len(clusters.compact):
-        raise UserError(f"the readout frames hold {starts[-1]} clusters, but the timeframe has {len(clusters.compact)}")
-    return starts.astype(np.int32)
+            raise UserError(f"cluster {first_cluster + index} has a pattern without a pixel")

@@ -1,6 +1,7 @@
 """The index table of the hits that no track has taken yet (kernels/hit_table.h)."""
 
 import numpy as np
+from numpy.typing import NDArray
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array, Count
@@ -8,23 +9,26 @@ from o2flow.compute.primitives import exclusive_scan, sort_by_key
 from o2flow.its.decoding import SpacePoints
 
 GRIDS_PER_FRAME = 16
+_GROUPING = np.dtype([("offset", "i4"), ("shift", "i4")])
 
 
 class HitTable:
-    def __init__(self, backend: Backend, model: np.void, decoded: SpacePoints) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, model: np.void, decoded: SpacePoints, pairs_from: int | None = None) -> None:
+        """With `pairs_from`, 0 or 1, the table's frames are pairs of readout frames, of which one begins there."""
+        self._backend, self._n_layers = backend, int(model["n_layers"])
         self._kernels = kernels = backend.kernels("its")
-        self.frames, self.capacity = decoded.frames, decoded.points.size
+        offset, shift = (0, 0) if pairs_from is None else (pairs_from, 1)
+        self._grouping = grouping = np.array([(offset, shift)], _GROUPING)[0]
+        self.frames, self.capacity = (decoded.frames + offset + shift) >> shift, decoded.points.size
         self.count: int | Count = self.capacity
         self._grids = backend.empty(self.frames * GRIDS_PER_FRAME, kernels.record("Grid"))
         self._current, self._spare = self._new_columns(), self._new_columns()
 
         bin_of_point = self._spare[2]  # Unused until the first hits are dropped.
-        kernels.lay_out_grids(self.frames, decoded.points, decoded.frame_starts, model, self._grids)
-        kernels.find_bins(self.count, decoded.points, self._grids, model, bin_of_point)
-        bins = self.capacity + self.frames * int(model["n_layers"])
-        order, self._bins = sort_by_key(backend, bin_of_point, self.count, bins)
-        kernels.fill_table(self.count, decoded.points, order, model, *self._current)
+        kernels.lay_out_grids(self.frames, decoded.points, self.grouped(decoded.frame_starts), model, self._grids)
+        kernels.find_bins(self.count, decoded.points, grouping, self._grids, model, bin_of_point)
+        order, self._bins = sort_by_key(backend, bin_of_point, self.count, self.capacity + self.frames * self._n_layers)
+        kernels.fill_table(self.count, decoded.points, grouping, order, model, *self._current)
 
     @property
     def view(self) -> tuple[Array, ...]:
@@ -33,11 +37,44 @@ class HitTable:
         return hits, sources, self._bins, self._grids
 
     @property
+    def sources(self) -> Array:
+        return self._current[1]
+
+    @property
     def is_free(self) -> Array:
         return self._current[2]
 
+    def grouped(self, frame_starts: Array) -> Array:
+        """Where the table's frames start in a list, given where the readout frames do."""
+        if not self._grouping["shift"]:
+            return frame_starts
+        starts = self._backend.empty(self.frames + 1, np.int32)
+        self._kernels.group_starts(starts.size, self._grouping, frame_starts, starts)
+        return starts
+
+    def hit_counts(self) -> NDArray[np.int32]:
+        """[frame, layer]. It waits for the device."""
+        with self._backend.pool.level():
+            counts = self._backend.empty(self.frames * self._n_layers, np.int32)
+            self._kernels.count_hits(counts.size, self.view, self._n_layers, counts)
+            return self._backend.download(counts).reshape(self.frames, self._n_layers)
+
+    def use_up_frames(self, is_masked: NDArray[np.bool_]) -> None:
+        with self._backend.pool.level():
+            self._kernels.mask_frames(self.count, self.sources, self._backend.upload(is_masked), self.is_free)
+
+    def use_up_all_but(self, other: "HitTable") -> None:
+        """Only the clusters that the other table still has stay free."""
+        with self._backend.pool.level():
+            flags = self._backend.zeros(self.capacity, np.uint8)
+            self._kernels.flag_clusters(other.count, other.sources, flags)
+            self._kernels.keep_flagged_clusters(self.count, self.sources, flags, self.is_free)
+
     def drop_used_hits(self) -> None:
-        """Later searches then meet fewer hits, and measure the density of the free ones."""
+        """Later searches then meet fewer hits, and measure the density of the free ones.
+
+        The new count lies in the pool's present level, which must therefore be the table's own.
+        """
         places = self.is_free
         remaining = Count(exclusive_scan(self._backend, places, self.count), self.capacity)
         self._kernels.keep_free_hits(self.count, self.view, places, *self._spare)

@@ -1,12 +1,11 @@
 """The detector as the kernels see it (kernels/model.h): real extents from the geometry, material from the config."""
 
-import math
-
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.configs.loader import Detector, Material
+from o2flow.configs.loader import Detector
 from o2flow.errors import UserError
+from o2flow.its.material import scattering_of
 from o2flow.its.records import FIRST_COLUMN_Z, FIRST_ROW_X, Records
 from o2flow.its.settings import Settings
 
@@ -44,8 +43,8 @@ def make_model(settings: Settings, bz: float, chips: Records | None) -> np.void:
     layers = model["layers"][0, :n_layers]
     layers["radius"], layers["r_min"], layers["r_max"] = radius, r_min, r_max
     layers["z_min"], layers["z_max"] = z_min, z_max
-    layers["scattering"] = scattering = [_scattering(layer) for layer in detector.layers]
-    beam_pipe = _scattering(detector.beam_pipe) * detector.beam_pipe.radius**2
+    layers["scattering"] = scattering = scattering_of([layer.x_over_x0 for layer in detector.layers])
+    beam_pipe = scattering_of(detector.beam_pipe.x_over_x0) * detector.beam_pipe.radius**2
     layers["scattering_to_origin"] = beam_pipe + np.cumsum(scattering * radius**2)
     layers["areal_density"] = [layer.areal_density for layer in detector.layers]
     layers["birth_score"] = 2 * np.log(gap_inside / radius)
@@ -54,13 +53,6 @@ def make_model(settings: Settings, bz: float, chips: Records | None) -> np.void:
     layers["first_chip"] = [0, *chip_ends[:-1]]
     record: np.void = model[0]
     return record
-
-
-def _scattering(material: Material) -> float:
-    """Highland's formula, squared, for beta * p = 1 GeV."""
-    if material.x_over_x0 == 0:
-        return 0
-    return (0.0136 * (1 + 0.038 * math.log(material.x_over_x0))) ** 2 * material.x_over_x0
 
 
 def _nominal_extents(detector: Detector) -> list[tuple[float, float, float, float]]:

@@ -4,6 +4,7 @@ The dtypes are the layouts of the structs in kernels/records.h.
 """
 
 from dataclasses import dataclass
+from enum import IntFlag
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,18 @@ TRACK = np.dtype(
 
 # cov is the lower triangle by rows: xx, yx, yy, zx, zy, zz.
 VERTEX = np.dtype([("x", "f4"), ("y", "f4"), ("z", "f4"), ("cov", "f4", (6,)), ("frame", "i4"), ("contributors", "i4")])
+
+# The middle cluster of one of a vertex's lines.
+CONTRIBUTOR = np.dtype([("vertex", "i4"), ("cluster", "i4")])
+
+
+class FrameFlag(IntFlag):
+    """How a readout frame was treated."""
+
+    MASKED_BY_CLUSTERS = 1  # By its multiplicity, or at random.
+    MASKED_BY_VERTICES = 2
+    UPC = 4  # It has a vertex of the second pass.
+    DROPPED = 8  # With its whole timeframe.
 
 
 @dataclass(frozen=True)

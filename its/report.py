@@ -1,5 +1,8 @@
 """Counts and times of a timeframe's stages, gathered without waiting for the device."""
 
+import itertools
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,49 +10,71 @@ import numpy as np
 from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array
 from o2flow.compute.timing import StageTimer
+from o2flow.its.records import FrameFlag, Records
 
 # The layout of kernels/tally.h.
-_COUNTED = ("tracklets", "cells", "neighbours", "roads", "tracks", "lines", "cut short")
+_COUNTED = ("tracklets", "cells", "neighbours", "roads", "tracks", "lines", "cut short", "doubtful")
 _CACHE_LINES, _LINE_LENGTH = 64, 8
 
 
 @dataclass(frozen=True)
 class Section:
-    counts: dict[str, int]
-    milliseconds: dict[str, float]
+    """A stage that has not run has 0 in both."""
+
+    counts: Counter[str]
+    milliseconds: defaultdict[str, float]
+
+    def plus(self, other: "Section") -> "Section":
+        return Section(self.counts + other.counts, _summed([self.milliseconds, other.milliseconds]))
+
+
+def _summed(times: Iterable[Mapping[str, float]]) -> defaultdict[str, float]:
+    total: defaultdict[str, float] = defaultdict(float)
+    for stage, time in itertools.chain.from_iterable(one.items() for one in times):
+        total[stage] += time
+    return total
 
 
 @dataclass(frozen=True)
 class Report:
     device: str
     beam: tuple[float, float]
-    vertices: int
+    frame_flags: Records  # FrameFlag
+    vertex_is_upc: Records
+    frames_with_vertices: int
+    contributors: Records  # CONTRIBUTOR, in no fixed order; empty unless asked for.
     rejected_by_fit: int
-    overall: Section  # The stages that run once, with the vertexer's counts.
+    slices: int
+    total_milliseconds: float
+    overall: Section  # The stages that run once per slice, with the vertexer's counts.
     iterations: list[Section]
+    error: str = ""
 
     @property
     def milliseconds(self) -> dict[str, float]:
         """Per stage, summed over the iterations."""
-        total: dict[str, float] = {}
-        for section in (self.overall, *self.iterations):
-            for stage, time in section.milliseconds.items():
-                total[stage] = total.get(stage, 0) + time
-        return total
+        return dict(_summed(section.milliseconds for section in (self.overall, *self.iterations)))
 
     def warnings(self) -> list[str]:
         cut_short = sum(section.counts["cut short"] for section in (self.overall, *self.iterations))
         text = f"{cut_short} searches were cut short among too many clusters; tracks there may be lost"
         return [text] if cut_short else []
 
-    def lines(self) -> list[str]:
+    def lines(self, seed: int = 0) -> list[str]:
         counts, times = self.overall.counts, self.overall.milliseconds
+        frames, vertices, upc = len(self.frame_flags), len(self.vertex_is_upc), np.count_nonzero(self.vertex_is_upc)
+        by_clusters = np.count_nonzero(self.frame_flags & FrameFlag.MASKED_BY_CLUSTERS)
+        by_vertices = np.count_nonzero(self.frame_flags & FrameFlag.MASKED_BY_VERTICES)
         lines = [
             f" - Cluster decoding completed in: {times['decoding']:.2f} ms",
             f" - TimeFrame initialisation completed in: {times['index tables']:.2f} ms",
             f"=== ITS {self.device} Seeding vertexer iteration 0 summary:",
             f" - {self.device} Vertexer: selected {counts['lines']} tracklets in: {times['lines']:.2f} ms",
-            f" - {self.device} Vertexer: found {self.vertices} vertices in: {times['vertices']:.2f} ms",
+            f" - {self.device} Vertexer: found {vertices} vertices in: {times['vertices']:.2f} ms",
+            f" - Vertex seeding total elapsed time: {times['beam'] + times['lines'] + times['vertices']:.2f} ms for "
+            f"{vertices} ({vertices - upc} + {upc}) vertices found in {self.frames_with_vertices}/{frames} ROFs",
+            f"FastMultEst: rejected {by_clusters + by_vertices}/{frames} ROFs: "
+            f"random/mult.sel:{by_clusters} (seed {seed}), vtx.sel:{by_vertices}",
             f" - Beam position computed for the TF: {self.beam[0]:.5f}, {self.beam[1]:.5f}",
         ]
         for number, section in enumerate(self.iterations):
@@ -61,7 +86,11 @@ class Report:
                 f" - Neighbours finding: {counts['neighbours']} neighbours found in {stages['roads']:.2f} ms",
                 f" - Track finding: {counts['tracks']} tracks found in {stages['selection']:.2f} ms",
             ]
-        return [*lines, f" - Track fit: {self.rejected_by_fit} tracks rejected in {times['fit']:.2f} ms"]
+        return [
+            *lines,
+            f" - Doubtful clusters: {counts['doubtful']} taken off their tracks in {times['rivals']:.2f} ms",
+            f" - Track fit: {self.rejected_by_fit} tracks rejected in {times['fit']:.2f} ms",
+        ]
 
 
 class Recorder(StageTimer):
@@ -73,4 +102,4 @@ class Recorder(StageTimer):
 
     def section(self) -> Section:
         counts = self._backend.download(self.tally).reshape(_CACHE_LINES, _LINE_LENGTH).sum(axis=0).tolist()
-        return Section(dict(zip(_COUNTED, counts, strict=False)), self.milliseconds())
+        return Section(Counter(dict(zip(_COUNTED, counts, strict=True))), _summed([self.milliseconds()]))

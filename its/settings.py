@@ -1,42 +1,61 @@
 """Everything that steers reconstruction, from a tracking mode, a collision system and O2's keys."""
 
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from o2flow.compute.cores import MAX_THREADS
+from o2flow.compute.launches import DEFAULT_STREAMS, MAX_STREAMS, LaunchShape
 from o2flow.configs.keys import Keys
 from o2flow.configs.loader import Detector, load_config, load_detector
 from o2flow.errors import UserError
+from o2flow.its.iterations import GPU, TRACKER, Iteration, frames_apart, launch_shape, make_iterations
 
+VERTEXER, MASK = "ITSVertexerParam.", "fastMultConfig."
+STREAMS_KEY = GPU + "nStreams"
 O2_MODE_NUMBERS = ("sync", "async", "cosmics")
-
-
-@dataclass(frozen=True)
-class Iteration:
-    min_pt: float  # Of a seed, in GeV at the nominal field. It scales with the field.
-    n_sigma: float  # The size of every search window.
-    max_chance_hits: float  # Expected in a tracklet's window. Where there would be more, min_pt rises.
-    min_tracklet_score: float  # A score is the logarithm of the odds that hits are a particle's and not chance.
-    min_cell_score: float
-    min_score: float
-    origin: str  # Where tracks come from: "vertices" or "beam line".
-    origin_sigma_xy: float  # Added to the origin's own error, in cm.
-    origin_sigma_z: float
-    displaced: bool  # Whether a track may begin outside the innermost layer.
-    max_seed_gaps: int  # Layers without a hit among a cell's, with all those outside it counting as one.
-    max_holes: int  # Layers without a hit further in.
-    min_length: int  # Of a candidate. One of three hits competes for them, but is never written.
+# Clusters per particle of the central unit of rapidity, on the layers of ITS2.
+_ACCEPTANCES = (2.95, 2.46, 2.19, 2.26, 2.06, 3.1, 3.1)
+_NO_LIMIT = 2**31 - 1
 
 
 @dataclass(frozen=True)
 class VertexerSettings:
     phi_cut: float
     tan_lambda_cut: float
+    pair_cut: float  # The furthest that a line may pass from its vertex.
     max_z: float
     cluster_cut: float
     low_multiplicity_distance: float
+    max_beam_distance: float
     contributors_cut: int
+    min_contributors: int
+    max_pairs: int  # Of layers 0 and 1, per middle hit.
+    delta_frames: int
     radius_sigma: float
+    upc_threshold: int | None  # Frames with at most so many vertices get a second pass.
+    uses_mean_vertex: bool  # As the beam, without a survey.
+
+
+@dataclass(frozen=True)
+class FitSettings:
+    max_cluster_chi2: float
+    max_chi2_per_ndf: float
+    reseed_if_shorter: int
+    shift_reference: bool
+    repeat_outward: bool
+    material: str  # "none", "table" or "map"
+
+
+@dataclass(frozen=True)
+class MaskSettings:
+    multiplicities: tuple[float, float] | None
+    contributors: tuple[float, float] | None
+    random_fraction: float
+    seed: int
+    layers: range
+    noise_per_chip: float  # 0 if it is fitted.
+    acceptances: tuple[float, ...]
 
 
 @dataclass(frozen=True)
@@ -46,13 +65,33 @@ class Settings:
     detector: Detector
     vertexer: VertexerSettings
     iterations: tuple[Iteration, ...]
-    max_cluster_chi2: float
-    max_chi2_per_ndf: float
+    fit: FitSettings
+    mask: MaskSettings
     extra_variances_y: tuple[float, ...]
     extra_variances_z: tuple[float, ...]
-    threads: int
+    diamond: tuple[float, ...]
+    max_shared_clusters: int
+    shares_first_cluster: bool
+    per_vertex: bool
+    per_cluster_limits: Mapping[str, float]  # Of "tracklets" and "cells".
+    limits_are_fatal: bool
+    drops_failed_timeframes: bool
+    frames_per_slice: int | None
     memory_limit: int | None
+    threads: int
+    streams: int
+    launch: LaunchShape  # Of the kernels outside the iterations.
+    prints_memory: bool
+    saves_times: bool
     ignored_keys: tuple[str, ...]
+
+    @property
+    def has_vertexer(self) -> bool:
+        return self.mode != "cosmics"
+
+    @property
+    def shares_clusters(self) -> bool:
+        return self.max_shared_clusters > 0 or self.shares_first_cluster
 
 
 def make_settings(
@@ -60,64 +99,121 @@ def make_settings(
 ) -> Settings:
     """Without a mode, ITSCATrackerParam.trackingMode chooses; without that too, it is sync."""
     detector = detector or load_detector()
-    keys = Keys(key_values)
-    mode_number = keys.integer("ITSCATrackerParam.trackingMode", -1, -1, len(O2_MODE_NUMBERS) - 1)
+    keys, n_layers = Keys(key_values), len(detector.layers)
+    mode_number = keys.integer(TRACKER + "trackingMode", -1, -1, len(O2_MODE_NUMBERS) - 1)
     mode = mode or O2_MODE_NUMBERS[max(mode_number, 0)]
-    iterations = _iterations(mode, keys)
+    launch = launch_shape(keys)
+    iterations = make_iterations(mode, keys, n_layers, launch)
 
     def per_layer(name: str) -> tuple[float, ...]:
-        return tuple(keys.number(f"ITSCATrackerParam.{name}[{i}]", 0, 0, 1) for i in range(len(detector.layers)))
+        return tuple(keys.number(f"{TRACKER}{name}[{layer}]", 0, 0, 1) for layer in range(n_layers))
 
+    def either(name: str) -> bool:
+        return keys.flag(TRACKER + name) | keys.flag(VERTEXER + name)
+
+    limits = {what: keys.number(f"{TRACKER}{what}PerClusterLimit", -1, -1, 1e12) for what in ("tracklets", "cells")}
+    memory_limits = [keys.integer(group + "maxMemory", 0, 0, 2**64) for group in (TRACKER, VERTEXER)]
     return Settings(
         mode=mode,
         beam_type=beam_type,
         detector=detector,
         vertexer=_vertexer(beam_type, mode, keys),
         iterations=iterations,
-        max_cluster_chi2=keys.positive("ITSCATrackerParam.maxChi2ClusterAttachment") or 150,
-        max_chi2_per_ndf=keys.positive("ITSCATrackerParam.maxChi2NDF") or 30,
+        fit=_fit(keys, detector),
+        mask=_mask(keys, detector),
         extra_variances_y=per_layer("sysErrY2"),
         extra_variances_z=per_layer("sysErrZ2"),
-        threads=max(keys.integer(f"ITS{part}Param.nThreads", 1, 1, MAX_THREADS) for part in ("CATracker", "Vertexer")),
-        memory_limit=keys.integer("ITSCATrackerParam.maxMemory", 0, 0, 2**64) or None,
+        diamond=tuple(keys.number(f"{TRACKER}diamondPos[{axis}]", 0, -100, 100) for axis in range(3)),
+        max_shared_clusters=keys.integer(TRACKER + "clusterSharing", 0, 0, n_layers - 1),
+        shares_first_cluster=keys.flag(TRACKER + "allowSharingFirstCluster"),
+        per_vertex=keys.flag(TRACKER + "perPrimaryVertexProcessing"),
+        per_cluster_limits={what: limit for what, limit in limits.items() if limit >= 0},
+        limits_are_fatal=keys.flag(TRACKER + "fataliseUponFailure", True) and mode != "sync",
+        drops_failed_timeframes=either("dropTFUponFailure"),
+        frames_per_slice=max(keys.integer(TRACKER + "nROFsPerIterations", 0, -1, _NO_LIMIT), 0) or None,
+        memory_limit=min(filter(None, memory_limits), default=None),
+        threads=max(keys.integer(group + "nThreads", 1, 1, MAX_THREADS) for group in (TRACKER, VERTEXER)),
+        streams=keys.integer(STREAMS_KEY, DEFAULT_STREAMS, 1, MAX_STREAMS),
+        launch=launch,
+        prints_memory=either("printMemory"),
+        saves_times=either("saveTimeBenchmarks"),
         ignored_keys=keys.check_unread("its_keys"),  # Last, when every supported key has been asked for.
     )
-
-
-def _iterations(mode: str, keys: Keys) -> tuple[Iteration, ...]:
-    config = load_config("its_modes")
-    if mode not in config["modes"]:
-        raise UserError(f"tracking mode {mode} is not supported; the modes are {', '.join(config['modes'])}")
-    iterations = [Iteration(**config["defaults"] | config["iterations"][name]) for name in config["modes"][mode]]
-    n_sigma_factor = keys.positive("ITSCATrackerParam.nSigmaCut") or 1
-    min_pt_factor = keys.positive("ITSCATrackerParam.minPt") or 1
-    resolution = keys.positive("ITSCATrackerParam.pvRes")
-
-    def adjusted(iteration: Iteration) -> Iteration:
-        if resolution and iteration.origin == "vertices" and not iteration.displaced:
-            iteration = replace(iteration, origin_sigma_xy=resolution, origin_sigma_z=resolution)
-        return replace(iteration, n_sigma=iteration.n_sigma * n_sigma_factor, min_pt=iteration.min_pt * min_pt_factor)
-
-    return tuple(map(adjusted, iterations[: keys.integer("ITSCATrackerParam.nIterations", len(iterations), 1, 100)]))
 
 
 def _vertexer(beam_type: str, mode: str, keys: Keys) -> VertexerSettings:
     systems = load_config("collision_systems")
     if beam_type not in systems:
         raise UserError(f"unknown beam type {beam_type}; the beam types are {', '.join(systems)}")
-    preset = systems[beam_type][mode]
+    preset = systems[beam_type].get(mode, {})
 
     def cut(name: str, default: float, low: float = 0) -> float:
-        return keys.number(f"ITSVertexerParam.{name}", preset.get(name, default), low, 1e4)
+        return keys.number(VERTEXER + name, preset.get(name, default), low, 1e4)
 
+    def count(name: str, default: int, low: int = 0, high: int = _NO_LIMIT) -> int:
+        return keys.integer(VERTEXER + name, preset.get(name, default), low, high)
+
+    tracks_upc = keys.flag(TRACKER + "doUPCIteration")
+    passes, upc_threshold = count("nIterations", 1 + tracks_upc, 1, 2), count("vertPerRofThreshold", 0)
+    if tracks_upc and passes == 1:
+        raise UserError(f"{TRACKER}doUPCIteration needs the vertexer's second pass, but {VERTEXER}nIterations is 1")
+    radius_sigma = cut("vertRadiusSigma", 0.05, low=1e-4)
+    spread = (radius_sigma**2 + cut("trackletSigma", 0.01) ** 2) ** 0.5
     return VertexerSettings(
         phi_cut=cut("phiCut", 0.005),
         tan_lambda_cut=cut("tanLambdaCut", 0.005),  # O2's 0.002 is about what the resolution alone gives.
+        pair_cut=cut("pairCut", 1e4),
         max_z=cut("maxZPositionAllowed", 25, low=1),
         cluster_cut=cut("clusterCut", 0.8),
         low_multiplicity_distance=cut("lowMultBeamDistCut", 0.1),
-        contributors_cut=keys.integer(
-            "ITSVertexerParam.clusterContributorsCut", preset.get("clusterContributorsCut", 16), 0, 10**6
-        ),
-        radius_sigma=cut("vertRadiusSigma", 0.05, low=1e-4),
+        max_beam_distance=cut("vertNsigmaCut", 4) * spread,
+        contributors_cut=count("clusterContributorsCut", 16),
+        min_contributors=1 if keys.flag(VERTEXER + "allowSingleContribClusters") else 2,
+        max_pairs=count("maxTrackletsPerCluster", _NO_LIMIT),
+        delta_frames=frames_apart(keys, VERTEXER),
+        radius_sigma=radius_sigma,
+        upc_threshold=upc_threshold if passes == 2 else None,
+        uses_mean_vertex=keys.flag(TRACKER + "overrideBeamEstimation"),
+    )
+
+
+def _fit(keys: Keys, detector: Detector) -> FitSettings:
+    fast, full = keys.flag(TRACKER + "useFastMaterial"), keys.flag(TRACKER + "useMatCorrTGeo")
+    by_o2s_keys = "map" if full else "table" if fast else None
+    chosen = (keys.choice(TRACKER + "corrType", ("NONE", "TABLE", "MAP")) or "").lower()
+    if chosen and by_o2s_keys not in (None, chosen):
+        raise UserError(f"{TRACKER}corrType is {chosen}, but useFastMaterial or useMatCorrTGeo asks for {by_o2s_keys}")
+    material = chosen or by_o2s_keys or ("map" if detector.material_map else "table")
+    if material == "map" and not detector.material_map:
+        raise UserError(f"a material map was asked for, but the detector {detector.name} has none")
+    return FitSettings(
+        max_cluster_chi2=keys.positive(TRACKER + "maxChi2ClusterAttachment") or 150,
+        max_chi2_per_ndf=keys.positive(TRACKER + "maxChi2NDF") or 30,
+        reseed_if_shorter=keys.integer(TRACKER + "reseedIfShorter", 6, 0, 100),
+        shift_reference=keys.flag(TRACKER + "shiftRefToCluster", True),
+        repeat_outward=keys.flag(TRACKER + "repeatRefitOut"),
+        material=material,
+    )
+
+
+def _mask(keys: Keys, detector: Detector) -> MaskSettings:
+    def window(name: str, default_low: float) -> tuple[float, float] | None:
+        low = keys.number(f"{MASK}{name}Low", default_low, -1e9, 1e9)
+        high = keys.positive(f"{MASK}{name}High")
+        if 0 < high < low:
+            raise UserError(f"{MASK}{name}Low is {low:g}, and so above {name}High")
+        return (low, high) if low >= 0 and high else None
+
+    n_layers = len(detector.layers)
+    acceptances = _ACCEPTANCES if n_layers == len(_ACCEPTANCES) else (1,) * n_layers
+    first_layer = keys.integer(MASK + "firstLayer", 3, 0, n_layers - 1)
+    seed = keys.integer(MASK + "randomSeed", 0, -_NO_LIMIT, _NO_LIMIT)
+    return MaskSettings(
+        multiplicities=window("cutMultClus", 0),
+        contributors=window("cutMultVtx", -1),
+        random_fraction=max(keys.number(MASK + "cutRandomFraction", -1, -1, 1), 0),
+        seed=seed if seed >= 0 else int(time.time()),
+        layers=range(first_layer, 1 + keys.integer(MASK + "lastLayer", n_layers - 1, first_layer, n_layers - 1)),
+        noise_per_chip=max(keys.number(MASK + "imposeNoisePerChip", 5.24288e-4, -1, 1e6), 0),
+        acceptances=tuple(keys.number(f"{MASK}accCorr[{i}]", one, 1e-3, 1e3) for i, one in enumerate(acceptances)),
     )

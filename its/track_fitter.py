@@ -9,11 +9,18 @@ from o2flow.compute.memory import Array
 from o2flow.compute.primitives import exclusive_scan, list_flagged, sort_by_key
 from o2flow.its.decoding import SpacePoints
 from o2flow.its.hit_table import HitTable
+from o2flow.its.iterations import LENGTH_CLASSES, MIN_TRACK_LENGTH
+from o2flow.its.material import upload_material
+from o2flow.its.model import NOMINAL_BZ
 from o2flow.its.records import TRACK
 from o2flow.its.settings import Settings
 from o2flow.its.track_finder import FoundTracks
 
-_CUTS = np.dtype([("max_cluster_chi2", "f4"), ("max_chi2_per_ndf", "f4")])
+# The structs FitCuts and TrackLimits.
+_REAL_CUTS = ("max_cluster_chi2", "max_chi2_per_ndf")
+_WHOLE_CUTS = ("reseed_if_shorter", "shift_reference", "repeat_outward")
+_CUTS = np.dtype([(name, "f4") for name in _REAL_CUTS] + [(name, "i4") for name in _WHOLE_CUTS])
+_LIMITS = np.dtype([("min_length", "i4"), ("start_layers", "i4"), ("min_pt", "f4", (LENGTH_CLASSES,))])
 
 
 @dataclass(frozen=True)
@@ -24,10 +31,18 @@ class FittedTracks:
 
 
 class TrackFitter:
-    def __init__(self, backend: Backend, settings: Settings, model: np.void) -> None:
+    def __init__(self, backend: Backend, settings: Settings, bz: float, model: np.void) -> None:
         self._backend, self._kernels, self._model = backend, backend.kernels("its"), model
         self._n_layers = len(settings.detector.layers)
-        self._cuts = np.array([(settings.max_cluster_chi2, settings.max_chi2_per_ndf)], _CUTS)[0]
+        cuts = np.array([tuple(getattr(settings.fit, name) for name in _REAL_CUTS + _WHOLE_CUTS)], _CUTS)[0]
+        inner_radii = model["layers"]["r_min"][: self._n_layers]
+        material = upload_material(backend, settings.detector, settings.fit.material, inner_radii)
+        limits = np.array(
+            [(max(one.min_length, MIN_TRACK_LENGTH), one.start_layers, one.min_track_pt) for one in settings.iterations],
+            _LIMITS,
+        )
+        limits["min_pt"] *= abs(bz) / NOMINAL_BZ
+        self._setup = (model, cuts, material, backend.upload_lasting(limits))  # The struct FitSetup.
 
     def drop_doubtful_clusters(self, decoded: SpacePoints, unused: HitTable, found: FoundTracks) -> None:
         backend, kernels = self._backend, self._kernels
@@ -36,9 +51,9 @@ class TrackFitter:
             has_rival = backend.empty(found.items.limit + 1, np.int32)
             kernels.find_rivals(found.items, found, decoded.points, unused.view, self._model, rivals, has_rival)
             tracks, count = list_flagged(backend, has_rival, found.items)
-            kernels.drop_doubtful_clusters(count, tracks, found, rivals, decoded.points, self._model, self._cuts)
+            kernels.drop_doubtful_clusters(count, tracks, found, rivals, decoded.points, self._setup)
 
-    def fit(self, decoded: SpacePoints, found: FoundTracks) -> FittedTracks:
+    def fit(self, decoded: SpacePoints, found: FoundTracks, first_frame: int, first_cluster: int) -> FittedTracks:
         """Tracks come out in the order of the clusters that they were seeded from, and so of their frames."""
         backend, kernels, count = self._backend, self._kernels, found.items
         result = FittedTracks(
@@ -47,11 +62,12 @@ class TrackFitter:
             frame_starts=backend.zeros(decoded.frames + 1, np.int32),
         )
         with backend.pool.level():
-            order, _ = sort_by_key(backend, found.outermost_cluster, count, decoded.points.size)
+            order, _ = sort_by_key(backend, found.keys, count, decoded.points.size)
             tracks, is_good = backend.empty(count.limit, TRACK), backend.empty(count.limit + 1, np.int32)
-            kernels.fit_tracks(count, found, order, decoded.points, self._model, self._cuts, tracks, is_good)
+            kernels.fit_tracks(count, found, order, decoded.points, self._setup, tracks, is_good)
             good, n_good = list_flagged(backend, is_good, count)
             outputs = (result.records, result.clusters, result.frame_starts)
-            kernels.gather_tracks(n_good, good, tracks, found, order, self._n_layers, *outputs)
+            numbering = (self._n_layers, first_frame, first_cluster)
+            kernels.gather_tracks(n_good, good, tracks, found, order, *numbering, *outputs)
             exclusive_scan(backend, result.frame_starts, decoded.frames)
         return result

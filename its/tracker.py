@@ -1,110 +1,154 @@
-"""One timeframe's way through the stages: clusters go up once, and tracks and vertices come down once.
+"""One timeframe's way through the stages, slice by slice: clusters go up once, and tracks and vertices come down once.
 
 Every array is sized from the number of clusters, and every count stays on the device, so the host waits only at the
-end.
+end of a slice, unless it must mask frames or take vertices one by one.
 """
 
+import time
+
 import numpy as np
-from numpy.typing import NDArray
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
+from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuChoice
-from o2flow.its.decoding import Decoder, SpacePoints
+from o2flow.its import frame_mask
+from o2flow.its.decoding import Decoder
 from o2flow.its.hit_table import HitTable
+from o2flow.its.inputs import ClusterInput, Input, PointInput
+from o2flow.its.limits import apply_per_cluster_limits, check_cosmics_density
 from o2flow.its.model import make_model
-from o2flow.its.records import Clusters, Conditions, Points, Reconstruction, Records
+from o2flow.its.records import Clusters, Conditions, FrameFlag, MeanVertex, Points, Reconstruction, Records
 from o2flow.its.report import Recorder, Report
+from o2flow.its.results import Results
 from o2flow.its.settings import Settings
-from o2flow.its.track_finder import FoundTracks, TrackFinder
-from o2flow.its.track_fitter import FittedTracks, TrackFitter
-from o2flow.its.vertexer import Vertexer, Vertices
+from o2flow.its.slices import Slice, Slicer
+from o2flow.its.track_finder import FoundTracks, Scene, TrackFinder
+from o2flow.its.track_fitter import TrackFitter
+from o2flow.its.vertexer import SURVEY_CLUSTERS, Vertexer, Vertices
 
 
 def open_tracker_backend(name: str, settings: Settings, lane: int = 0) -> Backend:
-    return open_backend(name, settings.threads, settings.memory_limit, GpuChoice(lane))
+    return open_backend(name, settings.threads, settings.memory_limit, GpuChoice(lane), settings.streams)
 
 
 class Tracker:
     """Call set_conditions before the first timeframe. No other state passes from one timeframe to the next."""
 
     def __init__(self, backend: Backend, settings: Settings) -> None:
-        self._backend, self._settings = backend, settings
+        self._backend, self._settings, self._host = backend, settings, CpuBackend()
         for folder in ("compute", "its"):  # Compiles them now, not inside the first timeframe.
             backend.kernels(folder)
-        self._n_layers = len(settings.detector.layers)
+        # How far the frames lie that have a say in a frame's tracks: two for each step that crosses a border.
+        across_frames = any(iteration.across_frames for iteration in settings.iterations)
+        self._neighbours = 2 * (across_frames + settings.vertexer.delta_frames)
 
     def set_conditions(self, conditions: Conditions) -> None:
-        self._prepare(conditions.bz, conditions.chips)
+        self._prepare(conditions.bz, conditions.chips, conditions.mean_vertex)
         self._decoder = Decoder(self._backend, conditions, self._model)
 
     def set_field(self, bz: float) -> None:
         """Instead of set_conditions, for timeframes of Points."""
-        self._prepare(bz, None)
-
-    def _prepare(self, bz: float, chips: Records | None) -> None:
-        self._model = model = make_model(self._settings, bz, chips)
-        self._vertexer = Vertexer(self._backend, self._settings.vertexer, model)
-        self._finder = TrackFinder(self._backend, self._settings, bz, model)
-        self._fitter = TrackFitter(self._backend, self._settings, model)
+        self._prepare(bz, None, None)
 
     def space_points(self, clusters: Clusters) -> Records:
         """Decoding alone."""
+        source = self._open(clusters)
         with self._backend.pool.level():
-            decoded, check = self._decoder.decode(clusters)
-            self._decoder.verify(clusters, check)
+            decoded = source.load(range(len(clusters.frames)))
+            source.verify()
             return self._backend.download(decoded.points)
 
-    def run(self, clusters: Clusters | Points) -> tuple[Reconstruction, Report]:
-        backend = self._backend
+    def run(self, timeframe: Clusters | Points, lists_contributors: bool = False) -> tuple[Reconstruction, Report]:
+        """Raises TooDenseError if the timeframe passes a limit of the settings."""
+        start, source = time.perf_counter(), self._open(timeframe)
+        check_cosmics_density(self._settings, source)
+        slicer = Slicer(self._backend.pool, self._settings, source.starts)
+        results = Results(self._backend, self._settings, source, lists_contributors)
+        with self._backend.launching(self._settings.launch):
+            slices = slicer.for_each(
+                lambda piece: self._reconstruct(source, slicer, piece, results), len(source.frames), self._neighbours
+            )
+        beam = self._backend.download(self._vertexer.beam)[0]
+        result, report = results.finish((float(beam["x"]), float(beam["y"])), slices, time.perf_counter() - start)
+        return apply_per_cluster_limits(self._settings, source.clusters, result, report)
+
+    def _prepare(self, bz: float, chips: Records | None, mean_vertex: MeanVertex | None) -> None:
+        backend, settings = self._backend, self._settings
+        self._model = model = make_model(settings, bz, chips)
+        self._vertexer = Vertexer(backend, settings.vertexer, model, mean_vertex)
+        self._finder = TrackFinder(backend, settings, bz, model)
+        self._fitter = TrackFitter(backend, settings, bz, model)
+
+    def _open(self, timeframe: Clusters | Points) -> Input:
+        if isinstance(timeframe, Points):
+            return PointInput(timeframe, self._backend, len(self._settings.detector.layers))
+        return ClusterInput(timeframe, self._decoder, self._host)
+
+    def _reconstruct(self, source: Input, slicer: Slicer, piece: Slice, results: Results) -> None:
+        backend, settings = self._backend, self._settings
+        frames_to_survey = self._begin_survey(source, slicer, piece) if piece.own.start == 0 else 0
         with backend.pool.level():
-            overall, *iterations = (Recorder(backend) for _ in range(1 + len(self._settings.iterations)))
+            overall, *iterations = recorders = [Recorder(backend) for _ in range(1 + len(settings.iterations))]
             with overall.stage("decoding"):
-                if isinstance(clusters, Points):
-                    starts = np.append(0, np.cumsum(clusters.frames["count"])).astype(np.int32)
-                    decoded = SpacePoints(backend.upload(clusters.points), backend.upload(starts))
-                else:
-                    decoded, check = self._decoder.decode(clusters)
-            found = FoundTracks.empty(backend, decoded.points.size, self._n_layers)
-            vertices = self._vertexer.make_room(decoded)
+                decoded = source.load(piece.loaded)
+            found = FoundTracks.empty(backend, decoded.points.size, settings)
+            vertices = self._vertexer.make_room(decoded, results.lists_contributors)
             with backend.pool.level():
                 with overall.stage("index tables"):
                     table = HitTable(backend, self._model, decoded)
-                self._vertexer.run(table, vertices, overall)
-                self._finder.run(table, vertices, found, iterations)
+                if frames_to_survey:
+                    with overall.stage("beam"):
+                        self._vertexer.survey(table, frames_to_survey)
+                        self._vertexer.locate_beam()
+                frames = source.frames[piece.loaded.start : piece.loaded.stop]
+                flags = self._find_vertices(table, frames, vertices, overall)
+                scene = Scene(decoded, piece.loaded.start, vertices, self._vertexer.beam, found)
+                self._finder.run(table, scene, iterations)
                 with overall.stage("rivals"):
                     self._fitter.drop_doubtful_clusters(decoded, table, found)
             with overall.stage("fit"):
-                fitted = self._fitter.fit(decoded, found)
+                fitted = self._fitter.fit(decoded, found, piece.loaded.start, int(source.starts[piece.loaded.start]))
+            if piece.own.stop < len(source.frames):
+                source.prepare(slicer.end_of_slice(piece.own.stop, self._neighbours) + self._neighbours)
             with overall.stage("download"):
-                if isinstance(clusters, Clusters):
-                    self._decoder.verify(clusters, check)
-                result = self._download(clusters.frames, fitted, vertices)
-            beam = backend.download(vertices.beam)[0]
-            sections = [recorder.section() for recorder in iterations]
-            return result, Report(
-                device=backend.kind,
-                beam=(float(beam["x"]), float(beam["y"])),
-                vertices=len(result.vertices),
-                rejected_by_fit=sum(section.counts["tracks"] for section in sections) - len(result.tracks),
-                overall=overall.section(),
-                iterations=sections,
-            )
+                source.verify()
+                results.add(piece, fitted, vertices, flags)
+            results.add_sections([recorder.section() for recorder in recorders])
 
-    def _download(self, frames: Records, tracks: FittedTracks, vertices: Vertices) -> Reconstruction:
-        download = self._backend.download
-        track_starts, vertex_starts = download(tracks.frame_starts), download(vertices.frame_starts)
-        n_tracks = int(track_starts[-1])
-        return Reconstruction(
-            tracks=download(tracks.records[:n_tracks]),
-            track_clusters=download(tracks.clusters[: n_tracks * self._n_layers]).reshape(n_tracks, self._n_layers),
-            track_frames=_with_ranges(frames, track_starts),
-            vertices=download(vertices.records[: int(vertex_starts[-1])]),
-            vertex_frames=_with_ranges(frames, vertex_starts),
-        )
+    def _begin_survey(self, source: Input, slicer: Slicer, first: Slice) -> int:
+        """Returns how many frames the first slice must survey. If it does not hold them all, that is done here."""
+        self._vertexer.assume_beam()
+        if not self._settings.has_vertexer or self._settings.vertexer.uses_mean_vertex:
+            return 0
+        frames = int(np.searchsorted(source.starts[:-1], SURVEY_CLUSTERS))
+        if frames <= first.loaded.stop:
+            return frames
 
+        def survey(piece: Slice) -> None:
+            with self._backend.pool.level():
+                table = HitTable(self._backend, self._model, source.load(piece.loaded))
+                self._vertexer.survey(table, table.frames)
 
-def _with_ranges(frames: Records, starts: NDArray[np.int32]) -> Records:
-    frames = frames.copy()
-    frames["first"], frames["count"] = starts[:-1], np.diff(starts)
-    return frames
+        slicer.for_each(survey, frames, neighbours=0)
+        self._vertexer.locate_beam()
+        return 0
+
+    def _find_vertices(self, table: HitTable, frames: Records, vertices: Vertices, recorder: Recorder) -> Records:
+        """Returns the FrameFlag of each frame, and leaves no hit of a masked one in the table."""
+        settings, mask, flags = self._settings, self._settings.mask, np.zeros(len(frames), np.uint8)
+
+        def leave_out(is_masked: frame_mask.Flags, flag: FrameFlag) -> None:
+            flags[is_masked] = flag
+            table.use_up_frames(is_masked)
+            table.drop_used_hits()
+
+        if mask.multiplicities or mask.random_fraction:
+            is_masked = frame_mask.masked_by_clusters(table.hit_counts(), frames, mask, settings.detector)
+            leave_out(is_masked, FrameFlag.MASKED_BY_CLUSTERS)
+        if settings.has_vertexer:
+            self._vertexer.run(table, vertices, recorder)
+        if mask.contributors:
+            found = self._backend.download(vertices.records[: self._backend.download(vertices.count.value)[0]])
+            leave_out(frame_mask.masked_by_vertices(found, len(frames), mask), FrameFlag.MASKED_BY_VERTICES)
+        return flags

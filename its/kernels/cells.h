@@ -20,12 +20,14 @@ O2FLOW_FN float distance_between(const Hit& hit, const Origin& origin) {
 
 // How far the origin's size lets the curvature through it and two hits at these distances stray.
 O2FLOW_FN float curvature_variance(const Origin& origin, float outer_reach, float middle_reach) {
+  if (origin.is_anywhere()) return origin.curvature_variance;
   return 4.f * origin.variance_xy / square(outer_reach * middle_reach);
 }
 
 O2FLOW_FN Road road_from_tracklet(const Hit& outer, int outer_layer, const Hit& middle, int middle_layer,
                                   const Origin& origin, const Model& model) {
-  const float k = curvature_through(outer.x, outer.y, middle.x, middle.y, origin.x, origin.y);
+  const float k =
+      origin.is_anywhere() ? 0.f : curvature_through(outer.x, outer.y, middle.x, middle.y, origin.x, origin.y);
   Helix<float> helix = helix_between(middle.x, middle.y, middle.z, outer.x, outer.y, outer.z, -k);
   helix = {helix.x, helix.y, helix.z, -helix.ux, -helix.uy, k, -helix.slope};
   const float length = arc_over_chord(square_root(square(outer.x - middle.x) + square(outer.y - middle.y)), k);
@@ -109,6 +111,7 @@ class CellFinder {
       : table(table), model(model), cuts(cuts), outer(table.hits[outer_index]), source(table.sources[outer_index]) {}
 
   O2FLOW_FN void try_origin(const Origin& origin, int origin_index) {
+    if (!origin.is_used) return;
     const float reach = distance_between(outer, origin), slope = (outer.z - origin.z) / reach;
     const auto expects_hit = [&](int layer) {
       return model.layers[layer].surely_covers(origin.z + slope * model.layers[layer].radius, slope);
@@ -123,6 +126,30 @@ class CellFinder {
       if (!expects_hit(layer)) continue;
       ++gaps;
       score += kHoleScore;
+    }
+  }
+
+  // For cosmic rays. Any hit that a straight line can reach makes a tracklet, weighted as for isotropic particles.
+  O2FLOW_FN void try_anywhere(const Origin& origin, int origin_index) {
+    constexpr float kSteepestSlope = 3.f, kBendMargin = 0.1f;
+    const float outer_radius = square_root(outer.x * outer.x + outer.y * outer.y);
+    const float start = source.layer() + 1 < model.n_layers ? kStopScore : 0.f;
+    for (int gaps = 0; gaps <= cuts.max_seed_gaps && source.layer() - 1 - gaps >= cuts.min_length - 2; ++gaps) {
+      const int middle_layer = source.layer() - 1 - gaps;
+      const Layer& layer = model.layers[middle_layer];
+      const Grid grid = table.grid(source.frame(), middle_layer);
+      const float tangent = square_root(square(outer_radius) - square(layer.r_min)), half_z = kSteepestSlope * tangent;
+      const Window window{outer.x, outer.y, 2.f * kPi * turns_of(layer.r_min, tangent) + kBendMargin, outer.z - half_z,
+                          outer.z + half_z};
+      table.search(grid, layer, window, budget, [&](int index, const Hit& middle) {
+        const float distance2 = square(outer.x - middle.x) + square(outer.y - middle.y) + square(outer.z - middle.z);
+        const float likelihood = square((outer_radius - layer.radius) / distance2) / kPi;
+        const float odds = likelihood / table.density(grid, layer, middle.z);
+        const float score = start + float(gaps) * kHoleScore + logarithm(odds);
+        if (!(score > cuts.min_tracklet_score)) return;
+        ++tracklets;
+        find_third_hits(origin, middle, middle_layer, gaps, {score, index, -1, origin_index});
+      });
     }
   }
 
@@ -175,7 +202,7 @@ class CellFinder {
       const Layer& layer = model.layers[inner_layer];
       Forecast forecast;
       if (!forecast.make(road, origin, layer)) return;
-      forecast.search(table, table.grid(source.frame(), inner_layer), layer, cuts.n_sigma, budget,
+      forecast.search(table, table.grid(source.frame(), inner_layer), layer, cuts.n_sigma, cuts.n_sigma_cell_z, budget,
                       [&](int index, float gain) {
                         if (!(seed.score + gain > cuts.min_cell_score)) return;
                         ++cells;
@@ -190,14 +217,16 @@ class CellFinder {
   }
 };
 
-O2FLOW_KERNEL(find_cells, int index, const HitTable& table, const Model& model, const IterationCuts& cuts,
-              const Origins& origins, Span<CellSlots> slots, Span<int> has_cell, const Tally& tally) {
+template <bool kAnywhere>
+O2FLOW_FN void find_cells_of(int index, const HitTable& table, const Model& model, const IterationCuts& cuts,
+                             const Origins& origins, Span<CellSlots> slots, Span<int> has_cell, const Tally& tally) {
   has_cell[index] = 0;
   const Source source = table.sources[index];
-  if (source.layer() < cuts.min_length - 1) return;
+  if (source.layer() < cuts.min_length - 1 || !(cuts.start_layers >> source.layer() & 1)) return;
   CellFinder finder(table, model, cuts, index);
   for (int origin = origins.frame_starts[source.frame()]; origin < origins.frame_starts[source.frame() + 1]; ++origin) {
-    finder.try_origin(Origin(origins.all[origin]), origin);
+    if (kAnywhere) finder.try_anywhere(Origin(origins.all[origin]), origin);
+    if (!kAnywhere) finder.try_origin(Origin(origins.all[origin]), origin);
   }
   tally.add(index, kTracklets, finder.tracklets);
   tally.add(index, kCells, finder.cells);
@@ -208,4 +237,15 @@ O2FLOW_KERNEL(find_cells, int index, const HitTable& table, const Model& model, 
   for (int slot = 0; slot < kBranches; ++slot) {
     slots[index].cells[slot] = slot < finder.best.count ? finder.best.choices[slot] : Cell{0.f, -1, -1, -1};
   }
+}
+
+// Two kernels, so that collisions do not pay for the registers of cosmic rays.
+O2FLOW_KERNEL(find_cells, int index, const HitTable& table, const Model& model, const IterationCuts& cuts,
+              const Origins& origins, Span<CellSlots> slots, Span<int> has_cell, const Tally& tally) {
+  find_cells_of<false>(index, table, model, cuts, origins, slots, has_cell, tally);
+}
+
+O2FLOW_KERNEL(find_cosmic_cells, int index, const HitTable& table, const Model& model, const IterationCuts& cuts,
+              const Origins& origins, Span<CellSlots> slots, Span<int> has_cell, const Tally& tally) {
+  find_cells_of<true>(index, table, model, cuts, origins, slots, has_cell, tally);
 }

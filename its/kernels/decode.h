@@ -10,7 +10,7 @@ constexpr float kFirstRowX = 0.744912f, kFirstColumnZ = -1.495626f;
 // Clusters are counted from 1 here, so that 0 means none.
 struct DecodeCheck {
   int last_bad_chip, last_bad_topology, last_empty_pattern;
-  int patterns_needed, patterns_given, stream_end;
+  int patterns_given, stream_end;
 };
 
 // A pattern's place follows only from all before it. To find the places in parallel, the stream is cut into chunks,
@@ -32,8 +32,7 @@ O2FLOW_KERNEL(measure_leaps, int chunk, Span<const u8> stream, int chunk_size, S
   }
 }
 
-O2FLOW_KERNEL(follow_leaps, int, Span<const Leap> leaps, int chunk_size, Span<const int> needed, Span<Leap> entries,
-              Span<DecodeCheck> check) {
+O2FLOW_KERNEL(follow_leaps, int, Span<const Leap> leaps, int chunk_size, Span<Leap> entries, Span<DecodeCheck> check) {
   Leap walk{0, 0};
   for (int chunk = 0; chunk < entries.size; ++chunk) {
     entries[chunk] = walk;
@@ -41,7 +40,6 @@ O2FLOW_KERNEL(follow_leaps, int, Span<const Leap> leaps, int chunk_size, Span<co
     const Leap leap = leaps[walk.position];
     walk = {leap.position, walk.patterns + leap.patterns};
   }
-  check[0].patterns_needed = needed[0];
   check[0].patterns_given = walk.patterns;
   check[0].stream_end = walk.position;
 }
@@ -55,10 +53,22 @@ O2FLOW_KERNEL(list_patterns, int chunk, Span<const u8> stream, int chunk_size, S
   }
 }
 
-O2FLOW_KERNEL(flag_patterns, int index, Span<const CompactCluster> clusters, Span<const Topology> dictionary,
-              Span<int> has_pattern) {
-  const int id = clusters[index].topology();
-  has_pattern[index] = id == kNoTopology || (id < dictionary.size && dictionary[id].is_group);
+O2FLOW_FN bool has_pattern(const CompactCluster& cluster, Span<const Topology> dictionary) {
+  const int id = cluster.topology();
+  return (id == kNoTopology) | (id < dictionary.size && dictionary[id].is_group);
+}
+
+// For the host, which cuts the stream into slices: where the patterns of each frame end, given where the first begin.
+O2FLOW_KERNEL(find_pattern_ends, int, Span<const CompactCluster> clusters, Span<const int> frame_starts,
+              Span<const Topology> dictionary, Span<const u8> stream, Span<int> bounds) {
+  for (int frame = 0, position = bounds[0]; frame + 1 < frame_starts.size; ++frame) {
+    int patterns = 0;
+    for (int index = frame_starts[frame]; index < frame_starts[frame + 1]; ++index) {
+      patterns += has_pattern(clusters[index], dictionary);
+    }
+    for (; patterns > 0 && position < stream.size; --patterns) position = end_of_pattern(stream, position);
+    bounds[frame + 1] = at_most(position, int(stream.size));
+  }
 }
 
 struct Shape {
@@ -83,7 +93,7 @@ O2FLOW_FN Shape read_pattern(Span<const u8> stream, int start) {
 
 struct Patterns {
   Span<const u8> stream;
-  Span<const int> number_of_cluster, starts;
+  Span<const int> starts, clusters, needed;
 };
 
 O2FLOW_FN int frame_of(int cluster, Span<const int> frame_starts) {
@@ -95,39 +105,57 @@ O2FLOW_FN int frame_of(int cluster, Span<const int> frame_starts) {
   return low;
 }
 
-O2FLOW_KERNEL(decode_clusters, int index, Span<const CompactCluster> clusters, const Patterns& patterns,
-              Span<const int> frame_starts, Span<const Topology> dictionary, Span<const Chip> chips, const Model& model,
-              Span<SpacePoint> points, Span<DecodeCheck> check) {
+struct Sensors {
+  Span<const Topology> dictionary;
+  Span<const Chip> chips;
+
+  O2FLOW_FN bool lists(int id) const { return id != kNoTopology && id < dictionary.size; }
+  O2FLOW_FN int chip_of(const CompactCluster& cluster) const { return at_most(int(cluster.chip), int(chips.size) - 1); }
+
+  O2FLOW_FN void place(const CompactCluster& cluster, double local_x, double local_z, SpacePoint& point) const {
+    const auto& matrix = chips[chip_of(cluster)].to_global;
+    const auto global = [&](int axis) {
+      return float(matrix[axis][0] * local_x + matrix[axis][2] * local_z + matrix[axis][3]);
+    };
+    point.x = global(0), point.y = global(1), point.z = global(2);
+  }
+};
+
+// Takes the clusters from `first` on, and needs no other. One that has a pattern is left for apply_patterns to place.
+O2FLOW_KERNEL(decode_clusters, int item, int first, Span<const CompactCluster> clusters, Span<const int> frame_starts,
+              const Sensors& sensors, const Model& model, Span<SpacePoint> points, Span<int> needs_pattern,
+              Span<DecodeCheck> check) {
+  const int index = first + item;
   const CompactCluster cluster = clusters[index];
-  const int id = cluster.topology();
-  const bool listed = id != kNoTopology && id < dictionary.size;
-  if (!listed && id != kNoTopology) atomic_max(check[0].last_bad_topology, index + 1);
-  if (cluster.chip >= chips.size) atomic_max(check[0].last_bad_chip, index + 1);
+  const int id = cluster.topology(), chip = sensors.chip_of(cluster);
+  if (!sensors.lists(id) && id != kNoTopology) atomic_max(check[0].last_bad_topology, index + 1);
+  if (chip != cluster.chip) atomic_max(check[0].last_bad_chip, index + 1);
 
   Topology topology{0.f, 0.f, square(0.5f * kRowPitch), square(0.5f * kColumnPitch), 0, 0};
-  if (listed) topology = dictionary[id];
-  float row = float(cluster.row()), column = float(cluster.column());
-  const int number = patterns.number_of_cluster[index];
-  const bool stream_fits =
-      check[0].patterns_given == check[0].patterns_needed && check[0].stream_end == patterns.stream.size;
-  if (patterns.number_of_cluster[index + 1] != number && stream_fits) {
-    const Shape shape = read_pattern(patterns.stream, patterns.starts[number]);
-    if (shape.pixels == 0) atomic_max(check[0].last_empty_pattern, index + 1);
-    // A group's address is the pixel nearest its centre; any other's is the corner of its pattern.
-    row = row - (listed ? float(int(shape.mean_row + 0.5f)) : 0.f) + shape.mean_row;
-    column = column - (listed ? float(int(shape.mean_column + 0.5f)) : 0.f) + shape.mean_column;
-    topology = {0.f, 0.f, topology.variance_x, topology.variance_z, shape.pixels, 1};
-  }
-  const double local_x = kFirstRowX - row * kRowPitch + topology.x;
-  const double local_z = kFirstColumnZ + column * kColumnPitch + topology.z;
-
-  const int chip_number = at_most(int(cluster.chip), int(chips.size) - 1);
-  const Chip& chip = chips[chip_number];
-  const auto global = [&](int axis) {
-    return float(chip.to_global[axis][0] * local_x + chip.to_global[axis][2] * local_z + chip.to_global[axis][3]);
-  };
+  if (sensors.lists(id)) topology = sensors.dictionary[id];
   int layer = 0;
-  for (int next = 1; next < model.n_layers; ++next) layer += chip_number >= model.layers[next].first_chip;
-  points[index] = {global(0), global(1), global(2), float(chip.alpha), topology.variance_x, topology.variance_z,
+  for (int next = 1; next < model.n_layers; ++next) layer += chip >= model.layers[next].first_chip;
+  SpacePoint point{0.f, 0.f, 0.f, float(sensors.chips[chip].alpha), topology.variance_x, topology.variance_z,
                    frame_of(index, frame_starts), u16(layer), u16(topology.pixels)};
+  sensors.place(cluster, kFirstRowX - float(cluster.row()) * kRowPitch + topology.x,
+                kFirstColumnZ + float(cluster.column()) * kColumnPitch + topology.z, point);
+  points[index] = point;
+  needs_pattern[index] = has_pattern(cluster, sensors.dictionary);
+}
+
+O2FLOW_KERNEL(apply_patterns, int number, const Patterns& patterns, Span<const CompactCluster> clusters,
+              const Sensors& sensors, Span<SpacePoint> points, Span<DecodeCheck> check) {
+  if (check[0].patterns_given != patterns.needed[0] || check[0].stream_end != patterns.stream.size) return;
+  const int index = patterns.clusters[number];
+  const CompactCluster cluster = clusters[index];
+  const Shape shape = read_pattern(patterns.stream, patterns.starts[number]);
+  if (shape.pixels == 0) atomic_max(check[0].last_empty_pattern, index + 1);
+  // A group's address is the pixel nearest its centre; any other's is the corner of its pattern.
+  const bool is_group = sensors.lists(cluster.topology());
+  const auto centre = [&](int address, float mean) {
+    return float(address) - (is_group ? float(int(mean + 0.5f)) : 0.f) + mean;
+  };
+  sensors.place(cluster, kFirstRowX - centre(cluster.row(), shape.mean_row) * kRowPitch,
+                kFirstColumnZ + centre(cluster.column(), shape.mean_column) * kColumnPitch, points[index]);
+  points[index].pixels = u16(shape.pixels);
 }

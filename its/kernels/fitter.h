@@ -4,6 +4,7 @@
 #pragma once
 
 #include "its/kernels/helix.h"
+#include "its/kernels/material.h"
 #include "its/kernels/model.h"
 
 // A space point with its sensor's normal, and the layer's extra variances.
@@ -24,11 +25,13 @@ struct Measurement {
 
 class Fitter {
  public:
-  Helix<double> helix;
+  Helix<double> helix;  // The reference: the point of linearisation.
   double chi2 = 0.;
 
-  // The start is only a point of linearisation, and sets the momentum for the material.
-  O2FLOW_FN Fitter(const Helix<double>& start, const Model& model) : helix(start), model(model), material_k(start.k) {
+  // The start also sets the momentum for the material. A reference that does not follow the clusters stays on the
+  // start's helix, and the state is an offset from it.
+  O2FLOW_FN Fitter(const Helix<double>& start, const Model& model, bool follows_clusters)
+      : helix(start), model(model), follows_clusters(follows_clusters), material_k(start.k) {
     cov[kLeft][kLeft] = cov[kZ][kZ] = cov[kAngle][kAngle] = 0.01;
     cov[kSlope][kSlope] = 0.01 * square(helix.secant2());
     cov[kCurvature][kCurvature] = 4. * (square(helix.k) + square(double(model.curvature_per_q2pt)));
@@ -39,53 +42,63 @@ class Fitter {
     const Arc<double> arc = helix.arc_to(hit.x, hit.y);
     advance(arc);
     // An error along the sensor is partly one along the track, and so one in z.
-    const double csp = cosine_to(hit), z_per_y = helix.slope * sine_to(hit), miss_z = hit.z - helix.z;
+    const double csp = cosine_to(hit), z_per_y = helix.slope * sine_to(hit);
+    const double miss = arc.miss - offset[kLeft], miss_z = hit.z - helix.z - offset[kZ];
     const double dd = cov[kLeft][kLeft] + hit.variance_y * csp * csp;
     const double dz = cov[kZ][kLeft] - hit.variance_y * csp * z_per_y;
     const double zz = cov[kZ][kZ] + hit.variance_z + hit.variance_y * z_per_y * z_per_y;
     const double inverse = 1. / (dd * zz - dz * dz), wdd = zz * inverse, wdz = -dz * inverse, wzz = dd * inverse;
-    double with_left[5], with_z[5], shift[5];
+    double with_left[5], with_z[5];
     O2FLOW_UNROLL
     for (int i = 0; i < 5; ++i) with_left[i] = at(i, kLeft), with_z[i] = at(i, kZ);
     O2FLOW_UNROLL
     for (int i = 0; i < 5; ++i) {
       const double gain_left = with_left[i] * wdd + with_z[i] * wdz, gain_z = with_left[i] * wdz + with_z[i] * wzz;
-      shift[i] = gain_left * arc.miss + gain_z * miss_z;
+      offset[i] += gain_left * miss + gain_z * miss_z;
       O2FLOW_UNROLL
       for (int j = 0; j <= i; ++j) cov[i][j] -= gain_left * with_left[j] + gain_z * with_z[j];
     }
-    helix.nudge(shift[kLeft], shift[kAngle]);
-    helix.z += shift[kZ];
-    helix.slope += shift[kSlope];
-    helix.k += shift[kCurvature];
-    const double added = arc.miss * (wdd * arc.miss + 2. * wdz * miss_z) + wzz * miss_z * miss_z;
+    if (follows_clusters) move_reference_to_state();
+    const double added = miss * (wdd * miss + 2. * wdz * miss_z) + wzz * miss_z * miss_z;
     chi2 += added;
     return added;
   }
 
+  O2FLOW_FN void move_reference_to_state() {
+    helix.nudge(offset[kLeft], offset[kAngle]);
+    helix.z += offset[kZ];
+    helix.slope += offset[kSlope];
+    helix.k += offset[kCurvature];
+    O2FLOW_UNROLL
+    for (int i = 0; i < 5; ++i) offset[i] = 0.;
+  }
+
   // Crosses `share` of a layer, where the path is 1/cosine of its thickness in the bending plane.
-  O2FLOW_FN void cross(const Layer& layer, double share, double cosine, bool outward) {
+  O2FLOW_FN void cross(const MaterialMap& map, int layer, double share, double cosine, bool outward) {
+    const Material material = map.at(layer, float(helix.x), float(helix.y), float(helix.z));
     const double secant2 = helix.secant2(), path = share * square_root(secant2) / at_least(magnitude(cosine), 0.2);
     const double inverse_momentum2 = model.inverse_momentum2(material_k * material_k, secant2);
-    const double angle2 = path * layer.scattering * softness(inverse_momentum2), tilt = helix.slope * material_k;
-    const double loss = at_most(path * layer.areal_density * momentum_loss(inverse_momentum2), 0.3);
+    const double angle2 = path * material.scattering * softness(inverse_momentum2), tilt = helix.slope * material_k;
+    const double loss = at_most(path * material.areal_density * momentum_loss(inverse_momentum2), 0.3);
     cov[kAngle][kAngle] += angle2 * secant2;
     cov[kSlope][kSlope] += angle2 * secant2 * secant2;
     cov[kCurvature][kSlope] += angle2 * secant2 * tilt;
     cov[kCurvature][kCurvature] += angle2 * tilt * tilt + square(kStraggling * loss * material_k);
     const double factor = outward ? 1. / (1. - loss) : 1. / (1. + loss);
     helix.k *= factor;
+    offset[kCurvature] *= factor;
     material_k *= factor;
     O2FLOW_UNROLL
     for (int j = 0; j < 5; ++j) cov[kCurvature][j] *= j == kCurvature ? factor * factor : factor;
   }
 
-  O2FLOW_FN bool skip(const Layer& layer, bool outward) {
+  O2FLOW_FN bool skip(const MaterialMap& map, int number, bool outward) {
+    const Layer& layer = model.layers[number];
     Arc<double> arc;
     if (!helix.arc_to_radius(layer.radius, arc)) return false;
     if (!layer.surely_covers(float(helix.z + helix.slope * arc.length), 0.f)) return true;
     advance(arc);
-    cross(layer, 1., (helix.x * helix.ux + helix.y * helix.uy) / layer.radius, outward);
+    cross(map, number, 1., (helix.x * helix.ux + helix.y * helix.uy) / layer.radius, outward);
     return true;
   }
 
@@ -134,7 +147,9 @@ class Fitter {
   static constexpr double kStraggling = 0.3, kUnmeasuredQ2ptVariance = 1e4;
   static constexpr float kMaxQ2pt = 50.f;
   const Model& model;
+  const bool follows_clusters;
   double material_k;
+  double offset[5] = {};
   double cov[5][5] = {};  // Only the lower triangle is kept.
 
   O2FLOW_FN double at(int i, int j) const { return i < j ? cov[j][i] : cov[i][j]; }
@@ -166,12 +181,14 @@ class Fitter {
     const double c = arc.cosine, s = arc.ahead, h = arc.aside, length = arc.length, k = helix.k;
     // A track to the inside of the bend takes a shorter way, and so gains less z.
     const double shortcut = -helix.slope * k, cubic = length * length * length * (1. / 6), focus = -k * k * s;
-    transform([&](double* v) {
+    const auto step = [&](double* v) {
       const double left = v[kLeft], angle = v[kAngle];
       v[kZ] += length * v[kSlope] + shortcut * (s * left + h * angle + cubic * v[kCurvature]);
       v[kLeft] = c * left + s * angle + h * v[kCurvature];
       v[kAngle] = focus * left + c * angle + s * v[kCurvature];
-    });
+    };
+    transform(step);
+    if (!follows_clusters) step(offset);
     helix.advance(arc);
   }
 };

@@ -90,6 +90,17 @@ struct HitTable {
   }
 };
 
+// The frames of a table are the readout frames, or pairs of them, of which the first may be a single one.
+struct FrameGrouping {
+  int offset, shift;
+
+  O2FLOW_FN int group_of(int frame) const { return (frame + offset) >> shift; }
+};
+
+O2FLOW_KERNEL(group_starts, int group, const FrameGrouping& grouping, Span<const int> of_frames, Span<int> of_groups) {
+  of_groups[group] = of_frames[clamped((group << grouping.shift) - grouping.offset, 0, int(of_frames.size) - 1)];
+}
+
 // Each grid gets at most one bin more than it has hits, so its place follows from the counts alone.
 O2FLOW_KERNEL(lay_out_grids, Team team, Span<const SpacePoint> points, Span<const int> frame_starts, const Model& model,
               Span<Grid> grids) {
@@ -112,22 +123,22 @@ O2FLOW_KERNEL(lay_out_grids, Team team, Span<const SpacePoint> points, Span<cons
   }
 }
 
-O2FLOW_KERNEL(find_bins, int index, Span<const SpacePoint> points, Span<const Grid> grids, const Model& model,
-              Span<int> bins) {
+O2FLOW_KERNEL(find_bins, int index, Span<const SpacePoint> points, const FrameGrouping& grouping,
+              Span<const Grid> grids, const Model& model, Span<int> bins) {
   const SpacePoint point = points[index];
-  const Grid grid = grids[point.frame * kGridsPerFrame + point.layer];
+  const Grid grid = grids[grouping.group_of(point.frame) * kGridsPerFrame + point.layer];
   const int column = int(clamped(turns_of(point.x, point.y) * float(grid.columns), 0.f, float(grid.columns - 1)));
   bins[index] = grid.first_bin + grid.row_of(model.layers[point.layer], point.z) * grid.columns + column;
 }
 
-O2FLOW_KERNEL(fill_table, int index, Span<const SpacePoint> points, Span<const int> order, const Model& model,
-              Span<Hit> hits, Span<Source> sources, Span<int> is_free) {
+O2FLOW_KERNEL(fill_table, int index, Span<const SpacePoint> points, const FrameGrouping& grouping,
+              Span<const int> order, const Model& model, Span<Hit> hits, Span<Source> sources, Span<int> is_free) {
   const SpacePoint point = points[order[index]];
   const Layer& layer = model.layers[point.layer];
   const u32 variance_y = bits_of(point.variance_y + layer.extra_variance_y);
   const u32 variance_z = bits_of(point.variance_z + layer.extra_variance_z);
   hits[index] = {point.x, point.y, point.z, (variance_y & 0xffff0000u) | variance_z >> 16};
-  sources[index] = {order[index], point.frame * kGridsPerFrame + point.layer};
+  sources[index] = {order[index], grouping.group_of(point.frame) * kGridsPerFrame + point.layer};
   is_free[index] = 1;
 }
 
@@ -142,3 +153,20 @@ O2FLOW_KERNEL(keep_free_hits, int index, const HitTable& old, Span<const int> pl
 }
 
 O2FLOW_KERNEL(move_bins, int bin, Span<const int> places, Span<int> bins) { bins[bin] = places[bins[bin]]; }
+
+O2FLOW_KERNEL(count_hits, int index, const HitTable& table, int n_layers, Span<int> counts) {
+  const Grid grid = table.grid(index / n_layers, index % n_layers);
+  counts[index] = table.end_hit(grid) - table.first_hit(grid);
+}
+
+O2FLOW_KERNEL(mask_frames, int index, Span<const Source> sources, Span<const u8> is_masked, Span<int> is_free) {
+  is_free[index] = !is_masked[sources[index].frame()];
+}
+
+O2FLOW_KERNEL(flag_clusters, int index, Span<const Source> sources, Span<u8> flags) {
+  flags[sources[index].cluster] = 1;
+}
+
+O2FLOW_KERNEL(keep_flagged_clusters, int index, Span<const Source> sources, Span<const u8> flags, Span<int> is_free) {
+  is_free[index] = flags[sources[index].cluster];
+}

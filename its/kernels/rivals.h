@@ -34,16 +34,17 @@ O2FLOW_KERNEL(find_rivals, int track, const FoundTracks& found, Span<const Space
 }
 
 O2FLOW_KERNEL(drop_doubtful_clusters, int index, Span<const int> tracks, const FoundTracks& found,
-              Span<const int> rivals, Span<const SpacePoint> points, const Model& model, const FitCuts& cuts) {
+              Span<const int> rivals, Span<const SpacePoint> points, const FitSetup& setup) {
+  const Model& model = setup.model;
   const i64 first_slot = i64(tracks[index]) * model.n_layers;
   int* clusters = &found.clusters[first_slot];
   const TrackPoints track(points, clusters, model.n_layers);
-  const Helix<double> seed = track.seed(model);
+  const Helix<double> seed = track.seed(setup, found.tracks[tracks[index]].curvature);
   const auto chi2_of_track = [&] {
     Helix<double> start = seed;
     TrackState state;
     float chi2;
-    return fit_pass(track, model, cuts, true, start, state, chi2) ? chi2 : 1e30f;
+    return fit_pass(track, setup, true, start, state, chi2) ? chi2 : 1e30f;
   };
   const float own_chi2 = chi2_of_track();
   int doubtful = 0, length = track.length;

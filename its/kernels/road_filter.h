@@ -5,10 +5,14 @@
 #include "its/kernels/helix.h"
 #include "its/kernels/hit_table.h"
 
-// Where the tracks of an iteration are taken to come from: a vertex, or the beam line.
+// Where the tracks of an iteration are taken to come from: a vertex, the beam line, or anywhere.
 struct Origin {
   float x, y, z, variance_xy, variance_z;
   float score;  // The logarithm of its share of the frame's tracks.
+  float curvature_variance;  // Set only if tracks come from anywhere, and their curvature is all that is bounded.
+  int is_used;
+
+  O2FLOW_FN bool is_anywhere() const { return curvature_variance > 0.f; }
 };
 O2FLOW_RECORD(Origin)
 
@@ -115,8 +119,10 @@ struct Forecast {
     at_layer = road.filter;
     const Helix<float>& helix = at_layer.helix;
     const float scattered = road.scattering_scale * layer.scattering_to_origin;
-    at_layer.measure(helix.arc_to(origin.x, origin.y), origin.z, origin.variance_xy + scattered,
-                     origin.variance_z + scattered * helix.secant2() + origin.variance_xy * square(helix.slope));
+    if (!origin.is_anywhere()) {
+      at_layer.measure(helix.arc_to(origin.x, origin.y), origin.z, origin.variance_xy + scattered,
+                       origin.variance_z + scattered * helix.secant2() + origin.variance_xy * square(helix.slope));
+    }
     Arc<float> arc;
     if (!helix.arc_to_radius(layer.radius, arc)) return false;
     at_layer.advance(arc);
@@ -130,8 +136,8 @@ struct Forecast {
   // Calls found(index, gain) for each hit within n_sigma. The gain is the logarithm of how much likelier the hit is
   // to belong to the road than to be there by chance.
   template <class Found>
-  O2FLOW_FN void search(const HitTable& table, const Grid& grid, const Layer& layer, float n_sigma, Budget& budget,
-                        Found found) const {
+  O2FLOW_FN void search(const HitTable& table, const Grid& grid, const Layer& layer, float n_sigma, float n_sigma_z,
+                        Budget& budget, Found found) const {
     const RoadFilter& at = at_layer;
     const Helix<float>& helix = at.helix;
     const float secant = layer.radius / at_least(helix.radial_run(), 0.2f * layer.radius);
@@ -139,8 +145,8 @@ struct Forecast {
     constexpr float kHitVariance = 1e-6f;  // Of a large cluster.
     const float spread = n_sigma * square_root(at.dd + depth * (2.f * magnitude(at.da) + depth * at.aa) + kHitVariance +
                                                layer.extra_variance_y);
-    const float spread_z = n_sigma * square_root(at.zz + depth * (2.f * magnitude(at.zt) + depth * at.tt) +
-                                                 kHitVariance + layer.extra_variance_z);
+    const float spread_z = n_sigma_z * square_root(at.zz + depth * (2.f * magnitude(at.zt) + depth * at.tt) +
+                                                   kHitVariance + layer.extra_variance_z);
     const float sine = magnitude(helix.x * helix.uy - helix.y * helix.ux) / layer.radius;
     const float half_z = spread_z + magnitude(helix.slope) * (depth + spread * sine * secant);
     const Window window{helix.x, helix.y, (spread * secant + depth * sine) / layer.r_min, helix.z - half_z,
@@ -152,8 +158,9 @@ struct Forecast {
       if (!((magnitude(miss) < spread) & (magnitude(miss_z) < spread_z))) return;
       const float variance = at.dd + along * (2.f * at.da + along * at.aa) + hit.variance_y();
       const float variance_z = at.zz + along * (2.f * at.zt + along * at.tt) + hit.variance_z();
-      const float chi2 = miss * miss / variance + miss_z * miss_z / variance_z;
-      if (!(chi2 < n_sigma * n_sigma && variance > 0.f && variance_z > 0.f)) return;
+      const float chi2_y = miss * miss / variance, chi2_z = miss_z * miss_z / variance_z, chi2 = chi2_y + chi2_z;
+      const bool inside = chi2_y * square(n_sigma_z) + chi2_z * square(n_sigma) < square(n_sigma * n_sigma_z);
+      if (!(inside && variance > 0.f && variance_z > 0.f)) return;
       const float chance = 2.f * kPi * square_root(variance * variance_z) * secant * table.density(grid, layer, hit.z);
       found(index, -logarithm(chance * heavy_tail(chi2)));
     });

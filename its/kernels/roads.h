@@ -34,7 +34,7 @@ class RoadBuilder {
  public:
   Budget budget;
   int neighbours = 0;
-  float best_score;
+  float best_score, best_curvature = 0.f;
   bool found = false;
 
   O2FLOW_FN RoadBuilder(const HitTable& table, const Model& model, const IterationCuts& cuts, const Origins& origins,
@@ -99,7 +99,7 @@ class RoadBuilder {
     const Layer& layer = model.layers[layer_number];
     Forecast forecast;
     if (!forecast.make(branch.road, origins.all[branch.origin], layer)) return;
-    forecast.search(table, table.grid(source.frame(), layer_number), layer, cuts.n_sigma, budget,
+    forecast.search(table, table.grid(source.frame(), layer_number), layer, cuts.n_sigma, cuts.n_sigma, budget,
                     [&](int hit, float gain) {
                       ++neighbours;
                       steps.offer({branch.score + gain, parent, hit});
@@ -132,6 +132,7 @@ class RoadBuilder {
     if (branch.length < kMinTrackLength) ending -= kStopScore;
     if (!(branch.score + ending > best_score)) return;
     best_score = branch.score + ending;
+    best_curvature = -branch.road.filter.helix.k;  // The road runs inward.
     found = true;
     for (int layer = 0; layer < model.n_layers; ++layer) best_hits[layer] = branch.hits[layer];
   }
@@ -139,10 +140,11 @@ class RoadBuilder {
 
 O2FLOW_KERNEL(build_roads, int index, const HitTable& table, const Model& model, const IterationCuts& cuts,
               const Origins& origins, Span<const int> outer_hits, Span<const CellSlots> slots,
-              const Candidates& candidates, const Tally& tally) {
+              const Candidates& candidates, Span<float> curvatures, const Tally& tally) {
   RoadBuilder builder(table, model, cuts, origins, outer_hits[index], &candidates.hits[i64(index) * model.n_layers]);
   builder.build(slots[outer_hits[index]]);
   candidates.all[index] = {builder.best_score, builder.found ? kUndecided : kRejected};
+  curvatures[index] = builder.best_curvature;
   tally.add(index, kNeighbours, builder.neighbours);
   tally.add(index, kRoads, builder.found);
   tally.add(index, kCutShort, builder.budget.exceeded());

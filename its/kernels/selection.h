@@ -1,14 +1,21 @@
 // Selection among candidates that share hits. In each round every undecided candidate bids for its hits, one that
-// holds them all is accepted, and those that touch an accepted one are rejected. The outcome is exactly that of
-// taking the candidates one by one, best first.
+// holds them all is accepted, and those that share too many with accepted ones are rejected. The outcome is exactly
+// that of taking the candidates one by one, best first.
 #pragma once
 
 #include "its/kernels/roads.h"
+
+struct Sharing {
+  int max_shared;
+  int first_is_free;  // A hit that is the innermost of all its tracks does not count.
+};
 
 struct Auction {
   Candidates candidates;
   Span<u64> bids;
   Span<int> is_free;
+  Span<u8> is_beyond_first;  // Whether an accepted candidate has the hit, and another further in.
+  Sharing sharing;
 
   template <class Visit>
   O2FLOW_FN void for_hits(int index, int n_layers, Visit visit) const {
@@ -37,15 +44,24 @@ struct Auction {
     for_hits(index, n_layers, [&](int hit) { holds_all &= bids[hit] == bid_of(index); });
     if (!holds_all) return;
     candidates.all[index].standing = kAccepted;
-    for_hits(index, n_layers, [&](int hit) { is_free[hit] = 0; });
+    bool is_first = true;
+    for_hits(index, n_layers, [&](int hit) {
+      is_free[hit] = 0;
+      if (sharing.first_is_free && !is_first) is_beyond_first[hit] = 1;
+      is_first = false;
+    });
   }
 
   O2FLOW_FN void withdraw(int index, int n_layers) const {
     if (!undecided(index)) return;
+    int shared = 0;
+    bool may_be_free = sharing.first_is_free;
     for_hits(index, n_layers, [&](int hit) {
       bids[hit] = 0;
-      if (!is_free[hit]) candidates.all[index].standing = kRejected;
+      shared += !is_free[hit] && !(may_be_free && !is_beyond_first[hit]);
+      may_be_free = false;
     });
+    if (shared > sharing.max_shared) candidates.all[index].standing = kRejected;
   }
 };
 
@@ -73,26 +89,37 @@ O2FLOW_KERNEL(finish_auction, Team team, const Auction& auction, int n_layers, S
   }
 }
 
+struct FoundTrack {
+  int iteration;
+  float curvature;  // As its road had it.
+};
+O2FLOW_RECORD(FoundTrack)
+
 // Tracks of all iterations, in no fixed order.
 struct FoundTracks {
+  Span<FoundTrack> tracks;
   Span<int> clusters;  // [track, layer]
-  Span<int> outermost_cluster, iteration, count;
+  Span<int> keys;      // The outermost cluster in its first frame, which no other track has as its key.
+  Span<int> count;
 };
 
 // A candidate that is too short to be a track has still kept its hits from a worse one.
-O2FLOW_KERNEL(collect_tracks, int index, const Auction& auction, const HitTable& table, int n_layers, int iteration,
+O2FLOW_KERNEL(collect_tracks, int index, const Candidates& candidates, Span<const float> curvatures,
+              const HitTable& table, Span<const SpacePoint> points, int n_layers, int iteration,
               const FoundTracks& found, const Tally& tally) {
-  if (auction.candidates.all[index].standing != kAccepted) return;
+  if (candidates.all[index].standing != kAccepted) return;
+  const int* hits = &candidates.hits[i64(index) * n_layers];
   int length = 0;
-  auction.for_hits(index, n_layers, [&](int) { ++length; });
+  for (int layer = 0; layer < n_layers; ++layer) length += hits[layer] >= 0;
   if (length < kMinTrackLength) return;
   const int track = atomic_add(found.count[0], 1);
-  int* clusters = &found.clusters[i64(track) * n_layers];
-  for (int layer = 0; layer < n_layers; ++layer) clusters[layer] = -1;
-  auction.for_hits(index, n_layers, [&](int hit) {
-    const Source source = table.sources[hit];
-    found.outermost_cluster[track] = clusters[source.layer()] = source.cluster;
-  });
-  found.iteration[track] = iteration;
+  for (int layer = 0, first_frame = 0x7fffffff; layer < n_layers; ++layer) {
+    const int cluster = hits[layer] < 0 ? -1 : table.sources[hits[layer]].cluster;
+    found.clusters[i64(track) * n_layers + layer] = cluster;
+    if (cluster < 0 || points[cluster].frame > first_frame) continue;
+    first_frame = points[cluster].frame;
+    found.keys[track] = cluster;
+  }
+  found.tracks[track] = {iteration, curvatures[index]};
   tally.add(index, kTracks, 1);
 }

@@ -3,7 +3,7 @@
 
 #include "compute/kernels/kernel.h"
 
-enum Counted { kTracklets, kCells, kNeighbours, kRoads, kTracks, kLines, kCutShort };
+enum Counted { kTracklets, kCells, kNeighbours, kRoads, kTracks, kLines, kCutShort, kDoubtful };
 
 struct Tally {
   static constexpr int kLineLength = 8, kCacheLines = 64;

@@ -7,11 +7,24 @@
 constexpr int kZBins = 1024;
 constexpr int kPeakBins = 3, kSidebandBins = 10;
 constexpr float kOutlierChi2 = 25.f;
+constexpr int kMaxVerticesPerFrame = 30000;  // A line keeps its vertex's rank in 16 bits.
 
 struct FrameLines {
+  const HitTable& table;
   Span<Line> lines;
-  int first, end;
+  int frame, frames_ahead;
   float max_z;
+
+  // Calls visit(line) for this thread's share of the frame's free lines.
+  template <class Visit>
+  O2FLOW_FN void for_free(int rank, int ranks, Visit visit) const {
+    for (int ahead = 0; ahead <= frames_ahead; ++ahead) {
+      const Grid grid = table.grid(frame + ahead, 1);
+      for (int index = table.first_hit(grid) + rank, end = table.end_hit(grid); index < end; index += ranks) {
+        if (lines[index].frames_back == ahead && lines[index].vertex == Line::kFree) visit(lines[index]);
+      }
+    }
+  }
 
   O2FLOW_FN float bin_width() const { return 2.f * max_z / kZBins; }
   O2FLOW_FN int bin_of(float z) const { return int(clamped((z + max_z) / bin_width(), 0.f, kZBins - 1.f)); }
@@ -57,19 +70,22 @@ struct LineResidual {
   O2FLOW_FN LineResidual(const Line& line, const Vertex& point)
       : miss(line.miss + point.y * line.ux - point.x * line.uy),
         z(point.z - line.z - line.slope * (point.x * line.ux + point.y * line.uy)) {}
+
+  O2FLOW_FN bool within(float distance, const Line& line) const {
+    return miss * miss + z * z / (1.f + line.slope * line.slope) < distance * distance;
+  }
 };
 
 // One step of a least-squares fit with Tukey's weights. `blur` widens every line while the position is rough.
-O2FLOW_FN void refine_vertex(Team team, const FrameLines& frame, const Beam& beam, float blur, Vertex& vertex) {
+O2FLOW_FN void refine_vertex(Team team, const FrameLines& frame, const Beam& beam, float pair_cut, float blur,
+                             Vertex& vertex) {
   constexpr int kTerms = 10;
   i64 terms[kTerms] = {};
-  for (int index = frame.first + team.rank(); index < frame.end; index += team.size()) {
-    const Line line = frame.lines[index];
-    if (!line.is_free) continue;
+  frame.for_free(team.rank(), team.size(), [&](const Line line) {
     const LineResidual off(line, vertex);
     const float a = 1.f / (line.variance_miss + blur * blur), b = 1.f / (line.variance_z + blur * blur);
     const float chi2 = a * off.miss * off.miss + b * off.z * off.z;
-    if (!(chi2 < kOutlierChi2)) continue;
+    if (!(chi2 < kOutlierChi2 && off.within(pair_cut + 5.f * blur, line))) return;
     const float weight = square(1.f - chi2 / kOutlierChi2), wa = weight * a, wb = weight * b;
     const float mx = -line.uy, my = line.ux, zx = -line.slope * line.ux, zy = -line.slope * line.uy;
     const float values[kTerms] = {wa * mx * mx + wb * zx * zx,
@@ -84,7 +100,7 @@ O2FLOW_FN void refine_vertex(Team team, const FrameLines& frame, const Beam& bea
                                   1.f};
     O2FLOW_UNROLL
     for (int term = 0; term < kTerms; ++term) terms[term] += to_fixed_point(values[term]);
-  }
+  });
   double sums[kTerms];
   O2FLOW_UNROLL
   for (int term = 0; term < kTerms; ++term) sums[term] = from_fixed_point(team.sum(terms[term]));
@@ -105,61 +121,84 @@ O2FLOW_FN void refine_vertex(Team team, const FrameLines& frame, const Beam& bea
 }
 
 // Retires the vertex's lines and those of its peak, so that every round makes progress. Returns their number.
-O2FLOW_FN int retire_lines(Team team, const FrameLines& frame, const Vertex& vertex, int peak, int* histogram) {
+O2FLOW_FN int retire_lines(Team team, const FrameLines& frame, const Vertex& vertex, int rank, int peak,
+                           int* histogram) {
   int retired = 0;
-  for (int index = frame.first + team.rank(); index < frame.end; index += team.size()) {
-    Line& line = frame.lines[index];
-    if (!line.is_free) continue;
+  frame.for_free(team.rank(), team.size(), [&](Line& line) {
     const int bin = frame.bin_of(line.z);
-    if (square(bin - peak) > 1 && square(LineResidual(line, vertex).z) > kOutlierChi2 * line.variance_z) continue;
-    line.is_free = 0;
+    if (square(bin - peak) > 1 && square(LineResidual(line, vertex).z) > kOutlierChi2 * line.variance_z) return;
+    line.vertex = short(rank);
     team.add(histogram[bin], -1);
     ++retired;
-  }
+  });
   return int(team.sum(retired));
 }
 
-// A frame's vertices go to the slots from half its first middle hit on: each takes two lines or more, so they fit.
+// Each line that is left and passes the beam gives a vertex of its own. Returns the frame's new count.
+O2FLOW_FN int add_single_lines(const FrameLines& frame, const Beam& beam, float pair_cut, Vertex* found, int count,
+                               int room) {
+  frame.for_free(0, 1, [&](Line& line) {
+    const float variance = square(beam.sigma), variance_z = line.variance_z + variance * square(line.slope);
+    const float max_miss2 = at_most(square(pair_cut), kOutlierChi2 * (line.variance_miss + variance));
+    if (count == room || !(square(line.miss) < max_miss2)) return;
+    line.vertex = short(count);
+    found[count++] = {beam.x, beam.y, line.z, {variance, 0.f, variance, 0.f, 0.f, variance_z}, frame.frame, 1};
+  });
+  return count;
+}
+
+// A frame's vertices get one slot for every two of its hits on layers 1 and 2.
 O2FLOW_FN int first_vertex_slot(const HitTable& table, int frame) { return table.first_hit(table.grid(frame, 1)) / 2; }
 
+O2FLOW_FN int vertex_slots(const HitTable& table, int frame) {
+  const int hits = table.end_hit(table.grid(frame, 2)) - table.first_hit(table.grid(frame, 1));
+  return at_most(hits / 2, kMaxVerticesPerFrame);
+}
+
+// Adds to the vertices that the frame has already.
 O2FLOW_KERNEL(find_vertices, Team team, const HitTable& table, const VertexerCuts& cuts, Span<const Beam> beams,
               Span<Line> lines, Span<Vertex> slots, Span<int> counts) {
   O2FLOW_TEAM_LOCAL int histogram[kZBins];
-  const Grid grid = table.grid(team.item, 1);
-  const FrameLines frame{lines, table.first_hit(grid), table.end_hit(grid), cuts.max_z};
-  const Beam beam = beams[0];
+  const int frames_ahead = at_most(cuts.delta_frames, int(counts.size) - 1 - team.item);
+  const FrameLines frame{table, lines, team.item, frames_ahead, cuts.max_z};
+  const Beam beam = beams[0].widened(cuts.extra_sigma);
+  int count = counts[team.item], free_lines = 0;
   for (int bin = team.rank(); bin < kZBins; bin += team.size()) histogram[bin] = 0;
   team.sync();
-  int free_lines = 0;
-  for (int index = frame.first + team.rank(); index < frame.end; index += team.size()) {
-    if (!lines[index].is_free) continue;
-    team.add(histogram[frame.bin_of(lines[index].z)], 1);
+  frame.for_free(team.rank(), team.size(), [&](const Line& line) {
+    team.add(histogram[frame.bin_of(line.z)], 1);
     ++free_lines;
-  }
+  });
   free_lines = int(team.sum(free_lines));
 
   Vertex* found = slots.data + first_vertex_slot(table, team.item);
-  int count = 0;
-  while (free_lines >= 2) {
+  const int room = vertex_slots(table, team.item);
+  while (free_lines >= 2 && count < room) {
     const int peak = find_peak(team, histogram, free_lines, frame, found, count, cuts);
     if (peak < 0) break;
     Vertex vertex{0.f, 0.f, frame.z_of(peak), {}, team.item, 0};
     for (float blur = at_least(0.5f * beam.tolerance, 0.03f); blur > 0.003f; blur *= 0.4f) {
-      refine_vertex(team, frame, beam, blur, vertex);
+      refine_vertex(team, frame, beam, cuts.pair_cut, blur, vertex);
     }
-    refine_vertex(team, frame, beam, 0.f, vertex);
-    free_lines -= retire_lines(team, frame, vertex, peak, histogram);
+    refine_vertex(team, frame, beam, cuts.pair_cut, 0.f, vertex);
     const bool minor = count > 0 && vertex.contributors < cuts.contributors_cut;
-    const bool near_beam = square(vertex.x) + square(vertex.y) < square(cuts.low_multiplicity_distance);
-    if (vertex.contributors < 2 || (minor && !near_beam)) continue;
+    const float max_distance = at_most(cuts.max_beam_distance + beam.tolerance,
+                                       minor ? cuts.low_multiplicity_distance : 1e4f);
+    const bool accepted = vertex.contributors >= 2 && square(vertex.x) + square(vertex.y) < square(max_distance);
+    free_lines -= retire_lines(team, frame, vertex, accepted ? count : Line::kNone, peak, histogram);
+    if (!accepted) continue;
     vertex.x += beam.x;
     vertex.y += beam.y;
     if (team.rank() == 0) found[count] = vertex;
     ++count;
     team.sync();
   }
-  if (team.rank() == 0) counts[team.item] = count;
+  if (team.rank() != 0) return;
+  if (cuts.min_contributors == 1) count = add_single_lines(frame, beam, cuts.pair_cut, found, count, room);
+  counts[team.item] = count;
 }
+
+O2FLOW_KERNEL(copy_counts, int frame, Span<const int> counts, Span<int> copies) { copies[frame] = counts[frame]; }
 
 O2FLOW_KERNEL(gather_vertices, int frame, const HitTable& table, Span<const Vertex> slots, Span<const int> starts,
               Span<Vertex> vertices) {
@@ -167,19 +206,51 @@ O2FLOW_KERNEL(gather_vertices, int frame, const HitTable& table, Span<const Vert
   for (int index = starts[frame]; index < starts[frame + 1]; ++index) vertices[index] = *found++;
 }
 
-// The mean of the vertices, weighted by their contributors. With too few, the beam stays where it was assumed.
-O2FLOW_KERNEL(locate_beam, Team team, Span<const Vertex> vertices, const Extent& count, int min_contributors,
-              float sigma, Span<Beam> beams) {
+// For the labels: the middle hit of each line of a vertex.
+struct Contributor {
+  int vertex, cluster;
+};
+
+O2FLOW_KERNEL(list_contributors, int index, Span<const Source> sources, Span<const Line> lines, Span<const int> starts,
+              Span<Contributor> contributors, Span<int> count) {
+  const Source source = sources[index];
+  if (source.layer() != 1 || lines[index].vertex < 0) return;
+  const int vertex = starts[source.frame() - lines[index].frames_back] + lines[index].vertex;
+  contributors[atomic_add(count[0], 1)] = {vertex, source.cluster};
+}
+
+// Sums of the vertices' x and y, weighted by their contributors. They do not depend on how the frames are sliced.
+struct Survey {
+  i64 x, y, weight;
+};
+O2FLOW_RECORD(Survey)
+
+O2FLOW_KERNEL(add_to_survey, Team team, const HitTable& table, Span<const Vertex> slots, Span<const int> counts,
+              Span<Survey> surveys) {
   i64 x = 0, y = 0, weight = 0;
-  for (int index = team.rank(); index < count.items(); index += team.size()) {
-    const Vertex& vertex = vertices[index];
-    x += to_fixed_point(vertex.x * float(vertex.contributors));
-    y += to_fixed_point(vertex.y * float(vertex.contributors));
-    weight += vertex.contributors;
+  for (int frame = team.rank(); frame < counts.size; frame += team.size()) {
+    const Vertex* found = slots.data + first_vertex_slot(table, frame);
+    for (const Vertex* vertex = found; vertex < found + counts[frame]; ++vertex) {
+      x += to_fixed_point(vertex->x * float(vertex->contributors));
+      y += to_fixed_point(vertex->y * float(vertex->contributors));
+      weight += vertex->contributors;
+    }
   }
   x = team.sum(x);
   y = team.sum(y);
   weight = team.sum(weight);
-  if (team.rank() != 0 || weight < min_contributors) return;
-  beams[0] = {float(from_fixed_point(x) / double(weight)), float(from_fixed_point(y) / double(weight)), sigma, 0.f};
+  if (team.rank() == 0) surveys[0] = {surveys[0].x + x, surveys[0].y + y, surveys[0].weight + weight};
+}
+
+O2FLOW_KERNEL(assume_beam, int, const Beam& beam, Span<Beam> beams, Span<Survey> surveys) {
+  beams[0] = beam;
+  surveys[0] = {};
+}
+
+// With too few contributors, the beam stays where it was assumed.
+O2FLOW_KERNEL(locate_beam, int, Span<const Survey> surveys, int min_contributors, float sigma, Span<Beam> beams) {
+  const Survey sum = surveys[0];
+  if (sum.weight < min_contributors) return;
+  const double weight = double(sum.weight);
+  beams[0] = {float(from_fixed_point(sum.x) / weight), float(from_fixed_point(sum.y) / weight), sigma, 0.f};
 }

@@ -1,0 +1,13 @@
+"""How a GPU spreads its work. None of it changes a result."""
+
+from typing import NamedTuple
+
+DEFAULT_STREAMS, MAX_STREAMS = 3, 32
+MAX_BLOCKS, MAX_THREADS_PER_BLOCK = 2**20, 1024
+
+
+class LaunchShape(NamedTuple):
+    """0 leaves the choice to the back end. A kernel that runs on teams keeps the back end's team size."""
+
+    blocks: int = 0
+    threads: int = 0

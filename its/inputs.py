@@ -1,0 +1,102 @@
+"""Brings any range of a timeframe's frames to the device, as space points."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.cpu import CpuBackend
+from o2flow.errors import UserError
+from o2flow.its.decoding import Decoder, SpacePoints
+from o2flow.its.records import Clusters, Points, Records
+
+# Kernels count in int32.
+MAX_CLUSTERS, MAX_PATTERN_BYTES, MAX_FRAMES = 200_000_000, 2**30, 1_000_000
+
+
+class Input(ABC):
+    def __init__(self, frames: Records, clusters: int) -> None:
+        _check_size("clusters", clusters, MAX_CLUSTERS)
+        _check_size("readout frames", len(frames), MAX_FRAMES)
+        self.frames, self.clusters = frames, clusters
+        self.starts = _frame_starts(frames, clusters)
+
+    @abstractmethod
+    def load(self, frames: range) -> SpacePoints:
+        """Frames and clusters are then numbered from the first of the range."""
+
+    def prepare(self, end_frame: int) -> None:  # noqa: B027
+        """Does the host's share of loading the frames up to this one, say while the device is busy."""
+
+    def verify(self) -> None:  # noqa: B027
+        """Refuses what was last loaded, if it is damaged. It waits for the device."""
+
+    def _cut(self, frames: range) -> tuple[slice, NDArray[np.int32]]:
+        starts = self.starts[frames.start : frames.stop + 1]
+        return slice(starts[0], starts[-1]), starts - starts[0]
+
+
+class ClusterInput(Input):
+    def __init__(self, clusters: Clusters, decoder: Decoder, host: CpuBackend) -> None:
+        super().__init__(clusters.frames, len(clusters.compact))
+        _check_size("bytes of patterns", len(clusters.patterns), MAX_PATTERN_BYTES)
+        self._compact, self._patterns, self._decoder, self._host = clusters.compact, clusters.patterns, decoder, host
+        # Where each frame's patterns begin. Only a timeframe that is sliced needs any but the first and the last.
+        self._pattern_starts, self._prepared = np.zeros(len(self.frames) + 1, np.int32), 0
+        self._pattern_starts[-1] = len(clusters.patterns)
+
+    def load(self, frames: range) -> SpacePoints:
+        self.prepare(frames.stop if frames.stop < len(self.frames) else frames.start)
+        clusters, starts = self._cut(frames)
+        first = self._pattern_starts[frames.start] if frames.start else 0
+        patterns = self._patterns[first : self._pattern_starts[frames.stop]]
+        decoded, self._check = self._decoder.decode(self._compact[clusters], patterns, starts)
+        self._first_cluster = int(clusters.start)
+        return decoded
+
+    def prepare(self, end_frame: int) -> None:
+        frames, host = range(self._prepared, min(end_frame, len(self.frames) - 1)), self._host
+        if not frames:
+            return
+        clusters, starts = self._cut(frames)
+        inputs = map(host.lend, (self._compact[clusters], starts, self._decoder.dictionary, self._patterns))
+        host.kernels("its").find_pattern_ends(1, *inputs, host.stand_in(self._pattern_starts[frames.start :]))
+        self._prepared = frames.stop
+
+    def verify(self) -> None:
+        self._decoder.verify(self._check, self._first_cluster)
+
+
+class PointInput(Input):
+    def __init__(self, points: Points, backend: Backend, n_layers: int) -> None:
+        super().__init__(points.frames, len(points.points))
+        frame_numbers = np.repeat(np.arange(len(self.frames)), self.frames["count"])
+        if (points.points["frame"] != frame_numbers).any() or (points.points["layer"] >= n_layers).any():
+            raise UserError(f"space points must lie in the frames that list them, and on layers below {n_layers}")
+        self._points, self._backend = points.points, backend
+
+    def load(self, frames: range) -> SpacePoints:
+        rows, starts = self._cut(frames)
+        points = self._points[rows].copy()
+        points["frame"] -= frames.start
+        return SpacePoints(self._backend.upload(points), self._backend.upload(starts))
+
+
+def _check_size(what: str, size: int, limit: int) -> None:
+    if size > limit:
+        raise UserError(f"the timeframe has {size} {what}; the limit is {limit}")
+
+
+def _frame_starts(frames: Records, clusters: int) -> NDArray[np.int32]:
+    first, count = frames["first"], frames["count"]
+    starts = np.concatenate([[0], np.cumsum(count, dtype=np.int64)])
+    if (wrong := np.flatnonzero((count < 0) | ((count > 0) & (first != starts[:-1])))).size:
+        frame = wrong[0]
+        raise UserError(
+            f"readout frame {frame} claims {count[frame]} clusters from number {first[frame]} on, "
+            f"but the frames before it end at {starts[frame]}"
+        )
+    if starts[-1] != clusters:
+        raise UserError(f"the readout frames hold {starts[-1]} clusters, but the timeframe has {clusters}")
+    return starts.astype(np.int32)

@@ -1,0 +1,128 @@
+"""The tracking iterations of a mode (configs/its_modes.toml), as O2's keys change them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+
+from o2flow.compute.launches import MAX_BLOCKS, MAX_THREADS_PER_BLOCK, LaunchShape
+from o2flow.configs.keys import Keys
+from o2flow.configs.loader import load_config
+from o2flow.errors import UserError
+
+TRACKER = "ITSCATrackerParam."
+GPU = "ITSGpuTrackingParam."
+MIN_TRACK_LENGTH = 4
+O2_ITERATIONS = LENGTH_CLASSES = 4
+STAGES = ("LayerTracklets", "LayerCells", "FindNeighbours", "ProcessNeighbours", "TracksSeeds")
+# cm. A wider origin says nothing about a track, and would only cost precision.
+WIDEST_ORIGIN_XY, WIDEST_ORIGIN_Z = 2.0, 20.0
+# cm: the luminous region.
+DIAMOND_SIGMA_XY, DIAMOND_SIGMA_Z = 0.01, 5.0
+
+
+@dataclass(frozen=True)
+class Iteration:
+    name: str
+    o2_iteration: int  # Its index in O2's keys for one iteration.
+    min_pt: float  # Of a seed, in GeV at the nominal field. It scales with the field.
+    n_sigma: float  # The size of every search window.
+    max_chance_hits: float  # Expected in a tracklet's window. Where there would be more, min_pt rises.
+    min_tracklet_score: float  # A score is the logarithm of the odds that hits are a particle's and not chance.
+    min_cell_score: float
+    min_score: float
+    origin: str  # Where tracks come from: "vertices", "beam line", "diamond" or "anywhere".
+    origin_sigma_xy: float  # Added to the origin's own error, in cm.
+    origin_sigma_z: float
+    displaced: bool  # Whether a track may begin outside the innermost layer.
+    max_seed_gaps: int  # Layers without a hit among a cell's, with all those outside it counting as one.
+    max_holes: int  # Layers without a hit further in.
+    min_length: int  # Of a candidate. One of three hits competes for them, but is never written.
+    upc: bool = False  # Whether it takes the UPC vertices, or the others.
+    across_frames: bool = False  # Whether it searches pairs of frames.
+    slope_tolerance: float = 1  # Multiplies the window in z for a cell's third hit.
+    start_layers: int = -1  # A bit for each layer on which a track may have its outermost hit.
+    min_track_pt: tuple[float, ...] = (0,) * LENGTH_CLASSES  # Of a fitted track, by the layers that it lacks.
+    launches: Mapping[str, LaunchShape] = field(default_factory=dict)  # By O2's stage.
+
+
+def make_iterations(mode: str, keys: Keys, n_layers: int, launch: LaunchShape) -> tuple[Iteration, ...]:
+    config = load_config("its_modes")
+    if mode not in config["modes"]:
+        raise UserError(f"tracking mode {mode} is not supported; the modes are {', '.join(config['modes'])}")
+    tables = {name: config["defaults"] | config["iterations"][name] for name in config["modes"][mode]}
+    wanted = {
+        "": True,
+        "deltaRof": frames_apart(keys, TRACKER) > 0,
+        "doUPCIteration": keys.flag(TRACKER + "doUPCIteration"),
+    }
+    switches = {name: table.pop("switch", "") for name, table in tables.items()}
+    for key in wanted.keys() - switches.values():
+        if wanted[key]:
+            raise UserError(f"{TRACKER}{key} does not apply to {mode} mode")
+    standard = [name for name, switch in switches.items() if not switch]
+    left_out = standard[keys.integer(TRACKER + "nIterations", len(standard), 1, 100) :]
+    iterations = [
+        Iteration(name, **table) for name, table in tables.items() if wanted[switches[name]] and name not in left_out
+    ]
+    own_keys = [_OwnKeys(keys, index, n_layers, launch) for index in range(O2_ITERATIONS)]
+    return tuple(own_keys[one.o2_iteration].apply(_with_origin(_with_cuts(one, keys), keys)) for one in iterations)
+
+
+def frames_apart(keys: Keys, group: str) -> int:
+    """A track or a line lies in one frame, or reaches into the next."""
+    return keys.integer(group + "deltaRof", 0, 0, 1)
+
+
+def launch_shape(keys: Keys, suffix: str = "") -> LaunchShape:
+    limits = {"nBlocks": MAX_BLOCKS, "nThreads": MAX_THREADS_PER_BLOCK}
+    return LaunchShape(*(max(keys.integer(GPU + name + suffix, -1, -1, most), 0) for name, most in limits.items()))
+
+
+def _with_cuts(iteration: Iteration, keys: Keys) -> Iteration:
+    return replace(
+        iteration,
+        n_sigma=iteration.n_sigma * (keys.positive(TRACKER + "nSigmaCut") or 1),
+        min_pt=iteration.min_pt * (keys.positive(TRACKER + "minPt") or 1),
+        slope_tolerance=keys.positive(TRACKER + "deltaTanLres") or 1,
+    )
+
+
+def _with_origin(iteration: Iteration, keys: Keys) -> Iteration:
+    resolution, sigma_xy, sigma_z = keys.positive(TRACKER + "pvRes"), 0.0, 0.0
+    if keys.flag(TRACKER + "useDiamond"):
+        if iteration.origin == "anywhere" or iteration.upc:
+            raise UserError(f"{TRACKER}useDiamond goes neither with cosmics mode nor with doUPCIteration")
+        iteration, sigma_xy, sigma_z = replace(iteration, origin="diamond"), DIAMOND_SIGMA_XY, DIAMOND_SIGMA_Z
+    if resolution and iteration.origin in ("vertices", "diamond"):
+        sigma_xy, sigma_z = min(resolution, WIDEST_ORIGIN_XY), min(resolution, WIDEST_ORIGIN_Z)
+    if iteration.displaced or not sigma_z:
+        sigma_xy, sigma_z = max(sigma_xy, iteration.origin_sigma_xy), max(sigma_z, iteration.origin_sigma_z)
+    return replace(iteration, origin_sigma_xy=sigma_xy, origin_sigma_z=sigma_z)
+
+
+class _OwnKeys:
+    """The keys for one of O2's iterations. As in O2, 0 changes nothing."""
+
+    def __init__(self, keys: Keys, index: int, n_layers: int, launch: LaunchShape) -> None:
+        length_key, layers_key = f"{TRACKER}minTrackLgtIter[{index}]", f"{TRACKER}startLayerMask[{index}]"
+        self._min_length = keys.integer(length_key, 0, 0, n_layers)
+        if 0 < self._min_length < MIN_TRACK_LENGTH:
+            raise UserError(f"{length_key} is {self._min_length}, but a track has at least {MIN_TRACK_LENGTH} clusters")
+        self._start_layers = keys.integer(layers_key, 0, 0, 2**n_layers - 1)
+        first = index * LENGTH_CLASSES
+        self._min_track_pt = tuple(
+            keys.positive(f"{TRACKER}minPtIterLgt[{entry}]") for entry in range(first, first + LENGTH_CLASSES)
+        )
+        own = {stage: launch_shape(keys, f"{stage}[{index}]") for stage in STAGES}
+        self._launches = {
+            stage: LaunchShape(launch.blocks or shape.blocks, launch.threads or shape.threads)
+            for stage, shape in own.items()
+        }
+
+    def apply(self, iteration: Iteration) -> Iteration:
+        return replace(
+            iteration,
+            min_length=self._min_length or iteration.min_length,
+            start_layers=self._start_layers or iteration.start_layers,
+            min_track_pt=self._min_track_pt,
+            launches=self._launches,
+        )

@@ -1,0 +1,84 @@
+"""Cuts a timeframe into slices of frames that fit in memory. The tracks do not depend on the cuts."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.compute.memory import HEADROOM, OutOfMemoryError, Pool
+from o2flow.errors import UserError
+from o2flow.its.settings import Settings
+
+# A larger slice is no faster, so this bounds the memory even without a limit.
+MAX_SLICE_BYTES = 2_500_000_000
+_FIXED_BYTES, _BYTES_PER_FRAME = 100_000, 400
+
+
+class TooDenseError(UserError):
+    """The timeframe is valid, but passes a limit that the user has set. It may be dropped."""
+
+
+@dataclass(frozen=True)
+class Slice:
+    own: range  # The frames whose tracks and vertices it gives.
+    loaded: range  # With the neighbours that have a say in those.
+
+    @property
+    def own_in_loaded(self) -> range:
+        return range(self.own.start - self.loaded.start, self.own.stop - self.loaded.start)
+
+
+def bytes_per_cluster(settings: Settings) -> int:
+    """A little more than the stages take at their peak."""
+    pair_table = 70 * any(iteration.across_frames for iteration in settings.iterations)
+    return 235 + 6 * len(settings.detector.layers) + pair_table
+
+
+class Slicer:
+    def __init__(self, pool: Pool, settings: Settings, frame_starts: NDArray[np.int32]) -> None:
+        self._pool, self._frame_starts, self._frames = pool, frame_starts, len(frame_starts) - 1
+        self._most_frames = settings.frames_per_slice or self._frames
+        # What the frames before each one need.
+        self._bytes = frame_starts.astype(np.int64) * bytes_per_cluster(settings)
+        self._bytes += np.arange(self._frames + 1) * _BYTES_PER_FRAME
+        self._budget = min(pool.limit or MAX_SLICE_BYTES, MAX_SLICE_BYTES) - _FIXED_BYTES
+
+    def for_each(self, work: Callable[[Slice], None], end_frame: int, neighbours: int) -> int:
+        """Works through the frames up to `end_frame`, in at least one slice, and returns the number of slices.
+
+        Work that runs out of memory is done again on less, and so must not have left a trace.
+        """
+        first = count = 0
+        while first < end_frame or count == 0:
+            end = min(self.end_of_slice(first, neighbours), end_frame)
+            while not self._fits(work, Slice(range(first, end), self._with_neighbours(first, end, neighbours))):
+                end = first + (end - first) // 2
+            first, count = end, count + 1
+        return count
+
+    def end_of_slice(self, first: int, neighbours: int) -> int:
+        most_bytes = self._bytes[max(first - neighbours, 0)] + self._budget
+        loaded_end = int(np.searchsorted(self._bytes, most_bytes, side="right")) - 1
+        end = loaded_end if loaded_end == self._frames else loaded_end - neighbours
+        return min(max(end, first + 1), first + self._most_frames, self._frames)
+
+    def _with_neighbours(self, first: int, end: int, neighbours: int) -> range:
+        return range(max(first - neighbours, 0), min(end + neighbours, self._frames))
+
+    def _fits(self, work: Callable[[Slice], None], piece: Slice) -> bool:
+        first, end = piece.loaded.start, piece.loaded.stop
+        try:
+            self._pool.reserve(int(self._bytes[end] - self._bytes[first]) + _FIXED_BYTES, HEADROOM)
+            work(piece)
+        except OutOfMemoryError as error:
+            if len(piece.own) > 1:
+                return False
+            clusters = self._frame_starts[end] - self._frame_starts[first]
+            beside = " with its neighbours" * (len(piece.loaded) > 1)
+            why = f"more than the limit of {self._pool.limit} bytes" if self._pool.limit else f"more: {error}"
+            raise TooDenseError(
+                f"Too much memory used: readout frame {piece.own.start}{beside} has {clusters} clusters, "
+                f"and alone needs {why}"
+            ) from None
+        return True
