@@ -50,6 +50,10 @@ def build_barrel(detector: Detector) -> list[BarrelLayer]:
     return barrel
 
 
+def layers_of(barrel: list[BarrelLayer], chips: NDArray[np.integer]) -> NDArray[np.int8]:
+    return (np.searchsorted([layer.first_chip for layer in barrel], chips, side="right") - 1).astype(np.int8)
+
+
 def _middle_radius(mean_radius: float, width: float) -> float:
     """A flat stave's edges lie further out than its middle."""
     return float(np.sqrt(mean_radius**2 - width**2 / 12))

@@ -52,10 +52,14 @@ _DECAYS = (
 
 
 @dataclass(frozen=True)
-class CollisionSystem:
+class Beam:
     frame_length: int  # bunch crossings
     collisions_per_frame: float  # at the nominal interaction rate
     mean_primaries: float
+
+
+@dataclass(frozen=True)
+class CollisionSystem(Beam):
     draw_activity: Callable[[Generator, int], Floats]  # each collision's multiplicity over the mean
 
 
@@ -116,7 +120,7 @@ def _signs(rng: Generator, count: int) -> Indices:
     return 2 * rng.integers(2, size=count) - 1
 
 
-def _particles(species: Species, charge: Indices, event: Indices, position: Floats, momentum: Floats) -> Records:
+def make_particles(species: Species, charge: Indices, event: Indices, position: Floats, momentum: Floats) -> Records:
     particles = np.zeros(len(event), PARTICLE)
     particles["x"], particles["y"], particles["z"] = position.T
     particles["pt"] = np.hypot(momentum[:, 0], momentum[:, 1])
@@ -129,7 +133,7 @@ def _particles(species: Species, charge: Indices, event: Indices, position: Floa
 
 def _primaries(rng: Generator, species: Species, event: Indices, origin: Floats) -> Records:
     momentum = _momenta(rng, species.mean_pt, draw_slopes(rng, len(event)))
-    particles = _particles(species, _signs(rng, len(event)), event, origin, momentum)
+    particles = make_particles(species, _signs(rng, len(event)), event, origin, momentum)
     particles["primary"] = True
     return particles
 
@@ -150,8 +154,8 @@ def _decay_products(
 
     charge = _signs(rng, len(event))
     return [
-        _particles(first, charge, event, position, boosted),
-        _particles(second, -charge, event, position, momentum - boosted),
+        make_particles(first, charge, event, position, boosted),
+        make_particles(second, -charge, event, position, momentum - boosted),
     ]
 
 
@@ -164,6 +168,6 @@ def _conversion_pairs(rng: Generator, radius: float, event: Indices, origin: Flo
     share = rng.uniform(0.02, 0.98, (len(event), 1))
     positive = np.ones(len(event), np.int64)
     return [
-        _particles(POSITRON, positive, event, position, share * momentum),
-        _particles(POSITRON, -positive, event, position, (1 - share) * momentum),
+        make_particles(POSITRON, positive, event, position, share * momentum),
+        make_particles(POSITRON, -positive, event, position, (1 - share) * momentum),
     ]

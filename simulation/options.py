@@ -7,16 +7,18 @@ from o2flow.configs.loader import load_detector
 from o2flow.errors import UserError
 from o2flow.its.labels import MAX_EVENTS
 from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS
-from o2flow.simulation.collisions import SYSTEMS
+from o2flow.simulation.collisions import SYSTEMS, Beam
+from o2flow.simulation.cosmics import COSMICS
 from o2flow.simulation.tpc_timeframes import NOMINAL_MAX_TIME_BIN
 from o2flow.tpc.conditions import MAX_TIME_BIN
 from o2flow.tpc.header import MAX_CLUSTERS as MAX_TPC_CLUSTERS
 
 BUNCH_CROSSINGS_PER_ORBIT = 3564
 ORBITS_PER_TIMEFRAME = 32
+BEAMS: dict[str, Beam] = {**SYSTEMS, "cosmics": COSMICS}
 
 _MAX_INDEX = 2**15 - 1  # the truth numbers frames and timeframes in 16 bits
-_MAX_FIELD, _MAX_BEAM_OFFSET = 50.0, 1.0
+_MAX_FIELD, _MAX_BEAM_OFFSET, _MAX_MISALIGNMENT = 50.0, 1.0, 200.0
 _CLUSTERS_PER_PRIMARY = 6
 _MAX_CLUSTERS_PER_TIMEFRAME, _MAX_CLUSTERS = 40e6, 1e9
 
@@ -25,7 +27,7 @@ _MAX_CLUSTERS_PER_TIMEFRAME, _MAX_CLUSTERS = 40e6, 1e9
 class SimulationOptions:
     beam_type: str = "pp"
     timeframes: int = 1
-    events: int = 50  # collisions per timeframe
+    events: int = 50  # collisions or cosmic muons per timeframe
     frames: int | None = None  # readout frames per timeframe; see frame_count
     seed: int = 1
     bz: float = -5.0  # kG
@@ -34,10 +36,13 @@ class SimulationOptions:
     noise: float = 1e-8  # the chance that a pixel fires in a frame
     tpc_clusters: int | None = None  # per timeframe; None leaves the TPC out
     tpc_max_time_bin: int = NOMINAL_MAX_TIME_BIN  # 0 gives triggered data
+    dead_chips: float = 0.0  # their share of all chips
+    misalignment: float = 0.0  # µm: the standard deviation of a chip's shift along each of its sensor's axes
+    late_clusters: float = 0.0  # the share of the hits that is read out in the next frame
 
     def __post_init__(self) -> None:
-        if self.beam_type not in SYSTEMS:
-            raise UserError(f"the beam type must be one of {', '.join(SYSTEMS)}, not {self.beam_type!r}")
+        if self.beam_type not in BEAMS:
+            raise UserError(f"the beam type must be one of {', '.join(BEAMS)}, not {self.beam_type!r}")
         _check_range("the number of timeframes", self.timeframes, 1, _MAX_INDEX)
         _check_range("the number of events", self.events, 0, MAX_EVENTS)
         _check_range("the number of events in all timeframes", self.events * self.timeframes, 0, MAX_EVENTS)
@@ -49,6 +54,13 @@ class SimulationOptions:
         _check_range("the noise", self.noise, 0, 1)
         _check_range("the number of TPC clusters", self.tpc_clusters or 0, 0, MAX_TPC_CLUSTERS)
         _check_range("the TPC's last time bin", self.tpc_max_time_bin, 0, MAX_TIME_BIN)
+        _check_range("the share of dead chips", self.dead_chips, 0, 1)
+        _check_range("the misalignment in µm", self.misalignment, 0, _MAX_MISALIGNMENT)
+        _check_range("the share of late clusters", self.late_clusters, 0, 1)
+        if self.late_clusters and self.frame_count < 2:
+            raise UserError("--late-clusters needs at least 2 frames")
+        if BEAMS[self.beam_type] is COSMICS and (self.beam_x or self.beam_y):
+            raise UserError("cosmics have no beam: leave out --beam-x and --beam-y")
         if self.tpc_clusters is None and self.tpc_max_time_bin != NOMINAL_MAX_TIME_BIN:
             raise UserError("--tpc-max-time-bin needs --tpc-clusters")
         self._check_size()
@@ -58,13 +70,13 @@ class SimulationOptions:
         """By default as many as the events take at the nominal rate: at least 2, at most a full timeframe's."""
         if self.frames is not None:
             return self.frames
-        system = SYSTEMS[self.beam_type]
+        system = BEAMS[self.beam_type]
         full = ORBITS_PER_TIMEFRAME * BUNCH_CROSSINGS_PER_ORBIT // system.frame_length
         return min(max(math.ceil(self.events / system.collisions_per_frame), 2), full)
 
     def _check_size(self) -> None:
         pixels = sum(layer.chips for layer in load_detector().layers) * CHIP_ROWS * CHIP_COLUMNS
-        signal = self.events * SYSTEMS[self.beam_type].mean_primaries * _CLUSTERS_PER_PRIMARY
+        signal = self.events * BEAMS[self.beam_type].mean_primaries * _CLUSTERS_PER_PRIMARY
         clusters = signal + self.noise * pixels * self.frame_count
         for what, expected, limit in (
             ("a timeframe", clusters, _MAX_CLUSTERS_PER_TIMEFRAME),

@@ -28,11 +28,26 @@ class Readout:
     hits: Records  # HIT; within a cluster, in order of particle, with noise last
 
 
+def delay_hits(rng: Generator, frame: Integers, frames: int, share: float) -> Integers:
+    """The frames in which the hits are read out. Those of the last frame have no next one, and stay."""
+    return np.minimum(frame + (rng.random(len(frame)) < share), frames - 1) if share else frame
+
+
 def read_out(
-    rng: Generator, hits: Records, frame: Integers, *, frames: int, chips: int, noise: float, codebook: Codebook
+    rng: Generator,
+    hits: Records,
+    frame: Integers,
+    *,
+    frames: int,
+    dead: NDArray[np.bool_],
+    noise: float,
+    codebook: Codebook,
 ) -> Readout:
+    """`dead` has an entry for each chip."""
+    chips = len(dead)
     repeated = (rng.random(len(hits)) < _REPEAT_CHANCE) & (frame + 1 < frames)
     noise_hits = _draw_noise(rng, chips, rng.poisson(noise * frames * chips * CHIP_ROWS * CHIP_COLUMNS))
+    noise_hits = noise_hits[~dead[noise_hits["chip"]]]
     hits = np.concatenate([hits, hits[repeated], noise_hits])
     frame = np.concatenate([frame, frame[repeated] + 1, rng.integers(frames, size=len(noise_hits))])
 

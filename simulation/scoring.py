@@ -20,6 +20,7 @@ _VERTEX_MIN_PARTICLES, _VERTEX_Z_TOLERANCE = 5, 0.05
 
 _MATCH = np.dtype([("particle", "i8"), ("complete", "?"), ("q2pt", "f8"), ("q2pt_variance", "f8")])
 _FAKE = -1
+_FRAME_BITS = 0xFFFFFF << 8  # of a place
 
 Mask = NDArray[np.bool_]
 
@@ -42,27 +43,41 @@ class Score:
     pt_resolution: float  # relative, for complete tracks of primaries from 0.5 to 2 GeV/c
     q2pt_pull_width: float  # of the same tracks
     vertex_efficiency: float  # of collisions with at least 5 long particles
+    one_layer_lost_efficiency: float  # of particles that would be long, but for dead chips on one layer
+    two_frame_efficiency: float  # of particles that have every layer only in two frames together: found with all
 
 
-def score_tracks(truth: Truth, reconstructions: Iterable[Reconstruction]) -> Score:
-    """Takes the sample's timeframes in order, from the first. Those that do not come are not counted."""
+def score_tracks(truth: Truth, reconstructions: Iterable[Reconstruction], min_pt: float | None = None) -> Score:
+    """Takes the sample's timeframes in order, from the first. Those that do not come are not counted.
+
+    min_pt replaces the 0.1 GeV/c, and also leaves tracks with a lower fitted pT out of the counts and the fake rate.
+    """
+    if min_pt is not None and not 0 <= min_pt < np.inf:
+        raise UserError(f"the lowest pT must be a number of at least 0, not {min_pt}")
     layers, timeframes, parts = 0, 0, [np.empty(0, _MATCH)]
-    streak = np.zeros(len(truth["particle_pt"]), np.int64)
+    streak, layers_in_one_frame, layers_in_all = np.zeros((3, len(truth["particle_pt"])), np.int64)
     vertex_found = np.zeros(len(truth["event_z"]), bool)
     for number, reconstruction in enumerate(reconstructions):
         layers, timeframes = reconstruction.track_clusters.shape[1], number + 1
         clusters = _clusters_of(truth, number)
         parts.append(_match_tracks(clusters, reconstruction, number))
-        np.maximum.at(streak, *_layer_streaks(clusters))
+        places = _places(clusters)
+        np.maximum.at(streak, *_layer_streaks(places))
+        np.maximum.at(layers_in_one_frame, *_layers_per_frame(places))
+        np.maximum.at(layers_in_all, *_layers_per_frame(np.unique(places & ~_FRAME_BITS)))
         for event in np.flatnonzero(truth["event_tf"] == number):
             vertex_found[event] = _has_vertex(
                 reconstruction.vertices, truth["event_rof"][event], truth["event_z"][event]
             )
 
     pt, matches = truth["particle_pt"], np.concatenate(parts)
-    counted = truth["particle_primary"] & (truth["particle_charge"] != 0) & (pt > _MIN_PT)
-    counted &= streak >= _MIN_SHORT_LAYERS
-    long, short = counted & (streak == layers), counted & (streak < layers)
+    counted = truth["particle_primary"] & (truth["particle_charge"] != 0) & (layers_in_all > 0)
+    counted &= pt > (_MIN_PT if min_pt is None else min_pt)
+    long, short = counted & (streak == layers), counted & (streak >= _MIN_SHORT_LAYERS) & (streak < layers)
+    layers_lost = np.bitwise_count(truth.get("particle_lost_layers", np.uint8(0)))
+    one_layer_lost = counted & (layers_lost == 1) & (layers_in_one_frame == layers - 1)
+    in_two_frames = counted & ~long & (layers_in_all == layers)
+    is_fake = matches["particle"][np.abs(matches["q2pt"]) * min_pt < 1 if min_pt else slice(None)] == _FAKE
     good = matches[matches["particle"] != _FAKE]
     times_found = np.bincount(good["particle"], minlength=len(pt))
     found = times_found > 0
@@ -71,19 +86,21 @@ def score_tracks(truth: Truth, reconstructions: Iterable[Reconstruction]) -> Sco
     pt_resolution, q2pt_pull_width = _fit_quality(truth, complete)
     return Score(
         timeframes=timeframes,
-        tracks=len(matches),
-        good_tracks=len(good),
+        tracks=len(is_fake),
+        good_tracks=int((~is_fake).sum()),
         long_particles=int(long.sum()),
         efficiency=_rate(found[long]),
         soft_efficiency=_rate(found[long & (pt < _SOFT_PT)]),
         hard_efficiency=_rate(found[long & (pt > _HARD_PT)]),
         complete_efficiency=_rate(np.isin(np.flatnonzero(long), complete["particle"])),
         short_efficiency=_rate(found[short]),
-        fake_rate=_rate(matches["particle"] == _FAKE),
+        fake_rate=_rate(is_fake),
         duplicate_rate=_rate(times_found[found] > 1),
         pt_resolution=pt_resolution,
         q2pt_pull_width=q2pt_pull_width,
         vertex_efficiency=_rate(vertex_found[long_per_event >= _VERTEX_MIN_PARTICLES]),
+        one_layer_lost_efficiency=_rate(found[one_layer_lost]),
+        two_frame_efficiency=_rate(np.isin(np.flatnonzero(in_two_frames), complete["particle"])),
     )
 
 
@@ -108,13 +125,23 @@ def _match_tracks(clusters: Truth, reconstruction: Reconstruction, timeframe: in
     return matches
 
 
-def _layer_streaks(clusters: Truth) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """Every run of consecutive layers that a particle has within one frame: the particle, and the run's length."""
+def _places(clusters: Truth) -> NDArray[np.int64]:
+    """Where particles have clusters: particle, frame and layer in one number, sorted and without repeats."""
     signal = clusters["particle"] >= 0
     # The spare bits above the layer keep a run from going on into the next frame or particle.
-    keys = np.unique(clusters["particle"][signal] << 32 | clusters["rof"][signal] << 8 | clusters["layer"][signal])
-    starts = np.flatnonzero(np.diff(keys, prepend=-2) != 1)
-    return keys[starts] >> 32, np.diff(starts, append=len(keys))
+    return np.unique(clusters["particle"][signal] << 32 | clusters["rof"][signal] << 8 | clusters["layer"][signal])
+
+
+def _layer_streaks(places: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Every run of consecutive layers that a particle has within one frame: the particle, and the run's length."""
+    starts = np.flatnonzero(np.diff(places, prepend=-2) != 1)
+    return places[starts] >> 32, np.diff(starts, append=len(places))
+
+
+def _layers_per_frame(places: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """For every frame in which a particle has clusters: the particle, and on how many layers."""
+    _, starts, counts = np.unique(places >> 8, return_index=True, return_counts=True)
+    return places[starts] >> 32, counts
 
 
 def _has_vertex(vertices: Records, frame: int, z: float) -> bool:

@@ -5,15 +5,18 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import NDArray
 
 from o2flow.configs.loader import load_detector
 from o2flow.its.labels import NOISE, ClusterLabels, make_labels
 from o2flow.its.records import FRAME, Clusters, Conditions, Records
-from o2flow.simulation.barrel import build_barrel, place_chips
-from o2flow.simulation.collisions import SYSTEMS, Indices, draw_collisions, draw_particles
-from o2flow.simulation.options import BUNCH_CROSSINGS_PER_ORBIT, ORBITS_PER_TIMEFRAME, SimulationOptions
-from o2flow.simulation.readout import NO_PARTICLE, Readout, read_out
+from o2flow.simulation.barrel import build_barrel, layers_of, place_chips
+from o2flow.simulation.collisions import CollisionSystem, Indices, draw_collisions, draw_particles
+from o2flow.simulation.cosmics import draw_muons
+from o2flow.simulation.defects import draw_defects, lost_layers
+from o2flow.simulation.options import BEAMS, BUNCH_CROSSINGS_PER_ORBIT, ORBITS_PER_TIMEFRAME, SimulationOptions
+from o2flow.simulation.readout import NO_PARTICLE, Readout, delay_hits, read_out
 from o2flow.simulation.topologies import calibrate
 from o2flow.simulation.transport import transport
 from o2flow.simulation.truth import Truth
@@ -29,11 +32,12 @@ class Timeframe:
 
 class Simulator:
     def __init__(self, options: SimulationOptions) -> None:
-        self._options, self._system = options, SYSTEMS[options.beam_type]
+        self._options, self._system = options, BEAMS[options.beam_type]
         self._detector = load_detector()
         self._barrel = build_barrel(self._detector)
         self._codebook, dictionary = calibrate()
         self.conditions = Conditions(options.bz, place_chips(self._barrel), dictionary.copy())
+        self._defects = draw_defects(options.seed, len(self.conditions.chips), options.dead_chips, options.misalignment)
 
     def timeframes(self) -> Iterator[Timeframe]:
         first_particle = 0
@@ -45,17 +49,20 @@ class Simulator:
     def _simulate(self, number: int, first_particle: int) -> Timeframe:
         options, detector = self._options, self._detector
         rng = np.random.default_rng(np.random.SeedSequence(options.seed, spawn_key=[number]))
-        collisions = draw_collisions(rng, options.events, options.frame_count, options.beam_x, options.beam_y)
-        particles = draw_particles(rng, self._system, collisions, [detector.beam_pipe, *detector.layers])
-        hits = transport(rng, particles, detector.beam_pipe, self._barrel, options.bz)
+        collisions, particles = self._generate(rng)
+        hits = transport(rng, particles, detector.beam_pipe, self._barrel, options.bz, self._defects.shifts)
+        on_dead_chip = self._defects.dead[hits["chip"]]
+        lost = lost_layers(hits["particle"], layers_of(self._barrel, hits["chip"]), on_dead_chip, len(particles))
+        hits = hits[~on_dead_chip]
         seen, hits["particle"] = np.unique(hits["particle"], return_inverse=True)
         particles = particles[seen]
+        frame = collisions["frame"][particles["event"][hits["particle"]]].astype(np.int64)
         readout = read_out(
             rng,
             hits,
-            collisions["frame"][particles["event"][hits["particle"]]].astype(np.int64),
+            delay_hits(rng, frame, options.frame_count, options.late_clusters),
             frames=options.frame_count,
-            chips=len(self.conditions.chips),
+            dead=self._defects.dead,
             noise=options.noise,
             codebook=self._codebook,
         )
@@ -65,9 +72,17 @@ class Simulator:
             _labels(readout, particles, first_particle),
             self._cluster_truth(number, readout, first_particle)
             | _particle_truth(particles)
+            | ({"particle_lost_layers": lost[seen]} if options.dead_chips else {})
             | _event_truth(number, collisions),
             readout.hits["position"][readout.first_hit[:-1]],
         )
+
+    def _generate(self, rng: Generator) -> tuple[Records, Records]:
+        options, detector = self._options, self._detector
+        if not isinstance(self._system, CollisionSystem):
+            return draw_muons(rng, options.events, options.frame_count, detector.layers[-1])
+        collisions = draw_collisions(rng, options.events, options.frame_count, options.beam_x, options.beam_y)
+        return collisions, draw_particles(rng, self._system, collisions, [detector.beam_pipe, *detector.layers])
 
     def _frames(self, number: int, cluster_frames: Indices) -> Records:
         frames = np.empty(self._options.frame_count, FRAME)
@@ -80,12 +95,11 @@ class Simulator:
         return frames
 
     def _cluster_truth(self, number: int, readout: Readout, first_particle: int) -> Truth:
-        first_chips = [layer.first_chip for layer in self._barrel]
         particle = readout.hits["particle"][readout.first_hit[:-1]]
         return {
             "cluster_tf": np.full(len(particle), number, np.int16),
             "cluster_rof": readout.frame.astype(np.int16),
-            "cluster_layer": (np.searchsorted(first_chips, readout.compact["chip"], side="right") - 1).astype(np.int8),
+            "cluster_layer": layers_of(self._barrel, readout.compact["chip"]),
             "cluster_particle": np.where(particle == NO_PARTICLE, particle, particle + first_particle),
         }
 

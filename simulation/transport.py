@@ -12,6 +12,7 @@ from o2flow.configs.loader import Material
 from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS, COLUMN_PITCH, ROW_PITCH, Records
 from o2flow.simulation.barrel import CHIP_SPACING, SENSOR_LENGTH, SENSOR_WIDTH, BarrelLayer
 from o2flow.simulation.collisions import POSITRON
+from o2flow.simulation.cosmics import ANTIMUON
 from o2flow.simulation.helix import Floats, Helices, curvature
 
 # row and column count pixels, with whole numbers at their centres. The slopes are against the chip's normal.
@@ -29,8 +30,15 @@ _STRAGGLING_SHAPE = 16  # of a gamma distribution: the energy loss varies by a q
 _ELECTRON_MASS, _EXCITATION_ENERGY = POSITRON.mass, 120e-9
 
 
-def transport(rng: Generator, particles: Records, beam_pipe: Material, barrel: list[BarrelLayer], bz: float) -> Records:
-    """HIT records, by layer."""
+def transport(
+    rng: Generator,
+    particles: Records,
+    beam_pipe: Material,
+    barrel: list[BarrelLayer],
+    bz: float,
+    chip_shifts: Floats | None = None,
+) -> Records:
+    """HIT records, by layer. The shifts are those of ChipDefects."""
     flying = particles.copy()
     alive = np.ones(len(particles), bool)
     hits = []
@@ -42,7 +50,7 @@ def transport(rng: Generator, particles: Records, beam_pipe: Material, barrel: l
         crossing = flying[index]
         start = _helices(crossing, bz)
         if layer is not None:
-            layer_hits, path = _cross_sensors(start, path, layer)
+            layer_hits, path = _cross_sensors(start, path, layer, chip_shifts)
             layer_hits["particle"] = index[layer_hits["particle"]]
             hits.append(layer_hits)
         alive[index] = _cross_material(rng, crossing, start.advanced(path), material)
@@ -61,21 +69,25 @@ def _survives_flight(rng: Generator, particles: Records, path: Floats) -> NDArra
     return np.asarray(lifetimes < rng.exponential(size=len(path)))
 
 
-def _cross_sensors(start: Helices, nominal_path: Floats, layer: BarrelLayer) -> tuple[Records, Floats]:
+def _cross_sensors(
+    start: Helices, nominal_path: Floats, layer: BarrelLayer, chip_shifts: Floats | None
+) -> tuple[Records, Floats]:
     """The hits, and each helix's path to its first one, or to the nominal radius."""
     near = start.advanced(nominal_path)
     following = np.searchsorted(layer.strip_azimuths, np.arctan2(near.y, near.x) % (2 * np.pi))
     first_step = np.full(len(nominal_path), np.nan)
     hits = []
     for shift in _NEARBY_STRIPS:
-        strip_hits, step = _cross_strips(near, layer, (following + shift) % len(layer.strips), -nominal_path)
+        strip_hits, step = _cross_strips(
+            near, layer, (following + shift) % len(layer.strips), -nominal_path, chip_shifts
+        )
         first_step[strip_hits["particle"]] = np.fmin(first_step[strip_hits["particle"]], step)
         hits.append(strip_hits)
     return np.concatenate(hits), nominal_path + np.nan_to_num(first_step)
 
 
 def _cross_strips(
-    near: Helices, layer: BarrelLayer, strip_index: NDArray[np.int64], min_step: Floats
+    near: Helices, layer: BarrelLayer, strip_index: NDArray[np.int64], min_step: Floats, chip_shifts: Floats | None
 ) -> tuple[Records, Floats]:
     """Tries one strip per helix. Gives the hits, and the step to each."""
     strips = layer.strips[strip_index]
@@ -84,13 +96,18 @@ def _cross_strips(
     across = there.y * np.cos(strips["alpha"]) - there.x * np.sin(strips["alpha"]) - strips["offset"]
     slot, along = np.divmod(there.z + layer.chips_per_strip * CHIP_SPACING / 2, CHIP_SPACING)
     along -= CHIP_SPACING / 2
+    in_strip = (slot >= 0) & (slot < layer.chips_per_strip)
+    chip = layer.first_chip + strip_index * layer.chips_per_strip + np.where(in_strip, slot, 0).astype(np.int64)
+    if chip_shifts is not None:
+        across -= strips["facing"] * chip_shifts[chip, 0]
+        along -= strips["facing"] * chip_shifts[chip, 1]
     on_sensor = (np.abs(across) < SENSOR_WIDTH / 2) & (np.abs(along) < SENSOR_LENGTH / 2)
-    hit = np.flatnonzero(on_sensor & (slot >= 0) & (slot < layer.chips_per_strip) & (step > min_step))
+    hit = np.flatnonzero(on_sensor & in_strip & (step > min_step))
 
     there, strips = there[hit], strips[hit]
     hits = np.empty(len(hit), HIT)
     hits["particle"] = hit
-    hits["chip"] = layer.first_chip + strip_index[hit] * layer.chips_per_strip + slot[hit]
+    hits["chip"] = chip[hit]
     hits["position"] = np.stack([there.x, there.y, there.z], axis=1)
     hits["row"] = (CHIP_ROWS - 1) / 2 - strips["facing"] * across[hit] / ROW_PITCH
     hits["column"] = (CHIP_COLUMNS - 1) / 2 + strips["facing"] * along[hit] / COLUMN_PITCH
@@ -118,7 +135,8 @@ def _cross_material(rng: Generator, particles: Records, there: Helices, material
     particles["tgl"] = np.tan(dip)
     particles["pt"] = np.sqrt(np.maximum(energy, mass) ** 2 - mass**2) * np.cos(dip)
     absorbed = rng.exponential(_INTERACTION_LENGTH, len(mass)) < material.areal_density * crossings
-    return np.asarray((particles["pt"] > _MIN_PT) & ~(absorbed & (mass > _ELECTRON_MASS)))
+    is_hadron = mass > ANTIMUON.mass
+    return np.asarray((particles["pt"] > _MIN_PT) & ~(absorbed & is_hadron))
 
 
 def scattering_angle(momentum: Floats, mass: Floats, x_over_x0: Floats) -> Floats:

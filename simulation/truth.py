@@ -62,6 +62,9 @@ def _check_tables(truth: Truth) -> None:
                 raise FormatError(f"its array {table}_{column} is missing or has the wrong type")
         if len({len(truth[f"{table}_{column}"]) for column in kinds}) > 1:
             raise FormatError(f"its {table} arrays differ in length")
+    lost = truth.get("particle_lost_layers")  # only samples with dead chips have it
+    if lost is not None and (lost.shape != truth["particle_pt"].shape or lost.dtype.kind not in "iu"):
+        raise FormatError("its array particle_lost_layers has the wrong length or type")
 
 
 def _check_references(truth: Truth) -> None:

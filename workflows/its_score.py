@@ -16,11 +16,12 @@ from o2flow.simulation.truth import TRUTH_FILE_NAME, read_truth
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("sample_dir", type=click.Path(path_type=Path))
 @click.argument("tracks_file", type=click.Path(path_type=Path))
+@click.option("--min-pt", type=float, help="Count only particles and tracks above this pT, in GeV/c.")
 @click.version_option(package_name="o2flow")
-def main(sample_dir: Path, tracks_file: Path) -> None:
+def main(sample_dir: Path, tracks_file: Path, min_pt: float | None) -> None:
     """Print efficiency and fake rate of the tracks in TRACKS_FILE, from SAMPLE_DIR/truth.npz."""
     try:
-        score = score_tracks(read_truth(sample_dir / TRUTH_FILE_NAME), _reconstructions(tracks_file))
+        score = score_tracks(read_truth(sample_dir / TRUTH_FILE_NAME), _reconstructions(tracks_file), min_pt)
     except UserError as error:
         raise click.ClickException(str(error)) from error
     for name, value in _report(score).items():
@@ -43,6 +44,8 @@ def _report(score: Score) -> dict[str, str]:
         "  pT > 0.5 GeV/c": _figure(score.hard_efficiency),
         "  with every layer": _figure(score.complete_efficiency),
         "  short particles": _figure(score.short_efficiency),
+        "  one layer lost": _figure(score.one_layer_lost_efficiency),
+        "  across two frames": _figure(score.two_frame_efficiency),
         "fake rate": _figure(score.fake_rate),
         "duplicates": _figure(score.duplicate_rate),
         "pT resolution": _figure(score.pt_resolution),

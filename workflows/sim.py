@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from o2flow.errors import UserError
-from o2flow.simulation.collisions import SYSTEMS
+from o2flow.simulation.options import BEAMS
 from o2flow.simulation.sample import SimulationOptions, write_sample
 
 _DEFAULT = SimulationOptions()
@@ -16,9 +16,11 @@ _DEFAULT = SimulationOptions()
 
 @click.command(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
 @click.option("--output-dir", type=click.Path(path_type=Path), default=".", help="Where the sample goes.")
-@click.option("--beam-type", type=click.Choice(list(SYSTEMS)), default=_DEFAULT.beam_type, help="Collision system.")
+@click.option(
+    "--beam-type", type=click.Choice(list(BEAMS)), default=_DEFAULT.beam_type, help="Collisions, or cosmic muons."
+)
 @click.option("--timeframes", default=_DEFAULT.timeframes, help="Number of timeframes.")
-@click.option("--events", default=_DEFAULT.events, help="Collisions per timeframe.")
+@click.option("--events", default=_DEFAULT.events, help="Collisions or muons per timeframe.")
 @click.option(
     "--frames",
     type=int,
@@ -29,6 +31,19 @@ _DEFAULT = SimulationOptions()
 @click.option("--beam-x", default=_DEFAULT.beam_x, help="Beam position in cm.")
 @click.option("--beam-y", default=_DEFAULT.beam_y, help="Beam position in cm.")
 @click.option("--noise", default=_DEFAULT.noise, help="The chance that a pixel fires in a readout frame.")
+@click.option("--dead-chips", default=_DEFAULT.dead_chips, metavar="FRACTION", help="The share of dead chips.")
+@click.option(
+    "--misalignment",
+    default=_DEFAULT.misalignment,
+    metavar="MICROMETRES",
+    help="The standard deviation of each chip's shift along its sensor's two axes.",
+)
+@click.option(
+    "--late-clusters",
+    default=_DEFAULT.late_clusters,
+    metavar="FRACTION",
+    help="The share of the hits that is read out in the next frame.",
+)
 @click.option("--tpc-clusters", type=int, help="Also simulate the TPC, with so many clusters per timeframe.")
 @click.option(
     "--tpc-max-time-bin", default=_DEFAULT.tpc_max_time_bin, help="The TPC's last time bin; 0 gives triggered data."
@@ -49,8 +64,9 @@ def main(output_dir: Path, **settings: Any) -> None:
         raise click.ClickException(str(error)) from error
     except MemoryError as error:
         raise click.ClickException("out of memory: ask for fewer events, timeframes or TPC clusters") from error
+    events = "cosmic muons" if options.beam_type == "cosmics" else f"{options.beam_type} collisions"
     click.echo(
-        f"Wrote {options.timeframes} timeframe(s) with {len(truth['event_z']):,} {options.beam_type} collisions"
+        f"Wrote {options.timeframes} timeframe(s) with {len(truth['event_z']):,} {events}"
         f" and {len(truth['cluster_tf']):,} clusters to {output_dir}"
     )
     if options.tpc_clusters is not None:

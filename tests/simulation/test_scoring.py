@@ -68,6 +68,31 @@ def test_the_figures_follow_their_definitions(truth):
     assert (score.fake_rate, score.duplicate_rate) == (2 / 8, 1 / 5)
 
 
+def test_a_lowest_pt_applies_to_particles_and_to_tracks(truth):
+    result = reconstruction([[1] * 7, [4] + [3] * 6, [3] + [4] * 6])
+    result.tracks["inner"]["q2pt"][2] = -4
+
+    score = score_tracks(truth, [result], min_pt=0.3)
+
+    assert (score.long_particles, score.efficiency, score.tracks, score.fake_rate) == (4, 1 / 4, 2, 1 / 2)
+    with pytest.raises(UserError, match="lowest pT"):
+        score_tracks(truth, [result], min_pt=math.nan)
+
+
+def test_only_a_layer_lost_to_dead_chips_counts_as_lost(truth):
+    assert math.isnan(score_tracks(truth, [MIXED]).one_layer_lost_efficiency)
+    truth["cluster_particle"][[3, 3 * LAYERS + 1, 3 * LAYERS + 2]] = -1
+    truth["particle_lost_layers"] = np.zeros(PARTICLES - 1, np.uint16)
+    truth["particle_lost_layers"][[0, 3, SHORT]] = 1 << 3, 1 << 1 | 1 << 2, 1 << 4
+
+    assert score_tracks(truth, [MIXED]).one_layer_lost_efficiency == 1 / 2
+
+
+@pytest.mark.parametrize(("track", "efficiency"), [([SPLIT] * 7, 1), ([-1] * 3 + [SPLIT] * 4, 0)])
+def test_a_particle_in_two_frames_must_be_found_with_every_layer(truth, track, efficiency):
+    assert score_tracks(truth, [reconstruction([track])]).two_frame_efficiency == efficiency
+
+
 def test_the_widths_are_those_of_the_momentum_errors(truth):
     result = reconstruction([[1] * 7] * 5000)
     result.tracks["inner"]["q2pt"] += np.random.default_rng(0).normal(0, 0.05, 5000)
@@ -97,6 +122,7 @@ def test_tracks_of_another_sample_are_refused(truth):
     [
         ({"o2flow_format": np.array("truth 2")}, "version 2"),
         ({"event_z": np.array(["a", "b"])}, "event_z is missing or has the wrong type"),
+        ({"particle_lost_layers": np.zeros(2, np.uint16)}, "particle_lost_layers has the wrong length"),
         ({"event_z": np.zeros(3)}, "event arrays differ in length"),
         ({"particle_event": np.full(PARTICLES - 1, 2)}, "particle_event has values out of range"),
     ],
