@@ -1,43 +1,31 @@
-"""Reads the built-in TOML files."""
+"""Finds the built-in TOML files, and users' detectors."""
 
+import os
 import tomllib
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from o2flow.configs.detector import Detector, Layer, Material
+from o2flow.configs.detector_file import read_detector
+from o2flow.errors import UserError, did_you_mean
 
-@dataclass(frozen=True)
-class Material:
-    """A thin cylinder, at normal incidence. Units: cm, radiation lengths, g/cm²."""
+__all__ = ["Detector", "Layer", "Material", "load_config", "load_detector"]
 
-    radius: float
-    x_over_x0: float
-    areal_density: float
-
-
-@dataclass(frozen=True)
-class Layer(Material):
-    """A barrel layer. Its radius and length are nominal: reconstruction takes positions from the geometry."""
-
-    half_length: float
-    chips: int = 0  # 0 for a plain cylinder
-    half_thickness: float = 0.01  # Its points lie within so much of the radius.
-    resolution_y: float = 5e-4
-    resolution_z: float = 5e-4
-
-
-@dataclass(frozen=True)
-class Detector:
-    name: str
-    beam_pipe: Material
-    layers: tuple[Layer, ...]
-    material_map: Path | None = None
+_FOLDER = Path(__file__).parent
 
 
 def load_config(name: str) -> dict[str, Any]:
-    return tomllib.loads((Path(__file__).parent / f"{name}.toml").read_text(encoding="utf-8"))
+    return tomllib.loads((_FOLDER / f"{name}.toml").read_text(encoding="utf-8"))
 
 
-def load_detector(name: str = "its2") -> Detector:
-    table = load_config(f"detectors/{name}")
-    return Detector(table["name"], Material(**table["beam_pipe"]), tuple(Layer(**layer) for layer in table["layers"]))
+def load_detector(name: str | os.PathLike[str] = "its2") -> Detector:
+    """The name of a shipped detector, in any letter case, or the path of a TOML file."""
+    shipped = {file.stem: file for file in sorted(_FOLDER.glob("detectors/*.toml"))}
+    if isinstance(name, str):
+        if file := shipped.get(name.lower().replace(" ", "")):
+            return read_detector(file)
+        if not os.path.lexists(name):
+            raise UserError(
+                f"the detector '{name}' is neither a file nor one of {', '.join(shipped)}.{did_you_mean(name, shipped)}"
+            )
+    return read_detector(Path(name))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.configs.loader import Detector, Layer
+from o2flow.errors import UserError
 from o2flow.its.records import CHIP, CHIP_COLUMNS, CHIP_ROWS, COLUMN_PITCH, FIRST_ROW_X, ROW_PITCH, Records
 
 SENSOR_WIDTH, SENSOR_LENGTH = CHIP_ROWS * ROW_PITCH, CHIP_COLUMNS * COLUMN_PITCH
@@ -40,8 +41,14 @@ class BarrelLayer:
 
 def build_barrel(detector: Detector) -> list[BarrelLayer]:
     barrel, first_chip = [], 0
-    for layer in detector.layers:
-        chips_per_strip = round(2 * layer.half_length / CHIP_SPACING)
+    for number, layer in enumerate(detector.layers):
+        chips_per_strip = max(round(2 * layer.half_length / CHIP_SPACING), 1)
+        per_stave = chips_per_strip * (1 if layer.radius < _TILTED_BELOW_RADIUS else len(_STAVE_OFFSETS))
+        if layer.chips % per_stave or layer.radius < SENSOR_WIDTH:
+            raise UserError(
+                f"cannot place the chips of layer {number} of {detector.name}: that takes whole staves of {per_stave}"
+                f" chips, at a radius of at least {SENSOR_WIDTH:.1f} cm. Without chips, layers are plain cylinders"
+            )
         place = _tilted_strips if layer.radius < _TILTED_BELOW_RADIUS else _staggered_strips
         barrel.append(
             BarrelLayer(layer, first_chip, chips_per_strip, place(layer.radius, layer.chips // chips_per_strip))

@@ -3,12 +3,15 @@
 import math
 from dataclasses import dataclass
 
-from o2flow.configs.loader import load_detector
+from o2flow.configs.detector_file import MAX_FIELD
+from o2flow.configs.loader import Detector, load_detector
 from o2flow.errors import UserError
+from o2flow.files.table import MAX_ROWS
 from o2flow.its.labels import MAX_EVENTS
 from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS
 from o2flow.simulation.collisions import SYSTEMS, Beam
 from o2flow.simulation.cosmics import COSMICS
+from o2flow.simulation.cylinders import count_pixels
 from o2flow.simulation.tpc_timeframes import NOMINAL_MAX_TIME_BIN
 from o2flow.tpc.conditions import MAX_TIME_BIN
 from o2flow.tpc.header import MAX_CLUSTERS as MAX_TPC_CLUSTERS
@@ -18,8 +21,10 @@ ORBITS_PER_TIMEFRAME = 32
 BEAMS: dict[str, Beam] = {**SYSTEMS, "cosmics": COSMICS}
 
 _MAX_INDEX = 2**15 - 1  # the truth numbers frames and timeframes in 16 bits
-_MAX_FIELD, _MAX_BEAM_OFFSET, _MAX_MISALIGNMENT = 50.0, 1.0, 200.0
-_CLUSTERS_PER_PRIMARY = 6
+_DEFAULT_FIELD = -5.0
+_MAX_BEAM_OFFSET, _MAX_MISALIGNMENT = 1.0, 200.0
+_BEAM_CLEARANCE = 0.03  # cm: ten times the beam's width
+_CLUSTERS_PER_PRIMARY_AND_LAYER = 6 / 7
 _MAX_CLUSTERS_PER_TIMEFRAME, _MAX_CLUSTERS = 40e6, 1e9
 
 
@@ -30,7 +35,7 @@ class SimulationOptions:
     events: int = 50  # collisions or cosmic muons per timeframe
     frames: int | None = None  # readout frames per timeframe; see frame_count
     seed: int = 1
-    bz: float = -5.0  # kG
+    bz: float | None = None  # kG; see field
     beam_x: float = 0.0  # cm
     beam_y: float = 0.0
     noise: float = 1e-8  # the chance that a pixel fires in a frame
@@ -39,6 +44,7 @@ class SimulationOptions:
     dead_chips: float = 0.0  # their share of all chips
     misalignment: float = 0.0  # µm: the standard deviation of a chip's shift along each of its sensor's axes
     late_clusters: float = 0.0  # the share of the hits that is read out in the next frame
+    detector: Detector | None = None  # ITS2 by default
 
     def __post_init__(self) -> None:
         if self.beam_type not in BEAMS:
@@ -48,7 +54,7 @@ class SimulationOptions:
         _check_range("the number of events in all timeframes", self.events * self.timeframes, 0, MAX_EVENTS)
         _check_range("the number of frames", self.frame_count, 1, _MAX_INDEX)
         _check_range("the seed", self.seed, 0, 2**64 - 1)
-        _check_range("the field in kG", self.bz, -_MAX_FIELD, _MAX_FIELD)
+        _check_range("the field in kG", self.field, -MAX_FIELD, MAX_FIELD)
         _check_range("the beam's x in cm", self.beam_x, -_MAX_BEAM_OFFSET, _MAX_BEAM_OFFSET)
         _check_range("the beam's y in cm", self.beam_y, -_MAX_BEAM_OFFSET, _MAX_BEAM_OFFSET)
         _check_range("the noise", self.noise, 0, 1)
@@ -63,7 +69,15 @@ class SimulationOptions:
             raise UserError("cosmics have no beam: leave out --beam-x and --beam-y")
         if self.tpc_clusters is None and self.tpc_max_time_bin != NOMINAL_MAX_TIME_BIN:
             raise UserError("--tpc-max-time-bin needs --tpc-clusters")
-        self._check_size()
+        detector = self.detector or load_detector()
+        self._check_detector(detector)
+        self._check_size(detector)
+
+    @property
+    def field(self) -> float:
+        """In kG. By default the detector's nominal one."""
+        nominal = self.detector.bz if self.detector else None
+        return next(bz for bz in (self.bz, nominal, _DEFAULT_FIELD) if bz is not None)
 
     @property
     def frame_count(self) -> int:
@@ -74,13 +88,21 @@ class SimulationOptions:
         full = ORBITS_PER_TIMEFRAME * BUNCH_CROSSINGS_PER_ORBIT // system.frame_length
         return min(max(math.ceil(self.events / system.collisions_per_frame), 2), full)
 
-    def _check_size(self) -> None:
-        pixels = sum(layer.chips for layer in load_detector().layers) * CHIP_ROWS * CHIP_COLUMNS
-        signal = self.events * BEAMS[self.beam_type].mean_primaries * _CLUSTERS_PER_PRIMARY
+    def _check_detector(self, detector: Detector) -> None:
+        if (self.dead_chips or self.misalignment) and not detector.has_chips:
+            raise UserError(f"--dead-chips and --misalignment need chips, and {detector.name} has plain cylinders")
+        if math.hypot(self.beam_x, self.beam_y) + _BEAM_CLEARANCE > detector.beam_pipe.radius:
+            raise UserError(f"the beam must lie inside the beam pipe, whose radius is {detector.beam_pipe.radius:g} cm")
+
+    def _check_size(self, detector: Detector) -> None:
+        chips = sum(layer.chips for layer in detector.layers)
+        pixels = chips * CHIP_ROWS * CHIP_COLUMNS or count_pixels(detector.layers).sum()
+        primaries = self.events * BEAMS[self.beam_type].mean_primaries
+        signal = primaries * len(detector.layers) * _CLUSTERS_PER_PRIMARY_AND_LAYER
         clusters = signal + self.noise * pixels * self.frame_count
         for what, expected, limit in (
             ("a timeframe", clusters, _MAX_CLUSTERS_PER_TIMEFRAME),
-            ("the sample", clusters * self.timeframes, _MAX_CLUSTERS),
+            ("the sample", clusters * self.timeframes, _MAX_CLUSTERS if chips else MAX_ROWS),
         ):
             if expected > limit:
                 raise UserError(

@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,43 +10,61 @@ from o2flow.errors import UserError
 from o2flow.files.root_file import writing
 from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterWriter
 from o2flow.its.condition_files import snapshot_files, write_conditions
+from o2flow.its.point_table import POINT_FILE_NAME, write_points
 from o2flow.its.records import Conditions
 from o2flow.simulation.options import SimulationOptions
-from o2flow.simulation.timeframes import Simulator, Timeframe
+from o2flow.simulation.timeframes import (
+    AnyTimeframe,
+    ChipSimulator,
+    CylinderSimulator,
+    PointTimeframe,
+    Timeframe,
+    make_simulator,
+)
 from o2flow.simulation.tpc_sample import TPC_FILES, has_simulated_tpc, write_tpc_sample
 from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, is_simulated_truth, join_truth, write_truth
 
 __all__ = ["Sample", "SimulationOptions", "simulate", "write_sample"]
 
 _CONDITIONS_FOLDER = Path("ccdb")
-_FILES = (*snapshot_files(_CONDITIONS_FOLDER), Path(CLUSTER_FILE_NAME), Path(TRUTH_FILE_NAME))
+_CLUSTER_FILES = (*snapshot_files(_CONDITIONS_FOLDER), Path(CLUSTER_FILE_NAME), Path(TRUTH_FILE_NAME))
+_POINT_FILES = (Path(POINT_FILE_NAME), Path(TRUTH_FILE_NAME))
 
 
 @dataclass(frozen=True)
 class Sample:
-    conditions: Conditions
-    timeframes: list[Timeframe]
+    conditions: Conditions  # of plain cylinders, only the field
+    timeframes: list[Timeframe | PointTimeframe]
     truth: Truth
 
 
 def simulate(options: SimulationOptions) -> Sample:
-    simulator = Simulator(options)
-    timeframes = list(simulator.timeframes())
+    simulator = make_simulator(options)
+    timeframes: list[Timeframe | PointTimeframe] = list(simulator.timeframes())
     return Sample(simulator.conditions, timeframes, join_truth([timeframe.truth for timeframe in timeframes]))
 
 
 def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
-    """Writes clusters, truth and conditions, whole or not at all. Only an earlier simulated sample is replaced."""
+    """Writes the truth with clusters and conditions, or with points, whole or not at all.
+
+    Only an earlier simulated sample of the same kind is replaced.
+    """
     directory = Path(directory)
     has_tpc = options.tpc_clusters is not None
-    files = (*_FILES, *(TPC_FILES if has_tpc else ()))
+    simulator = make_simulator(options)
+    has_points = isinstance(simulator, CylinderSimulator)
+    its_files = _POINT_FILES if has_points else _CLUSTER_FILES
+    files = (*its_files, *(TPC_FILES if has_tpc else ()))
     with writing(directory), contextlib.ExitStack() as undo:
-        _refuse_foreign_files(directory, _FILES, is_simulated_truth(directory / TRUTH_FILE_NAME))
+        has_sample = is_simulated_truth(directory / TRUTH_FILE_NAME)
+        if has_sample:
+            _refuse_other_kind(directory, has_points)
+        _refuse_foreign_files(directory, its_files, has_sample)
         if has_tpc:
             _refuse_foreign_files(directory, TPC_FILES, has_simulated_tpc(directory))
         _make_folders(directory, undo)
         with tempfile.TemporaryDirectory(prefix=".o2flow-sim-", dir=directory) as staging:
-            truth = _write_files(Path(staging), options)
+            truth = _write_files(Path(staging), simulator)
             if has_tpc:
                 write_tpc_sample(Path(staging), options)
             for file in files:
@@ -55,6 +73,16 @@ def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
                 (staging / file).replace(directory / file)
         undo.pop_all()
     return truth
+
+
+def _refuse_other_kind(directory: Path, has_points: bool) -> None:
+    """Its files would stay, beside a truth that is not theirs."""
+    had_clusters = (directory / CLUSTER_FILE_NAME).exists()
+    had_points = not had_clusters and (directory / POINT_FILE_NAME).exists()
+    if had_clusters if has_points else had_points:
+        raise UserError(
+            f"{directory} holds a sample of {'clusters' if had_clusters else 'points'}: choose another folder"
+        )
 
 
 def _refuse_foreign_files(directory: Path, files: Sequence[Path], replaceable: bool) -> None:
@@ -75,14 +103,21 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def _write_files(directory: Path, options: SimulationOptions) -> Truth:
-    simulator = Simulator(options)
-    write_conditions(directory / _CONDITIONS_FOLDER, simulator.conditions)
-    parts = []
-    with ClusterWriter(directory / CLUSTER_FILE_NAME) as writer:
-        for timeframe in simulator.timeframes():
-            writer.write(timeframe.clusters, timeframe.labels)
+def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator) -> Truth:
+    parts: list[Truth] = []
+
+    def noting_truth(timeframes: Iterator[AnyTimeframe]) -> Iterator[AnyTimeframe]:
+        for timeframe in timeframes:
             parts.append(timeframe.truth)
+            yield timeframe
+
+    if isinstance(simulator, CylinderSimulator):
+        write_points(directory / POINT_FILE_NAME, (each.points for each in noting_truth(simulator.timeframes())))
+    else:
+        write_conditions(directory / _CONDITIONS_FOLDER, simulator.conditions)
+        with ClusterWriter(directory / CLUSTER_FILE_NAME) as writer:
+            for timeframe in noting_truth(simulator.timeframes()):
+                writer.write(timeframe.clusters, timeframe.labels)
     truth = join_truth(parts)
     write_truth(directory / TRUTH_FILE_NAME, truth)
     return truth

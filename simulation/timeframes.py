@@ -1,24 +1,27 @@
 """Runs generator, transport and readout for one timeframe after the other, and keeps the truth."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from o2flow.configs.loader import load_detector
+from o2flow.configs.loader import Detector, load_detector
 from o2flow.its.labels import NOISE, ClusterLabels, make_labels
-from o2flow.its.records import FRAME, Clusters, Conditions, Records
+from o2flow.its.records import CHIP, FRAME, TOPOLOGY, Clusters, Conditions, Points, Records
 from o2flow.simulation.barrel import build_barrel, layers_of, place_chips
 from o2flow.simulation.collisions import CollisionSystem, Indices, draw_collisions, draw_particles
 from o2flow.simulation.cosmics import draw_muons
+from o2flow.simulation.cylinders import measure_points
 from o2flow.simulation.defects import draw_defects, lost_layers
 from o2flow.simulation.options import BEAMS, BUNCH_CROSSINGS_PER_ORBIT, ORBITS_PER_TIMEFRAME, SimulationOptions
 from o2flow.simulation.readout import NO_PARTICLE, Readout, delay_hits, read_out
 from o2flow.simulation.topologies import calibrate
-from o2flow.simulation.transport import transport
+from o2flow.simulation.transport import transport, transport_through_cylinders
 from o2flow.simulation.truth import Truth
 
 
@@ -30,52 +33,35 @@ class Timeframe:
     true_positions: NDArray[np.float32]  # [cluster, xyz]: where its particle crossed the sensor; NaN for noise
 
 
-class Simulator:
-    def __init__(self, options: SimulationOptions) -> None:
-        self._options, self._system = options, BEAMS[options.beam_type]
-        self._detector = load_detector()
-        self._barrel = build_barrel(self._detector)
-        self._codebook, dictionary = calibrate()
-        self.conditions = Conditions(options.bz, place_chips(self._barrel), dictionary.copy())
-        self._defects = draw_defects(options.seed, len(self.conditions.chips), options.dead_chips, options.misalignment)
+@dataclass(frozen=True)
+class PointTimeframe:
+    """Of a detector of plain cylinders. The truth's clusters are its points."""
 
-    def timeframes(self) -> Iterator[Timeframe]:
+    points: Points
+    truth: Truth
+    true_positions: NDArray[np.float32]
+
+
+AnyTimeframe = TypeVar("AnyTimeframe", Timeframe, PointTimeframe)
+
+
+class Simulator(ABC, Generic[AnyTimeframe]):
+    conditions: Conditions
+
+    def __init__(self, options: SimulationOptions, detector: Detector) -> None:
+        self._options, self._system = options, BEAMS[options.beam_type]
+        self._detector: Detector = detector
+
+    def timeframes(self) -> Iterator[AnyTimeframe]:
         first_particle = 0
         for number in range(self._options.timeframes):
-            timeframe = self._simulate(number, first_particle)
+            rng = np.random.default_rng(np.random.SeedSequence(self._options.seed, spawn_key=[number]))
+            timeframe = self._simulate(rng, number, first_particle)
             first_particle += len(timeframe.truth["particle_pt"])
             yield timeframe
 
-    def _simulate(self, number: int, first_particle: int) -> Timeframe:
-        options, detector = self._options, self._detector
-        rng = np.random.default_rng(np.random.SeedSequence(options.seed, spawn_key=[number]))
-        collisions, particles = self._generate(rng)
-        hits = transport(rng, particles, detector.beam_pipe, self._barrel, options.bz, self._defects.shifts)
-        on_dead_chip = self._defects.dead[hits["chip"]]
-        lost = lost_layers(hits["particle"], layers_of(self._barrel, hits["chip"]), on_dead_chip, len(particles))
-        hits = hits[~on_dead_chip]
-        seen, hits["particle"] = np.unique(hits["particle"], return_inverse=True)
-        particles = particles[seen]
-        frame = collisions["frame"][particles["event"][hits["particle"]]].astype(np.int64)
-        readout = read_out(
-            rng,
-            hits,
-            delay_hits(rng, frame, options.frame_count, options.late_clusters),
-            frames=options.frame_count,
-            dead=self._defects.dead,
-            noise=options.noise,
-            codebook=self._codebook,
-        )
-        particles["event"] += number * options.events
-        return Timeframe(
-            Clusters(readout.compact, readout.patterns, self._frames(number, readout.frame)),
-            _labels(readout, particles, first_particle),
-            self._cluster_truth(number, readout, first_particle)
-            | _particle_truth(particles)
-            | ({"particle_lost_layers": lost[seen]} if options.dead_chips else {})
-            | _event_truth(number, collisions),
-            readout.hits["position"][readout.first_hit[:-1]],
-        )
+    @abstractmethod
+    def _simulate(self, rng: Generator, number: int, first_particle: int) -> AnyTimeframe: ...
 
     def _generate(self, rng: Generator) -> tuple[Records, Records]:
         options, detector = self._options, self._detector
@@ -94,14 +80,92 @@ class Simulator:
         frames["first"] = np.cumsum(frames["count"]) - frames["count"]
         return frames
 
-    def _cluster_truth(self, number: int, readout: Readout, first_particle: int) -> Truth:
-        particle = readout.hits["particle"][readout.first_hit[:-1]]
-        return {
-            "cluster_tf": np.full(len(particle), number, np.int16),
-            "cluster_rof": readout.frame.astype(np.int16),
-            "cluster_layer": layers_of(self._barrel, readout.compact["chip"]),
-            "cluster_particle": np.where(particle == NO_PARTICLE, particle, particle + first_particle),
-        }
+    def _hit_frames(self, rng: Generator, collisions: Records, event: Indices) -> Indices:
+        frame = collisions["frame"][event].astype(np.int64)
+        return delay_hits(rng, frame, self._options.frame_count, self._options.late_clusters)
+
+
+class ChipSimulator(Simulator[Timeframe]):
+    def __init__(self, options: SimulationOptions, detector: Detector) -> None:
+        super().__init__(options, detector)
+        self._barrel = build_barrel(detector)
+        self._codebook, dictionary = calibrate()
+        self.conditions = Conditions(options.field, place_chips(self._barrel), dictionary.copy())
+        self._defects = draw_defects(options.seed, len(self.conditions.chips), options.dead_chips, options.misalignment)
+
+    def _simulate(self, rng: Generator, number: int, first_particle: int) -> Timeframe:
+        options = self._options
+        collisions, particles = self._generate(rng)
+        hits = transport(rng, particles, self._detector.beam_pipe, self._barrel, options.field, self._defects.shifts)
+        on_dead_chip = self._defects.dead[hits["chip"]]
+        lost = lost_layers(hits["particle"], layers_of(self._barrel, hits["chip"]), on_dead_chip, len(particles))
+        hits = hits[~on_dead_chip]
+        seen, hits["particle"] = np.unique(hits["particle"], return_inverse=True)
+        particles = particles[seen]
+        readout = read_out(
+            rng,
+            hits,
+            self._hit_frames(rng, collisions, particles["event"][hits["particle"]]),
+            frames=options.frame_count,
+            dead=self._defects.dead,
+            noise=options.noise,
+            codebook=self._codebook,
+        )
+        particles["event"] += number * options.events
+        first_hits = readout.hits[readout.first_hit[:-1]]
+        layer = layers_of(self._barrel, readout.compact["chip"])
+        return Timeframe(
+            Clusters(readout.compact, readout.patterns, self._frames(number, readout.frame)),
+            _labels(readout, particles, first_particle),
+            _cluster_truth(number, readout.frame, layer, first_hits["particle"], first_particle)
+            | _particle_truth(particles)
+            | ({"particle_lost_layers": lost[seen]} if options.dead_chips else {})
+            | _event_truth(number, collisions),
+            first_hits["position"].copy(),
+        )
+
+
+class CylinderSimulator(Simulator[PointTimeframe]):
+    def __init__(self, options: SimulationOptions, detector: Detector) -> None:
+        super().__init__(options, detector)
+        self.conditions = Conditions(options.field, np.empty(0, CHIP), np.empty(0, TOPOLOGY))
+
+    def _simulate(self, rng: Generator, number: int, first_particle: int) -> PointTimeframe:
+        options = self._options
+        collisions, particles = self._generate(rng)
+        crossings = transport_through_cylinders(rng, particles, self._detector, options.field)
+        seen, crossings["particle"] = np.unique(crossings["particle"], return_inverse=True)
+        particles = particles[seen]
+        points, sources = measure_points(
+            rng,
+            crossings,
+            self._hit_frames(rng, collisions, particles["event"][crossings["particle"]]),
+            frames=options.frame_count,
+            layers=self._detector.layers,
+            noise=options.noise,
+        )
+        particles["event"] += number * options.events
+        return PointTimeframe(
+            Points(points, self._frames(number, points["frame"])),
+            _cluster_truth(number, points["frame"], points["layer"], sources["particle"], first_particle)
+            | _particle_truth(particles)
+            | _event_truth(number, collisions),
+            sources["position"].copy(),
+        )
+
+
+def make_simulator(options: SimulationOptions) -> ChipSimulator | CylinderSimulator:
+    detector = options.detector or load_detector()
+    return ChipSimulator(options, detector) if detector.has_chips else CylinderSimulator(options, detector)
+
+
+def _cluster_truth(number: int, frame: Records, layer: Records, particle: Records, first_particle: int) -> Truth:
+    return {
+        "cluster_tf": np.full(len(particle), number, np.int16),
+        "cluster_rof": frame.astype(np.int16),
+        "cluster_layer": layer.astype(np.int8),
+        "cluster_particle": np.where(particle == NO_PARTICLE, particle, particle + first_particle),
+    }
 
 
 def _labels(readout: Readout, particles: Records, first_particle: int) -> ClusterLabels:

@@ -4,11 +4,14 @@ A layer's material acts at one point: the particle's first hit there, or the nom
 A particle ends when it stops, decays, is absorbed or turns back.
 """
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from o2flow.configs.loader import Material
+from o2flow.configs.loader import Detector, Material
 from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS, COLUMN_PITCH, ROW_PITCH, Records
 from o2flow.simulation.barrel import CHIP_SPACING, SENSOR_LENGTH, SENSOR_WIDTH, BarrelLayer
 from o2flow.simulation.collisions import POSITRON
@@ -20,10 +23,15 @@ HIT = np.dtype(
     [("particle", "i4"), ("chip", "i4"), ("position", "f4", (3,))]
     + [(name, "f4") for name in ("row", "column", "row_slope", "column_slope")]
 )
+CROSSING = np.dtype([("particle", "i4"), ("layer", "i1"), ("position", "f4", (3,))])
+
+# From helices and their paths to a layer's nominal radius: the hits, and the paths to where its material acts.
+_Sensing = Callable[[Helices, Floats], tuple[Records, Floats]]
 
 _NEARBY_STRIPS = np.arange(-2, 2)
 _MIN_PT = 0.005
 _MIN_COS_INCIDENCE = 0.1
+_THINNEST = 1e-10  # radiation lengths; below about this, Highland's formula turns negative
 _INTERACTION_LENGTH = 70.0  # g/cm², of hadrons in light materials, with hard elastic collisions
 _TAIL_FRACTION, _TAIL_WIDTH = 0.02, 2.5  # single scatters beyond the Gaussian core
 _STRAGGLING_SHAPE = 16  # of a gamma distribution: the energy loss varies by a quarter
@@ -39,18 +47,32 @@ def transport(
     chip_shifts: Floats | None = None,
 ) -> Records:
     """HIT records, by layer. The shifts are those of ChipDefects."""
+    layers = [(layer.nominal, partial(_cross_sensors, layer=layer, chip_shifts=chip_shifts)) for layer in barrel]
+    return _fly(rng, particles, [(beam_pipe, None), *layers], bz)
+
+
+def transport_through_cylinders(rng: Generator, particles: Records, detector: Detector, bz: float) -> Records:
+    """CROSSING records, by layer."""
+    layers = [
+        (layer, partial(_cross_cylinder, number=number, half_length=layer.half_length))
+        for number, layer in enumerate(detector.layers)
+    ]
+    return _fly(rng, particles, [(detector.beam_pipe, None), *layers], bz)
+
+
+def _fly(rng: Generator, particles: Records, layers: Sequence[tuple[Material, _Sensing | None]], bz: float) -> Records:
     flying = particles.copy()
     alive = np.ones(len(particles), bool)
     hits = []
-    for material, layer in [(beam_pipe, None), *((layer.nominal, layer) for layer in barrel)]:
+    for material, sense in layers:
         index = np.flatnonzero(alive & (np.hypot(flying["x"], flying["y"]) < material.radius))
         path = _helices(flying[index], bz).path_to_radius(material.radius)
         alive[index] = arrives = _survives_flight(rng, flying[index], path)
         index, path = index[arrives], path[arrives]
         crossing = flying[index]
         start = _helices(crossing, bz)
-        if layer is not None:
-            layer_hits, path = _cross_sensors(start, path, layer, chip_shifts)
+        if sense is not None:
+            layer_hits, path = sense(start, path)
             layer_hits["particle"] = index[layer_hits["particle"]]
             hits.append(layer_hits)
         alive[index] = _cross_material(rng, crossing, start.advanced(path), material)
@@ -67,6 +89,15 @@ def _helices(particles: Records, bz: float) -> Helices:
 def _survives_flight(rng: Generator, particles: Records, path: Floats) -> NDArray[np.bool_]:
     lifetimes = path * particles["mass"] / (particles["pt"] * particles["decay_length"])
     return np.asarray(lifetimes < rng.exponential(size=len(path)))
+
+
+def _cross_cylinder(start: Helices, path: Floats, number: int, half_length: float) -> tuple[Records, Floats]:
+    there = start.advanced(path)
+    inside = np.flatnonzero(np.abs(there.z) < half_length)
+    crossings = np.empty(len(inside), CROSSING)
+    crossings["particle"], crossings["layer"] = inside, number
+    crossings["position"] = np.stack([there.x, there.y, there.z], axis=1)[inside]
+    return crossings, path
 
 
 def _cross_sensors(
@@ -142,7 +173,8 @@ def _cross_material(rng: Generator, particles: Records, there: Helices, material
 def scattering_angle(momentum: Floats, mass: Floats, x_over_x0: Floats) -> Floats:
     """Highland's width, in one plane."""
     beta = momentum / np.hypot(momentum, mass)
-    return np.asarray(0.0136 / (beta * momentum) * np.sqrt(x_over_x0) * (1 + 0.038 * np.log(x_over_x0 / beta**2)))
+    correction = 1 + 0.038 * np.log(np.maximum(x_over_x0, _THINNEST) / beta**2)
+    return np.asarray(0.0136 / (beta * momentum) * np.sqrt(x_over_x0) * correction)
 
 
 def stopping_power(momentum: Floats, mass: Floats) -> Floats:

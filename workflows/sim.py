@@ -7,6 +7,7 @@ from typing import Any
 
 import click
 
+from o2flow.configs.loader import load_detector
 from o2flow.errors import UserError
 from o2flow.simulation.options import BEAMS
 from o2flow.simulation.sample import SimulationOptions, write_sample
@@ -16,6 +17,7 @@ _DEFAULT = SimulationOptions()
 
 @click.command(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
 @click.option("--output-dir", type=click.Path(path_type=Path), default=".", help="Where the sample goes.")
+@click.option("--detector", default="its2", metavar="NAME_OR_FILE", help="its2, its3, alice3 or a TOML file.")
 @click.option(
     "--beam-type", type=click.Choice(list(BEAMS)), default=_DEFAULT.beam_type, help="Collisions, or cosmic muons."
 )
@@ -27,7 +29,7 @@ _DEFAULT = SimulationOptions()
     help="Readout frames per timeframe. By default as many as the events take at the nominal rate, up to 32 orbits.",
 )
 @click.option("--seed", default=_DEFAULT.seed, help="The same seed and options give the same sample.")
-@click.option("--bz", default=_DEFAULT.bz, help="Field in kG.")
+@click.option("--bz", type=float, help="Field in kG. By default the detector's nominal one, or -5.")
 @click.option("--beam-x", default=_DEFAULT.beam_x, help="Beam position in cm.")
 @click.option("--beam-y", default=_DEFAULT.beam_y, help="Beam position in cm.")
 @click.option("--noise", default=_DEFAULT.noise, help="The chance that a pixel fires in a readout frame.")
@@ -49,16 +51,16 @@ _DEFAULT = SimulationOptions()
     "--tpc-max-time-bin", default=_DEFAULT.tpc_max_time_bin, help="The TPC's last time bin; 0 gives triggered data."
 )
 @click.version_option(package_name="o2flow")
-def main(output_dir: Path, **settings: Any) -> None:
+def main(output_dir: Path, detector: str, **settings: Any) -> None:
     """Simulate ITS timeframes, and TPC timeframes if asked.
 
-    Writes o2clus_its.root, truth.npz and the conditions in ccdb/; for the TPC, tpc-compclusters.root and
-    tpc-true-clusters.root.
+    Writes o2clus_its.root, truth.npz and the conditions in ccdb/; for a detector of plain cylinders, points.csv and
+    truth.npz; for the TPC, tpc-compclusters.root and tpc-true-clusters.root.
     """
     # Exiting by exception removes the unfinished files.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
-        options = SimulationOptions(**settings)
+        options = SimulationOptions(**settings, detector=load_detector(detector))
         truth = write_sample(output_dir, options)
     except UserError as error:
         raise click.ClickException(str(error)) from error
