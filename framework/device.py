@@ -65,6 +65,9 @@ class Processor(ABC):
         """Called ahead of the first timeframe that the object is valid for."""
         raise NotImplementedError(f"{type(self).__name__} declares the condition {binding}, but does not take it")
 
+    def drop_condition(self, binding: str) -> None:  # noqa: B027
+        """Called ahead of a timeframe for whose time an optional object, which this has been given, is absent."""
+
     @abstractmethod
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         """The inputs are read-only, and their memory is reused after this call: copy what must last."""

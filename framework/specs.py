@@ -54,9 +54,12 @@ class Lookalike:
 
 @dataclass(frozen=True)
 class ConditionSpec:
+    """An optional one may be absent, at some times or at all. A damaged one is an error all the same."""
+
     binding: str
     path: str
     lookalike: Lookalike | None = None
+    optional: bool = False
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from o2flow.errors import UserError
 from o2flow.framework.plain_data import rebuild
 from o2flow.framework.specs import DeviceSpec, OptionValue
 
-FORMAT_VERSION = 2
-_READABLE_VERSIONS = (1, 2)  # version 2 only adds fields, which have defaults
+FORMAT_VERSION = 3
+_READABLE_VERSIONS = (1, 2, 3)  # each only adds fields, which have defaults
 _NOTE = "Nothing has run. Pipe this into another o2flow command, or give the last one --run."
 
 
@@ -46,7 +46,13 @@ class Workflow:
 
 def to_json(workflow: Workflow) -> str:
     plain = asdict(workflow)
-    content = {"version": FORMAT_VERSION, "note": _NOTE, "workflow": plain["devices"], "metadata": plain["stages"]}
+    version = FORMAT_VERSION
+    conditions = [spec for device in plain["devices"] for spec in device["conditions"]]
+    if not any(spec["optional"] for spec in conditions):  # then an older installation can read it
+        version = 2
+        for spec in conditions:
+            del spec["optional"]
+    content = {"version": version, "note": _NOTE, "workflow": plain["devices"], "metadata": plain["stages"]}
     return json.dumps(content, indent=1) + "\n"
 
 

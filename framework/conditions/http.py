@@ -1,5 +1,6 @@
 """CCDB's protocol: one object from a list of servers, with redirects, retries and a deadline."""
 
+import math
 import os
 import queue
 import socket
@@ -12,6 +13,7 @@ from urllib.parse import urljoin
 import requests
 from requests.structures import CaseInsensitiveDict
 
+from o2flow.errors import UserError
 from o2flow.framework.conditions.objects import EARLIEST, LATEST, ConditionObject, Validity, not_found
 from o2flow.framework.conditions.settings import ConditionSettings
 from o2flow.framework.log import log
@@ -19,46 +21,93 @@ from o2flow.framework.log import log
 MAX_OBJECT_BYTES = 1 << 30
 _MAX_REQUESTS = 16  # of one attempt, with its redirects and replicas
 _PAUSES = (0.25, 0.5, 1, 2, 4)  # seconds between two rounds over the hosts
+_SHORT_SECONDS = 5  # for hosts that the run can do without
 _PASSING_CODES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, *range(500, 600))
 _TIMED_OUT = "Timeout was reached"
 
 _Headers = CaseInsensitiveDict[str]
 
 
+class OutOfReachError(UserError):
+    """No host has said whether it has the object."""
+
+
 class _AttemptError(Exception):
     def __init__(self, reason: str, code: int = 0, may_pass: bool = True) -> None:
         super().__init__(reason)
         self.code, self.may_pass = code, may_pass
+        self.has_object = code == HTTPStatus.OK  # the host has shown that there is one, and yet not given it
+
+    @property
+    def is_absence(self) -> bool:
+        return self.code == HTTPStatus.NOT_FOUND and not self.has_object
+
+
+_Failures = dict[str, _AttemptError]  # by host
 
 
 class Servers:
     def __init__(self, hosts: Sequence[str], settings: ConditionSettings) -> None:
         self._hosts, self._settings = list(hosts), settings
+        self._failing: set[str] = set()  # the hosts that did not answer their last question
+        self.is_needed = False  # whether the run has had to ask for a required object
         self.agent = f"{socket.gethostname()}-{int(time.time())}-{os.urandom(3).hex()}"
         bounds = {"If-Not-Before": settings.not_before, "If-Not-After": settings.not_after}
         self._headers = {"User-Agent": self.agent} | {key: str(ms) for key, ms in bounds.items() if ms is not None}
 
     def fetch(self, path: str, timestamp: int, held: ConditionObject | None) -> ConditionObject:
         """If the held object is still the right one, its bytes do not travel again."""
-        deadline = time.monotonic() + self._settings.seconds_per_object
-        failures: dict[str, _AttemptError] = {}
+        self.is_needed = True
+        outcome = self._ask_in_turn(path, timestamp, held, self._settings.seconds_per_object)
+        if not isinstance(outcome, ConditionObject):
+            raise self._give_up(path, timestamp, outcome)
+        return outcome
+
+    def find(
+        self, path: str, timestamp: int, held: ConditionObject | None, can_do_without_hosts: bool = False
+    ) -> ConditionObject | None:
+        """For an optional object: None after a 404. Raises OutOfReachError only if the caller can do without hosts."""
+        seconds = min(self._settings.seconds_per_object, _SHORT_SECONDS if can_do_without_hosts else math.inf)
+        outcome = self._ask_in_turn(path, timestamp, held, seconds, is_optional=True)
+        if isinstance(outcome, ConditionObject):
+            return outcome
+        if _says_absent(outcome):
+            self._put_failing_hosts_last(outcome)
+            return None
+        if can_do_without_hosts and not any(error.has_object for error in outcome.values()):
+            raise OutOfReachError(_causes(outcome))
+        raise self._give_up(path, timestamp, outcome)
+
+    def _ask_in_turn(
+        self, path: str, timestamp: int, held: ConditionObject | None, seconds: float, is_optional: bool = False
+    ) -> ConditionObject | _Failures:
+        deadline = time.monotonic() + seconds
+        failures: _Failures = {}
         for pause in (0, *_PAUSES):
             hosts = [host for host in self._hosts if host not in failures or failures[host].may_pass]
             if not hosts or time.monotonic() + pause >= deadline:
                 break
             time.sleep(pause)
             for index, host in enumerate(hosts):
+                if is_optional and host in self._failing and _says_absent(failures):
+                    return failures  # a mirror that is down must not hold up every such question
                 share = (deadline - time.monotonic()) / (len(hosts) - index)
                 try:
                     found = self._attempt_within(share, host, path, timestamp, held)
                 except _AttemptError as error:
                     failures[host] = error
-                    log.warning("%s has not given %s: %s", host, path, error)
+                    if not (is_optional and error.is_absence):
+                        log.warning("%s has not given %s: %s", host, path, error)
                     continue
-                self._hosts.sort(key=lambda other: other in failures and failures[other].may_pass)
+                failures.pop(host, None)
+                self._failing.discard(host)
+                self._put_failing_hosts_last(failures)
                 return found
-        self._log_as_o2(path, timestamp, failures)
-        raise not_found(path, timestamp, "; ".join(f"{host}: {error}" for host, error in failures.items()))
+        return failures
+
+    def _put_failing_hosts_last(self, failures: _Failures) -> None:
+        self._failing = (self._failing - failures.keys()) | {host for host in failures if failures[host].may_pass}
+        self._hosts.sort(key=self._failing.__contains__)
 
     def _attempt_within(
         self, seconds: float, host: str, path: str, timestamp: int, held: ConditionObject | None
@@ -83,13 +132,24 @@ class Servers:
             raise result
         return result
 
-    def _log_as_o2(self, path: str, timestamp: int, failures: Mapping[str, _AttemptError]) -> None:
+    def _give_up(self, path: str, timestamp: int, failures: _Failures) -> UserError:
+        """Logs O2's lines."""
         for host, error in failures.items():
             if not error.code:
                 log.error("CCDBDownloader CURL transfer error - %s", error)
             finished = f"{host}/{path} for {timestamp} (agent_id: {self.agent}) with http code: {error.code}"
             log.error("CcdbDownloader finished transfer %s", finished)
         log.error("File %s could not be retrieved. No more hosts to try.", path)
+        return not_found(path, timestamp, _causes(failures))
+
+
+def _says_absent(failures: _Failures) -> bool:
+    errors = failures.values()
+    return any(error.is_absence for error in errors) and not any(error.has_object for error in errors)
+
+
+def _causes(failures: _Failures) -> str:
+    return "; ".join(f"{host}: {error}" for host, error in failures.items())
 
 
 class _Attempt:
@@ -145,6 +205,8 @@ class _Attempt:
                     return self._follow(replica if "://" in replica else urljoin(url, replica), kept)
                 except _AttemptError as error:
                     failure = _AttemptError(str(error), error.code, error.may_pass or failure.may_pass)
+                    failure.has_object = error.has_object
+        failure.has_object |= "Valid-From" in kept  # a lost replica, unlike a 404 from a server that has moved
         raise failure
 
     def _content(self, reply: requests.Response) -> bytes:

@@ -36,6 +36,18 @@ class ConditionObject:
     etag: str | None = None
 
 
+@dataclass(frozen=True)
+class Absence:
+    """The answer for an optional object that is not there. Its validity is the span in which that holds."""
+
+    location: str  # where it was looked for
+    validity: Validity
+
+    @classmethod
+    def between(cls, location: str, start: int = EARLIEST, end: int = LATEST) -> "Absence":
+        return cls(location, Validity(start, end, start, end))
+
+
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from o2flow.errors import UserError
 from o2flow.framework.board import State
+from o2flow.framework.conditions.objects import Absence
 from o2flow.framework.conditions.sources import Sources
 from o2flow.framework.launch import Launch
 from o2flow.framework.log import log
@@ -19,6 +20,8 @@ from o2flow.messages.headers import NO_TIME, Condition, ConditionRequest, Restar
 
 if TYPE_CHECKING:
     from o2flow.framework.device import Processor
+
+_ABSENT = "absent"  # the version of an optional object that is not there
 
 
 class ConditionsServer:
@@ -31,12 +34,18 @@ class ConditionsServer:
 
     def _on_request(self, client: str, request: ConditionRequest, _: list[bytes]) -> None:
         self._mailbox.row.enter(State.FETCHING_CONDITIONS)
-        found = self._sources.get(request.path, request.timestamp, request.must_ask_server)
-        version = _version(found.content)
+        found = self._sources.find(request.path, request.timestamp, request.must_ask_server)
+        frames = [] if isinstance(found, Absence) else [found.content]
+        version = _version(frames[0]) if frames else _ABSENT
         header = Condition(request, version, found.location, found.validity.good_from, found.validity.good_until)
-        if version != request.held_version:
+        if version == request.held_version:
+            frames = []
+        elif frames:
             log.info("ccdb reads %s for %s", found.location, client)
-        self._mailbox.send(client, header, [] if version == request.held_version else [found.content])
+        else:
+            when = "" if request.timestamp == NO_TIME else f" for {request.timestamp}"
+            log.info("ccdb has nothing in %s%s, and %s does without it", found.location, when, client)
+        self._mailbox.send(client, header, frames)
         self._mailbox.row.enter(State.IDLE)
 
 
@@ -47,7 +56,8 @@ def _version(content: bytes) -> str:
 
 class ConditionsClient:
     def __init__(self, launch: Launch, mailbox: Mailbox) -> None:
-        self._specs = launch.plan.topology.device(launch.seat.device).conditions
+        specs = launch.plan.topology.device(launch.seat.device).conditions
+        self._specs = sorted(specs, key=lambda spec: spec.optional)  # the others show whether the run needs a server
         self._timeframes_per_query = launch.plan.configuration.conditions.timeframes_per_query
         self._timeframes = 0
         self._mailbox = mailbox
@@ -58,7 +68,7 @@ class ConditionsClient:
         mailbox.on(Restarted, self._ask_again)
 
     def update(self, processor: "Processor", timestamp: int) -> None:
-        """Give the processor each object that it needs for this time and does not have."""
+        """Give the processor each object that it needs for this time and does not have, and take back what is gone."""
         is_due = bool(self._timeframes and self._timeframes_per_query) and not (
             self._timeframes % self._timeframes_per_query
         )
@@ -72,6 +82,8 @@ class ConditionsClient:
                         processor.update_condition(spec.binding, content)
                 except UserError as error:
                     raise UserError(f"{header.location}: {error}") from None
+                if header.version == _ABSENT and held and held.version != _ABSENT:
+                    processor.drop_condition(spec.binding)
                 self._held[spec.binding] = header
 
     def _ask(self, request: ConditionRequest) -> tuple[Condition, list[bytes]]:

@@ -11,7 +11,7 @@ from functools import cached_property
 from pathlib import Path
 
 from o2flow.errors import UserError
-from o2flow.framework.conditions.objects import EARLIEST, LATEST, ConditionObject, Validity, not_found
+from o2flow.framework.conditions.objects import EARLIEST, LATEST, Absence, ConditionObject, Validity, not_found
 from o2flow.framework.plain_data import rebuild
 from o2flow.framework.specs import ConditionSpec
 from o2flow.framework.whole_files import write_whole, writing
@@ -19,6 +19,7 @@ from o2flow.messages.headers import NO_TIME
 
 CACHE_VERSION = 1
 _SNAPSHOT = "snapshot.root"
+_DOWNLOADS = "*.download.json"
 _ROOT_MAGIC = b"root"
 
 
@@ -57,6 +58,20 @@ class ObjectDirectory:
             raise not_found(self._spec.path, timestamp, f"{self._folder / _SNAPSHOT} is valid only {listed}")
         return next((each for each in found if each.validity.is_good_at(timestamp)), found[0])
 
+    def find(self, timestamp: int, must_ask_server: bool = False) -> ConditionObject | Absence:
+        """For an optional object. One that is there and cannot be read is not absent."""
+        if self._lacks_snapshot() and (timestamp == NO_TIME or not self._downloads()):
+            return Absence.between(str(self._folder))
+        if timestamp != NO_TIME:
+            spans = self._spans()
+            if not any(span.is_valid_at(timestamp) for span in spans):
+                start = max((span.valid_until for span in spans if span.valid_until <= timestamp), default=EARLIEST)
+                end = min((span.valid_from for span in spans if span.valid_from > timestamp), default=LATEST)
+                return Absence.between(str(self._folder), start, end)
+            if not any(self.valid_at(timestamp)):
+                raise not_found(self._spec.path, timestamp, f"its file in {self._folder} is missing or damaged")
+        return self.get(timestamp)
+
     def valid_at(self, timestamp: int) -> Iterator[ConditionObject]:
         """The latest download first. A damaged one is passed over."""
         downloads = self._downloads()
@@ -87,12 +102,29 @@ class ObjectDirectory:
 
     def _downloads(self) -> list[_Download]:
         dated = []
-        for file in self._folder.glob("*.download.json"):
+        for file in self._folder.glob(_DOWNLOADS):
             with suppress(OSError, ValueError, TypeError):
                 download = rebuild(_Download, json.loads(file.read_bytes()))
                 if download.version == CACHE_VERSION:
                     dated.append((file.stat().st_mtime_ns, download))
         return [download for _, download in sorted(dated, key=lambda pair: -pair[0])]
+
+    def _lacks_snapshot(self) -> bool:
+        try:
+            (self._folder / _SNAPSHOT).lstat()
+        except OSError as error:
+            return isinstance(error, FileNotFoundError | NotADirectoryError)
+        return False
+
+    def _spans(self) -> list[Validity]:
+        """Where the directory claims to have the object. What has lost its validity claims all times."""
+        downloads = self._downloads()
+        spans = [each.validity for each in downloads if self._upload_bounds in (None, each.upload_bounds)]
+        if self._has_own_snapshot(downloads):
+            spans.append(self._snapshot_validity)
+        elif not downloads or len(downloads) < len(list(self._folder.glob(_DOWNLOADS))):
+            spans.append(Validity())
+        return spans
 
     def _has_own_snapshot(self, downloads: list[_Download]) -> bool:
         """Our link to a download has no metadata in it, and must not pass for an object that is always valid."""

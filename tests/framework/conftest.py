@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,6 +10,9 @@ from pipes import shell_environment, wait_for
 
 import psutil
 import pytest
+from ccdb_server import CcdbServer
+
+from o2flow.framework.conditions import http
 
 TOYS = Path(__file__).parent / "toys"
 PATIENCE = 60
@@ -100,3 +104,19 @@ def bench(tmp_path_factory):
         run.abandon()
     assert not list(bench.temporary.iterdir())
     assert not list(bench.work.rglob("*.partial"))
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    monkeypatch.setattr(http, "_PAUSES", (0.001,) * len(http._PAUSES))
+    with CcdbServer() as server:
+        yield server
+
+
+@pytest.fixture
+def dead_url():
+    """Bound, so that nothing else can answer there."""
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{deaf.getsockname()[1]}"

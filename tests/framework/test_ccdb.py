@@ -1,7 +1,6 @@
 """Conditions over HTTP, from servers on the loopback interface."""
 
 import re
-import socket
 
 import pytest
 from ccdb_server import CcdbServer
@@ -16,22 +15,6 @@ from o2flow.messages.headers import NO_TIME
 PATH = "TOY/Factor"
 # A timeframe every 100 ms, from 1000.
 TIMES = "--configKeyValues 'HBFUtils.startTime=1000;HBFUtils.nHBFPerTF=1125'"
-
-
-@pytest.fixture
-def server(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(http, "_PAUSES", (0.001,) * len(http._PAUSES))
-    with CcdbServer() as server:
-        yield server
-
-
-@pytest.fixture
-def dead_url():
-    """Bound, so that nothing else can answer there."""
-    with socket.socket() as deaf:
-        deaf.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{deaf.getsockname()[1]}"
 
 
 def contents(url, *timestamps, **settings):

@@ -47,6 +47,7 @@ DEVICES = {
     "doubler": DOUBLER,
     "summer": SUMMER,
     "calibrated": replace(DOUBLER, conditions=(FACTOR,)),
+    "lenient": replace(DOUBLER, conditions=(replace(FACTOR, optional=True),)),
     "second-counter": replace(
         COUNTER, name="second", outputs=(replace(DOUBLED, binding="records"), replace(ODD, data_type="TOY/ODD/1"))
     ),

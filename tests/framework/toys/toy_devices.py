@@ -89,6 +89,10 @@ class Doubler(Processor):
         log.info("got %s of %d bytes", binding, len(content))
         self.factor = int(content) if content.isdigit() else 2
 
+    def drop_condition(self, binding):
+        log.info("dropped %s", binding)
+        self.factor = 2
+
     def process(self, timing, inputs):
         misbehave(self.context, timing.tf_counter)
         log.info("doubling %d in lane %d", timing.tf_counter, self.context.lane)
