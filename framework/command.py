@@ -13,7 +13,7 @@ from o2flow.errors import UserError
 from o2flow.framework import common_options as common
 from o2flow.framework import pipe
 from o2flow.framework.graphs import to_graphviz, to_mermaid
-from o2flow.framework.merging import check_whole_pipe, configure
+from o2flow.framework.merging import check_whole_pipe, configure, extended
 from o2flow.framework.options import SpecOption, given_values, listed_names, unknown_option
 from o2flow.framework.plan import Plan
 from o2flow.framework.specs import DeviceSpec, OptionSpec
@@ -87,7 +87,7 @@ class _Command(click.Command):
             check_options_have_a_device(given, devices, self._devices)
             stage = make_stage(ctx.command_path, given, devices, ctx.meta[_QUOTED_OPTIONS], self._suggestions(ctx))
         with _setup_step(ctx, "unable to merge configurations in"):
-            workflow = pipe.read_upstream(ctx.command_path, _can_run_alone(devices)).extended(stage, devices)
+            workflow = extended(pipe.read_upstream(ctx.command_path, _can_run_alone(devices)), stage, devices)
         if not workflow.devices:
             _fail(ctx, "Empty workflow provided while running in batch mode.")
         with _setup_step(ctx, "error parsing options of"):

@@ -1,7 +1,8 @@
-"""Merges the options of all stages into one configuration."""
+"""Merges the stages of a pipe: their devices into one list, and their options into one configuration."""
 
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
@@ -14,7 +15,7 @@ from o2flow.framework.key_values import key_prefixes, keys_beginning
 from o2flow.framework.lanes import check_lanes, parse_pipeline
 from o2flow.framework.options import checked_values, parse_quoted_options
 from o2flow.framework.run_clock import make_run_clock
-from o2flow.framework.specs import DeviceSpec, OptionSpec, OptionValue
+from o2flow.framework.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec, OptionValue
 from o2flow.framework.topology import CONDITIONS_DEVICE
 from o2flow.framework.workflow import QuotedOptions, Stage, Workflow
 
@@ -23,6 +24,37 @@ T = TypeVar("T")
 _SCRIPT_KEY_PREFIX = "keyval."
 _NEEDED_OPTION = {common.CHECKPOINT_DIR: common.RESUME, common.MONITORING_DUMP: common.MONITORING}
 _CONDITIONS_SPEC = DeviceSpec(CONDITIONS_DEVICE, "")
+
+
+def extended(workflow: Workflow, stage: Stage, devices: Sequence[DeviceSpec]) -> Workflow:
+    """A device that an earlier stage has declared is kept once, in the fuller form: that stage may be an old dump."""
+    earlier = [next((new for new in devices if _covers(new, old)), old) for old in workflow.devices]
+    added = [new for new in devices if not any(_covers(old, new) for old in earlier)]
+    return Workflow((*earlier, *added), (*workflow.stages, stage))
+
+
+def _covers(full: DeviceSpec, other: DeviceSpec) -> bool:
+    """Whether it is the same device, with at most more options and more optional inputs, outputs and conditions."""
+
+    def core(device: DeviceSpec) -> DeviceSpec:
+        return replace(device, inputs=(), outputs=(), conditions=(), options=())
+
+    def options(device: DeviceSpec) -> set[OptionSpec]:
+        return {replace(option, help="") for option in device.options}
+
+    return (
+        core(full) == core(other)
+        and options(full) >= options(other)
+        and _adds_only_optional(full.inputs, other.inputs)
+        and _adds_only_optional(full.outputs, other.outputs)
+        and _adds_only_optional(full.conditions, other.conditions)
+    )
+
+
+def _adds_only_optional(full: Sequence[DataSpec | ConditionSpec], other: Sequence[DataSpec | ConditionSpec]) -> bool:
+    """Inputs that take many are the user's choice of what to record or send, which must not be widened."""
+    added = set(full) - set(other)
+    return set(other) <= set(full) and all(spec.optional and not getattr(spec, "many", False) for spec in added)
 
 
 def configure(workflow: Workflow) -> Configuration:

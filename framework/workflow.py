@@ -1,7 +1,6 @@
 """A workflow as it grows along a shell pipe, and its JSON form."""
 
 import json
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from o2flow.errors import UserError
@@ -37,11 +36,6 @@ class Stage:
 class Workflow:
     devices: tuple[DeviceSpec, ...] = ()
     stages: tuple[Stage, ...] = ()
-
-    def extended(self, stage: Stage, devices: Sequence[DeviceSpec]) -> "Workflow":
-        """A device that an earlier stage has declared in the same way is kept once."""
-        added = [device for device in devices if device not in self.devices]
-        return Workflow((*self.devices, *added), (*self.stages, stage))
 
 
 def to_json(workflow: Workflow) -> str:
