@@ -1,11 +1,13 @@
-"""Field, geometry and dictionary snapshots: O2's objects, and our own format under the same paths.
+"""Snapshots of field, geometry, dictionary and mean vertex: O2's objects, and our own format under the same paths.
 
 Ours exists because uproot cannot write O2's classes. It is a TTree under the key of O2's object.
 """
 
 import io
+import math
+import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
 
@@ -24,16 +26,19 @@ from o2flow.files.root_file import (
     writing,
 )
 from o2flow.its import o2_objects
-from o2flow.its.records import CHIP, NO_TOPOLOGY, TOPOLOGY, Conditions, Records
+from o2flow.its.records import CHIP, NO_TOPOLOGY, TOPOLOGY, Conditions, MeanVertex, Records
 
 FIELD_PATH = "GLO/Config/GRPMagField"
 GEOMETRY_PATH = "ITS/Config/Geometry"
 DICTIONARY_PATH = "ITS/Calib/ClusterDictionary"
+MEAN_VERTEX_PATH = "GLO/Calib/MeanVertex"
 
 _SNAPSHOT = "snapshot.root"
 _OBJECT_KEY = "ccdb_object"
 _FIELD_RECORD = np.dtype([("bz", "f8")])
+_MEAN_VERTEX_RECORD = np.dtype([(field.name, "f8") for field in fields(MeanVertex)])
 _ROTATION_TOLERANCE = 1e-3
+_BEAM_PIPE_RADIUS, _MAX_LENGTH = 1.8, 100.0  # cm
 
 
 @dataclass(frozen=True)
@@ -42,17 +47,34 @@ class _Kind:
     dtype: np.dtype[Any]
     own_format: Format
     o2_class: str
-    decode_o2: Callable[[memoryview], Records]
+    decode_o2: Callable[..., Records]  # from the object's bytes, and the file's streamers if it needs them
+    needs_streamers: bool = False
 
 
 def _decode_field(data: memoryview) -> Records:
     return np.array([(o2_objects.decode_field(data),)], _FIELD_RECORD)
 
 
+def _decode_mean_vertex(data: memoryview, streamers: o2_objects.Streamers) -> Records:
+    position, variances = o2_objects.decode_mean_vertex(data, streamers)
+    for axis, variance in zip("xyz", variances, strict=True):
+        if variance < 0:
+            raise FormatError(f"its variance of {axis} is negative: {variance:g}")
+    return np.array([(*position, *map(math.sqrt, variances))], _MEAN_VERTEX_RECORD)
+
+
 _FIELD = _Kind(FIELD_PATH, _FIELD_RECORD, Format("field", 1), o2_objects.FIELD_CLASS, _decode_field)
 _GEOMETRY = _Kind(GEOMETRY_PATH, CHIP, Format("its-geometry", 1), o2_objects.GEOMETRY_CLASS, o2_objects.decode_geometry)
 _DICTIONARY = _Kind(
     DICTIONARY_PATH, TOPOLOGY, Format("its-dictionary", 1), o2_objects.DICTIONARY_CLASS, o2_objects.decode_dictionary
+)
+_MEAN_VERTEX = _Kind(
+    MEAN_VERTEX_PATH,
+    _MEAN_VERTEX_RECORD,
+    Format("mean-vertex", 1),
+    o2_objects.MEAN_VERTEX_CLASS,
+    _decode_mean_vertex,
+    needs_streamers=True,
 )
 
 
@@ -90,10 +112,28 @@ def parse_dictionary(data: bytes) -> Records:
         return topologies
 
 
+def parse_mean_vertex(content: bytes) -> MeanVertex:
+    """From a whole snapshot file."""
+    with reading(f"the conditions object {MEAN_VERTEX_PATH}"):
+        records = _parse(content, _MEAN_VERTEX)
+        if len(records) != 1:
+            raise FormatError(f"it holds {len(records)} vertices, not one")
+        vertex = MeanVertex(*records[0].tolist())
+        if (radius := math.hypot(vertex.x, vertex.y)) > _BEAM_PIPE_RADIUS:
+            raise FormatError(f"it lies {radius:g} cm off the axis, outside the beam pipe of {_BEAM_PIPE_RADIUS} cm")
+        if abs(vertex.z) > _MAX_LENGTH:
+            raise FormatError(f"its z is {vertex.z:g} cm, more than {_MAX_LENGTH:g} cm from the detector's middle")
+        for name in ("sigma_x", "sigma_y", "sigma_z"):
+            if not 0 <= (sigma := getattr(vertex, name)) <= _MAX_LENGTH:
+                raise FormatError(f"its {name} is {sigma:g} cm, and must be from 0 to {_MAX_LENGTH:g}")
+        return vertex
+
+
 def _parse(data: bytes, kind: _Kind) -> Records:
     with open_root(io.BytesIO(data)) as directory:
         if (stored := stored_format(directory)) is None:
-            records = kind.decode_o2(_o2_object(directory, kind.o2_class))
+            streamers = [directory.file.streamers] if kind.needs_streamers else []
+            records = kind.decode_o2(_o2_object(directory, kind.o2_class), *streamers)
         else:
             kind.own_format.check(stored)
             records = _read_table(find_tree(directory, _OBJECT_KEY), kind.dtype)
@@ -130,7 +170,9 @@ def snapshot_files(directory: Path) -> list[Path]:
 def read_conditions(directory: Path) -> Conditions:
     """From a folder of snapshots, for use outside a workflow."""
     field, geometry, dictionary = map(_read_snapshot, snapshot_files(directory))
-    return Conditions(parse_field(field), parse_geometry(geometry), parse_dictionary(dictionary))
+    optional = directory / MEAN_VERTEX_PATH / _SNAPSHOT
+    mean_vertex = parse_mean_vertex(_read_snapshot(optional)) if os.path.lexists(optional) else None
+    return Conditions(parse_field(field), parse_geometry(geometry), parse_dictionary(dictionary), mean_vertex)
 
 
 def _read_snapshot(path: Path) -> bytes:
@@ -139,10 +181,17 @@ def _read_snapshot(path: Path) -> bytes:
 
 
 def write_conditions(directory: Path, conditions: Conditions) -> None:
-    """Writes the three snapshots in our format."""
+    """Writes the snapshots in our format: three, and the mean vertex if there is one."""
     _write_table(directory, _FIELD, np.array([(conditions.bz,)], _FIELD_RECORD))
     _write_table(directory, _GEOMETRY, conditions.chips)
     _write_table(directory, _DICTIONARY, conditions.dictionary)
+    if conditions.mean_vertex:
+        write_mean_vertex(directory, conditions.mean_vertex)
+
+
+def write_mean_vertex(directory: Path, vertex: MeanVertex) -> None:
+    """Adds it to a folder of snapshots, in our format."""
+    _write_table(directory, _MEAN_VERTEX, np.array([astuple(vertex)], _MEAN_VERTEX_RECORD))
 
 
 def _write_table(directory: Path, kind: _Kind, records: Records) -> None:

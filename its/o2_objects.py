@@ -1,8 +1,10 @@
 """O2's conditions objects, from the big-endian bytes that ROOT streams.
 
-uproot cannot build vectors that are stored member by member, so the layouts are spelled out here.
+uproot cannot build vectors that are stored member by member, so the layouts are spelled out here. Nor can it
+build the mean vertex, whose position has a checksum in place of a class version; that follows the file's streamers.
 """
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,9 @@ from o2flow.its.records import CHIP, TOPOLOGY, Records
 FIELD_CLASS = "o2::parameters::GRPMagField"
 GEOMETRY_CLASS = "o2::its::GeometryTGeo"
 DICTIONARY_CLASS = "o2::itsmft::TopologyDictionary"
+MEAN_VERTEX_CLASS = "o2::dataformats::MeanVertexObject"
+
+Streamers = Mapping[str, Mapping[int, Any]]  # uproot's descriptions of a file's classes, by name and version
 
 _NOMINAL_FIELD, _NOMINAL_CURRENT = 5.0, 30000.0  # kG, A
 _MEMBERWISE_VECTOR = 0x4009
@@ -52,9 +57,13 @@ class _Cursor:
     def array(self, dtype: DTypeLike, count: int) -> NDArray[Any]:
         return np.frombuffer(self.take(np.dtype(dtype).itemsize * count), dtype)
 
+    def sized(self, name: str) -> "_Cursor":
+        """Steps over a byte count and the bytes that it counts, and gives a cursor on those."""
+        return _Cursor(self.take(self.integer(4) & 0x3FFFFFFF), name)
+
     def block(self, name: str, version: int | None = None) -> "_Cursor":
         """Steps over a block, and gives a cursor on its content. One that is only skipped needs no version."""
-        block = _Cursor(self.take(self.integer(4) & 0x3FFFFFFF), name)
+        block = self.sized(name)
         stored = block.integer(2)
         if version is not None and stored != version:
             raise FormatError(f"{name} has class version {stored}, and only version {version} is known")
@@ -127,3 +136,49 @@ def _per_chip(cursor: _Cursor, dtype: np.dtype[Any], chips: int, what: str) -> N
     values = cursor.array(dtype, count)
     cursor.finish()
     return values
+
+
+def decode_mean_vertex(data: bytes | memoryview, streamers: Streamers) -> tuple[list[float], list[float]]:
+    """The position, and the variances of x, y and z."""
+    whole = _Cursor(data, MEAN_VERTEX_CLASS)
+    members = _float_members(whole, MEAN_VERTEX_CLASS, streamers)
+    whole.finish()
+    x, y, z = (_member(members, f"mPos.fCoordinates.f{axis}", 1)[0] for axis in "XYZ")
+    xx, _, yy, _, _, zz = _member(members, "mCov", 6)
+    return [x, y, z], [xx, yy, zz]
+
+
+def _member(members: Mapping[str, list[float]], name: str, size: int) -> list[float]:
+    if len(members.get(name, ())) != size:
+        raise FormatError(f"{MEAN_VERTEX_CLASS} has no member {name} of {size} floats")
+    return members[name]
+
+
+def _float_members(cursor: _Cursor, class_name: str, streamers: Streamers) -> dict[str, list[float]]:
+    """An object that is made of floats, arrays of floats and other such objects, by the members' dotted names."""
+    content = cursor.sized(class_name)
+    members: dict[str, list[float]] = {}
+    for element in _streamer(content, class_name, streamers).elements:
+        if element.classname == "TStreamerBase":
+            members |= _float_members(content, element.name, streamers)
+        elif element.classname == "TStreamerObjectAny":
+            inner = _float_members(content, element.typename, streamers)
+            members |= {f"{element.name}.{name}": values for name, values in inner.items()}
+        elif element.typename == "float":
+            with np.errstate(invalid="ignore"):
+                members[element.name] = content.array(">f4", max(element.array_length, 1)).tolist()
+        else:
+            raise FormatError(f"{class_name} has a member of an unknown kind: {element.typename} {element.name}")
+    content.finish()
+    return members
+
+
+def _streamer(content: _Cursor, class_name: str, streamers: Streamers) -> Any:
+    by_version = streamers.get(class_name, {})
+    if version := content.integer(2):
+        found = by_version.get(version)
+    else:
+        found = {each.member("fCheckSum"): each for each in by_version.values()}.get(content.integer(4))
+    if found is None:
+        raise FormatError(f"it has no streamer for its version of {class_name}")
+    return found

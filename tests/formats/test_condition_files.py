@@ -1,6 +1,8 @@
 import contextlib
 import io
 import struct
+from dataclasses import astuple, replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,17 +16,21 @@ from o2flow.its.condition_files import (
     parse_dictionary,
     parse_field,
     parse_geometry,
+    parse_mean_vertex,
     read_conditions,
     snapshot_files,
     write_conditions,
+    write_mean_vertex,
 )
-from o2flow.its.records import CHIP, TOPOLOGY, Conditions
+from o2flow.its.records import CHIP, TOPOLOGY, Conditions, MeanVertex
 
 FIELD, GEOMETRY, DICTIONARY = "o2::parameters::GRPMagField", "o2::its::GeometryTGeo", "o2::itsmft::TopologyDictionary"
 CHIPS = np.array(
     [([[0, -1, 0, 2], [1, 0, 0, 0.5], [0, 0, 1, -3]], 0), ([[-1, 0, 0, 0.25], [0, -1, 0, 20], [0, 0, 1, 6]], 1.5)], CHIP
 )
 TOPOLOGIES = np.array([(1e-3, -2e-3, 3e-7, 4e-7, 2, 0), (0, 0, 5e-7, 6e-7, 30, 1)], TOPOLOGY)
+MEAN_VERTEX = MeanVertex(-0.03, 0.02, 0.4, 0.004, 0.005, 6)
+O2_MEAN_VERTEX = (Path(__file__).parent / "mean_vertex.root").read_bytes()  # by make_mean_vertex.C
 
 
 def block(version, *parts):
@@ -80,7 +86,7 @@ def test_o2s_objects_and_our_format_give_the_same_records(tmp_path):
     write_conditions(tmp_path, Conditions(-5.0, CHIPS, TOPOLOGIES))
     ours = read_conditions(tmp_path)
 
-    assert ours.bz == -5
+    assert (ours.bz, ours.mean_vertex) == (-5, None)
     for chips in ours.chips, parse_geometry(snapshot(GEOMETRY, o2_geometry())):
         np.testing.assert_array_equal(chips, CHIPS, strict=True)
     for topologies in ours.dictionary, parse_dictionary(snapshot(DICTIONARY, o2_dictionary())):
@@ -143,6 +149,47 @@ def test_our_format_is_checked_too(tmp_path):
         parse_geometry(geometry.replace(b"its-geometry 1", b"its-geometry 7"))
     with pytest.raises(UserError, match="No such file"):
         read_conditions(tmp_path / "absent")
+
+
+def test_the_mean_vertex_is_the_same_from_root_and_from_our_format(tmp_path):
+    write_conditions(tmp_path, Conditions(-5.0, CHIPS, TOPOLOGIES, MEAN_VERTEX))
+
+    assert read_conditions(tmp_path).mean_vertex == MEAN_VERTEX
+    assert astuple(parse_mean_vertex(O2_MEAN_VERTEX)) == pytest.approx(astuple(MEAN_VERTEX))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        (struct.pack(">f", 36), struct.pack(">f", -36), "its variance of z is negative: -36"),
+        (struct.pack(">f", 25e-6), struct.pack(">f", np.nan), "sigma_y that is not finite"),
+        (struct.pack(">f", -0.03), struct.pack(">f", -30), "30 cm off the axis"),
+        (b"\x40\0\0\x48\0\2", b"\x40\0\0\x48\0\7", "no streamer for its version of o2::dataformats::MeanVertexObject"),
+        (b"\4mCov", b"\4mErr", "no member mCov of 6 floats"),
+        (b"\5float", b"\5short", "a member of an unknown kind: short fX"),
+    ],
+    ids=["negative", "nan", "far", "version", "member", "type"],
+)
+def test_a_bad_mean_vertex_of_o2_is_refused(old, new, cause):
+    with pytest.raises(UserError, match=f"GLO/Calib/MeanVertex: .*{cause}"):
+        parse_mean_vertex(O2_MEAN_VERTEX.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"x": 1.5, "y": -2}, "2.5 cm off the axis"),
+        ({"y": np.nan}, "y that is not finite"),
+        ({"z": -400}, "its z is -400 cm"),
+        ({"sigma_x": -0.01}, "its sigma_x is -0.01 cm"),
+        ({"sigma_z": 1e30}, "must be from 0 to 100"),
+    ],
+)
+def test_a_bad_mean_vertex_in_our_format_is_refused(tmp_path, change, cause):
+    write_mean_vertex(tmp_path, replace(MEAN_VERTEX, **change))
+
+    with pytest.raises(UserError, match=cause):
+        parse_mean_vertex((tmp_path / "GLO/Calib/MeanVertex/snapshot.root").read_bytes())
 
 
 @pytest.mark.parametrize(
