@@ -23,7 +23,7 @@ OnStream = Callable[[int], AbstractContextManager[None]]
 class Backend(ABC):
     kind: str  # "CPU" or "GPU", as O2 logs it.
     description: str
-    streams = 1
+    threads = streams = 1
     default_shape = LaunchShape()
 
     def __init__(self, memory_limit: int | None) -> None:

@@ -29,7 +29,7 @@ class CpuBackend(Backend):
 
     def __init__(self, threads: int = 1, memory_limit: int | None = None) -> None:
         super().__init__(memory_limit)
-        self._threads = threads
+        self.threads = threads
         self.description = f"CPU ({processor_name()}), {threads} thread(s)"
 
     def lend(self, values: NDArray[Any]) -> Array:
@@ -61,6 +61,6 @@ class CpuBackend(Backend):
     def _load(self, folder: str, library: ctypes.CDLL) -> Callable[[Signature], Launcher]:
         def find(signature: Signature) -> Launcher:
             function = library[signature.name]
-            return lambda _, packed: function(packed, self._threads)
+            return lambda _, packed: function(packed, self.threads)
 
         return find

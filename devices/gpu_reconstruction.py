@@ -1,4 +1,4 @@
-"""gpu-reconstruction: TPC decoding and ITS tracking in turn, on one back end, and so on one pool and one stream."""
+"""gpu-reconstruction: TPC decoding and ITS tracking in turn, on one back end, and so with one pool and its streams."""
 
 from o2flow.devices.gpu_specs import hosts_its, hosts_tpc, shared_backend
 from o2flow.devices.its_tracker import TrackerDevice
@@ -22,8 +22,13 @@ class GpuReconstruction(Processor):
     def update_condition(self, binding: str, content: bytes) -> None:
         self._tracker.update_condition(binding, content)
 
+    def drop_condition(self, binding: str) -> None:
+        self._tracker.drop_condition(binding)
+
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         return {binding: array for device in self._hosted for binding, array in device.process(timing, inputs).items()}
 
     def finish(self) -> None:
+        for device in self._hosted:
+            device.finish()
         log.info("The memory pool has held at most %.1f MB", self._backend.pool.peak / 1e6)

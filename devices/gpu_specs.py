@@ -9,12 +9,16 @@ from o2flow.devices.backend_option import GPU_DEVICE
 from o2flow.errors import UserError
 from o2flow.framework.key_values import takes_keys
 from o2flow.framework.specs import DeviceSpec
-from o2flow.tpc.keys import FIELD_KEY, THREADS_KEY, TIME_KEY
+from o2flow.tpc.keys import FIELD_KEY, STREAMS_KEY, THREADS_KEY, TIME_KEY
 
 if TYPE_CHECKING:
     from o2flow.tpc.settings import Settings
 
-_ITS_THREAD_KEYS = ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")
+# By setting: the host's key, and the tracker's.
+_SHARED = {
+    "threads": (THREADS_KEY, ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")),
+    "streams": (STREAMS_KEY, ("ITSGpuTrackingParam.nStreams",)),
+}
 
 
 def gpu_reconstruction(*hosted: DeviceSpec) -> DeviceSpec:
@@ -40,14 +44,16 @@ def hosts_tpc(options: Mapping[str, Any]) -> bool:
 
 
 def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":
-    """The settings of the one back end, in whose threads and memory limit the keys of both detectors have a say."""
+    """The settings of the one back end, in which the keys of both detectors have a say."""
     settings = tpc_specs.tpc_settings(options, key_values)
     if hosts_its(options):
         its = its_specs.tracker_settings(options, key_values)
-        if any(key in key_values for key in _ITS_THREAD_KEYS):
-            if THREADS_KEY in key_values and settings.threads != its.threads:
-                raise UserError(f"gpu-reconstruction has one set of threads, but {THREADS_KEY} and nThreads differ")
-            settings = replace(settings, threads=its.threads)
+        for name, (own_key, its_keys) in _SHARED.items():
+            if given := [key for key in its_keys if key in key_values]:
+                if own_key in key_values and getattr(settings, name) != getattr(its, name):
+                    short = given[0].partition(".")[2]
+                    raise UserError(f"gpu-reconstruction has one set of {name}, but {own_key} and {short} differ")
+                settings = replace(settings, **{name: getattr(its, name)})
         limits = filter(None, (settings.memory_limit, its.memory_limit))
         settings = replace(settings, memory_limit=min(limits, default=None))
     return settings
@@ -58,6 +64,6 @@ def check_settings_with_its(options: Mapping[str, Any], key_values: Mapping[str,
     shared_backend(options, key_values)
     return (
         *its_specs.tracker_settings(options, key_values).ignored_keys,
-        *tpc_specs.check_decoder_settings(options, key_values),
+        *(key for key in tpc_specs.check_decoder_settings(options, key_values) if key != STREAMS_KEY),
         *(() if hosts_tpc(options) else key_values.keys() & {FIELD_KEY, TIME_KEY}),
     )

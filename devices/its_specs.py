@@ -16,8 +16,9 @@ if TYPE_CHECKING:
     from o2flow.its.settings import Settings
 
 KEY_PREFIXES = ("ITS", "fastMultConfig")
+_OVERRIDE_KEY = "ITSCATrackerParam.overrideBeamEstimation"
 
-# The bindings are the fields of Clusters and of Reconstruction.
+# The bindings are the fields of Clusters, Reconstruction and Annotations.
 _CLUSTERS = (
     DataSpec("compact", "ITS/COMPCLUSTERS/0"),
     DataSpec("patterns", "ITS/PATTERNS/0"),
@@ -32,6 +33,11 @@ _RECONSTRUCTION = (
     DataSpec("vertices", "ITS/VERTICES/0"),
     DataSpec("vertex_frames", "ITS/VERTICESROF/0"),
     DataSpec("labels", "ITS/TRACKSMCTR/0", optional=True),
+    DataSpec("frame_flags", "ITS/ROFFLAGS/0", optional=True),
+    DataSpec("shares_clusters", "ITS/TRACKSSHARE/0", optional=True),
+    DataSpec("vertex_is_upc", "ITS/VERTICESUPC/0", optional=True),
+    DataSpec("vertex_labels", "ITS/VERTICESMCTR/0", optional=True),
+    DataSpec("vertex_purities", "ITS/VERTICESMCPUR/0", optional=True),
 )
 
 _FULL_GEOMETRY = Lookalike(
@@ -43,6 +49,7 @@ _CONDITIONS = (
     ConditionSpec("bz", "GLO/Config/GRPMagField"),
     ConditionSpec("chips", "ITS/Config/Geometry", _FULL_GEOMETRY),
     ConditionSpec("dictionary", "ITS/Calib/ClusterDictionary"),
+    ConditionSpec("mean_vertex", "GLO/Calib/MeanVertex", optional=True),
 )
 
 CLUSTER_READER = DeviceSpec(
@@ -60,8 +67,9 @@ CLUSTER_READER = DeviceSpec(
 )
 
 _TRACKING_OPTIONS = (
-    OptionSpec("tracking-mode", "text", "sync (the default) or async."),
+    OptionSpec("tracking-mode", "text", "sync (the default), async or cosmics."),
     OptionSpec("beam-type", "text", "The collision system, which selects the vertexer's cuts.", "pp", ("pp", "PbPb")),
+    OptionSpec("ccdb-meanvertex-seed", "flag", f"The same as {_OVERRIDE_KEY}=true."),
 )
 
 # Under this name --gpu-device has no default, so that a run which asks for a GPU never lands on the CPU unnoticed.
@@ -93,7 +101,13 @@ TRACK_WRITER = DeviceSpec(
 def tracker_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":
     from o2flow.its.settings import make_settings  # the reader's command has no use for it
 
-    return make_settings(options["tracking-mode"], options["beam-type"], keys_beginning(KEY_PREFIXES, key_values))
+    keys = keys_beginning(KEY_PREFIXES, key_values)
+    if not options.get("ccdb-meanvertex-seed"):
+        return make_settings(options["tracking-mode"], options["beam-type"], keys)
+    settings = make_settings(options["tracking-mode"], options["beam-type"], {_OVERRIDE_KEY: "true", **keys})
+    if not settings.vertexer.uses_mean_vertex:
+        raise UserError(f"--ccdb-meanvertex-seed contradicts {_OVERRIDE_KEY}={keys[_OVERRIDE_KEY]}")
+    return settings
 
 
 @takes_keys(*KEY_PREFIXES)

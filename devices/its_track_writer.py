@@ -8,7 +8,7 @@ from o2flow.devices.paths import in_directory
 from o2flow.files.root_file import check_tree_name
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
-from o2flow.its.records import FRAME, TRACK, VERTEX, Reconstruction
+from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction
 from o2flow.its.track_file import TrackWriter
 from o2flow.messages.headers import Timing
 
@@ -25,7 +25,9 @@ class TrackWriterDevice(Processor):
         check_layouts(inputs, {"tracks": TRACK, "track_frames": FRAME, "vertices": VERTEX, "vertex_frames": FRAME})
         result = Reconstruction(**{field.name: inputs[field.name] for field in fields(Reconstruction)})
         log.info("ITSTrackWriter pulled %d tracks, in %d RO frames", len(result.tracks), len(result.track_frames))
-        self._writer.write(timing.tf_counter, timing.first_orbit, timing.run_number, result, inputs.get("labels"))
+        annotations = Annotations(**{field.name: inputs.get(field.name) for field in fields(Annotations)})
+        timeframe = (timing.tf_counter, timing.first_orbit, timing.run_number)
+        self._writer.write(*timeframe, result, inputs.get("labels"), annotations)
         return {}
 
     def finish(self) -> None:

@@ -6,19 +6,20 @@ from typing import Any
 import numpy as np
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.backends import open_backend
-from o2flow.compute.gpu import GpuChoice
 from o2flow.devices.backend_option import BACKENDS
 from o2flow.devices.its_specs import tracker_settings
+from o2flow.devices.its_tracker_log import log_start, log_timeframe
 from o2flow.devices.layouts import check_layouts
 from o2flow.devices.timeframe_errors import naming_timeframe
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
-from o2flow.its.condition_files import parse_dictionary, parse_field, parse_geometry
-from o2flow.its.labels import ClusterLabels, label_tracks
-from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters, Conditions, Reconstruction
-from o2flow.its.tracker import Tracker
+from o2flow.its.condition_files import parse_dictionary, parse_field, parse_geometry, parse_mean_vertex
+from o2flow.its.labels import ClusterLabels, label_tracks, label_vertices
+from o2flow.its.records import COMPACT_CLUSTER, CONTRIBUTOR, FRAME, Clusters, Conditions, FrameFlag, Records
+from o2flow.its.results import empty_reconstruction, shares_clusters
+from o2flow.its.slices import TooDenseError
+from o2flow.its.tracker import Tracker, open_tracker_backend
 from o2flow.messages.headers import Timing
 
 # By binding, which is also the field of Conditions.
@@ -26,6 +27,7 @@ CONDITION_PARSERS: dict[str, Callable[[bytes], Any]] = {
     "bz": parse_field,
     "chips": parse_geometry,
     "dictionary": parse_dictionary,
+    "mean_vertex": parse_mean_vertex,
 }
 _LAYOUTS = {
     "compact": COMPACT_CLUSTER,
@@ -38,43 +40,69 @@ _LAYOUTS = {
 
 class TrackerDevice(Processor):
     def __init__(self, context: Context, backend: Backend | None = None) -> None:
-        """A device that hosts this one lends it its back end."""
-        settings = tracker_settings(context.options, context.key_values)
-        backend = backend or open_backend(
-            BACKENDS[context.options["gpu-device"]], settings.threads, settings.memory_limit, GpuChoice(context.lane)
-        )
-        log.info("ITSTracker runs in %s mode on %s", settings.mode, backend.description)
-        if backend.kind == "GPU" and settings.threads > 1:
-            log.info("nThreads has no effect on a GPU")
-        self._tracker = Tracker(backend, settings)
+        """A device that hosts this one lends it its back end, and so its pool and its streams."""
+        self._settings = settings = tracker_settings(context.options, context.key_values)
+        self._backend = backend or open_tracker_backend(BACKENDS[context.options["gpu-device"]], settings, context.lane)
+        log_start(settings, self._backend, context.spec.name if backend else None)
+        self._tracker = Tracker(self._backend, settings)
+        # A workflow that an earlier release has saved declares fewer.
+        self._outputs = {spec.binding for spec in context.spec.outputs}
         self._conditions: dict[str, Any] = {}
         self._has_new_conditions = False
+        self._timeframes = self._dropped = 0
 
     def update_condition(self, binding: str, content: bytes) -> None:
         self._conditions[binding] = CONDITION_PARSERS[binding](content)
         self._has_new_conditions = True
 
+    def drop_condition(self, binding: str) -> None:
+        del self._conditions[binding]
+        self._has_new_conditions = True
+
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         if self._has_new_conditions:
-            self._tracker.set_conditions(Conditions(**self._conditions))
-            self._has_new_conditions = False
+            self._take_conditions()
         with naming_timeframe(timing):
             check_layouts(inputs, _LAYOUTS)
             if "labels" in inputs and len(inputs.get("first_label", ())) != len(inputs["compact"]) + 1:
                 raise UserError("ITS/CLUSTERSMCTR/1 must give the first label of each cluster, and the end")
-        result = self._reconstruct(timing, Clusters(inputs["compact"], inputs["patterns"], inputs["frames"]))
-        if "labels" not in inputs:
-            return vars(result)
-        labels = ClusterLabels(inputs["first_label"], inputs["labels"])
-        return vars(result) | {"labels": label_tracks(result.track_clusters, labels)}
+            clusters = Clusters(inputs["compact"], inputs["patterns"], inputs["frames"])
+            log.info("ITSTracker pulled %d clusters, %d RO frames", len(clusters.compact), len(clusters.frames))
+            outputs, contributors = self._reconstruct(timing.tf_counter, clusters, "labels" in inputs)
+        log.info("ITSTracker pushed %d tracks and %d vertices", len(outputs["tracks"]), len(outputs["vertices"]))
+        if self._settings.shares_clusters:
+            outputs["shares_clusters"] = shares_clusters(outputs["track_clusters"])
+        if "labels" in inputs:
+            labels = ClusterLabels(inputs["first_label"], inputs["labels"])
+            outputs["labels"] = label_tracks(outputs["track_clusters"], labels)
+            outputs["vertex_labels"], outputs["vertex_purities"] = label_vertices(
+                len(outputs["vertices"]), contributors["vertex"], contributors["cluster"], labels
+            )
+        return {binding: array for binding, array in outputs.items() if binding in self._outputs}
 
-    def _reconstruct(self, timing: Timing, clusters: Clusters) -> Reconstruction:
-        log.info("ITSTracker pulled %d clusters, %d RO frames", len(clusters.compact), len(clusters.frames))
-        with naming_timeframe(timing):
-            result, report = self._tracker.run(clusters)
-        for line in report.lines():
-            log.info("%s", line)
-        for line in report.warnings():
-            log.warning("Timeframe %d: %s", timing.tf_counter, line)
-        log.info("ITSTracker pushed %d tracks and %d vertices", len(result.tracks), len(result.vertices))
-        return result
+    def finish(self) -> None:
+        if self._dropped:
+            log.warning("ITSTracker has dropped %d of %d timeframes", self._dropped, self._timeframes)
+
+    def _take_conditions(self) -> None:
+        if self._settings.vertexer.uses_mean_vertex and "mean_vertex" not in self._conditions:
+            log.warning("overrideBeamEstimation is set, but the conditions have no mean vertex: the beam is at (0, 0)")
+        self._tracker.set_conditions(Conditions(**self._conditions))
+        self._has_new_conditions = False
+
+    def _reconstruct(self, tf_counter: int, clusters: Clusters, has_labels: bool) -> tuple[dict[str, Records], Records]:
+        """The outputs by binding, and the contributors of the vertices."""
+        self._timeframes += 1
+        try:
+            result, report = self._tracker.run(clusters, lists_contributors=has_labels)
+        except TooDenseError as error:
+            if not self._settings.drops_failed_timeframes:
+                raise
+            self._dropped += 1
+            log.error("Timeframe %d: %s ...Dropping Timeframe... (%d so far)", tf_counter, error, self._dropped)
+            result = empty_reconstruction(clusters.frames, len(self._settings.detector.layers))
+            flags = np.full(len(clusters.frames), FrameFlag.DROPPED, np.uint8)
+            return vars(result) | {"frame_flags": flags}, np.zeros(0, CONTRIBUTOR)
+        log_timeframe(tf_counter, report, self._settings, self._backend)
+        flagged = {"frame_flags": report.frame_flags, "vertex_is_upc": report.vertex_is_upc}
+        return vars(result) | flagged, report.contributors

@@ -11,7 +11,7 @@ from o2flow.devices.writer_options import LACKING_WRITER_OPTIONS
 from o2flow.errors import UserError
 from o2flow.framework.key_values import keys_beginning, takes_keys
 from o2flow.framework.specs import DataSpec, DeviceSpec, OptionSpec
-from o2flow.tpc.keys import MODES_KEY, NUMBER_KEY, THREADS_KEY
+from o2flow.tpc.keys import MODES_KEY, NUMBER_KEY, STREAMS_KEY, THREADS_KEY
 
 if TYPE_CHECKING:
     from o2flow.tpc.settings import Settings
@@ -110,7 +110,7 @@ def tpc_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "
 def check_encoder_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
     settings = tpc_settings(options, key_values)
     uses_threads = settings.backend == "cpu" or options.get(VERIFY.name)
-    unused = {THREADS_KEY: not uses_threads, NUMBER_KEY: settings.backend == "cpu"}
+    unused = {THREADS_KEY: not uses_threads, NUMBER_KEY: settings.backend == "cpu", STREAMS_KEY: True}
     return (*settings.ignored_keys, *(key for key in key_values if unused.get(key)))
 
 

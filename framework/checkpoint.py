@@ -22,6 +22,7 @@ from o2flow.framework.whole_files import write_whole, writing
 
 CHECKPOINT_VERSION = 1
 
+_INPUTS_OF = "the list of {}'s inputs"
 _WITHOUT_EFFECT_ON_RESULTS = {"delay", *(option.name for option in common.PER_DEVICE_OPTIONS)}
 
 
@@ -93,7 +94,7 @@ class Checkpoint:
         configuration, devices = self._plan.configuration, self._plan.topology.devices
         return {
             "the list of devices": sorted(device.name for device in devices),
-            **{f"the list of {d.name}'s inputs": [spec.data_type for spec in d.inputs] for d in devices},
+            **{_INPUTS_OF.format(d.name): [spec.data_type for spec in d.inputs] for d in devices},
             **{
                 f"{device.name}'s --{name}": value
                 for device in devices
@@ -123,10 +124,18 @@ class Checkpoint:
         except (OSError, ValueError, TypeError, KeyError):
             raise UserError(f"Cannot resume: {path} is damaged. Remove {self.directory} to start afresh.") from None
         for name in {**earlier, **facts}:
-            if earlier.get(name) != facts.get(name):
+            if earlier.get(name) != facts.get(name) and not self._has_gained_optional_inputs(name, earlier.get(name)):
                 raise UserError(
                     f"Cannot resume: {name} was {earlier.get(name)}, and is now {facts.get(name)}. {advice}"
                 )
+
+    def _has_gained_optional_inputs(self, fact: str, earlier: Any) -> bool:
+        """A later release may have given a device some. It does without them for the timeframes in its journal."""
+        return isinstance(earlier, list) and any(
+            [spec.data_type for spec in device.inputs if not spec.optional or spec.data_type in earlier] == earlier
+            for device in self._plan.topology.devices
+            if fact == _INPUTS_OF.format(device.name)
+        )
 
 
 def _whole_timeframes(journal: Path, most: int | None = None) -> int:

@@ -60,6 +60,7 @@ def _one_pass(tracker: Tracker, timeframes: Sequence[Clusters]) -> Pass:
         }
         for name, records in sizes.items():
             counts[name] = counts.get(name, 0) + len(records) / len(timeframes)
+        counts["slices"] = counts.get("slices", 0) + report.slices / len(timeframes)
         for name, milliseconds in report.milliseconds.items():
             stages[name] = stages.get(name, 0) + milliseconds / len(timeframes)
     return Pass(total, stages, counts)

@@ -1,4 +1,4 @@
-"""Monte Carlo labels: O2's stored form, and the label of a track.
+"""Monte Carlo labels: O2's stored form, and the labels of tracks and vertices.
 
 A label is 64 bits: 0-30 the track, 31-49 the event, 50-57 the source, 63 the fake flag.
 """
@@ -20,6 +20,7 @@ IDENTITY_MASK = np.uint64((1 << 58) - 1)
 EVENT_SHIFT, SOURCE_SHIFT = 31, 50
 MAX_EVENTS = 1 << (SOURCE_SHIFT - EVENT_SHIFT)
 QED_SOURCE = 99
+WHOLE_EVENT = np.uint64((1 << EVENT_SHIFT) - 1)  # In place of a track.
 
 _BYTE_COUNT_FLAG = 1 << 30
 _CONTAINER_VERSION = 2
@@ -130,3 +131,25 @@ def _ballots(
     particle = particles[np.arange(counts.sum()) + np.repeat(first[cluster + 1] - np.cumsum(counts), counts)]
     named = particle != NOISE
     return np.repeat(track, counts)[named], np.repeat(layer, counts)[named], particle[named]
+
+
+def label_vertices(
+    vertex_count: int, vertex: NDArray[np.int32], cluster: NDArray[np.int32], labels: ClusterLabels
+) -> tuple[Labels, NDArray[np.float32]]:
+    """Per vertex, the collision that most of its lines come from, and their share: its purity.
+
+    A line is given by its vertex and its middle cluster. Unless over half agree, the label is flagged as fake. A tie
+    goes to the lower label, and a vertex of nothing but noise is NOISE.
+    """
+    result, most_votes = np.full(vertex_count, NOISE), np.zeros(vertex_count, np.int64)
+    has_label = labels.first[cluster + 1] > labels.first[cluster]
+    leading = labels.labels[labels.first[cluster[has_label]]]
+    voter, event = vertex[has_label][is_particle(leading)], (leading[is_particle(leading)] & IDENTITY_MASK)
+    ballots, votes = np.unique(voter.astype(np.uint64) << 32 | event >> EVENT_SHIFT, return_counts=True)
+    order = np.argsort(-votes, kind="stable")
+    voters, best = np.unique(ballots[order] >> 32, return_index=True)
+    result[voters] = (ballots[order[best]] & 0xFFFFFFFF) << EVENT_SHIFT | WHOLE_EVENT
+    most_votes[voters] = votes[order[best]]
+    purities = most_votes / np.maximum(np.bincount(vertex, minlength=vertex_count), 1)
+    result[purities <= 0.5] |= FAKE_FLAG
+    return result, purities.astype(np.float32)

@@ -116,3 +116,14 @@ class Reconstruction:
     track_frames: Records  # FRAME
     vertices: Records  # VERTEX
     vertex_frames: Records  # FRAME
+
+
+@dataclass(frozen=True)
+class Annotations:
+    """What else is known of a Reconstruction. Each has one entry per frame, track or vertex."""
+
+    frame_flags: NDArray[np.uint8] | None = None  # FrameFlag
+    shares_clusters: NDArray[np.bool_] | None = None
+    vertex_is_upc: NDArray[np.bool_] | None = None
+    vertex_labels: NDArray[np.uint64] | None = None
+    vertex_purities: NDArray[np.float32] | None = None

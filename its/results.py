@@ -28,6 +28,13 @@ def empty_reconstruction(frames: Records, n_layers: int) -> Reconstruction:
     return Reconstruction(np.zeros(0, TRACK), np.zeros((0, n_layers), np.int32), frames, np.zeros(0, VERTEX), frames)
 
 
+def shares_clusters(track_clusters: NDArray[np.int32]) -> NDArray[np.bool_]:
+    """Per track, whether another has one of its clusters."""
+    uses = np.bincount(track_clusters.ravel() + 1, minlength=1)
+    uses[0] = 0  # A layer without a cluster.
+    return np.asarray((uses[track_clusters + 1] > 1).any(axis=1))
+
+
 class _Downloads:
     """An array that downloads land in one behind the other, so that a large result is not copied again."""
 
@@ -91,7 +98,7 @@ class Results:
             beam=beam,
             frame_flags=self._flags,
             vertex_is_upc=is_upc,
-            frames_with_vertices=np.count_nonzero(result.vertex_frames["count"]),
+            frames_with_vertices=int(np.count_nonzero(result.vertex_frames["count"])),
             contributors=np.concatenate(self._contributors),
             rejected_by_fit=sum(section.counts["tracks"] for section in iterations) - self._fitted,
             slices=slices,
@@ -115,4 +122,4 @@ class Results:
             self._contributors.append(listed)
         frame += piece.loaded.start
         self._vertices.append(records[kept])
-        self._vertex_count += np.count_nonzero(kept)
+        self._vertex_count += int(np.count_nonzero(kept))

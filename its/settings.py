@@ -179,11 +179,11 @@ def _vertexer(beam_type: str, mode: str, keys: Keys) -> VertexerSettings:
 
 def _fit(keys: Keys, detector: Detector) -> FitSettings:
     fast, full = keys.flag(TRACKER + "useFastMaterial"), keys.flag(TRACKER + "useMatCorrTGeo")
-    by_o2s_keys = "map" if full else "table" if fast else None
+    by_o2s_keys = "map" if full else "table" if fast else "map" if TRACKER + "useFastMaterial" in keys else None
     chosen = (keys.choice(TRACKER + "corrType", ("NONE", "TABLE", "MAP")) or "").lower()
     if chosen and by_o2s_keys not in (None, chosen):
         raise UserError(f"{TRACKER}corrType is {chosen}, but useFastMaterial or useMatCorrTGeo asks for {by_o2s_keys}")
-    material = chosen or by_o2s_keys or ("map" if detector.material_map else "table")
+    material = chosen or by_o2s_keys or "table"
     if material == "map" and not detector.material_map:
         raise UserError(f"a material map was asked for, but the detector {detector.name} has none")
     return FitSettings(

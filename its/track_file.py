@@ -23,8 +23,8 @@ from o2flow.files.root_file import (
     reading,
     stored_format,
 )
-from o2flow.its.labels import FAKE_FLAG, Labels, split_labels
-from o2flow.its.records import FRAME, TRACK, VERTEX, Reconstruction, Records
+from o2flow.its.labels import FAKE_FLAG, NOT_SET, Labels, split_labels
+from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction, Records
 
 TRACK_FORMAT = Format("its-tracks", 1)
 
@@ -32,6 +32,16 @@ TRACK_FORMAT = Format("its-tracks", 1)
 _BATCH_BYTES, _BATCH_TIMEFRAMES = 8 << 20, 1000
 _SCALARS = ("tfCounter", "firstTForbit", "runNumber")
 _LAYERS_IN_32_BITS = 8
+
+_NO_ANNOTATIONS = Annotations()
+# By field of Annotations. A file may lack any of these branches.
+_ANNOTATIONS = {
+    "frame_flags": "ITSROF_flags",
+    "shares_clusters": "ITSTrack_sharesClusters",
+    "vertex_is_upc": "Vertices_upc",
+    "vertex_labels": "Vertices_mcLabel",
+    "vertex_purities": "Vertices_mcPurity",
+}
 
 Columns = dict[str, NDArray[Any]]
 
@@ -43,6 +53,7 @@ class TrackEntry:
     run_number: int
     reconstruction: Reconstruction
     labels: Labels | None  # one per track
+    annotations: Annotations = _NO_ANNOTATIONS
 
 
 def _state_views(states: Records) -> Columns:
@@ -77,7 +88,20 @@ def _frame_views(frames: Records) -> Columns:
     return {"orbit": frames["orbit"], "bc": frames["bc"]}
 
 
-def _collections(reconstruction: Reconstruction, labels: Labels | None) -> dict[str, Columns]:
+def _label_columns(labels: Labels) -> Columns:
+    track, event, source = split_labels(labels)
+    return {"mcLabel": labels, "mcTrack": track, "mcEvent": event, "mcSource": source, "mcFake": labels >= FAKE_FLAG}
+
+
+def _given_or(values: Records | None, records: Records, default: Any) -> Records:
+    if values is not None and len(values) != len(records):
+        raise UserError(f"{len(values)} flags or labels do not fit {len(records)} frames, tracks or vertices")
+    return np.full(len(records), default) if values is None else values.astype(type(default))
+
+
+def _collections(
+    reconstruction: Reconstruction, labels: Labels | None, extra: Annotations = _NO_ANNOTATIONS
+) -> dict[str, Columns]:
     """Copies of everything that is stored, in the stored types."""
     frames = _frame_views(reconstruction.track_frames)
     frames["bc"] = frames["bc"].astype(np.uint16)
@@ -85,11 +109,16 @@ def _collections(reconstruction: Reconstruction, labels: Labels | None) -> dict[
     tracks["nextRof"] = tracks["nextRof"] != 0
     if reconstruction.track_clusters.shape[1] <= _LAYERS_IN_32_BITS:
         tracks["clusterSizes"] = tracks["clusterSizes"].astype(np.uint32)
+    vertices = _vertex_views(reconstruction.vertices)
+    frames["flags"] = _given_or(extra.frame_flags, reconstruction.track_frames, np.uint8(0))
+    tracks["sharesClusters"] = _given_or(extra.shares_clusters, reconstruction.tracks, np.False_)
+    vertices["upc"] = _given_or(extra.vertex_is_upc, reconstruction.vertices, np.False_)
     if labels is not None:
-        track, event, source = split_labels(labels)
-        tracks |= {"mcLabel": labels, "mcTrack": track, "mcEvent": event, "mcSource": source}
-        tracks["mcFake"] = labels >= FAKE_FLAG
-    return copy.deepcopy({"ITSROF": frames, "ITSTrack": tracks, "Vertices": _vertex_views(reconstruction.vertices)})
+        tracks |= _label_columns(labels)
+        vertices |= _label_columns(_given_or(extra.vertex_labels, reconstruction.vertices, NOT_SET))
+        vertices["mcPurity"] = _given_or(extra.vertex_purities, reconstruction.vertices, np.float32(0))
+        del vertices["mcTrack"]
+    return copy.deepcopy({"ITSROF": frames, "ITSTrack": tracks, "Vertices": vertices})
 
 
 def _length(columns: Columns) -> int:
@@ -122,9 +151,10 @@ class TrackWriter:
         run_number: int,
         reconstruction: Reconstruction,
         labels: Labels | None = None,
+        annotations: Annotations = _NO_ANNOTATIONS,
     ) -> None:
         """Keeps no reference to its arguments. There is one label per track."""
-        collections = _collections(reconstruction, labels)
+        collections = _collections(reconstruction, labels, annotations)
         self._track_columns = self._track_columns or list(collections["ITSTrack"])
         if list(collections["ITSTrack"]) != self._track_columns:
             raise UserError(
@@ -177,7 +207,8 @@ def read_tracks(path: str | Path, tree_name: str = "o2sim") -> Iterator[TrackEnt
         layers = len(tree.keys(filter_name=r"/^ITSTrack_cluster\d+$/"))
         layout = _collections(_blank_reconstruction(0, 0, 0, max(layers, 1)), None)
         names = [*_SCALARS, *(f"{name}_{column}" for name, columns in layout.items() for column in columns)]
-        names += tree.keys(filter_name="ITSTrack_mcLabel")
+        names = [name for name in names if name not in _ANNOTATIONS.values()]
+        names += tree.keys(filter_name=["ITSTrack_mcLabel", *_ANNOTATIONS.values()])
         branches = {name: find_branch(tree, name) for name in names}
         for start, stop in itertools.pairwise(branches["tfCounter"].entry_offsets):
             batch = [branch.array(None, start, stop, library="np") for branch in branches.values()]
@@ -197,7 +228,8 @@ def _track_entry(values: Columns, layers: int) -> TrackEntry:
         ranges["count"] = np.bincount(records["frame"], minlength=frames)
         ranges["first"] = np.cumsum(ranges["count"]) - ranges["count"]
     tf_counter, first_orbit, run_number = (int(values[name]) for name in _SCALARS)
-    return TrackEntry(tf_counter, first_orbit, run_number, result, values.get("ITSTrack_mcLabel"))
+    annotations = Annotations(**{field: values.get(branch) for field, branch in _ANNOTATIONS.items()})
+    return TrackEntry(tf_counter, first_orbit, run_number, result, values.get("ITSTrack_mcLabel"), annotations)
 
 
 def _fill(views: Columns, values: Columns, collection: str) -> None:

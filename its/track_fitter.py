@@ -38,7 +38,10 @@ class TrackFitter:
         inner_radii = model["layers"]["r_min"][: self._n_layers]
         material = upload_material(backend, settings.detector, settings.fit.material, inner_radii)
         limits = np.array(
-            [(max(one.min_length, MIN_TRACK_LENGTH), one.start_layers, one.min_track_pt) for one in settings.iterations],
+            [
+                (max(one.min_length, MIN_TRACK_LENGTH), one.start_layers, one.min_track_pt)
+                for one in settings.iterations
+            ],
             _LIMITS,
         )
         limits["min_pt"] *= abs(bz) / NOMINAL_BZ

@@ -7,11 +7,12 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.compute.cores import MAX_THREADS, all_cores
 from o2flow.compute.gpu import GpuChoice
+from o2flow.compute.launches import DEFAULT_STREAMS, MAX_STREAMS
 from o2flow.configs.keys import Keys
 from o2flow.errors import UserError
 from o2flow.tpc.conditions import MAX_FIELD, MAX_TIME_BIN, NOT_RECORDED, Conditions
 from o2flow.tpc.header import Modes
-from o2flow.tpc.keys import DEVICE_KEY, FIELD_KEY, MODES_KEY, NUMBER_KEY, POOL_KEY, THREADS_KEY, TIME_KEY
+from o2flow.tpc.keys import DEVICE_KEY, FIELD_KEY, MODES_KEY, NUMBER_KEY, POOL_KEY, STREAMS_KEY, THREADS_KEY, TIME_KEY
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Settings:
     backend: str
     gpu_number: int | None
     threads: int
+    streams: int
     memory_limit: int | None
     conditions: Conditions
     modes: int
@@ -26,7 +28,8 @@ class Settings:
 
 
 def open_tpc_backend(settings: Settings, lane: int) -> Backend:
-    return open_backend(settings.backend, settings.threads, settings.memory_limit, GpuChoice(lane, settings.gpu_number))
+    gpu = GpuChoice(lane, settings.gpu_number)
+    return open_backend(settings.backend, settings.threads, settings.memory_limit, gpu, settings.streams)
 
 
 def make_settings(backend: str | None, key_values: Mapping[str, str]) -> Settings:
@@ -45,6 +48,7 @@ def make_settings(backend: str | None, key_values: Mapping[str, str]) -> Setting
         backend=backend or (device_type or "CPU").lower(),
         gpu_number=gpu_number if gpu_number >= 0 else None,
         threads=threads if threads > 0 else all_cores(),
+        streams=keys.integer(STREAMS_KEY, DEFAULT_STREAMS, 1, MAX_STREAMS),
         memory_limit=pool_size if pool_size > 1 else None,
         conditions=Conditions(bz, max_time_bin if max_time_bin >= 0 else NOT_RECORDED),
         modes=keys.integer(MODES_KEY, Modes.ALL, 0, Modes.ALL),

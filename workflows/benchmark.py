@@ -3,6 +3,7 @@
 import functools
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from o2flow.devices.its_tracker import CONDITION_PARSERS
 from o2flow.devices.tpc_specs import check_can_verify
 from o2flow.errors import UserError
 from o2flow.framework.common_options import CONDITION_BACKEND
+from o2flow.framework.conditions.objects import Absence
 from o2flow.framework.conditions.settings import make_condition_settings
 from o2flow.framework.conditions.sources import Sources
 from o2flow.framework.key_values import parse_key_values
@@ -24,6 +26,7 @@ from o2flow.its.benchmark import benchmark_tracker, join_frames
 from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.its.records import Clusters
 from o2flow.its.settings import make_settings
+from o2flow.its.tracker import open_tracker_backend
 from o2flow.messages.headers import NO_TIME
 from o2flow.simulation.tpc_timeframes import NOMINAL_FIELD, NOMINAL_MAX_TIME_BIN, simulate_tpc
 from o2flow.tpc.benchmark import benchmark_decoder
@@ -69,7 +72,7 @@ def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
 @click.option("--input-dir", type=click.Path(path_type=Path), default=".", help=f"Holds {CLUSTER_FILE_NAME}.")
 @click.option("--condition-backend", metavar="URL", help="By default $ALICEO2_CCDB_LOCALCACHE, else ./ccdb.")
 @click.option("--beam-type", type=click.Choice(["pp", "PbPb"]), default="pp")
-@click.option("--tracking-mode", help="sync (the default) or async.")
+@click.option("--tracking-mode", help="sync (the default), async or cosmics.")
 @click.option("--max-tf", type=click.IntRange(1), help="Take only the first so many timeframes.")
 @click.option("--repeat-frames", type=click.IntRange(1), help="Join so many copies of all frames into one timeframe.")
 @click.option("--configKeyValues", "key_values", default="", help='Parameters, as "Group.key=value;Group.key=value".')
@@ -79,10 +82,12 @@ def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
 def its(**options: Any) -> Figures:
     """Decode clusters, and find vertices and tracks."""
     settings = make_settings(options["tracking_mode"], options["beam_type"], parse_key_values(options["key_values"]))
+    if settings.drops_failed_timeframes or settings.saves_times or settings.prints_memory:
+        click.echo("dropTFUponFailure, saveTimeBenchmarks and printMemory have no effect on a benchmark", err=True)
     if settings.ignored_keys:
         click.echo(f"These keys have no meaning in o2flow: {', '.join(settings.ignored_keys)}", err=True)
-    threads = options["threads"] or settings.threads
-    backend = open_backend(BACKENDS[options["gpu_device"]], threads, settings.memory_limit)
+    settings = replace(settings, threads=options["threads"] or settings.threads)
+    backend = open_tracker_backend(BACKENDS[options["gpu_device"]], settings)
     conditions = _fetch_conditions(options["condition_backend"])
     timeframes = _read_timeframes(options["input_dir"] / CLUSTER_FILE_NAME, options["max_tf"])
     if options["repeat_frames"]:
@@ -123,8 +128,10 @@ def transport(**options: Any) -> Figures:
 def _fetch_conditions(url: str | None) -> records.Conditions:
     specs = TRACKER.conditions
     sources = Sources(make_condition_settings({CONDITION_BACKEND.name: url}), specs)
-    contents = {spec.binding: sources.get(spec.path, NO_TIME).content for spec in specs}
-    return records.Conditions(**{name: CONDITION_PARSERS[name](content) for name, content in contents.items()})
+    found = {spec.binding: sources.find(spec.path, NO_TIME) for spec in specs}
+    return records.Conditions(
+        **{name: CONDITION_PARSERS[name](one.content) for name, one in found.items() if not isinstance(one, Absence)}
+    )
 
 
 def _tpc_workload(path: Path | None, clusters: int | None) -> tuple[CompressedClusters, dict[str, NativeClusters]]:

@@ -17,8 +17,7 @@ _OPTIONS = (
     OptionSpec("trackerCA", "flag", "No effect: this is the only tracker.", False),
     lacking_flag("digits-from-upstream", _FROM_CLUSTERS),
     lacking_flag("disable-tracking", f"{_FROM_CLUSTERS}, so nothing would be left to do"),
-    lacking("select-with-triggers", "every readout frame is tracked", but=("none",)),
-    lacking_flag("ccdb-meanvertex-seed", "the beam position is found from each timeframe"),
+    lacking("select-with-triggers", "o2flow reads no triggers", but=("none",)),
     lacking_flag("use-full-geometry", "the geometry comes from ITS/Config/Geometry"),
 )
 

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from o2flow.errors import UserError, did_you_mean
 from o2flow.framework import common_options as common
-from o2flow.framework.specs import DeviceSpec
+from o2flow.framework.specs import ConditionSpec, DeviceSpec
 
 FILE_SCHEME = "file://"
 CACHE_VARIABLE = "ALICEO2_CCDB_LOCALCACHE"
@@ -31,6 +31,12 @@ class ConditionSettings:
 
     def url_of(self, path: str) -> str:
         return self.remapped.get(path, self.backend)
+
+    def urls_of(self, specs: Sequence[ConditionSpec]) -> dict[str, str]:
+        """By path. A back end that serves no required object is not asked for an optional one either."""
+        in_use = [self.url_of(spec.path) for spec in specs if not spec.optional] or [self.backend]
+        default = self.backend if self.backend in in_use else in_use[0]
+        return {spec.path: self.remapped.get(spec.path, default) for spec in specs}
 
 
 def make_condition_settings(given: Mapping[str, Any]) -> ConditionSettings:
@@ -53,17 +59,18 @@ def make_condition_settings(given: Mapping[str, Any]) -> ConditionSettings:
 
 
 def check_settings_apply(settings: ConditionSettings, devices: Sequence[DeviceSpec]) -> None:
-    paths = sorted({spec.path for device in devices for spec in device.conditions})
+    urls = settings.urls_of([spec for device in devices for spec in device.conditions])
+    paths = sorted(urls)
     for path in sorted(settings.remapped.keys() - paths):
         raise UserError(f"--condition-remap names {path}, which no device asks for.{did_you_mean(path, paths)}")
-    if paths and all(settings.url_of(path).startswith(FILE_SCHEME) for path in paths):
+    if paths and all(url.startswith(FILE_SCHEME) for url in urls.values()):
         for option, value in (
             (common.CONDITION_NOT_BEFORE, settings.not_before),
             (common.CONDITION_NOT_AFTER, settings.not_after),
             (common.CONDITION_TF_PER_QUERY, settings.timeframes_per_query or None),
         ):
             if value is not None:
-                raise UserError(f"--{option.name} needs a server, but conditions come from {settings.url_of(paths[0])}")
+                raise UserError(f"--{option.name} needs a server, but conditions come from {urls[paths[0]]}")
 
 
 def normal_url(text: str) -> str:

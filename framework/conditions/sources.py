@@ -21,8 +21,9 @@ class Sources:
         self._sources: dict[str, ObjectDirectory | RemoteObject] = {}
         self._servers: dict[str, Servers] = {}
         self._required = {spec.path for spec in specs if not spec.optional}
+        urls = settings.urls_of(specs)
         for spec in specs:
-            url = settings.url_of(spec.path)
+            url = urls[spec.path]
             if url.startswith(FILE_SCHEME):
                 self._sources[spec.path] = directory = ObjectDirectory(Path(url.removeprefix(FILE_SCHEME)), spec)
                 if not spec.optional:

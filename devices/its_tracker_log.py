@@ -1,0 +1,58 @@
+"""What the tracker's device tells its user: at the start, and for each timeframe."""
+
+import json
+from pathlib import Path
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.launches import DEFAULT_STREAMS, LaunchShape
+from o2flow.framework.log import log
+from o2flow.framework.whole_files import writing
+from o2flow.its.report import Report
+from o2flow.its.settings import Settings
+
+TIMES_FILE, TIMES_VERSION = Path("its_time_benchmarks.txt"), 1
+
+
+def log_start(settings: Settings, backend: Backend, host: str | None) -> None:
+    """`host` is the device that lends the back end."""
+    log.info("ITSTracker runs in %s mode on %s", settings.mode, backend.description)
+    log.info("Its iterations: %s", ", ".join(f"{n} {one.name}" for n, one in enumerate(settings.iterations)))
+    if backend.kind == "CPU":
+        shapes = [settings.launch, *(shape for one in settings.iterations for shape in one.launches.values())]
+        if settings.streams != DEFAULT_STREAMS or any(map(any, shapes)):
+            log.info("The keys of ITSGpuTrackingParam have no effect on a CPU")
+        return
+    if settings.threads > 1:
+        log.info("nThreads has no effect on a GPU")
+
+    def describe(shape: LaunchShape) -> str:
+        default = backend.default_shape
+        return f"{shape.blocks or f'up to {default.blocks}'} x {shape.threads or default.threads}"
+
+    log.info("ITSTracker uses %d stream(s), %s", backend.streams, f"borrowed from {host}" if host else "its own")
+    for number, iteration in enumerate(settings.iterations):
+        stages = ", ".join(f"{stage} {describe(shape)}" for stage, shape in iteration.launches.items())
+        log.info("Blocks x threads in iteration %d: %s", number, stages)
+    log.info("Blocks x threads of the other kernels: %s", describe(settings.launch))
+
+
+def log_timeframe(tf_counter: int, report: Report, settings: Settings, backend: Backend) -> None:
+    for line in report.lines(settings.mask.seed):
+        log.info("%s", line)
+    if report.slices > 1:
+        log.info(" - The timeframe was cut into %d slices of readout frames", report.slices)
+    if settings.prints_memory:
+        limit = f"{backend.pool.limit / 1e6:.1f} MB" if backend.pool.limit else "none"
+        log.info(" - Memory pool: at most %.1f MB used so far; limit: %s", backend.pool.peak / 1e6, limit)
+    log.info(
+        "=== TimeFrame %d processing completed in: %.2f ms using %d thread(s) ===",
+        *(tf_counter, report.total_milliseconds, backend.threads),
+    )
+    for line in report.warnings():
+        log.warning("Timeframe %d: %s", tf_counter, line)
+    if report.error:
+        log.error("Timeframe %d: %s", tf_counter, report.error)
+    if settings.saves_times:
+        times = {"version": TIMES_VERSION, "tfCounter": tf_counter, "ms": report.milliseconds}
+        with writing(TIMES_FILE), TIMES_FILE.open("a") as file:
+            file.write(json.dumps(times) + "\n")
