@@ -52,9 +52,8 @@ def _parse(path: Path) -> dict[str, Any]:
 
 
 def _detector(table: dict[str, Any], path: Path) -> Detector:
-    version = table.get("version", VERSION)
-    if isinstance(version, bool) or version != VERSION:
-        raise FormatError(f"it has version {version!r:.40}, and this o2flow reads version {VERSION}")
+    if (version := _number(table.get("version", VERSION), "version", 1, 1000)) != VERSION:
+        raise FormatError(f"it has version {version:g}, and this o2flow reads version {VERSION}")
     _check_keys(table, "the file", ("beam_pipe", "layers"), ("version", "name", "bz", "material_map"))
     if not isinstance(table["layers"], list):
         raise FormatError("each layer must be a table of its own, headed [[layers]]")

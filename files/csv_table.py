@@ -82,7 +82,8 @@ def _rows(
 ) -> Iterator[tuple[int, list[str]]]:
     """The line and the cells of each row that is neither empty nor a comment."""
     width = max(index for index, heading in enumerate(headings) if heading.strip()) + 1
-    uncommented = ("" if line.startswith("#") else line for line in lines)
+    # A spreadsheet's #N/A begins a row, and no comment.
+    uncommented = ("" if line[0] == "#" and (line[1:2] == " " or separator not in line) else line for line in lines)
     reader = csv.reader(uncommented, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:

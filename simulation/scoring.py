@@ -77,7 +77,8 @@ def score_tracks(truth: Truth, reconstructions: Iterable[Reconstruction], min_pt
     layers_lost = np.bitwise_count(truth.get("particle_lost_layers", np.uint8(0)))
     one_layer_lost = counted & (layers_lost == 1) & (layers_in_one_frame == layers - 1)
     in_two_frames = counted & ~long & (layers_in_all == layers)
-    is_fake = matches["particle"][np.abs(matches["q2pt"]) * min_pt < 1 if min_pt else slice(None)] == _FAKE
+    too_soft = np.abs(matches["q2pt"]) * (min_pt or 0) >= 1
+    is_fake = matches["particle"][~too_soft] == _FAKE
     good = matches[matches["particle"] != _FAKE]
     times_found = np.bincount(good["particle"], minlength=len(pt))
     found = times_found > 0

@@ -42,15 +42,14 @@ class PointTimeframe:
     true_positions: NDArray[np.float32]
 
 
-AnyTimeframe = TypeVar("AnyTimeframe", Timeframe, PointTimeframe)
+AnyTimeframe = TypeVar("AnyTimeframe", bound=Timeframe | PointTimeframe)
 
 
 class Simulator(ABC, Generic[AnyTimeframe]):
     conditions: Conditions
 
     def __init__(self, options: SimulationOptions, detector: Detector) -> None:
-        self._options, self._system = options, BEAMS[options.beam_type]
-        self._detector: Detector = detector
+        self._options, self._detector, self._system = options, detector, BEAMS[options.beam_type]
 
     def timeframes(self) -> Iterator[AnyTimeframe]:
         first_particle = 0

@@ -7,25 +7,41 @@ from pathlib import Path
 import click
 
 from o2flow.errors import UserError
+from o2flow.files.table_file import TABLE_SUFFIXES
 from o2flow.its.records import Reconstruction
+from o2flow.its.result_tables import read_track_table, read_vertex_table
 from o2flow.its.track_file import read_tracks
 from o2flow.simulation.scoring import Score, score_tracks
-from o2flow.simulation.truth import TRUTH_FILE_NAME, read_truth
+from o2flow.simulation.table_scoring import score_plain_tracks
+from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth
 
 
 @click.command(context_settings={"help_option_names": ["-h", "--help"]})
 @click.argument("sample_dir", type=click.Path(path_type=Path))
 @click.argument("tracks_file", type=click.Path(path_type=Path))
 @click.option("--min-pt", type=float, help="Count only particles and tracks above this pT, in GeV/c.")
+@click.option("--vertices", type=click.Path(path_type=Path), help="The table of vertices beside a table of tracks.")
 @click.version_option(package_name="o2flow")
-def main(sample_dir: Path, tracks_file: Path, min_pt: float | None) -> None:
-    """Print efficiency and fake rate of the tracks in TRACKS_FILE, from SAMPLE_DIR/truth.npz."""
+def main(sample_dir: Path, tracks_file: Path, min_pt: float | None, vertices: Path | None) -> None:
+    """Print efficiency and fake rate of the tracks in TRACKS_FILE, from SAMPLE_DIR/truth.npz.
+
+    TRACKS_FILE is a ROOT file of the track writer, or a table of o2flow-track-points.
+    """
     try:
-        score = score_tracks(read_truth(sample_dir / TRUTH_FILE_NAME), _reconstructions(tracks_file), min_pt)
+        score = _score(read_truth(sample_dir / TRUTH_FILE_NAME), tracks_file, vertices, min_pt)
     except UserError as error:
         raise click.ClickException(str(error)) from error
     for name, value in _report(score).items():
         click.echo(f"{name:<26}{value:>10}")
+
+
+def _score(truth: Truth, tracks: Path, vertices: Path | None, min_pt: float | None) -> Score:
+    if tracks.suffix.lower() in TABLE_SUFFIXES:
+        found = read_vertex_table(vertices) if vertices else None
+        return score_plain_tracks(truth, *read_track_table(tracks), found, min_pt)
+    if vertices:
+        raise UserError(f"--vertices goes with a table of tracks, and {tracks} has its own vertices")
+    return score_tracks(truth, _reconstructions(tracks), min_pt)
 
 
 def _reconstructions(path: Path) -> Iterator[Reconstruction]:

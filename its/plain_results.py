@@ -1,0 +1,51 @@
+"""Tracks and vertices in the terms of an analysis, and of the user's own points and frames."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.its.loose_points import SortedTimeframe
+from o2flow.its.records import Reconstruction, Records
+
+_WHEN = [("timeframe", "i8"), ("frame", "i8")]
+
+# At the innermost point.
+PLAIN_TRACK = np.dtype(
+    [*_WHEN, ("pt", "f4"), ("eta", "f4"), ("phi", "f4"), ("charge", "i1"), ("chi2", "f4"), ("n_points", "i1")]
+    + [(name, "f4") for name in ("x", "y", "z", "q2pt", "sigma_q2pt")]
+)
+PLAIN_VERTEX = np.dtype(
+    [*_WHEN, *((name, "f4") for name in ("x", "y", "z", "sigma_x", "sigma_y", "sigma_z")), ("contributors", "i4")]
+)
+
+
+def plain_tracks(reconstruction: Reconstruction, timeframe: SortedTimeframe, has_field: bool) -> Records:
+    fitted, state = reconstruction.tracks, reconstruction.tracks["inner"]
+    tracks = np.zeros(len(fitted), PLAIN_TRACK)
+    tracks["timeframe"], tracks["frame"] = timeframe.number, timeframe.frame_numbers[fitted["frame"]]
+    tracks["chi2"], tracks["n_points"] = fitted["chi2"], (reconstruction.track_clusters >= 0).sum(axis=1)
+    alpha = state["alpha"].astype(np.float64)
+    position = (state["x"] + 1j * state["y"]) * np.exp(1j * alpha)
+    tracks["x"], tracks["y"], tracks["z"] = position.real, position.imag, state["z"]
+    tracks["phi"], tracks["eta"] = np.angle(np.exp(1j * (alpha + np.arcsin(state["snp"])))), np.arcsinh(state["tgl"])
+    if has_field:
+        tracks["q2pt"], tracks["sigma_q2pt"] = state["q2pt"], np.sqrt(state["cov"][:, -1])
+        with np.errstate(divide="ignore"):
+            tracks["pt"], tracks["charge"] = 1 / np.abs(state["q2pt"]), np.sign(state["q2pt"])
+    else:
+        tracks["pt"] = tracks["q2pt"] = tracks["sigma_q2pt"] = np.nan
+    return tracks
+
+
+def point_indices(reconstruction: Reconstruction, timeframe: SortedTimeframe) -> NDArray[np.int64]:
+    clusters = reconstruction.track_clusters
+    return np.where(clusters < 0, -1, timeframe.indices[clusters])
+
+
+def plain_vertices(reconstruction: Reconstruction, timeframe: SortedTimeframe) -> Records:
+    found = reconstruction.vertices
+    vertices = np.zeros(len(found), PLAIN_VERTEX)
+    vertices["timeframe"], vertices["frame"] = timeframe.number, timeframe.frame_numbers[found["frame"]]
+    vertices["contributors"] = found["contributors"]
+    for axis, diagonal in ("x", 0), ("y", 2), ("z", 5):
+        vertices[axis], vertices[f"sigma_{axis}"] = found[axis], np.sqrt(found["cov"][:, diagonal])
+    return vertices
