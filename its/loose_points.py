@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from o2flow.configs.detector_file import MAX_RESOLUTION, MIN_RESOLUTION
 from o2flow.configs.loader import Detector
 from o2flow.errors import UserError
-from o2flow.its.decoding import MAX_CLUSTERS, MAX_FRAMES
+from o2flow.its.inputs import MAX_CLUSTERS, MAX_FRAMES
 from o2flow.its.records import FRAME, SPACE_POINT, Points, Records
 
 Floats = NDArray[np.float64]
@@ -65,7 +65,10 @@ class LoosePoints:
         frames = np.zeros(points["frame"][-1] + 1, FRAME)
         frames["count"] = np.bincount(points["frame"])
         frames["first"] = np.cumsum(frames["count"]) - frames["count"]
-        return SortedTimeframe(number, Points(points, frames), indices, given[frames["first"]])
+        frame_numbers = given[frames["first"]]
+        # They have no time, but the random mask tells frames apart by it.
+        frames["orbit"], frames["bc"] = frame_numbers % 2**32, number % 2**16
+        return SortedTimeframe(number, Points(points, frames), indices, frame_numbers)
 
 
 def check_points(detector: Detector, columns: dict[str, ArrayLike | None]) -> LoosePoints:

@@ -35,7 +35,7 @@ class TrackingResult:
     point_indices: [track, layer]: the point's index in the caller's arrays, or -1.
     vertices: timeframe, frame, x, y, z, sigma_x, sigma_y, sigma_z and contributors.
     bz: the field that was used.
-    warnings: searches that were cut short, and keys that have no meaning here.
+    warnings: searches that were cut short, limits that were passed, and keys that have no meaning here.
     """
 
     tracks: NDArray[Any]
@@ -70,7 +70,7 @@ def track_points(
     frame: the number of the point's event or readout frame; by default all points are in one.
     timeframe: groups of frames that are tracked one after the other, each with its own beam position.
     sigma_rphi, sigma_z: the errors along the layer's surface; by default the detector's resolutions.
-    mode: "async" or the quicker "sync"; by default that of ITSCATrackerParam.trackingMode, or else "async".
+    mode: "async", the quicker "sync", or "cosmics"; by default that of ITSCATrackerParam.trackingMode, or else "async".
     beam_type: "pp" or "PbPb", which chooses the vertexer's cuts.
     keys: O2's keys, such as {"ITSCATrackerParam.nThreads": 8}.
     device: "cpu", "cuda" or "hip".
@@ -83,6 +83,8 @@ def track_points(
     if mode is None and "ITSCATrackerParam.trackingMode" not in key_values:
         mode = "async"
     settings, bz = make_settings(mode, beam_type, key_values, layout), _field(bz, layout)
+    if settings.drops_failed_timeframes or settings.prints_memory or settings.saves_times:
+        raise UserError("the keys dropTFUponFailure, printMemory and saveTimeBenchmarks are only for workflows")
     places = {"x": x, "y": y, "z": z, "layer": layer, "frame": frame, "timeframe": timeframe}
     points = check_points(layout, {**places, "sigma_rphi": sigma_rphi, "sigma_z": sigma_z})
 
@@ -96,7 +98,7 @@ def track_points(
         tracks.append(plain_tracks(reconstruction, part, has_field=abs(bz) >= WEAKEST_FIELD))
         indices.append(point_indices(reconstruction, part))
         vertices.append(plain_vertices(reconstruction, part))
-        warnings += [f"timeframe {part.number}: {warning}" for warning in report.warnings()]
+        warnings += [f"timeframe {part.number}: {warning}" for warning in (*report.warnings(), report.error) if warning]
     return TrackingResult(
         np.concatenate(tracks), np.concatenate(indices), np.concatenate(vertices), bz, tuple(warnings)
     )

@@ -111,6 +111,11 @@ def test_each_setting_reaches_the_tracker(small):
     assert run(keys={"ITSCATrackerParam.trackingMode": 0}).tracks.tobytes() == sync.tracks.tobytes()
     assert len(run(beam_type="PbPb").vertices) < len(usual.vertices)
     assert run(bz=-20).tracks["charge"].sum() == -usual.tracks["charge"].sum() != 0
+    halved = run(keys={"fastMultConfig.cutRandomFraction": 0.5, "fastMultConfig.randomSeed": 1})
+    for timeframe in 0, 1:
+        assert 0 < (halved.tracks["timeframe"] == timeframe).sum() < (usual.tracks["timeframe"] == timeframe).sum()
+    limit = {"ITSCATrackerParam.cellsPerClusterLimit": 0, "ITSCATrackerParam.fataliseUponFailure": False}
+    assert "Too many cells" in run(keys=limit).warnings[0]
     assert "ITSVertexerParam.zCut" in run(keys={"ITSVertexerParam.zCut": 1}).warnings[0]
 
 
@@ -152,6 +157,7 @@ def test_too_few_points_give_no_tracks(x):
         ({"sigma_z": [0.001, 0]}, "point 1: sigma_z is 0"),
         ({"bz": np.nan}, "bz must be a number"),
         ({"device": "gpu"}, "one of cpu, cuda, hip"),
+        ({"keys": {"ITSCATrackerParam.printMemory": True}}, "only for workflows"),
         ({"mode": "quick"}, "tracking mode quick"),
         ({"keys": {"ITSCATrackerParam.nThread": 2}}, "Did you mean ITSCATrackerParam.nThreads"),
     ],
