@@ -40,6 +40,7 @@ class Iteration:
     across_frames: bool = False  # Whether it searches pairs of frames.
     slope_tolerance: float = 1  # Multiplies the window in z for a cell's third hit.
     start_layers: int = -1  # A bit for each layer on which a track may have its outermost hit.
+    min_track_length: int = MIN_TRACK_LENGTH  # Once its doubtful clusters are gone.
     min_track_pt: tuple[float, ...] = (0,) * LENGTH_CLASSES  # Of a fitted track, by the layers that it lacks.
     launches: Mapping[str, LaunchShape] = field(default_factory=dict)  # By O2's stage.
 
@@ -122,6 +123,7 @@ class _OwnKeys:
         return replace(
             iteration,
             min_length=self._min_length or iteration.min_length,
+            min_track_length=self._min_length or MIN_TRACK_LENGTH,
             start_layers=self._start_layers or iteration.start_layers,
             min_track_pt=self._min_track_pt,
             launches=self._launches,

@@ -13,12 +13,10 @@ MIN_LAYERS, MAX_LAYERS = 4, 12
 CURVATURE_PER_Q2PT_AND_KG = -0.299792458e-3
 NOMINAL_BZ = 5.0066791
 WEAKEST_FIELD = 0.01  # kG; O2 takes less for none.
-RIVAL_ANGLE = 0.03  # Seen from the next layer: a few times the scattering of a soft track.
-MAX_RIVAL_DISTANCE = 0.15  # cm; overlapping sensors lie further apart.
 
 _LAYER = np.dtype(
     [(name, "f4") for name in ("radius", "r_min", "r_max", "z_min", "z_max", "scattering", "scattering_to_origin")]
-    + [(name, "f4") for name in ("areal_density", "birth_score", "rival_distance")]
+    + [(name, "f4") for name in ("areal_density", "birth_score")]
     + [("extra_variance_y", "f4"), ("extra_variance_z", "f4"), ("first_chip", "i4")]
 )
 _MODEL = np.dtype([("n_layers", "i4"), ("curvature_per_q2pt", "f4"), ("layers", _LAYER, (MAX_LAYERS,))])
@@ -35,7 +33,7 @@ def make_model(settings: Settings, bz: float, chips: Records | None) -> np.void:
     if (tangled := np.flatnonzero(r_min <= [0, *r_max[:-1]])).size:
         raise UserError(f"the geometry's layer {tangled[0]} does not lie outside the layers before it")
     radius = (r_min + r_max) / 2
-    gap_inside, gap_outside = np.diff(radius, prepend=0), np.diff(radius, append=np.inf)
+    gap_inside = np.diff(radius, prepend=0)
 
     model = np.zeros(1, _MODEL)
     model["n_layers"] = n_layers
@@ -48,7 +46,6 @@ def make_model(settings: Settings, bz: float, chips: Records | None) -> np.void:
     layers["scattering_to_origin"] = beam_pipe + np.cumsum(scattering * radius**2)
     layers["areal_density"] = [layer.areal_density for layer in detector.layers]
     layers["birth_score"] = 2 * np.log(gap_inside / radius)
-    layers["rival_distance"] = np.minimum(RIVAL_ANGLE * np.minimum(gap_inside, gap_outside), MAX_RIVAL_DISTANCE)
     layers["extra_variance_y"], layers["extra_variance_z"] = settings.extra_variances_y, settings.extra_variances_z
     layers["first_chip"] = [0, *chip_ends[:-1]]
     record: np.void = model[0]

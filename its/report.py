@@ -88,7 +88,7 @@ class Report:
             ]
         return [
             *lines,
-            f" - Doubtful clusters: {counts['doubtful']} taken off their tracks in {times['rivals']:.2f} ms",
+            f" - Doubtful clusters: {counts['doubtful']} taken off their tracks in {times['doubts']:.2f} ms",
             f" - Track fit: {self.rejected_by_fit} tracks rejected in {times['fit']:.2f} ms",
         ]
 

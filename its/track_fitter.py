@@ -1,4 +1,4 @@
-"""The last word on each track: its doubtful clusters and its fit (kernels/rivals.h, kernels/fit.h)."""
+"""The last word on each track: its doubtful clusters and its fit (kernels/doubts.h, kernels/fit.h)."""
 
 from dataclasses import dataclass
 
@@ -9,7 +9,7 @@ from o2flow.compute.memory import Array
 from o2flow.compute.primitives import exclusive_scan, list_flagged, sort_by_key
 from o2flow.its.decoding import SpacePoints
 from o2flow.its.hit_table import HitTable
-from o2flow.its.iterations import LENGTH_CLASSES, MIN_TRACK_LENGTH
+from o2flow.its.iterations import LENGTH_CLASSES
 from o2flow.its.material import upload_material
 from o2flow.its.model import NOMINAL_BZ
 from o2flow.its.records import TRACK
@@ -37,24 +37,13 @@ class TrackFitter:
         cuts = np.array([tuple(getattr(settings.fit, name) for name in _REAL_CUTS + _WHOLE_CUTS)], _CUTS)[0]
         inner_radii = model["layers"]["r_min"][: self._n_layers]
         material = upload_material(backend, settings.detector, settings.fit.material, inner_radii)
-        limits = np.array(
-            [
-                (max(one.min_length, MIN_TRACK_LENGTH), one.start_layers, one.min_track_pt)
-                for one in settings.iterations
-            ],
-            _LIMITS,
-        )
+        rows = [(one.min_track_length, one.start_layers, one.min_track_pt) for one in settings.iterations]
+        limits = np.array(rows, _LIMITS)
         limits["min_pt"] *= abs(bz) / NOMINAL_BZ
         self._setup = (model, cuts, material, backend.upload_lasting(limits))  # The struct FitSetup.
 
-    def drop_doubtful_clusters(self, decoded: SpacePoints, unused: HitTable, found: FoundTracks) -> None:
-        backend, kernels = self._backend, self._kernels
-        with backend.pool.level():
-            rivals = backend.empty(found.clusters.size, np.int32)
-            has_rival = backend.empty(found.items.limit + 1, np.int32)
-            kernels.find_rivals(found.items, found, decoded.points, unused.view, self._model, rivals, has_rival)
-            tracks, count = list_flagged(backend, has_rival, found.items)
-            kernels.drop_doubtful_clusters(count, tracks, found, rivals, decoded.points, self._setup)
+    def drop_doubtful_clusters(self, decoded: SpacePoints, unused: HitTable, found: FoundTracks, tally: Array) -> None:
+        self._kernels.drop_doubtful_clusters(found.items, found, decoded.points, unused.view, self._setup, tally)
 
     def fit(self, decoded: SpacePoints, found: FoundTracks, first_frame: int, first_cluster: int) -> FittedTracks:
         """Tracks come out in the order of the clusters that they were seeded from, and so of their frames."""

@@ -105,8 +105,8 @@ class Tracker:
                 flags = self._find_vertices(table, frames, vertices, overall)
                 scene = Scene(decoded, piece.loaded.start, vertices, self._vertexer.beam, found)
                 self._finder.run(table, scene, iterations)
-                with overall.stage("rivals"):
-                    self._fitter.drop_doubtful_clusters(decoded, table, found)
+                with overall.stage("doubts"):
+                    self._fitter.drop_doubtful_clusters(decoded, table, found, overall.tally)
             with overall.stage("fit"):
                 fitted = self._fitter.fit(decoded, found, piece.loaded.start, int(source.starts[piece.loaded.start]))
             if piece.own.stop < len(source.frames):

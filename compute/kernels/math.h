@@ -47,6 +47,14 @@ O2FLOW_FN float logarithm(float value) {
   return float(exponent) * 0.69314718f + s * (2.f + s2 * (0.66666667f + s2 * 0.4f));
 }
 
+// Good to 2e-5 of the result, which is kept between e^-80 and e^80.
+O2FLOW_FN float exponential(float value) {
+  const float octaves = clamped(value, -80.f, 80.f) * 1.44269504f;
+  const int whole = int(octaves + 127.5f);
+  const float x = (octaves - float(whole - 127)) * 0.69314718f;
+  return float_of(u32(whole) << 23) * (1.f + x * (1.f + x * (0.5f + x * (1.f / 6 + x * (1.f / 24 + x * (1.f / 120))))));
+}
+
 struct Direction {
   double cosine, sine;
 };

@@ -40,6 +40,12 @@ struct TrackPoints {
   O2FLOW_FN bool has(int layer) const { return clusters[layer] >= 0; }
   O2FLOW_FN SpacePoint on(int layer) const { return points[clusters[layer]]; }
 
+  O2FLOW_FN bool leaves(int frame) const {
+    bool elsewhere = false;
+    for (int layer = innermost; layer <= outermost; ++layer) elsewhere |= has(layer) && on(layer).frame != frame;
+    return elsewhere;
+  }
+
   // From the innermost point to that nearest half way. A short track's curvature is that of the circle through
   // those and the outermost point, and a long one's its road's.
   O2FLOW_FN Helix<double> seed(const FitSetup& setup, float road_curvature) const {
@@ -87,7 +93,7 @@ O2FLOW_KERNEL(fit_tracks, int index, const FoundTracks& found, Span<const int> o
   const TrackPoints track(points, &found.clusters[i64(number) * n_layers], n_layers);
   Track& result = tracks[index];
   Helix<double> start = track.seed(setup, found.tracks[number].curvature);
-  bool good = true;
+  bool good = !found.tracks[number].is_fake;
   for (int pass = 0; pass < 2 + setup.cuts.repeat_outward && good; ++pass) {
     float chi2;
     good = fit_pass(track, setup, pass != 1, start, pass != 1 ? result.outer : result.inner, chi2);
@@ -98,11 +104,9 @@ O2FLOW_KERNEL(fit_tracks, int index, const FoundTracks& found, Span<const int> o
   is_good[index] = good && magnitude(result.inner.q2pt) * min_pt <= 1.f;
   result.cluster_sizes = 0;
   result.frame = points[found.keys[number]].frame;
-  result.next_frame = 0;
+  result.next_frame = track.leaves(result.frame);
   for (int layer = track.innermost; layer <= track.outermost; ++layer) {
-    if (!track.has(layer)) continue;
-    result.cluster_sizes |= u64(at_most(int(track.on(layer).pixels), 15)) << 4 * layer;
-    result.next_frame |= track.on(layer).frame != result.frame;
+    if (track.has(layer)) result.cluster_sizes |= u64(at_most(int(track.on(layer).pixels), 15)) << 4 * layer;
   }
 }
 

@@ -13,7 +13,6 @@ struct Layer {
   float scattering_to_origin;  // Sum of scattering * radius² over this layer, those further in, and the beam pipe.
   float areal_density;
   float birth_score;  // The logarithm of the chance that a displaced particle is born just inside this layer.
-  float rival_distance;  // Scattering blurs a track by about this much.
   float extra_variance_y, extra_variance_z;
   int first_chip;
 

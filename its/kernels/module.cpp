@@ -7,4 +7,4 @@
 #include "its/kernels/roads.h"
 #include "its/kernels/selection.h"
 #include "its/kernels/fit.h"
-#include "its/kernels/rivals.h"
+#include "its/kernels/doubts.h"

@@ -92,6 +92,7 @@ O2FLOW_KERNEL(finish_auction, Team team, const Auction& auction, int n_layers, S
 struct FoundTrack {
   int iteration;
   float curvature;  // As its road had it.
+  int is_fake;
 };
 O2FLOW_RECORD(FoundTrack)
 
@@ -120,6 +121,6 @@ O2FLOW_KERNEL(collect_tracks, int index, const Candidates& candidates, Span<cons
     first_frame = points[cluster].frame;
     found.keys[track] = cluster;
   }
-  found.tracks[track] = {iteration, curvatures[index]};
+  found.tracks[track] = {iteration, curvatures[index], 0};
   tally.add(index, kTracks, 1);
 }

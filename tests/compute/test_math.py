@@ -13,6 +13,7 @@ SOURCE = """
 #include "compute/kernels/math.h"
 extern "C" double turns(double angle) { return turns_of(3 * __builtin_cos(angle), 3 * __builtin_sin(angle)); }
 extern "C" double ln(double value) { return logarithm(value); }
+extern "C" double power_of_e(double value) { return exponential(value); }
 extern "C" double sine(double angle) { return direction_of(angle).sine; }
 extern "C" double cosine(double angle) { return direction_of(angle).cosine; }
 extern "C" double clamp(double value) { return clamped(value, 1., 2.); }
@@ -37,6 +38,11 @@ def test_azimuth(evaluate):
 def test_logarithm(evaluate):
     values = np.geomspace(1e-30, 1e30, 4001)
     np.testing.assert_allclose(evaluate("ln", values), np.log(values), rtol=0, atol=2e-5)
+
+
+def test_exponential(evaluate):
+    values = np.linspace(-80, 80, 4001)
+    np.testing.assert_allclose(evaluate("power_of_e", values), np.exp(values), rtol=2e-5)
 
 
 def test_sine_and_cosine(evaluate):

@@ -1,0 +1,118 @@
+// Takes clusters off a track if they may well be another particle's. Most such clusters are a delta electron's, beside
+// the track's own or merged with it, or a daughter's, beyond the point where the particle has decayed or interacted.
+#pragma once
+
+#include "its/kernels/kinks.h"
+
+// The logarithm of the odds that a cluster is foreign is a sum of these. docs/tracking.md says where they come from.
+constexpr float kForeignScore = -6.5f;
+constexpr float kPerExcessSize = 3.8f, kPerMisfit = 1.7f;
+constexpr float kEndsEarlyScore = 2.f, kStopsScore = 1.8f, kBeginsLateScore = 1.2f;
+constexpr float kBesideRivalScore = 2.2f;  // Where there is one delta electron, there may be more.
+constexpr float kRivalPerExcessSize = 2.5f;
+
+// The odds from which a cluster is given up. A track with every layer is worth a greater risk.
+constexpr float kDoubtfulOdds = 0.12f, kDoubtfulOddsIfComplete = 0.35f;
+// A track that cannot spare the cluster is given up at these.
+constexpr float kFakeOdds = 0.35f;
+
+// A free hit is a rival if it fits no worse than this, lies so near, and is on the same sensor. One on an overlapping
+// sensor is the same particle's.
+constexpr float kRivalChi2 = 20.f, kRivalReach = 0.3f, kSensorDepth = 0.01f;
+
+class ClusterJudge {
+ public:
+  O2FLOW_FN ClusterJudge(const TrackPoints& track, const HitTable& unused, const Model& model, float curvature)
+      : track(track), unused(unused), model(model), line(track, model, curvature) {
+    for (int place = 0; place < line.points; ++place) pixels += track.on(line.layers[place]).pixels;
+  }
+
+  // The layer of the cluster that is likeliest foreign, and the odds of that.
+  O2FLOW_FN int worst_layer(float& odds) const {
+    int worst = track.innermost;
+    odds = 0.f;
+    for (int place = 0; place < line.points; ++place) {
+      const float own_odds = odds_of(place);
+      if (own_odds > odds) odds = own_odds, worst = line.layers[place];
+    }
+    return worst;
+  }
+
+ private:
+  const TrackPoints& track;
+  const HitTable& unused;
+  const Model& model;
+  const BrokenLine line;
+  int pixels = 0;
+
+  O2FLOW_FN float odds_of(int place) const {
+    const SpacePoint point = track.on(line.layers[place]);
+    const float usual_pixels = 1.f + float(pixels - point.pixels) / float(line.points - 1);
+    const auto excess_size = [&](int size) { return logarithm(at_least(float(size) / usual_pixels, 1.f)); };
+    const float chi2 = line.left[place].chi2() + line.z[place].chi2();
+    float score = kForeignScore + kPerExcessSize * excess_size(point.pixels) +
+                  kPerMisfit * logarithm(1.f + at_most(chi2, 1e6f) * (1.f / 6.f)) + score_of_end(point);
+    float rival_chi2 = chi2 + kRivalChi2;
+    const int rival = find_rival(place, point, rival_chi2);
+    if (rival < 0) return exponential(score);
+    score += kBesideRivalScore * at_most(1.f - (rival_chi2 - chi2) / kRivalChi2, 1.f);
+    const float larger = excess_size(point.pixels) - excess_size(track.points[rival].pixels);
+    return exponential(score) + exponential(kRivalPerExcessSize * larger) * heavy_tail(chi2) / heavy_tail(rival_chi2);
+  }
+
+  O2FLOW_FN float score_of_end(const SpacePoint& point) const {
+    if (point.layer == track.innermost) return track.innermost > 0 ? kBeginsLateScore : 0.f;
+    if (point.layer != track.outermost || track.outermost == model.n_layers - 1) return 0.f;
+    const Layer& last = model.layers[model.n_layers - 1];
+    const float z = point.z + line.slope * (last.radius - model.layers[point.layer].radius);
+    return kEndsEarlyScore + (last.surely_covers(z, line.slope) ? kStopsScore : 0.f);
+  }
+
+  // The free cluster that fits best in the point's stead, or -1 if none gets below `least_chi2`.
+  O2FLOW_FN int find_rival(int place, const SpacePoint& point, float& least_chi2) const {
+    const Layer& layer = model.layers[point.layer];
+    const Residual left = line.left[place], z = line.z[place];
+    const float spread = square_root(least_chi2 * at_least(left.variance, z.variance));
+    const float reach = at_most(2.f * spread, kRivalReach);
+    const Window window{point.x, point.y, reach / layer.r_min, point.z - reach, point.z + reach};
+    int rival = -1;
+    Budget budget;
+    unused.search(unused.grid(point.frame, point.layer), layer, window, budget, [&](int index, const Hit& hit) {
+      const float dx = hit.x - point.x, dy = hit.y - point.y, dz = hit.z - point.z;
+      if (!(dx * dx + dy * dy + dz * dz < reach * reach)) return;
+      const float along = dx * line.ux[place] + dy * line.uy[place];
+      const float chi2 = left.chi2(dy * line.ux[place] - dx * line.uy[place]) + z.chi2(dz - line.slope * along);
+      if (!(chi2 < least_chi2)) return;
+      const Direction normal = direction_of(point.alpha);
+      if (!(magnitude(dx * normal.cosine + dy * normal.sine) < kSensorDepth)) return;
+      least_chi2 = chi2;
+      rival = unused.sources[index].cluster;
+    });
+    return rival;
+  }
+};
+
+// One at a time, since a foreign cluster makes its neighbours look bad too. A track that reaches into the next frame
+// is left alone: which clusters are free there depends on frames that its slice may lack.
+O2FLOW_KERNEL(drop_doubtful_clusters, int index, const FoundTracks& found, Span<const SpacePoint> points,
+              const HitTable& unused, const FitSetup& setup, const Tally& tally) {
+  const Model& model = setup.model;
+  FoundTrack& record = found.tracks[index];
+  const TrackLimits limits = setup.limits[record.iteration];
+  int* clusters = &found.clusters[i64(index) * model.n_layers];
+  if (TrackPoints(points, clusters, model.n_layers).leaves(points[found.keys[index]].frame)) return;
+  for (;;) {
+    const TrackPoints track(points, clusters, model.n_layers);
+    float odds;
+    const int layer = ClusterJudge(track, unused, model, record.curvature).worst_layer(odds);
+    if (!(odds > (track.length == model.n_layers ? kDoubtfulOddsIfComplete : kDoubtfulOdds))) return;
+    int outermost = track.outermost;
+    while (outermost == layer || !track.has(outermost)) --outermost;
+    if (track.length <= limits.min_length || !(limits.start_layers >> outermost & 1)) {
+      record.is_fake = odds > kFakeOdds;
+      return;
+    }
+    clusters[layer] = -1;
+    tally.add(index, kDoubtful, 1);
+  }
+}
