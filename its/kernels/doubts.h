@@ -5,8 +5,8 @@
 #include "its/kernels/kinks.h"
 
 // The logarithm of the odds that a cluster is foreign is a sum of these. docs/tracking.md says where they come from.
-constexpr float kForeignScore = -6.5f;
-constexpr float kPerExcessSize = 3.8f, kPerMisfit = 1.7f;
+constexpr float kForeignScore = -6.3f;
+constexpr float kPerExcessSize = 3.2f, kPerMisfit = 1.7f;
 constexpr float kEndsEarlyScore = 2.f, kStopsScore = 1.8f, kBeginsLateScore = 1.2f;
 constexpr float kBesideRivalScore = 2.2f;  // Where there is one delta electron, there may be more.
 constexpr float kRivalPerExcessSize = 2.5f;
