@@ -21,6 +21,7 @@ from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
 
 BEAM_TYPES = {"pp": "pp", "pbpb": "PbPb"}
+BARS = {"sync": "parity", "async": "ahead"}
 
 
 def check_space_points(reference: Path, device: str) -> None:
@@ -72,13 +73,13 @@ def main(folder: Path, gpu_device: str | None) -> None:
     for device in devices:
         check_space_points(reference, device)
     with tempfile.TemporaryDirectory() as scratch:
-        for sample, mode in itertools.product(BEAM_TYPES, ("sync", "async")):
+        for sample, mode in itertools.product(BEAM_TYPES, BARS):
             outputs = [Path(scratch, f"{device}.root") for device in devices]
             for device, output in zip(devices, outputs, strict=True):
                 run_pipe(reference, sample, mode, device, output)
             score = [folder / "tools/score_its.py", reference / "its" / sample, outputs[-1], "--mode", mode]
-            if subprocess.run([sys.executable, *score, "--bar", "parity"]).returncode:
-                raise click.ClickException(f"{sample} in {mode} mode falls short of O2")
+            if subprocess.run([sys.executable, *score, "--bar", BARS[mode]]).returncode:
+                raise click.ClickException(f"{sample} in {mode} mode misses the bar {BARS[mode]}")
             if gpu_device:
                 if branch_bytes(outputs[0]) != branch_bytes(outputs[1]):
                     raise click.ClickException(f"{sample} in {mode} mode differs between the CPU and the GPU")

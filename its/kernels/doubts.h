@@ -7,9 +7,11 @@
 // The logarithm of the odds that a cluster is foreign is a sum of these. docs/tracking.md says where they come from.
 constexpr float kForeignScore = -6.3f;
 constexpr float kPerExcessSize = 3.2f, kPerMisfit = 1.7f;
-constexpr float kEndsEarlyScore = 2.f, kStopsScore = 1.8f, kBeginsLateScore = 1.2f;
+constexpr float kEndsEarlyScore = 2.f, kStopsScore = 1.8f, kBeginsLateScore = 2.5f;
 constexpr float kBesideRivalScore = 2.2f;  // Where there is one delta electron, there may be more.
+constexpr float kPerHoleScore = 1.5f;      // Between the outermost cluster and the next.
 constexpr float kRivalPerExcessSize = 2.5f;
+constexpr float kWeightOfPion = 1.5f;  // In degrees of freedom, against the scattering that the track itself shows.
 
 // The odds from which a cluster is given up. A track with every layer is worth a greater risk.
 constexpr float kDoubtfulOdds = 0.12f, kDoubtfulOddsIfComplete = 0.35f;
@@ -50,8 +52,11 @@ class ClusterJudge {
     const float usual_pixels = 1.f + float(pixels - point.pixels) / float(line.points - 1);
     const auto excess_size = [&](int size) { return logarithm(at_least(float(size) / usual_pixels, 1.f)); };
     const float chi2 = line.left[place].chi2() + line.z[place].chi2();
-    float score = kForeignScore + kPerExcessSize * excess_size(point.pixels) +
-                  kPerMisfit * logarithm(1.f + at_most(chi2, 1e6f) * (1.f / 6.f)) + score_of_end(point);
+    // A slow kaon or proton misses everywhere, and the other points tell by how much.
+    const float scale = (kWeightOfPion + line.chi2 - chi2) / (kWeightOfPion + float(2 * line.points - 7));
+    const float misfit = logarithm(1.f + at_most(chi2 / at_least(scale, 1.f), 1e6f) * (1.f / 6.f));
+    float score =
+        kForeignScore + kPerExcessSize * excess_size(point.pixels) + kPerMisfit * misfit + score_of_end(point);
     float rival_chi2 = chi2 + kRivalChi2;
     const int rival = find_rival(place, point, rival_chi2);
     if (rival < 0) return exponential(score);
@@ -62,10 +67,15 @@ class ClusterJudge {
 
   O2FLOW_FN float score_of_end(const SpacePoint& point) const {
     if (point.layer == track.innermost) return track.innermost > 0 ? kBeginsLateScore : 0.f;
-    if (point.layer != track.outermost || track.outermost == model.n_layers - 1) return 0.f;
-    const Layer& last = model.layers[model.n_layers - 1];
-    const float z = point.z + line.slope * (last.radius - model.layers[point.layer].radius);
-    return kEndsEarlyScore + (last.surely_covers(z, line.slope) ? kStopsScore : 0.f);
+    if (point.layer != track.outermost) return 0.f;
+    const auto expects_hit = [&](int number) {
+      const Layer& layer = model.layers[number];
+      return layer.surely_covers(point.z + line.slope * (layer.radius - model.layers[point.layer].radius), line.slope);
+    };
+    float score = 0.f;
+    for (int layer = point.layer - 1; !track.has(layer); --layer) score += expects_hit(layer) ? kPerHoleScore : 0.f;
+    if (point.layer == model.n_layers - 1) return score;
+    return score + kEndsEarlyScore + (expects_hit(model.n_layers - 1) ? kStopsScore : 0.f);
   }
 
   // The free cluster that fits best in the point's stead, or -1 if none gets below `least_chi2`.
@@ -101,7 +111,7 @@ O2FLOW_KERNEL(drop_doubtful_clusters, int index, const FoundTracks& found, Span<
   const TrackLimits limits = setup.limits[record.iteration];
   int* clusters = &found.clusters[i64(index) * model.n_layers];
   if (TrackPoints(points, clusters, model.n_layers).leaves(points[found.keys[index]].frame)) return;
-  for (;;) {
+  for (int dropped = 0;; ++dropped) {
     const TrackPoints track(points, clusters, model.n_layers);
     float odds;
     const int layer = ClusterJudge(track, unused, model, record.curvature).worst_layer(odds);
@@ -109,7 +119,8 @@ O2FLOW_KERNEL(drop_doubtful_clusters, int index, const FoundTracks& found, Span<
     int outermost = track.outermost;
     while (outermost == layer || !track.has(outermost)) --outermost;
     if (track.length <= limits.min_length || !(limits.start_layers >> outermost & 1)) {
-      record.is_fake = odds > kFakeOdds;
+      // Clusters that have been dropped still bear witness that there was a particle.
+      record.is_fake = dropped == 0 && odds > kFakeOdds;
       return;
     }
     clusters[layer] = -1;

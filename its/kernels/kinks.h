@@ -18,8 +18,9 @@ struct Kinks {
   float angle[kMaxLayers], scattering[kMaxLayers];
   float point_variance[kMaxLayers];
 
-  // `levers` has each kink's change with the curvature, or is null if that is not fitted.
-  O2FLOW_FN void find_residuals(int points, const float* inverse_step, const float* levers, Residual* residuals) const {
+  // `levers` has each kink's change with the curvature, or is null if that is not fitted. Returns the whole chi².
+  O2FLOW_FN float find_residuals(int points, const float* inverse_step, const float* levers,
+                                 Residual* residuals) const {
     const int count = points - 2;
     const auto effect = [&](int kink, int point) {
       const float before = inverse_step[kink], after = inverse_step[kink + 1];
@@ -47,8 +48,8 @@ struct Kinks {
         second_last = last, last = white;
       }
     };
-    float angles[kMaxLayers], bends[kMaxLayers], bend2 = 1e-20f, bend_angle = 0.f;
-    whiten(0, [&](int j) { return angle[j]; }, [&](int j, float white) { angles[j] = white; });
+    float angles[kMaxLayers], bends[kMaxLayers], bend2 = 1e-20f, bend_angle = 0.f, angle2 = 0.f;
+    whiten(0, [&](int j) { return angle[j]; }, [&](int j, float white) { angles[j] = white, angle2 += white * white; });
     whiten(0, [&](int j) { return levers ? levers[j] : 0.f; }, [&](int j, float white) {
       bends[j] = white;
       bend2 += white * white, bend_angle += white * angles[j];
@@ -61,6 +62,7 @@ struct Kinks {
       const float variance = 1.f / at_least(weight - with_bend * (with_bend / bend2), 1e-5f * weight);
       residuals[point] = {(with_angle - with_bend * (bend_angle / bend2)) * variance, variance};
     }
+    return angle2 - bend_angle * (bend_angle / bend2);
   }
 };
 
@@ -69,6 +71,7 @@ struct BrokenLine {
   float ux[kMaxLayers], uy[kMaxLayers];  // The direction at each point.
   float slope;                           // At the last one.
   Residual left[kMaxLayers], z[kMaxLayers];
+  float chi2;
 
   // The curvature at the innermost point only has to be near enough to linearise at.
   O2FLOW_FN BrokenLine(const TrackPoints& track, const Model& model, float curvature) {
@@ -111,7 +114,7 @@ struct BrokenLine {
       }
       earlier = point;
     }
-    turns.find_residuals(points, inverse_step, model.has_field() ? levers : nullptr, left);
-    tilts.find_residuals(points, inverse_step, nullptr, z);
+    chi2 = turns.find_residuals(points, inverse_step, model.has_field() ? levers : nullptr, left);
+    chi2 += tilts.find_residuals(points, inverse_step, nullptr, z);
   }
 };
