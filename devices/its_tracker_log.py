@@ -17,6 +17,11 @@ def log_start(settings: Settings, backend: Backend, host: str | None) -> None:
     """`host` is the device that lends the back end."""
     log.info("ITSTracker runs in %s mode on %s", settings.mode, backend.description)
     log.info("Its iterations: %s", ", ".join(f"{n} {one.name}" for n, one in enumerate(settings.iterations)))
+    if settings.per_vertex or settings.frames_per_slice:
+        log.info(
+            "perPrimaryVertexProcessing and nROFsPerIterations cost time, most of all on a GPU, "
+            "and o2flow needs neither: maxMemory alone bounds its memory"
+        )
     if backend.kind == "CPU":
         shapes = [settings.launch, *(shape for one in settings.iterations for shape in one.launches.values())]
         if settings.streams != DEFAULT_STREAMS or any(map(any, shapes)):

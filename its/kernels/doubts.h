@@ -7,16 +7,16 @@
 // The logarithm of the odds that a cluster is foreign is a sum of these. docs/tracking.md says where they come from.
 constexpr float kForeignScore = -6.3f;
 constexpr float kPerExcessSize = 3.2f, kPerMisfit = 1.7f;
-constexpr float kEndsEarlyScore = 2.f, kStopsScore = 1.8f, kBeginsLateScore = 2.5f;
+constexpr float kEndsEarlyScore = 2.f, kStopsScore = 1.8f, kBeginsLateScore = 1.2f;
 constexpr float kBesideRivalScore = 2.2f;  // Where there is one delta electron, there may be more.
 constexpr float kPerHoleScore = 1.5f;      // Between the outermost cluster and the next.
 constexpr float kRivalPerExcessSize = 2.5f;
 constexpr float kWeightOfPion = 1.5f;  // In degrees of freedom, against the scattering that the track itself shows.
 
 // The odds from which a cluster is given up. A track with every layer is worth a greater risk.
-constexpr float kDoubtfulOdds = 0.12f, kDoubtfulOddsIfComplete = 0.35f;
+constexpr float kDoubtfulOdds = 0.1f, kDoubtfulOddsIfComplete = 0.33f;
 // A track that cannot spare the cluster is given up at these.
-constexpr float kFakeOdds = 0.35f;
+constexpr float kFakeOdds = 0.3f;
 
 // A free hit is a rival if it fits no worse than this, lies so near, and is on the same sensor. One on an overlapping
 // sensor is the same particle's.
@@ -24,8 +24,10 @@ constexpr float kRivalChi2 = 20.f, kRivalReach = 0.3f, kSensorDepth = 0.01f;
 
 class ClusterJudge {
  public:
-  O2FLOW_FN ClusterJudge(const TrackPoints& track, const HitTable& unused, const Model& model, float curvature)
-      : track(track), unused(unused), model(model), line(track, model, curvature) {
+  // `found_layers` has a bit for each layer that the track has had. A dropped cluster leaves no hole and no new end.
+  O2FLOW_FN ClusterJudge(const TrackPoints& track, int found_layers, const HitTable& unused, const Model& model,
+                         float curvature)
+      : track(track), found_layers(found_layers), unused(unused), model(model), line(track, model, curvature) {
     for (int place = 0; place < line.points; ++place) pixels += track.on(line.layers[place]).pixels;
   }
 
@@ -42,6 +44,7 @@ class ClusterJudge {
 
  private:
   const TrackPoints& track;
+  const int found_layers;
   const HitTable& unused;
   const Model& model;
   const BrokenLine line;
@@ -66,14 +69,16 @@ class ClusterJudge {
   }
 
   O2FLOW_FN float score_of_end(const SpacePoint& point) const {
-    if (point.layer == track.innermost) return track.innermost > 0 ? kBeginsLateScore : 0.f;
-    if (point.layer != track.outermost) return 0.f;
+    if (found_layers % (1 << point.layer) == 0) return point.layer > 0 ? kBeginsLateScore : 0.f;
+    if (found_layers >> point.layer > 1) return 0.f;
     const auto expects_hit = [&](int number) {
       const Layer& layer = model.layers[number];
       return layer.surely_covers(point.z + line.slope * (layer.radius - model.layers[point.layer].radius), line.slope);
     };
     float score = 0.f;
-    for (int layer = point.layer - 1; !track.has(layer); --layer) score += expects_hit(layer) ? kPerHoleScore : 0.f;
+    for (int layer = point.layer - 1; !(found_layers >> layer & 1); --layer) {
+      if (expects_hit(layer)) score += kPerHoleScore;
+    }
     if (point.layer == model.n_layers - 1) return score;
     return score + kEndsEarlyScore + (expects_hit(model.n_layers - 1) ? kStopsScore : 0.f);
   }
@@ -111,10 +116,12 @@ O2FLOW_KERNEL(drop_doubtful_clusters, int index, const FoundTracks& found, Span<
   const TrackLimits limits = setup.limits[record.iteration];
   int* clusters = &found.clusters[i64(index) * model.n_layers];
   if (TrackPoints(points, clusters, model.n_layers).leaves(points[found.keys[index]].frame)) return;
+  int found_layers = 0;
+  for (int layer = 0; layer < model.n_layers; ++layer) found_layers |= (clusters[layer] >= 0) << layer;
   for (int dropped = 0;; ++dropped) {
     const TrackPoints track(points, clusters, model.n_layers);
     float odds;
-    const int layer = ClusterJudge(track, unused, model, record.curvature).worst_layer(odds);
+    const int layer = ClusterJudge(track, found_layers, unused, model, record.curvature).worst_layer(odds);
     if (!(odds > (track.length == model.n_layers ? kDoubtfulOddsIfComplete : kDoubtfulOdds))) return;
     int outermost = track.outermost;
     while (outermost == layer || !track.has(outermost)) --outermost;
