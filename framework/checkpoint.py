@@ -112,9 +112,11 @@ class Checkpoint:
         }
 
     def _compare_or_store(self, path: Path, facts: Mapping[str, Any]) -> None:
-        if not path.exists():
+        if not path.exists() or self._compare(path, facts) != facts:
             write_whole(path, json.dumps({"version": CHECKPOINT_VERSION, "facts": facts}, indent=1))
-            return
+
+    def _compare(self, path: Path, facts: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the stored facts, if this run may go on from them."""
         advice = f"Repeat the earlier command, or remove {self.directory} to start afresh."
         try:
             stored = json.loads(path.read_bytes())
@@ -128,6 +130,7 @@ class Checkpoint:
                 raise UserError(
                     f"Cannot resume: {name} was {earlier.get(name)}, and is now {facts.get(name)}. {advice}"
                 )
+        return earlier
 
     def _has_gained_optional_inputs(self, fact: str, earlier: Any) -> bool:
         """A later release may have given a device some. It does without them for the timeframes in its journal."""

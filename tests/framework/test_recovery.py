@@ -143,3 +143,16 @@ def test_a_checkpoint_serves_only_the_same_settings_and_input(bench):
     (bench.root / "input").write_text("other")
     assert "Cannot resume: the size of ../input was 3, and is now 5." in bench.run(pipe.format("")).log
     assert bench.files() == ["o2flow-checkpoint"]
+
+
+def test_a_writer_may_gain_an_optional_input_between_two_attempts_but_not_lose_one(bench):
+    pipe = "toy counter --count 8 | toy doubler | toy {} --fault 'kill@3! kill@6!' --resume"
+    assert bench.run(pipe.format("even-summer")).code == 137
+    assert bench.run(pipe.format("summer")).code == 137
+    assert "Cannot resume: the list of summer's inputs was" in bench.run(pipe.format("even-summer")).log
+
+    run = bench.run(pipe.format("summer"))
+
+    assert run.code == 0, run.log
+    assert bench.sums() == sums(8)
+    assert [row["odd"] for row in bench.rows()] == [None] * 3 + [3, None, 5, None, 7]

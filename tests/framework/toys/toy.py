@@ -46,6 +46,7 @@ DEVICES = {
     "counter": COUNTER,
     "doubler": DOUBLER,
     "summer": SUMMER,
+    "even-summer": replace(SUMMER, inputs=(RECORDS, DOUBLED)),
     "calibrated": replace(DOUBLER, conditions=(FACTOR,)),
     "lenient": replace(DOUBLER, conditions=(replace(FACTOR, optional=True),)),
     "second-counter": replace(
