@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,6 +18,10 @@ HEADROOM = 1.25  # Timeframes differ in size, and the arena should not grow with
 
 class OutOfMemoryError(UserError):
     """A smaller piece of work may still fit."""
+
+
+class _ArenaInTheWayError(Exception):
+    """The stack fits the limit, but the arena and a block beside it together would not."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Lease:
     blocks: list[Block] = field(default_factory=list)
     valid: bool = True
     bottom: int = 0  # Where the level begins.
+    bytes_in_blocks: int = 0
 
 
 @dataclass(slots=True)
@@ -87,6 +92,7 @@ class Pool:
         self._arena: Block | None = None
         self._levels: list[Lease] = []
         self._top = 0
+        self._can_repeat = False
         self.capacity = 0
         self.peak = 0
         self.driver_allocations = 0
@@ -124,6 +130,21 @@ class Pool:
             self._arena, self.capacity = None, 0  # Free the old one first.
             self._arena, self.capacity = self._new_block(wanted), wanted
 
+    def run(self, work: Callable[[], None], expected_bytes: int) -> None:
+        """Holds all real allocations to the limit, and not only the stack.
+
+        Work that outgrows its arena by too much is done again in one of the limit's size, and so must leave no trace.
+        """
+        earlier, self._can_repeat = self._can_repeat, True
+        try:
+            self.reserve(expected_bytes, HEADROOM)
+            with suppress(_ArenaInTheWayError):
+                return work()
+            self.reserve(self.limit or 0)
+            return work()
+        finally:
+            self._can_repeat = earlier
+
     def take_lasting(self, size: int, dtype: np.dtype[Any]) -> Array:
         """An array beside the stack, which lasts as long as it is referenced."""
         self._check_no_scratch("a lasting array cannot be allocated")
@@ -143,7 +164,11 @@ class Pool:
         if self._arena is not None and end <= self.capacity:
             address = self._arena.address + start
         else:
+            held = self.capacity + sum(level.bytes_in_blocks for level in self._levels)
+            if self._can_repeat and self.limit is not None and held + nbytes > self.limit:
+                raise _ArenaInTheWayError
             lease.blocks.append(self._new_block(nbytes))
+            lease.bytes_in_blocks += nbytes
             address = lease.blocks[-1].address
         self._top, self.peak = end, max(self.peak, end)
         return Array(address, size, dtype, lease)

@@ -67,6 +67,7 @@ class Results:
         self._contributors = [np.zeros(0, CONTRIBUTOR)]
         self._vertex_count = self._fitted = 0
         self._sections: list[Section] = []
+        self.clusters_searched = 0  # Like the sections' counts, it has a frame once for each slice that loads it.
 
     def add(self, piece: Slice, tracks: FittedTracks, vertices: Vertices, frame_flags: Records) -> None:
         own, whole = piece.own_in_loaded, slice(piece.own.start, piece.own.stop)
@@ -77,6 +78,7 @@ class Results:
         self._clusters.append(tracks.clusters[starts[0] * self._n_layers : starts[-1] * self._n_layers], share_done)
         self._track_counts[whole], self._flags[whole] = np.diff(starts), frame_flags[own.start : own.stop]
         self._fitted += int(all_starts[-1])
+        self.clusters_searched += int(self._source.starts[piece.loaded.stop] - self._source.starts[piece.loaded.start])
         self._add_vertices(piece, vertices)
 
     def add_sections(self, sections: list[Section]) -> None:

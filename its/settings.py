@@ -9,7 +9,7 @@ from o2flow.compute.launches import DEFAULT_STREAMS, MAX_STREAMS, LaunchShape
 from o2flow.configs.keys import Keys
 from o2flow.configs.loader import Detector, load_config, load_detector
 from o2flow.errors import UserError
-from o2flow.its.iterations import GPU, TRACKER, Iteration, frames_apart, launch_shape, make_iterations
+from o2flow.its.iterations import GPU, MIN_TRACK_LENGTH, TRACKER, Iteration, frames_apart, launch_shape, make_iterations
 
 VERTEXER, MASK = "ITSVertexerParam.", "fastMultConfig."
 STREAMS_KEY = GPU + "nStreams"
@@ -84,6 +84,7 @@ class Settings:
     prints_memory: bool
     saves_times: bool
     ignored_keys: tuple[str, ...]
+    given_keys: tuple[str, ...]
 
     @property
     def has_vertexer(self) -> bool:
@@ -92,6 +93,11 @@ class Settings:
     @property
     def shares_clusters(self) -> bool:
         return self.max_shared_clusters > 0 or self.shares_first_cluster
+
+    @property
+    def fewest_own_clusters(self) -> int:
+        """That a track has to itself. However much it may share, no other is seeded from its outermost one."""
+        return max(MIN_TRACK_LENGTH - self.max_shared_clusters - self.shares_first_cluster, 1)
 
 
 def make_settings(
@@ -137,6 +143,7 @@ def make_settings(
         launch=launch,
         prints_memory=either("printMemory"),
         saves_times=either("saveTimeBenchmarks"),
+        given_keys=tuple(key_values),
         ignored_keys=keys.check_unread("its_keys"),  # Last, when every supported key has been asked for.
     )
 

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.compute.memory import HEADROOM, OutOfMemoryError, Pool
+from o2flow.compute.memory import OutOfMemoryError, Pool
 from o2flow.errors import UserError
 from o2flow.its.settings import Settings
 
 # A larger slice is no faster, so this bounds the memory even without a limit.
 MAX_SLICE_BYTES = 2_500_000_000
-_FIXED_BYTES, _BYTES_PER_FRAME = 100_000, 400
+FIXED_BYTES, BYTES_PER_FRAME = 100_000, 560
 
 
 class TooDenseError(UserError):
@@ -31,8 +31,11 @@ class Slice:
 
 def bytes_per_cluster(settings: Settings) -> int:
     """A little more than the stages take at their peak."""
+    layers, clusters_per_track = len(settings.detector.layers), settings.fewest_own_clusters
     pair_table = 70 * any(iteration.across_frames for iteration in settings.iterations)
-    return 235 + 6 * len(settings.detector.layers) + pair_table
+    searching = 240 + 4 * layers + pair_table + (12 + 4 * layers) // clusters_per_track
+    fitting = 70 + (430 + 8 * layers) // clusters_per_track
+    return max(searching, fitting)
 
 
 class Slicer:
@@ -41,8 +44,8 @@ class Slicer:
         self._most_frames = settings.frames_per_slice or self._frames
         # What the frames before each one need.
         self._bytes = frame_starts.astype(np.int64) * bytes_per_cluster(settings)
-        self._bytes += np.arange(self._frames + 1) * _BYTES_PER_FRAME
-        self._budget = min(pool.limit or MAX_SLICE_BYTES, MAX_SLICE_BYTES) - _FIXED_BYTES
+        self._bytes += np.arange(self._frames + 1) * BYTES_PER_FRAME
+        self._budget = min(pool.limit or MAX_SLICE_BYTES, MAX_SLICE_BYTES) - FIXED_BYTES
 
     def for_each(self, work: Callable[[Slice], None], end_frame: int, neighbours: int) -> int:
         """Works through the frames up to `end_frame`, in at least one slice, and returns the number of slices.
@@ -69,8 +72,7 @@ class Slicer:
     def _fits(self, work: Callable[[Slice], None], piece: Slice) -> bool:
         first, end = piece.loaded.start, piece.loaded.stop
         try:
-            self._pool.reserve(int(self._bytes[end] - self._bytes[first]) + _FIXED_BYTES, HEADROOM)
-            work(piece)
+            self._pool.run(lambda: work(piece), int(self._bytes[end] - self._bytes[first]) + FIXED_BYTES)
         except OutOfMemoryError as error:
             if len(piece.own) > 1:
                 return False

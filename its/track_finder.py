@@ -9,7 +9,7 @@ from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import list_flagged
 from o2flow.its.decoding import SpacePoints
 from o2flow.its.hit_table import HitTable
-from o2flow.its.iterations import MIN_TRACK_LENGTH, Iteration
+from o2flow.its.iterations import Iteration
 from o2flow.its.model import CURVATURE_PER_Q2PT_AND_KG, NOMINAL_BZ
 from o2flow.its.report import Recorder
 from o2flow.its.settings import Settings
@@ -50,8 +50,7 @@ class FoundTracks(NamedTuple):
 
     @classmethod
     def empty(cls, backend: Backend, n_clusters: int, settings: Settings) -> "FoundTracks":
-        own_clusters = MIN_TRACK_LENGTH - settings.max_shared_clusters - settings.shares_first_cluster
-        capacity = n_clusters // max(own_clusters, 1)
+        capacity = n_clusters // settings.fewest_own_clusters
         return cls(
             tracks=backend.empty(capacity, backend.kernels("its").record("FoundTrack")),
             clusters=backend.empty(capacity * len(settings.detector.layers), np.int32),

@@ -39,9 +39,10 @@ class Tracker:
         self._backend, self._settings, self._host = backend, settings, CpuBackend()
         for folder in ("compute", "its"):  # Compiles them now, not inside the first timeframe.
             backend.kernels(folder)
-        # How far the frames lie that have a say in a frame's tracks: two for each step that crosses a border.
+        # How far the frames lie that have a say in a frame's tracks: two for each step that crosses a border, and one
+        # since a track's clusters in the next frame have their rivals among what that frame's searches leave.
         across_frames = any(iteration.across_frames for iteration in settings.iterations)
-        self._neighbours = 2 * (across_frames + settings.vertexer.delta_frames)
+        self._neighbours = 3 * across_frames + 2 * settings.vertexer.delta_frames
 
     def set_conditions(self, conditions: Conditions) -> None:
         self._prepare(conditions.bz, conditions.chips, conditions.mean_vertex)
@@ -71,7 +72,7 @@ class Tracker:
             )
         beam = self._backend.download(self._vertexer.beam)[0]
         result, report = results.finish((float(beam["x"]), float(beam["y"])), slices, time.perf_counter() - start)
-        return apply_per_cluster_limits(self._settings, source.clusters, result, report)
+        return apply_per_cluster_limits(self._settings, results.clusters_searched, result, report)
 
     def _prepare(self, bz: float, chips: Records | None, mean_vertex: MeanVertex | None) -> None:
         backend, settings = self._backend, self._settings

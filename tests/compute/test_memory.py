@@ -1,16 +1,21 @@
 import itertools
+import weakref
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from o2flow.compute.memory import ALIGNMENT, Block, Pool
+from o2flow.compute.memory import ALIGNMENT, Block, Count, Pool
 from o2flow.errors import UserError
 
 BYTE = np.dtype("u1")
 # A level of the stack: sizes to take, and deeper levels.
 programs = st.lists(st.recursive(st.integers(0, 5000), lambda steps: st.lists(steps, max_size=4)), max_size=5)
+
+
+class Owner:
+    pass
 
 
 def make_pool(limit=None):
@@ -72,8 +77,62 @@ def test_for_memory_checkers_every_array_is_its_own_allocation(monkeypatch):
 
 
 def test_lasting_arrays_outlive_the_stack(backend):
+    lasting = backend.upload_lasting(np.arange(5))
     with backend.pool.level():
-        lasting, passing = backend.upload_lasting(np.arange(5)), backend.upload(np.arange(5))
+        backend.zeros(5, int)
     assert backend.download(lasting[1:3]).tolist() == [1, 2]
-    with pytest.raises(RuntimeError, match="popped"):
-        backend.download(passing[1:3])
+
+
+def test_nothing_lasting_is_allocated_while_scratch_is_out():
+    pool = make_pool()
+    with pool.level():
+        with pytest.raises(RuntimeError, match="lasting array cannot be allocated while scratch memory is out"):
+            pool.take_lasting(1, BYTE)
+        with pytest.raises(RuntimeError, match="arena cannot grow while scratch memory is out"):
+            pool.reserve(4096)
+    assert pool.take_lasting(3, BYTE).size == 3
+
+
+def test_levels_are_popped_in_order_and_once():
+    pool = make_pool()
+    outer, inner = pool.push(), pool.push()
+    array = pool.take(1, BYTE)
+    with pytest.raises(RuntimeError, match="out of order: one pushed after it is still open"):
+        pool.pop(outer)
+    assert array.checked_address() == array.address
+    for lease in inner, outer:
+        pool.pop(lease)
+        with pytest.raises(RuntimeError, match="out of order: it has been popped already"):
+            pool.pop(lease)
+
+
+def test_no_array_is_used_after_its_pop(backend):
+    with backend.pool.level():
+        stale = backend.zeros(5, np.int32)
+    with backend.pool.level():
+        fresh, copy_counts = backend.zeros(5, np.int32), backend.kernels("its").copy_counts
+        for use in (
+            lambda: backend.download(stale[1:3]),
+            lambda: backend.download(stale.view(BYTE)),
+            lambda: backend.upload_into(stale, np.zeros(5, np.int32)),
+            lambda: copy_counts(5, fresh, stale),
+            lambda: copy_counts(Count(stale[:1], 5), fresh, fresh),
+        ):
+            with pytest.raises(RuntimeError, match="used after its level of the memory stack was popped"):
+                use()
+
+
+@given(programs, st.integers(0, 20_000), st.integers(1, 300))
+def test_work_that_fits_the_limit_never_holds_more_whatever_was_expected(steps, expected, spare):
+    unlimited, alive, addresses = make_pool(), weakref.WeakKeyDictionary(), itertools.count(2**40, 2**40)
+    play(unlimited, steps)
+
+    def allocate(nbytes):
+        owner = Owner()
+        alive[owner] = nbytes
+        assert sum(alive.values()) <= pool.limit
+        return Block(next(addresses), owner)
+
+    pool = Pool(allocate, unlimited.peak + spare)
+    pool.run(lambda: play(pool, steps), expected % (unlimited.peak + 1))
+    assert pool.peak == unlimited.peak

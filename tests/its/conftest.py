@@ -1,15 +1,13 @@
-import functools
-
+import its_runs
 import pytest
 
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
-from o2flow.simulation.sample import SimulationOptions, simulate
 
 
 @pytest.fixture(scope="session")
 def simulated():
-    return functools.cache(lambda **options: simulate(SimulationOptions(**options)))
+    return its_runs.simulated
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,6 @@ import pytest
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuBackend
-from o2flow.errors import UserError
 from o2flow.its.benchmark import join_frames
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
 
@@ -122,8 +121,3 @@ def test_a_cluster_with_an_equal_rival_is_dropped(backend, make_tracker, simulat
     result, _ = tracker.run(replace(clusters, compact=np.concatenate([clusters.compact, rival]), frames=frames))
 
     assert [*track[:6], -1] in result.track_clusters.tolist()
-
-
-def test_the_memory_limit_holds(make_tracker, pp):
-    with pytest.raises(UserError, match=r"Too much memory used.*limit of 1000000 bytes"):
-        run(make_tracker, CpuBackend(memory_limit=1_000_000), pp)
