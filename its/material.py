@@ -55,16 +55,22 @@ def _shells(detector: Detector, inner_radii: NDArray[np.float32]) -> tuple[Cells
 
 def _read_map(detector: Detector) -> tuple[Cells, Cells, Cells]:
     assert detector.material_map is not None
-    path = detector.material_map
+    path, radii = detector.material_map, np.array([layer.radius for layer in detector.layers])
     with reading(path), open_regular_file(path) as stream, open_npz(stream, _MAP_FORMAT) as file:
         r_edges, z_edges, phi_edges = (file[f"{axis}_edges"].astype(float) for axis in ("r", "z", "phi"))
         voxels = np.stack([file["inv_x0"], file["density"]], axis=-1).astype(float)
-        if voxels.shape[:3] != (len(r_edges) - 1, len(z_edges) - 1, len(phi_edges) - 1):
+        if any(edges.ndim != 1 or len(edges) < 2 for edges in (r_edges, z_edges, phi_edges)):
+            raise FormatError("r_edges, z_edges and phi_edges must each be a list of at least 2 numbers")
+        if voxels.shape[:-1] != (len(r_edges) - 1, len(z_edges) - 1, len(phi_edges) - 1):
             raise FormatError("inv_x0 and density must have one value for each cell of r_edges, z_edges and phi_edges")
         if not np.allclose(phi_edges, np.linspace(0, 2 * np.pi, len(phi_edges)), atol=1e-5):
             raise FormatError("phi_edges must go from 0 to 2π in equal steps")
         if not all((np.diff(edges) > 0).all() and np.abs(edges).max() < 1e3 for edges in (r_edges, z_edges)):
             raise FormatError("r_edges and z_edges must rise, and lie within 1000 cm")
+        if z_edges[-1] - z_edges[0] < _ROW_LENGTH:
+            raise FormatError(f"z_edges must span at least {_ROW_LENGTH:g} cm")
+        if not ((r_edges[0] <= radii) & (radii <= r_edges[-1])).all():
+            raise FormatError(f"r_edges must cover the layers, from {radii[0]:g} to {radii[-1]:g} cm")
         if not (np.isfinite(voxels) & (voxels >= 0)).all():
             raise FormatError("inv_x0 and density must be finite, and not negative")
     return r_edges, z_edges, voxels
