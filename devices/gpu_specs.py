@@ -61,9 +61,10 @@ def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) ->
 
 @takes_keys(*tpc_specs.KEY_PREFIXES, *its_specs.KEY_PREFIXES)
 def check_settings_with_its(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
-    shared_backend(options, key_values)
+    has_streams = shared_backend(options, key_values).backend != "cpu"
     return (
         *its_specs.tracker_settings(options, key_values).ignored_keys,
         *(key for key in tpc_specs.check_decoder_settings(options, key_values) if key != STREAMS_KEY),
+        *(() if has_streams else key_values.keys() & {STREAMS_KEY}),
         *(() if hosts_tpc(options) else key_values.keys() & {FIELD_KEY, TIME_KEY}),
     )

@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.launches import DEFAULT_STREAMS, LaunchShape
+from o2flow.compute.launches import LaunchShape
 from o2flow.framework.log import log
 from o2flow.framework.whole_files import writing
+from o2flow.its.idle_keys import idle_keys
+from o2flow.its.iterations import GPU
 from o2flow.its.report import Report
 from o2flow.its.settings import Settings
 
@@ -17,9 +19,10 @@ def log_start(settings: Settings, backend: Backend, host: str | None) -> None:
     """`host` is the device that lends the back end."""
     log.info("ITSTracker runs in %s mode on %s", settings.mode, backend.description)
     log.info("Its iterations: %s", ", ".join(f"{n} {one.name}" for n, one in enumerate(settings.iterations)))
+    for key, reason in idle_keys(settings).items():
+        log.warning("%s has no effect: %s", key, reason)
     if backend.kind == "CPU":
-        shapes = [settings.launch, *(shape for one in settings.iterations for shape in one.launches.values())]
-        if settings.streams != DEFAULT_STREAMS or any(map(any, shapes)):
+        if any(key.startswith(GPU) for key in settings.given_keys):
             log.info("The keys of ITSGpuTrackingParam have no effect on a CPU")
         return
     if settings.threads > 1:

@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
+from its_runs import GPU, MASK, TRACKER, VERTEXER, settings_of
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.errors import UserError
+from o2flow.its.idle_keys import idle_keys
 from o2flow.its.settings import make_settings
-
-TRACKER, VERTEXER = "ITSCATrackerParam.", "ITSVertexerParam."
 
 
 @pytest.fixture(scope="module")
@@ -89,8 +89,9 @@ def test_the_option_wins_over_the_key_for_the_mode():
 def test_o2s_production_keys_are_accepted():
     keys = {TRACKER + "nROFsPerIterations": "12", TRACKER + "perPrimaryVertexProcessing": "true"}
     harmless = {TRACKER + "deltaRof": "0", TRACKER + "useDiamond": "False", TRACKER + "diamondPos[2]": "0."}
-    settings = make_settings("async", "PbPb", keys | harmless | {TRACKER + "maxMemory": "12e9"})
-    assert settings.ignored_keys == tuple(keys)
+    settings = make_settings("async", "PbPb", keys | harmless | {TRACKER + "maxMemory": "12e9", VERTEXER + "zCut": "1"})
+    assert settings.ignored_keys == (VERTEXER + "zCut",)
+    assert (settings.frames_per_slice, settings.per_vertex) == (12, True)
     assert settings.memory_limit == 12_000_000_000
 
 
@@ -101,10 +102,17 @@ def test_o2s_production_keys_are_accepted():
         (TRACKER + "NTHREADS", "2", "Did you mean ITSCATrackerParam.nThreads"),
         (TRACKER + "sysErrY2[7]", "0", "Inexistant ConfigurableParam key"),
         (TRACKER + "deltaRof[0]", "0", "Inexistant ConfigurableParam key"),
-        (TRACKER + "deltaRof", "1", "deltaRof=1 is an O2 setting that o2flow does not support"),
-        ("fastMultConfig.cutMultClusLow", "100", "does not support"),
-        (VERTEXER + "pairCut", "0.04", "does not support"),
-        (TRACKER + "trackingMode", "2", "cosmics is not supported"),
+        (TRACKER + "useTrackFollower", "1", "useTrackFollower=1 is an O2 setting that o2flow does not support"),
+        (TRACKER + "deltaRof", "2", "from 0 to 1"),
+        (TRACKER + "trackingMode", "3", "from -1 to 2"),
+        (TRACKER + "minTrackLgtIter[1]", "3", "at least 4 clusters"),
+        (TRACKER + "minTrackLgtIter[4]", "5", "Inexistant"),
+        (TRACKER + "startLayerMask[0]", "0x80", "from 0 to 127"),
+        (TRACKER + "corrType", "lut", "one of NONE, TABLE, MAP"),
+        (TRACKER + "useDiamond", "yes", "true, false, 1 or 0"),
+        (MASK + "cutRandomFraction", "50", "from -1 to 1"),
+        (GPU + "nThreads", "2048", "from -1 to 1024"),
+        (GPU + "nStreams", "0", "from 1 to 32"),
         (TRACKER + "nThreads", "0", "from 1 to 1024, not '0'"),
         (TRACKER + "nThreads", "1.5", "whole number"),
         (TRACKER + "nSigmaCut", "nan", "must be a number"),
@@ -114,3 +122,72 @@ def test_o2s_production_keys_are_accepted():
 def test_a_bad_key_is_named(key, value, message):
     with pytest.raises(UserError, match=message):
         make_settings(None, "pp", {key: value})
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({TRACKER + "doUPCIteration": 1, VERTEXER + "nIterations": 1}, "needs the vertexer's second pass"),
+        ({TRACKER + "doUPCIteration": 1, TRACKER + "useDiamond": 1}, "useDiamond goes neither"),
+        ({"mode": "cosmics", TRACKER + "useDiamond": 1}, "useDiamond goes neither"),
+        ({"mode": "cosmics", TRACKER + "deltaRof": 1}, "deltaRof does not apply to cosmics mode"),
+        ({"mode": "cosmics", TRACKER + "doUPCIteration": 1}, "doUPCIteration does not apply to cosmics mode"),
+        ({TRACKER + "corrType": "none", TRACKER + "useFastMaterial": 1}, "corrType is none, but .* asks for table"),
+        ({TRACKER + "corrType": "table", TRACKER + "useMatCorrTGeo": 1}, "corrType is table, but .* asks for map"),
+        ({MASK + "cutMultClusLow": 9, MASK + "cutMultClusHigh": 8}, "above cutMultClusHigh"),
+        ({MASK + "cutMultVtxLow": 9, MASK + "cutMultVtxHigh": 8}, "above cutMultVtxHigh"),
+        ({MASK + "firstLayer": 5, MASK + "lastLayer": 4}, "lastLayer must be a number from 5 to 6"),
+    ],
+)
+def test_keys_that_contradict_each_other_are_refused(keys, message):
+    with pytest.raises(UserError, match=message):
+        settings_of(keys)
+
+
+def test_the_full_geometry_wins_over_fast_material_as_in_o2():
+    fast = {TRACKER + "useFastMaterial": 1}
+    assert [settings_of(keys).fit.material for keys in (fast, fast | {TRACKER + "useMatCorrTGeo": 1})] == [
+        "table",
+        "map",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "field", "expected"),
+    [
+        ("maxMemory", (5, 7), "memory_limit", 5),
+        ("nThreads", (1, 7), "threads", 7),
+        ("dropTFUponFailure", (0, 1), "drops_failed_timeframes", True),
+        ("printMemory", (0, 1), "prints_memory", True),
+        ("saveTimeBenchmarks", (0, 1), "saves_times", True),
+    ],
+)
+def test_the_tracker_and_the_vertexer_share_these_keys(name, values, field, expected):
+    for first, second in values, values[::-1]:
+        assert getattr(settings_of({TRACKER + name: first, VERTEXER + name: second}), field) == expected
+    assert getattr(settings_of({}), field) != expected
+    assert not idle_keys(settings_of({"mode": "cosmics", VERTEXER + name: 1}))
+
+
+@pytest.mark.parametrize(
+    ("key", "idle_with", "effective_with"),
+    [
+        (TRACKER + "diamondPos[1]", {}, {TRACKER + "useDiamond": 1}),
+        (TRACKER + "perPrimaryVertexProcessing", {TRACKER + "useDiamond": 1}, {}),
+        (TRACKER + "pvRes", {"mode": "cosmics"}, {}),
+        (TRACKER + "overrideBeamEstimation", {"mode": "cosmics"}, {}),
+        (TRACKER + "fataliseUponFailure", {}, {TRACKER + "cellsPerClusterLimit": 2}),
+        (TRACKER + "startLayerMask[3]", {}, {TRACKER + "doUPCIteration": 1}),
+        (TRACKER + "minPtIterLgt[4]", {"mode": "sync"}, {}),
+        (GPU + "nBlocksLayerCells[2]", {TRACKER + "nIterations": 1}, {}),
+        (VERTEXER + "phiCut", {"mode": "cosmics"}, {}),
+        (VERTEXER + "vertPerRofThreshold", {}, {VERTEXER + "nIterations": 2}),
+        (MASK + "cutMultClusLow", {}, {MASK + "cutMultClusHigh": 9}),
+        (MASK + "accCorr[3]", {}, {MASK + "cutMultClusHigh": 9}),
+        (MASK + "cutMultVtxHigh", {}, {MASK + "cutMultVtxLow": 0}),
+        (MASK + "randomSeed", {}, {MASK + "cutRandomFraction": 0.5}),
+    ],
+)
+def test_a_key_that_the_others_leave_without_effect_is_noticed(key, idle_with, effective_with):
+    assert list(idle_keys(settings_of({key: 1} | idle_with))) == [key]
+    assert not idle_keys(settings_of({key: 1} | effective_with))
