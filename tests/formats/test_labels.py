@@ -12,9 +12,11 @@ from o2flow.its.labels import (
     FAKE_FLAG,
     NOISE,
     NOT_SET,
+    WHOLE_EVENT,
     ClusterLabels,
     encode_labels,
     label_tracks,
+    label_vertices,
     make_labels,
     parse_labels,
     split_labels,
@@ -129,3 +131,32 @@ def test_track_labels_equal_those_from_plain_counting(per_cluster, tracks):
 
     assert labels.dtype == np.uint64
     assert labels.tolist() == [label_by_counting(track, per_cluster) for track in tracks]
+
+
+def label_of_vertex(lines):
+    """From the labels of each line's middle cluster."""
+    events = Counter((labels[0] & ~FAKE) >> 31 for labels in lines if labels and labels[0] not in NO_PARTICLE)
+    if not events:
+        return int(NOISE), 0
+    event = min(events, key=lambda event: (-events[event], event))
+    return event << 31 | int(WHOLE_EVENT) | FAKE * (2 * events[event] <= len(lines)), events[event] / len(lines)
+
+
+@quick
+@given(
+    st.lists(
+        st.tuples(
+            st.integers(0, 3),
+            st.lists(st.sampled_from([1, 2, 1 << 31, FAKE | 1 << 31 | 7, 2 << 31, 1 << 50, *NO_PARTICLE]), max_size=2),
+        ),
+        max_size=20,
+    )
+)
+def test_a_vertex_has_the_collision_of_most_of_its_lines(lines):
+    vertex, cluster = np.int32([number for number, _ in lines]), np.arange(len(lines), dtype=np.int32)
+
+    found, purities = label_vertices(4, vertex[::-1], cluster[::-1], cluster_labels([labels for _, labels in lines]))
+
+    expected = [label_of_vertex([labels for number, labels in lines if number == own]) for own in range(4)]
+    assert found.tolist() == [label for label, _ in expected]
+    assert purities.tolist() == pytest.approx([purity for _, purity in expected])

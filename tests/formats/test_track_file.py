@@ -1,11 +1,14 @@
+import re
+
+import awkward as ak
 import numpy as np
 import pytest
 import uproot
 
 from o2flow.errors import UserError
-from o2flow.its.labels import FAKE_FLAG, NOISE, make_labels
-from o2flow.its.records import FRAME, TRACK, VERTEX, Reconstruction
-from o2flow.its.track_file import TrackWriter, read_tracks
+from o2flow.its.labels import FAKE_FLAG, NOISE, NOT_SET, WHOLE_EVENT, make_labels
+from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction
+from o2flow.its.track_file import TRACK_FORMAT, TrackWriter, read_tracks
 
 STATE = ["x", "alpha", "y", "z", "snp", "tgl", "q2pt", *(f"cov{index}" for index in range(15))]
 
@@ -47,11 +50,12 @@ def test_the_tree_has_the_documented_columns(path):
         assert file.classname_of("o2sim") == "TTree"
         assert file["o2flow_format"] == "its-tracks 1"
         columns = {name: values[0] for name, values in file["o2sim"].arrays(library="np").items()}
-    per_track = ["rof", "nextRof", "chi2", "clusterSizes", "iteration", *STATE]
+    per_track = ["rof", "nextRof", "chi2", "clusterSizes", "iteration", "sharesClusters", *STATE]
     per_track += [f"out{name.capitalize()}" for name in STATE] + [f"cluster{layer}" for layer in range(7)]
-    per_vertex = ["x", "y", "z", "rof", "contributors", *(f"cov{index}" for index in range(6))]
+    per_vertex = ["x", "y", "z", "rof", "contributors", "upc", *(f"cov{index}" for index in range(6))]
     assert set(columns) == {
         *("tfCounter", "firstTForbit", "runNumber", "nITSROF", "nITSTrack", "nVertices", "ITSROF_orbit", "ITSROF_bc"),
+        "ITSROF_flags",
         *(f"ITSTrack_{name}" for name in per_track),
         *(f"Vertices_{name}" for name in per_vertex),
     }
@@ -108,6 +112,49 @@ def test_labels_are_also_stored_in_parts(path):
             "ITSTrack_mcSource": [0, 0, -1],
             "ITSTrack_mcFake": [False, True, True],
         }
+
+
+def annotations():
+    return Annotations(
+        frame_flags=np.uint8([1, 4]),
+        shares_clusters=np.array([True, False, True]),
+        vertex_is_upc=np.array([True]),
+        vertex_labels=make_labels([WHOLE_EVENT], [12]) | FAKE_FLAG,
+        vertex_purities=np.float32([0.25]),
+    )
+
+
+def test_annotations_come_back_and_may_be_absent_from_a_timeframe(path):
+    with TrackWriter(path) as writer:
+        writer.write(0, 0, 0, reconstruction(3), np.uint64([5, 6, 7]), annotations())
+        writer.write(1, 0, 0, reconstruction(1), np.uint64([5]))
+
+    given, absent = (entry.annotations for entry in read_tracks(path))
+    assert_same(given, annotations())
+    assert [array.tolist() for array in vars(absent).values()] == [[0, 0], [False], [False], [NOT_SET], [0]]
+    with uproot.open(path) as file:
+        parts = file["o2sim"].arrays(["Vertices_mcEvent", "Vertices_mcSource", "Vertices_mcFake"])
+        assert [list(entry.values()) for entry in parts.tolist()] == [[[12], [0], [True]], [[-1], [-1], [True]]]
+
+
+def test_annotations_of_another_length_are_refused(path):
+    with pytest.raises(UserError, match="3 flags or labels do not fit 2"), TrackWriter(path) as writer:
+        writer.write(0, 0, 0, reconstruction(2), None, annotations())
+
+
+def test_a_file_without_the_annotations_branches_opens(path, tmp_path):
+    with TrackWriter(path) as writer:
+        writer.write(0, 0, 0, reconstruction(3), np.uint64([5, 6, 7]), annotations())
+    with uproot.open(path) as new, uproot.recreate(tmp_path / "old.root") as old:
+        columns = new["o2sim"].arrays(how=dict)
+        columns = {name: columns[name] for name in columns if not re.search("^n|_flags|_shares|_upc|Vertices_mc", name)}
+        old["o2flow_format"] = str(TRACK_FORMAT)
+        old.mktree("o2sim", {name: ak.type(column).content for name, column in columns.items()}).extend(columns)
+
+    [entry] = read_tracks(tmp_path / "old.root")
+
+    assert_same(entry.reconstruction, reconstruction(3))
+    assert (entry.labels.tolist(), entry.annotations) == ([5, 6, 7], Annotations())
 
 
 def test_a_run_without_timeframes_gives_an_empty_tree(path):

@@ -45,7 +45,7 @@ def test_the_figures_are_one_json_object(sample):
     [
         (["--input-dir", "nowhere"], "nowhere/o2clus_its.root"),
         (["--repeat-frames", "100000000000"], "the limits are"),
-        (["--tracking-mode", "cosmics"], "not supported"),
+        (["--tracking-mode", "fast"], "not supported"),
     ],
 )
 def test_bad_input_is_one_line(sample, options, message):

@@ -13,7 +13,7 @@ import uproot
 
 from o2flow.devices.its_specs import TRACKER
 from o2flow.its.cluster_file import ClusterFile, ClusterWriter
-from o2flow.its.condition_files import DICTIONARY_PATH, FIELD_PATH, GEOMETRY_PATH
+from o2flow.its.condition_files import DICTIONARY_PATH, FIELD_PATH, GEOMETRY_PATH, MEAN_VERTEX_PATH
 from o2flow.its.records import Clusters
 from o2flow.simulation.options import SimulationOptions
 from o2flow.simulation.sample import write_sample
@@ -147,7 +147,12 @@ def test_a_gpu_that_is_absent_is_an_error_even_without_use_gpu_workflow(work):
     [
         (f"{READER} | {RECO} | {WRITER}", "a run from digits is not supported"),
         (f"{READER} | {TRACKING} --use-gpu-workflow | {WRITER}", "--use-gpu-workflow needs --gpu-device"),
-        (f"{READER} | {TRACKING} --tracking-mode cosmics | {WRITER}", "cosmics"),
+        (f"{READER} | {TRACKING} --tracking-mode fast | {WRITER}", "the modes are sync, async, cosmics"),
+        (
+            f"{READER} | {TRACKING} --ccdb-meanvertex-seed "
+            "--configKeyValues ITSCATrackerParam.overrideBeamEstimation=0",
+            "--ccdb-meanvertex-seed contradicts",
+        ),
         (f"{READER} | {TRACKING} --configKeyValues ITSCATrackerParam.nThread=2", "ITSCATrackerParam.nThreads"),
         (f"{READER} | {TRACKING} | {WRITER} --configKeyValues ITSCATrackerParam.nThreads=x", "nThreads"),
         (f"{READER} | {TRACKING} --select-with-triggers phys", "--select-with-triggers phys is not supported"),
@@ -182,4 +187,4 @@ def test_the_commands_import_nothing_heavy(tmp_path):
 
 
 def test_the_tracker_asks_for_the_objects_that_the_library_parses():
-    assert [spec.path for spec in TRACKER.conditions] == [FIELD_PATH, GEOMETRY_PATH, DICTIONARY_PATH]
+    assert [spec.path for spec in TRACKER.conditions] == [FIELD_PATH, GEOMETRY_PATH, DICTIONARY_PATH, MEAN_VERTEX_PATH]
