@@ -40,7 +40,7 @@ class Tracker:
         for folder in ("compute", "its"):  # Compiles them now, not inside the first timeframe.
             backend.kernels(folder)
         # How far the frames lie that have a say in a frame's tracks: two for each step that crosses a border, and one
-        # since a track's clusters in the next frame have their rivals among what that frame's searches leave.
+        # since a track's clusters in the next frame are weighed against what that frame's searches leave.
         across_frames = any(iteration.across_frames for iteration in settings.iterations)
         self._neighbours = 3 * across_frames + 2 * settings.vertexer.delta_frames
 

@@ -117,7 +117,6 @@ def test_the_least_length_holds_in_one_iteration(iteration):
     assert lengths(result)[~own].min() < 7
 
 
-@pytest.mark.xfail(strict=True, reason="kernels/rivals.h does not read the iteration's limits")
 @pytest.mark.parametrize(("key", "value"), [("minTrackLgtIter[0]", 7), ("startLayerMask[0]", "0x40")])
 def test_a_doubtful_cluster_does_not_take_a_track_below_its_limits(key, value):
     sample = simulated(events=20, frames=1, seed=14)
@@ -133,7 +132,7 @@ def test_a_doubtful_cluster_does_not_take_a_track_below_its_limits(key, value):
     )
 
     assert (usual.track_clusters[:, 6] < 0).any()
-    assert (limited.track_clusters[:, 6] >= 0).all()
+    assert set(limited.track_clusters[:, 6] >= 0) == {True}
 
 
 @pytest.mark.parametrize(("iteration", "length", "bz"), [(0, 7, -5), (1, 7, 2), (2, 6, -5), (2, 5, -5), (2, 4, -5)])
