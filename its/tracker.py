@@ -39,10 +39,9 @@ class Tracker:
         self._backend, self._settings, self._host = backend, settings, CpuBackend()
         for folder in ("compute", "its"):  # Compiles them now, not inside the first timeframe.
             backend.kernels(folder)
-        # How far the frames lie that have a say in a frame's tracks: two for each step that crosses a border, and one
-        # since a track's clusters in the next frame are weighed against what that frame's searches leave.
+        # How far the frames lie that have a say in a frame's tracks: two for each step that crosses a border.
         across_frames = any(iteration.across_frames for iteration in settings.iterations)
-        self._neighbours = 3 * across_frames + 2 * settings.vertexer.delta_frames
+        self._neighbours = 2 * (across_frames + settings.vertexer.delta_frames)
 
     def set_conditions(self, conditions: Conditions) -> None:
         self._prepare(conditions.bz, conditions.chips, conditions.mean_vertex)
