@@ -71,7 +71,7 @@ class Tracker:
             )
         beam = self._backend.download(self._vertexer.beam)[0]
         result, report = results.finish((float(beam["x"]), float(beam["y"])), slices, time.perf_counter() - start)
-        return apply_per_cluster_limits(self._settings, source.clusters, result, report)
+        return apply_per_cluster_limits(self._settings, results.clusters_searched, result, report)
 
     def _prepare(self, bz: float, chips: Records | None, mean_vertex: MeanVertex | None) -> None:
         backend, settings = self._backend, self._settings
