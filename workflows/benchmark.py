@@ -24,6 +24,7 @@ from o2flow.framework.key_values import parse_key_values
 from o2flow.its import records
 from o2flow.its.benchmark import benchmark_tracker, join_frames
 from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile
+from o2flow.its.idle_keys import idle_keys
 from o2flow.its.records import Clusters
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import open_tracker_backend
@@ -86,6 +87,8 @@ def its(**options: Any) -> Figures:
         click.echo("dropTFUponFailure, saveTimeBenchmarks and printMemory have no effect on a benchmark", err=True)
     if settings.ignored_keys:
         click.echo(f"These keys have no meaning in o2flow: {', '.join(settings.ignored_keys)}", err=True)
+    for key, reason in idle_keys(settings).items():
+        click.echo(f"{key} has no effect: {reason}", err=True)
     settings = replace(settings, threads=options["threads"] or settings.threads)
     backend = open_tracker_backend(BACKENDS[options["gpu_device"]], settings)
     conditions = _fetch_conditions(options["condition_backend"])

@@ -15,8 +15,9 @@ constexpr float kWeightOfPion = 1.5f;  // In degrees of freedom, against the sca
 
 // The odds from which a cluster is given up. A track with every layer is worth a greater risk.
 constexpr float kDoubtfulOdds = 0.1f, kDoubtfulOddsIfComplete = 0.33f;
-// A track that cannot spare the cluster is given up at these.
-constexpr float kFakeOdds = 0.3f;
+// A track that cannot spare the cluster is given up at these. One on the outer layers is mostly a secondary's, and
+// those are too rare to lose lightly.
+constexpr float kFakeOdds = 0.3f, kFakeOddsIfOuter = 0.6f;
 
 // A free hit is a rival if it fits no worse than this, lies so near, and is on the same sensor. One on an overlapping
 // sensor is the same particle's.
@@ -127,7 +128,7 @@ O2FLOW_KERNEL(drop_doubtful_clusters, int index, const FoundTracks& found, Span<
     while (outermost == layer || !track.has(outermost)) --outermost;
     if (track.length <= limits.min_length || !(limits.start_layers >> outermost & 1)) {
       // Clusters that have been dropped still bear witness that there was a particle.
-      record.is_fake = dropped == 0 && odds > kFakeOdds;
+      record.is_fake = dropped == 0 && odds > (track.outermost == model.n_layers - 1 ? kFakeOddsIfOuter : kFakeOdds);
       return;
     }
     clusters[layer] = -1;

@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike, NDArray
 from o2flow.configs.detector_file import MAX_FIELD
 from o2flow.configs.loader import Detector, load_detector
 from o2flow.errors import UserError
+from o2flow.its.idle_keys import idle_keys
 from o2flow.its.loose_points import check_points
 from o2flow.its.model import WEAKEST_FIELD
 from o2flow.its.plain_results import PLAIN_TRACK, PLAIN_VERTEX, plain_tracks, plain_vertices, point_indices
@@ -93,6 +94,7 @@ def track_points(
     tracks, vertices = [np.empty(0, PLAIN_TRACK)], [np.empty(0, PLAIN_VERTEX)]
     indices = [np.empty((0, len(layout.layers)), np.int64)]
     warnings = [f"the key {key} has no meaning in o2flow" for key in settings.ignored_keys]
+    warnings += [f"the key {key} has no effect: {reason}" for key, reason in idle_keys(settings).items()]
     for part in points.timeframes():
         reconstruction, report = tracker.run(part.points)
         tracks.append(plain_tracks(reconstruction, part, has_field=abs(bz) >= WEAKEST_FIELD))

@@ -251,7 +251,8 @@ def test_the_reference_changes_a_fit_by_far_less_than_its_error():
 
 
 def test_without_material_no_energy_is_lost_and_errors_are_too_small():
-    result = result_of({"corrType": "none", "maxChi2NDF": 1e9, "maxChi2ClusterAttachment": 1e9})
+    result = result_of({"corrType": "none"})
+    assert len(result.tracks) > 0.95 * len(plain()[0].tracks)
     table, none, _ = common_tracks(plain()[0], result)
     assert np.median(table["outer"]["q2pt"] / table["inner"]["q2pt"]) > 1.003
     assert np.median(none["outer"]["q2pt"] / none["inner"]["q2pt"]) == pytest.approx(1, abs=0.001)

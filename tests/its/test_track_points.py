@@ -117,6 +117,7 @@ def test_each_setting_reaches_the_tracker(small):
     limit = {"ITSCATrackerParam.cellsPerClusterLimit": 0, "ITSCATrackerParam.fataliseUponFailure": False}
     assert "Too many cells" in run(keys=limit).warnings[0]
     assert "ITSVertexerParam.zCut" in run(keys={"ITSVertexerParam.zCut": 1}).warnings[0]
+    assert "useDiamond is off" in run(keys={"ITSCATrackerParam.diamondPos[2]": 1}).warnings[0]
 
 
 def test_without_a_field_tracks_have_no_momentum(simulated):

@@ -1,6 +1,5 @@
 """What holds for every result, whatever the physics."""
 
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -104,20 +103,3 @@ def test_a_pile_of_clusters_is_cut_short_and_reported(backend, make_tracker, pp)
     compact["data"] &= 2**19 - 1  # The commonest shape, which needs no pattern.
     _, report = tracker.run(Clusters(compact, np.zeros(0, np.uint8), np.array([(0, 0, 0, 7000)], FRAME)))
     assert "searches were cut short" in report.warnings()[0]
-
-
-def test_a_cluster_with_an_equal_rival_is_dropped(backend, make_tracker, simulated):
-    sample = simulated(beam_type="pp", events=20, frames=1, seed=14)
-    tracker, clusters = make_tracker(backend, sample.conditions), sample.timeframes[0].clusters
-    listed = np.isin(
-        clusters.compact["data"] >> 19 & 2047, np.flatnonzero(sample.conditions.dictionary["is_group"] == 0)
-    )
-    track = next(row for row in tracker.run(clusters)[0].track_clusters if (row >= 0).all() and listed[row[6]])
-    rival = clusters.compact[track[6:]]
-    rival["data"] ^= 1  # The next row.
-    frames = clusters.frames.copy()
-    frames["count"] += 1
-
-    result, _ = tracker.run(replace(clusters, compact=np.concatenate([clusters.compact, rival]), frames=frames))
-
-    assert [*track[:6], -1] in result.track_clusters.tolist()

@@ -32,11 +32,7 @@ OPTION_SETS = {
     "diamond": {TRACKER + "useDiamond": 1, TRACKER + "diamondPos[2]": 1, TRACKER + "deltaRof": 1},
     "refit": {TRACKER + "shiftRefToCluster": 0, TRACKER + "repeatRefitOut": 1, TRACKER + "reseedIfShorter": 8},
     "map": {TRACKER + "corrType": "map"},
-    "no material": {
-        TRACKER + "corrType": "none",
-        TRACKER + "maxChi2NDF": 1e6,
-        TRACKER + "maxChi2ClusterAttachment": 1e6,
-    },
+    "no material": {TRACKER + "corrType": "none"},
 }
 
 
