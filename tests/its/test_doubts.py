@@ -61,7 +61,7 @@ def test_a_residual_is_that_of_a_fit_without_its_point(residuals, seed, points, 
 
     curve = np.vander(position / position[-1], 2 + has_field)
     assert chi2 == pytest.approx(fit(curve)[2], abs=0.01)
-    for point, (miss, variance) in enumerate(result):
+    for point, (miss, variance) in enumerate(result.tolist()):
         values, errors, _ = fit(np.column_stack([curve, np.eye(points)[point]]))
         assert variance == pytest.approx(errors[-1, -1], rel=0.02)
         assert miss == pytest.approx(values[-1], rel=0.02, abs=0.01 * np.sqrt(variance))
