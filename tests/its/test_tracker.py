@@ -1,6 +1,5 @@
 """What holds for every result, whatever the physics."""
 
-
 import numpy as np
 import pytest
 
