@@ -78,13 +78,13 @@ class Report:
             f" - Beam position computed for the TF: {self.beam[0]:.5f}, {self.beam[1]:.5f}",
         ]
         for number, section in enumerate(self.iterations):
-            counts, stages = section.counts, section.milliseconds
+            found, stages = section.counts, section.milliseconds
             lines += [
                 f"==== ITS {self.device} Tracking iteration {number} summary ====",
-                f" - Tracklet finding: {counts['tracklets']} tracklets found, timed with the cells",
-                f" - Cell finding: {counts['cells']} cells found in {stages['cells']:.2f} ms",
-                f" - Neighbours finding: {counts['neighbours']} neighbours found in {stages['roads']:.2f} ms",
-                f" - Track finding: {counts['tracks']} tracks found in {stages['selection']:.2f} ms",
+                f" - Tracklet finding: {found['tracklets']} tracklets found, timed with the cells",
+                f" - Cell finding: {found['cells']} cells found in {stages['cells']:.2f} ms",
+                f" - Neighbours finding: {found['neighbours']} neighbours found in {stages['roads']:.2f} ms",
+                f" - Track finding: {found['tracks']} tracks found in {stages['selection']:.2f} ms",
             ]
         return [
             *lines,

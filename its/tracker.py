@@ -12,6 +12,7 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuChoice
+from o2flow.compute.timing import StageTimer
 from o2flow.its import frame_mask
 from o2flow.its.decoding import Decoder
 from o2flow.its.hit_table import HitTable
@@ -87,7 +88,10 @@ class Tracker:
 
     def _reconstruct(self, source: Input, slicer: Slicer, piece: Slice, results: Results) -> None:
         backend, settings = self._backend, self._settings
-        frames_to_survey = self._begin_survey(source, slicer, piece) if piece.own.start == 0 else 0
+        frames_to_survey, beforehand = 0, StageTimer(backend)
+        if piece.own.start == 0:
+            with beforehand.stage("beam"):
+                frames_to_survey = self._begin_survey(source, slicer, piece)
         with backend.pool.level():
             overall, *iterations = recorders = [Recorder(backend) for _ in range(1 + len(settings.iterations))]
             with overall.stage("decoding"):
@@ -114,7 +118,9 @@ class Tracker:
             with overall.stage("download"):
                 source.verify()
                 results.add(piece, fitted, vertices, flags)
-            results.add_sections([recorder.section() for recorder in recorders])
+            sections = [recorder.section() for recorder in recorders]
+            sections[0].milliseconds["beam"] += beforehand.milliseconds().get("beam", 0)
+            results.add_sections(sections)
 
     def _begin_survey(self, source: Input, slicer: Slicer, first: Slice) -> int:
         """Returns how many frames the first slice must survey. If it does not hold them all, that is done here."""

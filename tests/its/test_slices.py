@@ -1,6 +1,7 @@
 """However a timeframe is cut, the result is the same, and a limit on memory holds."""
 
 import functools
+import re
 import weakref
 from dataclasses import replace
 
@@ -195,3 +196,14 @@ def test_damage_in_a_later_slice_is_named(keys):
     assert "and a cut one" in refusal(timeframe, patterns=timeframe.patterns[: 4 * index + 3])
     assert "but the pattern stream holds" in refusal(timeframe, patterns=np.tile(timeframe.patterns, 2))
     assert not differences(tracker.run(clusters(), lists_contributors=True), run(small_sample(), keys))
+
+
+@pytest.mark.parametrize("frames", [0, 3])
+def test_the_log_has_the_whole_timeframes_counts(frames):
+    whole, (_, report) = run(small_sample(), {})[1], run(small_sample(), {TRACKER + "nROFsPerIterations": frames})
+    text, doubtful = "\n".join(report.lines()), whole.overall.counts["doubtful"]
+    assert doubtful > 0
+    assert f"Doubtful clusters: {doubtful} taken" in text
+    assert f"selected {whole.overall.counts['lines']} tracklets" in text
+    for what in ("tracklets", "cells", "neighbours", "tracks"):
+        assert re.findall(rf"(\d+) {what} found", text) == [str(one.counts[what]) for one in whole.iterations]
