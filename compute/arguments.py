@@ -1,8 +1,8 @@
 """Packs a kernel's arguments as compute/kernels/kernel.h reads them."""
 
 import struct
-from collections.abc import Sequence
-from typing import TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,13 @@ from o2flow.compute.memory import Array, Count
 Argument: TypeAlias = "int | float | Array | Count | np.void | tuple[Argument, ...]"
 
 _INT, _FLOAT, _ADDRESS_AND_SIZE = struct.Struct("i4x"), struct.Struct("f4x"), struct.Struct("Pq")
+
+
+def plain_struct(floats: Sequence[str], ints: Sequence[str], values: Mapping[str, Any]) -> np.void:
+    """A struct with these float members, and then these int members."""
+    dtype = np.dtype([(name, "f4") for name in floats] + [(name, "i4") for name in ints])
+    record: np.void = np.array([tuple(values[name] for name in (*floats, *ints))], dtype)[0]
+    return record
 
 
 def _pack_member(value: Argument) -> bytes:

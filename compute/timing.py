@@ -3,7 +3,8 @@
 import resource
 import statistics
 import time
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -13,6 +14,14 @@ from o2flow.compute.cpu import processor_name
 # The first pass sizes the pool, and the second is the first to touch it.
 WARM_UP_PASSES = 2
 MIN_PASSES = 3
+
+
+def summed(times: Iterable[tuple[str, float]]) -> defaultdict[str, float]:
+    """By stage. One that has not run has 0."""
+    total: defaultdict[str, float] = defaultdict(float)
+    for stage, milliseconds in times:
+        total[stage] += milliseconds
+    return total
 
 
 class StageTimer:
@@ -28,12 +37,9 @@ class StageTimer:
         yield
         self._marks.append((name, start, self._backend.mark_time()))
 
-    def milliseconds(self) -> dict[str, float]:
+    def milliseconds(self) -> defaultdict[str, float]:
         """A stage that ran several times gets their sum."""
-        total: dict[str, float] = {}
-        for name, start, end in self._marks:
-            total[name] = total.get(name, 0) + self._backend.milliseconds_between(start, end)
-        return total
+        return summed((name, self._backend.milliseconds_between(start, end)) for name, start, end in self._marks)
 
 
 class Pass(NamedTuple):

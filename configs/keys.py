@@ -1,7 +1,6 @@
 """Reads O2's configuration keys, and accounts for every one that was given."""
 
 import math
-import re
 from collections.abc import Mapping, Sequence
 
 from o2flow.configs.loader import load_config
@@ -70,7 +69,7 @@ class Keys:
         for key, text in self._values.items():
             if key in self._read or key in config["without_meaning"]:
                 continue
-            harmless = unsupported.get(re.sub(r"\[\d+\]$", "[]", key))
+            harmless = unsupported.get(key)
             if harmless is None:
                 hint = did_you_mean(key, [*self._read, *unsupported, *config["without_meaning"]])
                 raise UserError(f"Inexistant ConfigurableParam key: {key}.{hint}")

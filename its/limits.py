@@ -5,9 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from o2flow.its.inputs import Input
-from o2flow.its.records import Reconstruction
+from o2flow.its.records import Reconstruction, with_ranges
 from o2flow.its.report import Report
-from o2flow.its.results import with_ranges
 from o2flow.its.settings import Settings
 from o2flow.its.slices import TooDenseError
 

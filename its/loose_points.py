@@ -11,7 +11,7 @@ from o2flow.configs.detector_file import MAX_RESOLUTION, MIN_RESOLUTION
 from o2flow.configs.loader import Detector
 from o2flow.errors import UserError
 from o2flow.its.inputs import MAX_CLUSTERS, MAX_FRAMES
-from o2flow.its.records import FRAME, SPACE_POINT, Points, Records
+from o2flow.its.records import FRAME, SPACE_POINT, Points, Records, with_ranges
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -62,9 +62,8 @@ class LoosePoints:
                 f"timeframe {number} has more than {MAX_FRAMES:,} frames, counting each gap in their numbers as one: "
                 "split it into several timeframes"
             )
-        frames = np.zeros(points["frame"][-1] + 1, FRAME)
-        frames["count"] = np.bincount(points["frame"])
-        frames["first"] = np.cumsum(frames["count"]) - frames["count"]
+        counts = np.bincount(points["frame"])
+        frames = with_ranges(np.zeros(len(counts), FRAME), counts)
         frame_numbers = given[frames["first"]]
         # They have no time, but the random mask tells frames apart by it.
         frames["orbit"], frames["bc"] = frame_numbers % 2**32, number % 2**16

@@ -3,13 +3,13 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.configs.detector_file import MAX_LAYERS, MIN_LAYERS
 from o2flow.configs.loader import Detector
 from o2flow.errors import UserError
 from o2flow.its.material import scattering_of
 from o2flow.its.records import FIRST_COLUMN_Z, FIRST_ROW_X, Records
 from o2flow.its.settings import Settings
 
-MIN_LAYERS, MAX_LAYERS = 4, 12
 CURVATURE_PER_Q2PT_AND_KG = -0.299792458e-3
 NOMINAL_BZ = 5.0066791
 WEAKEST_FIELD = 0.01  # kG; O2 takes less for none.

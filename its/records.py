@@ -61,6 +61,13 @@ VERTEX = np.dtype([("x", "f4"), ("y", "f4"), ("z", "f4"), ("cov", "f4", (6,)), (
 CONTRIBUTOR = np.dtype([("vertex", "i4"), ("cluster", "i4")])
 
 
+def with_ranges(frames: Records, counts: NDArray[Any]) -> Records:
+    """A copy of the frames, for a list that has so many items in each."""
+    frames = frames.copy()
+    frames["first"], frames["count"] = np.cumsum(counts) - counts, counts
+    return frames
+
+
 class FrameFlag(IntFlag):
     """How a readout frame was treated."""
 

@@ -1,15 +1,13 @@
 """Counts and times of a timeframe's stages, gathered without waiting for the device."""
 
-import itertools
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array
-from o2flow.compute.timing import StageTimer
+from o2flow.compute.timing import StageTimer, summed
 from o2flow.its.records import FrameFlag, Records
 
 # The layout of kernels/tally.h.
@@ -25,14 +23,7 @@ class Section:
     milliseconds: defaultdict[str, float]
 
     def plus(self, other: "Section") -> "Section":
-        return Section(self.counts + other.counts, _summed([self.milliseconds, other.milliseconds]))
-
-
-def _summed(times: Iterable[Mapping[str, float]]) -> defaultdict[str, float]:
-    total: defaultdict[str, float] = defaultdict(float)
-    for stage, time in itertools.chain.from_iterable(one.items() for one in times):
-        total[stage] += time
-    return total
+        return Section(self.counts + other.counts, summed([*self.milliseconds.items(), *other.milliseconds.items()]))
 
 
 @dataclass(frozen=True)
@@ -53,7 +44,7 @@ class Report:
     @property
     def milliseconds(self) -> dict[str, float]:
         """Per stage, summed over the iterations."""
-        return dict(_summed(section.milliseconds for section in (self.overall, *self.iterations)))
+        return dict(summed(item for part in (self.overall, *self.iterations) for item in part.milliseconds.items()))
 
     def warnings(self) -> list[str]:
         cut_short = sum(section.counts["cut short"] for section in (self.overall, *self.iterations))
@@ -102,4 +93,4 @@ class Recorder(StageTimer):
 
     def section(self) -> Section:
         counts = self._backend.download(self.tally).reshape(_CACHE_LINES, _LINE_LENGTH).sum(axis=0).tolist()
-        return Section(Counter(dict(zip(_COUNTED, counts, strict=True))), _summed([self.milliseconds()]))
+        return Section(Counter(dict(zip(_COUNTED, counts, strict=True))), self.milliseconds())

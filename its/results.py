@@ -1,7 +1,5 @@
 """Joins the slices' tracks, vertices and counts on the host."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
@@ -9,18 +7,12 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.memory import HEADROOM, Array
 from o2flow.its.frame_mask import is_written
 from o2flow.its.inputs import Input
-from o2flow.its.records import CONTRIBUTOR, TRACK, VERTEX, FrameFlag, Reconstruction, Records
+from o2flow.its.records import CONTRIBUTOR, TRACK, VERTEX, FrameFlag, Reconstruction, Records, with_ranges
 from o2flow.its.report import Report, Section
 from o2flow.its.settings import Settings
 from o2flow.its.slices import Slice
 from o2flow.its.track_fitter import FittedTracks
 from o2flow.its.vertexer import Vertices
-
-
-def with_ranges(frames: Records, counts: NDArray[Any]) -> Records:
-    frames = frames.copy()
-    frames["first"], frames["count"] = np.cumsum(counts) - counts, counts
-    return frames
 
 
 def empty_reconstruction(frames: Records, n_layers: int) -> Reconstruction:

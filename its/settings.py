@@ -91,6 +91,15 @@ class Settings:
         return self.mode != "cosmics"
 
     @property
+    def tracks_across_frames(self) -> bool:
+        return any(iteration.across_frames for iteration in self.iterations)
+
+    @property
+    def needs_workflow(self) -> bool:
+        """Whether a key is set that only the tracker's device can follow."""
+        return self.drops_failed_timeframes or self.prints_memory or self.saves_times
+
+    @property
     def shares_clusters(self) -> bool:
         return self.max_shared_clusters > 0 or self.shares_first_cluster
 

@@ -32,7 +32,7 @@ class Slice:
 def bytes_per_cluster(settings: Settings) -> int:
     """A little more than the stages take at their peak."""
     layers, clusters_per_track = len(settings.detector.layers), settings.fewest_own_clusters
-    pair_table = 70 * any(iteration.across_frames for iteration in settings.iterations)
+    pair_table = 70 * settings.tracks_across_frames
     searching = 240 + 4 * layers + pair_table + (12 + 4 * layers) // clusters_per_track
     fitting = 70 + (430 + 8 * layers) // clusters_per_track
     return max(searching, fitting)

@@ -24,7 +24,7 @@ from o2flow.files.root_file import (
     stored_format,
 )
 from o2flow.its.labels import FAKE_FLAG, NOT_SET, Labels, split_labels
-from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction, Records
+from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction, Records, with_ranges
 
 TRACK_FORMAT = Format("its-tracks", 1)
 
@@ -225,8 +225,7 @@ def _track_entry(values: Columns, layers: int) -> TrackEntry:
         if ((records["frame"] < 0) | (records["frame"] >= frames)).any():
             raise FormatError(f"a track or vertex lies outside the {frames} frames of its timeframe")
         _fill(_frame_views(ranges), values, "ITSROF")
-        ranges["count"] = np.bincount(records["frame"], minlength=frames)
-        ranges["first"] = np.cumsum(ranges["count"]) - ranges["count"]
+        ranges[:] = with_ranges(ranges, np.bincount(records["frame"], minlength=frames))
     tf_counter, first_orbit, run_number = (int(values[name]) for name in _SCALARS)
     annotations = Annotations(**{field: values.get(branch) for field, branch in _ANNOTATIONS.items()})
     return TrackEntry(tf_counter, first_orbit, run_number, result, values.get("ITSTrack_mcLabel"), annotations)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from o2flow.compute.arguments import plain_struct
 from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import list_flagged
@@ -26,7 +27,6 @@ _REAL_CUTS = (
     *("min_tracklet_score", "min_cell_score", "min_score", "origin_sigma_xy", "origin_sigma_z"),
 )
 _WHOLE_CUTS = ("displaced", "max_seed_gaps", "max_holes", "min_length", "start_layers", "upc")
-_CUTS = np.dtype([(name, "f4") for name in _REAL_CUTS] + [(name, "i4") for name in _WHOLE_CUTS])
 _SHARING = np.dtype([("max_shared", "i4"), ("first_is_free", "i4")])
 
 
@@ -172,6 +172,4 @@ def _cuts(iteration: Iteration, bz: float) -> np.void:
     min_pt = max(iteration.min_pt * min(abs(bz) / NOMINAL_BZ, 1), min(iteration.min_pt, SOFTEST_SEED_PT))
     max_curvature = max(abs(CURVATURE_PER_Q2PT_AND_KG * bz) / min_pt, SCATTERING_CURVATURE * SOFTEST_SEED_PT / min_pt)
     derived = {"max_curvature": max_curvature, "n_sigma_cell_z": iteration.n_sigma * iteration.slope_tolerance}
-    values = vars(iteration) | derived
-    cuts: np.void = np.array([tuple(values[name] for name in _REAL_CUTS + _WHOLE_CUTS)], _CUTS)[0]
-    return cuts
+    return plain_struct(_REAL_CUTS, _WHOLE_CUTS, vars(iteration) | derived)

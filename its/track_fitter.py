@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from o2flow.compute.arguments import plain_struct
 from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array
 from o2flow.compute.primitives import exclusive_scan, list_flagged, sort_by_key
@@ -19,7 +20,6 @@ from o2flow.its.track_finder import FoundTracks
 # The structs FitCuts and TrackLimits.
 _REAL_CUTS = ("max_cluster_chi2", "max_chi2_per_ndf")
 _WHOLE_CUTS = ("reseed_if_shorter", "shift_reference", "repeat_outward")
-_CUTS = np.dtype([(name, "f4") for name in _REAL_CUTS] + [(name, "i4") for name in _WHOLE_CUTS])
 _LIMITS = np.dtype([("min_length", "i4"), ("start_layers", "i4"), ("min_pt", "f4", (LENGTH_CLASSES,))])
 
 
@@ -32,9 +32,9 @@ class FittedTracks:
 
 class TrackFitter:
     def __init__(self, backend: Backend, settings: Settings, bz: float, model: np.void) -> None:
-        self._backend, self._kernels, self._model = backend, backend.kernels("its"), model
+        self._backend, self._kernels = backend, backend.kernels("its")
         self._n_layers = len(settings.detector.layers)
-        cuts = np.array([tuple(getattr(settings.fit, name) for name in _REAL_CUTS + _WHOLE_CUTS)], _CUTS)[0]
+        cuts = plain_struct(_REAL_CUTS, _WHOLE_CUTS, vars(settings.fit))
         inner_radii = model["layers"]["r_min"][: self._n_layers]
         material = upload_material(backend, settings.detector, settings.fit.material, inner_radii)
         rows = [(one.min_track_length, one.start_layers, one.min_track_pt) for one in settings.iterations]
@@ -46,7 +46,7 @@ class TrackFitter:
         self._kernels.drop_doubtful_clusters(found.items, found, decoded.points, unused.view, self._setup, tally)
 
     def fit(self, decoded: SpacePoints, found: FoundTracks, first_frame: int, first_cluster: int) -> FittedTracks:
-        """Tracks come out in the order of the clusters that they were seeded from, and so of their frames."""
+        """Tracks come out in the order of their key clusters, and so of their frames."""
         backend, kernels, count = self._backend, self._kernels, found.items
         result = FittedTracks(
             records=backend.empty(count.limit, TRACK),

@@ -41,8 +41,7 @@ class Tracker:
         for folder in ("compute", "its"):  # Compiles them now, not inside the first timeframe.
             backend.kernels(folder)
         # How far the frames lie that have a say in a frame's tracks: two for each step that crosses a border.
-        across_frames = any(iteration.across_frames for iteration in settings.iterations)
-        self._neighbours = 2 * (across_frames + settings.vertexer.delta_frames)
+        self._neighbours = 2 * (settings.tracks_across_frames + settings.vertexer.delta_frames)
 
     def set_conditions(self, conditions: Conditions) -> None:
         self._prepare(conditions.bz, conditions.chips, conditions.mean_vertex)
@@ -119,7 +118,7 @@ class Tracker:
                 source.verify()
                 results.add(piece, fitted, vertices, flags)
             sections = [recorder.section() for recorder in recorders]
-            sections[0].milliseconds["beam"] += beforehand.milliseconds().get("beam", 0)
+            sections[0].milliseconds["beam"] += beforehand.milliseconds()["beam"]
             results.add_sections(sections)
 
     def _begin_survey(self, source: Input, slicer: Slicer, first: Slice) -> int:

@@ -4,6 +4,7 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
+from o2flow.compute.arguments import plain_struct
 from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import exclusive_scan
@@ -19,7 +20,6 @@ _REAL_CUTS = (
     *("max_beam_distance", "extra_sigma"),
 )
 _WHOLE_CUTS = ("contributors_cut", "min_contributors", "max_pairs", "delta_frames", "max_lines", "max_earlier_vertices")
-_CUTS = np.dtype([(name, "f4") for name in _REAL_CUTS] + [(name, "i4") for name in _WHOLE_CUTS])
 
 MAX_BEAM_OFFSET = 0.2  # cm from where it is assumed
 FOUND_BEAM_SIGMA = 0.005  # cm; the LHC's beam is narrower than this.
@@ -42,8 +42,7 @@ class Vertices:
 
 def _cuts(settings: VertexerSettings, **changes: float) -> np.void:
     values = asdict(settings) | {"extra_sigma": 0, "max_lines": 2**31 - 1, "max_earlier_vertices": 0} | changes
-    cuts: np.void = np.array([tuple(values[name] for name in _REAL_CUTS + _WHOLE_CUTS)], _CUTS)[0]
-    return cuts
+    return plain_struct(_REAL_CUTS, _WHOLE_CUTS, values)
 
 
 def _passes(settings: VertexerSettings) -> list[np.void]:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from o2flow.configs.loader import Detector, load_detector
 from o2flow.its.labels import NOISE, ClusterLabels, make_labels
-from o2flow.its.records import CHIP, FRAME, TOPOLOGY, Clusters, Conditions, Points, Records
+from o2flow.its.records import CHIP, FRAME, TOPOLOGY, Clusters, Conditions, Points, Records, with_ranges
 from o2flow.simulation.barrel import build_barrel, layers_of, place_chips
 from o2flow.simulation.collisions import CollisionSystem, Indices, draw_collisions, draw_particles
 from o2flow.simulation.cosmics import draw_muons
@@ -75,9 +75,7 @@ class Simulator(ABC, Generic[AnyTimeframe]):
         orbits = max(ORBITS_PER_TIMEFRAME, math.ceil(len(frames) * length / BUNCH_CROSSINGS_PER_ORBIT))
         start = number * orbits * BUNCH_CROSSINGS_PER_ORBIT + np.arange(len(frames)) * length
         frames["orbit"], frames["bc"] = np.divmod(start, BUNCH_CROSSINGS_PER_ORBIT)
-        frames["count"] = np.bincount(cluster_frames, minlength=len(frames))
-        frames["first"] = np.cumsum(frames["count"]) - frames["count"]
-        return frames
+        return with_ranges(frames, np.bincount(cluster_frames, minlength=len(frames)))
 
     def _hit_frames(self, rng: Generator, collisions: Records, event: Indices) -> Indices:
         frame = collisions["frame"][event].astype(np.int64)

@@ -83,7 +83,7 @@ def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
 def its(**options: Any) -> Figures:
     """Decode clusters, and find vertices and tracks."""
     settings = make_settings(options["tracking_mode"], options["beam_type"], parse_key_values(options["key_values"]))
-    if settings.drops_failed_timeframes or settings.saves_times or settings.prints_memory:
+    if settings.needs_workflow:
         click.echo("dropTFUponFailure, saveTimeBenchmarks and printMemory have no effect on a benchmark", err=True)
     if settings.ignored_keys:
         click.echo(f"These keys have no meaning in o2flow: {', '.join(settings.ignored_keys)}", err=True)

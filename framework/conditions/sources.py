@@ -40,5 +40,6 @@ class Sources:
 
     def find(self, path: str, timestamp: int, must_ask_server: bool = False) -> ConditionObject | Absence:
         """As `get`, but an object that no spec requires may be absent."""
-        source = self._sources[path]
-        return (source.get if path in self._required else source.find)(timestamp, must_ask_server)
+        if path in self._required:
+            return self.get(path, timestamp, must_ask_server)
+        return self._sources[path].find(timestamp, must_ask_server)

@@ -84,7 +84,7 @@ def track_points(
     if mode is None and "ITSCATrackerParam.trackingMode" not in key_values:
         mode = "async"
     settings, bz = make_settings(mode, beam_type, key_values, layout), _field(bz, layout)
-    if settings.drops_failed_timeframes or settings.prints_memory or settings.saves_times:
+    if settings.needs_workflow:
         raise UserError("the keys dropTFUponFailure, printMemory and saveTimeBenchmarks are only for workflows")
     places = {"x": x, "y": y, "z": z, "layer": layer, "frame": frame, "timeframe": timeframe}
     points = check_points(layout, {**places, "sigma_rphi": sigma_rphi, "sigma_z": sigma_z})

@@ -27,8 +27,7 @@ from its_runs import (
 from o2flow.compute.cpu import CpuBackend
 from o2flow.configs.loader import load_detector
 from o2flow.errors import UserError
-from o2flow.its.records import FRAME, NO_TOPOLOGY, Clusters, Points
-from o2flow.its.results import with_ranges
+from o2flow.its.records import FRAME, NO_TOPOLOGY, Clusters, Points, with_ranges
 from o2flow.its.slices import BYTES_PER_FRAME, FIXED_BYTES, TooDenseError, bytes_per_cluster
 from o2flow.its.tracker import Tracker
 
