@@ -18,9 +18,9 @@ _LOOK_AHEAD_MS = 10_000
 
 
 class RemoteObject:
-    def __init__(self, servers: Servers, settings: ConditionSettings, spec: ConditionSpec) -> None:
+    def __init__(self, servers: Servers, settings: ConditionSettings, spec: ConditionSpec, url: str) -> None:
         self._servers, self._path = servers, spec.path
-        self._location = f"{settings.url_of(spec.path)}/{spec.path}"
+        self._location = f"{url}/{spec.path}"
         bounds = (settings.not_before, settings.not_after)
         upload_bounds = "" if bounds == (None, None) else repr(bounds)
         self._cache = ObjectDirectory(Path(settings.cache), spec, upload_bounds) if settings.cache else None

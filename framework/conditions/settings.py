@@ -29,12 +29,9 @@ class ConditionSettings:
     seconds_per_object: float = 45.0
     seconds_of_silence: float = _DEFAULT_SILENCE_SECONDS
 
-    def url_of(self, path: str) -> str:
-        return self.remapped.get(path, self.backend)
-
     def urls_of(self, specs: Sequence[ConditionSpec]) -> dict[str, str]:
         """By path. A back end that serves no required object is not asked for an optional one either."""
-        in_use = [self.url_of(spec.path) for spec in specs if not spec.optional] or [self.backend]
+        in_use = [self.remapped.get(spec.path, self.backend) for spec in specs if not spec.optional] or [self.backend]
         default = self.backend if self.backend in in_use else in_use[0]
         return {spec.path: self.remapped.get(spec.path, default) for spec in specs}
 

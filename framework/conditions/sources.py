@@ -32,7 +32,7 @@ class Sources:
                 from o2flow.framework.conditions import http, remote  # takes a tenth of a second
 
                 servers = self._servers.setdefault(url, http.Servers(url.split(","), settings))
-                self._sources[spec.path] = remote.RemoteObject(servers, settings, spec)
+                self._sources[spec.path] = remote.RemoteObject(servers, settings, spec, url)
 
     def get(self, path: str, timestamp: int, must_ask_server: bool = False) -> ConditionObject:
         """Raises UserError if there is none."""
