@@ -3,22 +3,30 @@ project(o2flow LANGUAGES CXX)
 
 find_package(OpenMP REQUIRED)
 
-# The CPU build of one folder's kernels. The GPU builds compile the same files at run time.
-function(add_kernel_library folder)
-  add_library(${folder} MODULE ${folder}/kernels/module.cpp)
-  target_include_directories(${folder} PRIVATE ${PROJECT_SOURCE_DIR})
-  target_compile_features(${folder} PRIVATE cxx_std_17)
-  # Contraction would round differently from the GPU.
-  target_compile_options(${folder} PRIVATE -ffp-contract=off -fno-math-errno -Wall -Wextra)
-  target_link_libraries(${folder} PRIVATE OpenMP::OpenMP_CXX)
-  set_target_properties(${folder} PROPERTIES
-    PREFIX "" SUFFIX ".so" OUTPUT_NAME _cpu_kernels LIBRARY_OUTPUT_DIRECTORY ${folder} CXX_VISIBILITY_PRESET hidden)
-  install(TARGETS ${folder} DESTINATION o2flow/${folder})
+# A CPU build of one folder's kernels, for one set of vector instructions. compute/cpu.py chooses among them at run
+# time. The GPU builds compile the same files.
+function(add_kernel_library folder instructions)
+  set(target ${folder}_${instructions})
+  add_library(${target} MODULE ${folder}/kernels/module.cpp)
+  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_compile_features(${target} PRIVATE cxx_std_17)
+  # Contraction would round differently from the GPU. Idle lanes may overflow.
+  target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fwrapv -Wall -Wextra ${ARGN})
+  target_link_libraries(${target} PRIVATE OpenMP::OpenMP_CXX)
+  set_target_properties(${target} PROPERTIES
+    PREFIX "" SUFFIX ".so" OUTPUT_NAME _kernels_${instructions} LIBRARY_OUTPUT_DIRECTORY ${folder}
+    CXX_VISIBILITY_PRESET hidden)
+  install(TARGETS ${target} DESTINATION o2flow/${folder})
 endfunction()
 
-add_kernel_library(compute)
-add_kernel_library(its)
-add_kernel_library(tpc)
+set(AVX2 -mavx2 -mbmi -mbmi2 -mpopcnt)
+foreach(folder its tpc compute)
+  add_kernel_library(${folder} baseline)
+  if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
+    add_kernel_library(${folder} avx2 ${AVX2})
+    add_kernel_library(${folder} avx512 ${AVX2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+  endif()
+endforeach()
 
 add_library(crash_stack MODULE framework/runtime/crash_stack.cpp)
 target_compile_features(crash_stack PRIVATE cxx_std_17)

@@ -41,7 +41,7 @@ class Signature:
     def __init__(self, name: str, text: str) -> None:
         index, *self._parameters = [(kind, int(size)) for kind, size in (word.split(":") for word in text.split())]
         self.name = name
-        self.runs_on_teams = index[0] == "team"
+        self.runs_on_teams, self.runs_on_lanes = index[0] == "team", index[0] == "run"
 
     def pack(self, items: int | Count, arguments: Sequence[Argument]) -> bytes:
         if len(arguments) != len(self._parameters):

@@ -24,6 +24,7 @@ class Backend(ABC):
     kind: str  # "CPU" or "GPU", as O2 logs it.
     description: str
     threads = streams = 1
+    instructions = "baseline"  # Of the CPU build, which also tells a GPU the parameters of the kernels.
     default_shape = LaunchShape()
 
     def __init__(self, memory_limit: int | None) -> None:
@@ -34,7 +35,7 @@ class Backend(ABC):
     def kernels(self, folder: str) -> "Kernels":
         """The kernels of FOLDER/kernels/module.cpp."""
         if folder not in self._kernels:
-            spec = importlib.util.find_spec(f"o2flow.{folder}._cpu_kernels")
+            spec = importlib.util.find_spec(f"o2flow.{folder}._kernels_{self.instructions}")
             if spec is None or spec.origin is None:
                 raise ImportError(f"o2flow.{folder} has no compiled kernels: install o2flow with pip")
             library = ctypes.CDLL(spec.origin)

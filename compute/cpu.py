@@ -1,6 +1,8 @@
 """The OpenMP back end."""
 
 import ctypes
+import functools
+import os
 import platform
 import time
 from collections.abc import Callable
@@ -13,11 +15,35 @@ from numpy.typing import NDArray
 from o2flow.compute.arguments import Signature
 from o2flow.compute.backend import Backend, Launcher
 from o2flow.compute.memory import ALIGNMENT, Array, Block, Lease
+from o2flow.errors import UserError
+
+INSTRUCTIONS_VARIABLE = "O2FLOW_CPU_INSTRUCTIONS"
+# The builds of CMakeLists.txt, fastest first, and the flags that each needs.
+_AVX2 = {"avx2", "bmi1", "bmi2", "popcnt"}
+_BUILDS = {"avx512": _AVX2 | {"avx512f", "avx512dq", "avx512bw", "avx512vl"}, "avx2": _AVX2, "baseline": set()}
+
+
+@functools.cache
+def _processor_fact(name: str) -> str:
+    lines = Path("/proc/cpuinfo").read_text().splitlines()
+    return next((line.partition(":")[2].strip() for line in lines if line.startswith(name)), "")
 
 
 def processor_name() -> str:
-    lines = Path("/proc/cpuinfo").read_text().splitlines()
-    return next((line.partition(":")[2].strip() for line in lines if line.startswith("model name")), platform.machine())
+    return _processor_fact("model name") or platform.machine()
+
+
+def usable_instructions() -> list[str]:
+    """Fastest first. All give the same bits."""
+    flags = set(_processor_fact("flags").split())
+    return [name for name, needed in _BUILDS.items() if needed <= flags]
+
+
+def _chosen_instructions() -> str:
+    usable = usable_instructions()
+    if (name := os.environ.get(INSTRUCTIONS_VARIABLE, "").lower() or usable[0]) not in usable:
+        raise UserError(f"{INSTRUCTIONS_VARIABLE} is '{name}', but this processor runs only {', '.join(usable)}")
+    return name
 
 
 def _in_place(values: NDArray[Any]) -> Array:
@@ -29,8 +55,8 @@ class CpuBackend(Backend):
 
     def __init__(self, threads: int = 1, memory_limit: int | None = None) -> None:
         super().__init__(memory_limit)
-        self.threads = threads
-        self.description = f"CPU ({processor_name()}), {threads} thread(s)"
+        self.threads, self.instructions = threads, _chosen_instructions()
+        self.description = f"CPU ({processor_name()}, {self.instructions}), {threads} thread(s)"
 
     def lend(self, values: NDArray[Any]) -> Array:
         return _in_place(np.require(values, requirements=["C_CONTIGUOUS", "ALIGNED"]))

@@ -80,6 +80,7 @@ class GpuBackend(Backend):
         self._streams = [self._cupy.cuda.Stream(non_blocking=True) for _ in range(streams)]
         self._stream = self._streams[0]
         properties = self._runtime.getDeviceProperties(self._runtime.getDevice())
+        self._warp_size = properties["warpSize"]
         # Enough blocks to even out their costs. Kernels loop over the items beyond them.
         self.default_shape = LaunchShape(64 * properties["multiProcessorCount"], block_size)
         number = f" {gpu.among(count)}" if count > 1 else ""
@@ -168,6 +169,8 @@ class GpuBackend(Backend):
 
             def launch(items: int, packed: bytes) -> None:
                 threads = self._team_size if signature.runs_on_teams else self._threads(signature.name, most_threads)
+                if signature.runs_on_lanes:
+                    threads += -threads % self._warp_size
                 needed = items if signature.runs_on_teams else -(-items // threads)
                 blocks = self._shape.blocks or min(needed, self.default_shape.blocks)
                 with self._stream:  # CuPy passes a one-element array by value.

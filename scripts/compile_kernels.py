@@ -45,7 +45,8 @@ def main(platform: str) -> None:
     for module in sorted(ROOT.glob("*/kernels/module.cpp")):
         folder = module.parent.parent.name
         code = {"cuda": compile_for_cuda, "hip": compile_for_hip}[platform](module_source(folder))
-        kernels = re.findall(r"^O2FLOW_KERNEL\((\w+)", "".join(map(Path.read_text, module.parent.iterdir())), re.M)
+        text = "".join(map(Path.read_text, module.parent.iterdir()))
+        kernels = re.findall(r"^O2FLOW_KERNEL\w*\((\w+)", text, re.M)
         if missing := [name for name in kernels if name.encode() not in code]:
             raise click.ClickException(f"the {platform} code of {folder} lacks {', '.join(missing)}")
         click.echo(f"{folder}: {len(kernels)} kernels compile for {platform}")

@@ -5,6 +5,8 @@
 #include <string>
 #include <type_traits>
 
+#include "compute/kernels/cpu_lanes.h"
+
 #define O2FLOW_TEAM_LOCAL
 
 // One thread does the work of a whole team.
@@ -82,16 +84,20 @@ template <auto body, class Function>
 void run_kernel(const Launch<Function>& shared, int threads) {
   const int items = shared.extent.items();
   // Items differ a lot in cost, so threads take short runs of them.
-  const int run = std::clamp(items / (64 * threads), 1, 2048);
-#pragma omp parallel num_threads(threads) if (items > 1)
+  using Item = typename Launch<Function>::Item;
+  constexpr int kInStep = std::is_same_v<Item, Run> ? 4 * kMostLanes : 1;
+  const int run = std::clamp(items / (64 * threads * kInStep), 1, 2048 / kInStep) * kInStep;
+#pragma omp parallel num_threads(threads) if (items > run)
   {
     const FlushDenormals flush;
     const auto arguments = shared.arguments;  // A private copy cannot alias what the kernel writes.
 #pragma omp for schedule(dynamic) nowait
     for (i64 first = 0; first < items; first += run) {
       const int end = int(std::min<i64>(first + run, items));
-      for (int item = int(first); item < end; ++item) {
-        arguments.template call<body>(typename Launch<Function>::Item{item});
+      if constexpr (std::is_same_v<Item, Run>) {
+        arguments.template call<body>(Run{int(first), end});
+      } else {
+        for (int item = int(first); item < end; ++item) arguments.template call<body>(Item{item});
       }
     }
   }
@@ -101,6 +107,7 @@ void run_kernel(const Launch<Function>& shared, int threads) {
 template <class T>
 std::string describe(const T*) {
   if (std::is_same_v<T, Team>) return "team:0 ";
+  if (std::is_same_v<T, Run>) return "run:0 ";
   const char* kind = std::is_same_v<T, int> ? "int:" : std::is_same_v<T, float> ? "float:" : "struct:";
   return kind + std::to_string(sizeof(T)) + " ";
 }
@@ -117,7 +124,7 @@ std::string describe_parameters(void (*)(Parameters...)) {
 
 #define O2FLOW_EXPORT extern "C" __attribute__((visibility("default")))
 
-#define O2FLOW_ENTRY(name)                                                           \
+#define O2FLOW_ENTRY(name, bounds)                                                   \
   O2FLOW_EXPORT void name(const Launch<decltype(name##_body)>* launch, int threads) { \
     run_kernel<name##_body>(*launch, threads);                                       \
   }                                                                                  \

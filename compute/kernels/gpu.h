@@ -1,20 +1,14 @@
 // The CUDA and HIP back end of kernel.h.
 #pragma once
 
+#include "compute/kernels/gpu_lanes.h"
+
 #define O2FLOW_TEAM_LOCAL __shared__
 
 #ifdef __CUDACC__
 #define O2FLOW_IN_PLACE __grid_constant__
-template <class T>
-O2FLOW_FN T from_lane(T value, int lane) {
-  return __shfl_sync(~0u, value, lane);
-}
 #else
 #define O2FLOW_IN_PLACE
-template <class T>
-O2FLOW_FN T from_lane(T value, int lane) {
-  return __shfl(value, lane);
-}
 #endif
 
 // A thread block, of a whole number of warps. Every thread must reach every call but add.
@@ -107,9 +101,24 @@ O2FLOW_FN void run_kernel(const Launch<void(Team, Parameters...)>& launch) {
   }
 }
 
-#define O2FLOW_ENTRY(name)                                                                    \
-  extern "C" __global__ void name(const O2FLOW_IN_PLACE Launch<decltype(name##_body)> launch) { \
-    run_kernel<name##_body>(launch);                                                          \
+// A warp takes a run. Blocks have a whole number of warps.
+template <auto body, class... Parameters>
+O2FLOW_FN void run_kernel(const Launch<void(Run, Parameters...)>& launch) {
+  constexpr u32 kMostSteps = 4;  // Longer runs fill the queues better, but even out less well.
+  const u32 items = launch.extent.items(), threads = gridDim.x * blockDim.x;
+  const u32 steps = min((items + threads - 1) / threads, kMostSteps), length = steps * lane_count();
+  const u32 warp = (blockIdx.x * blockDim.x + threadIdx.x) / lane_count();
+  for (u64 first = u64(warp) * length; first < items; first += u64(threads) * steps) {
+    launch.arguments.template call<body>(Run{int(first), int(min(u32(first) + length, items))});
   }
+}
+
+#define O2FLOW_ENTRY(name, bounds)                                                                   \
+  extern "C" __global__ void bounds name(const O2FLOW_IN_PLACE Launch<decltype(name##_body)> launch) { \
+    run_kernel<name##_body>(launch);                                                                 \
+  }
+
+// Left alone, such a kernel takes so many registers that too few warps run to hide the waits for memory.
+#define O2FLOW_BOUNDS_ON_LANES __launch_bounds__(kMostThreadsOnLanes, 2)
 
 #define O2FLOW_RECORD(name)

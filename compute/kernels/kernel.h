@@ -1,7 +1,8 @@
 // The one layer that knows the back end. A kernel is a plain function:
 //
-//   O2FLOW_KERNEL(name, int item, ...)   runs once per item;
-//   O2FLOW_KERNEL(name, Team team, ...)  runs once per item too, on a team of cooperating threads.
+//   O2FLOW_KERNEL(name, int item, ...)          runs once per item;
+//   O2FLOW_KERNEL(name, Team team, ...)         runs once per item too, on a team of cooperating threads;
+//   O2FLOW_KERNEL_ON_LANES(name, Run run, ...)  takes a run of items, and works on several in step (lanes.h).
 //
 // Its other parameters are int, float, Span, or a struct of those.
 #pragma once
@@ -9,9 +10,13 @@
 #if defined(__CUDACC__) || defined(__HIPCC__) || defined(__HIPCC_RTC__)
 #define O2FLOW_GPU
 #define O2FLOW_FN __device__ __forceinline__
+#define O2FLOW_SHARED_FN O2FLOW_FN
+#define O2FLOW_LAMBDA
 #define O2FLOW_UNROLL _Pragma("unroll")
 #else
 #define O2FLOW_FN inline __attribute__((always_inline))
+#define O2FLOW_SHARED_FN inline __attribute__((noinline))  // For a long function that has several callers.
+#define O2FLOW_LAMBDA __attribute__((always_inline))       // Or its vectors would go through memory.
 #define O2FLOW_UNROLL _Pragma("GCC unroll 16")
 #endif
 
@@ -35,6 +40,10 @@ struct Extent {
   i64 limit;
 
   O2FLOW_FN int items() const { return count && *count < limit ? *count : int(limit); }
+};
+
+struct Run {
+  int first, end;
 };
 
 template <class T>
@@ -82,7 +91,10 @@ struct Launch<void(Index, Parameters...)> {
 #include "compute/kernels/cpu.h"
 #endif
 
-#define O2FLOW_KERNEL(name, ...)           \
-  O2FLOW_FN void name##_body(__VA_ARGS__); \
-  O2FLOW_ENTRY(name)                       \
+#define O2FLOW_BOUNDED_KERNEL(name, bounds, ...) \
+  O2FLOW_FN void name##_body(__VA_ARGS__);       \
+  O2FLOW_ENTRY(name, bounds)                     \
   O2FLOW_FN void name##_body(__VA_ARGS__)
+
+#define O2FLOW_KERNEL(name, ...) O2FLOW_BOUNDED_KERNEL(name, , __VA_ARGS__)
+#define O2FLOW_KERNEL_ON_LANES(name, ...) O2FLOW_BOUNDED_KERNEL(name, O2FLOW_BOUNDS_ON_LANES, __VA_ARGS__)

@@ -1,5 +1,5 @@
 // Device-wide scan and sort. primitives.py gives the order of the steps.
-#include "compute/kernels/math.h"
+#include "compute/kernels/lanes.h"
 #include "compute/kernels/scan.h"
 
 O2FLOW_KERNEL(sum_tiles, Team team, Span<const int> values, const Extent& length, int tile, Span<int> sums) {

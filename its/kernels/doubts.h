@@ -99,7 +99,7 @@ class ClusterJudge {
       const float along = dx * line.ux[place] + dy * line.uy[place];
       const float chi2 = left.chi2(dy * line.ux[place] - dx * line.uy[place]) + z.chi2(dz - line.slope * along);
       if (!(chi2 < least_chi2)) return;
-      const Direction normal = direction_of(point.alpha);
+      const auto normal = direction_of<double>(point.alpha);
       if (!(magnitude(dx * normal.cosine + dy * normal.sine) < kSensorDepth)) return;
       least_chi2 = chi2;
       rival = unused.sources[index].cluster;

@@ -10,7 +10,7 @@
 // A space point with its sensor's normal, and the layer's extra variances.
 struct Measurement {
   double x, y, z, variance_y, variance_z;
-  Direction normal;
+  Direction<double> normal;
   float alpha;
 
   O2FLOW_FN Measurement(const SpacePoint& point, const Layer& layer)
@@ -19,7 +19,7 @@ struct Measurement {
         z(point.z),
         variance_y(point.variance_y + layer.extra_variance_y),
         variance_z(point.variance_z + layer.extra_variance_z),
-        normal(direction_of(point.alpha)),
+        normal(direction_of<double>(point.alpha)),
         alpha(point.alpha) {}
 };
 

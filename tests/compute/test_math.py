@@ -11,9 +11,9 @@ from o2flow.compute.gpu_source import ROOT
 
 SOURCE = """
 #include "compute/kernels/math.h"
-extern "C" double turns(double angle) { return turns_of(3 * __builtin_cos(angle), 3 * __builtin_sin(angle)); }
-extern "C" double ln(double value) { return logarithm(value); }
-extern "C" double power_of_e(double value) { return exponential(value); }
+extern "C" double turns(double angle) { return turns_of<float>(3 * __builtin_cos(angle), 3 * __builtin_sin(angle)); }
+extern "C" double ln(double value) { return logarithm<float>(value); }
+extern "C" double power_of_e(double value) { return exponential<float>(value); }
 extern "C" double sine(double angle) { return direction_of(angle).sine; }
 extern "C" double cosine(double angle) { return direction_of(angle).cosine; }
 extern "C" double clamp(double value) { return clamped(value, 1., 2.); }

@@ -1,0 +1,253 @@
+// The CPU back end of lanes.h: one thread holds the values of all lanes, in vector registers.
+#pragma once
+
+#include "compute/kernels/instructions.h"
+
+#define O2FLOW_LANES_LOCAL(Type, name) Type name
+
+struct Mask {
+  instructions::Flags flags;
+
+  Mask() = default;
+  O2FLOW_FN Mask(bool value) : flags(instructions::all_flags(value)) {}
+  O2FLOW_FN static Mask of(instructions::Flags flags) {
+    Mask mask;
+    mask.flags = flags;
+    return mask;
+  }
+  O2FLOW_FN Mask operator!() const { return of(~flags); }
+  O2FLOW_FN friend Mask operator&&(Mask a, Mask b) { return of(a.flags & b.flags); }
+  O2FLOW_FN friend Mask operator||(Mask a, Mask b) { return of(a.flags | b.flags); }
+};
+
+template <class T>
+struct Wide {
+  using Register = typename instructions::Register<T>::type;
+  static constexpr int kParts = sizeof(T) / 4;
+  Register parts[kParts];
+
+  Wide() = default;
+  O2FLOW_FN Wide(T value) {
+    parts[0] = parts[kParts - 1] = value - Register{};  // A sum would lose the sign of -0.
+  }
+
+  template <class Part>
+  O2FLOW_FN static Wide of(Part part) {
+    Wide wide;
+    wide.parts[0] = part(0);
+    if constexpr (kParts == 2) wide.parts[1] = part(1);
+    return wide;
+  }
+
+#define O2FLOW_BY_PART(result) of([&](int part) O2FLOW_LAMBDA { return result; })
+#define O2FLOW_OPERATOR(sign)                                                                                   \
+  O2FLOW_FN friend Wide operator sign(Wide a, Wide b) { return O2FLOW_BY_PART(a.parts[part] sign b.parts[part]); } \
+  O2FLOW_FN Wide& operator sign##=(Wide other) { return *this = *this sign other; }
+  O2FLOW_OPERATOR(+) O2FLOW_OPERATOR(-) O2FLOW_OPERATOR(*) O2FLOW_OPERATOR(/)
+  O2FLOW_OPERATOR(&) O2FLOW_OPERATOR(|) O2FLOW_OPERATOR(^) O2FLOW_OPERATOR(<<) O2FLOW_OPERATOR(>>)
+  O2FLOW_FN Wide operator-() const { return O2FLOW_BY_PART(-parts[part]); }
+  O2FLOW_FN Wide operator~() const { return O2FLOW_BY_PART(~parts[part]); }
+
+  template <instructions::Relation relation>
+  O2FLOW_FN static Mask compare(Wide a, Wide b) {
+    if constexpr (kParts == 1) {
+      return Mask::of(instructions::compare<relation>(a.parts[0], b.parts[0]));
+    } else {
+      return Mask::of(instructions::compare<relation>(a.parts[0], b.parts[0], a.parts[1], b.parts[1]));
+    }
+  }
+  O2FLOW_FN friend Mask operator==(Wide a, Wide b) { return compare<instructions::kEqual>(a, b); }
+  O2FLOW_FN friend Mask operator!=(Wide a, Wide b) { return !(a == b); }
+  O2FLOW_FN friend Mask operator<(Wide a, Wide b) { return compare<instructions::kLess>(a, b); }
+  O2FLOW_FN friend Mask operator<=(Wide a, Wide b) { return compare<instructions::kAtMost>(a, b); }
+  O2FLOW_FN friend Mask operator>(Wide a, Wide b) { return b < a; }
+  O2FLOW_FN friend Mask operator>=(Wide a, Wide b) { return b <= a; }
+
+  O2FLOW_FN friend Wide where(Mask mask, Wide a, Wide b) {
+    return O2FLOW_BY_PART(instructions::blend(mask.flags, a.parts[part], b.parts[part], part));
+  }
+  // As those of math.h.
+  O2FLOW_FN friend Wide at_least(Wide a, Wide b) {
+    return O2FLOW_BY_PART(a.parts[part] > b.parts[part] ? a.parts[part] : b.parts[part]);
+  }
+  O2FLOW_FN friend Wide at_most(Wide a, Wide b) {
+    return O2FLOW_BY_PART(a.parts[part] < b.parts[part] ? a.parts[part] : b.parts[part]);
+  }
+  O2FLOW_FN friend Wide clamped(Wide value, Wide low, Wide high) { return at_most(at_least(value, low), high); }
+  O2FLOW_FN friend Wide square_root(Wide value) { return O2FLOW_BY_PART(instructions::root(value.parts[part])); }
+  O2FLOW_FN friend Wide magnitude(Wide value) {
+    using Bits = instructions::I32;
+    return O2FLOW_BY_PART(Register(Bits(value.parts[part]) & ~Bits(-Register{})));
+  }
+#undef O2FLOW_OPERATOR
+#undef O2FLOW_BY_PART
+};
+
+using Floats = Wide<float>;
+using Doubles = Wide<double>;
+using Ints = Wide<int>;
+
+template <class To, class Register>
+O2FLOW_FN To from_register(Register bits) {
+  To wide;
+  wide.parts[0] = typename To::Register(bits);
+  return wide;
+}
+
+O2FLOW_FN Ints bits_of(Floats value) { return from_register<Ints>(value.parts[0]); }
+O2FLOW_FN Floats float_of(Ints bits) { return from_register<Floats>(bits.parts[0]); }
+O2FLOW_FN Ints to_int(Mask mask) { return where(mask, Ints(1), 0); }
+O2FLOW_FN Ints to_int(Floats value) {
+  return from_register<Ints>(__builtin_convertvector(value.parts[0], Ints::Register));
+}
+O2FLOW_FN Floats to_float(Ints value) {
+  return from_register<Floats>(__builtin_convertvector(value.parts[0], Floats::Register));
+}
+O2FLOW_FN Floats to_float(Doubles value) {
+  return from_register<Floats>(instructions::narrow(value.parts[0], value.parts[1]));
+}
+O2FLOW_FN Doubles to_double(Floats value) {
+  return Doubles::of([&](int half) O2FLOW_LAMBDA { return instructions::widen(value.parts[0], half); });
+}
+
+constexpr int lane_count() { return kMostLanes; }
+
+O2FLOW_FN Ints lane_numbers() {
+  static constexpr int kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  Ints numbers;
+  __builtin_memcpy(numbers.parts, kNumbers, sizeof numbers);
+  return numbers;
+}
+
+O2FLOW_FN bool any(Mask mask) { return instructions::flag_bits(mask.flags) != 0; }
+O2FLOW_FN int count_lanes(Mask mask) { return __builtin_popcount(instructions::flag_bits(mask.flags)); }
+O2FLOW_FN int of_lane(Ints value, int lane) { return value.parts[0][lane]; }
+O2FLOW_FN Ints list_lanes(Mask mask) {
+  return from_register<Ints>(instructions::list_flagged(mask.flags, lane_numbers().parts[0]));
+}
+
+// A struct of Floats and Ints, or of Doubles, seen as an array.
+template <class Word, class Struct>
+O2FLOW_FN Word word_of(const Struct& value, int number) {
+  Word word;
+  O2FLOW_UNROLL
+  for (int part = 0; part < Word::kParts; ++part) {
+    const char* bytes = reinterpret_cast<const char*>(&value) + number * sizeof word;
+    __builtin_memcpy(&word.parts[part], bytes + part * sizeof word.parts[0], sizeof word.parts[0]);
+  }
+  return word;
+}
+
+template <class Struct, class Word, class Make>
+O2FLOW_FN Struct struct_of(Make make) {
+  static_assert(sizeof(Struct) % sizeof(Word) == 0);
+  Struct value;
+  _Pragma("GCC unroll 64") for (int number = 0; number < int(sizeof(Struct) / sizeof(Word)); ++number) {
+    const Word word = make(number);
+    O2FLOW_UNROLL
+    for (int part = 0; part < Word::kParts; ++part) {
+      char* bytes = reinterpret_cast<char*>(&value) + number * sizeof word;
+      __builtin_memcpy(bytes + part * sizeof word.parts[0], &word.parts[part], sizeof word.parts[0]);
+    }
+  }
+  return value;
+}
+
+template <class Struct>
+O2FLOW_FN Struct from_lane(const Struct& value, Ints lane) {
+  return struct_of<Struct, Floats>([&](int number) O2FLOW_LAMBDA {
+    return from_register<Floats>(instructions::permute(word_of<Floats>(value, number).parts[0], lane.parts[0]));
+  });
+}
+
+template <class Word = Floats, class Struct>
+O2FLOW_FN void assign_where(Mask mask, Struct& target, const Struct& value) {
+  target = struct_of<Struct, Word>([&](int number) O2FLOW_LAMBDA {
+    return where(mask, word_of<Word>(value, number), word_of<Word>(target, number));
+  });
+}
+
+template <class Word = Floats, class Struct, class Change>
+O2FLOW_FN void change_where(Mask mask, Struct& target, Change change) {
+  if (!any(mask)) return;
+  Struct changed = target;
+  change(changed);
+  assign_where<Word>(mask, target, changed);
+}
+
+// The lanes' values in memory, from where single ones are fetched much faster than from a register.
+template <class T>
+struct Spilled {
+  T values[kMostLanes];
+
+  O2FLOW_FN Spilled(Wide<T> wide) {
+    __builtin_memcpy(values, wide.parts, sizeof values);
+    asm("" : "+m"(values));
+  }
+};
+
+// Loads and inserts, since the instruction for this is slow on many processors.
+template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
+O2FLOW_FN auto gather(const T* array, Ints index) {
+  const Spilled<int> at(index);
+  Wide<std::conditional_t<std::is_same_v<T, float>, float, int>> result{};
+  O2FLOW_UNROLL
+  for (int lane = 0; lane < kMostLanes; ++lane) result.parts[0][lane] = array[at.values[lane]];
+  return result;
+}
+
+template <template <class> class Record>
+O2FLOW_FN Record<Floats> gather(const Record<float>* array, Ints index) {
+  using namespace instructions;
+  constexpr int kWords = sizeof(Record<float>) / 4;
+  static_assert(sizeof(Record<Floats>) == kWords * sizeof(Floats) && kWords % 4 == 0);
+  const Spilled<int> at(index);
+  F32 words[kWords];
+  O2FLOW_UNROLL
+  for (int first = 0; first < kWords; first += 4) {
+    const auto quads = [&](int lane) O2FLOW_LAMBDA {
+      return load_quads([&](int quad) O2FLOW_LAMBDA {
+        return reinterpret_cast<const float*>(array + at.values[4 * quad + lane]) + first;
+      });
+    };
+    const F32 a = quads(0), b = quads(1), c = quads(2), d = quads(3);
+    const F32 low_ac = low_pairs(a, c), low_bd = low_pairs(b, d), high_ac = high_pairs(a, c), high_bd = high_pairs(b, d);
+    words[first] = low_pairs(low_ac, low_bd), words[first + 1] = high_pairs(low_ac, low_bd);
+    words[first + 2] = low_pairs(high_ac, high_bd), words[first + 3] = high_pairs(high_ac, high_bd);
+  }
+  return struct_of<Record<Floats>, Floats>([&](int word) O2FLOW_LAMBDA { return from_register<Floats>(words[word]); });
+}
+
+struct Own {
+  int lane;
+
+  template <class T>
+  O2FLOW_FN T operator()(const Wide<T>& value) const {
+    T own;
+    __builtin_memcpy(&own, reinterpret_cast<const char*>(&value) + lane * sizeof own, sizeof own);
+    return own;
+  }
+
+  O2FLOW_FN bool operator()(Mask mask) const { return instructions::flag_bits(mask.flags) >> lane & 1; }
+
+  template <template <class> class Record>
+  O2FLOW_FN Record<float> operator()(const Record<Floats>& record) const {
+    Record<float> own;
+    O2FLOW_UNROLL
+    for (int word = 0; word < int(sizeof own / 4); ++word) {
+      const char* from = reinterpret_cast<const char*>(&record) + word * sizeof(Floats) + 4 * lane;
+      __builtin_memcpy(reinterpret_cast<char*>(&own) + 4 * word, from, 4);
+    }
+    return own;
+  }
+};
+
+template <class Work>
+O2FLOW_FN void each_lane(Mask mask, Work work) {
+  for (u32 left = instructions::flag_bits(mask.flags); left; left &= left - 1) work(Own{__builtin_ctz(left)});
+}
+
+template <class Work>
+O2FLOW_FN void in_turn(Mask mask, Ints, Work work) {
+  each_lane(mask, work);
+}

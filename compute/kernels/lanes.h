@@ -1,0 +1,96 @@
+// Kernels that work on several items in step, one in each lane: the threads of a GPU's warp, or the elements of a CPU's
+// vector. Floats, Doubles, Ints and Mask hold a value for each lane; plain types have the same value in all.
+//
+// Only plain values may steer a branch or a loop. A lane that has nothing to do repeats the work of another, so its
+// indices are always valid, and a Mask keeps it from storing. No result may depend on the number of lanes.
+//
+// Each back end gives:
+//   where(mask, a, b)              a or b; assign_where does that to a whole struct
+//   change_where(mask, x, change)  lets change(x) act on those lanes; it must not look at other lanes
+//   any(mask), count_lanes(mask)
+//   list_lanes(mask)               in lane n, the number of the n-th lane of the mask
+//   from_lane(value, lanes)        another lane's value or struct; of_lane(value, lane) is one lane's, as a plain int
+//   gather(array, indices)         of numbers, or of a Record<float> of 16 bytes or a multiple, as a Record<Floats>
+//   each_lane(mask, work)          calls work(own) for each lane, in which own(value) is plain; for all stores
+//   in_turn(mask, keys, work)      the same, but lanes of equal keys run one after the other, in rising order
+//   O2FLOW_LANES_LOCAL(Type, name) memory that the lanes share
+#pragma once
+
+#include "compute/kernels/math.h"
+
+O2FLOW_FN Ints running_sum(Ints values) {
+  O2FLOW_UNROLL
+  for (int step = 1; step < lane_count(); step *= 2) {
+    const Ints lower = from_lane(values, lane_numbers() - step);
+    values += where(lane_numbers() >= step, lower, 0);
+  }
+  return values;
+}
+
+O2FLOW_FN int greatest(Ints values) {
+  O2FLOW_UNROLL
+  for (int step = 1; step < lane_count(); step *= 2) values = at_least(values, from_lane(values, lane_numbers() ^ step));
+  return of_lane(values, 0);
+}
+
+// Calls work(is_real, item) until all items of the run have had a lane.
+template <class Work>
+O2FLOW_FN void for_each_item(Run run, Work work) {
+  for (; run.first < run.end; run.first += lane_count()) {
+    const Ints item = run.first + lane_numbers();
+    work(item < run.end, at_most(item, run.end - 1));
+  }
+}
+
+// For items that take unequally long: gives the lanes that are not busy the run's next ones, and returns those lanes.
+O2FLOW_FN Mask refill(Run& run, Mask busy, Ints& item) {
+  const Ints next = run.first - 1 + running_sum(to_int(!busy));
+  const Mask fresh = !busy && next < run.end;
+  item = where(fresh, next, item);
+  run.first += count_lanes(fresh);
+  return fresh;
+}
+
+// Each lane has some number of tasks. All lanes share them, in order, and work(is_real, owner, number) gets the lane
+// that a task is from and its number there.
+template <class Work>
+O2FLOW_FN void share_out(Ints counts, Work work) {
+  const Ints ends = running_sum(counts), starts = ends - counts;
+  const int total = of_lane(ends, lane_count() - 1);
+  for_each_item({0, total}, [&](Mask is_real, Ints task) O2FLOW_LAMBDA {
+    Ints owner = 0;
+    O2FLOW_UNROLL
+    for (int step = lane_count() / 2; step > 0; step /= 2) {
+      owner = where(from_lane(ends, owner + (step - 1)) <= task, owner + step, owner);
+    }
+    work(is_real, owner, task - from_lane(starts, owner));
+  });
+}
+
+// Collects the few entries that pass a test until they fill the lanes, and then calls work(is_real, entries).
+template <class Entry>
+class Queue {
+ public:
+  template <class Work>
+  O2FLOW_FN void push(Mask mask, const Entry& entry, Work work) {
+    if (!any(mask)) return;
+    const Entry arriving = from_lane(entry, from_lane(list_lanes(mask), lane_numbers() - size));
+    assign_where(lane_numbers() >= size, held, arriving);
+    size += count_lanes(mask);
+    if (size < lane_count()) return;
+    const Entry full = held;
+    held = arriving;  // Those that did not fit have wrapped round to the first lanes.
+    size -= lane_count();
+    work(Mask(true), full);
+  }
+
+  template <class Work>
+  O2FLOW_FN void flush(Work work) {
+    if (size > 0) work(lane_numbers() < size, from_lane(held, at_most(lane_numbers(), size - 1)));
+    size = 0;
+  }
+
+ private:
+  Entry held{};
+  int size = 0;
+};
