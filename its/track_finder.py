@@ -140,15 +140,16 @@ class TrackFinder:
                     backend.empty(room * self._n_layers, np.int32),
                 )
                 curvatures = has_cell.view(np.float32)  # The flags have served.
-                kernels.build_roads(count, *setting, outer_hits, cells, candidates, curvatures, tally)
+                bids = backend.empty(room, np.uint64)
+                kernels.build_roads(count, *setting, outer_hits, cells, candidates, curvatures, bids, tally)
             with recorder.stage("selection"):
                 with backend.launching(launches["ProcessNeighbours"]):
-                    bidding = (*candidates, backend.zeros(room, np.uint64), table.is_free)
+                    bidding = (*candidates, bids, table.is_free)
                     sharing = NO_SHARING if iteration.across_frames else self._sharing
                     select_candidates(backend, bidding, count, self._n_layers, sharing)
                 with backend.launching(launches["TracksSeeds"]):
-                    hits = (table.view, scene.decoded.points, self._n_layers)
-                    kernels.collect_tracks(count, candidates, curvatures, *hits, number, scene.found, tally)
+                    hits = (table.view, scene.decoded.points, self._n_layers, number, int(iteration.across_frames))
+                    kernels.collect_tracks(count, candidates, curvatures, *hits, scene.found, tally)
         with recorder.stage("index tables"):
             table.drop_used_hits()
 

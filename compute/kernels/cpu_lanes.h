@@ -1,6 +1,10 @@
 // The CPU back end of lanes.h: one thread holds the values of all lanes, in vector registers.
 #pragma once
 
+#include <algorithm>
+#include <type_traits>
+#include <utility>
+
 #include "compute/kernels/instructions.h"
 
 #define O2FLOW_LANES_LOCAL(Type, name) Type name
@@ -28,7 +32,7 @@ struct Wide {
 
   Wide() = default;
   O2FLOW_FN Wide(T value) {
-    parts[0] = parts[kParts - 1] = value - Register{};  // A sum would lose the sign of -0.
+    for (Register& part : parts) part = value - Register{};  // A sum would lose the sign of -0.
   }
 
   template <class Part>
@@ -119,7 +123,7 @@ O2FLOW_FN Ints lane_numbers() {
   return numbers;
 }
 
-O2FLOW_FN bool any(Mask mask) { return instructions::flag_bits(mask.flags) != 0; }
+O2FLOW_FN bool any_lane(Mask mask) { return instructions::flag_bits(mask.flags) != 0; }
 O2FLOW_FN int count_lanes(Mask mask) { return __builtin_popcount(instructions::flag_bits(mask.flags)); }
 O2FLOW_FN int of_lane(Ints value, int lane) { return value.parts[0][lane]; }
 O2FLOW_FN Ints list_lanes(Mask mask) {
@@ -169,7 +173,7 @@ O2FLOW_FN void assign_where(Mask mask, Struct& target, const Struct& value) {
 
 template <class Word = Floats, class Struct, class Change>
 O2FLOW_FN void change_where(Mask mask, Struct& target, Change change) {
-  if (!any(mask)) return;
+  if (!any_lane(mask)) return;
   Struct changed = target;
   change(changed);
   assign_where<Word>(mask, target, changed);
@@ -187,13 +191,15 @@ struct Spilled {
 };
 
 // Loads and inserts, since the instruction for this is slow on many processors.
+template <class Result, class T, int... lanes>
+O2FLOW_FN Result gather_lanes(const T* array, const Spilled<int>& at, std::integer_sequence<int, lanes...>) {
+  return from_register<Result>(typename Result::Register{array[at.values[lanes]]...});
+}
+
 template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
 O2FLOW_FN auto gather(const T* array, Ints index) {
-  const Spilled<int> at(index);
-  Wide<std::conditional_t<std::is_same_v<T, float>, float, int>> result{};
-  O2FLOW_UNROLL
-  for (int lane = 0; lane < kMostLanes; ++lane) result.parts[0][lane] = array[at.values[lane]];
-  return result;
+  using Result = std::conditional_t<std::is_same_v<T, float>, Floats, Ints>;
+  return gather_lanes<Result>(array, index, std::make_integer_sequence<int, kMostLanes>());
 }
 
 template <template <class> class Record>
@@ -228,6 +234,11 @@ struct Own {
     return own;
   }
 
+  template <class T>
+  O2FLOW_FN void set(Wide<T>& target, T value) const {
+    __builtin_memcpy(reinterpret_cast<char*>(&target) + lane * sizeof value, &value, sizeof value);
+  }
+
   O2FLOW_FN bool operator()(Mask mask) const { return instructions::flag_bits(mask.flags) >> lane & 1; }
 
   template <template <class> class Record>
@@ -250,4 +261,9 @@ O2FLOW_FN void each_lane(Mask mask, Work work) {
 template <class Work>
 O2FLOW_FN void in_turn(Mask mask, Ints, Work work) {
   each_lane(mask, work);
+}
+
+template <class T>
+O2FLOW_FN void fill(Run run, T* array, T value) {
+  std::fill(array + run.first, array + run.end, value);
 }

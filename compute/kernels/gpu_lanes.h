@@ -34,7 +34,7 @@ constexpr int kMostThreadsOnLanes = 256;
   Type& name = name##_by_warp[threadIdx.x / lane_count()]
 
 O2FLOW_FN Ints lane_numbers() { return threadIdx.x % lane_count(); }
-O2FLOW_FN bool any(Mask mask) { return lane_bits(mask) != 0; }
+O2FLOW_FN bool any_lane(Mask mask) { return lane_bits(mask) != 0; }
 O2FLOW_FN int count_lanes(Mask mask) { return count_bits(lane_bits(mask)); }
 O2FLOW_FN int of_lane(Ints value, int lane) { return word_from_lane(value, lane); }
 
@@ -81,6 +81,11 @@ struct Own {
   O2FLOW_FN const T& operator()(const T& value) const {
     return value;
   }
+
+  template <class T>
+  O2FLOW_FN void set(T& target, T value) const {
+    target = value;
+  }
 };
 
 template <class Work>
@@ -95,5 +100,11 @@ O2FLOW_FN void in_turn(Mask mask, Ints key, Work work) {
   const u64 waiting = lane_bits(mask);
   if (!waiting) return;
   const int ahead = count_bits(waiting & lanes_that_may_match(key) & ((1ull << lane_numbers()) - 1));
-  for (int turn = 0; any(mask && ahead >= turn); ++turn) each_lane(mask && ahead == turn, work);
+  for (int turn = 0; any_lane(mask && ahead >= turn); ++turn) each_lane(mask && ahead == turn, work);
+}
+
+template <class T>
+O2FLOW_FN void fill(Run run, T* array, T value) {
+  for (int item = run.first + lane_numbers(); item < run.end; item += lane_count()) array[item] = value;
+  sync_lanes();
 }

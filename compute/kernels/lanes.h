@@ -7,11 +7,12 @@
 // Each back end gives:
 //   where(mask, a, b)              a or b; assign_where does that to a whole struct
 //   change_where(mask, x, change)  lets change(x) act on those lanes; it must not look at other lanes
-//   any(mask), count_lanes(mask)
+//   any_lane(mask), count_lanes(mask)
 //   list_lanes(mask)               in lane n, the number of the n-th lane of the mask
 //   from_lane(value, lanes)        another lane's value or struct; of_lane(value, lane) is one lane's, as a plain int
 //   gather(array, indices)         of numbers, or of a Record<float> of 16 bytes or a multiple, as a Record<Floats>
-//   each_lane(mask, work)          calls work(own) for each lane, in which own(value) is plain; for all stores
+//   each_lane(mask, work)          calls work(own) for each lane, in which own(value) is plain and own.set(value, x)
+//                                  changes it; all stores happen there, or in fill(run, array, value)
 //   in_turn(mask, keys, work)      the same, but lanes of equal keys run one after the other, in rising order
 //   O2FLOW_LANES_LOCAL(Type, name) memory that the lanes share
 #pragma once
@@ -73,7 +74,7 @@ class Queue {
  public:
   template <class Work>
   O2FLOW_FN void push(Mask mask, const Entry& entry, Work work) {
-    if (!any(mask)) return;
+    if (!any_lane(mask)) return;
     const Entry arriving = from_lane(entry, from_lane(list_lanes(mask), lane_numbers() - size));
     assign_where(lane_numbers() >= size, held, arriving);
     size += count_lanes(mask);

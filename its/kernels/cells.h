@@ -1,251 +1,230 @@
-// Seeds. A tracklet is two hits that point at an origin; with it they give a curvature, and so a narrow window for a
-// third hit further in, which makes a cell. Only the best few cells of each outermost hit are stored.
+// Seeds. A tracklet gives a narrow window for a third hit further in, which makes a cell. Few of the pairs that are
+// tried are tracklets, so those wait in a queue until they fill the lanes. Each outermost hit keeps its best few cells.
 #pragma once
 
-#include "its/kernels/iteration.h"
+#include "its/kernels/tracklet.h"
 
-struct alignas(16) Cell {
-  float score;
-  int middle, inner, origin;  // middle is -1 in an unused slot.
+template <class F>
+struct alignas(16) alignas(F) CellOf {
+  F score;
+  IntLike<F> middle, inner, origin;
 };
+using Cell = CellOf<float>;
 
+O2FLOW_FN bool is_better(const Cell& cell, const Cell& other) {
+  if (cell.score != other.score) return cell.score > other.score;
+  if (cell.origin != other.origin) return cell.origin < other.origin;
+  return cell.middle != other.middle ? cell.middle < other.middle : cell.inner < other.inner;
+}
+
+// Best first.
 struct CellSlots {
   Cell cells[kBranches];
+
+  O2FLOW_FN void start(const Cell& cell) {
+    for (int place = 0; place < kBranches; ++place) cells[place] = place == 0 ? cell : Cell{kNoScore, -1, -1, -1};
+  }
+
+  O2FLOW_FN void offer(const Cell& cell) {
+    int place = kBranches;
+    for (; place > 0 && is_better(cell, cells[place - 1]); --place) {
+      if (place < kBranches) cells[place] = cells[place - 1];
+    }
+    if (place < kBranches) cells[place] = cell;
+  }
 };
 O2FLOW_RECORD(CellSlots)
 
-O2FLOW_FN float distance_between(const Hit& hit, const Origin& origin) {
-  return square_root(square(hit.x - origin.x) + square(hit.y - origin.y));
-}
-
-// How far the origin's size lets the curvature through it and two hits at these distances stray.
-O2FLOW_FN float curvature_variance(const Origin& origin, float outer_reach, float middle_reach) {
-  if (origin.is_anywhere()) return origin.curvature_variance;
-  return 4.f * origin.variance_xy / square(outer_reach * middle_reach);
-}
-
-O2FLOW_FN Road road_from_tracklet(const Hit& outer, int outer_layer, const Hit& middle, int middle_layer,
-                                  const Origin& origin, const Model& model) {
-  const float k =
-      origin.is_anywhere() ? 0.f : curvature_through(outer.x, outer.y, middle.x, middle.y, origin.x, origin.y);
-  Helix<float> helix = helix_between(middle.x, middle.y, middle.z, outer.x, outer.y, outer.z, -k);
-  helix = {helix.x, helix.y, helix.z, -helix.ux, -helix.uy, k, -helix.slope};
-  const float length = arc_over_chord(square_root(square(outer.x - middle.x) + square(outer.y - middle.y)), k);
-  const float inverse = 1.f / length;
-  const float stray = curvature_variance(origin, model.layers[outer_layer].radius, model.layers[middle_layer].radius);
-  // The origin has only chosen where to linearise. This variance is wide enough to forget it, and narrow enough
-  // for float32.
-  const float kk = k * k + 9.f * stray + 1e-6f + 400.f * middle.variance_y() * square(inverse * inverse);
-  Road road{{helix, middle.variance_y(), middle.variance_y() * inverse,
-             (outer.variance_y() + middle.variance_y()) * inverse * inverse + 0.25f * length * length * kk, 0.f,
-             0.5f * length * kk, kk, middle.variance_z(), middle.variance_z() * inverse,
-             (outer.variance_z() + middle.variance_z()) * inverse * inverse},
-            0.f};
-  road.scattering_scale = road.filter.scattering_scale(model, k * k + stray);
-  for (int skipped = middle_layer + 1; skipped < outer_layer; ++skipped) {
-    const Layer& layer = model.layers[skipped];
-    const float share = (model.layers[outer_layer].radius - layer.radius) * inverse;
-    road.filter.aa += road.scattering_scale * layer.scattering * share * share;
-    road.filter.tt += road.scattering_scale * layer.scattering * share * share * helix.secant2();
-  }
-  road.filter.cross(model.layers[middle_layer], model, road.scattering_scale);
-  return road;
-}
-
-// The density of curvatures among particles: flat in q/pT up to about 1/(0.4 GeV), then falling.
-O2FLOW_FN float curvature_density(float k, const Model& model) {
-  const float typical = 2.5f * at_least(magnitude(model.curvature_per_q2pt), 1e-4f), fall = 1.f + square(k / typical);
-  return 0.5f / (typical * fall * square_root(fall));
-}
-
-// The way from an origin to an outer hit, and what it says about a middle hit on one layer.
-struct Sightline {
-  const Origin& origin;
-  const Layer& layer;
-  const Model& model;
-  float reach, ux, uy, rise, secant2;
-  float near, far;  // The layer's faces, as distances from the origin.
-  float stray, origin_variance, scattering;
-
-  O2FLOW_FN Sightline(const Origin& origin, const Hit& outer, float reach, const Layer& layer, const Model& model)
-      : origin(origin), layer(layer), model(model), reach(reach) {
-    const float inverse = 1.f / reach;
-    ux = (outer.x - origin.x) * inverse, uy = (outer.y - origin.y) * inverse, rise = outer.z - origin.z;
-    secant2 = 1.f + square(rise * inverse);
-    const float head_start = origin.x * ux + origin.y * uy;
-    near = layer.r_min - head_start, far = layer.r_max - head_start;
-    stray = curvature_variance(origin, reach, layer.radius);
-    origin_variance = origin.variance_z + origin.variance_xy * square(rise * inverse);
-    scattering = layer.scattering_to_origin * square(secant2) * square_root(secant2);
-  }
-
-  // Of the middle hit's z, without the hits' own errors, where the tracklet is `share` of the whole way.
-  O2FLOW_FN float variance_z(float k, float share) const {
-    return share * share * (origin_variance + scattering * softness(model.inverse_momentum2(k * k + stray, secant2)));
-  }
-
-  O2FLOW_FN float widened(float k, float n_sigma) const {
-    return at_most(k + n_sigma * square_root(stray), 1.6f / reach);
-  }
-
-  // Holds the middle hits of all tracks up to this curvature.
-  O2FLOW_FN Window window(float k, float n_sigma, float hit_variance) const {
-    const float max_k = widened(k, n_sigma), centre = 0.5f * (near + far);
-    const float least = arc_over_chord(near, max_k) / arc_over_chord(reach, max_k), most = far / reach;
-    const float z = origin.z + 0.5f * rise * (least + most);
-    const float half_z =
-        0.5f * magnitude(rise) * (most - least) + n_sigma * square_root(variance_z(k, 1.f - least) + hit_variance);
-    const float bend = 0.5f * max_k * (reach - near) / square_root(1.f - square(0.5f * max_k * reach));
-    const float off_axis = (magnitude(origin.x) + magnitude(origin.y)) * layer.half_thickness() / square(near);
-    return {origin.x + ux * centre, origin.y + uy * centre, bend + off_axis, z - half_z, z + half_z};
-  }
+struct Tracklet {
+  Floats score, budget;
+  Ints outer, middle, origin, outer_grid, middle_layer, gaps;
 };
 
 class CellFinder {
  public:
-  Best<Cell> best;
-  Budget budget;
-  int tracklets = 0, cells = 0;
+  int tracklets = 0, cells = 0, cut_short = 0;
 
-  O2FLOW_FN CellFinder(const HitTable& table, const Model& model, const IterationCuts& cuts, int outer_index)
-      : table(table), model(model), cuts(cuts), outer(table.hits[outer_index]), source(table.sources[outer_index]) {}
+  O2FLOW_FN CellFinder(const HitTable& table, const Model& model, const IterationCuts& cuts, const OriginList& origins,
+                       Span<CellSlots> slots, Span<int> has_cell)
+      : table(table), model(model), cuts(cuts), origins(origins), slots(slots), has_cell(has_cell) {}
 
-  O2FLOW_FN void try_origin(const Origin& origin, int origin_index) {
-    if (!origin.is_used) return;
-    const float reach = distance_between(outer, origin), slope = (outer.z - origin.z) / reach;
-    const auto expects_hit = [&](int layer) {
-      return model.layers[layer].surely_covers(origin.z + slope * model.layers[layer].radius, slope);
-    };
-    int missed_outside = 0;
-    for (int layer = source.layer() + 1; layer < model.n_layers; ++layer) missed_outside += expects_hit(layer);
+  // The seed has its outer hit and its origin.
+  O2FLOW_FN void try_origin(Mask wanted, Tracklet seed) {
+    const Origins origin = origins.at(seed.origin);
+    const Hits outer = table.hit(seed.outer);
+    const Ints outer_layer = layer_of_grid(seed.outer_grid);
+    const Floats reach = distance_between(outer, origin), slope = (outer.z - origin.z) / reach;
+    Mask has_stopped = false;
+    for (int number = model.n_layers - 1; any_lane(outer_layer < number); --number) {
+      const Layer& layer = model.layers[number];
+      has_stopped = has_stopped || (outer_layer < number && layer.surely_covers(origin.z + slope * layer.radius, slope));
+    }
     // Lacking all the layers outside is one gap: a particle that has stopped misses every one of them.
-    int gaps = missed_outside > 0;
-    float score = origin.score + float(gaps) * kStopScore;
-    for (int layer = source.layer() - 1; layer >= cuts.min_length - 2 && gaps <= cuts.max_seed_gaps; --layer) {
-      find_tracklets(origin, reach, layer, gaps, {score, -1, -1, origin_index});
-      if (!expects_hit(layer)) continue;
-      ++gaps;
-      score += kHoleScore;
+    seed.gaps = to_int(has_stopped);
+    seed.score = origin.score + to_float(seed.gaps) * kStopScore;
+    for (seed.middle_layer = outer_layer - 1;; seed.middle_layer -= 1) {
+      wanted = wanted && origin.is_used != 0 && may_search(seed);
+      if (!any_lane(wanted)) return;
+      const Layers layer = model.layer(seed.middle_layer);
+      const Mask expects_hit = layer.surely_covers(origin.z + slope * layer.radius, slope);
+      find_tracklets(wanted, seed, outer, Sightline::to(outer, origin, reach, layer), layer);
+      add_gap(expects_hit, seed);
     }
   }
 
   // For cosmic rays. Any hit that a straight line can reach makes a tracklet, weighted as for isotropic particles.
-  O2FLOW_FN void try_anywhere(const Origin& origin, int origin_index) {
+  O2FLOW_FN void try_anywhere(Mask wanted, Tracklet seed) {
     constexpr float kSteepestSlope = 3.f, kBendMargin = 0.1f;
-    const float outer_radius = square_root(outer.x * outer.x + outer.y * outer.y);
-    const float start = source.layer() + 1 < model.n_layers ? kStopScore : 0.f;
-    for (int gaps = 0; gaps <= cuts.max_seed_gaps && source.layer() - 1 - gaps >= cuts.min_length - 2; ++gaps) {
-      const int middle_layer = source.layer() - 1 - gaps;
-      const Layer& layer = model.layers[middle_layer];
-      const Grid grid = table.grid(source.frame(), middle_layer);
-      const float tangent = square_root(square(outer_radius) - square(layer.r_min)), half_z = kSteepestSlope * tangent;
+    const Hits outer = table.hit(seed.outer);
+    const Ints outer_layer = layer_of_grid(seed.outer_grid);
+    const Floats outer_radius = square_root(outer.x * outer.x + outer.y * outer.y);
+    seed.score = where(outer_layer + 1 < model.n_layers, Floats(kStopScore), 0.f);
+    for (seed.middle_layer = outer_layer - 1; any_lane(wanted = wanted && may_search(seed)); seed.middle_layer -= 1) {
+      const Layers layer = model.layer(seed.middle_layer);
+      const Grids grid = table.grid_beside(seed.outer_grid, seed.middle_layer);
+      const Floats tangent = square_root(square(outer_radius) - square(layer.r_min)), half_z = kSteepestSlope * tangent;
       const Window window{outer.x, outer.y, 2.f * kPi * turns_of(layer.r_min, tangent) + kBendMargin, outer.z - half_z,
                           outer.z + half_z};
-      table.search(grid, layer, window, budget, [&](int index, const Hit& middle) {
-        const float distance2 = square(outer.x - middle.x) + square(outer.y - middle.y) + square(outer.z - middle.z);
-        const float likelihood = square((outer_radius - layer.radius) / distance2) / kPi;
-        const float odds = likelihood / table.density(grid, layer, middle.z);
-        const float score = start + float(gaps) * kHoleScore + logarithm(odds);
-        if (!(score > cuts.min_tracklet_score)) return;
-        ++tracklets;
-        find_third_hits(origin, middle, middle_layer, gaps, {score, index, -1, origin_index});
+      const int cut = search(table, wanted, grid, layer, window, kSearchBudget, [&](const Visit& at) O2FLOW_LAMBDA {
+        const Hits from = at.owners(outer);
+        const Floats distance2 = square(from.x - at.hit.x) + square(from.y - at.hit.y) + square(from.z - at.hit.z);
+        const Floats likelihood = square(at.owners(outer_radius - layer.radius) / distance2) / kPi;
+        keep_likely(at.is_real, at, seed, likelihood / table.density(at.owners(grid), at.owners(layer), at.hit.z));
       });
+      cut_short += cut;
+      add_gap(true, seed);
     }
+  }
+
+  O2FLOW_FN void finish() {
+    queue.flush([&](Mask is_real, const Tracklet& tracklet) O2FLOW_LAMBDA { find_third_hits(is_real, tracklet); });
   }
 
  private:
   const HitTable& table;
   const Model& model;
   const IterationCuts& cuts;
-  const Hit outer;
-  const Source source;
+  const OriginList& origins;
+  const Span<CellSlots> slots;
+  const Span<int> has_cell;
+  Queue<Tracklet> queue;
 
-  O2FLOW_FN void find_tracklets(const Origin& origin, float reach, int middle_layer, int gaps, const Cell& seed) {
-    const Layer& layer = model.layers[middle_layer];
-    const Grid grid = table.grid(source.frame(), middle_layer);
-    const Sightline line(origin, outer, reach, layer, model);
-    const float density = table.density(grid, layer, origin.z + line.rise * layer.radius / reach);
-
-    // In a crowd, soft seeds would be mostly chance, and cost the most. They are given up, softest first.
-    float softest = cuts.max_curvature;
-    Window window;
-    for (int tries = 1;; ++tries) {
-      window = line.window(softest, cuts.n_sigma, 2.f * outer.variance_z());
-      const float crowding = window.area(layer) * density / cuts.max_chance_hits;
-      if (!(crowding > 1.f)) break;
-      if (tries == 3) return;
-      softest *= 0.8f / square_root(crowding);
-    }
-
-    const float max_k = line.widened(softest, cuts.n_sigma);
-    table.search(grid, layer, window, budget, [&](int index, const Hit& middle) {
-      if (!((middle.z > window.z_low) & (middle.z < window.z_high))) return;
-      const float chord = square_root(square(outer.x - middle.x) + square(outer.y - middle.y));
-      const float k_per_offset = 2.f / (chord * distance_between(middle, origin));
-      const float k = k_per_offset * ((middle.y - origin.y) * line.ux - (middle.x - origin.x) * line.uy);
-      if (!(magnitude(k) < max_k)) return;
-      const float share = arc_over_chord(chord, k) / arc_over_chord(reach, k);
-      const float variance = line.variance_z(k, share) + outer.variance_z() + middle.variance_z();
-      const float chi2 = square(middle.z - outer.z + line.rise * share) / variance;
-      if (!(chi2 < square(cuts.n_sigma))) return;
-      const float chance = square_root(2.f * kPi * variance) * density * heavy_tail(chi2);
-      const float score = seed.score + logarithm(curvature_density(k, model) * k_per_offset / chance);
-      if (!(score > cuts.min_tracklet_score)) return;
-      ++tracklets;
-      find_third_hits(origin, middle, middle_layer, gaps, {score, index, -1, seed.origin});
-    });
+  O2FLOW_FN Mask may_search(const Tracklet& seed) const {
+    return seed.middle_layer >= cuts.min_length - 2 && seed.gaps <= cuts.max_seed_gaps;
   }
 
-  O2FLOW_FN void find_third_hits(const Origin& origin, const Hit& middle, int middle_layer, int gaps, Cell seed) {
-    Road road = road_from_tracklet(outer, source.layer(), middle, middle_layer, origin, model);
-    for (int inner_layer = middle_layer - 1; inner_layer >= cuts.min_length - 3; --inner_layer) {
-      const Layer& layer = model.layers[inner_layer];
-      Forecast forecast;
-      if (!forecast.make(road, origin, layer)) return;
-      forecast.search(table, table.grid(source.frame(), inner_layer), layer, cuts.n_sigma, cuts.n_sigma_cell_z, budget,
-                      [&](int index, float gain) {
-                        if (!(seed.score + gain > cuts.min_cell_score)) return;
-                        ++cells;
-                        best.offer({seed.score + gain, seed.middle, index, seed.origin});
-                      });
-      if (forecast.expects_hit(layer)) {
-        if (++gaps > cuts.max_seed_gaps) return;
-        seed.score += kHoleScore;
-      }
-      if (!road.skip(layer, model)) return;
+  O2FLOW_FN static void add_gap(Mask has_gap, Tracklet& seed) {
+    seed.gaps += to_int(has_gap);
+    seed.score = where(has_gap, seed.score + kHoleScore, seed.score);
+  }
+
+  O2FLOW_FN void find_tracklets(Mask wanted, const Tracklet& seed, const Hits& outers, const Sightline& lines,
+                                const Layers& layer) {
+    const Grids grid = table.grid_beside(seed.outer_grid, seed.middle_layer);
+    const Floats density = table.density(grid, layer, lines.origin.z + lines.rise * layer.radius / lines.reach);
+
+    // In a crowd, soft seeds would be mostly chance, and cost the most. They are given up, softest first.
+    Floats softest = cuts.max_curvature;
+    Window window;
+    for (int tries = 1;; ++tries) {
+      window = lines.window(model, layer, softest, cuts.n_sigma, 2.f * outers.variance_z());
+      const Floats crowding = window.area(layer) * density / cuts.max_chance_hits;
+      const Mask is_crowded = wanted && crowding > 1.f;
+      if (tries == 3) wanted = wanted && !is_crowded;
+      if (tries == 3 || !any_lane(is_crowded)) break;
+      softest = where(is_crowded, softest * (0.8f / square_root(crowding)), softest);
     }
+
+    const Floats max_k = lines.widened(softest, cuts.n_sigma);
+    const int cut = search(table, wanted, grid, layer, window, kSearchBudget, [&](const Visit& at) O2FLOW_LAMBDA {
+      const Hits &middle = at.hit, outer = at.owners(outers);
+      const Sightline line = at.owners(lines);
+      const Floats z_low = at.owners(window.z_low), z_high = at.owners(window.z_high), limit = at.owners(max_k);
+      const Floats chord = square_root(square(outer.x - middle.x) + square(outer.y - middle.y));
+      const Floats k_per_offset = 2.f / (chord * distance_between(middle, line.origin));
+      const Floats k = k_per_offset * ((middle.y - line.origin.y) * line.ux - (middle.x - line.origin.x) * line.uy);
+      const Floats share = arc_over_chord(chord, k) / arc_over_chord(line.reach, k);
+      const Floats variance = line.variance_z(model, k, share) + outer.variance_z() + middle.variance_z();
+      const Floats chi2 = square(middle.z - outer.z + line.rise * share) / variance;
+      const Mask fits =
+          at.is_real && middle.z > z_low && middle.z < z_high && magnitude(k) < limit && chi2 < square(cuts.n_sigma);
+      if (!any_lane(fits)) return;
+      const Floats chance = square_root(2.f * kPi * variance) * at.owners(density) * heavy_tail(chi2);
+      keep_likely(fits, at, seed, curvature_density(k, model) * k_per_offset / chance);
+    });
+    cut_short += cut;
+  }
+
+  O2FLOW_FN void keep_likely(Mask fits, const Visit& at, const Tracklet& seeds, Floats odds) {
+    Tracklet tracklet = at.owners(seeds);
+    tracklet.score += logarithm(odds), tracklet.middle = at.index, tracklet.budget = at.budget;
+    queue.push(fits && tracklet.score > cuts.min_tracklet_score, tracklet,
+               [&](Mask is_real, const Tracklet& full) O2FLOW_LAMBDA { find_third_hits(is_real, full); });
+  }
+
+  O2FLOW_SHARED_FN void find_third_hits(Mask wanted, const Tracklet& tracklet) {
+    tracklets += count_lanes(wanted);
+    Tracklet seed = tracklet;
+    const Origins origin = origins.at(seed.origin);
+    Road road = road_from_tracklet(table.hit(seed.outer), layer_of_grid(seed.outer_grid), table.hit(seed.middle),
+                                   seed.middle_layer, origin, model);
+    for (Ints inner_layer = seed.middle_layer - 1;; inner_layer -= 1) {
+      const Layers layer = model.layer(inner_layer);
+      const Forecast forecast(road, origin, layer);
+      const Grids grid = table.grid_beside(seed.outer_grid, inner_layer);
+      cut_short += forecast.search(table, wanted, grid, layer, cuts.n_sigma, cuts.n_sigma_cell_z, seed.budget,
+                                   [&](const Visit& at, Floats gain) O2FLOW_LAMBDA { keep_cell(at, seed, gain); });
+      add_gap(forecast.expects_hit(layer), seed);
+      wanted = wanted && forecast.arrives && seed.gaps <= cuts.max_seed_gaps && inner_layer > cuts.min_length - 3;
+      if (!any_lane(wanted)) return;
+      const Mask arrives = road.skip(layer, model);
+      wanted = wanted && arrives;
+    }
+  }
+
+  O2FLOW_FN void keep_cell(const Visit& at, const Tracklet& seeds, Floats gain) {
+    const Tracklet seed = at.owners(seeds);
+    const CellOf<Floats> cell{seed.score + gain, seed.middle, at.index, seed.origin};
+    const Mask is_likely = at.is_real && cell.score > cuts.min_cell_score;
+    cells += count_lanes(is_likely);
+    in_turn(is_likely, seed.outer, [&](Own own) {
+      const int outer = own(seed.outer);
+      has_cell[outer] ? slots[outer].offer(own(cell)) : slots[outer].start(own(cell));
+      has_cell[outer] = 1;
+    });
   }
 };
 
 template <bool kAnywhere>
-O2FLOW_FN void find_cells_of(int index, const HitTable& table, const Model& model, const IterationCuts& cuts,
-                             const Origins& origins, Span<CellSlots> slots, Span<int> has_cell, const Tally& tally) {
-  has_cell[index] = 0;
-  const Source source = table.sources[index];
-  if (source.layer() < cuts.min_length - 1 || !(cuts.start_layers >> source.layer() & 1)) return;
-  CellFinder finder(table, model, cuts, index);
-  for (int origin = origins.frame_starts[source.frame()]; origin < origins.frame_starts[source.frame() + 1]; ++origin) {
-    if (kAnywhere) finder.try_anywhere(Origin(origins.all[origin]), origin);
-    if (!kAnywhere) finder.try_origin(Origin(origins.all[origin]), origin);
-  }
-  tally.add(index, kTracklets, finder.tracklets);
-  tally.add(index, kCells, finder.cells);
-  tally.add(index, kCutShort, finder.budget.exceeded());
-  if (finder.best.count == 0) return;
-  finder.best.drop_hopeless();
-  has_cell[index] = 1;
-  for (int slot = 0; slot < kBranches; ++slot) {
-    slots[index].cells[slot] = slot < finder.best.count ? finder.best.choices[slot] : Cell{0.f, -1, -1, -1};
-  }
+O2FLOW_FN void find_cells_of(Run run, const HitTable& table, const Model& model, const IterationCuts& cuts,
+                             const OriginList& origins, Span<CellSlots> slots, Span<int> has_cell, const Tally& tally) {
+  fill(run, has_cell.data, 0);
+  CellFinder finder(table, model, cuts, origins, slots, has_cell);
+  for_each_item(run, [&](Mask is_real, Ints outer) O2FLOW_LAMBDA {
+    const Ints grid = table.grid_number(outer), layer = layer_of_grid(grid), frame = frame_of_grid(grid);
+    const Mask may_start = is_real && layer >= cuts.min_length - 1 && (cuts.start_layers >> layer & 1) != 0;
+    if (!any_lane(may_start)) return;
+    const Ints first = gather(origins.frame_starts.data, frame), end = gather(origins.frame_starts.data, frame + 1);
+    share_out(where(may_start, end - first, 0), [&](Mask wanted, Ints owner, Ints number) O2FLOW_LAMBDA {
+      const Ints origin = from_lane(first, owner) + number;
+      const Tracklet seed{0.f, 0.f, from_lane(outer, owner), -1, origin, from_lane(grid, owner), 0, 0};
+      kAnywhere ? finder.try_anywhere(wanted, seed) : finder.try_origin(wanted, seed);
+    });
+  });
+  finder.finish();
+  tally.add(run, kTracklets, finder.tracklets);
+  tally.add(run, kCells, finder.cells);
+  tally.add(run, kCutShort, finder.cut_short);
 }
 
 // Two kernels, so that collisions do not pay for the registers of cosmic rays.
-O2FLOW_KERNEL(find_cells, int index, const HitTable& table, const Model& model, const IterationCuts& cuts,
-              const Origins& origins, Span<CellSlots> slots, Span<int> has_cell, const Tally& tally) {
-  find_cells_of<false>(index, table, model, cuts, origins, slots, has_cell, tally);
+O2FLOW_KERNEL_ON_LANES(find_cells, Run run, const HitTable& table, const Model& model, const IterationCuts& cuts,
+                       const OriginList& origins, Span<CellSlots> slots, Span<int> has_cell, const Tally& tally) {
+  find_cells_of<false>(run, table, model, cuts, origins, slots, has_cell, tally);
 }
 
-O2FLOW_KERNEL(find_cosmic_cells, int index, const HitTable& table, const Model& model, const IterationCuts& cuts,
-              const Origins& origins, Span<CellSlots> slots, Span<int> has_cell, const Tally& tally) {
-  find_cells_of<true>(index, table, model, cuts, origins, slots, has_cell, tally);
+O2FLOW_KERNEL_ON_LANES(find_cosmic_cells, Run run, const HitTable& table, const Model& model,
+                       const IterationCuts& cuts, const OriginList& origins, Span<CellSlots> slots, Span<int> has_cell,
+                       const Tally& tally) {
+  find_cells_of<true>(run, table, model, cuts, origins, slots, has_cell, tally);
 }

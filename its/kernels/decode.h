@@ -136,7 +136,8 @@ O2FLOW_KERNEL(decode_clusters, int item, int first, Span<const CompactCluster> c
   int layer = 0;
   for (int next = 1; next < model.n_layers; ++next) layer += chip >= model.layers[next].first_chip;
   SpacePoint point{0.f, 0.f, 0.f, float(sensors.chips[chip].alpha), topology.variance_x, topology.variance_z,
-                   frame_of(index, frame_starts), u16(layer), u16(topology.pixels)};
+                   frame_of(index, frame_starts), layer};
+  point.set_pixels(topology.pixels);
   sensors.place(cluster, kFirstRowX - float(cluster.row()) * kRowPitch + topology.x,
                 kFirstColumnZ + float(cluster.column()) * kColumnPitch + topology.z, point);
   points[index] = point;
@@ -157,5 +158,5 @@ O2FLOW_KERNEL(apply_patterns, int number, const Patterns& patterns, Span<const C
   };
   sensors.place(cluster, kFirstRowX - centre(cluster.row(), shape.mean_row) * kRowPitch,
                 kFirstColumnZ + centre(cluster.column(), shape.mean_column) * kColumnPitch, points[index]);
-  points[index].pixels = u16(shape.pixels);
+  points[index].set_pixels(shape.pixels);
 }

@@ -23,115 +23,149 @@ constexpr float kFakeOdds = 0.3f, kFakeOddsIfOuter = 0.6f;
 // sensor is the same particle's.
 constexpr float kRivalChi2 = 20.f, kRivalReach = 0.3f, kSensorDepth = 0.01f;
 
+// The free cluster that fits best in a point's stead.
+struct Rival {
+  float chi2;
+  int pixels;
+};
+using RivalByLane = Rival[kMostLanes];
+
 class ClusterJudge {
  public:
   // `found_layers` has a bit for each layer that the track has had. A dropped cluster leaves no hole and no new end.
-  O2FLOW_FN ClusterJudge(const TrackPoints& track, int found_layers, const HitTable& unused, const Model& model,
-                         float curvature)
-      : track(track), found_layers(found_layers), unused(unused), model(model), line(track, model, curvature) {
-    for (int place = 0; place < line.points; ++place) pixels += track.on(line.layers[place]).pixels;
+  O2FLOW_FN ClusterJudge(const TrackPoints& track, Ints found_layers, const HitTable& unused, const Model& model,
+                         Floats curvature, Rival* rivals)
+      : track(track), found_layers(found_layers), unused(unused), model(model), line(track, model, curvature),
+        rivals(rivals) {
+    for (int place = 0; place < line.most_points; ++place) {
+      pixels += where(place < track.length, line.points[place].pixels(), 0);
+    }
   }
 
   // The layer of the cluster that is likeliest foreign, and the odds of that.
-  O2FLOW_FN int worst_layer(float& odds) const {
-    int worst = track.innermost;
+  O2FLOW_FN Ints worst_layer(Mask wanted, Floats& odds) const {
+    Ints worst = track.innermost();
     odds = 0.f;
-    for (int place = 0; place < line.points; ++place) {
-      const float own_odds = odds_of(place);
-      if (own_odds > odds) odds = own_odds, worst = line.layers[place];
+    for (int place = 0; place < line.most_points; ++place) {
+      wanted = wanted && place < track.length;
+      const Floats own_odds = odds_of(wanted, place);
+      const Mask is_worse = wanted && own_odds > odds;
+      odds = where(is_worse, own_odds, odds), worst = where(is_worse, line.points[place].layer(), worst);
     }
     return worst;
   }
 
  private:
+  using Points = SpacePointOf<Floats>;
   const TrackPoints& track;
-  const int found_layers;
+  const Ints found_layers;
   const HitTable& unused;
   const Model& model;
   const BrokenLine line;
-  int pixels = 0;
+  Rival* const rivals;
+  Ints pixels = 0;
 
-  O2FLOW_FN float odds_of(int place) const {
-    const SpacePoint point = track.on(line.layers[place]);
-    const float usual_pixels = 1.f + float(pixels - point.pixels) / float(line.points - 1);
-    const auto excess_size = [&](int size) { return logarithm(at_least(float(size) / usual_pixels, 1.f)); };
-    const float chi2 = line.left[place].chi2() + line.z[place].chi2();
-    // A slow kaon or proton misses everywhere, and the other points tell by how much.
-    const float scale = (kWeightOfPion + line.chi2 - chi2) / (kWeightOfPion + float(2 * line.points - 7));
-    const float misfit = logarithm(1.f + at_most(chi2 / at_least(scale, 1.f), 1e6f) * (1.f / 6.f));
-    float score =
-        kForeignScore + kPerExcessSize * excess_size(point.pixels) + kPerMisfit * misfit + score_of_end(point);
-    float rival_chi2 = chi2 + kRivalChi2;
-    const int rival = find_rival(place, point, rival_chi2);
-    if (rival < 0) return exponential(score);
-    score += kBesideRivalScore * at_most(1.f - (rival_chi2 - chi2) / kRivalChi2, 1.f);
-    const float larger = excess_size(point.pixels) - excess_size(track.points[rival].pixels);
-    return exponential(score) + exponential(kRivalPerExcessSize * larger) * heavy_tail(chi2) / heavy_tail(rival_chi2);
-  }
-
-  O2FLOW_FN float score_of_end(const SpacePoint& point) const {
-    if (found_layers % (1 << point.layer) == 0) return point.layer > 0 ? kBeginsLateScore : 0.f;
-    if (found_layers >> point.layer > 1) return 0.f;
-    const auto expects_hit = [&](int number) {
-      const Layer& layer = model.layers[number];
-      return layer.surely_covers(point.z + line.slope * (layer.radius - model.layers[point.layer].radius), line.slope);
+  O2FLOW_FN Floats odds_of(Mask wanted, int place) const {
+    const Points& point = line.points[place];
+    const Layers layer = model.layer(point.layer());
+    const Floats usual_pixels = 1.f + to_float(pixels - point.pixels()) / to_float(track.length - 1);
+    const auto excess_size = [&](Ints size) O2FLOW_LAMBDA {
+      return logarithm(at_least(to_float(size) / usual_pixels, 1.f));
     };
-    float score = 0.f;
-    for (int layer = point.layer - 1; !(found_layers >> layer & 1); --layer) {
-      if (expects_hit(layer)) score += kPerHoleScore;
-    }
-    if (point.layer == model.n_layers - 1) return score;
-    return score + kEndsEarlyScore + (expects_hit(model.n_layers - 1) ? kStopsScore : 0.f);
+    const Floats chi2 = line.left[place].chi2() + line.z[place].chi2();
+    // A slow kaon or proton misses everywhere, and the other points tell by how much.
+    const Floats scale = (kWeightOfPion + line.chi2 - chi2) / (kWeightOfPion + to_float(2 * track.length - 7));
+    const Floats misfit = logarithm(1.f + at_most(chi2 / at_least(scale, 1.f), 1e6f) * (1.f / 6.f));
+    const Floats own_excess = excess_size(point.pixels());
+    const Floats score = kForeignScore + kPerExcessSize * own_excess + kPerMisfit * misfit + score_of_end(point, layer);
+    if (!find_rivals(wanted, place, layer, chi2 + kRivalChi2)) return exponential(score);
+    const Floats rival_chi2 = gather(&rivals->chi2, 2 * lane_numbers());
+    const Floats larger = own_excess - excess_size(gather(&rivals->pixels, 2 * lane_numbers()));
+    const Floats beside = kBesideRivalScore * at_most(1.f - (rival_chi2 - chi2) / kRivalChi2, 1.f);
+    const Floats swapped = exponential(kRivalPerExcessSize * larger) * heavy_tail(chi2) / heavy_tail(rival_chi2);
+    return where(rival_chi2 < chi2 + kRivalChi2, exponential(score + beside) + swapped, exponential(score));
   }
 
-  // The free cluster that fits best in the point's stead, or -1 if none gets below `least_chi2`.
-  O2FLOW_FN int find_rival(int place, const SpacePoint& point, float& least_chi2) const {
-    const Layer& layer = model.layers[point.layer];
-    const Residual left = line.left[place], z = line.z[place];
-    const float spread = square_root(least_chi2 * at_least(left.variance, z.variance));
-    const float reach = at_most(2.f * spread, kRivalReach);
-    const Window window{point.x, point.y, reach / layer.r_min, point.z - reach, point.z + reach};
-    int rival = -1;
-    Budget budget;
-    unused.search(unused.grid(point.frame, point.layer), layer, window, budget, [&](int index, const Hit& hit) {
-      const float dx = hit.x - point.x, dy = hit.y - point.y, dz = hit.z - point.z;
-      if (!(dx * dx + dy * dy + dz * dz < reach * reach)) return;
-      const float along = dx * line.ux[place] + dy * line.uy[place];
-      const float chi2 = left.chi2(dy * line.ux[place] - dx * line.uy[place]) + z.chi2(dz - line.slope * along);
-      if (!(chi2 < least_chi2)) return;
-      const auto normal = direction_of<double>(point.alpha);
-      if (!(magnitude(dx * normal.cosine + dy * normal.sine) < kSensorDepth)) return;
-      least_chi2 = chi2;
-      rival = unused.sources[index].cluster;
+  O2FLOW_FN Floats score_of_end(const Points& point, const Layers& own) const {
+    const Ints number = point.layer(), inside = found_layers & ((1 << number) - 1);
+    const Floats as_first = where(inside == 0 && number > 0, Floats(kBeginsLateScore), 0.f);
+    const Mask is_last = inside != 0 && found_layers >> number == 1;
+    if (!any_lane(is_last)) return as_first;
+    const auto expects_hit = [&](const Layer& layer) O2FLOW_LAMBDA {
+      return layer.surely_covers(point.z + line.slope * (layer.radius - own.radius), line.slope);
+    };
+    Floats score = 0.f;
+    for (int other = 1; other < model.n_layers - 1; ++other) {
+      const Mask is_hole = other > highest_bit(inside) && other < number && expects_hit(model.layers[other]);
+      score = where(is_hole, score + kPerHoleScore, score);
+    }
+    const Floats stops = where(expects_hit(model.layers[model.n_layers - 1]), Floats(kStopsScore), 0.f);
+    return where(is_last, where(number == model.n_layers - 1, score, score + kEndsEarlyScore + stops), as_first);
+  }
+
+  // False if no lane has a free cluster that gets below `most_chi2`.
+  O2FLOW_FN bool find_rivals(Mask wanted, int place, const Layers& layer, Floats most_chi2) const {
+    const Points& points = line.points[place];
+    const Residual &left = line.left[place], &z = line.z[place];
+    const Floats reach = at_most(2.f * square_root(most_chi2 * at_least(left.variance, z.variance)), kRivalReach);
+    const Window window{points.x, points.y, reach / layer.r_min, points.z - reach, points.z + reach};
+    const Grids grid = unused.grid_beside(points.frame * kGridsPerFrame, points.layer());
+    bool has_any = false;
+    search(unused, wanted, grid, layer, window, kSearchBudget, [&](const Visit& at) O2FLOW_LAMBDA {
+      const Points point = at.owners(points);
+      const Floats dx = at.hit.x - point.x, dy = at.hit.y - point.y, dz = at.hit.z - point.z;
+      const Mask is_near = dx * dx + dy * dy + dz * dz < at.owners(reach * reach);
+      if (!any_lane(at.is_real && is_near)) return;
+      const Floats ux = at.owners(line.ux[place]), uy = at.owners(line.uy[place]), along = dx * ux + dy * uy;
+      const Floats chi2 = at.owners(left).chi2(dy * ux - dx * uy) + at.owners(z).chi2(dz - at.owners(line.slope) * along);
+      const Mask fits = chi2 < at.owners(most_chi2);
+      if (!any_lane(at.is_real && is_near && fits)) return;
+      if (!has_any) each_lane(true, [&](Own own) { rivals[own.lane] = {own(most_chi2), 0}; });
+      has_any = true;
+      in_turn(at.is_real && is_near && fits, at.owner, [&](Own own) {
+        const Direction<double> normal = direction_of<double>(own(point.alpha));
+        Rival& rival = rivals[own(at.owner)];
+        if (!(own(chi2) < rival.chi2 && magnitude(own(dx) * normal.cosine + own(dy) * normal.sine) < kSensorDepth)) return;
+        rival = {own(chi2), track.points[unused.sources[own(at.index)].cluster].pixels()};
+      });
     });
-    return rival;
+    return has_any;
   }
 };
 
 // One at a time, since a foreign cluster makes its neighbours look bad too. A track that reaches into the next frame
 // is left alone: which clusters are free there depends on frames that its slice may lack.
-O2FLOW_KERNEL(drop_doubtful_clusters, int index, const FoundTracks& found, Span<const SpacePoint> points,
-              const HitTable& unused, const FitSetup& setup, const Tally& tally) {
+O2FLOW_KERNEL_ON_LANES(drop_doubtful_clusters, Run run, const FoundTracks& found, Span<const SpacePoint> points,
+                       const HitTable& unused, const FitSetup& setup, const Tally& tally) {
+  O2FLOW_LANES_LOCAL(RivalByLane, rivals);
   const Model& model = setup.model;
-  FoundTrack& record = found.tracks[index];
-  const TrackLimits limits = setup.limits[record.iteration];
-  int* clusters = &found.clusters[i64(index) * model.n_layers];
-  if (TrackPoints(points, clusters, model.n_layers).leaves(points[found.keys[index]].frame)) return;
-  int found_layers = 0;
-  for (int layer = 0; layer < model.n_layers; ++layer) found_layers |= (clusters[layer] >= 0) << layer;
-  for (int dropped = 0;; ++dropped) {
-    const TrackPoints track(points, clusters, model.n_layers);
-    float odds;
-    const int layer = ClusterJudge(track, found_layers, unused, model, record.curvature).worst_layer(odds);
-    if (!(odds > (track.length == model.n_layers ? kDoubtfulOddsIfComplete : kDoubtfulOdds))) return;
-    int outermost = track.outermost;
-    while (outermost == layer || !track.has(outermost)) --outermost;
-    if (track.length <= limits.min_length || !(limits.start_layers >> outermost & 1)) {
-      // Clusters that have been dropped still bear witness that there was a particle.
-      record.is_fake = dropped == 0 && odds > (track.outermost == model.n_layers - 1 ? kFakeOddsIfOuter : kFakeOdds);
-      return;
-    }
-    clusters[layer] = -1;
-    tally.add(index, kDoubtful, 1);
+  Run left = run;
+  Ints index = run.first;
+  int dropped = 0;
+  for (Mask is_busy = false; left.first < left.end || any_lane(is_busy); dropped += count_lanes(is_busy)) {
+    const Mask is_fresh = refill(left, is_busy, index);
+    const FoundTrackOf<Floats> records = gather(found.tracks.data, index);
+    const TrackPoints track(points, found, index, model.n_layers);
+    const Mask wanted = (is_busy || is_fresh) && (records.flags & FoundTrack::kLeavesFrame) == 0;
+    Floats odds;
+    const Ints worst =
+        ClusterJudge(track, records.layers, unused, model, records.curvature, rivals).worst_layer(wanted, odds);
+    const Floats doubtful = where(track.length == model.n_layers, Floats(kDoubtfulOddsIfComplete), kDoubtfulOdds);
+    const Floats fake = where(track.has(model.n_layers - 1), Floats(kFakeOddsIfOuter), kFakeOdds);
+    const Ints outermost_other = highest_bit(track.layers ^ (1 << worst));
+    Ints has_dropped = 0;
+    each_lane(wanted && odds > doubtful, [&](Own own) {
+      FoundTrack& record = found.tracks[own(index)];
+      const TrackLimits& limits = setup.limits[record.iteration];
+      if (own(track.length) > limits.min_length && limits.start_layers >> own(outermost_other) & 1) {
+        found.clusters[own(track.first_cluster) + own(worst)] = -1;
+        own.set(has_dropped, 1);
+      } else if (own(track.layers) == record.layers && own(odds) > own(fake)) {
+        // Clusters that have been dropped would still bear witness that there was a particle.
+        record.flags |= FoundTrack::kIsFake;
+      }
+    });
+    is_busy = has_dropped != 0;
   }
+  tally.add(run, kDoubtful, dropped);
 }

@@ -23,91 +23,135 @@ struct FitSetup {
   Span<const TrackLimits> limits;  // By iteration.
 };
 
+// The number of the lowest bit that is set, and of the highest, among fewer than 24.
+O2FLOW_FN Ints highest_bit(Ints bits) { return Ints(bits_of(to_float(bits)) >> 23) - 127; }
+O2FLOW_FN Ints lowest_bit(Ints bits) { return highest_bit(bits & -bits); }
+
 struct TrackPoints {
   Span<const SpacePoint> points;
   const int* clusters;
-  int innermost, outermost, length;
+  Ints first_cluster, layers, length;  // `layers` has a bit for each that has a cluster.
 
-  O2FLOW_FN TrackPoints(Span<const SpacePoint> points, const int* clusters, int n_layers)
-      : points(points), clusters(clusters), innermost(-1), outermost(-1), length(0) {
+  O2FLOW_FN TrackPoints(Span<const SpacePoint> points, const FoundTracks& found, Ints track, int n_layers)
+      : points(points), clusters(found.clusters.data), first_cluster(track * n_layers), layers(0), length(0) {
     for (int layer = 0; layer < n_layers; ++layer) {
-      if (!has(layer)) continue;
-      if (length++ == 0) innermost = layer;
-      outermost = layer;
+      const Ints has_cluster = to_int(cluster(layer) >= 0);
+      layers |= has_cluster << layer, length += has_cluster;
     }
   }
 
-  O2FLOW_FN bool has(int layer) const { return clusters[layer] >= 0; }
-  O2FLOW_FN SpacePoint on(int layer) const { return points[clusters[layer]]; }
-
-  O2FLOW_FN bool leaves(int frame) const {
-    bool elsewhere = false;
-    for (int layer = innermost; layer <= outermost; ++layer) elsewhere |= has(layer) && on(layer).frame != frame;
-    return elsewhere;
-  }
+  O2FLOW_FN Ints innermost() const { return lowest_bit(layers); }
+  O2FLOW_FN Ints outermost() const { return highest_bit(layers); }
+  O2FLOW_FN Mask has(Ints layer) const { return (layers >> layer & 1) != 0; }
+  O2FLOW_FN Ints cluster(Ints layer) const { return gather(clusters, first_cluster + layer); }
+  // Any point, for a layer without one.
+  O2FLOW_FN SpacePointOf<Floats> on(Ints layer) const { return gather(points.data, at_least(cluster(layer), 0)); }
 
   // From the innermost point to that nearest half way. A short track's curvature is that of the circle through
   // those and the outermost point, and a long one's its road's.
-  O2FLOW_FN Helix<double> seed(const FitSetup& setup, float road_curvature) const {
+  O2FLOW_FN Helix<Doubles> seed(const FitSetup& setup, Floats road_curvature) const {
     const Model& model = setup.model;
-    const float half_way = 0.5f * (model.layers[innermost].radius + model.layers[outermost].radius);
-    const auto distance = [&](int layer) { return magnitude(model.layers[layer].radius - half_way); };
-    int middle = -1;
-    for (int layer = innermost + 1; layer < outermost; ++layer) {
-      if (has(layer) && (middle < 0 || distance(layer) < distance(middle))) middle = layer;
+    const Floats half_way = 0.5f * (model.layer(innermost()).radius + model.layer(outermost()).radius);
+    Ints middle = 0;
+    Floats least = 1e30f;
+    for (int layer = 1; layer < model.n_layers - 1; ++layer) {
+      const Floats distance = magnitude(model.layers[layer].radius - half_way);
+      const Mask is_nearer = has(layer) && layer > innermost() && layer < outermost() && distance < least;
+      middle = where(is_nearer, layer, middle), least = where(is_nearer, distance, least);
     }
-    const SpacePoint a = on(innermost), b = on(middle), c = on(outermost);
-    const bool reseed = length < setup.cuts.reseed_if_shorter;
-    const double k = reseed ? curvature_through<double>(a.x, a.y, b.x, b.y, c.x, c.y) : road_curvature;
-    return helix_between<double>(a.x, a.y, a.z, b.x, b.y, b.z, model.has_field() ? k : 0.);
+    const auto position = [&](Ints layer) O2FLOW_LAMBDA {
+      const SpacePointOf<Floats> point = on(layer);
+      const struct {
+        Doubles x, y, z;
+      } result{to_double(point.x), to_double(point.y), to_double(point.z)};
+      return result;
+    };
+    const auto a = position(innermost()), b = position(middle), c = position(outermost());
+    const Mask reseed = length < setup.cuts.reseed_if_shorter;
+    const Doubles k = where(reseed, curvature_through(a.x, a.y, b.x, b.y, c.x, c.y), to_double(road_curvature));
+    return helix_between<Doubles>(a.x, a.y, a.z, b.x, b.y, b.z, model.has_field() ? k : 0.);
   }
 };
 
 // One pass from `start`, which it replaces by the start of the opposite pass. A state lies inside its sensor, so
-// half of that layer's material is behind it.
-O2FLOW_FN bool fit_pass(const TrackPoints& track, const FitSetup& setup, bool outward, Helix<double>& start,
-                        TrackState& state, float& chi2) {
+// half of that layer's material is behind it. Returns the lanes that are still good.
+O2FLOW_FN Mask fit_pass(Mask is_good, const TrackPoints& track, const FitSetup& setup, bool outward,
+                        Helix<Doubles>& start, TrackStateOf<Floats>& state, Floats& chi2) {
   const FitCuts& cuts = setup.cuts;
-  Fitter fitter(start, setup.model, cuts.shift_reference);
-  const int first = outward ? track.innermost : track.outermost, last = outward ? track.outermost : track.innermost;
-  for (int layer = first, taken = 0;; layer += outward ? 1 : -1) {
-    if (!track.has(layer)) {
-      if (!fitter.skip(setup.material, layer, outward)) return false;
-      continue;
-    }
-    const Measurement hit(track.on(layer), setup.model.layers[layer]);
-    const double added = fitter.attach(hit);
-    if (!(added >= 0.) || (++taken > 3 && added > cuts.max_cluster_chi2)) return false;
-    fitter.cross(setup.material, layer, layer == first || layer == last ? 0.5 : 1., fitter.cosine_to(hit), outward);
-    if (layer != last) continue;
-    if (!cuts.shift_reference) fitter.move_reference_to_state();
-    start = fitter.reversed();
-    chi2 = float(fitter.chi2);
-    return fitter.finish(hit, outward, state) && chi2 < cuts.max_chi2_per_ndf * float(2 * track.length - 5);
+  const Model& model = setup.model;
+  Fitter fitter(start, model);
+  const Ints first = outward ? track.innermost() : track.outermost();
+  const Ints last = outward ? track.outermost() : track.innermost();
+  Ints number = first, taken = 0;
+  for (Mask goes_on = is_good; any_lane(goes_on); number = where(goes_on, number + (outward ? 1 : -1), number)) {
+    const Layers layer = model.layer(number);
+    const Measurement hit(track.on(number), layer);
+    const Mask has_hit = track.has(number);
+    Arc<Doubles> arc = fitter.helix.arc_to(hit.x, hit.y);
+    Mask is_sound = true, crosses = true;
+    change_where<Doubles>(!has_hit, arc, [&](Arc<Doubles>& to_layer) O2FLOW_LAMBDA {
+      is_sound = fitter.helix.arc_to_radius(to_double(layer.radius), to_layer);
+      crosses = layer.surely_covers(to_float(fitter.helix.z + fitter.helix.slope * to_layer.length), 0.f);
+    });
+    taken += to_int(has_hit);
+    Doubles added = 0.;
+    change_where<Doubles>(goes_on && (has_hit || crosses), fitter, [&](Fitter& moved) O2FLOW_LAMBDA {
+      moved.advance(arc, !cuts.shift_reference);
+      const Helix<Doubles>& helix = moved.helix;
+      const Doubles radial = (helix.x * helix.ux + helix.y * helix.uy) / to_double(layer.radius);
+      change_where<Doubles>(has_hit, moved, [&](Fitter& updated) O2FLOW_LAMBDA {
+        added = updated.attach(hit, arc.miss);
+        if (cuts.shift_reference) updated.move_reference_to_state();
+      });
+      const Doubles share = where(number == first || number == last, Doubles(0.5), 1.);
+      moved.cross(model, setup.material, number, share, where(has_hit, moved.cosine_to(hit), radial), outward);
+    });
+    const Mask fits = added >= 0. && !(taken > 3 && added > cuts.max_cluster_chi2);
+    is_good = is_good && (!goes_on || (has_hit && fits) || (!has_hit && is_sound));
+    goes_on = goes_on && is_good && number != last;
   }
+  if (!cuts.shift_reference) fitter.move_reference_to_state();
+  start = fitter.reversed();
+  chi2 = to_float(fitter.chi2);
+  const Mask is_forward = fitter.finish(model, Measurement(track.on(last), model.layer(last)), outward, state);
+  return is_good && is_forward && chi2 < cuts.max_chi2_per_ndf * to_float(2 * track.length - 5);
 }
 
-O2FLOW_KERNEL(fit_tracks, int index, const FoundTracks& found, Span<const int> order, Span<const SpacePoint> points,
-              const FitSetup& setup, Span<Track> tracks, Span<int> is_good) {
-  const int n_layers = setup.model.n_layers, number = order[index];
-  const TrackPoints track(points, &found.clusters[i64(number) * n_layers], n_layers);
-  Track& result = tracks[index];
-  Helix<double> start = track.seed(setup, found.tracks[number].curvature);
-  bool good = !found.tracks[number].is_fake;
-  for (int pass = 0; pass < 2 + setup.cuts.repeat_outward && good; ++pass) {
-    float chi2;
-    good = fit_pass(track, setup, pass != 1, start, pass != 1 ? result.outer : result.inner, chi2);
-    if (good && pass == 1) result.chi2 = chi2;
-  }
-  result.iteration = found.tracks[number].iteration;
-  const float min_pt = setup.limits[result.iteration].min_pt[at_most(n_layers - track.length, 3)];
-  is_good[index] = good && magnitude(result.inner.q2pt) * min_pt <= 1.f;
-  result.cluster_sizes = 0;
-  result.frame = points[found.keys[number]].frame;
-  result.next_frame = track.leaves(result.frame);
-  for (int layer = track.innermost; layer <= track.outermost; ++layer) {
-    if (track.has(layer)) result.cluster_sizes |= u64(at_most(int(track.on(layer).pixels), 15)) << 4 * layer;
-  }
+O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const int> order,
+                       Span<const SpacePoint> points, const FitSetup& setup, Span<Track> tracks, Span<int> is_good) {
+  const int n_layers = setup.model.n_layers;
+  for_each_item(run, [&](Mask is_real, Ints index) O2FLOW_LAMBDA {
+    const Ints numbers = gather(order.data, index);
+    const FoundTrackOf<Floats> records = gather(found.tracks.data, numbers);
+    const TrackPoints track(points, found, numbers, n_layers);
+    Helix<Doubles> start = track.seed(setup, records.curvature);
+    Mask good = is_real && (records.flags & FoundTrack::kIsFake) == 0;
+    for (int pass = 0; pass < 2 + setup.cuts.repeat_outward; ++pass) {
+      TrackStateOf<Floats> state;
+      Floats chi2;
+      good = fit_pass(good, track, setup, pass != 1, start, state, chi2);
+      each_lane(good, [&](Own own) {
+        Track& result = tracks[own(index)];
+        (pass == 1 ? result.inner : result.outer) = own(state);
+        if (pass == 1) result.chi2 = own(chi2);
+      });
+    }
+    each_lane(is_real, [&](Own own) {
+      const FoundTrack record = own(records);
+      Track& result = tracks[own(index)];
+      const float min_pt = setup.limits[record.iteration].min_pt[at_most(n_layers - own(track.length), 3)];
+      is_good[own(index)] = own(good) && magnitude(result.inner.q2pt) * min_pt <= 1.f;
+      result.iteration = record.iteration;
+      result.frame = points[found.keys[own(numbers)]].frame;
+      result.next_frame = record.flags & FoundTrack::kLeavesFrame;
+      u64 sizes = 0;
+      for (int layer = 0; layer < n_layers; ++layer) {
+        const int cluster = found.clusters[own(track.first_cluster) + layer];
+        if (cluster >= 0) sizes |= u64(at_most(points[cluster].pixels(), 15)) << 4 * layer;
+      }
+      result.cluster_sizes = sizes;
+    });
+  });
 }
 
 // Frames and clusters get their numbers in the whole timeframe, in which this slice begins at the given ones.

@@ -50,14 +50,13 @@ struct Helix {
   }
 
   // The way to a cylinder about the z axis, inward or outward. False if the helix turns back before it.
-  O2FLOW_FN bool arc_to_radius(T radius, Arc<T>& arc) const {
+  O2FLOW_FN MaskLike<T> arc_to_radius(T radius, Arc<T>& arc) const {
     const T outside = x * x + y * y - radius * radius, radial = x * ux + y * uy;
     const T leading = T(1) + k * (y * ux - x * uy) + T(0.25) * k * k * outside;
     const T discriminant = radial * radial - leading * outside;
-    if (!(discriminant > T(0))) return false;
     const T root = square_root(discriminant);
-    arc = arc_of_tangent(-outside / (radial < T(0) ? radial - root : radial + root));
-    return true;
+    arc = arc_of_tangent(-outside / where(radial < T(0), radial - root, radial + root));
+    return discriminant > T(0);
   }
 
   O2FLOW_FN void advance(const Arc<T>& arc) {

@@ -4,13 +4,16 @@
 #include "its/kernels/model.h"
 
 // All that a search reads, in one 16-byte load.
-struct alignas(16) Hit {
-  float x, y, z;
-  u32 variances;  // The upper halves of two floats.
+template <class F>
+struct alignas(16) alignas(F) HitOf {
+  F x, y, z;
+  IntLike<F> variances;  // The upper halves of two floats.
 
-  O2FLOW_FN float variance_y() const { return float_of(variances & 0xffff0000u); }
-  O2FLOW_FN float variance_z() const { return float_of(variances << 16); }
+  O2FLOW_FN F variance_y() const { return float_of(variances & ~0xffff); }
+  O2FLOW_FN F variance_z() const { return float_of((variances & 0xffff) << 16); }
 };
+using Hit = HitOf<float>;
+using Hits = HitOf<Floats>;
 O2FLOW_RECORD(Hit)
 
 constexpr int kGridsPerFrame = 16;
@@ -24,30 +27,23 @@ struct alignas(8) Source {
 };
 O2FLOW_RECORD(Source)
 
-// The bins of one layer in one frame.
-struct alignas(16) Grid {
-  int first_bin, rows, columns;
-  float rows_per_cm;
+O2FLOW_FN Ints layer_of_grid(Ints grid) { return grid & (kGridsPerFrame - 1); }
+O2FLOW_FN Ints frame_of_grid(Ints grid) { return grid / kGridsPerFrame; }
 
-  O2FLOW_FN int row_of(const Layer& layer, float z) const {
-    return int(clamped((z - layer.z_min) * rows_per_cm, 0.f, float(rows - 1)));
+// The bins of one layer in one frame.
+template <class F>
+struct alignas(16) alignas(F) GridOf {
+  IntLike<F> first_bin, rows, columns;
+  F rows_per_cm;
+
+  template <class Layer>
+  O2FLOW_FN IntLike<F> row_of(const Layer& layer, F z) const {
+    return to_int(clamped((z - layer.z_min) * rows_per_cm, 0.f, to_float(rows - 1)));
   }
 };
+using Grid = GridOf<float>;
+using Grids = GridOf<Floats>;
 O2FLOW_RECORD(Grid)
-
-struct Window {
-  float x, y;  // Any point at the azimuth of the centre.
-  float half_angle, z_low, z_high;
-
-  O2FLOW_FN float area(const Layer& layer) const { return 2.f * half_angle * layer.radius * (z_high - z_low); }
-};
-
-// The hits that one item may still examine. A burst of noise then costs a bounded time, and is reported.
-struct Budget {
-  int hits = 50000;
-
-  O2FLOW_FN bool exceeded() const { return hits < 0; }
-};
 
 struct HitTable {
   Span<const Hit> hits;
@@ -59,34 +55,19 @@ struct HitTable {
   O2FLOW_FN int first_hit(const Grid& grid) const { return bins[grid.first_bin]; }
   O2FLOW_FN int end_hit(const Grid& grid) const { return bins[grid.first_bin + grid.rows * grid.columns]; }
 
-  // Hits per cm² around this z.
-  O2FLOW_FN float density(const Grid& grid, const Layer& layer, float z) const {
-    const int row = grid.first_bin + grid.row_of(layer, z) * grid.columns;
-    return float(bins[row + grid.columns] - bins[row] + 1) * grid.rows_per_cm / (2.f * kPi * layer.radius);
+  O2FLOW_FN Hits hit(Ints index) const { return gather(hits.data, index); }
+  O2FLOW_FN Ints grid_number(Ints index) const { return gather(&sources.data->grid, 2 * index); }
+  // A layer of the frame that a grid's number lies in. An idle lane may have stepped past the innermost.
+  O2FLOW_FN Grids grid_beside(Ints number, Ints layer) const {
+    return gather(grids.data, number - layer_of_grid(number) + at_least(layer, 0));
   }
 
-  // Calls visit(index, hit) for the hits of every bin that touches the window.
-  template <class Visit>
-  O2FLOW_FN void search(const Grid& grid, const Layer& layer, const Window& window, Budget& budget, Visit visit) const {
-    if (!(window.z_low < layer.z_max && window.z_high > layer.z_min)) return;
-    const float centre = clamped(turns_of(window.x, window.y), 0.f, 1.f) + 1.f;
-    const float half = clamped(window.half_angle * (0.5f / kPi), 0.f, 0.5f) + 1e-5f;
-    int first = int((centre - half) * float(grid.columns));
-    const int width = at_most(int((centre + half) * float(grid.columns)) - first + 1, grid.columns);
-    if (first >= grid.columns) first -= grid.columns;
-    const int wrapped = first + width - grid.columns;
-    const int last_row = grid.row_of(layer, window.z_high);
-    for (int row = grid.row_of(layer, window.z_low); row <= last_row; ++row) {
-      const int* columns = &bins[grid.first_bin + row * grid.columns];
-      const int begin = columns[first], before_wrap = columns[at_most(first + width, grid.columns)] - begin;
-      const int count = before_wrap + (wrapped > 0 ? columns[wrapped] - columns[0] : 0);
-      budget.hits = at_least(budget.hits - count, -1);
-      if (budget.exceeded()) return;
-      for (int step = 0; step < count; ++step) {
-        const int index = step < before_wrap ? begin + step : columns[0] + step - before_wrap;
-        visit(index, Hit(hits[index]));
-      }
-    }
+  // Hits per cm² around this z.
+  template <class Layer>
+  O2FLOW_FN Floats density(const Grids& grid, const Layer& layer, Floats z) const {
+    const Ints row = grid.first_bin + grid.row_of(layer, z) * grid.columns;
+    const Ints in_row = gather(bins.data, row + grid.columns) - gather(bins.data, row);
+    return to_float(in_row + 1) * grid.rows_per_cm / (2.f * kPi * layer.radius);
   }
 };
 
@@ -109,7 +90,7 @@ O2FLOW_KERNEL(lay_out_grids, Team team, Span<const SpacePoint> points, Span<cons
   for (int layer = team.rank(); layer < kMaxLayers; layer += team.size()) counts[layer] = 0;
   team.sync();
   for (int index = frame_starts[frame] + team.rank(); index < frame_starts[frame + 1]; index += team.size()) {
-    team.add(counts[points[index].layer], 1);
+    team.add(counts[points[index].layer()], 1);
   }
   team.sync();
   if (team.rank() != 0) return;
@@ -126,19 +107,19 @@ O2FLOW_KERNEL(lay_out_grids, Team team, Span<const SpacePoint> points, Span<cons
 O2FLOW_KERNEL(find_bins, int index, Span<const SpacePoint> points, const FrameGrouping& grouping,
               Span<const Grid> grids, const Model& model, Span<int> bins) {
   const SpacePoint point = points[index];
-  const Grid grid = grids[grouping.group_of(point.frame) * kGridsPerFrame + point.layer];
+  const Grid grid = grids[grouping.group_of(point.frame) * kGridsPerFrame + point.layer()];
   const int column = int(clamped(turns_of(point.x, point.y) * float(grid.columns), 0.f, float(grid.columns - 1)));
-  bins[index] = grid.first_bin + grid.row_of(model.layers[point.layer], point.z) * grid.columns + column;
+  bins[index] = grid.first_bin + grid.row_of(model.layers[point.layer()], point.z) * grid.columns + column;
 }
 
 O2FLOW_KERNEL(fill_table, int index, Span<const SpacePoint> points, const FrameGrouping& grouping,
               Span<const int> order, const Model& model, Span<Hit> hits, Span<Source> sources, Span<int> is_free) {
   const SpacePoint point = points[order[index]];
-  const Layer& layer = model.layers[point.layer];
+  const Layer& layer = model.layers[point.layer()];
   const u32 variance_y = bits_of(point.variance_y + layer.extra_variance_y);
   const u32 variance_z = bits_of(point.variance_z + layer.extra_variance_z);
-  hits[index] = {point.x, point.y, point.z, (variance_y & 0xffff0000u) | variance_z >> 16};
-  sources[index] = {order[index], grouping.group_of(point.frame) * kGridsPerFrame + point.layer};
+  hits[index] = {point.x, point.y, point.z, int((variance_y & 0xffff0000u) | variance_z >> 16)};
+  sources[index] = {order[index], grouping.group_of(point.frame) * kGridsPerFrame + point.layer()};
   is_free[index] = 1;
 }
 

@@ -21,29 +21,22 @@ constexpr int kMinTrackLength = 4;
 constexpr int kBranches = 4;
 // A branch this far behind the best one is given up.
 constexpr float kHopelessScore = 9.f;
+// That of an unused place among them.
+constexpr float kNoScore = -1e30f;
 
-// The kBranches choices of highest score, best first. Of equal ones the earlier stays ahead.
-template <class Choice>
-struct Best {
-  Choice choices[kBranches];
-  int count = 0;
+// The scores are in falling order.
+O2FLOW_FN Ints count_hopeful(const Floats (&scores)[kBranches]) {
+  Ints count = 0;
+  O2FLOW_UNROLL
+  for (const Floats& score : scores) count += to_int(score > kNoScore && score >= scores[0] - kHopelessScore);
+  return count;
+}
 
-  O2FLOW_FN void offer(const Choice& choice) {
-    if (count == kBranches && !(choice.score > choices[kBranches - 1].score)) return;
-    count = at_most(count + 1, kBranches);
-    int place = count - 1;
-    for (; place > 0 && choice.score > choices[place - 1].score; --place) choices[place] = choices[place - 1];
-    choices[place] = choice;
-  }
-
-  O2FLOW_FN void drop_hopeless() {
-    while (count > 1 && choices[count - 1].score < choices[0].score - kHopelessScore) --count;
-  }
-};
-
-struct Origins {
+struct OriginList {
   Span<const Origin> all;
   Span<const int> frame_starts;
+
+  O2FLOW_FN Origins at(Ints index) const { return gather(all.data, index); }
 };
 
 // A frame's vertices beyond its first `standard_counts` are UPC ones. A negative rank takes all of the right kind.

@@ -7,23 +7,26 @@ constexpr int kMaxLayers = 12;
 constexpr float kPionMass2 = 0.13957f * 0.13957f;
 constexpr float kQ2ptWithoutField = 1.f / 0.6f;
 
-struct Layer {
-  float radius, r_min, r_max, z_min, z_max;
-  float scattering;            // Variance of the angle at normal incidence, for beta * p = 1 GeV.
-  float scattering_to_origin;  // Sum of scattering * radius² over this layer, those further in, and the beam pipe.
-  float areal_density;
-  float birth_score;  // The logarithm of the chance that a displaced particle is born just inside this layer.
-  float extra_variance_y, extra_variance_z;
-  int first_chip;
+template <class F>
+struct LayerOf {
+  F radius, r_min, r_max, z_min, z_max;
+  F scattering;            // Variance of the angle at normal incidence, for beta * p = 1 GeV.
+  F scattering_to_origin;  // Sum of scattering * radius² over this layer, those further in, and the beam pipe.
+  F areal_density;
+  F birth_score;  // The logarithm of the chance that a displaced particle is born just inside this layer.
+  F extra_variance_y, extra_variance_z;
+  IntLike<F> first_chip;
 
-  O2FLOW_FN float half_thickness() const { return 0.5f * (r_max - r_min); }
+  O2FLOW_FN F half_thickness() const { return 0.5f * (r_max - r_min); }
 
   // False near the ends too, where a track may pass without a hit.
-  O2FLOW_FN bool surely_covers(float z, float slope) const {
-    const float margin = 0.015f * (z_max - z_min) + magnitude(slope) * half_thickness();
+  O2FLOW_FN Mask surely_covers(Floats z, Floats slope) const {
+    const Floats margin = 0.015f * (z_max - z_min) + magnitude(slope) * half_thickness();
     return z > z_min + margin && z < z_max - margin;
   }
 };
+using Layer = LayerOf<float>;
+using Layers = LayerOf<Floats>;
 
 struct Model {
   int n_layers;
@@ -31,6 +34,8 @@ struct Model {
   Layer layers[kMaxLayers];
 
   O2FLOW_FN bool has_field() const { return curvature_per_q2pt != 0.f; }
+  // An idle lane may have stepped past the innermost.
+  O2FLOW_FN Layers layer(Ints number) const { return gather(layers, at_least(number, 0)); }
 
   // 1/p², from the square of the curvature and 1 + tgl².
   template <class T>

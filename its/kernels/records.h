@@ -1,7 +1,7 @@
-// The structs of records.py.
+// The structs of records.py. A NameOf<float> is one record, and a NameOf<Floats> has one in each lane.
 #pragma once
 
-#include "compute/kernels/math.h"
+#include "compute/kernels/lanes.h"
 
 struct CompactCluster {
   u16 data_low, data_high;  // Halves, since a record of 6 bytes does not align a 32-bit word.
@@ -23,16 +23,23 @@ struct Chip {
   double alpha;
 };
 
-struct alignas(16) SpacePoint {
-  float x, y, z, alpha, variance_y, variance_z;
-  int frame;
-  u16 layer, pixels;
-};
+template <class F>
+struct alignas(16) alignas(F) SpacePointOf {
+  F x, y, z, alpha, variance_y, variance_z;
+  IntLike<F> frame, pixels_and_layer;
 
-struct TrackState {
-  float x, alpha, y, z, snp, tgl, q2pt;
-  float cov[15];
+  O2FLOW_FN IntLike<F> layer() const { return pixels_and_layer & 0xffff; }
+  O2FLOW_FN IntLike<F> pixels() const { return pixels_and_layer >> 16 & 0xffff; }
+  O2FLOW_FN void set_pixels(int pixels) { pixels_and_layer = int(u32(pixels) << 16) | layer(); }
 };
+using SpacePoint = SpacePointOf<float>;
+
+template <class F>
+struct TrackStateOf {
+  F x, alpha, y, z, snp, tgl, q2pt;
+  F cov[15];
+};
+using TrackState = TrackStateOf<float>;
 
 struct Track {
   TrackState inner, outer;

@@ -3,28 +3,32 @@
 #pragma once
 
 #include "its/kernels/helix.h"
-#include "its/kernels/hit_table.h"
+#include "its/kernels/search.h"
 
 // Where the tracks of an iteration are taken to come from: a vertex, the beam line, or anywhere.
-struct Origin {
-  float x, y, z, variance_xy, variance_z;
-  float score;  // The logarithm of its share of the frame's tracks.
-  float curvature_variance;  // Set only if tracks come from anywhere, and their curvature is all that is bounded.
-  int is_used;
+template <class F>
+struct alignas(16) alignas(F) OriginOf {
+  F x, y, z, variance_xy, variance_z;
+  F score;               // The logarithm of its share of the frame's tracks.
+  F curvature_variance;  // Set only if tracks come from anywhere, and their curvature is all that is bounded.
+  IntLike<F> is_used;
 
-  O2FLOW_FN bool is_anywhere() const { return curvature_variance > 0.f; }
+  // All origins of an iteration are alike in this.
+  O2FLOW_FN bool is_anywhere() const { return any_lane(curvature_variance > 0.f); }
 };
+using Origin = OriginOf<float>;
+using Origins = OriginOf<Floats>;
 O2FLOW_RECORD(Origin)
 
 struct RoadFilter {
-  Helix<float> helix;
-  float dd, da, aa, dk, ak, kk;  // Covariance of the offset to the left, the angle and the curvature.
-  float zz, zt, tt;              // Covariance of z and the slope.
+  Helix<Floats> helix;
+  Floats dd, da, aa, dk, ak, kk;  // Covariance of the offset to the left, the angle and the curvature.
+  Floats zz, zt, tt;              // Covariance of z and the slope.
 
-  O2FLOW_FN void advance(const Arc<float>& arc) {
-    const float c = arc.cosine, s = arc.ahead, h = arc.aside, focus = -helix.k * helix.k * s;
-    const float d_d = c * dd + s * da + h * dk, d_a = c * da + s * aa + h * ak, d_k = c * dk + s * ak + h * kk;
-    const float a_d = focus * dd + c * da + s * dk, a_a = focus * da + c * aa + s * ak;
+  O2FLOW_FN void advance(const Arc<Floats>& arc) {
+    const Floats c = arc.cosine, s = arc.ahead, h = arc.aside, focus = -helix.k * helix.k * s;
+    const Floats d_d = c * dd + s * da + h * dk, d_a = c * da + s * aa + h * ak, d_k = c * dk + s * ak + h * kk;
+    const Floats a_d = focus * dd + c * da + s * dk, a_a = focus * da + c * aa + s * ak;
     ak = focus * dk + c * ak + s * kk;
     dk = d_k;
     dd = c * d_d + s * d_a + h * d_k;
@@ -36,13 +40,13 @@ struct RoadFilter {
   }
 
   // Takes in a point at the end of `arc`, without moving there.
-  O2FLOW_FN void measure(const Arc<float>& arc, float z, float variance_xy, float variance_z) {
-    const float c = arc.cosine, s = arc.ahead, h = arc.aside;
-    const float d = c * dd + s * da + h * dk, a = c * da + s * aa + h * ak, k = c * dk + s * ak + h * kk;
-    const float weight = 1.f / (c * d + s * a + h * k + variance_xy), pull = weight * arc.miss;
-    const float zc = zz + arc.length * zt, tc = zt + arc.length * tt;
-    const float weight_z = 1.f / (zc + arc.length * tc + variance_z);
-    const float pull_z = weight_z * (z - helix.z - helix.slope * arc.length);
+  O2FLOW_FN void measure(const Arc<Floats>& arc, Floats z, Floats variance_xy, Floats variance_z) {
+    const Floats c = arc.cosine, s = arc.ahead, h = arc.aside;
+    const Floats d = c * dd + s * da + h * dk, a = c * da + s * aa + h * ak, k = c * dk + s * ak + h * kk;
+    const Floats weight = 1.f / (c * d + s * a + h * k + variance_xy), pull = weight * arc.miss;
+    const Floats zc = zz + arc.length * zt, tc = zt + arc.length * tt;
+    const Floats weight_z = 1.f / (zc + arc.length * tc + variance_z);
+    const Floats pull_z = weight_z * (z - helix.z - helix.slope * arc.length);
     helix.nudge(d * pull, a * pull);
     helix.k += k * pull;
     helix.z += zc * pull_z;
@@ -54,15 +58,15 @@ struct RoadFilter {
 
   // Moves to a hit and takes it in. The hit is far more precise than the prediction, so the position's new
   // covariance is formed as a product: as a difference it would be lost in rounding.
-  O2FLOW_FN void attach(const Hit& hit) {
-    const Arc<float> arc = helix.arc_to(hit.x, hit.y);
+  O2FLOW_FN void attach(const Hits& hit) {
+    const Arc<Floats> arc = helix.arc_to(hit.x, hit.y);
     advance(arc);
-    const float weight = 1.f / (dd + hit.variance_y()), pull = weight * arc.miss, kept = weight * hit.variance_y();
+    const Floats weight = 1.f / (dd + hit.variance_y()), pull = weight * arc.miss, kept = weight * hit.variance_y();
     helix.nudge(dd * pull, da * pull);
     helix.k += dk * pull;
     aa -= weight * da * da, ak -= weight * da * dk, kk -= weight * dk * dk;
     dd *= kept, da *= kept, dk *= kept;
-    const float weight_z = 1.f / (zz + hit.variance_z()), pull_z = weight_z * (hit.z - helix.z);
+    const Floats weight_z = 1.f / (zz + hit.variance_z()), pull_z = weight_z * (hit.z - helix.z);
     helix.z += zz * pull_z;
     helix.slope += zt * pull_z;
     tt -= weight_z * zt * zt;
@@ -70,17 +74,17 @@ struct RoadFilter {
   }
 
   // The variance of the azimuth per unit of Layer::scattering, with the longer path of a slanted track.
-  O2FLOW_FN float scattering_scale(const Model& model, float curvature2) const {
-    const float secant2 = helix.secant2();
+  O2FLOW_FN Floats scattering_scale(const Model& model, Floats curvature2) const {
+    const Floats secant2 = helix.secant2();
     return softness(model.inverse_momentum2(curvature2, secant2)) * secant2 * square_root(secant2);
   }
 
-  O2FLOW_FN void cross(const Layer& layer, const Model& model, float scale) {
-    const float secant2 = helix.secant2();
-    const float slant = layer.radius / at_least(helix.radial_run(), 0.3f * layer.radius);
+  O2FLOW_FN void cross(const Layers& layer, const Model& model, Floats scale) {
+    const Floats secant2 = helix.secant2();
+    const Floats slant = layer.radius / at_least(helix.radial_run(), 0.3f * layer.radius);
     aa += scale * slant * layer.scattering;
     tt += scale * slant * layer.scattering * secant2;
-    const float regained = layer.areal_density * slant * square_root(secant2) *
+    const Floats regained = layer.areal_density * slant * square_root(secant2) *
                            momentum_loss(model.inverse_momentum2(helix.k * helix.k, secant2));
     helix.k /= 1.f + regained;
   }
@@ -89,80 +93,87 @@ struct RoadFilter {
 // A track in the making, just inside the last layer that it has crossed.
 struct Road {
   RoadFilter filter;
-  float scattering_scale;
+  Floats scattering_scale;
 
-  O2FLOW_FN void attach(const Hit& hit, const Layer& layer, const Model& model) {
+  O2FLOW_FN void attach(const Hits& hit, const Layers& layer, const Model& model) {
     filter.attach(hit);
     scattering_scale = filter.scattering_scale(model, square(filter.helix.k) + filter.kk);
     filter.cross(layer, model, scattering_scale);
   }
 
-  O2FLOW_FN bool skip(const Layer& layer, const Model& model) {
-    Arc<float> arc;
-    if (!filter.helix.arc_to_radius(layer.radius, arc)) return false;
+  // False if it never gets there, which spoils it.
+  O2FLOW_SHARED_FN Mask skip(const Layers& layer, const Model& model) {
+    Arc<Floats> arc;
+    const Mask arrives = filter.helix.arc_to_radius(layer.radius, arc);
     filter.advance(arc);
     filter.cross(layer, model, scattering_scale);
-    return true;
+    return arrives;
   }
 };
 
 // Residuals follow Student's t with 6 degrees of freedom rather than a Gaussian: kaons, protons and thick spots of
 // material scatter more than a pion in the mean layer.
-O2FLOW_FN float heavy_tail(float chi2) { return square(square(1.f + chi2 * (1.f / 6.f))); }
+O2FLOW_FN Floats heavy_tail(Floats chi2) { return square(square(1.f + chi2 * (1.f / 6.f))); }
 
 // Where a road that comes from its origin meets the next layer.
 struct Forecast {
   RoadFilter at_layer;
+  Mask arrives;
 
-  // False if it never gets there.
-  O2FLOW_FN bool make(const Road& road, const Origin& origin, const Layer& layer) {
-    at_layer = road.filter;
-    const Helix<float>& helix = at_layer.helix;
-    const float scattered = road.scattering_scale * layer.scattering_to_origin;
+  O2FLOW_FN Forecast(const Road& road, const Origins& origin, const Layers& layer) : at_layer(road.filter) {
+    const Helix<Floats>& helix = at_layer.helix;
+    const Floats scattered = road.scattering_scale * layer.scattering_to_origin;
     if (!origin.is_anywhere()) {
       at_layer.measure(helix.arc_to(origin.x, origin.y), origin.z, origin.variance_xy + scattered,
                        origin.variance_z + scattered * helix.secant2() + origin.variance_xy * square(helix.slope));
     }
-    Arc<float> arc;
-    if (!helix.arc_to_radius(layer.radius, arc)) return false;
+    Arc<Floats> arc;
+    arrives = helix.arc_to_radius(layer.radius, arc);
     at_layer.advance(arc);
-    return true;
   }
 
-  O2FLOW_FN bool expects_hit(const Layer& layer) const {
+  O2FLOW_FN Mask expects_hit(const Layers& layer) const {
     return layer.surely_covers(at_layer.helix.z, at_layer.helix.slope);
   }
 
-  // Calls found(index, gain) for each hit within n_sigma. The gain is the logarithm of how much likelier the hit is
-  // to belong to the road than to be there by chance.
+  // Calls found(visit, gain) for the hits within n_sigma. The gain is the logarithm of how much likelier a hit is to
+  // belong to the road than to be there by chance. Returns how many rows were cut short.
   template <class Found>
-  O2FLOW_FN void search(const HitTable& table, const Grid& grid, const Layer& layer, float n_sigma, float n_sigma_z,
-                        Budget& budget, Found found) const {
-    const RoadFilter& at = at_layer;
-    const Helix<float>& helix = at.helix;
-    const float secant = layer.radius / at_least(helix.radial_run(), 0.2f * layer.radius);
-    const float depth = secant * at_least(layer.r_max - layer.radius, layer.radius - layer.r_min);
+  O2FLOW_FN int search(const HitTable& table, Mask wanted, const Grids& grid, const Layers& layer, float n_sigma,
+                       float n_sigma_z, Floats budget, Found found) const {
+    const RoadFilter& own = at_layer;
+    const Helix<Floats>& centre = own.helix;
+    const Floats secant = layer.radius / at_least(centre.radial_run(), 0.2f * layer.radius);
+    const Floats depth = secant * at_least(layer.r_max - layer.radius, layer.radius - layer.r_min);
     constexpr float kHitVariance = 1e-6f;  // Of a large cluster.
-    const float spread = n_sigma * square_root(at.dd + depth * (2.f * magnitude(at.da) + depth * at.aa) + kHitVariance +
-                                               layer.extra_variance_y);
-    const float spread_z = n_sigma_z * square_root(at.zz + depth * (2.f * magnitude(at.zt) + depth * at.tt) +
-                                                   kHitVariance + layer.extra_variance_z);
-    const float sine = magnitude(helix.x * helix.uy - helix.y * helix.ux) / layer.radius;
-    const float half_z = spread_z + magnitude(helix.slope) * (depth + spread * sine * secant);
-    const Window window{helix.x, helix.y, (spread * secant + depth * sine) / layer.r_min, helix.z - half_z,
-                        helix.z + half_z};
-    table.search(grid, layer, window, budget, [&](int index, const Hit& hit) {
-      const float dx = hit.x - helix.x, dy = hit.y - helix.y, along = dx * helix.ux + dy * helix.uy;
-      const float miss = dy * helix.ux - dx * helix.uy - 0.5f * helix.k * along * along;
-      const float miss_z = hit.z - helix.z - helix.slope * along;
-      if (!((magnitude(miss) < spread) & (magnitude(miss_z) < spread_z))) return;
-      const float variance = at.dd + along * (2.f * at.da + along * at.aa) + hit.variance_y();
-      const float variance_z = at.zz + along * (2.f * at.zt + along * at.tt) + hit.variance_z();
-      const float chi2_y = miss * miss / variance, chi2_z = miss_z * miss_z / variance_z, chi2 = chi2_y + chi2_z;
-      const bool inside = chi2_y * square(n_sigma_z) + chi2_z * square(n_sigma) < square(n_sigma * n_sigma_z);
-      if (!(inside && variance > 0.f && variance_z > 0.f)) return;
-      const float chance = 2.f * kPi * square_root(variance * variance_z) * secant * table.density(grid, layer, hit.z);
-      found(index, -logarithm(chance * heavy_tail(chi2)));
+    const Floats spread = n_sigma * square_root(own.dd + depth * (2.f * magnitude(own.da) + depth * own.aa) +
+                                                kHitVariance + layer.extra_variance_y);
+    const Floats spread_z = n_sigma_z * square_root(own.zz + depth * (2.f * magnitude(own.zt) + depth * own.tt) +
+                                                    kHitVariance + layer.extra_variance_z);
+    const Floats sine = magnitude(centre.x * centre.uy - centre.y * centre.ux) / layer.radius;
+    const Floats half_z = spread_z + magnitude(centre.slope) * (depth + spread * sine * secant);
+    const Window window{centre.x, centre.y, (spread * secant + depth * sine) / layer.r_min, centre.z - half_z,
+                        centre.z + half_z};
+    return ::search(table, wanted && arrives, grid, layer, window, budget, [&](Visit visit) O2FLOW_LAMBDA {
+      const Hits& hit = visit.hit;
+      const Helix<Floats> helix = visit.owners(centre);
+      const Floats dx = hit.x - helix.x, dy = hit.y - helix.y, along = dx * helix.ux + dy * helix.uy;
+      const Floats miss = dy * helix.ux - dx * helix.uy - 0.5f * helix.k * along * along;
+      const Floats miss_z = hit.z - helix.z - helix.slope * along;
+      const Mask near = magnitude(miss) < visit.owners(spread), near_z = magnitude(miss_z) < visit.owners(spread_z);
+      if (!any_lane(near && near_z)) return;
+      const auto at = [&](Floats value) O2FLOW_LAMBDA { return visit.owners(value); };
+      const Floats variance = at(own.dd) + along * (2.f * at(own.da) + along * at(own.aa)) + hit.variance_y();
+      const Floats variance_z = at(own.zz) + along * (2.f * at(own.zt) + along * at(own.tt)) + hit.variance_z();
+      const Floats chi2_y = miss * miss / variance, chi2_z = miss_z * miss_z / variance_z, chi2 = chi2_y + chi2_z;
+      const Mask inside = chi2_y * square(n_sigma_z) + chi2_z * square(n_sigma) < square(n_sigma * n_sigma_z);
+      visit.is_real = visit.is_real && near && near_z && inside && variance > 0.f && variance_z > 0.f;
+      const struct {
+        Floats z_min, radius;
+      } its_layer{at(layer.z_min), at(layer.radius)};
+      const Floats density = table.density(visit.owners(grid), its_layer, hit.z);
+      const Floats chance = 2.f * kPi * square_root(variance * variance_z) * at(secant) * density;
+      found(visit, -logarithm(chance * heavy_tail(chi2)));
     });
   }
 };

@@ -15,58 +15,117 @@ O2FLOW_RECORD(Candidate)
 struct Candidates {
   Span<Candidate> all;
   Span<int> hits;  // [candidate, layer]: a place in the hit table, or -1.
+
+  template <class Take>
+  O2FLOW_FN void for_hits(int index, int n_layers, Take take) const {
+    for (int layer = 0; layer < n_layers; ++layer) {
+      const int hit = hits[i64(index) * n_layers + layer];
+      if (hit >= 0) take(hit);
+    }
+  }
 };
+
+// Turns the bits of a float into an int that sorts as the float does, and back.
+template <class I>
+O2FLOW_FN I in_order(I bits) {
+  return bits ^ (bits >> 31 & 0x7fffffff);
+}
+
+// A way on from one of an outermost hit's branches.
+struct Step {
+  static constexpr int kNoHit = -1, kHole = -2, kWait = -3, kHitBits = 29;
+  Floats score;
+  Ints parent, hit;
+
+  // Of equal scores, the higher code wins.
+  O2FLOW_FN Ints code() const { return (kBranches - 1 - parent) << kHitBits | (hit - kWait); }
+  O2FLOW_FN static Step of(Floats score, Ints code) {
+    return {score, kBranches - 1 - (code >> kHitBits), (code & ((1 << kHitBits) - 1)) + kWait};
+  }
+};
+
+// The best steps of one outermost hit. A code and a score make one 64-bit key, so ranking them takes no branch.
+template <class F>
+struct alignas(16) alignas(F) BestStepsOf {
+  struct {
+    IntLike<F> code, score;
+  } keys[kBranches];
+
+  O2FLOW_FN void clear() {
+    for (auto& key : keys) key = {0, in_order(int(bits_of(kNoScore)))};
+  }
+
+  O2FLOW_FN void offer(int score, int code) {
+    i64 offered = i64(u64(score) << 32 | u32(code));
+    O2FLOW_UNROLL
+    for (auto& key : keys) {
+      i64 held;
+      memcpy(&held, &key, sizeof held);
+      const i64 better = at_least(held, offered);
+      memcpy(&key, &better, sizeof better);
+      offered ^= held ^ better;
+    }
+  }
+};
+using BestStepsByLane = BestStepsOf<float>[kMostLanes];
 
 struct Branch {
   Road road;
-  float score;
-  int origin, layer, length, holes;
-  int hits[kMaxLayers];
+  Floats score;
+  Ints origin, layer, length, holes;
+  Ints hits[kMaxLayers];
 };
 
-struct Step {
-  static constexpr int kNoHit = -1, kHole = -2, kWait = -3;
-  float score;
-  int parent, hit;
-};
-
+// Each lane has an outermost hit. Most have one branch and some have kBranches, so the lanes share out the branches.
 class RoadBuilder {
  public:
-  Budget budget;
-  int neighbours = 0;
-  float best_score, best_curvature = 0.f;
-  bool found = false;
+  int neighbours = 0, cut_short = 0;
 
-  O2FLOW_FN RoadBuilder(const HitTable& table, const Model& model, const IterationCuts& cuts, const Origins& origins,
-                        int outer, int* best_hits)
-      : best_score(cuts.min_score),
-        table(table),
-        model(model),
-        cuts(cuts),
-        origins(origins),
-        outer(outer),
-        source(table.sources[outer]),
-        best_hits(best_hits) {}
+  O2FLOW_FN RoadBuilder(const HitTable& table, const Model& model, const IterationCuts& cuts, const OriginList& origins,
+                        const Candidates& candidates, Span<float> curvatures, BestStepsOf<float>* best_steps)
+      : table(table), model(model), cuts(cuts), origins(origins), candidates(candidates), curvatures(curvatures),
+        best_steps(best_steps) {}
 
-  O2FLOW_FN void build(const CellSlots& slots) {
+  O2FLOW_FN void build(Mask is_real, Ints candidate, Ints outer, Span<const CellSlots> slots) {
+    const Ints grid = table.grid_number(outer);
+    const Cell* const cells = slots.data->cells;
+    Floats scores[kBranches];
+    Ints codes[kBranches] = {}, first_parent = 0;
+    O2FLOW_UNROLL
+    for (int slot = 0; slot < kBranches; ++slot) scores[slot] = gather(cells, kBranches * outer + slot).score;
+    Ints count = where(is_real, count_hopeful(scores), 0);
+
     Branch generations[2][kBranches];
-    Branch *parents = generations[0], *children = generations[1];
-    int count = 0;
-    for (int slot = 0; slot < kBranches && slots.cells[slot].middle >= 0; ++slot) {
-      start(slots.cells[slot], parents[count++]);
-    }
-    for (int layer = source.layer() - 3; layer >= 0 && count > 0; --layer) {
-      Best<Step> steps;
-      for (int parent = 0; parent < count; ++parent) offer_steps(parents[parent], parent, layer, steps);
-      steps.drop_hopeless();
-      count = 0;
-      for (int choice = 0; choice < steps.count; ++choice) {
-        children[count] = parents[steps.choices[choice].parent];
-        count += take(steps.choices[choice], layer, children[count]);
+    for (int generation = 0; any_lane(count > 0); ++generation) {
+      each_lane(true, [&](Own own) { best_steps[own.lane].clear(); });
+      const Branch* const parents = generations[(generation + 1) % 2];
+      Branch* child = generations[generation % 2];
+      share_out(count, [&](Mask is_alive, Ints owner, Ints slot) O2FLOW_LAMBDA {
+        const Ints own_grid = from_lane(grid, owner), next_layer = layer_of_grid(own_grid) - 3 - generation;
+        Branch branch{};
+        Ints hit, layer = next_layer + 1;
+        if (generation == 0) {
+          const Ints own_outer = from_lane(outer, owner);
+          const CellOf<Floats> cell = gather(cells, kBranches * own_outer + slot);
+          hit = cell.inner, layer = layer_of_grid(table.grid_number(hit));
+          start(own_outer, layer_of_grid(own_grid), cell, layer, branch);
+        } else {
+          const Step step = Step::of(pick(scores, owner, slot), pick(codes, owner, slot));
+          inherit(parents, from_lane(first_parent, owner) + step.parent, branch);
+          branch.score = step.score, branch.holes += to_int(step.hit == Step::kHole), hit = step.hit;
+        }
+        const Mask arrives = take(hit, layer, from_lane(candidate, owner), is_alive, branch);
+        if (!any_lane(is_alive = is_alive && arrives && next_layer >= 0)) return void(++child);
+        *child++ = branch;
+        offer_steps(is_alive, branch, owner, slot, table.grid_beside(own_grid, next_layer), next_layer);
+      });
+      first_parent = running_sum(count) - count;
+      const BestStepsOf<Floats> best = gather(best_steps, lane_numbers());
+      O2FLOW_UNROLL
+      for (int slot = 0; slot < kBranches; ++slot) {
+        scores[slot] = float_of(in_order(best.keys[slot].score)), codes[slot] = best.keys[slot].code;
       }
-      Branch* const spent = parents;
-      parents = children;
-      children = spent;
+      count = count_hopeful(scores);
     }
   }
 
@@ -74,78 +133,125 @@ class RoadBuilder {
   const HitTable& table;
   const Model& model;
   const IterationCuts& cuts;
-  const Origins& origins;
-  const int outer;
-  const Source source;
-  int* const best_hits;
+  const OriginList& origins;
+  const Candidates& candidates;
+  const Span<float> curvatures;
+  BestStepsOf<float>* const best_steps;
 
-  O2FLOW_FN void start(const Cell& cell, Branch& branch) {
-    const int middle_layer = table.sources[cell.middle].layer(), inner_layer = table.sources[cell.inner].layer();
-    branch.road = road_from_tracklet(table.hits[outer], source.layer(), table.hits[cell.middle], middle_layer,
-                                     origins.all[cell.origin], model);
-    for (int layer = middle_layer - 1; layer > inner_layer; --layer) branch.road.skip(model.layers[layer], model);
-    branch.score = cell.score;
-    branch.origin = cell.origin;
-    branch.length = 2;
-    branch.holes = 0;
-    for (int layer = 0; layer < kMaxLayers; ++layer) branch.hits[layer] = -1;
-    branch.hits[source.layer()] = outer;
-    branch.hits[middle_layer] = cell.middle;
-    attach(cell.inner, inner_layer, branch);
+  template <class T>
+  O2FLOW_FN static T pick(const T (&by_slot)[kBranches], Ints owner, Ints slot) {
+    T picked = from_lane(by_slot[0], owner);
+    O2FLOW_UNROLL
+    for (int other = 1; other < kBranches; ++other) picked = where(slot == other, from_lane(by_slot[other], owner), picked);
+    return picked;
   }
 
-  O2FLOW_FN void offer_steps(const Branch& branch, int parent, int layer_number, Best<Step>& steps) {
-    if (branch.layer <= layer_number) return steps.offer({branch.score, parent, Step::kWait});
-    const Layer& layer = model.layers[layer_number];
-    Forecast forecast;
-    if (!forecast.make(branch.road, origins.all[branch.origin], layer)) return;
-    forecast.search(table, table.grid(source.frame(), layer_number), layer, cuts.n_sigma, cuts.n_sigma, budget,
-                    [&](int hit, float gain) {
-                      ++neighbours;
-                      steps.offer({branch.score + gain, parent, hit});
-                    });
-    if (layer_number == 0 || branch.length + layer_number < cuts.min_length) return;
-    if (!forecast.expects_hit(layer)) return steps.offer({branch.score, parent, Step::kNoHit});
-    if (branch.holes < cuts.max_holes) steps.offer({branch.score + kHoleScore, parent, Step::kHole});
+  // Place p of a generation is lane p % lane_count() of its entry p / lane_count().
+  O2FLOW_FN static void inherit(const Branch* parents, Ints place, Branch& branch) {
+    for (; any_lane(place >= 0); place -= lane_count(), ++parents) {
+      const Mask is_here = place >= 0 && place < lane_count();
+      if (any_lane(is_here)) assign_where(is_here, branch, from_lane(*parents, place));
+    }
   }
 
-  O2FLOW_FN bool take(const Step& step, int layer, Branch& branch) {
-    branch.score = step.score;
-    branch.holes += step.hit == Step::kHole;
-    if (step.hit >= 0) attach(step.hit, layer, branch);
-    return step.hit >= 0 || step.hit == Step::kWait || branch.road.skip(model.layers[layer], model);
+  O2FLOW_FN static void note(Mask has_hit, Ints hit, Ints layer, Branch& branch) {
+    O2FLOW_UNROLL
+    for (int other = 0; other < kMaxLayers; ++other) {
+      branch.hits[other] = where(has_hit && layer == other, hit, branch.hits[other]);
+    }
+    branch.layer = where(has_hit, layer, branch.layer);
+    branch.length += to_int(has_hit);
   }
 
-  O2FLOW_FN void attach(int hit, int layer, Branch& branch) {
-    if (layer > 0) branch.road.attach(table.hits[hit], model.layers[layer], model);
-    branch.hits[layer] = hit;
-    branch.layer = layer;
-    ++branch.length;
-    consider_ending(branch);
+  // Up to the cell's inner hit.
+  O2FLOW_FN void start(Ints outer, Ints outer_layer, const CellOf<Floats>& cell, Ints inner_layer, Branch& branch) {
+    const Ints middle_layer = layer_of_grid(table.grid_number(cell.middle));
+    branch.road = road_from_tracklet(table.hit(outer), outer_layer, table.hit(cell.middle), middle_layer,
+                                     origins.at(cell.origin), model);
+    for (Ints layer = middle_layer - 1; any_lane(layer > inner_layer); layer -= 1) {
+      change_where(layer > inner_layer, branch.road, [&](Road& road) O2FLOW_LAMBDA { road.skip(model.layer(layer), model); });
+    }
+    branch.score = cell.score, branch.origin = cell.origin;
+    O2FLOW_UNROLL
+    for (Ints& hit : branch.hits) hit = -1;
+    note(true, outer, outer_layer, branch);
+    note(true, cell.middle, middle_layer, branch);
   }
+
+  // False if the road turns back before the layer.
+  O2FLOW_FN Mask take(Ints hit, Ints number, Ints candidate, Mask is_real, Branch& branch) {
+    const Layers layer = model.layer(number);
+    const Mask skips = hit == Step::kNoHit || hit == Step::kHole;
+    Mask arrives = true;
+    change_where(skips, branch.road, [&](Road& road) O2FLOW_LAMBDA { arrives = road.skip(layer, model); });
+    change_where(hit >= 0 && number > 0, branch.road,
+                 [&](Road& road) O2FLOW_LAMBDA { road.attach(table.hit(at_least(hit, 0)), layer, model); });
+    note(hit >= 0, hit, number, branch);
+    consider_ending(is_real && hit >= 0, candidate, layer, branch);
+    return arrives || !skips;
+  }
+
+  O2FLOW_FN void offer(Mask wanted, Ints owner, const Step& step) {
+    const Ints score = in_order<Ints>(bits_of(step.score)), code = step.code();
+    in_turn(wanted && step.score > kNoScore, owner, [&](Own own) { best_steps[own(owner)].offer(own(score), own(code)); });
+  }
+
+  O2FLOW_FN void offer_steps(Mask is_alive, const Branch& branch, Ints owner, Ints slot, const Grids& grid, Ints number) {
+    const Mask waits = branch.layer <= number;
+    const Layers layer = model.layer(number);
+    const Forecast forecast(branch.road, origins.at(branch.origin), layer);
+    const Mask is_expected = forecast.expects_hit(layer), is_hole = is_expected && !waits;
+    const Mask may_miss = forecast.arrives && number > 0 && branch.length + number >= cuts.min_length &&
+                          (!is_expected || branch.holes < cuts.max_holes);
+    const Ints without_hit = where(waits, Step::kWait, where(is_hole, Ints(Step::kHole), Step::kNoHit));
+    offer(is_alive && (waits || may_miss), owner, {where(is_hole, branch.score + kHoleScore, branch.score), slot, without_hit});
+    cut_short += forecast.search(table, is_alive && !waits, grid, layer, cuts.n_sigma, cuts.n_sigma, kBudgetOfStep,
+                                 [&](const Visit& at, Floats gain) O2FLOW_LAMBDA {
+                                   neighbours += count_lanes(at.is_real);
+                                   const Step step{at.owners(branch.score) + gain, at.owners(slot), at.index};
+                                   offer(at.is_real, at.owners(owner), step);
+                                 });
+  }
+  static constexpr float kBudgetOfStep = kSearchBudget / kBranches;
 
   // A primary that ends here has a hole on every layer further in. A displaced particle may be born outside them.
-  O2FLOW_FN void consider_ending(const Branch& branch) {
-    if (branch.length < cuts.min_length || (!cuts.displaced && branch.holes + branch.layer > cuts.max_holes)) return;
-    float ending = cuts.displaced ? model.layers[branch.layer].birth_score : float(branch.layer) * kHoleScore;
+  O2FLOW_FN void consider_ending(Mask wanted, Ints candidate, const Layers& layer, const Branch& branch) {
+    Floats ending = cuts.displaced ? layer.birth_score : to_float(branch.layer) * kHoleScore;
     // A stub has paid for stopping. But by now, most that are left have stopped, or are too soft to be followed.
-    if (branch.length < kMinTrackLength) ending -= kStopScore;
-    if (!(branch.score + ending > best_score)) return;
-    best_score = branch.score + ending;
-    best_curvature = -branch.road.filter.helix.k;  // The road runs inward.
-    found = true;
-    for (int layer = 0; layer < model.n_layers; ++layer) best_hits[layer] = branch.hits[layer];
+    ending = where(branch.length < kMinTrackLength, ending - kStopScore, ending);
+    const Floats score = branch.score + ending;
+    wanted = wanted && branch.length >= cuts.min_length && score > cuts.min_score;
+    if (!cuts.displaced) wanted = wanted && branch.holes + branch.layer <= cuts.max_holes;
+    in_turn(wanted, candidate, [&](Own own) {
+      const int index = own(candidate);
+      if (!(own(score) > candidates.all[index].score)) return;
+      candidates.all[index] = {own(score), kUndecided};
+      curvatures[index] = -own(branch.road.filter.helix.k);  // The road runs inward.
+      O2FLOW_UNROLL
+      for (int number = 0; number < kMaxLayers; ++number) {
+        if (number < model.n_layers) candidates.hits[i64(index) * model.n_layers + number] = own(branch.hits[number]);
+      }
+    });
   }
 };
 
-O2FLOW_KERNEL(build_roads, int index, const HitTable& table, const Model& model, const IterationCuts& cuts,
-              const Origins& origins, Span<const int> outer_hits, Span<const CellSlots> slots,
-              const Candidates& candidates, Span<float> curvatures, const Tally& tally) {
-  RoadBuilder builder(table, model, cuts, origins, outer_hits[index], &candidates.hits[i64(index) * model.n_layers]);
-  builder.build(slots[outer_hits[index]]);
-  candidates.all[index] = {builder.best_score, builder.found ? kUndecided : kRejected};
-  curvatures[index] = builder.best_curvature;
-  tally.add(index, kNeighbours, builder.neighbours);
-  tally.add(index, kRoads, builder.found);
-  tally.add(index, kCutShort, builder.budget.exceeded());
+// The bids for a candidate's hits are cleared here, which spares clearing those for all others.
+O2FLOW_KERNEL_ON_LANES(build_roads, Run run, const HitTable& table, const Model& model, const IterationCuts& cuts,
+                       const OriginList& origins, Span<const int> outer_hits, Span<const CellSlots> slots,
+                       const Candidates& candidates, Span<float> curvatures, Span<u64> bids, const Tally& tally) {
+  O2FLOW_LANES_LOCAL(BestStepsByLane, best_steps);
+  fill(run, candidates.all.data, {cuts.min_score, kRejected});
+  RoadBuilder builder(table, model, cuts, origins, candidates, curvatures, best_steps);
+  int roads = 0;
+  for_each_item(run, [&](Mask is_real, Ints index) O2FLOW_LAMBDA {
+    builder.build(is_real, index, gather(outer_hits.data, index), slots);
+    const Ints standing = gather(&candidates.all.data->standing, 2 * index);
+    roads += count_lanes(is_real && standing == kUndecided);
+    each_lane(is_real && standing == kUndecided, [&](Own own) {
+      candidates.for_hits(own(index), model.n_layers, [&](int hit) { bids[hit] = 0; });
+    });
+  });
+  tally.add(run, kNeighbours, builder.neighbours);
+  tally.add(run, kRoads, roads);
+  tally.add(run, kCutShort, builder.cut_short);
 }

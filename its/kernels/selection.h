@@ -17,14 +17,6 @@ struct Auction {
   Span<u8> is_beyond_first;  // Whether an accepted candidate has the hit, and another further in.
   Sharing sharing;
 
-  template <class Visit>
-  O2FLOW_FN void for_hits(int index, int n_layers, Visit visit) const {
-    for (int layer = 0; layer < n_layers; ++layer) {
-      const int hit = candidates.hits[i64(index) * n_layers + layer];
-      if (hit >= 0) visit(hit);
-    }
-  }
-
   O2FLOW_FN bool undecided(int index) const { return candidates.all[index].standing == kUndecided; }
 
   // Unique, and rising with the score.
@@ -35,17 +27,17 @@ struct Auction {
 
   O2FLOW_FN void bid(int index, int n_layers) const {
     if (!undecided(index)) return;
-    for_hits(index, n_layers, [&](int hit) { atomic_max(bids[hit], bid_of(index)); });
+    candidates.for_hits(index, n_layers, [&](int hit) { atomic_max(bids[hit], bid_of(index)); });
   }
 
   O2FLOW_FN void claim(int index, int n_layers) const {
     if (!undecided(index)) return;
     bool holds_all = true;
-    for_hits(index, n_layers, [&](int hit) { holds_all &= bids[hit] == bid_of(index); });
+    candidates.for_hits(index, n_layers, [&](int hit) { holds_all &= bids[hit] == bid_of(index); });
     if (!holds_all) return;
     candidates.all[index].standing = kAccepted;
     bool is_first = true;
-    for_hits(index, n_layers, [&](int hit) {
+    candidates.for_hits(index, n_layers, [&](int hit) {
       is_free[hit] = 0;
       if (sharing.first_is_free && !is_first) is_beyond_first[hit] = 1;
       is_first = false;
@@ -56,7 +48,7 @@ struct Auction {
     if (!undecided(index)) return;
     int shared = 0;
     bool may_be_free = sharing.first_is_free;
-    for_hits(index, n_layers, [&](int hit) {
+    candidates.for_hits(index, n_layers, [&](int hit) {
       bids[hit] = 0;
       shared += !is_free[hit] && !(may_be_free && !is_beyond_first[hit]);
       may_be_free = false;
@@ -89,11 +81,15 @@ O2FLOW_KERNEL(finish_auction, Team team, const Auction& auction, int n_layers, S
   }
 }
 
-struct FoundTrack {
-  int iteration;
-  float curvature;  // As its road had it.
-  int is_fake;
+template <class F>
+struct FoundTrackOf {
+  static constexpr int kLeavesFrame = 1, kIsFake = 2;
+  IntLike<F> iteration;
+  F curvature;        // As its road had it.
+  IntLike<F> layers;  // A bit for each on which it was found.
+  IntLike<F> flags;
 };
+using FoundTrack = FoundTrackOf<float>;
 O2FLOW_RECORD(FoundTrack)
 
 // Tracks of all iterations, in no fixed order.
@@ -106,21 +102,23 @@ struct FoundTracks {
 
 // A candidate that is too short to be a track has still kept its hits from a worse one.
 O2FLOW_KERNEL(collect_tracks, int index, const Candidates& candidates, Span<const float> curvatures,
-              const HitTable& table, Span<const SpacePoint> points, int n_layers, int iteration,
+              const HitTable& table, Span<const SpacePoint> points, int n_layers, int iteration, int across_frames,
               const FoundTracks& found, const Tally& tally) {
   if (candidates.all[index].standing != kAccepted) return;
   const int* hits = &candidates.hits[i64(index) * n_layers];
-  int length = 0;
-  for (int layer = 0; layer < n_layers; ++layer) length += hits[layer] >= 0;
+  int length = 0, layers = 0;
+  for (int layer = 0; layer < n_layers; ++layer) length += hits[layer] >= 0, layers |= (hits[layer] >= 0) << layer;
   if (length < kMinTrackLength) return;
   const int track = atomic_add(found.count[0], 1);
-  for (int layer = 0, first_frame = 0x7fffffff; layer < n_layers; ++layer) {
+  int first_frame = 0x7fffffff, last_frame = 0;
+  for (int layer = 0; layer < n_layers; ++layer) {
     const int cluster = hits[layer] < 0 ? -1 : table.sources[hits[layer]].cluster;
     found.clusters[i64(track) * n_layers + layer] = cluster;
-    if (cluster < 0 || points[cluster].frame > first_frame) continue;
-    first_frame = points[cluster].frame;
-    found.keys[track] = cluster;
+    if (cluster < 0) continue;
+    const int frame = across_frames ? points[cluster].frame : 0;
+    if (frame <= first_frame) first_frame = frame, found.keys[track] = cluster;
+    last_frame = at_least(frame, last_frame);
   }
-  found.tracks[track] = {iteration, curvatures[index], 0};
+  found.tracks[track] = {iteration, curvatures[index], layers, last_frame > first_frame ? FoundTrack::kLeavesFrame : 0};
   tally.add(index, kTracks, 1);
 }

@@ -1,7 +1,7 @@
 // Counts for the log. Many threads add at once, so each count is spread over several cache lines (report.py).
 #pragma once
 
-#include "compute/kernels/kernel.h"
+#include "compute/kernels/lanes.h"
 
 enum Counted { kTracklets, kCells, kNeighbours, kRoads, kTracks, kLines, kCutShort, kDoubtful };
 
@@ -11,5 +11,10 @@ struct Tally {
 
   O2FLOW_FN void add(int item, Counted what, int count) const {
     if (count) atomic_add(counts[(item >> 8) % kCacheLines * kLineLength + what], u64(count));
+  }
+
+  // For all lanes together.
+  O2FLOW_FN void add(Run run, Counted what, int count) const {
+    each_lane(lane_numbers() == 0, [&](Own) { add(run.first, what, count); });
   }
 };
