@@ -5,11 +5,13 @@ A label is 64 bits: 0-30 the track, 31-49 the event, 50-57 the source, 63 the fa
 
 import struct
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from o2flow.errors import FormatError
+from o2flow.files.threads import workers
 
 Labels = NDArray[np.uint64]
 
@@ -22,6 +24,7 @@ MAX_EVENTS = 1 << (SOURCE_SHIFT - EVENT_SHIFT)
 QED_SOURCE = 99
 WHOLE_EVENT = np.uint64((1 << EVENT_SHIFT) - 1)  # In place of a track.
 
+_ITEMS_PER_PART = 1 << 15  # for one thread at a time
 _BYTE_COUNT_FLAG = 1 << 30
 _CONTAINER_VERSION = 2
 _EMPTY_VECTOR = struct.pack(">IHHI", _BYTE_COUNT_FLAG | 8, 0x4009, 1, 0)
@@ -91,20 +94,27 @@ def label_tracks(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> La
     """
     if not len(labels.labels):
         return np.full(len(track_clusters), NOISE)
-    particles = np.where(is_particle(labels.labels), labels.labels & IDENTITY_MASK, NOISE)
-    leading = np.where(labels.first[1:] > labels.first[:-1], particles.take(labels.first[:-1], mode="clip"), NOISE)
-    present = track_clusters >= 0
-    on_track = leading[track_clusters]
-    result: Labels = on_track[np.arange(len(on_track)), present.argmax(axis=1)]
+    parts = np.array_split(track_clusters, len(track_clusters) // _ITEMS_PER_PART + 1)
+    return np.concatenate(list(workers().map(lambda part: _label_part(part, labels), parts)))
+
+
+def _label_part(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> Labels:
     # Most tracks have the same leading label on every cluster, and need no count.
-    disputed = (result == NOISE) | (present & (on_track != result[:, None])).any(axis=1)
-    result[disputed] = _vote(track_clusters[disputed], labels.first.astype(np.int64), particles)
+    by_layer = track_clusters.T.astype(np.intp, order="C")
+    first = labels.first.take(by_layer)
+    leading = labels.labels.take(first, mode="clip")
+    present = by_layer >= 0
+    result: Labels = leading[present.argmax(axis=0), np.arange(len(track_clusters))]
+    dissents = (leading != result) | (labels.first[1:].take(by_layer) == first)
+    disputed = np.flatnonzero((dissents & present).any(axis=0) | ~is_particle(result))
+    result &= IDENTITY_MASK
+    result[disputed] = _vote(track_clusters[disputed], labels)
     return result
 
 
-def _vote(track_clusters: NDArray[np.int32], first: NDArray[np.int64], particles: Labels) -> Labels:
+def _vote(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> Labels:
     result = np.full(len(track_clusters), NOISE)
-    track, layer, particle = _ballots(track_clusters, first, particles)
+    track, layer, particle = _ballots(track_clusters, labels)
     if not len(track):
         return result
     order = np.argsort(particle, kind="stable")
@@ -122,15 +132,16 @@ def _vote(track_clusters: NDArray[np.int32], first: NDArray[np.int64], particles
 
 
 def _ballots(
-    track_clusters: NDArray[np.int32], first: NDArray[np.int64], particles: Labels
+    track_clusters: NDArray[np.int32], labels: ClusterLabels
 ) -> tuple[NDArray[np.int64], NDArray[np.int64], Labels]:
     """Track, layer and particle of every label on the tracks, in that order."""
     track, layer = np.nonzero(track_clusters >= 0)
     cluster = track_clusters[track, layer]
-    counts = first[cluster + 1] - first[cluster]
-    particle = particles[np.arange(counts.sum()) + np.repeat(first[cluster + 1] - np.cumsum(counts), counts)]
-    named = particle != NOISE
-    return np.repeat(track, counts)[named], np.repeat(layer, counts)[named], particle[named]
+    ends = labels.first[cluster + 1].astype(np.int64)
+    counts = ends - labels.first[cluster]
+    particle = labels.labels[np.arange(counts.sum()) + np.repeat(ends - np.cumsum(counts), counts)]
+    named = is_particle(particle)
+    return np.repeat(track, counts)[named], np.repeat(layer, counts)[named], particle[named] & IDENTITY_MASK
 
 
 def label_vertices(
@@ -142,10 +153,11 @@ def label_vertices(
     goes to the lower label, and a vertex of nothing but noise is NOISE.
     """
     result, most_votes = np.full(vertex_count, NOISE), np.zeros(vertex_count, np.int64)
-    has_label = labels.first[cluster + 1] > labels.first[cluster]
-    leading = labels.labels[labels.first[cluster[has_label]]]
-    voter, event = vertex[has_label][is_particle(leading)], (leading[is_particle(leading)] & IDENTITY_MASK)
-    ballots, votes = np.unique(voter.astype(np.uint64) << 32 | event >> EVENT_SHIFT, return_counts=True)
+    parts = [slice(start, start + _ITEMS_PER_PART) for start in range(0, len(vertex) + 1, _ITEMS_PER_PART)]
+    tallies = workers().map(lambda part: _tally_lines(vertex[part], cluster[part], labels), parts)
+    part_ballots, part_votes = map(np.concatenate, zip(*tallies, strict=True))
+    ballots, places = np.unique(part_ballots, return_inverse=True)
+    votes = np.bincount(places, part_votes)
     order = np.argsort(-votes, kind="stable")
     voters, best = np.unique(ballots[order] >> 32, return_index=True)
     result[voters] = (ballots[order[best]] & 0xFFFFFFFF) << EVENT_SHIFT | WHOLE_EVENT
@@ -153,3 +165,14 @@ def label_vertices(
     purities = most_votes / np.maximum(np.bincount(vertex, minlength=vertex_count), 1)
     result[purities <= 0.5] |= FAKE_FLAG
     return result, purities.astype(np.float32)
+
+
+def _tally_lines(
+    vertex: NDArray[np.int32], cluster: NDArray[np.int32], labels: ClusterLabels
+) -> tuple[NDArray[Any], ...]:
+    """The distinct ballots and their votes. A ballot has the vertex in its upper half, source and event below."""
+    first = labels.first.take(cluster)
+    has_label = labels.first[1:].take(cluster) > first
+    leading = labels.labels.take(first[has_label])
+    ballots = vertex[has_label].astype(np.uint64) << 32 | (leading & IDENTITY_MASK) >> EVENT_SHIFT
+    return np.unique(ballots[is_particle(leading)], return_counts=True)

@@ -160,3 +160,15 @@ def test_a_vertex_has_the_collision_of_most_of_its_lines(lines):
     expected = [label_of_vertex([labels for number, labels in lines if number == own]) for own in range(4)]
     assert found.tolist() == [label for label, _ in expected]
     assert purities.tolist() == pytest.approx([purity for _, purity in expected])
+
+
+def test_many_tracks_and_lines_are_labelled_like_few():
+    labels, copies = cluster_labels([[1], [1], [2 << 31], [], [int(NOISE), 1]]), 30_000
+    tracks = np.int32([[0, 1, -1], [0, 2, 4], [3, 3, -1]])
+    vertex, cluster = np.int32([0, 0, 0, 1, 2]), np.int32([0, 1, 2, 2, 3])
+
+    of_tracks = label_tracks(np.tile(tracks, (copies, 1)), labels)
+    of_vertices = label_vertices(3, vertex.repeat(copies), cluster.repeat(copies), labels)
+
+    assert of_tracks.tolist() == [1, 1 | FAKE, int(NOISE)] * copies
+    np.testing.assert_equal(of_vertices, label_vertices(3, vertex, cluster, labels))
