@@ -4,12 +4,12 @@ from o2flow.devices.paths import in_directory
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context
 from o2flow.framework.log import log
-from o2flow.framework.replay import FileSource
+from o2flow.framework.replay import ReadAheadSource
 from o2flow.its.cluster_file import ClusterFile
 from o2flow.messages.headers import Timing
 
 
-class ClusterReader(FileSource):
+class ClusterReader(ReadAheadSource):
     def __init__(self, context: Context) -> None:
         self._file = ClusterFile(in_directory(context.options["input-dir"], context.options["its-cluster-infile"]))
         super().__init__(context, self._file.path, len(self._file))
@@ -18,17 +18,20 @@ class ClusterReader(FileSource):
         elif context.options["with-mc"] and not self._file.has_labels:
             raise UserError(f"--with-mc was given, but {self._file.path} has no MC labels")
 
-    def read(self, count: int, entry: int) -> tuple[Timing, Arrays]:
+    def load(self, entry: int) -> Arrays:
         clusters = self._file.read(entry)
         outputs = dict(vars(clusters))
         if self._context.use_mc and self._file.has_labels:
-            labels = self._file.read_labels(entry)
+            labels = self._file.read_labels(entry, len(clusters.compact))
             outputs |= {"labels": labels.labels, "first_label": labels.first}
+        return outputs
+
+    def announce(self, count: int, entry: int, outputs: Arrays) -> Timing:
         log.info(
             "ITSClusterReader pushes %d ROFRecords,%d compact clusters at entry %d",
-            len(clusters.frames),
-            len(clusters.compact),
+            len(outputs["frames"]),
+            len(outputs["compact"]),
             entry,
         )
-        clock, orbits = self._context.clock, clusters.frames["orbit"]
-        return clock.timing(count, int(orbits[0]) if len(orbits) else clock.nominal_orbit(entry)), outputs
+        clock, orbits = self._context.clock, outputs["frames"]["orbit"]
+        return clock.timing(count, int(orbits[0]) if len(orbits) else clock.nominal_orbit(entry))

@@ -3,20 +3,20 @@
 uproot gets file objects and never a path, because it would read a colon or a URL scheme in a name as an instruction.
 """
 
+import bisect
 import os
 import re
 import stat
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO
 
-import awkward
 import numpy as np
 import uproot
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from o2flow.errors import FormatError, UserError
 
@@ -137,6 +137,18 @@ def read_entry(branch: Any, entry: int, interpretation: Any = None) -> NDArray[A
     return np.asarray(branch.array(interpretation, entry, entry + 1, library="np")[0])
 
 
+def view_list(branch: Any, entry: int, interpretation: Any = None) -> NDArray[Any]:
+    """Like read_entry for a list of numbers, without the copy: it lies in its basket, in the file's byte order."""
+    number = bisect.bisect_right(branch.entry_offsets, entry) - 1
+    basket, (start, stop) = branch.basket(number), branch.basket_entry_start_stop(number)
+    lists = (interpretation or branch.interpretation).basket_array(
+        basket.data, basket.byte_offsets, basket, branch, branch.context, basket.member("fKeylen"), None, {}
+    )
+    if len(lists) != stop - start:
+        raise FormatError(f"it is damaged (a basket of {branch.name!r} has {len(lists)} entries, not {stop - start})")
+    return np.asarray(lists[entry - start])
+
+
 def converted(name: str, values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
     """Users' programs store numbers in wider types than they need. Whole numbers must keep their values."""
     wanted = np.dtype(dtype)
@@ -152,47 +164,3 @@ def converted(name: str, values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]
 def check_tree_name(name: str) -> None:
     if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or name == FORMAT_KEY:
         raise UserError(f"--treename takes letters, digits and _.- (but not {FORMAT_KEY}), not '{name}'")
-
-
-class RootWriter:
-    """A new file with a format version. LZ4 is fast, and its checksums let readers notice damage."""
-
-    def __init__(self, path: Path, file_format: Format) -> None:
-        self._path = path
-        with writing(path):
-            self._stream = path.open("w+b")
-            self._directory = uproot.recreate(self._stream, compression=uproot.LZ4(1))
-            self._directory[FORMAT_KEY] = str(file_format)
-        self._trees: dict[str, Any] = {}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def extend(self, tree_name: str, branches: Mapping[str, Any], separator: str = "_") -> None:
-        """Adds entries. The first call fixes the layout; a collection's columns are named with the separator."""
-        with writing(self._path):
-            if tree_name not in self._trees:
-                types = {name: awkward.type(values).content for name, values in branches.items()}
-                self._trees[tree_name] = self._directory.mktree(
-                    tree_name, types, field_name=lambda collection, column: f"{collection}{separator}{column}"
-                )
-            if len(next(iter(branches.values()))):
-                self._trees[tree_name].extend(branches)
-
-    def close(self) -> None:
-        with writing(self._path), self._stream:
-            self._directory.close()
-
-
-def lists(counts: ArrayLike, values: NDArray[Any] | Mapping[str, NDArray[Any]]) -> Any:
-    """A branch with counts[i] values in entry i. Several columns make a collection, which shares one counter."""
-    if isinstance(values, Mapping):
-        columns = [awkward.contents.NumpyArray(np.ascontiguousarray(column)) for column in values.values()]
-        content = awkward.contents.RecordArray(columns, list(values))
-    else:
-        content = awkward.contents.NumpyArray(np.ascontiguousarray(values))
-    offsets = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
-    return awkward.Array(awkward.contents.ListOffsetArray(awkward.index.Index64(offsets), content))

@@ -7,7 +7,8 @@ import numpy as np
 import uproot
 
 from o2flow.errors import FormatError
-from o2flow.files.root_file import Format, RootWriter, find_branch, find_list_branch, lists, read_entry
+from o2flow.files.root_file import Format, find_branch, find_list_branch, view_list
+from o2flow.files.root_writer import FAST_COMPRESSION, Lists, RootWriter
 from o2flow.files.tree_file import TreeFile
 from o2flow.its.labels import ClusterLabels, encode_labels, parse_labels
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters, Records
@@ -31,7 +32,7 @@ _RAW_BYTES = uproot.AsJagged(uproot.AsDtype("u1"))
 
 
 class ClusterFile(TreeFile):
-    """Reads one timeframe at a time."""
+    """Reads timeframe by timeframe, from any number of threads."""
 
     def __init__(self, path: str | Path) -> None:
         super().__init__(path, CLUSTER_FORMAT, _TREE)
@@ -55,22 +56,24 @@ class ClusterFile(TreeFile):
         with self._reading(entry):
             return Clusters(
                 compact=self._read_records(_CLUSTERS, COMPACT_CLUSTER, entry),
-                patterns=np.array(read_entry(self._patterns, entry), np.uint8),
+                patterns=np.array(view_list(self._patterns, entry), np.uint8),
                 frames=self._read_records(_FRAMES, FRAME, entry),
             )
 
-    def read_labels(self, entry: int) -> ClusterLabels:
+    def read_labels(self, entry: int, cluster_count: int | None = None) -> ClusterLabels:
+        """Without the number of the entry's clusters, they are read and counted."""
         with self._reading(entry):
             if self._labels is None:
                 raise FormatError(f"it has no MC labels (branch {_LABELS!r})")
-            labels = parse_labels(read_entry(self._labels, entry, _RAW_BYTES).data)
-            cluster_count = len(read_entry(self._branches[_CLUSTERS]["chip"], entry))
+            labels = parse_labels(view_list(self._labels, entry, _RAW_BYTES).data)
+            if cluster_count is None:
+                cluster_count = len(view_list(self._branches[_CLUSTERS]["chip"], entry))
             if len(labels.first) - 1 != cluster_count:
                 raise FormatError(f"it has {cluster_count} clusters, but MC labels for {len(labels.first) - 1}")
             return labels
 
     def _read_records(self, collection: str, dtype: np.dtype[Any], entry: int) -> Records:
-        columns = {field: read_entry(branch, entry) for field, branch in self._branches[collection].items()}
+        columns = {field: view_list(branch, entry) for field, branch in self._branches[collection].items()}
         lengths = sorted({len(column) for column in columns.values()})
         if len(lengths) > 1:
             raise FormatError(f"the branches of {collection} disagree on their length: {lengths}")
@@ -83,8 +86,8 @@ class ClusterFile(TreeFile):
 class ClusterWriter:
     """Writes one entry per call. Either all entries have labels, or none."""
 
-    def __init__(self, path: str | Path) -> None:
-        self._file = RootWriter(Path(path), CLUSTER_FORMAT)
+    def __init__(self, path: str | Path, compression: Any = FAST_COMPRESSION) -> None:
+        self._file = RootWriter(Path(path), CLUSTER_FORMAT, compression)
 
     def __enter__(self) -> Self:
         return self
@@ -96,14 +99,14 @@ class ClusterWriter:
         branches = {
             _CLUSTERS: _collection(_CLUSTERS, clusters.compact),
             _FRAMES: _collection(_FRAMES, clusters.frames),
-            _PATTERNS: lists([len(clusters.patterns)], clusters.patterns),
+            _PATTERNS: Lists([len(clusters.patterns)], clusters.patterns),
         }
         if labels is not None:
             encoded = np.frombuffer(encode_labels(labels), np.uint8)
-            branches[_LABELS] = lists([len(encoded)], encoded)
+            branches[_LABELS] = Lists([len(encoded)], encoded)
         self._file.extend(_TREE, branches, separator=".")
 
 
-def _collection(name: str, records: Records) -> Any:
-    columns = {member: records[field].astype(dtype) for field, (member, dtype) in _MEMBERS[name].items()}
-    return lists([len(records)], columns)
+def _collection(name: str, records: Records) -> Lists:
+    columns = {member: records[field].astype(dtype, copy=False) for field, (member, dtype) in _MEMBERS[name].items()}
+    return Lists([len(records)], columns)

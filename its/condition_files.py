@@ -16,7 +16,6 @@ import numpy as np
 from o2flow.errors import FormatError
 from o2flow.files.root_file import (
     Format,
-    RootWriter,
     find_branch,
     find_tree,
     open_regular_file,
@@ -25,6 +24,7 @@ from o2flow.files.root_file import (
     stored_format,
     writing,
 )
+from o2flow.files.root_writer import RootWriter
 from o2flow.its import o2_objects
 from o2flow.its.records import CHIP, NO_TOPOLOGY, TOPOLOGY, Conditions, MeanVertex, Records
 

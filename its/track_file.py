@@ -14,15 +14,14 @@ from o2flow.configs.loader import load_detector
 from o2flow.errors import FormatError, UserError
 from o2flow.files.root_file import (
     Format,
-    RootWriter,
     find_branch,
     find_tree,
-    lists,
     open_regular_file,
     open_root,
     reading,
     stored_format,
 )
+from o2flow.files.root_writer import Branches, Lists, RootWriter
 from o2flow.its.labels import FAKE_FLAG, NOT_SET, Labels, split_labels
 from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction, Records, with_ranges
 
@@ -102,7 +101,7 @@ def _given_or(values: Records | None, records: Records, default: Any) -> Records
 def _collections(
     reconstruction: Reconstruction, labels: Labels | None, extra: Annotations = _NO_ANNOTATIONS
 ) -> dict[str, Columns]:
-    """Copies of everything that is stored, in the stored types."""
+    """Everything that is stored, in the stored types. Most columns are views of the arguments."""
     frames = _frame_views(reconstruction.track_frames)
     frames["bc"] = frames["bc"].astype(np.uint16)
     tracks = _track_views(reconstruction.tracks, reconstruction.track_clusters)
@@ -118,7 +117,7 @@ def _collections(
         vertices |= _label_columns(_given_or(extra.vertex_labels, reconstruction.vertices, NOT_SET))
         vertices["mcPurity"] = _given_or(extra.vertex_purities, reconstruction.vertices, np.float32(0))
         del vertices["mcTrack"]
-    return copy.deepcopy({"ITSROF": frames, "ITSTrack": tracks, "Vertices": vertices})
+    return {"ITSROF": frames, "ITSTrack": tracks, "Vertices": vertices}
 
 
 def _length(columns: Columns) -> int:
@@ -162,10 +161,12 @@ class TrackWriter:
                 " in its number of layers or in having MC labels"
             )
         self._scalars.append((tf_counter, first_orbit, run_number))
-        self._batch.append(collections)
         self._batch_bytes += sum(column.nbytes for columns in collections.values() for column in columns.values())
-        if self._batch_bytes >= _BATCH_BYTES or len(self._batch) >= _BATCH_TIMEFRAMES:
+        if self._batch_bytes >= _BATCH_BYTES or len(self._scalars) >= _BATCH_TIMEFRAMES:
+            self._batch.append(collections)
             self._flush()
+        else:
+            self._batch.append(copy.deepcopy(collections))
 
     def _finish(self) -> None:
         if self._batch:
@@ -173,20 +174,23 @@ class TrackWriter:
         elif self._track_columns is None:
             # Without any timeframe, the tree gets the columns of the default detector.
             layout = _collections(_blank_reconstruction(0, 0, 0, len(load_detector().layers)), None)
-            self._extend({name: lists([], columns) for name, columns in layout.items()})
+            self._file.declare(self._tree_name, self._branches([layout]))
 
     def _flush(self) -> None:
-        self._extend({name: _joined([entry[name] for entry in self._batch]) for name in self._batch[0]})
+        self._file.extend(self._tree_name, self._branches(self._batch))
         self._scalars, self._batch, self._batch_bytes = [], [], 0
 
-    def _extend(self, collections: dict[str, Any]) -> None:
+    def _branches(self, batch: list[dict[str, Columns]]) -> Branches:
+        collections = {name: _joined([entry[name] for entry in batch]) for name in batch[0]}
         scalars = np.array(self._scalars, np.uint32).reshape(-1, len(_SCALARS)).T.copy()
-        self._file.extend(self._tree_name, dict(zip(_SCALARS, scalars, strict=True)) | collections)
+        return dict(zip(_SCALARS, scalars, strict=True)) | collections
 
 
-def _joined(entries: list[Columns]) -> Any:
-    columns = {name: np.concatenate([entry[name] for entry in entries]) for name in entries[0]}
-    return lists([_length(entry) for entry in entries], columns)
+def _joined(entries: list[Columns]) -> Lists:
+    counts = [_length(entry) for entry in entries]
+    if len(entries) == 1:
+        return Lists(counts, entries[0])
+    return Lists(counts, {name: np.concatenate([entry[name] for entry in entries]) for name in entries[0]})
 
 
 def _blank_reconstruction(frames: int, tracks: int, vertices: int, layers: int) -> Reconstruction:

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from o2flow.errors import FormatError
-from o2flow.files.root_file import Format, RootWriter, converted, find_branch, lists, read_entry
+from o2flow.files.root_file import Format, converted, find_branch, read_entry
+from o2flow.files.root_writer import Branches, Lists, RootWriter
 from o2flow.files.tree_file import TreeFile
 from o2flow.messages.headers import Timing
 from o2flow.tpc.clusters import CLUSTER, NativeClusters, Tracks
@@ -76,25 +77,25 @@ class ClusterWriter(RootWriter):
         super().__init__(path, CLUSTER_FORMAT)
         self._tree_name, self._with_tracks = tree_name, with_tracks
         blank = NativeClusters.with_counts(np.zeros(ROWS, np.uint32), Conditions())
-        self.extend(tree_name, {name: values[:0] for name, values in self._entry(Timing(0), blank, Tracks()).items()})
+        self.declare(tree_name, self._entry(Timing(0), blank, Tracks()))
 
     def write(self, timing: Timing, native: NativeClusters, tracks: Tracks | None = None) -> None:
         self.extend(self._tree_name, self._entry(timing, native, tracks or Tracks()))
 
-    def _entry(self, timing: Timing, native: NativeClusters, tracks: Tracks) -> dict[str, Any]:
+    def _entry(self, timing: Timing, native: NativeClusters, tracks: Tracks) -> Branches:
         conditions, clusters = native.conditions.to_record(), native.clusters
-        branches = {
+        branches: dict[str, NDArray[Any] | Lists] = {
             "tfCounter": np.array([timing.tf_counter], np.uint32),
             "firstTForbit": np.array([timing.first_orbit], np.uint32),
             "runNumber": np.array([timing.run_number], np.uint32),
             **{name: conditions[name].copy() for name in _CONDITIONS},
-            "TPCRow": lists([ROWS], {"count": native.counts}),
-            "TPCCluster": lists([len(clusters)], {field: clusters[field] for field in _COLUMNS.values()}),
+            "TPCRow": Lists([ROWS], {"count": native.counts}),
+            "TPCCluster": Lists([len(clusters)], {field: clusters[field] for field in _COLUMNS.values()}),
         }
         if not self._with_tracks:
             return branches
         return branches | {
-            "TPCTrack": lists([len(tracks.lengths)], {"q2pt": tracks.q2pt, "nClusters": tracks.lengths}),
-            _TRACKS["clusters"]: lists([len(tracks.clusters)], tracks.clusters),
-            _LEGS: lists([len(tracks.legs)], tracks.legs),
+            "TPCTrack": Lists([len(tracks.lengths)], {"q2pt": tracks.q2pt, "nClusters": tracks.lengths}),
+            _TRACKS["clusters"]: Lists([len(tracks.clusters)], tracks.clusters),
+            _LEGS: Lists([len(tracks.legs)], tracks.legs),
         }

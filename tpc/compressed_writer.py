@@ -4,7 +4,8 @@ from pathlib import Path
 
 import numpy as np
 
-from o2flow.files.root_file import FORMAT_KEY, RootWriter, lists, writing
+from o2flow.files.root_file import FORMAT_KEY, writing
+from o2flow.files.root_writer import Lists, RootWriter
 from o2flow.tpc.compressed import CompressedClusters
 from o2flow.tpc.compressed_file import COMPRESSED_FORMAT
 from o2flow.tpc.header import ARRAYS, FIELDS
@@ -15,11 +16,13 @@ class CompressedTreeWriter(RootWriter):
         super().__init__(path, COMPRESSED_FORMAT)
         self._tree_name = tree_name
         no_fields = {name: np.empty(0, dtype) for name, dtype in FIELDS.items()}
-        self.extend(tree_name, no_fields | {name: lists([], np.empty(0, dtype)) for name, (dtype, _) in ARRAYS.items()})
+        self.declare(
+            tree_name, no_fields | {name: Lists([], np.empty(0, dtype)) for name, (dtype, _) in ARRAYS.items()}
+        )
 
     def write(self, compressed: CompressedClusters) -> None:
         fields = {name: value.reshape(1) for name, value in compressed.header.fields().items()}
-        arrays = {name: lists([len(values)], values) for name, values in compressed.arrays.items()}
+        arrays = {name: Lists([len(values)], values) for name, values in compressed.arrays.items()}
         self.extend(self._tree_name, fields | arrays)
 
 

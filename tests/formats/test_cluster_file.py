@@ -1,6 +1,7 @@
 import contextlib
 import os
 import re
+from concurrent.futures import ThreadPoolExecutor
 
 import awkward
 import numpy as np
@@ -34,8 +35,11 @@ def read_all(path):
         return [(file.read(entry), file.read_labels(entry)) for entry in range(len(file))]
 
 
-def write_foreign(path, replacements=(), format_version=None):
-    """O2's leaf names, each with a counter of its own. A replacement of None leaves a branch out."""
+def write_foreign(path, replacements=(), format_version=None, entries=1):
+    """O2's leaf names, each with a counter of its own. A replacement of None leaves a branch out.
+
+    Each entry's values are one more than those of the last.
+    """
     leaves = {
         "ITSClusterComp.mData": np.uint32([1, 2]),
         "ITSClusterComp.mChipID": np.uint16([3, 4]),
@@ -45,7 +49,11 @@ def write_foreign(path, replacements=(), format_version=None):
         "ITSClustersROF.mROFEntry.mFirstEntry": np.int32([0]),
         "ITSClustersROF.mROFEntry.mEntries": np.int32([2]),
     } | dict(replacements)
-    branches = {name: awkward.unflatten(leaf, [len(leaf)]) for name, leaf in leaves.items() if leaf is not None}
+    branches = {
+        name: awkward.unflatten(np.concatenate([leaf + entry for entry in range(entries)]), [len(leaf)] * entries)
+        for name, leaf in leaves.items()
+        if leaf is not None
+    }
     with uproot.recreate(path) as file:
         file.mktree("o2sim", {name: branch.type.content for name, branch in branches.items()}).extend(branches)
         if format_version:
@@ -63,6 +71,22 @@ def test_timeframes_come_back_as_written(tmp_path):
             found = (vars(clusters) | vars(labels))[name]
             np.testing.assert_array_equal(found, array, strict=True)
             assert found.flags.c_contiguous
+
+
+def test_threads_may_read_at_once(tmp_path):
+    counts = [9000, 0, 70_000, 3]
+
+    with ClusterFile(write(tmp_path / "clusters.root", counts)) as file, ThreadPoolExecutor(8) as threads:
+        found = list(threads.map(file.read, list(range(4)) * 10))
+
+    np.testing.assert_equal([vars(entry) for entry in found], [vars(timeframe(count)[0]) for count in counts] * 10)
+
+
+def test_entries_may_share_a_basket(tmp_path):
+    with ClusterFile(write_foreign(tmp_path / "clusters.root", entries=3)) as file:
+        assert [file.read(entry).compact.tolist() for entry in range(3)] == [
+            [(n + 1, n + 3), (n + 2, n + 4)] for n in range(3)
+        ]
 
 
 def test_a_file_without_our_format_version_is_read_as_o2s(tmp_path):

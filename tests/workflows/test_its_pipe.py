@@ -119,6 +119,27 @@ def test_a_bad_chip_in_a_later_timeframe_leaves_no_file(work):
     assert re.search(r"FATAL\] Timeframe 1: .*chip", fail(work, f"{READER} | {TRACKING}"))
 
 
+def test_a_damaged_entry_ends_the_run_in_its_turn_unless_it_is_not_asked_for(work):
+    rewrite_clusters(work, lambda first: [first] * 4)
+    with uproot.open(work / "o2clus_its.root") as file:
+        place = int(file["o2sim"]["ITSClusterComp.mChipID"].member("fBasketSeek")[2])
+    with (work / "o2clus_its.root").open("r+b") as stream:
+        stream.seek(place)
+        stream.write(b"\xff" * 200)
+
+    log = fail(work, f"{READER} | {TRACKING}")
+
+    assert re.findall(r"compact clusters at entry (\d)", log) == ["0", "1"]
+    assert re.search(r"cannot read entry 2 of .*o2clus_its.root: it is damaged", log)
+    assert "2 read, 2 written" in succeed(work, f"{READER} --max-tf 2 | {TRACKING}")
+
+
+def test_a_full_disk_is_named_and_leaves_no_file(work):
+    log = fail(work, f"ulimit -f 100; {READER} | {TRACKING}")
+
+    assert re.search(r"cannot write .*o2trac_its.root: File too large", log)
+
+
 def test_a_cut_file_is_named(work):
     os.truncate(work / "o2clus_its.root", 3000)
 
