@@ -17,8 +17,7 @@ from o2flow.tpc.conditions import Conditions
 Floats = NDArray[np.float32]
 f32 = np.float32
 
-_PAD_ROW = np.dtype([("x", "f4"), ("pad_width", "f4"), ("middle_pad", "f4"), ("pad_end", "u4"), ("errors", "f4", 6)])
-_CONDITIONS = np.dtype([("curvature_per_q2pt", "f4"), ("last_time", "u4")])
+_CONDITIONS = np.dtype([("curvature_per_q2pt", "f4"), ("last_time", "i4")])
 
 # By chamber, for y and then z: the constant term of a cluster's error, that of the drift, and that of the slope.
 _OUTERMOST_ERRORS = (0.08675435, 0.00021073334, 0.13836697, 0.06584659, 0.000103639606, 0.06075834)
@@ -42,12 +41,10 @@ class Model:
         return (*self._tables, np.array([(f32(conditions.bz) * f32(0.000299792458), last_time)], _CONDITIONS)[0])
 
 
-def pad_rows() -> NDArray[np.void]:
-    rows = np.empty(geometry.ROWS_PER_SECTOR, _PAD_ROW)
-    rows["x"], rows["pad_width"] = geometry.ROW_X, geometry.PAD_WIDTH
-    rows["middle_pad"], rows["pad_end"] = geometry.PADS / 2, geometry.PADS * geometry.STEPS_PER_UNIT
-    rows["errors"] = np.array(_ERRORS)[geometry.CHAMBER_OF_ROW]
-    return rows
+def pad_rows() -> Floats:
+    """Per row: its x, the pads' width, their middle and their end, and the terms of the errors."""
+    pads = (geometry.PAD_WIDTH, geometry.PADS / 2, geometry.PADS * geometry.STEPS_PER_UNIT)
+    return _records(geometry.ROW_X, *pads, np.array(_ERRORS)[geometry.CHAMBER_OF_ROW])
 
 
 def frames() -> Floats:
@@ -55,7 +52,7 @@ def frames() -> Floats:
     half = geometry.SECTORS_PER_SIDE // 2
     place = (np.arange(geometry.SECTORS) + half) % geometry.SECTORS_PER_SIDE - half
     alpha = f32(0.174533) + f32(0.349066) * place.astype(f32)
-    return np.column_stack([_in_float64(np.sin, alpha), _in_float64(np.cos, alpha)])
+    return _records(_in_float64(np.sin, alpha), _in_float64(np.cos, alpha))
 
 
 def materials() -> Floats:
@@ -70,7 +67,13 @@ def materials() -> Floats:
     per_energy_lost = energy / p_squared
     spread = f32(0.07) * per_energy_lost * q2pt
     max_path = f32(0.3) * energy / np.maximum(dedx, f32(1e-8))
-    return np.column_stack([scatter, per_energy_lost * dedx, spread * spread * dedx, max_path])
+    return _records(scatter, per_energy_lost * dedx, spread * spread * dedx, max_path)
+
+
+def _records(*columns: NDArray[Any]) -> Floats:
+    """Lanes fetch a record 16 bytes at a time."""
+    table = np.column_stack(columns).astype(f32)
+    return np.pad(table, ((0, 0), (0, -table.shape[1] % 4)))
 
 
 def _energy_loss(speed: Floats) -> Floats:

@@ -6,25 +6,49 @@
 // The row of a cluster that its track has not reached.
 constexpr int kDropped = kRows;
 
-O2FLOW_KERNEL(follow_tracks, int track, const Detector& detector, int has_differences, Span<const int> first_of_track,
-              const TrackStarts& starts, const Residuals& residuals, Span<Position> positions) {
-  const int end = first_of_track[track + 1];
-  int cluster = first_of_track[track];
-  u16 pad = starts.pad[track];
-  u32 time = starts.time[track] & kTimeMask;
-  TrackModel model(detector, starts.q2pt_code[track], starts.sector[track], starts.row[track], pad, time);
-  while (true) {
-    positions[cluster] = {time, pad, u16(model.sector() * kRowsPerSector + model.row())};
-    if (++cluster == end || !model.measure(pad, time)) break;
-    const int index = cluster - track - 1;  // The first cluster of each track has no residuals.
-    const int sector_and_leg = residuals.sector_and_leg[index];
-    const int sector = (sector_and_leg + (has_differences ? model.sector() : 0)) % kSectors;
-    const int row = (residuals.row[index] + (has_differences ? model.row() : 0)) % kRowsPerSector;
-    if (!model.move_to(sector, row, sector_and_leg >= kSectors)) break;
-    pad = pad_within(detector.rows[row], u16(model.predicted_pad() + residuals.pad[index]));
-    time = time_within(detector.conditions, (model.predicted_time() + residuals.time[index]) & kTimeMask);
-  }
-  for (; cluster < end; ++cluster) positions[cluster] = {0, 0, kDropped};
+O2FLOW_KERNEL_ON_LANES(follow_tracks, Run run, const Detector& detector, int has_differences,
+                       Span<const int> first_of_track, const TrackStarts& starts, const Residuals& residuals,
+                       Span<Position> positions) {
+  TrackModel model{};
+  struct {
+    Ints cluster, end, residual;
+    Point at;
+  } now{};
+  const auto store = [&](Mask lanes) O2FLOW_LAMBDA {
+    const Ints row = now.at.sector * kRowsPerSector + now.at.row;
+    each_lane(lanes, [&](auto own) O2FLOW_LAMBDA {
+      positions[own(now.cluster)] = {u32(own(now.at.time)), u16(own(now.at.pad)), u16(own(row))};
+    });
+    return lanes && now.cluster + 1 < now.end;
+  };
+  const auto begin = [&](Mask lanes, Ints track) O2FLOW_LAMBDA {
+    const Ints first = gather(first_of_track.data, track), time = gather(starts.time.data, track) & kTimeMask;
+    const Point at = {gather(starts.sector.data, track), gather(starts.row.data, track), gather(starts.pad.data, track),
+                      time};
+    // The first cluster of each track has no residuals.
+    assign_where(lanes, now, {first, gather(first_of_track.data, track + 1), first - track - 1, at});
+    model.start(lanes, detector, gather(starts.q2pt_code.data, track), at);
+    return store(lanes);
+  };
+  follow_in_lanes(run, begin, [&](Mask lanes) O2FLOW_LAMBDA {
+    Point& at = now.at;
+    now.cluster += 1;
+    now.residual = where(lanes, now.residual + 1, 0);
+    const Ints sector_and_leg = gather(residuals.sector_and_leg.data, now.residual);
+    const Ints pad_miss = gather(residuals.pad.data, now.residual), time_miss = gather(residuals.time.data, now.residual);
+    at.sector = wrapped(wrapped(sector_and_leg, kSectors) + (has_differences ? at.sector : 0), kSectors);
+    at.row = wrapped(gather(residuals.row.data, now.residual) + (has_differences ? at.row : 0), kRowsPerSector);
+    const PadRow<Floats> row = gather(detector.rows.data, at.row);
+    model.move_to(lanes, detector, at.sector, row.x, sector_and_leg >= kSectors);
+    each_lane(lanes && model.has_failed(), [&](auto own) O2FLOW_LAMBDA {
+      for (int cluster = own(now.cluster); cluster < own(now.end); ++cluster) positions[cluster] = {0, 0, kDropped};
+    });
+    at.pad = pad_within(row, (model.predicted_pad(row) + pad_miss) & kPadMask);
+    at.time = time_within(detector.conditions, (model.predicted_time() + (time_miss & kTimeMask)) & kTimeMask);
+    lanes = store(lanes && !model.has_failed());
+    model.measure(lanes, row, at.pad, at.time);
+    return lanes;
+  });
 }
 
 // Attached clusters are counted and placed a tile at a time, so that teams seldom meet at a row's counter.
@@ -78,7 +102,7 @@ O2FLOW_KERNEL(place_unattached, Team team, int has_differences, Span<const int> 
   const int begin = first_unattached[team.item], end = first_unattached[team.item + 1];
   Cluster* const row = clusters.data + first_of_row[team.item];
   // One sum runs for both: the time in the upper word, and the pad in the lower with room for its carries.
-  constexpr u64 kWithoutCarries = u64(kTimeMask) << 32 | 0xffff;
+  constexpr u64 kWithoutCarries = u64(kTimeMask) << 32 | kPadMask;
   u64 start = 0;
   for (int first = begin; first < end; first += team.size()) {
     const int index = first + team.rank();

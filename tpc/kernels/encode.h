@@ -31,8 +31,15 @@ struct alignas(8) Residual {
 };
 O2FLOW_RECORD(Residual)
 
-O2FLOW_FN u8 code_of(float q2pt) {
-  return magnitude(q2pt) < 20.f ? u8(q2pt * (127.f / 20.f) + 127.5f) : q2pt > 0.f ? 254 : 0;
+template <class F>
+O2FLOW_FN IntLike<F> code_of(F q2pt) {
+  return to_int(where(magnitude(q2pt) < 20.f, q2pt * (127.f / 20.f) + 127.5f, where(q2pt > 0.f, F(254.f), F(0.f))));
+}
+
+O2FLOW_FN Point point_of(Span<const Cluster> clusters, Span<const u16> row_of, Ints index) {
+  const Ints row = gather(row_of.data, index), sector = row / kRowsPerSector, word = index * int(sizeof(Cluster) / 4);
+  const Ints pad_widths = gather(&clusters[0].pad_widths, word), time_flags = gather(&clusters[0].time_flags, word);
+  return {sector, row - sector * kRowsPerSector, pad_widths & kPadMask, time_flags & kTimeMask};
 }
 
 O2FLOW_KERNEL(label_rows, Team team, Span<const int> first_of_row, Span<u16> row_of, Span<int> is_unattached) {
@@ -43,38 +50,56 @@ O2FLOW_KERNEL(label_rows, Team team, Span<const int> first_of_row, Span<u16> row
 }
 
 // A track ends where the model fails, and ahead of a cluster that the decoder would move into the detector.
-O2FLOW_KERNEL(find_residuals, int track, const Detector& detector, int has_differences, const Tracks& tracks,
-              Span<const Cluster> clusters, Span<const u16> row_of, Span<Residual> residuals, Span<int> lengths,
-              Span<int> is_unattached) {
+O2FLOW_KERNEL_ON_LANES(find_residuals, Run run, const Detector& detector, int has_differences, const Tracks& tracks,
+                       Span<const Cluster> clusters, Span<const u16> row_of, Span<Residual> residuals,
+                       Span<int> lengths, Span<int> is_unattached) {
   constexpr int kMaxLength = 0xffff;
-  const int first = tracks.first[track], end = at_most(tracks.first[track + 1], first + kMaxLength);
-  int member = first, index = tracks.clusters[first];
-  Cluster cluster = clusters[index];
-  TrackModel model(detector, code_of(tracks.q2pt[track]), row_of[index] / kRowsPerSector,
-                   row_of[index] % kRowsPerSector, cluster.pad(), cluster.time());
-  while (true) {
-    is_unattached[index] = 0;
-    if (++member == end || !model.measure(cluster.pad(), cluster.time())) break;
-    index = tracks.clusters[member];
-    cluster = clusters[index];
-    const int sector = row_of[index] / kRowsPerSector, row = row_of[index] % kRowsPerSector;
-    const int sector_step = has_differences ? (sector + kSectors - model.sector()) % kSectors : sector;
-    const int row_step = has_differences ? (row + kRowsPerSector - model.row()) % kRowsPerSector : row;
-    const bool starts_leg = tracks.legs[member] != tracks.legs[member - 1];
-    const bool is_within = pad_within(detector.rows[row], cluster.pad()) == cluster.pad() &&
-                           time_within(detector.conditions, cluster.time()) == cluster.time();
-    if (!is_within || !model.move_to(sector, row, starts_leg)) break;
-    residuals[member] = {(cluster.time() - model.predicted_time()) & kTimeMask,
-                         u16(cluster.pad() - model.predicted_pad()), u8(row_step),
-                         u8(sector_step + (starts_leg ? kSectors : 0))};
-  }
-  lengths[track] = member - first;
+  TrackModel model{};
+  struct {
+    Ints track, first, end, member;
+    Point at;
+  } now{};
+  const auto attach = [&](Mask lanes, Ints index) O2FLOW_LAMBDA {
+    each_lane(lanes, [&](auto own) O2FLOW_LAMBDA {
+      is_unattached[own(index)] = 0;
+      lengths[own(now.track)] = own(now.member) + 1 - own(now.first);
+    });
+    return lanes && now.member + 1 < now.end;
+  };
+  const auto begin = [&](Mask lanes, Ints track) O2FLOW_LAMBDA {
+    const Ints first = gather(tracks.first.data, track), index = gather(tracks.clusters.data, first);
+    const Ints end = at_most(gather(tracks.first.data, track + 1), first + kMaxLength);
+    const Point at = point_of(clusters, row_of, index);
+    assign_where(lanes, now, {track, first, end, first, at});
+    model.start(lanes, detector, code_of(gather(tracks.q2pt.data, track)), at);
+    return attach(lanes, index);
+  };
+  follow_in_lanes(run, begin, [&](Mask lanes) O2FLOW_LAMBDA {
+    now.member = where(lanes, now.member + 1, 1);
+    const Ints index = gather(tracks.clusters.data, now.member);
+    const Mask starts_leg = gather(tracks.legs.data, now.member) != gather(tracks.legs.data, now.member - 1);
+    const Point at = point_of(clusters, row_of, index), from = has_differences ? now.at : Point{};
+    const PadRow<Floats> row = gather(detector.rows.data, at.row);
+    now.at = at;
+    model.move_to(lanes, detector, at.sector, row.x, starts_leg);
+    lanes = lanes && !model.has_failed() && pad_within(row, at.pad) == at.pad &&
+            time_within(detector.conditions, at.time) == at.time;
+    const Ints time = (at.time - model.predicted_time()) & kTimeMask, pad = at.pad - model.predicted_pad(row);
+    const Ints row_step = wrapped(at.row + kRowsPerSector - from.row, kRowsPerSector);
+    const Ints sector_and_leg = wrapped(at.sector + kSectors - from.sector, kSectors) + to_int(starts_leg) * kSectors;
+    each_lane(lanes, [&](auto own) O2FLOW_LAMBDA {
+      residuals[own(now.member)] = {u32(own(time)), u16(own(pad)), u8(own(row_step)), u8(own(sector_and_leg))};
+    });
+    lanes = attach(lanes, index);
+    model.measure(lanes, row, at.pad, at.time);
+    return lanes;
+  });
 }
 
 O2FLOW_KERNEL(store_starts, int track, const Tracks& tracks, Span<const Cluster> clusters, Span<const u16> row_of,
               Span<const int> first_stored, const TrackStarts& starts, Span<u16> lengths) {
   const int index = tracks.clusters[tracks.first[track]];
-  starts.q2pt_code[track] = code_of(tracks.q2pt[track]);
+  starts.q2pt_code[track] = u8(code_of(tracks.q2pt[track]));
   starts.sector[track] = u8(row_of[index] / kRowsPerSector);
   starts.row[track] = u8(row_of[index] % kRowsPerSector);
   starts.pad[track] = clusters[index].pad();

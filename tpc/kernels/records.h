@@ -4,7 +4,7 @@
 #include "compute/kernels/kernel.h"
 
 constexpr int kSectors = 36, kSectorsPerSide = 18, kRowsPerSector = 152, kRows = kSectors * kRowsPerSector;
-constexpr u32 kTimeMask = 0xffffff;
+constexpr int kTimeMask = 0xffffff, kPadMask = 0xffff;
 
 // O2's ClusterNative. It is kept in whole words, which a GPU moves in three steps and not in six.
 struct Cluster {

@@ -4,110 +4,130 @@
 // NaN never ends a track: every test for failure is written so that it is false for NaN.
 #pragma once
 
-#include "compute/kernels/math.h"
 #include "tpc/kernels/detector.h"
 #include "tpc/kernels/trajectory.h"
 
 enum Parameter { Y, Z, Snp, Tgl, Q2pt, kParameters };
 
 struct Covariance {
-  float lower[15];
+  Floats lower[15];
 
   O2FLOW_FN static constexpr int index(int i, int j) { return i >= j ? i * (i + 1) / 2 + j : j * (j + 1) / 2 + i; }
-  O2FLOW_FN float& operator()(int i, int j) { return lower[index(i, j)]; }
-  O2FLOW_FN float operator()(int i, int j) const { return lower[index(i, j)]; }
+  O2FLOW_FN Floats& operator()(int i, int j) { return lower[index(i, j)]; }
+  O2FLOW_FN Floats operator()(int i, int j) const { return lower[index(i, j)]; }
 };
 
 // Derivatives of the parameters after a step by those before it.
 struct Jacobian {
-  float y_snp, y_q2pt, z_snp, z_tgl, z_q2pt, snp_q2pt;
+  Floats y_snp, y_q2pt, z_snp, z_tgl, z_q2pt, snp_q2pt;
 };
 
+// One track in each lane. Once a track has failed, the other values of its lane mean nothing.
 class TrackModel {
  public:
-  O2FLOW_FN TrackModel(const Detector& detector, u8 q2pt_code, int sector, int row, u16 pad, u32 time)
-      : detector_(detector), material_(detector.materials[q2pt_code]), first_z_(z_of(sector, time)), sector_(sector),
-        row_(row) {
-    const float x = detector.rows[row].x, y = y_of(detector.rows[row], sector, pad);
-    const float q2pt = float(q2pt_code - 127) * (20.f / 127.f), per_pt = at_least(magnitude(q2pt), 1e-4f);
-    const float pt = 1.f / per_pt, charge = q2pt >= 0.f ? 1.f : -1.f;
-    state_[Y] = y;
-    state_[Q2pt] = q2pt;
-    c_(Y, Y) = c_(Z, Z) = 100.f;
-    c_(Snp, Snp) = 1.f;
-    c_(Tgl, Tgl) = c_(Q2pt, Q2pt) = 10.f;
-    reference_ = {x, y, 0.f, pt, 0.f, 0.f, charge, pt, pt, 0.f, 1.f, 1.f, 0.f, 1.f, charge * per_pt};
+  // Begins new tracks in these lanes, with their first clusters.
+  O2FLOW_SHARED_FN void start(Mask lanes, const Detector& detector, Ints q2pt_code, const Point& first) {
+    change(lanes, [&](TrackModel& model) O2FLOW_LAMBDA {
+      model = {};
+      model.material_ = gather(detector.materials.data, q2pt_code);
+      model.begin_at(gather(detector.rows.data, first.row), to_float(q2pt_code - 127) * (20.f / 127.f), first);
+    });
   }
 
-  O2FLOW_FN int sector() const { return sector_; }
-  O2FLOW_FN int row() const { return row_; }
-  O2FLOW_FN u32 predicted_pad() const { return pad_at(detector_.rows[row_], sector_, state_[Y]); }
-  O2FLOW_FN u32 predicted_time() const { return time_at(sector_, state_[Z] + first_z_); }
+  O2FLOW_FN Mask has_failed() const { return has_failed_ != 0; }
+  O2FLOW_FN Ints predicted_pad(const PadRow<Floats>& row) const { return pad_at(row, sector_, state_[Y]); }
+  O2FLOW_FN Ints predicted_time() const { return time_at(sector_, state_[Z] + first_z_); }
 
-  // Takes in the cluster of the present row. After false, here or from move_to, the track has ended.
-  O2FLOW_FN bool measure(u16 pad, u32 time) {
-    const PadRow& row = detector_.rows[row_];
-    const float y = y_of(row, sector_, pad), z = z_of(sector_, time) - first_z_;
-    const float drift = magnitude(249.725f - magnitude(z)), sine2 = square(reference_.sine);
-    const float capped_sine2 = sine2 > 0.95f * 0.95f ? 0.95f * 0.95f : sine2, secant2 = 1.f / (1.f - capped_sine2);
-    const float variance_y = variance(row.y_error, drift, capped_sine2 * secant2);
-    const float variance_z = variance(row.z_error, drift, square(reference_.tan_lambda) * secant2);
-    if (++measurements_ == 1) {
-      state_[Y] = y;
-      state_[Z] = z;
-      c_(Y, Y) = variance_y;
-      c_(Z, Z) = variance_z;
-      return true;
-    }
+  O2FLOW_SHARED_FN void move_to(Mask lanes, const Detector& detector, Ints sector, Floats x, Mask starts_leg) {
+    const float field = detector.conditions.curvature_per_q2pt;
+    change(lanes && starts_leg, [&](TrackModel& model) O2FLOW_LAMBDA { model.turn_round(field); });
     limit_sine();
-    const float miss_y = y - state_[Y], miss_z = z - state_[Z];
-    const float total_y = c_(Y, Y) + variance_y, total_z = c_(Z, Z) + variance_z;
-    if (measurements_ == 2) {
-      update_projections(miss_y, miss_z, 1.f / total_y, 1.f / total_z);
-    } else if (measurements_ == 3) {
-      update(miss_y, miss_z, 1.f / total_y, 0.f, 1.f / total_z);
-    } else {
-      const float determinant = total_z * total_y - c_(Z, Y) * c_(Z, Y);
-      if (magnitude(determinant) < 1e-10f) return false;
-      const float inverse = 1.f / determinant;
-      update(miss_y, miss_z, total_z * inverse, -c_(Z, Y) * inverse, total_y * inverse);
-    }
-    return true;
-  }
-
-  O2FLOW_FN bool move_to(int sector, int row, bool starts_leg) {
-    if (starts_leg) turn_round();
-    limit_sine();
-    const bool keeps_frame = sector % kSectorsPerSide == sector_ % kSectorsPerSide;
-    if (!keeps_frame && !rotate(detector_.frames[sector_], detector_.frames[sector])) return false;
+    const Mask changes_frame = wrapped(sector, kSectorsPerSide) != wrapped(sector_, kSectorsPerSide);
+    change(lanes && changes_frame, [&](TrackModel& model) O2FLOW_LAMBDA {
+      model.rotate(gather(detector.frames.data, sector_), gather(detector.frames.data, sector), field);
+    });
     sector_ = sector;
-    row_ = row;
-    return detector_.rows[row].x == reference_.x || propagate(detector_.rows[row].x);
+    const Mask moves = lanes && x != reference_.x;
+    change(moves, [&](TrackModel& model) O2FLOW_LAMBDA { model.propagate(moves, x, field); });
+  }
+
+  // Takes in the cluster of the row that the track has moved to.
+  O2FLOW_SHARED_FN void measure(Mask lanes, const PadRow<Floats>& row, Ints pad, Ints time) {
+    const Measurement seen = measurement_of(row, pad, time);
+    measurements_ += 1;
+    limit_sine();
+    const Floats miss_y = seen.y - state_[Y], miss_z = seen.z - state_[Z];
+    const Floats total_y = c_(Y, Y) + seen.variance_y, total_z = c_(Z, Z) + seen.variance_z;
+    const Floats determinant = total_z * total_y - c_(Z, Y) * c_(Z, Y), inverse = 1.f / determinant;
+    fail_where(measurements_ > 3 && magnitude(determinant) < 1e-10f);
+    Weights weights = {total_z * inverse, -c_(Z, Y) * inverse, total_y * inverse};
+    change_where(lanes && measurements_ <= 3, weights, [&](Weights& early) O2FLOW_LAMBDA {
+      early = {1.f / total_y, 0.f, 1.f / total_z};
+    });
+    change(lanes && measurements_ == 2, [&](TrackModel& model) O2FLOW_LAMBDA {
+      model.update_projections(miss_y, miss_z, weights.y, weights.z);
+    });
+    change(lanes && measurements_ > 2, [&](TrackModel& model) O2FLOW_LAMBDA {
+      model.update(miss_y, miss_z, weights.y, weights.yz, weights.z);
+    });
   }
 
  private:
-  const Detector& detector_;
-  const Material material_;
-  const float first_z_;
-  int sector_, row_, measurements_ = 0;
-  float state_[kParameters] = {};
-  Covariance c_ = {};
+  struct Measurement {
+    Floats y, z, variance_y, variance_z;
+  };
+
+  struct Weights {
+    Floats y, yz, z;
+  };
+
+  Material<Floats> material_;
+  Floats first_z_;
+  Ints sector_, measurements_, has_failed_;
+  Floats state_[kParameters];
+  Covariance c_;
   Trajectory reference_;
 
-  O2FLOW_FN float field() const { return detector_.conditions.curvature_per_q2pt; }
+  template <class Change>
+  O2FLOW_FN void change(Mask lanes, Change how) {
+    change_where(lanes, *this, how);
+  }
 
-  O2FLOW_FN static float variance(const ErrorTerms& terms, float drift, float slope2) {
+  O2FLOW_FN void fail_where(Mask lanes) { has_failed_ = where(lanes, 1, has_failed_); }
+  O2FLOW_FN void limit_sine() { state_[Snp] = at_least(Floats(-kMaxSine), at_most(Floats(kMaxSine), state_[Snp])); }
+
+  O2FLOW_FN void begin_at(const PadRow<Floats>& row, Floats q2pt, const Point& first) {
+    const Floats per_pt = at_least(magnitude(q2pt), 1e-4f), pt = 1.f / per_pt;
+    const Floats charge = where(q2pt >= 0.f, Floats(1.f), Floats(-1.f)), y = y_of(row, first.sector, first.pad);
+    reference_ = {row.x, y, 0.f, pt, 0.f, 0.f, charge, pt, pt, 0.f, 1.f, 1.f, 0.f, 1.f, charge * per_pt};
+    first_z_ = z_of(first.sector, first.time);
+    sector_ = first.sector;
+    measurements_ = 1;
+    const Measurement seen = measurement_of(row, first.pad, first.time);
+    state_[Y] = seen.y;
+    state_[Z] = seen.z;
+    state_[Q2pt] = q2pt;
+    c_(Y, Y) = seen.variance_y;
+    c_(Z, Z) = seen.variance_z;
+    c_(Snp, Snp) = 1.f;
+    c_(Tgl, Tgl) = c_(Q2pt, Q2pt) = 10.f;
+  }
+
+  O2FLOW_FN Measurement measurement_of(const PadRow<Floats>& row, Ints pad, Ints time) const {
+    const Floats z = z_of(sector_, time) - first_z_, drift = magnitude(249.725f - magnitude(z));
+    const Floats sine2 = at_most(Floats(0.95f * 0.95f), square(reference_.sine)), secant2 = 1.f / (1.f - sine2);
+    return {y_of(row, sector_, pad), z, variance(row.y_error, drift, sine2 * secant2),
+            variance(row.z_error, drift, square(reference_.tan_lambda) * secant2)};
+  }
+
+  O2FLOW_FN static Floats variance(const ErrorTerms<Floats>& terms, Floats drift, Floats slope2) {
     return square(terms.constant + terms.per_drift * drift + terms.per_slope_squared * slope2);
   }
 
-  O2FLOW_FN void limit_sine() {
-    state_[Snp] = state_[Snp] > kMaxSine ? kMaxSine : state_[Snp] < -kMaxSine ? -kMaxSine : state_[Snp];
-  }
-
   // Returns the path that counts: none, if the particle would have stopped on it.
-  O2FLOW_FN float lose_energy(float signed_path) {
-    const float path = magnitude(signed_path) < material_.max_path ? magnitude(signed_path) : 0.f;
-    const float factor = 1.f + material_.loss * path;
+  O2FLOW_FN Floats lose_energy(Floats signed_path) {
+    const Floats path = where(magnitude(signed_path) < material_.max_path, magnitude(signed_path), Floats(0.f));
+    const Floats factor = 1.f + material_.loss * path;
     reference_.slow_down(factor);
     state_[Q2pt] *= factor;
     O2FLOW_UNROLL
@@ -116,8 +136,8 @@ class TrackModel {
     return path;
   }
 
-  O2FLOW_FN void turn_round() {
-    const float path = reference_.turn_round(field());
+  O2FLOW_FN void turn_round(float field) {
+    const Floats path = reference_.turn_round(field);
     O2FLOW_UNROLL
     for (int flipped = Snp; flipped < kParameters; ++flipped) {
       c_(flipped, Y) = -c_(flipped, Y);
@@ -126,28 +146,29 @@ class TrackModel {
     lose_energy(path);
   }
 
-  O2FLOW_FN bool rotate(Frame from, Frame to) {
+  O2FLOW_FN void rotate(const Frame<Floats>& from, const Frame<Floats>& to, float field) {
     const Trajectory& old = reference_;
-    const float co = to.cosine * from.cosine + to.sine * from.sine, si = to.sine * from.cosine - to.cosine * from.sine;
-    if (magnitude(state_[Snp]) >= kMaxSine || magnitude(old.px) < kMinMomentum) return false;
+    const Floats co = to.cosine * from.cosine + to.sine * from.sine;
+    const Floats si = to.sine * from.cosine - to.cosine * from.sine;
+    fail_where(magnitude(state_[Snp]) >= kMaxSine || magnitude(old.px) < kMinMomentum);
     Trajectory turned = old;
     turned.x = old.x * co + old.y * si;
     turned.y = -old.x * si + old.y * co;
     turned.px = old.px * co + old.py * si;
     turned.py = -old.px * si + old.py * co;
-    if (magnitude(turned.py) > kMaxSine * old.pt) return false;
-    const float snp_factor = turned.px / old.px;
-    float path_per_p;
-    if (!turned.move_to(old.x * co + si * state_[Y], field(), path_per_p)) return false;
+    fail_where(magnitude(turned.py) > kMaxSine * old.pt);
+    const Floats snp_factor = turned.px / old.px;
+    Floats path_per_p;
+    fail_where(!turned.move_to(old.x * co + si * state_[Y], field, path_per_p));
     state_[Y] = -old.x * si + co * state_[Y];
     state_[Snp] = -square_root(1.f - state_[Snp] * state_[Snp]) * si + state_[Snp] * co;
 
     // The error in y has become partly one in x, which is projected back along the track.
     const Covariance c = c_;
-    const float x_y = c(Y, Y) * co * si, x_z = c(Z, Y) * si, x_snp = c(Snp, Y) * snp_factor * si;
-    const float x_tgl = c(Tgl, Y) * si, x_q2pt = c(Q2pt, Y) * si, x_x = c(Y, Y) * si * si;
-    const float y_by_x = -turned.py / turned.px, z_by_x = -turned.pz / turned.px, snp_by_x = turned.q2pt * field();
-    const float new_x_y = x_y + x_x * y_by_x, new_x_z = x_z + x_x * z_by_x, new_x_snp = x_snp + x_x * snp_by_x;
+    const Floats x_y = c(Y, Y) * co * si, x_z = c(Z, Y) * si, x_snp = c(Snp, Y) * snp_factor * si;
+    const Floats x_tgl = c(Tgl, Y) * si, x_q2pt = c(Q2pt, Y) * si, x_x = c(Y, Y) * si * si;
+    const Floats y_by_x = -turned.py / turned.px, z_by_x = -turned.pz / turned.px, snp_by_x = turned.q2pt * field;
+    const Floats new_x_y = x_y + x_x * y_by_x, new_x_z = x_z + x_x * z_by_x, new_x_snp = x_snp + x_x * snp_by_x;
     c_(Y, Y) = c(Y, Y) * (co * co) + y_by_x * (x_y + new_x_y);
     c_(Z, Z) += z_by_x * (x_z + new_x_z);
     c_(Snp, Y) = c(Snp, Y) * co * snp_factor + (x_snp * y_by_x + new_x_y * snp_by_x);
@@ -156,54 +177,52 @@ class TrackModel {
     c_(Q2pt, Y) = c(Q2pt, Y) * co + x_q2pt * y_by_x;
     c_(Q2pt, Snp) = c(Q2pt, Snp) * snp_factor + x_q2pt * snp_by_x;
     reference_ = turned;
-    return true;
   }
 
-  O2FLOW_FN bool propagate(float x) {
+  O2FLOW_FN void propagate(Mask lanes, Floats x, float field) {
     const Trajectory& from = reference_;
     Trajectory to = from;
-    float path_per_p;
-    if (!to.move_to(x, field(), path_per_p)) return false;
-    const float dx = x - from.x, cosines = from.cosine + to.cosine, per_cosines = 1.f / cosines;
-    const float half_arc = dx * per_cosines;
-    const float lever = half_arc * to.secant * (1.f + from.cosine * to.cosine + from.sine * to.sine);
-    Jacobian j = {from.secant * lever, -field() * half_arc * lever, 0.f, path_per_p * to.pt, 0.f, -dx * field()};
+    Floats path_per_p;
+    fail_where(!to.move_to(x, field, path_per_p));
+    const Floats dx = x - from.x, cosines = from.cosine + to.cosine, per_cosines = 1.f / cosines;
+    const Floats half_arc = dx * per_cosines;
+    const Floats lever = half_arc * to.secant * (1.f + from.cosine * to.cosine + from.sine * to.sine);
+    Jacobian j = {from.secant * lever, -field * half_arc * lever, 0.f, path_per_p * to.pt, 0.f, -dx * field};
 
-    const float d_snp = state_[Snp] - from.sine, d_tgl = state_[Tgl] - from.tan_lambda;
-    const float d_q2pt = state_[Q2pt] - from.q2pt;
+    const Floats d_snp = state_[Snp] - from.sine, d_tgl = state_[Tgl] - from.tan_lambda;
+    const Floats d_q2pt = state_[Q2pt] - from.q2pt;
     state_[Snp] = to.sine + d_snp + j.snp_q2pt * d_q2pt;
-    if (measurements_ >= 10 && magnitude(state_[Snp]) > kMaxSine) return false;
+    fail_where(measurements_ >= 10 && magnitude(state_[Snp]) > kMaxSine);
     state_[Y] = to.y + (state_[Y] - from.y) + j.y_snp * d_snp + j.y_q2pt * d_q2pt;
     state_[Z] = to.z + (state_[Z] - from.z) + j.z_tgl * d_tgl;
     state_[Tgl] = to.tan_lambda + d_tgl;
     state_[Q2pt] = to.q2pt + d_q2pt;
 
-    if (measurements_ <= 2) {
-      transport_early_covariance(j);
-    } else {
-      const float sines = from.sine + to.sine, slope = sines * per_cosines, bend = -from.q2pt * field() * dx;
-      const float half_turn_cosine2 = 1.f - 0.25f * bend * bend * (1.f + slope * slope);
-      if (half_turn_cosine2 < 1e-8f) return false;
-      const float half_turn_cosine = square_root(half_turn_cosine2);
-      const float norm = square_root(sines * sines + cosines * cosines);
-      const float tangents = from.sine * from.secant + to.sine * to.secant;
+    const Mask is_early = measurements_ <= 2;
+    change(lanes && is_early, [&](TrackModel& model) O2FLOW_LAMBDA { model.transport_early_covariance(j); });
+    change(!is_early, [&](TrackModel& model) O2FLOW_LAMBDA {
+      const Floats sines = from.sine + to.sine, slope = sines * per_cosines, bend = -from.q2pt * field * dx;
+      const Floats half_turn_cosine2 = 1.f - 0.25f * bend * bend * (1.f + slope * slope);
+      model.fail_where(half_turn_cosine2 < 1e-8f);
+      const Floats half_turn_cosine = square_root(half_turn_cosine2);
+      const Floats norm = square_root(sines * sines + cosines * cosines);
+      const Floats tangents = from.sine * from.secant + to.sine * to.secant;
       j.z_snp = dx * from.tan_lambda * slope * (2.f + slope * tangents) / (half_turn_cosine * norm);
       j.z_q2pt = (2.f * half_turn_cosine * to.secant * dx / norm - j.z_tgl) * from.tan_lambda / from.q2pt;
-      state_[Z] += j.z_snp * d_snp + j.z_q2pt * d_q2pt;
-      transport_covariance(j);
-    }
+      model.state_[Z] += j.z_snp * d_snp + j.z_q2pt * d_q2pt;
+      model.transport_covariance(j);
+    });
 
     reference_ = to;
-    const float scattering = lose_energy(path_per_p * reference_.p) * material_.scatter;
+    const Floats scattering = lose_energy(path_per_p * reference_.p) * material_.scatter;
     c_(Snp, Snp) += scattering * reference_.cosine * reference_.cosine;
     c_(Tgl, Tgl) += scattering;
-    return true;
   }
 
   // Up to the second cluster, z depends on tan(lambda) alone.
   O2FLOW_FN void transport_early_covariance(const Jacobian& j) {
     const Covariance c = c_;
-    const float snp_y = c(Snp, Y) + j.y_q2pt * c(Q2pt, Snp);
+    const Floats snp_y = c(Snp, Y) + j.y_q2pt * c(Q2pt, Snp);
     c_(Tgl, Y) = c(Tgl, Y) + j.y_snp * c(Tgl, Snp) + j.y_q2pt * c(Q2pt, Tgl);
     c_(Tgl, Z) = c(Tgl, Z) + j.z_tgl * c(Tgl, Tgl);
     c_(Tgl, Snp) = c(Tgl, Snp) + c(Q2pt, Tgl) * j.snp_q2pt;
@@ -220,7 +239,7 @@ class TrackModel {
   }
 
   O2FLOW_FN void transport_covariance(const Jacobian& j) {
-    float jc[kParameters][kParameters];
+    Floats jc[kParameters][kParameters];
     O2FLOW_UNROLL
     for (int k = Y; k < kParameters; ++k) {
       jc[Y][k] = c_(Y, k) + c_(Snp, k) * j.y_snp + c_(Q2pt, k) * j.y_q2pt;
@@ -238,10 +257,10 @@ class TrackModel {
   }
 
   // The second cluster corrects the bending plane and the drift direction apart.
-  O2FLOW_FN void update_projections(float miss_y, float miss_z, float weight_y, float weight_z) {
+  O2FLOW_FN void update_projections(Floats miss_y, Floats miss_z, Floats weight_y, Floats weight_z) {
     const Covariance c = c_;
-    const float gain_y = c(Y, Y) * weight_y, gain_snp = c(Snp, Y) * weight_y, gain_q2pt = c(Q2pt, Y) * weight_y;
-    const float gain_z = c(Z, Z) * weight_z, gain_tgl = c(Tgl, Z) * weight_z;
+    const Floats gain_y = c(Y, Y) * weight_y, gain_snp = c(Snp, Y) * weight_y, gain_q2pt = c(Q2pt, Y) * weight_y;
+    const Floats gain_z = c(Z, Z) * weight_z, gain_tgl = c(Tgl, Z) * weight_z;
     state_[Y] += gain_y * miss_y;
     state_[Z] += gain_z * miss_z;
     state_[Snp] += gain_snp * miss_y;
@@ -258,11 +277,12 @@ class TrackModel {
     c_(Q2pt, Q2pt) -= gain_q2pt * c(Q2pt, Y);
   }
 
-  O2FLOW_FN void update(float miss_y, float miss_z, float weight_y, float weight_yz, float weight_z) {
+  O2FLOW_FN void update(Floats miss_y, Floats miss_z, Floats weight_y, Floats weight_yz, Floats weight_z) {
     const Covariance c = c_;
     O2FLOW_UNROLL
     for (int i = Y; i < kParameters; ++i) {
-      const float gain_y = c(i, Y) * weight_y + c(i, Z) * weight_yz, gain_z = c(i, Y) * weight_yz + c(i, Z) * weight_z;
+      const Floats gain_y = c(i, Y) * weight_y + c(i, Z) * weight_yz;
+      const Floats gain_z = c(i, Y) * weight_yz + c(i, Z) * weight_z;
       state_[i] += gain_y * miss_y + gain_z * miss_z;
       O2FLOW_UNROLL
       for (int k = Y; k < kParameters; ++k) {
@@ -271,3 +291,17 @@ class TrackModel {
     }
   }
 };
+
+// Gives each track of the run a lane. begin(lanes, track) and step(lanes) return those whose tracks go on.
+template <class Begin, class Step>
+O2FLOW_FN void follow_in_lanes(Run run, Begin begin, Step step) {
+  Ints track = run.first;
+  Mask busy = false;
+  while (run.first < run.end || any(busy)) {
+    if (run.first < run.end && any(!busy)) {
+      const Mask fresh = refill(run, busy, track), begun = begin(fresh, track);
+      busy = busy || begun;
+    }
+    if (any(busy)) busy = step(busy);
+  }
+}
