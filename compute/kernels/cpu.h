@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstring>
 #include <string>
 #include <type_traits>
 
@@ -25,6 +26,18 @@ struct Team {
     return 0;
   }
 };
+
+// Stands in for a team's part of a scratch array, if that fits: it stays in the cache from one item to the next.
+template <class T>
+struct WarmScratch {
+  static constexpr int kCapacity = (1 << 19) / sizeof(T);
+  T values[kCapacity];
+
+  T* instead_of(T* part, int count) { return count <= kCapacity ? values : part; }
+};
+
+// The address need not be valid.
+O2FLOW_FN void prefetch(const void* address) { __builtin_prefetch(address); }
 
 template <class T>
 O2FLOW_FN T atomic_add(T& target, T value) {

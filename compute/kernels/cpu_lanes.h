@@ -218,6 +218,21 @@ O2FLOW_FN Record<Floats> gather(const Record<float>* array, Ints index) {
   return struct_of<Record<Floats>, Floats>([&](int word) O2FLOW_LAMBDA { return from_register<Floats>(words[word]); });
 }
 
+template <class Fetch, int... lanes>
+O2FLOW_FN Ints fetch_lanes(const Spilled<int>& at, Fetch fetch, std::integer_sequence<int, lanes...>) {
+  return from_register<Ints>(Ints::Register{fetch(at.values[lanes])...});
+}
+
+template <class Fetch>
+O2FLOW_FN Ints gather_with(Ints index, Fetch fetch) {
+  return fetch_lanes(index, fetch, std::make_integer_sequence<int, kMostLanes>());
+}
+
+O2FLOW_FN Ints consecutive(const int* first) {
+  typedef Ints::Register Unaligned __attribute__((aligned(4)));  // GCC splits a memcpy of 32 bytes in two.
+  return from_register<Ints>(Ints::Register(*reinterpret_cast<const Unaligned*>(first)));
+}
+
 struct Own {
   int lane;
 

@@ -69,6 +69,13 @@ O2FLOW_FN void change_where(Mask mask, Struct& target, Change change) {
   if (mask) change(target);
 }
 
+template <class Fetch>
+O2FLOW_FN Ints gather_with(Ints index, Fetch fetch) {
+  return fetch(index);
+}
+
+O2FLOW_FN Ints consecutive(const int* first) { return first[lane_numbers()]; }
+
 template <class T>
 O2FLOW_FN T gather(const T* array, Ints index) {
   return array[index];

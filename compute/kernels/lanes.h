@@ -11,6 +11,8 @@
 //   list_lanes(mask)               in lane n, the number of the n-th lane of the mask
 //   from_lane(value, lanes)        another lane's value or struct; of_lane(value, lane) is one lane's, as a plain int
 //   gather(array, indices)         of numbers, or of a Record<float> of 16 bytes or a multiple, as a Record<Floats>
+//   gather_with(indices, fetch)    of the ints that fetch(index) gives
+//   consecutive(first)             in lane n, first[n]
 //   each_lane(mask, work)          calls work(own) for each lane, in which own(value) is plain; for all stores
 //   in_turn(mask, keys, work)      the same, but lanes of equal keys run one after the other, in rising order
 //   O2FLOW_LANES_LOCAL(Type, name) memory that the lanes share
