@@ -1,10 +1,22 @@
 // From the arrays of a compressed timeframe to clusters in their rows. tpc/compressed.py has checked every index.
 #pragma once
 
+#include "compute/kernels/scan.h"
 #include "tpc/kernels/track_model.h"
 
 // The row of a cluster that its track has not reached.
 constexpr int kDropped = kRows;
+
+// For the tracks that follow this one: lanes read in too many places for a CPU to foresee.
+O2FLOW_FN void prefetch_ahead(const Residuals& residuals, Span<Position> positions, int track, int first, int end) {
+  constexpr int kAhead = 256;
+  for (int cluster = first + kAhead; cluster < end + kAhead; cluster += 16) {
+    const int index = cluster - track;
+    prefetch(residuals.row.data + index), prefetch(residuals.sector_and_leg.data + index);
+    prefetch(residuals.pad.data + index), prefetch(residuals.time.data + index);
+    prefetch(positions.data + cluster), prefetch(positions.data + cluster + 8);
+  }
+}
 
 O2FLOW_KERNEL_ON_LANES(follow_tracks, Run run, const Detector& detector, int has_differences,
                        Span<const int> first_of_track, const TrackStarts& starts, const Residuals& residuals,
@@ -27,6 +39,9 @@ O2FLOW_KERNEL_ON_LANES(follow_tracks, Run run, const Detector& detector, int has
                       time};
     // The first cluster of each track has no residuals.
     assign_where(lanes, now, {first, gather(first_of_track.data, track + 1), first - track - 1, at});
+    each_lane(lanes, [&](auto own) O2FLOW_LAMBDA {
+      prefetch_ahead(residuals, positions, own(track), own(first), own(now.end));
+    });
     model.start(lanes, detector, gather(starts.q2pt_code.data, track), at);
     return store(lanes);
   };
@@ -34,10 +49,13 @@ O2FLOW_KERNEL_ON_LANES(follow_tracks, Run run, const Detector& detector, int has
     Point& at = now.at;
     now.cluster += 1;
     now.residual = where(lanes, now.residual + 1, 0);
-    const Ints sector_and_leg = gather(residuals.sector_and_leg.data, now.residual);
-    const Ints pad_miss = gather(residuals.pad.data, now.residual), time_miss = gather(residuals.time.data, now.residual);
+    const Ints time_miss = gather(residuals.time.data, now.residual);
+    const Ints packed = gather_with(now.residual, [&](int index) O2FLOW_LAMBDA {
+      return residuals.sector_and_leg[index] << 24 | residuals.row[index] << 16 | residuals.pad[index];
+    });
+    const Ints sector_and_leg = packed >> 24, row_step = packed >> 16 & 0xff, pad_miss = packed & kPadMask;
     at.sector = wrapped(wrapped(sector_and_leg, kSectors) + (has_differences ? at.sector : 0), kSectors);
-    at.row = wrapped(gather(residuals.row.data, now.residual) + (has_differences ? at.row : 0), kRowsPerSector);
+    at.row = wrapped(row_step + (has_differences ? at.row : 0), kRowsPerSector);
     const PadRow<Floats> row = gather(detector.rows.data, at.row);
     model.move_to(lanes, detector, at.sector, row.x, sector_and_leg >= kSectors);
     each_lane(lanes && model.has_failed(), [&](auto own) O2FLOW_LAMBDA {
@@ -64,6 +82,16 @@ struct Tile {
     for (int index = first + team.rank(); index < end; index += team.size()) team.add(counts[positions[index].row], 1);
     team.sync();
   }
+
+  // `places` has the next free one of each row.
+  O2FLOW_FN void scatter(Team team, Span<const Position> positions, const Properties& properties, int* places,
+                         Cluster* clusters) const {
+    for (int index = first + team.rank(); index < end; index += team.size()) {
+      const Position position = positions[index];
+      if (position.row == kDropped) continue;
+      clusters[team.add(places[position.row], 1)] = properties.cluster(index, position.time, position.pad);
+    }
+  }
 };
 
 O2FLOW_KERNEL(count_attached, Team team, int tile_size, Span<const Position> positions, Span<int> row_counts) {
@@ -81,19 +109,35 @@ O2FLOW_KERNEL(open_rows, int row, Span<const int> first_of_row, Span<const int> 
   next_free[row] = first_of_row[row] + first_unattached[row + 1] - first_unattached[row];
 }
 
-O2FLOW_KERNEL(place_attached, Team team, int tile_size, Span<const Position> positions, const Properties& properties,
-              Span<int> next_free, Span<Cluster> clusters) {
-  O2FLOW_TEAM_LOCAL int places[kRows + 1];
-  const Tile tile(team, tile_size, positions.size);
-  tile.count_rows(team, positions, places);
+O2FLOW_FN void reserve_places(Team team, const int* counts, Span<int> next_free, int* places) {
   for (int row = team.rank(); row < kRows; row += team.size()) {
-    if (places[row]) places[row] = atomic_add(next_free[row], places[row]);
+    places[row] = counts[row] ? atomic_add(next_free[row], counts[row]) : 0;
   }
   team.sync();
-  for (int index = tile.first + team.rank(); index < tile.end; index += team.size()) {
-    const Position position = positions[index];
-    if (position.row == kDropped) continue;
-    clusters[team.add(places[position.row], 1)] = properties.cluster(index, position.time, position.pad);
+}
+
+O2FLOW_KERNEL(place_attached, Team team, int tile_size, Span<const Position> positions, const Properties& properties,
+              Span<int> next_free, Span<Cluster> clusters) {
+  O2FLOW_TEAM_LOCAL int counts[kRows + 1];
+  const Tile tile(team, tile_size, positions.size);
+  tile.count_rows(team, positions, counts);
+  WarmScratch<Cluster> warm;
+  Cluster* const by_row = warm.instead_of(nullptr, tile.end - tile.first);
+  if (!by_row) {
+    reserve_places(team, counts, next_free, counts);
+    return tile.scatter(team, positions, properties, counts, clusters.data);
+  }
+  // Each row lies in other pages of memory, so a CPU is faster if it visits each only once.
+  O2FLOW_TEAM_LOCAL int places[kRows];
+  reserve_places(team, counts, next_free, places);
+  int* const ends = counts;
+  scan_range(team, {ends, kRows}, 0, kRows, 0);
+  team.sync();
+  tile.scatter(team, positions, properties, ends, by_row);
+  team.sync();
+  for (int row = team.rank(); row < kRows; row += team.size()) {
+    const int first = row ? ends[row - 1] : 0;
+    memcpy(&clusters[places[row]], by_row + first, (ends[row] - first) * sizeof(Cluster));
   }
 }
 

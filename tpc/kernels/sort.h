@@ -1,13 +1,16 @@
 // Puts the clusters of each row into O2's order. Clusters that tie are equal in every bit.
 #pragma once
 
-#include "compute/kernels/math.h"
+#include "compute/kernels/lanes.h"
 #include "compute/kernels/scan.h"
 #include "tpc/kernels/records.h"
 
 constexpr int kMaxBuckets = 8192;
 // If a cluster shares its bucket with more than this many on average, merging is the faster way.
 constexpr int kCrowded = 48;
+// The clusters whose keys are at hand at once, with a bucket's worth on either side.
+constexpr int kPiece = 2048;
+static_assert(3 * kPiece + kMostLanes <= kMaxBuckets);
 
 O2FLOW_FN u64 middle_key(const Cluster& cluster) {
   const u32 place_and_shape = u32(cluster.pad()) << 16 | u32(cluster.sigma_time()) << 8 | cluster.sigma_pad();
@@ -56,39 +59,84 @@ O2FLOW_FN void merge_sort(Team team, Cluster* row, Cluster* scratch, int count) 
   for (int place = first; from != row && place < end; ++place) row[place] = from[place];
 }
 
-// Equal spans of the time that a row's clusters cover.
+// Equal spans of the time that a row's clusters cover. A key is a time, scaled so that its upper bits are its bucket.
 struct Buckets {
-  int count;
-  u32 earliest;
-  u64 per_time;  // With 32 bits after the point.
+  static constexpr int kKeyEnd = 1 << 30;
+  int count = 1, lower_bits = 30, earliest, scale;
 
-  O2FLOW_FN Buckets(Team team, const Cluster* row, int clusters) : count(at_most(clusters, kMaxBuckets)) {
-    u32 low = kTimeMask, high = 0;
+  O2FLOW_FN Buckets(Team team, const Cluster* row, int clusters) {
+    for (; count < at_most(clusters, kMaxBuckets); count *= 2) --lower_bits;
+    int low = kTimeMask, high = 0;
     for (int index = team.rank(); index < clusters; index += team.size()) {
-      low = at_most(row[index].time(), low);
-      high = at_least(row[index].time(), high);
+      low = at_most(int(row[index].time()), low);
+      high = at_least(int(row[index].time()), high);
     }
-    earliest = u32(-team.max(-i64(low)));
-    per_time = (u64(count) << 32) / u64(team.max(high) - earliest + 1);
+    earliest = int(-team.max(-low));
+    scale = kKeyEnd / (int(team.max(high)) - earliest + 1);
   }
 
-  O2FLOW_FN int of(const Cluster& cluster) const { return int((cluster.time() - earliest) * per_time >> 32); }
+  O2FLOW_FN int key_of(const Cluster& cluster) const { return (int(cluster.time()) - earliest) * scale; }
+  O2FLOW_FN int of(const Cluster& cluster) const { return key_of(cluster) >> lower_bits; }
 };
 
-// Clusters go into buckets by their time, and each then counts those of its bucket that precede it.
+// The keys of the clusters from `first` to `end`. Those beyond the row's ends are in buckets of their own.
+O2FLOW_FN void list_keys(Team team, const Buckets& buckets, Span<const Cluster> bucketed, int first, int end, int* keys) {
+  const int count = int(bucketed.size);
+  for (int index = first + team.rank(); index < 0; index += team.size()) keys[index - first] = -1;
+  for (i64 index = at_least(first, 0) + team.rank(); index < at_most(end, count); index += team.size()) {
+    keys[index - first] = buckets.key_of(bucketed[index]);
+  }
+  for (int index = count + team.rank(); index < end; index += team.size()) keys[index - first] = Buckets::kKeyEnd;
+}
+
+// Each lane takes one of the next clusters, and counts the neighbours in its bucket that lie on the wrong side of it.
+O2FLOW_FN void place_in_order(const Buckets& buckets, const Cluster* from, const int* keys, Cluster* to) {
+  const int within_bucket = (1 << buckets.lower_bits) - 1;
+  const Ints key = consecutive(keys), least = key & ~within_bucket, most = key | within_bucket;
+  const Mask is_real = key < Buckets::kKeyEnd;
+  Ints place = lane_numbers();
+  Mask is_tied = false;
+  int reach = 1;
+  for (;; ++reach) {
+    const Ints left = consecutive(keys - reach), right = consecutive(keys + reach);
+    if (!any(is_real && (left >= least || right <= most))) break;
+    place += to_int(right < key) - to_int(left > key);
+    is_tied = is_tied || left == key || right == key;
+  }
+  each_lane(is_real && !is_tied, [&](auto own) O2FLOW_LAMBDA { to[own(place)] = from[own.lane]; });
+  each_lane(is_real && is_tied, [&](auto own) O2FLOW_LAMBDA {
+    const Cluster* const cluster = from + own.lane;
+    int settled = own(place);
+    for (int step = 1; step < reach; ++step) {
+      if (keys[own.lane - step] == own(key)) settled -= precedes(*cluster, cluster[-step]);
+      if (keys[own.lane + step] == own(key)) settled += precedes(cluster[step], *cluster);
+    }
+    to[settled] = *cluster;
+  });
+}
+
+// Clusters go into buckets by their time, and each then finds its place within its bucket.
 O2FLOW_KERNEL(sort_rows, Team team, Span<const int> first_of_row, Span<Cluster> clusters, Span<Cluster> scratch) {
   const int count = first_of_row[team.item + 1] - first_of_row[team.item];
   if (count < 2) return;
+  WarmScratch<Cluster> warm;
   Cluster* const row = clusters.data + first_of_row[team.item];
-  Cluster* const bucketed = scratch.data + first_of_row[team.item];
+  Cluster* const bucketed = warm.instead_of(scratch.data + first_of_row[team.item], count);
   const Buckets buckets(team, row, count);
 
   O2FLOW_TEAM_LOCAL int ends[kMaxBuckets];
   for (int bucket = team.rank(); bucket < buckets.count; bucket += team.size()) ends[bucket] = 0;
   team.sync();
-  i64 pairs = 0;
-  for (int index = team.rank(); index < count; index += team.size()) pairs += team.add(ends[buckets.of(row[index])], 1);
-  if (2 * team.sum(pairs) > i64(kCrowded) * count) return merge_sort(team, row, bucketed, count);
+  for (int index = team.rank(); index < count; index += team.size()) team.add(ends[buckets.of(row[index])], 1);
+  team.sync();
+  u64 pairs = 0;
+  int fullest = 0;
+  for (int bucket = team.rank(); bucket < buckets.count; bucket += team.size()) {
+    pairs += u64(u32(ends[bucket])) * u32(ends[bucket]);
+    fullest = at_least(fullest, ends[bucket]);
+  }
+  fullest = int(team.max(fullest));
+  if (fullest > kPiece || team.sum(pairs) > i64(kCrowded) * count) return merge_sort(team, row, bucketed, count);
 
   scan_range(team, {ends, kMaxBuckets}, 0, buckets.count, 0);
   team.sync();
@@ -96,13 +144,16 @@ O2FLOW_KERNEL(sort_rows, Team team, Span<const int> first_of_row, Span<Cluster> 
     const Cluster cluster = row[index];
     bucketed[team.add(ends[buckets.of(cluster)], 1)] = cluster;
   }
-  team.sync();
-  for (int index = team.rank(); index < count; index += team.size()) {
-    const Cluster cluster = bucketed[index];
-    const int bucket = buckets.of(cluster), first = bucket ? ends[bucket - 1] : 0;
-    int place = first;
-    for (int other = first; other < index; ++other) place += !precedes(cluster, bucketed[other]);
-    for (int other = index + 1; other < ends[bucket]; ++other) place += precedes(bucketed[other], cluster);
-    row[place] = cluster;
+
+  int* const keys = ends;
+  const int own_first = team.rank() - team.rank() % lane_count(), all_lanes = at_least(team.size(), lane_count());
+  for (int first = 0; first < count; first += kPiece) {
+    const int length = at_most(count - first, kPiece);
+    team.sync();
+    list_keys(team, buckets, {bucketed, count}, first - fullest, first + length + kMostLanes + fullest, keys);
+    team.sync();
+    for (int offset = own_first; offset < length; offset += all_lanes) {
+      place_in_order(buckets, bucketed + first + offset, keys + fullest + offset, row + first + offset);
+    }
   }
 }
