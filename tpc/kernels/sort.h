@@ -99,7 +99,7 @@ O2FLOW_FN void place_in_order(const Buckets& buckets, const Cluster* from, const
   int reach = 1;
   for (;; ++reach) {
     const Ints left = consecutive(keys - reach), right = consecutive(keys + reach);
-    if (!any(is_real && (left >= least || right <= most))) break;
+    if (!any_lane(is_real && (left >= least || right <= most))) break;
     place += to_int(right < key) - to_int(left > key);
     is_tied = is_tied || left == key || right == key;
   }

@@ -297,11 +297,11 @@ template <class Begin, class Step>
 O2FLOW_FN void follow_in_lanes(Run run, Begin begin, Step step) {
   Ints track = run.first;
   Mask busy = false;
-  while (run.first < run.end || any(busy)) {
-    if (run.first < run.end && any(!busy)) {
+  while (run.first < run.end || any_lane(busy)) {
+    if (run.first < run.end && any_lane(!busy)) {
       const Mask fresh = refill(run, busy, track), begun = begin(fresh, track);
       busy = busy || begun;
     }
-    if (any(busy)) busy = step(busy);
+    if (any_lane(busy)) busy = step(busy);
   }
 }
