@@ -191,15 +191,20 @@ struct Spilled {
 };
 
 // Loads and inserts, since the instruction for this is slow on many processors.
-template <class Result, class T, int... lanes>
-O2FLOW_FN Result gather_lanes(const T* array, const Spilled<int>& at, std::integer_sequence<int, lanes...>) {
-  return from_register<Result>(typename Result::Register{array[at.values[lanes]]...});
+template <class Fetch, int... lanes>
+O2FLOW_FN auto gather_lanes(Fetch fetch, const Spilled<int>& at, std::integer_sequence<int, lanes...>) {
+  using T = std::conditional_t<std::is_same_v<decltype(fetch(0)), float>, float, int>;
+  return from_register<Wide<T>>(typename Wide<T>::Register{T(fetch(at.values[lanes]))...});
+}
+
+template <class Fetch>
+O2FLOW_FN auto gather_with(Ints index, Fetch fetch) {
+  return gather_lanes(fetch, index, std::make_integer_sequence<int, kMostLanes>());
 }
 
 template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
 O2FLOW_FN auto gather(const T* array, Ints index) {
-  using Result = std::conditional_t<std::is_same_v<T, float>, Floats, Ints>;
-  return gather_lanes<Result>(array, index, std::make_integer_sequence<int, kMostLanes>());
+  return gather_with(index, [&](int own) O2FLOW_LAMBDA { return array[own]; });
 }
 
 template <template <class> class Record>
@@ -222,16 +227,6 @@ O2FLOW_FN Record<Floats> gather(const Record<float>* array, Ints index) {
     words[first + 2] = low_pairs(high_ac, high_bd), words[first + 3] = high_pairs(high_ac, high_bd);
   }
   return struct_of<Record<Floats>, Floats>([&](int word) O2FLOW_LAMBDA { return from_register<Floats>(words[word]); });
-}
-
-template <class Fetch, int... lanes>
-O2FLOW_FN Ints fetch_lanes(const Spilled<int>& at, Fetch fetch, std::integer_sequence<int, lanes...>) {
-  return from_register<Ints>(Ints::Register{fetch(at.values[lanes])...});
-}
-
-template <class Fetch>
-O2FLOW_FN Ints gather_with(Ints index, Fetch fetch) {
-  return fetch_lanes(index, fetch, std::make_integer_sequence<int, kMostLanes>());
 }
 
 O2FLOW_FN Ints consecutive(const int* first) {

@@ -70,7 +70,7 @@ O2FLOW_FN void change_where(Mask mask, Struct& target, Change change) {
 }
 
 template <class Fetch>
-O2FLOW_FN Ints gather_with(Ints index, Fetch fetch) {
+O2FLOW_FN auto gather_with(Ints index, Fetch fetch) {
   return fetch(index);
 }
 

@@ -11,7 +11,7 @@
 //   list_lanes(mask)               in lane n, the number of the n-th lane of the mask
 //   from_lane(value, lanes)        another lane's value or struct; of_lane(value, lane) is one lane's, as a plain int
 //   gather(array, indices)         of numbers, or of a Record<float> of 16 bytes or a multiple, as a Record<Floats>
-//   gather_with(indices, fetch)    of the ints that fetch(index) gives
+//   gather_with(indices, fetch)    of the numbers that fetch(index) gives
 //   consecutive(first)             in lane n, first[n]
 //   each_lane(mask, work)          calls work(own) for each lane, in which own(value) is plain and own.set(value, x)
 //                                  changes it; all stores happen there, or in fill(run, array, value)
