@@ -1,30 +1,72 @@
 // From the arrays of a compressed timeframe to clusters in their rows. tpc/compressed.py has checked every index.
 #pragma once
 
+#include "compute/kernels/scan.h"
 #include "tpc/kernels/track_model.h"
 
 // The row of a cluster that its track has not reached.
 constexpr int kDropped = kRows;
 
-O2FLOW_KERNEL(follow_tracks, int track, const Detector& detector, int has_differences, Span<const int> first_of_track,
-              const TrackStarts& starts, const Residuals& residuals, Span<Position> positions) {
-  const int end = first_of_track[track + 1];
-  int cluster = first_of_track[track];
-  u16 pad = starts.pad[track];
-  u32 time = starts.time[track] & kTimeMask;
-  TrackModel model(detector, starts.q2pt_code[track], starts.sector[track], starts.row[track], pad, time);
-  while (true) {
-    positions[cluster] = {time, pad, u16(model.sector() * kRowsPerSector + model.row())};
-    if (++cluster == end || !model.measure(pad, time)) break;
-    const int index = cluster - track - 1;  // The first cluster of each track has no residuals.
-    const int sector_and_leg = residuals.sector_and_leg[index];
-    const int sector = (sector_and_leg + (has_differences ? model.sector() : 0)) % kSectors;
-    const int row = (residuals.row[index] + (has_differences ? model.row() : 0)) % kRowsPerSector;
-    if (!model.move_to(sector, row, sector_and_leg >= kSectors)) break;
-    pad = pad_within(detector.rows[row], u16(model.predicted_pad() + residuals.pad[index]));
-    time = time_within(detector.conditions, (model.predicted_time() + residuals.time[index]) & kTimeMask);
+// For the tracks that follow this one: lanes read in too many places for a CPU to foresee.
+O2FLOW_FN void prefetch_ahead(const Residuals& residuals, Span<Position> positions, int track, int first, int end) {
+  constexpr int kAhead = 256;
+  for (int cluster = first + kAhead; cluster < end + kAhead; cluster += 16) {
+    const int index = cluster - track;
+    prefetch(residuals.row.data + index), prefetch(residuals.sector_and_leg.data + index);
+    prefetch(residuals.pad.data + index), prefetch(residuals.time.data + index);
+    prefetch(positions.data + cluster), prefetch(positions.data + cluster + 8);
   }
-  for (; cluster < end; ++cluster) positions[cluster] = {0, 0, kDropped};
+}
+
+O2FLOW_KERNEL_ON_LANES(follow_tracks, Run run, const Detector& detector, int has_differences,
+                       Span<const int> first_of_track, const TrackStarts& starts, const Residuals& residuals,
+                       Span<Position> positions) {
+  TrackModel model{};
+  struct {
+    Ints cluster, end, residual;
+    Point at;
+  } now{};
+  const auto store = [&](Mask lanes) O2FLOW_LAMBDA {
+    const Ints row = now.at.sector * kRowsPerSector + now.at.row;
+    each_lane(lanes, [&](auto own) O2FLOW_LAMBDA {
+      positions[own(now.cluster)] = {u32(own(now.at.time)), u16(own(now.at.pad)), u16(own(row))};
+    });
+    return lanes && now.cluster + 1 < now.end;
+  };
+  const auto begin = [&](Mask lanes, Ints track) O2FLOW_LAMBDA {
+    const Ints first = gather(first_of_track.data, track), time = gather(starts.time.data, track) & kTimeMask;
+    const Point at = {gather(starts.sector.data, track), gather(starts.row.data, track), gather(starts.pad.data, track),
+                      time};
+    // The first cluster of each track has no residuals.
+    assign_where(lanes, now, {first, gather(first_of_track.data, track + 1), first - track - 1, at});
+    each_lane(lanes, [&](auto own) O2FLOW_LAMBDA {
+      prefetch_ahead(residuals, positions, own(track), own(first), own(now.end));
+    });
+    model.start(lanes, detector, gather(starts.q2pt_code.data, track), at);
+    return store(lanes);
+  };
+  follow_in_lanes(run, begin, [&](Mask lanes) O2FLOW_LAMBDA {
+    Point& at = now.at;
+    now.cluster += 1;
+    now.residual = where(lanes, now.residual + 1, 0);
+    const Ints time_miss = gather(residuals.time.data, now.residual);
+    const Ints packed = gather_with(now.residual, [&](int index) O2FLOW_LAMBDA {
+      return residuals.sector_and_leg[index] << 24 | residuals.row[index] << 16 | residuals.pad[index];
+    });
+    const Ints sector_and_leg = packed >> 24, row_step = packed >> 16 & 0xff, pad_miss = packed & kPadMask;
+    at.sector = wrapped(wrapped(sector_and_leg, kSectors) + (has_differences ? at.sector : 0), kSectors);
+    at.row = wrapped(row_step + (has_differences ? at.row : 0), kRowsPerSector);
+    const PadRow<Floats> row = gather(detector.rows.data, at.row);
+    model.move_to(lanes, detector, at.sector, row.x, sector_and_leg >= kSectors);
+    each_lane(lanes && model.has_failed(), [&](auto own) O2FLOW_LAMBDA {
+      for (int cluster = own(now.cluster); cluster < own(now.end); ++cluster) positions[cluster] = {0, 0, kDropped};
+    });
+    at.pad = pad_within(row, (model.predicted_pad(row) + pad_miss) & kPadMask);
+    at.time = time_within(detector.conditions, (model.predicted_time() + (time_miss & kTimeMask)) & kTimeMask);
+    lanes = store(lanes && !model.has_failed());
+    model.measure(lanes, row, at.pad, at.time);
+    return lanes;
+  });
 }
 
 // Attached clusters are counted and placed a tile at a time, so that teams seldom meet at a row's counter.
@@ -39,6 +81,16 @@ struct Tile {
     team.sync();
     for (int index = first + team.rank(); index < end; index += team.size()) team.add(counts[positions[index].row], 1);
     team.sync();
+  }
+
+  // `places` has the next free one of each row.
+  O2FLOW_FN void scatter(Team team, Span<const Position> positions, const Properties& properties, int* places,
+                         Cluster* clusters) const {
+    for (int index = first + team.rank(); index < end; index += team.size()) {
+      const Position position = positions[index];
+      if (position.row == kDropped) continue;
+      clusters[team.add(places[position.row], 1)] = properties.cluster(index, position.time, position.pad);
+    }
   }
 };
 
@@ -57,19 +109,35 @@ O2FLOW_KERNEL(open_rows, int row, Span<const int> first_of_row, Span<const int> 
   next_free[row] = first_of_row[row] + first_unattached[row + 1] - first_unattached[row];
 }
 
-O2FLOW_KERNEL(place_attached, Team team, int tile_size, Span<const Position> positions, const Properties& properties,
-              Span<int> next_free, Span<Cluster> clusters) {
-  O2FLOW_TEAM_LOCAL int places[kRows + 1];
-  const Tile tile(team, tile_size, positions.size);
-  tile.count_rows(team, positions, places);
+O2FLOW_FN void reserve_places(Team team, const int* counts, Span<int> next_free, int* places) {
   for (int row = team.rank(); row < kRows; row += team.size()) {
-    if (places[row]) places[row] = atomic_add(next_free[row], places[row]);
+    places[row] = counts[row] ? atomic_add(next_free[row], counts[row]) : 0;
   }
   team.sync();
-  for (int index = tile.first + team.rank(); index < tile.end; index += team.size()) {
-    const Position position = positions[index];
-    if (position.row == kDropped) continue;
-    clusters[team.add(places[position.row], 1)] = properties.cluster(index, position.time, position.pad);
+}
+
+O2FLOW_KERNEL(place_attached, Team team, int tile_size, Span<const Position> positions, const Properties& properties,
+              Span<int> next_free, Span<Cluster> clusters) {
+  O2FLOW_TEAM_LOCAL int counts[kRows + 1];
+  const Tile tile(team, tile_size, positions.size);
+  tile.count_rows(team, positions, counts);
+  WarmScratch<Cluster> warm;
+  Cluster* const by_row = warm.instead_of(nullptr, tile.end - tile.first);
+  if (!by_row) {
+    reserve_places(team, counts, next_free, counts);
+    return tile.scatter(team, positions, properties, counts, clusters.data);
+  }
+  // Each row lies in other pages of memory, so a CPU is faster if it visits each only once.
+  O2FLOW_TEAM_LOCAL int places[kRows];
+  reserve_places(team, counts, next_free, places);
+  int* const ends = counts;
+  scan_range(team, {ends, kRows}, 0, kRows, 0);
+  team.sync();
+  tile.scatter(team, positions, properties, ends, by_row);
+  team.sync();
+  for (int row = team.rank(); row < kRows; row += team.size()) {
+    const int first = row ? ends[row - 1] : 0;
+    memcpy(&clusters[places[row]], by_row + first, (ends[row] - first) * sizeof(Cluster));
   }
 }
 
@@ -78,7 +146,7 @@ O2FLOW_KERNEL(place_unattached, Team team, int has_differences, Span<const int> 
   const int begin = first_unattached[team.item], end = first_unattached[team.item + 1];
   Cluster* const row = clusters.data + first_of_row[team.item];
   // One sum runs for both: the time in the upper word, and the pad in the lower with room for its carries.
-  constexpr u64 kWithoutCarries = u64(kTimeMask) << 32 | 0xffff;
+  constexpr u64 kWithoutCarries = u64(kTimeMask) << 32 | kPadMask;
   u64 start = 0;
   for (int first = begin; first < end; first += team.size()) {
     const int index = first + team.rank();
