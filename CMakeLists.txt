@@ -24,7 +24,7 @@ foreach(folder its tpc compute)
   add_kernel_library(${folder} baseline)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
     add_kernel_library(${folder} avx2 ${AVX2})
-    add_kernel_library(${folder} avx512 ${AVX2} -mavx512f -mavx512dq -mavx512bw -mavx512vl)
+    add_kernel_library(${folder} avx512 ${AVX2} -mavx512f -mavx512dq -mavx512bw -mavx512vl -mprefer-vector-width=512)
   endif()
 endforeach()
 

@@ -93,6 +93,15 @@ class FlushDenormals {
   ~FlushDenormals() { set_mode(saved); }
 };
 
+template <auto body, class Item, class Arguments>
+O2FLOW_SHARED_FN void run_items(const Arguments& __restrict arguments, Run run) {
+  if constexpr (std::is_same_v<Item, Run>) {
+    arguments.template call<body>(run);
+  } else {
+    for (int item = run.first; item < run.end; ++item) arguments.template call<body>(Item{item});
+  }
+}
+
 template <auto body, class Function>
 void run_kernel(const Launch<Function>& shared, int threads) {
   const int items = shared.extent.items();
@@ -103,15 +112,10 @@ void run_kernel(const Launch<Function>& shared, int threads) {
 #pragma omp parallel num_threads(threads) if (items > run)
   {
     const FlushDenormals flush;
-    const auto arguments = shared.arguments;  // A private copy cannot alias what the kernel writes.
 #pragma omp for schedule(dynamic) nowait
     for (i64 first = 0; first < items; first += run) {
       const int end = int(std::min<i64>(first + run, items));
-      if constexpr (std::is_same_v<Item, Run>) {
-        arguments.template call<body>(Run{int(first), end});
-      } else {
-        for (int item = int(first); item < end; ++item) arguments.template call<body>(Item{item});
-      }
+      run_items<body, Item>(shared.arguments, {int(first), end});
     }
   }
 }

@@ -43,7 +43,7 @@ struct Wide {
     return wide;
   }
 
-#define O2FLOW_BY_PART(result) of([&](int part) O2FLOW_LAMBDA { return result; })
+#define O2FLOW_BY_PART(result) of([&](int part) { return result; })
 #define O2FLOW_OPERATOR(sign)                                                                                   \
   O2FLOW_FN friend Wide operator sign(Wide a, Wide b) { return O2FLOW_BY_PART(a.parts[part] sign b.parts[part]); } \
   O2FLOW_FN Wide& operator sign##=(Wide other) { return *this = *this sign other; }
@@ -111,7 +111,7 @@ O2FLOW_FN Floats to_float(Doubles value) {
   return from_register<Floats>(instructions::narrow(value.parts[0], value.parts[1]));
 }
 O2FLOW_FN Doubles to_double(Floats value) {
-  return Doubles::of([&](int half) O2FLOW_LAMBDA { return instructions::widen(value.parts[0], half); });
+  return Doubles::of([&](int half) { return instructions::widen(value.parts[0], half); });
 }
 
 constexpr int lane_count() { return kMostLanes; }
@@ -159,14 +159,14 @@ O2FLOW_FN Struct struct_of(Make make) {
 
 template <class Struct>
 O2FLOW_FN Struct from_lane(const Struct& value, Ints lane) {
-  return struct_of<Struct, Floats>([&](int number) O2FLOW_LAMBDA {
+  return struct_of<Struct, Floats>([&](int number) {
     return from_register<Floats>(instructions::permute(word_of<Floats>(value, number).parts[0], lane.parts[0]));
   });
 }
 
 template <class Word = Floats, class Struct>
 O2FLOW_FN void assign_where(Mask mask, Struct& target, const Struct& value) {
-  target = struct_of<Struct, Word>([&](int number) O2FLOW_LAMBDA {
+  target = struct_of<Struct, Word>([&](int number) {
     return where(mask, word_of<Word>(value, number), word_of<Word>(target, number));
   });
 }
@@ -204,7 +204,7 @@ O2FLOW_FN auto gather_with(Ints index, Fetch fetch) {
 
 template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
 O2FLOW_FN auto gather(const T* array, Ints index) {
-  return gather_with(index, [&](int own) O2FLOW_LAMBDA { return array[own]; });
+  return gather_with(index, [&](int own) { return array[own]; });
 }
 
 template <template <class> class Record>
@@ -216,8 +216,8 @@ O2FLOW_FN Record<Floats> gather(const Record<float>* array, Ints index) {
   F32 words[kWords];
   O2FLOW_UNROLL
   for (int first = 0; first < kWords; first += 4) {
-    const auto quads = [&](int lane) O2FLOW_LAMBDA {
-      return load_quads([&](int quad) O2FLOW_LAMBDA {
+    const auto quads = [&](int lane) {
+      return load_quads([&](int quad) {
         return reinterpret_cast<const float*>(array + at.values[4 * quad + lane]) + first;
       });
     };
@@ -226,7 +226,7 @@ O2FLOW_FN Record<Floats> gather(const Record<float>* array, Ints index) {
     words[first] = low_pairs(low_ac, low_bd), words[first + 1] = high_pairs(low_ac, low_bd);
     words[first + 2] = low_pairs(high_ac, high_bd), words[first + 3] = high_pairs(high_ac, high_bd);
   }
-  return struct_of<Record<Floats>, Floats>([&](int word) O2FLOW_LAMBDA { return from_register<Floats>(words[word]); });
+  return struct_of<Record<Floats>, Floats>([&](int word) { return from_register<Floats>(words[word]); });
 }
 
 O2FLOW_FN Ints consecutive(const int* first) {

@@ -11,12 +11,11 @@
 #define O2FLOW_GPU
 #define O2FLOW_FN __device__ __forceinline__
 #define O2FLOW_SHARED_FN O2FLOW_FN
-#define O2FLOW_LAMBDA
 #define O2FLOW_UNROLL _Pragma("unroll")
 #else
-#define O2FLOW_FN inline __attribute__((always_inline))
-#define O2FLOW_SHARED_FN inline __attribute__((noinline))  // For a long function that has several callers.
-#define O2FLOW_LAMBDA __attribute__((always_inline))       // Or its vectors would go through memory.
+#define O2FLOW_FN inline
+// All that it calls is inlined into it, or vectors would go through memory. For a long function with several callers.
+#define O2FLOW_SHARED_FN inline __attribute__((noinline, flatten))
 #define O2FLOW_UNROLL _Pragma("GCC unroll 16")
 #endif
 

@@ -60,7 +60,7 @@ template <class Work>
 O2FLOW_FN void share_out(Ints counts, Work work) {
   const Ints ends = running_sum(counts), starts = ends - counts;
   const int total = of_lane(ends, lane_count() - 1);
-  for_each_item({0, total}, [&](Mask is_real, Ints task) O2FLOW_LAMBDA {
+  for_each_item({0, total}, [&](Mask is_real, Ints task) {
     Ints owner = 0;
     O2FLOW_UNROLL
     for (int step = lane_count() / 2; step > 0; step /= 2) {

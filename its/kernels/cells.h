@@ -85,7 +85,7 @@ class CellFinder {
       const Floats tangent = square_root(square(outer_radius) - square(layer.r_min)), half_z = kSteepestSlope * tangent;
       const Window window{outer.x, outer.y, 2.f * kPi * turns_of(layer.r_min, tangent) + kBendMargin, outer.z - half_z,
                           outer.z + half_z};
-      const int cut = search(table, wanted, grid, layer, window, kSearchBudget, [&](const Visit& at) O2FLOW_LAMBDA {
+      const int cut = search(table, wanted, grid, layer, window, kSearchBudget, [&](const Visit& at) {
         const Hits from = at.owners(outer);
         const Floats distance2 = square(from.x - at.hit.x) + square(from.y - at.hit.y) + square(from.z - at.hit.z);
         const Floats likelihood = square(at.owners(outer_radius - layer.radius) / distance2) / kPi;
@@ -97,7 +97,7 @@ class CellFinder {
   }
 
   O2FLOW_FN void finish() {
-    queue.flush([&](Mask is_real, const Tracklet& tracklet) O2FLOW_LAMBDA { find_third_hits(is_real, tracklet); });
+    queue.flush([&](Mask is_real, const Tracklet& tracklet) { find_third_hits(is_real, tracklet); });
   }
 
  private:
@@ -136,7 +136,7 @@ class CellFinder {
     }
 
     const Floats max_k = lines.widened(softest, cuts.n_sigma);
-    const int cut = search(table, wanted, grid, layer, window, kSearchBudget, [&](const Visit& at) O2FLOW_LAMBDA {
+    const int cut = search(table, wanted, grid, layer, window, kSearchBudget, [&](const Visit& at) {
       const Hits &middle = at.hit, outer = at.owners(outers);
       const Sightline line = at.owners(lines);
       const Floats z_low = at.owners(window.z_low), z_high = at.owners(window.z_high), limit = at.owners(max_k);
@@ -159,7 +159,7 @@ class CellFinder {
     Tracklet tracklet = at.owners(seeds);
     tracklet.score += logarithm(odds), tracklet.middle = at.index, tracklet.budget = at.budget;
     queue.push(fits && tracklet.score > cuts.min_tracklet_score, tracklet,
-               [&](Mask is_real, const Tracklet& full) O2FLOW_LAMBDA { find_third_hits(is_real, full); });
+               [&](Mask is_real, const Tracklet& full) { find_third_hits(is_real, full); });
   }
 
   O2FLOW_SHARED_FN void find_third_hits(Mask wanted, const Tracklet& tracklet) {
@@ -173,7 +173,7 @@ class CellFinder {
       const Forecast forecast(road, origin, layer);
       const Grids grid = table.grid_beside(seed.outer_grid, inner_layer);
       cut_short += forecast.search(table, wanted, grid, layer, cuts.n_sigma, cuts.n_sigma_cell_z, seed.budget,
-                                   [&](const Visit& at, Floats gain) O2FLOW_LAMBDA { keep_cell(at, seed, gain); });
+                                   [&](const Visit& at, Floats gain) { keep_cell(at, seed, gain); });
       add_gap(forecast.expects_hit(layer), seed);
       wanted = wanted && forecast.arrives && seed.gaps <= cuts.max_seed_gaps && inner_layer > cuts.min_length - 3;
       if (!any_lane(wanted)) return;
@@ -200,12 +200,12 @@ O2FLOW_FN void find_cells_of(Run run, const HitTable& table, const Model& model,
                              const OriginList& origins, Span<CellSlots> slots, Span<int> has_cell, const Tally& tally) {
   fill(run, has_cell.data, 0);
   CellFinder finder(table, model, cuts, origins, slots, has_cell);
-  for_each_item(run, [&](Mask is_real, Ints outer) O2FLOW_LAMBDA {
+  for_each_item(run, [&](Mask is_real, Ints outer) {
     const Ints grid = table.grid_number(outer), layer = layer_of_grid(grid), frame = frame_of_grid(grid);
     const Mask may_start = is_real && layer >= cuts.min_length - 1 && (cuts.start_layers >> layer & 1) != 0;
     if (!any_lane(may_start)) return;
     const Ints first = gather(origins.frame_starts.data, frame), end = gather(origins.frame_starts.data, frame + 1);
-    share_out(where(may_start, end - first, 0), [&](Mask wanted, Ints owner, Ints number) O2FLOW_LAMBDA {
+    share_out(where(may_start, end - first, 0), [&](Mask wanted, Ints owner, Ints number) {
       const Ints origin = from_lane(first, owner) + number;
       const Tracklet seed{0.f, 0.f, from_lane(outer, owner), -1, origin, from_lane(grid, owner), 0, 0};
       kAnywhere ? finder.try_anywhere(wanted, seed) : finder.try_origin(wanted, seed);

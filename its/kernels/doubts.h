@@ -69,7 +69,7 @@ class ClusterJudge {
     const Points& point = line.points[place];
     const Layers layer = model.layer(point.layer());
     const Floats usual_pixels = 1.f + to_float(pixels - point.pixels()) / to_float(track.length - 1);
-    const auto excess_size = [&](Ints size) O2FLOW_LAMBDA {
+    const auto excess_size = [&](Ints size) {
       return logarithm(at_least(to_float(size) / usual_pixels, 1.f));
     };
     const Floats chi2 = line.left[place].chi2() + line.z[place].chi2();
@@ -91,7 +91,7 @@ class ClusterJudge {
     const Floats as_first = where(inside == 0 && number > 0, Floats(kBeginsLateScore), 0.f);
     const Mask is_last = inside != 0 && found_layers >> number == 1;
     if (!any_lane(is_last)) return as_first;
-    const auto expects_hit = [&](const Layer& layer) O2FLOW_LAMBDA {
+    const auto expects_hit = [&](const Layer& layer) {
       return layer.surely_covers(point.z + line.slope * (layer.radius - own.radius), line.slope);
     };
     Floats score = 0.f;
@@ -111,7 +111,7 @@ class ClusterJudge {
     const Window window{points.x, points.y, reach / layer.r_min, points.z - reach, points.z + reach};
     const Grids grid = unused.grid_beside(points.frame * kGridsPerFrame, points.layer());
     bool has_any = false;
-    search(unused, wanted, grid, layer, window, kSearchBudget, [&](const Visit& at) O2FLOW_LAMBDA {
+    search(unused, wanted, grid, layer, window, kSearchBudget, [&](const Visit& at) {
       const Points point = at.owners(points);
       const Floats dx = at.hit.x - point.x, dy = at.hit.y - point.y, dz = at.hit.z - point.z;
       const Mask is_near = dx * dx + dy * dy + dz * dz < at.owners(reach * reach);

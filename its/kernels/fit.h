@@ -59,7 +59,7 @@ struct TrackPoints {
       const Mask is_nearer = has(layer) && layer > innermost() && layer < outermost() && distance < least;
       middle = where(is_nearer, layer, middle), least = where(is_nearer, distance, least);
     }
-    const auto position = [&](Ints layer) O2FLOW_LAMBDA {
+    const auto position = [&](Ints layer) {
       const SpacePointOf<Floats> point = on(layer);
       const struct {
         Doubles x, y, z;
@@ -89,17 +89,17 @@ O2FLOW_FN Mask fit_pass(Mask is_good, const TrackPoints& track, const FitSetup& 
     const Mask has_hit = track.has(number);
     Arc<Doubles> arc = fitter.helix.arc_to(hit.x, hit.y);
     Mask is_sound = true, crosses = true;
-    change_where<Doubles>(!has_hit, arc, [&](Arc<Doubles>& to_layer) O2FLOW_LAMBDA {
+    change_where<Doubles>(!has_hit, arc, [&](Arc<Doubles>& to_layer) {
       is_sound = fitter.helix.arc_to_radius(to_double(layer.radius), to_layer);
       crosses = layer.surely_covers(to_float(fitter.helix.z + fitter.helix.slope * to_layer.length), 0.f);
     });
     taken += to_int(has_hit);
     Doubles added = 0.;
-    change_where<Doubles>(goes_on && (has_hit || crosses), fitter, [&](Fitter& moved) O2FLOW_LAMBDA {
+    change_where<Doubles>(goes_on && (has_hit || crosses), fitter, [&](Fitter& moved) {
       moved.advance(arc, !cuts.shift_reference);
       const Helix<Doubles>& helix = moved.helix;
       const Doubles radial = (helix.x * helix.ux + helix.y * helix.uy) / to_double(layer.radius);
-      change_where<Doubles>(has_hit, moved, [&](Fitter& updated) O2FLOW_LAMBDA {
+      change_where<Doubles>(has_hit, moved, [&](Fitter& updated) {
         added = updated.attach(hit, arc.miss);
         if (cuts.shift_reference) updated.move_reference_to_state();
       });
@@ -120,7 +120,7 @@ O2FLOW_FN Mask fit_pass(Mask is_good, const TrackPoints& track, const FitSetup& 
 O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const int> order,
                        Span<const SpacePoint> points, const FitSetup& setup, Span<Track> tracks, Span<int> is_good) {
   const int n_layers = setup.model.n_layers;
-  for_each_item(run, [&](Mask is_real, Ints index) O2FLOW_LAMBDA {
+  for_each_item(run, [&](Mask is_real, Ints index) {
     const Ints numbers = gather(order.data, index);
     const FoundTrackOf<Floats> records = gather(found.tracks.data, numbers);
     const TrackPoints track(points, found, numbers, n_layers);

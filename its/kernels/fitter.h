@@ -43,7 +43,7 @@ class Fitter {
     const Doubles c = arc.cosine, s = arc.ahead, h = arc.aside, length = arc.length, k = helix.k;
     // A track to the inside of the bend takes a shorter way, and so gains less z.
     const Doubles shortcut = -helix.slope * k, cubic = length * length * length * (1. / 6), focus = -k * k * s;
-    const auto step = [&](Doubles* v) O2FLOW_LAMBDA {
+    const auto step = [&](Doubles* v) {
       const Doubles left = v[kLeft], angle = v[kAngle];
       v[kZ] += length * v[kSlope] + shortcut * (s * left + h * angle + cubic * v[kCurvature]);
       v[kLeft] = c * left + s * angle + h * v[kCurvature];
@@ -133,7 +133,7 @@ class Fitter {
     state.tgl = to_float(helix.slope);
     state.q2pt = model.has_field() ? to_float(helix.k / b) : kQ2ptWithoutField;
     const Doubles left = sign / csp, per_k = model.has_field() ? sign / b : 0.;
-    transform([&](Doubles* v) O2FLOW_LAMBDA {
+    transform([&](Doubles* v) {
       const Doubles along = v[kLeft] * left * snp;
       v[kLeft] *= left;
       v[kZ] += helix.slope * along;

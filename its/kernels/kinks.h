@@ -22,11 +22,11 @@ struct Kinks {
   O2FLOW_SHARED_FN Floats find_residuals(Ints points, int most_points, const Floats* inverse_step, const Floats* levers,
                                          Residual* residuals) const {
     const int count = most_points - 2;
-    const auto effect = [&](int kink, int point) O2FLOW_LAMBDA -> Floats {
+    const auto effect = [&](int kink, int point) -> Floats {
       const Floats before = inverse_step[kink], after = inverse_step[kink + 1];
       return point == kink ? before : point == kink + 1 ? -before - after : point == kink + 2 ? after : 0.f;
     };
-    const auto covariance = [&](int kink, int earlier) O2FLOW_LAMBDA {
+    const auto covariance = [&](int kink, int earlier) {
       Floats sum = kink == earlier ? scattering[kink] : 0.f;
       for (int point = kink; point <= earlier + 2; ++point) {
         sum += effect(kink, point) * effect(earlier, point) * point_variance[point];
@@ -40,7 +40,7 @@ struct Kinks {
       near[j] = j > 0 ? (covariance(j, j - 1) - far[j] * near[j - 1]) * scale[j - 1] : 0.f;
       scale[j] = 1.f / square_root(at_least(covariance(j, j) - square(near[j]) - square(far[j]), 1e-20f));
     }
-    const auto whiten = [&](int first, auto value, auto take) O2FLOW_LAMBDA {
+    const auto whiten = [&](int first, auto value, auto take) {
       Floats last = 0.f, second_last = 0.f;
       for (int j = first; j < count; ++j) {
         const Floats white = where(j < points - 2, (value(j) - near[j] * last - far[j] * second_last) * scale[j], 0.f);

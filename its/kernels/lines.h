@@ -83,7 +83,7 @@ class LineFinder {
   }
 
   O2FLOW_FN void find(Mask wanted) {
-    const auto confirm_all = [&](Mask is_real, const Pair& pair) O2FLOW_LAMBDA { confirm(is_real, pair); };
+    const auto confirm_all = [&](Mask is_real, const Pair& pair) { confirm(is_real, pair); };
     const Hits& middle = middles.hit;
     const Floats mx = middle.x - beam.x, my = middle.y - beam.y, reach = square_root(mx * mx + my * my);
     const float off_axis = magnitude(beam.x) + magnitude(beam.y);
@@ -98,7 +98,7 @@ class LineFinder {
     for (int shift = -cuts.delta_frames; shift <= cuts.delta_frames; ++shift) {
       const Grids grid = grid_of(middles.frame + shift, 0);
       const Mask exists = wanted && is_frame(middles.frame + shift);
-      cut_short += search(table, exists, grid, first, inward, kSearchBudget, [&](const Visit& at) O2FLOW_LAMBDA {
+      cut_short += search(table, exists, grid, first, inward, kSearchBudget, [&](const Visit& at) {
         const Floats ix = at.hit.x - beam.x, iy = at.hit.y - beam.y, turn = ix * at.owners(my) - iy * at.owners(mx);
         const Mask strays = square(turn) > at.owners(limit2) * (ix * ix + iy * iy);
         Ints earlier = cuts.max_pairs;
@@ -152,7 +152,7 @@ class LineFinder {
       // The three hits lie in at most two frames.
       const Mask wanted = is_real && is_frame(frame + shift) && pair.shift * shift >= 0;
       const Grids grid = grid_of(frame + shift, 2);
-      cut_short += search(table, wanted, grid, third, outward, pair.budget, [&](const Visit& at) O2FLOW_LAMBDA {
+      cut_short += search(table, wanted, grid, third, outward, pair.budget, [&](const Visit& at) {
         const Hits from = at.owners(middle);
         const Segment<Floats> way = at.owners(ways);
         const Floats dx = at.hit.x - from.x, dy = at.hit.y - from.y, along = dx * way.ux + dy * way.uy;
@@ -174,7 +174,7 @@ O2FLOW_KERNEL_ON_LANES(find_lines, Run run, const HitTable& table, const Model& 
   O2FLOW_LANES_LOCAL(StraightestByLane, best);
   const Beam beam = beams[0].widened(cuts.extra_sigma);
   int pairs = 0, cut_short = 0, found = 0;
-  for_each_item(run, [&](Mask is_real, Ints indices) O2FLOW_LAMBDA {
+  for_each_item(run, [&](Mask is_real, Ints indices) {
     const Ints grid = table.grid_number(indices), frames = frame_of_grid(grid);
     const Mask is_middle = is_real && layer_of_grid(grid) == 1 && frames < int(counts.size);
     if (!any_lane(is_middle)) return;

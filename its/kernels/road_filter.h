@@ -154,7 +154,7 @@ struct Forecast {
     const Floats half_z = spread_z + magnitude(centre.slope) * (depth + spread * sine * secant);
     const Window window{centre.x, centre.y, (spread * secant + depth * sine) / layer.r_min, centre.z - half_z,
                         centre.z + half_z};
-    return ::search(table, wanted && arrives, grid, layer, window, budget, [&](Visit visit) O2FLOW_LAMBDA {
+    return ::search(table, wanted && arrives, grid, layer, window, budget, [&](Visit visit) {
       const Hits& hit = visit.hit;
       const Helix<Floats> helix = visit.owners(centre);
       const Floats dx = hit.x - helix.x, dy = hit.y - helix.y, along = dx * helix.ux + dy * helix.uy;
@@ -162,7 +162,7 @@ struct Forecast {
       const Floats miss_z = hit.z - helix.z - helix.slope * along;
       const Mask near = magnitude(miss) < visit.owners(spread), near_z = magnitude(miss_z) < visit.owners(spread_z);
       if (!any_lane(near && near_z)) return;
-      const auto at = [&](Floats value) O2FLOW_LAMBDA { return visit.owners(value); };
+      const auto at = [&](Floats value) { return visit.owners(value); };
       const Floats variance = at(own.dd) + along * (2.f * at(own.da) + along * at(own.aa)) + hit.variance_y();
       const Floats variance_z = at(own.zz) + along * (2.f * at(own.zt) + along * at(own.tt)) + hit.variance_z();
       const Floats chi2_y = miss * miss / variance, chi2_z = miss_z * miss_z / variance_z, chi2 = chi2_y + chi2_z;

@@ -100,7 +100,7 @@ class RoadBuilder {
       each_lane(true, [&](Own own) { best_steps[own.lane].clear(); });
       const Branch* const parents = generations[(generation + 1) % 2];
       Branch* child = generations[generation % 2];
-      share_out(count, [&](Mask is_alive, Ints owner, Ints slot) O2FLOW_LAMBDA {
+      share_out(count, [&](Mask is_alive, Ints owner, Ints slot) {
         const Ints own_grid = from_lane(grid, owner), next_layer = layer_of_grid(own_grid) - 3 - generation;
         Branch branch{};
         Ints hit, layer = next_layer + 1;
@@ -169,7 +169,7 @@ class RoadBuilder {
     branch.road = road_from_tracklet(table.hit(outer), outer_layer, table.hit(cell.middle), middle_layer,
                                      origins.at(cell.origin), model);
     for (Ints layer = middle_layer - 1; any_lane(layer > inner_layer); layer -= 1) {
-      change_where(layer > inner_layer, branch.road, [&](Road& road) O2FLOW_LAMBDA { road.skip(model.layer(layer), model); });
+      change_where(layer > inner_layer, branch.road, [&](Road& road) { road.skip(model.layer(layer), model); });
     }
     branch.score = cell.score, branch.origin = cell.origin;
     O2FLOW_UNROLL
@@ -183,9 +183,9 @@ class RoadBuilder {
     const Layers layer = model.layer(number);
     const Mask skips = hit == Step::kNoHit || hit == Step::kHole;
     Mask arrives = true;
-    change_where(skips, branch.road, [&](Road& road) O2FLOW_LAMBDA { arrives = road.skip(layer, model); });
+    change_where(skips, branch.road, [&](Road& road) { arrives = road.skip(layer, model); });
     change_where(hit >= 0 && number > 0, branch.road,
-                 [&](Road& road) O2FLOW_LAMBDA { road.attach(table.hit(at_least(hit, 0)), layer, model); });
+                 [&](Road& road) { road.attach(table.hit(at_least(hit, 0)), layer, model); });
     note(hit >= 0, hit, number, branch);
     consider_ending(is_real && hit >= 0, candidate, layer, branch);
     return arrives || !skips;
@@ -206,7 +206,7 @@ class RoadBuilder {
     const Ints without_hit = where(waits, Step::kWait, where(is_hole, Ints(Step::kHole), Step::kNoHit));
     offer(is_alive && (waits || may_miss), owner, {where(is_hole, branch.score + kHoleScore, branch.score), slot, without_hit});
     cut_short += forecast.search(table, is_alive && !waits, grid, layer, cuts.n_sigma, cuts.n_sigma, kBudgetOfStep,
-                                 [&](const Visit& at, Floats gain) O2FLOW_LAMBDA {
+                                 [&](const Visit& at, Floats gain) {
                                    neighbours += count_lanes(at.is_real);
                                    const Step step{at.owners(branch.score) + gain, at.owners(slot), at.index};
                                    offer(at.is_real, at.owners(owner), step);
@@ -243,7 +243,7 @@ O2FLOW_KERNEL_ON_LANES(build_roads, Run run, const HitTable& table, const Model&
   fill(run, candidates.all.data, {cuts.min_score, kRejected});
   RoadBuilder builder(table, model, cuts, origins, candidates, curvatures, best_steps);
   int roads = 0;
-  for_each_item(run, [&](Mask is_real, Ints index) O2FLOW_LAMBDA {
+  for_each_item(run, [&](Mask is_real, Ints index) {
     builder.build(is_real, index, gather(outer_hits.data, index), slots);
     const Ints standing = gather(&candidates.all.data->standing, 2 * index);
     roads += count_lanes(is_real && standing == kUndecided);

@@ -50,7 +50,7 @@ O2FLOW_FN int search(const HitTable& table, Mask wanted, const Grids& grid, cons
   const Area areas{grid.first_bin + first_row * grid.columns, grid.columns, first, first + width,
                    budget / to_float(stretches)};
   int cut_short = 0;
-  share_out(stretches, [&](Mask is_real, Ints owner, Ints number) O2FLOW_LAMBDA {
+  share_out(stretches, [&](Mask is_real, Ints owner, Ints number) {
     const Area area = from_lane(areas, owner);
     const Ints wraps = to_int(area.end > area.columns), row = area.first_bin + (number >> wraps) * area.columns;
     const Mask is_wrapped = (number & wraps) != 0;
@@ -60,7 +60,7 @@ O2FLOW_FN int search(const HitTable& table, Mask wanted, const Grids& grid, cons
     const Ints count = at_most(found, to_int(area.budget));
     cut_short += count_lanes(count < found);
     const Floats share = area.budget / to_float(count);
-    share_out(count, [&](Mask is_hit, Ints stretch, Ints step) O2FLOW_LAMBDA {
+    share_out(count, [&](Mask is_hit, Ints stretch, Ints step) {
       const Ints index = from_lane(begin, stretch) + step;
       examine(Visit{is_hit, from_lane(owner, stretch), index, table.hit(index), from_lane(share, stretch)});
     });

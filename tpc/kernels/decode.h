@@ -26,31 +26,31 @@ O2FLOW_KERNEL_ON_LANES(follow_tracks, Run run, const Detector& detector, int has
     Ints cluster, end, residual;
     Point at;
   } now{};
-  const auto store = [&](Mask lanes) O2FLOW_LAMBDA {
+  const auto store = [&](Mask lanes) {
     const Ints row = now.at.sector * kRowsPerSector + now.at.row;
-    each_lane(lanes, [&](auto own) O2FLOW_LAMBDA {
+    each_lane(lanes, [&](auto own) {
       positions[own(now.cluster)] = {u32(own(now.at.time)), u16(own(now.at.pad)), u16(own(row))};
     });
     return lanes && now.cluster + 1 < now.end;
   };
-  const auto begin = [&](Mask lanes, Ints track) O2FLOW_LAMBDA {
+  const auto begin = [&](Mask lanes, Ints track) {
     const Ints first = gather(first_of_track.data, track), time = gather(starts.time.data, track) & kTimeMask;
     const Point at = {gather(starts.sector.data, track), gather(starts.row.data, track), gather(starts.pad.data, track),
                       time};
     // The first cluster of each track has no residuals.
     assign_where(lanes, now, {first, gather(first_of_track.data, track + 1), first - track - 1, at});
-    each_lane(lanes, [&](auto own) O2FLOW_LAMBDA {
+    each_lane(lanes, [&](auto own) {
       prefetch_ahead(residuals, positions, own(track), own(first), own(now.end));
     });
     model.start(lanes, detector, gather(starts.q2pt_code.data, track), at);
     return store(lanes);
   };
-  follow_in_lanes(run, begin, [&](Mask lanes) O2FLOW_LAMBDA {
+  follow_in_lanes(run, begin, [&](Mask lanes) {
     Point& at = now.at;
     now.cluster += 1;
     now.residual = where(lanes, now.residual + 1, 0);
     const Ints time_miss = gather(residuals.time.data, now.residual);
-    const Ints packed = gather_with(now.residual, [&](int index) O2FLOW_LAMBDA {
+    const Ints packed = gather_with(now.residual, [&](int index) {
       return residuals.sector_and_leg[index] << 24 | residuals.row[index] << 16 | residuals.pad[index];
     });
     const Ints sector_and_leg = packed >> 24, row_step = packed >> 16 & 0xff, pad_miss = packed & kPadMask;
@@ -58,7 +58,7 @@ O2FLOW_KERNEL_ON_LANES(follow_tracks, Run run, const Detector& detector, int has
     at.row = wrapped(row_step + (has_differences ? at.row : 0), kRowsPerSector);
     const PadRow<Floats> row = gather(detector.rows.data, at.row);
     model.move_to(lanes, detector, at.sector, row.x, sector_and_leg >= kSectors);
-    each_lane(lanes && model.has_failed(), [&](auto own) O2FLOW_LAMBDA {
+    each_lane(lanes && model.has_failed(), [&](auto own) {
       for (int cluster = own(now.cluster); cluster < own(now.end); ++cluster) positions[cluster] = {0, 0, kDropped};
     });
     at.pad = pad_within(row, (model.predicted_pad(row) + pad_miss) & kPadMask);

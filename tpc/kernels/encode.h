@@ -59,14 +59,14 @@ O2FLOW_KERNEL_ON_LANES(find_residuals, Run run, const Detector& detector, int ha
     Ints track, first, end, member;
     Point at;
   } now{};
-  const auto attach = [&](Mask lanes, Ints index) O2FLOW_LAMBDA {
-    each_lane(lanes, [&](auto own) O2FLOW_LAMBDA {
+  const auto attach = [&](Mask lanes, Ints index) {
+    each_lane(lanes, [&](auto own) {
       is_unattached[own(index)] = 0;
       lengths[own(now.track)] = own(now.member) + 1 - own(now.first);
     });
     return lanes && now.member + 1 < now.end;
   };
-  const auto begin = [&](Mask lanes, Ints track) O2FLOW_LAMBDA {
+  const auto begin = [&](Mask lanes, Ints track) {
     const Ints first = gather(tracks.first.data, track), index = gather(tracks.clusters.data, first);
     const Ints end = at_most(gather(tracks.first.data, track + 1), first + kMaxLength);
     const Point at = point_of(clusters, row_of, index);
@@ -74,7 +74,7 @@ O2FLOW_KERNEL_ON_LANES(find_residuals, Run run, const Detector& detector, int ha
     model.start(lanes, detector, code_of(gather(tracks.q2pt.data, track)), at);
     return attach(lanes, index);
   };
-  follow_in_lanes(run, begin, [&](Mask lanes) O2FLOW_LAMBDA {
+  follow_in_lanes(run, begin, [&](Mask lanes) {
     now.member = where(lanes, now.member + 1, 1);
     const Ints index = gather(tracks.clusters.data, now.member);
     const Mask starts_leg = gather(tracks.legs.data, now.member) != gather(tracks.legs.data, now.member - 1);
@@ -87,7 +87,7 @@ O2FLOW_KERNEL_ON_LANES(find_residuals, Run run, const Detector& detector, int ha
     const Ints time = (at.time - model.predicted_time()) & kTimeMask, pad = at.pad - model.predicted_pad(row);
     const Ints row_step = wrapped(at.row + kRowsPerSector - from.row, kRowsPerSector);
     const Ints sector_and_leg = wrapped(at.sector + kSectors - from.sector, kSectors) + to_int(starts_leg) * kSectors;
-    each_lane(lanes, [&](auto own) O2FLOW_LAMBDA {
+    each_lane(lanes, [&](auto own) {
       residuals[own(now.member)] = {u32(own(time)), u16(own(pad)), u8(own(row_step)), u8(own(sector_and_leg))};
     });
     lanes = attach(lanes, index);

@@ -103,8 +103,8 @@ O2FLOW_FN void place_in_order(const Buckets& buckets, const Cluster* from, const
     place += to_int(right < key) - to_int(left > key);
     is_tied = is_tied || left == key || right == key;
   }
-  each_lane(is_real && !is_tied, [&](auto own) O2FLOW_LAMBDA { to[own(place)] = from[own.lane]; });
-  each_lane(is_real && is_tied, [&](auto own) O2FLOW_LAMBDA {
+  each_lane(is_real && !is_tied, [&](auto own) { to[own(place)] = from[own.lane]; });
+  each_lane(is_real && is_tied, [&](auto own) {
     const Cluster* const cluster = from + own.lane;
     int settled = own(place);
     for (int step = 1; step < reach; ++step) {

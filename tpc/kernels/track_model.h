@@ -27,7 +27,7 @@ class TrackModel {
  public:
   // Begins new tracks in these lanes, with their first clusters.
   O2FLOW_SHARED_FN void start(Mask lanes, const Detector& detector, Ints q2pt_code, const Point& first) {
-    change(lanes, [&](TrackModel& model) O2FLOW_LAMBDA {
+    change(lanes, [&](TrackModel& model) {
       model = {};
       model.material_ = gather(detector.materials.data, q2pt_code);
       model.begin_at(gather(detector.rows.data, first.row), to_float(q2pt_code - 127) * (20.f / 127.f), first);
@@ -40,15 +40,15 @@ class TrackModel {
 
   O2FLOW_SHARED_FN void move_to(Mask lanes, const Detector& detector, Ints sector, Floats x, Mask starts_leg) {
     const float field = detector.conditions.curvature_per_q2pt;
-    change(lanes && starts_leg, [&](TrackModel& model) O2FLOW_LAMBDA { model.turn_round(field); });
+    change(lanes && starts_leg, [&](TrackModel& model) { model.turn_round(field); });
     limit_sine();
     const Mask changes_frame = wrapped(sector, kSectorsPerSide) != wrapped(sector_, kSectorsPerSide);
-    change(lanes && changes_frame, [&](TrackModel& model) O2FLOW_LAMBDA {
+    change(lanes && changes_frame, [&](TrackModel& model) {
       model.rotate(gather(detector.frames.data, sector_), gather(detector.frames.data, sector), field);
     });
     sector_ = sector;
     const Mask moves = lanes && x != reference_.x;
-    change(moves, [&](TrackModel& model) O2FLOW_LAMBDA { model.propagate(moves, x, field); });
+    change(moves, [&](TrackModel& model) { model.propagate(moves, x, field); });
   }
 
   // Takes in the cluster of the row that the track has moved to.
@@ -61,13 +61,13 @@ class TrackModel {
     const Floats determinant = total_z * total_y - c_(Z, Y) * c_(Z, Y), inverse = 1.f / determinant;
     fail_where(measurements_ > 3 && magnitude(determinant) < 1e-10f);
     Weights weights = {total_z * inverse, -c_(Z, Y) * inverse, total_y * inverse};
-    change_where(lanes && measurements_ <= 3, weights, [&](Weights& early) O2FLOW_LAMBDA {
+    change_where(lanes && measurements_ <= 3, weights, [&](Weights& early) {
       early = {1.f / total_y, 0.f, 1.f / total_z};
     });
-    change(lanes && measurements_ == 2, [&](TrackModel& model) O2FLOW_LAMBDA {
+    change(lanes && measurements_ == 2, [&](TrackModel& model) {
       model.update_projections(miss_y, miss_z, weights.y, weights.z);
     });
-    change(lanes && measurements_ > 2, [&](TrackModel& model) O2FLOW_LAMBDA {
+    change(lanes && measurements_ > 2, [&](TrackModel& model) {
       model.update(miss_y, miss_z, weights.y, weights.yz, weights.z);
     });
   }
@@ -199,8 +199,8 @@ class TrackModel {
     state_[Q2pt] = to.q2pt + d_q2pt;
 
     const Mask is_early = measurements_ <= 2;
-    change(lanes && is_early, [&](TrackModel& model) O2FLOW_LAMBDA { model.transport_early_covariance(j); });
-    change(!is_early, [&](TrackModel& model) O2FLOW_LAMBDA {
+    change(lanes && is_early, [&](TrackModel& model) { model.transport_early_covariance(j); });
+    change(!is_early, [&](TrackModel& model) {
       const Floats sines = from.sine + to.sine, slope = sines * per_cosines, bend = -from.q2pt * field * dx;
       const Floats half_turn_cosine2 = 1.f - 0.25f * bend * bend * (1.f + slope * slope);
       model.fail_where(half_turn_cosine2 < 1e-8f);
