@@ -1,11 +1,12 @@
 """What an algorithm may ask of a back end. Work runs in the order in which it is asked for."""
 
+import copy
 import ctypes
 import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -25,12 +26,22 @@ class Backend(ABC):
     description: str
     threads = streams = 1
     instructions = "baseline"  # Of the CPU build, which also tells a GPU the parameters of the kernels.
+    most_in_flight = 1  # How many timeframes it pays to work on at a time, each on a twin.
     default_shape = LaunchShape()
 
     def __init__(self, memory_limit: int | None) -> None:
         self.pool = Pool(self._allocate, memory_limit)
         self._kernels: dict[str, Kernels] = {}
         self._shape = LaunchShape()
+
+    def twin(self) -> Self:
+        """The same device and limit, with a pool and an order of work of its own."""
+        twin = copy.copy(self)
+        Backend.__init__(twin, self.pool.limit)
+        return twin
+
+    def has_free_memory(self, nbytes: int) -> bool:
+        return True
 
     def kernels(self, folder: str) -> "Kernels":
         """The kernels of FOLDER/kernels/module.cpp."""
@@ -57,7 +68,7 @@ class Backend(ABC):
         return array
 
     def upload_into(self, array: Array, values: NDArray[Any]) -> None:
-        """Values in a memory map are copied in the background, and must stay as they are until the next download."""
+        """Values in a memory map are copied in the background, and must stay as they are until the next wait."""
         array.checked_address()
         self._copy_in(array, np.ascontiguousarray(values))
 
@@ -79,17 +90,32 @@ class Backend(ABC):
         """Room on the host that takes a download at full speed."""
         return np.empty(size, dtype)
 
+    def host_bytes(self, nbytes: int) -> NDArray[np.uint8]:
+        return self.host_array(nbytes, np.uint8)
+
     def download(self, array: Array) -> NDArray[Any]:
         """Wait for all earlier work, and return a copy."""
-        values = self.host_array(array.size, array.dtype)
-        self.download_into(array, values)
+        values = self.fetch(array)
+        self.wait()
         return values
+
+    def fetch(self, array: Array) -> NDArray[Any]:
+        """A download in the background. The copy holds its values after the next wait."""
+        values = self.host_array(array.size, array.dtype)
+        self.fetch_into(array, values)
+        return values
+
+    def fetch_into(self, array: Array, target: NDArray[Any]) -> None:
+        self.download_into(array, target)
+
+    def wait(self) -> None:  # noqa: B027
+        """For all earlier work."""
 
     @contextmanager
     def side_by_side(self) -> Iterator[OnStream]:
         """Work on different streams may overlap. It all follows earlier work, and precedes later work.
 
-        No level of the pool may be popped inside, since another stream would get memory that is still in use.
+        Nothing inside may wait or pop a level of the pool, since that frees memory which another stream still uses.
         """
         yield lambda _: nullcontext()
 

@@ -6,7 +6,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -23,6 +23,7 @@ _INSTALL_HINTS = {
     "cuda": "install o2flow's extra cuda12 or cuda13, whichever matches the driver",
     "hip": "install a ROCm build of CuPy",
 }
+_MOST_STAGED_BYTES = 2**24  # CuPy never gives pinned memory back.
 _SEEN_MAPS: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
@@ -61,6 +62,7 @@ class GpuBackend(Backend):
     """One GPU. Block sizes are multiples of 64, and never change a result."""
 
     kind = "GPU"
+    most_in_flight = 3  # One goes up, one is worked on, and one comes down.
 
     def __init__(
         self,
@@ -77,8 +79,8 @@ class GpuBackend(Backend):
         self._runtime.setDevice(gpu.among(count))
         self._platform = platform
         self._team_size, self.streams = team_size, streams
-        self._streams = [self._cupy.cuda.Stream(non_blocking=True) for _ in range(streams)]
-        self._stream = self._streams[0]
+        self._modules: dict[str, Any] = {}  # Shared with its twins.
+        self._open_streams()
         properties = self._runtime.getDeviceProperties(self._runtime.getDevice())
         self._warp_size = properties["warpSize"]
         # Enough blocks to even out their costs. Kernels loop over the items beyond them.
@@ -86,6 +88,19 @@ class GpuBackend(Backend):
         number = f" {gpu.among(count)}" if count > 1 else ""
         self.description = f"{platform.upper()} GPU{number} ({properties['name'].decode()})"
         super().__init__(memory_limit)
+
+    def twin(self) -> Self:
+        twin = super().twin()
+        twin._open_streams()
+        return twin
+
+    def _open_streams(self) -> None:
+        self._streams = [self._cupy.cuda.Stream(non_blocking=True) for _ in range(self.streams)]
+        self._stream = self._streams[0]
+        self._in_transit: list[NDArray[Any]] = []  # Host memory that must live until the streams have passed it.
+
+    def has_free_memory(self, nbytes: int) -> bool:
+        return bool(self._runtime.memGetInfo()[0] >= nbytes)
 
     def host_array(self, size: int, dtype: DTypeLike) -> NDArray[Any]:
         # CuPy pools pinned memory, which takes a copy five times as fast as fresh pageable memory.
@@ -116,9 +131,17 @@ class GpuBackend(Backend):
         return stream.record(self._cupy.cuda.Event(disable_timing=True))
 
     def download_into(self, array: Array, target: NDArray[Any]) -> None:
+        self.fetch_into(array, target)
+        self.wait()
+
+    def fetch_into(self, array: Array, target: NDArray[Any]) -> None:
         self._lock_pages(target)
+        self._in_transit.append(target)
         self._copy(target.ctypes.data, array.checked_address(), array.nbytes, self._runtime.memcpyDeviceToHost)
+
+    def wait(self) -> None:
         self._stream.synchronize()
+        self._in_transit.clear()
 
     def mark_time(self) -> Any:
         return self._stream.record()
@@ -138,7 +161,12 @@ class GpuBackend(Backend):
         self._runtime.memsetAsync(array.address, 0, array.nbytes, self._stream.ptr)
 
     def _copy_in(self, array: Array, values: NDArray[Any]) -> None:
+        if map_of(values) is None and values.nbytes <= _MOST_STAGED_BYTES:
+            # A copy from pageable memory may hold the host until the stream has done its earlier work.
+            pageable, values = values, self.host_bytes(values.nbytes)
+            ctypes.memmove(values.ctypes.data, pageable.ctypes.data, values.nbytes)
         self._lock_pages(values)
+        self._in_transit.append(values)
         self._copy(array.address, values.ctypes.data, array.nbytes, self._runtime.memcpyHostToDevice)
 
     def _lock_pages(self, values: NDArray[Any]) -> None:
@@ -160,8 +188,10 @@ class GpuBackend(Backend):
             self._runtime.memcpyAsync(target, source, nbytes, direction, self._stream.ptr)
 
     def _load(self, folder: str, library: ctypes.CDLL) -> Callable[[Signature], Launcher]:
-        module = self._cupy.RawModule(code=module_source(folder), options=compiler_options(self._platform))
-        module.compile()
+        if (module := self._modules.get(folder)) is None:
+            module = self._cupy.RawModule(code=module_source(folder), options=compiler_options(self._platform))
+            module.compile()
+            self._modules[folder] = module
 
         def find(signature: Signature) -> Launcher:
             function = module.get_function(signature.name)

@@ -22,6 +22,15 @@ def mapped_bytes(nbytes: int) -> NDArray[np.uint8]:
     return np.frombuffer(memory, np.uint8, nbytes)
 
 
+def in_a_map(values: NDArray[Any]) -> NDArray[Any]:
+    """Flat values as a device gets them in a message. They are copied, unless they lie in a memory map."""
+    if map_of(values) is not None:
+        return values
+    copy = mapped_bytes(values.nbytes).view(values.dtype)
+    copy[:] = values
+    return copy
+
+
 def map_of(values: NDArray[Any]) -> mmap.mmap | None:
     """The memory map that the values lie in."""
     owner: object = values

@@ -5,12 +5,14 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from o2flow.errors import UserError
+
+Result = TypeVar("Result")
 
 ALIGNMENT = 256
 HEADROOM = 1.25  # Timeframes differ in size, and the arena should not grow with each slightly larger one.
@@ -130,7 +132,7 @@ class Pool:
             self._arena, self.capacity = None, 0  # Free the old one first.
             self._arena, self.capacity = self._new_block(wanted), wanted
 
-    def run(self, work: Callable[[], None], expected_bytes: int) -> None:
+    def run(self, work: Callable[[], Result], expected_bytes: int) -> Result:
         """Holds all real allocations to the limit, and not only the stack.
 
         Work that outgrows its arena by too much is done again in one of the limit's size, and so must leave no trace.

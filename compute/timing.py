@@ -1,19 +1,11 @@
-"""Times the stages of a job, and the job as a whole."""
+"""Times the stages of a job."""
 
-import resource
-import statistics
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.cpu import processor_name
-
-# The first pass sizes the pool, and the second is the first to touch it.
-WARM_UP_PASSES = 2
-MIN_PASSES = 3
 
 
 def summed(times: Iterable[tuple[str, float]]) -> defaultdict[str, float]:
@@ -27,49 +19,23 @@ def summed(times: Iterable[tuple[str, float]]) -> defaultdict[str, float]:
 class StageTimer:
     """Notes when stages begin and end, without waiting for the device."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, sibling: "StageTimer | None" = None) -> None:
+        """A stage begins where the last of this timer or its siblings has ended, since a mark costs the host time."""
         self._backend = backend
-        self._marks: list[tuple[str, Any, Any]] = []
+        self._marks: list[Any] = sibling._marks if sibling else [backend.mark_time()]
+        self._stages: list[tuple[str, Any, Any]] = []
+
+    def resume(self) -> None:
+        """The time since the last stage belongs to none."""
+        self._marks.append(self._backend.mark_time())
 
     @contextmanager
     def stage(self, name: str) -> Iterator[None]:
-        start = self._backend.mark_time()
+        start = self._marks[-1]
         yield
-        self._marks.append((name, start, self._backend.mark_time()))
+        self.resume()
+        self._stages.append((name, start, self._marks[-1]))
 
     def milliseconds(self) -> defaultdict[str, float]:
         """A stage that ran several times gets their sum."""
-        return summed((name, self._backend.milliseconds_between(start, end)) for name, start, end in self._marks)
-
-
-class Pass(NamedTuple):
-    """One pass through a benchmark's workload. All figures are per timeframe."""
-
-    milliseconds: float
-    stages: dict[str, float]
-    counts: dict[str, float]
-
-
-def benchmark(backend: Backend, one_pass: Callable[[], Pass], seconds: float) -> dict[str, Any]:
-    """The figures that every benchmark gives. Times are medians over the passes."""
-    for _ in range(WARM_UP_PASSES):
-        one_pass()
-    passes: list[Pass] = []
-    end = time.perf_counter() + seconds
-    while len(passes) < MIN_PASSES or time.perf_counter() < end:
-        passes.append(one_pass())
-
-    totals, stages, counts = zip(*passes, strict=True)
-    host_mb, pool_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6, backend.pool.capacity / 1e6
-    milliseconds = round(statistics.median(totals), 3)
-    return {
-        "ms_per_timeframe": milliseconds,
-        "latency_ms": milliseconds,  # Timeframes do not overlap.
-        "peak_memory_mb": round(host_mb if backend.kind == "CPU" else pool_mb, 1),
-        "peak_host_memory_mb": round(host_mb, 1),
-        "pool_mb": round(pool_mb, 1),
-        "passes": len(passes),
-        **{name: round(count) for name, count in counts[0].items()},
-        "stage_ms": {name: round(statistics.median(times[name] for times in stages), 3) for name in stages[0]},
-        "hardware": {"backend": backend.description, "cpu": processor_name()},
-    }
+        return summed((name, self._backend.milliseconds_between(start, end)) for name, start, end in self._stages)

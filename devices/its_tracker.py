@@ -1,25 +1,40 @@
 """its-tracker and its-gpu-tracker: clusters in, tracks and vertices out."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from o2flow.compute.backend import Backend
+from o2flow.compute.host_memory import HostBuffer
+from o2flow.compute.overlap import Finish
 from o2flow.devices.backend_option import BACKENDS
+from o2flow.devices.gpu_specs import hosts_tpc
 from o2flow.devices.its_specs import tracker_settings
 from o2flow.devices.its_tracker_log import log_start, log_timeframe
 from o2flow.devices.layouts import check_layouts
+from o2flow.devices.overlap_log import log_overlap
 from o2flow.devices.timeframe_errors import naming_timeframe
 from o2flow.errors import UserError
-from o2flow.framework.device import Arrays, Context, Processor
+from o2flow.framework.device import Arrays, Context, OverlappingProcessor
 from o2flow.framework.log import log
 from o2flow.its.condition_files import parse_dictionary, parse_field, parse_geometry, parse_mean_vertex
 from o2flow.its.labels import ClusterLabels, label_tracks, label_vertices
-from o2flow.its.records import COMPACT_CLUSTER, CONTRIBUTOR, FRAME, Clusters, Conditions, FrameFlag, Records
+from o2flow.its.records import (
+    COMPACT_CLUSTER,
+    CONTRIBUTOR,
+    FRAME,
+    Clusters,
+    Conditions,
+    FrameFlag,
+    Reconstruction,
+    Records,
+)
+from o2flow.its.report import Report
 from o2flow.its.results import empty_reconstruction, shares_clusters
 from o2flow.its.slices import TooDenseError
-from o2flow.its.tracker import Tracker, open_tracker_backend
+from o2flow.its.tracker import open_tracker_backend, overlapping_trackers
 from o2flow.messages.headers import Timing
 
 # By binding, which is also the field of Conditions.
@@ -38,13 +53,17 @@ _LAYOUTS = {
 }
 
 
-class TrackerDevice(Processor):
+class TrackerDevice(OverlappingProcessor):
     def __init__(self, context: Context, backend: Backend | None = None) -> None:
         """A device that hosts this one lends it its back end, and so its pool and its streams."""
         self._settings = settings = tracker_settings(context.options, context.key_values)
-        self._backend = backend or open_tracker_backend(BACKENDS[context.options["gpu-device"]], settings, context.lane)
-        log_start(settings, self._backend, context.spec.name if backend else None)
-        self._tracker = Tracker(self._backend, settings)
+        host = context.spec.name if backend else None
+        backend = backend or open_tracker_backend(BACKENDS[context.options["gpu-device"]], settings, context.lane)
+        log_start(settings, backend, host)
+        self._trackers = overlapping_trackers(backend, settings, context.may_overlap and not host)
+        log_overlap(self._trackers)
+        # A timeframe has one output memory, and the TPC's clusters are larger.
+        self._output_memory = HostBuffer().take if hosts_tpc(context.options) else context.output_memory
         # A workflow that an earlier release has saved declares fewer.
         self._outputs = {spec.binding for spec in context.spec.outputs}
         self._conditions: dict[str, Any] = {}
@@ -59,16 +78,24 @@ class TrackerDevice(Processor):
         del self._conditions[binding]
         self._has_new_conditions = True
 
-    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+    def has_room(self) -> bool:
+        return self._trackers.has_room()
+
+    def start(self, timing: Timing, inputs: Arrays) -> Callable[[], Arrays]:
         if self._has_new_conditions:
             self._take_conditions()
         with naming_timeframe(timing):
             check_layouts(inputs, _LAYOUTS)
             if "labels" in inputs and len(inputs.get("first_label", ())) != len(inputs["compact"]) + 1:
                 raise UserError("ITS/CLUSTERSMCTR/1 must give the first label of each cluster, and the end")
-            clusters = Clusters(inputs["compact"], inputs["patterns"], inputs["frames"])
-            log.info("ITSTracker pulled %d clusters, %d RO frames", len(clusters.compact), len(clusters.frames))
-            outputs, contributors = self._reconstruct(timing.tf_counter, clusters, "labels" in inputs)
+        clusters = Clusters(inputs["compact"], inputs["patterns"], inputs["frames"])
+        log.info("ITSTracker pulled %d clusters, %d RO frames", len(clusters.compact), len(clusters.frames))
+        finish = self._trackers.start(lambda tracker: tracker.start(clusters, lists_contributors="labels" in inputs))
+        return partial(self._complete, timing, inputs, finish)
+
+    def _complete(self, timing: Timing, inputs: Arrays, finish: Finish[tuple[Reconstruction, Report]]) -> Arrays:
+        with naming_timeframe(timing):
+            outputs, contributors = self._collect(timing.tf_counter, inputs["frames"], finish)
         log.info("ITSTracker pushed %d tracks and %d vertices", len(outputs["tracks"]), len(outputs["vertices"]))
         if self._settings.shares_clusters:
             outputs["shares_clusters"] = shares_clusters(outputs["track_clusters"])
@@ -87,22 +114,25 @@ class TrackerDevice(Processor):
     def _take_conditions(self) -> None:
         if self._settings.vertexer.uses_mean_vertex and "mean_vertex" not in self._conditions:
             log.warning("overrideBeamEstimation is set, but the conditions have no mean vertex: the beam is at (0, 0)")
-        self._tracker.set_conditions(Conditions(**self._conditions))
+        conditions = Conditions(**self._conditions)
+        self._trackers.set_up(lambda tracker: tracker.set_conditions(conditions))
         self._has_new_conditions = False
 
-    def _reconstruct(self, tf_counter: int, clusters: Clusters, has_labels: bool) -> tuple[dict[str, Records], Records]:
+    def _collect(
+        self, tf_counter: int, frames: Records, finish: Finish[tuple[Reconstruction, Report]]
+    ) -> tuple[dict[str, Records], Records]:
         """The outputs by binding, and the contributors of the vertices."""
         self._timeframes += 1
         try:
-            result, report = self._tracker.run(clusters, lists_contributors=has_labels)
+            result, report = finish(self._output_memory)
         except TooDenseError as error:
             if not self._settings.drops_failed_timeframes:
                 raise
             self._dropped += 1
             log.error("Timeframe %d: %s ...Dropping Timeframe... (%d so far)", tf_counter, error, self._dropped)
-            result = empty_reconstruction(clusters.frames, len(self._settings.detector.layers))
-            flags = np.full(len(clusters.frames), FrameFlag.DROPPED, np.uint8)
+            result = empty_reconstruction(frames, len(self._settings.detector.layers))
+            flags = np.full(len(frames), FrameFlag.DROPPED, np.uint8)
             return vars(result) | {"frame_flags": flags}, np.zeros(0, CONTRIBUTOR)
-        log_timeframe(tf_counter, report, self._settings, self._backend)
+        log_timeframe(tf_counter, report, self._settings, self._trackers)
         flagged = {"frame_flags": report.frame_flags, "vertex_is_upc": report.vertex_is_upc}
         return vars(result) | flagged, report.contributors

@@ -5,12 +5,14 @@ from pathlib import Path
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.launches import LaunchShape
+from o2flow.compute.overlap import Overlap
 from o2flow.framework.log import log
 from o2flow.framework.whole_files import writing
 from o2flow.its.idle_keys import idle_keys
 from o2flow.its.iterations import GPU
 from o2flow.its.report import Report
 from o2flow.its.settings import Settings
+from o2flow.its.tracker import Tracker
 
 TIMES_FILE, TIMES_VERSION = Path("its_time_benchmarks.txt"), 1
 
@@ -44,18 +46,19 @@ def log_start(settings: Settings, backend: Backend, host: str | None) -> None:
     log.info("Blocks x threads of the other kernels: %s", describe(settings.launch))
 
 
-def log_timeframe(tf_counter: int, report: Report, settings: Settings, backend: Backend) -> None:
-    for line in report.lines(settings.mask.seed):
-        log.info("%s", line)
+def log_timeframe(tf_counter: int, report: Report, settings: Settings, trackers: Overlap[Tracker]) -> None:
+    lines = report.lines(settings.mask.seed)
     if report.slices > 1:
-        log.info(" - The timeframe was cut into %d slices of readout frames", report.slices)
+        lines.append(f" - The timeframe was cut into {report.slices} slices of readout frames")
     if settings.prints_memory:
-        limit = f"{backend.pool.limit / 1e6:.1f} MB" if backend.pool.limit else "none"
-        log.info(" - Memory pool: at most %.1f MB used so far; limit: %s", backend.pool.peak / 1e6, limit)
-    log.info(
-        "=== TimeFrame %d processing completed in: %.2f ms using %d thread(s) ===",
-        *(tf_counter, report.total_milliseconds, backend.threads),
+        peak = sum(backend.pool.peak for backend in trackers.backends)
+        limit = f"{trackers.limit / 1e6:.1f} MB" if trackers.limit else "none"
+        lines.append(f" - Memory pool: at most {peak / 1e6:.1f} MB used so far; limit: {limit}")
+    lines.append(
+        f"=== TimeFrame {tf_counter} processing completed in: {report.total_milliseconds:.2f} ms "
+        f"using {trackers.backends[0].threads} thread(s) ==="
     )
+    log.info("%s", "\n".join(lines))  # One write.
     for line in report.warnings():
         log.warning("Timeframe %d: %s", tf_counter, line)
     if report.error:

@@ -1,39 +1,57 @@
 """tpc-cluster-decoder: compressed clusters in, sorted clusters out."""
 
+from collections.abc import Callable
+from functools import partial
+
 from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.compute.host_memory import HostBuffer
+from o2flow.compute.overlap import Finish, Overlap
 from o2flow.devices.layouts import check_layouts
+from o2flow.devices.overlap_log import log_overlap
 from o2flow.devices.timeframe_errors import naming_timeframe
 from o2flow.devices.tpc_messages import cluster_outputs
 from o2flow.devices.tpc_specs import tpc_settings
 from o2flow.errors import UserError
-from o2flow.framework.device import Arrays, Context, Processor
+from o2flow.framework.device import Arrays, Context, OverlappingProcessor
 from o2flow.framework.log import log
 from o2flow.messages.headers import Timing
-from o2flow.tpc.clusters import first_difference
+from o2flow.tpc.clusters import NativeClusters, first_difference
 from o2flow.tpc.compressed import CompressedClusters
-from o2flow.tpc.decoder import Decoder
+from o2flow.tpc.decoder import Decoder, Report
 from o2flow.tpc.settings import open_tpc_backend
 
 
-class DecoderDevice(Processor):
+class DecoderDevice(OverlappingProcessor):
     def __init__(self, context: Context, backend: Backend | None = None) -> None:
         """A device that hosts this one lends it its back end."""
         settings = tpc_settings(context.options, context.key_values)
+        may_overlap = context.may_overlap and backend is None
         backend = backend or open_tpc_backend(settings, context.lane)
         log.info("TPC clusters are decoded on %s", backend.description)
-        self._decoder, self._output_memory = Decoder(backend, settings.conditions), context.output_memory
+        self._decoders = Overlap(backend, partial(Decoder, configured=settings.conditions), may_overlap)
+        log_overlap(self._decoders)
+        self._output_memory = context.output_memory
         self._verifier = (
             Decoder(open_backend("cpu", settings.threads), settings.conditions) if context.options["verify"] else None
         )
         self._verifier_room = HostBuffer()
 
-    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+    def has_room(self) -> bool:
+        return self._decoders.has_room()
+
+    def start(self, timing: Timing, inputs: Arrays) -> Callable[[], Arrays]:
         with naming_timeframe(timing):
             check_layouts(inputs, {"compressed": "u1"})
             compressed = CompressedClusters(inputs["compressed"])
-            native, report = self._decoder.decode(compressed, self._output_memory)
+        finish = self._decoders.start(lambda decoder: decoder.start(compressed))
+        return partial(self._outputs, timing, compressed, finish)
+
+    def _outputs(
+        self, timing: Timing, compressed: CompressedClusters, finish: Finish[tuple[NativeClusters, Report]]
+    ) -> Arrays:
+        with naming_timeframe(timing):
+            native, report = finish(self._output_memory)
             if self._verifier:
                 on_cpu, _ = self._verifier.decode(compressed, self._verifier_room.take)
                 if difference := first_difference({"the GPU": native, "the CPU": on_cpu}):

@@ -3,6 +3,8 @@
 from o2flow.framework.log import FAILURE_LEVELS, SEVERITIES
 from o2flow.framework.specs import OptionSpec, lacking, lacking_flag
 
+DEFAULT_SHM_BYTES = 4_000_000_000  # four Pb-Pb timeframes of the TPC: three on a GPU, and one waiting
+
 
 def _flag(name: str, help_text: str, *aliases: str) -> OptionSpec:
     return OptionSpec(name, "flag", help_text, False, aliases=aliases)
@@ -24,7 +26,7 @@ PIPELINE = OptionSpec("pipeline", "text", "DEVICE:N,… runs N copies of a devic
 RATE_LIMIT = _count("timeframes-rate-limit", "The most timeframes in flight; 0 for no limit.")
 SESSION = OptionSpec("session", "text", "A label for the shared memory.  [default: dpl_<driver pid>]")
 SHM_SEGMENT_SIZE = OptionSpec(
-    "shm-segment-size", "integer", "Bytes of shared memory that each device may fill.", 2_000_000_000, minimum=1
+    "shm-segment-size", "integer", "Bytes of shared memory that each device may fill.", DEFAULT_SHM_BYTES, minimum=1
 )
 DISABLE_MC = _flag("disable-mc", "Leave out MC labels, in the whole workflow.")
 

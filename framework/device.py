@@ -26,6 +26,7 @@ class Context(Protocol):
     lane: int
     shm_limit: int
     keeps_checkpoint: bool
+    may_overlap: bool  # whether an OverlappingProcessor is ever given a further timeframe
 
     @property
     def is_draining(self) -> bool:
@@ -74,6 +75,21 @@ class Processor(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """Called after the last timeframe, unless the run has failed."""
+
+
+class OverlappingProcessor(Processor):
+    """One that can start further timeframes before it finishes the first. Conditions change only while it has none."""
+
+    @abstractmethod
+    def has_room(self) -> bool:
+        """Whether it can start another timeframe now."""
+
+    @abstractmethod
+    def start(self, timing: Timing, inputs: Arrays) -> Callable[[], Arrays]:
+        """Returns what finishes the timeframe. Only that may take output memory, and the inputs last until it ends."""
+
+    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        return self.start(timing, inputs)()
 
 
 def by_data_type(inputs: Arrays, binding: str | None = None) -> dict[str, Array]:

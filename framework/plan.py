@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from o2flow.framework.common_options import MAX_RESTARTS, RESUME
 from o2flow.framework.configuration import Configuration
-from o2flow.framework.lanes import process_ids
+from o2flow.framework.lanes import MAX_LANES, process_ids
 from o2flow.framework.topology import CONDITIONS_DEVICE, Topology
 
-_LEAST_CREDITS = 4
-_CREDITS_PER_LANE = 2  # one timeframe at work, and the next waiting
+_CREDITS_PER_LANE = 4  # three timeframes at work on a GPU, and the next waiting
+_MOST_CREDITS = 2 * MAX_LANES  # each is an open file
 
 
 class Seat(NamedTuple):
@@ -54,13 +54,18 @@ class Plan:
     def credits(self, device: str) -> int:
         """How many large timeframes each of its processes may have in flight: enough to keep all lanes busy."""
         lanes = self.configuration.lanes
-        return max(_LEAST_CREDITS, _CREDITS_PER_LANE * max(lanes.values(), default=1) // lanes.get(device, 1))
+        return min(_CREDITS_PER_LANE * max(lanes.values(), default=1) // lanes.get(device, 1), _MOST_CREDITS)
 
     def keeps_journal(self, device: str) -> bool:
         """With --resume, a device that keeps state gets its finished timeframes again from a journal."""
         if not self.configuration[RESUME] or not self.topology.producers(device):
             return False
         return not self.topology.device(device).is_stateless
+
+    def may_overlap(self, device: str) -> bool:
+        """Not where a death must be blamed on one timeframe, or a timeframe comes in several calls."""
+        takes_any = self.topology.device(device).completion_policy == "consumeWhenAny"
+        return not (takes_any or self.may_restart(device) or self.keeps_journal(device))
 
     def may_restart(self, device: str) -> bool:
         return self.configuration[MAX_RESTARTS] > 0 and (

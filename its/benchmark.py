@@ -1,18 +1,20 @@
 """Times the tracker on timeframes in host memory, as the tracker device runs it."""
 
-import time
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.timing import Pass, benchmark
+from o2flow.compute.benchmark import Outcome, benchmark
+from o2flow.compute.host_memory import TakeMemory, in_a_map
+from o2flow.compute.overlap import Finish
 from o2flow.errors import UserError
 from o2flow.its.inputs import MAX_CLUSTERS, MAX_FRAMES
 from o2flow.its.records import Clusters, Conditions
 from o2flow.its.settings import Settings
-from o2flow.its.tracker import Tracker
+from o2flow.its.tracker import Tracker, overlapping_trackers
 
 
 def join_frames(timeframes: Sequence[Clusters], copies: int) -> Clusters:
@@ -38,29 +40,20 @@ def join_frames(timeframes: Sequence[Clusters], copies: int) -> Clusters:
 def benchmark_tracker(
     backend: Backend, settings: Settings, conditions: Conditions, timeframes: Sequence[Clusters], seconds: float
 ) -> dict[str, Any]:
-    tracker = Tracker(backend, settings)
-    tracker.set_conditions(conditions)
-    figures = benchmark(backend, lambda: _one_pass(tracker, timeframes), seconds)
+    trackers = overlapping_trackers(backend, settings)
+    trackers.set_up(lambda tracker: tracker.set_conditions(conditions))
+    messages = [Clusters(*map(in_a_map, vars(clusters).values())) for clusters in timeframes]
+    figures = benchmark(trackers, [partial(_start, clusters) for clusters in messages], seconds)
     return figures | {"timeframes": len(timeframes), "tracking_mode": settings.mode, "beam_type": settings.beam_type}
 
 
-def _one_pass(tracker: Tracker, timeframes: Sequence[Clusters]) -> Pass:
-    total = 0.0
-    stages: dict[str, float] = {}
-    counts: dict[str, float] = {}
-    for clusters in timeframes:
-        start = time.perf_counter()
-        result, report = tracker.run(clusters)
-        total += 1000 * (time.perf_counter() - start) / len(timeframes)
-        sizes = {
-            "clusters": clusters.compact,
-            "frames": clusters.frames,
-            "vertices": result.vertices,
-            "tracks": result.tracks,
-        }
-        for name, records in sizes.items():
-            counts[name] = counts.get(name, 0) + len(records) / len(timeframes)
-        counts["slices"] = counts.get("slices", 0) + report.slices / len(timeframes)
-        for name, milliseconds in report.milliseconds.items():
-            stages[name] = stages.get(name, 0) + milliseconds / len(timeframes)
-    return Pass(total, stages, counts)
+def _start(clusters: Clusters, tracker: Tracker) -> Finish[Outcome]:
+    finish = tracker.start(clusters)
+
+    def outcome(take_memory: TakeMemory) -> Outcome:
+        result, report = finish(take_memory)
+        counts = {"clusters": len(clusters.compact), "frames": len(clusters.frames)}
+        counts |= {"vertices": len(result.vertices), "tracks": len(result.tracks), "slices": report.slices}
+        return Outcome(report.milliseconds, counts)
+
+    return outcome

@@ -2,7 +2,9 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,8 +37,7 @@ class DecodeCheck:
 
     compact: Records
     pattern_bytes: int
-    found: Array  # One struct DecodeCheck.
-    patterns_needed: Array
+    findings: Array  # One struct DecodeCheck, and then the number of patterns needed.
 
 
 class Decoder:
@@ -51,8 +52,9 @@ class Decoder:
         """One stream finds the patterns, while the others each upload and decode a share of the clusters."""
         backend, kernels, count = self._backend, self._kernels, len(compact)
         decoded = SpacePoints(backend.empty(count, SPACE_POINT), backend.upload(frame_starts))
-        found, needed = backend.zeros(1, _CHECK), backend.empty(1, np.int32)
-        bounds = np.linspace(0, count, max(backend.streams, 2), dtype=int).tolist()
+        findings, shares = backend.zeros(_CHECK.itemsize // 4 + 1, np.int32), max(backend.streams - 1, 1)
+        found, needed = findings[:-1].view(_CHECK), findings[-1:]
+        bounds = [count * share // shares for share in range(shares + 1)]
         with backend.pool.level():
             clusters, needs_pattern = backend.empty(count, compact.dtype), backend.empty(count + 1, np.int32)
             outputs = (decoded.points, needs_pattern, found)
@@ -67,7 +69,7 @@ class Decoder:
             kernels.copy_counts(1, total.value, needed)
             located = (stream, starts, with_pattern, needed)
             kernels.apply_patterns(Count(needed, starts.size), located, clusters, self._sensors, decoded.points, found)
-        return decoded, DecodeCheck(compact, len(patterns), found, needed)
+        return decoded, DecodeCheck(compact, len(patterns), findings)
 
     def _locate_patterns(self, patterns: NDArray[np.uint8], clusters: int, found: Array) -> tuple[Array, Array]:
         backend, kernels = self._backend, self._kernels
@@ -81,9 +83,12 @@ class Decoder:
         kernels.list_patterns(chunks, stream, chunk_size, entries, starts)
         return stream, starts
 
-    def verify(self, check: DecodeCheck, first_cluster: int) -> None:
+    def fetch_check(self, check: DecodeCheck, first_cluster: int) -> Callable[[], None]:
         """`first_cluster` is the number, in its timeframe, of the first one that was decoded."""
-        found, needed = self._backend.download(check.found)[0], self._backend.download(check.patterns_needed)[0]
+        return partial(self._verify, check, self._backend.fetch(check.findings), first_cluster)
+
+    def _verify(self, check: DecodeCheck, findings: NDArray[np.int32], first_cluster: int) -> None:
+        found, needed = findings[:-1].view(_CHECK)[0], findings[-1]
         if (index := found["last_bad_chip"] - 1) >= 0:
             raise UserError(
                 f"cluster {first_cluster + index} has chip number {check.compact['chip'][index]}, "

@@ -1,6 +1,7 @@
 """Brings any range of a timeframe's frames to the device, as space points."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,8 +30,9 @@ class Input(ABC):
     def prepare(self, end_frame: int) -> None:  # noqa: B027
         """Does the host's share of loading the frames up to this one, say while the device is busy."""
 
-    def verify(self) -> None:  # noqa: B027
-        """Refuses what was last loaded, if it is damaged. It waits for the device."""
+    def fetch_check(self) -> Callable[[], None]:
+        """Call the result after the back end's next wait. It refuses what was last loaded, if that is damaged."""
+        return lambda: None
 
     def _cut(self, frames: range) -> tuple[slice, NDArray[np.int32]]:
         starts = self.starts[frames.start : frames.stop + 1]
@@ -64,8 +66,8 @@ class ClusterInput(Input):
         host.kernels("its").find_pattern_ends(1, *inputs, host.stand_in(self._pattern_starts[frames.start :]))
         self._prepared = frames.stop
 
-    def verify(self) -> None:
-        self._decoder.verify(self._check, self._first_cluster)
+    def fetch_check(self) -> Callable[[], None]:
+        return self._decoder.fetch_check(self._check, self._first_cluster)
 
 
 class PointInput(Input):

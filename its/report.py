@@ -13,6 +13,7 @@ from o2flow.its.records import FrameFlag, Records
 # The layout of kernels/tally.h.
 _COUNTED = ("tracklets", "cells", "neighbours", "roads", "tracks", "lines", "cut short", "doubtful")
 _CACHE_LINES, _LINE_LENGTH = 64, 8
+_TALLY_SIZE = _CACHE_LINES * _LINE_LENGTH
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,25 @@ class Report:
 class Recorder(StageTimer):
     """Collects one Section. It lives no longer than the pool's present level."""
 
-    def __init__(self, backend: Backend) -> None:
-        super().__init__(backend)
-        self.tally: Array = backend.zeros(_CACHE_LINES * _LINE_LENGTH, np.uint64)
+    def __init__(self, backend: Backend, tally: Array | None = None, sibling: StageTimer | None = None) -> None:
+        super().__init__(backend, sibling)
+        self.tally = tally or backend.zeros(_TALLY_SIZE, np.uint64)
 
-    def section(self) -> Section:
-        counts = self._backend.download(self.tally).reshape(_CACHE_LINES, _LINE_LENGTH).sum(axis=0).tolist()
-        return Section(Counter(dict(zip(_COUNTED, counts, strict=True))), self.milliseconds())
+
+class Recorders:
+    """One for the stages that run once per slice, and one for each iteration. Their tallies are one array."""
+
+    def __init__(self, backend: Backend, iterations: int) -> None:
+        self.tallies = backend.zeros((1 + iterations) * _TALLY_SIZE, np.uint64)
+        first, *others = (self.tallies[at : at + _TALLY_SIZE] for at in range(0, self.tallies.size, _TALLY_SIZE))
+        self.overall = Recorder(backend, first)
+        self.iterations = [Recorder(backend, tally, self.overall) for tally in others]
+
+    def sections(self, tallies: Records) -> list[Section]:
+        counts = tallies.reshape(-1, _CACHE_LINES, _LINE_LENGTH).sum(axis=1).tolist()
+        # The overall times come last, since they wait for the download.
+        *times, overall_times = (recorder.milliseconds() for recorder in (*self.iterations, self.overall))
+        return [
+            Section(Counter(dict(zip(_COUNTED, row, strict=True))), milliseconds)
+            for row, milliseconds in zip(counts, (overall_times, *times), strict=True)
+        ]

@@ -1,12 +1,13 @@
 """Cuts a timeframe into slices of frames that fit in memory. The tracks do not depend on the cuts."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.compute.memory import OutOfMemoryError, Pool
+from o2flow.compute.memory import OutOfMemoryError, Pool, Result
 from o2flow.errors import UserError
 from o2flow.its.settings import Settings
 
@@ -47,18 +48,17 @@ class Slicer:
         self._bytes += np.arange(self._frames + 1) * BYTES_PER_FRAME
         self._budget = min(pool.limit or MAX_SLICE_BYTES, MAX_SLICE_BYTES) - FIXED_BYTES
 
-    def for_each(self, work: Callable[[Slice], None], end_frame: int, neighbours: int) -> int:
-        """Works through the frames up to `end_frame`, in at least one slice, and returns the number of slices.
+    def map(self, work: Callable[[Slice], Result], end_frame: int, neighbours: int) -> Iterator[Result]:
+        """Works through the frames up to `end_frame`, in at least one slice.
 
         Work that runs out of memory is done again on less, and so must not have left a trace.
         """
-        first = count = 0
-        while first < end_frame or count == 0:
-            end = min(self.end_of_slice(first, neighbours), end_frame)
-            while not self._fits(work, Slice(range(first, end), self._with_neighbours(first, end, neighbours))):
-                end = first + (end - first) // 2
-            first, count = end, count + 1
-        return count
+        first = 0
+        while True:
+            first, result = self._most_that_fits(work, first, end_frame, neighbours)
+            yield result
+            if first >= end_frame:
+                return
 
     def end_of_slice(self, first: int, neighbours: int) -> int:
         most_bytes = self._bytes[max(first - neighbours, 0)] + self._budget
@@ -69,18 +69,25 @@ class Slicer:
     def _with_neighbours(self, first: int, end: int, neighbours: int) -> range:
         return range(max(first - neighbours, 0), min(end + neighbours, self._frames))
 
-    def _fits(self, work: Callable[[Slice], None], piece: Slice) -> bool:
-        first, end = piece.loaded.start, piece.loaded.stop
-        try:
-            self._pool.run(lambda: work(piece), int(self._bytes[end] - self._bytes[first]) + FIXED_BYTES)
-        except OutOfMemoryError as error:
-            if len(piece.own) > 1:
-                return False
-            clusters = self._frame_starts[end] - self._frame_starts[first]
-            beside = " with its neighbours" * (len(piece.loaded) > 1)
-            why = f"more than the limit of {self._pool.limit} bytes" if self._pool.limit else f"more: {error}"
-            raise TooDenseError(
-                f"Too much memory used: readout frame {piece.own.start}{beside} has {clusters} clusters, "
-                f"and alone needs {why}"
-            ) from None
-        return True
+    def _most_that_fits(
+        self, work: Callable[[Slice], Result], first: int, end_frame: int, neighbours: int
+    ) -> tuple[int, Result]:
+        end = min(self.end_of_slice(first, neighbours), end_frame)
+        while True:
+            piece = Slice(range(first, end), self._with_neighbours(first, end, neighbours))
+            expected = int(self._bytes[piece.loaded.stop] - self._bytes[piece.loaded.start]) + FIXED_BYTES
+            try:
+                return end, self._pool.run(partial(work, piece), expected)
+            except OutOfMemoryError as error:
+                if len(piece.own) <= 1:
+                    raise self._too_dense(piece, error) from None
+            end = first + (end - first) // 2
+
+    def _too_dense(self, piece: Slice, error: OutOfMemoryError) -> TooDenseError:
+        clusters = self._frame_starts[piece.loaded.stop] - self._frame_starts[piece.loaded.start]
+        beside = " with its neighbours" * (len(piece.loaded) > 1)
+        why = f"more than the limit of {self._pool.limit} bytes" if self._pool.limit else f"more: {error}"
+        return TooDenseError(
+            f"Too much memory used: readout frame {piece.own.start}{beside} has {clusters} clusters, "
+            f"and alone needs {why}"
+        )

@@ -4,7 +4,9 @@ Every array is sized from the number of clusters, and every count stays on the d
 end of a slice, unless it must mask frames or take vertices one by one.
 """
 
+import itertools
 import time
+from functools import partial
 
 import numpy as np
 
@@ -12,6 +14,7 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuChoice
+from o2flow.compute.overlap import Finish, Halves, Overlap, started
 from o2flow.compute.timing import StageTimer
 from o2flow.its import frame_mask
 from o2flow.its.decoding import Decoder
@@ -20,10 +23,10 @@ from o2flow.its.inputs import ClusterInput, Input, PointInput
 from o2flow.its.limits import apply_per_cluster_limits, check_cosmics_density
 from o2flow.its.model import make_model
 from o2flow.its.records import Clusters, Conditions, FrameFlag, MeanVertex, Points, Reconstruction, Records
-from o2flow.its.report import Recorder, Report
-from o2flow.its.results import Results
+from o2flow.its.report import Recorder, Recorders, Report
+from o2flow.its.results import Extents, Results
 from o2flow.its.settings import Settings
-from o2flow.its.slices import Slice, Slicer
+from o2flow.its.slices import MAX_SLICE_BYTES, Slice, Slicer
 from o2flow.its.track_finder import FoundTracks, Scene, TrackFinder
 from o2flow.its.track_fitter import TrackFitter
 from o2flow.its.vertexer import SURVEY_CLUSTERS, Vertexer, Vertices
@@ -31,6 +34,11 @@ from o2flow.its.vertexer import SURVEY_CLUSTERS, Vertexer, Vertices
 
 def open_tracker_backend(name: str, settings: Settings, lane: int = 0) -> Backend:
     return open_backend(name, settings.threads, settings.memory_limit, GpuChoice(lane), settings.streams)
+
+
+def overlapping_trackers(backend: Backend, settings: Settings, is_allowed: bool = True) -> Overlap["Tracker"]:
+    """Under a memory limit, only so many that none needs more slices than it would alone."""
+    return Overlap(backend, partial(Tracker, settings=settings), is_allowed, least_share=MAX_SLICE_BYTES)
 
 
 class Tracker:
@@ -56,21 +64,38 @@ class Tracker:
         source = self._open(clusters)
         with self._backend.pool.level():
             decoded = source.load(range(len(clusters.frames)))
-            source.verify()
-            return self._backend.download(decoded.points)
+            verify, points = source.fetch_check(), self._backend.download(decoded.points)
+        verify()
+        return points
 
     def run(self, timeframe: Clusters | Points, lists_contributors: bool = False) -> tuple[Reconstruction, Report]:
         """Raises TooDenseError if the timeframe passes a limit of the settings."""
+        return self.start(timeframe, lists_contributors)(self._backend.host_bytes)
+
+    def start(
+        self, timeframe: Clusters | Points, lists_contributors: bool = False
+    ) -> Finish[tuple[Reconstruction, Report]]:
+        """Starts the first slice. The tracks and their clusters will lie in the memory taken, if they fit it."""
+        return started(self._work_through(timeframe, lists_contributors))
+
+    def _work_through(
+        self, timeframe: Clusters | Points, lists_contributors: bool
+    ) -> Halves[tuple[Reconstruction, Report]]:
         start, source = time.perf_counter(), self._open(timeframe)
         check_cosmics_density(self._settings, source)
         slicer = Slicer(self._backend.pool, self._settings, source.starts)
         results = Results(self._backend, self._settings, source, lists_contributors)
+        slices = slicer.map(
+            lambda piece: started(self._reconstruct(source, slicer, piece, results)),
+            len(source.frames),
+            self._neighbours,
+        )
         with self._backend.launching(self._settings.launch):
-            slices = slicer.for_each(
-                lambda piece: self._reconstruct(source, slicer, piece, results), len(source.frames), self._neighbours
-            )
-        beam = self._backend.download(self._vertexer.beam)[0]
-        result, report = results.finish((float(beam["x"]), float(beam["y"])), slices, time.perf_counter() - start)
+            first = next(slices)
+            take_memory = yield
+            for finish in itertools.chain([first], slices):
+                beam = finish(take_memory)
+        result, report = results.finish(beam, time.perf_counter() - start)
         return apply_per_cluster_limits(self._settings, results.clusters_searched, result, report)
 
     def _prepare(self, bz: float, chips: Records | None, mean_vertex: MeanVertex | None) -> None:
@@ -85,14 +110,16 @@ class Tracker:
             return PointInput(timeframe, self._backend, len(self._settings.detector.layers))
         return ClusterInput(timeframe, self._decoder, self._host)
 
-    def _reconstruct(self, source: Input, slicer: Slicer, piece: Slice, results: Results) -> None:
+    def _reconstruct(self, source: Input, slicer: Slicer, piece: Slice, results: Results) -> Halves[np.void]:
+        """Returns the beam."""
         backend, settings = self._backend, self._settings
         frames_to_survey, beforehand = 0, StageTimer(backend)
         if piece.own.start == 0:
             with beforehand.stage("beam"):
                 frames_to_survey = self._begin_survey(source, slicer, piece)
         with backend.pool.level():
-            overall, *iterations = recorders = [Recorder(backend) for _ in range(1 + len(settings.iterations))]
+            recorders = Recorders(backend, len(settings.iterations))
+            overall = recorders.overall
             with overall.stage("decoding"):
                 decoded = source.load(piece.loaded)
             found = FoundTracks.empty(backend, decoded.points.size, settings)
@@ -107,19 +134,31 @@ class Tracker:
                 frames = source.frames[piece.loaded.start : piece.loaded.stop]
                 flags = self._find_vertices(table, frames, vertices, overall)
                 scene = Scene(decoded, piece.loaded.start, vertices, self._vertexer.beam, found)
-                self._finder.run(table, scene, iterations)
+                self._finder.run(table, scene, recorders.iterations)
                 with overall.stage("doubts"):
                     self._fitter.drop_doubtful_clusters(decoded, table, found, overall.tally)
             with overall.stage("fit"):
                 fitted = self._fitter.fit(decoded, found, piece.loaded.start, int(source.starts[piece.loaded.start]))
             if piece.own.stop < len(source.frames):
                 source.prepare(slicer.end_of_slice(piece.own.stop, self._neighbours) + self._neighbours)
+
+            take_memory = yield
+            overall.resume()
             with overall.stage("download"):
-                source.verify()
-                results.add(piece, fitted, vertices, flags)
-            sections = [recorder.section() for recorder in recorders]
-            sections[0].milliseconds["beam"] += beforehand.milliseconds()["beam"]
-            results.add_sections(sections)
+                # Not asked for earlier: copies that wait for kernels could hold up another timeframe's download.
+                verify, extents = source.fetch_check(), Extents.fetch(backend, fitted, vertices)
+                tallies, beam = backend.fetch(recorders.tallies), backend.fetch(self._vertexer.beam)
+                backend.wait()
+                verify()
+                results.fetch_tracks(piece, fitted, extents, take_memory)
+                fetched = results.fetch_vertices(vertices, extents)
+            sections = recorders.sections(tallies)
+            backend.wait()
+        sections[0].milliseconds["beam"] += beforehand.milliseconds()["beam"]
+        results.add_vertices(piece, *fetched, extents)
+        results.add_report(piece, sections, flags)
+        record: np.void = beam[0]
+        return record
 
     def _begin_survey(self, source: Input, slicer: Slicer, first: Slice) -> int:
         """Returns how many frames the first slice must survey. If it does not hold them all, that is done here."""
@@ -135,7 +174,7 @@ class Tracker:
                 table = HitTable(self._backend, self._model, source.load(piece.loaded))
                 self._vertexer.survey(table, table.frames)
 
-        slicer.for_each(survey, frames, neighbours=0)
+        list(slicer.map(survey, frames, neighbours=0))
         self._vertexer.locate_beam()
         return 0
 

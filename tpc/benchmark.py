@@ -1,11 +1,11 @@
 """Times the decoder on a timeframe in host memory, as the decoder device runs it."""
 
-import time
 from typing import Any
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.host_memory import HostBuffer, map_of, mapped_bytes
-from o2flow.compute.timing import Pass, benchmark
+from o2flow.compute.benchmark import Outcome, benchmark
+from o2flow.compute.host_memory import TakeMemory, in_a_map
+from o2flow.compute.overlap import Finish, Overlap
 from o2flow.errors import UserError
 from o2flow.tpc.clusters import NativeClusters, first_difference
 from o2flow.tpc.compressed import CompressedClusters
@@ -16,23 +16,22 @@ def benchmark_decoder(
     backend: Backend, compressed: CompressedClusters, expected: dict[str, NativeClusters], seconds: float
 ) -> dict[str, Any]:
     """The result must equal each of `expected`."""
-    message = compressed.message
-    if map_of(message) is None:  # A device gets its messages in memory maps.
-        message = mapped_bytes(len(message))
-        message[:] = compressed.message
-    decoder, room, header = Decoder(backend), HostBuffer(), compressed.header
+    message, header = in_a_map(compressed.message), compressed.header
     latest: list[NativeClusters] = []
 
-    def one_pass() -> Pass:
-        start = time.perf_counter()
-        native, report = decoder.decode(CompressedClusters(message), room.take)
-        milliseconds = 1000 * (time.perf_counter() - start)
-        latest[:] = [native]
-        counts = {"clusters_in": header.clusters, "attached_clusters": header.attached, "tracks": header.tracks}
-        counts |= {"clusters": len(native.clusters), "bytes_in": len(message), "bytes_out": len(native.message)}
-        return Pass(milliseconds, report.milliseconds, dict(counts))
+    def start(decoder: Decoder) -> Finish[Outcome]:
+        finish = decoder.start(CompressedClusters(message))
 
-    figures = benchmark(backend, one_pass, seconds)
+        def outcome(take_memory: TakeMemory) -> Outcome:
+            native, report = finish(take_memory)
+            latest[:] = [native]
+            counts = {"clusters_in": header.clusters, "attached_clusters": header.attached, "tracks": header.tracks}
+            counts |= {"clusters": len(native.clusters), "bytes_in": len(message), "bytes_out": len(native.message)}
+            return Outcome(report.milliseconds, counts)
+
+        return outcome
+
+    figures = benchmark(Overlap(backend, Decoder), [start], seconds)
     for name, clusters in expected.items():
         if difference := first_difference({"the result": latest[0], name: clusters}):
             raise UserError(f"the decoded clusters are wrong: {difference}")

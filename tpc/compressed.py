@@ -17,7 +17,6 @@ FLAT_HEADER = np.dtype(
 )
 _ALIGNMENT = 64
 _O2_ORDER = (*range(14, 21), 22, *range(14), 21)
-_INDEX_LIMITS = {"sliceA": SECTORS, "sliceLegDiffA": 2 * SECTORS, "rowA": ROWS_PER_SECTOR, "rowDiffA": ROWS_PER_SECTOR}
 
 
 def flat_layout(header: Header) -> tuple[dict[str, slice], int]:
@@ -84,12 +83,17 @@ class CompressedClusters:
         return compressed
 
     def check(self) -> None:
+        self.check_for_kernels()
+        self.check_residuals()
+
+    def check_residuals(self) -> None:
+        """It takes long, but can wait: the kernels take these indices modulo their limits."""
+        self._check_below(sliceLegDiffA=2 * SECTORS, rowDiffA=ROWS_PER_SECTOR)
+
+    def check_for_kernels(self) -> None:
         """After this, no kernel can leave its arrays."""
         arrays = self.arrays
-        for name, limit in _INDEX_LIMITS.items():
-            if arrays[name].max(initial=0) >= limit:
-                index = int(np.argmax(arrays[name] >= limit))
-                raise FormatError(f"{name}[{index}] is {arrays[name][index]}, and must be below {limit}")
+        self._check_below(sliceA=SECTORS, rowA=ROWS_PER_SECTOR)
         if not arrays["nTrackClusters"].all():
             raise FormatError(f"nTrackClusters[{arrays['nTrackClusters'].argmin()}] is 0, and a track has a cluster")
         for name, counter, expected in (
@@ -98,3 +102,9 @@ class CompressedClusters:
         ):
             if (total := arrays[name].sum(dtype=np.int64)) != expected:
                 raise FormatError(f"{name} adds up to {total}, but {counter} is {expected}")
+
+    def _check_below(self, **limits: int) -> None:
+        for name, limit in limits.items():
+            if (values := self.arrays[name]).max(initial=0) >= limit:
+                index = int(np.argmax(values >= limit))
+                raise FormatError(f"{name}[{index}] is {values[index]}, and must be below {limit}")

@@ -11,10 +11,11 @@ import numpy as np
 from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import TakeMemory, mapped_bytes
 from o2flow.compute.memory import Array
+from o2flow.compute.overlap import Finish, Halves, started
 from o2flow.compute.primitives import exclusive_scan
 from o2flow.compute.timing import StageTimer
 from o2flow.tpc.clusters import CLUSTER, COUNTS_BYTES, NativeClusters, message_size, starts_of
-from o2flow.tpc.compressed import CompressedClusters
+from o2flow.tpc.compressed import Bytes, CompressedClusters
 from o2flow.tpc.conditions import UNKNOWN_CONDITIONS, Conditions
 from o2flow.tpc.geometry import ROWS
 from o2flow.tpc.header import ATTACHED, RESIDUALS, STEPS, TRACK_STARTS, UNATTACHED, Modes
@@ -38,6 +39,17 @@ class Decoder:
         self, compressed: CompressedClusters, take_memory: TakeMemory = mapped_bytes
     ) -> tuple[NativeClusters, Report]:
         """The result lies in the memory taken. Reusing that spares touching and locking fresh pages each time."""
+        return self.start(compressed)(take_memory)
+
+    def start(self, compressed: CompressedClusters) -> Finish[tuple[NativeClusters, Report]]:
+        def begin(room: Bytes | None) -> Finish[tuple[NativeClusters, Report]]:
+            return self._backend.pool.run(lambda: started(self._decode(compressed, room)), expected_bytes=0)
+
+        if self._backend.kind == "CPU":  # Its kernels write into the result's memory, so they wait for that.
+            return lambda take_memory: begin(take_memory(message_size(compressed.header.clusters)))(take_memory)
+        return begin(None)
+
+    def _decode(self, compressed: CompressedClusters, room: Bytes | None) -> Halves[tuple[NativeClusters, Report]]:
         backend, kernels, header = self._backend, self._model.kernels, compressed.header
         conditions = header.conditions.completed_by(self._configured, header.tracks > 0)
         has_differences = int(bool(header.modes & Modes.DIFFERENCES))
@@ -51,13 +63,12 @@ class Decoder:
                 starts, residuals, attached, steps, unattached = map(
                     lend, (TRACK_STARTS, RESIDUALS, ATTACHED, STEPS, UNATTACHED)
                 )
-                compressed.check()  # While the copies run, and ahead of every kernel.
+                compressed.check_for_kernels()  # While the copies run, and ahead of every kernel.
                 unattached_counts = np.pad(compressed.arrays["nSliceRowClusters"], (0, ROWS - header.rows))
                 first_of_track = backend.upload(starts_of(compressed.arrays["nTrackClusters"]))
                 first_unattached = backend.upload(starts_of(unattached_counts))
                 first_of_row = backend.upload(np.append(unattached_counts, 0).astype(np.int32))
-            message = take_memory(message_size(header.clusters))
-            result = backend.stand_in(message)
+            result = backend.empty(message_size(header.clusters), np.uint8) if room is None else backend.stand_in(room)
             counts, clusters = result[:COUNTS_BYTES].view(np.int32), result[COUNTS_BYTES:].view(CLUSTER)
             with backend.pool.level():
                 positions = backend.empty(header.attached, kernels.record("Position"))
@@ -74,9 +85,17 @@ class Decoder:
                 )
             with timer.stage("sort"):
                 kernels.sort_rows(ROWS, first_of_row, clusters, backend.empty(clusters.size, CLUSTER))
+
+            take_memory = yield
+            size = message_size(int(backend.download(total)[0]))
+            message = (take_memory(result.size) if room is None else room)[:size]
+            timer.resume()
             with timer.stage("download"):
-                message = message[: message_size(int(backend.download(total)[0]))]
-                backend.download_into(result[: len(message)], message)
+                backend.fetch_into(result[:size], message)
+            try:
+                compressed.check_residuals()  # While the copy runs.
+            finally:
+                backend.wait()
         native = NativeClusters(message, conditions)
         return native, Report(header.clusters - len(native.clusters), timer.milliseconds())
 

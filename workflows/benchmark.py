@@ -14,7 +14,7 @@ from o2flow.compute.cores import MAX_THREADS, all_cores
 from o2flow.devices.backend_option import BACKENDS
 from o2flow.devices.its_specs import TRACKER
 from o2flow.devices.its_tracker import CONDITION_PARSERS
-from o2flow.devices.tpc_specs import check_can_verify
+from o2flow.devices.tpc_specs import DECODER, check_can_verify
 from o2flow.errors import UserError
 from o2flow.framework.common_options import CONDITION_BACKEND
 from o2flow.framework.conditions.objects import Absence
@@ -38,11 +38,17 @@ from o2flow.tpc.conditions import Conditions
 from o2flow.tpc.decoder import Decoder
 from o2flow.tpc.encoder import Encoder
 from o2flow.tpc.header import MAX_CLUSTERS
+from o2flow.tpc.keys import THREADS_KEY
+from o2flow.workflows.probe_runs import command
+from o2flow.workflows.replay_benchmark import Replay, benchmark_in_workflow
 from o2flow.workflows.transport_benchmark import benchmark_transport
 
 _STANDARD_TPC_CLUSTERS = 53_175_874
 _GPU_DEVICE = click.option("--gpu-device", type=click.Choice(list(BACKENDS), case_sensitive=False), default="cpu")
 _THREADS = click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="Of the CPU back end; 1 by default.")
+_IN_WORKFLOW = click.option(
+    "--in-workflow", is_flag=True, help="Also time the real device, between a replay from memory and a null sink."
+)
 
 Figures = dict[str, Any]
 
@@ -79,12 +85,14 @@ def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
 @click.option("--configKeyValues", "key_values", default="", help='Parameters, as "Group.key=value;Group.key=value".')
 @_GPU_DEVICE
 @_THREADS
+@_IN_WORKFLOW
 @_job
 def its(**options: Any) -> Figures:
     """Decode clusters, and find vertices and tracks."""
     settings = make_settings(options["tracking_mode"], options["beam_type"], parse_key_values(options["key_values"]))
     if settings.needs_workflow:
-        click.echo("dropTFUponFailure, saveTimeBenchmarks and printMemory have no effect on a benchmark", err=True)
+        where = "outside the workflow" if options["in_workflow"] else "on a benchmark"
+        click.echo(f"dropTFUponFailure, saveTimeBenchmarks and printMemory have no effect {where}", err=True)
     if settings.ignored_keys:
         click.echo(f"These keys have no meaning in o2flow: {', '.join(settings.ignored_keys)}", err=True)
     for key, reason in idle_keys(settings).items():
@@ -95,7 +103,11 @@ def its(**options: Any) -> Figures:
     timeframes = _read_timeframes(options["input_dir"] / CLUSTER_FILE_NAME, options["max_tf"])
     if options["repeat_frames"]:
         timeframes = [join_frames(timeframes, options["repeat_frames"])]
-    return benchmark_tracker(backend, settings, conditions, timeframes, options["seconds"])
+    figures = benchmark_tracker(backend, settings, conditions, timeframes, options["seconds"])
+    if options["in_workflow"]:
+        del backend  # The device needs its memory.
+        figures |= benchmark_in_workflow(_its_replay(options, timeframes), figures, options["seconds"])
+    return figures
 
 
 @main.command()
@@ -106,6 +118,7 @@ def its(**options: Any) -> Figures:
 @click.option("--verify", is_flag=True, help="Also compare the GPU's clusters with the CPU's.")
 @_GPU_DEVICE
 @_THREADS
+@_IN_WORKFLOW
 @_job
 def tpc(**options: Any) -> Figures:
     """Decode and sort compressed clusters. Simulated ones are compared with their truth."""
@@ -117,7 +130,11 @@ def tpc(**options: Any) -> Figures:
     compressed, expected = _tpc_workload(options["infile"], options["clusters"])
     if options["verify"]:
         expected["the CPU"] = Decoder(open_backend("cpu", all_cores())).decode(compressed)[0]
-    return benchmark_decoder(backend, compressed, expected, options["seconds"])
+    figures = benchmark_decoder(backend, compressed, expected, options["seconds"])
+    if options["in_workflow"]:
+        del backend, expected  # The device needs their memory.
+        figures |= benchmark_in_workflow(_tpc_replay(options, compressed), figures, options["seconds"])
+    return figures
 
 
 @main.command()
@@ -126,6 +143,31 @@ def tpc(**options: Any) -> Figures:
 def transport(**options: Any) -> Figures:
     """Pass a large payload over one hop and small ones through three devices, and start the ITS pipe."""
     return benchmark_transport(options["megabytes"], options["seconds"])
+
+
+def _its_replay(options: dict[str, Any], timeframes: list[Clusters]) -> Replay:
+    keys = [f"{group}.nThreads={options['threads']}" for group in ("ITSCATrackerParam", "ITSVertexerParam")]
+    stage = command(
+        "its_reco",
+        *("--clusters-from-upstream", "--disable-root-output"),
+        *("--configKeyValues", ";".join([options["key_values"], *(keys if options["threads"] else ())])),
+        *(
+            f"--{name.replace('_', '-')}={options[name]}"
+            for name in ("condition_backend", "beam_type", "tracking_mode", "gpu_device")
+            if options[name] is not None
+        ),
+    )
+    return Replay(TRACKER, stage, list(map(vars, timeframes)), {"tracks": "tracks", "vertices": "vertices"})
+
+
+def _tpc_replay(options: dict[str, Any], compressed: CompressedClusters) -> Replay:
+    stage = command(
+        "tpc_reco",
+        *("--input-type", "compressed-clusters", "--disable-root-input"),
+        *("--output-type", "clusters", "--disable-root-output"),
+        *("--gpu-device", options["gpu_device"], "--configKeyValues", f"{THREADS_KEY}={options['threads'] or 1}"),
+    )
+    return Replay(DECODER, stage, [{"compressed": compressed.message}], {"native": "bytes_out"})
 
 
 def _fetch_conditions(url: str | None) -> records.Conditions:

@@ -1,10 +1,7 @@
 """`o2flow-benchmark transport`: times real workflows, each under its own driver."""
 
 import json
-import shlex
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -16,8 +13,8 @@ from numpy.typing import NDArray
 from o2flow.compute.cores import all_cores
 from o2flow.compute.cpu import processor_name
 from o2flow.devices.transport_probes import WARM_UP_TIMEFRAMES
-from o2flow.errors import UserError
 from o2flow.simulation.sample import SimulationOptions, write_sample
+from o2flow.workflows.probe_runs import SCRATCH_PREFIX, command, run_pipe
 
 _SMALL_BYTES, _RELAYS = 1024, 3
 _STARTS = 3
@@ -41,7 +38,7 @@ def benchmark_transport(megabytes: float, seconds: float) -> dict[str, Any]:
     nbytes = max(round(megabytes * 1e6), 1)
     # One timeframe at a time, so that a hop holds no time in a queue.
     alone = ("--bytes", nbytes, "--shm-segment-size", 2 * nbytes, "--timeframes-rate-limit", 1)
-    with tempfile.TemporaryDirectory(prefix="o2flow-benchmark-") as name:
+    with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as name:
         directory = Path(name)
         hop = _probe(directory, seconds, *alone, "--in-place")
         # Writing a large payload empties the processor's caches, and lets the other cores fall asleep.
@@ -72,7 +69,7 @@ def benchmark_transport(megabytes: float, seconds: float) -> dict[str, Any]:
 
 def _probe(directory: Path, seconds: float, *options: object) -> _Probe:
     files = ("--outfile", "times.json", "--report", "report.json")
-    _run(directory, _command("transport_probe", "--run", "--seconds", seconds, *files, *options))
+    run_pipe(directory, command("transport_probe", "--run", "--seconds", seconds, *files, *options))
     times, report = (json.loads((directory / name).read_text()) for name in ("times.json", "report.json"))
     sent, arrived = (np.array(times[key][WARM_UP_TIMEFRAMES:]) / 1e6 for key in ("sent", "arrived"))
     return _Probe(sent, arrived, report)
@@ -81,20 +78,9 @@ def _probe(directory: Path, seconds: float, *options: object) -> _Probe:
 def _its_start_up_seconds(directory: Path) -> float:
     """From the shell's start to its end, with one small timeframe on the CPU."""
     write_sample(directory, SimulationOptions(timeframes=1, events=1))
-    pipe, durations = " | ".join(_command(*stage) for stage in _ITS_PIPE), []
+    pipe, durations = " | ".join(command(*stage) for stage in _ITS_PIPE), []
     for _ in range(_STARTS):
         start = time.perf_counter()
-        _run(directory, pipe)
+        run_pipe(directory, pipe)
         durations.append(time.perf_counter() - start)
     return statistics.median(durations)
-
-
-def _command(module: str, *options: object) -> str:
-    code = f"from o2flow.workflows.{module} import main; main()"
-    return shlex.join([sys.executable, "-P", "-c", code, *map(str, options)])
-
-
-def _run(directory: Path, pipe: str) -> None:
-    result = subprocess.run(pipe, shell=True, cwd=directory, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-    if result.returncode:
-        raise UserError(f"a workflow of the benchmark has failed:\n{result.stdout[-2000:]}{result.stderr[-2000:]}")

@@ -54,6 +54,10 @@ def _version(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
+def _covers(held: Condition | None, timestamp: int) -> bool:
+    return held is not None and (timestamp == NO_TIME or held.good_from <= timestamp < held.good_until)
+
+
 class ConditionsClient:
     def __init__(self, launch: Launch, mailbox: Mailbox) -> None:
         specs = launch.plan.topology.device(launch.seat.device).conditions
@@ -67,15 +71,17 @@ class ConditionsClient:
         mailbox.on(Condition, self._on_reply)
         mailbox.on(Restarted, self._ask_again)
 
+    def must_ask(self, timestamp: int) -> bool:
+        """If not, the next update changes nothing."""
+        return any(self._is_query_due() or not _covers(self._held.get(spec.binding), timestamp) for spec in self._specs)
+
     def update(self, processor: "Processor", timestamp: int) -> None:
         """Give the processor each object that it needs for this time and does not have, and take back what is gone."""
-        is_due = bool(self._timeframes and self._timeframes_per_query) and not (
-            self._timeframes % self._timeframes_per_query
-        )
+        is_due = self._is_query_due()
         self._timeframes += 1
         for spec in self._specs:
             held = self._held.get(spec.binding)
-            if is_due or not held or (timestamp != NO_TIME and not held.good_from <= timestamp < held.good_until):
+            if is_due or not _covers(held, timestamp):
                 header, frames = self._ask(ConditionRequest(spec.path, timestamp, held and held.version, is_due))
                 try:
                     for content in frames:
@@ -85,6 +91,11 @@ class ConditionsClient:
                 if header.version == _ABSENT and held and held.version != _ABSENT:
                     processor.drop_condition(spec.binding)
                 self._held[spec.binding] = header
+
+    def _is_query_due(self) -> bool:
+        return bool(self._timeframes and self._timeframes_per_query) and not (
+            self._timeframes % self._timeframes_per_query
+        )
 
     def _ask(self, request: ConditionRequest) -> tuple[Condition, list[bytes]]:
         self._request = request

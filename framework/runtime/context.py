@@ -31,6 +31,7 @@ class DeviceContext:
         self.lane = launch.seat.lane
         self.shm_limit: int = configuration[SHM_SEGMENT_SIZE]
         self.keeps_checkpoint: bool = configuration[RESUME]
+        self.may_overlap = launch.plan.may_overlap(launch.seat.device)
 
     @property
     def is_draining(self) -> bool:

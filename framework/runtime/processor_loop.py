@@ -1,12 +1,13 @@
 """Drives a Processor from its first timeframe to the end of the stream."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
+from collections.abc import Iterator
 
 from o2flow.framework.board import State, Tally
 from o2flow.framework.checkpoint import Checkpoint
 from o2flow.framework.common_options import RATE_LIMIT
 from o2flow.framework.conditions.service import ConditionsClient
-from o2flow.framework.device import Arrays, Processor
+from o2flow.framework.device import Arrays, OverlappingProcessor, Processor
 from o2flow.framework.launch import Launch
 from o2flow.framework.log import log
 from o2flow.framework.reports import Dropped, send_report
@@ -37,6 +38,7 @@ class ProcessorLoop:
         self._early_outputs: dict[int, dict[str, Array]] = defaultdict(dict)
         self._drops: dict[int, Dropped] = {}
         self._journal: TimeframeWriter | None = None
+        self._started: deque[Iterator[None]] = deque()  # oldest first
         # What is on its way out dies with the process. So a successor must get the inputs again, unless the
         # consumers have finished the outputs.
         self._holds_inputs = plan.may_restart(spec.name)
@@ -51,17 +53,57 @@ class ProcessorLoop:
         if self._launch.plan.keeps_journal(self._launch.seat.device):
             self._take_up_journal()
         self._row.enter(State.IDLE)
+        processor, may_overlap = self._processor, self._launch.plan.may_overlap(self._launch.seat.device)
+        overlapping = processor if may_overlap and isinstance(processor, OverlappingProcessor) else None
         for timeslice, timeframe, is_complete in self._receiver.deliveries():
-            with reported(timeslice, timeframe.timing):
-                if is_complete:
-                    self._handle(timeslice, timeframe)
-                elif timeslice not in self._launch.set_aside:
-                    outputs = self._process(timeslice, timeframe.timing, self._inputs.by_binding(timeframe.arrays))
-                    self._early_outputs[timeslice] |= {key: array.copy() for key, array in outputs.items()}
+            if overlapping and not timeframe.why_dropped:
+                self._overlap(overlapping, timeslice, timeframe)
+            else:
+                self._finish_started()
+                self._take_whole(timeslice, timeframe, is_complete)
             self._row.enter(State.IDLE)
+        self._finish_started()
         self._row.enter(State.FINISHING)
         self._processor.finish()
         self._sender.end_stream(self._receiver.stream_length)
+
+    def _overlap(self, processor: OverlappingProcessor, timeslice: int, inputs: Timeframe) -> None:
+        """It never waits for input with a timeframe in hand, so nothing that holds back a source can deadlock it."""
+        if self._conditions.must_ask(inputs.timing.creation):
+            self._finish_started()
+        halves = self._in_halves(processor, timeslice, inputs)
+        try:
+            next(halves)
+        except Exception:  # the earlier timeframes go out first, as they would without overlap
+            state = State(self._row.state)
+            self._finish_started()
+            self._row.enter(state, timeslice, inputs.timing.tf_counter)
+            raise
+        self._started.append(halves)
+        while self._started and not (self._receiver.can_deliver_at_once() and processor.has_room()):
+            next(self._started.popleft(), None)
+
+    def _in_halves(self, processor: OverlappingProcessor, timeslice: int, inputs: Timeframe) -> Iterator[None]:
+        timing = inputs.timing
+        with reported(timeslice, timing):
+            arrays = self._inputs.complete(timeslice, inputs.arrays)
+            self._take_conditions(timeslice, timing)
+            finish = processor.start(timing, arrays)
+            yield
+            self._row.enter(State.PROCESSING, timeslice, timing.tf_counter)
+            self._pass_on(timeslice, inputs, finish(), None)
+
+    def _finish_started(self) -> None:
+        while self._started:
+            next(self._started.popleft(), None)
+
+    def _take_whole(self, timeslice: int, timeframe: Timeframe, is_complete: bool) -> None:
+        with reported(timeslice, timeframe.timing):
+            if is_complete:
+                self._handle(timeslice, timeframe)
+            elif timeslice not in self._launch.set_aside:
+                outputs = self._process(timeslice, timeframe.timing, self._inputs.by_binding(timeframe.arrays))
+                self._early_outputs[timeslice] |= {key: array.copy() for key, array in outputs.items()}
 
     def _handle(self, timeslice: int, inputs: Timeframe) -> None:
         timing, why_dropped = inputs.timing, inputs.why_dropped
@@ -74,19 +116,25 @@ class ProcessorLoop:
         elif not self._takes_any:
             outputs = self._process(timeslice, timing, self._inputs.complete(timeslice, inputs.arrays))
         self._row.enter(State.PROCESSING, timeslice, timing.tf_counter)
+        self._pass_on(timeslice, inputs, outputs, why_dropped)
+
+    def _pass_on(self, timeslice: int, inputs: Timeframe, outputs: Arrays, why_dropped: str | None) -> None:
         arrays = {} if why_dropped else self._sender.routes.by_type(timeslice, outputs)
         if self._journal:
             self._journal.write(inputs)
         # Outputs may be views of the inputs, so these are released only after sending.
-        self._sender.send(timeslice, Timeframe(timing, arrays, why_dropped))
+        self._sender.send(timeslice, Timeframe(inputs.timing, arrays, why_dropped))
         if not self._holds_inputs:
             self._release(timeslice)
 
     def _process(self, timeslice: int, timing: Timing, inputs: Arrays) -> Arrays:
+        self._take_conditions(timeslice, timing)
+        return self._processor.process(timing, inputs)
+
+    def _take_conditions(self, timeslice: int, timing: Timing) -> None:
         self._row.enter(State.TAKING_CONDITIONS, timeslice, timing.tf_counter)
         self._conditions.update(self._processor, timing.creation)
         self._row.state = State.PROCESSING
-        return self._processor.process(timing, inputs)
 
     def _note_drop(self, drop: Dropped) -> None:
         self._drops[drop.timeslice] = drop

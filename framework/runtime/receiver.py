@@ -57,6 +57,12 @@ class Receiver:
             self._next += self._step
             yield Delivery(timeslice, self._joined(timeslice, shares), is_complete=True)
 
+    def can_deliver_at_once(self) -> bool:
+        """Whether the next delivery, or the end of the stream, is there already."""
+        if not self._can_deliver():
+            self._mailbox.handle_arrived()
+        return self._can_deliver()
+
     def release(self, timeslice: int) -> None:
         self._released_below = timeslice + 1
         for producer, lanes in self._lanes.items():

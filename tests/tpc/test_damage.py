@@ -11,7 +11,7 @@ from o2flow.errors import UserError
 from o2flow.tpc.clusters import first_difference
 from o2flow.tpc.compressed import FLAT_HEADER, CompressedClusters, flat_layout
 from o2flow.tpc.decoder import Decoder
-from o2flow.tpc.header import ARRAYS
+from o2flow.tpc.header import ARRAYS, Modes
 
 GOOD = rough_input(1, tracks=20)
 PLACES = flat_layout(GOOD.header)[0]
@@ -66,9 +66,7 @@ def test_a_bad_header_is_refused_ahead_of_every_kernel(field, value, message):
     ("name", "value", "message"),
     [
         ("sliceA", 36, "sliceA[3] is 36, and must be below 36"),
-        ("sliceLegDiffA", 72, "sliceLegDiffA[3] is 72"),
         ("rowA", 152, "rowA[3] is 152"),
-        ("rowDiffA", 152, "rowDiffA[3] is 152"),
         ("nTrackClusters", 0, "nTrackClusters[3] is 0"),
         ("nTrackClusters", 65535, "nTrackClusters adds up to"),
         ("nSliceRowClusters", 2**32 - 1, "nSliceRowClusters adds up to"),
@@ -78,6 +76,16 @@ def test_a_bad_array_is_refused_ahead_of_every_kernel(name, value, message):
     damaged = CompressedClusters(GOOD.message.copy())
     damaged.arrays[name][3] = value
     assert message in refusal(damaged.message)
+
+
+@pytest.mark.parametrize(("name", "limit"), [("sliceLegDiffA", 72), ("rowDiffA", 152)])
+@pytest.mark.parametrize("modes", [Modes.ALL, Modes.TRACK_MODEL])
+def test_the_kernels_survive_bad_residuals_until_those_are_refused(backend, name, limit, modes):
+    damaged, decoder = rough_input(1, 200, modes), Decoder(backend)
+    damaged.arrays[name][3], damaged.arrays[name][4::2] = limit, 255
+    with pytest.raises(UserError, match=rf"{name}\[3\] is {limit}, and must be below {limit}"):
+        decoder.decode(damaged)
+    assert first_difference({"next": decoder.decode(GOOD)[0], "alone": Decoder(backend).decode(GOOD)[0]}) is None
 
 
 def test_row_counts_cannot_hide_in_an_overflow():

@@ -1,0 +1,25 @@
+"""What `o2flow-benchmark --in-workflow` puts around a device: a source that replays a workload, and a null sink."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from o2flow.devices.its_specs import TRACKER
+from o2flow.devices.tpc_specs import DECODER
+from o2flow.framework.command import workflow_command
+from o2flow.framework.specs import DeviceSpec, OptionSpec
+
+TIMED_DEVICES = {device.name: device for device in (TRACKER, DECODER)}
+
+_SOURCE = DeviceSpec(
+    "source",
+    "o2flow.devices.replay_probes:Repeater",
+    options=(OptionSpec("workload", "text"), OptionSpec("timeframes", "integer")),
+)
+_SINK = DeviceSpec("null-sink", "o2flow.devices.replay_probes:CountingSink", options=(OptionSpec("arrivals", "text"),))
+
+
+@workflow_command([_SOURCE, _SINK], [OptionSpec("around", "text", choices=tuple(TIMED_DEVICES))])
+def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
+    device = TIMED_DEVICES[options["around"]]
+    return [replace(_SOURCE, outputs=device.inputs), replace(_SINK, inputs=device.outputs)]
