@@ -4,6 +4,7 @@ import functools
 
 import pytest
 from hypothesis import HealthCheck, settings
+from late_backend import LateBackend
 
 from o2flow.compute.backends import open_backend
 from o2flow.errors import UserError
@@ -34,3 +35,8 @@ def gpu():
 @pytest.fixture(scope="session", params=["cpu", "gpu"])
 def backend(request):
     return open_backend("cpu", threads=2) if request.param == "cpu" else open_backend(request.getfixturevalue("gpu"))
+
+
+@pytest.fixture(params=["late", "gpu"])
+def overlapping_backend(request):
+    return LateBackend() if request.param == "late" else open_backend(request.getfixturevalue("gpu"))

@@ -19,7 +19,7 @@ from o2flow.messages.headers import Timing
 from o2flow.messages.records import Timeframe
 from o2flow.workflows.probe_runs import SCRATCH_PREFIX, command, run_pipe
 
-_SHARED_BYTES_PER_INPUT_BYTE = 6  # Four segments, with their headroom.
+_SHARED_BYTES_PER_INPUT_BYTE = 5  # Four segments, with their headroom.
 
 
 class Replay(NamedTuple):
@@ -54,7 +54,8 @@ def check_counts(replay: Replay, lengths: Sequence[Mapping[str, int]], plain: Ma
 
 
 def _arrivals(replay: Replay, length: int) -> Any:
-    types = {spec.binding: DataType.parse(spec.data_type) for spec in replay.device.inputs}
+    device = replay.device
+    types = {spec.binding: DataType.parse(spec.data_type) for spec in device.inputs}
     largest = max(sum(array.nbytes for array in arrays.values()) for arrays in replay.workload)
     shared_bytes = max(_SHARED_BYTES_PER_INPUT_BYTE * largest, DEFAULT_SHM_BYTES)
     with tempfile.TemporaryDirectory(prefix=SCRATCH_PREFIX) as name:
@@ -63,7 +64,8 @@ def _arrivals(replay: Replay, length: int) -> Any:
         for counter, arrays in enumerate(replay.workload):
             writer.write(Timeframe(Timing(counter), {types[binding]: array for binding, array in arrays.items()}))
         writer.close()
-        options = ("--around", replay.device.name, "--timeframes", length, "--shm-segment-size", shared_bytes)
-        probes = command("replay_probe", *options, "--workload", workload, "--arrivals", arrivals, "--run")
-        run_pipe(Path(), f"{replay.stage} | {probes}")  # Here, since the path of the conditions may be relative.
+        source = command("replay_probe", "--source-of", device.name, "--workload", workload, "--timeframes", length)
+        sink = command("replay_probe", "--sink-of", device.name, "--arrivals", arrivals, "--run")
+        # In the working directory, since the path of the conditions may be relative.
+        run_pipe(Path(), f"{source} | {replay.stage} | {sink} --shm-segment-size {shared_bytes}")
         return json.loads(arrivals.read_text())

@@ -9,7 +9,7 @@ from o2flow.devices.tpc_specs import DECODER
 from o2flow.framework.command import workflow_command
 from o2flow.framework.specs import DeviceSpec, OptionSpec
 
-TIMED_DEVICES = {device.name: device for device in (TRACKER, DECODER)}
+_TIMED = {device.name: device for device in (TRACKER, DECODER)}
 
 _SOURCE = DeviceSpec(
     "source",
@@ -19,7 +19,10 @@ _SOURCE = DeviceSpec(
 _SINK = DeviceSpec("null-sink", "o2flow.devices.replay_probes:CountingSink", options=(OptionSpec("arrivals", "text"),))
 
 
-@workflow_command([_SOURCE, _SINK], [OptionSpec("around", "text", choices=tuple(TIMED_DEVICES))])
+@workflow_command(
+    [_SOURCE, _SINK], [OptionSpec(end, "text", choices=tuple(_TIMED)) for end in ("source-of", "sink-of")]
+)
 def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
-    device = TIMED_DEVICES[options["around"]]
-    return [replace(_SOURCE, outputs=device.inputs), replace(_SINK, inputs=device.outputs)]
+    if options["source-of"]:
+        return [replace(_SOURCE, outputs=_TIMED[options["source-of"]].inputs)]
+    return [replace(_SINK, inputs=_TIMED[options["sink-of"]].outputs)]

@@ -40,6 +40,19 @@ def test_an_object_is_fetched_once_for_each_range_and_replaced_in_every_lane(ben
     )
 
 
+def test_timeframes_in_flight_finish_before_their_object_is_replaced(bench, server):
+    server.upload(PATH, b"2", 0, 1450)
+    server.upload(PATH, b"5", 1450, 9000)
+
+    run = bench.run(
+        f"toy counter --count 10 {TIMES} | toy calibrated-overlapper --pause 0.1 |"
+        f"toy summer --condition-backend {server.url}"
+    )
+
+    assert run.numbers(r"(\d+) in hand now")[4:6] == [3, 1]
+    assert [doubled // plain for plain, doubled in bench.sums()] == [2] * 5 + [5] * 5
+
+
 def test_a_server_is_asked_again_every_so_many_timeframes(bench, server):
     server.upload(PATH, b"2")
 

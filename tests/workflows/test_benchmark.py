@@ -8,10 +8,12 @@ import pytest
 from tpc_inputs import native_of, rough_input
 
 from o2flow.compute.cpu import CpuBackend
+from o2flow.devices.its_specs import TRACKER
 from o2flow.errors import UserError
 from o2flow.simulation.sample import SimulationOptions, write_sample
 from o2flow.tpc.benchmark import benchmark_decoder
 from o2flow.tpc.compressed_writer import write_flat
+from o2flow.workflows.replay_benchmark import Replay, check_counts
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +66,40 @@ def test_tpc_decoding_is_timed_and_checked(tmp_path):
     write_flat(tmp_path / "x.flat", rough_input(1))
     figures = json.loads(shell(tmp_path, "o2flow-benchmark tpc --infile x.flat --seconds 0 --json").stdout)
     assert figures["clusters_in"] == rough_input(1).header.clusters > figures["clusters"]
+
+
+def test_the_tracker_is_timed_in_a_workflow_with_the_same_settings(tmp_path):
+    """Three timeframes take turns in the source's segments, and the key changes the number of tracks."""
+    write_sample(tmp_path, SimulationOptions(timeframes=3, events=120))
+    keys = "ITSCATrackerParam.nThreads=1;fastMultConfig.cutRandomFraction=0.5"
+    options = ("--tracking-mode", "async", "--threads", "2", "--configKeyValues", keys)
+    figures = json.loads(benchmark(tmp_path, "--json", "--in-workflow", *options).stdout)
+
+    assert figures["clusters"] * 6 > 64 * 1024
+    assert figures["workflow_ms_per_timeframe"] > 0
+    assert (figures["workflow_timeframes"], figures["timeframes_in_flight"]) == (15, 1)
+    assert figures["ms_per_timeframe"] == figures["latency_ms"]
+
+
+@pytest.mark.parametrize("clusters", [0, 50_000])
+def test_the_decoder_is_timed_in_a_workflow(tmp_path, clusters):
+    result = shell(tmp_path, f"o2flow-benchmark tpc --clusters {clusters} --seconds 0 --in-workflow --json")
+    assert json.loads(result.stdout)["workflow_ms_per_timeframe"] > 0
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_gpu_overlaps_three_timeframes_in_both_benchmarks(gpu, sample):
+    options = ("--json", "--in-workflow", "--gpu-device", gpu)
+    tpc = shell(sample[0], f"o2flow-benchmark tpc --clusters 200000 --seconds 0 {' '.join(options)}")
+    for result in tpc, benchmark(sample[0], *options):
+        figures = json.loads(result.stdout)
+        assert (figures["timeframes_in_flight"], figures["workflow_timeframes"]) == (3, 72)
+
+
+def test_wrong_counts_at_the_sink_have_no_time():
+    replay = Replay(TRACKER, "", [{}, {}], {"tracks": "tracks"})
+    with pytest.raises(UserError, match="from timeframe 2 on: tracks is 4 at its sink, and 5 without it"):
+        check_counts(replay, [{"tracks": count} for count in (4, 6, 4, 4)], {"tracks": 5})
 
 
 def test_a_wrong_result_has_no_time():

@@ -48,6 +48,9 @@ DEVICES = {
     "summer": SUMMER,
     "even-summer": replace(SUMMER, inputs=(RECORDS, DOUBLED)),
     "calibrated": replace(DOUBLER, conditions=(FACTOR,)),
+    "overlapper": replace(DOUBLER, implementation="toy_devices:OverlappingDoubler"),
+    "calibrated-overlapper": replace(DOUBLER, implementation="toy_devices:OverlappingDoubler", conditions=(FACTOR,)),
+    "overlapping-summer": replace(SUMMER, implementation="toy_devices:OverlappingSummer"),
     "lenient": replace(DOUBLER, conditions=(replace(FACTOR, optional=True),)),
     "second-counter": replace(
         COUNTER, name="second", outputs=(replace(DOUBLED, binding="records"), replace(ODD, data_type="TOY/ODD/1"))

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from o2flow.errors import UserError
-from o2flow.framework.device import Processor
+from o2flow.framework.device import OverlappingProcessor, Processor
 from o2flow.framework.log import log
 from o2flow.framework.replay import FileSource
 
@@ -130,3 +130,33 @@ class Summer(Processor):
 
     def finish(self):
         self.file.close()
+
+
+class Overlapping(OverlappingProcessor):
+    """Reads its inputs and conditions only as it finishes a timeframe."""
+
+    in_hand = 0
+
+    def has_room(self):
+        return self.in_hand < 3
+
+    def start(self, timing, inputs):
+        misbehave(self.context, f"start{timing.tf_counter}")
+        self.in_hand += 1
+        log.info("%d in hand now", self.in_hand)
+
+        def finish():
+            self.in_hand -= 1
+            return self.work(timing, inputs)
+
+        return finish
+
+
+class OverlappingDoubler(Overlapping, Doubler):
+    work = Doubler.process
+
+
+class OverlappingSummer(Overlapping, Summer):
+    def work(self, timing, inputs):
+        time.sleep(0.1)
+        return Summer.process(self, timing, inputs)
