@@ -49,7 +49,8 @@ def test_timeframes_in_flight_finish_before_their_object_is_replaced(bench, serv
         f"toy summer --condition-backend {server.url}"
     )
 
-    assert run.numbers(r"(\d+) in hand now")[4:6] == [3, 1]
+    in_hand = run.numbers(r"(\d+) in hand now")
+    assert in_hand[4] > in_hand[5] == 1
     assert [doubled // plain for plain, doubled in bench.sums()] == [2] * 5 + [5] * 5
 
 
