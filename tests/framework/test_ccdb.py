@@ -22,9 +22,13 @@ def contents(url, *timestamps, **settings):
     return [sources.get(PATH, timestamp).content for timestamp in timestamps]
 
 
-def test_an_object_is_fetched_once_for_each_range_and_replaced_in_every_lane(bench, server):
+def change_the_factor_at_timeframe_5(server):
     server.upload(PATH, b"2", 0, 1450)
     server.upload(PATH, b"5", 1450, 9000)
+
+
+def test_an_object_is_fetched_once_for_each_range_and_replaced_in_every_lane(bench, server):
+    change_the_factor_at_timeframe_5(server)
 
     run = bench.run(
         f"toy counter --count 10 {TIMES} | toy calibrated --pipeline doubler:2 |"
@@ -41,8 +45,7 @@ def test_an_object_is_fetched_once_for_each_range_and_replaced_in_every_lane(ben
 
 
 def test_timeframes_in_flight_finish_before_their_object_is_replaced(bench, server):
-    server.upload(PATH, b"2", 0, 1450)
-    server.upload(PATH, b"5", 1450, 9000)
+    change_the_factor_at_timeframe_5(server)
 
     run = bench.run(
         f"toy counter --count 10 {TIMES} | toy calibrated-overlapper --pause 0.1 |"
