@@ -22,9 +22,13 @@ def contents(url, *timestamps, **settings):
     return [sources.get(PATH, timestamp).content for timestamp in timestamps]
 
 
-def test_an_object_is_fetched_once_for_each_range_and_replaced_in_every_lane(bench, server):
+def change_the_factor_at_timeframe_5(server):
     server.upload(PATH, b"2", 0, 1450)
     server.upload(PATH, b"5", 1450, 9000)
+
+
+def test_an_object_is_fetched_once_for_each_range_and_replaced_in_every_lane(bench, server):
+    change_the_factor_at_timeframe_5(server)
 
     run = bench.run(
         f"toy counter --count 10 {TIMES} | toy calibrated --pipeline doubler:2 |"
@@ -38,6 +42,19 @@ def test_an_object_is_fetched_once_for_each_range_and_replaced_in_every_lane(ben
     assert re.search(
         rf"ccdb reads {server.url}/{PATH}/1450/upload-1 for 1\d+ \(download, agent_id: \S+-\d+-\w{{6}}\), ", run.log
     )
+
+
+def test_timeframes_in_flight_finish_before_their_object_is_replaced(bench, server):
+    change_the_factor_at_timeframe_5(server)
+
+    run = bench.run(
+        f"toy counter --count 10 {TIMES} | toy calibrated-overlapper --pause 0.1 |"
+        f"toy summer --condition-backend {server.url}"
+    )
+
+    in_hand = run.numbers(r"(\d+) in hand now")
+    assert in_hand[4] > in_hand[5] == 1
+    assert [doubled // plain for plain, doubled in bench.sums()] == [2] * 5 + [5] * 5
 
 
 def test_a_server_is_asked_again_every_so_many_timeframes(bench, server):
