@@ -79,7 +79,9 @@ class CpuBackend(Backend):
         return Block(memory.ctypes.data + -memory.ctypes.data % ALIGNMENT, memory)
 
     def _clear(self, array: Array) -> None:
-        ctypes.memset(array.address, 0, array.nbytes)
+        words = array.view(np.uint32)
+        self.kernels("compute").clear_words(words.size, words)
+        ctypes.memset(array.address + words.nbytes, 0, array.nbytes - words.nbytes)
 
     def _copy_in(self, array: Array, values: NDArray[Any]) -> None:
         ctypes.memmove(array.address, values.ctypes.data, array.nbytes)

@@ -6,6 +6,7 @@ from o2flow.compute.backend import Backend, most_items
 from o2flow.compute.memory import Array, Count
 
 SCAN_TILE = 2048
+MOST_TILES = 2048  # Each adds up all before it.
 
 
 def exclusive_scan(backend: Backend, values: Array, length: int | Count) -> Array:
@@ -18,10 +19,10 @@ def exclusive_scan(backend: Backend, values: Array, length: int | Count) -> Arra
     kernels = backend.kernels("compute")
     total = backend.empty(1, np.int32)
     with backend.pool.level():
-        sums = backend.empty(-(-most_items(length) // SCAN_TILE), np.int32)
-        kernels.sum_tiles(sums.size, values, length, SCAN_TILE, sums)
-        kernels.scan_tile_sums(1, sums, values, length, total)
-        kernels.scan_tiles(sums.size, values, length, SCAN_TILE, sums)
+        tile = SCAN_TILE * (1 + most_items(length) // (SCAN_TILE * MOST_TILES))
+        sums = backend.empty(most_items(length) // tile + 1, np.int32)
+        kernels.sum_tiles(sums.size - 1, values, length, tile, sums)
+        kernels.scan_tiles(sums.size, values, length, tile, sums, total)
     return total
 
 

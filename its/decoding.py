@@ -73,7 +73,7 @@ class Decoder:
 
     def _locate_patterns(self, patterns: NDArray[np.uint8], clusters: int, found: Array) -> tuple[Array, Array]:
         backend, kernels = self._backend, self._kernels
-        stream = backend.upload(patterns)
+        stream = backend.lend(patterns)
         chunk_size = math.isqrt(stream.size) + 1  # Balances the walk inside a chunk with the one across all.
         chunks = -(-stream.size // chunk_size)
         leaps, entries = (backend.empty(size, kernels.record("Leap")) for size in (stream.size, chunks))

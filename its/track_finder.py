@@ -140,11 +140,10 @@ class TrackFinder:
                     backend.empty(room * self._n_layers, np.int32),
                 )
                 curvatures = has_cell.view(np.float32)  # The flags have served.
-                bids = backend.empty(room, np.uint64)
-                kernels.build_roads(count, *setting, outer_hits, cells, candidates, curvatures, bids, tally)
+                kernels.build_roads(count, *setting, outer_hits, cells, candidates, curvatures, tally)
             with recorder.stage("selection"):
                 with backend.launching(launches["ProcessNeighbours"]):
-                    bidding = (*candidates, bids, table.is_free)
+                    bidding = (*candidates, backend.zeros(room, np.uint64), table.is_free)
                     sharing = NO_SHARING if iteration.across_frames else self._sharing
                     select_candidates(backend, bidding, count, self._n_layers, sharing)
                 with backend.launching(launches["TracksSeeds"]):

@@ -7,7 +7,7 @@ import numpy as np
 from o2flow.compute.arguments import plain_struct
 from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array
-from o2flow.compute.primitives import exclusive_scan, list_flagged, sort_by_key
+from o2flow.compute.primitives import list_flagged, sort_by_key
 from o2flow.its.decoding import SpacePoints
 from o2flow.its.hit_table import HitTable
 from o2flow.its.iterations import LENGTH_CLASSES
@@ -16,6 +16,8 @@ from o2flow.its.model import NOMINAL_BZ
 from o2flow.its.records import TRACK
 from o2flow.its.settings import Settings
 from o2flow.its.track_finder import FoundTracks
+
+GATHER_TILE = 128  # Tracks that one team moves.
 
 # The structs FitCuts and TrackLimits.
 _REAL_CUTS = ("max_cluster_chi2", "max_chi2_per_ndf")
@@ -51,15 +53,16 @@ class TrackFitter:
         result = FittedTracks(
             records=backend.empty(count.limit, TRACK),
             clusters=backend.empty(found.clusters.size, np.int32),
-            frame_starts=backend.zeros(decoded.frames + 1, np.int32),
+            frame_starts=backend.empty(decoded.frames + 1, np.int32),
         )
         with backend.pool.level():
-            order, _ = sort_by_key(backend, found.keys, count, decoded.points.size)
+            order, first_of_key = sort_by_key(backend, found.keys, count, decoded.points.size)
             tracks, is_good = backend.empty(count.limit, TRACK), backend.empty(count.limit + 1, np.int32)
-            kernels.fit_tracks(count, found, order, decoded.points, self._setup, tracks, is_good)
+            kernels.fit_tracks(count, found, order, decoded.points, self._setup, first_frame, tracks, is_good)
             good, n_good = list_flagged(backend, is_good, count)
-            outputs = (result.records, result.clusters, result.frame_starts)
-            numbering = (self._n_layers, first_frame, first_cluster)
-            kernels.gather_tracks(n_good, good, tracks, found, order, *numbering, *outputs)
-            exclusive_scan(backend, result.frame_starts, decoded.frames)
+            sources = (good, n_good, tracks.view(np.uint64), found, order, self._n_layers, first_cluster)
+            outputs = (result.records.view(np.uint64), result.clusters)
+            kernels.gather_tracks(-(-count.limit // GATHER_TILE), GATHER_TILE, *sources, *outputs)
+            starts = result.frame_starts
+            kernels.find_track_starts(starts.size, decoded.frame_starts, first_of_key, is_good, starts)
         return result

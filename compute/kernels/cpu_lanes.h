@@ -1,7 +1,6 @@
 // The CPU back end of lanes.h: one thread holds the values of all lanes, in vector registers.
 #pragma once
 
-#include <algorithm>
 #include <type_traits>
 #include <utility>
 
@@ -229,6 +228,23 @@ O2FLOW_FN Record<Floats> gather(const Record<float>* array, Ints index) {
   return struct_of<Record<Floats>, Floats>([&](int word) { return from_register<Floats>(words[word]); });
 }
 
+template <template <class> class Record>
+O2FLOW_FN Record<Floats> gather_alike(const Record<float>* array, Ints index) {
+  const int first = of_lane(index, 0);
+  if (any_lane(index != first)) return gather(array, index);
+  return struct_of<Record<Floats>, Floats>([&](int word) {
+    int bits;
+    __builtin_memcpy(&bits, reinterpret_cast<const char*>(array + first) + 4 * word, sizeof bits);
+    return float_of(Ints(bits));
+  });
+}
+
+// The indices need not be valid.
+template <class T>
+O2FLOW_FN void prefetch(const T* array, Ints index) {
+  for (const int own : Spilled<int>(index).values) __builtin_prefetch(array + own);
+}
+
 O2FLOW_FN Ints consecutive(const int* first) {
   typedef Ints::Register Unaligned __attribute__((aligned(4)));  // GCC splits a memcpy of 32 bytes in two.
   return from_register<Ints>(Ints::Register(*reinterpret_cast<const Unaligned*>(first)));
@@ -273,7 +289,7 @@ O2FLOW_FN void in_turn(Mask mask, Ints, Work work) {
   each_lane(mask, work);
 }
 
-template <class T>
-O2FLOW_FN void fill(Run run, T* array, T value) {
-  std::fill(array + run.first, array + run.end, value);
+template <class Work>
+O2FLOW_FN void each_item(Run run, Work work) {
+  for (int item = run.first; item < run.end; ++item) work(item);
 }

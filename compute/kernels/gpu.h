@@ -72,7 +72,7 @@ struct WarmScratch {
   O2FLOW_FN T* instead_of(T* part, int) { return part; }
 };
 
-O2FLOW_FN void prefetch(const void*) {}  // Other warps run while one waits.
+O2FLOW_FN void prefetch(const void*, Ints = 0) {}  // Other warps run while one waits.
 
 template <class T>
 O2FLOW_FN T atomic_add(T& target, T value) {

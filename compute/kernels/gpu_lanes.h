@@ -81,6 +81,11 @@ O2FLOW_FN T gather(const T* array, Ints index) {
   return array[index];
 }
 
+template <class T>
+O2FLOW_FN T gather_alike(const T* array, Ints index) {
+  return array[index];
+}
+
 struct Own {
   int lane;
 
@@ -110,8 +115,8 @@ O2FLOW_FN void in_turn(Mask mask, Ints key, Work work) {
   for (int turn = 0; any_lane(mask && ahead >= turn); ++turn) each_lane(mask && ahead == turn, work);
 }
 
-template <class T>
-O2FLOW_FN void fill(Run run, T* array, T value) {
-  for (int item = run.first + lane_numbers(); item < run.end; item += lane_count()) array[item] = value;
+template <class Work>
+O2FLOW_FN void each_item(Run run, Work work) {
+  for (int item = run.first + lane_numbers(); item < run.end; item += lane_count()) work(item);
   sync_lanes();
 }

@@ -11,15 +11,22 @@
 //   list_lanes(mask)               in lane n, the number of the n-th lane of the mask
 //   from_lane(value, lanes)        another lane's value or struct; of_lane(value, lane) is one lane's, as a plain int
 //   gather(array, indices)         of numbers, or of a Record<float> of 16 bytes or a multiple, as a Record<Floats>
+//   gather_alike(array, indices)   the same, and faster if the indices are mostly equal
 //   gather_with(indices, fetch)    of the numbers that fetch(index) gives
 //   consecutive(first)             in lane n, first[n]
 //   each_lane(mask, work)          calls work(own) for each lane, in which own(value) is plain and own.set(value, x)
-//                                  changes it; all stores happen there, or in fill(run, array, value)
+//                                  changes it; all stores happen there, or in each_item
+//   each_item(run, work)           calls work(item) once for each item, with no lane in step with another
 //   in_turn(mask, keys, work)      the same, but lanes of equal keys run one after the other, in rising order
 //   O2FLOW_LANES_LOCAL(Type, name) memory that the lanes share
 #pragma once
 
 #include "compute/kernels/math.h"
+
+template <class T>
+O2FLOW_FN void fill(Run run, T* array, T value) {
+  each_item(run, [&](int item) { array[item] = value; });
+}
 
 O2FLOW_FN Ints running_sum(Ints values) {
   O2FLOW_UNROLL
@@ -63,8 +70,14 @@ O2FLOW_FN void share_out(Ints counts, Work work) {
   for_each_item({0, total}, [&](Mask is_real, Ints task) {
     Ints owner = 0;
     O2FLOW_UNROLL
-    for (int step = lane_count() / 2; step > 0; step /= 2) {
-      owner = where(from_lane(ends, owner + (step - 1)) <= task, owner + step, owner);
+    for (int span = lane_count(); span > 1; span /= 4) {  // Quarters, since three probes at once take as long as one.
+      const int step = at_least(span / 4, 1);
+      Ints passed = 0;
+      O2FLOW_UNROLL
+      for (int lane = step; lane < span; lane += step) {
+        passed = where(from_lane(ends, owner + (lane - 1)) <= task, lane, passed);
+      }
+      owner += passed;
     }
     work(is_real, owner, task - from_lane(starts, owner));
   });

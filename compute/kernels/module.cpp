@@ -2,6 +2,8 @@
 #include "compute/kernels/lanes.h"
 #include "compute/kernels/scan.h"
 
+O2FLOW_KERNEL(clear_words, int item, Span<u32> words) { words[item] = 0; }
+
 O2FLOW_KERNEL(sum_tiles, Team team, Span<const int> values, const Extent& length, int tile, Span<int> sums) {
   const int end = at_most(length.items(), (team.item + 1) * tile);
   int sum = 0;
@@ -10,13 +12,15 @@ O2FLOW_KERNEL(sum_tiles, Team team, Span<const int> values, const Extent& length
   if (team.rank() == 0) sums[team.item] = sum;
 }
 
-O2FLOW_KERNEL(scan_tile_sums, Team team, Span<int> sums, Span<int> values, const Extent& length, Span<int> total) {
-  const int sum = scan_range(team, sums, 0, int(sums.size), 0);
-  if (team.rank() == 0) values[length.items()] = total[0] = sum;
-}
-
-O2FLOW_KERNEL(scan_tiles, Team team, Span<int> values, const Extent& length, int tile, Span<const int> sums) {
-  scan_range(team, values, team.item * tile, at_most(length.items(), (team.item + 1) * tile), sums[team.item]);
+// Each team adds up the tiles before its own, which spares a launch. There is a tile for the total, too.
+O2FLOW_KERNEL(scan_tiles, Team team, Span<int> values, const Extent& length, int tile, Span<const int> sums,
+              Span<int> total) {
+  const int first = team.item * tile, end = at_most(length.items(), first + tile);
+  if (first > end) return;
+  int before = 0;
+  for (int other = team.rank(); other < team.item; other += team.size()) before += sums[other];
+  const int sum = scan_range(team, values, first, end, int(team.sum(before)));
+  if (team.rank() == 0 && end < first + tile) values[end] = total[0] = sum;
 }
 
 O2FLOW_KERNEL(list_flagged, int item, Span<const int> scanned_flags, Span<int> list) {

@@ -36,7 +36,7 @@ struct CellSlots {
 O2FLOW_RECORD(CellSlots)
 
 struct Tracklet {
-  Floats score, budget;
+  Floats score;
   Ints outer, middle, origin, outer_grid, middle_layer, gaps;
 };
 
@@ -67,7 +67,7 @@ class CellFinder {
       if (!any_lane(wanted)) return;
       const Layers layer = model.layer(seed.middle_layer);
       const Mask expects_hit = layer.surely_covers(origin.z + slope * layer.radius, slope);
-      find_tracklets(wanted, seed, outer, Sightline::to(outer, origin, reach, layer), layer);
+      find_tracklets(wanted, seed, outer, Sightline::to(outer, origin, reach, layer, model), layer);
       add_gap(expects_hit, seed);
     }
   }
@@ -85,11 +85,12 @@ class CellFinder {
       const Floats tangent = square_root(square(outer_radius) - square(layer.r_min)), half_z = kSteepestSlope * tangent;
       const Window window{outer.x, outer.y, 2.f * kPi * turns_of(layer.r_min, tangent) + kBendMargin, outer.z - half_z,
                           outer.z + half_z};
-      const int cut = search(table, wanted, grid, layer, window, kSearchBudget, [&](const Visit& at) {
+      const int cut = search(table, wanted, grid, layer, window, kMostHitsInRowIfNested, [&](const Visit& at) {
         const Hits from = at.owners(outer);
         const Floats distance2 = square(from.x - at.hit.x) + square(from.y - at.hit.y) + square(from.z - at.hit.z);
         const Floats likelihood = square(at.owners(outer_radius - layer.radius) / distance2) / kPi;
-        keep_likely(at.is_real, at, seed, likelihood / table.density(at.owners(grid), at.owners(layer), at.hit.z));
+        const Floats density = table.density(at.owners(grid), at.owners(layer), at.hit.z);
+        keep_likely(at.is_real, at, seed, logarithm(likelihood / density));
       });
       cut_short += cut;
       add_gap(true, seed);
@@ -127,7 +128,7 @@ class CellFinder {
     Floats softest = cuts.max_curvature;
     Window window;
     for (int tries = 1;; ++tries) {
-      window = lines.window(model, layer, softest, cuts.n_sigma, 2.f * outers.variance_z());
+      window = lines.window(layer, softest, cuts.n_sigma, 2.f * outers.variance_z());
       const Floats crowding = window.area(layer) * density / cuts.max_chance_hits;
       const Mask is_crowded = wanted && crowding > 1.f;
       if (tries == 3) wanted = wanted && !is_crowded;
@@ -135,29 +136,32 @@ class CellFinder {
       softest = where(is_crowded, softest * (0.8f / square_root(crowding)), softest);
     }
 
-    const Floats max_k = lines.widened(softest, cuts.n_sigma);
-    const int cut = search(table, wanted, grid, layer, window, kSearchBudget, [&](const Visit& at) {
+    // Most hits fail, so the test is multiplied out as far as it goes, and the odds are squared to spare their roots.
+    const Floats max_k2 = square(lines.widened(softest, cuts.n_sigma));
+    const int cut = search(table, wanted, grid, layer, window, kMostHitsInRowIfNested, [&](const Visit& at) {
       const Hits &middle = at.hit, outer = at.owners(outers);
       const Sightline line = at.owners(lines);
-      const Floats z_low = at.owners(window.z_low), z_high = at.owners(window.z_high), limit = at.owners(max_k);
-      const Floats chord = square_root(square(outer.x - middle.x) + square(outer.y - middle.y));
-      const Floats k_per_offset = 2.f / (chord * distance_between(middle, line.origin));
-      const Floats k = k_per_offset * ((middle.y - line.origin.y) * line.ux - (middle.x - line.origin.x) * line.uy);
-      const Floats share = arc_over_chord(chord, k) / arc_over_chord(line.reach, k);
-      const Floats variance = line.variance_z(model, k, share) + outer.variance_z() + middle.variance_z();
-      const Floats chi2 = square(middle.z - outer.z + line.rise * share) / variance;
+      const Floats z_low = at.owners(window.z_low), z_high = at.owners(window.z_high), limit = at.owners(max_k2);
+      const Floats dx = middle.x - line.origin.x, dy = middle.y - line.origin.y;
+      const Floats chord2 = square(outer.x - middle.x) + square(outer.y - middle.y);
+      const Floats k2_per_offset2 = 4.f / (chord2 * (dx * dx + dy * dy));
+      const Floats k2 = k2_per_offset2 * square(dy * line.ux - dx * line.uy);
+      const Floats share = square_root(chord2) * arc_per_chord(k2 * chord2) /
+                           (line.reach * arc_per_chord(k2 * square(line.reach)));
+      const Floats variance = line.variance_z(k2, share) + outer.variance_z() + middle.variance_z();
+      const Floats miss2 = square(middle.z - outer.z + line.rise * share);
       const Mask fits =
-          at.is_real && middle.z > z_low && middle.z < z_high && magnitude(k) < limit && chi2 < square(cuts.n_sigma);
+          at.is_real && middle.z > z_low && middle.z < z_high && k2 < limit && miss2 < square(cuts.n_sigma) * variance;
       if (!any_lane(fits)) return;
-      const Floats chance = square_root(2.f * kPi * variance) * at.owners(density) * heavy_tail(chi2);
-      keep_likely(fits, at, seed, curvature_density(k, model) * k_per_offset / chance);
+      const Floats chance2 = 2.f * kPi * variance * square(at.owners(density) * heavy_tail(miss2 / variance));
+      keep_likely(fits, at, seed, 0.5f * logarithm(k2_per_offset2 / (chance2 * rarity2(k2, model))));
     });
     cut_short += cut;
   }
 
-  O2FLOW_FN void keep_likely(Mask fits, const Visit& at, const Tracklet& seeds, Floats odds) {
+  O2FLOW_FN void keep_likely(Mask fits, const Visit& at, const Tracklet& seeds, Floats gain) {
     Tracklet tracklet = at.owners(seeds);
-    tracklet.score += logarithm(odds), tracklet.middle = at.index, tracklet.budget = at.budget;
+    tracklet.score += gain, tracklet.middle = at.index;
     queue.push(fits && tracklet.score > cuts.min_tracklet_score, tracklet,
                [&](Mask is_real, const Tracklet& full) { find_third_hits(is_real, full); });
   }
@@ -172,7 +176,7 @@ class CellFinder {
       const Layers layer = model.layer(inner_layer);
       const Forecast forecast(road, origin, layer);
       const Grids grid = table.grid_beside(seed.outer_grid, inner_layer);
-      cut_short += forecast.search(table, wanted, grid, layer, cuts.n_sigma, cuts.n_sigma_cell_z, seed.budget,
+      cut_short += forecast.search(table, wanted, grid, layer, cuts.n_sigma, cuts.n_sigma_cell_z, kMostHitsInRowIfNested,
                                    [&](const Visit& at, Floats gain) { keep_cell(at, seed, gain); });
       add_gap(forecast.expects_hit(layer), seed);
       wanted = wanted && forecast.arrives && seed.gaps <= cuts.max_seed_gaps && inner_layer > cuts.min_length - 3;
@@ -207,7 +211,7 @@ O2FLOW_FN void find_cells_of(Run run, const HitTable& table, const Model& model,
     const Ints first = gather(origins.frame_starts.data, frame), end = gather(origins.frame_starts.data, frame + 1);
     share_out(where(may_start, end - first, 0), [&](Mask wanted, Ints owner, Ints number) {
       const Ints origin = from_lane(first, owner) + number;
-      const Tracklet seed{0.f, 0.f, from_lane(outer, owner), -1, origin, from_lane(grid, owner), 0, 0};
+      const Tracklet seed{0.f, from_lane(outer, owner), -1, origin, from_lane(grid, owner), 0, 0};
       kAnywhere ? finder.try_anywhere(wanted, seed) : finder.try_origin(wanted, seed);
     });
   });

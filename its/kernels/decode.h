@@ -96,8 +96,8 @@ struct Patterns {
   Span<const int> starts, clusters, needed;
 };
 
-O2FLOW_FN int frame_of(int cluster, Span<const int> frame_starts) {
-  int low = 0, high = int(frame_starts.size) - 1;
+// It is at least `low`, and less than `high`.
+O2FLOW_FN int frame_of(int cluster, Span<const int> frame_starts, int low, int high) {
   while (high - low > 1) {
     const int middle = (low + high) / 2;
     (frame_starts[middle] <= cluster ? low : high) = middle;
@@ -121,11 +121,10 @@ struct Sensors {
   }
 };
 
-// Takes the clusters from `first` on, and needs no other. One that has a pattern is left for apply_patterns to place.
-O2FLOW_KERNEL(decode_clusters, int item, int first, Span<const CompactCluster> clusters, Span<const int> frame_starts,
-              const Sensors& sensors, const Model& model, Span<SpacePoint> points, Span<int> needs_pattern,
-              Span<DecodeCheck> check) {
-  const int index = first + item;
+// One that has a pattern is left for apply_patterns to place.
+O2FLOW_FN void decode_cluster(int index, int frame, Span<const CompactCluster> clusters, const Sensors& sensors,
+                              const Model& model, Span<SpacePoint> points, Span<int> needs_pattern,
+                              Span<DecodeCheck> check) {
   const CompactCluster cluster = clusters[index];
   const int id = cluster.topology(), chip = sensors.chip_of(cluster);
   if (!sensors.lists(id) && id != kNoTopology) atomic_max(check[0].last_bad_topology, index + 1);
@@ -136,12 +135,25 @@ O2FLOW_KERNEL(decode_clusters, int item, int first, Span<const CompactCluster> c
   int layer = 0;
   for (int next = 1; next < model.n_layers; ++next) layer += chip >= model.layers[next].first_chip;
   SpacePoint point{0.f, 0.f, 0.f, float(sensors.chips[chip].alpha), topology.variance_x, topology.variance_z,
-                   frame_of(index, frame_starts), layer};
+                   frame, layer};
   point.set_pixels(topology.pixels);
   sensors.place(cluster, kFirstRowX - float(cluster.row()) * kRowPitch + topology.x,
                 kFirstColumnZ + float(cluster.column()) * kColumnPitch + topology.z, point);
   points[index] = point;
   needs_pattern[index] = has_pattern(cluster, sensors.dictionary);
+}
+
+// Takes the clusters from `first` on, and needs no other.
+O2FLOW_KERNEL_ON_LANES(decode_clusters, Run run, int first, Span<const CompactCluster> clusters,
+                       Span<const int> frame_starts, const Sensors& sensors, const Model& model,
+                       Span<SpacePoint> points, Span<int> needs_pattern, Span<DecodeCheck> check) {
+  run = {first + run.first, first + run.end};
+  const int frames = int(frame_starts.size) - 1, earliest = frame_of(run.first, frame_starts, 0, frames);
+  const int latest = frame_of(run.end - 1, frame_starts, earliest, frames);
+  each_item(run, [&](int index) {
+    const int frame = frame_of(index, frame_starts, earliest, latest + 1);
+    decode_cluster(index, frame, clusters, sensors, model, points, needs_pattern, check);
+  });
 }
 
 O2FLOW_KERNEL(apply_patterns, int number, const Patterns& patterns, Span<const CompactCluster> clusters,

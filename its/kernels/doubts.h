@@ -111,7 +111,7 @@ class ClusterJudge {
     const Window window{points.x, points.y, reach / layer.r_min, points.z - reach, points.z + reach};
     const Grids grid = unused.grid_beside(points.frame * kGridsPerFrame, points.layer());
     bool has_any = false;
-    search(unused, wanted, grid, layer, window, kSearchBudget, [&](const Visit& at) {
+    search(unused, wanted, grid, layer, window, kMostHitsInRow, [&](const Visit& at) {
       const Points point = at.owners(points);
       const Floats dx = at.hit.x - point.x, dy = at.hit.y - point.y, dz = at.hit.z - point.z;
       const Mask is_near = dx * dx + dy * dy + dz * dz < at.owners(reach * reach);

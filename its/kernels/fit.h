@@ -35,7 +35,8 @@ struct TrackPoints {
   O2FLOW_FN TrackPoints(Span<const SpacePoint> points, const FoundTracks& found, Ints track, int n_layers)
       : points(points), clusters(found.clusters.data), first_cluster(track * n_layers), layers(0), length(0) {
     for (int layer = 0; layer < n_layers; ++layer) {
-      const Ints has_cluster = to_int(cluster(layer) >= 0);
+      const Ints own = cluster(layer), has_cluster = to_int(own >= 0);
+      prefetch(points.data, own);
       layers |= has_cluster << layer, length += has_cluster;
     }
   }
@@ -118,7 +119,8 @@ O2FLOW_FN Mask fit_pass(Mask is_good, const TrackPoints& track, const FitSetup& 
 }
 
 O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const int> order,
-                       Span<const SpacePoint> points, const FitSetup& setup, Span<Track> tracks, Span<int> is_good) {
+                       Span<const SpacePoint> points, const FitSetup& setup, int first_frame, Span<Track> tracks,
+                       Span<int> is_good) {
   const int n_layers = setup.model.n_layers;
   for_each_item(run, [&](Mask is_real, Ints index) {
     const Ints numbers = gather(order.data, index);
@@ -142,7 +144,7 @@ O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const
       const float min_pt = setup.limits[record.iteration].min_pt[at_most(n_layers - own(track.length), 3)];
       is_good[own(index)] = own(good) && magnitude(result.inner.q2pt) * min_pt <= 1.f;
       result.iteration = record.iteration;
-      result.frame = points[found.keys[own(numbers)]].frame;
+      result.frame = first_frame + points[found.keys[own(numbers)]].frame;
       result.next_frame = record.flags & FoundTrack::kLeavesFrame;
       u64 sizes = 0;
       for (int layer = 0; layer < n_layers; ++layer) {
@@ -154,15 +156,27 @@ O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const
   });
 }
 
-// Frames and clusters get their numbers in the whole timeframe, in which this slice begins at the given ones.
-O2FLOW_KERNEL(gather_tracks, int index, Span<const int> good, Span<const Track> fitted, const FoundTracks& found,
-              Span<const int> order, int n_layers, int first_frame, int first_cluster, Span<Track> tracks,
-              Span<int> clusters, Span<int> frame_counts) {
-  tracks[index] = fitted[good[index]];
-  tracks[index].frame += first_frame;
-  for (int layer = 0; layer < n_layers; ++layer) {
-    const int cluster = found.clusters[i64(order[good[index]]) * n_layers + layer];
-    clusters[i64(index) * n_layers + layer] = cluster < 0 ? -1 : first_cluster + cluster;
+// A team moves `tile` tracks, word by word, so that a GPU reads and writes whole cache lines. Clusters get their
+// numbers in the whole timeframe.
+O2FLOW_KERNEL(gather_tracks, Team team, int tile, Span<const int> good, const Extent& count, Span<const u64> fitted,
+              const FoundTracks& found, Span<const int> order, int n_layers, int first_cluster, Span<u64> tracks,
+              Span<int> clusters) {
+  constexpr int kWords = sizeof(Track) / sizeof(u64);
+  const int group = at_most(team.size(), 32), end = at_most((team.item + 1) * tile, count.items());
+  for (i64 index = team.item * tile + team.rank() / group; index < end; index += team.size() / group) {
+    const i64 from = good[index], first = i64(order[from]) * n_layers;
+    for (int word = team.rank() % group; word < kWords; word += group) {
+      tracks[index * kWords + word] = fitted[from * kWords + word];
+    }
+    for (int layer = team.rank() % group; layer < n_layers; layer += group) {
+      const int cluster = found.clusters[first + layer];
+      clusters[index * n_layers + layer] = cluster < 0 ? -1 : first_cluster + cluster;
+    }
   }
-  atomic_add(frame_counts[fitted[good[index]].frame], 1);
+}
+
+// Tracks are in the order of their key clusters. `places` are the scanned is_good flags.
+O2FLOW_KERNEL(find_track_starts, int frame, Span<const int> first_cluster, Span<const int> first_of_key,
+              Span<const int> places, Span<int> starts) {
+  starts[frame] = places[first_of_key[first_cluster[frame]]];
 }

@@ -13,11 +13,16 @@ struct Arc {
   T aside;   // (1 - cos(angle)) / curvature²
 };
 
-// The length of an arc of curvature k over this chord.
+// How much longer an arc is than its chord, from the square of the chord times the curvature.
+template <class T>
+O2FLOW_FN T arc_per_chord(T bend2) {
+  const T x2 = at_most(T(0.25) * bend2, T(1));
+  return T(1) + x2 * (T(1. / 6) + x2 * (T(0.075) + x2 * T(0.06)));
+}
+
 template <class T>
 O2FLOW_FN T arc_over_chord(T chord, T k) {
-  const T x2 = at_most(square(T(0.5) * k * chord), T(1));
-  return chord * (T(1) + x2 * (T(1. / 6) + x2 * (T(0.075) + x2 * T(0.06))));
+  return chord * arc_per_chord(square(k * chord));
 }
 
 // The curvature of the circle through three points, positive if it turns left.

@@ -59,7 +59,7 @@ struct HitTable {
   O2FLOW_FN Ints grid_number(Ints index) const { return gather(&sources.data->grid, 2 * index); }
   // A layer of the frame that a grid's number lies in. An idle lane may have stepped past the innermost.
   O2FLOW_FN Grids grid_beside(Ints number, Ints layer) const {
-    return gather(grids.data, number - layer_of_grid(number) + at_least(layer, 0));
+    return gather_alike(grids.data, number - layer_of_grid(number) + at_least(layer, 0));
   }
 
   // Hits per cm² around this z.
@@ -75,7 +75,10 @@ struct HitTable {
 struct FrameGrouping {
   int offset, shift;
 
-  O2FLOW_FN int group_of(int frame) const { return (frame + offset) >> shift; }
+  template <class I>
+  O2FLOW_FN I group_of(I frame) const {
+    return (frame + offset) >> shift;
+  }
 };
 
 O2FLOW_KERNEL(group_starts, int group, const FrameGrouping& grouping, Span<const int> of_frames, Span<int> of_groups) {
@@ -104,16 +107,22 @@ O2FLOW_KERNEL(lay_out_grids, Team team, Span<const SpacePoint> points, Span<cons
   }
 }
 
-O2FLOW_KERNEL(find_bins, int index, Span<const SpacePoint> points, const FrameGrouping& grouping,
-              Span<const Grid> grids, const Model& model, Span<int> bins) {
-  const SpacePoint point = points[index];
-  const Grid grid = grids[grouping.group_of(point.frame) * kGridsPerFrame + point.layer()];
-  const int column = int(clamped(turns_of(point.x, point.y) * float(grid.columns), 0.f, float(grid.columns - 1)));
-  bins[index] = grid.first_bin + grid.row_of(model.layers[point.layer()], point.z) * grid.columns + column;
+O2FLOW_KERNEL_ON_LANES(find_bins, Run run, Span<const SpacePoint> points, const FrameGrouping& grouping,
+                       Span<const Grid> grids, const Model& model, Span<int> bins) {
+  for_each_item(run, [&](Mask is_real, Ints index) {
+    const SpacePointOf<Floats> point = gather(points.data, index);
+    const Grids grid = gather_alike(grids.data, grouping.group_of(point.frame) * kGridsPerFrame + point.layer());
+    const Floats columns = to_float(grid.columns);
+    const Ints column = to_int(clamped(turns_of(point.x, point.y) * columns, 0.f, columns - 1.f));
+    const Ints bin = grid.first_bin + grid.row_of(model.layer(point.layer()), point.z) * grid.columns + column;
+    each_lane(is_real, [&](Own own) { bins[own(index)] = own(bin); });
+  });
 }
 
 O2FLOW_KERNEL(fill_table, int index, Span<const SpacePoint> points, const FrameGrouping& grouping,
               Span<const int> order, const Model& model, Span<Hit> hits, Span<Source> sources, Span<int> is_free) {
+  constexpr int kAhead = 24;
+  prefetch(points.data + order[at_most<i64>(index + kAhead, order.size - 1)]);
   const SpacePoint point = points[order[index]];
   const Layer& layer = model.layers[point.layer()];
   const u32 variance_y = bits_of(point.variance_y + layer.extra_variance_y);
@@ -124,13 +133,16 @@ O2FLOW_KERNEL(fill_table, int index, Span<const SpacePoint> points, const FrameG
 }
 
 // `places` are the scanned is_free flags of the old table.
-O2FLOW_KERNEL(keep_free_hits, int index, const HitTable& old, Span<const int> places, Span<Hit> hits,
-              Span<Source> sources, Span<int> is_free) {
-  const int place = places[index];
-  if (places[index + 1] == place) return;
-  hits[place] = old.hits[index];
-  sources[place] = old.sources[index];
-  is_free[place] = 1;
+O2FLOW_KERNEL_ON_LANES(keep_free_hits, Run run, const HitTable& old, Span<const int> places, Span<Hit> hits,
+                       Span<Source> sources, Span<int> is_free) {
+  fill({places[run.first], places[run.end]}, is_free.data, 1);
+  for_each_item(run, [&](Mask is_real, Ints index) {
+    const Ints place = gather(places.data, index), next = gather(places.data, index + 1);
+    each_lane(is_real && next != place, [&](Own own) {
+      hits[own(place)] = old.hits[own(index)];
+      sources[own(place)] = old.sources[own(index)];
+    });
+  });
 }
 
 O2FLOW_KERNEL(move_bins, int bin, Span<const int> places, Span<int> bins) { bins[bin] = places[bins[bin]]; }

@@ -36,7 +36,7 @@ struct OriginList {
   Span<const Origin> all;
   Span<const int> frame_starts;
 
-  O2FLOW_FN Origins at(Ints index) const { return gather(all.data, index); }
+  O2FLOW_FN Origins at(Ints index) const { return gather_alike(all.data, index); }
 };
 
 // A frame's vertices beyond its first `standard_counts` are UPC ones. A negative rank takes all of the right kind.

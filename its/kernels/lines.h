@@ -98,13 +98,10 @@ class LineFinder {
     for (int shift = -cuts.delta_frames; shift <= cuts.delta_frames; ++shift) {
       const Grids grid = grid_of(middles.frame + shift, 0);
       const Mask exists = wanted && is_frame(middles.frame + shift);
-      cut_short += search(table, exists, grid, first, inward, kSearchBudget, [&](const Visit& at) {
+      cut_short += search(table, exists, grid, first, inward, kMostHitsInRow, [&](const Visit& at) {
         const Floats ix = at.hit.x - beam.x, iy = at.hit.y - beam.y, turn = ix * at.owners(my) - iy * at.owners(mx);
         const Mask strays = square(turn) > at.owners(limit2) * (ix * ix + iy * iy);
-        Ints earlier = cuts.max_pairs;
-        in_turn(at.is_real && !strays, at.owner, [&](Own own) { own.set(earlier, best[own(at.owner)].pairs++); });
-        const Floats budget = at_least(at.budget, kSearchBudget / float(cuts.max_pairs));
-        queue.push(earlier < cuts.max_pairs, {at.owner, at.index, shift, budget}, confirm_all);
+        queue.push(at.is_real && !strays, {at.owner, at.index, shift}, confirm_all);
       });
     }
     queue.flush(confirm_all);
@@ -118,7 +115,6 @@ class LineFinder {
   };
   struct Pair {
     Ints owner, inner, shift;  // From the middle hit's frame to the inner one's.
-    Floats budget;
   };
 
   const HitTable& table;
@@ -131,10 +127,13 @@ class LineFinder {
 
   O2FLOW_FN Mask is_frame(Ints frame) const { return frame >= 0 && frame < frames; }
   O2FLOW_FN Grids grid_of(Ints frame, int layer) const {
-    return gather(table.grids.data, clamped(frame, 0, frames - 1) * kGridsPerFrame + layer);
+    return gather_alike(table.grids.data, clamped(frame, 0, frames - 1) * kGridsPerFrame + layer);
   }
 
   O2FLOW_SHARED_FN void confirm(Mask is_real, const Pair& pair) {
+    Ints earlier = cuts.max_pairs;
+    in_turn(is_real, pair.owner, [&](Own own) { own.set(earlier, best[own(pair.owner)].pairs++); });
+    is_real = earlier < cuts.max_pairs;
     pairs += count_lanes(is_real);
     const float max_bend = at_most(cuts.phi_cut, kWidestKink), max_tilt = at_most(cuts.tan_lambda_cut, kWidestKink);
     const Hits middle = from_lane(middles.hit, pair.owner);
@@ -152,7 +151,7 @@ class LineFinder {
       // The three hits lie in at most two frames.
       const Mask wanted = is_real && is_frame(frame + shift) && pair.shift * shift >= 0;
       const Grids grid = grid_of(frame + shift, 2);
-      cut_short += search(table, wanted, grid, third, outward, pair.budget, [&](const Visit& at) {
+      cut_short += search(table, wanted, grid, third, outward, kMostHitsInRowIfNested, [&](const Visit& at) {
         const Hits from = at.owners(middle);
         const Segment<Floats> way = at.owners(ways);
         const Floats dx = at.hit.x - from.x, dy = at.hit.y - from.y, along = dx * way.ux + dy * way.uy;

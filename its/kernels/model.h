@@ -35,7 +35,7 @@ struct Model {
 
   O2FLOW_FN bool has_field() const { return curvature_per_q2pt != 0.f; }
   // An idle lane may have stepped past the innermost.
-  O2FLOW_FN Layers layer(Ints number) const { return gather(layers, at_least(number, 0)); }
+  O2FLOW_FN Layers layer(Ints number) const { return gather_alike(layers, at_least(number, 0)); }
 
   // 1/p², from the square of the curvature and 1 + tgl².
   template <class T>

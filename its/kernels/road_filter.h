@@ -140,7 +140,7 @@ struct Forecast {
   // belong to the road than to be there by chance. Returns how many rows were cut short.
   template <class Found>
   O2FLOW_FN int search(const HitTable& table, Mask wanted, const Grids& grid, const Layers& layer, float n_sigma,
-                       float n_sigma_z, Floats budget, Found found) const {
+                       float n_sigma_z, int most_hits, Found found) const {
     const RoadFilter& own = at_layer;
     const Helix<Floats>& centre = own.helix;
     const Floats secant = layer.radius / at_least(centre.radial_run(), 0.2f * layer.radius);
@@ -154,7 +154,8 @@ struct Forecast {
     const Floats half_z = spread_z + magnitude(centre.slope) * (depth + spread * sine * secant);
     const Window window{centre.x, centre.y, (spread * secant + depth * sine) / layer.r_min, centre.z - half_z,
                         centre.z + half_z};
-    return ::search(table, wanted && arrives, grid, layer, window, budget, [&](Visit visit) {
+    const Floats crowding2 = square(2.f * kPi * secant * table.density(grid, layer, centre.z));
+    return ::search(table, wanted && arrives, grid, layer, window, most_hits, [&](Visit visit) {
       const Hits& hit = visit.hit;
       const Helix<Floats> helix = visit.owners(centre);
       const Floats dx = hit.x - helix.x, dy = hit.y - helix.y, along = dx * helix.ux + dy * helix.uy;
@@ -165,15 +166,11 @@ struct Forecast {
       const auto at = [&](Floats value) { return visit.owners(value); };
       const Floats variance = at(own.dd) + along * (2.f * at(own.da) + along * at(own.aa)) + hit.variance_y();
       const Floats variance_z = at(own.zz) + along * (2.f * at(own.zt) + along * at(own.tt)) + hit.variance_z();
-      const Floats chi2_y = miss * miss / variance, chi2_z = miss_z * miss_z / variance_z, chi2 = chi2_y + chi2_z;
-      const Mask inside = chi2_y * square(n_sigma_z) + chi2_z * square(n_sigma) < square(n_sigma * n_sigma_z);
+      // The χ² in each direction, times the product of the variances.
+      const Floats both = variance * variance_z, off = miss * miss * variance_z, off_z = miss_z * miss_z * variance;
+      const Mask inside = off * square(n_sigma_z) + off_z * square(n_sigma) < square(n_sigma * n_sigma_z) * both;
       visit.is_real = visit.is_real && near && near_z && inside && variance > 0.f && variance_z > 0.f;
-      const struct {
-        Floats z_min, radius;
-      } its_layer{at(layer.z_min), at(layer.radius)};
-      const Floats density = table.density(visit.owners(grid), its_layer, hit.z);
-      const Floats chance = 2.f * kPi * square_root(variance * variance_z) * at(secant) * density;
-      found(visit, -logarithm(chance * heavy_tail(chi2)));
+      found(visit, -0.5f * logarithm(both * at(crowding2) * square(heavy_tail((off + off_z) / both))));
     });
   }
 };

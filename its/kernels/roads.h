@@ -205,14 +205,13 @@ class RoadBuilder {
                           (!is_expected || branch.holes < cuts.max_holes);
     const Ints without_hit = where(waits, Step::kWait, where(is_hole, Ints(Step::kHole), Step::kNoHit));
     offer(is_alive && (waits || may_miss), owner, {where(is_hole, branch.score + kHoleScore, branch.score), slot, without_hit});
-    cut_short += forecast.search(table, is_alive && !waits, grid, layer, cuts.n_sigma, cuts.n_sigma, kBudgetOfStep,
+    cut_short += forecast.search(table, is_alive && !waits, grid, layer, cuts.n_sigma, cuts.n_sigma, kMostHitsInRow,
                                  [&](const Visit& at, Floats gain) {
                                    neighbours += count_lanes(at.is_real);
                                    const Step step{at.owners(branch.score) + gain, at.owners(slot), at.index};
                                    offer(at.is_real, at.owners(owner), step);
                                  });
   }
-  static constexpr float kBudgetOfStep = kSearchBudget / kBranches;
 
   // A primary that ends here has a hole on every layer further in. A displaced particle may be born outside them.
   O2FLOW_FN void consider_ending(Mask wanted, Ints candidate, const Layers& layer, const Branch& branch) {
@@ -235,21 +234,16 @@ class RoadBuilder {
   }
 };
 
-// The bids for a candidate's hits are cleared here, which spares clearing those for all others.
 O2FLOW_KERNEL_ON_LANES(build_roads, Run run, const HitTable& table, const Model& model, const IterationCuts& cuts,
                        const OriginList& origins, Span<const int> outer_hits, Span<const CellSlots> slots,
-                       const Candidates& candidates, Span<float> curvatures, Span<u64> bids, const Tally& tally) {
+                       const Candidates& candidates, Span<float> curvatures, const Tally& tally) {
   O2FLOW_LANES_LOCAL(BestStepsByLane, best_steps);
   fill(run, candidates.all.data, {cuts.min_score, kRejected});
   RoadBuilder builder(table, model, cuts, origins, candidates, curvatures, best_steps);
   int roads = 0;
   for_each_item(run, [&](Mask is_real, Ints index) {
     builder.build(is_real, index, gather(outer_hits.data, index), slots);
-    const Ints standing = gather(&candidates.all.data->standing, 2 * index);
-    roads += count_lanes(is_real && standing == kUndecided);
-    each_lane(is_real && standing == kUndecided, [&](Own own) {
-      candidates.for_hits(own(index), model.n_layers, [&](int hit) { bids[hit] = 0; });
-    });
+    roads += count_lanes(is_real && gather(&candidates.all.data->standing, 2 * index) == kUndecided);
   });
   tally.add(run, kNeighbours, builder.neighbours);
   tally.add(run, kRoads, roads);

@@ -11,16 +11,15 @@ struct Window {
   O2FLOW_FN Floats area(const Layers& layer) const { return 2.f * half_angle * layer.radius * (z_high - z_low); }
 };
 
-// The hits that a search may examine, with the searches that follow from it. A burst of noise then costs a bounded
-// time, and is reported.
-constexpr float kSearchBudget = 50000.f;
+// The most hits that a search examines in one row of its window. A burst of noise then costs a bounded time, and is
+// reported. Where each hit starts another search, the limits multiply.
+constexpr int kMostHitsInRow = 4096, kMostHitsInRowIfNested = 256;
 
 // A hit in a window.
 struct Visit {
   Mask is_real;
   Ints owner, index;  // The window's lane, and the place in the table.
   Hits hit;
-  Floats budget;  // Its share of the window's.
 
   template <class Struct>
   O2FLOW_FN Struct owners(const Struct& value) const {
@@ -31,7 +30,7 @@ struct Visit {
 // Calls examine(visit) for the hits of every bin that touches a window. Returns how many rows were cut short.
 template <class Layer, class Examine>
 O2FLOW_FN int search(const HitTable& table, Mask wanted, const Grids& grid, const Layer& layer, const Window& window,
-                     Floats budget, Examine examine) {
+                     int most_hits, Examine examine) {
   wanted = wanted && window.z_low < layer.z_max && window.z_high > layer.z_min;
   if (!any_lane(wanted)) return 0;
   const Floats centre = clamped(turns_of(window.x, window.y), 0.f, 1.f) + 1.f;
@@ -45,10 +44,8 @@ O2FLOW_FN int search(const HitTable& table, Mask wanted, const Grids& grid, cons
 
   struct Area {
     Ints first_bin, columns, first, end;
-    Floats budget;
   };
-  const Area areas{grid.first_bin + first_row * grid.columns, grid.columns, first, first + width,
-                   budget / to_float(stretches)};
+  const Area areas{grid.first_bin + first_row * grid.columns, grid.columns, first, first + width};
   int cut_short = 0;
   share_out(stretches, [&](Mask is_real, Ints owner, Ints number) {
     const Area area = from_lane(areas, owner);
@@ -57,12 +54,11 @@ O2FLOW_FN int search(const HitTable& table, Mask wanted, const Grids& grid, cons
     const Ints begin = gather(table.bins.data, row + where(is_wrapped, 0, area.first));
     const Ints end_column = where(is_wrapped, area.end - area.columns, at_most(area.end, area.columns));
     const Ints found = where(is_real, gather(table.bins.data, row + end_column) - begin, 0);
-    const Ints count = at_most(found, to_int(area.budget));
+    const Ints count = at_most(found, most_hits);
     cut_short += count_lanes(count < found);
-    const Floats share = area.budget / to_float(count);
     share_out(count, [&](Mask is_hit, Ints stretch, Ints step) {
       const Ints index = from_lane(begin, stretch) + step;
-      examine(Visit{is_hit, from_lane(owner, stretch), index, table.hit(index), from_lane(share, stretch)});
+      examine(Visit{is_hit, from_lane(owner, stretch), index, table.hit(index)});
     });
   });
   return cut_short;

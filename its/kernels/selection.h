@@ -100,25 +100,47 @@ struct FoundTracks {
   Span<int> count;
 };
 
-// A candidate that is too short to be a track has still kept its hits from a worse one.
-O2FLOW_KERNEL(collect_tracks, int index, const Candidates& candidates, Span<const float> curvatures,
-              const HitTable& table, Span<const SpacePoint> points, int n_layers, int iteration, int across_frames,
-              const FoundTracks& found, const Tally& tally) {
-  if (candidates.all[index].standing != kAccepted) return;
-  const int* hits = &candidates.hits[i64(index) * n_layers];
-  int length = 0, layers = 0;
-  for (int layer = 0; layer < n_layers; ++layer) length += hits[layer] >= 0, layers |= (hits[layer] >= 0) << layer;
-  if (length < kMinTrackLength) return;
-  const int track = atomic_add(found.count[0], 1);
-  int first_frame = 0x7fffffff, last_frame = 0;
+O2FLOW_FN FoundTrack collect_track(const int* hits, const HitTable& table, Span<const SpacePoint> points, int n_layers,
+                                   bool across_frames, int* clusters, int& key) {
+  int layers = 0, first_frame = 0x7fffffff, last_frame = 0;
   for (int layer = 0; layer < n_layers; ++layer) {
-    const int cluster = hits[layer] < 0 ? -1 : table.sources[hits[layer]].cluster;
-    found.clusters[i64(track) * n_layers + layer] = cluster;
+    const int cluster = clusters[layer] = hits[layer] < 0 ? -1 : table.sources[hits[layer]].cluster;
     if (cluster < 0) continue;
     const int frame = across_frames ? points[cluster].frame : 0;
-    if (frame <= first_frame) first_frame = frame, found.keys[track] = cluster;
-    last_frame = at_least(frame, last_frame);
+    if (frame <= first_frame) first_frame = frame, key = cluster;
+    layers |= 1 << layer, last_frame = at_least(frame, last_frame);
   }
-  found.tracks[track] = {iteration, curvatures[index], layers, last_frame > first_frame ? FoundTrack::kLeavesFrame : 0};
-  tally.add(index, kTracks, 1);
+  return {0, 0.f, layers, last_frame > first_frame ? FoundTrack::kLeavesFrame : 0};
+}
+
+// A candidate that is too short to be a track has still kept its hits from a worse one. A run takes room for all its
+// tracks at once, since threads would queue at the counter.
+O2FLOW_KERNEL_ON_LANES(collect_tracks, Run run, const Candidates& candidates, Span<const float> curvatures,
+                       const HitTable& table, Span<const SpacePoint> points, int n_layers, int iteration,
+                       int across_frames, const FoundTracks& found, const Tally& tally) {
+  const auto is_track = [&](Mask is_real, Ints indices) {
+    return is_real && gather_with(indices, [&](int index) {
+      int length = 0;
+      if (candidates.all[index].standing == kAccepted) candidates.for_hits(index, n_layers, [&](int) { ++length; });
+      return length;
+    }) >= kMinTrackLength;
+  };
+  int count = 0;
+  for_each_item(run, [&](Mask is_real, Ints indices) { count += count_lanes(is_track(is_real, indices)); });
+  Ints taken = 0;
+  each_lane(lane_numbers() == 0, [&](Own own) { own.set(taken, atomic_add(found.count[0], count)); });
+  int first = of_lane(taken, 0);
+  for_each_item(run, [&](Mask is_real, Ints indices) {
+    const Mask wanted = is_track(is_real, indices);
+    const Ints places = first - 1 + running_sum(to_int(wanted));
+    first += count_lanes(wanted);
+    each_lane(wanted, [&](Own own) {
+      const i64 index = own(indices), place = own(places);
+      FoundTrack track = collect_track(&candidates.hits[index * n_layers], table, points, n_layers, across_frames,
+                                       &found.clusters[place * n_layers], found.keys[place]);
+      track.iteration = iteration, track.curvature = curvatures[index];
+      found.tracks[place] = track;
+    });
+  });
+  tally.add(run, kTracks, count);
 }

@@ -43,33 +43,39 @@ O2FLOW_FN Road road_from_tracklet(const Hits& outer, Ints outer_layer, const Hit
   return road;
 }
 
-// The density of curvatures among particles: flat in q/pT up to about 1/(0.4 GeV), then falling.
-O2FLOW_FN Floats curvature_density(Floats k, const Model& model) {
-  const float typical = 2.5f * at_least(magnitude(model.curvature_per_q2pt), 1e-4f);
-  const Floats fall = 1.f + square(k / typical);
-  return 0.5f / (typical * fall * square_root(fall));
+// The density of curvatures among particles, to the power of -2. It is flat in q/pT up to about 1/(0.4 GeV), and then
+// falls.
+O2FLOW_FN Floats rarity2(Floats k2, const Model& model) {
+  const float typical2 = square(2.5f * at_least(magnitude(model.curvature_per_q2pt), 1e-4f));
+  const Floats fall = 1.f + k2 * (1.f / typical2);
+  return 4.f * typical2 * fall * fall * fall;
 }
 
 // The way from an origin to an outer hit, and what it says about a middle hit on one layer.
 struct Sightline {
   Origins origin;
-  Floats reach, ux, uy, rise, secant2;
+  Floats reach, ux, uy, rise;
   Floats near, far;  // The layer's faces, as distances from the origin.
   Floats stray, origin_variance, scattering;
+  Floats least_inverse_momentum2, inverse_momentum2_per_k2;
 
-  O2FLOW_FN static Sightline to(const Hits& outer, const Origins& origin, Floats reach, const Layers& layer) {
+  O2FLOW_FN static Sightline to(const Hits& outer, const Origins& origin, Floats reach, const Layers& layer,
+                                const Model& model) {
     const Floats inverse = 1.f / reach, ux = (outer.x - origin.x) * inverse, uy = (outer.y - origin.y) * inverse;
     const Floats rise = outer.z - origin.z, secant2 = 1.f + square(rise * inverse);
     const Floats head_start = origin.x * ux + origin.y * uy;
-    return {origin, reach, ux, uy, rise, secant2, layer.r_min - head_start, layer.r_max - head_start,
-            curvature_variance(origin, reach, layer.radius),
+    const Floats stray = curvature_variance(origin, reach, layer.radius);
+    const Floats of_unit = model.inverse_momentum2<Floats>(1.f, secant2);
+    return {origin, reach, ux, uy, rise, layer.r_min - head_start, layer.r_max - head_start, stray,
             origin.variance_z + origin.variance_xy * square(rise * inverse),
-            layer.scattering_to_origin * square(secant2) * square_root(secant2)};
+            layer.scattering_to_origin * square(secant2) * square_root(secant2),
+            model.has_field() ? stray * of_unit : of_unit, model.has_field() ? of_unit : 0.f};
   }
 
   // Of the middle hit's z, without the hits' own errors, where the tracklet is `share` of the whole way.
-  O2FLOW_FN Floats variance_z(const Model& model, Floats k, Floats share) const {
-    return share * share * (origin_variance + scattering * softness(model.inverse_momentum2(k * k + stray, secant2)));
+  O2FLOW_FN Floats variance_z(Floats k2, Floats share) const {
+    const Floats inverse_momentum2 = least_inverse_momentum2 + k2 * inverse_momentum2_per_k2;
+    return share * share * (origin_variance + scattering * softness(inverse_momentum2));
   }
 
   O2FLOW_FN Floats widened(Floats k, float n_sigma) const {
@@ -77,12 +83,12 @@ struct Sightline {
   }
 
   // Holds the middle hits of all tracks up to this curvature.
-  O2FLOW_FN Window window(const Model& model, const Layers& layer, Floats k, float n_sigma, Floats hit_variance) const {
+  O2FLOW_FN Window window(const Layers& layer, Floats k, float n_sigma, Floats hit_variance) const {
     const Floats max_k = widened(k, n_sigma), centre = 0.5f * (near + far);
     const Floats least = arc_over_chord(near, max_k) / arc_over_chord(reach, max_k), most = far / reach;
     const Floats z = origin.z + 0.5f * rise * (least + most);
     const Floats half_z = 0.5f * magnitude(rise) * (most - least) +
-                          n_sigma * square_root(variance_z(model, k, 1.f - least) + hit_variance);
+                          n_sigma * square_root(variance_z(k * k, 1.f - least) + hit_variance);
     const Floats bend = 0.5f * max_k * (reach - near) / square_root(1.f - square(0.5f * max_k * reach));
     const Floats off_axis = (magnitude(origin.x) + magnitude(origin.y)) * layer.half_thickness() / square(near);
     return {origin.x + ux * centre, origin.y + uy * centre, bend + off_axis, z - half_z, z + half_z};
