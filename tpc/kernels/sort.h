@@ -80,7 +80,8 @@ struct Buckets {
 };
 
 // The keys of the clusters from `first` to `end`. Those beyond the row's ends are in buckets of their own.
-O2FLOW_FN void list_keys(Team team, const Buckets& buckets, Span<const Cluster> bucketed, int first, int end, int* keys) {
+O2FLOW_FN void list_keys(Team team, const Buckets& buckets, Span<const Cluster> bucketed, int first, int end,
+                         int* keys) {
   const int count = int(bucketed.size);
   for (int index = first + team.rank(); index < 0; index += team.size()) keys[index - first] = -1;
   for (i64 index = at_least(first, 0) + team.rank(); index < at_most(end, count); index += team.size()) {

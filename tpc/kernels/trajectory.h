@@ -1,6 +1,6 @@
 // The helix about which the track model is linearised. Measurements never correct it.
 //
-// Here and in track_model.h, the order of the operations is part of the format: see docs/tpc.md.
+// The order of the operations is part of the format: see docs/tpc.md.
 #pragma once
 
 #include "compute/kernels/lanes.h"
