@@ -96,6 +96,16 @@ def test_rows_are_sorted_however_crowded_their_times(decode, seed, counts, times
     assert by_row(native) == expected
 
 
+@pytest.mark.parametrize(("count", "crowd"), [(5_000, 300), (150_000, 1_900), (150_000, 2_100)])
+def test_a_long_row_is_sorted_around_a_crowd(decode, count, crowd):
+    rng = np.random.default_rng(count)
+    times, pads = rng.integers(0, 2**24, count), rng.integers(0, 2**16, count)
+    # It straddles the end of the first 2,048 clusters, which the kernel ranks as one piece.
+    times[:crowd] = np.sort(times[crowd:])[2048 - crowd // 2] + rng.integers(0, 50, crowd)
+    native = decode(compressed_of(0, nSliceRowClusters=[count], timeDiffU=times, padDiffU=pads))
+    assert positions(native) == {0: sorted(zip(times.tolist(), pads.tolist(), strict=True))}
+
+
 def test_one_row_may_hold_every_cluster(decode):
     pads = np.random.default_rng(1).integers(0, 2**16, 600_000)
     native = decode(compressed_of(0, nSliceRowClusters=[0, len(pads)], padDiffU=pads))
