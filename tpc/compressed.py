@@ -87,7 +87,7 @@ class CompressedClusters:
         self.check_residuals()
 
     def check_residuals(self) -> None:
-        """It takes long, but can wait: the kernels take these indices modulo their limits."""
+        """It takes long, but can wait: the kernels cap these indices."""
         self._check_below(sliceLegDiffA=2 * SECTORS, rowDiffA=ROWS_PER_SECTOR)
 
     def check_for_kernels(self) -> None:

@@ -21,7 +21,7 @@ from o2flow.tpc.geometry import ROWS
 from o2flow.tpc.header import ATTACHED, RESIDUALS, STEPS, TRACK_STARTS, UNATTACHED, Modes
 from o2flow.tpc.model import Model
 
-TILE = 32768  # Attached clusters that one team places: several for each row.
+TILE = 32768  # Attached clusters that one team places: several for each row, and few enough for a CPU's WarmScratch.
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,5 @@
-// From the arrays of a compressed timeframe to clusters in their rows. tpc/compressed.py has checked every index.
+// From the arrays of a compressed timeframe to clusters in their rows. tpc/compressed.py has checked every index but
+// those among the residuals, which are capped here and checked afterwards.
 #pragma once
 
 #include "compute/kernels/scan.h"
@@ -53,7 +54,8 @@ O2FLOW_KERNEL_ON_LANES(follow_tracks, Run run, const Detector& detector, int has
     const Ints packed = gather_with(now.residual, [&](int index) {
       return residuals.sector_and_leg[index] << 24 | residuals.row[index] << 16 | residuals.pad[index];
     });
-    const Ints sector_and_leg = packed >> 24, row_step = packed >> 16 & 0xff, pad_miss = packed & kPadMask;
+    const Ints sector_and_leg = at_most(packed >> 24 & 0xff, 2 * kSectors - 1);
+    const Ints row_step = at_most(packed >> 16 & 0xff, kRowsPerSector - 1), pad_miss = packed & kPadMask;
     at.sector = wrapped(wrapped(sector_and_leg, kSectors) + (has_differences ? at.sector : 0), kSectors);
     at.row = wrapped(row_step + (has_differences ? at.row : 0), kRowsPerSector);
     const PadRow<Floats> row = gather(detector.rows.data, at.row);
