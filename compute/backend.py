@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.arguments import Argument, Signature
 from o2flow.compute.launches import LaunchShape
-from o2flow.compute.memory import Array, Block, Count, Pool
+from o2flow.compute.memory import Array, Block, Count, Pool, Result
 
 # Runs a kernel: takes the most items there can be, and the packed arguments.
 Launcher = Callable[[int, bytes], None]
@@ -28,6 +28,7 @@ class Backend(ABC):
     instructions = "baseline"  # Of the CPU build, which also tells a GPU the parameters of the kernels.
     most_in_flight = 1  # How many timeframes it pays to work on at a time, each on a twin.
     default_shape = LaunchShape()
+    can_record = False
 
     def __init__(self, memory_limit: int | None) -> None:
         self.pool = Pool(self._allocate, memory_limit)
@@ -111,6 +112,10 @@ class Backend(ABC):
     def wait(self) -> None:  # noqa: B027
         """For all earlier work."""
 
+    def record(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+        """Nothing that `work` asks for is done now, but at each call of the function returned."""
+        raise NotImplementedError(f"the {self.description} cannot record work")
+
     @contextmanager
     def side_by_side(self) -> Iterator[OnStream]:
         """Work on different streams may overlap. It all follows earlier work, and precedes later work.
@@ -137,7 +142,8 @@ class Backend(ABC):
         """Note when the work asked for so far ends, without waiting for it."""
 
     @abstractmethod
-    def milliseconds_between(self, earlier: Any, later: Any) -> float: ...
+    def milliseconds_between(self, earlier: Any, later: Any) -> float:
+        """Only after a wait that has followed both marks."""
 
     @abstractmethod
     def _allocate(self, nbytes: int) -> Block: ...

@@ -16,7 +16,7 @@ from o2flow.compute.backend import Backend, Launcher, OnStream
 from o2flow.compute.gpu_source import compiler_options, module_source
 from o2flow.compute.host_memory import map_of
 from o2flow.compute.launches import DEFAULT_STREAMS, LaunchShape
-from o2flow.compute.memory import Array, Block, OutOfMemoryError
+from o2flow.compute.memory import Array, Block, OutOfMemoryError, Result
 from o2flow.errors import UserError
 
 _INSTALL_HINTS = {
@@ -24,6 +24,7 @@ _INSTALL_HINTS = {
     "hip": "install a ROCm build of CuPy",
 }
 _MOST_STAGED_BYTES = 2**24  # CuPy never gives pinned memory back.
+_EVENT_RECORD_EXTERNAL = 1
 _SEEN_MAPS: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
@@ -41,6 +42,11 @@ def _import_cupy(platform: str) -> Any:
     except RuntimeError as error:
         raise UserError(f"{missing} none can be used ({error})") from error
     return cupy
+
+
+class _Graph(NamedTuple):
+    executable: Any
+    events: list[Any]  # They must live as long.
 
 
 class GpuChoice(NamedTuple):
@@ -77,7 +83,8 @@ class GpuBackend(Backend):
         self._runtime = self._cupy.cuda.runtime
         count = self._runtime.getDeviceCount()
         self._runtime.setDevice(gpu.among(count))
-        self._platform = platform
+        self._platform, self.can_record = platform, platform == "cuda"
+        self._recorded_events: list[Any] | None = None
         self._team_size, self.streams = team_size, streams
         self._modules: dict[str, Any] = {}  # Shared with its twins.
         self._open_streams()
@@ -143,11 +150,29 @@ class GpuBackend(Backend):
         self._stream.synchronize()
         self._in_transit.clear()
 
+    def record(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+        """As a CUDA graph."""
+        stream, events = self._stream, list[Any]()
+        stream.begin_capture()
+        self._recorded_events = events
+        try:
+            result = work()
+        finally:
+            self._recorded_events = None
+            graph = _Graph(stream.end_capture(), events)
+        return lambda: graph.executable.launch(stream), result
+
     def mark_time(self) -> Any:
-        return self._stream.record()
+        if self._recorded_events is None:
+            return self._stream.record()
+        self._recorded_events.append(event := self._cupy.cuda.Event())
+        # CuPy lacks the flag that makes a graph note the time.
+        handles = ctypes.c_void_p(event.ptr), ctypes.c_void_p(self._stream.ptr)
+        if code := ctypes.CDLL("libcuda.so.1").cuEventRecordWithFlags(*handles, _EVENT_RECORD_EXTERNAL):
+            raise RuntimeError(f"CUDA cannot put an event into a graph: error {code}")
+        return event
 
     def milliseconds_between(self, earlier: Any, later: Any) -> float:
-        later.synchronize()
         return float(self._cupy.cuda.get_elapsed_time(earlier, later))
 
     def _allocate(self, nbytes: int) -> Block:

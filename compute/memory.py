@@ -40,7 +40,8 @@ class Lease:
 
     blocks: list[Block] = field(default_factory=list)
     valid: bool = True
-    bottom: int = 0  # Where the level begins.
+    bottom: int = 0  # Where the level begins, and where it had got to when it was popped.
+    top: int = 0
     bytes_in_blocks: int = 0
 
 
@@ -99,19 +100,27 @@ class Pool:
         self.peak = 0
         self.driver_allocations = 0
 
+    @property
+    def position(self) -> tuple[int, int]:
+        """While this stays the same, so do the addresses that the same series of requests gets."""
+        return self.driver_allocations, self._top
+
     @contextmanager
-    def level(self) -> Iterator[None]:
-        lease = self.push()
+    def level(self, again: Lease | None = None) -> Iterator[Lease]:
+        lease = self.push(again)
         try:
-            yield
+            yield lease
         finally:
             self.pop(lease)
 
-    def push(self) -> Lease:
+    def push(self, again: Lease | None = None) -> Lease:
+        """A level that was last pushed at this position may be opened again, with its arrays."""
         if not self._levels:
             self.reserve(self.peak, HEADROOM)
-        self._levels.append(Lease(bottom=self._top))
-        return self._levels[-1]
+        lease = again or Lease(bottom=self._top, top=self._top)
+        self._levels.append(lease)
+        self._top, lease.valid = lease.top, True
+        return lease
 
     def pop(self, lease: Lease) -> None:
         """Frees, and makes invalid, every array taken since the push."""
@@ -119,7 +128,7 @@ class Pool:
             why = "one pushed after it is still open" if lease.valid else "it has been popped already"
             raise RuntimeError(f"a level of the memory stack was popped out of order: {why}")
         self._levels.pop()
-        self._top = lease.bottom
+        self._top, lease.top = lease.bottom, self._top
         lease.valid = False
         lease.blocks.clear()
 

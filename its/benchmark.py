@@ -12,7 +12,7 @@ from o2flow.compute.host_memory import TakeMemory, in_a_map
 from o2flow.compute.overlap import Finish
 from o2flow.errors import UserError
 from o2flow.its.inputs import MAX_CLUSTERS, MAX_FRAMES
-from o2flow.its.records import Clusters, Conditions
+from o2flow.its.records import Clusters, Conditions, Reconstruction
 from o2flow.its.settings import Settings
 from o2flow.its.tracker import Tracker, overlapping_trackers
 
@@ -54,6 +54,11 @@ def _start(clusters: Clusters, tracker: Tracker) -> Finish[Outcome]:
         result, report = finish(take_memory)
         counts = {"clusters": len(clusters.compact), "frames": len(clusters.frames)}
         counts |= {"vertices": len(result.vertices), "tracks": len(result.tracks), "slices": report.slices}
+        counts |= {"bytes_in": _bytes_of(clusters), "bytes_out": _bytes_of(result)}
         return Outcome(report.milliseconds, counts)
 
     return outcome
+
+
+def _bytes_of(messages: Clusters | Reconstruction) -> int:
+    return sum(array.nbytes for array in vars(messages).values())

@@ -23,12 +23,16 @@ _CHECK = np.dtype(
 
 @dataclass(frozen=True)
 class SpacePoints:
-    points: Array  # SPACE_POINT, in the order of the input
+    points: Array  # SPACE_POINT, in the order of the input. There may be room for more.
     frame_starts: Array  # With one entry for the end.
 
     @property
     def frames(self) -> int:
         return self.frame_starts.size - 1
+
+    @property
+    def count(self) -> Count:
+        return Count(self.frame_starts[-1:], self.points.size)
 
 
 @dataclass(frozen=True)
@@ -47,11 +51,11 @@ class Decoder:
         self._sensors = (backend.upload_lasting(conditions.dictionary), backend.upload_lasting(conditions.chips))
 
     def decode(
-        self, compact: Records, patterns: NDArray[np.uint8], frame_starts: NDArray[np.int32]
+        self, compact: Records, patterns: NDArray[np.uint8], frame_starts: NDArray[np.int32], room: int
     ) -> tuple[SpacePoints, DecodeCheck]:
         """One stream finds the patterns, while the others each upload and decode a share of the clusters."""
         backend, kernels, count = self._backend, self._kernels, len(compact)
-        decoded = SpacePoints(backend.empty(count, SPACE_POINT), backend.upload(frame_starts))
+        decoded = SpacePoints(backend.empty(max(count, room), SPACE_POINT), backend.upload(frame_starts))
         findings, shares = backend.zeros(_CHECK.itemsize // 4 + 1, np.int32), max(backend.streams - 1, 1)
         found, needed = findings[:-1].view(_CHECK), findings[-1:]
         bounds = [count * share // shares for share in range(shares + 1)]

@@ -20,7 +20,7 @@ class HitTable:
         offset, shift = (0, 0) if pairs_from is None else (pairs_from, 1)
         self._grouping = grouping = np.array([(offset, shift)], _GROUPING)[0]
         self.frames, self.capacity = (decoded.frames + offset + shift) >> shift, decoded.points.size
-        self.count: int | Count = self.capacity
+        self.count = decoded.count
         self._grids = backend.empty(self.frames * GRIDS_PER_FRAME, kernels.record("Grid"))
         self._current, self._spare = self._new_columns(), self._new_columns()
 

@@ -24,8 +24,8 @@ class Input(ABC):
         self.starts = _frame_starts(frames, clusters)
 
     @abstractmethod
-    def load(self, frames: range) -> SpacePoints:
-        """Frames and clusters are then numbered from the first of the range."""
+    def load(self, frames: range, room: int = 0) -> SpacePoints:
+        """Frames and clusters are then numbered from the first of the range. The array holds at least `room` points."""
 
     def prepare(self, end_frame: int) -> None:  # noqa: B027
         """Does the host's share of loading the frames up to this one, say while the device is busy."""
@@ -48,12 +48,12 @@ class ClusterInput(Input):
         self._pattern_starts, self._prepared = np.zeros(len(self.frames) + 1, np.int32), 0
         self._pattern_starts[-1] = len(clusters.patterns)
 
-    def load(self, frames: range) -> SpacePoints:
+    def load(self, frames: range, room: int = 0) -> SpacePoints:
         self.prepare(frames.stop if frames.stop < len(self.frames) else frames.start)
         clusters, starts = self._cut(frames)
         first = self._pattern_starts[frames.start] if frames.start else 0
         patterns = self._patterns[first : self._pattern_starts[frames.stop]]
-        decoded, self._check = self._decoder.decode(self._compact[clusters], patterns, starts)
+        decoded, self._check = self._decoder.decode(self._compact[clusters], patterns, starts, room)
         self._first_cluster = int(clusters.start)
         return decoded
 
@@ -78,11 +78,13 @@ class PointInput(Input):
             raise UserError(f"space points must lie in the frames that list them, and on layers below {n_layers}")
         self._points, self._backend = points.points, backend
 
-    def load(self, frames: range) -> SpacePoints:
+    def load(self, frames: range, room: int = 0) -> SpacePoints:
         rows, starts = self._cut(frames)
         points = self._points[rows].copy()
         points["frame"] -= frames.start
-        return SpacePoints(self._backend.upload(points), self._backend.upload(starts))
+        array = self._backend.empty(max(len(points), room), points.dtype)
+        self._backend.upload_into(array[: len(points)], points)
+        return SpacePoints(array, self._backend.upload(starts))
 
 
 def _check_size(what: str, size: int, limit: int) -> None:

@@ -104,9 +104,7 @@ class Recorders:
 
     def sections(self, tallies: Records) -> list[Section]:
         counts = tallies.reshape(-1, _CACHE_LINES, _LINE_LENGTH).sum(axis=1).tolist()
-        # The overall times come last, since they wait for the download.
-        *times, overall_times = (recorder.milliseconds() for recorder in (*self.iterations, self.overall))
         return [
-            Section(Counter(dict(zip(_COUNTED, row, strict=True))), milliseconds)
-            for row, milliseconds in zip(counts, (overall_times, *times), strict=True)
+            Section(Counter(dict(zip(_COUNTED, row, strict=True))), recorder.milliseconds())
+            for row, recorder in zip(counts, (self.overall, *self.iterations), strict=True)
         ]

@@ -44,7 +44,8 @@ class Slicer:
         self._pool, self._frame_starts, self._frames = pool, frame_starts, len(frame_starts) - 1
         self._most_frames = settings.frames_per_slice or self._frames
         # What the frames before each one need.
-        self._bytes = frame_starts.astype(np.int64) * bytes_per_cluster(settings)
+        self._bytes_per_cluster = bytes_per_cluster(settings)
+        self._bytes = frame_starts.astype(np.int64) * self._bytes_per_cluster
         self._bytes += np.arange(self._frames + 1) * BYTES_PER_FRAME
         self._budget = min(pool.limit or MAX_SLICE_BYTES, MAX_SLICE_BYTES) - FIXED_BYTES
 
@@ -65,6 +66,12 @@ class Slicer:
         loaded_end = int(np.searchsorted(self._bytes, most_bytes, side="right")) - 1
         end = loaded_end if loaded_end == self._frames else loaded_end - neighbours
         return min(max(end, first + 1), first + self._most_frames, self._frames)
+
+    def steady_room(self) -> int:
+        """A number of clusters that holds the whole timeframe's, and is the same for timeframes of about its size."""
+        clusters = max(int(self._frame_starts[-1]), 1)
+        room = (self._pool.capacity - FIXED_BYTES - self._frames * BYTES_PER_FRAME) // self._bytes_per_cluster
+        return room >> (room // clusters).bit_length() - 1 if room >= clusters else 0
 
     def _with_neighbours(self, first: int, end: int, neighbours: int) -> range:
         return range(max(first - neighbours, 0), min(end + neighbours, self._frames))

@@ -1,12 +1,15 @@
 """One timeframe's way through the stages, slice by slice: clusters go up once, and tracks and vertices come down once.
 
 Every array is sized from the number of clusters, and every count stays on the device, so the host waits only at the
-end of a slice, unless it must mask frames or take vertices one by one.
+end of a slice, unless it must mask frames or take vertices one by one. Without those, the stages after decoding are a
+Routine for a timeframe of one slice.
 """
 
 import itertools
 import time
+from collections import Counter
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,20 +18,21 @@ from o2flow.compute.backends import open_backend
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuChoice
 from o2flow.compute.overlap import Finish, Halves, Overlap, started
+from o2flow.compute.routines import Routine
 from o2flow.compute.timing import StageTimer
 from o2flow.its import frame_mask
-from o2flow.its.decoding import Decoder
+from o2flow.its.decoding import Decoder, SpacePoints
 from o2flow.its.hit_table import HitTable
 from o2flow.its.inputs import ClusterInput, Input, PointInput
 from o2flow.its.limits import apply_per_cluster_limits, check_cosmics_density
 from o2flow.its.model import make_model
 from o2flow.its.records import Clusters, Conditions, FrameFlag, MeanVertex, Points, Reconstruction, Records
-from o2flow.its.report import Recorder, Recorders, Report
+from o2flow.its.report import Recorder, Recorders, Report, Section
 from o2flow.its.results import Extents, Results
 from o2flow.its.settings import Settings
 from o2flow.its.slices import MAX_SLICE_BYTES, Slice, Slicer
 from o2flow.its.track_finder import FoundTracks, Scene, TrackFinder
-from o2flow.its.track_fitter import TrackFitter
+from o2flow.its.track_fitter import FittedTracks, TrackFitter
 from o2flow.its.vertexer import SURVEY_CLUSTERS, Vertexer, Vertices
 
 
@@ -41,6 +45,13 @@ def overlapping_trackers(backend: Backend, settings: Settings, is_allowed: bool 
     return Overlap(backend, partial(Tracker, settings=settings), is_allowed, least_share=MAX_SLICE_BYTES)
 
 
+class _Found(NamedTuple):
+    tracks: FittedTracks
+    vertices: Vertices
+    frame_flags: Records
+    recorders: Recorders
+
+
 class Tracker:
     """Call set_conditions before the first timeframe. No other state passes from one timeframe to the next."""
 
@@ -50,6 +61,8 @@ class Tracker:
             backend.kernels(folder)
         # How far the frames lie that have a say in a frame's tracks: two for each step that crosses a border.
         self._neighbours = 2 * (settings.tracks_across_frames + settings.vertexer.delta_frames)
+        mask = settings.mask
+        self._has_waits = bool(settings.per_vertex or mask.multiplicities or mask.random_fraction or mask.contributors)
 
     def set_conditions(self, conditions: Conditions) -> None:
         self._prepare(conditions.bz, conditions.chips, conditions.mean_vertex)
@@ -104,6 +117,7 @@ class Tracker:
         self._vertexer = Vertexer(backend, settings.vertexer, model, mean_vertex)
         self._finder = TrackFinder(backend, settings, bz, model)
         self._fitter = TrackFitter(backend, settings, bz, model)
+        self._routine = Routine[_Found](backend)
 
     def _open(self, timeframe: Clusters | Points) -> Input:
         if isinstance(timeframe, Points):
@@ -112,71 +126,77 @@ class Tracker:
 
     def _reconstruct(self, source: Input, slicer: Slicer, piece: Slice, results: Results) -> Halves[np.void]:
         """Returns the beam."""
-        backend, settings = self._backend, self._settings
-        frames_to_survey, beforehand = 0, StageTimer(backend)
+        backend, timer, must_survey = self._backend, StageTimer(self._backend), False
         if piece.own.start == 0:
-            with beforehand.stage("beam"):
-                frames_to_survey = self._begin_survey(source, slicer, piece)
+            with timer.stage("beam"):
+                must_survey = self._begin_survey(source, slicer, piece)
+        is_routine = backend.can_record and not self._has_waits and len(piece.own) == len(source.frames)
         with backend.pool.level():
-            recorders = Recorders(backend, len(settings.iterations))
-            overall = recorders.overall
-            with overall.stage("decoding"):
-                decoded = source.load(piece.loaded)
-            found = FoundTracks.empty(backend, decoded.points.size, settings)
-            vertices = self._vertexer.make_room(decoded, results.lists_contributors)
-            with backend.pool.level():
-                with overall.stage("index tables"):
-                    table = HitTable(backend, self._model, decoded)
-                if frames_to_survey:
-                    with overall.stage("beam"):
-                        self._vertexer.survey(table, frames_to_survey)
-                        self._vertexer.locate_beam()
-                frames = source.frames[piece.loaded.start : piece.loaded.stop]
-                flags = self._find_vertices(table, frames, vertices, overall)
-                scene = Scene(decoded, piece.loaded.start, vertices, self._vertexer.beam, found)
-                self._finder.run(table, scene, recorders.iterations)
-                with overall.stage("doubts"):
-                    self._fitter.drop_doubtful_clusters(decoded, table, found, overall.tally)
-            with overall.stage("fit"):
-                fitted = self._fitter.fit(decoded, found, piece.loaded.start, int(source.starts[piece.loaded.start]))
-            if piece.own.stop < len(source.frames):
-                source.prepare(slicer.end_of_slice(piece.own.stop, self._neighbours) + self._neighbours)
+            with timer.stage("decoding"):
+                decoded = source.load(piece.loaded, slicer.steady_room() if is_routine else 0)
+            stages = partial(self._run_stages, source, piece, decoded, must_survey, results.lists_contributors)
+            key = (decoded.points.size, decoded.frames, must_survey, results.lists_contributors)
+            with self._routine.run(stages, key if is_routine else None) as (fitted, vertices, flags, recorders):
+                if piece.own.stop < len(source.frames):
+                    source.prepare(slicer.end_of_slice(piece.own.stop, self._neighbours) + self._neighbours)
 
-            take_memory = yield
-            overall.resume()
-            with overall.stage("download"):
+                take_memory = yield
                 # Not asked for earlier: copies that wait for kernels could hold up another timeframe's download.
                 verify, extents = source.fetch_check(), Extents.fetch(backend, fitted, vertices)
                 tallies, beam = backend.fetch(recorders.tallies), backend.fetch(self._vertexer.beam)
                 backend.wait()
                 verify()
-                results.fetch_tracks(piece, fitted, extents, take_memory)
-                fetched = results.fetch_vertices(vertices, extents)
-            sections = recorders.sections(tallies)
-            backend.wait()
-        sections[0].milliseconds["beam"] += beforehand.milliseconds()["beam"]
+                timer.resume()
+                with timer.stage("download"):
+                    results.fetch_tracks(piece, fitted, extents, take_memory)
+                    fetched = results.fetch_vertices(vertices, extents)
+                overall, *iterations = recorders.sections(tallies)
+                backend.wait()
         results.add_vertices(piece, *fetched, extents)
-        results.add_report(piece, sections, flags)
+        results.add_report(piece, [Section(Counter(), timer.milliseconds()).plus(overall), *iterations], flags)
         record: np.void = beam[0]
         return record
 
-    def _begin_survey(self, source: Input, slicer: Slicer, first: Slice) -> int:
-        """Returns how many frames the first slice must survey. If it does not hold them all, that is done here."""
+    def _run_stages(
+        self, source: Input, piece: Slice, decoded: SpacePoints, must_survey: bool, lists_contributors: bool
+    ) -> _Found:
+        backend, settings = self._backend, self._settings
+        recorders = Recorders(backend, len(settings.iterations))
+        overall = recorders.overall
+        found = FoundTracks.empty(backend, decoded.points.size, settings)
+        vertices = self._vertexer.make_room(decoded, lists_contributors)
+        with backend.pool.level():
+            with overall.stage("index tables"):
+                table = HitTable(backend, self._model, decoded)
+            if must_survey:
+                with overall.stage("beam"):
+                    self._vertexer.survey(table)
+                    self._vertexer.locate_beam()
+            flags = self._find_vertices(table, source.frames[piece.loaded.start : piece.loaded.stop], vertices, overall)
+            scene = Scene(decoded, piece.loaded.start, vertices, self._vertexer.beam, found)
+            self._finder.run(table, scene, recorders.iterations)
+            with overall.stage("doubts"):
+                self._fitter.drop_doubtful_clusters(decoded, table, found, overall.tally)
+        with overall.stage("fit"):
+            fitted = self._fitter.fit(decoded, found, piece.loaded.start, int(source.starts[piece.loaded.start]))
+        return _Found(fitted, vertices, flags, recorders)
+
+    def _begin_survey(self, source: Input, slicer: Slicer, first: Slice) -> bool:
+        """Whether the first slice must survey the beam. If it does not hold all frames for that, it is done here."""
         self._vertexer.assume_beam()
         if not self._settings.has_vertexer or self._settings.vertexer.uses_mean_vertex:
-            return 0
+            return False
         frames = int(np.searchsorted(source.starts[:-1], SURVEY_CLUSTERS))
         if frames <= first.loaded.stop:
-            return frames
+            return True
 
         def survey(piece: Slice) -> None:
             with self._backend.pool.level():
-                table = HitTable(self._backend, self._model, source.load(piece.loaded))
-                self._vertexer.survey(table, table.frames)
+                self._vertexer.survey(HitTable(self._backend, self._model, source.load(piece.loaded)))
 
         list(slicer.map(survey, frames, neighbours=0))
         self._vertexer.locate_beam()
-        return 0
+        return False
 
     def _find_vertices(self, table: HitTable, frames: Records, vertices: Vertices, recorder: Recorder) -> Records:
         """Returns the FrameFlag of each frame, and leaves no hit of a masked one in the table."""

@@ -19,7 +19,11 @@ _REAL_CUTS = (
     *("phi_cut", "tan_lambda_cut", "pair_cut", "max_z", "cluster_cut", "low_multiplicity_distance"),
     *("max_beam_distance", "extra_sigma"),
 )
-_WHOLE_CUTS = ("contributors_cut", "min_contributors", "max_pairs", "delta_frames", "max_lines", "max_earlier_vertices")
+_WHOLE_CUTS = (
+    *("contributors_cut", "min_contributors", "max_pairs", "delta_frames"),
+    *("max_lines", "max_earlier_hits", "max_earlier_vertices"),
+)
+_ANY_NUMBER = 2**31 - 1
 
 MAX_BEAM_OFFSET = 0.2  # cm from where it is assumed
 FOUND_BEAM_SIGMA = 0.005  # cm; the LHC's beam is narrower than this.
@@ -41,8 +45,8 @@ class Vertices:
 
 
 def _cuts(settings: VertexerSettings, **changes: float) -> np.void:
-    values = asdict(settings) | {"extra_sigma": 0, "max_lines": 2**31 - 1, "max_earlier_vertices": 0} | changes
-    return plain_struct(_REAL_CUTS, _WHOLE_CUTS, values)
+    usual = {"extra_sigma": 0, "max_lines": _ANY_NUMBER, "max_earlier_hits": _ANY_NUMBER, "max_earlier_vertices": 0}
+    return plain_struct(_REAL_CUTS, _WHOLE_CUTS, asdict(settings) | usual | changes)
 
 
 def _passes(settings: VertexerSettings) -> list[np.void]:
@@ -73,7 +77,13 @@ class Vertexer:
     def __init__(self, backend: Backend, settings: VertexerSettings, model: np.void, mean: MeanVertex | None) -> None:
         self._backend, self._kernels, self._model = backend, backend.kernels("its"), model
         self._assumed_beam, self._passes = _assumed_beam(settings, mean), _passes(settings)
-        self._survey_cuts = _cuts(settings, max_lines=SURVEY_LINES_PER_FRAME, min_contributors=2, delta_frames=0)
+        self._survey_cuts = _cuts(
+            settings,
+            max_lines=SURVEY_LINES_PER_FRAME,
+            max_earlier_hits=SURVEY_CLUSTERS - 1,
+            min_contributors=2,
+            delta_frames=0,
+        )
         self._survey = backend.pool.take_lasting(1, self._kernels.record("Survey"))
         self.beam = backend.pool.take_lasting(1, BEAM)
 
@@ -81,11 +91,11 @@ class Vertexer:
         """Forgets any survey."""
         self._kernels.assume_beam(1, self._assumed_beam, self.beam, self._survey)
 
-    def survey(self, table: HitTable, frames: int) -> None:
-        """Adds the table's first so many frames to the survey."""
+    def survey(self, table: HitTable) -> None:
+        """Adds the frames that begin among the table's first SURVEY_CLUSTERS to the survey."""
         backend = self._backend
         with backend.pool.level():
-            (lines, slots), counts = self._scratch(table), backend.zeros(frames, np.int32)
+            (lines, slots), counts = self._scratch(table), backend.zeros(table.frames, np.int32)
             self._search(table, self._survey_cuts, False, lines, slots, counts, Recorder(backend))
             self._kernels.add_to_survey(1, table.view, slots, counts, self._survey)
 

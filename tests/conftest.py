@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, settings
 from late_backend import LateBackend
 
 from o2flow.compute.backends import open_backend
+from o2flow.compute.cpu import INSTRUCTIONS_VARIABLE, CpuBackend, usable_instructions
 from o2flow.errors import UserError
 
 settings.register_profile(
@@ -40,3 +41,15 @@ def backend(request):
 @pytest.fixture(params=["late", "gpu"])
 def overlapping_backend(request):
     return LateBackend() if request.param == "late" else open_backend(request.getfixturevalue("gpu"))
+
+
+@pytest.fixture
+def builds(monkeypatch):
+    """A CPU back end for each set of vector instructions that runs here."""
+    if len(usable_instructions()) < 2:
+        pytest.skip("needs a processor that runs more than one build")
+    backends = {}
+    for name in usable_instructions():
+        monkeypatch.setenv(INSTRUCTIONS_VARIABLE, name)
+        backends[name] = CpuBackend()
+    return backends

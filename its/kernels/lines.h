@@ -10,7 +10,12 @@ struct VertexerCuts {
   float extra_sigma;  // Of a collision about the beam.
   int contributors_cut, min_contributors, max_pairs, delta_frames;
   int max_lines;             // Per frame. A frame with more middle hits is sampled evenly.
+  int max_earlier_hits;      // Frames that begin later are left out.
   int max_earlier_vertices;  // A second pass searches only the frames with so few.
+
+  O2FLOW_FN bool leaves_out(const HitTable& table, int frame) const {
+    return table.first_hit(table.grid(frame, 0)) > max_earlier_hits;
+  }
 };
 
 // Where collisions are looked for.
@@ -166,21 +171,22 @@ class LineFinder {
   }
 };
 
-// `counts` has the vertices so far of each frame that is searched. A second pass keeps the lines of those vertices.
+// `counts` has the vertices so far of each frame. A second pass keeps the lines of those vertices.
 O2FLOW_KERNEL_ON_LANES(find_lines, Run run, const HitTable& table, const Model& model, const VertexerCuts& cuts,
                        Span<const Beam> beams, Span<const int> counts, int is_second_pass, Span<Line> lines,
                        const Tally& tally) {
   O2FLOW_LANES_LOCAL(StraightestByLane, best);
+  if (cuts.leaves_out(table, table.sources[run.first].frame())) return;
   const Beam beam = beams[0].widened(cuts.extra_sigma);
   int pairs = 0, cut_short = 0, found = 0;
   for_each_item(run, [&](Mask is_real, Ints indices) {
     const Ints grid = table.grid_number(indices), frames = frame_of_grid(grid);
-    const Mask is_middle = is_real && layer_of_grid(grid) == 1 && frames < int(counts.size);
+    const Mask is_middle = is_real && layer_of_grid(grid) == 1;
     if (!any_lane(is_middle)) return;
     Ints is_searched = 0, has_line = 0;
     each_lane(is_middle, [&](Own own) {
       const int index = own(indices), frame = own(frames);
-      if (is_second_pass && lines[index].vertex >= 0) return;
+      if (cuts.leaves_out(table, frame) || (is_second_pass && lines[index].vertex >= 0)) return;
       lines[index] = {0.f, 0.f, 0.f, 0.f, 0.f, 0.f, 0.f, Line::kNone, 0};
       best[own.lane] = {1.f, -1, -1, 0};
       const Grid middles = table.grid(frame, 1);

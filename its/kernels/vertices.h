@@ -159,6 +159,7 @@ O2FLOW_FN int vertex_slots(const HitTable& table, int frame) {
 O2FLOW_KERNEL(find_vertices, Team team, const HitTable& table, const VertexerCuts& cuts, Span<const Beam> beams,
               Span<Line> lines, Span<Vertex> slots, Span<int> counts) {
   O2FLOW_TEAM_LOCAL int histogram[kZBins];
+  if (cuts.leaves_out(table, team.item)) return;
   const int frames_ahead = at_most(cuts.delta_frames, int(counts.size) - 1 - team.item);
   const FrameLines frame{table, lines, team.item, frames_ahead, cuts.max_z};
   const Beam beam = beams[0].widened(cuts.extra_sigma);

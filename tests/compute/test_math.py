@@ -1,13 +1,10 @@
 """The kernels' own elementary functions, against numpy's."""
 
 import ctypes
-import os
-import subprocess
 
 import numpy as np
 import pytest
-
-from o2flow.compute.gpu_source import ROOT
+from compiling import compiled
 
 SOURCE = """
 #include "compute/kernels/math.h"
@@ -23,11 +20,9 @@ ANGLES = np.linspace(-4 * np.pi, 4 * np.pi, 4001)
 
 @pytest.fixture(scope="module")
 def evaluate(tmp_path_factory):
-    path = tmp_path_factory.mktemp("math") / "math.so"
-    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-shared", "-fPIC", f"-I{ROOT}", "-xc++", "-", "-o", path]
-    subprocess.run(command, input=SOURCE, text=True, check=True)
+    library = compiled(SOURCE, tmp_path_factory.mktemp("math"))
     signature = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)
-    return lambda name, values: np.array(list(map(signature((name, ctypes.CDLL(path))), values)))
+    return lambda name, values: np.array(list(map(signature((name, library)), values)))
 
 
 def test_azimuth(evaluate):

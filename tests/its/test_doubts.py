@@ -1,23 +1,33 @@
 """Clusters that may be another particle's, and the residuals that judge them."""
 
 import ctypes
-import os
-import subprocess
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from compiling import compiled
 from its_runs import points_of, simulated, tracker_of
 
-from o2flow.compute.gpu_source import ROOT
 from o2flow.its.records import Points
 
 SOURCE = """
 #include "its/kernels/kinks.h"
-extern "C" float residuals(int points, const Kinks* kinks, const float* inverse_steps, const float* levers,
-                           Residual* result) {
-  return kinks->find_residuals(points, inverse_steps, levers, result);
+// As if another lane had the longest track there can be.
+extern "C" float residuals(int points, const float* kinks, const float* inverse_steps, const float* levers,
+                           float* result) {
+  Kinks wide;
+  Floats wide_steps[kMaxLayers], wide_levers[kMaxLayers];
+  for (int j = 0; j < kMaxLayers; ++j) {
+    wide.angle[j] = kinks[j], wide.scattering[j] = kinks[kMaxLayers + j];
+    wide.point_variance[j] = kinks[2 * kMaxLayers + j];
+    wide_steps[j] = inverse_steps[j], wide_levers[j] = levers ? levers[j] : 0.f;
+  }
+  Residual found[kMaxLayers];
+  const Floats chi2 = wide.find_residuals(points, kMaxLayers, wide_steps, levers ? wide_levers : nullptr, found);
+  const Own own{1};
+  for (int j = 0; j < points; ++j) result[2 * j] = own(found[j].miss), result[2 * j + 1] = own(found[j].variance);
+  return own(chi2);
 }
 """
 MAX_LAYERS = 12
@@ -25,12 +35,7 @@ MAX_LAYERS = 12
 
 @pytest.fixture(scope="module")
 def residuals(tmp_path_factory):
-    path = tmp_path_factory.mktemp("kinks") / "kinks.so"
-    # Unoptimised, and with the kernels' entry points defined away, this compiles in a second.
-    source = '#include "compute/kernels/kernel.h"\n#undef O2FLOW_ENTRY\n#define O2FLOW_ENTRY(name)\n' + SOURCE
-    command = [os.environ.get("CXX", "c++"), "-std=c++17", "-shared", "-fPIC", f"-I{ROOT}", "-xc++", "-", "-o", path]
-    subprocess.run(command, input=source, text=True, check=True, cwd=path.parent)
-    function = ctypes.CDLL(path).residuals
+    function = compiled(SOURCE, tmp_path_factory.mktemp("kinks")).residuals
     function.restype = ctypes.c_float
     return function
 

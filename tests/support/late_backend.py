@@ -11,7 +11,7 @@ from o2flow.compute.host_memory import map_of
 class LateBackend(CpuBackend):
     """Nothing runs until the host waits."""
 
-    kind, most_in_flight = "GPU", 3
+    kind, most_in_flight, can_record = "GPU", 3, True
     lend, stand_in = Backend.lend, Backend.stand_in
 
     def __init__(self, threads=1, memory_limit=None):
@@ -28,6 +28,13 @@ class LateBackend(CpuBackend):
         while self.queue:
             self.queue.pop(0)()
 
+    def record(self, work):
+        start, waits = len(self.queue), self.waits
+        result, recorded = work(), self.queue[start:]
+        assert self.waits == waits
+        del self.queue[start:]
+        return lambda: self.queue.extend(recorded), result
+
     def fetch_into(self, array, target):
         target.reshape(-1).view("u1")[: array.nbytes] = 0xEE
         self.queue.append(partial(ctypes.memmove, target.ctypes, array.checked_address(), array.nbytes))
@@ -41,7 +48,7 @@ class LateBackend(CpuBackend):
         return self._blocks[-1]
 
     def _clear(self, array):
-        self.queue.append(partial(super()._clear, array))
+        self.queue.append(partial(ctypes.memset, array.address, 0, array.nbytes))
 
     def _copy_in(self, array, values):
         self.queue.append(partial(super()._copy_in, array, values.copy() if map_of(values) is None else values))

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 from tpc_inputs import rough_input
 
-from o2flow.compute.cpu import INSTRUCTIONS_VARIABLE, CpuBackend, usable_instructions
 from o2flow.tpc.clusters import NativeClusters, Tracks, first_difference
 from o2flow.tpc.conditions import Conditions
 from o2flow.tpc.decoder import Decoder
@@ -12,17 +11,6 @@ from o2flow.tpc.encoder import Encoder
 
 # Where a looper turns, a field of 0 makes NaN, and one of 1e-19 overflows.
 FIELDS = [-5.00668, 0, 1e-19, 100]
-
-
-@pytest.fixture
-def builds(monkeypatch):
-    if len(usable_instructions()) < 2:
-        pytest.skip("needs a processor that runs more than one build")
-    backends = {}
-    for name in usable_instructions():
-        monkeypatch.setenv(INSTRUCTIONS_VARIABLE, name)
-        backends[name] = CpuBackend()
-    return backends
 
 
 @pytest.mark.parametrize("bz", FIELDS)

@@ -1,0 +1,197 @@
+"""Prints the tables of docs/performance.md, as Markdown.
+
+FOLDER holds reference/its/{pp,pbpb}, reference/ccdb, and O2's programs in tools/o2. The pipe writes 10 GB to $TMPDIR.
+"""
+
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, TextIO
+
+import click
+from hardware_limits import bus_ms, memory_ms
+from runs import output_of
+from whole_pipe import time_pipe, time_start, write_standard_timeframe
+
+from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile, ClusterWriter
+from o2flow.its.condition_files import read_conditions
+from o2flow.its.records import NO_TOPOLOGY, Clusters, Records
+from o2flow.tpc.header import MAX_CLUSTERS
+
+PBPB_COPIES, TPC_CLUSTERS, PIPE_TIMEFRAMES = 4, 53_175_874, 200
+# Beam type: the sample, and the options that make the standard timeframe of it.
+ITS_WORKLOADS = {"PbPb": ("pbpb", ["--repeat-frames", PBPB_COPIES]), "pp": ("pp", ["--max-tf", 1])}
+PARTS = ("its", "tpc", "growth", "pipe")
+
+Figures = dict[str, Any]
+
+
+class Device(NamedTuple):
+    gpu: str | None
+    threads: int = 1
+
+    def __str__(self) -> str:
+        return "GPU" if self.gpu else f"{self.threads} core(s)"
+
+    @property
+    def options(self) -> list[object]:
+        return ["--gpu-device", self.gpu] if self.gpu else ["--threads", self.threads]
+
+    def least_ms(self, figures: Figures) -> float:
+        sizes = figures["bytes_in"], figures["bytes_out"]
+        return bus_ms(self.gpu, *sizes) if self.gpu else memory_ms(self.threads, *sizes)
+
+
+class Row(NamedTuple):
+    workload: str
+    device: Device
+    figures: Figures
+    o2_ms: float
+
+
+@dataclass(frozen=True)
+class Bench:
+    folder: Path
+    devices: list[Device]
+    scratch: Path
+    details: TextIO | None
+
+    @property
+    def conditions(self) -> Path:
+        return self.folder / "reference/ccdb"
+
+    @property
+    def fastest(self) -> list[Device]:
+        """The most threads, and the GPU."""
+        return self.devices[-1 - bool(self.devices[-1].gpu) :]
+
+    def sample(self, beam_type: str) -> Path:
+        return self.folder / "reference/its" / ITS_WORKLOADS[beam_type][0]
+
+    def tracking(self, beam_type: str, mode: str) -> list[str]:
+        return ["--condition-backend", f"file://{self.conditions}", "--beam-type", beam_type, "--tracking-mode", mode]
+
+    def o2(self, program: str, *options: object) -> list[str]:
+        return list(map(str, (sys.executable, self.folder / "tools/o2" / program, *options)))
+
+    def ours(self, device: Device, *options: object) -> Figures:
+        figures: Figures = output_of("o2flow-benchmark", *options, *device.options, "--json")
+        if self.details:
+            print(json.dumps(figures), file=self.details, flush=True)
+        return figures
+
+    def rows(self, workload: str, o2_ms: float, *options: object) -> Iterator[Row]:
+        for device in self.devices:
+            yield Row(workload, device, self.ours(device, *options, *["--in-workflow"] * bool(device.gpu)), o2_ms)
+
+
+def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
+    def line(cells: Sequence[object]) -> str:
+        texts = (f"{cell:,.{2 if cell < 10 else int(cell < 100)}f}" if type(cell) is float else cell for cell in cells)
+        return f"| {' | '.join(map(str, texts))} |"
+
+    click.echo(f"\n{line(header)}\n{'|---' * len(header)}|")
+    for row in rows:
+        click.echo(line(row))
+
+
+def print_times(rows: list[Row]) -> None:
+    def cells(workload: str, device: Device, figures: Figures, o2_ms: float) -> list[object]:
+        ms = figures["ms_per_timeframe"]
+        times = ms, figures["latency_ms"], figures.get("workflow_ms_per_timeframe", "")
+        return [workload, device, *times, o2_ms, o2_ms / ms, ms / device.least_ms(figures), figures["peak_memory_mb"]]
+
+    header = ["Workload", "On", "ms", "Alone", "In a workflow", "O2, ms", "× O2's speed", "× the limit", "MB"]
+    print_table(header, (cells(*row) for row in rows))
+    stages = list(rows[0].figures["stage_ms"])
+    by_stage = ([row.workload, row.device, *(float(row.figures["stage_ms"][name]) for name in stages)] for row in rows)
+    print_table(["Workload", "On", *stages], by_stage)
+    click.echo("\n" + "; ".join(dict.fromkeys(row.figures["hardware"]["backend"] for row in rows)))
+
+
+def its_rows(bench: Bench) -> Iterator[Row]:
+    for beam_type, (_, size) in ITS_WORKLOADS.items():
+        sample, points = bench.sample(beam_type), bench.scratch / "points.npz"
+        subprocess.run(bench.o2("its_points.py", sample, bench.conditions, points), check=True)
+        for mode in ("async", "sync"):
+            o2 = output_of(*bench.o2("its.py", points, "--mode", mode, "--beam-type", beam_type, *size))
+            options = ["its", "--input-dir", sample, *size, *bench.tracking(beam_type, mode)]
+            yield from bench.rows(f"{beam_type}, {mode}", 1000 * o2["seconds"]["total"], *options)
+
+
+def tpc_rows(bench: Bench) -> Iterator[Row]:
+    workload = bench.scratch / "workload.flat"
+    o2 = output_of(*bench.o2("tpc.py", "bench", "--keep", workload))
+    yield from bench.rows("TPC", 1000 * o2["sorted"]["seconds"], "tpc", "--infile", workload)
+
+
+def first_frames(clusters: Clusters, most_clusters: float, dictionary: Records) -> Clusters:
+    frames = clusters.frames[clusters.frames["count"].cumsum() <= most_clusters]
+    compact, end = clusters.compact[: frames["count"].sum()], 0
+    shapes = compact["data"] >> 19 & NO_TOPOLOGY
+    for _ in range(len(shapes) - (dictionary["is_group"][shapes[shapes != NO_TOPOLOGY]] == 0).sum()):
+        end += 2 + (int(clusters.patterns[end : end + 2].prod()) + 7) // 8
+    return Clusters(compact, clusters.patterns[:end], frames)
+
+
+def growth_rows(bench: Bench) -> Iterator[list[object]]:
+    """From a tenth to ten times the usual size, or to the most that a TPC timeframe may have."""
+    sample, tenth = bench.sample("PbPb"), bench.scratch / "tenth"
+    with ClusterFile(sample / CLUSTER_FILE_NAME) as file:
+        clusters = file.read(0)
+    dictionary = read_conditions(bench.conditions).dictionary
+    tenth.mkdir()
+    with ClusterWriter(tenth / CLUSTER_FILE_NAME) as writer:
+        writer.write(first_frames(clusters, len(clusters.compact) * PBPB_COPIES / 10, dictionary))
+    inputs = [[tenth], *([sample, "--repeat-frames", PBPB_COPIES * size] for size in (1, 10))]
+    jobs = {
+        "PbPb, async": [["its", "--input-dir", *one, *bench.tracking("PbPb", "async")] for one in inputs],
+        "TPC": [["tpc", "--clusters", count] for count in (TPC_CLUSTERS // 10, TPC_CLUSTERS, MAX_CLUSTERS)],
+    }
+    for workload, sizes in jobs.items():
+        for device in bench.fastest:
+            for options in sizes:
+                figures = bench.ours(device, *options, "--seconds", 1)
+                count, ms = figures["clusters"], figures["ms_per_timeframe"]
+                yield [workload, device, f"{count:,}", ms, 1e6 * ms / count, figures["pool_mb"]]
+
+
+def pipe_rows(bench: Bench) -> Iterator[list[object]]:
+    write_standard_timeframe(bench.sample("PbPb"), bench.scratch, PBPB_COPIES)
+    for device in bench.fastest:
+        on_cpu = ["--configKeyValues", f"ITSCATrackerParam.nThreads={device.threads}"]
+        backend = ["--use-gpu-workflow", "--gpu-device", device.gpu] if device.gpu else on_cpu
+        for labels in ("without", "with"):
+            options = [*bench.tracking("PbPb", "async"), *backend, *["--disable-mc"] * (labels == "without")]
+            _, second_start = (time_start(bench.scratch, options) for _ in range(2))
+            seconds, size = time_pipe(bench.scratch, PIPE_TIMEFRAMES, options)
+            yield [device, labels, 1000 * seconds / PIPE_TIMEFRAMES, size / 1e6 / PIPE_TIMEFRAMES, *second_start]
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
+@click.option("--gpu-device", type=click.Choice(["cuda", "hip"]), help="Also time this GPU.")
+@click.option("--threads", multiple=True, type=click.IntRange(1), default=[1], help="CPU threads; may be repeated.")
+@click.option("--part", "parts", multiple=True, type=click.Choice(PARTS), default=PARTS, help="May be repeated.")
+@click.option("--details", type=click.File("w"), help="Gets the JSON of every call of o2flow-benchmark.")
+def main(folder: Path, gpu_device: str | None, threads: list[int], parts: list[str], details: TextIO | None) -> None:
+    devices = [Device(None, count) for count in sorted(threads)] + [Device(gpu_device)] * bool(gpu_device)
+    with tempfile.TemporaryDirectory() as scratch:
+        bench = Bench(folder, devices, Path(scratch), details)
+        if "its" in parts:
+            print_times(list(its_rows(bench)))
+        if "tpc" in parts:
+            print_times(list(tpc_rows(bench)))
+        if "growth" in parts:
+            print_table(["Workload", "On", "Clusters", "ms", "ns per cluster", "Pool, MB"], growth_rows(bench))
+        if "pipe" in parts:
+            header = ["On", "MC labels", "ms", "MB written", "First timeframe, s", "Its tracks, s"]
+            print_table(header, pipe_rows(bench))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,72 @@
+"""How lanes share work, with each number of lanes that this processor has."""
+
+import numpy as np
+import pytest
+from compiling import compiled
+from hypothesis import given
+from hypothesis import strategies as st
+
+from o2flow.compute.cpu import INSTRUCTIONS_VARIABLE, CpuBackend, usable_instructions
+from o2flow.errors import UserError
+
+SOURCE = """
+#include "compute/kernels/lanes.h"
+// Lists the items' tasks as 1000 * item + number, but only those of which `divisor` is one.
+extern "C" int list_tasks(int items, const int* counts, int divisor, int* list) {
+  int size = 0;
+  const auto note = [&](Mask is_real, Ints task) { each_lane(is_real, [&](Own own) { list[size++] = own(task); }); };
+  Queue<Ints> queue;
+  for_each_item({0, items}, [&](Mask is_item, Ints item) {
+    share_out(where(is_item, gather(counts, item), 0), [&](Mask is_real, Ints owner, Ints number) {
+      const Ints task = 1000 * from_lane(item, owner) + number;
+      queue.push(is_real && task / divisor * divisor == task, task, note);
+    });
+  });
+  queue.flush(note);
+  return size;
+}
+// Each item keeps its lane until its count is used up. Returns the number of steps.
+extern "C" int count_down(int items, int* counts) {
+  Run run{0, items};
+  Ints item = 0;
+  int steps = 0;
+  for (Mask busy = false; run.first < run.end || any_lane(busy); busy = busy && gather(counts, item) > 0) {
+    const Mask fresh = refill(run, busy, item);
+    busy = busy || fresh;
+    each_lane(busy, [&](Own own) { --counts[own(item)], ++steps; });
+  }
+  return steps;
+}
+"""
+OPTIONS = {"avx512": ["-mavx512f", "-mavx512dq", "-mavx512bw", "-mavx512vl"], "avx2": ["-mavx2"], "baseline": []}
+counts_of_items = st.lists(st.integers(0, 3) | st.integers(0, 100), max_size=70).map(lambda row: np.array(row, "i4"))
+
+
+@pytest.fixture(scope="module", params=usable_instructions())
+def lanes(request, tmp_path_factory):
+    return compiled(SOURCE, tmp_path_factory.mktemp("lanes"), *OPTIONS[request.param])
+
+
+@given(counts_of_items, st.integers(1, 7))
+def test_shared_and_queued_tasks_come_once_and_in_order(lanes, counts, divisor):
+    listed = np.zeros(counts.sum(), np.int32)
+    size = lanes.list_tasks(len(counts), counts.ctypes, divisor, listed.ctypes)
+    tasks = [1000 * item + number for item, count in enumerate(counts) for number in range(count)]
+    assert listed[:size].tolist() == [task for task in tasks if task % divisor == 0]
+
+
+@given(counts_of_items)
+def test_refilled_lanes_finish_every_item(lanes, counts):
+    left = counts + 1
+    assert lanes.count_down(len(left), left.ctypes) == counts.sum() + len(counts)
+    assert not left.any()
+
+
+def test_the_fastest_build_is_taken_unless_the_user_names_one(monkeypatch):
+    monkeypatch.delenv(INSTRUCTIONS_VARIABLE, raising=False)
+    assert usable_instructions()[0] in CpuBackend().description
+    monkeypatch.setenv(INSTRUCTIONS_VARIABLE, "Baseline")
+    assert "baseline" in CpuBackend().description
+    monkeypatch.setenv(INSTRUCTIONS_VARIABLE, "sse9")
+    with pytest.raises(UserError, match=r"is 'sse9', but this processor runs only .*baseline"):
+        CpuBackend()
