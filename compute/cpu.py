@@ -21,6 +21,7 @@ INSTRUCTIONS_VARIABLE = "O2FLOW_CPU_INSTRUCTIONS"
 # The builds of CMakeLists.txt, fastest first, and the flags that each needs.
 _AVX2 = {"avx2", "bmi1", "bmi2", "popcnt"}
 _BUILDS = {"avx512": _AVX2 | {"avx512f", "avx512dq", "avx512bw", "avx512vl"}, "avx2": _AVX2, "baseline": set()}
+_TILE_BYTES = 2**18
 
 
 @functools.cache
@@ -66,7 +67,7 @@ class CpuBackend(Backend):
 
     def download_into(self, array: Array, target: NDArray[Any]) -> None:
         if array.checked_address() != target.ctypes.data:
-            ctypes.memmove(target.ctypes.data, array.address, array.nbytes)
+            self._copy(array, _in_place(target))
 
     def mark_time(self) -> float:
         return time.perf_counter()
@@ -79,12 +80,14 @@ class CpuBackend(Backend):
         return Block(memory.ctypes.data + -memory.ctypes.data % ALIGNMENT, memory)
 
     def _clear(self, array: Array) -> None:
-        words = array.view(np.uint32)
-        self.kernels("compute").clear_words(words.size, words)
-        ctypes.memset(array.address + words.nbytes, 0, array.nbytes - words.nbytes)
+        self.kernels("compute").clear_bytes(-(-array.nbytes // _TILE_BYTES), _TILE_BYTES, array.view(np.uint8))
 
     def _copy_in(self, array: Array, values: NDArray[Any]) -> None:
-        ctypes.memmove(array.address, values.ctypes.data, array.nbytes)
+        self._copy(_in_place(values), array)
+
+    def _copy(self, source: Array, target: Array) -> None:
+        tiles = -(-source.nbytes // _TILE_BYTES)
+        self.kernels("compute").copy_bytes(tiles, _TILE_BYTES, source.view(np.uint8), target.view(np.uint8))
 
     def _load(self, folder: str, library: ctypes.CDLL) -> Callable[[Signature], Launcher]:
         def find(signature: Signature) -> Launcher:

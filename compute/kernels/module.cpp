@@ -2,7 +2,16 @@
 #include "compute/kernels/lanes.h"
 #include "compute/kernels/scan.h"
 
-O2FLOW_KERNEL(clear_words, int item, Span<u32> words) { words[item] = 0; }
+// These two let a CPU use all its threads.
+O2FLOW_KERNEL(clear_bytes, int item, int tile, Span<u8> bytes) {
+  const i64 first = i64(item) * tile;
+  memset(&bytes[first], 0, at_most<i64>(tile, bytes.size - first));
+}
+
+O2FLOW_KERNEL(copy_bytes, int item, int tile, Span<const u8> from, Span<u8> to) {
+  const i64 first = i64(item) * tile;
+  memcpy(&to[first], &from[first], at_most<i64>(tile, from.size - first));
+}
 
 O2FLOW_KERNEL(sum_tiles, Team team, Span<const int> values, const Extent& length, int tile, Span<int> sums) {
   const int end = at_most(length.items(), (team.item + 1) * tile);

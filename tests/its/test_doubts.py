@@ -4,9 +4,9 @@ import ctypes
 
 import numpy as np
 import pytest
+from compiling import compiled
 from hypothesis import given
 from hypothesis import strategies as st
-from compiling import compiled
 from its_runs import points_of, simulated, tracker_of
 
 from o2flow.its.records import Points

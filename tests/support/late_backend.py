@@ -51,7 +51,8 @@ class LateBackend(CpuBackend):
         self.queue.append(partial(ctypes.memset, array.address, 0, array.nbytes))
 
     def _copy_in(self, array, values):
-        self.queue.append(partial(super()._copy_in, array, values.copy() if map_of(values) is None else values))
+        source = values.copy() if map_of(values) is None else values
+        self.queue.append(partial(ctypes.memmove, array.address, source.ctypes, array.nbytes))
 
     def _load(self, folder, library):
         find = super()._load(folder, library)
