@@ -20,6 +20,13 @@ function(add_kernel_library folder instructions)
 endfunction()
 
 set(AVX2 -mavx2 -mbmi -mbmi2 -mpopcnt)
+# GCC 12 sometimes forgets to align an array on the stack, and then stores to it as if it had.
+include(CheckCXXCompilerFlag)
+check_cxx_compiler_flag(-Wa,-muse-unaligned-vector-move HAS_UNALIGNED_MOVES)
+if(HAS_UNALIGNED_MOVES)
+  list(APPEND AVX2 -Wa,-muse-unaligned-vector-move)
+endif()
+
 foreach(folder its tpc compute)
   add_kernel_library(${folder} baseline)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")

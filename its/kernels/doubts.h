@@ -89,7 +89,7 @@ class ClusterJudge {
   O2FLOW_FN Floats score_of_end(const Points& point, const Layers& own) const {
     const Ints number = point.layer(), inside = found_layers & ((1 << number) - 1);
     const Floats as_first = where(inside == 0 && number > 0, Floats(kBeginsLateScore), 0.f);
-    const Mask is_last = inside != 0 && found_layers >> number == 1;
+    const Mask is_last = inside != 0 && (found_layers >> number) == 1;
     if (!any_lane(is_last)) return as_first;
     const auto expects_hit = [&](const Layer& layer) {
       return layer.surely_covers(point.z + line.slope * (layer.radius - own.radius), line.slope);

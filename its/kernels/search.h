@@ -56,6 +56,7 @@ O2FLOW_FN int search(const HitTable& table, Mask wanted, const Grids& grid, cons
     const Ints found = where(is_real, gather(table.bins.data, row + end_column) - begin, 0);
     const Ints count = at_most(found, most_hits);
     cut_short += count_lanes(count < found);
+    prefetch(table.hits.data, begin);
     share_out(count, [&](Mask is_hit, Ints stretch, Ints step) {
       const Ints index = from_lane(begin, stretch) + step;
       examine(Visit{is_hit, from_lane(owner, stretch), index, table.hit(index)});
