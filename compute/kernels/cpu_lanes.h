@@ -221,7 +221,8 @@ O2FLOW_FN Record<Floats> gather(const Record<float>* array, Ints index) {
       });
     };
     const F32 a = quads(0), b = quads(1), c = quads(2), d = quads(3);
-    const F32 low_ac = low_pairs(a, c), low_bd = low_pairs(b, d), high_ac = high_pairs(a, c), high_bd = high_pairs(b, d);
+    const F32 low_ac = low_pairs(a, c), low_bd = low_pairs(b, d);
+    const F32 high_ac = high_pairs(a, c), high_bd = high_pairs(b, d);
     words[first] = low_pairs(low_ac, low_bd), words[first + 1] = high_pairs(low_ac, low_bd);
     words[first + 2] = low_pairs(high_ac, high_bd), words[first + 3] = high_pairs(high_ac, high_bd);
   }

@@ -39,7 +39,8 @@ O2FLOW_FN Ints running_sum(Ints values) {
 
 O2FLOW_FN int greatest(Ints values) {
   O2FLOW_UNROLL
-  for (int step = 1; step < lane_count(); step *= 2) values = at_least(values, from_lane(values, lane_numbers() ^ step));
+  for (int step = 1; step < lane_count(); step *= 2)
+    values = at_least(values, from_lane(values, lane_numbers() ^ step));
   return of_lane(values, 0);
 }
 

@@ -57,7 +57,8 @@ class CellFinder {
     Mask has_stopped = false;
     for (int number = model.n_layers - 1; any_lane(outer_layer < number); --number) {
       const Layer& layer = model.layers[number];
-      has_stopped = has_stopped || (outer_layer < number && layer.surely_covers(origin.z + slope * layer.radius, slope));
+      has_stopped =
+          has_stopped || (outer_layer < number && layer.surely_covers(origin.z + slope * layer.radius, slope));
     }
     // Lacking all the layers outside is one gap: a particle that has stopped misses every one of them.
     seed.gaps = to_int(has_stopped);
@@ -176,7 +177,8 @@ class CellFinder {
       const Layers layer = model.layer(inner_layer);
       const Forecast forecast(road, origin, layer);
       const Grids grid = table.grid_beside(seed.outer_grid, inner_layer);
-      cut_short += forecast.search(table, wanted, grid, layer, cuts.n_sigma, cuts.n_sigma_cell_z, kMostHitsInRowIfNested,
+      cut_short += forecast.search(table, wanted, grid, layer, cuts.n_sigma, cuts.n_sigma_cell_z,
+                                   kMostHitsInRowIfNested,
                                    [&](const Visit& at, Floats gain) { keep_cell(at, seed, gain); });
       add_gap(forecast.expects_hit(layer), seed);
       wanted = wanted && forecast.arrives && seed.gaps <= cuts.max_seed_gaps && inner_layer > cuts.min_length - 3;

@@ -117,7 +117,8 @@ class ClusterJudge {
       const Mask is_near = dx * dx + dy * dy + dz * dz < at.owners(reach * reach);
       if (!any_lane(at.is_real && is_near)) return;
       const Floats ux = at.owners(line.ux[place]), uy = at.owners(line.uy[place]), along = dx * ux + dy * uy;
-      const Floats chi2 = at.owners(left).chi2(dy * ux - dx * uy) + at.owners(z).chi2(dz - at.owners(line.slope) * along);
+      const Floats chi2 =
+          at.owners(left).chi2(dy * ux - dx * uy) + at.owners(z).chi2(dz - at.owners(line.slope) * along);
       const Mask fits = chi2 < at.owners(most_chi2);
       if (!any_lane(at.is_real && is_near && fits)) return;
       if (!has_any) each_lane(true, [&](Own own) { rivals[own.lane] = {own(most_chi2), 0}; });
@@ -125,7 +126,8 @@ class ClusterJudge {
       in_turn(at.is_real && is_near && fits, at.owner, [&](Own own) {
         const Direction<double> normal = direction_of<double>(own(point.alpha));
         Rival& rival = rivals[own(at.owner)];
-        if (!(own(chi2) < rival.chi2 && magnitude(own(dx) * normal.cosine + own(dy) * normal.sine) < kSensorDepth)) return;
+        if (!(own(chi2) < rival.chi2 && magnitude(own(dx) * normal.cosine + own(dy) * normal.sine) < kSensorDepth))
+          return;
         rival = {own(chi2), track.points[unused.sources[own(at.index)].cluster].pixels()};
       });
     });

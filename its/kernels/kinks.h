@@ -49,7 +49,8 @@ struct Kinks {
       }
     };
     Floats angles[kMaxLayers], bends[kMaxLayers], bend2 = 1e-20f, bend_angle = 0.f, angle2 = 0.f;
-    whiten(0, [&](int j) { return angle[j]; }, [&](int j, Floats white) { angles[j] = white, angle2 += white * white; });
+    whiten(0, [&](int j) { return angle[j]; },
+           [&](int j, Floats white) { angles[j] = white, angle2 += white * white; });
     whiten(0, [&](int j) { return levers ? levers[j] : 0.f; }, [&](int j, Floats white) {
       bends[j] = white;
       bend2 += white * white, bend_angle += white * angles[j];

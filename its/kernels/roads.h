@@ -142,7 +142,8 @@ class RoadBuilder {
   O2FLOW_FN static T pick(const T (&by_slot)[kBranches], Ints owner, Ints slot) {
     T picked = from_lane(by_slot[0], owner);
     O2FLOW_UNROLL
-    for (int other = 1; other < kBranches; ++other) picked = where(slot == other, from_lane(by_slot[other], owner), picked);
+    for (int other = 1; other < kBranches; ++other)
+      picked = where(slot == other, from_lane(by_slot[other], owner), picked);
     return picked;
   }
 
@@ -193,10 +194,12 @@ class RoadBuilder {
 
   O2FLOW_FN void offer(Mask wanted, Ints owner, const Step& step) {
     const Ints score = in_order<Ints>(bits_of(step.score)), code = step.code();
-    in_turn(wanted && step.score > kNoScore, owner, [&](Own own) { best_steps[own(owner)].offer(own(score), own(code)); });
+    in_turn(wanted && step.score > kNoScore, owner,
+            [&](Own own) { best_steps[own(owner)].offer(own(score), own(code)); });
   }
 
-  O2FLOW_FN void offer_steps(Mask is_alive, const Branch& branch, Ints owner, Ints slot, const Grids& grid, Ints number) {
+  O2FLOW_FN void offer_steps(Mask is_alive, const Branch& branch, Ints owner, Ints slot, const Grids& grid,
+                             Ints number) {
     const Mask waits = branch.layer <= number;
     const Layers layer = model.layer(number);
     const Forecast forecast(branch.road, origins.at(branch.origin), layer);
@@ -204,7 +207,8 @@ class RoadBuilder {
     const Mask may_miss = forecast.arrives && number > 0 && branch.length + number >= cuts.min_length &&
                           (!is_expected || branch.holes < cuts.max_holes);
     const Ints without_hit = where(waits, Step::kWait, where(is_hole, Ints(Step::kHole), Step::kNoHit));
-    offer(is_alive && (waits || may_miss), owner, {where(is_hole, branch.score + kHoleScore, branch.score), slot, without_hit});
+    offer(is_alive && (waits || may_miss), owner,
+          {where(is_hole, branch.score + kHoleScore, branch.score), slot, without_hit});
     cut_short += forecast.search(table, is_alive && !waits, grid, layer, cuts.n_sigma, cuts.n_sigma, kMostHitsInRow,
                                  [&](const Visit& at, Floats gain) {
                                    neighbours += count_lanes(at.is_real);

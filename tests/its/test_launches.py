@@ -84,7 +84,8 @@ def test_each_stage_of_each_iteration_gets_its_own_shape():
 def test_the_plain_keys_override_every_shape():
     backend = NotingBackend()
     run(small_sample(), OWN_KEYS | {GPU + "nBlocks": 20, GPU + "nThreads": 96}, backend=backend)
-    assert {shape for shapes in backend.shapes.values() for shape in shapes} == {(20, 96)}
+    launched_on_a_gpu = backend.shapes.keys() - {"copy_bytes", "clear_bytes"}
+    assert {shape for name in launched_on_a_gpu for shape in backend.shapes[name]} == {(20, 96)}
 
 
 @pytest.mark.parametrize("streams", [7, 32])

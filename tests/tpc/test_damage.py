@@ -19,7 +19,11 @@ PLACES = flat_layout(GOOD.header)[0]
 
 class BackendWithoutLaunches(CpuBackend):
     def _load(self, folder, library):
-        return lambda signature: lambda *_: pytest.fail(f"{signature.name} has run on damaged input")
+        def forbid(signature):
+            return lambda *_: pytest.fail(f"{signature.name} has run on damaged input")
+
+        # The decoder copies its tables with the general kernels.
+        return forbid if folder == "tpc" else super()._load(folder, library)
 
 
 def head_of(message):
