@@ -25,6 +25,7 @@ from o2flow.tpc.header import MAX_CLUSTERS
 PBPB_COPIES, TPC_CLUSTERS, PIPE_TIMEFRAMES = 4, 53_175_874, 200
 # Beam type: the sample, and the options that make the standard timeframe of it.
 ITS_WORKLOADS = {"PbPb": ("pbpb", ["--repeat-frames", PBPB_COPIES]), "pp": ("pp", ["--max-tf", 1])}
+ITS_STAGES = ("decoding", "index tables", "beam", "lines", "vertices", "cells", "roads", "selection", "doubts", "fit")
 PARTS = ("its", "tpc", "growth", "pipe")
 
 Figures = dict[str, Any]
@@ -99,7 +100,7 @@ def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> N
         click.echo(line(row))
 
 
-def print_times(rows: list[Row]) -> None:
+def print_times(rows: list[Row], first_stages: Sequence[str] = ()) -> None:
     def cells(workload: str, device: Device, figures: Figures, o2_ms: float) -> list[object]:
         ms = figures["ms_per_timeframe"]
         times = ms, figures["latency_ms"], figures.get("workflow_ms_per_timeframe", "")
@@ -107,8 +108,8 @@ def print_times(rows: list[Row]) -> None:
 
     header = ["Workload", "On", "ms", "Alone", "In a workflow", "O2, ms", "× O2's speed", "× the limit", "MB"]
     print_table(header, (cells(*row) for row in rows))
-    stages = list(rows[0].figures["stage_ms"])
-    by_stage = ([row.workload, row.device, *(float(row.figures["stage_ms"][name]) for name in stages)] for row in rows)
+    stages = dict.fromkeys([*first_stages, *(name for row in rows for name in row.figures["stage_ms"])], 0.0)
+    by_stage = ([row.workload, row.device, *(stages | row.figures["stage_ms"]).values()] for row in rows)
     print_table(["Workload", "On", *stages], by_stage)
     click.echo("\n" + "; ".join(dict.fromkeys(row.figures["hardware"]["backend"] for row in rows)))
 
@@ -183,7 +184,7 @@ def main(folder: Path, gpu_device: str | None, threads: list[int], parts: list[s
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(folder, devices, Path(scratch), details)
         if "its" in parts:
-            print_times(list(its_rows(bench)))
+            print_times(list(its_rows(bench)), ITS_STAGES)
         if "tpc" in parts:
             print_times(list(tpc_rows(bench)))
         if "growth" in parts:
