@@ -1,9 +1,10 @@
 # Sourced by the other scripts. `install_o2flow EXTRAS` builds this checkout into a virtual environment, .venv or
-# $O2FLOW_VENV, and puts its commands on the PATH.
+# $O2FLOW_VENV, and puts its commands on the PATH. A caller that has done so for all its scripts sets $O2FLOW_INSTALLED.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 
 install_o2flow() {
+    [ -z "${O2FLOW_INSTALLED:-}" ] || return 0
     local venv=${O2FLOW_VENV:-$root/.venv}
     [ -x "$venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$venv"
     PATH=$(cd "$venv/bin" && pwd):$PATH
