@@ -20,12 +20,12 @@ from whole_pipe import time_pipe, time_start, write_standard_timeframe
 from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile, ClusterWriter
 from o2flow.its.condition_files import read_conditions
 from o2flow.its.records import NO_TOPOLOGY, Clusters, Records
+from o2flow.its.report import STAGES as ITS_STAGES
 from o2flow.tpc.header import MAX_CLUSTERS
 
 PBPB_COPIES, TPC_CLUSTERS, PIPE_TIMEFRAMES = 4, 53_175_874, 200
 # Beam type: the sample, and the options that make the standard timeframe of it.
 ITS_WORKLOADS = {"PbPb": ("pbpb", ["--repeat-frames", PBPB_COPIES]), "pp": ("pp", ["--max-tf", 1])}
-ITS_STAGES = ("decoding", "index tables", "beam", "lines", "vertices", "cells", "roads", "selection", "doubts", "fit")
 PARTS = ("its", "tpc", "growth", "pipe")
 
 Figures = dict[str, Any]

@@ -31,7 +31,7 @@ from o2flow.its.records import (
     Reconstruction,
     Records,
 )
-from o2flow.its.report import Report
+from o2flow.its.report import STAGES, Report
 from o2flow.its.results import empty_reconstruction, shares_clusters
 from o2flow.its.slices import TooDenseError
 from o2flow.its.tracker import open_tracker_backend, overlapping_trackers
@@ -64,6 +64,7 @@ class TrackerDevice(OverlappingProcessor):
         log_overlap(self._trackers)
         # A timeframe has one output memory, and the TPC's clusters are larger.
         self._output_memory = HostBuffer().take if hosts_tpc(context.options) else context.output_memory
+        self._note_stage_times = context.note_stage_times
         # A workflow that an earlier release has saved declares fewer.
         self._outputs = {spec.binding for spec in context.spec.outputs}
         self._conditions: dict[str, Any] = {}
@@ -133,6 +134,7 @@ class TrackerDevice(OverlappingProcessor):
             result = empty_reconstruction(frames, len(self._settings.detector.layers))
             flags = np.full(len(frames), FrameFlag.DROPPED, np.uint8)
             return vars(result) | {"frame_flags": flags}, np.zeros(0, CONTRIBUTOR)
+        self._note_stage_times(dict.fromkeys(STAGES, 0.0) | report.milliseconds)
         log_timeframe(tf_counter, report, self._settings, self._trackers)
         flagged = {"frame_flags": report.frame_flags, "vertex_is_upc": report.vertex_is_upc}
         return vars(result) | flagged, report.contributors

@@ -31,7 +31,7 @@ class DecoderDevice(OverlappingProcessor):
         log.info("TPC clusters are decoded on %s", backend.description)
         self._decoders = Overlap(backend, partial(Decoder, configured=settings.conditions), may_overlap)
         log_overlap(self._decoders)
-        self._output_memory = context.output_memory
+        self._output_memory, self._note_stage_times = context.output_memory, context.note_stage_times
         self._verifier = (
             Decoder(open_backend("cpu", settings.threads), settings.conditions) if context.options["verify"] else None
         )
@@ -65,6 +65,7 @@ class DecoderDevice(OverlappingProcessor):
                 compressed.header.clusters,
             )
         log.info("Event has %d TPC Clusters, 0 TRD Tracklets", len(native.clusters))
+        self._note_stage_times({f"TPC {name}": time for name, time in report.milliseconds.items()})
         stages = ", ".join(f"{name} {time:.2f}" for name, time in report.milliseconds.items())
         log.info("TPC decoding completed in: %.2f ms (%s)", sum(report.milliseconds.values()), stages)
         return cluster_outputs(native)

@@ -7,10 +7,15 @@ a restarted one knows where to go on.
 import ctypes
 import mmap
 import os
-from collections.abc import Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
+from typing import TypeVar
+
+T = TypeVar("T")
 
 NONE = -1
+_MOST_STAGES, _STAGE_NAME_BYTES = 24, 24
 
 
 class Phase(IntEnum):
@@ -52,6 +57,10 @@ class Tally(ctypes.Structure):
     )
 
 
+class _StageTime(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char * _STAGE_NAME_BYTES), ("milliseconds", ctypes.c_double))
+
+
 class Row(ctypes.Structure):
     _fields_ = (
         ("pid", ctypes.c_int64),  # of the device itself, not of a --child-driver
@@ -64,12 +73,38 @@ class Row(ctypes.Structure):
         ("sent_below", ctypes.c_int64),
         ("has_stopped_reading", ctypes.c_int64),
         ("tally", Tally),
-        ("padding", ctypes.c_int64 * 4),  # rows share no cache line
+        ("work_seconds", ctypes.c_double),  # in the device's own code, for all its timeframes
+        ("padding", ctypes.c_int64 * 3),  # rows share no cache line
+        ("stages", _StageTime * _MOST_STAGES),  # of its algorithm, in the order in which they first ran
     )
 
     def enter(self, state: State, timeslice: int = NONE, tf_counter: int = NONE) -> None:
         self.state, self.timeslice, self.tf_counter = state, timeslice, tf_counter
         self.beat += 1
+
+    def timed(self, work: Callable[..., T], *arguments: object) -> T:
+        start = time.perf_counter()
+        result = work(*arguments)
+        self.work_seconds += time.perf_counter() - start
+        return result
+
+    def stage_milliseconds(self) -> dict[str, float]:
+        return {stage.name.decode(): stage.milliseconds for stage in self.stages if stage.name}
+
+
+class StageClock:
+    """Adds to the stage times of a row, which an earlier process of the seat may have begun."""
+
+    def __init__(self, row: Row) -> None:
+        self._row = row
+        self._slots = dict(zip(row.stage_milliseconds(), row.stages, strict=False))
+
+    def add(self, milliseconds: Mapping[str, float]) -> None:
+        for name, value in milliseconds.items():
+            if name not in self._slots:
+                self._slots[name] = self._row.stages[len(self._slots)]
+                self._slots[name].name = name.encode()
+            self._slots[name].milliseconds += value
 
 
 def create_board_file(seats: int) -> int:

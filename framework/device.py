@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+from o2flow.framework.overview import Overview
 from o2flow.framework.run_clock import RunClock
 from o2flow.framework.specs import DeviceSpec
 from o2flow.messages.arrays import Array
@@ -38,6 +39,12 @@ class Context(Protocol):
     def output_memory(self, nbytes: int) -> Array:
         """Bytes in which to build this timeframe's largest output, which is then sent without a copy."""
 
+    def note_stage_times(self, milliseconds: Mapping[str, float]) -> None:
+        """Of one timeframe. A device has up to 24 stages, with names of up to 24 bytes."""
+
+    def overview(self) -> Overview:
+        """The workflow's graph, and the times of all its devices so far."""
+
     def note_input(self, path: Path) -> None:
         """Names a file that must not change between a run and its resumption."""
 
@@ -57,6 +64,9 @@ class Source(ABC):
     def timeframes_from(self, first: int) -> Timeframes:
         """For a resumed run."""
         return itertools.islice(self.timeframes(), first, None)
+
+    def finish(self) -> None:  # noqa: B027
+        """Called when the timeframes have ended or the run drains, unless it has failed."""
 
 
 class Processor(ABC):

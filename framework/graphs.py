@@ -13,7 +13,7 @@ def to_graphviz(plan: Plan) -> str:
 
     lines = ["rankdir=LR;", "node [shape=box];"]
     lines += [f"{quoted(name)} [label={quoted(label)}];" for name, label in _nodes(plan).items()]
-    for start, end, names in _edges(plan):
+    for start, end, names in edges(plan):
         label, style = quoted("\n".join(names)), ", style=dashed" if start == CONDITIONS_DEVICE else ""
         lines.append(f"{quoted(start)} -> {quoted(end)} [label={label}{style}];")
     return "digraph workflow {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
@@ -25,7 +25,7 @@ def to_mermaid(plan: Plan) -> str:
 
     ids = {name: f"device{index}" for index, name in enumerate(_nodes(plan))}
     lines = [f'{ids[name]}["{escaped(label)}"]' for name, label in _nodes(plan).items()]
-    for start, end, names in _edges(plan):
+    for start, end, names in edges(plan):
         arrow = "-.->" if start == CONDITIONS_DEVICE else "-->"
         lines.append(f'{ids[start]} {arrow}|"{"<br>".join(map(escaped, names))}"| {ids[end]}')
     return "graph LR\n" + "".join(f"  {line}\n" for line in lines)
@@ -37,7 +37,7 @@ def _nodes(plan: Plan) -> dict[str, str]:
     }
 
 
-def _edges(plan: Plan) -> Iterator[tuple[str, str, list[str]]]:
+def edges(plan: Plan) -> Iterator[tuple[str, str, list[str]]]:
     topology = plan.topology
     for channel in topology.channels:
         inputs = topology.device(channel.consumer).inputs

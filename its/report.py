@@ -10,6 +10,8 @@ from o2flow.compute.memory import Array
 from o2flow.compute.timing import StageTimer, summed
 from o2flow.its.records import FrameFlag, Records
 
+# In the order in which they run.
+STAGES = ("decoding", "index tables", "beam", "lines", "vertices", "cells", "roads", "selection", "doubts", "fit")
 # The layout of kernels/tally.h.
 _COUNTED = ("tracklets", "cells", "neighbours", "roads", "tracks", "lines", "cut short", "doubtful")
 _CACHE_LINES, _LINE_LENGTH = 64, 8

@@ -5,11 +5,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-from o2flow.framework.board import NONE, Phase, State
+from o2flow.framework.board import NONE, Phase, StageClock, State
 from o2flow.framework.checkpoint import Checkpoint
 from o2flow.framework.common_options import DISABLE_MC, RESUME, SHM_SEGMENT_SIZE
 from o2flow.framework.launch import Launch
 from o2flow.framework.log import log
+from o2flow.framework.overview import Overview, make_overview
 from o2flow.framework.runtime.mailbox import Mailbox
 from o2flow.framework.runtime.sender import Sender
 from o2flow.framework.runtime.staging import stage_output
@@ -22,6 +23,7 @@ class DeviceContext:
     def __init__(self, launch: Launch, mailbox: Mailbox, sender: Sender) -> None:
         self._launch, self._mailbox, self._sender = launch, mailbox, sender
         self._has_named_wait = False
+        self._stage_clock = StageClock(mailbox.row)
         configuration = launch.plan.configuration
         self.spec = launch.plan.topology.device(launch.seat.device)
         self.options: Mapping[str, Any] = configuration.device_options[launch.seat.device]
@@ -45,6 +47,12 @@ class DeviceContext:
 
     def output_memory(self, nbytes: int) -> Array:
         return self._sender.claim_memory(self._mailbox.row.timeslice, nbytes)
+
+    def note_stage_times(self, milliseconds: Mapping[str, float]) -> None:
+        self._stage_clock.add(milliseconds)
+
+    def overview(self) -> Overview:
+        return make_overview(self._launch.plan, self._mailbox.board)
 
     def note_input(self, path: Path) -> None:
         if self.keeps_checkpoint:

@@ -88,10 +88,10 @@ class ProcessorLoop:
         with reported(timeslice, timing):
             arrays = self._inputs.complete(timeslice, inputs.arrays)
             self._take_conditions(timeslice, timing)
-            finish = processor.start(timing, arrays)
+            finish = self._row.timed(processor.start, timing, arrays)
             yield
             self._row.enter(State.PROCESSING, timeslice, timing.tf_counter)
-            self._pass_on(timeslice, inputs, finish(), None)
+            self._pass_on(timeslice, inputs, self._row.timed(finish), None)
 
     def _finish_started(self) -> None:
         while self._started:
@@ -129,7 +129,7 @@ class ProcessorLoop:
 
     def _process(self, timeslice: int, timing: Timing, inputs: Arrays) -> Arrays:
         self._take_conditions(timeslice, timing)
-        return self._processor.process(timing, inputs)
+        return self._row.timed(self._processor.process, timing, inputs)
 
     def _take_conditions(self, timeslice: int, timing: Timing) -> None:
         self._row.enter(State.TAKING_CONDITIONS, timeslice, timing.tf_counter)

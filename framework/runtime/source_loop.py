@@ -29,7 +29,7 @@ class SourceLoop:
         timeframes = self._source.timeframes_from(timeslice)
         while self._may_read(timeslice):
             row.enter(State.READING, timeslice)
-            if (timeframe := next(timeframes, None)) is None:
+            if (timeframe := row.timed(next, timeframes, None)) is None:
                 break
             timing, outputs = timeframe
             row.tf_counter, row.tally = timing.tf_counter, Tally(timeslice + 1, row.tally.handled + 1)
@@ -39,6 +39,7 @@ class SourceLoop:
         row.has_stopped_reading = True
         row.enter(State.FINISHING)
         del timeframes  # runs the clean-up of a generator
+        self._source.finish()
         self._sender.end_stream(timeslice)
 
     def _may_read(self, timeslice: int) -> bool:
