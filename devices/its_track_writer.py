@@ -1,14 +1,12 @@
 """its-track-writer: one entry of the track file for each timeframe."""
 
 from contextlib import ExitStack
-from dataclasses import fields
 
-from o2flow.devices.layouts import check_layouts
+from o2flow.devices.its_messages import track_entry
 from o2flow.devices.paths import in_directory
 from o2flow.files.root_file import check_tree_name
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
-from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction
 from o2flow.its.track_file import TrackWriter
 from o2flow.messages.headers import Timing
 
@@ -22,12 +20,10 @@ class TrackWriterDevice(Processor):
         self._writer = self._open_files.enter_context(TrackWriter(path, tree_name))
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
-        check_layouts(inputs, {"tracks": TRACK, "track_frames": FRAME, "vertices": VERTEX, "vertex_frames": FRAME})
-        result = Reconstruction(**{field.name: inputs[field.name] for field in fields(Reconstruction)})
+        entry = track_entry(timing, inputs)
+        result = entry.reconstruction
         log.info("ITSTrackWriter pulled %d tracks, in %d RO frames", len(result.tracks), len(result.track_frames))
-        annotations = Annotations(**{field.name: inputs.get(field.name) for field in fields(Annotations)})
-        timeframe = (timing.tf_counter, timing.first_orbit, timing.run_number)
-        self._writer.write(*timeframe, result, inputs.get("labels"), annotations)
+        self._writer.write(**vars(entry))
         return {}
 
     def finish(self) -> None:

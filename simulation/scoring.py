@@ -6,9 +6,10 @@ A track is good if one particle made all its clusters, and fake otherwise. Effic
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from o2flow.errors import UserError
 from o2flow.its.records import Reconstruction, Records
@@ -16,6 +17,7 @@ from o2flow.simulation.truth import Truth
 
 _MIN_PT, _SOFT_PT, _HARD_PT, _MAX_FITTED_PT = 0.1, 0.2, 0.5, 2.0
 _MIN_SHORT_LAYERS = 4
+CORE_QUANTILES = (0.1587, 0.8413)
 _VERTEX_MIN_PARTICLES, _VERTEX_Z_TOLERANCE = 5, 0.05
 
 _MATCH = np.dtype([("particle", "i8"), ("complete", "?"), ("q2pt", "f8"), ("q2pt_variance", "f8")])
@@ -71,8 +73,7 @@ def score_tracks(truth: Truth, reconstructions: Iterable[Reconstruction], min_pt
             )
 
     pt, matches = truth["particle_pt"], np.concatenate(parts)
-    counted = truth["particle_primary"] & (truth["particle_charge"] != 0) & (layers_in_all > 0)
-    counted &= pt > (_MIN_PT if min_pt is None else min_pt)
+    counted = _is_counted(truth, slice(None), _MIN_PT if min_pt is None else min_pt) & (layers_in_all > 0)
     long, short = counted & (streak == layers), counted & (streak >= _MIN_SHORT_LAYERS) & (streak < layers)
     layers_lost = np.bitwise_count(truth.get("particle_lost_layers", np.uint8(0)))
     one_layer_lost = counted & (layers_lost == 1) & (layers_in_one_frame == layers - 1)
@@ -103,6 +104,28 @@ def score_tracks(truth: Truth, reconstructions: Iterable[Reconstruction], min_pt
         one_layer_lost_efficiency=_rate(found[one_layer_lost]),
         two_frame_efficiency=_rate(np.isin(np.flatnonzero(in_two_frames), complete["particle"])),
     )
+
+
+def match_timeframe(
+    truth: Truth, timeframe: int, reconstruction: Reconstruction
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """Each track's particle, which is negative for a fake; and the long particles, on which the efficiency rests."""
+    clusters = _clusters_of(truth, timeframe)
+    particles, streaks = _layer_streaks(_places(clusters))
+    long = np.unique(particles[streaks == reconstruction.track_clusters.shape[1]])
+    return _match_tracks(clusters, reconstruction, timeframe)["particle"], long[_is_counted(truth, long, _MIN_PT)]
+
+
+def wilson_interval(passed: ArrayLike, total: ArrayLike, sigmas: float) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The rates that are within so many standard deviations of what was counted."""
+    some, every = np.asarray(passed, np.float64), np.asarray(total, np.float64)
+    middle, spread = some + sigmas**2 / 2, sigmas * np.sqrt(some * (every - some) / every + sigmas**2 / 4)
+    return (middle - spread) / (every + sigmas**2), (middle + spread) / (every + sigmas**2)
+
+
+def _is_counted(truth: Truth, rows: slice | NDArray[np.int64], min_pt: float) -> Mask:
+    is_charged_primary = truth["particle_primary"][rows] & (truth["particle_charge"][rows] != 0)
+    return np.asarray(is_charged_primary & (truth["particle_pt"][rows] > min_pt))
 
 
 def _clusters_of(truth: Truth, timeframe: int) -> Truth:
@@ -163,7 +186,7 @@ def _core_width(values: NDArray[np.float64]) -> float:
     """The standard deviation of a Gaussian with the same central 68%."""
     if not len(values):
         return float("nan")
-    low, high = np.quantile(values, [0.1587, 0.8413])
+    low, high = np.quantile(values, CORE_QUANTILES)
     return float(high - low) / 2
 
 

@@ -24,6 +24,8 @@ _REQUIRED = {
     "particle": {"event": "i", "pt": "f", "charge": "i", "primary": "b"},
     "event": {"z": "f", "tf": "i", "rof": "i"},
 }
+AT_BIRTH = ("x", "y", "z", "phi", "tgl")  # truth that was made with O2 may lack these
+_OPTIONAL_OF_PARTICLES = {"lost_layers": "iu", **dict.fromkeys(AT_BIRTH, "iuf")}
 
 
 def join_truth(parts: Sequence[Truth]) -> Truth:
@@ -62,9 +64,10 @@ def _check_tables(truth: Truth) -> None:
                 raise FormatError(f"its array {table}_{column} is missing or has the wrong type")
         if len({len(truth[f"{table}_{column}"]) for column in kinds}) > 1:
             raise FormatError(f"its {table} arrays differ in length")
-    lost = truth.get("particle_lost_layers")  # only samples with dead chips have it
-    if lost is not None and (lost.shape != truth["particle_pt"].shape or lost.dtype.kind not in "iu"):
-        raise FormatError("its array particle_lost_layers has the wrong length or type")
+    for column, allowed in _OPTIONAL_OF_PARTICLES.items():
+        values = truth.get(f"particle_{column}")
+        if values is not None and (values.shape != truth["particle_pt"].shape or values.dtype.kind not in allowed):
+            raise FormatError(f"its array particle_{column} has the wrong length or type")
 
 
 def _check_references(truth: Truth) -> None:

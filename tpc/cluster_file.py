@@ -44,14 +44,20 @@ class ClusterFile(TreeFile):
             tracks.check(len(native.clusters))
             return native, tracks
 
+    def read_counts(self, entry: int) -> NDArray[np.uint32]:
+        """Per row, without reading the clusters."""
+        with self._reading(entry):
+            counts = self._column(_COUNTS, entry, np.uint32)
+            if len(counts) != ROWS:
+                raise FormatError(f"{_COUNTS} has {len(counts)} values, but the TPC has {ROWS} rows")
+            check_size(int(counts.sum()))
+            return counts
+
     def _column(self, name: str, entry: int, dtype: DTypeLike) -> NDArray[Any]:
         return converted(name, read_entry(self._branches[name], entry).ravel(), dtype)
 
     def _read_clusters(self, entry: int) -> NativeClusters:
-        counts = self._column(_COUNTS, entry, np.uint32)
-        if len(counts) != ROWS:
-            raise FormatError(f"{_COUNTS} has {len(counts)} values, but the TPC has {ROWS} rows")
-        check_size(int(counts.sum()))
+        counts = self.read_counts(entry)
         bz, max_time_bin = (
             self._column(name, entry, dtype).item() if name in self._branches else NOT_RECORDED
             for name, dtype in _CONDITIONS.items()

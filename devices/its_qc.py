@@ -1,0 +1,140 @@
+"""its-qc: histograms and a page, from the tracks in the pipe or from a finished file."""
+
+from pathlib import Path
+
+from o2flow.devices.its_messages import track_entry
+from o2flow.devices.layouts import check_layouts
+from o2flow.devices.paths import in_directory
+from o2flow.devices.qc_specs import NO_FILE
+from o2flow.devices.timeframe_errors import naming_timeframe
+from o2flow.devices.tpc_messages import cluster_input
+from o2flow.errors import UserError
+from o2flow.files.junit import read_junit
+from o2flow.framework.device import Arrays, Context, Processor, Source, Timeframes
+from o2flow.framework.log import log
+from o2flow.framework.whole_files import writing
+from o2flow.its.track_file import read_tracks
+from o2flow.messages.headers import Timing
+from o2flow.qc.collector import Collector
+from o2flow.qc.curves import key_figures
+from o2flow.qc.run import Run
+from o2flow.qc.run_file import is_run_file, read_run, write_run
+from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth
+from o2flow.tpc.cluster_file import ClusterFile
+
+_DEFAULT_LABEL = "this run"
+
+
+class QcDevice(Processor):
+    def __init__(self, context: Context) -> None:
+        self._context, truth = context, _truth(context)
+        self._outputs = _Outputs(context, truth)
+        self._collector = Collector(context.options["label"] or _DEFAULT_LABEL, truth)
+
+    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        with naming_timeframe(timing):
+            check_layouts(inputs, {"labels": "u8", "frame_flags": "u1"})
+            self._collector.add(track_entry(timing, inputs))
+            if {"native", "native_conditions"} <= inputs.keys():
+                self._collector.add_tpc(cluster_input(inputs).counts)
+        return {}
+
+    def finish(self) -> None:
+        self._collector.run.facts.overview = self._context.overview()
+        self._outputs.write(self._collector.run)
+
+
+class FileQc(Source):
+    """Its timeframes go nowhere. They let the driver count them, and see that it is not stuck."""
+
+    def __init__(self, context: Context) -> None:
+        self._options = options = context.options
+        self._path, truth = Path(options["infile"]), _truth(context)
+        if context.keeps_checkpoint:
+            raise UserError("--resume does not apply to --infile")
+        self._collector = None if is_run_file(self._path) else Collector(str(self._path), truth)
+        self._run = self._collector.run if self._collector else read_run(self._path)
+        for name in ("tpc-infile", "treename", "truth") if not self._collector else ():
+            if options[name] is not None and not (name == "truth" and options["overlay"]):
+                raise UserError(f"--{name} goes with a track file, and {self._path} has finished histograms")
+        self._run.facts.label = options["label"] or self._run.facts.label
+        self._outputs = _Outputs(context, truth, is_filling=bool(self._collector))
+
+    def timeframes(self) -> Timeframes:
+        if not self._collector:
+            return
+        if self._options["tpc-infile"] is not None:
+            with ClusterFile(self._options["tpc-infile"]) as file:
+                for number in range(len(file)):
+                    self._collector.add_tpc(file.read_counts(number))
+        for entry in read_tracks(self._path, self._options["treename"] or "o2sim"):
+            timing = Timing(entry.tf_counter, entry.first_orbit, entry.run_number)
+            with naming_timeframe(timing):
+                self._collector.add(entry)
+            yield timing, {}
+
+    def finish(self) -> None:
+        self._outputs.write(self._run)
+
+
+class _Outputs:
+    """All that can go wrong with their options does so ahead of the first timeframe."""
+
+    def __init__(self, context: Context, truth: Truth | None, is_filling: bool = True) -> None:
+        options = context.options
+        paths = {
+            name: in_directory(options["output-dir"], options[name])
+            for name in ("page", "outfile")
+            if options[name] != NO_FILE
+        }
+        inputs = {
+            name: Path(options[name]) for name in ("infile", "tpc-infile", "overlay", "junit") if options.get(name)
+        }
+        for output, path in list(paths.items()):
+            for name in [name for name, source in inputs.items() if source.resolve() == path.resolve()]:
+                if (output, name, is_filling) != ("outfile", "infile", False):
+                    raise UserError(f"{path} is the --{name}, and would be overwritten: give another --{output}")
+                del paths[output]  # the histograms are there already
+        if not paths:
+            raise UserError("--page and --outfile leave nothing to write")
+        for name in ("overlay", "overlay-label", "junit"):
+            if options[name] is not None and (
+                "page" not in paths or (name == "overlay-label" and "overlay" not in inputs)
+            ):
+                raise UserError(f"--{name} has no effect without {'--overlay' if 'page' in paths else 'a --page'}")
+        self._overlays = [_overlay(inputs["overlay"], options["overlay-label"], truth)] if "overlay" in inputs else []
+        self._cases = read_junit(inputs["junit"]) if "junit" in inputs else []
+        self._staged = {name: context.stage_output(path) for name, path in paths.items()}
+
+    def write(self, run: Run) -> None:
+        log.info("ITS QC: %s", ", ".join(f"{name} {value}" for name, value in key_figures(run).items() if value))
+        if path := self._staged.get("outfile"):
+            write_run(path, run)
+        if path := self._staged.get("page"):
+            from o2flow.qc.page import render_page  # matplotlib takes a second
+
+            with writing(path):
+                path.write_bytes(render_page([run, *self._overlays], self._cases).encode(errors="replace"))
+
+
+def _truth(context: Context) -> Truth | None:
+    if context.options["truth"] is None:
+        return None
+    path = Path(context.options["truth"])
+    return read_truth(path / TRUTH_FILE_NAME if path.is_dir() else path)
+
+
+def _overlay(path: Path, label: str | None, truth: Truth | None) -> Run:
+    if is_run_file(path):
+        run = read_run(path)
+    else:
+        run = (collector := Collector(str(path), truth)).run
+        for entry in read_tracks(path):
+            try:
+                collector.add(entry)
+            except UserError as error:
+                raise UserError(
+                    f"--overlay {path}: {error}. For a run of another sample, give its histogram file"
+                ) from None
+    run.facts.label = label or (str(path) if run.facts.label == _DEFAULT_LABEL else run.facts.label)
+    return run

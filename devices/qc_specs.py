@@ -1,0 +1,41 @@
+"""The declarations of its-qc: as a device behind the tracker, and alone on a finished file."""
+
+from dataclasses import replace
+
+from o2flow.devices.its_specs import TRACK_WRITER
+from o2flow.devices.paths import OUTPUT_DIR
+from o2flow.devices.tpc_specs import CLUSTERS
+from o2flow.framework.specs import DeviceSpec, OptionSpec
+
+NO_FILE = "none"
+
+_OPTIONS = (
+    OptionSpec("page", "text", f"The HTML page, or {NO_FILE}.", "its-qc.html"),
+    OptionSpec("outfile", "text", f"The ROOT file of the histograms, or {NO_FILE}.", "its-qc.root"),
+    replace(OUTPUT_DIR, help="Their directory; none is the working directory."),
+    OptionSpec("truth", "text", "A simulated sample's folder or truth.npz, for efficiency, resolution and pulls."),
+    OptionSpec("overlay", "text", "A second run: its histogram file, or its track file."),
+    OptionSpec("label", "text", "The name of this run on the page."),
+    OptionSpec("overlay-label", "text", "The name of the second run."),
+    OptionSpec("junit", "text", "Also show the stages and checks in this file of the full system test."),
+)
+_ITS_BINDINGS = ("tracks", "track_clusters", "track_frames", "vertices", "vertex_frames", "labels", "frame_flags")
+
+ITS_ONLY_QC = DeviceSpec(
+    "its-qc",
+    "o2flow.devices.its_qc:QcDevice",
+    inputs=tuple(spec for spec in TRACK_WRITER.inputs if spec.binding in _ITS_BINDINGS),
+    options=_OPTIONS,
+)
+QC = replace(ITS_ONLY_QC, inputs=(*ITS_ONLY_QC.inputs, *(replace(spec, optional=True) for spec in CLUSTERS)))
+INFILE = OptionSpec("infile", "text", "Take a finished track file, or a histogram file, in place of the pipe's tracks.")
+FILE_QC = DeviceSpec(
+    "its-qc",
+    "o2flow.devices.its_qc:FileQc",
+    options=(
+        INFILE,
+        OptionSpec("tpc-infile", "text", "With a track file: the decoded TPC clusters of the run."),
+        OptionSpec("treename", "text", "With a track file: the name of its tree.  [default: o2sim]"),
+        *_OPTIONS,
+    ),
+)

@@ -1,0 +1,1 @@
+"""The full system test: its settings, stages and checks."""

@@ -1,0 +1,109 @@
+"""o2flow-its-qc-workflow, in the pipe and on finished files."""
+
+import base64
+import shutil
+from html.parser import HTMLParser
+from pipes import fail, succeed
+from xml.etree import ElementTree
+
+import pytest
+
+from o2flow.qc.run_file import read_run
+from o2flow.simulation.sample import SimulationOptions, write_sample
+
+QC = "o2flow-its-qc-workflow"
+TRACKING = "o2flow-its-cluster-reader-workflow | o2flow-its-reco-workflow --clusters-from-upstream"
+DECODING = "o2flow-tpc-reco-workflow --input-type compressed-clusters --output-type clusters"
+LABEL = r"<script>$\x_ 日本"
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.text += text
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("qc")
+    write_sample(directory, SimulationOptions(timeframes=2, events=60, tpc_clusters=20_000))
+    succeed(directory, f"{TRACKING} --pipeline its-tracker:2 | {DECODING} | {QC} --truth . --page none")
+    return directory
+
+
+@pytest.fixture
+def work(finished, tmp_path):
+    return shutil.copytree(finished, tmp_path / "work")
+
+
+def test_a_finished_file_gives_the_histograms_of_the_pipe(work):
+    files = "--infile o2trac_its.root --tpc-infile tpc-native-clusters.root --truth truth.npz"
+    log = succeed(work, f"{QC} {files} --page none --outfile later.root")
+    in_pipe, later = read_run(work / "its-qc.root"), read_run(work / "later.root")
+
+    assert "Timeframes: 2 read, 2 written" in log
+    assert later.histograms == in_pipe.histograms
+    assert later.facts.display == in_pipe.facts.display
+    assert later.entries("tpc_clusters") == 40_000
+    tracker = next(device for device in in_pipe.facts.overview.devices if device.name == "its-tracker")
+    assert (tracker.lanes, tracker.timeframes) == (2, 2)
+    assert 0 < tracker.stages["cells"] < sum(tracker.stages.values()) <= tracker.milliseconds
+
+
+def test_the_page_stands_alone_and_labels_stay_text(work):
+    before = (work / "its-qc.root").read_bytes()
+    log = succeed(work, f"{QC} --infile its-qc.root --overlay o2trac_its.root --label '{LABEL}'")
+    page = Page(work / "its-qc.html")
+
+    assert (work / "its-qc.root").read_bytes() == before
+    assert "Warning" not in log
+    assert f"ITS quality control: {LABEL}" in page.text
+    assert not {"script", "link"} & {tag for tag, _ in page.tags}
+    assert all(attributes["href"].startswith("#") for _, attributes in page.tags if "href" in attributes)
+    pictures = {attributes["alt"]: attributes["src"] for tag, attributes in page.tags if tag == "img"}
+    for url in pictures.values():
+        assert ElementTree.fromstring(base64.b64decode(url.removeprefix("data:image/svg+xml;base64,"))).tag.endswith(
+            "svg"
+        )
+    for topic in (
+        "Transverse",
+        "Azimuth",
+        "χ²",
+        "Position in z",
+        "Efficiency",
+        "Fake",
+        "Pull of q/pT",
+        "xy and rz",
+        "per pad",
+    ):
+        assert any(topic in caption for caption in pictures), topic
+    for text in ("Overlaid: o2trac_its.root", "TPC track model", "its-tracker → its-qc", "2 lanes"):
+        assert text in page.text
+
+
+def test_mc_labels_give_a_fake_rate_without_truth(work):
+    log = succeed(work, f"{TRACKING} --disable-root-output | {QC} --without-tpc --page none")
+    assert "fake rate" in log
+    assert "efficiency" not in log
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ("", "No matching output found for ITS/TRACKS/0"),
+        ("--infile o2clus_its.root", "its format is 'its-clusters 1', not its-tracks"),
+        ("--infile o2trac_its.root --overlay its-qc.root", "is the --overlay, and would be overwritten"),
+        ("--infile its-qc.root --truth .", "--truth goes with a track file"),
+        ("--infile o2trac_its.root --overlay-label old", "--overlay-label has no effect without --overlay"),
+        ("--infile its-qc.root --junit truth.npz", "cannot read truth.npz"),
+    ],
+)
+def test_bad_input_leaves_no_output(work, options, cause):
+    assert cause in fail(work, f"{QC} {options}")

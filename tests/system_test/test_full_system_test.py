@@ -1,0 +1,272 @@
+"""The full system test on a small sample: it passes, and each kind of fault makes it fail."""
+
+import fcntl
+import json
+import shutil
+from pathlib import Path
+from pipes import shell
+from xml.etree import ElementTree
+
+import pytest
+from ccdb_server import CcdbServer
+
+from o2flow.errors import UserError
+from o2flow.its.track_file import TrackWriter, read_tracks
+from o2flow.messages.headers import Timing
+from o2flow.system_test import stages
+from o2flow.system_test.checks import run_checks
+from o2flow.system_test.settings import read_settings
+from o2flow.tpc.cluster_file import ClusterFile, ClusterWriter
+
+SMALL = {"BEAMTYPE": "pp", "NEvents": "60", "NTIMEFRAMES": "2", "NJOBS": "1"}
+TEST = f"{' '.join(f'{name}={value}' for name, value in SMALL.items())} o2flow-full-system-test"
+SCRIPT = Path(__file__).parents[2] / "scripts" / "full_system_test.sh"
+
+
+@pytest.fixture(scope="module")
+def passed(tmp_path_factory, worker_id):
+    """One good run, for all workers."""
+    root = tmp_path_factory.getbasetemp() if worker_id == "master" else tmp_path_factory.getbasetemp().parent
+    directory = root / "full system test"
+    with (root / "full-system-test.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not directory.exists():
+            directory.mkdir()
+            shell(directory, f"{TEST.replace('o2flow-full-system-test', str(SCRIPT))} > output; echo $? > code")
+    assert (directory / "code").read_text() == "0\n", (directory / "output").read_text()
+    return directory
+
+
+@pytest.fixture
+def work(passed, tmp_path):
+    return shutil.copytree(passed, tmp_path / "work")
+
+
+def outcomes(directory):
+    """By name: None for a pass, "skipped", or the message of a failure."""
+    cases = ElementTree.parse(directory / "full_system_test.xml").iter("testcase")
+    return {
+        case.get("name"): next(
+            (
+                each.get("message") if each.tag == "failure" else each.tag
+                for each in case
+                if each.tag in ("failure", "skipped")
+            ),
+            None,
+        )
+        for case in cases
+    }
+
+
+def fails_in(stage, directory, variables=""):
+    """Returns the test's output, the stage's log and its message in the JUnit file."""
+    result = shell(directory, f"{variables} {TEST}")
+    assert result.returncode == 1, result.stdout
+    assert f"Full system test FAILED in {stage}," in result.stdout, result.stdout
+    assert f"success_{stage},conf=full_system_test_N60" in (metrics := (directory / "metrics.dat").read_text())
+    assert next(line for line in metrics.splitlines() if line.startswith(f"success_{stage},")).endswith(" value=0")
+    log = directory / ("check.log" if stage == "CHECK" else f"reco_{stage}.log")
+    assert not Path(f"{log}_done").exists()
+    assert (directory / "its-qc.html").exists() == (stage == "CHECK")
+    return result.stdout, log.read_text(), outcomes(directory)[stage]
+
+
+def sabotaged_decoder(directory, statement):
+    """The variables with which the decoder's process runs the statement at its second timeframe."""
+    (directory / "fault").mkdir()
+    (directory / "fault" / "sitecustomize.py").write_text(
+        "import sys, time\n"
+        "if sys.orig_argv[-1] == 'tpc-cluster-decoder':\n"
+        "    from o2flow.devices.tpc_decoder import DecoderDevice\n"
+        "    start = DecoderDevice.start\n"
+        "    def sabotaged(self, timing, inputs):\n"
+        f"        if timing.tf_counter == 1: {statement}\n"
+        "        return start(self, timing, inputs)\n"
+        "    DecoderDevice.start = sabotaged\n"
+    )
+    return "PYTHONPATH=$PWD/fault"
+
+
+def test_it_passes_and_leaves_o2s_logs_and_its_reports(passed):
+    found = outcomes(passed)
+    assert list(found)[:5] == ["SIM", "NOGPU", "ASYNC", "CHECK", "QC"]
+    assert set(found.values()) == {None}
+    assert {"ASYNC: efficiency", "ASYNC: decoded TPC clusters equal the simulated ones"} < found.keys()
+    for name in ("sim", "reco_NOGPU", "reco_ASYNC", "check", "qc"):
+        log = (passed / f"{name}.log").read_text()
+        assert log.endswith("TASK-EXIT-CODE: 0\n")
+        assert "[WARN]" not in log.replace("[WARN] Timed out sending", "")
+        assert (passed / f"{name}.log_done").exists()
+    assert "ccdb reads http://127.0.0.1:" in (passed / "reco_ASYNC.log").read_text()
+    metrics = dict(line.split(",")[::2] for line in (passed / "metrics.dat").read_text().splitlines())
+    assert metrics["tpcclusters_ASYNC"].endswith(" value=180000")
+    page = (passed / "its-qc.html").read_text()
+    assert "No stage and no check of the full system test has failed" in page
+    assert "tpc-cluster-decoder" in page
+
+
+def test_a_conditions_server_that_times_out(work):
+    with CcdbServer() as server:
+        server.faults = ["silence"] * 100
+        extra = f"ARGS_ALL_EXTRA='--condition-backend {server.url} --condition-timeout 1'"
+        output, log, message = fails_in("NOGPU", work, extra)
+
+    assert "Skipping task since file sim.log_done found" in output
+    assert "Detected critical problem in logfile reco_NOGPU.log" in output
+    assert "[ERROR] CCDBDownloader CURL transfer error - Timeout was reached" in log
+    assert "could not be retrieved. No more hosts to try." in log
+    assert "[FATAL] Unable to find object" in log
+    assert message.startswith("internal-dpl-ccdb-backend")
+    assert "Timeout was reached" in message
+    assert outcomes(work)["ASYNC"] == "skipped"
+
+
+def test_a_decoder_that_raises(work):
+    (work / "reco_ASYNC.log_done").unlink()
+    output, log, message = fails_in("ASYNC", work, sabotaged_decoder(work, "raise ValueError('<bad> \\x1b row')"))
+
+    assert "Skipping task since file reco_NOGPU.log_done found" in output
+    assert "Detected critical problem in logfile reco_ASYNC.log" in output
+    assert "[ERROR] Exception while running: ValueError: <bad>" in log
+    assert "[ERROR] Workflow crashed - PID" in log
+    assert "[ERROR] SEVERE: Device tpc-cluster-decoder" in log
+    assert "Exception while running" in (work / "encountered_exceptions_list").read_text()
+    assert message.startswith("tpc-cluster-decoder")
+    assert message.endswith("raised ValueError: <bad> ? row")
+
+
+def test_a_hung_device(work):
+    """The time-out comes when the workflow has had four times what the good run took."""
+    (work / "reco_ASYNC.log_done").unlink()
+    (work / "tmp").mkdir()
+    limit = 4 * json.loads((work / "reco_ASYNC.json").read_text())["seconds"] + 3
+    variables = f"TMPDIR=$PWD/tmp JOBUTILS_JOB_TIMEOUT={limit} {sabotaged_decoder(work, 'time.sleep(600)')}"
+    output, _, message = fails_in("ASYNC", work, variables)
+
+    assert "task timeout reached .. killing all processes\n  tpc-cluster-decoder (pid " in output
+    assert "killing child " in output
+    assert message == "tpc-cluster-decoder: task timeout reached .. killing all processes"
+    state = (work / "reco_ASYNC.log_state").read_text()
+    assert state.splitlines()[0].endswith("is processing, with timeslice 1 (tfCounter 1) in hand")
+    assert 'sitecustomize.py", line 6 in sabotaged' in state
+    assert "is waiting for input from tpc-cluster-decoder" in state
+    assert not [*work.glob(".*.partial"), *(work / "tmp").iterdir()]
+
+
+def test_one_flipped_bit_in_a_stored_timeframe(work):
+    content = bytearray((work / "timeframes.o2tf").read_bytes())
+    content[-len(content) // 4] ^= 0x10
+    (work / "timeframes.o2tf").write_bytes(content)
+    output, log, message = fails_in("ASYNC", work)
+
+    assert "since timeframes.o2tf has changed" in output
+    assert "Detected critical problem in logfile reco_ASYNC.log" in output
+    assert "[ERROR] SEVERE: Device timeframe-reader" in log
+    assert "TPC/COMPCLUSTERS/0 does not match its checksum" in message
+
+
+def test_a_tracker_cut_that_ruins_the_efficiency(work):
+    cut = "CONFIG_EXTRA_PROCESS_o2_its_reco_workflow=ITSCATrackerParam.maxChi2NDF=0.7"
+    output, log, message = fails_in("CHECK", work, cut)
+
+    assert "had nonzero exit code 1" in output
+    assert "[ERROR] Check failed: ASYNC: efficiency: " in log
+    assert message.startswith("Check failed: NOGPU: efficiency: ")
+    assert outcomes(work)["ASYNC"] is None  # its exit code alone would have passed
+    assert "✗ ASYNC: efficiency" in (work / "its-qc.html").read_text()
+
+
+def test_both_passes_on_the_gpu(gpu, work):
+    result = shell(work, f"GPUTYPE={gpu} GPUMEMSIZE=6000000000 {TEST}")
+
+    assert result.returncode == 0, result.stdout
+    assert outcomes(work)["ASYNC_WITHGPU: the GPU's tracks equal the CPU's"] is None
+    assert "its-gpu-tracker" in (work / "reco_WITHGPU.log").read_text()
+
+
+def test_a_gpu_that_is_missing_fails_the_test(work):
+    _, _, message = fails_in("WITHGPU", work, "ENABLE_GPU_TEST=1 CUDA_VISIBLE_DEVICES=")
+    assert "cuda" in message.lower()
+
+
+def test_the_checks_notice_wrong_results(work, monkeypatch):
+    """The CPU's files stand in for a GPU's, each with one fault."""
+    monkeypatch.chdir(work)
+
+    def rewrite(source, target, change):
+        entries = list(read_tracks(source))
+        change(entries)
+        with TrackWriter(target) as writer:
+            for entry in entries:
+                writer.write(**vars(entry))
+
+    def spoil(entries):
+        for entry in entries:
+            entry.reconstruction.tracks["inner"]["q2pt"] *= 1.3
+            entry.reconstruction.track_clusters[:150, 0] = entry.reconstruction.track_clusters[:150, 0][::-1].copy()
+
+    rewrite(stages.NOGPU.tracks, stages.WITHGPU.tracks, list.pop)
+    rewrite(stages.ASYNC.tracks, stages.ASYNC_WITHGPU.tracks, spoil)
+    for this in (stages.WITHGPU, stages.ASYNC_WITHGPU):
+        shutil.copy(stages.ASYNC.report, this.report)
+    Path(stages.WITHGPU.timeframes).write_bytes(Path(stages.NOGPU.timeframes).read_bytes()[:-1])
+    with (
+        ClusterFile(stages.ASYNC.tpc_clusters) as file,
+        ClusterWriter(Path(stages.ASYNC_WITHGPU.tpc_clusters)) as writer,
+    ):
+        for entry in range(2):
+            native, _ = file.read(entry)
+            native.clusters["qTot"][0] ^= entry
+            writer.write(Timing(entry), native)
+
+    cases = run_checks(read_settings(SMALL | {"ENABLE_GPU_TEST": "1"}))
+    failed = {case.name: case.message for case in cases if case.outcome == "failure"}
+
+    assert failed.pop("WITHGPU: every timeframe has arrived").endswith("has none where timeframe 1 is due")
+    assert "cut short" in failed.pop("WITHGPU: the timeframe file is whole")
+    assert "number of timeframes" in failed.pop("WITHGPU: the GPU's tracks equal the CPU's")
+    assert "differs from" in failed.pop("WITHGPU: the GPU's timeframe file equals the CPU's")
+    assert failed.pop("ASYNC_WITHGPU: the GPU's tracks equal the CPU's") == "the tracks of timeframe 0 differ"
+    assert failed.pop("ASYNC_WITHGPU: decoded TPC clusters equal the simulated ones").startswith(
+        "timeframe 1: 1 row(s)"
+    )
+    assert failed.keys() == {f"ASYNC_WITHGPU: {name}" for name in ("efficiency", "fake rate", "momentum")}
+
+
+def test_the_variables_reach_the_commands_as_text(tmp_path):
+    variables = (
+        "WORKFLOWMODE=print BEAMTYPE=pbpb NEvents=200 NHBPERTF=32 TFDELAY=0.5 SHMSIZE=8000000000 GPUTYPE=HIP "
+        "NEventsQED=5 ARGS_EXTRA_PROCESS_o2_its_qc_workflow='--label \"$(touch x)\"'"
+    )
+    result = shell(tmp_path, f"{variables} o2flow-full-system-test")
+
+    assert result.returncode == 0
+    assert not any(tmp_path.iterdir())
+    for expected in (
+        "NEventsQED has no effect",
+        "--beam-type PbPb --timeframes 3 --events 200 --frames 192 --seed 0",
+        "--tpc-clusters 20000000 --tpc-max-time-bin 14256",
+        "--delay 0.5",
+        "--shm-segment-size=8000000000",
+        "--gpu-device hip --use-gpu-workflow",
+        "--label '$(touch x)'",
+    ):
+        assert expected in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("variables", "cause"),
+    [
+        ({"BEAMTYPE": "XeXe"}, "BEAMTYPE: 'XeXe' is not one of"),
+        ({"NEvents": "ten"}, "NEvents: 'ten' is not a valid integer"),
+        ({"NTIMEFRAMES": "0"}, "NTIMEFRAMES: 0 is not in the range"),
+        ({"NEvents": "9000"}, "TPC clusters must be between"),
+        ({"ENABLE_GPU_TEST": "1", "GPUTYPE": "CPU"}, "needs GPUTYPE=CUDA or HIP"),
+        ({"WORKFLOW_DETECTORS": "ITS,TOF"}, "takes ALL, ITS,TPC or ITS"),
+        ({"ARGS_ALL_EXTRA": "'open"}, "ARGS_ALL_EXTRA: No closing quotation"),
+        ({"CONFIG_EXTRA_PROCESS_o2_its_reco": "a=b"}, "Did you mean CONFIG_EXTRA_PROCESS_o2_its_reco_workflow"),
+    ],
+)
+def test_bad_variables(variables, cause):
+    with pytest.raises(UserError, match=cause):
+        read_settings(variables)

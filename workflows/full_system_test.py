@@ -1,0 +1,42 @@
+"""o2flow-full-system-test"""
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from o2flow.errors import UserError
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(package_name="o2flow")
+def main() -> None:
+    """Simulate ITS and TPC timeframes, reconstruct them in two passes, and check the results.
+
+    It works in the current directory. Each stage leaves a log there, and a rerun skips the stages that are done.
+    At the end there are its-qc.html, full_system_test.xml (JUnit) and metrics.dat. O2's variables steer it:
+
+    \b
+    BEAMTYPE=PbPb        or pp
+    NEvents=10           collisions per timeframe
+    NTIMEFRAMES=3
+    O2SIMSEED=0
+    ENABLE_GPU_TEST=0    1 repeats both passes on the GPU, which must give the CPU's bits
+    GPUTYPE=CUDA         or HIP; naming one enables the GPU test
+    NJOBS                threads on the CPU; by default all cores
+    ARGS_ALL_EXTRA       options for every workflow, such as "--condition-timeout 5"
+    ALL_EXTRA_CONFIG     keys for every workflow, such as "ITSCATrackerParam.maxChi2NDF=5"
+    ARGS_EXTRA_PROCESS_o2_its_reco_workflow, CONFIG_EXTRA_PROCESS_o2_its_reco_workflow, …   the same for one command
+    JOBUTILS_JOB_TIMEOUT seconds for each stage; o2flow-taskwrapper has more such variables
+
+    Also NHBPERTF, TFDELAY, SHMSIZE, GPUMEMSIZE, WORKFLOW_DETECTORS, SEVERITY, TIMEFRAME_RATE_LIMIT, PRINT_WORKFLOW,
+    WORKFLOWMODE and DISABLE_PROCESSING.
+    """
+    from o2flow.system_test.run import run_system_test  # --help needs no numpy
+    from o2flow.system_test.settings import read_settings
+
+    try:
+        sys.exit(run_system_test(read_settings(os.environ), Path(sys.argv[0]).resolve().parent))
+    except UserError as error:
+        raise click.ClickException(str(error)) from error

@@ -1,0 +1,26 @@
+"""o2flow-its-qc-workflow"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from o2flow.devices.qc_specs import FILE_QC, INFILE, ITS_ONLY_QC, QC
+from o2flow.errors import UserError
+from o2flow.framework.command import workflow_command
+from o2flow.framework.specs import DeviceSpec, OptionSpec
+
+_WITHOUT_TPC = OptionSpec(
+    "without-tpc", "flag", "Leave out the TPC clusters that another device of the pipe has.", False
+)
+
+
+@workflow_command([FILE_QC], (INFILE, _WITHOUT_TPC))
+def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
+    """Make a page of quality-control plots, and a ROOT file of their histograms.
+
+    It takes the tracks and vertices of an earlier command, or with --infile those of a finished run.
+    """
+    if options[INFILE.name] is None:
+        return [ITS_ONLY_QC if options[_WITHOUT_TPC.name] else QC]
+    if options[_WITHOUT_TPC.name]:
+        raise UserError(f"--{_WITHOUT_TPC.name} is for the pipe, and conflicts with --{INFILE.name}")
+    return [FILE_QC]
