@@ -66,7 +66,7 @@ def score_tracks(truth: Truth, reconstructions: Iterable[Reconstruction], min_pt
         places = _places(clusters)
         np.maximum.at(streak, *_layer_streaks(places))
         np.maximum.at(layers_in_one_frame, *_layers_per_frame(places))
-        np.maximum.at(layers_in_all, *_layers_per_frame(np.unique(places & ~_FRAME_BITS)))
+        np.maximum.at(layers_in_all, *_layers_per_frame(_distinct(places & ~_FRAME_BITS)))
         for event in np.flatnonzero(truth["event_tf"] == number):
             vertex_found[event] = _has_vertex(
                 reconstruction.vertices, truth["event_rof"][event], truth["event_z"][event]
@@ -112,7 +112,7 @@ def match_timeframe(
     """Each track's particle, which is negative for a fake; and the long particles, on which the efficiency rests."""
     clusters = _clusters_of(truth, timeframe)
     particles, streaks = _layer_streaks(_places(clusters))
-    long = np.unique(particles[streaks == reconstruction.track_clusters.shape[1]])
+    long = _distinct(particles[streaks == reconstruction.track_clusters.shape[1]])
     return _match_tracks(clusters, reconstruction, timeframe)["particle"], long[_is_counted(truth, long, _MIN_PT)]
 
 
@@ -153,7 +153,12 @@ def _places(clusters: Truth) -> NDArray[np.int64]:
     """Where particles have clusters: particle, frame and layer in one number, sorted and without repeats."""
     signal = clusters["particle"] >= 0
     # The spare bits above the layer keep a run from going on into the next frame or particle.
-    return np.unique(clusters["particle"][signal] << 32 | clusters["rof"][signal] << 8 | clusters["layer"][signal])
+    return _distinct(clusters["particle"][signal] << 32 | clusters["rof"][signal] << 8 | clusters["layer"][signal])
+
+
+def _distinct(numbers: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Asking for the counts makes numpy sort. Its hash table takes thirty times as long for these numbers."""
+    return np.unique(numbers, return_counts=True)[0]
 
 
 def _layer_streaks(places: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:

@@ -35,6 +35,7 @@ _BOUNDS = {
     ("pp", "async"): (0.98, 0.01),
 }
 _SIGMAS = 4  # by which a count must miss its bound, so that a small sample does not fail by chance
+_BY_CHANCE = ", which so few can miss by chance"
 _PULL_WIDTHS, _PARTICLES_FOR_A_PULL = (0.8, 1.25), 1000
 
 
@@ -135,6 +136,7 @@ def _efficiency(this: Pass, lowest: float) -> _Finding:
         return _judged(False, "no particle could have been found: raise NEvents")
     _, at_best = wilson_interval(round(score.efficiency * particles), particles, _SIGMAS)
     message = f"{score.efficiency:.2%} of {particles:,} particles; the bound is {lowest:.0%}"
+    message += _BY_CHANCE if score.efficiency < lowest <= at_best else ""
     return _judged(at_best >= lowest, message, itsefficiency=score.efficiency)
 
 
@@ -144,6 +146,7 @@ def _fake_rate(this: Pass, highest: float) -> _Finding:
         return _judged(False, "there is no track", itstracks=0)
     at_best, _ = wilson_interval(score.tracks - score.good_tracks, score.tracks, _SIGMAS)
     message = f"{score.fake_rate:.2%} of {score.tracks:,} tracks; the bound is {highest:.0%}"
+    message += _BY_CHANCE if at_best <= highest < score.fake_rate else ""
     return _judged(at_best <= highest, message, itstracks=score.tracks, itsfakerate=score.fake_rate)
 
 

@@ -26,6 +26,8 @@ from o2flow.system_test.stages import CHECKS_FILE, JUNIT_FILE, PAGE_FILE, Stage
 
 METRICS_FILE = "metrics.dat"
 _SUITE, _STAGES = "full_system_test", "stages"
+# The tracker and the TPC's device each have all cores, so idle threads must not spin.
+_DEFAULT_VARIABLES = {"JOBUTILS_SKIPDONE": "1", "OMP_WAIT_POLICY": "passive"}
 _INSTALLATION = Path(o2flow.__file__).parent  # an input of every stage: changed code must be tested anew
 
 
@@ -55,7 +57,9 @@ class _Test:
         self._wrapper: subprocess.Popen[bytes] | None = None
         self._signal = 0
         inherited = {name: value for name, value in os.environ.items() if name not in WITHOUT_EFFECT}
-        self._environment = {"JOBUTILS_SKIPDONE": "1", **inherited} | {
+        self._environment = {
+            **_DEFAULT_VARIABLES,
+            **inherited,
             "PATH": f"{commands}{os.pathsep}{os.environ.get('PATH', os.defpath)}",
             "no_proxy": ",".join(filter(None, [HOST, os.environ.get("no_proxy") or os.environ.get("NO_PROXY")])),
         }
