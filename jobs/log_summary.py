@@ -23,12 +23,13 @@ _VERDICT = "First failure: "  # of our driver, which knows better than any readi
 _SETUP_ERROR = re.compile(
     "invalid workflow in|error parsing options of|unable to merge configurations in|Empty workflow provided"
 )
-_LOST_DATA = re.compile("Dropping incomplete|Lifetime::Timeframe data|Dropping Timeframe")
+_LOST_DATA = re.compile("Dropping incomplete|Lifetime::Timeframe data|Dropping Timeframe|^Interrupted by SIG")
 # A program's last words, or the shell's, which have no level.
 _PLAIN_ERROR = re.compile(
     r"Error: |Error in <|\S+: (?:line \d+: .*(?:Segmentation fault|Killed|Aborted|not found)|error: )"
 )
-_BAD_END = re.compile(rf"SEVERE: |{EXIT_CODE}[1-9]|command .* had nonzero exit code|Interrupted by SIG\w+\.$")
+_BAD_END = re.compile(rf"SEVERE: |{EXIT_CODE}[1-9]|command .* had nonzero exit code")
+_START_OR_END = re.compile(r"(?P<start>Starting \S+ on pid)|Quitting|## Processes completed")
 # What the end of a failed run says again.
 _SUMMARY = re.compile(r" - Device \S+: pid|   - (?:First|Last) error: |Recovered from: ")
 _ERROR_LEVELS = ("ERROR", "CRITICAL", "FATAL")
@@ -116,7 +117,7 @@ class LogSummary:
         self._verdict: Line | None = None
         self._time_out: _Failure | None = None
         self._blamed_at_end: set[str | None] = set()  # None for a bad end that names no device
-        self._length = 0
+        self._length, self._is_open = 0, False
         for line in lines:
             self._length = line.number
             if line.text and not (line.device is None and _SUMMARY.match(line.text)):
@@ -135,6 +136,7 @@ class LogSummary:
     def report(self, name: str) -> str:
         if not (first := self._first):
             rows = [f"{name}: no failure in {self._length:,} lines"]
+            rows += ["Its workflow has not ended: it still runs, or its driver was killed."] * self._is_open
             rows += _section("Errors that did not fail the run", self._errors)
         else:
             rows = [f"{name}:{first.line.number}: first failure: {self.headline}"]
@@ -158,6 +160,8 @@ class LogSummary:
             self._go_on_after_time_out(self._time_out, line)
             return
         device = line.subject
+        if line.device is None and (edge := _START_OR_END.match(line.text)):
+            self._is_open = bool(edge["start"])
         if line.device is None and line.text.startswith(_VERDICT):
             self._verdict = self._verdict or line
         if device not in self._latest and len(self._latest) >= _MOST_DEVICES:
@@ -197,7 +201,7 @@ def summarise(stream: IO[bytes]) -> LogSummary:
         for number, raw in enumerate(iter(partial(stream.readline, LONGEST_LINE), b""), 1):
             if number == 1 and b"\0" in raw[:_MAGIC_BYTES]:
                 raise FormatError("it is no UTF-8 text. Unpack or convert it, and pipe it in")
-            yield parse_line(number, raw)
+            yield from (parse_line(number, part) for part in raw.splitlines())  # a progress bar ends in \r
 
     return LogSummary(lines())
 

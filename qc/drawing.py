@@ -24,6 +24,7 @@ _STYLE = {
     **dict.fromkeys(("xtick.labelsize", "ytick.labelsize", "legend.fontsize"), 9.5),
     **{f"{axis}tick.{kind}.size": size for axis in "xy" for kind, size in (("major", 5), ("minor", 2.5))},
     **{f"{axis}tick.major.pad": 4 for axis in "xy"},
+    **{f"{axis}tick.minor.visible": False for axis in "xy"},  # they would take a third of the time
     "font.family": "sans-serif",
     "font.sans-serif": ["DejaVu Sans"],
     "mathtext.fontset": "dejavusans",

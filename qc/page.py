@@ -102,7 +102,8 @@ def _pulls(runs: Sequence[Run]) -> _Plots:
 
 def _display(runs: Sequence[Run]) -> _Plots:
     if display := runs[0].facts.display:
-        drawn = f"{len(display.tracks['pt']):,} of its {display.tracks_in_frame:,} tracks"
+        shown, total = len(display.tracks["pt"]), display.tracks_in_frame
+        drawn = f"{shown:,} of its {total:,} tracks" if shown < total else f"its {total:,} tracks"
         place = f"frame {display.frame} of timeframe {display.tf_counter}"
         yield (
             f"The fullest readout frame in xy and rz ({place}): {drawn}, and its vertices",

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import mplhep
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
@@ -55,7 +54,7 @@ def eta_phi(run: Run) -> Figure | None:
     axes = figure.subplots()
     values = np.where(histogram.values() > 0, histogram.values(), np.nan)
     edges = (axis.edges for axis in histogram.axes)
-    mesh = mplhep.hist2dplot(values, *edges, cbar=False, flow="none", ax=axes, rasterized=True).pcolormesh
+    mesh = axes.pcolormesh(*edges, values.T, rasterized=True)
     figure.colorbar(mesh, label="tracks", pad=0.02, fraction=0.17)
     axes.set(xlabel=histogram.axes[0].label, ylabel=histogram.axes[1].label)
     return figure

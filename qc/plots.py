@@ -125,7 +125,6 @@ def _set_x(axes: Axes, edges: Floats, label: str, is_logarithmic: bool) -> None:
         plain_logarithmic(axes.xaxis, (1, 2, 5) if edges[-1] / edges[0] < 500 else (1,))
     elif (np.diff(edges) == 1).all():
         axes.locator_params("x", integer=True)
-        axes.tick_params("x", which="minor", length=0)
     else:
         axes.locator_params("x", nbins=6)
     axes.set(xlim=(edges[0], edges[-1]), xlabel=typeset(label))

@@ -126,6 +126,8 @@ def test_a_log_reads_the_same_however_it_was_saved(saved):
     ("ending", "headline"),
     [
         ("[INFO] Quitting\nTASK-EXIT-CODE: 0", None),
+        ("10%\r20%\r[9:gpu]: Fatal in X", "gpu: Fatal in X"),
+        ("[ERROR] Interrupted by SIGTERM.\n[ERROR] The run was cut short.", "Interrupted by SIGTERM."),
         (
             "[12:its-tracker_t1]: *** Program crashed (Segmentation fault)\n[12:its-tracker_t1]: Backtrace by DPL:",
             "its-tracker_t1: *** Program crashed (Segmentation fault)",
@@ -188,7 +190,8 @@ def test_the_command_reports_on_each_log(tmp_path):
     unreadable = shell(tmp_path, "o2flow-log-summary absent.log bad.gz bad.log")
 
     assert (good.returncode, both.returncode, unreadable.returncode) == (0, 1, 2)
-    assert good.stdout.startswith("good.log: no failure in 3 lines\nErrors that did not fail the run:\n")
+    assert good.stdout.startswith("good.log: no failure in 3 lines\nIts workflow has not ended")
+    assert "\nErrors that did not fail the run:\n" in good.stdout
     assert "\n-:1504: first failure: its-tracker_t1" in both.stdout
     assert "cannot read absent.log: No such file or directory" in unreadable.stdout
     assert "cannot read bad.gz: it is no UTF-8 text" in unreadable.stdout
