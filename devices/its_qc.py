@@ -1,11 +1,14 @@
 """its-qc: histograms and a page, from the tracks in the pipe or from a finished file."""
 
+import itertools
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from o2flow.devices.its_messages import track_entry
 from o2flow.devices.layouts import check_layouts
 from o2flow.devices.paths import in_directory
-from o2flow.devices.qc_specs import NO_FILE
+from o2flow.devices.qc_specs import HISTOGRAM_FILE_NAME, NO_FILE
 from o2flow.devices.timeframe_errors import naming_timeframe
 from o2flow.devices.tpc_messages import cluster_input
 from o2flow.errors import UserError
@@ -23,6 +26,7 @@ from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth
 from o2flow.tpc.cluster_file import ClusterFile
 
 _DEFAULT_LABEL = "this run"
+_INPUT_OPTIONS = ("infile", "tpc-infile", "truth", "overlay", "junit")
 
 
 class QcDevice(Processor):
@@ -55,10 +59,10 @@ class FileQc(Source):
         self._collector = None if is_run_file(self._path) else Collector(str(self._path), truth)
         self._run = self._collector.run if self._collector else read_run(self._path)
         for name in ("tpc-infile", "treename", "truth") if not self._collector else ():
-            if options[name] is not None and not (name == "truth" and options["overlay"]):
+            if options[name] is not None:
                 raise UserError(f"--{name} goes with a track file, and {self._path} has finished histograms")
         self._run.facts.label = options["label"] or self._run.facts.label
-        self._outputs = _Outputs(context, truth, is_filling=bool(self._collector))
+        self._outputs = _Outputs(context, truth, HISTOGRAM_FILE_NAME if self._collector else NO_FILE)
 
     def timeframes(self) -> Timeframes:
         if not self._collector:
@@ -80,30 +84,16 @@ class FileQc(Source):
 class _Outputs:
     """All that can go wrong with their options does so ahead of the first timeframe."""
 
-    def __init__(self, context: Context, truth: Truth | None, is_filling: bool = True) -> None:
+    def __init__(self, context: Context, truth: Truth | None, default_outfile: str = HISTOGRAM_FILE_NAME) -> None:
         options = context.options
-        paths = {
-            name: in_directory(options["output-dir"], options[name])
-            for name in ("page", "outfile")
-            if options[name] != NO_FILE
-        }
-        inputs = {
-            name: Path(options[name]) for name in ("infile", "tpc-infile", "overlay", "junit") if options.get(name)
-        }
-        for output, path in list(paths.items()):
-            for name in [name for name, source in inputs.items() if source.resolve() == path.resolve()]:
-                if (output, name, is_filling) != ("outfile", "infile", False):
-                    raise UserError(f"{path} is the --{name}, and would be overwritten: give another --{output}")
-                del paths[output]  # the histograms are there already
-        if not paths:
-            raise UserError("--page and --outfile leave nothing to write")
-        for name in ("overlay", "overlay-label", "junit"):
-            if options[name] is not None and (
-                "page" not in paths or (name == "overlay-label" and "overlay" not in inputs)
-            ):
-                raise UserError(f"--{name} has no effect without {'--overlay' if 'page' in paths else 'a --page'}")
-        self._overlays = [_overlay(inputs["overlay"], options["overlay-label"], truth)] if "overlay" in inputs else []
-        self._cases = read_junit(inputs["junit"]) if "junit" in inputs else []
+        paths = _output_paths(options, default_outfile)
+        overlay, label, junit = options["overlay"], options["overlay-label"], options["junit"]
+        if "page" not in paths and (overlay or junit):
+            raise UserError(f"--{'overlay' if overlay else 'junit'} has no effect without a --page")
+        if label and not overlay:
+            raise UserError("--overlay-label has no effect without --overlay")
+        self._overlays = [] if overlay is None else [_overlay(Path(overlay), label, truth)]
+        self._cases = [] if junit is None else read_junit(Path(junit))
         self._staged = {name: context.stage_output(path) for name, path in paths.items()}
 
     def write(self, run: Run) -> None:
@@ -115,6 +105,17 @@ class _Outputs:
 
             with writing(path):
                 path.write_bytes(render_page([run, *self._overlays], self._cases).encode(errors="replace"))
+
+
+def _output_paths(options: Mapping[str, Any], default_outfile: str) -> dict[str, Path]:
+    names = {"page": options["page"], "outfile": options["outfile"] or default_outfile}
+    paths = {option: in_directory(options["output-dir"], name) for option, name in names.items() if name != NO_FILE}
+    if not paths:
+        raise UserError("--page and --outfile leave nothing to write")
+    for (output, path), source in itertools.product(paths.items(), _INPUT_OPTIONS):
+        if options.get(source) and Path(options[source]).resolve() == path.resolve():
+            raise UserError(f"{path} is the --{source}, and would be overwritten: give another --{output}")
+    return paths
 
 
 def _truth(context: Context) -> Truth | None:

@@ -7,11 +7,13 @@ from o2flow.devices.paths import OUTPUT_DIR
 from o2flow.devices.tpc_specs import CLUSTERS
 from o2flow.framework.specs import DeviceSpec, OptionSpec
 
-NO_FILE = "none"
+HISTOGRAM_FILE_NAME, NO_FILE = "its-qc.root", "none"
 
 _OPTIONS = (
     OptionSpec("page", "text", f"The HTML page, or {NO_FILE}.", "its-qc.html"),
-    OptionSpec("outfile", "text", f"The ROOT file of the histograms, or {NO_FILE}.", "its-qc.root"),
+    OptionSpec(
+        "outfile", "text", f"The histograms, or {NO_FILE}.  [default: {HISTOGRAM_FILE_NAME}, unless read from one]"
+    ),
     replace(OUTPUT_DIR, help="Their directory; none is the working directory."),
     OptionSpec("truth", "text", "A simulated sample's folder or truth.npz, for efficiency, resolution and pulls."),
     OptionSpec("overlay", "text", "A second run: its histogram file, or its track file."),

@@ -119,7 +119,7 @@ def checks() -> Stage:
 
 def page() -> Stage:
     files = f"--infile {ASYNC.histograms} --overlay {NOGPU.histograms} --junit {JUNIT_FILE} --page {PAGE_FILE}"
-    return Stage("QC", "qc.log", f"o2flow-its-qc-workflow {files} --outfile none -b --run", may_be_skipped=False)
+    return Stage("QC", "qc.log", f"o2flow-its-qc-workflow {files} -b --run", may_be_skipped=False)
 
 
 def _sample_files(settings: Settings) -> tuple[str, ...]:
