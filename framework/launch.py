@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 from o2flow.framework.plan import Plan, Seat
 
+DEVICE_MODULE = "o2flow.framework.runtime.main"
+
 
 @dataclass(frozen=True)
 class Launch:

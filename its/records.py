@@ -134,3 +134,8 @@ class Annotations:
     vertex_is_upc: NDArray[np.bool_] | None = None
     vertex_labels: NDArray[np.uint64] | None = None
     vertex_purities: NDArray[np.float32] | None = None
+
+    @property
+    def is_dropped(self) -> bool:
+        """By the tracker, which passes the timeframe on empty."""
+        return self.frame_flags is not None and bool((self.frame_flags & FrameFlag.DROPPED).any())

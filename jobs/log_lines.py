@@ -64,14 +64,23 @@ class Line(NamedTuple):
         return _named(_RECOVERED, self.text) if self.level == "WARN" and not self.device else None
 
     @property
+    def is_command(self) -> bool:
+        """The wrapper's first line, which may have any word."""
+        return self.number == 1 and self.body.startswith(RUNNING)
+
+    @property
+    def is_error(self) -> bool:
+        return self.level in ("ERROR", "CRITICAL", "FATAL")
+
+    @property
     def shows_crash(self) -> bool:
-        if self.number == 1 and self.body.startswith(RUNNING):  # a command may have any word
+        if self.is_command:
             return False
         if _CRASH.search(self.body):
             return True
         if "xception" not in self.text or not _EXCEPTION.search(self.text):
             return False
-        if _HARMLESS.search(self.text) and self.level not in ("ERROR", "CRITICAL", "FATAL"):
+        if _HARMLESS.search(self.text) and not self.is_error:
             return False
         return self.level not in _CALM_LEVELS or bool(_THROWN.search(self.text))
 

@@ -9,7 +9,7 @@ from functools import partial
 from typing import IO, NamedTuple
 
 from o2flow.errors import FormatError
-from o2flow.jobs.log_lines import EXIT_CODE, INACTIVE, LONGEST_LINE, RUNNING, TIMED_OUT, Line, parse_line
+from o2flow.jobs.log_lines import EXIT_CODE, INACTIVE, LONGEST_LINE, TIMED_OUT, Line, parse_line
 
 _LINES_BEFORE, _LINES_AFTER, _OTHER_LINES = 8, 30, 8
 _MOST_DEVICES = 1000
@@ -32,7 +32,6 @@ _BAD_END = re.compile(rf"SEVERE: |{EXIT_CODE}[1-9]|command .* had nonzero exit c
 _START_OR_END = re.compile(r"(?P<start>Starting \S+ on pid)|Quitting|## Processes completed")
 # What the end of a failed run says again.
 _SUMMARY = re.compile(r" - Device \S+: pid|   - (?:First|Last) error: |Recovered from: ")
-_ERROR_LEVELS = ("ERROR", "CRITICAL", "FATAL")
 
 
 class _Sign(IntEnum):
@@ -207,13 +206,13 @@ def summarise(stream: IO[bytes]) -> LogSummary:
 
 
 def _sign(line: Line) -> _Sign | None:
-    if line.number == 1 and line.body.startswith(RUNNING):
+    if line.is_command:
         return None
     if line.device is None and _BAD_END.match(line.text):
         return _Sign.BAD_END
     if line.shows_crash or line.level == "FATAL":
         return _Sign.CRASH
-    if line.level not in _ERROR_LEVELS:
+    if not line.is_error:
         return _Sign.ERROR if not line.level and _PLAIN_ERROR.match(line.text) else None
     if _SETUP_ERROR.match(line.text) or line.text.startswith(_VERDICT):
         return _Sign.CRASH

@@ -13,12 +13,11 @@ import psutil
 
 from o2flow.framework.board import Board, State
 from o2flow.framework.driver.activity import activity_with_timeframe
-from o2flow.framework.launch import Launch
+from o2flow.framework.launch import DEVICE_MODULE, Launch
 from o2flow.framework.plain_data import rebuild
 from o2flow.framework.runtime.signals import SHOW_STACK
 from o2flow.jobs.log_scan import LogFollower
 
-_OUR_DEVICE = "o2flow.framework.runtime.main"
 _SECONDS_FOR_STACKS = 0.5
 _STOPPED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 
@@ -85,7 +84,7 @@ def _locate(process: psutil.Process) -> _Place:
     if "--id" not in command[:-1]:  # which O2's devices have too
         return _Place(process, command, status, details)
     device = command[command.index("--id") + 1]
-    if _OUR_DEVICE in command:
+    if DEVICE_MODULE in command:
         with suppress(OSError, ValueError, TypeError, KeyError):  # another version's, or one that is just starting
             board = _board_of(process.pid)
             if board[device].pid == process.pid:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from o2flow.configs.loader import load_detector
 from o2flow.errors import UserError
 from o2flow.its.labels import FAKE_FLAG
-from o2flow.its.records import FrameFlag, Reconstruction, Records
+from o2flow.its.records import Reconstruction, Records
 from o2flow.its.track_file import TrackEntry
 from o2flow.qc.kinematics import arcs, direction, errors_at_birth
 from o2flow.qc.run import LAYERS, Display, Facts, Run
@@ -34,10 +34,10 @@ class Collector:
 
     @np.errstate(all="ignore")  # without a field there is no momentum; such values land beyond the axes
     def add(self, entry: TrackEntry) -> None:
-        result, facts, flags = entry.reconstruction, self.run.facts, entry.annotations.frame_flags
+        result, facts = entry.reconstruction, self.run.facts
         _check_shapes(entry)
         facts.timeframes += 1
-        facts.dropped_timeframes += flags is not None and bool((flags & FrameFlag.DROPPED).any())
+        facts.dropped_timeframes += entry.annotations.is_dropped
         facts.run_numbers = tuple(sorted({*facts.run_numbers, entry.run_number}))[:_MOST_RUN_NUMBERS]
         pt = 1 / np.abs(result.tracks["inner"]["q2pt"])
         self._add_tracks(result, pt)

@@ -8,10 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.qc.run import Run
-from o2flow.simulation.scoring import CORE_QUANTILES, wilson_interval
+from o2flow.simulation.scoring import CORE_QUANTILES, RESOLUTION_PT, wilson_interval
 
 _FEWEST_FOR_A_WIDTH = 20
-_RESOLUTION_PT = (0.5, 2.0)  # GeV/c, as in the scores
 _WIDTH_ERROR = 0.96  # over the root of the count: the relative error of half a Gaussian's central 68%
 
 Floats = NDArray[Any]
@@ -63,7 +62,7 @@ def key_figures(run: Run) -> dict[str, str]:
         "vertices per timeframe": ratio("vertex_z", facts.timeframes, ",.1f"),
         "efficiency": ratio("found_pt", run.entries("findable_pt"), ".2%"),
         "fake rate": ratio("fake_pt", run.entries("judged_pt"), ".2%"),
-        "pT resolution": width(width_of(run, "residual_q2pt", _RESOLUTION_PT), "%"),
+        "pT resolution": width(width_of(run, "residual_q2pt", RESOLUTION_PT), "%"),
         "q/pT pull width": width(width_of(run, "pull_q2pt")),
         "TPC clusters per timeframe": ratio("tpc_clusters", facts.tpc_timeframes, ",.0f"),
     }

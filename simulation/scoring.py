@@ -16,6 +16,7 @@ from o2flow.its.records import Reconstruction, Records
 from o2flow.simulation.truth import Truth
 
 _MIN_PT, _SOFT_PT, _HARD_PT, _MAX_FITTED_PT = 0.1, 0.2, 0.5, 2.0
+RESOLUTION_PT = (_HARD_PT, _MAX_FITTED_PT)
 _MIN_SHORT_LAYERS = 4
 CORE_QUANTILES = (0.1587, 0.8413)
 _VERTEX_MIN_PARTICLES, _VERTEX_Z_TOLERANCE = 5, 0.05

@@ -16,7 +16,6 @@ from o2flow.files.root_file import reading
 from o2flow.framework.log import log, start_driver_log
 from o2flow.framework.timeframe_file import TimeframeFile
 from o2flow.framework.whole_files import write_whole
-from o2flow.its.records import FrameFlag
 from o2flow.its.track_file import read_tracks
 from o2flow.simulation.scoring import Score, score_tracks, wilson_interval
 from o2flow.simulation.tpc_sample import TRUE_CLUSTERS_FILE_NAME
@@ -87,7 +86,7 @@ def _all_arrived(this: Pass, count: int) -> _Finding:
             return _judged(False, f"{device} has taken {account['written']} of {count} timeframes")
     counters = []
     for entry in read_tracks(this.tracks):
-        if (flags := entry.annotations.frame_flags) is not None and (flags & FrameFlag.DROPPED).any():
+        if entry.annotations.is_dropped:
             return _judged(False, f"the tracker has dropped timeframe {entry.tf_counter}")
         counters.append(entry.tf_counter)
     return _in_order(this.tracks, counters, count)

@@ -77,36 +77,13 @@ def simulation(settings: Settings) -> Stage:
 
 
 def reconstruction(settings: Settings, this: Pass) -> Stage:
-    device = ["--gpu-device", settings.gpu] if this.on_gpu and settings.gpu else []
-    pace = ["--delay", f"{settings.delay:g}"] if settings.delay else []
-    tracker = ["o2flow-its-reco-workflow", "--clusters-from-upstream", "--tracking-mode", this.mode, *device]
-    tracker += ["--use-gpu-workflow"] * this.on_gpu + [
-        "--beam-type",
-        settings.sample.beam_type,
-        "--outfile",
-        this.tracks,
-    ]
-    qc = ["o2flow-its-qc-workflow", "--truth", TRUTH_FILE_NAME, "--page", "none", "--outfile", this.histograms]
-    qc += ["--label", f"{settings.sample.beam_type}, {this.mode}{' on the GPU' * this.on_gpu}"]
-    tpc, outputs = ["o2flow-tpc-reco-workflow", *device, "--input-type"], [this.tracks, this.histograms, this.report]
+    outputs = [this.tracks, this.histograms, this.report]
     if this.mode == "sync":
-        tpc += ["clusters", "--output-type", "compressed-clusters,disable-writer", "--infile", TRUE_CLUSTERS_FILE_NAME]
-        stored = "ITS/COMPCLUSTERS;ITS/PATTERNS;ITS/CLUSTERSROF" + ";TPC/COMPCLUSTERS" * settings.has_tpc
-        writer = ["o2flow-timeframe-writer-workflow", "--dataspec", stored, "--outfile", this.timeframes]
-        commands = [["o2flow-its-cluster-reader-workflow", *pace], *[tpc] * settings.has_tpc, tracker, writer, qc]
-        inputs, outputs = _sample_files(settings), [*outputs, this.timeframes]
+        commands, inputs = _synchronous(settings, this), _sample_files(settings)
+        outputs += [this.timeframes]
     else:
-        tpc += [
-            "compressed-clusters",
-            "--output-type",
-            "clusters",
-            "--disable-root-input",
-            "--outfile",
-            this.tpc_clusters,
-        ]
-        reader = ["o2flow-timeframe-reader-workflow", "--infile", this.timeframes, *pace]
-        commands = [reader, *[tpc] * settings.has_tpc, tracker, qc]
-        inputs, outputs = (this.timeframes, CONDITIONS_FOLDER), outputs + [this.tpc_clusters] * settings.has_tpc
+        commands, inputs = _asynchronous(settings, this), (this.timeframes, CONDITIONS_FOLDER)
+        outputs += [this.tpc_clusters] * settings.has_tpc
     pipe = [shlex.join([*command, *settings.extra_arguments.get(command[0], [])]) for command in commands]
     command = " | ".join([*pipe, _driver(settings, this, [command[0] for command in commands])])
     return Stage(this.name, f"reco_{this.name}.log", command, (*inputs, TRUTH_FILE_NAME), tuple(outputs))
@@ -124,6 +101,41 @@ def page() -> Stage:
 
 def _sample_files(settings: Settings) -> tuple[str, ...]:
     return CLUSTER_FILE_NAME, CONDITIONS_FOLDER, *[TRUE_CLUSTERS_FILE_NAME] * settings.has_tpc
+
+
+def _synchronous(settings: Settings, this: Pass) -> list[list[str]]:
+    reader = ["o2flow-its-cluster-reader-workflow", *_pace(settings)]
+    encoder = ["o2flow-tpc-reco-workflow", *_device(settings, this), "--input-type", "clusters"]
+    encoder += ["--output-type", "compressed-clusters,disable-writer", "--infile", TRUE_CLUSTERS_FILE_NAME]
+    stored = "ITS/COMPCLUSTERS;ITS/PATTERNS;ITS/CLUSTERSROF" + ";TPC/COMPCLUSTERS" * settings.has_tpc
+    writer = ["o2flow-timeframe-writer-workflow", "--dataspec", stored, "--outfile", this.timeframes]
+    return [reader, *[encoder] * settings.has_tpc, _tracker(settings, this), writer, _qc(settings, this)]
+
+
+def _asynchronous(settings: Settings, this: Pass) -> list[list[str]]:
+    reader = ["o2flow-timeframe-reader-workflow", "--infile", this.timeframes, *_pace(settings)]
+    decoder = ["o2flow-tpc-reco-workflow", *_device(settings, this), "--input-type", "compressed-clusters"]
+    decoder += ["--output-type", "clusters", "--disable-root-input", "--outfile", this.tpc_clusters]
+    return [reader, *[decoder] * settings.has_tpc, _tracker(settings, this), _qc(settings, this)]
+
+
+def _tracker(settings: Settings, this: Pass) -> list[str]:
+    command = ["o2flow-its-reco-workflow", "--clusters-from-upstream", "--tracking-mode", this.mode]
+    command += _device(settings, this) + ["--use-gpu-workflow"] * this.on_gpu
+    return [*command, "--beam-type", settings.sample.beam_type, "--outfile", this.tracks]
+
+
+def _qc(settings: Settings, this: Pass) -> list[str]:
+    command = ["o2flow-its-qc-workflow", "--truth", TRUTH_FILE_NAME, "--page", "none", "--outfile", this.histograms]
+    return [*command, "--label", f"{settings.sample.beam_type}, {this.mode}{' on the GPU' * this.on_gpu}"]
+
+
+def _device(settings: Settings, this: Pass) -> list[str]:
+    return ["--gpu-device", settings.gpu] if this.on_gpu and settings.gpu else []
+
+
+def _pace(settings: Settings) -> list[str]:
+    return ["--delay", f"{settings.delay:g}"] if settings.delay else []
 
 
 def _driver(settings: Settings, this: Pass, commands: list[str]) -> str:

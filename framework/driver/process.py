@@ -13,7 +13,7 @@ from o2flow.framework.common_options import MIN_FAILURE_LEVEL, QUIET
 from o2flow.framework.driver.console import Console
 from o2flow.framework.driver.device_log import DeviceLog
 from o2flow.framework.driver.line_pipe import LinePipe
-from o2flow.framework.launch import Launch
+from o2flow.framework.launch import DEVICE_MODULE, Launch
 from o2flow.framework.log import FAILURE_LEVELS
 from o2flow.framework.parent_death import die_with_parent
 from o2flow.framework.reports import Dropped, Failed, Staged, parse_report
@@ -110,7 +110,7 @@ class DeviceProcess:
 
 def _spawn(launch: Launch, output: int) -> subprocess.Popen[bytes]:
     configuration, seat = launch.plan.configuration, launch.seat
-    command = [sys.executable, "-P", "-u", "-m", "o2flow.framework.runtime.main", "--id", launch.id]
+    command = [sys.executable, "-P", "-u", "-m", DEVICE_MODULE, "--id", launch.id]
     with os.fdopen(os.memfd_create("launch"), "w+") as launch_file:
         launch_file.write(json.dumps(asdict(launch)))
         launch_file.seek(0)
