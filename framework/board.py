@@ -8,7 +8,8 @@ import ctypes
 import mmap
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import TypeVar
 
@@ -74,7 +75,8 @@ class Row(ctypes.Structure):
         ("has_stopped_reading", ctypes.c_int64),
         ("tally", Tally),
         ("work_seconds", ctypes.c_double),  # in the device's own code, for all its timeframes
-        ("padding", ctypes.c_int64 * 3),  # rows share no cache line
+        ("waited_seconds", ctypes.c_double),  # in calls that this code has made
+        ("padding", ctypes.c_int64 * 2),  # rows share no cache line
         ("stages", _StageTime * _MOST_STAGES),  # of its algorithm, in the order in which they first ran
     )
 
@@ -83,10 +85,17 @@ class Row(ctypes.Structure):
         self.beat += 1
 
     def timed(self, work: Callable[..., T], *arguments: object) -> T:
-        start = time.perf_counter()
+        start, waited = time.perf_counter(), self.waited_seconds
         result = work(*arguments)
-        self.work_seconds += time.perf_counter() - start
+        self.work_seconds += time.perf_counter() - start - (self.waited_seconds - waited)
         return result
+
+    @contextmanager
+    def off_the_clock(self) -> Iterator[None]:
+        """For a wait inside `timed`."""
+        start = time.perf_counter()
+        yield
+        self.waited_seconds += time.perf_counter() - start
 
     def stage_milliseconds(self) -> dict[str, float]:
         return {stage.name.decode(): stage.milliseconds for stage in self.stages if stage.name}

@@ -46,7 +46,8 @@ class DeviceContext:
         return temporary
 
     def output_memory(self, nbytes: int) -> Array:
-        return self._sender.claim_memory(self._mailbox.row.timeslice, nbytes)
+        with self._mailbox.row.off_the_clock():
+            return self._sender.claim_memory(self._mailbox.row.timeslice, nbytes)
 
     def note_stage_times(self, milliseconds: Mapping[str, float]) -> None:
         self._stage_clock.add(milliseconds)
@@ -59,16 +60,18 @@ class DeviceContext:
             Checkpoint(self._launch.plan).note_input(self._launch.id, path)
 
     def pause(self, seconds: float) -> None:
-        self._mailbox.serve_until(lambda: self.is_draining, State.PAUSING, seconds)
+        with self._mailbox.row.off_the_clock():
+            self._mailbox.serve_until(lambda: self.is_draining, State.PAUSING, seconds)
 
     def wait_for_network(self, poll: Callable[[], object], what: str) -> None:
         row, start = self._mailbox.row, time.monotonic()
         earlier_state = row.state
-        while not poll():
-            row.awaited, row.state = NONE, State.WAITING_FOR_NETWORK
-            row.beat += 1
-            self._mailbox.handle_arrived()
-            if not self._has_named_wait and time.monotonic() - start > _QUIET_NETWORK_SECONDS:
-                self._has_named_wait = True
-                log.info("Waiting for %s", what)
+        with row.off_the_clock():
+            while not poll():
+                row.awaited, row.state = NONE, State.WAITING_FOR_NETWORK
+                row.beat += 1
+                self._mailbox.handle_arrived()
+                if not self._has_named_wait and time.monotonic() - start > _QUIET_NETWORK_SECONDS:
+                    self._has_named_wait = True
+                    log.info("Waiting for %s", what)
         row.state = earlier_state

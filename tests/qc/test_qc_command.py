@@ -88,10 +88,13 @@ def test_the_page_stands_alone_and_labels_stay_text(work):
         assert text in page.text
 
 
-def test_mc_labels_give_a_fake_rate_without_truth(work):
-    log = succeed(work, f"{TRACKING} --disable-root-output | {QC} --without-tpc --page none")
+def test_mc_labels_give_a_fake_rate_without_truth_and_a_delay_is_no_work(work):
+    delayed = f"{TRACKING} --its-cluster-reader '--delay 2' --disable-root-output"
+    log = succeed(work, f"{delayed} | {QC} --without-tpc --page none")
     assert "fake rate" in log
     assert "efficiency" not in log
+    reader = next(each for each in read_run(work / "its-qc.root").facts.overview.devices if "reader" in each.name)
+    assert 0 < reader.milliseconds * reader.timeframes < 2000
 
 
 @pytest.mark.parametrize(
