@@ -4,10 +4,11 @@ project(o2flow LANGUAGES CXX)
 find_package(OpenMP REQUIRED)
 
 # A CPU build of one folder's kernels, for one set of vector instructions. compute/cpu.py chooses among them at run
-# time. The GPU builds compile the same files.
+# time. The GPU builds compile the same module.cpp; a cpu_module.cpp has none.
 function(add_kernel_library folder instructions)
   set(target ${folder}_${instructions})
-  add_library(${target} MODULE ${folder}/kernels/module.cpp)
+  file(GLOB source ${folder}/kernels/*module.cpp)
+  add_library(${target} MODULE ${source})
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
   target_compile_features(${target} PRIVATE cxx_std_17)
   # Contraction would round differently from the GPU. Idle lanes may overflow.
@@ -27,7 +28,7 @@ if(HAS_UNALIGNED_MOVES)
   list(APPEND AVX2 -Wa,-muse-unaligned-vector-move)
 endif()
 
-foreach(folder its tpc compute)
+foreach(folder its tpc ctf compute)
   add_kernel_library(${folder} baseline)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
     add_kernel_library(${folder} avx2 ${AVX2})

@@ -45,7 +45,7 @@ class Backend(ABC):
         return True
 
     def kernels(self, folder: str) -> "Kernels":
-        """The kernels of FOLDER/kernels/module.cpp."""
+        """The kernels of FOLDER/kernels/module.cpp, or on the CPU of its cpu_module.cpp."""
         if folder not in self._kernels:
             spec = importlib.util.find_spec(f"o2flow.{folder}._kernels_{self.instructions}")
             if spec is None or spec.origin is None:

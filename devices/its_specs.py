@@ -19,7 +19,7 @@ KEY_PREFIXES = ("ITS", "fastMultConfig")
 _OVERRIDE_KEY = "ITSCATrackerParam.overrideBeamEstimation"
 
 # The bindings are the fields of Clusters, Reconstruction and Annotations.
-_CLUSTERS = (
+CLUSTERS = (
     DataSpec("compact", "ITS/COMPCLUSTERS/0"),
     DataSpec("patterns", "ITS/PATTERNS/0"),
     DataSpec("frames", "ITS/CLUSTERSROF/0"),
@@ -55,7 +55,7 @@ _CONDITIONS = (
 CLUSTER_READER = DeviceSpec(
     "its-cluster-reader",
     "o2flow.devices.its_cluster_reader:ClusterReader",
-    outputs=_CLUSTERS,
+    outputs=CLUSTERS,
     options=(
         OptionSpec("its-cluster-infile", "text", "The cluster file.", "o2clus_its.root"),
         INPUT_DIR,
@@ -76,7 +76,7 @@ _TRACKING_OPTIONS = (
 GPU_TRACKER = DeviceSpec(
     "its-gpu-tracker",
     "o2flow.devices.its_tracker:TrackerDevice",
-    inputs=_CLUSTERS,
+    inputs=CLUSTERS,
     outputs=_RECONSTRUCTION,
     conditions=_CONDITIONS,
     options=(*_TRACKING_OPTIONS, GPU_DEVICE),

@@ -47,13 +47,21 @@ class Format:
 def reading(name: str | Path) -> Iterator[None]:
     """Turns whatever goes wrong while parsing into one message that names the source."""
     try:
-        yield
+        with explained():
+            yield
     except FormatError as error:
         raise UserError(f"cannot read {name}: {error}") from error
+
+
+@contextmanager
+def explained() -> Iterator[None]:
+    """uproot and its decompressors raise nearly every type on damaged bytes."""
+    try:
+        yield
     except UserError:
         raise
-    except Exception as error:  # uproot and its decompressors raise nearly every type on damaged bytes
-        raise UserError(f"cannot read {name}: {_cause(error)}") from error
+    except Exception as error:
+        raise FormatError(_cause(error)) from error
 
 
 def _cause(error: Exception) -> str:
@@ -81,6 +89,11 @@ def open_regular_file(path: Path) -> BinaryIO:
 
 def open_root(stream: BinaryIO) -> Any:
     """The top directory of a complete ROOT file. Nothing that is read from it is cached."""
+    check_whole_root(stream)
+    return uproot.open(stream, object_cache=None, array_cache=None)
+
+
+def check_whole_root(stream: BinaryIO) -> None:
     size = stream.seek(0, os.SEEK_END)
     stream.seek(0)
     header = stream.read(20)
@@ -92,7 +105,6 @@ def open_root(stream: BinaryIO) -> Any:
     full_size = int.from_bytes(header[12:20] if has_wide_offsets else header[12:16])
     if len(header) < 20 or size < full_size:
         raise FormatError(f"it is cut short after {size} bytes")
-    return uproot.open(stream, object_cache=None, array_cache=None)
 
 
 def stored_format(directory: Any) -> str | None:

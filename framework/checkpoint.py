@@ -8,7 +8,7 @@ no output format has to survive a kill.
 import fcntl
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -23,7 +23,13 @@ from o2flow.framework.whole_files import write_whole, writing
 CHECKPOINT_VERSION = 1
 
 _INPUTS_OF = "the list of {}'s inputs"
-_WITHOUT_EFFECT_ON_RESULTS = {"delay", *(option.name for option in common.PER_DEVICE_OPTIONS)}
+_WITHOUT_EFFECT_ON_RESULTS = {
+    "delay",
+    "decoder-threads",
+    "max-cached-files",
+    "skip-damaged-tf",
+    *(option.name for option in common.PER_DEVICE_OPTIONS),
+}
 
 
 class Checkpoint:
@@ -48,10 +54,12 @@ class Checkpoint:
             done |= dict.fromkeys(chain, min(counts, default=0))
         return done
 
-    def note_input(self, device: str, path: Path) -> None:
+    def note_input(self, device: str, paths: Iterable[Path]) -> None:
         """In a source."""
-        status = path.stat()
-        facts = {f"the size of {path}": status.st_size, f"the modification time of {path}": status.st_mtime_ns}
+        facts: dict[str, int] = {}
+        for path in paths:
+            status = path.stat()
+            facts |= {f"the size of {path}": status.st_size, f"the modification time of {path}": status.st_mtime_ns}
         self._compare_or_store(self.directory / f"{device}.input.json", facts)
 
     def note_temporary(self, path: Path) -> None:

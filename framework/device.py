@@ -12,8 +12,16 @@ from o2flow.framework.specs import DeviceSpec
 from o2flow.messages.arrays import Array
 from o2flow.messages.headers import Timing
 
+
+class Drop(Exception):
+    """Why a timeframe is dropped. The run goes on, and its end counts and lists these.
+
+    A Source yields it in place of the arrays, and `Processor.process` raises it.
+    """
+
+
 Arrays = Mapping[str, Array]  # by binding
-Timeframes = Iterator[tuple[Timing, Arrays]]
+Timeframes = Iterator[tuple[Timing, Arrays | Drop]]
 
 
 class Context(Protocol):
@@ -45,8 +53,8 @@ class Context(Protocol):
     def overview(self) -> Overview:
         """The workflow's graph, and the times of all its devices so far."""
 
-    def note_input(self, path: Path) -> None:
-        """Names a file that must not change between a run and its resumption."""
+    def note_input(self, *paths: Path) -> None:
+        """Called once, with the files that must not change between a run and its resumption."""
 
     def pause(self, seconds: float) -> None:
         """Unlike a sleep, this is no stall, and ends when the run drains."""

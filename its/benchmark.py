@@ -11,8 +11,7 @@ from o2flow.compute.benchmark import Outcome, benchmark
 from o2flow.compute.host_memory import TakeMemory, in_a_map
 from o2flow.compute.overlap import Finish
 from o2flow.errors import UserError
-from o2flow.its.inputs import MAX_CLUSTERS, MAX_FRAMES
-from o2flow.its.records import Clusters, Conditions, Reconstruction
+from o2flow.its.records import MAX_CLUSTERS, MAX_FRAMES, Clusters, Conditions, Reconstruction
 from o2flow.its.settings import Settings
 from o2flow.its.tracker import Tracker, overlapping_trackers
 

@@ -10,10 +10,7 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.cpu import CpuBackend
 from o2flow.errors import UserError
 from o2flow.its.decoding import Decoder, SpacePoints
-from o2flow.its.records import Clusters, Points, Records
-
-# Kernels count in int32.
-MAX_CLUSTERS, MAX_PATTERN_BYTES, MAX_FRAMES = 200_000_000, 2**30, 1_000_000
+from o2flow.its.records import MAX_CLUSTERS, MAX_FRAMES, MAX_PATTERN_BYTES, Clusters, Points, Records
 
 
 class Input(ABC):

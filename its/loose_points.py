@@ -10,8 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from o2flow.configs.detector_file import MAX_RESOLUTION, MIN_RESOLUTION
 from o2flow.configs.loader import Detector
 from o2flow.errors import UserError
-from o2flow.its.inputs import MAX_CLUSTERS, MAX_FRAMES
-from o2flow.its.records import FRAME, SPACE_POINT, Points, Records, with_ranges
+from o2flow.its.records import FRAME, MAX_CLUSTERS, MAX_FRAMES, SPACE_POINT, Points, Records, with_ranges
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]

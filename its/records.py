@@ -17,6 +17,9 @@ ROW_PITCH, COLUMN_PITCH = 26.88e-4, 29.24e-4
 FIRST_ROW_X, FIRST_COLUMN_Z = 0.744912, -1.495626
 NO_TOPOLOGY = 2047
 
+# Of one timeframe. Kernels count in int32.
+MAX_CLUSTERS, MAX_PATTERN_BYTES, MAX_FRAMES = 200_000_000, 2**30, 1_000_000
+
 # data: bits 0-8 row, 9-18 column, 19-29 pattern ID.
 COMPACT_CLUSTER = np.dtype([("data", "u4"), ("chip", "u2")])
 

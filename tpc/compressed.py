@@ -69,11 +69,19 @@ class CompressedClusters:
         }
 
     @classmethod
+    def unfilled(cls, header: Header, take_memory: Callable[[int], Bytes]) -> Self:
+        """All but the arrays is written, the gaps between them too."""
+        places, size = flat_layout(header)
+        message, end = take_memory(size), 0
+        for place in places.values():
+            message[end : place.start], end = 0, place.stop
+        write_flat_header(message, header)
+        return cls(message)
+
+    @classmethod
     def gather(cls, header: Header, array: Callable[[str], NDArray[Any]]) -> Self:
         """Takes one array at a time, each of any type whose values fit."""
-        message = np.zeros(flat_layout(header)[1], np.uint8)
-        write_flat_header(message, header)
-        compressed = cls(message)
+        compressed = cls.unfilled(header, lambda size: np.empty(size, np.uint8))
         for name, target in compressed.arrays.items():
             values = array(name)
             if values.shape != target.shape:

@@ -11,6 +11,8 @@ import click
 
 from o2flow.compute.backends import open_backend
 from o2flow.compute.cores import MAX_THREADS, all_cores
+from o2flow.ctf.benchmark import benchmark_codec
+from o2flow.ctf.detectors import choose_detectors
 from o2flow.devices.backend_option import BACKENDS
 from o2flow.devices.its_specs import TRACKER
 from o2flow.devices.its_tracker import CONDITION_PARSERS
@@ -29,6 +31,8 @@ from o2flow.its.records import Clusters
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import open_tracker_backend
 from o2flow.messages.headers import NO_TIME
+from o2flow.simulation.sample import SimulationOptions, simulate
+from o2flow.simulation.timeframes import Timeframe
 from o2flow.simulation.tpc_timeframes import NOMINAL_FIELD, NOMINAL_MAX_TIME_BIN, simulate_tpc
 from o2flow.tpc.benchmark import benchmark_decoder
 from o2flow.tpc.clusters import NativeClusters
@@ -44,6 +48,7 @@ from o2flow.workflows.replay_benchmark import Replay, benchmark_in_workflow
 from o2flow.workflows.transport_benchmark import benchmark_transport
 
 _STANDARD_TPC_CLUSTERS = 53_175_874
+_STANDARD_PBPB_COLLISIONS = 220  # They give the 2.7 million clusters of the ITS workload.
 _GPU_DEVICE = click.option("--gpu-device", type=click.Choice(list(BACKENDS), case_sensitive=False), default="cpu")
 _THREADS = click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="Of the CPU back end; 1 by default.")
 _IN_WORKFLOW = click.option(
@@ -122,8 +127,6 @@ def its(**options: Any) -> Figures:
 @_job
 def tpc(**options: Any) -> Figures:
     """Decode and sort compressed clusters. Simulated ones are compared with their truth."""
-    if options["infile"] and options["clusters"] is not None:
-        raise UserError("give --clusters or --infile, not both")
     backend = open_backend(BACKENDS[options["gpu_device"]], options["threads"] or 1)
     if options["verify"]:
         check_can_verify(BACKENDS[options["gpu_device"]])
@@ -135,6 +138,34 @@ def tpc(**options: Any) -> Figures:
         del backend, expected  # The device needs their memory.
         figures |= benchmark_in_workflow(_tpc_replay(options, compressed), figures, options["seconds"])
     return figures
+
+
+@main.command()
+@click.option("--onlyDet", "detectors", default="ITS,TPC", help="The detectors to time.")
+@click.option(
+    "--input-dir",
+    type=click.Path(path_type=Path),
+    help=f"Take the ITS clusters from its {CLUSTER_FILE_NAME}; by default a Pb-Pb timeframe is simulated.",
+)
+@click.option("--max-tf", type=click.IntRange(1), help="Take only the first so many of its timeframes.")
+@click.option("--repeat-frames", type=click.IntRange(1), help="Join so many copies of all frames; 1 by default.")
+@click.option(
+    "--clusters",
+    type=click.IntRange(0, MAX_CLUSTERS),
+    help=f"Simulate so many in the TPC; {_STANDARD_TPC_CLUSTERS} by default.",
+)
+@click.option("--infile", type=click.Path(path_type=Path), help="Take this file's first TPC timeframe instead.")
+@click.option("--threads", type=click.IntRange(1, MAX_THREADS), default=1, help="Columns to decode at a time.")
+@_job
+def ctf(**options: Any) -> Figures:
+    """Entropy-decode the columns of an ITS and a TPC timeframe. The results are compared with their sources."""
+    detectors = choose_detectors(options["detectors"], "none")
+    for detector, names in {"ITS": ("input_dir", "max_tf", "repeat_frames"), "TPC": ("clusters", "infile")}.items():
+        if detector not in detectors and (given := [name for name in names if options[name] is not None]):
+            raise UserError(f"--{given[0].replace('_', '-')} belongs to the {detector}, which --onlyDet leaves out")
+    clusters = _its_workload(options) if "ITS" in detectors else None
+    compressed = _tpc_workload(options["infile"], options["clusters"])[0] if "TPC" in detectors else None
+    return benchmark_codec(clusters, compressed, options["threads"], options["seconds"])
 
 
 @main.command()
@@ -180,6 +211,8 @@ def _fetch_conditions(url: str | None) -> records.Conditions:
 
 
 def _tpc_workload(path: Path | None, clusters: int | None) -> tuple[CompressedClusters, dict[str, NativeClusters]]:
+    if path and clusters is not None:
+        raise UserError("give --clusters or --infile, not both")
     if path:
         with open_compressed(path) as file:
             if len(file) == 0:
@@ -190,6 +223,17 @@ def _tpc_workload(path: Path | None, clusters: int | None) -> tuple[CompressedCl
         _STANDARD_TPC_CLUSTERS if clusters is None else clusters, conditions, (1,), all_cores()
     )
     return Encoder(open_backend("cpu", all_cores())).encode(truth, tracks), {"the truth": truth}
+
+
+def _its_workload(options: dict[str, Any]) -> Clusters:
+    if options["input_dir"]:
+        timeframes = _read_timeframes(options["input_dir"] / CLUSTER_FILE_NAME, options["max_tf"])
+    elif options["max_tf"]:
+        raise UserError("--max-tf needs --input-dir")
+    else:
+        sample = simulate(SimulationOptions("PbPb", events=_STANDARD_PBPB_COLLISIONS))
+        timeframes = [each.clusters for each in sample.timeframes if isinstance(each, Timeframe)]
+    return join_frames(timeframes, options["repeat_frames"] or 1)
 
 
 def _read_timeframes(path: Path, most: int | None) -> list[Clusters]:

@@ -1,18 +1,25 @@
-"""o2flow-ctf-reader-workflow, which O2's scripts call and o2flow refuses."""
+"""o2flow-ctf-reader-workflow"""
 
-import sys
+from collections.abc import Mapping
+from typing import Any
 
-import click
+from o2flow.ctf.detectors import DECODED, choose_detectors
+from o2flow.devices.ctf_specs import DECODERS, ctf_reader
+from o2flow.framework.command import workflow_command
+from o2flow.framework.specs import DeviceSpec, OptionSpec
+
+_OPTIONS = (
+    OptionSpec("onlyDet", "text", "A comma list of the detectors to read: ITS, TPC.", "all"),
+    OptionSpec("skipDet", "text", "A comma list of detectors to leave out.", "none"),
+)
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"], "ignore_unknown_options": True})
-@click.argument("options", nargs=-1)
-@click.version_option(package_name="o2flow")
-def main(options: tuple[str, ...]) -> None:
-    """Not supported: o2flow does not read CTF files. This command says so, and fails its pipe."""
-    click.echo(
-        "[ERROR] error parsing options of o2flow-ctf-reader-workflow: --ctf-input is not supported: o2flow does not "
-        "read CTF files. Start from O2's cluster files, with o2flow-its-cluster-reader-workflow or "
-        "o2flow-tpc-reco-workflow --input-type compressed-clusters."
-    )
-    sys.exit(1)
+@workflow_command([ctf_reader(DECODED), *DECODERS.values()], _OPTIONS)
+def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
+    """Read CTF files, and decode their ITS clusters and compressed TPC clusters.
+
+    The files must have ANS version 1.0 and their tables inside, so --ans-version takes only 1.0 and --ctf-dict only
+    none.
+    """
+    detectors = choose_detectors(options["onlyDet"], options["skipDet"])
+    return [ctf_reader(detectors), *(DECODERS[name] for name in detectors)]

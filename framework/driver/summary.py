@@ -11,7 +11,7 @@ from o2flow.framework.driver.process import DeviceProcess
 from o2flow.framework.log import log
 
 _SHOWN_FRAMES = 6
-_SHOWN_DROPS = 20
+_SHOWN_DROPS = 20  # after a failure, whose cause must stay in view
 
 
 def log_crash(process: DeviceProcess, failure: Failure) -> None:
@@ -71,7 +71,7 @@ def log_causes(outcome: Outcome, processes: Sequence[DeviceProcess]) -> None:
 
 def log_accounts(outcome: Outcome) -> None:
     accounts = outcome.accounts
-    for drop in accounts.drops[:_SHOWN_DROPS]:
+    for drop in accounts.drops[: _SHOWN_DROPS if outcome.fatal_failures else None]:
         log.error("Timeslice %d (tfCounter %d) is dropped: %s", drop.timeslice, drop.tf_counter, drop.reason)
     level = logging.ERROR if accounts.drops or outcome.exit_code else logging.INFO
     for account in accounts.ends if len(accounts.ends) > 1 else []:

@@ -55,9 +55,9 @@ class DeviceContext:
     def overview(self) -> Overview:
         return make_overview(self._launch.plan, self._mailbox.board)
 
-    def note_input(self, path: Path) -> None:
+    def note_input(self, *paths: Path) -> None:
         if self.keeps_checkpoint:
-            Checkpoint(self._launch.plan).note_input(self._launch.id, path)
+            Checkpoint(self._launch.plan).note_input(self._launch.id, paths)
 
     def pause(self, seconds: float) -> None:
         with self._mailbox.row.off_the_clock():

@@ -7,7 +7,7 @@ from o2flow.framework.board import State, Tally
 from o2flow.framework.checkpoint import Checkpoint
 from o2flow.framework.common_options import RATE_LIMIT
 from o2flow.framework.conditions.service import ConditionsClient
-from o2flow.framework.device import Arrays, OverlappingProcessor, Processor
+from o2flow.framework.device import Arrays, Drop, OverlappingProcessor, Processor
 from o2flow.framework.launch import Launch
 from o2flow.framework.log import log
 from o2flow.framework.reports import Dropped, send_report
@@ -111,10 +111,13 @@ class ProcessorLoop:
         if not why_dropped and timeslice in self._launch.set_aside:
             self._row.enter(State.RECOVERING, timeslice, timing.tf_counter)
             why_dropped = set_aside(self._launch.seat.device, inputs)
+        if not why_dropped and not self._takes_any:
+            try:
+                outputs = self._process(timeslice, timing, self._inputs.complete(timeslice, inputs.arrays))
+            except Drop as drop:
+                why_dropped = str(drop)
         if why_dropped:
             self._note_drop(Dropped(timeslice, timing.tf_counter, why_dropped))
-        elif not self._takes_any:
-            outputs = self._process(timeslice, timing, self._inputs.complete(timeslice, inputs.arrays))
         self._row.enter(State.PROCESSING, timeslice, timing.tf_counter)
         self._pass_on(timeslice, inputs, outputs, why_dropped)
 

@@ -2,7 +2,7 @@
 
 from o2flow.framework.board import Phase, State, Tally
 from o2flow.framework.common_options import RATE_LIMIT
-from o2flow.framework.device import Source
+from o2flow.framework.device import Drop, Source
 from o2flow.framework.launch import Launch
 from o2flow.framework.runtime.context import DeviceContext
 from o2flow.framework.runtime.loading import load_implementation
@@ -34,7 +34,10 @@ class SourceLoop:
             timing, outputs = timeframe
             row.tf_counter, row.tally = timing.tf_counter, Tally(timeslice + 1, row.tally.handled + 1)
             with reported(timeslice, timing):
-                self._sender.send(timeslice, Timeframe(timing, self._sender.routes.by_type(timeslice, outputs)))
+                if isinstance(outputs, Drop):
+                    self._sender.send(timeslice, Timeframe(timing, {}, str(outputs)))
+                else:
+                    self._sender.send(timeslice, Timeframe(timing, self._sender.routes.by_type(timeslice, outputs)))
             timeslice += 1
         row.has_stopped_reading = True
         row.enter(State.FINISHING)

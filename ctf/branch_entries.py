@@ -1,0 +1,75 @@
+"""The entries of a branch as bytes. A large one goes from the file straight into its message."""
+
+import bisect
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.errors import FormatError
+
+_DIRECT_BYTES = 1 << 16
+_PIECE_BYTES = 8 << 20  # so that threads share a long column
+_OFFSETS_OF_ONE_ENTRY = 12  # bytes, at the end of its basket
+_MARKER_BYTES = 1
+
+Bytes = NDArray[np.uint8]
+# Gives the tasks that together fill this memory, and may run side by side.
+Filler = Callable[[Bytes], Iterator[Callable[[], object]]]
+
+
+class BranchEntries:
+    """For one thread at a time. `descriptor` is that of the file, if it is local."""
+
+    def __init__(self, branch: Any, descriptor: int | None) -> None:
+        self._branch, self._descriptor = branch, descriptor
+        self._starts: list[int] = branch.entry_offsets
+        self._latest: Any = None  # basket, which holds many small entries
+
+    def read(self, entry: int) -> Bytes:
+        number = self._basket_of(entry)
+        basket = self._latest if self._latest and self._latest.basket_num == number else self._branch.basket(number)
+        count, index = self._starts[number + 1] - self._starts[number], entry - self._starts[number]
+        self._latest = basket if index + 1 < count else None
+        if basket.byte_offsets is None or len(basket.byte_offsets) != count + 1:
+            raise FormatError(f"a basket of {self._branch.name} does not list its {count} entries")
+        return np.asarray(basket.data[basket.byte_offsets[index] : basket.byte_offsets[index + 1]])
+
+    def locate_payload(self, entry: int, nbytes: int) -> Filler:
+        """Makes sure that the entry is a marker and so many bytes."""
+        if nbytes >= _DIRECT_BYTES and (place := self._place_in_file(entry, _MARKER_BYTES + nbytes)):
+            return partial(self._reads, place + _MARKER_BYTES)
+        stored = self.read(entry)[_MARKER_BYTES:]
+        if len(stored) != nbytes:
+            raise FormatError(f"its payload has {len(stored)} bytes, but its metadata announces {nbytes}")
+        return lambda target: iter([partial(np.copyto, target, stored)])
+
+    def _basket_of(self, entry: int) -> int:
+        if entry >= self._starts[-1]:
+            raise FormatError(f"branch {self._branch.name} has {self._starts[-1]} entries, and lacks number {entry}")
+        return bisect.bisect_right(self._starts, entry) - 1
+
+    def _place_in_file(self, entry: int, nbytes: int) -> int | None:
+        """If the entry has this size, and lies alone in an uncompressed basket."""
+        number = self._basket_of(entry)
+        is_alone = self._starts[number + 1] - self._starts[number] == 1
+        if self._descriptor is None or not is_alone or number >= self._branch.member("fWriteBasket"):
+            return None
+        key = self._branch.basket_key(number)
+        place = int(self._branch.member("fBasketSeek")[number]) + int(key.fKeylen)
+        fits = key.fObjlen == nbytes + _OFFSETS_OF_ONE_ENTRY and place + nbytes <= os.fstat(self._descriptor).st_size
+        return place if fits and not key.is_compressed else None
+
+    def _reads(self, place: int, target: Bytes) -> Iterator[Callable[[], None]]:
+        for start in range(0, len(target), _PIECE_BYTES):
+            yield partial(self._read_piece, place + start, target[start : start + _PIECE_BYTES])
+
+    def _read_piece(self, place: int, target: Bytes) -> None:
+        assert self._descriptor is not None
+        while len(target):
+            if not (count := os.preadv(self._descriptor, [target.data], place)):
+                raise FormatError("the file was cut short while it was read")
+            place, target = place + count, target[count:]

@@ -1,0 +1,120 @@
+"""--ctf-input: from files, directories, URLs and text lists of these to the names of the CTF files."""
+
+import codecs
+import os
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from o2flow.ctf.urls import check_can_open, is_url
+from o2flow.errors import FormatError, UserError
+from o2flow.files.root_file import open_regular_file, reading
+
+MAX_FILES, MAX_LIST_BYTES, MAX_NESTING = 1_000_000, 256 << 20, 32
+
+_COMMENT = re.compile(r"(^|\s)#.*")
+_LOCAL_URL = "file://"
+
+
+class Inputs:
+    """Everything that is local must exist, so that a misspelt name fails before the first timeframe."""
+
+    def __init__(
+        self, items: Iterable[str], file_regex: str, is_copied: Callable[[str], bool] = lambda _: False
+    ) -> None:
+        self._pattern, self._is_copied = compile_regex("--ctf-file-regex", file_regex), is_copied
+        self._listed: dict[Path, list[str]] = {}
+        self._open_lists: list[Path] = []
+        self.names: list[str] = []
+        for item in items:
+            _extend(self.names, self._expand(item, Path()))
+        if not self.names:
+            raise UserError("the input names no CTF file")
+
+    @property
+    def local_files(self) -> list[Path]:
+        """With the lists."""
+        return [*self._listed, *(Path(name) for name in self.names if not is_url(name) and not self._is_copied(name))]
+
+    def _expand(self, item: str, list_folder: Path) -> list[str]:
+        item = item.removeprefix(_LOCAL_URL)
+        if is_url(item):
+            if not self._is_copied(item):
+                check_can_open(item)
+            return [item]
+        item = os.path.expanduser(item)  # noqa: PTH111  (it leaves the rest of a name as it is)
+        with reading(item):
+            # As in O2, a relative name starts at the working directory. What is not there may lie beside its list.
+            name = next((each for each in (item, str(list_folder / item)) if os.path.lexists(each)), None)
+            if name is None and self._is_copied(item):
+                return [item]
+            path = Path(name or item)
+            if path.is_dir():
+                return self._files_in(path)
+            return self._files_of_list(path) if _is_text(path) else [name or item]
+
+    def _files_in(self, folder: Path) -> list[str]:
+        files = [path for path in folder.iterdir() if any(map(self._pattern.fullmatch, (str(path), path.name)))]
+        if not (names := sorted(str(path) for path in files if not path.is_dir())):
+            raise FormatError(f"no file in this directory matches --ctf-file-regex '{self._pattern.pattern}'")
+        return names
+
+    def _files_of_list(self, path: Path) -> list[str]:
+        """A list that is named twice is read once."""
+        key = path.resolve()
+        if key in self._open_lists:
+            raise FormatError("this list includes itself")
+        if len(self._open_lists) == MAX_NESTING:
+            raise FormatError(f"lists may nest {MAX_NESTING} deep")
+        if key not in self._listed:
+            self._open_lists.append(key)
+            names: list[str] = []
+            for number, item in _items_of_list(path):
+                try:
+                    _extend(names, self._expand(item, path.parent))
+                except UserError as error:
+                    raise UserError(f"line {number} of the list {path}: {error}") from None
+            self._listed[self._open_lists.pop()] = names
+        return self._listed[key]
+
+
+def compile_regex(option: str, text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except (re.error, OverflowError, RecursionError) as error:
+        raise UserError(f"{option} '{text}' is no regular expression: {error}") from None
+
+
+def split_items(text: str) -> list[str]:
+    """A comma is part of a name if the whole text names something."""
+    return [text] if os.path.lexists(text) else list(filter(None, map(str.strip, text.split(","))))
+
+
+def _extend(names: list[str], more: list[str]) -> None:
+    if len(names) + len(more) > MAX_FILES:
+        raise UserError(f"the input names more than the limit of {MAX_FILES:,} files")
+    names += more
+
+
+def _is_text(path: Path) -> bool:
+    """A ROOT file begins with `root` and a zero byte, and a list may begin with `root://`."""
+    with open_regular_file(path) as stream:
+        start = stream.read(4096)
+    is_utf16 = start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return is_utf16 or not (b"\0" in start or b"root".startswith(start))
+
+
+def _items_of_list(path: Path) -> list[tuple[int, str]]:
+    if path.stat().st_size > MAX_LIST_BYTES:
+        raise FormatError(f"it is no ROOT file, and longer than the {MAX_LIST_BYTES >> 20} MiB that a list may have")
+    items = []
+    try:
+        with path.open(encoding="utf-8-sig") as lines:
+            for number, line in enumerate(lines, 1):
+                if item := _COMMENT.sub("", line).strip().strip("\"'"):
+                    items.append((number, item))
+                if len(items) > MAX_FILES:
+                    raise FormatError(f"this list has more than the limit of {MAX_FILES:,} items")
+    except UnicodeDecodeError:
+        raise FormatError("it is neither a ROOT file nor a list in UTF-8 text") from None
+    return items

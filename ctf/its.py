@@ -1,0 +1,142 @@
+"""The ITS's ten columns, to and from compact clusters, patterns and frames."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.compute.host_memory import HostBuffer, TakeMemory
+from o2flow.configs.loader import load_detector
+from o2flow.ctf.codec import Arrays, Codec, check_sum, running_sums, shapes_of, take_arrays
+from o2flow.ctf.encoded import Column, Encoded, Fields, Layout
+from o2flow.errors import FormatError
+from o2flow.its.records import (
+    CHIP_COLUMNS,
+    CHIP_ROWS,
+    COMPACT_CLUSTER,
+    FRAME,
+    MAX_CLUSTERS,
+    MAX_FRAMES,
+    MAX_PATTERN_BYTES,
+    NO_TOPOLOGY,
+    Clusters,
+    Records,
+    with_ranges,
+)
+
+_FRAME_COLUMNS = (
+    Column("firstChipROF", "u2", "nROFs"),
+    Column("bcIncROF", "i2", "nROFs"),
+    Column("orbitIncROF", "i4", "nROFs"),
+    Column("nclusROF", "u4", "nROFs"),
+)
+_CLUSTER_COLUMNS = (
+    Column("chipInc", "i2", "nChips"),
+    Column("chipMul", "u2", "nChips"),
+    Column("row", "u2", "nClusters"),
+    Column("colInc", "i2", "nClusters"),
+    Column("pattID", "u2", "nClusters"),
+)
+_PATTERNS = Column("pattMap", "u1", "nPatternBytes")
+ITS = Layout(
+    "ITS",
+    {"nROFs": "u4", "nClusters": "u4", "nChips": "u4", "nPatternBytes": "u4", "firstOrbit": "u4", "firstBC": "u2"},
+    (*_FRAME_COLUMNS, *_CLUSTER_COLUMNS, _PATTERNS),
+)
+
+_LIMITS = {"nROFs": MAX_FRAMES, "nClusters": MAX_CLUSTERS, "nPatternBytes": MAX_PATTERN_BYTES}
+_LONGEST_RUN = 2**16 - 1
+# By the enum of the kernel.
+_FAULTS = (
+    "",
+    "column chipMul: a run reaches {value} clusters beyond readout frame {frame}",
+    "columns firstChipROF and chipInc: readout frame {frame} has chip {value}, and the ITS has {chips} chips",
+    f"column colInc: readout frame {{frame}} has pixel column {{value}}, and a chip has {CHIP_COLUMNS} columns",
+)
+
+
+class ItsDecoder:
+    def __init__(self, codec: Codec) -> None:
+        self._codec, self._scratch = codec, HostBuffer()
+        self._chips = sum(layer.chips for layer in load_detector().layers)
+
+    def decode(self, encoded: Encoded, take_memory: TakeMemory) -> Clusters:
+        codec, fields = self._codec, encoded.fields
+        columns = codec.check(encoded, {})
+        _check_counters(fields)
+        arrays = {name: np.empty(*shape) for name, shape in shapes_of(encoded, _FRAME_COLUMNS).items()}
+        codec.decode([columns.pop(name) for name in arrays], arrays)
+        check_sum(encoded, arrays, "nclusROF", "nClusters")
+
+        outputs = shapes_of(encoded, [_PATTERNS]) | {"compact": (fields["nClusters"], COMPACT_CLUSTER)}
+        arrays |= take_arrays(take_memory, outputs)
+        arrays |= take_arrays(self._scratch.take, shapes_of(encoded, _CLUSTER_COLUMNS))
+        codec.decode(columns.values(), arrays)
+        check_sum(encoded, arrays, "chipMul", "nClusters")
+        _check_ranges(arrays)
+        self._assemble(arrays)
+        return Clusters(arrays["compact"], arrays["pattMap"], _frames(fields, arrays))
+
+    def _assemble(self, arrays: Arrays) -> None:
+        backend = self._codec.backend
+        names = ("firstChipROF", "nclusROF", *(column.name for column in _CLUSTER_COLUMNS))
+        marks, findings = np.zeros(arrays["nclusROF"].max(initial=0), np.uint32), np.zeros(1, "i4, i4, i4")
+        outputs = map(backend.stand_in, (marks, arrays["compact"], findings))
+        columns = tuple(backend.lend(arrays[name]) for name in names)
+        backend.kernels("ctf").assemble_clusters(1, columns, self._chips, *outputs)
+        fault, frame, value = findings.item()
+        if fault:
+            raise FormatError(_FAULTS[fault].format(frame=frame, value=value, chips=self._chips))
+
+
+def _check_counters(fields: Fields) -> None:
+    for name, _, counter in ITS.columns:
+        if fields[counter] > (limit := _LIMITS.get(counter, fields["nClusters"])):
+            raise FormatError(f"column {name}: {counter} is {fields[counter]}, and may be at most {limit}")
+
+
+def _check_ranges(arrays: Arrays) -> None:
+    for name, limit in (("row", CHIP_ROWS), ("pattID", NO_TOPOLOGY + 1)):
+        if (values := arrays[name]).max(initial=0) >= limit:
+            index = values.argmax()
+            raise FormatError(f"column {name}: value {index} is {values[index]}, and must be below {limit}")
+    if arrays["chipMul"].min(initial=1) == 0:
+        raise FormatError(f"column chipMul: value {arrays['chipMul'].argmin()} is 0, and a run has a cluster")
+
+
+def _frames(fields: Fields, arrays: Arrays) -> Records:
+    orbit_steps, frames = arrays["orbitIncROF"], np.zeros(fields["nROFs"], FRAME)
+    is_in_first_orbit = np.cumsum(orbit_steps != 0) == 0
+    frames["orbit"] = (fields["firstOrbit"] + np.cumsum(orbit_steps, dtype=np.int64)) % 2**32
+    frames["bc"] = (running_sums(arrays["bcIncROF"], orbit_steps != 0) + fields["firstBC"] * is_in_first_orbit) % 2**16
+    return with_ranges(frames, arrays["nclusROF"].astype(np.int32))
+
+
+def its_columns(clusters: Clusters) -> tuple[dict[str, int], dict[str, NDArray[Any]]]:
+    """The header's fields and the columns. The frames must list the clusters in their order."""
+    frames, data, chips = clusters.frames, clusters.compact["data"], clusters.compact["chip"].astype(np.int32)
+    is_filled = frames["count"] > 0
+    frame_starts = frames["first"][is_filled]
+    opens_run = np.diff(chips, prepend=-1) != 0
+    opens_run[frame_starts] = True
+    opens_run |= (running_sums(np.ones(len(chips), int), opens_run) - 1) % _LONGEST_RUN == 0
+    run_starts = np.flatnonzero(opens_run)
+    chip_steps, first_chips = np.diff(chips, prepend=0), np.zeros(len(frames), int)
+    chip_steps[frame_starts], first_chips[is_filled] = 0, chips[frame_starts]
+    orbits, bcs, pixel_columns = (
+        values.astype(np.int64) for values in (frames["orbit"], frames["bc"], data >> 9 & 1023)
+    )
+    orbit_steps = np.diff(orbits, prepend=orbits[:1])
+    values = (
+        *(first_chips, np.where(orbit_steps, bcs, np.diff(bcs, prepend=bcs[:1])), orbit_steps, frames["count"]),
+        *(chip_steps[run_starts], np.diff(run_starts, append=len(chips)), data & 511),
+        *(np.where(opens_run, pixel_columns, np.diff(pixel_columns, prepend=0)), data >> 19 & 2047, clusters.patterns),
+    )
+    columns = {name: array.astype(dtype) for (name, dtype, _), array in zip(ITS.columns, values, strict=True)}
+    fields = {counter: len(columns[name]) for name, _, counter in ITS.columns}
+    return fields | {"firstOrbit": int(orbits[:1].sum()), "firstBC": int(bcs[:1].sum())}, columns
+
+
+def encode_its(codec: Codec, clusters: Clusters) -> Encoded:
+    fields, columns = its_columns(clusters)
+    return Encoded.of_blocks(ITS, fields, codec.encode(list(columns.values())))

@@ -1,0 +1,149 @@
+// Interleaved rANS: 64-bit states that share one stack of 32-bit words.
+#pragma once
+
+#include "ctf/kernels/table.h"
+
+constexpr u64 kLeastState = 1 << 20;
+constexpr int kMostStreams = 128;
+
+#ifdef __AVX2__
+// By the set of four states that pop: the shuffle that hands them the stack's top four words, in native byte order.
+struct Pops {
+  alignas(32) signed char by_set[16][32] = {};
+
+  constexpr Pops() {
+    for (int set = 0; set < 16; ++set) {
+      for (int lane = 0, popped = 0; lane < 4; popped += set >> lane++ & 1) {
+        for (int byte = 0; byte < 8; ++byte) {
+          by_set[set][8 * lane + byte] = set >> lane & 1 && byte < 4 ? 15 - 4 * popped - byte : -1;
+        }
+      }
+    }
+  }
+};
+#endif
+
+class RansDecoder {
+  alignas(32) u64 states[kMostStreams];
+  const Table table;
+  const u32 *const bottom, *top;
+  const int streams;
+
+  u32 pop() {
+    if (top > bottom) return swapped(*--top);
+    has_run_dry = true;
+    return 0;
+  }
+
+  u32 decode_one(u64& state) {
+    const Symbol* symbol = table.symbol_of(u32(state));
+    state = (symbol[1].start - symbol->start) * (state >> table.bits) + (state & table.slot_mask()) - symbol->start;
+    if (state < kLeastState) state = state << 32 | pop();
+    return symbol->value;
+  }
+
+#ifdef __AVX2__
+  // Four states at a time, while the stack is deep enough to need no checks. Returns how many values it has decoded.
+  // Plain loads do the look-ups: gather instructions are slower on Intel and AMD alike, also those of AVX-512.
+  int decode_steps(int count, u32* __restrict values) {
+    static constexpr Pops kPops;
+    using Four = u64 __attribute__((vector_size(32)));
+    const Table own = table;  // Copies stay in registers.
+    const u32* next = top;
+    const int step = streams;
+    const __m256i bits = _mm256_set1_epi64x(own.bits), slot_mask = _mm256_set1_epi64x(own.slot_mask());
+    int done = 0;
+    for (; done + step <= count && next - bottom >= step; done += step) {
+      for (int first = 0; first < step; first += 4) {
+        // Volatile, since loading a state again costs less than taking it out of the vector.
+        const volatile u64* four = states + first;
+        const auto bounds = [&](int lane) {
+          return _mm_loadu_si128(reinterpret_cast<const __m128i*>(own.symbol_of(u32(four[lane]))));
+        };
+        const __m256i even = _mm256_set_m128i(bounds(2), bounds(0)), odd = _mm256_set_m128i(bounds(3), bounds(1));
+        const __m256i symbol = _mm256_unpacklo_epi64(even, odd);
+        const __m256i found = _mm256_permutevar8x32_epi32(symbol, _mm256_setr_epi32(1, 3, 5, 7, 0, 0, 0, 0));
+        _mm_storeu_si128(reinterpret_cast<__m128i*>(values + done + first), _mm256_castsi256_si128(found));
+
+        __m256i& state = *reinterpret_cast<__m256i*>(states + first);
+        const __m256i frequency = _mm256_sub_epi32(_mm256_unpackhi_epi64(even, odd), symbol);
+        const __m256i quotient = _mm256_srlv_epi64(state, bits);
+        const Four low = Four(_mm256_mul_epu32(quotient, frequency));
+        const Four high = Four(_mm256_mul_epu32(_mm256_srli_epi64(quotient, 32), frequency));
+        const Four shrunk = low + Four(_mm256_sub_epi32(state, symbol) & slot_mask) + (high << 32);
+
+        const __m256i pops = _mm256_cmpgt_epi64(_mm256_set1_epi64x(kLeastState), __m256i(shrunk));
+        const int set = _mm256_movemask_pd(__m256d(pops));
+        const __m256i stack = _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(next - 4)));
+        const __m256i popped = _mm256_shuffle_epi8(stack, *reinterpret_cast<const __m256i*>(kPops.by_set[set]));
+        state = _mm256_sllv_epi64(__m256i(shrunk), pops & _mm256_set1_epi64x(32)) | popped;
+        next -= __builtin_popcount(set);
+      }
+    }
+    top = next;
+    return done;
+  }
+#endif
+
+ public:
+  bool has_run_dry = false;
+
+  RansDecoder(Table table, Span<const u32> stack, int streams)
+      : table(table), bottom(stack.data), top(stack.data + stack.size), streams(streams) {
+    for (int stream = 0; stream < streams; ++stream) {
+      states[stream] = pop();
+      states[stream] |= u64(pop()) << 32;
+    }
+  }
+
+  // A state never grows past this limit, and the vector code compares states as signed numbers.
+  bool has_sound_states() const {
+    return std::all_of(states, states + streams, [](u64 state) { return state >= kLeastState && !(state >> 52); });
+  }
+
+  bool has_ended_cleanly() const { return top == bottom && std::count(states, states + streams, kLeastState) == streams; }
+
+  // `count` is a multiple of the streams, but in the last call.
+  void decode(int count, u32* __restrict values) {
+    int done = 0;
+#ifdef __AVX2__
+    if (streams >= 4) done = decode_steps(count, values);
+#endif
+    for (; done < count; ++done) values[done] = decode_one(states[done & (streams - 1)]);
+  }
+};
+
+// A value's slots. The encoder finds them by open addressing; no frequency marks a free place.
+struct Code {
+  u32 value, start, frequency;
+};
+
+// `codes` ends with the escape, and `places` is zeroed and has 2^n > codes.size places. The literals come out last first,
+// in the order of their encoding. Leaves the numbers of words and of literals in `counts`.
+O2FLOW_KERNEL(encode_rans, int, Span<const u32> values, Span<const Code> codes, Span<Code> places, int bits, int streams,
+              Span<u32> stack, Span<u32> literals, Span<i64> counts) {
+  const auto place_of = [&](u32 value) -> Code& {
+    for (u64 place = value * 0x9e3779b97f4a7c15ull >> 32;; ++place) {
+      Code& code = places[place & (places.size - 1)];
+      if (code.value == value || !code.frequency) return code;
+    }
+  };
+  for (i64 index = 0; index + 1 < codes.size; ++index) place_of(codes[index].value) = codes[index];
+  u64 states[kMostStreams];
+  std::fill_n(states, streams, kLeastState);
+  i64 words = 0, escaped = 0;
+  for (i64 index = values.size - 1; index >= 0; --index) {
+    Code code = place_of(values[index]);
+    if (!code.frequency) code = codes[codes.size - 1], literals[escaped++] = values[index];
+    u64& state = states[index & (streams - 1)];
+    const bool pushes = state >= (kLeastState >> bits << 32) * code.frequency;
+    stack[words] = swapped(u32(state));
+    words += pushes, state >>= 32 * pushes;
+    state = (state / code.frequency << bits) + state % code.frequency + code.start;
+  }
+  for (int stream = streams - 1; stream >= 0; --stream) {
+    stack[words++] = swapped(u32(states[stream] >> 32));
+    stack[words++] = swapped(u32(states[stream]));
+  }
+  counts[0] = words, counts[1] = escaped;
+}

@@ -1,0 +1,73 @@
+"""o2flow-ctf-info"""
+
+import json
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from datetime import UTC, datetime, timedelta
+
+import click
+
+from o2flow.ctf.inputs import Inputs, split_items
+from o2flow.ctf.summary import Summary, summarise_file
+from o2flow.devices.ctf_specs import FILE_REGEX
+from o2flow.errors import UserError
+
+_JSON_VERSION = 1
+_EPOCH, _YEAR_10000_MS = datetime(1970, 1, 1, tzinfo=UTC), 253_402_300_800_000
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("inputs", nargs=-1, required=True)
+@click.option(f"--{FILE_REGEX.name}", "file_regex", default=FILE_REGEX.default, show_default=True, help=FILE_REGEX.help)
+@click.option("--columns", is_flag=True, help="Also list each column, with its size and how it is stored.")
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, which always has the columns.")
+@click.version_option(package_name="o2flow")
+def main(inputs: tuple[str, ...], file_regex: str, columns: bool, as_json: bool) -> None:
+    """List the timeframes of CTF files, with their detectors, counts and sizes.
+
+    INPUTS are files, directories, URLs and text lists, as for --ctf-input. No column is decoded. The exit code is 1 if
+    anything cannot be read.
+    """
+    try:
+        names = Inputs([item for text in inputs for item in split_items(text)], file_regex).names
+    except UserError as error:
+        raise click.ClickException(str(error)) from error
+    summaries, has_failed = [], False
+    for summary in map(summarise_file, names):
+        if as_json:
+            summaries.append(summary)
+        elif "error" not in summary:
+            click.echo("\n".join(_lines(summary, columns)))
+        for part in (summary, *(each for one in summary["timeframes"] for each in one["detectors"].values())):
+            if "error" in part:
+                click.echo(f"Error: {part['error']}", err=True)
+                has_failed = True
+    if as_json:
+        click.echo(json.dumps({"version": _JSON_VERSION, "files": summaries}))
+    sys.exit(int(has_failed))
+
+
+def _lines(summary: Summary, with_columns: bool) -> Iterator[str]:
+    yield f"{click.format_filename(summary['file'])}: {len(summary['timeframes'])} timeframes"
+    totals: dict[str, Counter[str]] = defaultdict(Counter)
+    for timeframe in summary["timeframes"]:
+        timing = "run {run}, tfCounter {tfCounter}, firstTForbit {firstTForbit}, creationTime {creationTime}"
+        yield f"  Timeframe {timeframe['entry']}: {timing.format_map(timeframe)}{_date(timeframe['creationTime'])}"
+        for name, detector in timeframe["detectors"].items():
+            figures = detector.get("counts", {}) | {key: detector[key] for key in detector.keys() & {"bytes"}}
+            totals[name].update({"timeframes": 1, **figures})
+            yield f"    {name}: {_listed(figures) or 'not readable'}"
+            for column, facts in detector.get("columns", {}).items() if with_columns else ():
+                yield f"      {column:18}{facts['storage']:7}{facts['values']:11} values{facts['bytes']:11} bytes"
+    for name, total in totals.items():
+        yield f"  All {name}: {_listed(total)}"
+
+
+def _listed(figures: Mapping[str, int]) -> str:
+    return ", ".join(f"{count} {name.replace('_', ' ')}" for name, count in figures.items())
+
+
+def _date(milliseconds: int) -> str:
+    is_date = 0 < milliseconds < _YEAR_10000_MS
+    return f" ({_EPOCH + timedelta(milliseconds=milliseconds):%Y-%m-%d %H:%M:%S} UTC)" if is_date else ""
