@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 import click
+from ctf_pipe import ms_in_pipe, write_standard_ctf
 from hardware_limits import bus_ms, memory_ms
 from runs import output_of
 from whole_pipe import time_pipe, time_start, write_standard_timeframe
@@ -26,7 +27,9 @@ from o2flow.tpc.header import MAX_CLUSTERS
 PBPB_COPIES, TPC_CLUSTERS, PIPE_TIMEFRAMES = 4, 53_175_874, 200
 # Beam type: the sample, and the options that make the standard timeframe of it.
 ITS_WORKLOADS = {"PbPb": ("pbpb", ["--repeat-frames", PBPB_COPIES]), "pp": ("pp", ["--max-tf", 1])}
-PARTS = ("its", "tpc", "growth", "pipe")
+PARTS = ("its", "tpc", "growth", "pipe", "ctf")
+# By detector: the lanes and threads of its entropy decoder in a pipe, and the timeframes to send.
+CTF_PIPES = {"ITS": ([(1, 1), (1, 4), (6, 1)], 600), "TPC": ([(1, 8), (3, 4), (6, 2)], 72)}
 
 Figures = dict[str, Any]
 
@@ -173,6 +176,32 @@ def pipe_rows(bench: Bench) -> Iterator[list[object]]:
             yield [device, labels, 1000 * seconds / PIPE_TIMEFRAMES, size / 1e6 / PIPE_TIMEFRAMES, *second_start]
 
 
+def print_ctf(bench: Bench) -> None:
+    """The last device is the one to keep busy."""
+    flat, ctf, device = bench.scratch / "workload.flat", bench.scratch / "ctf.root", bench.devices[-1]
+    if not flat.exists():
+        output_of(*bench.o2("tpc.py", "bench", "--keep", flat))
+    workloads = {"ITS": ["--input-dir", bench.sample("PbPb"), *ITS_WORKLOADS["PbPb"][1]], "TPC": ["--infile", flat]}
+    jobs = {"ITS": bench.tracking("PbPb", "async"), "TPC": []}
+    one_core, rows = bench.ours(Device(None), "ctf", *workloads["ITS"], *workloads["TPC"]), []
+    for detector, workload in workloads.items():
+        figures = one_core[detector]
+        ms = figures["ms_per_timeframe"]
+        busy_ms = bench.ours(device, detector.lower(), *workload, *jobs[detector])["ms_per_timeframe"]
+        sizes = (figures[name] / 1e6 for name in ("values", "rans_values", "bytes_in", "values_per_second"))
+        rows.append([detector, *sizes, ms, busy_ms, ms / busy_ms])
+    print_table(["", "M values", "M in rANS", "MB", "M values/s", "One core, ms", f"{device}, ms", "Cores"], rows)
+    click.echo(f"\n{one_core['hardware']}")
+    if device.gpu:
+        write_standard_ctf(ctf, bench.sample("PbPb"), PBPB_COPIES, flat)
+        rows = [
+            [name, *shape, ms_in_pipe(ctf, name, *shape, timeframes, [*jobs[name], "--gpu-device", device.gpu])]
+            for name, (shapes, timeframes) in CTF_PIPES.items()
+            for shape in shapes
+        ]
+        print_table(["", "Lanes", "Threads", "ms"], rows)
+
+
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
 @click.option("--gpu-device", type=click.Choice(["cuda", "hip"]), help="Also time this GPU.")
@@ -192,6 +221,8 @@ def main(folder: Path, gpu_device: str | None, threads: list[int], parts: list[s
         if "pipe" in parts:
             header = ["On", "MC labels", "ms", "MB written", "First timeframe, s", "Its tracks, s"]
             print_table(header, pipe_rows(bench))
+        if "ctf" in parts:
+            print_ctf(bench)
 
 
 if __name__ == "__main__":

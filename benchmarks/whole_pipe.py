@@ -1,15 +1,13 @@
 """Times what a user runs: reader, tracker and writer as a shell pipe, from a cluster file to the track file."""
 
-import shlex
-import subprocess
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import uproot
+from runs import timed_pipe
 
 from o2flow.its.benchmark import join_frames
 from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile, ClusterWriter
@@ -70,19 +68,10 @@ def _repeated(labels: ClusterLabels, copies: int) -> ClusterLabels:
 def _run(
     folder: Path, timeframes: int, tracker_options: Sequence[str], output: str
 ) -> tuple[float, list[tuple[float, str]]]:
-    """Its seconds, and the lines of its log with the time at which each came."""
     replay = ["--loop", str(timeframes - 1), "--max-tf", str(timeframes)]
     stages = [
         ["o2flow-its-cluster-reader-workflow", "--input-dir", str(folder), *replay],
         ["o2flow-its-reco-workflow", "--clusters-from-upstream", "--disable-root-output", *tracker_options],
         ["o2flow-its-track-writer-workflow", "--output-dir", output, "-b", "--run"],
     ]
-    command = ["bash", "-o", "pipefail", "-c", " | ".join(map(shlex.join, stages))]
-    start = time.perf_counter()
-    with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
-    ) as shell:
-        log = [(time.perf_counter() - start, line) for line in shell.stdout or ()]
-    if shell.returncode:
-        raise RuntimeError(f"{command[-1]} has failed:\n{''.join(line for _, line in log[-20:])}")
-    return time.perf_counter() - start, log
+    return timed_pipe(stages)

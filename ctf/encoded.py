@@ -83,7 +83,8 @@ class Encoded:
             if version != MESSAGE_VERSION:
                 raise FormatError(f"{name} has version {version!r:.20}, and this o2flow reads {MESSAGE_VERSION}")
             origin, stored, metadata = content
-            fields = {key: np.dtype(dtype).type(stored[key]).item() for key, dtype in layout.fields.items()}
+            with np.errstate(over="raise"):
+                fields = {key: np.dtype(dtype).type(stored[key]).item() for key, dtype in layout.fields.items()}
             return cls(layout, fields, parse_metadata(bytes(memoryview(metadata))), words, str(origin))
-        except (ValueError, TypeError, KeyError, OverflowError):
+        except (ValueError, TypeError, KeyError, ArithmeticError):
             raise FormatError(f"{name} is not as ctf-reader sends it") from None

@@ -83,7 +83,7 @@ class ItsDecoder:
         marks, findings = np.zeros(arrays["nclusROF"].max(initial=0), np.uint32), np.zeros(1, "i4, i4, i4")
         outputs = map(backend.stand_in, (marks, arrays["compact"], findings))
         columns = tuple(backend.lend(arrays[name]) for name in names)
-        backend.kernels("ctf").assemble_clusters(1, columns, self._chips, *outputs)
+        backend.kernels("ctf").assemble_clusters(1, columns, self._chips, CHIP_COLUMNS, *outputs)
         fault, frame, value = findings.item()
         if fault:
             raise FormatError(_FAULTS[fault].format(frame=frame, value=value, chips=self._chips))

@@ -115,3 +115,14 @@ def test_the_transport_is_timed_in_real_workflows(tmp_path):
         min(figures[name] for name in ("ms_per_timeframe", "small_timeframes_per_second", "its_start_up_seconds")) > 0
     )
     assert {"peak_memory_mb", "stage_ms", "hardware"} <= figures.keys()
+
+
+def test_the_ctf_benchmark_counts_and_checks_both_detectors(sample):
+    directory, truth = sample
+    options = "--input-dir . --repeat-frames 2 --clusters 5000 --threads 2 --seconds 0 --json"
+
+    figures = json.loads(shell(directory, f"o2flow-benchmark ctf {options}").stdout)
+
+    assert (figures["ITS"]["clusters"], figures["TPC"]["clusters"]) == (2 * len(truth["cluster_tf"]), 5000)
+    assert figures["values"] == figures["ITS"]["values"] + figures["TPC"]["values"] > 3 * figures["ITS"]["clusters"]
+    assert figures["values_per_second"] == pytest.approx(1000 * figures["values"] / figures["ms_per_timeframe"], 0.01)

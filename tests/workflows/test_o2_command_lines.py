@@ -69,11 +69,6 @@ def test_its_tracks_from_a_cluster_file_in_two_lanes(work):
             "a run from digits is not supported",
         ),
         (
-            "o2flow-ctf-reader-workflow --onlyDet ITS --ctf-input o2_ctf_0000000000.root | "
-            "o2flow-its-reco-workflow --trackerCA --clusters-from-upstream --disable-mc",
-            "--ctf-input is not supported",
-        ),
-        (
             "o2flow-tpc-reco-workflow -b --input-type compressed-clusters --output-type clusters,tracks "
             '--tpc-compressed-cluster-reader "--infile run1.root"',
             "--output-type tracks is not supported",
@@ -91,7 +86,7 @@ def test_its_tracks_from_a_cluster_file_in_two_lanes(work):
             "--output-type tracks is not supported",
         ),
     ],
-    ids=["ITS from digits", "ITS from a CTF", "TPC tracks", "TPC from digits", "TPC from a CTF"],
+    ids=["ITS from digits", "TPC tracks", "TPC from digits", "TPC from a CTF"],
 )
 def test_what_o2flow_lacks_is_refused_by_name(tmp_path, line, refusal):
     result = shell(tmp_path, f"set -o pipefail; {line}")
