@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +19,7 @@ from o2flow.ctf.encoded import Encoded, Fields, Layout
 from o2flow.ctf.urls import is_url, open_root_url, without_secrets
 from o2flow.errors import FormatError
 from o2flow.files.root_file import converted, explained, find_tree, open_regular_file, open_root, reading
+from o2flow.files.tree_file import OpenFile
 from o2flow.messages.headers import Timing
 
 TREE = "ctf"
@@ -31,7 +32,7 @@ _THREADS = 8  # They wait for the disk or the server.
 Result = TypeVar("Result")
 
 
-class CtfFile:
+class CtfFile(OpenFile):
     def __init__(self, name: str, copy: Path | None = None) -> None:
         """`name` is a path or a URL. With a copy, that is read in its place."""
         self.name = without_secrets(name)
@@ -51,15 +52,6 @@ class CtfFile:
                 if len(self._all_numbers(branch)) != tree.num_entries:
                     raise FormatError(f"branch {branch} does not have the {tree.num_entries} entries of its tree")
             self._resources = resources.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._resources.close()
 
     def __len__(self) -> int:
         return len(self._masks)
@@ -88,6 +80,7 @@ class CtfFile:
             )
             if (major, minor) != ANS_VERSION:
                 raise FormatError(f"columns have ANS version {major}.{minor}, and o2flow reads only version 1.0")
+            self._check_entries(layout.detector, f"{wrapper}.mANSHeader.majorVersion")
             fields = dict(layout.defaults)
             for name, dtype in layout.fields.items():
                 if name not in fields or f"{wrapper}.mHeader.{name}" in self._branches:
@@ -136,6 +129,12 @@ class CtfFile:
     def _own_entry(self, detector: str, entry: int) -> int:
         """A detector's branches have entries only for the timeframes that hold it."""
         return int(np.count_nonzero(self._masks[:entry] & mask_of([detector])))
+
+    def _check_entries(self, detector: str, branch: str) -> None:
+        """A wrong bit in one header would give all later timeframes their neighbour's data."""
+        stored, announced = len(self._all_numbers(branch)), self._own_entry(detector, len(self))
+        if stored not in (announced, len(self)):  # uproot fills up the branches that it writes
+            raise FormatError(f"branches have {stored} entries, but {announced} timeframes announce this detector")
 
     def _metadata(self, detector: str, own_entry: int) -> list[Metadata]:
         prefix = f"{detector}_wrapper.mMetadata["

@@ -33,7 +33,7 @@ _READER_OPTIONS = (
 )
 _DECODER_OPTIONS = (
     OptionSpec(
-        "decoder-threads", "integer", "Columns that a decoder works on at a time.  [default: half the cores]", minimum=1
+        "decoder-threads", "integer", "Columns to decode at a time; by default half the cores, up to 8.", minimum=1
     ),
     _SKIP_DAMAGED,
     *_FORMAT_OPTIONS,

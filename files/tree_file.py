@@ -8,7 +8,22 @@ from typing import Any, Self
 from o2flow.files.root_file import Format, find_tree, open_regular_file, open_root, reading, stored_format
 
 
-class TreeFile(ABC):
+class OpenFile:
+    """Its constructor leaves what it has opened in `_resources`."""
+
+    _resources: ExitStack
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._resources.close()
+
+
+class TreeFile(OpenFile, ABC):
     """A file without a format version is taken to be another program's, and is judged by its branches."""
 
     def __init__(self, path: str | Path, own_format: Format, tree_name: str) -> None:
@@ -21,15 +36,6 @@ class TreeFile(ABC):
             self._entries = int(tree.num_entries)
             self._find_branches(tree)
             self._resources = resources.pop_all()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def close(self) -> None:
-        self._resources.close()
 
     def __len__(self) -> int:
         return self._entries

@@ -48,7 +48,7 @@ from o2flow.workflows.replay_benchmark import Replay, benchmark_in_workflow
 from o2flow.workflows.transport_benchmark import benchmark_transport
 
 _STANDARD_TPC_CLUSTERS = 53_175_874
-_STANDARD_PBPB_COLLISIONS = 220  # They give the 2.7 million clusters of the ITS workload.
+_STANDARD_PBPB_COLLISIONS = 180  # They give about the 2.7 million clusters of the ITS workload.
 _GPU_DEVICE = click.option("--gpu-device", type=click.Choice(list(BACKENDS), case_sensitive=False), default="cpu")
 _THREADS = click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="Of the CPU back end; 1 by default.")
 _IN_WORKFLOW = click.option(

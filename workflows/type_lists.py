@@ -17,8 +17,8 @@ _LACKING = {
         "zsraw": _RAW,
         "clustershardware": _RAW,
         "send-clusters-per-sector": "all sectors travel in one message",
-        "encoded-clusters": "o2flow has no entropy encoder",
-        "compressed-clusters-ctf": "o2flow has no entropy encoder",
+        "encoded-clusters": "o2flow writes no CTF data",
+        "compressed-clusters-ctf": "o2flow writes no CTF data",
     },
 }
 

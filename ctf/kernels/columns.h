@@ -18,7 +18,8 @@ struct Target {
   // Returns every bit that a value has, so that one too large for the first array is noticed.
   u32 store(i64 start, int count, const u32* values) const {
     const u32 in_type = u32((1ull << 8 * shape.value_bytes) - 1);
-    if (shape.second_bits) store_bits(second, shape.second_bytes, start, count, values, (1u << shape.second_bits) - 1, 0);
+    const u32 in_second = (1u << shape.second_bits) - 1;
+    if (in_second) store_bits(second, shape.second_bytes, start, count, values, in_second, 0);
     return store_bits(first, shape.first_bytes, start, count, values, in_type, shape.second_bits);
   }
 

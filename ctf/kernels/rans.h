@@ -35,11 +35,23 @@ class RansDecoder {
     return 0;
   }
 
-  u32 decode_one(u64& state) {
-    const Symbol* symbol = table.symbol_of(u32(state));
-    state = (symbol[1].start - symbol->start) * (state >> table.bits) + (state & table.slot_mask()) - symbol->start;
-    if (state < kLeastState) state = state << 32 | pop();
-    return symbol->value;
+  // Whether a state pops cannot be predicted, so that takes no branch.
+  void decode_singly(int count, u32* __restrict values) {
+    const Table own = table;  // Copies stay in registers.
+    const int last_stream = streams - 1;
+    i64 left = top - bottom;
+    for (int index = 0; index < count; ++index) {
+      u64& state = states[index & last_stream];
+      const Symbol* symbol = own.symbol_of(u32(state));
+      values[index] = symbol->value;
+      const u64 frequency = symbol[1].start - symbol->start;
+      const u64 shrunk = frequency * (state >> own.bits) + (state & own.slot_mask()) - symbol->start;
+      const u64 pops = -u64(shrunk < kLeastState), word = left > 0 ? swapped(bottom[left - 1]) : 0;
+      state = shrunk << (pops & 32) | (pops & word);
+      left += i64(pops);
+    }
+    has_run_dry |= left < 0;
+    top = bottom + std::max<i64>(left, 0);
   }
 
 #ifdef __AVX2__
@@ -48,7 +60,7 @@ class RansDecoder {
   int decode_steps(int count, u32* __restrict values) {
     static constexpr Pops kPops;
     using Four = u64 __attribute__((vector_size(32)));
-    const Table own = table;  // Copies stay in registers.
+    const Table own = table;
     const u32* next = top;
     const int step = streams;
     const __m256i bits = _mm256_set1_epi64x(own.bits), slot_mask = _mm256_set1_epi64x(own.slot_mask());
@@ -101,7 +113,9 @@ class RansDecoder {
     return std::all_of(states, states + streams, [](u64 state) { return state >= kLeastState && !(state >> 52); });
   }
 
-  bool has_ended_cleanly() const { return top == bottom && std::count(states, states + streams, kLeastState) == streams; }
+  bool has_ended_cleanly() const {
+    return top == bottom && std::count(states, states + streams, kLeastState) == streams;
+  }
 
   // `count` is a multiple of the streams, but in the last call.
   void decode(int count, u32* __restrict values) {
@@ -109,7 +123,7 @@ class RansDecoder {
 #ifdef __AVX2__
     if (streams >= 4) done = decode_steps(count, values);
 #endif
-    for (; done < count; ++done) values[done] = decode_one(states[done & (streams - 1)]);
+    decode_singly(count - done, values + done);
   }
 };
 
@@ -118,10 +132,10 @@ struct Code {
   u32 value, start, frequency;
 };
 
-// `codes` ends with the escape, and `places` is zeroed and has 2^n > codes.size places. The literals come out last first,
-// in the order of their encoding. Leaves the numbers of words and of literals in `counts`.
-O2FLOW_KERNEL(encode_rans, int, Span<const u32> values, Span<const Code> codes, Span<Code> places, int bits, int streams,
-              Span<u32> stack, Span<u32> literals, Span<i64> counts) {
+// `codes` ends with the escape, and `places` is zeroed and has 2^n > codes.size places. Values are encoded last first,
+// and so are the literals listed. Leaves the numbers of words and of literals in `counts`.
+O2FLOW_KERNEL(encode_rans, int, Span<const u32> values, Span<const Code> codes, Span<Code> places, int bits,
+              int streams, Span<u32> stack, Span<u32> literals, Span<i64> counts) {
   const auto place_of = [&](u32 value) -> Code& {
     for (u64 place = value * 0x9e3779b97f4a7c15ull >> 32;; ++place) {
       Code& code = places[place & (places.size - 1)];

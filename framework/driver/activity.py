@@ -16,7 +16,7 @@ _WORDS = {
     State.WAITING_FOR_CONDITIONS: "waiting for conditions from {}",
     State.WAITING_FOR_RATE_LIMIT: "waiting for {}, at the rate limit",
     State.WAITING_FOR_SOURCE: "waiting for another source to stop",
-    State.WAITING_FOR_NETWORK: "waiting for the other workflow",
+    State.WAITING_FOR_NETWORK: "waiting for the other workflow or server",
     State.IDLE: "idle",
 }
 

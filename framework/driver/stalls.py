@@ -48,7 +48,7 @@ class StallDetector:
     def describe(self, stall: Stall) -> str:
         assert stall.culprit
         if not stall.is_silent:
-            return f"nothing has moved between it and the other workflow for {stall.seconds:.0f} s"
+            return f"nothing has moved between it and the other workflow or server for {stall.seconds:.0f} s"
         reason = ", because a signal such as SIGSTOP has stopped it" if self._is_stopped(stall.culprit) else ""
         return f"it has made no progress for {stall.seconds:.0f} s{reason}"
 

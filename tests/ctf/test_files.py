@@ -104,6 +104,13 @@ def test_damage_is_named_with_its_file_timeframe_detector_and_column(tmp_path):
                 file.read([ITS], entry, pytest.fail)
 
 
+def test_a_detectors_entries_must_be_those_that_the_headers_announce(path):
+    with CtfFile(str(path)) as file:
+        file._numbers["TPC_wrapper.mANSHeader.majorVersion"] = np.ones(3, "u1")  # uproot cannot write such a branch
+        with pytest.raises(UserError, match="TPC, branches have 3 entries, but 2 timeframes announce this detector"):
+            file.describe(TPC, 1)
+
+
 def test_a_cut_file_is_refused(path, tmp_path):
     content = path.read_bytes()
     for size in (3, 4, 100, len(content) // 2, len(content) - 1):
