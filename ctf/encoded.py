@@ -71,8 +71,7 @@ class Encoded:
 
     def description(self) -> NDArray[np.uint8]:
         """All but the words. Users may record it in a timeframe file, so it has a version."""
-        origin = self.origin.encode(errors="replace").decode()
-        packed = msgpack.packb((MESSAGE_VERSION, origin, self.fields, stream_metadata(self.metadata)))
+        packed = msgpack.packb((MESSAGE_VERSION, self.origin, self.fields, stream_metadata(self.metadata)))
         return np.frombuffer(packed, np.uint8)
 
     @classmethod

@@ -16,7 +16,7 @@ from o2flow.ctf.branch_entries import BranchEntries, Filler
 from o2flow.ctf.codec import take_arrays
 from o2flow.ctf.detectors import detectors_in, mask_of
 from o2flow.ctf.encoded import Encoded, Fields, Layout
-from o2flow.ctf.urls import is_url, open_root_url, without_secrets
+from o2flow.ctf.urls import for_log, is_url, open_root_url
 from o2flow.errors import FormatError
 from o2flow.files.root_file import converted, explained, find_tree, open_regular_file, open_root, reading
 from o2flow.files.tree_file import OpenFile
@@ -35,7 +35,7 @@ Result = TypeVar("Result")
 class CtfFile(OpenFile):
     def __init__(self, name: str, copy: Path | None = None) -> None:
         """`name` is a path or a URL. With a copy, that is read in its place."""
-        self.name = without_secrets(name)
+        self.name = for_log(name)
         with reading(self.name), ExitStack() as resources:
             if is_url(name) and not copy:
                 self._descriptor, directory = None, resources.enter_context(open_root_url(name))

@@ -9,7 +9,7 @@ from o2flow.ctf.encoded import Layout
 from o2flow.ctf.file import TIMING_BRANCHES, CtfFile
 from o2flow.ctf.its import ITS
 from o2flow.ctf.tpc import TPC
-from o2flow.ctf.urls import without_secrets
+from o2flow.ctf.urls import for_log
 from o2flow.errors import UserError
 
 Summary = dict[str, Any]
@@ -33,7 +33,7 @@ def summarise_file(name: str) -> Summary:
         with CtfFile(name) as file:
             return {"file": file.name, "timeframes": [_timeframe(file, entry) for entry in range(len(file))]}
     except UserError as error:
-        return {"file": without_secrets(name), "timeframes": [], "error": str(error)}
+        return {"file": for_log(name), "timeframes": [], "error": str(error)}
 
 
 def _timeframe(file: CtfFile, entry: int) -> Summary:

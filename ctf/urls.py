@@ -22,19 +22,19 @@ def is_url(name: str) -> bool:
     return bool(_URL.match(name))
 
 
-def without_secrets(text: str) -> str:
-    """For the log: a URL may have a password, and a token in its query."""
-    return _URL.sub(r"\g<scheme>://\g<place>", text)
+def for_log(text: str) -> str:
+    """For logs and messages. A URL may have a password, and a token in its query; a path may be no UTF-8."""
+    return _URL.sub(r"\g<scheme>://\g<place>", text).encode(errors="replace").decode()
 
 
 def check_can_open(url: str) -> None:
     scheme = url.partition(":")[0]
     if scheme not in _PACKAGES:
         raise UserError(
-            f"cannot read {without_secrets(url)}: only {', '.join(_PACKAGES)} URLs are opened; others need --copy-cmd"
+            f"cannot read {for_log(url)}: only {', '.join(_PACKAGES)} URLs are opened; others need --copy-cmd"
         )
     if not importlib.util.find_spec(_PACKAGES[scheme]):
-        raise UserError(f"cannot read {without_secrets(url)}: URLs need an extra: pip install 'o2flow[remote]'")
+        raise UserError(f"cannot read {for_log(url)}: URLs need an extra: pip install 'o2flow[remote]'")
 
 
 def open_root_url(url: str) -> Any:
@@ -68,7 +68,7 @@ def _asking_server() -> Iterator[None]:
         raise
     except Exception as error:
         cause = error.__cause__ if isinstance(error, FileNotFoundError) and error.__cause__ else error
-        text = without_secrets(str(cause)).strip()
+        text = for_log(str(cause)).strip()
         raise FormatError(f"the request has failed ({text or type(cause).__name__})") from error
 
 

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from o2flow.ctf.inputs import compile_regex
-from o2flow.ctf.urls import without_secrets
+from o2flow.ctf.urls import for_log
 from o2flow.devices.ctf_specs import DEFAULT_REMOTE_REGEX, NO_COPY
 from o2flow.errors import UserError
 from o2flow.framework.device import Context
@@ -69,7 +69,7 @@ class Copy:
     """It starts at once, in a directory of its own under $TMPDIR."""
 
     def __init__(self, command: CopyCommand, name: str) -> None:
-        self._name = without_secrets(name)
+        self._name = for_log(name)
         self._folder = Path(tempfile.gettempdir(), f"o2flow-ctf-{uuid.uuid4().hex}")
         self._path, self._log = self._folder / "ctf.root", self._folder / "log"
         remove_after_run(self._folder)
@@ -124,4 +124,4 @@ class Copy:
     def _last_words(self) -> str:
         with self._log.open("rb") as output:
             output.seek(max(0, self._log.stat().st_size - _SHOWN_BYTES))
-            return without_secrets(" ".join(output.read().decode(errors="replace").split()))
+            return for_log(" ".join(output.read().decode(errors="replace").split()))

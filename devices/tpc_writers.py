@@ -42,7 +42,7 @@ class CompressedWriterDevice(Processor):
     def __init__(self, context: Context) -> None:
         self._stage_output, self._path = context.stage_output, _output_path(context, COMPRESSED_FILE_NAME)
         self._tree: CompressedTreeWriter | None = None
-        self._written = 0
+        self._written: set[int] = set()  # tfCounters
         # The default name is also that of O2's file, which a round trip would begin with.
         if context.options["outfile"] is None and is_foreign_root_file(self._path):
             raise UserError(f"{self._path} exists, and o2flow has not written it: name the output with --outfile")
@@ -66,10 +66,15 @@ class CompressedWriterDevice(Processor):
                 f"Cannot write {self._path}: it holds one timeframe, and there are more. Write a .root file, "
                 f"put {_COUNTER_MARK} in the name for one file each, or give --max-tf 1"
             )
+        elif timing.tf_counter in self._written:
+            raise UserError(
+                f"Cannot write {self._path}: two timeframes have the tfCounter {timing.tf_counter}. "
+                "Write a .root file, or give the CTF reader --local-tf-counter"
+            )
         else:
             path = self._path.with_name(self._path.name.replace(_COUNTER_MARK, str(timing.tf_counter)))
             _WRITERS_OF_ONE[path.suffix.lower()](self._stage_output(path), compressed)
-        self._written += 1
+            self._written.add(timing.tf_counter)
         return {}
 
     def finish(self) -> None:

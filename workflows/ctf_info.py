@@ -49,7 +49,7 @@ def main(inputs: tuple[str, ...], file_regex: str, columns: bool, as_json: bool)
 
 
 def _lines(summary: Summary, with_columns: bool) -> Iterator[str]:
-    yield f"{click.format_filename(summary['file'])}: {len(summary['timeframes'])} timeframes"
+    yield f"{summary['file']}: {len(summary['timeframes'])} timeframes"
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for timeframe in summary["timeframes"]:
         timing = "run {run}, tfCounter {tfCounter}, firstTForbit {firstTForbit}, creationTime {creationTime}"

@@ -1,6 +1,7 @@
 """o2flow-ctf-reader-workflow, through a real shell."""
 
 import json
+import os
 import re
 import shutil
 import signal
@@ -138,6 +139,15 @@ def test_damage_fails_the_run_or_is_skipped_counted_and_listed(tmp_path, files):
 )
 def test_what_cannot_be_done_is_named(tmp_path, files, options, message):
     assert message in fail(tmp_path, f"{READER} {options.format(files)}")
+
+
+def test_a_repeated_counter_does_not_replace_a_file_and_a_name_may_be_no_utf8(tmp_path):
+    write_ctf(tmp_path / os.fsdecode(b"o2_ctf_run\xe9.root"), [timeframe(5, ["TPC"])])
+    writer = "o2flow-tpc-reco-workflow --input-type compressed-clusters-ctf --output-type compressed-clusters"
+
+    log = fail(tmp_path, f"{READER} --onlyDet TPC --ctf-input . --loop 1 | {writer} --outfile '{{tf}}.flat'")
+
+    assert "two timeframes have the tfCounter 5" in log
 
 
 def test_files_are_copied_a_few_ahead_by_their_whole_names(tmp_path, files):
