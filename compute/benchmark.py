@@ -61,7 +61,7 @@ def benchmark(overlap: Overlap[Worker], workload: Sequence[Job[Worker]], seconds
 
     stages, counts = zip(*(outcome for _, outcome in passes), strict=True)
     first = overlap.backends[0]
-    host_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    host_mb = peak_host_mb()
     pool_mb = sum(backend.pool.capacity for backend in overlap.backends) / 1e6
     return {
         "ms_per_timeframe": steady,
@@ -75,6 +75,10 @@ def benchmark(overlap: Overlap[Worker], workload: Sequence[Job[Worker]], seconds
         "stage_ms": {name: round(statistics.median(times[name] for times in stages), 3) for name in stages[0]},
         "hardware": {"backend": first.description, "cpu": processor_name()},
     }
+
+
+def peak_host_mb() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
 
 
 def _pass_alone(overlap: Overlap[Worker], workload: Sequence[Job[Worker]], room: TakeMemory) -> tuple[float, Outcome]:

@@ -5,13 +5,15 @@ between devices, and serve timeframe after timeframe.
 """
 
 import mmap
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.memory import HEADROOM
+
+_CACHE_LINE_BYTES = 64
 
 TakeMemory = Callable[[int], NDArray[np.uint8]]
 
@@ -37,6 +39,24 @@ def map_of(values: NDArray[Any]) -> mmap.mmap | None:
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
     return owner if isinstance(owner, mmap.mmap) else None
+
+
+def aligned_places(sizes: Mapping[str, int], alignment: int, end: int = 0) -> tuple[dict[str, slice], int]:
+    """Lays out so many bytes each, one after the other from `end` on. Also returns where the last ends."""
+    places = {}
+    for name, size in sizes.items():
+        start = end + -end % alignment
+        end = start + size
+        places[name] = slice(start, end)
+    return places, end
+
+
+def take_arrays(take_memory: TakeMemory, shapes: Mapping[str, tuple[int, DTypeLike]]) -> dict[str, NDArray[Any]]:
+    """Arrays of these lengths and types, in one piece of memory."""
+    sizes = {name: length * np.dtype(dtype).itemsize for name, (length, dtype) in shapes.items()}
+    places, size = aligned_places(sizes, _CACHE_LINE_BYTES)
+    memory = take_memory(size)
+    return {name: memory[places[name]].view(dtype) for name, (_, dtype) in shapes.items()}
 
 
 class HostBuffer:

@@ -1,6 +1,5 @@
 """Times the entropy decoders on encoded timeframes in host memory, as their devices run them."""
 
-import resource
 import statistics
 import time
 from collections.abc import Callable
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.benchmark import peak_host_mb
 from o2flow.compute.cpu import processor_name
 from o2flow.compute.host_memory import HostBuffer, TakeMemory
 from o2flow.ctf.blocks import Storage
@@ -48,7 +48,7 @@ def benchmark_codec(
     totals = {name: sum(part[name] for part in parts.values()) for name in ("values", "bytes_in", "bytes_out")}
     return {
         **_speed(totals["values"], sum(part["ms_per_timeframe"] for part in parts.values())),
-        "peak_memory_mb": round(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6, 1),
+        "peak_memory_mb": round(peak_host_mb(), 1),
         **totals,
         **parts,
         "stage_ms": {detector: part["ms_per_timeframe"] for detector, part in parts.items()},

@@ -1,7 +1,7 @@
 """One stored column: O2's metadata record, and the words that it describes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from enum import IntEnum
 from typing import NamedTuple
 
@@ -101,3 +101,7 @@ def naming(place: str, separator: str = ": ") -> Iterator[None]:
         yield
     except FormatError as error:
         raise FormatError(f"{place}{separator}{error}") from None
+
+
+def naming_column(name: str) -> AbstractContextManager[None]:
+    return naming(f"column {name}")

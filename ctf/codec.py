@@ -8,15 +8,13 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.cpu import CpuBackend
-from o2flow.compute.host_memory import TakeMemory
-from o2flow.ctf.blocks import Block, naming
+from o2flow.ctf.blocks import Block, naming_column
 from o2flow.ctf.column_decoder import ColumnDecoder
 from o2flow.ctf.column_encoder import encode_column
 from o2flow.ctf.encoded import Column, Encoded
 from o2flow.errors import FormatError
 
 _COST_OF_A_THREAD = 1_000_000  # A column below it is done before another thread would have woken.
-_ALIGNMENT = 64
 
 Arrays = Mapping[str, NDArray[Any]]
 
@@ -35,7 +33,7 @@ class CheckedColumn(NamedTuple):
     joint: Joint | None
 
     def decode_into(self, arrays: Arrays) -> None:
-        with naming(f"column {self.name}"):
+        with naming_column(self.name):
             if self.joint:
                 self.decoder.decode_into(arrays[self.name], arrays[self.joint.second], self.joint.second_bits)
             else:
@@ -52,7 +50,7 @@ class Codec:
         seconds, checked = {joint.second for joint in joints.values()}, {}
         for (name, dtype, counter), block in zip(encoded.layout.columns, encoded.blocks(), strict=True):
             joint, length = joints.get(name), 0 if name in seconds else encoded.fields[counter]
-            with naming(f"column {name}"):
+            with naming_column(name):
                 decoder = ColumnDecoder(self.backend, block, joint.dtype if joint else dtype, length)
             if name not in seconds:
                 checked[name] = CheckedColumn(name, decoder, joint)
@@ -73,17 +71,6 @@ class Codec:
 
     def encode(self, columns: Sequence[NDArray[Any]]) -> list[Block]:
         return list(self._pool.map(lambda values: encode_column(self.backend, values), columns))
-
-
-def take_arrays(take_memory: TakeMemory, shapes: Mapping[str, tuple[int, DTypeLike]]) -> dict[str, NDArray[Any]]:
-    """Arrays of these lengths and types, in one piece of memory."""
-    places, end = {}, 0
-    for name, (length, dtype) in shapes.items():
-        start = end + -end % _ALIGNMENT
-        end = start + length * np.dtype(dtype).itemsize
-        places[name] = slice(start, end)
-    memory = take_memory(end)
-    return {name: memory[places[name]].view(dtype) for name, (_, dtype) in shapes.items()}
 
 
 def shapes_of(encoded: Encoded, columns: Iterable[Column]) -> dict[str, tuple[int, DTypeLike]]:

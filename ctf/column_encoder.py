@@ -15,11 +15,11 @@ _CODE = np.dtype([("value", "u4"), ("start", "u4"), ("frequency", "u4")])
 Values = NDArray[Any]
 
 
-def encode_column(backend: CpuBackend, values: Values, streams: int = 16) -> Block:
+def encode_column(backend: CpuBackend, values: Values) -> Block:
     """In the way that takes fewer words."""
     if not len(values):
         return EMPTY_BLOCK
-    coded = encode_rans(backend, values, streams)
+    coded = encode_rans(backend, values)
     return coded if 32 * len(coded.words) < len(values) * _range_of(values)[1] else encode_packed(backend, values)
 
 

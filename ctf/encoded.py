@@ -1,7 +1,6 @@
 """One detector's share of a timeframe, still encoded, and its form as messages."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
@@ -9,7 +8,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.ctf.blocks import EMPTY_BLOCK, WORD, Block, Metadata, Words, naming, parse_metadata, stream_metadata
+from o2flow.ctf.blocks import EMPTY_BLOCK, WORD, Block, Metadata, Words, naming_column, parse_metadata, stream_metadata
 from o2flow.errors import FormatError
 
 MESSAGE_VERSION = 1
@@ -32,14 +31,11 @@ class Layout:
     columns: tuple[Column, ...]  # by slot
     defaults: Fields = field(default_factory=dict)  # for the fields that older files lack
 
-    def naming(self, slot: int) -> AbstractContextManager[None]:
-        return naming(f"column {self.columns[slot].name}")
-
     def check(self, metadata: list[Metadata]) -> None:
         if len(metadata) != len(self.columns):
             raise FormatError(f"metadata describes {len(metadata)} columns, not {len(self.columns)}")
-        for slot, record in enumerate(metadata):
-            with self.naming(slot):
+        for column, record in zip(self.columns, metadata, strict=True):
+            with naming_column(column.name):
                 record.check()
 
 

@@ -10,10 +10,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.compute.host_memory import TakeMemory
-from o2flow.ctf.blocks import WORD, Metadata, Storage, naming, parse_metadata
+from o2flow.compute.host_memory import TakeMemory, take_arrays
+from o2flow.ctf.blocks import WORD, Metadata, Storage, naming, naming_column, parse_metadata
 from o2flow.ctf.branch_entries import BranchEntries, Filler
-from o2flow.ctf.codec import take_arrays
 from o2flow.ctf.detectors import detectors_in, mask_of
 from o2flow.ctf.encoded import Encoded, Fields, Layout
 from o2flow.ctf.urls import for_log, is_url, open_root_url
@@ -108,7 +107,7 @@ class CtfFile(OpenFile):
         (fields, metadata), own_entry = self.describe(layout, entry), self._own_entry(layout.detector, entry)
 
         def locate(slot: int) -> Filler:
-            with layout.naming(slot), explained():
+            with naming_column(layout.columns[slot].name), explained():
                 payloads = self._branch_entries(f"{layout.detector}_block.{slot}.payload")
                 return payloads.locate_payload(own_entry, WORD.itemsize * metadata[slot].words)
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.compute.host_memory import HostBuffer, TakeMemory
+from o2flow.compute.host_memory import HostBuffer, TakeMemory, take_arrays
 from o2flow.configs.loader import load_detector
-from o2flow.ctf.codec import Arrays, Codec, check_sum, running_sums, shapes_of, take_arrays
+from o2flow.ctf.codec import Arrays, Codec, check_sum, running_sums, shapes_of
 from o2flow.ctf.encoded import Column, Encoded, Fields, Layout
 from o2flow.errors import FormatError
 from o2flow.its.records import (

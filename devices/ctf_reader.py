@@ -14,6 +14,7 @@ from o2flow.devices.ctf_copies import Copy, CopyCommand
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Drop, Source, Timeframes
 from o2flow.framework.log import log
+from o2flow.framework.replay import paced
 from o2flow.framework.run_clock import RunClock
 from o2flow.messages.headers import Timing
 
@@ -78,11 +79,9 @@ class CtfReader(Source):
         return self.timeframes_from(0)
 
     def timeframes_from(self, first: int) -> Timeframes:
-        options = self._options
-        entries = itertools.islice(self._all_passes(), first, options["max-tf"] if options["max-tf"] >= 0 else None)
-        for count, entry in enumerate(entries, first):
-            if count > first and options["delay"]:
-                self._context.pause(options["delay"])
+        most = self._options["max-tf"]
+        entries = itertools.islice(self._all_passes(), first, most if most >= 0 else None)
+        for count, entry in enumerate(paced(self._context, entries), first):
             yield (Timing(count), entry) if isinstance(entry, Drop) else self._read(count, *entry)
 
     def finish(self) -> None:

@@ -1,13 +1,12 @@
 """The source and the sink of `o2flow-benchmark --in-workflow`."""
 
-import itertools
 import json
 import mmap
 import time
 from pathlib import Path
 from weakref import WeakKeyDictionary
 
-from o2flow.compute.host_memory import map_of
+from o2flow.compute.host_memory import aligned_places, map_of
 from o2flow.compute.memory import ALIGNMENT
 from o2flow.framework.device import Arrays, Context, Processor, Source, Timeframes
 from o2flow.framework.timeframe_file import TimeframeFile
@@ -30,17 +29,15 @@ class Repeater(Source):
             yield Timing(counter), self._in_output_memory(counter % len(self._workload))
 
     def _in_output_memory(self, entry: int) -> Arrays:
-        arrays = self._workload[entry]
-        *starts, size = itertools.accumulate(
-            (one.nbytes + -one.nbytes % ALIGNMENT for one in arrays.values()), initial=0
-        )
+        arrays = {str(data_type): array for data_type, array in self._workload[entry].items()}
+        places, size = aligned_places({name: array.nbytes for name, array in arrays.items()}, ALIGNMENT)
         memory, outputs = self._context.output_memory(size), {}
         segment = map_of(memory)
-        for start, (data_type, array) in zip(starts, arrays.items(), strict=True):
-            place = memory[start : start + array.nbytes]
+        for name, array in arrays.items():
+            place = memory[places[name]]
             if segment is None or self._entry_in.get(segment) != entry:
                 place[:] = payload_bytes(array)
-            outputs[str(data_type)] = place.view(array.dtype)
+            outputs[name] = place.view(array.dtype)
         if segment is not None:
             self._entry_in[segment] = entry
         return outputs

@@ -3,15 +3,26 @@
 import itertools
 from abc import abstractmethod
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
+from typing import TypeVar
 
 from o2flow.files.threads import thread_count, workers
 from o2flow.framework.device import Arrays, Context, Source, Timeframes
 from o2flow.messages.headers import Timing
 
 _READ_AHEAD_BYTES = 512 << 20
+
+Item = TypeVar("Item")
+
+
+def paced(context: Context, items: Iterable[Item]) -> Iterator[Item]:
+    """With --delay between them."""
+    for number, item in enumerate(items):
+        if number and context.options["delay"]:
+            context.pause(context.options["delay"])
+        yield item
 
 
 class FileSource(Source):
@@ -27,9 +38,7 @@ class FileSource(Source):
         return self.timeframes_from(0)
 
     def timeframes_from(self, first: int) -> Timeframes:
-        for count in self._counts(first):
-            if count > first and self._context.options["delay"]:
-                self._context.pause(self._context.options["delay"])
+        for count in paced(self._context, self._counts(first)):
             yield self.read(count, count % self._entries)
 
     def _counts(self, first: int) -> Iterator[int]:

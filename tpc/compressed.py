@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.host_memory import TakeMemory, aligned_places
 from o2flow.errors import FormatError
 from o2flow.tpc.geometry import ROWS_PER_SECTOR, SECTORS
 from o2flow.tpc.header import ARRAYS, FIELDS, Header
@@ -22,12 +23,8 @@ _O2_ORDER = (*range(14, 21), 22, *range(14), 21)
 def flat_layout(header: Header) -> tuple[dict[str, slice], int]:
     """The bytes of each array in a message laid out as O2's, and the message's size."""
     names, sizes = list(ARRAYS), header.sizes()
-    places, end = {}, FLAT_HEADER.itemsize
-    for name in (names[number] for number in _O2_ORDER):
-        start = end + -end % _ALIGNMENT
-        end = start + sizes[name]
-        places[name] = slice(start, end)
-    return places, end
+    ordered = {names[number]: sizes[names[number]] for number in _O2_ORDER}
+    return aligned_places(ordered, _ALIGNMENT, FLAT_HEADER.itemsize)
 
 
 def write_flat_header(message: Bytes, header: Header) -> None:
@@ -69,7 +66,7 @@ class CompressedClusters:
         }
 
     @classmethod
-    def unfilled(cls, header: Header, take_memory: Callable[[int], Bytes]) -> Self:
+    def unfilled(cls, header: Header, take_memory: TakeMemory) -> Self:
         """All but the arrays is written, the gaps between them too."""
         places, size = flat_layout(header)
         message, end = take_memory(size), 0

@@ -3,14 +3,7 @@
 
 #include <utility>
 
-#include "compute/kernels/kernel.h"
-
-#pragma pack(push, 2)
-struct CompactCluster {
-  u32 data;
-  u16 chip;
-};
-#pragma pack(pop)
+#include "its/kernels/records.h"
 
 struct ItsColumns {
   Span<const u16> first_chips;
@@ -100,7 +93,7 @@ class FrameAssembler {
       place = {u16((place.column & goes_on) + columns.column_steps[first]), u16((place.chip & goes_on) + marked.chip)};
       note(place);
       const u32 data = columns.rows[first] | u32(place.column) << 9 | u32(columns.pattern_ids[first]) << 19;
-      clusters[first] = {data, place.chip};
+      clusters[first] = {u16(data), u16(data >> 16), place.chip};
     }
   }
 };
