@@ -44,6 +44,10 @@ def _import_cupy(platform: str) -> Any:
     return cupy
 
 
+def count_gpus(platform: str) -> int:
+    return int(_import_cupy(platform).cuda.runtime.getDeviceCount())
+
+
 class _Graph(NamedTuple):
     executable: Any
     events: list[Any]  # They must live as long.

@@ -56,9 +56,9 @@ class Keys:
             raise UserError(f"{key} must be one of {', '.join(choices)}, not '{self._values[key]}'")
         return value
 
-    def positive(self, key: str) -> float:
-        """0 if the key is absent, or switched off in O2's way, by a value that is not positive."""
-        return max(self.number(key, 0, -1e9, 1e9), 0)
+    def positive(self, key: str, default: float = 0) -> float:
+        """The default if the key is absent, or switched off in O2's way, by a value that is not positive."""
+        return max(self.number(key, 0, -1e9, 1e9), 0) or default
 
     def check_unread(self, config_name: str) -> tuple[str, ...]:
         """Refuse the keys that nobody has asked for, but for those without meaning here, which are returned."""

@@ -15,10 +15,13 @@ from o2flow.ctf.blocks import WORD, Metadata, Storage, naming, naming_column, pa
 from o2flow.ctf.branch_entries import BranchEntries, Filler
 from o2flow.ctf.detectors import detectors_in, mask_of
 from o2flow.ctf.encoded import Encoded, Fields, Layout
-from o2flow.ctf.urls import for_log, is_url, open_root_url
 from o2flow.errors import FormatError
-from o2flow.files.root_file import converted, explained, find_tree, open_regular_file, open_root, reading
+from o2flow.files.access import explained, open_regular_file, reading
+from o2flow.files.names import for_log, is_url
+from o2flow.files.numbers import converted
+from o2flow.files.root_file import find_tree, open_root
 from o2flow.files.tree_file import OpenFile
+from o2flow.files.urls import open_root_url
 from o2flow.messages.headers import Timing
 
 TREE = "ctf"

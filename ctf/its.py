@@ -21,6 +21,7 @@ from o2flow.its.records import (
     NO_TOPOLOGY,
     Clusters,
     Records,
+    cluster_fields,
     with_ranges,
 )
 
@@ -114,7 +115,8 @@ def _frames(fields: Fields, arrays: Arrays) -> Records:
 
 def its_columns(clusters: Clusters) -> tuple[dict[str, int], dict[str, NDArray[Any]]]:
     """The header's fields and the columns. The frames must list the clusters in their order."""
-    frames, data, chips = clusters.frames, clusters.compact["data"], clusters.compact["chip"].astype(np.int32)
+    frames, chips = clusters.frames, clusters.compact["chip"].astype(np.int32)
+    rows, pixel_columns, pattern_ids = cluster_fields(clusters.compact["data"])
     is_filled = frames["count"] > 0
     frame_starts = frames["first"][is_filled]
     opens_run = np.diff(chips, prepend=-1) != 0
@@ -123,14 +125,12 @@ def its_columns(clusters: Clusters) -> tuple[dict[str, int], dict[str, NDArray[A
     run_starts = np.flatnonzero(opens_run)
     chip_steps, first_chips = np.diff(chips, prepend=0), np.zeros(len(frames), int)
     chip_steps[frame_starts], first_chips[is_filled] = 0, chips[frame_starts]
-    orbits, bcs, pixel_columns = (
-        values.astype(np.int64) for values in (frames["orbit"], frames["bc"], data >> 9 & 1023)
-    )
+    orbits, bcs, pixel_columns = (values.astype(np.int64) for values in (frames["orbit"], frames["bc"], pixel_columns))
     orbit_steps = np.diff(orbits, prepend=orbits[:1])
     values = (
         *(first_chips, np.where(orbit_steps, bcs, np.diff(bcs, prepend=bcs[:1])), orbit_steps, frames["count"]),
-        *(chip_steps[run_starts], np.diff(run_starts, append=len(chips)), data & 511),
-        *(np.where(opens_run, pixel_columns, np.diff(pixel_columns, prepend=0)), data >> 19 & 2047, clusters.patterns),
+        *(chip_steps[run_starts], np.diff(run_starts, append=len(chips)), rows),
+        *(np.where(opens_run, pixel_columns, np.diff(pixel_columns, prepend=0)), pattern_ids, clusters.patterns),
     )
     columns = {name: array.astype(dtype) for (name, dtype, _), array in zip(ITS.columns, values, strict=True)}
     fields = {counter: len(columns[name]) for name, _, counter in ITS.columns}

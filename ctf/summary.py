@@ -9,8 +9,8 @@ from o2flow.ctf.encoded import Layout
 from o2flow.ctf.file import TIMING_BRANCHES, CtfFile
 from o2flow.ctf.its import ITS
 from o2flow.ctf.tpc import TPC
-from o2flow.ctf.urls import for_log
 from o2flow.errors import UserError
+from o2flow.files.names import for_log
 
 Summary = dict[str, Any]
 

@@ -14,10 +14,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from o2flow.ctf.inputs import compile_regex
-from o2flow.ctf.urls import for_log
 from o2flow.devices.ctf_specs import DEFAULT_REMOTE_REGEX, NO_COPY
 from o2flow.errors import UserError
+from o2flow.files.input_lists import compile_regex
+from o2flow.files.names import for_log
 from o2flow.framework.device import Context
 from o2flow.framework.janitor import remove, remove_after_run
 from o2flow.framework.log import log

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from o2flow.ctf.encoded import Encoded
 from o2flow.ctf.file import CtfFile
-from o2flow.ctf.inputs import Inputs, split_items
 from o2flow.ctf.its import ITS
 from o2flow.ctf.tpc import TPC
 from o2flow.devices.ctf_copies import Copy, CopyCommand
 from o2flow.errors import UserError
+from o2flow.files.input_lists import Inputs, split_items
 from o2flow.framework.device import Arrays, Context, Drop, Source, Timeframes
 from o2flow.framework.log import log
 from o2flow.framework.replay import paced

@@ -12,10 +12,10 @@ from o2flow.devices.qc_specs import HISTOGRAM_FILE_NAME, NO_FILE
 from o2flow.devices.timeframe_errors import naming_timeframe
 from o2flow.devices.tpc_messages import cluster_input
 from o2flow.errors import UserError
+from o2flow.files.access import writing
 from o2flow.files.junit import read_junit
 from o2flow.framework.device import Arrays, Context, Processor, Source, Timeframes
 from o2flow.framework.log import log
-from o2flow.framework.whole_files import writing
 from o2flow.its.track_file import read_tracks
 from o2flow.messages.headers import Timing
 from o2flow.qc.collector import Collector
@@ -94,17 +94,19 @@ class _Outputs:
             raise UserError("--overlay-label has no effect without --overlay")
         self._overlays = [] if overlay is None else [_overlay(Path(overlay), label, truth)]
         self._cases = [] if junit is None else read_junit(Path(junit))
+        self._provenance = context.provenance()
         self._staged = {name: context.stage_output(path) for name, path in paths.items()}
 
     def write(self, run: Run) -> None:
         log.info("ITS QC: %s", ", ".join(f"{name} {value}" for name, value in key_figures(run).items() if value))
         if path := self._staged.get("outfile"):
-            write_run(path, run)
+            write_run(path, run, self._provenance)
         if path := self._staged.get("page"):
             from o2flow.qc.page import render_page  # matplotlib takes a second
 
             with writing(path):
-                path.write_bytes(render_page([run, *self._overlays], self._cases).encode(errors="replace"))
+                page = render_page([run, *self._overlays], self._cases, self._provenance)
+                path.write_bytes(page.encode(errors="replace"))
 
 
 def _output_paths(options: Mapping[str, Any], default_outfile: str) -> dict[str, Path]:

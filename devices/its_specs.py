@@ -38,6 +38,7 @@ _RECONSTRUCTION = (
     DataSpec("vertex_is_upc", "ITS/VERTICESUPC/0", optional=True),
     DataSpec("vertex_labels", "ITS/VERTICESMCTR/0", optional=True),
     DataSpec("vertex_purities", "ITS/VERTICESMCPUR/0", optional=True),
+    DataSpec("bz", "ITS/TRACKFIELD/0", optional=True),
 )
 
 _FULL_GEOMETRY = Lookalike(

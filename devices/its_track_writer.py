@@ -17,7 +17,7 @@ class TrackWriterDevice(Processor):
         check_tree_name(tree_name)
         path = context.stage_output(in_directory(context.options["output-dir"], context.options["outfile"]))
         self._open_files = ExitStack()
-        self._writer = self._open_files.enter_context(TrackWriter(path, tree_name))
+        self._writer = self._open_files.enter_context(TrackWriter(path, tree_name, context.provenance()))
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         entry = track_entry(timing, inputs)

@@ -11,6 +11,7 @@ from o2flow.compute.host_memory import HostBuffer
 from o2flow.compute.overlap import Finish
 from o2flow.devices.backend_option import BACKENDS
 from o2flow.devices.gpu_specs import hosts_tpc
+from o2flow.devices.its_conditions import CONDITION_PARSERS
 from o2flow.devices.its_specs import tracker_settings
 from o2flow.devices.its_tracker_log import log_start, log_timeframe
 from o2flow.devices.layouts import check_layouts
@@ -19,7 +20,6 @@ from o2flow.devices.timeframe_errors import naming_timeframe
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, OverlappingProcessor
 from o2flow.framework.log import log
-from o2flow.its.condition_files import parse_dictionary, parse_field, parse_geometry, parse_mean_vertex
 from o2flow.its.labels import ClusterLabels, label_tracks, label_vertices
 from o2flow.its.records import (
     COMPACT_CLUSTER,
@@ -37,13 +37,6 @@ from o2flow.its.slices import TooDenseError
 from o2flow.its.tracker import open_tracker_backend, overlapping_trackers
 from o2flow.messages.headers import Timing
 
-# By binding, which is also the field of Conditions.
-CONDITION_PARSERS: dict[str, Callable[[bytes], Any]] = {
-    "bz": parse_field,
-    "chips": parse_geometry,
-    "dictionary": parse_dictionary,
-    "mean_vertex": parse_mean_vertex,
-}
 _LAYOUTS = {
     "compact": COMPACT_CLUSTER,
     "patterns": np.dtype("u1"),
@@ -98,6 +91,7 @@ class TrackerDevice(OverlappingProcessor):
         with naming_timeframe(timing):
             outputs, contributors = self._collect(timing.tf_counter, inputs["frames"], finish)
         log.info("ITSTracker pushed %d tracks and %d vertices", len(outputs["tracks"]), len(outputs["vertices"]))
+        outputs["bz"] = np.array([self._conditions["bz"]], np.float32)
         if self._settings.shares_clusters:
             outputs["shares_clusters"] = shares_clusters(outputs["track_clusters"])
         if "labels" in inputs:

@@ -6,8 +6,8 @@ from pathlib import Path
 from o2flow.compute.backend import Backend
 from o2flow.compute.launches import LaunchShape
 from o2flow.compute.overlap import Overlap
+from o2flow.files.access import writing
 from o2flow.framework.log import log
-from o2flow.framework.whole_files import writing
 from o2flow.its.idle_keys import idle_keys
 from o2flow.its.iterations import GPU
 from o2flow.its.report import Report

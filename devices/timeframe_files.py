@@ -2,6 +2,7 @@
 
 from o2flow.devices.outside_data import Admission, as_timeframe
 from o2flow.devices.paths import in_directory
+from o2flow.devices.sidecars import stage_with_sidecar
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.framework.replay import FileSource
@@ -12,7 +13,7 @@ from o2flow.messages.headers import Timing
 class Recorder(Processor):
     def __init__(self, context: Context) -> None:
         path = in_directory(context.options["output-dir"], context.options["outfile"])
-        self._writer = TimeframeWriter(context.stage_output(path))
+        self._writer = TimeframeWriter(stage_with_sidecar(context, path))
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         self._writer.write(as_timeframe(timing, inputs))

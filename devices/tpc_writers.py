@@ -4,6 +4,7 @@ from pathlib import Path
 
 from o2flow.devices.layouts import check_layouts
 from o2flow.devices.paths import in_directory
+from o2flow.devices.sidecars import stage_with_sidecar
 from o2flow.devices.tpc_messages import cluster_input
 from o2flow.errors import UserError
 from o2flow.files.root_file import check_tree_name, is_foreign_root_file
@@ -15,16 +16,18 @@ from o2flow.tpc.compressed import CompressedClusters
 from o2flow.tpc.compressed_file import COMPRESSED_FILE_NAME
 from o2flow.tpc.compressed_writer import CompressedTreeWriter, write_flat, write_npz
 
-_WRITERS_OF_ONE = {".flat": write_flat, ".npz": write_npz}
+_SUFFIXES_OF_ONE = (".flat", ".npz")
 _COUNTER_MARK = "{tf}"
 
 
 class ClusterWriterDevice(Processor):
     def __init__(self, context: Context) -> None:
         path = _output_path(context, CLUSTER_FILE_NAME)
-        if path.suffix.lower() in _WRITERS_OF_ONE or _COUNTER_MARK in path.name:
-            raise UserError(f"Cannot write {path}: decoded clusters go into one ROOT file")
-        self._writer = ClusterWriter(context.stage_output(path), context.options["treename"])
+        if path.suffix.lower() in _SUFFIXES_OF_ONE or _COUNTER_MARK in path.name:
+            raise UserError(f"cannot write {path}: decoded clusters go into one ROOT file")
+        self._writer = ClusterWriter(
+            context.stage_output(path), context.options["treename"], provenance=context.provenance()
+        )
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         native = cluster_input(inputs)
@@ -40,7 +43,7 @@ class CompressedWriterDevice(Processor):
     """The name decides the format. A .flat or an .npz holds one timeframe."""
 
     def __init__(self, context: Context) -> None:
-        self._stage_output, self._path = context.stage_output, _output_path(context, COMPRESSED_FILE_NAME)
+        self._context, self._path = context, _output_path(context, COMPRESSED_FILE_NAME)
         self._tree: CompressedTreeWriter | None = None
         self._written: set[int] = set()  # tfCounters
         # The default name is also that of O2's file, which a round trip would begin with.
@@ -48,10 +51,12 @@ class CompressedWriterDevice(Processor):
             raise UserError(f"{self._path} exists, and o2flow has not written it: name the output with --outfile")
         suffix = self._path.suffix.lower()
         if suffix == ".root" and _COUNTER_MARK not in self._path.name:
-            self._tree = CompressedTreeWriter(context.stage_output(self._path), context.options["treename"])
-        elif suffix not in _WRITERS_OF_ONE:
+            self._tree = CompressedTreeWriter(
+                context.stage_output(self._path), context.options["treename"], context.provenance()
+            )
+        elif suffix not in _SUFFIXES_OF_ONE:
             raise UserError(
-                f"Cannot write {self._path}: compressed clusters go into NAME.root, NAME.flat or NAME.npz, "
+                f"cannot write {self._path}: compressed clusters go into NAME.root, NAME.flat or NAME.npz, "
                 f"and only the last two may have {_COUNTER_MARK} in their name"
             )
 
@@ -63,17 +68,17 @@ class CompressedWriterDevice(Processor):
             self._tree.write(compressed)
         elif self._written and _COUNTER_MARK not in self._path.name:
             raise UserError(
-                f"Cannot write {self._path}: it holds one timeframe, and there are more. Write a .root file, "
+                f"cannot write {self._path}: it holds one timeframe, and there are more. Write a .root file, "
                 f"put {_COUNTER_MARK} in the name for one file each, or give --max-tf 1"
             )
         elif timing.tf_counter in self._written:
             raise UserError(
-                f"Cannot write {self._path}: two timeframes have the tfCounter {timing.tf_counter}. "
+                f"cannot write {self._path}: two timeframes have the tfCounter {timing.tf_counter}. "
                 "Write a .root file, or give the CTF reader --local-tf-counter"
             )
         else:
             path = self._path.with_name(self._path.name.replace(_COUNTER_MARK, str(timing.tf_counter)))
-            _WRITERS_OF_ONE[path.suffix.lower()](self._stage_output(path), compressed)
+            self._write_alone(path, compressed)
             self._written.add(timing.tf_counter)
         return {}
 
@@ -81,7 +86,13 @@ class CompressedWriterDevice(Processor):
         if self._tree:
             self._tree.close()
         elif not self._written:
-            raise UserError(f"Cannot write {self._path}: there is no timeframe")
+            raise UserError(f"cannot write {self._path}: there is no timeframe")
+
+    def _write_alone(self, path: Path, compressed: CompressedClusters) -> None:
+        if path.suffix.lower() == ".npz":
+            write_npz(self._context.stage_output(path), compressed, self._context.provenance())
+        else:
+            write_flat(stage_with_sidecar(self._context, path), compressed)
 
 
 def _output_path(context: Context, default_name: str) -> Path:

@@ -7,7 +7,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from o2flow.errors import FormatError
-from o2flow.files.root_file import FORMAT_KEY, Format, open_regular_file, reading
+from o2flow.files.access import open_regular_file, reading
+from o2flow.files.formats import FORMAT_KEY, Format
+from o2flow.files.provenance import VERSION_ONLY, Provenance
 
 JUNIT_FORMAT = Format("junit", 1)
 PASSED, FAILED, SKIPPED = "passed", "failure", "skipped"  # the last two are also the elements' names
@@ -26,12 +28,14 @@ class Case:
     figures: dict[str, float] = field(default_factory=dict)
 
 
-def to_junit(suite_name: str, cases: Sequence[Case]) -> bytes:
+def to_junit(suite_name: str, cases: Sequence[Case], provenance: Provenance = VERSION_ONLY) -> bytes:
     outcomes = [case.outcome for case in cases]
     totals = {"tests": len(cases), "failures": outcomes.count(FAILED), "errors": 0, "skipped": outcomes.count(SKIPPED)}
     root = ElementTree.Element("testsuites")
     suite = _add(root, "testsuite", name=suite_name, time=f"{sum(case.seconds for case in cases):.2f}", **totals)
-    _add(_add(suite, "properties"), "property", name=FORMAT_KEY, value=JUNIT_FORMAT)
+    labels = _add(suite, "properties")
+    for name, text in JUNIT_FORMAT.labels(provenance).items():
+        _add(labels, "property", name=name, value=text)
     for case in cases:
         element = _add(suite, "testcase", classname=case.group, name=case.name, time=f"{case.seconds:.2f}")
         if case.figures:

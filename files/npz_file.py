@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from o2flow.errors import FormatError
-from o2flow.files.root_file import FORMAT_KEY, Format
+from o2flow.files.formats import FORMAT_KEY, Format
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Local ROOT files through uproot: opening, format versions, and errors that name the file.
+"""Local ROOT files through uproot: opening them, and finding and reading their branches.
 
 uproot gets file objects and never a path, because it would read a colon or a URL scheme in a name as an instruction.
 """
@@ -6,11 +6,8 @@ uproot gets file objects and never a path, because it would read a colon or a UR
 import bisect
 import os
 import re
-import stat
-import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -19,72 +16,8 @@ import uproot
 from numpy.typing import DTypeLike, NDArray
 
 from o2flow.errors import FormatError, UserError
-
-FORMAT_KEY = "o2flow_format"
-
-
-@dataclass(frozen=True)
-class Format:
-    """One of our stored formats."""
-
-    name: str
-    version: int
-
-    def __str__(self) -> str:
-        return f"{self.name} {self.version}"
-
-    def check(self, stored: str | None) -> None:
-        if stored is None:
-            raise FormatError(f"it has no format version, so it is no o2flow {self.name} file")
-        name, _, version = stored.rpartition(" ")
-        if name != self.name:
-            raise FormatError(f"its format is {stored!r}, not {self.name}")
-        if version != str(self.version):
-            raise FormatError(f"it has {name} format version {version}, and this o2flow reads version {self.version}")
-
-
-@contextmanager
-def reading(name: str | Path) -> Iterator[None]:
-    """Turns whatever goes wrong while parsing into one message that names the source."""
-    try:
-        with explained():
-            yield
-    except FormatError as error:
-        raise UserError(f"cannot read {name}: {error}") from error
-
-
-@contextmanager
-def explained() -> Iterator[None]:
-    """uproot and its decompressors raise nearly every type on damaged bytes."""
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:
-        raise FormatError(_cause(error)) from error
-
-
-def _cause(error: Exception) -> str:
-    if isinstance(error, OSError) and error.strerror:
-        return error.strerror
-    detail = textwrap.shorten(str(error), 120, placeholder=" …")
-    return f"it is damaged ({detail or type(error).__name__})"
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UserError(f"cannot write {path}: {error.strerror or error}") from error
-
-
-def open_regular_file(path: Path) -> BinaryIO:
-    """Opening a named pipe would wait for ever, so look first."""
-    mode = path.stat().st_mode
-    if not stat.S_ISREG(mode):
-        raise FormatError("it is a directory" if stat.S_ISDIR(mode) else "it is not a regular file")
-    return path.open("rb")
+from o2flow.files.access import open_regular_file, reading
+from o2flow.files.formats import FORMAT_KEY, PROVENANCE_KEY
 
 
 def open_root(stream: BinaryIO) -> Any:
@@ -112,10 +45,22 @@ def stored_format(directory: Any) -> str | None:
     return str(directory[FORMAT_KEY]) if FORMAT_KEY in directory else None
 
 
+@contextmanager
+def root_directory(path: Path) -> Iterator[Any]:
+    """Whatever goes wrong inside is an error that names the file."""
+    with reading(path), open_regular_file(path) as stream, open_root(stream) as directory:
+        yield directory
+
+
+def is_root_file(path: Path) -> bool:
+    with reading(path), open_regular_file(path) as stream:
+        return stream.read(5) == b"root\0"
+
+
 def is_foreign_root_file(path: Path) -> bool:
     """Whether there is a whole ROOT file that another program has written."""
     try:
-        with reading(path), open_regular_file(path) as stream, open_root(stream) as directory:
+        with root_directory(path) as directory:
             return stored_format(directory) is None
     except UserError:
         return False
@@ -161,18 +106,6 @@ def view_list(branch: Any, entry: int, interpretation: Any = None) -> NDArray[An
     return np.asarray(lists[entry - start])
 
 
-def converted(name: str, values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]:
-    """Users' programs store numbers in wider types than they need. Whole numbers must keep their values."""
-    wanted = np.dtype(dtype)
-    if values.dtype.kind not in "iuf":
-        raise FormatError(f"{name} holds {values.dtype}, not numbers")
-    with np.errstate(all="ignore"):
-        result = values.astype(wanted, copy=False)
-    if wanted.kind != "f" and values.dtype != wanted and (changed := result != values).any():
-        raise FormatError(f"{name} has the value {values.flat[changed.argmax()]}, which is no {wanted}")
-    return result
-
-
 def check_tree_name(name: str) -> None:
-    if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or name == FORMAT_KEY:
-        raise UserError(f"--treename takes letters, digits and _.- (but not {FORMAT_KEY}), not '{name}'")
+    if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or name in (FORMAT_KEY, PROVENANCE_KEY):
+        raise UserError(f"--treename takes letters, digits and _.- (but not the other keys of the file), not '{name}'")

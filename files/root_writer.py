@@ -13,9 +13,11 @@ import uproot
 from numpy.typing import ArrayLike, NDArray
 
 from o2flow.errors import UserError
+from o2flow.files.access import writing
 from o2flow.files.baskets import BasketMemory, Columns
+from o2flow.files.formats import Format
 from o2flow.files.page_cache import PageRecycler
-from o2flow.files.root_file import FORMAT_KEY, Format, writing
+from o2flow.files.provenance import VERSION_ONLY, Provenance
 from o2flow.files.tree_appender import MAX_BASKET_BYTES, TreeAppender
 
 FAST_COMPRESSION = uproot.LZ4(1)  # its checksums also let readers notice damage
@@ -36,12 +38,18 @@ Branches = Mapping[str, NDArray[Any] | Lists]
 class RootWriter:
     """A new file with a format version. A failed write is reported by a later `extend`, or by `close`."""
 
-    def __init__(self, path: Path, file_format: Format, compression: Any = FAST_COMPRESSION) -> None:
+    def __init__(
+        self,
+        path: Path,
+        file_format: Format,
+        provenance: Provenance = VERSION_ONLY,
+        compression: Any = FAST_COMPRESSION,
+    ) -> None:
         self._path = path
         with writing(path):
             self._stream = path.open("w+b")
             self._directory = uproot.recreate(self._stream, compression=compression)
-            self._directory[FORMAT_KEY] = str(file_format)
+            self._directory.update(file_format.labels(provenance))
         self._trees: dict[str, TreeAppender] = {}
         self._disk = ThreadPoolExecutor(1, "disk")
         self._recycler = PageRecycler(self._stream)

@@ -7,9 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from o2flow.errors import FormatError, UserError
+from o2flow.files.access import open_regular_file, reading
 from o2flow.files.csv_table import read_csv, write_csv
 from o2flow.files.parquet_table import PARQUET_MAGIC, import_pyarrow, read_parquet, write_parquet
-from o2flow.files.root_file import open_regular_file, reading
 from o2flow.files.table import Column, Columns, Table
 
 TABLE_SUFFIXES = (".csv", ".parquet")

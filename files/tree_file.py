@@ -5,7 +5,9 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from o2flow.files.root_file import Format, find_tree, open_regular_file, open_root, reading, stored_format
+from o2flow.files.access import open_regular_file, reading
+from o2flow.files.formats import Format
+from o2flow.files.root_file import find_tree, open_root, stored_format
 
 
 class OpenFile:

@@ -13,6 +13,8 @@ from contextlib import contextmanager
 from enum import IntEnum
 from typing import TypeVar
 
+from o2flow.framework.memory_files import create_memory_file
+
 T = TypeVar("T")
 
 NONE = -1
@@ -117,7 +119,7 @@ class StageClock:
 
 
 def create_board_file(seats: int) -> int:
-    file = os.memfd_create("o2flow:board")
+    file = create_memory_file("o2flow:board")
     os.ftruncate(file, (seats + 1) * ctypes.sizeof(Row))
     return file
 

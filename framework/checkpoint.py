@@ -5,9 +5,7 @@ feeds the journals to these devices again, and its sources skip as many timefram
 no output format has to survive a kill.
 """
 
-import fcntl
 import json
-import os
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import asdict
@@ -15,21 +13,16 @@ from pathlib import Path
 from typing import Any
 
 from o2flow.errors import UserError
+from o2flow.files.access import writing
 from o2flow.framework import common_options as common
 from o2flow.framework.plan import Plan
+from o2flow.framework.recorded_settings import WITHOUT_EFFECT_ON_RESULTS
 from o2flow.framework.timeframe_file import SUFFIX, TimeframeFile
-from o2flow.framework.whole_files import write_whole, writing
+from o2flow.framework.whole_files import claim_directory, write_whole
 
 CHECKPOINT_VERSION = 1
 
 _INPUTS_OF = "the list of {}'s inputs"
-_WITHOUT_EFFECT_ON_RESULTS = {
-    "delay",
-    "decoder-threads",
-    "max-cached-files",
-    "skip-damaged-tf",
-    *(option.name for option in common.PER_DEVICE_OPTIONS),
-}
 
 
 class Checkpoint:
@@ -43,7 +36,8 @@ class Checkpoint:
 
     def open(self) -> dict[str, int]:
         """In the driver, which then has the directory to itself. Returns how many timeframes each device has done."""
-        self._lock()
+        if not claim_directory(self.directory):
+            raise UserError(f"Another run is using {self.directory}: give this one a --checkpoint-dir")
         self._remove_temporaries()
         if not self.has_timeframes():
             self._empty()
@@ -76,16 +70,6 @@ class Checkpoint:
             self._empty()
             self.directory.rmdir()
 
-    def _lock(self) -> None:
-        with writing(self.directory):
-            self.directory.mkdir(exist_ok=True)
-            try:
-                fcntl.flock(os.open(self.directory, os.O_RDONLY), fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(f"Another run is using {self.directory}: give this one a --checkpoint-dir") from None
-            except OSError:  # network file systems may have no locks
-                pass
-
     def _remove_temporaries(self) -> None:
         for link in self.directory.glob(".*.partial-link"):
             if link.is_symlink() and link.readlink().name == link.with_suffix(".partial").name:
@@ -107,7 +91,7 @@ class Checkpoint:
                 f"{device.name}'s --{name}": value
                 for device in devices
                 for name, value in configuration.device_options[device.name].items()
-                if name not in _WITHOUT_EFFECT_ON_RESULTS
+                if name not in WITHOUT_EFFECT_ON_RESULTS
             },
             **configuration.key_values,
             **{f"the run's {name}": value for name, value in asdict(configuration.clock).items()},

@@ -1,6 +1,5 @@
 """Turns a function that lists devices into an executable that can be piped."""
 
-import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
@@ -18,9 +17,11 @@ from o2flow.framework.options import SpecOption, given_values, listed_names, unk
 from o2flow.framework.plan import Plan
 from o2flow.framework.specs import DeviceSpec, OptionSpec
 from o2flow.framework.stage import check_options_have_a_device, make_stage, split_off_quoted_options
+from o2flow.framework.standard_output import give_up_stdout
 from o2flow.framework.topology import build_topology
 from o2flow.framework.whole_files import write_whole
 from o2flow.framework.workflow import Workflow, to_json
+from o2flow.version import __version__
 
 Definition = Callable[[Mapping[str, Any]], Sequence[DeviceSpec]]
 
@@ -40,10 +41,10 @@ def workflow_command(
 
     The decorated function gets the values of `options`, and returns the devices to add this time.
     """
-    return lambda definition: click.version_option(package_name="o2flow")(_Command(definition, devices, options))
+    return lambda definition: click.version_option(__version__)(WorkflowCommand(definition, devices, options))
 
 
-class _Command(click.Command):
+class WorkflowCommand(click.Command):
     def __init__(self, definition: Definition, devices: Sequence[DeviceSpec], options: Sequence[OptionSpec]) -> None:
         self._definition, self._devices, self._own_options = definition, devices, options
         device_options = [option for device in devices for option in device.options]
@@ -178,5 +179,5 @@ def _exit(ctx: click.Context, code: int) -> NoReturn:
     try:
         sys.stdout.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        give_up_stdout()
     ctx.exit(code)

@@ -22,6 +22,7 @@ class Configuration:
     clock: RunClock
     key_values: dict[str, str]  # without those that the framework reads or ignores
     ignored_keys: tuple[str, ...]
+    commands: tuple[str, ...]  # the stages of the pipe
 
     def __getitem__(self, option: OptionSpec) -> Any:
         return self.driver_options[option.name]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+from o2flow.files.provenance import Provenance
 from o2flow.framework.overview import Overview
 from o2flow.framework.run_clock import RunClock
 from o2flow.framework.specs import DeviceSpec
@@ -52,6 +53,9 @@ class Context(Protocol):
 
     def overview(self) -> Overview:
         """The workflow's graph, and the times of all its devices so far."""
+
+    def provenance(self) -> Provenance:
+        """For an output to record."""
 
     def note_input(self, *paths: Path) -> None:
         """Called once, with the files that must not change between a run and its resumption."""

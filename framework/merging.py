@@ -78,6 +78,7 @@ def configure(workflow: Workflow) -> Configuration:
         clock=make_run_clock(all_keys),
         key_values=key_values,
         ignored_keys=tuple(sorted(ignored)),
+        commands=tuple(stage.executable for stage in stages),
     )
 
 

@@ -29,6 +29,11 @@ class RunClock:
     orbits_per_timeframe: int = 128
     run_number: int = 0
 
+    @property
+    def starts_in_seconds(self) -> bool:
+        """As ms such a time is in 1970, and as seconds between 2001 and 2286."""
+        return 10**9 <= self.start_time < 10**10
+
     def nominal_orbit(self, entry: int) -> int:
         """Where a timeframe starts whose data does not tell."""
         first = max(self.first_sampled_orbit, self.orbit_at_start)

@@ -77,5 +77,7 @@ def _key_values(given: Mapping[str, Any]) -> dict[str, str]:
         if not values:
             raise UserError(f"--hbfutils-config {timing_file} has no HBFUtils keys")
     if config_file := given.get(common.CONFIG_FILE.name):
-        values |= read_config_file(config_file)
+        if not (in_file := read_config_file(config_file)):
+            click.echo(f"[WARN] --configFile {config_file} has no keys", err=True)
+        values |= in_file
     return values | parse_key_values(given.get(common.KEY_VALUES.name, ""))

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from o2flow.errors import FormatError, UserError
-from o2flow.framework.whole_files import writing
+from o2flow.files.access import writing
 from o2flow.messages.arrays import Array
 from o2flow.messages.records import (
     MAX_HEADER_BYTES,
@@ -30,6 +30,11 @@ _MAGIC = b"O2FLOWTF"
 _UINT32 = struct.Struct("<I")
 _START = len(_MAGIC) + _UINT32.size
 _ALIGNMENT = 256  # of payloads in memory; the file has no padding
+
+
+def is_timeframe_file(path: Path) -> bool:
+    with path.open("rb") as stream:
+        return stream.read(len(_MAGIC)) == _MAGIC
 
 
 class TimeframeWriter:

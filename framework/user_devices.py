@@ -5,11 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from o2flow.framework.device import Arrays, Context, Processor, Source, Timeframes, by_data_type
 from o2flow.framework.specs import DeviceSpec
 from o2flow.framework.user_specs import TIMING, Declaration, OutputFile, option_name
+from o2flow.messages.arrays import on_host
 from o2flow.messages.headers import Timing
 
 
@@ -66,7 +65,7 @@ def _outputs(spec: DeviceSpec, result: Any) -> Arrays:
     if result is None:
         return {}
     if isinstance(result, Mapping):
-        return {binding: np.asarray(value) for binding, value in result.items() if value is not None}
+        return {binding: on_host(value) for binding, value in result.items() if value is not None}
     if len(spec.outputs) != 1:
         raise TypeError(f"{spec.name} has {len(spec.outputs)} outputs, so it must give a dict by binding, or None")
-    return {spec.outputs[0].binding: np.asarray(result)}
+    return {spec.outputs[0].binding: on_host(result)}

@@ -15,6 +15,7 @@ from o2flow.framework.specs import CompletionPolicy, DataSpec, DeviceSpec, Optio
 
 DECLARATION = "__o2flow_device__"
 TIMING = "timing"
+OUTPUT_FILE_HELP, PATH_HELP = "A file.", "A path."  # in a saved workflow, these alone tell such options from others
 
 _KINDS: dict[type, Any] = {bool: "flag", int: "integer", float: "number", str: "text"}
 _TAKEN_NAMES = {"help", "version", *(option.name for option in SHARED_OPTIONS)}
@@ -122,7 +123,9 @@ def _option(device: str, parameter: inspect.Parameter) -> OptionSpec:
     if name in _TAKEN_NAMES:
         raise UserError(f"the parameter {parameter.name} of {device} needs another name: all commands have --{name}")
     if isinstance(default, Path):
-        return OptionSpec(name, "text", "A file." if isinstance(default, OutputFile) else "A path.", str(default))
+        return OptionSpec(
+            name, "text", OUTPUT_FILE_HELP if isinstance(default, OutputFile) else PATH_HELP, str(default)
+        )
     annotated = [kind for kind in (parameter.annotation, *get_args(parameter.annotation)) if kind in _KINDS]
     kind = _KINDS.get(annotated[0] if annotated else str if default is None else type(default))
     if kind is None or default is True or default is parameter.empty:

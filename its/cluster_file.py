@@ -7,7 +7,9 @@ import numpy as np
 import uproot
 
 from o2flow.errors import FormatError
-from o2flow.files.root_file import Format, find_branch, find_list_branch, view_list
+from o2flow.files.formats import Format
+from o2flow.files.provenance import VERSION_ONLY, Provenance
+from o2flow.files.root_file import find_branch, find_list_branch, view_list
 from o2flow.files.root_writer import FAST_COMPRESSION, Lists, RootWriter
 from o2flow.files.tree_file import TreeFile
 from o2flow.its.labels import ClusterLabels, encode_labels, parse_labels
@@ -86,8 +88,10 @@ class ClusterFile(TreeFile):
 class ClusterWriter:
     """Writes one entry per call. Either all entries have labels, or none."""
 
-    def __init__(self, path: str | Path, compression: Any = FAST_COMPRESSION) -> None:
-        self._file = RootWriter(Path(path), CLUSTER_FORMAT, compression)
+    def __init__(
+        self, path: str | Path, compression: Any = FAST_COMPRESSION, provenance: Provenance = VERSION_ONLY
+    ) -> None:
+        self._file = RootWriter(Path(path), CLUSTER_FORMAT, provenance, compression)
 
     def __enter__(self) -> Self:
         return self

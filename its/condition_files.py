@@ -14,16 +14,10 @@ from typing import Any
 import numpy as np
 
 from o2flow.errors import FormatError
-from o2flow.files.root_file import (
-    Format,
-    find_branch,
-    find_tree,
-    open_regular_file,
-    open_root,
-    reading,
-    stored_format,
-    writing,
-)
+from o2flow.files.access import open_regular_file, reading, writing
+from o2flow.files.formats import Format
+from o2flow.files.provenance import VERSION_ONLY, Provenance
+from o2flow.files.root_file import find_branch, find_tree, open_root, stored_format
 from o2flow.files.root_writer import RootWriter
 from o2flow.its import o2_objects
 from o2flow.its.records import CHIP, NO_TOPOLOGY, TOPOLOGY, Conditions, MeanVertex, Records
@@ -180,11 +174,11 @@ def _read_snapshot(path: Path) -> bytes:
         return stream.read()
 
 
-def write_conditions(directory: Path, conditions: Conditions) -> None:
+def write_conditions(directory: Path, conditions: Conditions, provenance: Provenance = VERSION_ONLY) -> None:
     """Writes the snapshots in our format: three, and the mean vertex if there is one."""
-    _write_table(directory, _FIELD, np.array([(conditions.bz,)], _FIELD_RECORD))
-    _write_table(directory, _GEOMETRY, conditions.chips)
-    _write_table(directory, _DICTIONARY, conditions.dictionary)
+    _write_table(directory, _FIELD, np.array([(conditions.bz,)], _FIELD_RECORD), provenance)
+    _write_table(directory, _GEOMETRY, conditions.chips, provenance)
+    _write_table(directory, _DICTIONARY, conditions.dictionary, provenance)
     if conditions.mean_vertex:
         write_mean_vertex(directory, conditions.mean_vertex)
 
@@ -194,9 +188,9 @@ def write_mean_vertex(directory: Path, vertex: MeanVertex) -> None:
     _write_table(directory, _MEAN_VERTEX, np.array([astuple(vertex)], _MEAN_VERTEX_RECORD))
 
 
-def _write_table(directory: Path, kind: _Kind, records: Records) -> None:
+def _write_table(directory: Path, kind: _Kind, records: Records, provenance: Provenance = VERSION_ONLY) -> None:
     folder = directory / kind.path
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    with RootWriter(folder / _SNAPSHOT, kind.own_format) as file:
+    with RootWriter(folder / _SNAPSHOT, kind.own_format, provenance) as file:
         file.extend(_OBJECT_KEY, {field: np.ascontiguousarray(records[field]) for field in kind.dtype.names or ()})

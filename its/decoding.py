@@ -13,7 +13,7 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import list_flagged
 from o2flow.errors import UserError
-from o2flow.its.records import SPACE_POINT, Conditions, Records
+from o2flow.its.records import SPACE_POINT, Conditions, Records, cluster_fields
 
 _CHECK = np.dtype(
     [(name, "i4") for name in ("last_bad_chip", "last_bad_topology", "last_empty_pattern")]
@@ -99,8 +99,9 @@ class Decoder:
                 f"but the geometry has {self._chips} chips"
             )
         if (index := found["last_bad_topology"] - 1) >= 0:
+            _, _, pattern_id = cluster_fields(check.compact["data"][index])
             raise UserError(
-                f"cluster {first_cluster + index} has pattern ID {check.compact['data'][index] >> 19 & 2047}, "
+                f"cluster {first_cluster + index} has pattern ID {pattern_id}, "
                 f"but the dictionary has {len(self.dictionary)} entries"
             )
         cut = found["stream_end"] != check.pattern_bytes

@@ -18,7 +18,7 @@ class Input(ABC):
         _check_size("clusters", clusters, MAX_CLUSTERS)
         _check_size("readout frames", len(frames), MAX_FRAMES)
         self.frames, self.clusters = frames, clusters
-        self.starts = _frame_starts(frames, clusters)
+        self.starts = frame_starts(frames, clusters)
 
     @abstractmethod
     def load(self, frames: range, room: int = 0) -> SpacePoints:
@@ -89,7 +89,7 @@ def _check_size(what: str, size: int, limit: int) -> None:
         raise UserError(f"the timeframe has {size} {what}; the limit is {limit}")
 
 
-def _frame_starts(frames: Records, clusters: int) -> NDArray[np.int32]:
+def frame_starts(frames: Records, clusters: int) -> NDArray[np.int32]:
     first, count = frames["first"], frames["count"]
     starts = np.concatenate([[0], np.cumsum(count, dtype=np.int64)])
     if (wrong := np.flatnonzero((count < 0) | ((count > 0) & (first != starts[:-1])))).size:

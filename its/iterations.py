@@ -81,9 +81,9 @@ def launch_shape(keys: Keys, suffix: str = "") -> LaunchShape:
 def _with_cuts(iteration: Iteration, keys: Keys) -> Iteration:
     return replace(
         iteration,
-        n_sigma=iteration.n_sigma * (keys.positive(TRACKER + "nSigmaCut") or 1),
-        min_pt=iteration.min_pt * (keys.positive(TRACKER + "minPt") or 1),
-        slope_tolerance=keys.positive(TRACKER + "deltaTanLres") or 1,
+        n_sigma=iteration.n_sigma * keys.positive(TRACKER + "nSigmaCut", 1),
+        min_pt=iteration.min_pt * keys.positive(TRACKER + "minPt", 1),
+        slope_tolerance=keys.positive(TRACKER + "deltaTanLres", 1),
     )
 
 

@@ -11,6 +11,7 @@ from o2flow.configs.detector_file import MAX_RESOLUTION, MIN_RESOLUTION
 from o2flow.configs.loader import Detector
 from o2flow.errors import UserError
 from o2flow.its.records import FRAME, MAX_CLUSTERS, MAX_FRAMES, SPACE_POINT, Points, Records, with_ranges
+from o2flow.messages.arrays import given_array
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
@@ -102,10 +103,7 @@ def _arrays(columns: dict[str, ArrayLike | None]) -> dict[str, Records]:
 
 
 def _array(name: str, values: ArrayLike | None) -> Records:
-    try:
-        array = np.asarray(values)
-    except (ValueError, TypeError) as error:
-        raise UserError(f"{name} is no array of numbers: {error}") from None
+    array = given_array(name, values)
     if array.ndim != 1 or array.dtype.kind not in "iuf":
         raise UserError(f"{name} must be a 1-D array of numbers, not of {array.dtype} with shape {array.shape}")
     if len(array) > MAX_CLUSTERS:

@@ -7,8 +7,9 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array
 from o2flow.configs.loader import Detector
 from o2flow.errors import FormatError
+from o2flow.files.access import open_regular_file, reading
+from o2flow.files.formats import Format
 from o2flow.files.npz_file import open_npz
-from o2flow.files.root_file import Format, open_regular_file, reading
 
 _MAP_FORMAT = Format("material-map", 1)
 _SHAPE = np.dtype([("rows", "i4"), ("columns", "i4"), ("z_min", "f4"), ("rows_per_cm", "f4")])

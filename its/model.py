@@ -10,7 +10,7 @@ from o2flow.its.material import scattering_of
 from o2flow.its.records import FIRST_COLUMN_Z, FIRST_ROW_X, Records
 from o2flow.its.settings import Settings
 
-CURVATURE_PER_Q2PT_AND_KG = -0.299792458e-3
+CURVATURE_PER_Q2PT_AND_KG = -0.299792458e-3  # 1/cm
 NOMINAL_BZ = 5.0066791
 WEAKEST_FIELD = 0.01  # kG; O2 takes less for none.
 

@@ -18,6 +18,19 @@ PLAIN_VERTEX = np.dtype(
 )
 
 
+def momenta(states: Records, has_field: bool) -> dict[str, Records]:
+    q2pt = states["q2pt"] if has_field else np.full(len(states), np.nan, np.float32)
+    with np.errstate(divide="ignore"):
+        pt = 1 / np.abs(q2pt)
+    return {"pt": pt, "eta": np.arcsinh(states["tgl"]), "charge": np.sign(np.nan_to_num(q2pt)).astype(np.int8)}
+
+
+def vertex_positions(vertices: Records) -> dict[str, Records]:
+    """With their errors and their numbers of contributors."""
+    errors = {f"sigma_{axis}": np.sqrt(vertices["cov"][:, at]) for axis, at in (("x", 0), ("y", 2), ("z", 5))}
+    return {axis: vertices[axis] for axis in "xyz"} | errors | {"contributors": vertices["contributors"]}
+
+
 def plain_tracks(reconstruction: Reconstruction, timeframe: SortedTimeframe, has_field: bool) -> Records:
     fitted, state = reconstruction.tracks, reconstruction.tracks["inner"]
     tracks = np.zeros(len(fitted), PLAIN_TRACK)
@@ -26,13 +39,12 @@ def plain_tracks(reconstruction: Reconstruction, timeframe: SortedTimeframe, has
     alpha = state["alpha"].astype(np.float64)
     position = (state["x"] + 1j * state["y"]) * np.exp(1j * alpha)
     tracks["x"], tracks["y"], tracks["z"] = position.real, position.imag, state["z"]
-    tracks["phi"], tracks["eta"] = np.angle(np.exp(1j * (alpha + np.arcsin(state["snp"])))), np.arcsinh(state["tgl"])
-    if has_field:
-        tracks["q2pt"], tracks["sigma_q2pt"] = state["q2pt"], np.sqrt(state["cov"][:, -1])
-        with np.errstate(divide="ignore"):
-            tracks["pt"], tracks["charge"] = 1 / np.abs(state["q2pt"]), np.sign(state["q2pt"])
-    else:
-        tracks["pt"] = tracks["q2pt"] = tracks["sigma_q2pt"] = np.nan
+    tracks["phi"] = np.angle(np.exp(1j * (alpha + np.arcsin(state["snp"]))))
+    for name, values in momenta(state, has_field).items():
+        tracks[name] = values
+    tracks["q2pt"], tracks["sigma_q2pt"] = (
+        (state["q2pt"], np.sqrt(state["cov"][:, -1])) if has_field else (np.nan, np.nan)
+    )
     return tracks
 
 
@@ -45,7 +57,6 @@ def plain_vertices(reconstruction: Reconstruction, timeframe: SortedTimeframe) -
     found = reconstruction.vertices
     vertices = np.zeros(len(found), PLAIN_VERTEX)
     vertices["timeframe"], vertices["frame"] = timeframe.number, timeframe.frame_numbers[found["frame"]]
-    vertices["contributors"] = found["contributors"]
-    for axis, diagonal in ("x", 0), ("y", 2), ("z", 5):
-        vertices[axis], vertices[f"sigma_{axis}"] = found[axis], np.sqrt(found["cov"][:, diagonal])
+    for name, values in vertex_positions(found).items():
+        vertices[name] = values
     return vertices

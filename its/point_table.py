@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from o2flow.files.access import writing
 from o2flow.files.csv_table import write_csv
-from o2flow.files.root_file import writing
 from o2flow.files.table import Column, Columns, Table
 from o2flow.files.table_file import read_table, with_version
 from o2flow.its.records import Points

@@ -64,6 +64,16 @@ VERTEX = np.dtype([("x", "f4"), ("y", "f4"), ("z", "f4"), ("cov", "f4", (6,)), (
 CONTRIBUTOR = np.dtype([("vertex", "i4"), ("cluster", "i4")])
 
 
+def cluster_words(row: Records, column: Records, pattern_id: Records) -> NDArray[np.uint32]:
+    """The `data` of compact clusters."""
+    return np.asarray(row | column << 9 | pattern_id << 19, np.uint32)
+
+
+def cluster_fields(words: Records) -> tuple[Records, Records, Records]:
+    """The row, column and pattern ID."""
+    return words & 511, words >> 9 & 1023, words >> 19 & 2047
+
+
 def with_ranges(frames: Records, counts: NDArray[Any]) -> Records:
     """A copy of the frames, for a list that has so many items in each."""
     frames = frames.copy()
@@ -130,13 +140,14 @@ class Reconstruction:
 
 @dataclass(frozen=True)
 class Annotations:
-    """What else is known of a Reconstruction. Each has one entry per frame, track or vertex."""
+    """What else is known of a Reconstruction. Each has one entry per frame, track or vertex, or just one."""
 
     frame_flags: NDArray[np.uint8] | None = None  # FrameFlag
     shares_clusters: NDArray[np.bool_] | None = None
     vertex_is_upc: NDArray[np.bool_] | None = None
     vertex_labels: NDArray[np.uint64] | None = None
     vertex_purities: NDArray[np.float32] | None = None
+    bz: NDArray[np.float32] | None = None  # The field in which the tracks were fitted.
 
     @property
     def is_dropped(self) -> bool:

@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.configs.detector_file import MAX_LAYERS, MIN_LAYERS
-from o2flow.files.root_file import converted, reading
+from o2flow.files.access import reading
+from o2flow.files.numbers import converted
 from o2flow.files.table import Column, Columns
 from o2flow.files.table_file import read_table, with_version
 from o2flow.its.plain_results import PLAIN_TRACK, PLAIN_VERTEX

@@ -205,8 +205,8 @@ def _fit(keys: Keys, detector: Detector) -> FitSettings:
     # Without material, every soft track would fail the cuts.
     cluster_chi2, chi2_per_ndf = (1e30, 1e30) if material == "none" else (150, 30)
     return FitSettings(
-        max_cluster_chi2=keys.positive(TRACKER + "maxChi2ClusterAttachment") or cluster_chi2,
-        max_chi2_per_ndf=keys.positive(TRACKER + "maxChi2NDF") or chi2_per_ndf,
+        max_cluster_chi2=keys.positive(TRACKER + "maxChi2ClusterAttachment", cluster_chi2),
+        max_chi2_per_ndf=keys.positive(TRACKER + "maxChi2NDF", chi2_per_ndf),
         reseed_if_shorter=keys.integer(TRACKER + "reseedIfShorter", 6, 0, 100),
         shift_reference=keys.flag(TRACKER + "shiftRefToCluster", True),
         repeat_outward=keys.flag(TRACKER + "repeatRefitOut"),

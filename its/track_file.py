@@ -12,15 +12,9 @@ from numpy.typing import NDArray
 
 from o2flow.configs.loader import load_detector
 from o2flow.errors import FormatError, UserError
-from o2flow.files.root_file import (
-    Format,
-    find_branch,
-    find_tree,
-    open_regular_file,
-    open_root,
-    reading,
-    stored_format,
-)
+from o2flow.files.formats import Format
+from o2flow.files.provenance import VERSION_ONLY, Provenance
+from o2flow.files.root_file import find_branch, find_tree, root_directory, stored_format
 from o2flow.files.root_writer import Branches, Lists, RootWriter
 from o2flow.its.labels import FAKE_FLAG, NOT_SET, Labels, split_labels
 from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction, Records, with_ranges
@@ -30,6 +24,7 @@ TRACK_FORMAT = Format("its-tracks", 1)
 # uproot takes milliseconds for a write of any size, so small timeframes wait for each other.
 _BATCH_BYTES, _BATCH_TIMEFRAMES = 8 << 20, 1000
 _SCALARS = ("tfCounter", "firstTForbit", "runNumber")
+_FIELD = "solenoidBz"
 _LAYERS_IN_32_BITS = 8
 
 _NO_ANNOTATIONS = Annotations()
@@ -127,11 +122,12 @@ def _length(columns: Columns) -> int:
 class TrackWriter:
     """The first timeframe fixes the number of layers, and whether there are labels."""
 
-    def __init__(self, path: str | Path, tree_name: str = "o2sim") -> None:
+    def __init__(self, path: str | Path, tree_name: str = "o2sim", provenance: Provenance = VERSION_ONLY) -> None:
         self._path, self._tree_name = Path(path), tree_name
-        self._file = RootWriter(self._path, TRACK_FORMAT)
+        self._file = RootWriter(self._path, TRACK_FORMAT, provenance)
         self._track_columns: list[str] | None = None
         self._scalars: list[tuple[int, int, int]] = []
+        self._fields: list[float] = []
         self._batch: list[dict[str, Columns]] = []
         self._batch_bytes = 0
 
@@ -160,7 +156,10 @@ class TrackWriter:
                 f"cannot write {self._path}: timeframe {tf_counter} differs from the first one"
                 " in its number of layers or in having MC labels"
             )
+        if annotations.bz is not None and annotations.bz.shape != (1,):
+            raise UserError(f"timeframe {tf_counter} has {annotations.bz.size} values of the field, not one")
         self._scalars.append((tf_counter, first_orbit, run_number))
+        self._fields.append(np.nan if annotations.bz is None else float(annotations.bz[0]))
         self._batch_bytes += sum(column.nbytes for columns in collections.values() for column in columns.values())
         if self._batch_bytes >= _BATCH_BYTES or len(self._scalars) >= _BATCH_TIMEFRAMES:
             self._batch.append(collections)
@@ -178,12 +177,12 @@ class TrackWriter:
 
     def _flush(self) -> None:
         self._file.extend(self._tree_name, self._branches(self._batch))
-        self._scalars, self._batch, self._batch_bytes = [], [], 0
+        self._scalars, self._fields, self._batch, self._batch_bytes = [], [], [], 0
 
     def _branches(self, batch: list[dict[str, Columns]]) -> Branches:
         collections = {name: _joined([entry[name] for entry in batch]) for name in batch[0]}
         scalars = np.array(self._scalars, np.uint32).reshape(-1, len(_SCALARS)).T.copy()
-        return dict(zip(_SCALARS, scalars, strict=True)) | collections
+        return dict(zip(_SCALARS, scalars, strict=True)) | {_FIELD: np.array(self._fields, np.float32)} | collections
 
 
 def _joined(entries: list[Columns]) -> Lists:
@@ -203,18 +202,20 @@ def _blank_reconstruction(frames: int, tracks: int, vertices: int, layers: int) 
     )
 
 
-def read_tracks(path: str | Path, tree_name: str = "o2sim") -> Iterator[TrackEntry]:
+def read_tracks(path: str | Path, tree_name: str = "o2sim", entries: slice = slice(None)) -> Iterator[TrackEntry]:
     """The entries of a file that TrackWriter wrote, read batch by batch."""
-    with reading(path), open_regular_file(Path(path)) as stream, open_root(stream) as directory:
+    with root_directory(Path(path)) as directory:
         TRACK_FORMAT.check(stored_format(directory))
         tree = find_tree(directory, tree_name)
         layers = len(tree.keys(filter_name=r"/^ITSTrack_cluster\d+$/"))
         layout = _collections(_blank_reconstruction(0, 0, 0, max(layers, 1)), None)
         names = [*_SCALARS, *(f"{name}_{column}" for name, columns in layout.items() for column in columns)]
         names = [name for name in names if name not in _ANNOTATIONS.values()]
-        names += tree.keys(filter_name=["ITSTrack_mcLabel", *_ANNOTATIONS.values()])
+        names += tree.keys(filter_name=["ITSTrack_mcLabel", _FIELD, *_ANNOTATIONS.values()])
         branches = {name: find_branch(tree, name) for name in names}
-        for start, stop in itertools.pairwise(branches["tfCounter"].entry_offsets):
+        first, end, _ = entries.indices(tree.num_entries)
+        borders = np.unique(np.clip(branches["tfCounter"].entry_offsets, first, end))
+        for start, stop in itertools.pairwise(borders.tolist()):
             batch = [branch.array(None, start, stop, library="np") for branch in branches.values()]
             for values in zip(*batch, strict=True):
                 yield _track_entry(dict(zip(names, values, strict=True)), layers)
@@ -231,7 +232,8 @@ def _track_entry(values: Columns, layers: int) -> TrackEntry:
         _fill(_frame_views(ranges), values, "ITSROF")
         ranges[:] = with_ranges(ranges, np.bincount(records["frame"], minlength=frames))
     tf_counter, first_orbit, run_number = (int(values[name]) for name in _SCALARS)
-    annotations = Annotations(**{field: values.get(branch) for field, branch in _ANNOTATIONS.items()})
+    bz = None if np.isnan(values.get(_FIELD, np.nan)) else np.atleast_1d(values[_FIELD])
+    annotations = Annotations(**{field: values.get(branch) for field, branch in _ANNOTATIONS.items()}, bz=bz)
     return TrackEntry(tf_counter, first_orbit, run_number, result, values.get("ITSTrack_mcLabel"), annotations)
 
 

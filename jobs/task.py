@@ -1,6 +1,5 @@
 """Runs one command as O2's taskwrapper does, and in its words."""
 
-import fcntl
 import itertools
 import os
 import shlex
@@ -15,7 +14,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 from o2flow.errors import UserError
-from o2flow.framework.whole_files import final_path, write_whole, writing
+from o2flow.files.access import writing
+from o2flow.framework.standard_output import stdout_may_fail
+from o2flow.framework.whole_files import final_path, lock, write_whole
 from o2flow.jobs.log_lines import EXIT_CODE, INACTIVE, RUNNING, TIMED_OUT
 from o2flow.jobs.log_scan import LogFollower, LogScan
 from o2flow.jobs.process_tree import ProcessTree
@@ -63,12 +64,8 @@ def run_task(task: Task) -> int:
             _say(f"Running the task again despite {done.path}, since {reason}")
         # The lock has a file object of its own, so that what the task leaves running does not inherit it.
         with final_path(task.log).open("a+b", buffering=0) as log, task.log.open("r+b") as own:
-            try:
-                fcntl.flock(own, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise UserError(f"another task is running with the log {task.log}") from None
-            except OSError:
-                pass  # a farm's file system may have no locks
+            if not lock(own.fileno()):
+                raise UserError(f"another task is running with the log {task.log}")
             for suffix in ("done", "time", "state"):
                 beside(task.log, suffix).unlink(missing_ok=True)
             log.truncate(0)
@@ -226,6 +223,5 @@ class _Run:
 
 def _say(line: str) -> None:
     """A closed stdout must not keep the task from being watched."""
-    with suppress(OSError):
+    with stdout_may_fail():
         sys.stdout.buffer.write(os.fsencode(f"{line}\n"))
-        sys.stdout.buffer.flush()

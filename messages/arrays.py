@@ -2,6 +2,7 @@
 
 import ast
 import math
+import sys
 from functools import cache, lru_cache
 from mmap import mmap
 from typing import Any
@@ -9,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
+
+from o2flow.errors import UserError
 
 Array = NDArray[Any]
 
@@ -26,6 +29,20 @@ def decode_dtype(text: str) -> np.dtype[Any]:
     except Exception as error:  # the parser and numpy raise many types between them
         raise ValueError(f"{text[:40]!r} is no dtype") from error
     return _without_objects(dtype)
+
+
+def on_host(values: Any) -> Array:
+    """Like numpy.asarray, which refuses to copy a CuPy array from its GPU. A caller with one has imported CuPy."""
+    cupy = sys.modules.get("cupy")
+    return np.asarray(values.get() if cupy and isinstance(values, cupy.ndarray) else values)
+
+
+def given_array(name: str, values: Any) -> Array:
+    """A caller's argument, on the host."""
+    try:
+        return on_host(values)
+    except (ValueError, TypeError) as error:
+        raise UserError(f"{name} is no array of numbers: {error}") from None
 
 
 def payload_bytes(array: Array) -> NDArray[np.uint8]:

@@ -1,6 +1,5 @@
 """Fills a run's histograms, timeframe by timeframe."""
 
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -16,16 +15,16 @@ from o2flow.qc.run import LAYERS, Display, Facts, Run
 from o2flow.simulation.scoring import match_timeframe
 from o2flow.simulation.truth import AT_BIRTH, Truth
 from o2flow.tpc.geometry import ROWS_PER_SECTOR, SECTORS
+from o2flow.version import __version__
 
 _DRAWN_TRACKS = 300
-_MOST_RUN_NUMBERS = 10
 _MICRONS = 1e4
 _FRAME_APART = 1e3  # cm: further than any two vertices of one frame
 
 
 class Collector:
     def __init__(self, label: str, truth: Truth | None) -> None:
-        self.run = Run(Facts(label, version("o2flow")))
+        self.run = Run(Facts(label, __version__))
         self._truth, self._detector = truth, load_detector()
         self._sample_length = (
             1 + max(int(truth[f"{of}_tf"].max(initial=0)) for of in ("cluster", "event")) if truth else 0
@@ -38,7 +37,7 @@ class Collector:
         _check_shapes(entry)
         facts.timeframes += 1
         facts.dropped_timeframes += entry.annotations.is_dropped
-        facts.run_numbers = tuple(sorted({*facts.run_numbers, entry.run_number}))[:_MOST_RUN_NUMBERS]
+        facts.note_runs(entry.run_number)
         pt = 1 / np.abs(result.tracks["inner"]["q2pt"])
         self._add_tracks(result, pt)
         self._add_vertices(result)

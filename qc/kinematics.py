@@ -19,6 +19,10 @@ def direction(states: Records) -> Floats:
     return np.asarray(states["alpha"] + np.arcsin(states["snp"].clip(-1, 1)), np.float64)
 
 
+def helices_at(states: Records, curvature: Floats) -> Helices:
+    return Helices(*_position(states), states["z"], direction(states), states["tgl"], curvature)
+
+
 def arcs(tracks: Records) -> tuple[Helices, Floats]:
     """From each track's innermost cluster to its outermost, and their lengths in the transverse plane."""
     (x, y), (end_x, end_y), inner = _position(tracks["inner"]), _position(tracks["outer"]), tracks["inner"]
@@ -37,8 +41,8 @@ def errors_at_birth(tracks: Records, born: dict[str, Floats], detector: Detector
     inner, (helices, _) = tracks["inner"], arcs(tracks)
     q2pt = inner["q2pt"].astype(np.float64)
     bending = np.median(helices.curvature / q2pt)  # of all tracks, since scattering blurs that of one
-    helices = Helices(helices.x, helices.y, helices.z, helices.phi, helices.tgl, bending * q2pt)
-    path = -_along_and_across(helices, born)[0]
+    helices = helices_at(inner, bending * q2pt)
+    path = -along_and_across(helices, born)[0]
     there = helices.advanced(path)
     secant2 = 1 + there.tgl**2
     snp = inner["snp"].astype(np.float64)
@@ -59,7 +63,7 @@ def errors_at_birth(tracks: Records, born: dict[str, Floats], detector: Detector
     angle2, shift2 = pipe + layer, pipe * detector.beam_pipe.radius**2 + layer * path**2
     added = {"dxy": shift2 * secant2, "dz": shift2 * secant2**2, "phi": angle2 * secant2, "tgl": angle2 * secant2**2}
     errors = {
-        "dxy": _along_and_across(there, born)[1],
+        "dxy": along_and_across(there, born)[1],
         "dz": there.z - born["z"],
         "phi": wrapped(there.phi - born["phi"]),
         "tgl": there.tgl - born["tgl"],
@@ -73,7 +77,7 @@ def _position(states: Records) -> tuple[Floats, Floats]:
     return states["x"] * cos - states["y"] * sin, states["x"] * sin + states["y"] * cos
 
 
-def _along_and_across(helices: Helices, point: dict[str, Floats]) -> tuple[Floats, Floats]:
+def along_and_across(helices: Helices, point: dict[str, Floats]) -> tuple[Floats, Floats]:
     """How far each helix is ahead of its point, and to the left of it."""
     dx, dy, cos, sin = helices.x - point["x"], helices.y - point["y"], np.cos(helices.phi), np.sin(helices.phi)
     return dx * cos + dy * sin, dy * cos - dx * sin

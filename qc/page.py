@@ -8,6 +8,7 @@ import jinja2
 from matplotlib.figure import Figure
 
 from o2flow.files.junit import FAILED, Case
+from o2flow.files.provenance import VERSION_ONLY, Provenance
 from o2flow.qc import pictures, plots
 from o2flow.qc.curves import key_figures
 from o2flow.qc.drawing import COLOURS, WIDTH, as_data_url, page_style
@@ -33,7 +34,7 @@ class _TimeRow:
     milliseconds: list[float | None]  # by run
 
 
-def render_page(runs: Sequence[Run], cases: Sequence[Case] = ()) -> str:
+def render_page(runs: Sequence[Run], cases: Sequence[Case] = (), provenance: Provenance = VERSION_ONLY) -> str:
     """The first run is the subject, and a second its overlay. The cases are those of a full system test."""
     sections = {
         "tracks": _tracks,
@@ -62,6 +63,7 @@ def render_page(runs: Sequence[Run], cases: Sequence[Case] = ()) -> str:
         times=_time_rows(runs),
         graph=overview and lay_out(overview),
         cases=cases,
+        provenance=provenance,
         failures=[case for case in cases if case.outcome == FAILED],
     )
 

@@ -10,6 +10,7 @@ from o2flow.framework.overview import Overview
 from o2flow.tpc.geometry import ROWS_PER_SECTOR, SECTORS
 
 LAYERS = 7
+_MOST_RUN_NUMBERS = 10
 PULLS = {"dxy": "d_xy", "dz": "d_z", "phi": "φ", "tgl": "tan λ", "q2pt": "q/pT"}
 
 
@@ -85,11 +86,25 @@ class Facts:
     display: Display | None = None
     overview: Overview | None = None
 
+    def note_runs(self, *numbers: int) -> None:
+        self.run_numbers = tuple(sorted({*self.run_numbers, *numbers}))[:_MOST_RUN_NUMBERS]
+
 
 @dataclass(frozen=True)
 class Run:
     facts: Facts
     histograms: dict[str, Hist] = field(default_factory=empty_histograms)
+
+    def add(self, other: "Run") -> None:
+        for name, histogram in self.histograms.items():
+            histogram.values(flow=True)[...] += other.histograms[name].values(flow=True)
+        ours, theirs = self.facts, other.facts
+        ours.note_runs(*theirs.run_numbers)
+        ours.timeframes += theirs.timeframes
+        ours.dropped_timeframes += theirs.dropped_timeframes
+        ours.tpc_timeframes += theirs.tpc_timeframes
+        displays = filter(None, (ours.display, theirs.display))
+        ours.display = max(displays, key=lambda display: display.tracks_in_frame, default=None)
 
     def entries(self, name: str) -> int:
         return int(self.histograms[name].values(flow=True).sum())

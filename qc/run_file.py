@@ -1,6 +1,7 @@
 """its-qc.root: a run's histograms as TH1D and TH2D, and its facts as JSON."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, fields
 from pathlib import Path
 
@@ -9,7 +10,10 @@ import uproot
 from hist import Hist, storage
 
 from o2flow.errors import FormatError
-from o2flow.files.root_file import FORMAT_KEY, Format, open_regular_file, open_root, reading, stored_format, writing
+from o2flow.files.access import writing
+from o2flow.files.formats import Format
+from o2flow.files.provenance import VERSION_ONLY, Provenance
+from o2flow.files.root_file import root_directory, stored_format
 from o2flow.framework.plain_data import rebuild
 from o2flow.qc.curves import CURVES, Curve
 from o2flow.qc.run import Display, Facts, Run
@@ -20,23 +24,23 @@ _FACTS = "facts"
 _ROOT_SPELLING = str.maketrans({"η": "#eta", "φ": "#phi", "χ": "#chi", "λ": "#lambda", "µ": "#mu", "²": "^{2}"})
 
 
-def write_run(path: Path, run: Run) -> None:
+def write_run(path: Path, run: Run, provenance: Provenance = VERSION_ONLY) -> None:
     """Histograms without an entry are left out."""
     curves = {name: curve for name, make in CURVES.items() if np.isfinite((curve := make(run)).values).any()}
     with writing(path), path.open("w+b") as stream, uproot.recreate(stream, compression=uproot.ZLIB(1)) as file:
-        file[FORMAT_KEY] = str(QC_FORMAT)
+        file.update(QC_FORMAT.labels(provenance))
         file[_FACTS] = json.dumps(asdict(run.facts))
         file.update({name: _for_root(each) for name, each in run.histograms.items() if run.entries(name)})
         file.update({name: _for_root(_as_histogram(curve)) for name, curve in curves.items()})
 
 
 def is_run_file(path: Path) -> bool:
-    with reading(path), open_regular_file(path) as stream, open_root(stream) as directory:
+    with root_directory(path) as directory:
         return (stored_format(directory) or "").startswith(QC_FORMAT.name)
 
 
 def read_run(path: Path) -> Run:
-    with reading(path), open_regular_file(path) as stream, open_root(stream) as directory:
+    with root_directory(path) as directory:
         QC_FORMAT.check(stored_format(directory))
         run = Run(rebuild(Facts, json.loads(str(directory[_FACTS]))))
         if run.facts.display:
@@ -48,6 +52,15 @@ def read_run(path: Path) -> Run:
                     raise FormatError(f"its histogram {name} has other bins, or values that are no counts")
                 room[...] = counts
         return run
+
+
+def merge_runs(parts: Sequence[Path], target: Path, provenance: Provenance) -> None:
+    """The times and the graph are those of single workflows, and are left out."""
+    total = read_run(parts[0])
+    total.facts.overview = None
+    for part in parts[1:]:
+        total.add(read_run(part))
+    write_run(target, total, provenance)
 
 
 def _check_display(display: Display) -> None:

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from o2flow.its.model import CURVATURE_PER_Q2PT_AND_KG
 
-_CURVATURE_PER_FIELD = -0.299792458e-3  # 1/cm, for q/pT = 1/GeV in 1 kG
+Floats = NDArray[np.float64]
 
 
 def curvature(q2pt: Floats, bz: float) -> Floats:
     """Positive for a left turn."""
-    return _CURVATURE_PER_FIELD * bz * q2pt
+    return CURVATURE_PER_Q2PT_AND_KG * bz * q2pt
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,12 @@
 """The simulator's settings, and their limits."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 
 from o2flow.configs.detector_file import MAX_FIELD
 from o2flow.configs.loader import Detector, load_detector
 from o2flow.errors import UserError
+from o2flow.files.provenance import Provenance
 from o2flow.files.table import MAX_ROWS
 from o2flow.its.labels import MAX_EVENTS
 from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS
@@ -72,6 +73,10 @@ class SimulationOptions:
         detector = self.detector or load_detector()
         self._check_detector(detector)
         self._check_size(detector)
+
+    @property
+    def provenance(self) -> Provenance:
+        return Provenance(("o2flow-sim",), asdict(self) | {"bz": self.field, "frames": self.frame_count})
 
     @property
     def field(self) -> float:

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from o2flow.errors import UserError
-from o2flow.files.root_file import writing
+from o2flow.files.access import writing
+from o2flow.files.provenance import Provenance, sidecar
 from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterWriter
 from o2flow.its.condition_files import snapshot_files, write_conditions
 from o2flow.its.point_table import POINT_FILE_NAME, write_points
@@ -28,7 +29,7 @@ __all__ = ["Sample", "SimulationOptions", "simulate", "write_sample"]
 
 _CONDITIONS_FOLDER = Path("ccdb")
 _CLUSTER_FILES = (*snapshot_files(_CONDITIONS_FOLDER), Path(CLUSTER_FILE_NAME), Path(TRUTH_FILE_NAME))
-_POINT_FILES = (Path(POINT_FILE_NAME), Path(TRUTH_FILE_NAME))
+_POINT_FILES = (Path(POINT_FILE_NAME), sidecar(Path(POINT_FILE_NAME)), Path(TRUTH_FILE_NAME))
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
             _refuse_foreign_files(directory, TPC_FILES, has_simulated_tpc(directory))
         _make_folders(directory, undo)
         with tempfile.TemporaryDirectory(prefix=".o2flow-sim-", dir=directory) as staging:
-            truth = _write_files(Path(staging), simulator)
+            truth = _write_files(Path(staging), simulator, options.provenance)
             if has_tpc:
                 write_tpc_sample(Path(staging), options)
             for file in files:
@@ -103,7 +104,7 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator) -> Truth:
+def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator, provenance: Provenance) -> Truth:
     parts: list[Truth] = []
 
     def noting_truth(timeframes: Iterator[AnyTimeframe]) -> Iterator[AnyTimeframe]:
@@ -113,11 +114,12 @@ def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator) 
 
     if isinstance(simulator, CylinderSimulator):
         write_points(directory / POINT_FILE_NAME, (each.points for each in noting_truth(simulator.timeframes())))
+        sidecar(directory / POINT_FILE_NAME).write_text(str(provenance))
     else:
-        write_conditions(directory / _CONDITIONS_FOLDER, simulator.conditions)
-        with ClusterWriter(directory / CLUSTER_FILE_NAME) as writer:
+        write_conditions(directory / _CONDITIONS_FOLDER, simulator.conditions, provenance)
+        with ClusterWriter(directory / CLUSTER_FILE_NAME, provenance=provenance) as writer:
             for timeframe in noting_truth(simulator.timeframes()):
                 writer.write(timeframe.clusters, timeframe.labels)
     truth = join_truth(parts)
-    write_truth(directory / TRUTH_FILE_NAME, truth)
+    write_truth(directory / TRUTH_FILE_NAME, truth, provenance)
     return truth

@@ -10,7 +10,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS, COLUMN_PITCH, NO_TOPOLOGY, ROW_PITCH, TOPOLOGY, Records
+from o2flow.its.records import (
+    CHIP_COLUMNS,
+    CHIP_ROWS,
+    COLUMN_PITCH,
+    NO_TOPOLOGY,
+    ROW_PITCH,
+    TOPOLOGY,
+    Records,
+    cluster_words,
+)
 from o2flow.simulation.collisions import draw_slopes
 from o2flow.simulation.pixels import (
     MAX_SPAN,
@@ -98,7 +107,7 @@ def encode_clusters(footprints: Footprints, codebook: Codebook) -> tuple[NDArray
     # With an entry, the address is the pixel nearest to the centre of gravity; without, it is the corner.
     row = footprints.top + np.where(ids == NO_TOPOLOGY, 0, _nearest(table.mean_row))[which]
     column = footprints.left + np.where(ids == NO_TOPOLOGY, 0, _nearest(table.mean_column))[which]
-    words = (row | column << 9 | ids[which] << 19).astype(np.uint32)
+    words = cluster_words(row, column, ids[which])
 
     patterns, lengths = _stored_patterns(table)
     spelled_out = which[ids[which] >= len(codebook.common_shapes)]

@@ -31,8 +31,8 @@ def has_simulated_tpc(directory: Path) -> bool:
 def write_tpc_sample(directory: Path, options: SimulationOptions) -> None:
     conditions, encoder = Conditions(options.field, options.tpc_max_time_bin), Encoder(open_backend("cpu", all_cores()))
     with (
-        ClusterWriter(directory / TRUE_CLUSTERS_FILE_NAME, with_tracks=True) as truth,
-        CompressedTreeWriter(directory / COMPRESSED_FILE_NAME) as compressed,
+        ClusterWriter(directory / TRUE_CLUSTERS_FILE_NAME, with_tracks=True, provenance=options.provenance) as truth,
+        CompressedTreeWriter(directory / COMPRESSED_FILE_NAME, provenance=options.provenance) as compressed,
     ):
         for number in range(options.timeframes):
             seed = (_SEED_LABEL, number, options.seed)

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
+from o2flow.files.access import open_regular_file, reading, writing
+from o2flow.files.formats import FORMAT_KEY, PROVENANCE_KEY, Format
 from o2flow.files.npz_file import open_npz
-from o2flow.files.root_file import FORMAT_KEY, Format, open_regular_file, reading, writing
+from o2flow.files.provenance import VERSION_ONLY, Provenance
 
 TRUTH_FILE_NAME = "truth.npz"
 TRUTH_FORMAT = Format("truth", 1)
@@ -32,8 +34,8 @@ def join_truth(parts: Sequence[Truth]) -> Truth:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
-def write_truth(path: Path, truth: Truth) -> None:
-    arrays: dict[str, Any] = {FORMAT_KEY: str(TRUTH_FORMAT), **truth}
+def write_truth(path: Path, truth: Truth, provenance: Provenance = VERSION_ONLY) -> None:
+    arrays: dict[str, Any] = {**TRUTH_FORMAT.labels(provenance), **truth}
     with writing(path), path.open("wb") as stream:
         np.savez(stream, **arrays)
 
@@ -50,7 +52,7 @@ def is_simulated_truth(path: Path) -> bool:
 def read_truth(path: Path) -> Truth:
     with reading(path), open_regular_file(path) as stream:
         with open_npz(stream, TRUTH_FORMAT) as archive:
-            truth = {name: archive[name] for name in archive if name != FORMAT_KEY}
+            truth = {name: archive[name] for name in archive if name not in (FORMAT_KEY, PROVENANCE_KEY)}
         _check_tables(truth)
         _check_references(truth)
         return truth

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from o2flow.errors import UserError
+from o2flow.files.access import reading
 from o2flow.files.junit import FAILED, PASSED, SKIPPED, Case, to_junit
-from o2flow.files.root_file import reading
 from o2flow.framework.log import log, start_driver_log
 from o2flow.framework.timeframe_file import TimeframeFile
 from o2flow.framework.whole_files import write_whole

@@ -13,10 +13,11 @@ from pathlib import Path
 
 import click
 
-import o2flow
+from o2flow.files.access import writing
 from o2flow.files.junit import FAILED, PASSED, SKIPPED, Case, read_junit, to_junit
+from o2flow.files.provenance import Provenance
 from o2flow.framework.parent_death import die_with_parent
-from o2flow.framework.whole_files import write_whole, writing
+from o2flow.framework.whole_files import write_whole
 from o2flow.jobs.log_summary import summarise
 from o2flow.jobs.task_files import Usage, beside
 from o2flow.system_test import stages
@@ -28,7 +29,7 @@ METRICS_FILE = "metrics.dat"
 _SUITE, _STAGES = "full_system_test", "stages"
 # The tracker and the TPC's device each have all cores, so idle threads must not spin.
 _DEFAULT_VARIABLES = {"JOBUTILS_SKIPDONE": "1", "OMP_WAIT_POLICY": "passive"}
-_INSTALLATION = Path(o2flow.__file__).parent  # an input of every stage: changed code must be tested anew
+_INSTALLATION = Path(__file__).parents[1]  # an input of every stage: changed code must be tested anew
 
 
 def run_system_test(settings: Settings, commands: Path) -> int:
@@ -129,7 +130,8 @@ class _Test:
         return not code
 
     def _write_junit(self, cases: Sequence[Case]) -> None:
-        write_whole(Path(JUNIT_FILE), to_junit(_SUITE, [*cases, *self._checks]))
+        provenance = Provenance(("o2flow-full-system-test",), self._settings.sample.provenance.settings)
+        write_whole(Path(JUNIT_FILE), to_junit(_SUITE, [*cases, *self._checks], provenance))
 
     def _write_metrics(self) -> None:
         tags, lines = f"conf={_SUITE}_N{self._settings.sample.events},host={socket.gethostname()}", []

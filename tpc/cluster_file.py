@@ -7,7 +7,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from o2flow.errors import FormatError
-from o2flow.files.root_file import Format, converted, find_branch, read_entry
+from o2flow.files.formats import Format
+from o2flow.files.numbers import converted
+from o2flow.files.provenance import VERSION_ONLY, Provenance
+from o2flow.files.root_file import find_branch, read_entry
 from o2flow.files.root_writer import Branches, Lists, RootWriter
 from o2flow.files.tree_file import TreeFile
 from o2flow.messages.headers import Timing
@@ -79,8 +82,10 @@ class ClusterFile(TreeFile):
 
 
 class ClusterWriter(RootWriter):
-    def __init__(self, path: Path, tree_name: str = "tpcrec", with_tracks: bool = False) -> None:
-        super().__init__(path, CLUSTER_FORMAT)
+    def __init__(
+        self, path: Path, tree_name: str = "tpcrec", with_tracks: bool = False, provenance: Provenance = VERSION_ONLY
+    ) -> None:
+        super().__init__(path, CLUSTER_FORMAT, provenance)
         self._tree_name, self._with_tracks = tree_name, with_tracks
         blank = NativeClusters.with_counts(np.zeros(ROWS, np.uint32), Conditions())
         self.declare(tree_name, self._entry(Timing(0), blank, Tracks()))

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from o2flow.compute.host_memory import TakeMemory, aligned_places
 from o2flow.errors import FormatError
+from o2flow.files.numbers import converted
 from o2flow.tpc.geometry import ROWS_PER_SECTOR, SECTORS
 from o2flow.tpc.header import ARRAYS, FIELDS, Header
 
@@ -86,6 +87,15 @@ class CompressedClusters:
                 raise FormatError(f"{name} has {held}, but {ARRAYS[name][1]} is {len(target)}")
             target[:] = values
         return compressed
+
+    @classmethod
+    def of_members(cls, member: Callable[[str], NDArray[Any]]) -> Self:
+        """From O2's header fields and arrays by name, each of any type whose values fit."""
+        header = Header.from_members(member)
+        return cls.gather(header, lambda name: converted(name, member(name), ARRAYS[name][0]))
+
+    def members(self) -> dict[str, NDArray[Any]]:
+        return self.header.fields() | self.arrays
 
     def check(self) -> None:
         self.check_for_kernels()

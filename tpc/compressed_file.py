@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
+from o2flow.files.access import open_regular_file, reading
+from o2flow.files.formats import Format
 from o2flow.files.npz_file import open_npz
-from o2flow.files.root_file import Format, converted, find_branch, open_regular_file, read_entry, reading
+from o2flow.files.root_file import find_branch, read_entry
 from o2flow.files.tree_file import TreeFile
 from o2flow.tpc.compressed import FLAT_HEADER, CompressedClusters, read_flat_header
-from o2flow.tpc.header import ARRAYS, FIELDS, Header
+from o2flow.tpc.header import ARRAYS, FIELDS, Header, check_members
 
 COMPRESSED_FILE_NAME = "tpc-compclusters.root"
 COMPRESSED_FORMAT = Format("tpc-compressed-clusters", 1)
@@ -81,8 +83,7 @@ class CompressedTree(TreeFile):
             return compressed
 
     def _read_columns(self, entry: int) -> CompressedClusters:
-        header = _header({name: read_entry(self._branches[name], entry) for name in FIELDS})
-        return CompressedClusters.gather(header, lambda name: _array(name, read_entry(self._branches[name], entry)))
+        return CompressedClusters.of_members(lambda name: read_entry(self._branches[name], entry))
 
     def _read_object(self, entry: int) -> CompressedClusters:
         stored = self._branches[self._object_name].array(None, entry, entry + 1, library="np")[0]
@@ -94,17 +95,6 @@ class CompressedTree(TreeFile):
             raise FormatError(f"its flatdata has {len(flatdata)} bytes, but its counters need {sum(sizes.values())}")
         parts = dict(zip(names, np.split(flatdata, np.cumsum([sizes[name] for name in names])[:-1]), strict=True))
         return CompressedClusters.gather(header, lambda name: parts[name].view(ARRAYS[name][0]))
-
-
-def _header(fields: dict[str, NDArray[Any]]) -> Header:
-    for name, values in fields.items():
-        if values.size != 1:
-            raise FormatError(f"{name} has {values.size} values, not one")
-    return Header.from_fields({name: converted(name, fields[name], dtype) for name, dtype in FIELDS.items()})
-
-
-def _array(name: str, values: NDArray[Any]) -> NDArray[Any]:
-    return converted(name, values, ARRAYS[name][0])
 
 
 def _read_flat(stream: BinaryIO) -> CompressedClusters:
@@ -119,8 +109,7 @@ def _read_flat(stream: BinaryIO) -> CompressedClusters:
 
 def _read_npz(stream: BinaryIO) -> CompressedClusters:
     with open_npz(stream, COMPRESSED_FORMAT) as archive:
-        if missing := [name for name in (*FIELDS, *ARRAYS) if name not in archive]:
-            raise FormatError(f"it lacks {', '.join(missing[:4])}{' and more' * (len(missing) > 4)}")
+        check_members(archive)
 
         def member(name: str, length: int, counter: str) -> NDArray[Any]:
             """An archive can unpack to a thousand times its size."""
@@ -129,8 +118,7 @@ def _read_npz(stream: BinaryIO) -> CompressedClusters:
                 raise FormatError(f"{name} has {unpacked} bytes, but {counter} is {length}")
             return np.asarray(archive[name])
 
-        header = _header({name: member(name, 1, "its number of values") for name in FIELDS})
-        lengths = header.lengths()
-        return CompressedClusters.gather(
-            header, lambda name: _array(name, member(name, lengths[name], ARRAYS[name][1]))
+        lengths = Header.from_members(lambda name: member(name, 1, "its number of values")).lengths()
+        return CompressedClusters.of_members(
+            lambda name: member(name, lengths[name], ARRAYS[name][1]) if name in ARRAYS else np.asarray(archive[name])
         )

@@ -1,10 +1,12 @@
 """Writes compressed timeframes: any number to a ROOT file, or one to a flat message or an .npz."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from o2flow.files.root_file import FORMAT_KEY, writing
+from o2flow.files.access import writing
+from o2flow.files.provenance import VERSION_ONLY, Provenance
 from o2flow.files.root_writer import Lists, RootWriter
 from o2flow.tpc.compressed import CompressedClusters
 from o2flow.tpc.compressed_file import COMPRESSED_FORMAT
@@ -12,8 +14,8 @@ from o2flow.tpc.header import ARRAYS, FIELDS
 
 
 class CompressedTreeWriter(RootWriter):
-    def __init__(self, path: Path, tree_name: str = "tpcrec") -> None:
-        super().__init__(path, COMPRESSED_FORMAT)
+    def __init__(self, path: Path, tree_name: str = "tpcrec", provenance: Provenance = VERSION_ONLY) -> None:
+        super().__init__(path, COMPRESSED_FORMAT, provenance)
         self._tree_name = tree_name
         no_fields = {name: np.empty(0, dtype) for name, dtype in FIELDS.items()}
         self.declare(
@@ -31,7 +33,7 @@ def write_flat(path: Path, compressed: CompressedClusters) -> None:
         path.write_bytes(compressed.message.data)
 
 
-def write_npz(path: Path, compressed: CompressedClusters) -> None:
-    members = {FORMAT_KEY: str(COMPRESSED_FORMAT), **compressed.header.fields(), **compressed.arrays}
+def write_npz(path: Path, compressed: CompressedClusters, provenance: Provenance = VERSION_ONLY) -> None:
+    members: dict[str, Any] = {**COMPRESSED_FORMAT.labels(provenance), **compressed.members()}
     with writing(path), path.open("wb") as stream:
         np.savez(stream, **members)

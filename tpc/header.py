@@ -1,13 +1,15 @@
 """The counters of a compressed timeframe, and the arrays that they announce."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from enum import IntFlag
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
+from o2flow.files.numbers import converted
 from o2flow.tpc.conditions import Conditions
 from o2flow.tpc.geometry import ROWS
 
@@ -67,6 +69,11 @@ RESIDUALS = ("rowDiffA", "sliceLegDiffA", "padResA", "timeResA")
 STEPS = ("padDiffU", "timeDiffU")
 
 
+def check_members(names: Container[str]) -> None:
+    if missing := [name for name in (*FIELDS, *ARRAYS) if name not in names]:
+        raise FormatError(f"it lacks {', '.join(missing[:4])}{' and more' * (len(missing) > 4)}")
+
+
 def check_size(clusters: int) -> None:
     if clusters > MAX_CLUSTERS:
         raise FormatError(f"it has {clusters:,} clusters, and the limit for a timeframe is {MAX_CLUSTERS:,}")
@@ -95,6 +102,14 @@ class Header:
         if rows > ROWS:
             raise FormatError(f"nSliceRows is {rows}, but the TPC has {ROWS} rows")
         return cls(tracks, attached, unattached, rows, modes, Conditions(bz, max_time_bin))
+
+    @classmethod
+    def from_members(cls, member: Callable[[str], NDArray[Any]]) -> Self:
+        fields = {name: member(name) for name in FIELDS}
+        for name, values in fields.items():
+            if values.size != 1:
+                raise FormatError(f"{name} has {values.size} values, not one")
+        return cls.from_fields({name: converted(name, fields[name], dtype) for name, dtype in FIELDS.items()})
 
     @property
     def clusters(self) -> int:

@@ -14,42 +14,31 @@ from o2flow.compute.cores import MAX_THREADS, all_cores
 from o2flow.ctf.benchmark import benchmark_codec
 from o2flow.ctf.detectors import choose_detectors
 from o2flow.devices.backend_option import BACKENDS
+from o2flow.devices.its_conditions import ConditionsReader
 from o2flow.devices.its_specs import TRACKER
-from o2flow.devices.its_tracker import CONDITION_PARSERS
 from o2flow.devices.tpc_specs import DECODER, check_can_verify
 from o2flow.errors import UserError
-from o2flow.framework.common_options import CONDITION_BACKEND
-from o2flow.framework.conditions.objects import Absence
-from o2flow.framework.conditions.settings import make_condition_settings
-from o2flow.framework.conditions.sources import Sources
 from o2flow.framework.key_values import parse_key_values
-from o2flow.its import records
 from o2flow.its.benchmark import benchmark_tracker, join_frames
-from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile
+from o2flow.its.cluster_file import CLUSTER_FILE_NAME
 from o2flow.its.idle_keys import idle_keys
 from o2flow.its.records import Clusters
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import open_tracker_backend
-from o2flow.messages.headers import NO_TIME
-from o2flow.simulation.sample import SimulationOptions, simulate
-from o2flow.simulation.timeframes import Timeframe
-from o2flow.simulation.tpc_timeframes import NOMINAL_FIELD, NOMINAL_MAX_TIME_BIN, simulate_tpc
 from o2flow.tpc.benchmark import benchmark_decoder
-from o2flow.tpc.clusters import NativeClusters
 from o2flow.tpc.compressed import CompressedClusters
-from o2flow.tpc.compressed_file import open_compressed
-from o2flow.tpc.conditions import Conditions
 from o2flow.tpc.decoder import Decoder
-from o2flow.tpc.encoder import Encoder
 from o2flow.tpc.header import MAX_CLUSTERS
 from o2flow.tpc.keys import THREADS_KEY
+from o2flow.workflows.benchmark_workloads import STANDARD_TPC_CLUSTERS, its_workload, read_timeframes, tpc_workload
 from o2flow.workflows.probe_runs import command
 from o2flow.workflows.replay_benchmark import Replay, benchmark_in_workflow
+from o2flow.workflows.tool import ToolGroup, tool
 from o2flow.workflows.transport_benchmark import benchmark_transport
 
-_STANDARD_TPC_CLUSTERS = 53_175_874
-_STANDARD_PBPB_COLLISIONS = 180  # They give about the 2.7 million clusters of the ITS workload.
-_GPU_DEVICE = click.option("--gpu-device", type=click.Choice(list(BACKENDS), case_sensitive=False), default="cpu")
+_GPU_DEVICE = click.option(
+    "--gpu-device", type=click.Choice(list(BACKENDS), case_sensitive=False), default="cpu", help="Where to compute."
+)
 _THREADS = click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="Of the CPU back end; 1 by default.")
 _IN_WORKFLOW = click.option(
     "--in-workflow", is_flag=True, help="Also time the real device, between a replay from memory and a null sink."
@@ -58,8 +47,7 @@ _IN_WORKFLOW = click.option(
 Figures = dict[str, Any]
 
 
-@click.group(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
-@click.version_option(package_name="o2flow")
+@tool(ToolGroup, show_default=True)
 def main() -> None:
     """Time a job with the production settings, from host memory to host memory."""
 
@@ -71,10 +59,7 @@ def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
     @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
     @functools.wraps(measure)
     def run(as_json: bool, **options: Any) -> None:
-        try:
-            figures = measure(**options)
-        except UserError as error:
-            raise click.ClickException(str(error)) from error
+        figures = measure(**options)
         click.echo(json.dumps(figures) if as_json else _as_text(figures))
 
     return run
@@ -83,7 +68,7 @@ def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
 @main.command()
 @click.option("--input-dir", type=click.Path(path_type=Path), default=".", help=f"Holds {CLUSTER_FILE_NAME}.")
 @click.option("--condition-backend", metavar="URL", help="By default $ALICEO2_CCDB_LOCALCACHE, else ./ccdb.")
-@click.option("--beam-type", type=click.Choice(["pp", "PbPb"]), default="pp")
+@click.option("--beam-type", type=click.Choice(["pp", "PbPb"]), default="pp", help="Chooses the vertexer's cuts.")
 @click.option("--tracking-mode", help="sync (the default), async or cosmics.")
 @click.option("--max-tf", type=click.IntRange(1), help="Take only the first so many timeframes.")
 @click.option("--repeat-frames", type=click.IntRange(1), help="Join so many copies of all frames into one timeframe.")
@@ -104,8 +89,8 @@ def its(**options: Any) -> Figures:
         click.echo(f"{key} has no effect: {reason}", err=True)
     settings = replace(settings, threads=options["threads"] or settings.threads)
     backend = open_tracker_backend(BACKENDS[options["gpu_device"]], settings)
-    conditions = _fetch_conditions(options["condition_backend"])
-    timeframes = _read_timeframes(options["input_dir"] / CLUSTER_FILE_NAME, options["max_tf"])
+    conditions = ConditionsReader(options["condition_backend"]).at()
+    timeframes = read_timeframes(options["input_dir"] / CLUSTER_FILE_NAME, options["max_tf"])
     if options["repeat_frames"]:
         timeframes = [join_frames(timeframes, options["repeat_frames"])]
     figures = benchmark_tracker(backend, settings, conditions, timeframes, options["seconds"])
@@ -117,7 +102,7 @@ def its(**options: Any) -> Figures:
 
 @main.command()
 @click.option(
-    "--clusters", type=click.IntRange(0, MAX_CLUSTERS), help=f"Simulate so many; {_STANDARD_TPC_CLUSTERS} by default."
+    "--clusters", type=click.IntRange(0, MAX_CLUSTERS), help=f"Simulate so many; {STANDARD_TPC_CLUSTERS} by default."
 )
 @click.option("--infile", type=click.Path(path_type=Path), help="Take this file's first timeframe instead.")
 @click.option("--verify", is_flag=True, help="Also compare the GPU's clusters with the CPU's.")
@@ -130,7 +115,7 @@ def tpc(**options: Any) -> Figures:
     backend = open_backend(BACKENDS[options["gpu_device"]], options["threads"] or 1)
     if options["verify"]:
         check_can_verify(BACKENDS[options["gpu_device"]])
-    compressed, expected = _tpc_workload(options["infile"], options["clusters"])
+    compressed, expected = tpc_workload(options["infile"], options["clusters"])
     if options["verify"]:
         expected["the CPU"] = Decoder(open_backend("cpu", all_cores())).decode(compressed)[0]
     figures = benchmark_decoder(backend, compressed, expected, options["seconds"])
@@ -152,7 +137,7 @@ def tpc(**options: Any) -> Figures:
 @click.option(
     "--clusters",
     type=click.IntRange(0, MAX_CLUSTERS),
-    help=f"Simulate so many in the TPC; {_STANDARD_TPC_CLUSTERS} by default.",
+    help=f"Simulate so many in the TPC; {STANDARD_TPC_CLUSTERS} by default.",
 )
 @click.option("--infile", type=click.Path(path_type=Path), help="Take this file's first TPC timeframe instead.")
 @click.option("--threads", type=click.IntRange(1, MAX_THREADS), default=1, help="Columns to decode at a time.")
@@ -160,11 +145,12 @@ def tpc(**options: Any) -> Figures:
 def ctf(**options: Any) -> Figures:
     """Entropy-decode the columns of an ITS and a TPC timeframe. The results are compared with their sources."""
     detectors = choose_detectors(options["detectors"], "none")
-    for detector, names in {"ITS": ("input_dir", "max_tf", "repeat_frames"), "TPC": ("clusters", "infile")}.items():
+    its_options = ("input_dir", "max_tf", "repeat_frames")
+    for detector, names in {"ITS": its_options, "TPC": ("clusters", "infile")}.items():
         if detector not in detectors and (given := [name for name in names if options[name] is not None]):
             raise UserError(f"--{given[0].replace('_', '-')} belongs to the {detector}, which --onlyDet leaves out")
-    clusters = _its_workload(options) if "ITS" in detectors else None
-    compressed = _tpc_workload(options["infile"], options["clusters"])[0] if "TPC" in detectors else None
+    clusters = its_workload(*(options[name] for name in its_options)) if "ITS" in detectors else None
+    compressed = tpc_workload(options["infile"], options["clusters"])[0] if "TPC" in detectors else None
     return benchmark_codec(clusters, compressed, options["threads"], options["seconds"])
 
 
@@ -199,48 +185,6 @@ def _tpc_replay(options: dict[str, Any], compressed: CompressedClusters) -> Repl
         *("--gpu-device", options["gpu_device"], "--configKeyValues", f"{THREADS_KEY}={options['threads'] or 1}"),
     )
     return Replay(DECODER, stage, [{"compressed": compressed.message}], {"native": "bytes_out"})
-
-
-def _fetch_conditions(url: str | None) -> records.Conditions:
-    specs = TRACKER.conditions
-    sources = Sources(make_condition_settings({CONDITION_BACKEND.name: url}), specs)
-    found = {spec.binding: sources.find(spec.path, NO_TIME) for spec in specs}
-    return records.Conditions(
-        **{name: CONDITION_PARSERS[name](one.content) for name, one in found.items() if not isinstance(one, Absence)}
-    )
-
-
-def _tpc_workload(path: Path | None, clusters: int | None) -> tuple[CompressedClusters, dict[str, NativeClusters]]:
-    if path and clusters is not None:
-        raise UserError("give --clusters or --infile, not both")
-    if path:
-        with open_compressed(path) as file:
-            if len(file) == 0:
-                raise UserError(f"{path} holds no timeframe")
-            return file.read(0), {}
-    conditions = Conditions(NOMINAL_FIELD, NOMINAL_MAX_TIME_BIN)
-    truth, tracks = simulate_tpc(
-        _STANDARD_TPC_CLUSTERS if clusters is None else clusters, conditions, (1,), all_cores()
-    )
-    return Encoder(open_backend("cpu", all_cores())).encode(truth, tracks), {"the truth": truth}
-
-
-def _its_workload(options: dict[str, Any]) -> Clusters:
-    if options["input_dir"]:
-        timeframes = _read_timeframes(options["input_dir"] / CLUSTER_FILE_NAME, options["max_tf"])
-    elif options["max_tf"]:
-        raise UserError("--max-tf needs --input-dir")
-    else:
-        sample = simulate(SimulationOptions("PbPb", events=_STANDARD_PBPB_COLLISIONS))
-        timeframes = [each.clusters for each in sample.timeframes if isinstance(each, Timeframe)]
-    return join_frames(timeframes, options["repeat_frames"] or 1)
-
-
-def _read_timeframes(path: Path, most: int | None) -> list[Clusters]:
-    with ClusterFile(path) as file:
-        if len(file) == 0:
-            raise UserError(f"{path} holds no timeframe")
-        return [file.read(entry) for entry in range(len(file))[:most]]
 
 
 def _as_text(figures: Figures, indent: str = "") -> str:

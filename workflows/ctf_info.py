@@ -8,31 +8,27 @@ from datetime import UTC, datetime, timedelta
 
 import click
 
-from o2flow.ctf.inputs import Inputs, split_items
 from o2flow.ctf.summary import Summary, summarise_file
 from o2flow.devices.ctf_specs import FILE_REGEX
-from o2flow.errors import UserError
+from o2flow.files.input_lists import Inputs, split_items
+from o2flow.workflows.tool import Tool, tool
 
 _JSON_VERSION = 1
 _EPOCH, _YEAR_10000_MS = datetime(1970, 1, 1, tzinfo=UTC), 253_402_300_800_000
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@tool(Tool)
 @click.argument("inputs", nargs=-1, required=True)
 @click.option(f"--{FILE_REGEX.name}", "file_regex", default=FILE_REGEX.default, show_default=True, help=FILE_REGEX.help)
 @click.option("--columns", is_flag=True, help="Also list each column, with its size and how it is stored.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, which always has the columns.")
-@click.version_option(package_name="o2flow")
 def main(inputs: tuple[str, ...], file_regex: str, columns: bool, as_json: bool) -> None:
     """List the timeframes of CTF files, with their detectors, counts and sizes.
 
     INPUTS are files, directories, URLs and text lists, as for --ctf-input. No column is decoded. The exit code is 1 if
     anything cannot be read.
     """
-    try:
-        names = Inputs([item for text in inputs for item in split_items(text)], file_regex).names
-    except UserError as error:
-        raise click.ClickException(str(error)) from error
+    names = Inputs([item for text in inputs for item in split_items(text)], file_regex).names
     summaries, has_failed = [], False
     for summary in map(summarise_file, names):
         if as_json:

@@ -4,13 +4,10 @@ import os
 import sys
 from pathlib import Path
 
-import click
-
-from o2flow.errors import UserError
+from o2flow.workflows.tool import Tool, tool
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
-@click.version_option(package_name="o2flow")
+@tool(Tool)
 def main() -> None:
     """Simulate ITS and TPC timeframes, reconstruct them in two passes, and check the results.
 
@@ -36,7 +33,4 @@ def main() -> None:
     from o2flow.system_test.run import run_system_test  # --help needs no numpy
     from o2flow.system_test.settings import read_settings
 
-    try:
-        sys.exit(run_system_test(read_settings(os.environ), Path(sys.argv[0]).resolve().parent))
-    except UserError as error:
-        raise click.ClickException(str(error)) from error
+    sys.exit(run_system_test(read_settings(os.environ), Path(sys.argv[0]).resolve().parent))

@@ -14,23 +14,20 @@ from o2flow.its.track_file import read_tracks
 from o2flow.simulation.scoring import Score, score_tracks
 from o2flow.simulation.table_scoring import score_plain_tracks
 from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth
+from o2flow.workflows.tool import Tool, tool
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@tool(Tool)
 @click.argument("sample_dir", type=click.Path(path_type=Path))
 @click.argument("tracks_file", type=click.Path(path_type=Path))
 @click.option("--min-pt", type=float, help="Count only particles and tracks above this pT, in GeV/c.")
 @click.option("--vertices", type=click.Path(path_type=Path), help="The table of vertices beside a table of tracks.")
-@click.version_option(package_name="o2flow")
 def main(sample_dir: Path, tracks_file: Path, min_pt: float | None, vertices: Path | None) -> None:
     """Print efficiency and fake rate of the tracks in TRACKS_FILE, from SAMPLE_DIR/truth.npz.
 
     TRACKS_FILE is a ROOT file of the track writer, or a table of o2flow-track-points.
     """
-    try:
-        score = _score(read_truth(sample_dir / TRUTH_FILE_NAME), tracks_file, vertices, min_pt)
-    except UserError as error:
-        raise click.ClickException(str(error)) from error
+    score = _score(read_truth(sample_dir / TRUTH_FILE_NAME), tracks_file, vertices, min_pt)
     for name, value in _report(score).items():
         click.echo(f"{name:<26}{value:>10}")
 

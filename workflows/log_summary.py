@@ -6,13 +6,13 @@ import click
 
 from o2flow.errors import FormatError
 from o2flow.jobs.log_summary import summarise
+from o2flow.workflows.tool import Tool, tool
 
 _FAILURE_FOUND, _UNREADABLE = 1, 2
 
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@tool(Tool)
 @click.argument("logs", nargs=-1, required=True, type=click.Path(allow_dash=True))
-@click.version_option(package_name="o2flow")
 def main(logs: tuple[str, ...]) -> None:
     """Print the first real failure in each of LOGS, with its device and the lines around it.
 

@@ -7,10 +7,11 @@ from pathlib import Path
 import click
 import zmq.auth
 
+from o2flow.workflows.tool import Tool, tool
 
-@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+
+@tool(Tool)
 @click.argument("name", type=click.Path(path_type=Path))
-@click.version_option(package_name="o2flow")
 def main(name: Path) -> None:
     """Make a pair of CURVE keys for one side of a proxy link.
 

@@ -1,21 +1,19 @@
 """o2flow-sim: writes a simulated sample."""
 
-import signal
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from o2flow.configs.loader import load_detector
-from o2flow.errors import UserError
 from o2flow.simulation.options import BEAMS
 from o2flow.simulation.sample import SimulationOptions, write_sample
+from o2flow.workflows.tool import Tool, clean_up_at_sigterm, tool
 
 _DEFAULT = SimulationOptions()
 
 
-@click.command(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
+@tool(Tool, show_default=True)
 @click.option("--output-dir", type=click.Path(path_type=Path), default=".", help="Where the sample goes.")
 @click.option("--detector", default="its2", metavar="NAME_OR_FILE", help="its2, its3, alice3 or a TOML file.")
 @click.option(
@@ -50,20 +48,16 @@ _DEFAULT = SimulationOptions()
 @click.option(
     "--tpc-max-time-bin", default=_DEFAULT.tpc_max_time_bin, help="The TPC's last time bin; 0 gives triggered data."
 )
-@click.version_option(package_name="o2flow")
 def main(output_dir: Path, detector: str, **settings: Any) -> None:
     """Simulate ITS timeframes, and TPC timeframes if asked.
 
     Writes o2clus_its.root, truth.npz and the conditions in ccdb/; for a detector of plain cylinders, points.csv and
     truth.npz; for the TPC, tpc-compclusters.root and tpc-true-clusters.root.
     """
-    # Exiting by exception removes the unfinished files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    clean_up_at_sigterm()
     try:
         options = SimulationOptions(**settings, detector=load_detector(detector))
         truth = write_sample(output_dir, options)
-    except UserError as error:
-        raise click.ClickException(str(error)) from error
     except MemoryError as error:
         raise click.ClickException("out of memory: ask for fewer events, timeframes or TPC clusters") from error
     events = "cosmic muons" if options.beam_type == "cosmics" else f"{options.beam_type} collisions"

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
-from o2flow.errors import UserError
 from o2flow.jobs.task import Task, run_task
+from o2flow.workflows.tool import Tool, tool
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -35,9 +35,7 @@ def _option(name: str, variable: str, help_text: str, **settings: Any) -> Callab
     return click.option(name, envvar=f"JOBUTILS_{variable}", show_envvar=True, help=help_text, **settings)
 
 
-@click.command(
-    context_settings={"help_option_names": ["-h", "--help"], "allow_interspersed_args": False, "max_content_width": 120}
-)
+@tool(Tool, allow_interspersed_args=False)
 @click.argument("log", type=click.Path(dir_okay=False, path_type=Path))
 @click.argument("command", nargs=-1, required=True, type=click.UNPROCESSED)
 @_option("--skip-done", "SKIPDONE", "Skip the task if LOG_done is there, and nothing has changed.", is_flag=True)
@@ -53,7 +51,6 @@ def _option(name: str, variable: str, help_text: str, **settings: Any) -> Callab
 @click.option(
     "--output", "outputs", type=click.Path(path_type=Path), multiple=True, help="Do not skip if this is missing."
 )
-@click.version_option(package_name="o2flow")
 def main(**settings: Any) -> None:
     """Run COMMAND with its output in LOG, and kill all its processes at a sign of a crash or after a time-out.
 
@@ -63,7 +60,4 @@ def main(**settings: Any) -> None:
     task = Task(**settings)
     if not task.text.strip():
         raise click.UsageError("COMMAND is empty.")
-    try:
-        sys.exit(run_task(task))
-    except UserError as error:
-        raise click.ClickException(str(error)) from error
+    sys.exit(run_task(task))

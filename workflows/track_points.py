@@ -1,8 +1,6 @@
 """o2flow-track-points: tracks a table of space points, without a workflow."""
 
 import contextlib
-import signal
-import sys
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +8,7 @@ import click
 
 from o2flow.devices.backend_option import BACKENDS, GPU_DEVICE
 from o2flow.errors import UserError
+from o2flow.files.provenance import Provenance, sidecar
 from o2flow.files.table_file import table_writer
 from o2flow.framework.key_values import parse_key_values
 from o2flow.framework.whole_files import final_path, whole_file
@@ -17,11 +16,12 @@ from o2flow.its.loose_points import PointError
 from o2flow.its.point_table import read_points
 from o2flow.its.result_tables import track_columns, vertex_columns
 from o2flow.tracking import TrackingResult, track_points
+from o2flow.workflows.tool import Tool, clean_up_at_sigterm, tool
 
 _PATH = click.Path(path_type=Path)
 
 
-@click.command(context_settings={"show_default": True, "help_option_names": ["-h", "--help"]})
+@tool(Tool, show_default=True)
 @click.argument("points", type=_PATH)
 @click.option("--detector", required=True, metavar="NAME_OR_FILE", help="its2, its3, alice3 or a TOML file.")
 @click.option("-o", "--output", type=_PATH, default="tracks.csv", help="The table of tracks, .csv or .parquet.")
@@ -31,7 +31,6 @@ _PATH = click.Path(path_type=Path)
 @click.option("--beam-type", default="pp", help="pp or PbPb, which chooses the vertexer's cuts.")
 @click.option("--configKeyValues", "key_values", multiple=True, help='O2\'s keys, as "Group.key=value;…".')
 @click.option("--gpu-device", type=click.Choice(list(BACKENDS), False), default="cpu", help=GPU_DEVICE.help)
-@click.version_option(package_name="o2flow")
 def main(
     points: Path, output: Path, vertices: Path | None, key_values: tuple[str, ...], gpu_device: str, **settings: Any
 ) -> None:
@@ -39,19 +38,19 @@ def main(
 
     It needs the columns x, y and z in cm, and may have layer, frame (or event), timeframe, sigma_rphi and sigma_z.
     """
-    # Exiting by exception removes the unfinished files.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    clean_up_at_sigterm()
     outputs = [output, *([vertices] if vertices else [])]
     try:
         _check_outputs(points, outputs)
         writers = [table_writer(path) for path in outputs]
-        result = _track(points, keys=parse_key_values(";".join(key_values)), device=BACKENDS[gpu_device], **settings)
+        settings |= {"keys": parse_key_values(";".join(key_values)), "device": BACKENDS[gpu_device]}
+        result = _track(points, **settings)
+        provenance = Provenance(("o2flow-track-points",), settings | {"points": points, "bz": result.bz})
         tables = track_columns(result.tracks, result.point_indices), vertex_columns(result.vertices)
         with contextlib.ExitStack() as all_or_none:
             for path, write, columns in zip(outputs, writers, tables, strict=False):
                 write(all_or_none.enter_context(whole_file(path)), columns)
-    except UserError as error:
-        raise click.ClickException(str(error)) from error
+                all_or_none.enter_context(whole_file(sidecar(path))).write_text(str(provenance))
     except MemoryError as error:
         raise click.ClickException("out of memory: split the table, or give it a timeframe column") from error
     for warning in result.warnings:

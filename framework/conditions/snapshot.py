@@ -11,10 +11,11 @@ from functools import cached_property
 from pathlib import Path
 
 from o2flow.errors import UserError
+from o2flow.files.access import writing
 from o2flow.framework.conditions.objects import EARLIEST, LATEST, Absence, ConditionObject, Validity, not_found
 from o2flow.framework.plain_data import rebuild
 from o2flow.framework.specs import ConditionSpec
-from o2flow.framework.whole_files import write_whole, writing
+from o2flow.framework.whole_files import write_whole
 from o2flow.messages.headers import NO_TIME
 
 CACHE_VERSION = 1

@@ -1,8 +1,9 @@
 """The driver's stdout. Its loss must not raise in the middle of a clean-up, so it is only noted."""
 
-import os
 import sys
 from collections.abc import Callable
+
+from o2flow.framework.standard_output import give_up_stdout
 
 
 def _write_stdout(text: str) -> None:
@@ -23,4 +24,4 @@ class Console:
             output()
         except OSError as error:
             self.error = error
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            give_up_stdout()

@@ -11,6 +11,7 @@ from o2flow.framework.common_options import MONITORING, MONITORING_DUMP
 from o2flow.framework.driver.fleet import Fleet
 from o2flow.framework.driver.sampling import sample_processes
 from o2flow.framework.log import log
+from o2flow.framework.recorded_settings import provenance_of
 from o2flow.framework.whole_files import write_whole
 
 METRICS_FILE = Path("performanceMetrics.json")
@@ -38,7 +39,9 @@ class Metrics:
     def write(self) -> None:
         """The data matters more than its metrics, so a failure here does not end the run."""
         if self._interval:
+            provenance = provenance_of(self._fleet.plan).as_dict()
+            content = {"version": METRICS_VERSION, "devices": self._series, "provenance": provenance}
             try:
-                write_whole(METRICS_FILE, json.dumps({"version": METRICS_VERSION, "devices": self._series}) + "\n")
+                write_whole(METRICS_FILE, json.dumps(content) + "\n")
             except UserError as error:
                 log.error("%s", error)

@@ -15,6 +15,7 @@ from o2flow.framework.driver.device_log import DeviceLog
 from o2flow.framework.driver.line_pipe import LinePipe
 from o2flow.framework.launch import DEVICE_MODULE, Launch
 from o2flow.framework.log import FAILURE_LEVELS
+from o2flow.framework.memory_files import as_stdin
 from o2flow.framework.parent_death import die_with_parent
 from o2flow.framework.reports import Dropped, Failed, Staged, parse_report
 
@@ -111,9 +112,7 @@ class DeviceProcess:
 def _spawn(launch: Launch, output: int) -> subprocess.Popen[bytes]:
     configuration, seat = launch.plan.configuration, launch.seat
     command = [sys.executable, "-P", "-u", "-m", DEVICE_MODULE, "--id", launch.id]
-    with os.fdopen(os.memfd_create("launch"), "w+") as launch_file:
-        launch_file.write(json.dumps(asdict(launch)))
-        launch_file.seek(0)
+    with as_stdin(json.dumps(asdict(launch))) as launch_file:
         return subprocess.Popen(
             [*configuration.command_prefix(seat.device), *command],
             env=_DEFAULT_ENVIRONMENT | dict(os.environ) | configuration.environment(seat.device, seat.lane),

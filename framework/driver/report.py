@@ -6,10 +6,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from o2flow.files.provenance import VERSION_ONLY
 from o2flow.framework.driver.accounts import Account
 from o2flow.framework.driver.failures import Failure
 from o2flow.framework.driver.fleet import Fleet
 from o2flow.framework.driver.outcome import Outcome
+from o2flow.framework.recorded_settings import provenance_of
 from o2flow.framework.whole_files import write_whole
 
 REPORT_VERSION = 1
@@ -32,6 +34,7 @@ def write_report(path: str, outcome: Outcome, fleet: Fleet | None = None, second
         "recovered_failures": _failures([failure for failure in outcome.failures if failure.recovered]),
         "stalled": outcome.stalled,
         "devices": _devices(fleet) if fleet else [],
+        "provenance": (provenance_of(fleet.plan) if fleet else VERSION_ONLY).as_dict(),
     }
     write_whole(Path(path), json.dumps(content, indent=1) + "\n")
 

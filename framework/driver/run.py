@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from o2flow.errors import UserError
+from o2flow.files.access import writing
 from o2flow.framework.common_options import COMPLETION_POLICY, MIN_FAILURE_LEVEL, REPORT, RESUME, SEVERITY
 from o2flow.framework.driver.accounts import count_timeframes
 from o2flow.framework.driver.console import Console
@@ -23,7 +24,6 @@ from o2flow.framework.driver.watch import Watch
 from o2flow.framework.janitor import running_janitor
 from o2flow.framework.log import FAILURE_LEVELS, log, start_driver_log
 from o2flow.framework.plan import Plan
-from o2flow.framework.whole_files import writing
 
 if TYPE_CHECKING:
     from o2flow.framework.checkpoint import Checkpoint
@@ -37,6 +37,8 @@ def run_workflow(plan: Plan) -> int:
     start_driver_log(plan.configuration[SEVERITY], console.write)
     if ignored := plan.configuration.ignored_keys:
         log.info("These keys have no meaning in o2flow and are ignored: %s", ", ".join(ignored))
+    if plan.configuration.clock.starts_in_seconds:
+        log.warning("HBFUtils.startTime is in ms, and so lies in 1970. If it is meant in seconds, append 000.")
     with running_janitor() as janitor_pipe, ExitStack() as cleanup:
         outcome = _Run(Fleet(plan, console, cleanup), console, events).to_its_end(janitor_pipe)
     if console.error and outcome.fatal_failures:

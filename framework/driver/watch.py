@@ -114,7 +114,7 @@ class Watch:
         for process in self._fleet.current.values():
             for output in process.staged[self._checked_outputs.get(process.id, 0) :]:
                 if output.final in self._finals:
-                    self._outcome.fail(f"Cannot write {output.final}: two outputs have this name")
+                    self._outcome.fail(f"cannot write {output.final}: two outputs have this name")
                     self._abort()
                 self._finals.add(output.final)
             self._checked_outputs[process.id] = len(process.staged)

@@ -5,12 +5,14 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
+from o2flow.files.provenance import Provenance
 from o2flow.framework.board import NONE, Phase, StageClock, State
 from o2flow.framework.checkpoint import Checkpoint
 from o2flow.framework.common_options import DISABLE_MC, RESUME, SHM_SEGMENT_SIZE
 from o2flow.framework.launch import Launch
 from o2flow.framework.log import log
 from o2flow.framework.overview import Overview, make_overview
+from o2flow.framework.recorded_settings import provenance_of
 from o2flow.framework.runtime.mailbox import Mailbox
 from o2flow.framework.runtime.sender import Sender
 from o2flow.framework.runtime.staging import stage_output
@@ -54,6 +56,9 @@ class DeviceContext:
 
     def overview(self) -> Overview:
         return make_overview(self._launch.plan, self._mailbox.board)
+
+    def provenance(self) -> Provenance:
+        return provenance_of(self._launch.plan)
 
     def note_input(self, *paths: Path) -> None:
         if self.keeps_checkpoint:

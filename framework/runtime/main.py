@@ -88,7 +88,7 @@ def _exit_on_failure(launch: Launch, error_line: str) -> Iterator[None]:
 
 def _describe(error: BaseException) -> Failed:
     if isinstance(error, OSError) and error.errno in _NO_ROOM:
-        error = UserError(f"Cannot write {error.filename or last_output() or 'a file'}: {error.strerror}")
+        error = UserError(f"cannot write {error.filename or last_output() or 'a file'}: {error.strerror}")
     if isinstance(error, UserError):
         return Failed(with_final_names(str(error)), [], time.monotonic())
     frames = reversed(traceback.extract_tb(error.__traceback__))

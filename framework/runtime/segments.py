@@ -10,14 +10,14 @@ import os
 from collections.abc import Sequence
 
 from o2flow.errors import UserError
+from o2flow.framework.memory_files import create_memory_file
 from o2flow.messages.headers import Segment
 
 _HEADROOM = 1.25  # so that timeframes of similar size share a segment
-_LABEL_CHARACTERS = 60  # a memfd's name has at most 249 bytes
 
 
 def create_segment_files(label: str, count: int) -> tuple[int, ...]:
-    return tuple(os.memfd_create(label[:_LABEL_CHARACTERS]) for _ in range(count))
+    return tuple(create_memory_file(label) for _ in range(count))
 
 
 class SegmentPool:

@@ -2,9 +2,10 @@
 
 from pathlib import Path
 
+from o2flow.files.access import writing
 from o2flow.framework.janitor import remove_after_run
 from o2flow.framework.reports import Staged, send_report
-from o2flow.framework.whole_files import final_path, temporary_beside, writing
+from o2flow.framework.whole_files import final_path, temporary_beside
 
 _final_names: dict[str, str] = {}  # of this process, by their temporary ones
 

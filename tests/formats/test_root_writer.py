@@ -7,7 +7,7 @@ import pytest
 import uproot
 
 from o2flow.errors import UserError
-from o2flow.files.root_file import Format
+from o2flow.files.formats import Format
 from o2flow.files.root_writer import Lists, RootWriter
 
 FORMAT = Format("test", 1)

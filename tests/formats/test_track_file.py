@@ -55,7 +55,7 @@ def test_the_tree_has_the_documented_columns(path):
     per_vertex = ["x", "y", "z", "rof", "contributors", "upc", *(f"cov{index}" for index in range(6))]
     assert set(columns) == {
         *("tfCounter", "firstTForbit", "runNumber", "nITSROF", "nITSTrack", "nVertices", "ITSROF_orbit", "ITSROF_bc"),
-        "ITSROF_flags",
+        *("ITSROF_flags", "solenoidBz"),
         *(f"ITSTrack_{name}" for name in per_track),
         *(f"Vertices_{name}" for name in per_vertex),
     }
@@ -131,7 +131,9 @@ def test_annotations_come_back_and_may_be_absent_from_a_timeframe(path):
 
     given, absent = (entry.annotations for entry in read_tracks(path))
     assert_same(given, annotations())
-    assert [array.tolist() for array in vars(absent).values()] == [[0, 0], [False], [False], [NOT_SET], [0]]
+    *lists, bz = vars(absent).values()
+    assert [array.tolist() for array in lists] == [[0, 0], [False], [False], [NOT_SET], [0]]
+    assert bz is None
     with uproot.open(path) as file:
         parts = file["o2sim"].arrays(["Vertices_mcEvent", "Vertices_mcSource", "Vertices_mcFake"])
         assert [list(entry.values()) for entry in parts.tolist()] == [[[12], [0], [True]], [[-1], [-1], [True]]]

@@ -68,3 +68,12 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path, name, content, cause):
 
     with pytest.raises(UserError, match=f"cannot read .*{name}: .*{cause}"):
         read_config_file(str(tmp_path / name))
+
+
+def test_an_empty_file_and_a_time_in_seconds_get_a_warning(bench):
+    (bench.work / "empty.ini").touch()
+
+    log = bench.run("toy counter --configFile empty.ini --configKeyValues HBFUtils.startTime=1700000000 --run").log
+
+    assert "empty.ini has no keys" in log
+    assert "If it is meant in seconds" in log

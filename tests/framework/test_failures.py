@@ -111,7 +111,7 @@ def test_an_output_that_cannot_be_written_is_named(bench, name, cause):
     run = bench.run(f"toy counter | toy doubler | toy summer --outfile {name}")
 
     assert run.code == 1
-    assert re.search(rf"Cannot write {name}: .*{cause}", run.log)
+    assert re.search(rf"cannot write {name}: .*{cause}", run.log)
 
 
 def test_a_closed_log_ends_the_run(bench):
@@ -222,7 +222,7 @@ def test_a_full_disk_is_named(bench, writer):
 
     run = bench.run(f"export -f toy; unshare -rm bash -c '{pipe}'")
 
-    assert re.search(r"gave up: Cannot write \S*/(sums.json|timeframes.o2tf): No space left on device", run.log)
+    assert re.search(r"gave up: cannot write \S*/(sums.json|timeframes.o2tf): No space left on device", run.log)
     assert "Traceback" not in run.log
     assert run.log.endswith("code 1\n")
 
@@ -249,5 +249,5 @@ def test_a_report_that_cannot_be_written_fails_before_the_start(bench):
     run = bench.run("toy counter --report absent/report.json")
 
     assert run.code == 1
-    assert "Cannot write absent/report.json: No such file" in run.log
+    assert "cannot write absent/report.json: No such file" in run.log
     assert "Starting" not in run.log

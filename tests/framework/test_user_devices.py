@@ -190,3 +190,23 @@ def test_a_query_is_read_as_in_o2():
 def test_a_bad_query_has_o2s_message(query, message):
     with pytest.raises(UserError, match=message):
         parse_query(query)
+
+
+def test_a_device_may_return_cupy_arrays(bench, gpu):
+    (bench.work / "twice.py").write_text(
+        """if True:
+        import cupy
+        from o2flow.dpl import device, main
+
+        @device(outputs="numbers:USR/NUMBERS/0")
+        def source():
+            yield 2 * cupy.arange(3)
+
+        @device(inputs="numbers:USR/NUMBERS/0")
+        def sink(numbers):
+            print("Got", numbers.tolist())
+
+        main(source, sink)"""
+    )
+
+    assert "Got [0, 2, 4]" in bench.run("python twice.py --run").log

@@ -198,7 +198,7 @@ def test_the_memory_is_that_of_all_processes_together(tmp_path):
         (f"JOBUTILS_JOB_TIMEOUT=soon {WRAP} true", "JOBUTILS_JOB_TIMEOUT"),
         (f"JOBUTILS_JOB_TIMEOUT=nan {WRAP} true", "nan is no number of seconds"),
         (f"{WRAP} ''", "COMMAND is empty"),
-        ("o2flow-taskwrapper absent/task.log true", "Cannot write absent/task.log: No such file or directory"),
+        ("o2flow-taskwrapper absent/task.log true", "cannot write absent/task.log: No such file or directory"),
     ],
 )
 def test_bad_settings_start_nothing(tmp_path, command, cause):

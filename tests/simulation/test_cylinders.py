@@ -53,7 +53,7 @@ def test_the_table_holds_the_sample(tmp_path):
     expected = simulate(SimulationOptions(detector=ALICE3, events=3, timeframes=2))
     points = np.concatenate([timeframe.points.points for timeframe in expected.timeframes])
     columns = read_points(tmp_path / "points.csv").columns
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["points.csv", "truth.npz"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["points.csv", "points.csv.provenance.json", "truth.npz"]
     np.testing.assert_equal(read_truth(tmp_path / "truth.npz"), expected.truth)
     np.testing.assert_equal(columns["timeframe"], expected.truth["cluster_tf"])
     for name in "frame", "layer", "x", "y", "z":

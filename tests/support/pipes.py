@@ -20,6 +20,7 @@ def wait_for(condition):
 def shell_environment():
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "no_proxy": "127.0.0.1"}
     environment.pop("ALICEO2_CCDB_LOCALCACHE", None)
+    environment.pop("PYTHONUNBUFFERED", None)  # it would hide what buffers do to users
     return environment
 
 

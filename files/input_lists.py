@@ -1,4 +1,4 @@
-"""--ctf-input: from files, directories, URLs and text lists of these to the names of the CTF files."""
+"""From files, directories, URLs and text lists of these to the names of the files to read."""
 
 import codecs
 import os
@@ -6,9 +6,10 @@ import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from o2flow.ctf.urls import check_can_open, is_url
 from o2flow.errors import FormatError, UserError
-from o2flow.files.root_file import open_regular_file, reading
+from o2flow.files.access import open_regular_file, reading
+from o2flow.files.names import is_url
+from o2flow.files.urls import check_can_open
 
 MAX_FILES, MAX_LIST_BYTES, MAX_NESTING = 1_000_000, 256 << 20, 32
 
@@ -20,16 +21,23 @@ class Inputs:
     """Everything that is local must exist, so that a misspelt name fails before the first timeframe."""
 
     def __init__(
-        self, items: Iterable[str], file_regex: str, is_copied: Callable[[str], bool] = lambda _: False
+        self,
+        items: Iterable[str],
+        file_regex: str,
+        is_copied: Callable[[str], bool] = lambda _: False,
+        regex_option: str = "--ctf-file-regex",
+        data_suffixes: tuple[str, ...] = (),
     ) -> None:
-        self._pattern, self._is_copied = compile_regex("--ctf-file-regex", file_regex), is_copied
+        """A name with one of `data_suffixes` is taken as it is, unless it is that of a directory."""
+        self._regex_option, self._data_suffixes = regex_option, data_suffixes
+        self._pattern, self._is_copied = compile_regex(regex_option, file_regex), is_copied
         self._listed: dict[Path, list[str]] = {}
         self._open_lists: list[Path] = []
         self.names: list[str] = []
         for item in items:
             _extend(self.names, self._expand(item, Path()))
         if not self.names:
-            raise UserError("the input names no CTF file")
+            raise UserError("the input names no file")
 
     @property
     def local_files(self) -> list[Path]:
@@ -51,12 +59,13 @@ class Inputs:
             path = Path(name or item)
             if path.is_dir():
                 return self._files_in(path)
-            return self._files_of_list(path) if _is_text(path) else [name or item]
+            is_list = path.suffix.lower() not in self._data_suffixes and _is_text(path)
+            return self._files_of_list(path) if is_list else [name or item]
 
     def _files_in(self, folder: Path) -> list[str]:
         files = [path for path in folder.iterdir() if any(map(self._pattern.fullmatch, (str(path), path.name)))]
         if not (names := sorted(str(path) for path in files if not path.is_dir())):
-            raise FormatError(f"no file in this directory matches --ctf-file-regex '{self._pattern.pattern}'")
+            raise FormatError(f"no file in this directory matches {self._regex_option} '{self._pattern.pattern}'")
         return names
 
     def _files_of_list(self, path: Path) -> list[str]:

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from o2flow.ctf import inputs
 from o2flow.ctf.detectors import choose_detectors
 from o2flow.devices.ctf_copies import CopyCommand
 from o2flow.devices.ctf_specs import FILE_REGEX
 from o2flow.errors import UserError
+from o2flow.files import input_lists as inputs
 
 A, B = "run/o2_ctf_run1_a.root", "run/o2_ctf_run1_b.root"
 
@@ -64,7 +64,7 @@ def test_a_list_as_people_save_it(folder, text):
     [
         (f"{A}\nabsent.root".encode(), "line 2 of the list list: cannot read absent.root: No such file"),
         (b"./list", "this list includes itself"),
-        (b"# nothing", "the input names no CTF file"),
+        (b"# nothing", "the input names no file"),
         (A.encode("utf-16"), "neither a ROOT file nor a list in UTF-8"),
         (b"run/o2_ctf_run1_folder.root", "no file in this directory matches --ctf-file-regex"),
         (b"alien:///alice/x.root", "others need --copy-cmd"),

@@ -1,7 +1,6 @@
 """ROOT files on HTTP and XRootD servers, of which uproot fetches the baskets that are asked for."""
 
 import importlib.util
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from queue import Queue
@@ -11,20 +10,11 @@ import fsspec
 import uproot
 
 from o2flow.errors import FormatError, UserError
+from o2flow.files.names import for_log
 from o2flow.files.root_file import check_whole_root
 
 _PACKAGES = {"http": "aiohttp", "https": "aiohttp", "root": "fsspec_xrootd", "roots": "fsspec_xrootd"}
-_URL = re.compile(r"(?P<scheme>\b[A-Za-z]\w*)://(?:[^/@\s]*@)?(?P<place>[^?\s]*)[^\s']*")
 _PATIENCE_SECONDS = 60
-
-
-def is_url(name: str) -> bool:
-    return bool(_URL.match(name))
-
-
-def for_log(text: str) -> str:
-    """For logs and messages. A URL may have a password, and a token in its query; a path may be no UTF-8."""
-    return _URL.sub(r"\g<scheme>://\g<place>", text).encode(errors="replace").decode()
 
 
 def check_can_open(url: str) -> None:

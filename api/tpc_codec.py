@@ -1,0 +1,54 @@
+"""The TPC's decoder and encoder, without a workflow."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from o2flow.api.arguments import Keys, check_device, key_texts
+from o2flow.api.tpc_clusters import TpcClusters, as_columns, as_native, as_tracks
+from o2flow.devices.tpc_specs import check_encoder_settings
+from o2flow.files.access import reading
+from o2flow.messages.arrays import on_host
+from o2flow.tpc.compressed import CompressedClusters
+from o2flow.tpc.decoder import Decoder
+from o2flow.tpc.encoder import Encoder
+from o2flow.tpc.header import check_members
+from o2flow.tpc.settings import make_settings, open_tpc_backend
+
+
+class TpcCodec:
+    """Decodes and encodes TPC clusters, to the same bits as o2flow-tpc-reco-workflow. Keep one for many timeframes.
+
+    keys: O2's keys. {"GPU_rec_tpc.compressionTypeMask": 6} makes the encoder keep charges and widths exactly.
+    device: "cpu", "cuda" or "hip"; by default that of GPU_global.deviceType, or else "cpu".
+
+    It raises UserError for bad input, a bad setting or a missing GPU, and warns of keys without effect and of clusters
+    that a damaged track loses.
+    """
+
+    def __init__(self, *, keys: Keys | None = None, device: str | None = None) -> None:
+        if device is not None:
+            check_device(device)
+        texts = key_texts(keys)
+        settings = make_settings(device, texts)
+        for key in check_encoder_settings({"gpu-device": device}, texts):
+            warnings.warn(f"the key {key} has no effect", stacklevel=2)
+        backend = open_tpc_backend(settings, lane=0)
+        self._decoder = Decoder(backend, settings.conditions)
+        self._encoder = Encoder(backend, settings.modes, settings.conditions)
+
+    def decode(self, compressed: Mapping[str, Any]) -> TpcClusters:
+        """From O2's header fields and arrays by name, as read_tpc_compressed, encode or numpy.load give them."""
+        with reading("the compressed clusters"):
+            check_members(compressed)
+            message = CompressedClusters.of_members(lambda name: on_host(compressed[name]))
+        native, report = self._decoder.decode(message)
+        if report.dropped:
+            warnings.warn(f"{report.dropped} clusters are dropped: the track model fails ahead of them", stacklevel=2)
+        return as_columns(native)
+
+    def encode(self, clusters: TpcClusters) -> dict[str, NDArray[Any]]:
+        """Return O2's header fields and arrays by name. Saved with numpy.savez, they are an --infile."""
+        return self._encoder.encode(as_native(clusters), as_tracks(clusters.tracks)).members()

@@ -1,0 +1,62 @@
+"""Times o2flow-farm on this machine, from CTF files of Pb-Pb ITS data to track files, and prints a Markdown table.
+
+FOLDER holds reference/its/pbpb and reference/ccdb. The outputs go under $TMPDIR, and take 47 MB for each timeframe.
+"""
+
+import json
+import shutil
+import statistics
+import tempfile
+from pathlib import Path
+
+import click
+from runs import timed_pipe
+from speed import print_table
+
+from o2flow.ctf.codec import Codec
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
+from o2flow.ctf.its import encode_its
+from o2flow.its.benchmark import join_frames
+from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile
+from o2flow.messages.headers import Timing
+
+_COPIES = 4  # of the sample's frames, which make the standard timeframe
+
+
+def write_inputs(sample: Path, folder: Path, files: int, timeframes: int) -> None:
+    with ClusterFile(sample / CLUSTER_FILE_NAME) as file:
+        encoded = encode_its(Codec(), join_frames([file.read(0)], _COPIES))
+    write_ctf(first := folder / "o2_ctf_run0.root", [CtfTimeframe(Timing(n), [encoded]) for n in range(timeframes)])
+    for number in range(1, files):
+        (folder / f"o2_ctf_run{number}.root").hardlink_to(first)
+
+
+def time_farm(inputs: Path, tracker_options: list[str], workers: int, files_per_task: int) -> list[object]:
+    output = inputs / "farm"
+    reader = ["o2flow-ctf-reader-workflow", "--onlyDet=ITS", "--pipeline=its-entropy-decoder:2", "--decoder-threads=1"]
+    tracker = ["o2flow-its-reco-workflow", "--clusters-from-upstream", "--tracking-mode=async", "--beam-type=PbPb"]
+    farm = ["o2flow-farm", str(inputs), f"-o{output}", f"--workers={workers}", f"--files-per-task={files_per_task}"]
+    seconds, _ = timed_pipe([reader, [*tracker, *tracker_options], farm])
+    manifest = json.loads((output / "manifest.json").read_text())
+    shutil.rmtree(output)
+    timeframes = manifest["counts"]["timeframes_written"]
+    per_task = statistics.median(task["seconds"] for task in manifest["tasks"])
+    return [workers, files_per_task, timeframes, f"{per_task:.1f}", f"{1000 * seconds / timeframes:.1f}"]
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
+@click.option("--gpu-device", type=click.Choice(["cpu", "cuda", "hip"]), default="cuda")
+@click.option("--files", default=12, show_default=True)
+@click.option("--timeframes", default=50, show_default=True, help="In each file.")
+def main(folder: Path, gpu_device: str, files: int, timeframes: int) -> None:
+    options = [f"--gpu-device={gpu_device}", f"--condition-backend=file://{folder}/reference/ccdb"]
+    with tempfile.TemporaryDirectory() as scratch:
+        write_inputs(folder / "reference/its/pbpb", Path(scratch), files, timeframes)
+        cases = [(1, 1), (1, files), (3, 1), (3, -(-files // 3))]
+        header = ["Workers", "Files per task", "Timeframes", "A task, s", "ms per timeframe"]
+        print_table(header, (time_farm(Path(scratch), options, *case) for case in cases))
+
+
+if __name__ == "__main__":
+    main()

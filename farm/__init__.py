@@ -1,0 +1,1 @@
+"""One workflow over many files, as tasks of Dask distributed. docs/farm.md is the guide."""

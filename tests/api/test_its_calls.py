@@ -1,0 +1,226 @@
+"""read_its_clusters, ItsTracker and read_tracks."""
+
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+from pathlib import Path
+from pipes import succeed
+
+import awkward as ak
+import numpy as np
+import pytest
+from ctf_inputs import CODEC
+
+import o2flow
+from o2flow.api.track_arrays import as_awkward
+from o2flow.configs.loader import load_detector
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
+from o2flow.ctf.its import encode_its
+from o2flow.dpl import Timing
+from o2flow.its.cluster_file import ClusterFile
+from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction
+from o2flow.its.track_file import TrackEntry, TrackWriter, read_tracks
+from o2flow.simulation.sample import SimulationOptions, simulate, write_sample
+from o2flow.simulation.truth import read_truth
+
+BZ = 2.0
+PROPERTIES = ("pt", "tgl", "phi", "charge", "z")
+
+
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sample")
+    write_sample(folder, SimulationOptions(timeframes=3, events=60, bz=BZ, beam_x=0.05))
+    tracker = "o2flow-its-reco-workflow --clusters-from-upstream --tracking-mode async"
+    succeed(folder, f"o2flow-its-cluster-reader-workflow | {tracker}")
+    return folder
+
+
+def first_clusters(sample):
+    return next(o2flow.read_its_clusters(sample / "o2clus_its.root"))
+
+
+def same(one, other):
+    """In all the fields of the first."""
+    if one.fields:
+        return all(same(one[name], other[name]) for name in one.fields)
+    return np.array_equal(*(ak.to_numpy(ak.ravel(each)) for each in (one, other)), equal_nan=True)
+
+
+def test_the_public_names_are_these_and_cost_nothing_until_used():
+    code = "import o2flow, sys; print('numpy' in sys.modules, o2flow.dpl.device.__name__); print(*o2flow.__all__)"
+    lines = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.splitlines()
+
+    assert lines == [
+        "False device",
+        "ItsClusters ItsTracker TpcClusters TpcCodec TpcTracks UserError "
+        "read_its_clusters read_tpc_clusters read_tpc_compressed read_tracks",
+    ]
+    assert all(getattr(o2flow, name).__doc__ for name in o2flow.__all__)
+
+
+def test_the_tracker_gives_what_the_workflow_has_written(sample):
+    tracker, written = o2flow.ItsTracker(sample / "ccdb"), o2flow.read_tracks(sample / "o2trac_its.root")
+
+    found = ak.Array([tracker.track(each) for each in o2flow.read_its_clusters(sample / "o2clus_its.root")])
+
+    assert len(found) == 3
+    assert ak.all(ak.num(found.tracks) > 500)
+    assert written.bz.tolist() == [BZ] * 3
+    assert same(found, written)
+    assert same(o2flow.read_tracks(sample / "o2trac_its.root", timeframes=slice(1, -1)), written[1:2])
+    assert len(o2flow.read_tracks(sample / "o2trac_its.root", timeframes=slice(2, 1))) == 0
+
+
+def test_cupy_arrays_on_a_gpu_give_the_same(sample, gpu):
+    import cupy
+
+    clusters = first_clusters(sample)
+    on_gpu = replace(clusters, **{k: cupy.asarray(v) for k, v in vars(clusters).items() if k != "timing"})
+
+    found = o2flow.ItsTracker(sample / "ccdb", device=gpu).track(on_gpu, vertex=cupy.zeros(3))
+
+    written = o2flow.read_tracks(sample / "o2trac_its.root", vertex=(0, 0, 0))
+    assert same(found.tracks, written.tracks[0])
+
+
+def test_points_may_be_cupy_arrays(gpu):
+    import cupy
+
+    points = simulate(SimulationOptions(events=5, detector=load_detector("its3"))).timeframes[0].points.points
+    arrays = {name: points[name].copy() for name in ("x", "y", "z", "frame")}
+
+    found = o2flow.tracking.track_points(**{k: cupy.asarray(v) for k, v in arrays.items()}, detector="its3", device=gpu)
+
+    assert len(found.tracks) > 20
+    assert found.tracks.tobytes() == o2flow.tracking.track_points(**arrays, detector="its3").tracks.tobytes()
+
+
+def test_primaries_point_at_their_collision(sample):
+    truth, timeframes = read_truth(sample / "truth.npz"), o2flow.read_tracks(sample / "o2trac_its.root")
+    tracks = timeframes.tracks[timeframes.tracks.vertex >= 0]
+    vertex_z, tracks = ak.flatten(timeframes.vertices.z[tracks.vertex]), ak.flatten(tracks)
+    chosen = ~tracks.mc_fake & truth["particle_primary"][tracks.mc_track] & (tracks.pt > 0.5) & (tracks.n_clusters == 7)
+    tracks, born = tracks[chosen], {name: truth[f"particle_{name}"][tracks[chosen].mc_track] for name in PROPERTIES}
+
+    def spread(values):
+        return np.median(np.abs(values))
+
+    assert len(tracks) > 500
+    assert np.mean(tracks.charge == born["charge"]) == 1
+    assert spread(tracks.pt / born["pt"] - 1) < 0.12
+    assert spread(tracks.eta - np.arcsinh(born["tgl"])) < 2e-3
+    assert spread(np.sin(tracks.phi - born["phi"])) < 2e-3
+    assert np.mean(np.abs(vertex_z[chosen] - born["z"]) < 0.05) > 0.95
+    assert spread(tracks.dca_xy) < 40e-4
+    assert spread(tracks.dca_z) < 40e-4
+
+
+def one_track(q2pt, bz, vertices=(), next_frame=0, **state):
+    tracks, frames = np.zeros(1, TRACK), np.zeros(3, FRAME)
+    for name, value in {"q2pt": q2pt, **state}.items():
+        tracks["inner"][name] = value
+    tracks["next_frame"] = next_frame
+    found = np.array([(0, 0, z, [0] * 6, frame, 5) for frame, z in vertices], VERTEX)
+    result = Reconstruction(tracks, np.zeros((1, 7), np.int32), frames, found, frames)
+    return [TrackEntry(0, 0, 0, result, None, Annotations(bz=np.array([bz], np.float32)))]
+
+
+@pytest.mark.parametrize("turn", [1, -1])
+def test_the_closest_approach_of_a_circle(turn):
+    """Its radius is 100 cm, it is at (100, 0) heading along x, and its centre lies to the left or to the right."""
+    entry = one_track(-turn / (0.299792458e-3 * 5 * 100), 5, x=100, z=7, tgl=0.5)
+
+    track = as_awkward(entry, (-2, 100 * turn, 1)).tracks[0, 0]
+
+    # A quarter turn earlier it has passed (0, ±100), 2 cm inside that point.
+    assert track.dca_xy == pytest.approx(2 * turn, abs=1e-3)
+    assert track.dca_z == pytest.approx(7 - 0.5 * 50 * np.pi - 1, abs=1e-3)
+    assert track.phi == pytest.approx(-turn * np.pi / 2, abs=1e-5)
+
+
+def test_without_a_field_a_track_is_straight_and_has_no_momentum():
+    track = as_awkward(one_track(3, 0, x=10, y=0.5, z=4, tgl=0.25), (0, 0, 0)).tracks[0, 0]
+
+    assert (track.dca_xy, track.dca_z, track.phi, track.charge) == (0.5, 1.5, 0, 0)
+    assert np.isnan(track.pt)
+
+
+@pytest.mark.parametrize(
+    ("vertices", "next_frame", "expected"),
+    [
+        ([(0, -3), (0, 5), (0, 1.5), (1, 1)], 0, 2),
+        ([(0, -3), (0, 5), (0, 1.5), (1, 1)], 1, 3),
+        ([(1, 1), (2, 1)], 0, -1),
+        ([], 0, -1),
+    ],
+)
+def test_a_track_takes_the_nearest_vertex_of_its_frames(vertices, next_frame, expected):
+    track = as_awkward(one_track(0.01, 5, vertices, next_frame, x=2, z=3, tgl=1), None).tracks[0, 0]
+
+    assert track.vertex == expected
+    assert np.isnan(track.dca_z) if expected < 0 else track.dca_z == pytest.approx(1 - vertices[expected][1], abs=1e-4)
+
+
+def test_a_file_without_the_field_gets_it_from_its_tracks(sample, tmp_path):
+    with TrackWriter(tmp_path / "old.root") as writer:
+        for entry in read_tracks(sample / "o2trac_its.root"):
+            writer.write(0, 0, 0, entry.reconstruction)
+
+    assert o2flow.read_tracks(tmp_path / "old.root").bz.tolist() == pytest.approx([BZ] * 3, rel=0.03)
+
+
+def test_a_file_of_release_0_1_opens():
+    timeframes = o2flow.read_tracks(Path(__file__).parents[1] / "formats/o2trac_its_0.1.root")
+
+    assert ak.num(timeframes.tracks).tolist() == [18]
+    assert np.nanmedian(np.abs(timeframes.tracks.dca_xy[0])) < 0.02
+
+
+def test_a_ctf_file_gives_the_same_clusters_with_their_timing(sample, tmp_path):
+    timing = Timing(7, 64, 550_000, 5000)
+    with ClusterFile(sample / "o2clus_its.root") as file:
+        write_ctf(tmp_path / "ctf.root", [CtfTimeframe(timing, [encode_its(CODEC, file.read(0))])])
+
+    (clusters,) = o2flow.read_its_clusters(tmp_path / "ctf.root")
+
+    for name, values in vars(replace(first_clusters(sample), timing=timing)).items():
+        assert np.array_equal(getattr(clusters, name), values), name
+    with pytest.raises(o2flow.UserError, match="has no TPC data"):
+        next(o2flow.read_tpc_compressed(tmp_path / "ctf.root"))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda c: {"row": c.row + 512}, r"row\[\d+\] is \d+, and must be below 512"),
+        (lambda c: {"column": c.column[1:]}, "column must have .* values"),
+        (lambda c: {"chip": c.chip + 0.5}, "chip has the value .*, which is no uint16"),
+        (lambda c: {"chip": np.ma.masked_greater(c.chip, 100)}, "chip has masked values"),
+        (lambda c: {"pattern_id": None}, "pattern_id must have"),
+        (lambda c: {"frame_counts": c.frame_counts + 1}, "the readout frames hold"),
+        (lambda c: {"patterns": c.patterns[:-1]}, "the pattern stream holds"),
+    ],
+)
+def test_bad_clusters_are_refused(sample, change, cause):
+    clusters = first_clusters(sample)
+
+    with pytest.raises(o2flow.UserError, match=cause):
+        o2flow.ItsTracker(sample / "ccdb").track(replace(clusters, **change(clusters)))
+
+
+def test_bad_arguments_are_refused_and_idle_keys_named(sample, tmp_path):
+    shutil.copy(sample / "truth.npz", tmp_path / "no.root")
+    for call, cause in [
+        (lambda: o2flow.ItsTracker(tmp_path), "Unable to find object"),
+        (lambda: o2flow.ItsTracker(sample / "ccdb", device="gpu"), "one of cpu, cuda, hip"),
+        (lambda: o2flow.read_tracks(sample / "o2clus_its.root"), "not its-tracks"),
+        (lambda: o2flow.read_tracks(sample / "o2trac_its.root", vertex=(0, 0)), "vertex must have 3 values"),
+        (lambda: o2flow.read_tracks(sample / "o2trac_its.root", timeframes=3), "must be a slice"),
+        (lambda: next(o2flow.read_its_clusters(tmp_path / "no.root")), "not a ROOT file"),
+    ]:
+        with pytest.raises(o2flow.UserError, match=cause):
+            call()
+    with pytest.warns(UserWarning, match="ITSVertexerParam.zCut has no meaning"):
+        o2flow.ItsTracker(sample / "ccdb", keys={"ITSVertexerParam.zCut": 1})

@@ -1,0 +1,96 @@
+"""TpcCodec, and the readers of both forms of TPC clusters."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from ctf_inputs import CODEC, tpc_timeframe
+
+import o2flow
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
+from o2flow.ctf.tpc import encode_tpc
+from o2flow.dpl import Timing
+from o2flow.simulation.sample import SimulationOptions
+from o2flow.simulation.tpc_sample import write_tpc_sample
+
+COLUMNS = ("counts", "time_flags", "pad", "sigma_time", "sigma_pad", "q_max", "q_tot")
+
+
+@pytest.fixture(scope="module")
+def sample(tmp_path_factory):
+    write_tpc_sample(folder := tmp_path_factory.mktemp("tpc"), SimulationOptions(tpc_clusters=20_000, bz=2))
+    return folder
+
+
+@pytest.fixture
+def truth(sample):
+    return next(o2flow.read_tpc_clusters(sample / "tpc-true-clusters.root"))
+
+
+def differences(one, other):
+    return [name for name in COLUMNS if not np.array_equal(getattr(one, name), getattr(other, name))]
+
+
+def test_a_file_decodes_to_its_truth_which_encodes_to_the_file(sample, truth, tmp_path):
+    codec, (stored,) = o2flow.TpcCodec(), o2flow.read_tpc_compressed(sample / "tpc-compclusters.root")
+
+    decoded, encoded = codec.decode(stored), codec.encode(truth)
+    np.savez(tmp_path / "own.npz", **encoded)
+
+    assert (decoded.counts.shape, len(decoded.pad), decoded.bz) == ((36, 152), 20_000, 2)
+    assert not differences(decoded, truth)
+    assert encoded["nAttachedClusters"] > 5000
+    assert all(np.array_equal(encoded[name], stored[name]) for name in stored)
+    assert not differences(codec.decode(np.load(tmp_path / "own.npz")), truth)
+    assert not differences(codec.decode(next(o2flow.read_tpc_compressed(tmp_path / "own.npz"))), truth)
+    assert not differences(decoded, truth)  # later calls have left it alone
+
+
+def test_clusters_in_wider_types_and_without_tracks_come_back_exactly(truth):
+    given = o2flow.TpcClusters(**{name: getattr(truth, name).astype(np.int64) for name in COLUMNS})
+    given.q_tot[:] += 1  # truncation would lose this
+    codec = o2flow.TpcCodec(keys={"GPU_rec_tpc.compressionTypeMask": 6})
+
+    decoded = codec.decode(codec.encode(given))
+
+    assert not differences(decoded, given)
+    assert decoded.bz is None
+
+
+def test_cupy_arrays_on_a_gpu_give_the_same(truth, gpu):
+    import cupy
+
+    tracks = o2flow.TpcTracks(**{name: cupy.asarray(values) for name, values in vars(truth.tracks).items()})
+    on_gpu = replace(truth, tracks=tracks, **{name: cupy.asarray(getattr(truth, name)) for name in COLUMNS})
+    codec = o2flow.TpcCodec(device=gpu)
+
+    encoded = codec.encode(on_gpu)
+
+    assert all(np.array_equal(encoded[name], values) for name, values in o2flow.TpcCodec().encode(truth).items())
+    assert not differences(codec.decode({name: cupy.asarray(values) for name, values in encoded.items()}), truth)
+
+
+def test_a_ctf_file_gives_its_compressed_clusters(tmp_path):
+    write_ctf(tmp_path / "ctf.root", [CtfTimeframe(Timing(0), [encode_tpc(CODEC, tpc_timeframe())])])
+
+    (members,) = o2flow.read_tpc_compressed(tmp_path / "ctf.root")
+
+    assert all(np.array_equal(members[name], values) for name, values in tpc_timeframe().compressed.members().items())
+
+
+def test_bad_input_is_refused(truth):
+    codec = o2flow.TpcCodec()
+    encoded = codec.encode(truth)
+    for call, cause in [
+        (lambda: codec.decode({}), "it lacks nTracks"),
+        (lambda: codec.decode(encoded | {"qTotA": encoded["qTotA"][1:]}), "qTotA has .* values"),
+        (lambda: codec.decode(encoded | {"rowA": encoded["rowA"] | 255}), "must be below 152"),
+        (lambda: codec.encode(replace(truth, counts=truth.counts.T)), "must have the shape"),
+        (lambda: codec.encode(replace(truth, pad=truth.pad[1:])), "pad must have 20,000 values"),
+        (lambda: codec.encode(replace(truth, bz=None)), "does not record its solenoidBz"),
+        (lambda: codec.encode(replace(truth, bz="five")), "bz holds"),
+        (lambda: codec.encode(replace(truth, tracks=replace(truth.tracks, lengths=[1]))), "the lengths of 1"),
+        (lambda: o2flow.TpcCodec(keys={"GPU_proc.typo": 1}), "Inexistant"),
+    ]:
+        with pytest.raises(o2flow.UserError, match=cause):
+            call()

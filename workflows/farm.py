@@ -1,0 +1,87 @@
+"""o2flow-farm"""
+
+import sys
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from o2flow.errors import UserError
+from o2flow.farm.options import DEFAULT_CORES, DEFAULT_MEMORY, ClusterOptions, FarmOptions
+from o2flow.framework import pipe
+from o2flow.framework.log import start_driver_log
+from o2flow.framework.standard_output import stdout_may_fail
+from o2flow.workflows.extras import has_extra
+from o2flow.workflows.tool import Tool, tool
+
+_COUNT, _POSITIVE = click.IntRange(0), click.IntRange(1)
+
+
+@tool(Tool, show_default=True)
+@click.argument("inputs", nargs=-1)
+@click.option("-o", "--output-dir", type=click.Path(path_type=Path), default="farm", help="For tasks and the manifest.")
+@click.option("--file-regex", help="Which files of a directory are read; by default those with the reader's names.")
+@click.option("--files-per-task", type=click.IntRange(1, 1000), default=1, help="A workflow takes about 2 s to start.")
+@click.option("--retries", type=_COUNT, default=2, help="Further attempts for a file that fails.")
+@click.option("--max-failures", type=_COUNT, help="Stop when more files have failed; by default never.")
+@click.option("--merge", is_flag=True, help="At the end, join the outputs of all tasks.")
+@click.option(
+    "--cluster",
+    "kind",
+    type=click.Choice(["local", "slurm", "htcondor"], case_sensitive=False),
+    help="Where the workers start; by default on this machine.",
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Use this running Dask scheduler and its workers instead.")
+@click.option(
+    "--workers",
+    type=click.IntRange(1, 5000),
+    help="Tasks at a time. By default one job; on this machine one for each GPU, or else for every two cores.",
+)
+@click.option(
+    "--worker-timeout", type=_COUNT, default=3600, help="Stop after so many seconds without a worker; 0 for never."
+)
+@click.option("--queue", help="Of a Slurm job: its partition.")
+@click.option("--account", help="Of a Slurm job.")
+@click.option("--walltime", help="Of a Slurm job, as HH:MM:SS. A job that ends is replaced.  [default: 00:30:00]")
+@click.option("--cores", type=_POSITIVE, help=f"Of a job.  [default: {DEFAULT_CORES}]")
+@click.option("--memory", help=f"Of a job.  [default: {DEFAULT_MEMORY}]")
+@click.option("--interface", help="The network between this machine and the jobs, such as ib0.")
+@click.option("--job-directive", multiple=True, help='A further line for a job\'s header, such as "--qos=long".')
+@click.option("--job-prologue", multiple=True, help="A shell command that a job runs first.")
+@click.option("-b", "--batch", "--run", is_flag=True, expose_value=False, help="No effect: the farm always runs.")
+def main(**given: Any) -> None:
+    """Run the workflow on stdin over many files, on this machine or a batch farm.
+
+    \b
+    o2flow-ctf-reader-workflow --onlyDet ITS |
+    o2flow-its-reco-workflow --clusters-from-upstream --condition-backend file://ccdb |
+    o2flow-farm files.txt --output-dir out --workers 2 --merge
+
+    INPUTS are files, directories, URLs and text lists of these, which go to the workflow's reader. The same command
+    again skips what is finished. The exit code is 1 if a file has failed, and manifest.json says why.
+    """
+    options = FarmOptions(**{field.name: given.pop(field.name) for field in fields(FarmOptions)})
+    if given["kind"] and given["scheduler"]:
+        raise UserError("--cluster conflicts with --scheduler")
+    if not given["scheduler"]:
+        given["kind"] = given["kind"] or "local"
+    cluster = ClusterOptions(**given)
+    if not has_extra("farm"):
+        raise UserError("the farm needs Dask: pip install 'o2flow[farm]'")
+    pipe.prepare_standard_streams()
+    try:
+        workflow = pipe.read_upstream("o2flow-farm", can_run_alone=False)
+    except pipe.UpstreamError:
+        sys.exit(1)
+    from o2flow.farm.run import run_farm
+    from o2flow.farm.template import Template
+
+    start_driver_log("info", _show)
+    sys.exit(run_farm(Template(workflow), options, cluster))
+
+
+def _show(text: str) -> None:
+    """Through the present sys.stdout, which the progress bar takes over. A closed one must not end the farm."""
+    with stdout_may_fail():
+        print(end=text)

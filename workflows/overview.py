@@ -1,0 +1,62 @@
+"""o2flow: lists the commands, checks the installation, and says what has made a file."""
+
+import json
+import sys
+from importlib.metadata import distribution
+from pathlib import Path
+from typing import Any
+
+import click
+
+from o2flow.framework.command import WorkflowCommand
+from o2flow.version import __version__
+from o2flow.workflows.tool import ToolGroup, tool
+
+_SUMMARY_CHARACTERS = 200
+
+
+class _Overview(ToolGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(invoke_without_command=True, **settings)
+
+
+@tool(_Overview)
+@click.pass_context
+def main(context: click.Context) -> None:
+    """List o2flow's executables. Each of them has --help and --version."""
+    if context.invoked_subcommand:
+        return
+    scripts = [script for script in distribution("o2flow").entry_points if script.name != "o2flow"]
+    commands = {script.name: script.load() for script in scripts}
+    commands |= {f"o2flow {name}": command for name, command in main.commands.items()}
+    formatter = context.make_formatter()
+    for title, is_workflow in (("Workflows, which pipe into each other", True), ("Tools", False)):
+        with formatter.section(title):
+            rows = [
+                (name, command.get_short_help_str(_SUMMARY_CHARACTERS))
+                for name, command in sorted(commands.items())
+                if isinstance(command, WorkflowCommand) == is_workflow
+            ]
+            formatter.write_dl(rows, col_max=40)
+    click.echo(f"o2flow {__version__}. Each command has --help.\n\n{formatter.getvalue()}", nl=False)
+
+
+@main.command()
+def doctor() -> None:
+    """Say which back ends work, and why the others do not.
+
+    Each decodes TPC clusters and tracks ITS clusters, which on a GPU first compiles the kernels. The exit code is 0 if
+    one works.
+    """
+    from o2flow.workflows.doctor import examine
+
+    sys.exit(int(not examine()))
+
+
+@main.command()
+@click.argument("file", type=click.Path(path_type=Path))
+def provenance(file: Path) -> None:
+    """Print the version, the commands and the settings that have made FILE, as JSON."""
+    from o2flow.files.stored_provenance import read_provenance
+
+    click.echo(json.dumps(read_provenance(file), indent=1))
