@@ -1,0 +1,126 @@
+"""Runs the shell and Python examples of PAGES, by default of the README and docs/, and follows their links.
+
+Each page runs from top to bottom, in a folder of its own that holds a small sample. Without --gpu, examples that ask
+for a GPU run on the CPU. A comment on the line above an example changes what is done:
+
+\b
+<!-- file: PATH -->       it must be that file's text
+<!-- not run: REASON -->  only its syntax is checked, and that its o2flow commands have its options
+"""
+
+import contextlib
+import io
+import re
+import shutil
+import subprocess
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from importlib.metadata import distribution
+from pathlib import Path
+
+import click
+
+from o2flow.ctf.codec import Codec
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
+from o2flow.ctf.its import encode_its
+from o2flow.ctf.tpc import TpcTimeframe, encode_tpc
+from o2flow.its.cluster_file import ClusterFile
+from o2flow.messages.headers import Timing
+from o2flow.simulation.sample import SimulationOptions, write_sample
+from o2flow.tpc.compressed_file import open_compressed
+
+CHECKOUT = Path(__file__).parents[1]
+EXAMPLE = re.compile(r"^(?:<!-- ([^\n]*) -->\n)?```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+ON_THE_CPU = {"--gpu-device cuda": "--gpu-device cpu", 'device="cuda"': 'device="cpu"', " --verify": ""}
+
+
+def prepare(folder: Path) -> None:
+    """What the examples take for granted: the sample here and in sample/ and run/, and CTF files in files.txt."""
+    write_sample(folder, SimulationOptions(events=20, tpc_clusters=5000))
+    for name in ("sample", "run"):
+        shutil.copytree(folder, folder / name, ignore=shutil.ignore_patterns("sample", "run"))
+    with ClusterFile(folder / "o2clus_its.root") as its, open_compressed(folder / "tpc-compclusters.root") as tpc:
+        encoded = [encode_its(Codec(), its.read(0)), encode_tpc(Codec(), TpcTimeframe(tpc.read(0)))]
+    for number in (1, 2):
+        write_ctf(folder / f"o2_ctf_run{number}.root", [CtfTimeframe(Timing(number), encoded)])
+    (folder / "files.txt").write_text("o2_ctf_run1.root\no2_ctf_run2.root\n")
+    (folder / "examples").symlink_to(CHECKOUT / "examples")
+
+
+def run_shell(code: str) -> None:
+    """Into a file, as on a terminal: with a pipe for stdout, a workflow without --run would not run."""
+    with tempfile.TemporaryFile("w+") as log:
+        script = f'{code}\nfor job in $(jobs -p); do wait "$job"; done'
+        command = ["bash", "-e", "-o", "pipefail", "-c", script]
+        exit_code = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=300).returncode
+        log.seek(0)
+        if exit_code:
+            raise ValueError(f"it has exited with {exit_code}:\n{log.read()[-3000:]}")
+
+
+def check_options(code: str) -> None:
+    subprocess.run(["bash", "-n", "-c", code], check=True)
+    scripts = distribution("o2flow").entry_points
+    for name, arguments in re.findall(r"(?<![\w/])(o2flow[\w-]*)([^|\n#]*)", re.sub(r'\\\n|"[^"]*"', " ", code)):
+        command = scripts[name].load()
+        commands = (command, *getattr(command, "commands", {}).values())
+        known = {spelling for each in commands for option in each.params for spelling in option.opts}
+        if unknown := set(re.findall(r"(?<=\s)--?[A-Za-z][\w-]*", arguments)) - known:
+            raise ValueError(f"{name} has no {', '.join(unknown)}")
+
+
+def check_example(mark: str, language: str, code: str, variables: dict[str, object]) -> None:
+    if mark.startswith("file: "):
+        if code != (CHECKOUT / mark.removeprefix("file: ")).read_text(encoding="utf-8"):
+            raise ValueError("it differs from its file")
+    elif language == "python":
+        with contextlib.redirect_stdout(io.StringIO()):
+            exec(code, variables)
+    elif mark.startswith("not run: "):
+        check_options(code)
+    else:
+        run_shell(code)
+
+
+def check_links(page: Path, text: str) -> None:
+    for path, anchor in re.findall(r"\]\((?!\w+://)([^)#]*)#?([^)]*)\)", text):
+        if not (target := page.parent / path if path else page).exists():
+            raise click.ClickException(f"{page.name} links to {path}, which does not exist")
+        headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else []
+        if anchor and anchor not in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings]:
+            raise click.ClickException(f"{page.name} links to {path}#{anchor}, which is no heading")
+
+
+def check_page(sample: Path, has_gpu: bool, page: Path) -> str:
+    text, variables = page.read_text(encoding="utf-8"), {"__name__": "example"}
+    check_links(page, text)
+    examples = EXAMPLE.findall(text)
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        shutil.copytree(sample, scratch, symlinks=True, dirs_exist_ok=True)
+        for mark, language, code in examples:
+            for old, new in () if has_gpu else ON_THE_CPU.items():
+                code = code.replace(old, new)
+            try:
+                check_example(mark, language, code, variables)
+            except Exception as error:
+                raise click.ClickException(f"in {page.name}, this has failed:\n{code}{error!s}") from error
+    not_run = sum(mark.startswith("not run") for mark, *_ in examples)
+    return f"{page.name}: {len(examples) - not_run} examples work, and {not_run} are not run"
+
+
+@click.command(help=__doc__)
+@click.argument("pages", nargs=-1, type=click.Path(exists=True, resolve_path=True, path_type=Path))
+@click.option("--gpu", is_flag=True, help="Run the examples as they stand.")
+@click.option("--jobs", default=2, show_default=True, help="Pages at a time.")
+def main(pages: tuple[Path, ...], gpu: bool, jobs: int) -> None:
+    pages = pages or (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))
+    # The simulation has its own process: one that has used OpenMP cannot be forked.
+    with tempfile.TemporaryDirectory() as sample, ProcessPoolExecutor(jobs) as pool:
+        pool.submit(prepare, Path(sample)).result()
+        for line in pool.map(partial(check_page, Path(sample), gpu), pages):
+            click.echo(line)
+
+
+if __name__ == "__main__":
+    main()
