@@ -6,18 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from o2flow.compute.backends import BACKEND_NAMES
 from o2flow.errors import UserError
 from o2flow.files.numbers import converted
 from o2flow.messages.arrays import given_array
 
 Keys = Mapping[str, str | float]
 
-_DEVICES = ("cpu", "cuda", "hip")
-
 
 def check_device(device: str) -> None:
-    if device not in _DEVICES:
-        raise UserError(f"the device must be one of {', '.join(_DEVICES)}, not {device!r}")
+    if device not in BACKEND_NAMES:
+        raise UserError(f"the device must be one of {', '.join(BACKEND_NAMES)}, not {device!r}")
 
 
 def key_texts(keys: Keys | None) -> dict[str, str]:

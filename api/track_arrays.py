@@ -81,9 +81,8 @@ def _tables(entry: TrackEntry, point: Records | None) -> dict[str, _Columns]:
 
 
 def _track_columns(entry: TrackEntry, bz: float, point: Records | None) -> _Columns:
-    tracks, clusters, vertices = (
-        getattr(entry.reconstruction, name) for name in ("tracks", "track_clusters", "vertices")
-    )
+    result = entry.reconstruction
+    tracks, clusters, vertices = result.tracks, result.track_clusters, result.vertices
     has_field = abs(bz) >= WEAKEST_FIELD
     helices = track_helices(tracks, bz * has_field)
     if point is None:

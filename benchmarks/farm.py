@@ -13,6 +13,7 @@ import click
 from runs import timed_pipe
 from speed import print_table
 
+from o2flow.compute.backends import BACKEND_NAMES
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
@@ -46,7 +47,7 @@ def time_farm(inputs: Path, tracker_options: list[str], workers: int, files_per_
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
-@click.option("--gpu-device", type=click.Choice(["cpu", "cuda", "hip"]), default="cuda")
+@click.option("--gpu-device", type=click.Choice(BACKEND_NAMES), default="cuda")
 @click.option("--files", default=12, show_default=True)
 @click.option("--timeframes", default=50, show_default=True, help="In each file.")
 def main(folder: Path, gpu_device: str, files: int, timeframes: int) -> None:

@@ -11,7 +11,7 @@ from o2flow.ctf.its import ITS
 from o2flow.ctf.tpc import TPC
 from o2flow.devices.ctf_copies import Copy, CopyCommand
 from o2flow.errors import UserError
-from o2flow.files.input_lists import Inputs, split_items
+from o2flow.files.input_lists import Inputs
 from o2flow.framework.device import Arrays, Context, Drop, Source, Timeframes
 from o2flow.framework.log import log
 from o2flow.framework.replay import paced
@@ -61,7 +61,7 @@ class CtfReader(Source):
             raise UserError("--ctf-input is required: a comma list of CTF files, directories, URLs and text lists")
         self._ids = _parse_ids(self._options["select-ctf-ids"])
         command = CopyCommand(self._options)
-        inputs = Inputs(split_items(self._options["ctf-input"]), self._options["ctf-file-regex"], command.takes)
+        inputs = Inputs([self._options["ctf-input"]], self._options["ctf-file-regex"], command.takes)
         self._names, self._shelf = inputs.names, _Shelf(context, command)
         bindings = {spec.binding for spec in context.spec.outputs}
         self._layouts = [layout for layout in (ITS, TPC) if f"{layout.detector}_words" in bindings]

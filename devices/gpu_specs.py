@@ -8,7 +8,7 @@ from o2flow.devices import its_specs, tpc_specs
 from o2flow.devices.backend_option import GPU_DEVICE
 from o2flow.errors import UserError
 from o2flow.framework.key_values import takes_keys
-from o2flow.framework.specs import DeviceSpec
+from o2flow.framework.specs import DeviceSpec, conditions_of
 from o2flow.tpc.keys import FIELD_KEY, STREAMS_KEY, THREADS_KEY, TIME_KEY
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ def gpu_reconstruction(*hosted: DeviceSpec) -> DeviceSpec:
         "o2flow.devices.gpu_reconstruction:GpuReconstruction",
         inputs=tuple(spec for device in hosted for spec in device.inputs),
         outputs=tuple(spec for device in hosted for spec in device.outputs),
-        conditions=tuple(spec for device in hosted for spec in device.conditions),
+        conditions=conditions_of(hosted),
         options=tuple(options.values()),
         check_settings=f"{__name__}:check_settings_with_its" if hosts_its(options) else hosted[0].check_settings,
     )

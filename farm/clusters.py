@@ -53,17 +53,18 @@ def open_cluster(options: ClusterOptions, gpu_platform: str | None, tasks: int, 
     """It gets no more workers than there are tasks."""
     for name in ("distributed", "distributed.client"):  # the farm says the same without tracebacks
         logging.getLogger(name).handlers = [logging.NullHandler()]
+    needs_gpu = bool(gpu_platform)
     with dask.config.set(_CONFIG), ExitStack() as stack:
         if options.scheduler:
-            yield Cluster(stack.enter_context(_connect(options.scheduler)), bool(gpu_platform))
+            yield Cluster(stack.enter_context(_connect(options.scheduler)), needs_gpu)
         elif options.kind == "local":
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="o2flow-farm-"))
             local = stack.enter_context(_local_cluster(options.workers, gpu_platform, tasks, scratch))
-            yield Cluster(stack.enter_context(Client(local)), bool(gpu_platform))
+            yield Cluster(stack.enter_context(Client(local)), needs_gpu)
         else:
             workers = min(options.workers or 1, tasks)
-            jobs = stack.enter_context(batch_jobs(options, workers, bool(gpu_platform), folder, _NO_WEB_PAGES))
-            yield Cluster(stack.enter_context(Client(jobs.cluster)), bool(gpu_platform), jobs)
+            jobs = stack.enter_context(batch_jobs(options, workers, needs_gpu, folder, _NO_WEB_PAGES))
+            yield Cluster(stack.enter_context(Client(jobs.cluster)), needs_gpu, jobs)
 
 
 def _connect(address: str) -> Any:

@@ -11,7 +11,7 @@ from o2flow.devices.ctf_specs import FILE_REGEX
 from o2flow.devices.file_group_specs import CTF_READER
 from o2flow.errors import UserError
 from o2flow.farm.template import Template
-from o2flow.files.input_lists import Inputs, split_items
+from o2flow.files.input_lists import Inputs
 from o2flow.files.names import for_log, is_url
 from o2flow.framework.log import log
 
@@ -38,7 +38,7 @@ def list_inputs(template: Template, arguments: Sequence[str], file_regex: str | 
     reads_ctf = template.reader.implementation == CTF_READER
     is_copied = CopyCommand(template.reader_options).takes if reads_ctf else lambda _: False
     names = Inputs(
-        [item for text in arguments or [template.named_input or ""] for item in split_items(text)],
+        arguments or [template.named_input or ""],
         file_regex or template.input_option.file_regex or str(template.reader_options[FILE_REGEX.name]),
         is_copied,
         regex_option="--file-regex",

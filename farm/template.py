@@ -16,7 +16,7 @@ from o2flow.framework.conditions.settings import FILE_SCHEME
 from o2flow.framework.merging import check_whole_pipe, configure
 from o2flow.framework.plan import Plan
 from o2flow.framework.recorded_settings import provenance_of
-from o2flow.framework.specs import DeviceSpec, OptionSpec, OptionValue
+from o2flow.framework.specs import DeviceSpec, OptionSpec, OptionValue, conditions_of
 from o2flow.framework.topology import build_topology
 from o2flow.framework.user_specs import OUTPUT_FILE_HELP, PATH_HELP
 from o2flow.framework.workflow import Workflow
@@ -93,8 +93,7 @@ class Template:
     @property
     def snapshot_folders(self) -> list[Path]:
         """One for each object of the conditions that comes from a directory."""
-        specs = [spec for device in self._plan.topology.devices for spec in device.conditions]
-        urls = self._plan.configuration.conditions.urls_of(specs)
+        urls = self._plan.configuration.conditions.urls_of(conditions_of(self._plan.topology.devices))
         return [Path(url.removeprefix(FILE_SCHEME), path) for path, url in urls.items() if url.startswith(FILE_SCHEME)]
 
     def plan_for(self, files: Sequence[str]) -> Plan:

@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 from collections.abc import Callable, Iterable
+from itertools import chain
 from pathlib import Path
 
 from o2flow.errors import FormatError, UserError
@@ -22,7 +23,7 @@ class Inputs:
 
     def __init__(
         self,
-        items: Iterable[str],
+        comma_lists: Iterable[str],
         file_regex: str,
         is_copied: Callable[[str], bool] = lambda _: False,
         regex_option: str = "--ctf-file-regex",
@@ -34,7 +35,7 @@ class Inputs:
         self._listed: dict[Path, list[str]] = {}
         self._open_lists: list[Path] = []
         self.names: list[str] = []
-        for item in items:
+        for item in chain.from_iterable(map(_split_items, comma_lists)):
             _extend(self.names, self._expand(item, Path()))
         if not self.names:
             raise UserError("the input names no file")
@@ -94,7 +95,7 @@ def compile_regex(option: str, text: str) -> re.Pattern[str]:
         raise UserError(f"{option} '{text}' is no regular expression: {error}") from None
 
 
-def split_items(text: str) -> list[str]:
+def _split_items(text: str) -> list[str]:
     """A comma is part of a name if the whole text names something."""
     return [text] if os.path.lexists(text) else list(filter(None, map(str.strip, text.split(","))))
 

@@ -9,6 +9,7 @@ from o2flow.files.names import for_log
 from o2flow.files.provenance import Provenance
 from o2flow.framework import common_options as common
 from o2flow.framework.plan import Plan
+from o2flow.framework.specs import conditions_of
 
 # These may change between a run and its resumption.
 WITHOUT_EFFECT_ON_RESULTS = {
@@ -39,7 +40,7 @@ def provenance_of(plan: Plan) -> Provenance:
     }
     if topology.condition_clients:
         conditions = configuration.conditions
-        urls = conditions.urls_of([spec for device in topology.devices for spec in device.conditions])
+        urls = conditions.urls_of(conditions_of(topology.devices))
         sources = {path: for_log(url) for path, url in urls.items()}
         settings["conditions"] = sources | {"not-before": conditions.not_before, "not-after": conditions.not_after}
     return Provenance(tuple(Path(command).name for command in configuration.commands), settings)

@@ -1,5 +1,6 @@
 """What a device declares about itself. The wiring follows from these declarations."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -86,3 +87,7 @@ class DeviceSpec:
     def is_stateless(self) -> bool:
         """Whether any process may handle any timeframe: the condition for lanes and for restarts."""
         return bool(self.inputs and self.outputs) and not self.keeps_state
+
+
+def conditions_of(devices: Iterable[DeviceSpec]) -> tuple[ConditionSpec, ...]:
+    return tuple(spec for device in devices for spec in device.conditions)

@@ -1,5 +1,7 @@
 """Tracks as helices, and how far they miss their particles. No field is needed: the tracks' own bending gives it."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from o2flow.configs.detector import Detector
@@ -41,7 +43,7 @@ def errors_at_birth(tracks: Records, born: dict[str, Floats], detector: Detector
     inner, (helices, _) = tracks["inner"], arcs(tracks)
     q2pt = inner["q2pt"].astype(np.float64)
     bending = np.median(helices.curvature / q2pt)  # of all tracks, since scattering blurs that of one
-    helices = helices_at(inner, bending * q2pt)
+    helices = replace(helices, curvature=bending * q2pt)
     path = -along_and_across(helices, born)[0]
     there = helices.advanced(path)
     secant2 = 1 + there.tgl**2

@@ -14,6 +14,7 @@ import numpy as np
 from check_reference import branch_bytes
 from check_tpc_reference import run
 
+from o2flow.compute.backends import BACKEND_NAMES
 from o2flow.ctf.tpc import TRIGGER
 from o2flow.framework.timeframe_file import TimeframeFile
 from o2flow.its.cluster_file import ClusterFile
@@ -109,7 +110,7 @@ def check_clusters(folder: Path, device: str, scratch: Path) -> None:
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
-@click.option("--gpu-device", type=click.Choice(["cpu", "cuda", "hip"]), default="cpu")
+@click.option("--gpu-device", type=click.Choice(BACKEND_NAMES), default="cpu")
 def main(folder: Path, gpu_device: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         check_entries(folder / "reference/ctf", Path(scratch))

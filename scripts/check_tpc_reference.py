@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 import numpy as np
 
-from o2flow.compute.backends import open_backend
+from o2flow.compute.backends import BACKEND_NAMES, open_backend
 from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.clusters import NativeClusters, Tracks, first_difference
 from o2flow.tpc.compressed_writer import write_flat, write_npz
@@ -69,7 +69,7 @@ def check_encoder(folder: Path, device: str, scratch: Path) -> None:
 
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
-@click.option("--gpu-device", type=click.Choice(["cpu", "cuda", "hip"]), default="cpu")
+@click.option("--gpu-device", type=click.Choice(BACKEND_NAMES), default="cpu")
 def main(folder: Path, gpu_device: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         check_vectors(folder, gpu_device, Path(scratch))

@@ -81,7 +81,7 @@ class CompressedClusters:
         """Takes one array at a time, each of any type whose values fit."""
         compressed = cls.unfilled(header, lambda size: np.empty(size, np.uint8))
         for name, target in compressed.arrays.items():
-            values = array(name)
+            values = converted(name, array(name), ARRAYS[name][0])
             if values.shape != target.shape:
                 held = f"{len(values)} values" if values.ndim == 1 else f"the shape {values.shape}"
                 raise FormatError(f"{name} has {held}, but {ARRAYS[name][1]} is {len(target)}")
@@ -91,8 +91,7 @@ class CompressedClusters:
     @classmethod
     def of_members(cls, member: Callable[[str], NDArray[Any]]) -> Self:
         """From O2's header fields and arrays by name, each of any type whose values fit."""
-        header = Header.from_members(member)
-        return cls.gather(header, lambda name: converted(name, member(name), ARRAYS[name][0]))
+        return cls.gather(Header.from_members(member), member)
 
     def members(self) -> dict[str, NDArray[Any]]:
         return self.header.fields() | self.arrays

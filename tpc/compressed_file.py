@@ -118,7 +118,6 @@ def _read_npz(stream: BinaryIO) -> CompressedClusters:
                 raise FormatError(f"{name} has {unpacked} bytes, but {counter} is {length}")
             return np.asarray(archive[name])
 
-        lengths = Header.from_members(lambda name: member(name, 1, "its number of values")).lengths()
-        return CompressedClusters.of_members(
-            lambda name: member(name, lengths[name], ARRAYS[name][1]) if name in ARRAYS else np.asarray(archive[name])
-        )
+        header = Header.from_members(lambda name: member(name, 1, "its number of values"))
+        lengths = header.lengths()
+        return CompressedClusters.gather(header, lambda name: member(name, lengths[name], ARRAYS[name][1]))

@@ -10,7 +10,7 @@ import click
 
 from o2flow.ctf.summary import Summary, summarise_file
 from o2flow.devices.ctf_specs import FILE_REGEX
-from o2flow.files.input_lists import Inputs, split_items
+from o2flow.files.input_lists import Inputs
 from o2flow.workflows.tool import Tool, tool
 
 _JSON_VERSION = 1
@@ -28,7 +28,7 @@ def main(inputs: tuple[str, ...], file_regex: str, columns: bool, as_json: bool)
     INPUTS are files, directories, URLs and text lists, as for --ctf-input. No column is decoded. The exit code is 1 if
     anything cannot be read.
     """
-    names = Inputs([item for text in inputs for item in split_items(text)], file_regex).names
+    names = Inputs(inputs, file_regex).names
     summaries, has_failed = [], False
     for summary in map(summarise_file, names):
         if as_json:

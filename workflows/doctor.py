@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.backends import open_backend
+from o2flow.compute.backends import BACKEND_NAMES, open_backend
 from o2flow.errors import UserError
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
@@ -29,7 +29,7 @@ def examine() -> bool:
     """Whether a back end works."""
     click.echo(f"o2flow {__version__} in {Path(__file__).parents[1]}")
     click.echo(f"Python {platform.python_version()} at {sys.executable}\n\nBack ends:")
-    works = [_try(name) for name in ("cpu", "cuda", "hip")]
+    works = [_try(name) for name in BACKEND_NAMES]
     click.echo("\nExtras:")
     for name in EXTRAS:
         click.echo(f"  {name:9}{'installed' if has_extra(name) else 'not installed'}")

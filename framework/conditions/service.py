@@ -15,6 +15,7 @@ from o2flow.framework.conditions.sources import Sources
 from o2flow.framework.launch import Launch
 from o2flow.framework.log import log
 from o2flow.framework.runtime.mailbox import Mailbox
+from o2flow.framework.specs import conditions_of
 from o2flow.framework.topology import CONDITIONS_DEVICE
 from o2flow.messages.headers import NO_TIME, Condition, ConditionRequest, Restarted
 
@@ -27,7 +28,7 @@ _ABSENT = "absent"  # the version of an optional object that is not there
 class ConditionsServer:
     def __init__(self, launch: Launch, mailbox: Mailbox) -> None:
         configuration = launch.plan.configuration
-        specs = [spec for device in launch.plan.topology.devices for spec in device.conditions]
+        specs = conditions_of(launch.plan.topology.devices)
         self._sources = Sources(configuration.conditions, specs, configuration.clock.start_time)
         self._mailbox = mailbox
         mailbox.on(ConditionRequest, self._on_request)

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from o2flow.errors import UserError, did_you_mean
 from o2flow.framework import common_options as common
-from o2flow.framework.specs import ConditionSpec, DeviceSpec
+from o2flow.framework.specs import ConditionSpec, DeviceSpec, conditions_of
 
 FILE_SCHEME = "file://"
 CACHE_VARIABLE = "ALICEO2_CCDB_LOCALCACHE"
@@ -56,7 +56,7 @@ def make_condition_settings(given: Mapping[str, Any]) -> ConditionSettings:
 
 
 def check_settings_apply(settings: ConditionSettings, devices: Sequence[DeviceSpec]) -> None:
-    urls = settings.urls_of([spec for device in devices for spec in device.conditions])
+    urls = settings.urls_of(conditions_of(devices))
     paths = sorted(urls)
     for path in sorted(settings.remapped.keys() - paths):
         raise UserError(f"--condition-remap names {path}, which no device asks for.{did_you_mean(path, paths)}")

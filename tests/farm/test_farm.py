@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
-from pipes import shell, shell_environment, wait_for
+from pipes import is_gone, shell, shell_environment, wait_for
 
 import psutil
 import pytest
@@ -150,7 +150,7 @@ def test_ctrl_c_keeps_the_finished_tasks_and_leaves_no_process(runs):
     os.killpg(farm.pid, signal.SIGINT)
 
     assert farm.wait(60) in (130, -signal.SIGINT)
-    wait_for(lambda: not any(each.is_running() and each.status() != psutil.STATUS_ZOMBIE for each in started))
+    wait_for(lambda: all(map(is_gone, started)))
     manifest = manifest_of(runs)
     assert (manifest["ending"], len(manifest["tasks"]), len(manifest["pending"])) == ("interrupted", 1, 1)
     assert not manifest["failures"]

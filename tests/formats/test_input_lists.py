@@ -26,7 +26,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def names(text, regex=FILE_REGEX.default, **options):
-    return inputs.Inputs(inputs.split_items(text), regex, **options).names
+    return inputs.Inputs([text], regex, **options).names
 
 
 def test_files_are_known_by_content_and_directories_by_the_pattern(folder):

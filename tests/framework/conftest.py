@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
-from pipes import shell_environment, wait_for
+from pipes import is_gone, shell_environment, wait_for
 
 import psutil
 import pytest
@@ -16,13 +16,6 @@ from o2flow.framework.conditions import http
 
 TOYS = Path(__file__).parent / "toys"
 PATIENCE = 60
-
-
-def is_gone(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True
 
 
 class Run:

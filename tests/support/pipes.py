@@ -7,6 +7,8 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
+
 CRASH_SCAN = r"\b[Ee]xception|segmentation violation|error while setting up|bus error|Assertion.*failed|Fatal in|FATAL"
 
 
@@ -15,6 +17,13 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 def shell_environment():
