@@ -20,7 +20,7 @@ function(add_kernel_library folder instructions)
   install(TARGETS ${target} DESTINATION o2flow/${folder})
 endfunction()
 
-set(AVX2 -mavx2 -mbmi -mbmi2 -mpopcnt)
+set(AVX2 -mavx2 -mbmi -mbmi2 -mpopcnt -mprfchw)  # Processors without prefetchw skip it.
 # GCC 12 sometimes forgets to align an array on the stack, and then stores to it as if it had.
 include(CheckCXXCompilerFlag)
 check_cxx_compiler_flag(-Wa,-muse-unaligned-vector-move HAS_UNALIGNED_MOVES)

@@ -60,7 +60,7 @@ class Backend(ABC):
 
     def zeros(self, size: int, dtype: DTypeLike) -> Array:
         array = self.empty(size, dtype)
-        self._clear(array)
+        self.clear(array)
         return array
 
     def upload(self, values: NDArray[Any]) -> Array:
@@ -138,6 +138,9 @@ class Backend(ABC):
         """Wait for all earlier work, and copy. The target is contiguous, and at least as large."""
 
     @abstractmethod
+    def clear(self, array: Array) -> None: ...
+
+    @abstractmethod
     def mark_time(self) -> Any:
         """Note when the work asked for so far ends, without waiting for it."""
 
@@ -147,9 +150,6 @@ class Backend(ABC):
 
     @abstractmethod
     def _allocate(self, nbytes: int) -> Block: ...
-
-    @abstractmethod
-    def _clear(self, array: Array) -> None: ...
 
     @abstractmethod
     def _copy_in(self, array: Array, values: NDArray[Any]) -> None: ...

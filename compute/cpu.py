@@ -79,7 +79,7 @@ class CpuBackend(Backend):
         memory = np.empty(nbytes + ALIGNMENT, np.uint8)
         return Block(memory.ctypes.data + -memory.ctypes.data % ALIGNMENT, memory)
 
-    def _clear(self, array: Array) -> None:
+    def clear(self, array: Array) -> None:
         self.kernels("compute").clear_bytes(-(-array.nbytes // _TILE_BYTES), _TILE_BYTES, array.view(np.uint8))
 
     def _copy_in(self, array: Array, values: NDArray[Any]) -> None:

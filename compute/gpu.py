@@ -186,7 +186,7 @@ class GpuBackend(Backend):
             raise OutOfMemoryError(f"cannot allocate {nbytes} bytes on the {self.description}: {error}") from error
         return Block(memory.ptr, memory)
 
-    def _clear(self, array: Array) -> None:
+    def clear(self, array: Array) -> None:
         self._runtime.memsetAsync(array.address, 0, array.nbytes, self._stream.ptr)
 
     def _copy_in(self, array: Array, values: NDArray[Any]) -> None:
@@ -225,13 +225,15 @@ class GpuBackend(Backend):
         def find(signature: Signature) -> Launcher:
             function = module.get_function(signature.name)
             most_threads = function.max_threads_per_block
+            # The items of a plain kernel cost alike, so a wave of blocks that fills the GPU does as well as four.
+            most_blocks = self.default_shape.blocks // (1 if signature.runs_on_teams or signature.runs_on_lanes else 4)
 
             def launch(items: int, packed: bytes) -> None:
                 threads = self._team_size if signature.runs_on_teams else self._threads(signature.name, most_threads)
                 if signature.runs_on_lanes:
                     threads += -threads % self._warp_size
                 needed = items if signature.runs_on_teams else -(-items // threads)
-                blocks = self._shape.blocks or min(needed, self.default_shape.blocks)
+                blocks = self._shape.blocks or min(needed, most_blocks)
                 with self._stream:  # CuPy passes a one-element array by value.
                     function((blocks,), (threads,), (np.frombuffer(packed, f"V{len(packed)}"),))
 

@@ -35,7 +35,7 @@ def list_flagged(backend: Backend, flags: Array, length: int | Count) -> tuple[A
 
 
 def sort_by_key(backend: Backend, keys: Array, length: int | Count, key_limit: int) -> tuple[Array, Array]:
-    """A stable sort of keys in [0, key_limit), fastest where few items share a key.
+    """A stable sort of keys in [0, key_limit), fastest where few items share a key. A negative key leaves its item out.
 
     Returns the items' indices in sorted order, and where each key starts among them, with one entry for the end.
     """

@@ -38,6 +38,7 @@ struct WarmScratch {
 
 // The address need not be valid.
 O2FLOW_FN void prefetch(const void* address) { __builtin_prefetch(address); }
+O2FLOW_FN void prefetch_to_write(const void* address) { __builtin_prefetch(address, 1); }
 
 template <class T>
 O2FLOW_FN T atomic_add(T& target, T value) {
@@ -51,6 +52,9 @@ O2FLOW_FN void atomic_max(T& target, T value) {
          !__atomic_compare_exchange_n(&target, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
   }
 }
+
+// Returns the earlier value.
+O2FLOW_FN int atomic_replace_zero(int& target, int value) { return __sync_val_compare_and_swap(&target, 0, value); }
 
 O2FLOW_FN float square_root(float value) { return __builtin_sqrtf(value); }
 O2FLOW_FN double square_root(double value) { return __builtin_sqrt(value); }

@@ -73,6 +73,7 @@ struct WarmScratch {
 };
 
 O2FLOW_FN void prefetch(const void*, Ints = 0) {}  // Other warps run while one waits.
+O2FLOW_FN void prefetch_to_write(const void*) {}
 
 template <class T>
 O2FLOW_FN T atomic_add(T& target, T value) {
@@ -83,6 +84,8 @@ template <class T>
 O2FLOW_FN void atomic_max(T& target, T value) {
   atomicMax(&target, value);
 }
+
+O2FLOW_FN int atomic_replace_zero(int& target, int value) { return atomicCAS(&target, 0, value); }
 
 O2FLOW_FN float square_root(float value) { return sqrtf(value); }
 O2FLOW_FN double square_root(double value) { return sqrt(value); }

@@ -11,11 +11,14 @@
 #define O2FLOW_GPU
 #define O2FLOW_FN __device__ __forceinline__
 #define O2FLOW_SHARED_FN O2FLOW_FN
+#define O2FLOW_RARE_FN inline __device__ __attribute__((noinline))
 #define O2FLOW_UNROLL _Pragma("unroll")
 #else
 #define O2FLOW_FN inline
 // All that it calls is inlined into it, or vectors would go through memory. For a long function with several callers.
 #define O2FLOW_SHARED_FN inline __attribute__((noinline, flatten))
+// Kept out of its callers on every back end, since they seldom need it.
+#define O2FLOW_RARE_FN O2FLOW_SHARED_FN
 #define O2FLOW_UNROLL _Pragma("GCC unroll 16")
 #endif
 

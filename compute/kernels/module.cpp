@@ -37,12 +37,12 @@ O2FLOW_KERNEL(list_flagged, int item, Span<const int> scanned_flags, Span<int> l
 }
 
 O2FLOW_KERNEL(count_keys, int item, Span<const int> keys, Span<int> counts, Span<int> arrival) {
-  arrival[item] = atomic_add(counts[keys[item]], 1);
+  if (keys[item] >= 0) arrival[item] = atomic_add(counts[keys[item]], 1);
 }
 
 O2FLOW_KERNEL(place_by_key, int item, Span<const int> keys, Span<const int> offsets, Span<const int> arrival,
               Span<int> order) {
-  order[offsets[keys[item]] + arrival[item]] = item;
+  if (keys[item] >= 0) order[offsets[keys[item]] + arrival[item]] = item;
 }
 
 // Puts the items of one key in rising order, whatever the order of their arrival. A Shell sort: for the usual

@@ -47,7 +47,7 @@ class LateBackend(CpuBackend):
         self._blocks.append(super()._allocate(nbytes))  # A GPU waits for its work before it frees anything.
         return self._blocks[-1]
 
-    def _clear(self, array):
+    def clear(self, array):
         self.queue.append(partial(ctypes.memset, array.address, 0, array.nbytes))
 
     def _copy_in(self, array, values):
