@@ -14,6 +14,7 @@ from o2flow.compute.host_memory import mapped_bytes
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.its import ITS, ItsDecoder
 from o2flow.files.access import reading
+from o2flow.framework.run_clock import RunClock, make_run_clock
 from o2flow.its.cluster_file import ClusterFile
 from o2flow.its.inputs import frame_starts
 from o2flow.its.records import (
@@ -27,7 +28,7 @@ from o2flow.its.records import (
     cluster_words,
     with_ranges,
 )
-from o2flow.messages.headers import Timing
+from o2flow.messages.headers import NO_TIME, Timing
 
 _FIRST_TIMEFRAME = Timing(0)
 
@@ -53,26 +54,34 @@ class ItsClusters:
     timing: Timing = _FIRST_TIMEFRAME
 
 
-def read_its_clusters(path: str | os.PathLike[str]) -> Iterator[ItsClusters]:
-    """Yield the timeframes of an o2clus_its.root, or of a CTF file or its URL. Raises UserError for a bad file."""
+def read_its_clusters(
+    path: str | os.PathLike[str], *, start_time: int | None = None, start_orbit: int = 0
+) -> Iterator[ItsClusters]:
+    """Yield the timeframes of an o2clus_its.root, or of a CTF file or its URL. Raises UserError for a bad file.
+
+    start_time, start_orbit: the time of an orbit, in ms since the epoch, as HBFUtils.startTime and orbitFirst give it.
+        A cluster file has no time of its own, and needs one for conditions from a server. A CTF keeps its own.
+    """
     name = os.fspath(path)
+    clock = make_run_clock({"HBFUtils.startTime": str(start_time or NO_TIME), "HBFUtils.orbitFirst": str(start_orbit)})
     if is_ctf(name):
-        yield from _read_ctf(name)
+        yield from _read_ctf(name, clock)
         return
     with ClusterFile(name) as file:
         for entry in range(len(file)):
             clusters = file.read(entry)
             with reading(f"entry {entry} of {name}"):
                 frame_starts(clusters.frames, len(clusters.compact))  # only their counts are passed on
-            yield _unpacked(clusters, Timing(entry, int(clusters.frames["orbit"][:1].sum())))
+            orbits = clusters.frames["orbit"]
+            yield _unpacked(clusters, clock.timing(entry, int(orbits[0]) if len(orbits) else start_orbit))
 
 
-def _read_ctf(name: str) -> Iterator[ItsClusters]:
+def _read_ctf(name: str, clock: RunClock) -> Iterator[ItsClusters]:
     decoder = ItsDecoder(Codec())
     for timing, encoded in ctf_timeframes(name, ITS):
         with reading(encoded.origin):
             clusters = decoder.decode(encoded, mapped_bytes)
-        yield _unpacked(clusters, timing)
+        yield _unpacked(clusters, clock.with_time(timing))
 
 
 def _unpacked(clusters: Clusters, timing: Timing) -> ItsClusters:

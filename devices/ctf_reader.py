@@ -63,24 +63,25 @@ class CtfReader(Source):
         command = CopyCommand(self._options)
         inputs = Inputs([self._options["ctf-input"]], self._options["ctf-file-regex"], command.takes)
         self._names, self._shelf = inputs.names, _Shelf(context, command)
+        for warning in inputs.warnings:
+            log.warning("%s", warning)
         bindings = {spec.binding for spec in context.spec.outputs}
         self._layouts = [layout for layout in (ITS, TPC) if f"{layout.detector}_words" in bindings]
         self._skipped_detectors: set[str] = set()
-        if context.keeps_checkpoint:
-            context.note_input(*inputs.local_files)
+        context.note_input(*inputs.local_files)
         if command.is_given and not any(map(command.takes, self._names)):
             log.warning("--copy-cmd has no effect, since --remote-regex matches no input")
         if self._options["remote-regex"] and not command.is_given:
             log.warning("--remote-regex has no effect without --copy-cmd: all inputs are opened where they are")
         if context.clock != RunClock():
-            log.warning("The HBFUtils keys have no effect here: a CTF stores its run, orbit and time")
+            log.warning("The HBFUtils keys have no effect on a CTF that stores its run, orbit and time")
 
     def timeframes(self) -> Timeframes:
         return self.timeframes_from(0)
 
     def timeframes_from(self, first: int) -> Timeframes:
         most = self._options["max-tf"]
-        entries = itertools.islice(self._all_passes(), first, most if most >= 0 else None)
+        entries = itertools.islice(self._all_passes(), first, most if most > 0 else None)  # to O2, 0 is all too
         for count, entry in enumerate(paced(self._context, entries), first):
             yield (Timing(count), entry) if isinstance(entry, Drop) else self._read(count, *entry)
 
@@ -98,7 +99,7 @@ class CtfReader(Source):
 
     def _one_pass(self, is_last: bool) -> Iterator[_Entry | Drop]:
         """A file that cannot be opened is one drop, and its timeframes get no ids."""
-        names, next_id = self._names, 0
+        names, next_id, has_dropped = self._names, 0, False
         last_id = max(ids[-1] for ids in self._ids) if self._ids else None
         ahead = min(self._options["max-cached-files"], len(names))
         for position, name in enumerate(names):
@@ -108,6 +109,7 @@ class CtfReader(Source):
                 if (file := self._shelf.open(name)) is None:
                     return
             except UserError as error:
+                has_dropped = True
                 yield self._drop(error, "; the whole file is skipped")
                 continue
             for number in range(len(file)):
@@ -116,6 +118,8 @@ class CtfReader(Source):
                 if next_id == last_id:
                     return
                 next_id += 1
+        if self._ids and min(ids[0] for ids in self._ids) >= next_id and not has_dropped:
+            raise UserError(f"--select-ctf-ids selects nothing, since the input has only {next_id} timeframes")
         if last_id is not None:
             log.warning("--select-ctf-ids goes up to %d, but the input has only %d timeframes", last_id, next_id)
 

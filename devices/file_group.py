@@ -31,4 +31,4 @@ class FileGroup(Source):
             reader.finish()
 
     def finish(self) -> None:
-        write_whole(Path(COUNTS_FILE), json.dumps(self._counts))
+        write_whole(Path(COUNTS_FILE), json.dumps(self._counts), kind=None)

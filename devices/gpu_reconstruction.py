@@ -3,8 +3,9 @@
 from o2flow.devices.gpu_specs import hosts_its, hosts_tpc, shared_backend
 from o2flow.devices.its_tracker import TrackerDevice
 from o2flow.devices.tpc_decoder import DecoderDevice
-from o2flow.framework.device import Arrays, Context, Processor
+from o2flow.framework.device import Arrays, Context, Drop, Processor
 from o2flow.framework.log import log
+from o2flow.messages.arrays import Array
 from o2flow.messages.headers import Timing
 from o2flow.tpc.settings import open_tpc_backend
 
@@ -26,7 +27,13 @@ class GpuReconstruction(Processor):
         self._tracker.drop_condition(binding)
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
-        return {binding: array for device in self._hosted for binding, array in device.process(timing, inputs).items()}
+        outputs: dict[str, Array] = {}
+        try:
+            for device in self._hosted:
+                outputs |= device.process(timing, inputs)
+        except Drop as drop:  # the tracker's, which comes last
+            raise Drop(str(drop), outputs | dict(drop.stand_in)) from None
+        return outputs
 
     def finish(self) -> None:
         for device in self._hosted:

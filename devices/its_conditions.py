@@ -27,7 +27,7 @@ class ConditionsReader:
         self._latest: tuple[dict[str, bytes], Conditions] | None = None
 
     def at(self, timestamp: int = NO_TIME) -> Conditions:
-        """The same object as the last time, unless they have changed."""
+        """The same object as the last time, unless they have changed. Without a time, only a snapshot will do."""
         found = {spec.binding: self._sources.find(spec.path, timestamp) for spec in TRACKER.conditions}
         contents = {name: each.content for name, each in found.items() if not isinstance(each, Absence)}
         if not self._latest or self._latest[0] != contents:

@@ -1,6 +1,5 @@
 """its-qc: histograms and a page, from the tracks in the pipe or from a finished file."""
 
-import itertools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from o2flow.devices.tpc_messages import cluster_input
 from o2flow.errors import UserError
 from o2flow.files.access import writing
 from o2flow.files.junit import read_junit
+from o2flow.files.kinds import QC_PAGE
 from o2flow.framework.device import Arrays, Context, Processor, Source, Timeframes
 from o2flow.framework.log import log
 from o2flow.its.track_file import read_tracks
@@ -21,12 +21,13 @@ from o2flow.messages.headers import Timing
 from o2flow.qc.collector import Collector
 from o2flow.qc.curves import key_figures
 from o2flow.qc.run import Run
-from o2flow.qc.run_file import is_run_file, read_run, write_run
+from o2flow.qc.run_file import QC_FORMAT, is_run_file, read_run, write_run
 from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth
 from o2flow.tpc.cluster_file import ClusterFile
 
 _DEFAULT_LABEL = "this run"
 _INPUT_OPTIONS = ("infile", "tpc-infile", "truth", "overlay", "junit")
+_KINDS = {"page": QC_PAGE, "outfile": QC_FORMAT.name}
 
 
 class QcDevice(Processor):
@@ -94,18 +95,22 @@ class _Outputs:
             raise UserError("--overlay-label has no effect without --overlay")
         self._overlays = [] if overlay is None else [_overlay(Path(overlay), label, truth)]
         self._cases = [] if junit is None else read_junit(Path(junit))
-        self._provenance = context.provenance()
-        self._staged = {name: context.stage_output(path) for name, path in paths.items()}
+        self._context = context
+        context.note_input(*_input_paths(options))
+        self._staged = {name: context.stage_output(path, _KINDS[name]) for name, path in paths.items()}
 
     def write(self, run: Run) -> None:
+        provenance = self._context.provenance()
+        if provenance.cut:
+            run.facts.label += f" (cut short: {provenance.cut})"
         log.info("ITS QC: %s", ", ".join(f"{name} {value}" for name, value in key_figures(run).items() if value))
         if path := self._staged.get("outfile"):
-            write_run(path, run, self._provenance)
+            write_run(path, run, provenance)
         if path := self._staged.get("page"):
             from o2flow.qc.page import render_page  # matplotlib takes a second
 
             with writing(path):
-                page = render_page([run, *self._overlays], self._cases, self._provenance)
+                page = render_page([run, *self._overlays], self._cases, provenance)
                 path.write_bytes(page.encode(errors="replace"))
 
 
@@ -114,17 +119,22 @@ def _output_paths(options: Mapping[str, Any], default_outfile: str) -> dict[str,
     paths = {option: in_directory(options["output-dir"], name) for option, name in names.items() if name != NO_FILE}
     if not paths:
         raise UserError("--page and --outfile leave nothing to write")
-    for (output, path), source in itertools.product(paths.items(), _INPUT_OPTIONS):
-        if options.get(source) and Path(options[source]).resolve() == path.resolve():
-            raise UserError(f"{path} is the --{source}, and would be overwritten: give another --{output}")
     return paths
+
+
+def _input_paths(options: Mapping[str, Any]) -> list[Path]:
+    return [_file_meant_by(Path(options[name])) for name in _INPUT_OPTIONS if options.get(name)]
+
+
+def _file_meant_by(path: Path) -> Path:
+    """--truth may name a sample's folder."""
+    return path / TRUTH_FILE_NAME if path.is_dir() else path
 
 
 def _truth(context: Context) -> Truth | None:
     if context.options["truth"] is None:
         return None
-    path = Path(context.options["truth"])
-    return read_truth(path / TRUTH_FILE_NAME if path.is_dir() else path)
+    return read_truth(_file_meant_by(Path(context.options["truth"])))
 
 
 def _overlay(path: Path, label: str | None, truth: Truth | None) -> Run:

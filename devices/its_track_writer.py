@@ -7,7 +7,7 @@ from o2flow.devices.paths import in_directory
 from o2flow.files.root_file import check_tree_name
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
-from o2flow.its.track_file import TrackWriter
+from o2flow.its.track_file import TRACK_FORMAT, TrackWriter
 from o2flow.messages.headers import Timing
 
 
@@ -15,8 +15,9 @@ class TrackWriterDevice(Processor):
     def __init__(self, context: Context) -> None:
         tree_name = context.options["treename"]
         check_tree_name(tree_name)
-        path = context.stage_output(in_directory(context.options["output-dir"], context.options["outfile"]))
-        self._open_files = ExitStack()
+        final = in_directory(context.options["output-dir"], context.options["outfile"])
+        path = context.stage_output(final, TRACK_FORMAT.name)
+        self._context, self._open_files = context, ExitStack()
         self._writer = self._open_files.enter_context(TrackWriter(path, tree_name, context.provenance()))
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
@@ -27,4 +28,5 @@ class TrackWriterDevice(Processor):
         return {}
 
     def finish(self) -> None:
+        self._writer.note_cut(self._context.provenance().cut)
         self._open_files.close()

@@ -27,6 +27,7 @@ class Admission:
         self._required = [pattern_of(spec).data_type for spec in context.spec.outputs if not spec.optional]
         self._refuses_others, self._fills_in = refuses_others, fills_in
         self._left_out: set[DataType] = set()
+        self._has_admitted = False
 
     def outputs(self, timeframe: Timeframe) -> Arrays:
         subject = f"Timeframe {timeframe.timing.tf_counter}"
@@ -44,4 +45,10 @@ class Admission:
                 has = ", ".join(map(str, timeframe.arrays)) or "nothing"
                 raise UserError(f"{subject} lacks {missing}, which --dataspec names. It has {has}")
             arrays.setdefault(missing, np.zeros(0, np.uint8))
+        self._has_admitted |= bool(arrays)
         return {str(data_type): array for data_type, array in arrays.items()}
+
+    def check_has_admitted(self) -> None:
+        """At the end of the stream."""
+        if self._left_out and not self._has_admitted:
+            raise UserError(f"--dataspec has left out all the data: {', '.join(sorted(map(str, self._left_out)))}")

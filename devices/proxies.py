@@ -1,23 +1,29 @@
 """The output proxy sends a workflow's timeframes to the input proxy of another, as checksummed records."""
 
 import itertools
+import struct
 
 from o2flow.devices.outside_data import Admission, as_timeframe
 from o2flow.devices.proxy_channel import ChannelConfig, input_channel, output_channel
 from o2flow.devices.proxy_link import Link
 from o2flow.errors import FormatError, UserError
-from o2flow.framework.device import Arrays, Context, Processor, Source, Timeframes
+from o2flow.framework.device import Arrays, Context, Handover, Processor, Source, Timeframes
 from o2flow.messages.headers import Timing
 from o2flow.messages.records import Timeframe, decode_header, decode_timeframe, encode_record
 
-_ACKNOWLEDGEMENT = b"end"
+_ANSWER = struct.Struct("<5sQ")  # the word, and the number of timeframes
+_TAKEN = b"taken"
 _LEAST_PAYLOAD_LIMIT = 2_000_000_000  # below it, a payload is taken in, so that the error can give its size
 
 
-class OutputProxy(Processor):
+class OutputProxy(Processor, Handover):
+    """A timeframe counts as written when the receiver's run has ended well with it."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._link = context, _open(context, output_channel(context.options))
         self._sent = 0
+        self._taken: int | None = None
+        context.note_confirmed(0)
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         self._send(as_timeframe(timing, inputs))
@@ -25,39 +31,47 @@ class OutputProxy(Processor):
         return {}
 
     def finish(self) -> None:
-        """On a push socket, the only answer to be had is that the receiver hangs up."""
+        self._send(None, self._context.provenance().cut)
+
+    def settle(self) -> None:
         link = self._link
-        self._send(None)
-        if link.channel.socket_type == "pair":
-            self._context.wait_for_network(lambda: link.can_receive() or link.peer_has_left, "the receiver's answer")
-            if not link.can_receive() or link.socket.recv() != _ACKNOWLEDGEMENT:
-                raise self._receiver_left()
-        else:
-            self._context.wait_for_network(link.notice_leaving, "the receiver to take the rest")
+        self._context.wait_for_network(lambda: link.can_receive() or link.peer_has_left, "the receiver's run to end")
+        if self._take_answer() != self._sent:
+            raise self._receiver_left()
         link.close()
 
-    def _send(self, timeframe: Timeframe | None) -> None:
+    def _send(self, timeframe: Timeframe | None, why_cut: str | None = None) -> None:
         link = self._link
-        header, payloads = encode_record(self._sent, timeframe)
+        header, payloads = encode_record(self._sent, timeframe, why_cut)
         self._context.wait_for_network(
             lambda: link.can_send() or link.peer_has_left, f"a receiver at {link.channel.address}"
         )
         if link.peer_has_left:
+            self._take_answer()
             raise self._receiver_left()
         link.socket.send_multipart([header, *(payload.data for payload in payloads)])
 
+    def _take_answer(self) -> int | None:
+        answer = self._link.socket.recv() if self._link.can_receive() else b""
+        if len(answer) == _ANSWER.size and answer.startswith(_TAKEN):
+            self._taken = _ANSWER.unpack(answer)[1]
+            self._context.note_confirmed(self._taken)
+        return self._taken
+
     def _receiver_left(self) -> UserError:
-        address = self._link.channel.address
+        how = "its run has not ended well" if self._taken is None else f"it has taken {self._taken}"
         return UserError(
-            f"The receiver at {address} has gone before the end of the stream; {self._sent} timeframes were sent"
+            f"The receiver at {self._link.channel.address} has gone before the end of the stream: "
+            f"{self._sent} timeframes were sent, and {how}"
         )
 
 
-class InputProxy(Source):
+class InputProxy(Source, Handover):
     def __init__(self, context: Context) -> None:
         self._context, self._link = context, _open(context, input_channel(context.options))
         options = context.options
         self._admission = Admission(context, options["throwOnUnmatched"], options["inject-missing-data"])
+        self._taken = 0
 
     def timeframes(self) -> Timeframes:
         link = self._link
@@ -68,14 +82,22 @@ class InputProxy(Source):
             try:
                 record = decode_header(bytes(header), sequence)
                 if record.timing is None:
-                    break
+                    if record.why_dropped:
+                        self._context.note_cut("the sender's run was cut short")
+                    return
                 timeframe = decode_timeframe(record, payloads)
             except FormatError as error:
                 raise UserError(f"Message {sequence} at {link.channel.address} is malformed: {error}") from None
+            self._taken += 1
             yield timeframe.timing, self._admission.outputs(timeframe)
-        if link.channel.socket_type == "pair":
-            link.socket.send(_ACKNOWLEDGEMENT)
-        link.close()
+
+    def finish(self) -> None:
+        self._admission.check_has_admitted()
+
+    def settle(self) -> None:
+        if self._link.can_send():
+            self._link.socket.send(_ANSWER.pack(_TAKEN, self._taken))
+        self._link.close()
 
     def _wait(self, received: int) -> bool:
         link, context = self._link, self._context

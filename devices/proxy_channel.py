@@ -17,7 +17,6 @@ _TCP_ADDRESS = re.compile(r"tcp://(?P<host>[\w.*-]+|\[[0-9a-fA-F:.]+\]):(?P<port
 @dataclass(frozen=True)
 class ChannelConfig:
     name: str
-    socket_type: str
     method: str
     address: str
     queue_length: int
@@ -39,7 +38,7 @@ def input_channel(options: Mapping[str, Any]) -> ChannelConfig:
 def _channel(options: Mapping[str, Any], defaults: dict[str, str], one_way_type: str, queue_key: str) -> ChannelConfig:
     values = defaults | _parse(options["channel-config"])
     choices = {
-        "type": (one_way_type, "pair"),
+        "type": (one_way_type, "pair"),  # the socket is the same for all, since the sender needs an answer
         "method": ("bind", "connect"),
         "transport": ("zeromq",),
         "rateLogging": ("0",),
@@ -58,7 +57,7 @@ def _channel(options: Mapping[str, Any], defaults: dict[str, str], one_way_type:
             "--curve-peer-key. o2flow-proxy-keys makes such keys."
         )
     address = values["address"].replace("tcp://localhost:", f"tcp://{DEFAULT_HOST}:")  # bind takes no host names
-    return ChannelConfig(values["name"], values["type"], values["method"], address, int(queue_length), secret, peer)
+    return ChannelConfig(values["name"], values["method"], address, int(queue_length), secret, peer)
 
 
 def _parse(text: str) -> dict[str, str]:

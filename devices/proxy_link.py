@@ -16,10 +16,9 @@ _DOMAIN = "o2flow"
 _POLL_MS = 50
 _LAST_WORD_MS = 2000
 _SECONDS_OF_REFUSAL = 3  # a tunnel whose far end is not up yet also breaks off handshakes
-_TYPES = {"push": zmq.PUSH, "pull": zmq.PULL, "pair": zmq.PAIR}
 _OPENED = zmq.EVENT_CONNECTED | zmq.EVENT_ACCEPTED
 _REFUSED = zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL | zmq.EVENT_HANDSHAKE_FAILED_AUTH
-_REFUSAL = "the two sides differ in their CURVE keys or their types (push goes with pull, and pair with pair)"
+_REFUSAL = "the two sides differ in their CURVE keys, or the other is a push or pull socket, as in o2flow 0.2.0"
 
 
 class Link:
@@ -29,10 +28,9 @@ class Link:
         self._first_refusal: float | None = None
         self._authenticator: ThreadAuthenticator | None = None
         self._context = zmq.Context()
-        self.socket = socket = self._context.socket(_TYPES[channel.socket_type])
+        self.socket = socket = self._context.socket(zmq.PAIR)
         socket.sndhwm = socket.rcvhwm = channel.queue_length
         socket.maxmsgsize, socket.ipv6, socket.linger = largest_payload, "[" in channel.address, 0
-        socket.immediate = channel.socket_type == "push"  # nothing counts as sent before a receiver is there
         self._monitor = socket.get_monitor_socket(
             _OPENED | _REFUSED | zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
         )
@@ -43,9 +41,7 @@ class Link:
         except zmq.ZMQError as error:
             raise UserError(f"Cannot {channel.method} {channel.address}: {zmq.strerror(error.errno or 0)}") from None
         protection = " with CURVE" if channel.secret_key_file else ""
-        log.info(
-            "Channel %s: %s, %s %s%s", channel.name, channel.socket_type, channel.method, channel.address, protection
-        )
+        log.info("Channel %s: %s %s%s", channel.name, channel.method, channel.address, protection)
 
     def can_receive(self) -> bool:
         """Waits briefly. What has arrived can still be read when the peer has left."""
@@ -55,11 +51,6 @@ class Link:
     def can_send(self) -> bool:
         self._take_events()
         return not self.peer_has_left and bool(self.socket.poll(_POLL_MS, zmq.POLLOUT))
-
-    def notice_leaving(self) -> bool:
-        self._monitor.poll(_POLL_MS)
-        self._take_events()
-        return self.peer_has_left
 
     def close(self) -> None:
         self.socket.disable_monitor()

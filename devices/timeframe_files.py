@@ -2,7 +2,7 @@
 
 from o2flow.devices.outside_data import Admission, as_timeframe
 from o2flow.devices.paths import in_directory
-from o2flow.devices.sidecars import stage_with_sidecar
+from o2flow.files.kinds import TIMEFRAMES
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.framework.replay import FileSource
@@ -13,14 +13,14 @@ from o2flow.messages.headers import Timing
 class Recorder(Processor):
     def __init__(self, context: Context) -> None:
         path = in_directory(context.options["output-dir"], context.options["outfile"])
-        self._writer = TimeframeWriter(stage_with_sidecar(context, path))
+        self._context, self._writer = context, TimeframeWriter(context.stage_output(path, TIMEFRAMES))
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         self._writer.write(as_timeframe(timing, inputs))
         return {}
 
     def finish(self) -> None:
-        self._writer.close()
+        self._writer.close(self._context.provenance().cut)
 
 
 class Player(FileSource):
@@ -35,3 +35,6 @@ class Player(FileSource):
         timeframe = self._file.read(entry, self._context.output_memory)
         counter = timeframe.timing.tf_counter + count // len(self._file) * len(self._file.tf_counters)
         return timeframe.timing._replace(tf_counter=counter % 2**32), self._admission.outputs(timeframe)
+
+    def finish(self) -> None:
+        self._admission.check_has_admitted()

@@ -1,19 +1,20 @@
 """tpc-native-cluster-writer and tpc-compcluster-writer."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from o2flow.devices.layouts import check_layouts
 from o2flow.devices.paths import in_directory
-from o2flow.devices.sidecars import stage_with_sidecar
 from o2flow.devices.tpc_messages import cluster_input
 from o2flow.errors import UserError
-from o2flow.files.root_file import check_tree_name, is_foreign_root_file
+from o2flow.files.kinds import FLAT
+from o2flow.files.root_file import check_tree_name
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.messages.headers import Timing
-from o2flow.tpc.cluster_file import CLUSTER_FILE_NAME, ClusterWriter
+from o2flow.tpc.cluster_file import CLUSTER_FILE_NAME, CLUSTER_FORMAT, ClusterWriter
 from o2flow.tpc.compressed import CompressedClusters
-from o2flow.tpc.compressed_file import COMPRESSED_FILE_NAME
+from o2flow.tpc.compressed_file import COMPRESSED_FILE_NAME, COMPRESSED_FORMAT
 from o2flow.tpc.compressed_writer import CompressedTreeWriter, write_flat, write_npz
 
 _SUFFIXES_OF_ONE = (".flat", ".npz")
@@ -25,8 +26,11 @@ class ClusterWriterDevice(Processor):
         path = _output_path(context, CLUSTER_FILE_NAME)
         if path.suffix.lower() in _SUFFIXES_OF_ONE or _COUNTER_MARK in path.name:
             raise UserError(f"cannot write {path}: decoded clusters go into one ROOT file")
+        self._context = context
         self._writer = ClusterWriter(
-            context.stage_output(path), context.options["treename"], provenance=context.provenance()
+            context.stage_output(path, CLUSTER_FORMAT.name),
+            context.options["treename"],
+            provenance=context.provenance(),
         )
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
@@ -36,6 +40,7 @@ class ClusterWriterDevice(Processor):
         return {}
 
     def finish(self) -> None:
+        self._writer.why_cut = self._context.provenance().cut
         self._writer.close()
 
 
@@ -46,19 +51,21 @@ class CompressedWriterDevice(Processor):
         self._context, self._path = context, _output_path(context, COMPRESSED_FILE_NAME)
         self._tree: CompressedTreeWriter | None = None
         self._written: set[int] = set()  # tfCounters
-        # The default name is also that of O2's file, which a round trip would begin with.
-        if context.options["outfile"] is None and is_foreign_root_file(self._path):
-            raise UserError(f"{self._path} exists, and o2flow has not written it: name the output with --outfile")
+        self._temporary: Path | None = None  # of the one file, if its name is known from the start
         suffix = self._path.suffix.lower()
         if suffix == ".root" and _COUNTER_MARK not in self._path.name:
             self._tree = CompressedTreeWriter(
-                context.stage_output(self._path), context.options["treename"], context.provenance()
+                context.stage_output(self._path, COMPRESSED_FORMAT.name),
+                context.options["treename"],
+                context.provenance(),
             )
         elif suffix not in _SUFFIXES_OF_ONE:
             raise UserError(
                 f"cannot write {self._path}: compressed clusters go into NAME.root, NAME.flat or NAME.npz, "
                 f"and only the last two may have {_COUNTER_MARK} in their name"
             )
+        elif _COUNTER_MARK not in self._path.name:
+            self._temporary = self._stage_alone(self._path)
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         check_layouts(inputs, {"compressed": "u1"})
@@ -84,15 +91,20 @@ class CompressedWriterDevice(Processor):
 
     def finish(self) -> None:
         if self._tree:
+            self._tree.why_cut = self._context.provenance().cut
             self._tree.close()
-        elif not self._written:
+        elif not self._written and not self._context.provenance().cut:
             raise UserError(f"cannot write {self._path}: there is no timeframe")
 
+    def _stage_alone(self, path: Path) -> Path:
+        return self._context.stage_output(path, COMPRESSED_FORMAT.name if path.suffix.lower() == ".npz" else FLAT)
+
     def _write_alone(self, path: Path, compressed: CompressedClusters) -> None:
+        temporary = self._temporary or self._stage_alone(path)
         if path.suffix.lower() == ".npz":
-            write_npz(self._context.stage_output(path), compressed, self._context.provenance())
+            write_npz(temporary, compressed, replace(self._context.provenance(), cut=None))  # its timeframe is whole
         else:
-            write_flat(stage_with_sidecar(self._context, path), compressed)
+            write_flat(temporary, compressed)
 
 
 def _output_path(context: Context, default_name: str) -> Path:

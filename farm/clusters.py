@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster
@@ -32,17 +32,23 @@ _CONFIG = {
 _CORES_PER_WORKER = 2
 
 
+class Worker(NamedTuple):
+    threads: int
+    gpus: int
+
+
 @dataclass(frozen=True)
 class Cluster:
     client: Any
     needs_gpu: bool
+    ordered_workers: int = 0  # of a cluster that the farm has started
     jobs: Jobs | None = None
 
-    def usable_workers(self) -> dict[str, int]:
-        """Their threads, by address."""
+    def usable_workers(self) -> dict[str, Worker]:
+        """By address."""
         workers = self.client.scheduler_info(n_workers=-1)["workers"]
         return {
-            name: facts["nthreads"]
+            name: Worker(facts["nthreads"], int(facts["resources"].get(GPU_RESOURCE, 0)) if self.needs_gpu else 0)
             for name, facts in workers.items()
             if not self.needs_gpu or facts["resources"].get(GPU_RESOURCE)
         }
@@ -60,11 +66,11 @@ def open_cluster(options: ClusterOptions, gpu_platform: str | None, tasks: int, 
         elif options.kind == "local":
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="o2flow-farm-"))
             local = stack.enter_context(_local_cluster(options.workers, gpu_platform, tasks, scratch))
-            yield Cluster(stack.enter_context(Client(local)), needs_gpu)
+            yield Cluster(stack.enter_context(Client(local)), needs_gpu, len(local.worker_spec))
         else:
             workers = min(options.workers or 1, tasks)
             jobs = stack.enter_context(batch_jobs(options, workers, needs_gpu, folder, _NO_WEB_PAGES))
-            yield Cluster(stack.enter_context(Client(jobs.cluster)), needs_gpu, jobs)
+            yield Cluster(stack.enter_context(Client(jobs.cluster)), needs_gpu, workers, jobs)
 
 
 def _connect(address: str) -> Any:

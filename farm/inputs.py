@@ -9,7 +9,7 @@ from pathlib import Path
 from o2flow.devices.ctf_copies import CopyCommand
 from o2flow.devices.ctf_specs import FILE_REGEX
 from o2flow.devices.file_group_specs import CTF_READER
-from o2flow.errors import UserError
+from o2flow.errors import UserError, without_passwords
 from o2flow.farm.template import Template
 from o2flow.files.input_lists import Inputs
 from o2flow.files.names import for_log, is_url
@@ -22,7 +22,7 @@ _DATA_SUFFIXES = (".root", ".npz", ".flat", ".o2tf")
 @dataclass(frozen=True)
 class InputFile:
     name: str  # an absolute path, or what the CTF reader fetches
-    id: str  # the same for all names of one file, and free of a URL's secrets
+    id: str  # the same for all names of one file, and free of a URL's password
     size: int | None = None
     modified_ns: int | None = None
     fault: str | None = None  # why no task could read it
@@ -37,18 +37,20 @@ def list_inputs(template: Template, arguments: Sequence[str], file_regex: str | 
         raise UserError(f"name the files either as arguments of o2flow-farm or with --{template.input_option.name}")
     reads_ctf = template.reader.implementation == CTF_READER
     is_copied = CopyCommand(template.reader_options).takes if reads_ctf else lambda _: False
-    names = Inputs(
+    inputs = Inputs(
         arguments or [template.named_input or ""],
         file_regex or template.input_option.file_regex or str(template.reader_options[FILE_REGEX.name]),
         is_copied,
         regex_option="--file-regex",
         data_suffixes=_DATA_SUFFIXES,
-    ).names
+    )
+    for warning in inputs.warnings:
+        log.warning("%s", warning)
     files: dict[str, InputFile] = {}
-    for name in names:
+    for name in inputs.names:
         if is_url(name) and not reads_ctf:
             raise UserError(f"{template.reader.name} reads no URL, such as {for_log(name)}")
-        file = InputFile(name, _id(name)) if is_url(name) or is_copied(name) else _local(name)
+        file = InputFile(name, _id(without_passwords(name))) if is_url(name) or is_copied(name) else _local(name)
         if files.setdefault(file.id, file) is not file:
             log.warning("%s is named again, and is processed once.", file)
     return list(files.values())

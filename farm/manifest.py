@@ -7,11 +7,12 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Literal
 
-from o2flow.errors import FormatError
+from o2flow.errors import FormatError, without_passwords
 from o2flow.farm.inputs import InputFile
-from o2flow.farm.records import Failure, TaskRecord
+from o2flow.farm.records import BrokenWorker, Failure, TaskRecord
 from o2flow.files.access import reading
 from o2flow.files.provenance import Provenance
+from o2flow.framework.driver.warning_lines import wording
 from o2flow.framework.whole_files import write_whole
 
 MANIFEST_FILE, MANIFEST_VERSION = "manifest.json", 1
@@ -26,6 +27,7 @@ class Manifest:
         self.pending = {file.id: file for file in files}
         self.counts = Counter(files=len(files), files_finished=0, files_skipped=0, files_failed=0)
         self.failures: list[Failure] = []
+        self.broken_workers: list[BrokenWorker] = []
         self.merged: dict[str, list[str]] = {}  # the tasks' folders, by the merged file's name
         self.error: str | None = None  # what has gone wrong apart from any file
         self._tasks: list[TaskRecord] = []
@@ -34,6 +36,16 @@ class Manifest:
     def tasks(self) -> list[TaskRecord]:
         """In the order of the list."""
         return sorted(self._tasks, key=lambda task: self._places[task.inputs[0].id])
+
+    def warnings(self) -> list[tuple[str, int]]:
+        """One of each wording, with the number of tasks that have given such."""
+        examples: dict[str, str] = {}
+        tasks: Counter[str] = Counter()
+        for task in self.tasks:
+            own = {warning_wording(text): text for text in reversed(task.warnings)}
+            examples = own | examples
+            tasks.update(own.keys())
+        return [(examples[words], count) for words, count in tasks.most_common()]
 
     def add_task(self, task: TaskRecord, is_skipped: bool = False) -> None:
         self._tasks.append(task)
@@ -53,19 +65,26 @@ class Manifest:
             "error": self.error,
             "counts": self.counts,
             "failures": list(map(asdict, self.failures)),
+            "broken_workers": list(map(asdict, self.broken_workers)),
+            "warnings": [{"text": text, "tasks": tasks} for text, tasks in self.warnings()],
             "pending": list(map(str, self.pending.values())),
             "provenance": self._provenance.as_dict(),
             "merged": self.merged,
             "tasks": list(map(asdict, self.tasks)),
         }
-        write_whole(self.path, json.dumps(content, indent=1) + "\n")
+        write_whole(self.path, without_passwords(json.dumps(content, indent=1)) + "\n", kind=None)
 
 
-def check_manifest(path: Path) -> None:
-    """Before it is replaced. The tasks' own records say what is finished."""
+def warning_wording(text: str) -> str:
+    return wording(text).removesuffix(" (N times)")
+
+
+def check_manifest(path: Path) -> set[str]:
+    """Before it is replaced. Returns the names of its merged files. The tasks' own records say what is finished."""
     with reading(path):
         stored = json.loads(path.read_bytes())
         if not isinstance(stored, dict) or not {"tasks", "provenance"} <= stored.keys():
             raise FormatError("no farm has written it: give another --output-dir")
         if stored["version"] != MANIFEST_VERSION:
             raise FormatError(f"it has version {stored['version']}, and this o2flow reads version {MANIFEST_VERSION}")
+        return set(stored["merged"])

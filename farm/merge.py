@@ -1,21 +1,20 @@
 """--merge: joins the tasks' outputs of one name, in the order of the list."""
 
-import json
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from o2flow.errors import UserError
 from o2flow.farm.manifest import Manifest
-from o2flow.files.provenance import Provenance, is_sidecar, sidecar
-from o2flow.files.root_file import is_root_file, root_directory, stored_format
-from o2flow.files.stored_provenance import read_provenance
+from o2flow.farm.merged_files import merged_record
+from o2flow.farm.output_directory import OutputDirectory
+from o2flow.files.kinds import TIMEFRAMES, is_own_file
+from o2flow.files.outputs import Outputs
+from o2flow.files.provenance import Provenance
+from o2flow.files.sidecars import is_sidecar
 from o2flow.files.tree_merging import merge_trees
 from o2flow.framework.log import log
-from o2flow.framework.timeframe_file import TimeframeFile, TimeframeWriter, is_timeframe_file
-from o2flow.framework.whole_files import whole_file, write_whole
+from o2flow.framework.timeframe_file import TimeframeFile, TimeframeWriter
+from o2flow.framework.whole_files import whole_file
 from o2flow.its.track_file import TRACK_FORMAT
 from o2flow.qc.run_file import QC_FORMAT, merge_runs
 from o2flow.tpc.cluster_file import CLUSTER_FORMAT
@@ -23,51 +22,52 @@ from o2flow.tpc.compressed_file import COMPRESSED_FORMAT
 
 _Merger = Callable[[Sequence[Path], Path, Provenance], None]
 
-_BY_FORMAT: dict[str | None, _Merger] = {
-    str(QC_FORMAT): merge_runs,
-    **{str(each): partial(merge_trees, each) for each in (TRACK_FORMAT, CLUSTER_FORMAT, COMPRESSED_FORMAT)},
-}
 
-
-def merge_outputs(manifest: Manifest, provenance: Provenance) -> None:
-    directory, tasks = manifest.path.parent, manifest.tasks
-    for name in dict.fromkeys(name for task in tasks for name in task.outputs if not is_sidecar(name)):
-        having = [task for task in tasks if name in task.outputs]
-        parts, target = [directory / task.folder / name for task in having], directory / name
-        if not (merge := _merger(parts[0])):
-            log.warning("%s is not merged: only o2flow's ROOT files and timeframe files are.", name)
-            continue
-        sources = {task.folder: part.stat().st_mtime_ns for task, part in zip(having, parts, strict=True)}
-        inputs = [each.file for task in having for each in task.inputs]
-        record = replace(provenance, settings={**provenance.settings, "inputs": inputs, "merged": sources})
-        if _has_record(target, record):
-            log.info("%s is up to date.", target)
-        else:
-            with whole_file(target) as temporary:
-                merge(parts, temporary, record)
-            if merge is _merge_timeframes:
-                write_whole(sidecar(target), str(record))
-            log.info("Merged %d tasks into %s.", len(parts), target)
-        manifest.merged[name] = list(sources)
-
-
-def _merger(path: Path) -> _Merger | None:
-    if not is_root_file(path):
-        return _merge_timeframes if is_timeframe_file(path) else None
-    with root_directory(path) as directory:
-        return _BY_FORMAT.get(stored_format(directory))
-
-
-def _has_record(path: Path, record: Provenance) -> bool:
-    with suppress(UserError):
-        return json.dumps(read_provenance(path)) == json.dumps(record.as_dict())  # in the same order
-    return False
-
-
-def _merge_timeframes(parts: Sequence[Path], target: Path, _: Provenance) -> None:
+def _merge_timeframes(parts: Sequence[Path], target: Path, provenance: Provenance) -> None:
     writer = TimeframeWriter(target)
     for part in parts:
         with TimeframeFile(part) as file:
             for entry in range(len(file)):
                 writer.write(file.read(entry))
-    writer.close()
+    writer.close(provenance.cut)
+
+
+_BY_KIND: dict[str, _Merger] = {
+    TIMEFRAMES: _merge_timeframes,
+    QC_FORMAT.name: merge_runs,
+    **{each.name: partial(merge_trees, each) for each in (TRACK_FORMAT, CLUSTER_FORMAT, COMPRESSED_FORMAT)},
+}
+
+
+def check_targets(manifest: Manifest) -> None:
+    """Those that the tasks so far show."""
+    targets = Outputs()
+    for name, kind in _kinds(manifest).items():
+        if kind and name not in manifest.merged:
+            targets.reserve(manifest.path.parent / name, kind)
+
+
+def merge_outputs(output: OutputDirectory, manifest: Manifest, provenance: Provenance) -> None:
+    directory = output.path
+    for name, kind in _kinds(manifest).items():
+        if not kind:
+            log.warning("%s is not merged: only o2flow's ROOT files and timeframe files are.", name)
+        elif name in manifest.merged:
+            log.info("%s is up to date.", directory / name)
+        else:
+            record = merged_record(manifest, name, provenance)
+            folders = list(record.settings["merged"])
+            with whole_file(directory / name, kind, record, output.last_moved_aside(name)) as temporary:
+                _BY_KIND[kind]([directory / folder / name for folder in folders], temporary, record)
+            log.info("Merged %d tasks into %s.", len(folders), directory / name)
+            manifest.merged[name] = folders
+
+
+def _kinds(manifest: Manifest) -> dict[str, str | None]:
+    """By the outputs' names. None for what cannot be merged."""
+    examples = {name: manifest.path.parent / task.folder / name for task in manifest.tasks for name in task.outputs}
+    return {
+        name: next((kind for kind in _BY_KIND if is_own_file(path, kind)), None)
+        for name, path in examples.items()
+        if not is_sidecar(name)
+    }

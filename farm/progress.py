@@ -2,21 +2,25 @@
 
 import sys
 import time
+from collections import Counter
 from datetime import timedelta
 from typing import Self
 
 import rich.console
 import rich.progress
 
-from o2flow.farm.manifest import Manifest
+from o2flow.farm.manifest import Manifest, warning_wording
 from o2flow.farm.records import Failure, TaskRecord
 from o2flow.framework.log import log
+
+_TASKS_PER_WORDING = 3  # the end has the count of all
 
 
 class Progress:
     def __init__(self, manifest: Manifest) -> None:
         self._manifest, self._start, self._pending_at_start = manifest, time.monotonic(), len(manifest.pending)
         self.workers = 0
+        self._shown: Counter[str] = Counter()
         columns = (rich.progress.BarColumn(), rich.progress.MofNCompleteColumn(), rich.progress.TimeElapsedColumn())
         console = rich.console.Console(soft_wrap=True)
         self._bar = rich.progress.Progress(
@@ -36,6 +40,10 @@ class Progress:
         log.info("Finished %s in %.1f s. %s", files, task.seconds, self._advance())
         for reason in task.dropped:
             log.warning("A timeframe of %s is dropped, %s", files, reason)
+        for text in task.warnings:
+            if self._shown[warning_wording(text)] < _TASKS_PER_WORDING:
+                log.warning("%s: %s", files, text)
+        self._shown.update(set(map(warning_wording, task.warnings)))
 
     def file_failed(self, failure: Failure) -> None:
         log.error("Failed %s. %s", failure.file, self._advance())

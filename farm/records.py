@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-RECORD_VERSION = 1
+RECORD_VERSION = 2
 RECORD_FILE, REPORT_FILE, LOG_FILE = "task.json", "report.json", "workflow.log"
 
 
@@ -26,6 +26,7 @@ class TaskRecord:
     outputs: dict[str, int]  # their bytes, by name
     counts: dict[str, int]
     dropped: tuple[str, ...]  # why, for each such timeframe
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -34,3 +35,12 @@ class Failure:
     cause: str
     attempts: int = 0
     log: str | None = None  # inside the output directory
+
+
+@dataclass(frozen=True)
+class BrokenWorker:
+    host: str
+    worker: str
+    gpu: int | None  # among those of a worker that has several
+    cause: str
+    log: str | None

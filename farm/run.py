@@ -11,11 +11,11 @@ from o2flow.farm.clusters import open_cluster
 from o2flow.farm.dispatch import Dispatch
 from o2flow.farm.inputs import InputFile, list_inputs
 from o2flow.farm.manifest import Manifest
+from o2flow.farm.merged_files import take_stock
 from o2flow.farm.options import ClusterOptions, FarmOptions
 from o2flow.farm.output_directory import Group, OutputDirectory
 from o2flow.farm.progress import Progress
 from o2flow.farm.records import Failure
-from o2flow.farm.staleness import warn_of_stale_tasks
 from o2flow.farm.template import Template
 from o2flow.framework.log import log
 
@@ -30,12 +30,17 @@ def run_farm(template: Template, options: FarmOptions, cluster: ClusterOptions) 
     """Returns the exit code."""
     files = list_inputs(template, options.inputs, options.file_regex)
     directory = OutputDirectory(options.output_dir, template.provenance)
+    directory.check_inputs(files)
     manifest = Manifest(directory.path, files, template.provenance)
-    for task in directory.finished_tasks(files):
+    for task in directory.finished_tasks(files, template.changed_conditions):
         manifest.add_task(task, is_skipped=True)
-    warn_of_stale_tasks(directory.path, manifest.tasks, template.snapshot_folders)
     for file in [file for file in manifest.pending.values() if file.fault]:
         manifest.add_failure(file, Failure(str(file), file.fault or ""))
+    take_stock(directory, manifest)
+    if options.merge:
+        from o2flow.farm.merge import check_targets  # it loads the writers and the histograms
+
+        check_targets(manifest)
     manifest.write("running")
     directory.clear_attempts()
     directory.clear_failures()
@@ -57,7 +62,9 @@ def run_farm(template: Template, options: FarmOptions, cluster: ClusterOptions) 
                 finally:
                     directory.clear_attempts()
         if options.merge and not signals:
-            _merge(manifest, template, signals)
+            if groups and (change := template.changed_conditions(directory.usages_of(manifest.tasks))):
+                raise UserError(f"nothing is merged, since {change} while the farm ran")
+            _merge(directory, manifest, template, signals)
     except UserError as error:
         manifest.error = str(error)
     directory.clear_attempts()
@@ -71,7 +78,7 @@ def _groups(files: Sequence[InputFile], manifest: Manifest, size: int) -> Iterat
             yield group
 
 
-def _merge(manifest: Manifest, template: Template, signals: list[signal.Signals]) -> None:
+def _merge(directory: OutputDirectory, manifest: Manifest, template: Template, signals: list[signal.Signals]) -> None:
     from o2flow.farm.merge import merge_outputs  # it loads the writers and the histograms
 
     def interrupt(number: int, _: object) -> None:
@@ -82,12 +89,16 @@ def _merge(manifest: Manifest, template: Template, signals: list[signal.Signals]
     for number in _STOP_SIGNALS:
         signal.signal(number, interrupt)
     with suppress(_InterruptedError):
-        merge_outputs(manifest, template.provenance)
+        merge_outputs(directory, manifest, template.provenance)
 
 
 def _conclude(manifest: Manifest, interruption: signal.Signals | None) -> int:
     counts, has_failed = manifest.counts, bool(manifest.failures or manifest.error)
     manifest.write("interrupted" if interruption else "failed" if has_failed else "finished")
+    for text, tasks in manifest.warnings():
+        log.warning("%d task(s) have warned like this: %s", tasks, text)
+    for broken in manifest.broken_workers:
+        log.error("A worker on %s was set aside: %s", broken.host, broken.cause)
     for failure in manifest.failures:
         log.error("%s has failed: %s", failure.file, failure.cause)
     if interruption or manifest.error:

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +12,8 @@ from o2flow.devices.paths import INPUT_DIR, OUTPUT_DIR
 from o2flow.errors import UserError
 from o2flow.farm.records import LOG_FILE, RECORD_FILE, REPORT_FILE
 from o2flow.framework import common_options as common
-from o2flow.framework.conditions.settings import FILE_SCHEME
+from o2flow.framework.conditions.settings import USAGE_FILE
+from o2flow.framework.conditions.usage import Usage, first_change
 from o2flow.framework.merging import check_whole_pipe, configure
 from o2flow.framework.plan import Plan
 from o2flow.framework.recorded_settings import provenance_of
@@ -70,7 +71,9 @@ class Template:
                 configuration,
                 driver_options=configuration.driver_options | {common.REPORT.name: REPORT_FILE},
                 device_options=options,
-                conditions=replace(configuration.conditions, cache=cache and str(Path(cache).absolute())),
+                conditions=replace(
+                    configuration.conditions, cache=cache and str(Path(cache).absolute()), usage_file=USAGE_FILE
+                ),
                 commands=(*configuration.commands, "o2flow-farm"),
             ),
         )
@@ -90,11 +93,8 @@ class Template:
         backends = [BACKENDS.get(str(each).lower()) for each in (*asked, configuration.key_values.get(DEVICE_KEY))]
         return next((name for name in backends if name not in (None, "cpu")), None)
 
-    @property
-    def snapshot_folders(self) -> list[Path]:
-        """One for each object of the conditions that comes from a directory."""
-        urls = self._plan.configuration.conditions.urls_of(conditions_of(self._plan.topology.devices))
-        return [Path(url.removeprefix(FILE_SCHEME), path) for path, url in urls.items() if url.startswith(FILE_SCHEME)]
+    def changed_conditions(self, usages: Iterable[Usage]) -> str | None:
+        return first_change(usages, self._plan.configuration.conditions, conditions_of(self._plan.topology.devices))
 
     def plan_for(self, files: Sequence[str]) -> Plan:
         topology, configuration, name = self._plan.topology, self._plan.configuration, self.reader.name

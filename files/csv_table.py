@@ -1,101 +1,89 @@
 """Tables of numbers as text, as programs and spreadsheets save them."""
 
 import csv
-import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, BinaryIO, TextIO
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
-from o2flow.files.table import Column, Columns, Table, check_row_count, find_columns, other_headings, plain_name
+from o2flow.files.table import MAX_ROWS, Column, Columns, OtherColumns, Table, check_row_count, find_columns
+from o2flow.files.text_files import checked_lines, open_text
 
-_SEPARATORS = ",;\t| "
-_MAX_TITLE_LINES, _MAX_LINE_LENGTH = 100, 1 << 16
+MAX_LINES, MAX_CHARACTERS = MAX_ROWS + 1_000_000, 4 << 30
+
+_SEPARATORS = "\t;,| "  # of several in a header, the first counts
+_MAX_TITLE_LINES, _SNIFFED_CHARACTERS = 100, 1000
 _ROWS_AT_ONCE = 1 << 14
 _OTHER_SIGNS = str.maketrans(",−", ".-")
 _MAYBE_THOUSANDS = re.compile(r"\s*[+-]?[1-9]\d{0,2}([.,]\d{3})+\s*")
 
+_Row = tuple[int, list[str]]  # the line, and the cells
+
 
 def read_csv(stream: BinaryIO, wanted: Sequence[Column]) -> Table:
     # Bytes of another encoding can only be in titles and other columns, or else they fail as numbers.
-    with io.TextIOWrapper(stream, encoding="utf-8-sig", errors="replace") as text:
-        lines = _lines(text)
+    with open_text(stream) as text:
+        lines = checked_lines(text, MAX_LINES, MAX_CHARACTERS)
         top = list(itertools.islice(lines, _MAX_TITLE_LINES))
         header_line, separator, headings = _find_header(top, wanted)
         found = find_columns(headings, wanted)
-        rows = _rows(itertools.chain(top[header_line:], lines), header_line, separator, headings)
+        rows = _aligned(_rows(itertools.chain(top[header_line:], lines), header_line, separator), headings, separator)
         parts: dict[Column, list[NDArray[Any]]] = {column: [np.empty(0, np.int64)] for column in found}
-        row_lines, count = [np.empty(0, np.int64)], 0
+        others, row_lines, count = OtherColumns(headings, found, wanted), [np.empty(0, np.int64)], 0
         while chunk := list(itertools.islice(rows, _ROWS_AT_ONCE)):
             check_row_count(count := count + len(chunk))
             row_lines.append(np.array([line for line, _ in chunk]))
             for column, index in found.items():
                 parts[column].append(_numbers([cells[index] for _, cells in chunk], column, row_lines[-1]))
+            for index in others.watched:
+                others.note(index, np.array([cells[index] for _, cells in chunk], object))
     columns = {column.name: np.concatenate(values) for column, values in parts.items()}
-    return Table(columns, other_headings(headings, found), np.concatenate(row_lines))
-
-
-def _lines(text: TextIO) -> Iterator[str]:
-    for number, line in enumerate(iter(lambda: text.readline(_MAX_LINE_LENGTH + 1), ""), 1):
-        if "\0" in line:
-            raise FormatError("it is neither UTF-8 text nor Parquet: save it as CSV in UTF-8")
-        if len(line) > _MAX_LINE_LENGTH:
-            raise FormatError(f"line {number} has more than {_MAX_LINE_LENGTH:,} characters")
-        yield line
+    return Table(columns, others.headings, others.changes(), np.concatenate(row_lines))
 
 
 def _find_header(top: Sequence[str], wanted: Sequence[Column]) -> tuple[int, str, list[str]]:
-    """The line and the separator that give the most wanted names, and of those the most columns."""
-    names = {name for column in wanted for name in (column.name, *column.aliases)}
-    candidates = [
-        (number, separator, next(csv.reader([line.lstrip("# ")], delimiter=separator, skipinitialspace=True)))
-        for separator in _SEPARATORS
-        for number, line in enumerate(top, 1)
-        if line.strip()
-    ]
+    """The first line with the most required names. A title or a comment may have them too, as words of a sentence."""
+    sniffer, candidates = csv.Sniffer(), []
+    sniffer.preferred = list(_SEPARATORS)
+    for number, line in enumerate(top, 1):
+        with suppress(csv.Error):
+            separator = sniffer.sniff(line.lstrip("# ")[:_SNIFFED_CHARACTERS], _SEPARATORS).delimiter
+            headings = next(csv.reader([line.lstrip("# ")], delimiter=separator, skipinitialspace=True))
+            names = sum(any(map(column.is_named, headings)) for column in wanted if column.required)
+            candidates.append(((names, line[0] != "#", separator != " "), (number, separator, headings)))
     if not candidates:
-        raise FormatError("it is empty")
-
-    def merit(candidate: tuple[int, str, list[str]]) -> tuple[int, bool, bool, int]:
-        number, separator, headings = candidate
-        # A title or a comment may name the columns too, as words of a sentence.
-        is_comment = top[number - 1].startswith("#")
-        return (
-            len(names & set(map(plain_name, headings))),
-            separator != " " and len(headings) > 1,
-            not is_comment,
-            len(headings),
-        )
-
-    # Spaces separate only where nothing else does, or "x [mm],y [mm]" would have a column x.
-    tabular = {number for number, separator, headings in candidates if separator != " " and len(headings) > 1}
-    return max((each for each in candidates if each[1] != " " or each[0] not in tabular), key=merit)
+        raise FormatError("it has no header with several columns" if "".join(top).strip() else "it is empty")
+    return max(candidates, key=lambda candidate: candidate[0])[1]
 
 
-def _rows(
-    lines: Iterable[str], header_line: int, separator: str, headings: Sequence[str]
-) -> Iterator[tuple[int, list[str]]]:
-    """The line and the cells of each row that is neither empty nor a comment."""
-    width = max(index for index, heading in enumerate(headings) if heading.strip()) + 1
+def _rows(lines: Iterable[str], header_line: int, separator: str) -> Iterator[_Row]:
+    """Those that are neither empty nor a comment."""
     # A spreadsheet's #N/A begins a row, and no comment.
     uncommented = ("" if line[0] == "#" and (line[1:2] == " " or separator not in line) else line for line in lines)
     reader = csv.reader(uncommented, delimiter=separator, skipinitialspace=True, strict=True)
     try:
-        for cells in reader:
-            if not "".join(cells).strip():
-                continue
-            line = header_line + reader.line_num
-            if len(cells) < width or "".join(cells[width:]).strip():
-                hint = " (decimal commas need quotes, or another separator)" * (separator == "," and len(cells) > width)
-                raise FormatError(f"line {line} has {len(cells)} fields, but the header has {width}{hint}")
-            yield line, cells
+        yield from ((header_line + reader.line_num, cells) for cells in reader if "".join(cells).strip())
     except csv.Error as error:
         raise FormatError(f"a quote is misplaced on or before line {header_line + reader.line_num} ({error})") from None
+
+
+def _aligned(rows: Iterator[_Row], headings: Sequence[str], separator: str) -> Iterator[_Row]:
+    """R's write.table begins each row with a name that has no heading. Those differ, and are no measured numbers."""
+    width = max(index for index, heading in enumerate(headings) if heading.strip()) + 1
+    first = list(itertools.islice(rows, _ROWS_AT_ONCE))
+    names = {cells[0] for _, cells in first if "".join(cells[width:]).strip() and not set(cells[0]) & set(".,")}
+    skipped = int(len(names) == len(first))
+    for line, cells in itertools.chain(first, rows):
+        if len(cells) < skipped + width or "".join(cells[skipped + width :]).strip():
+            hint = " (decimal commas need quotes, or another separator)" * (separator == "," and len(cells) > width)
+            raise FormatError(f"line {line} has {len(cells)} fields, but the header has {width}{hint}")
+        yield line, cells[skipped:]
 
 
 def _numbers(cells: list[str], column: Column, lines: NDArray[np.int64]) -> NDArray[Any]:

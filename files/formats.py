@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from o2flow.errors import FormatError
 from o2flow.files.provenance import Provenance
 
-FORMAT_KEY, PROVENANCE_KEY = "o2flow_format", "o2flow_provenance"
+FORMAT_KEY, PROVENANCE_KEY, CUT_KEY = "o2flow_format", "o2flow_provenance", "o2flow_cut"
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,8 @@ class Format:
 
     def labels(self, provenance: Provenance) -> dict[str, str]:
         """What a ROOT file or an .npz of this format says about itself."""
-        return {FORMAT_KEY: str(self), PROVENANCE_KEY: str(provenance)}
+        cut = {CUT_KEY: provenance.cut} if provenance.cut else {}
+        return {FORMAT_KEY: str(self), PROVENANCE_KEY: str(provenance), **cut}
 
     def check(self, stored: str | None) -> None:
         if stored is None:

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from o2flow.errors import FormatError, UserError
-from o2flow.files.table import Column, Columns, Table, check_row_count, find_columns, other_headings
+from o2flow.files.table import Column, Columns, OtherColumns, Table, check_row_count, find_columns
 
 PARQUET_MAGIC = b"PAR1"
 
@@ -33,7 +33,11 @@ def read_parquet(stream: BinaryIO, wanted: Sequence[Column]) -> Table:
         if not (pyarrow.types.is_integer(value_type) or pyarrow.types.is_floating(value_type)):
             raise FormatError(f"its column {headings[index]} holds {value_type}, not integers or floats")
         columns[column.name] = np.asarray(file.read([headings[index]], use_threads=False).column(0).cast(value_type))
-    return Table(columns, other_headings(headings, found))
+    others = OtherColumns(headings, found, wanted)
+    for index in others.watched:
+        if not pyarrow.types.is_nested(file.schema_arrow.field(index).type):
+            others.note(index, np.asarray(file.read([headings[index]], use_threads=False).column(0)))
+    return Table(columns, others.headings, others.changes())
 
 
 def write_parquet(path: Path, columns: Columns) -> None:

@@ -17,16 +17,18 @@ from numpy.typing import DTypeLike, NDArray
 
 from o2flow.errors import FormatError, UserError
 from o2flow.files.access import open_regular_file, reading
-from o2flow.files.formats import FORMAT_KEY, PROVENANCE_KEY
+from o2flow.files.cut_files import warn_if_cut
+from o2flow.files.formats import CUT_KEY, FORMAT_KEY, PROVENANCE_KEY
+from o2flow.files.seal import checked
 
 
 def open_root(stream: BinaryIO) -> Any:
-    """The top directory of a complete ROOT file. Nothing that is read from it is cached."""
-    check_whole_root(stream)
-    return uproot.open(stream, object_cache=None, array_cache=None)
+    """The top directory of a complete ROOT file. Nothing that is read from it is cached, and a seal is obeyed."""
+    return uproot.open(checked(stream, check_whole_root(stream)), object_cache=None, array_cache=None)
 
 
-def check_whole_root(stream: BinaryIO) -> None:
+def check_whole_root(stream: BinaryIO) -> int:
+    """Returns its size, as its header has it."""
     size = stream.seek(0, os.SEEK_END)
     stream.seek(0)
     header = stream.read(20)
@@ -38,6 +40,7 @@ def check_whole_root(stream: BinaryIO) -> None:
     full_size = int.from_bytes(header[12:20] if has_wide_offsets else header[12:16])
     if len(header) < 20 or size < full_size:
         raise FormatError(f"it is cut short after {size} bytes")
+    return full_size
 
 
 def stored_format(directory: Any) -> str | None:
@@ -49,21 +52,13 @@ def stored_format(directory: Any) -> str | None:
 def root_directory(path: Path) -> Iterator[Any]:
     """Whatever goes wrong inside is an error that names the file."""
     with reading(path), open_regular_file(path) as stream, open_root(stream) as directory:
+        warn_if_cut(path, directory.get(CUT_KEY))
         yield directory
 
 
 def is_root_file(path: Path) -> bool:
     with reading(path), open_regular_file(path) as stream:
         return stream.read(5) == b"root\0"
-
-
-def is_foreign_root_file(path: Path) -> bool:
-    """Whether there is a whole ROOT file that another program has written."""
-    try:
-        with root_directory(path) as directory:
-            return stored_format(directory) is None
-    except UserError:
-        return False
 
 
 def find_tree(directory: Any, name: str) -> Any:
@@ -107,5 +102,5 @@ def view_list(branch: Any, entry: int, interpretation: Any = None) -> NDArray[An
 
 
 def check_tree_name(name: str) -> None:
-    if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or name in (FORMAT_KEY, PROVENANCE_KEY):
+    if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or name in (FORMAT_KEY, PROVENANCE_KEY, CUT_KEY):
         raise UserError(f"--treename takes letters, digits and _.- (but not the other keys of the file), not '{name}'")

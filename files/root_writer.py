@@ -15,12 +15,13 @@ from numpy.typing import ArrayLike, NDArray
 from o2flow.errors import UserError
 from o2flow.files.access import writing
 from o2flow.files.baskets import BasketMemory, Columns
-from o2flow.files.formats import Format
+from o2flow.files.formats import CUT_KEY, Format
 from o2flow.files.page_cache import PageRecycler
 from o2flow.files.provenance import VERSION_ONLY, Provenance
+from o2flow.files.seal import SealingFile
 from o2flow.files.tree_appender import MAX_BASKET_BYTES, TreeAppender
 
-FAST_COMPRESSION = uproot.LZ4(1)  # its checksums also let readers notice damage
+FAST_COMPRESSION = uproot.LZ4(1)
 _WRITES_IN_FLIGHT = 2  # one goes to the disk while the next is gathered and compressed
 
 
@@ -47,9 +48,10 @@ class RootWriter:
     ) -> None:
         self._path = path
         with writing(path):
-            self._stream = path.open("w+b")
+            self._stream = SealingFile(path)
             self._directory = uproot.recreate(self._stream, compression=compression)
             self._directory.update(file_format.labels(provenance))
+        self.why_cut: str | None = None  # for `close` to record
         self._trees: dict[str, TreeAppender] = {}
         self._disk = ThreadPoolExecutor(1, "disk")
         self._recycler = PageRecycler(self._stream)
@@ -94,6 +96,8 @@ class RootWriter:
             self._await_writes(0)
             for tree in self._trees.values():
                 tree.finish()
+            if self.why_cut:
+                self._directory[CUT_KEY] = self.why_cut
 
     def _await_writes(self, most_left: int) -> None:
         while len(self._writes) > most_left or (self._writes and self._writes[0].done()):

@@ -5,28 +5,23 @@ import zipfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from o2flow.errors import FormatError
 from o2flow.files.access import open_regular_file, reading
-from o2flow.files.formats import PROVENANCE_KEY
-from o2flow.files.provenance import sidecar
+from o2flow.files.formats import CUT_KEY, PROVENANCE_KEY
+from o2flow.files.npz_file import open_npz
 from o2flow.files.root_file import is_root_file, open_root
+from o2flow.files.sidecars import read_sidecar, sidecar
 
 
 def read_provenance(path: Path) -> Any:
     with reading(path), open_regular_file(path) as stream:
-        if is_root_file(path):
-            with open_root(stream) as directory:
-                text = directory.get(PROVENANCE_KEY)
-        elif sidecar(path).exists():
-            text = sidecar(path).read_text(encoding="utf-8")
-        elif zipfile.is_zipfile(stream):
-            stream.seek(0)
-            with np.load(stream) as archive:
-                text = archive.get(PROVENANCE_KEY)
-        else:
-            raise FormatError(f"it is no ROOT file and no .npz, and there is no {sidecar(path).name} beside it")
-        if text is None:
-            raise FormatError("it does not say what has made it: that was another program, or o2flow 0.1")
-        return json.loads(str(text))
+        if (record := read_sidecar(path)) is not None:
+            del record["file"]
+            return record
+        if not (is_root := is_root_file(path)) and not zipfile.is_zipfile(stream):
+            raise FormatError(f"it is no ROOT file and no .npz, and no {sidecar(path).name} beside it describes it")
+        with open_root(stream) if is_root else open_npz(stream) as labels:
+            if PROVENANCE_KEY not in labels:
+                raise FormatError("it does not say what has made it: that was another program, or o2flow 0.1")
+            cut = {"cut": str(labels[CUT_KEY])} if CUT_KEY in labels else {}
+            return json.loads(str(labels[PROVENANCE_KEY])) | cut

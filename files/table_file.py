@@ -10,6 +10,7 @@ from o2flow.errors import FormatError, UserError
 from o2flow.files.access import open_regular_file, reading
 from o2flow.files.csv_table import read_csv, write_csv
 from o2flow.files.parquet_table import PARQUET_MAGIC, import_pyarrow, read_parquet, write_parquet
+from o2flow.files.sidecars import check_by_sidecar
 from o2flow.files.table import Column, Columns, Table
 
 TABLE_SUFFIXES = (".csv", ".parquet")
@@ -19,6 +20,7 @@ _VERSION = Column("format_version")
 def read_table(path: Path, wanted: Sequence[Column], version: int) -> Table:
     """A table without a version is taken to be another program's."""
     with reading(path), open_regular_file(path) as stream:
+        check_by_sidecar(path)
         is_parquet = stream.read(len(PARQUET_MAGIC)) == PARQUET_MAGIC
         stream.seek(0)
         try:

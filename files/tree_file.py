@@ -5,9 +5,9 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any, Self
 
-from o2flow.files.access import open_regular_file, reading
+from o2flow.files.access import reading
 from o2flow.files.formats import Format
-from o2flow.files.root_file import find_tree, open_root, stored_format
+from o2flow.files.root_file import find_tree, root_directory, stored_format
 
 
 class OpenFile:
@@ -31,7 +31,7 @@ class TreeFile(OpenFile, ABC):
     def __init__(self, path: str | Path, own_format: Format, tree_name: str) -> None:
         self.path = Path(path)
         with reading(self.path), ExitStack() as resources:
-            directory = resources.enter_context(open_root(resources.enter_context(open_regular_file(self.path))))
+            directory = resources.enter_context(root_directory(self.path))
             if (stored := stored_format(directory)) is not None:
                 own_format.check(stored)
             tree = find_tree(directory, tree_name)

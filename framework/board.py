@@ -8,7 +8,7 @@ import ctypes
 import mmap
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 from typing import TypeVar
@@ -18,7 +18,7 @@ from o2flow.framework.memory_files import create_memory_file
 T = TypeVar("T")
 
 NONE = -1
-_MOST_STAGES, _STAGE_NAME_BYTES = 24, 24
+_MOST_STAGES, _STAGE_NAME_BYTES, _CUT_BYTES = 24, 24, 128  # with these, rows share no cache line
 
 
 class Phase(IntEnum):
@@ -26,6 +26,7 @@ class Phase(IntEnum):
     DRAINING = 1  # sources stop reading
     QUITTING = 2  # all devices have finished, and may exit
     ABORTING = 3
+    PUBLISHED = 4  # the outputs have their names
 
 
 class State(IntEnum):
@@ -43,7 +44,8 @@ class State(IntEnum):
     WAITING_FOR_RATE_LIMIT = 11
     WAITING_FOR_SOURCE = 12
     WAITING_FOR_NETWORK = 13
-    IDLE = 14
+    WAITING_FOR_START = 14
+    IDLE = 15
 
     @property
     def is_waiting(self) -> bool:
@@ -75,10 +77,12 @@ class Row(ctypes.Structure):
         ("last_shared", ctypes.c_int64),  # the latest timeslice that the seat has put into shared memory
         ("sent_below", ctypes.c_int64),
         ("has_stopped_reading", ctypes.c_int64),
+        ("why_cut", ctypes.c_char * _CUT_BYTES),  # of a source that has stopped ahead of its data's end
+        ("confirmed", ctypes.c_int64),  # of a last device that hands its timeframes on; NONE for the others
+        ("is_confirmed", ctypes.c_int64),
         ("tally", Tally),
         ("work_seconds", ctypes.c_double),  # in the device's own code, for all its timeframes
         ("waited_seconds", ctypes.c_double),  # in calls that this code has made
-        ("padding", ctypes.c_int64 * 2),  # rows share no cache line
         ("stages", _StageTime * _MOST_STAGES),  # of its algorithm, in the order in which they first ran
     )
 
@@ -118,6 +122,16 @@ class StageClock:
             self._slots[name].milliseconds += value
 
 
+class _Heading(ctypes.Structure):
+    """What the driver tells all."""
+
+    _fields_ = (
+        ("phase", ctypes.c_int64),
+        ("may_start", ctypes.c_int64),  # the devices' files are checked, so sources may read
+        ("why_draining", ctypes.c_char * _CUT_BYTES),
+    )
+
+
 def create_board_file(seats: int) -> int:
     file = create_memory_file("o2flow:board")
     os.ftruncate(file, (seats + 1) * ctypes.sizeof(Row))
@@ -128,7 +142,7 @@ class Board:
     def __init__(self, file: int, ids: Sequence[str]) -> None:
         memory = mmap.mmap(file, 0)
         self.ids = list(ids)
-        self._phase = ctypes.c_int64.from_buffer(memory)
+        self.heading = _Heading.from_buffer(memory)
         self._rows = {name: Row.from_buffer(memory, (index + 1) * ctypes.sizeof(Row)) for index, name in enumerate(ids)}
 
     def __getitem__(self, process_id: str) -> Row:
@@ -136,11 +150,14 @@ class Board:
 
     @property
     def phase(self) -> int:
-        return self._phase.value
+        return int(self.heading.phase)
 
     @phase.setter
     def phase(self, phase: int) -> None:
-        self._phase.value = phase
+        self.heading.phase = phase
+
+    def why_cut(self, sources: Iterable[str]) -> str | None:
+        return next((why.decode() for name in sources if (why := self[name].why_cut)), None)
 
     def awaited_by(self, process_id: str) -> str | None:
         row = self[process_id]

@@ -8,7 +8,10 @@ from typing import Any, NoReturn
 
 import click
 
-from o2flow.errors import UserError
+from o2flow.errors import UserError, without_passwords
+from o2flow.files import kinds
+from o2flow.files.access import writing
+from o2flow.files.outputs import Outputs
 from o2flow.framework import common_options as common
 from o2flow.framework import pipe
 from o2flow.framework.graphs import to_graphviz, to_mermaid
@@ -19,7 +22,6 @@ from o2flow.framework.specs import DeviceSpec, OptionSpec
 from o2flow.framework.stage import check_options_have_a_device, make_stage, split_off_quoted_options
 from o2flow.framework.standard_output import give_up_stdout
 from o2flow.framework.topology import build_topology
-from o2flow.framework.whole_files import write_whole
 from o2flow.framework.workflow import Workflow, to_json
 from o2flow.version import __version__
 
@@ -30,8 +32,12 @@ _EPILOG = """Pipe commands together to merge their devices; the last one runs th
 \b
 --<device> "OPTIONS" gives options, or a --severity, to one device of the pipe.
 The devices of this command: {}."""
-_QUOTED_OPTIONS, _REPORT = "o2flow.quoted_options", "o2flow.report"
+_QUOTED_OPTIONS, _REPORT, _IS_LAST = "o2flow.quoted_options", "o2flow.report", "o2flow.is_last"
 _STDOUT = "-"
+_NOTHING_HAS_RUN = (
+    "[WARN] {} has run nothing: its stdout is a pipe, so it has printed its workflow, and no o2flow command reads "
+    "that. Give --run to run it, or --dump-workflow if the JSON is what you want."
+)
 
 
 def workflow_command(
@@ -67,6 +73,7 @@ class WorkflowCommand(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         pipe.prepare_standard_streams()
+        ctx.meta[_IS_LAST] = f"--{common.RUN.name}" in args
         with _setup_step(ctx, "error parsing options of"):
             arguments, ctx.meta[_QUOTED_OPTIONS] = split_off_quoted_options(args, self.get_params(ctx), self._devices)
             try:
@@ -103,7 +110,11 @@ class WorkflowCommand(click.Command):
 
             _exit(ctx, run_workflow(plan))
         with _setup_step(ctx, "error parsing options of"):
-            _show(shown, given, workflow, plan)
+            try:
+                _show(shown, given, workflow, plan)
+            finally:
+                if passes_on and pipe.is_read_by_another_program():
+                    click.echo(_NOTHING_HAS_RUN.format(ctx.command_path), err=True)
         _exit(ctx, 0)
 
     def _suggestions(self, ctx: click.Context) -> list[str]:
@@ -121,16 +132,21 @@ def _what_to_show(given: Mapping[str, Any]) -> OptionSpec | None:
 
 
 def _show(shown: OptionSpec | None, given: Mapping[str, Any], workflow: Workflow, plan: Plan) -> None:
-    if shown == common.GRAPHVIZ:
-        text, target = to_graphviz(plan), _STDOUT
-    elif shown == common.MERMAID:
-        text, target = to_mermaid(plan), given[common.MERMAID.name]
+    target = given.get((common.MERMAID if shown == common.MERMAID else common.DUMP_FILE).name, _STDOUT)
+    if shown in (common.GRAPHVIZ, common.MERMAID):
+        text = to_graphviz(plan) if shown == common.GRAPHVIZ else to_mermaid(plan)
     else:
-        text, target = to_json(workflow), given.get(common.DUMP_FILE.name, _STDOUT)
+        whole = to_json(workflow)
+        text = whole if target == _STDOUT and pipe.stdout_is_pipe() else without_passwords(whole)
+        if text != whole:
+            click.echo("[WARN] The saved workflow has no passwords. Keep those of its servers in ~/.netrc.", err=True)
     if target == _STDOUT:
         print(end=text, flush=True)
-    else:
-        write_whole(Path(target), text)
+        return
+    with Outputs([Path("/dev/stdin")]) as outputs, writing(target):
+        kind = kinds.MERMAID if shown == common.MERMAID else kinds.WORKFLOW
+        outputs.stage(Path(target), kind).write_text(text, encoding="utf-8")
+        outputs.publish()
 
 
 def _can_run_alone(devices: Sequence[DeviceSpec]) -> bool:
@@ -142,12 +158,12 @@ def _can_run_alone(devices: Sequence[DeviceSpec]) -> bool:
 
 @contextmanager
 def _setup_step(ctx: click.Context, failure: str) -> Iterator[None]:
-    """Failures go to stdout, where the next command of the pipe sees them and fails too."""
+    """Failures go to stderr, and the next command of the pipe fails too."""
     try:
         yield
     except pipe.UpstreamError:
-        _note_in_report(ctx, "An earlier command of the pipe has failed, and the log has its message")
-        _exit(ctx, 1)
+        _note_in_report(ctx, "An earlier command of the pipe has failed, and has said why on stderr")
+        _give_up(ctx)
     except BrokenPipeError:  # the next command has failed first, and has said why
         _exit(ctx, 1)
     except UserError as error:
@@ -155,14 +171,25 @@ def _setup_step(ctx: click.Context, failure: str) -> Iterator[None]:
     except click.exceptions.Exit:
         raise
     except Exception as error:
-        print(f"[FATAL] error while setting up workflow in {ctx.command_path}: {error!r}", flush=True)
+        _say(f"[FATAL] error while setting up workflow in {ctx.command_path}: {error!r}")
+        pipe.fail_downstream()
         raise
 
 
 def _fail(ctx: click.Context, message: str) -> NoReturn:
-    with suppress(OSError):
-        print(f"[ERROR] {message}")
+    _say(f"[ERROR] {message}")
     _note_in_report(ctx, message)
+    _give_up(ctx)
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):
+        click.echo(without_passwords(line), err=True)
+
+
+def _give_up(ctx: click.Context) -> NoReturn:
+    if not ctx.meta[_IS_LAST]:
+        pipe.fail_downstream()
     _exit(ctx, 1)
 
 

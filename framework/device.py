@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
+from o2flow.files.kinds import DEVICE_OUTPUT
 from o2flow.files.provenance import Provenance
 from o2flow.framework.overview import Overview
 from o2flow.framework.run_clock import RunClock
@@ -17,8 +18,13 @@ from o2flow.messages.headers import Timing
 class Drop(Exception):
     """Why a timeframe is dropped. The run goes on, and its end counts and lists these.
 
-    A Source yields it in place of the arrays, and `Processor.process` raises it.
+    A Source yields it in place of the arrays, and `Processor.process` raises it. Outputs that come with it stand in for
+    the timeframe: later devices work on them, and count it as dropped all the same.
     """
+
+    def __init__(self, reason: str, stand_in: Mapping[str, Array] | None = None) -> None:
+        super().__init__(reason)
+        self.stand_in = stand_in or {}
 
 
 Arrays = Mapping[str, Array]  # by binding
@@ -42,7 +48,7 @@ class Context(Protocol):
     def is_draining(self) -> bool:
         """Whether the user has asked the run to stop reading."""
 
-    def stage_output(self, path: Path) -> Path:
+    def stage_output(self, path: Path, kind: str = DEVICE_OUTPUT) -> Path:
         """A temporary path to write to. It is renamed to `path` if the whole workflow succeeds, and else removed."""
 
     def output_memory(self, nbytes: int) -> Array:
@@ -55,16 +61,30 @@ class Context(Protocol):
         """The workflow's graph, and the times of all its devices so far."""
 
     def provenance(self) -> Provenance:
-        """For an output to record."""
+        """For an output to record. After the last timeframe, it also says whether the stream was cut."""
+
+    def note_cut(self, why_cut: str) -> None:
+        """By a source whose data ends early, in up to 128 bytes."""
+
+    def note_confirmed(self, timeframes: int) -> None:
+        """By a last device that hands its timeframes on. From its first call, only so many count as written."""
 
     def note_input(self, *paths: Path) -> None:
-        """Called once, with the files that must not change between a run and its resumption."""
+        """Called once, with the files that no output may replace, and that must not change before a resumption."""
 
     def pause(self, seconds: float) -> None:
         """Unlike a sleep, this is no stall, and ends when the run drains."""
 
     def wait_for_network(self, poll: Callable[[], object], what: str) -> None:
         """Calls `poll`, which should block for a twentieth of a second, until its result is true."""
+
+
+class Handover(ABC):
+    """A device with a peer in another workflow, which it settles with when this run's outputs have their names."""
+
+    @abstractmethod
+    def settle(self) -> None:
+        """Called unless the run has failed."""
 
 
 class Source(ABC):

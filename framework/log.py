@@ -6,6 +6,9 @@ import sys
 import time
 from collections.abc import Callable
 
+from o2flow.errors import without_passwords
+from o2flow.files.cut_files import show_cut_warnings
+
 SEVERITIES = {
     "debug": logging.DEBUG,
     "detail": 15,
@@ -23,7 +26,14 @@ DEVICE_LINE = re.compile(rf"\[\d\d:\d\d:\d\d\]\[(?P<level>{'|'.join(LEVEL_NUMBER
 
 _LEVEL_NAMES = {logging.WARNING: "WARN", logging.FATAL: "FATAL"}
 
+
+def _hide_passwords(record: logging.LogRecord) -> bool:
+    record.msg, record.args = without_passwords(record.getMessage()), None
+    return True
+
+
 log = logging.getLogger("o2flow")
+log.addFilter(_hide_passwords)
 
 
 def start_driver_log(severity: str, write: Callable[[str], object]) -> None:
@@ -39,6 +49,7 @@ def _start(level: int, prefix: str, write: Callable[[str], object]) -> None:
     log.handlers = [_Handler(prefix, write)]
     log.setLevel(level)
     log.propagate = False
+    show_cut_warnings(log.warning)
 
 
 class _Handler(logging.Handler):

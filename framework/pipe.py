@@ -1,14 +1,19 @@
 """A command's place in a shell pipe."""
 
 import ctypes
+import fcntl
 import os
 import select
 import stat
 import sys
+import termios
+import time
+from contextlib import suppress
 from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from o2flow.errors import UserError
+from o2flow.framework.whole_files import lock
 from o2flow.framework.workflow import Workflow, from_json
 
 if TYPE_CHECKING:
@@ -19,13 +24,15 @@ MAX_WORKFLOW_BYTES = 16 << 20
 _STDIN, _STDOUT = 0, 1
 _FAILURE_MARKS = ("[ERROR]", "[FATAL]")
 _GREETING = "\t\n"  # to JSON it is white space
+_FAILURE = "\t \t\n"  # in place of a workflow: the cause has gone to stderr
 _PEEK_BYTES = 4096
 _QUIET_SECONDS, _PATIENT_SECONDS = 2, 3
+_LOOK_MS = 5
 _ADVICE = "If this is the first command of its pipe, give it < /dev/null."
 
 
 class UpstreamError(Exception):
-    """An earlier command has failed, and its message has been passed on."""
+    """An earlier command has failed, and has said why."""
 
 
 def prepare_standard_streams() -> None:
@@ -36,6 +43,9 @@ def prepare_standard_streams() -> None:
             setattr(sys, name, os.fdopen(descriptor, mode, closefd=False))
         if not os.isatty(descriptor):
             os.set_blocking(descriptor, True)
+    if stat.S_ISFIFO(os.fstat(_STDIN).st_mode):
+        with suppress(OSError):
+            fcntl.flock(_STDIN, fcntl.LOCK_SH)  # shows the command ahead of this one that it is not the last
 
 
 def stdout_is_pipe() -> bool:
@@ -45,6 +55,27 @@ def stdout_is_pipe() -> bool:
 def greet_downstream() -> None:
     """Tells the next command that there is one ahead of it, which it then waits for and whose death it notices."""
     print(end=_GREETING, flush=True)
+
+
+def fail_downstream() -> None:
+    """The next command then fails too, and adds no message of its own."""
+    if stdout_is_pipe():
+        with suppress(OSError):
+            print(end=_FAILURE, flush=True)
+
+
+def is_read_by_another_program() -> bool:
+    """Whether something has taken what this command has printed, and it was none of o2flow's commands."""
+    deadline, reader = time.monotonic() + _QUIET_SECONDS, select.poll()
+    reader.register(_STDOUT, 0)
+    while True:
+        is_taken = not any(fcntl.ioctl(_STDOUT, termios.FIONREAD, bytes(4)))  # a command locks before it reads
+        if not lock(_STDOUT):
+            return False
+        with suppress(OSError):
+            fcntl.flock(_STDOUT, fcntl.LOCK_UN)
+        if is_taken or reader.poll(_LOOK_MS) or time.monotonic() > deadline:
+            return is_taken
 
 
 def read_upstream(executable: str, can_run_alone: bool) -> Workflow:
@@ -62,6 +93,8 @@ def read_upstream(executable: str, can_run_alone: bool) -> Workflow:
         raise UserError(f"stdin holds no workflow: it has more than {MAX_WORKFLOW_BYTES} bytes")
     if content.strip():
         return _parse(content.decode("utf-8-sig", errors="replace"))
+    if content.endswith(_FAILURE.encode()):
+        raise UpstreamError
     if is_pipe and (is_ours or _origin().name == "PIPELINE"):
         raise UserError(f"No workflow came through stdin: an earlier command has failed, or is misspelt. {_ADVICE}")
     return Workflow()
@@ -103,7 +136,7 @@ def _parse(text: str) -> Workflow:
     preamble = list(takewhile(lambda line: not line.startswith("{"), lines))
     body = lines[len(preamble) :]
     if any(line.startswith(_FAILURE_MARKS) for line in preamble):
-        print(*preamble, sep="\n")
+        print(*preamble, sep="\n", file=sys.stderr)
         raise UpstreamError
     if not body:
         raise UserError(f"stdin holds no workflow: it starts with {preamble[0][:60]!r}. {_ADVICE}")

@@ -20,7 +20,7 @@ WITHOUT_EFFECT_ON_RESULTS = {
     *(option.name for option in common.PER_DEVICE_OPTIONS),
 }
 # Commands and variables may hold a user's secrets, and outputs are passed around.
-_NOT_RECORDED = {"copy-cmd", *(option.name for option in common.PER_DEVICE_OPTIONS)}
+NOT_RECORDED = {"copy-cmd", *(option.name for option in common.PER_DEVICE_OPTIONS)}
 
 
 def provenance_of(plan: Plan) -> Provenance:
@@ -30,7 +30,7 @@ def provenance_of(plan: Plan) -> Provenance:
             device.name: {
                 name: for_log(value) if isinstance(value, str) else value
                 for name, value in configuration.device_options[device.name].items()
-                if name not in _NOT_RECORDED
+                if name not in NOT_RECORDED
             }
             for device in topology.devices
         },

@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import TypeVar
 
+from o2flow.errors import UserError
 from o2flow.files.threads import thread_count, workers
 from o2flow.framework.device import Arrays, Context, Source, Timeframes
 from o2flow.messages.headers import Timing
@@ -29,6 +30,8 @@ class FileSource(Source):
     def __init__(self, context: Context, path: Path, entries: int) -> None:
         self._context, self._entries = context, entries
         context.note_input(path)
+        if entries and context.options["max-tf"] == 0:
+            raise UserError(f"--max-tf 0 would skip all of {path}. For all timeframes, give -1")
 
     @abstractmethod
     def read(self, count: int, entry: int) -> tuple[Timing, Arrays]:

@@ -9,6 +9,17 @@ from typing import get_args
 class Staged:
     temporary: str
     final: str
+    kind: str
+
+
+@dataclass(frozen=True)
+class Reads:
+    paths: list[str]
+
+
+@dataclass(frozen=True)
+class Ready:
+    """The device is made, and has named the files that it knows of."""
 
 
 @dataclass(frozen=True)
@@ -31,8 +42,10 @@ class Failed:
 class Finished:
     """The stream has ended. An exit without this is a crash, whatever its status."""
 
+    outlasts_publishing: bool = False  # it has business with another workflow once the outputs have their names
 
-Report = Staged | Dropped | Failed | Finished
+
+Report = Staged | Reads | Ready | Dropped | Failed | Finished
 
 _KINDS: dict[str, type[Report]] = {kind.__name__: kind for kind in get_args(Report)}
 

@@ -29,11 +29,6 @@ class RunClock:
     orbits_per_timeframe: int = 128
     run_number: int = 0
 
-    @property
-    def starts_in_seconds(self) -> bool:
-        """As ms such a time is in 1970, and as seconds between 2001 and 2286."""
-        return 10**9 <= self.start_time < 10**10
-
     def nominal_orbit(self, entry: int) -> int:
         """Where a timeframe starts whose data does not tell."""
         first = max(self.first_sampled_orbit, self.orbit_at_start)
@@ -43,6 +38,12 @@ class RunClock:
         elapsed = math.ceil((first_orbit - self.orbit_at_start) * ORBIT_MS)
         creation = NO_TIME if self.start_time == NO_TIME else self.start_time + elapsed
         return Timing(tf_counter, first_orbit, self.run_number, creation)
+
+    def with_time(self, timing: Timing) -> Timing:
+        """Data that brings a time keeps it."""
+        if timing.creation != NO_TIME or self.start_time == NO_TIME:
+            return timing
+        return timing._replace(creation=self.timing(timing.tf_counter, timing.first_orbit).creation)
 
 
 def make_run_clock(key_values: Mapping[str, str]) -> RunClock:
@@ -57,4 +58,6 @@ def _field(key: str, text: str) -> tuple[str, int]:
     whole = re.fullmatch(r"0*(\d{1,19})(\.0*)?", text)  # programs that write JSON may add a point
     if not whole or int(whole[1]) >= 2**bits:
         raise UserError(f"{key} must be a whole number from 0 to {2**bits - 1}, not '{text}'")
+    if name == "start_time" and 10**9 <= int(whole[1]) < 10**10:  # as seconds, between 2001 and 2286
+        raise UserError(f"{key} is in ms, so {text} lies in 1970. If it is meant in seconds, append 000")
     return name, int(whole[1])

@@ -13,6 +13,7 @@ import numpy as np
 
 from o2flow.errors import FormatError, UserError
 from o2flow.files.access import writing
+from o2flow.files.cut_files import warn_if_cut
 from o2flow.messages.arrays import Array
 from o2flow.messages.records import (
     MAX_HEADER_BYTES,
@@ -30,11 +31,6 @@ _MAGIC = b"O2FLOWTF"
 _UINT32 = struct.Struct("<I")
 _START = len(_MAGIC) + _UINT32.size
 _ALIGNMENT = 256  # of payloads in memory; the file has no padding
-
-
-def is_timeframe_file(path: Path) -> bool:
-    with path.open("rb") as stream:
-        return stream.read(len(_MAGIC)) == _MAGIC
 
 
 class TimeframeWriter:
@@ -55,13 +51,13 @@ class TimeframeWriter:
         self._write_record(timeframe)
         self._count += 1
 
-    def close(self) -> None:
-        self._write_record(None)
+    def close(self, why_cut: str | None = None) -> None:
+        self._write_record(None, why_cut)
         with writing(self._path):
             self._stream.close()
 
-    def _write_record(self, timeframe: Timeframe | None) -> None:
-        header, payloads = encode_record(self._count, timeframe)
+    def _write_record(self, timeframe: Timeframe | None, why_cut: str | None = None) -> None:
+        header, payloads = encode_record(self._count, timeframe, why_cut)
         with writing(self._path):
             self._stream.writelines([_UINT32.pack(len(header)), header, *(payload.data for payload in payloads)])
             self._stream.flush()
@@ -134,6 +130,7 @@ class TimeframeFile:
             self._offsets.append(end)
         if end < size:
             raise FormatError(f"{size - end} bytes follow its end")
+        warn_if_cut(self.path, header.why_dropped)
 
     def _read_header(self, entry: int) -> RecordHeader:
         self._stream.seek(self._offsets[entry])

@@ -6,15 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from o2flow.errors import UserError
 from o2flow.files.access import writing
-from o2flow.framework.janitor import remove, remove_after_run
-
-_NAME_CHARACTERS = 50  # of the final name, so that the temporary one is never too long
-
-
-def temporary_beside(final: Path) -> Path:
-    return final.parent / f".{final.name[:_NAME_CHARACTERS]}.{os.urandom(6).hex()}.partial"
+from o2flow.files.outputs import Outputs
+from o2flow.files.provenance import VERSION_ONLY, Provenance
+from o2flow.framework.janitor import remove_after_run
 
 
 def claim_directory(path: Path) -> bool:
@@ -33,29 +28,16 @@ def lock(descriptor: int) -> bool:
     return True
 
 
-def final_path(path: Path) -> Path:
-    """A rename would replace a link or a device such as /dev/null, and not write to it."""
-    with writing(path):
-        final = path.resolve()
-        if final.exists() and not final.is_file():
-            raise UserError(f"cannot write {path}: it exists and is not a regular file")
-    return final
-
-
 @contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, which is renamed if the block ends well."""
-    final = final_path(path)
-    temporary = temporary_beside(final)
-    remove_after_run(temporary)
-    try:
-        with writing(path):
-            yield temporary
-            temporary.replace(final)
-    finally:
-        remove(temporary)
+def whole_file(
+    path: Path, kind: str | None, provenance: Provenance = VERSION_ONLY, predecessor: Path | None = None
+) -> Iterator[Path]:
+    """Yield a temporary path, which is renamed if the block ends well. files/outputs.py says what it may replace."""
+    with Outputs(announce=remove_after_run) as outputs, writing(path):
+        yield outputs.stage(path, kind, predecessor)
+        outputs.publish(provenance)
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
-    with whole_file(path) as temporary:
+def write_whole(path: Path, content: str | bytes, kind: str | None) -> None:
+    with whole_file(path, kind) as temporary:
         temporary.write_bytes(content.encode() if isinstance(content, str) else content)

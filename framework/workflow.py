@@ -8,7 +8,7 @@ from o2flow.framework.plain_data import rebuild
 from o2flow.framework.specs import DeviceSpec, OptionValue
 
 FORMAT_VERSION = 3
-_READABLE_VERSIONS = (1, 2, 3)  # each only adds fields, which have defaults
+_READABLE_VERSIONS = (2, 3)  # the later only adds a field, which has a default
 _NOTE = "Nothing has run. Pipe this into another o2flow command, or give the last one --run."
 
 
@@ -40,13 +40,7 @@ class Workflow:
 
 def to_json(workflow: Workflow) -> str:
     plain = asdict(workflow)
-    version = FORMAT_VERSION
-    conditions = [spec for device in plain["devices"] for spec in device["conditions"]]
-    if not any(spec["optional"] for spec in conditions):  # then an older installation can read it
-        version = 2
-        for spec in conditions:
-            del spec["optional"]
-    content = {"version": version, "note": _NOTE, "workflow": plain["devices"], "metadata": plain["stages"]}
+    content = {"version": FORMAT_VERSION, "note": _NOTE, "workflow": plain["devices"], "metadata": plain["stages"]}
     return json.dumps(content, indent=1) + "\n"
 
 
@@ -56,7 +50,7 @@ def from_json(text: str) -> Workflow:
         if plain.get("version") not in _READABLE_VERSIONS:
             raise UserError(
                 f"the workflow on stdin has format version {plain.get('version')}, and this o2flow reads "
-                f"versions up to {FORMAT_VERSION}. All commands of a pipe must come from one installation."
+                f"versions 2 and {FORMAT_VERSION}. All commands of a pipe must come from one installation."
             )
         return rebuild(Workflow, {"devices": plain.get("workflow"), "stages": plain.get("metadata")})
     except (ValueError, TypeError, RecursionError) as error:

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from o2flow.configs.detector_file import MAX_FIELD
 from o2flow.errors import FormatError
 from o2flow.files.access import open_regular_file, reading, writing
 from o2flow.files.formats import Format
@@ -78,7 +79,9 @@ def parse_field(data: bytes) -> float:
         records = _parse(data, _FIELD)
         if len(records) != 1:
             raise FormatError(f"it holds {len(records)} fields, not one")
-        return float(records["bz"][0])
+        if abs(bz := float(records["bz"][0])) > MAX_FIELD:
+            raise FormatError(f"its field is {bz:g} kG, and must lie within ±{MAX_FIELD:g} kG")
+        return bz
 
 
 def parse_geometry(data: bytes) -> Records:
@@ -156,9 +159,13 @@ def _read_table(tree: Any, dtype: np.dtype[Any]) -> Records:
     return records
 
 
+def snapshot_formats(directory: Path) -> dict[Path, Format]:
+    """Where a folder keeps field, geometry and dictionary, and our format of each."""
+    return {directory / kind.path / _SNAPSHOT: kind.own_format for kind in (_FIELD, _GEOMETRY, _DICTIONARY)}
+
+
 def snapshot_files(directory: Path) -> list[Path]:
-    """Where a folder keeps field, geometry and dictionary."""
-    return [directory / path / _SNAPSHOT for path in (FIELD_PATH, GEOMETRY_PATH, DICTIONARY_PATH)]
+    return list(snapshot_formats(directory))
 
 
 def read_conditions(directory: Path) -> Conditions:

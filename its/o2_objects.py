@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from o2flow.errors import FormatError
 from o2flow.its.records import CHIP, TOPOLOGY, Records
+from o2flow.its.solenoid import central_field
 
 FIELD_CLASS = "o2::parameters::GRPMagField"
 GEOMETRY_CLASS = "o2::its::GeometryTGeo"
@@ -20,7 +21,8 @@ MEAN_VERTEX_CLASS = "o2::dataformats::MeanVertexObject"
 
 Streamers = Mapping[str, Mapping[int, Any]]  # uproot's descriptions of a file's classes, by name and version
 
-_NOMINAL_FIELD, _NOMINAL_CURRENT = 5.0, 30000.0  # kG, A
+_FIELD_MEMBERS_V1 = [("solenoid_current", ">f4"), ("dipole_current", ">f4"), ("is_uniform", "u1")]
+_FIELD_MEMBERS = {1: _FIELD_MEMBERS_V1, 2: [*_FIELD_MEMBERS_V1, ("cached_rounded_field", "V2")]}  # by class version
 _MEMBERWISE_VECTOR = 0x4009
 _SMALL_TOPOLOGIES = 2041
 _TOPOLOGY_MEMBERS = {
@@ -92,11 +94,14 @@ def _open_object(data: bytes | memoryview, class_name: str, version: int) -> _Cu
 
 def decode_field(data: bytes | memoryview) -> float:
     """Bz in kG."""
-    field = _open_object(data, FIELD_CLASS, version=2)
-    solenoid_current = float(field.array(">f4", 1)[0])
-    field.take(4 + 3)  # the dipole's current, and three flags
+    whole = _Cursor(data, FIELD_CLASS)
+    field = whole.sized(FIELD_CLASS)
+    whole.finish()
+    if (version := field.integer(2)) not in _FIELD_MEMBERS:
+        raise FormatError(f"{FIELD_CLASS} has class version {version}, and only versions 1 and 2 are known")
+    (members,) = field.array(_FIELD_MEMBERS[version], 1)
     field.finish()
-    return _NOMINAL_FIELD * solenoid_current / _NOMINAL_CURRENT
+    return central_field(float(members["solenoid_current"]), bool(members["is_uniform"]))
 
 
 def decode_dictionary(data: bytes | memoryview) -> Records:

@@ -5,20 +5,29 @@ from pathlib import Path
 
 import numpy as np
 
-from o2flow.files.access import writing
+from o2flow.files.access import reading, writing
 from o2flow.files.csv_table import write_csv
 from o2flow.files.table import Column, Columns, Table
 from o2flow.files.table_file import read_table, with_version
+from o2flow.its.event_column import check_no_event_column
 from o2flow.its.records import Points
 
 POINT_FILE_NAME = "points.csv"
 
 _VERSION = 1
+_NUMBERED = "[fi]?(?:{})(?:id|no|nb|nr|num|number|idx|index|counter)?"  # as in eventID, Event No or iEvt
+_FRAME_NAMES = (
+    "frameid",
+    "rof",
+    "event",
+    "eventid",
+    *map(_NUMBERED.format, ("(?:readout|ro)?frame|rof", "event|evt|ev")),
+)
 _COLUMNS = (
     *(Column(name, required=True) for name in ("x", "y", "z")),
-    Column("layer", aliases=("layer_id",)),
-    Column("frame", identifier=True, aliases=("frame_id", "rof", "event", "event_id")),
-    Column("timeframe", identifier=True),
+    Column("layer", aliases=("layerid", _NUMBERED.format("layer"))),
+    Column("frame", identifier=True, aliases=_FRAME_NAMES, may_be_misnamed=True),
+    Column("timeframe", identifier=True, aliases=(_NUMBERED.format("timeframe|tf"),)),
     Column("sigma_rphi"),
     Column("sigma_z"),
 )
@@ -26,7 +35,10 @@ _COLUMNS = (
 
 def read_points(path: Path) -> Table:
     """The columns have the names of track_points' arguments."""
-    return read_table(path, _COLUMNS, _VERSION)
+    table = read_table(path, _COLUMNS, _VERSION)
+    with reading(path):
+        check_no_event_column(table)
+    return table
 
 
 def write_points(path: Path, timeframes: Iterable[Points]) -> None:

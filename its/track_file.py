@@ -139,6 +139,9 @@ class TrackWriter:
             if error_type is None:
                 self._finish()
 
+    def note_cut(self, why_cut: str | None) -> None:
+        self._file.why_cut = why_cut
+
     def write(
         self,
         tf_counter: int,
@@ -211,7 +214,7 @@ def read_tracks(path: str | Path, tree_name: str = "o2sim", entries: slice = sli
         layout = _collections(_blank_reconstruction(0, 0, 0, max(layers, 1)), None)
         names = [*_SCALARS, *(f"{name}_{column}" for name, columns in layout.items() for column in columns)]
         names = [name for name in names if name not in _ANNOTATIONS.values()]
-        names += tree.keys(filter_name=["ITSTrack_mcLabel", _FIELD, *_ANNOTATIONS.values()])
+        names += tree.keys(filter_name=["ITSTrack_mcLabel", "ITSTrack_mcTrack", _FIELD, *_ANNOTATIONS.values()])
         branches = {name: find_branch(tree, name) for name in names}
         first, end, _ = entries.indices(tree.num_entries)
         borders = np.unique(np.clip(branches["tfCounter"].entry_offsets, first, end))
@@ -234,7 +237,15 @@ def _track_entry(values: Columns, layers: int) -> TrackEntry:
     tf_counter, first_orbit, run_number = (int(values[name]) for name in _SCALARS)
     bz = None if np.isnan(values.get(_FIELD, np.nan)) else np.atleast_1d(values[_FIELD])
     annotations = Annotations(**{field: values.get(branch) for field, branch in _ANNOTATIONS.items()}, bz=bz)
-    return TrackEntry(tf_counter, first_orbit, run_number, result, values.get("ITSTrack_mcLabel"), annotations)
+    return TrackEntry(tf_counter, first_orbit, run_number, result, _labels(values), annotations)
+
+
+def _labels(values: Columns) -> Labels | None:
+    """Where one of hadd's inputs has no labels, it fills their branches with whatever its memory holds."""
+    labels = values.get("ITSTrack_mcLabel")
+    if labels is not None and not np.array_equal(split_labels(labels)[0], values.get("ITSTrack_mcTrack", ())):
+        raise FormatError("its MC labels contradict each other, as when hadd has joined files with and without them")
+    return labels
 
 
 def _fill(views: Columns, values: Columns, collection: str) -> None:

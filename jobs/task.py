@@ -13,16 +13,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from o2flow.errors import UserError
+from o2flow.errors import UserError, without_passwords
+from o2flow.files import kinds
 from o2flow.files.access import writing
+from o2flow.files.outputs import Outputs
 from o2flow.framework.standard_output import stdout_may_fail
-from o2flow.framework.whole_files import final_path, lock, write_whole
+from o2flow.framework.whole_files import lock, write_whole
 from o2flow.jobs.log_lines import EXIT_CODE, INACTIVE, RUNNING, TIMED_OUT
 from o2flow.jobs.log_scan import LogFollower, LogScan
 from o2flow.jobs.process_tree import ProcessTree
 from o2flow.jobs.task_files import DoneFile, Usage, beside
 
 _HITS_FILE = Path("encountered_exceptions_list")
+_BESIDE_LOG = {"done": kinds.TASK_DONE, "time": kinds.TASK_TIME, "state": kinds.TASK_STATE}
 _FIRST_STEP_SECONDS = 0.05  # the steps grow from this, so that a short task's memory is seen too
 _SECONDS_FOR_LAST_WORDS, _SECONDS_TO_DRAIN = 2.0, 30.0
 _ACTIVE_CPU_SHARE = 0.05
@@ -62,11 +65,15 @@ def run_task(task: Task) -> int:
                 _say(f"Skipping task since file {done.path} found")
                 return 0
             _say(f"Running the task again despite {done.path}, since {reason}")
+        files = Outputs(task.inputs)
+        final = files.reserve(task.log, kinds.TASK_LOG)
+        for suffix, kind in _BESIDE_LOG.items():
+            files.reserve(beside(task.log, suffix), kind)
         # The lock has a file object of its own, so that what the task leaves running does not inherit it.
-        with final_path(task.log).open("a+b", buffering=0) as log, task.log.open("r+b") as own:
+        with final.open("a+b", buffering=0) as log, task.log.open("r+b") as own:
             if not lock(own.fileno()):
                 raise UserError(f"another task is running with the log {task.log}")
-            for suffix in ("done", "time", "state"):
+            for suffix in _BESIDE_LOG:
                 beside(task.log, suffix).unlink(missing_ok=True)
             log.truncate(0)
             return _Run(task, log, done).to_its_end()
@@ -168,7 +175,7 @@ class _Run:
         lines = "\n".join([limit, *whereabouts.device_lines()])
         self._note(lines)
         _say(lines)
-        write_whole(state, os.fsencode(whereabouts.with_stacks(self._task.log)))
+        write_whole(state, os.fsencode(without_passwords(whereabouts.with_stacks(self._task.log))), kinds.TASK_STATE)
         _say(f"Where each process was is saved in {state}")
 
     def _drain(self) -> None:
@@ -218,10 +225,10 @@ class _Run:
         """On a line of its own, whatever the task has written last."""
         size = self._log.seek(0, os.SEEK_END)
         is_open = size > 0 and os.pread(self._log.fileno(), 1, size - 1) != b"\n"
-        self._log.write(b"\n" * is_open + os.fsencode(f"{line}\n"))
+        self._log.write(b"\n" * is_open + os.fsencode(f"{without_passwords(line)}\n"))
 
 
 def _say(line: str) -> None:
     """A closed stdout must not keep the task from being watched."""
     with stdout_may_fail():
-        sys.stdout.buffer.write(os.fsencode(f"{line}\n"))
+        sys.stdout.buffer.write(os.fsencode(f"{without_passwords(line)}\n"))

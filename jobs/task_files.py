@@ -11,7 +11,8 @@ from pathlib import Path
 
 import xxhash
 
-from o2flow.errors import UserError
+from o2flow.errors import UserError, without_passwords
+from o2flow.files.kinds import TASK_DONE, TASK_TIME
 from o2flow.framework.whole_files import write_whole
 
 TASK_FILES_VERSION = 1
@@ -33,7 +34,7 @@ class Usage:
 
     def write(self, log: Path) -> None:
         rows = [f"{name} {value:.2f}\n" for name, value in zip(_USAGE_NAMES, astuple(self), strict=True)]
-        write_whole(beside(log, "time"), f"{''.join(rows)}#version {TASK_FILES_VERSION}\n")
+        write_whole(beside(log, "time"), f"{''.join(rows)}#version {TASK_FILES_VERSION}\n", TASK_TIME)
 
     @classmethod
     def read(cls, log: Path) -> "Usage | None":
@@ -48,7 +49,7 @@ class DoneFile:
 
     def __init__(self, log: Path, command: str, inputs: Sequence[Path], outputs: Sequence[Path]) -> None:
         self.path, self._command, self._inputs, self._outputs = beside(log, "done"), command, inputs, outputs
-        self._heading = f'Command "{command}" successfully finished.\n'
+        self._heading = f'Command "{without_passwords(command)}" successfully finished.\n'
         self._fingerprints: dict[str, str | None] = {}
         self._named: dict[Path, tuple[int, ...] | None] = {}
 
@@ -72,7 +73,9 @@ class DoneFile:
         untouched = {str(path): _fingerprint(path) for path, stamp in self._named.items() if _stamp(path) == stamp}
         record = json.dumps({"version": TASK_FILES_VERSION, "inputs": untouched | self._fingerprints})
         write_whole(
-            self.path, os.fsencode(f"{self._heading}Delete this file to run it again.\n{_RECORD_PREFIX}{record}\n")
+            self.path,
+            os.fsencode(f"{self._heading}Delete this file to run it again.\n{_RECORD_PREFIX}{record}\n"),
+            TASK_DONE,
         )
 
     def _recorded_inputs(self, text: str) -> dict[str, str | None]:

@@ -40,12 +40,12 @@ class RecordHeader(NamedTuple):
     sequence: int  # how many timeframes the file or the connection has had before
     timing: Timing | None  # None ends the stream
     parts: tuple[RecordPart, ...] = ()
-    why_dropped: str | None = None
+    why_dropped: str | None = None  # at the end of the stream: why that is cut
 
 
-def encode_record(sequence: int, timeframe: Timeframe | None) -> tuple[bytes, list[Array]]:
-    """The header and the payloads. Without a timeframe, it is the record that ends the stream."""
-    timing, arrays, why_dropped = timeframe or (None, {}, None)
+def encode_record(sequence: int, timeframe: Timeframe | None, why_cut: str | None = None) -> tuple[bytes, list[Array]]:
+    """The header and the payloads. Without a timeframe, it is the record that ends the stream, perhaps early."""
+    timing, arrays, why_dropped = timeframe or (None, {}, why_cut)
     payloads = [payload_bytes(array) for array in arrays.values()]
     parts = [
         (str(data_type), encode_dtype(array.dtype), array.shape, array.nbytes, checksum(payload.data))

@@ -10,8 +10,9 @@ from o2flow.errors import UserError
 from o2flow.its.labels import FAKE_FLAG
 from o2flow.its.records import Reconstruction, Records
 from o2flow.its.track_file import TrackEntry
+from o2flow.qc.facts import Display, Facts
 from o2flow.qc.kinematics import arcs, direction, errors_at_birth
-from o2flow.qc.run import LAYERS, Display, Facts, Run
+from o2flow.qc.run import LAYERS, Run
 from o2flow.simulation.scoring import match_timeframe
 from o2flow.simulation.truth import AT_BIRTH, Truth
 from o2flow.tpc.geometry import ROWS_PER_SECTOR, SECTORS
@@ -37,7 +38,7 @@ class Collector:
         _check_shapes(entry)
         facts.timeframes += 1
         facts.dropped_timeframes += entry.annotations.is_dropped
-        facts.note_runs(entry.run_number)
+        facts.note_run(entry.run_number)
         pt = 1 / np.abs(result.tracks["inner"]["q2pt"])
         self._add_tracks(result, pt)
         self._add_vertices(result)

@@ -24,6 +24,7 @@ class Curve(NamedTuple):
     values: Floats
     low: Floats
     high: Floats
+    entries: Floats
 
 
 def core_width(counts: Floats, edges: Floats) -> float:
@@ -72,15 +73,16 @@ def _rate(label: str, some: str, of: str, run: Run) -> Curve:
     passed, total = run.histograms[some].values(), run.histograms[of].values()
     with np.errstate(invalid="ignore", divide="ignore"):
         share, (low, high) = passed / total, wilson_interval(passed, total, 1)
-    return Curve(run.histograms[of].axes[0], label, 100 * share, 100 * low, 100 * high)
+    return Curve(run.histograms[of].axes[0], label, 100 * share, 100 * low, 100 * high, total)
 
 
 def _widths(label: str, name: str, run: Run) -> Curve:
     histogram = run.histograms[name]
     rows = histogram.values(flow=True)[1:-1]
     widths = np.array([core_width(row, histogram.axes[1].edges) for row in rows])
-    errors = widths * _WIDTH_ERROR / np.sqrt(np.maximum(rows.sum(axis=1), 1))
-    return Curve(histogram.axes[0], label, widths, widths - errors, widths + errors)
+    entries = rows.sum(axis=1)
+    errors = widths * _WIDTH_ERROR / np.sqrt(np.maximum(entries, 1))
+    return Curve(histogram.axes[0], label, widths, widths - errors, widths + errors, entries)
 
 
 CURVES: dict[str, Callable[[Run], Curve]] = {

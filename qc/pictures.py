@@ -11,7 +11,8 @@ from matplotlib.patches import Circle
 
 from o2flow.configs.loader import load_detector
 from o2flow.qc.drawing import HEIGHT, WIDTH, new_figure, plain_logarithmic, typeset
-from o2flow.qc.run import Display, Run
+from o2flow.qc.facts import Display
+from o2flow.qc.run import Run
 from o2flow.simulation.helix import Helices
 from o2flow.tpc.geometry import PADS, ROW_X, SECTORS_PER_SIDE
 

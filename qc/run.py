@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from hist import Hist, axis
 
-from o2flow.framework.overview import Overview
+from o2flow.qc.facts import Facts, joined
 from o2flow.tpc.geometry import ROWS_PER_SECTOR, SECTORS
 
 LAYERS = 7
-_MOST_RUN_NUMBERS = 10
 PULLS = {"dxy": "d_xy", "dz": "d_z", "phi": "φ", "tgl": "tan λ", "q2pt": "q/pT"}
 
 
@@ -65,46 +64,13 @@ def empty_histograms() -> dict[str, Hist]:
 
 
 @dataclass(frozen=True)
-class Display:
-    """One readout frame. The tracks are helices from their innermost cluster."""
-
-    tf_counter: int
-    frame: int
-    tracks_in_frame: int
-    tracks: dict[str, tuple[float, ...]]  # the fields of Helices, `length` to the outermost cluster, and `pt`
-    vertices: dict[str, tuple[float, ...]]  # x, y and z
-
-
-@dataclass
-class Facts:
-    label: str
-    o2flow_version: str
-    run_numbers: tuple[int, ...] = ()
-    timeframes: int = 0
-    dropped_timeframes: int = 0  # by the tracker, which passes them on empty
-    tpc_timeframes: int = 0
-    display: Display | None = None
-    overview: Overview | None = None
-
-    def note_runs(self, *numbers: int) -> None:
-        self.run_numbers = tuple(sorted({*self.run_numbers, *numbers}))[:_MOST_RUN_NUMBERS]
-
-
-@dataclass(frozen=True)
 class Run:
     facts: Facts
     histograms: dict[str, Hist] = field(default_factory=empty_histograms)
 
-    def add(self, other: "Run") -> None:
-        for name, histogram in self.histograms.items():
-            histogram.values(flow=True)[...] += other.histograms[name].values(flow=True)
-        ours, theirs = self.facts, other.facts
-        ours.note_runs(*theirs.run_numbers)
-        ours.timeframes += theirs.timeframes
-        ours.dropped_timeframes += theirs.dropped_timeframes
-        ours.tpc_timeframes += theirs.tpc_timeframes
-        displays = filter(None, (ours.display, theirs.display))
-        ours.display = max(displays, key=lambda display: display.tracks_in_frame, default=None)
+    def joined_with(self, other: "Run") -> "Run":
+        histograms = {name: each + other.histograms[name] for name, each in self.histograms.items()}
+        return Run(joined(self.facts, other.facts), histograms)
 
     def entries(self, name: str) -> int:
         return int(self.histograms[name].values(flow=True).sum())

@@ -138,7 +138,7 @@ class Run:
         finally:
             self.abandon()
         left = {path.name for path in (*self.work.iterdir(), *self._temporary.iterdir(), *self.root.rglob("*.partial"))}
-        require(left <= {OUTPUT, CHECKPOINT}, f"files are left: {left}")
+        require(left <= {OUTPUT, f"{OUTPUT}.provenance.json", CHECKPOINT}, f"files are left: {left}")
         return int(self.driver.returncode)
 
     def abandon(self) -> None:

@@ -36,7 +36,7 @@ END
 }
 
 for python in "${@:-python3}"; do
-    for package in "$folder"/dist/*.whl "$folder"/dist/*.tar.gz "git+file://$root"; do
+    for package in "$folder"/dist/*.whl "$folder"/dist/*.tar.gz "o2flow[farm] @ git+file://localhost$root"; do
         "$python" -m venv --clear venv
         venv/bin/pip install --quiet --no-cache-dir "$package"
         echo -n "${package#"$folder"/}: "

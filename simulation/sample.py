@@ -2,15 +2,17 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from o2flow.errors import UserError
 from o2flow.files.access import writing
-from o2flow.files.provenance import Provenance, sidecar
-from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterWriter
-from o2flow.its.condition_files import snapshot_files, write_conditions
+from o2flow.files.kinds import POINTS
+from o2flow.files.outputs import Output, Outputs, final_path
+from o2flow.files.provenance import Provenance
+from o2flow.its.cluster_file import CLUSTER_FILE_NAME, CLUSTER_FORMAT, ClusterWriter
+from o2flow.its.condition_files import snapshot_formats, write_conditions
 from o2flow.its.point_table import POINT_FILE_NAME, write_points
 from o2flow.its.records import Conditions
 from o2flow.simulation.options import SimulationOptions
@@ -23,13 +25,18 @@ from o2flow.simulation.timeframes import (
     make_simulator,
 )
 from o2flow.simulation.tpc_sample import TPC_FILES, has_simulated_tpc, write_tpc_sample
-from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, is_simulated_truth, join_truth, write_truth
+from o2flow.simulation.truth import TRUTH_FILE_NAME, TRUTH_FORMAT, Truth, is_simulated_truth, join_truth, write_truth
 
 __all__ = ["Sample", "SimulationOptions", "simulate", "write_sample"]
 
 _CONDITIONS_FOLDER = Path("ccdb")
-_CLUSTER_FILES = (*snapshot_files(_CONDITIONS_FOLDER), Path(CLUSTER_FILE_NAME), Path(TRUTH_FILE_NAME))
-_POINT_FILES = (Path(POINT_FILE_NAME), sidecar(Path(POINT_FILE_NAME)), Path(TRUTH_FILE_NAME))
+# With their kinds.
+_CLUSTER_FILES = {
+    **{path: its_format.name for path, its_format in snapshot_formats(_CONDITIONS_FOLDER).items()},
+    Path(CLUSTER_FILE_NAME): CLUSTER_FORMAT.name,
+    Path(TRUTH_FILE_NAME): TRUTH_FORMAT.name,
+}
+_POINT_FILES = {Path(POINT_FILE_NAME): POINTS, Path(TRUTH_FILE_NAME): TRUTH_FORMAT.name}
 
 
 @dataclass(frozen=True)
@@ -55,7 +62,7 @@ def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
     simulator = make_simulator(options)
     has_points = isinstance(simulator, CylinderSimulator)
     its_files = _POINT_FILES if has_points else _CLUSTER_FILES
-    files = (*its_files, *(TPC_FILES if has_tpc else ()))
+    files = its_files | (TPC_FILES if has_tpc else {})
     with writing(directory), contextlib.ExitStack() as undo:
         has_sample = is_simulated_truth(directory / TRUTH_FILE_NAME)
         if has_sample:
@@ -65,13 +72,14 @@ def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
             _refuse_foreign_files(directory, TPC_FILES, has_simulated_tpc(directory))
         _make_folders(directory, undo)
         with tempfile.TemporaryDirectory(prefix=".o2flow-sim-", dir=directory) as staging:
+            outputs = Outputs()
+            for file, kind in files.items():
+                _make_folders(directory / file.parent, undo)
+                outputs.add(Output(final_path(directory / file), kind, staging / file))
             truth = _write_files(Path(staging), simulator, options.provenance)
             if has_tpc:
                 write_tpc_sample(Path(staging), options)
-            for file in files:
-                _make_folders(directory / file.parent, undo)
-            for file in files:
-                (staging / file).replace(directory / file)
+            outputs.publish(options.provenance)
         undo.pop_all()
     return truth
 
@@ -86,7 +94,7 @@ def _refuse_other_kind(directory: Path, has_points: bool) -> None:
         )
 
 
-def _refuse_foreign_files(directory: Path, files: Sequence[Path], replaceable: bool) -> None:
+def _refuse_foreign_files(directory: Path, files: Iterable[Path], replaceable: bool) -> None:
     for path in (directory / file for file in files):
         if path.exists() and not (replaceable and path.is_file()):
             raise UserError(f"{path} exists and is not part of a simulated sample: choose another folder")
@@ -114,7 +122,6 @@ def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator, 
 
     if isinstance(simulator, CylinderSimulator):
         write_points(directory / POINT_FILE_NAME, (each.points for each in noting_truth(simulator.timeframes())))
-        sidecar(directory / POINT_FILE_NAME).write_text(str(provenance))
     else:
         write_conditions(directory / _CONDITIONS_FOLDER, simulator.conditions, provenance)
         with ClusterWriter(directory / CLUSTER_FILE_NAME, provenance=provenance) as writer:

@@ -8,14 +8,15 @@ from o2flow.errors import UserError
 from o2flow.messages.headers import Timing
 from o2flow.simulation.options import SimulationOptions
 from o2flow.simulation.tpc_timeframes import simulate_tpc
-from o2flow.tpc.cluster_file import ClusterFile, ClusterWriter
-from o2flow.tpc.compressed_file import COMPRESSED_FILE_NAME
+from o2flow.tpc.cluster_file import CLUSTER_FORMAT, ClusterFile, ClusterWriter
+from o2flow.tpc.compressed_file import COMPRESSED_FILE_NAME, COMPRESSED_FORMAT
 from o2flow.tpc.compressed_writer import CompressedTreeWriter
 from o2flow.tpc.conditions import Conditions
 from o2flow.tpc.encoder import Encoder
+from o2flow.tpc.header import Modes
 
 TRUE_CLUSTERS_FILE_NAME = "tpc-true-clusters.root"
-TPC_FILES = (Path(COMPRESSED_FILE_NAME), Path(TRUE_CLUSTERS_FILE_NAME))
+TPC_FILES = {Path(COMPRESSED_FILE_NAME): COMPRESSED_FORMAT.name, Path(TRUE_CLUSTERS_FILE_NAME): CLUSTER_FORMAT.name}
 
 _SEED_LABEL = int.from_bytes(b"TPC")  # Keeps the random numbers apart from the ITS's.
 
@@ -29,7 +30,8 @@ def has_simulated_tpc(directory: Path) -> bool:
 
 
 def write_tpc_sample(directory: Path, options: SimulationOptions) -> None:
-    conditions, encoder = Conditions(options.field, options.tpc_max_time_bin), Encoder(open_backend("cpu", all_cores()))
+    conditions = Conditions(options.field, options.tpc_max_time_bin)
+    encoder = Encoder(open_backend("cpu", all_cores()), Modes.ALL)  # as O2's files; the truth is already truncated
     with (
         ClusterWriter(directory / TRUE_CLUSTERS_FILE_NAME, with_tracks=True, provenance=options.provenance) as truth,
         CompressedTreeWriter(directory / COMPRESSED_FILE_NAME, provenance=options.provenance) as compressed,

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from o2flow.errors import UserError
 from o2flow.files.access import reading
 from o2flow.files.junit import FAILED, PASSED, SKIPPED, Case, to_junit
+from o2flow.files.kinds import JUNIT
 from o2flow.framework.log import log, start_driver_log
 from o2flow.framework.timeframe_file import TimeframeFile
 from o2flow.framework.whole_files import write_whole
@@ -184,7 +185,7 @@ def main() -> int:
             log.error("Check failed: %s: %s", case.name, case.message)
         else:
             log.info("Check %s: %s: %s", case.outcome, case.name, case.message)
-    write_whole(Path(stages.CHECKS_FILE), to_junit("checks", cases))
+    write_whole(Path(stages.CHECKS_FILE), to_junit("checks", cases), JUNIT)
     return int(any(case.outcome == FAILED for case in cases))
 
 

@@ -41,7 +41,8 @@ class _Handler(BaseHTTPRequestHandler):
         etag = f'"{hashlib.sha256(content).hexdigest()[:32]}"'
         body = b"" if self.headers["If-None-Match"] == etag else content
         self.send_response(HTTPStatus.OK if body else HTTPStatus.NOT_MODIFIED)
-        for name, value in {"ETag": etag, "Valid-From": 0, "Valid-Until": LATEST, "Content-Length": len(body)}.items():
+        validity = {"Valid-From": 0, "Valid-Until": LATEST, "Cache-Valid-Until": LATEST}
+        for name, value in {"ETag": etag, **validity, "Content-Length": len(body)}.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body)

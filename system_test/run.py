@@ -13,8 +13,11 @@ from pathlib import Path
 
 import click
 
+from o2flow.errors import without_passwords
 from o2flow.files.access import writing
 from o2flow.files.junit import FAILED, PASSED, SKIPPED, Case, read_junit, to_junit
+from o2flow.files.kinds import JUNIT, QC_PAGE, TEST_METRICS
+from o2flow.files.outputs import Outputs
 from o2flow.files.provenance import Provenance
 from o2flow.framework.parent_death import die_with_parent
 from o2flow.framework.whole_files import write_whole
@@ -26,6 +29,7 @@ from o2flow.system_test.settings import WITHOUT_EFFECT, Settings
 from o2flow.system_test.stages import CHECKS_FILE, JUNIT_FILE, PAGE_FILE, Stage
 
 METRICS_FILE = "metrics.dat"
+_REPORTS = {JUNIT_FILE: JUNIT, CHECKS_FILE: JUNIT, PAGE_FILE: QC_PAGE, METRICS_FILE: TEST_METRICS}
 _SUITE, _STAGES = "full_system_test", "stages"
 # The tracker and the TPC's device each have all cores, so idle threads must not spin.
 _DEFAULT_VARIABLES = {"JOBUTILS_SKIPDONE": "1", "OMP_WAIT_POLICY": "passive"}
@@ -46,7 +50,7 @@ def run_system_test(settings: Settings, commands: Path) -> int:
         planned += [stages.reconstruction(settings, each) for each in stages.passes(settings)]
         planned += [stages.checks(), stages.page()]
     for stage in planned if settings.prints_workflows else ():
-        click.echo(f"# {stage.name}\n" + stage.command.replace(" | o2flow-", " |\n    o2flow-"))
+        click.echo(f"# {stage.name}\n" + without_passwords(stage.command).replace(" | o2flow-", " |\n    o2flow-"))
     return _Test(settings, planned, commands).run() if settings.runs else 0
 
 
@@ -69,9 +73,10 @@ class _Test:
         start = time.monotonic()
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, self._on_signal)
-        for name in (JUNIT_FILE, CHECKS_FILE, PAGE_FILE, METRICS_FILE):  # they would speak for another run
-            with writing(name):
-                Path(name).unlink(missing_ok=True)
+        reports = Outputs()
+        for path in [reports.reserve(Path(name), kind) for name, kind in _REPORTS.items()]:
+            with writing(path), suppress(FileNotFoundError):
+                path.unlink()  # it would speak for another run
         simulation, *others = self._planned
         if self._passes(simulation) and others:
             *passes, checks, page = others
@@ -131,7 +136,7 @@ class _Test:
 
     def _write_junit(self, cases: Sequence[Case]) -> None:
         provenance = Provenance(("o2flow-full-system-test",), self._settings.sample.provenance.settings)
-        write_whole(Path(JUNIT_FILE), to_junit(_SUITE, [*cases, *self._checks], provenance))
+        write_whole(Path(JUNIT_FILE), to_junit(_SUITE, [*cases, *self._checks], provenance), JUNIT)
 
     def _write_metrics(self) -> None:
         tags, lines = f"conf={_SUITE}_N{self._settings.sample.events},host={socket.gethostname()}", []
@@ -142,7 +147,7 @@ class _Test:
                 figures = {"success": is_good, "walltime": case.seconds, **case.figures}
                 figures |= {name: value for check in checks for name, value in check.figures.items()}
                 lines += [f"{name}_{case.name},{tags} value={value:.10g}\n" for name, value in figures.items()]
-        write_whole(Path(METRICS_FILE), "".join(lines))
+        write_whole(Path(METRICS_FILE), "".join(lines), TEST_METRICS)
 
     def _conclude(self, seconds: float) -> int:
         words = {PASSED: "passed", FAILED: "FAILED", SKIPPED: "skipped"}

@@ -13,7 +13,7 @@ from o2flow.system_test.settings import Settings
 CONDITIONS_FOLDER, SERVER_VARIABLE = "ccdb", "O2FLOW_TEST_CCDB"
 JUNIT_FILE, CHECKS_FILE, PAGE_FILE = "full_system_test.xml", "checks.xml", "its-qc.html"
 
-_START_TIME = 1_700_000_000_000  # ms; any will do, but without one the conditions device warns
+_START_TIME = 1_700_000_000_000  # ms; any will do, but without one no server can be asked
 
 
 class Stage(NamedTuple):

@@ -12,6 +12,7 @@ from o2flow.files.access import open_regular_file, reading
 from o2flow.files.formats import Format
 from o2flow.files.npz_file import open_npz
 from o2flow.files.root_file import find_branch, read_entry
+from o2flow.files.sidecars import check_by_sidecar
 from o2flow.files.tree_file import TreeFile
 from o2flow.tpc.compressed import FLAT_HEADER, CompressedClusters, read_flat_header
 from o2flow.tpc.header import ARRAYS, FIELDS, Header, check_members
@@ -36,6 +37,7 @@ def open_compressed(
             return CompressedTree(path, tree_name, branch_name)
         if branch_name:
             raise FormatError(f"it is no ROOT file, so it has no branch {branch_name!r}")
+        check_by_sidecar(path)
         compressed = _read_npz(stream) if kind == ".npz" else _read_flat(stream)
         compressed.check()
         return CompressedTimeframe(compressed)

@@ -16,6 +16,7 @@ from o2flow.tpc.compressed import CompressedClusters
 from o2flow.tpc.compressed_file import open_compressed
 from o2flow.tpc.conditions import Conditions
 from o2flow.tpc.encoder import Encoder
+from o2flow.tpc.header import Modes
 
 STANDARD_TPC_CLUSTERS = 53_175_874
 _STANDARD_PBPB_COLLISIONS = 180  # They give about the 2.7 million clusters of the ITS workload.
@@ -31,7 +32,8 @@ def tpc_workload(path: Path | None, clusters: int | None) -> tuple[CompressedClu
             return file.read(0), {}
     conditions = Conditions(NOMINAL_FIELD, NOMINAL_MAX_TIME_BIN)
     truth, tracks = simulate_tpc(STANDARD_TPC_CLUSTERS if clusters is None else clusters, conditions, (1,), all_cores())
-    return Encoder(open_backend("cpu", all_cores())).encode(truth, tracks), {"the truth": truth}
+    encoder = Encoder(open_backend("cpu", all_cores()), Modes.ALL)  # as in recorded data
+    return encoder.encode(truth, tracks), {"the truth": truth}
 
 
 def its_workload(folder: Path | None, most: int | None, copies: int | None) -> Clusters:

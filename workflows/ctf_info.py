@@ -28,9 +28,11 @@ def main(inputs: tuple[str, ...], file_regex: str, columns: bool, as_json: bool)
     INPUTS are files, directories, URLs and text lists, as for --ctf-input. No column is decoded. The exit code is 1 if
     anything cannot be read.
     """
-    names = Inputs(inputs, file_regex).names
+    files = Inputs(inputs, file_regex)
+    for warning in files.warnings:
+        click.echo(f"Warning: {warning}", err=True)
     summaries, has_failed = [], False
-    for summary in map(summarise_file, names):
+    for summary in map(summarise_file, files.names):
         if as_json:
             summaries.append(summary)
         elif "error" not in summary:

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from o2flow.errors import UserError
-from o2flow.files.table_file import TABLE_SUFFIXES
+from o2flow.files.root_file import is_root_file
 from o2flow.its.records import Reconstruction
 from o2flow.its.result_tables import read_track_table, read_vertex_table
 from o2flow.its.track_file import read_tracks
@@ -33,7 +33,7 @@ def main(sample_dir: Path, tracks_file: Path, min_pt: float | None, vertices: Pa
 
 
 def _score(truth: Truth, tracks: Path, vertices: Path | None, min_pt: float | None) -> Score:
-    if tracks.suffix.lower() in TABLE_SUFFIXES:
+    if not is_root_file(tracks):
         found = read_vertex_table(vertices) if vertices else None
         return score_plain_tracks(truth, *read_track_table(tracks), found, min_pt)
     if vertices:

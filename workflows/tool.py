@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 
 import click
 
-from o2flow.errors import UserError
+from o2flow.errors import UserError, without_passwords
+from o2flow.files.cut_files import show_cut_warnings
 from o2flow.framework.standard_output import give_up_stdout
 from o2flow.version import __version__
 
@@ -16,7 +17,16 @@ _Tool = TypeVar("_Tool", bound=click.Command)
 
 
 class Tool(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            if (safe := without_passwords(text := error.format_message())) != text:
+                raise click.UsageError(safe, ctx) from None
+            raise
+
     def invoke(self, ctx: click.Context) -> Any:
+        show_cut_warnings(lambda text: click.echo(f"Warning: {text}", err=True))
         try:
             return super().invoke(ctx)
         except UserError as error:

@@ -1,6 +1,5 @@
 """o2flow-track-points: tracks a table of space points, without a workflow."""
 
-import contextlib
 from pathlib import Path
 from typing import Any
 
@@ -8,10 +7,12 @@ import click
 
 from o2flow.devices.backend_option import BACKENDS, GPU_DEVICE
 from o2flow.errors import UserError
-from o2flow.files.provenance import Provenance, sidecar
+from o2flow.files.access import writing
+from o2flow.files.kinds import RESULT_TABLE
+from o2flow.files.outputs import Outputs
+from o2flow.files.provenance import Provenance
 from o2flow.files.table_file import table_writer
 from o2flow.framework.key_values import parse_key_values
-from o2flow.framework.whole_files import final_path, whole_file
 from o2flow.its.loose_points import PointError
 from o2flow.its.point_table import read_points
 from o2flow.its.result_tables import track_columns, vertex_columns
@@ -41,16 +42,16 @@ def main(
     clean_up_at_sigterm()
     outputs = [output, *([vertices] if vertices else [])]
     try:
-        _check_outputs(points, outputs)
         writers = [table_writer(path) for path in outputs]
-        settings |= {"keys": parse_key_values(";".join(key_values)), "device": BACKENDS[gpu_device]}
-        result = _track(points, **settings)
-        provenance = Provenance(("o2flow-track-points",), settings | {"points": points, "bz": result.bz})
-        tables = track_columns(result.tracks, result.point_indices), vertex_columns(result.vertices)
-        with contextlib.ExitStack() as all_or_none:
-            for path, write, columns in zip(outputs, writers, tables, strict=False):
-                write(all_or_none.enter_context(whole_file(path)), columns)
-                all_or_none.enter_context(whole_file(sidecar(path))).write_text(str(provenance))
+        with Outputs([points, Path(settings["detector"])]) as files:
+            temporaries = [files.stage(path, RESULT_TABLE) for path in outputs]
+            settings |= {"keys": parse_key_values(";".join(key_values)), "device": BACKENDS[gpu_device]}
+            result = _track(points, **settings)
+            tables = track_columns(result.tracks, result.point_indices), vertex_columns(result.vertices)
+            for path, temporary, write, columns in zip(outputs, temporaries, writers, tables, strict=False):
+                with writing(path):
+                    write(temporary, columns)
+            files.publish(Provenance(("o2flow-track-points",), settings | {"points": points, "bz": result.bz}))
     except MemoryError as error:
         raise click.ClickException("out of memory: split the table, or give it a timeframe column") from error
     for warning in result.warnings:
@@ -59,16 +60,6 @@ def main(
         f"Found {len(result.tracks):,} tracks and {len(result.vertices):,} vertices at {result.bz:g} kG,"
         f" and wrote {' and '.join(map(str, outputs))}"
     )
-
-
-def _check_outputs(points: Path, outputs: list[Path]) -> None:
-    taken = [points.resolve()]
-    for path in outputs:
-        if (final := final_path(path)) in taken:
-            raise UserError(f"cannot write {path}: the points, the tracks and the vertices each need their own file")
-        if not final.parent.is_dir():
-            raise UserError(f"cannot write {path}: there is no folder {final.parent}")
-        taken.append(final)
 
 
 def _track(path: Path, **settings: Any) -> TrackingResult:

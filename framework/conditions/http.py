@@ -14,6 +14,7 @@ import requests
 from requests.structures import CaseInsensitiveDict
 
 from o2flow.errors import UserError
+from o2flow.files.names import for_log
 from o2flow.framework.conditions.objects import EARLIEST, LATEST, ConditionObject, Validity, not_found
 from o2flow.framework.conditions.settings import ConditionSettings
 from o2flow.framework.log import log
@@ -50,36 +51,44 @@ class Servers:
     def __init__(self, hosts: Sequence[str], settings: ConditionSettings) -> None:
         self._hosts, self._settings = list(hosts), settings
         self._failing: set[str] = set()  # the hosts that did not answer their last question
-        self.is_needed = False  # whether the run has had to ask for a required object
+        self.is_needed = False  # whether they have given the run a required object
+        self.is_down = False  # whether the run has given them up for what the cache has
         self.agent = f"{socket.gethostname()}-{int(time.time())}-{os.urandom(3).hex()}"
         bounds = {"If-Not-Before": settings.not_before, "If-Not-After": settings.not_after}
         self._headers = {"User-Agent": self.agent} | {key: str(ms) for key, ms in bounds.items() if ms is not None}
 
-    def fetch(self, path: str, timestamp: int, held: ConditionObject | None) -> ConditionObject:
+    def fetch(
+        self, path: str, timestamp: int, held: ConditionObject | None, can_do_without_hosts: bool = False
+    ) -> ConditionObject:
         """If the held object is still the right one, its bytes do not travel again."""
-        self.is_needed = True
-        outcome = self._ask_in_turn(path, timestamp, held, self._settings.seconds_per_object)
-        if not isinstance(outcome, ConditionObject):
-            raise self._give_up(path, timestamp, outcome)
-        return outcome
+        found = self._question(path, timestamp, held, can_do_without_hosts, is_optional=False)
+        assert found
+        self.is_needed, self.is_down = True, False
+        return found
 
     def find(
         self, path: str, timestamp: int, held: ConditionObject | None, can_do_without_hosts: bool = False
     ) -> ConditionObject | None:
-        """For an optional object: None after a 404. Raises OutOfReachError only if the caller can do without hosts."""
+        """For an optional object: None after a 404."""
+        return self._question(path, timestamp, held, can_do_without_hosts, is_optional=True)
+
+    def _question(
+        self, path: str, timestamp: int, held: ConditionObject | None, can_do_without_hosts: bool, is_optional: bool
+    ) -> ConditionObject | None:
+        """Raises OutOfReachError only if the caller can do without hosts."""
         seconds = min(self._settings.seconds_per_object, _SHORT_SECONDS if can_do_without_hosts else math.inf)
-        outcome = self._ask_in_turn(path, timestamp, held, seconds, is_optional=True)
+        outcome = self._ask_in_turn(path, timestamp, held, seconds, is_optional)
         if isinstance(outcome, ConditionObject):
             return outcome
-        if _says_absent(outcome):
+        if is_optional and _says_absent(outcome):
             self._put_failing_hosts_last(outcome)
             return None
-        if can_do_without_hosts and not any(error.has_object for error in outcome.values()):
+        if can_do_without_hosts and not any(error.has_object or error.is_absence for error in outcome.values()):
             raise OutOfReachError(_causes(outcome))
         raise self._give_up(path, timestamp, outcome)
 
     def _ask_in_turn(
-        self, path: str, timestamp: int, held: ConditionObject | None, seconds: float, is_optional: bool = False
+        self, path: str, timestamp: int, held: ConditionObject | None, seconds: float, is_optional: bool
     ) -> ConditionObject | _Failures:
         deadline = time.monotonic() + seconds
         failures: _Failures = {}
@@ -170,7 +179,8 @@ class _Attempt:
             content, earlier, etag = self._held.content, self._held.validity, self._held.etag
         validity = _validity(headers, timestamp, earlier)
         version = (etag or "").strip('"')
-        return ConditionObject(content, f"{host}/{path}/{headers.get('Valid-From', 0)}/{version}", validity, etag)
+        location = f"{for_log(host)}/{path}/{max(validity.valid_from, 0)}/{version}"
+        return ConditionObject(content, location, validity, etag)
 
     def _follow(self, url: str, kept: _Headers) -> tuple[bytes | None, _Headers]:
         """No content means that the held object is right. A redirect's headers win over those of its replica."""
@@ -236,8 +246,8 @@ def _validity(headers: _Headers, timestamp: int, earlier: Validity) -> Validity:
     start, end = milliseconds("Valid-From", earlier.valid_from), milliseconds("Valid-Until", earlier.valid_until)
     if not start <= timestamp < end:
         raise _AttemptError(f"its object is valid only from {start} until {end}", HTTPStatus.OK, may_pass=False)
-    if "Cache-Valid-Until" not in headers:
-        return Validity(start, end, start, end)
+    if "Cache-Valid-Until" not in headers:  # a newer upload may hide it at any other time
+        return Validity(start, end, timestamp, timestamp + 1)
     good_from = min(max(milliseconds("Cache-Valid-From", timestamp), start), timestamp)
     return Validity(start, end, good_from, max(min(milliseconds("Cache-Valid-Until", end), end), timestamp + 1))
 

@@ -1,12 +1,16 @@
 """A conditions object, wherever it has come from."""
 
+import hashlib
 import time
 from dataclasses import dataclass
+from functools import lru_cache
 
 from o2flow.errors import UserError
 from o2flow.messages.headers import NO_TIME
 
 EARLIEST, LATEST = -(2**63), 2**63 - 1
+LOOK_AHEAD_MS = 10_000
+ABSENT = "absent"  # the version of an optional object that is not there
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,9 @@ class Validity:
 
     def is_good_at(self, timestamp: int) -> bool:
         return self.good_from <= timestamp < self.good_until
+
+    def good_between(self, start: int, end: int) -> "Validity":
+        return Validity(self.valid_from, self.valid_until, start, end)
 
 
 @dataclass(frozen=True)
@@ -48,9 +55,27 @@ class Absence:
         return cls(location, Validity(start, end, start, end))
 
 
+@lru_cache(maxsize=8)
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def version_of(found: ConditionObject | Absence) -> str:
+    return ABSENT if isinstance(found, Absence) else digest(found.content)[:16]
+
+
 def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
 def not_found(path: str, timestamp: int, reason: str) -> UserError:
     return UserError(f"Unable to find object {path}/{now_ms() if timestamp == NO_TIME else timestamp}: {reason}")
+
+
+def no_time(path: str, choice: str) -> UserError:
+    return not_found(
+        path,
+        NO_TIME,
+        f"the data has no time, and {choice}, so nobody can tell which is its own. Give the time of its first orbit in "
+        "ms, as --configKeyValues HBFUtils.startTime=… or in Python as start_time, or name a snapshot of its run.",
+    )

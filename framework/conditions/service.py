@@ -4,14 +4,14 @@ A client asks for an object only when the data has left the span of the one that
 if they differ.
 """
 
-import hashlib
-from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from o2flow.errors import UserError
 from o2flow.framework.board import State
-from o2flow.framework.conditions.objects import Absence
+from o2flow.framework.conditions.objects import ABSENT, Absence, version_of
 from o2flow.framework.conditions.sources import Sources
+from o2flow.framework.conditions.usage import note_usage
 from o2flow.framework.launch import Launch
 from o2flow.framework.log import log
 from o2flow.framework.runtime.mailbox import Mailbox
@@ -21,8 +21,6 @@ from o2flow.messages.headers import NO_TIME, Condition, ConditionRequest, Restar
 
 if TYPE_CHECKING:
     from o2flow.framework.device import Processor
-
-_ABSENT = "absent"  # the version of an optional object that is not there
 
 
 class ConditionsServer:
@@ -37,7 +35,7 @@ class ConditionsServer:
         self._mailbox.row.enter(State.FETCHING_CONDITIONS)
         found = self._sources.find(request.path, request.timestamp, request.must_ask_server)
         frames = [] if isinstance(found, Absence) else [found.content]
-        version = _version(frames[0]) if frames else _ABSENT
+        version = version_of(found)
         header = Condition(request, version, found.location, found.validity.good_from, found.validity.good_until)
         if version == request.held_version:
             frames = []
@@ -50,13 +48,11 @@ class ConditionsServer:
         self._mailbox.row.enter(State.IDLE)
 
 
-@lru_cache(maxsize=8)
-def _version(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
 def _covers(held: Condition | None, timestamp: int) -> bool:
-    return held is not None and (timestamp == NO_TIME or held.good_from <= timestamp < held.good_until)
+    """An answer for data without a time says nothing about data with one, nor the other way round."""
+    if held is None or (timestamp == NO_TIME) != (held.request.timestamp == NO_TIME):
+        return False
+    return held.good_from <= timestamp < held.good_until
 
 
 class ConditionsClient:
@@ -65,33 +61,42 @@ class ConditionsClient:
         self._specs = sorted(specs, key=lambda spec: spec.optional)  # the others show whether the run needs a server
         self._timeframes_per_query = launch.plan.configuration.conditions.timeframes_per_query
         self._timeframes = 0
-        self._mailbox = mailbox
+        self._mailbox, self._device = mailbox, launch.seat.device
+        self._usage_file = launch.plan.configuration.conditions.usage_file
         self._held: dict[str, Condition] = {}
+        self._changes: dict[str, list[bytes]] = {}  # by binding; no bytes for an object that has gone
         self._request: ConditionRequest | None = None
         self._reply: tuple[Condition, list[bytes]] | None = None
         mailbox.on(Condition, self._on_reply)
         mailbox.on(Restarted, self._ask_again)
 
-    def must_ask(self, timestamp: int) -> bool:
-        """If not, the next update changes nothing."""
-        return any(self._is_query_due() or not _covers(self._held.get(spec.binding), timestamp) for spec in self._specs)
-
-    def update(self, processor: "Processor", timestamp: int) -> None:
-        """Give the processor each object that it needs for this time and does not have, and take back what is gone."""
+    def fetch(self, timestamp: int) -> bool:
+        """Gets each object that this time needs. Returns whether the processor's are others."""
         is_due = self._is_query_due()
         self._timeframes += 1
         for spec in self._specs:
             held = self._held.get(spec.binding)
             if is_due or not _covers(held, timestamp):
                 header, frames = self._ask(ConditionRequest(spec.path, timestamp, held and held.version, is_due))
-                try:
-                    for content in frames:
-                        processor.update_condition(spec.binding, content)
-                except UserError as error:
-                    raise UserError(f"{header.location}: {error}") from None
-                if header.version == _ABSENT and held and held.version != _ABSENT:
-                    processor.drop_condition(spec.binding)
+                if header.version != (held.version if held else ABSENT):
+                    self._changes[spec.binding] = frames
                 self._held[spec.binding] = header
+        return bool(self._changes)
+
+    def hand_over(self, processor: "Processor", timeslice: int, timestamp: int) -> None:
+        """Gives the processor what `fetch` has brought, and takes back what is gone."""
+        changes, self._changes = self._changes, {}
+        for binding, frames in changes.items():
+            try:
+                if frames:
+                    processor.update_condition(binding, frames[0])
+                else:
+                    processor.drop_condition(binding)
+            except UserError as error:
+                raise UserError(f"{self._held[binding].location}: {error}") from None
+        if self._usage_file and self._specs:
+            versions = {spec.path: self._held[spec.binding].version for spec in self._specs}
+            note_usage(Path(self._usage_file), self._device, timeslice, timestamp, versions)
 
     def _is_query_due(self) -> bool:
         return bool(self._timeframes and self._timeframes_per_query) and not (

@@ -13,6 +13,7 @@ from o2flow.framework import common_options as common
 from o2flow.framework.specs import ConditionSpec, DeviceSpec, conditions_of
 
 FILE_SCHEME = "file://"
+USAGE_FILE = "o2flow-conditions.jsonl"
 CACHE_VARIABLE = "ALICEO2_CCDB_LOCALCACHE"
 SILENCE_VARIABLE = "ALICEO2_CCDB_CURL_TIMEOUT_DOWNLOAD"
 _DEFAULT_SILENCE_SECONDS = 15.0
@@ -28,12 +29,18 @@ class ConditionSettings:
     timeframes_per_query: int = 0
     seconds_per_object: float = 45.0
     seconds_of_silence: float = _DEFAULT_SILENCE_SECONDS
+    usage_file: str | None = None  # where the devices note which objects they get
 
     def urls_of(self, specs: Sequence[ConditionSpec]) -> dict[str, str]:
         """By path. A back end that serves no required object is not asked for an optional one either."""
         in_use = [self.remapped.get(spec.path, self.backend) for spec in specs if not spec.optional] or [self.backend]
         default = self.backend if self.backend in in_use else in_use[0]
         return {spec.path: self.remapped.get(spec.path, default) for spec in specs}
+
+    def folders_of(self, specs: Sequence[ConditionSpec]) -> list[Path]:
+        """One for each object that comes from a directory."""
+        urls = self.urls_of(specs)
+        return [Path(url.removeprefix(FILE_SCHEME), path) for path, url in urls.items() if url.startswith(FILE_SCHEME)]
 
 
 def make_condition_settings(given: Mapping[str, Any]) -> ConditionSettings:
@@ -52,6 +59,7 @@ def make_condition_settings(given: Mapping[str, Any]) -> ConditionSettings:
         timeframes_per_query=changed(common.CONDITION_TF_PER_QUERY) or 0,
         seconds_per_object=float(changed(common.CONDITION_TIMEOUT) or common.CONDITION_TIMEOUT.default or 0),
         seconds_of_silence=_seconds_of_silence(),
+        usage_file=str(Path(given[common.CHECKPOINT_DIR.name], USAGE_FILE)) if given.get(common.RESUME.name) else None,
     )
 
 
@@ -76,14 +84,24 @@ def normal_url(text: str) -> str:
         return FILE_SCHEME + str(Path(text.removeprefix(FILE_SCHEME)).resolve())
     hosts = [host.strip().rstrip("/") for host in re.split("[,;]", text) if host.strip()]
     if not hosts or not all(map(_is_server, hosts)):
-        raise UserError(f"conditions come from file://DIR, or from http://HOST or a list of such, not from '{text}'")
+        raise UserError(
+            f"conditions come from file://DIR, or from http://HOST or a list of such, not from {_shown(text)}"
+        )
     return ",".join(hosts)
+
+
+def _shown(text: str) -> str:
+    """In what is no URL, a password may begin anywhere."""
+    if "@" not in text:
+        return f"'{text}'"
+    return f"'…@{text.rpartition('@')[2]}'. The signs ,;/?# in a password must be written as %2C and so on"
 
 
 def _is_server(url: str) -> bool:
     try:
         parts = urlsplit(url)
-        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and not parts.query
+        is_plain = not (parts.query or parts.fragment or "@" in parts.path or " " in url)
+        return parts.scheme in ("http", "https") and bool(parts.hostname) and parts.port != 0 and is_plain
     except ValueError:
         return False
 
@@ -92,8 +110,9 @@ def _parse_remap(text: str) -> dict[str, str]:
     remapped: dict[str, str] = {}
     for item in filter(None, map(str.strip, text.split(";"))):
         url, _, paths = item.rpartition("=")
-        if not url or not paths.strip():
-            raise UserError(f"--condition-remap takes URL=PATH,PATH;URL=PATH, not '{item}'")
+        if not url or not paths.strip() or "@" in paths:
+            shown = _shown(text if "@" in text else item)
+            raise UserError(f"--condition-remap takes URL=PATH,PATH;URL=PATH, not {shown}")
         for path in (path.strip(" /") for path in paths.split(",")):
             if remapped.setdefault(path, normal_url(url.strip())) != normal_url(url.strip()):
                 raise UserError(f"--condition-remap gives two sources for {path}")

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from o2flow.framework.board import Board
+from o2flow.framework.board import NONE, Board
 from o2flow.framework.plan import Plan
 from o2flow.framework.reports import Dropped
 
@@ -33,20 +33,25 @@ class Accounts:
         return [account for account in self.ends if account.lost]
 
 
-def count_timeframes(plan: Plan, board: Board, drops: Iterable[Dropped] = ()) -> Accounts:
-    """The total adds up the chains. Of a chain's several ends, it takes the one that has missed most."""
+def count_timeframes(plan: Plan, board: Board, drops: Iterable[Dropped] = (), is_final: bool = False) -> Accounts:
+    """The total adds up the chains. Of a chain's several ends, it takes the one that has missed most.
+
+    Until the count is final, a timeframe that has been handed to another workflow needs no confirmation.
+    """
     topology, ends, worst = plan.topology, [], []
     for chain in topology.chains():
-        accounts = [_account(plan, board, device) for device in chain if not topology.consumers(device)]
+        accounts = [_account(plan, board, device, is_final) for device in chain if not topology.consumers(device)]
         ends += accounts
         worst.append(max(accounts, key=lambda account: (abs(account.lost), account.dropped, account.read)))
     total = Account("", *(sum(getattr(account, name) for account in worst) for name in ("read", "written", "dropped")))
     return Accounts(ends, total, sorted(set(drops), key=lambda drop: drop.timeslice))
 
 
-def _account(plan: Plan, board: Board, device: str) -> Account:
+def _account(plan: Plan, board: Board, device: str, is_final: bool) -> Account:
     tallies = [board[name].tally for name in plan.ids(device)]
     written, dropped = sum(tally.handled for tally in tallies), sum(tally.dropped for tally in tallies)
+    if is_final and (confirmed := board[plan.ids(device)[0]].confirmed) != NONE:
+        written = min(written, confirmed)
     # Read last: in a running workflow, the sources have then counted all that the end has.
     return Account(
         device, max(board[name].tally.handled for name in plan.topology.sources_of(device)), written, dropped

@@ -2,8 +2,10 @@
 
 from o2flow.framework.board import NONE, Board, State
 
+STARTING = "starting"
+
 _WORDS = {
-    State.STARTING: "starting",
+    State.STARTING: STARTING,
     State.READING: "reading",
     State.PROCESSING: "processing",
     State.TAKING_CONDITIONS: "taking in conditions",
@@ -17,6 +19,7 @@ _WORDS = {
     State.WAITING_FOR_RATE_LIMIT: "waiting for {}, at the rate limit",
     State.WAITING_FOR_SOURCE: "waiting for another source to stop",
     State.WAITING_FOR_NETWORK: "waiting for the other workflow or server",
+    State.WAITING_FOR_START: "waiting for the writers to start",
     State.IDLE: "idle",
 }
 

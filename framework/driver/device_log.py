@@ -4,22 +4,29 @@ from collections import deque
 from collections.abc import Callable
 from itertools import dropwhile, takewhile
 
+from o2flow.errors import without_passwords
 from o2flow.framework.log import DEVICE_LINE, LEVEL_NUMBERS
 
 _RAW_LINES = 400
 
 
 class DeviceLog:
-    def __init__(self, failure_level: int, write: Callable[[str], object] | None) -> None:
+    def __init__(
+        self, failure_level: int, write: Callable[[str], object] | None, note_warning: Callable[[str], object]
+    ) -> None:
         self.prefix = ""
         self.first_severe: str | None = None  # the text of the first line at --min-failure-level
         self.error_lines: list[str] = []  # the first and the last, as O2's summary has them
-        self._failure_level, self._write = failure_level, write
+        self._failure_level, self._write, self._note_warning = failure_level, write, note_warning
         self._raw_lines: deque[str] = deque(maxlen=_RAW_LINES)  # without a level, since the last that had one
 
     def take(self, lines: list[str]) -> None:
+        lines = list(map(without_passwords, lines))  # a traceback or a user's print has not gone through our log
         for line in lines:
-            if not (parsed := DEVICE_LINE.match(line)):
+            parsed = DEVICE_LINE.match(line)
+            if parsed and LEVEL_NUMBERS[parsed["level"]] >= LEVEL_NUMBERS["WARN"]:
+                self._note_warning(parsed["text"])
+            if not parsed:
                 self._raw_lines.append(line)
                 if line.strip():
                     self.error_lines[1:] = [line]

@@ -12,6 +12,7 @@ from o2flow.framework.board import NONE, Board, State, Tally, create_board_file
 from o2flow.framework.common_options import SESSION
 from o2flow.framework.driver.console import Console
 from o2flow.framework.driver.process import DeviceProcess
+from o2flow.framework.driver.warning_lines import WarningLines
 from o2flow.framework.janitor import remove, remove_after_run
 from o2flow.framework.launch import Launch
 from o2flow.framework.log import log
@@ -29,6 +30,7 @@ class Fleet:
         self.board = Board(self._board_file, list(plan.seats))
         self.current: dict[str, DeviceProcess] = {}  # by id
         self.all: list[DeviceProcess] = []  # with those that have been replaced
+        self.warnings = WarningLines()
 
     @property
     def living(self) -> list[DeviceProcess]:
@@ -62,13 +64,13 @@ class Fleet:
         # A device with a journal counts its timeframes again, as it takes them up.
         counted = 0 if self.plan.keeps_journal(seat.device) else len(range(seat.lane, done, seat.lanes))
         row.tally = Tally(seat.first_timeslice_from(done), counted)
-        row.last_shared, row.sent_below = NONE, done
+        row.last_shared, row.sent_below, row.confirmed = NONE, done, NONE
 
     def _spawn(self, launch: Launch) -> None:
         row = self.board[launch.id]
         row.pid = 0
         row.enter(State.STARTING)
-        process = self.current[launch.id] = DeviceProcess(launch, self._console)
+        process = self.current[launch.id] = DeviceProcess(launch, self._console, self.warnings)
         self.all.append(process)
         self._cleanup.callback(_clear_away, process)
         log.info("Starting %s on pid %d", launch.id, process.pid)

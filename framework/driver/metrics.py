@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from o2flow.errors import UserError
+from o2flow.files.kinds import METRICS
 from o2flow.framework.common_options import MONITORING, MONITORING_DUMP
 from o2flow.framework.driver.fleet import Fleet
 from o2flow.framework.driver.sampling import sample_processes
@@ -38,10 +39,10 @@ class Metrics:
 
     def write(self) -> None:
         """The data matters more than its metrics, so a failure here does not end the run."""
-        if self._interval:
+        if self._interval and self._fleet.board.heading.may_start:
             provenance = provenance_of(self._fleet.plan).as_dict()
             content = {"version": METRICS_VERSION, "devices": self._series, "provenance": provenance}
             try:
-                write_whole(METRICS_FILE, json.dumps(content) + "\n")
+                write_whole(METRICS_FILE, json.dumps(content) + "\n", METRICS)
             except UserError as error:
                 log.error("%s", error)

@@ -7,7 +7,7 @@ from typing import Literal
 from o2flow.framework.driver.accounts import Accounts
 from o2flow.framework.driver.failures import Failure
 
-Ending = Literal["running", "finished", "interrupted", "timeout", "forced", "failed"]
+Ending = Literal["running", "finished", "interrupted", "timeout", "cut", "forced", "failed"]
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Outcome:
     stalled: dict[str, str] = field(default_factory=dict)  # what each process was doing at the last stall
     accounts: Accounts = field(default_factory=Accounts)
     outputs: list[str] = field(default_factory=list)
+    why_cut: str | None = None  # if the outputs have only a part of the input
 
     @property
     def fatal_failures(self) -> list[Failure]:

@@ -13,11 +13,12 @@ from o2flow.framework.common_options import MIN_FAILURE_LEVEL, QUIET
 from o2flow.framework.driver.console import Console
 from o2flow.framework.driver.device_log import DeviceLog
 from o2flow.framework.driver.line_pipe import LinePipe
+from o2flow.framework.driver.warning_lines import WarningLines
 from o2flow.framework.launch import DEVICE_MODULE, Launch
 from o2flow.framework.log import FAILURE_LEVELS
 from o2flow.framework.memory_files import as_stdin
 from o2flow.framework.parent_death import die_with_parent
-from o2flow.framework.reports import Dropped, Failed, Staged, parse_report
+from o2flow.framework.reports import Dropped, Failed, Reads, Ready, Staged, parse_report
 
 _FORCED_EXIT_CODE = 128
 # numpy's idle threads would spin on every core for a tenth of a second, just when all devices start.
@@ -25,16 +26,19 @@ _DEFAULT_ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "4"}
 
 
 class DeviceProcess:
-    def __init__(self, launch: Launch, console: Console) -> None:
+    def __init__(self, launch: Launch, console: Console, warnings: WarningLines) -> None:
         configuration = launch.plan.configuration
         self.launch, self.id, self.device = launch, launch.id, launch.seat.device
         failure_level = FAILURE_LEVELS[configuration[MIN_FAILURE_LEVEL]]
-        self.log = DeviceLog(failure_level, None if configuration[QUIET] else console.write)
+        self.log = DeviceLog(
+            failure_level, None if configuration[QUIET] else console.write, partial(warnings.add, self.device)
+        )
         self.output, self.reports = LinePipe(self.log.take), LinePipe(self._take_reports)
         self.staged: list[Staged] = []
+        self.inputs: list[str] = []  # until the driver has taken them up
         self.dropped: list[Dropped] = []
         self.failed: Failed | None = None
-        self.has_finished = False
+        self.is_ready = self.has_finished = self.outlasts_publishing = False
         self.stall: str | None = None  # why the driver has given it up
         self.peak_memory_mb = self.cpu_seconds = 0.0  # known at its end
         self._signals_sent: set[int] = set()
@@ -101,12 +105,16 @@ class DeviceProcess:
         for report in map(parse_report, lines):
             if isinstance(report, Staged):
                 self.staged.append(report)
+            elif isinstance(report, Reads):
+                self.inputs += report.paths
+            elif isinstance(report, Ready):
+                self.is_ready = True
             elif isinstance(report, Dropped):
                 self.dropped.append(report)
             elif isinstance(report, Failed):
                 self.failed = report
             else:
-                self.has_finished = True
+                self.has_finished, self.outlasts_publishing = True, report.outlasts_publishing
 
 
 def _spawn(launch: Launch, output: int) -> subprocess.Popen[bytes]:

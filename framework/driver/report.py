@@ -6,6 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from o2flow.errors import without_passwords
+from o2flow.files.kinds import REPORT
 from o2flow.files.provenance import VERSION_ONLY
 from o2flow.framework.driver.accounts import Account
 from o2flow.framework.driver.failures import Failure
@@ -17,7 +19,7 @@ from o2flow.framework.whole_files import write_whole
 REPORT_VERSION = 1
 
 
-def write_report(path: str, outcome: Outcome, fleet: Fleet | None = None, seconds: float = 0.0) -> None:
+def write_report(path: Path, outcome: Outcome, fleet: Fleet | None = None, seconds: float = 0.0) -> None:
     fatal = outcome.fatal_failures
     content = {
         "version": REPORT_VERSION,
@@ -29,18 +31,20 @@ def write_report(path: str, outcome: Outcome, fleet: Fleet | None = None, second
         "timeframes_by_last_device": {account.device: _counts(account) for account in outcome.accounts.ends},
         "dropped": [asdict(drop) for drop in outcome.accounts.drops],
         "outputs": outcome.outputs,
+        "cut": outcome.why_cut,
         "first_failure": _failures(fatal)[0] if fatal else None,
         "later_failures": _failures(fatal[1:]),
         "recovered_failures": _failures([failure for failure in outcome.failures if failure.recovered]),
         "stalled": outcome.stalled,
+        "warnings": [asdict(each) for each in fleet.warnings.folded()] if fleet else [],
         "devices": _devices(fleet) if fleet else [],
         "provenance": (provenance_of(fleet.plan) if fleet else VERSION_ONLY).as_dict(),
     }
-    write_whole(Path(path), json.dumps(content, indent=1) + "\n")
+    write_whole(path, without_passwords(json.dumps(content, indent=1)) + "\n", REPORT)
 
 
 def write_setup_report(path: str, cause: str) -> None:
-    write_report(path, Outcome("failed", 1, failures=[Failure("setup", cause)]))
+    write_report(Path(path), Outcome("failed", 1, failures=[Failure("setup", cause)]))
 
 
 def _counts(account: Account) -> dict[str, int]:

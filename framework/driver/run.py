@@ -4,12 +4,13 @@ import signal
 import sys
 import time
 from contextlib import ExitStack
-from pathlib import Path
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from o2flow.errors import UserError
-from o2flow.files.access import writing
-from o2flow.framework.common_options import COMPLETION_POLICY, MIN_FAILURE_LEVEL, REPORT, RESUME, SEVERITY
+from o2flow.files.sidecars import is_sidecar
+from o2flow.framework.board import Phase
+from o2flow.framework.common_options import COMPLETION_POLICY, MIN_FAILURE_LEVEL, RESUME, SEVERITY
 from o2flow.framework.driver.accounts import count_timeframes
 from o2flow.framework.driver.console import Console
 from o2flow.framework.driver.events import Events
@@ -19,11 +20,13 @@ from o2flow.framework.driver.metrics import Metrics
 from o2flow.framework.driver.outcome import Outcome
 from o2flow.framework.driver.progress import showing_progress
 from o2flow.framework.driver.report import write_report
+from o2flow.framework.driver.run_files import RunFiles
 from o2flow.framework.driver.summary import log_accounts, log_causes, log_summary, log_verdict
 from o2flow.framework.driver.watch import Watch
 from o2flow.framework.janitor import running_janitor
 from o2flow.framework.log import FAILURE_LEVELS, log, start_driver_log
 from o2flow.framework.plan import Plan
+from o2flow.framework.recorded_settings import provenance_of
 
 if TYPE_CHECKING:
     from o2flow.framework.checkpoint import Checkpoint
@@ -37,8 +40,6 @@ def run_workflow(plan: Plan) -> int:
     start_driver_log(plan.configuration[SEVERITY], console.write)
     if ignored := plan.configuration.ignored_keys:
         log.info("These keys have no meaning in o2flow and are ignored: %s", ", ".join(ignored))
-    if plan.configuration.clock.starts_in_seconds:
-        log.warning("HBFUtils.startTime is in ms, and so lies in 1970. If it is meant in seconds, append 000.")
     with running_janitor() as janitor_pipe, ExitStack() as cleanup:
         outcome = _Run(Fleet(plan, console, cleanup), console, events).to_its_end(janitor_pipe)
     if console.error and outcome.fatal_failures:
@@ -57,14 +58,20 @@ class _Run:
         self._configuration = fleet.plan.configuration
         self._outcome, self._start = Outcome(), time.monotonic()
         self._checkpoint: Checkpoint | None = None
+        self._files = RunFiles(fleet)
+        self._has_started_report = False
 
     def to_its_end(self, janitor_pipe: int) -> Outcome:
         try:
-            self._write_report()  # fails early if it must, and leaves no older report behind a killed driver
+            self._files.reserve_own()
+            self._start_report()
             self._fleet.start(janitor_pipe, self._open_checkpoint())
-            self._watch()
+            watch = Watch(self._fleet, self._events, self._console, self._outcome, self._files)
+            self._watch(watch)
             self._judge()
             self._publish()
+            self._fleet.board.phase = Phase.ABORTING if self._outcome.fatal_failures else Phase.PUBLISHED
+            watch.until_all_have_ended([])
         except (UserError, OSError) as error:
             self._outcome.fail(str(error))
             for process in self._fleet.living:
@@ -72,6 +79,13 @@ class _Run:
                 process.kill()
         self._conclude()
         return self._outcome
+
+    def _start_report(self) -> None:
+        """A killed driver must leave no older report behind. A new one waits, since a device may want its name."""
+        path = self._files.report
+        if path and not self._has_started_report and (path.exists() or self._fleet.board.heading.may_start):
+            self._has_started_report = True
+            self._write_report()
 
     def _open_checkpoint(self) -> dict[str, int]:
         if not self._configuration[RESUME]:
@@ -88,18 +102,19 @@ class _Run:
             log.info("There is nothing to resume. This run keeps its checkpoint in %s", checkpoint.directory)
         return done
 
-    def _watch(self) -> None:
+    def _watch(self, watch: Watch) -> None:
         metrics = Metrics(self._fleet)
         with showing_progress(self._fleet, self._console) as show_progress:
-            watch = Watch(self._fleet, self._events, self._console, self._outcome)
-            watch.until_all_have_ended([show_progress, metrics.tick])
+            watch.until_all_have_ended([show_progress, metrics.tick, self._start_report])
         metrics.write()
 
     def _judge(self) -> None:
         """Finds the failures that have killed no process."""
         fleet, outcome = self._fleet, self._outcome
-        drops = (drop for process in fleet.all for drop in process.dropped)
-        outcome.accounts = count_timeframes(fleet.plan, fleet.board, drops)
+        outcome.accounts = count_timeframes(fleet.plan, fleet.board)
+        outcome.why_cut = fleet.board.why_cut(fleet.plan.seats)
+        if outcome.why_cut and outcome.ending == "running":
+            outcome.ending = "cut"
         if outcome.fatal_failures or outcome.ending == "forced":
             return
         for process in fleet.current.values():
@@ -111,27 +126,30 @@ class _Run:
                 f"The timeframes do not add up: {account.read} were read, but {account.device} has written "
                 f"{account.written} and knows of {account.dropped} dropped"
             )
+        for account in outcome.accounts.ends if not outcome.why_cut else []:
+            if account.dropped and not account.written:
+                outcome.fail(f"All {account.dropped} timeframes were dropped, and {account.device} has got none")
 
     def _publish(self) -> None:
-        """An early interruption must not replace an older file with an empty one."""
+        """An early interruption leaves no empty files."""
         outcome = self._outcome
-        is_empty = outcome.ending != "running" and not outcome.accounts.total.read
-        if outcome.fatal_failures or outcome.ending == "forced" or is_empty:
-            return
-        for output in self._fleet.staged:
-            with writing(output.final):
-                Path(output.temporary).replace(output.final)
-            outcome.outputs.append(output.final)
+        is_empty = outcome.why_cut and not outcome.accounts.total.written
+        if not (outcome.fatal_failures or outcome.ending == "forced" or is_empty):
+            self._files.outputs.publish(replace(provenance_of(self._fleet.plan), cut=outcome.why_cut))
 
     def _conclude(self) -> None:
-        outcome, processes = self._outcome, list(self._fleet.current.values())
+        fleet, outcome, processes = self._fleet, self._outcome, list(self._fleet.current.values())
+        drops = (drop for process in fleet.all for drop in process.dropped)
+        outcome.accounts = count_timeframes(fleet.plan, fleet.board, drops, is_final=True)
+        outcome.outputs = list(map(str, self._files.outputs.published))
         log_summary(processes)
         outcome.exit_code = self._verdict()
         log_causes(outcome, processes)
-        if len(outcome.outputs) < len(self._fleet.staged):
+        if fleet.staged and not outcome.outputs:
             log.error("No output file is kept, and older files of their names are untouched.")
-        elif outcome.exit_code and outcome.outputs:
-            log.error("The run was cut short. Its output files are whole, and have the timeframes that were read.")
+        elif outcome.why_cut and outcome.outputs:
+            names = ", ".join(name for name in outcome.outputs if not is_sidecar(name))
+            log.error("The run was cut short, and has replaced no file. The timeframes that were read are in %s", names)
         if checkpoint := self._checkpoint:
             if outcome.exit_code and checkpoint.has_timeframes():
                 log.error("The same command goes on from the checkpoint in %s.", checkpoint.directory)
@@ -153,11 +171,11 @@ class _Run:
         if outcome.ending == "running":
             outcome.ending = "finished"
             return 0
-        if outcome.ending == "timeout" or not outcome.interruption:
+        if outcome.ending in ("timeout", "cut") or not outcome.interruption:
             return _TIMEOUT_EXIT_CODE
         log.error("Interrupted by %s.", outcome.interruption.name)
         return 128 + outcome.interruption
 
     def _write_report(self) -> None:
-        if path := self._configuration[REPORT]:
+        if path := self._files.report:
             write_report(path, self._outcome, self._fleet, time.monotonic() - self._start)

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
+from o2flow.errors import UserError
 from o2flow.framework.board import Phase
 from o2flow.framework.common_options import ERROR_POLICY, STALL_TIMEOUT, TIMEOUT
 from o2flow.framework.driver.console import Console
@@ -15,6 +16,7 @@ from o2flow.framework.driver.fleet import Fleet
 from o2flow.framework.driver.outcome import Outcome
 from o2flow.framework.driver.process import DeviceProcess
 from o2flow.framework.driver.restarts import Restarts
+from o2flow.framework.driver.run_files import RunFiles
 from o2flow.framework.driver.stalls import Stall, StallDetector
 from o2flow.framework.driver.summary import log_crash
 from o2flow.framework.log import log
@@ -27,7 +29,7 @@ _MEMORY_KILL_SECONDS = 5.0  # a kill for memory counts as ours if the kernel mad
 
 
 class Watch:
-    def __init__(self, fleet: Fleet, events: Events, console: Console, outcome: Outcome) -> None:
+    def __init__(self, fleet: Fleet, events: Events, console: Console, outcome: Outcome, files: RunFiles) -> None:
         self._fleet, self._board, self._events, self._console, self._outcome = (
             fleet,
             fleet.board,
@@ -41,12 +43,12 @@ class Watch:
         self._start = self._last_tick = self._last_count = time.monotonic()
         self._memory_kills = [out_of_memory_kills()] * 2
         self._kill_time = 0.0
-        self._finals: set[str] = set()
-        self._checked_outputs: dict[str, int] = {}
+        self._files = files
+        self._with_files = [device.name for device in fleet.plan.topology.devices if not device.is_stateless]
 
     def until_all_have_ended(self, observers: Sequence[Callable[[], None]]) -> None:
-        """The observers are called ten times a second."""
-        while living := self._fleet.living:
+        """Or all but those that wait for the publishing. The observers are called ten times a second."""
+        while (living := self._fleet.living) and not self._awaits_publishing(living):
             self._events.listen_to(pipe for process in living for pipe in (process.output, process.reports))
             self._events.handle(_TICK_SECONDS)
             self._obey_signals()
@@ -58,8 +60,11 @@ class Watch:
                 self._tick(elapsed)
                 for observe in observers:
                     observe()
-            self._check_output_names()
+            self._check_files()
             self._steer()
+
+    def _awaits_publishing(self, living: Sequence[DeviceProcess]) -> bool:
+        return self._board.phase == Phase.QUITTING and all(process.outlasts_publishing for process in living)
 
     def _obey_signals(self) -> None:
         signals, outcome = self._events.quit_signals, self._outcome
@@ -67,7 +72,8 @@ class Watch:
             outcome.interruption = signals[0]
             if self._board.phase == Phase.RUNNING and not outcome.fatal_failures:
                 outcome.ending = "interrupted"
-                self._drain(f"Interrupted by {signals[0].name}: draining. A second signal stops at once.")
+                name = signals[0].name
+                self._drain(f"Interrupted by {name}: draining. A second signal stops at once.", f"{name} has ended it")
         if len(signals) > 1 and outcome.ending != "forced":
             log.warning("Forceful exit requested.")
             outcome.ending, self._board.phase, self._kill_time = "forced", Phase.ABORTING, 0.0
@@ -84,7 +90,7 @@ class Watch:
         timeout = self._configuration[TIMEOUT]
         if timeout and self._last_tick - self._start > timeout and self._is_reading():
             self._outcome.ending = "timeout"
-            self._drain("Timout ellapsed. Requesting to quit.")
+            self._drain("Timout ellapsed. Requesting to quit.", "--timeout has ended it")
         if self._board.phase != Phase.ABORTING and (stall := self._stalls.check(elapsed)):
             self._end_stall(stall)
 
@@ -110,14 +116,19 @@ class Watch:
         if culprit.has_crashed:
             self._on_crash(culprit)
 
-    def _check_output_names(self) -> None:
-        for process in self._fleet.current.values():
-            for output in process.staged[self._checked_outputs.get(process.id, 0) :]:
-                if output.final in self._finals:
-                    self._outcome.fail(f"cannot write {output.final}: two outputs have this name")
-                    self._abort()
-                self._finals.add(output.final)
-            self._checked_outputs[process.id] = len(process.staged)
+    def _check_files(self) -> None:
+        """Sources wait until those that read or write files have named them."""
+        if self._board.phase == Phase.ABORTING or not all(
+            self._fleet.current[name].is_ready for name in self._with_files
+        ):
+            return
+        try:
+            self._files.take_up_news()
+        except UserError as error:
+            self._outcome.fail(str(error))
+            self._abort()
+        else:
+            self._board.heading.may_start = True
 
     def _steer(self) -> None:
         phase, outcome = self._board.phase, self._outcome
@@ -132,11 +143,14 @@ class Watch:
         elif self._console.error and phase == Phase.RUNNING:  # Ctrl-C also ends a `tee`, and must still drain
             outcome.fail(f"Cannot write the log to stdout: {self._console.error.strerror}")
             self._abort()
-        elif phase != Phase.QUITTING and all(process.has_finished for process in self._fleet.current.values()):
+        elif phase in (Phase.RUNNING, Phase.DRAINING) and all(
+            process.has_finished for process in self._fleet.current.values()
+        ):
             log.info("Quitting")
             self._board.phase = Phase.QUITTING
 
-    def _drain(self, line: str) -> None:
+    def _drain(self, line: str, why_cut: str) -> None:
+        self._board.heading.why_draining = why_cut.encode()
         self._board.phase = Phase.DRAINING
         log.info("%s\nQUIT_REQUESTED", line)
 

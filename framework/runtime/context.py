@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from o2flow.files.kinds import DEVICE_OUTPUT
 from o2flow.files.provenance import Provenance
 from o2flow.framework.board import NONE, Phase, StageClock, State
 from o2flow.framework.checkpoint import Checkpoint
@@ -13,12 +15,14 @@ from o2flow.framework.launch import Launch
 from o2flow.framework.log import log
 from o2flow.framework.overview import Overview, make_overview
 from o2flow.framework.recorded_settings import provenance_of
+from o2flow.framework.reports import Reads, send_report
 from o2flow.framework.runtime.mailbox import Mailbox
 from o2flow.framework.runtime.sender import Sender
 from o2flow.framework.runtime.staging import stage_output
 from o2flow.messages.arrays import Array
 
 _QUIET_NETWORK_SECONDS = 2
+_PATHS_PER_REPORT = 500  # a line has a limit
 
 
 class DeviceContext:
@@ -41,8 +45,8 @@ class DeviceContext:
     def is_draining(self) -> bool:
         return self._mailbox.board.phase == Phase.DRAINING
 
-    def stage_output(self, path: Path) -> Path:
-        temporary = stage_output(self._launch.report_pipe, path)
+    def stage_output(self, path: Path, kind: str = DEVICE_OUTPUT) -> Path:
+        temporary = stage_output(self._launch.report_pipe, path, kind)
         if self.keeps_checkpoint:
             Checkpoint(self._launch.plan).note_temporary(temporary)
         return temporary
@@ -58,9 +62,18 @@ class DeviceContext:
         return make_overview(self._launch.plan, self._mailbox.board)
 
     def provenance(self) -> Provenance:
-        return provenance_of(self._launch.plan)
+        why_cut = self._mailbox.board.why_cut(self._launch.plan.topology.sources_of(self.spec.name))
+        return replace(provenance_of(self._launch.plan), cut=why_cut)
+
+    def note_cut(self, why_cut: str) -> None:
+        self._mailbox.row.why_cut = why_cut.encode()
+
+    def note_confirmed(self, timeframes: int) -> None:
+        self._mailbox.row.confirmed = timeframes
 
     def note_input(self, *paths: Path) -> None:
+        for first in range(0, len(paths), _PATHS_PER_REPORT):
+            send_report(self._launch.report_pipe, Reads(list(map(str, paths[first : first + _PATHS_PER_REPORT]))))
         if self.keeps_checkpoint:
             Checkpoint(self._launch.plan).note_input(self._launch.id, paths)
 

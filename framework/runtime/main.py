@@ -19,7 +19,7 @@ from o2flow.framework.launch import Launch
 from o2flow.framework.log import log, start_device_log
 from o2flow.framework.parent_death import die_with_parent
 from o2flow.framework.plain_data import rebuild
-from o2flow.framework.reports import Failed, Finished, send_report
+from o2flow.framework.reports import Failed, Finished, Ready, send_report
 from o2flow.framework.runtime.mailbox import Mailbox
 from o2flow.framework.runtime.signals import handle_signals
 from o2flow.framework.runtime.staging import last_output, with_final_names
@@ -41,28 +41,35 @@ def main() -> None:
         handle_signals(mailbox.board)
         mailbox.row.pid = os.getpid()
         gc.disable()  # imports make many objects and no garbage
-        run = _start(launch, mailbox)
+        run, settle = _start(launch, mailbox)
         gc.enable()
+        send_report(launch.report_pipe, Ready())
     with _exit_on_failure(launch, "Exception while running: {}. Rethrowing."):
         run()
         mailbox.row.enter(State.IDLE)
-        send_report(launch.report_pipe, Finished())
+        send_report(launch.report_pipe, Finished(outlasts_publishing=bool(settle)))
         # A peer that is restarted may yet need something again.
-        mailbox.serve_until(lambda: mailbox.board.phase == Phase.QUITTING, State.IDLE)
+        last_phase = Phase.PUBLISHED if settle else Phase.QUITTING
+        mailbox.serve_until(lambda: mailbox.board.phase == last_phase, State.IDLE)
+        if settle:
+            settle()
         mailbox.row.enter(State.FINISHING)
         mailbox.close()
 
 
-def _start(launch: Launch, mailbox: Mailbox) -> Callable[[], None]:
+def _start(launch: Launch, mailbox: Mailbox) -> tuple[Callable[[], None], Callable[[], None] | None]:
+    """What runs its stream, and what it has to do after the publishing."""
     if launch.id == CONDITIONS_DEVICE:
         ConditionsServer(launch, mailbox)
-        return lambda: None  # it has no stream, and answers requests until the run ends
+        return (lambda: None), None  # it has no stream, and answers requests until the run ends
     # Imported late, since the conditions device has no use for numpy.
+    from o2flow.framework.device import Handover
     from o2flow.framework.runtime.processor_loop import ProcessorLoop
     from o2flow.framework.runtime.source_loop import SourceLoop
 
-    loop = ProcessorLoop if launch.plan.topology.device(launch.seat.device).inputs else SourceLoop
-    return loop(launch, mailbox).run
+    kind = ProcessorLoop if launch.plan.topology.device(launch.seat.device).inputs else SourceLoop
+    loop = kind(launch, mailbox)
+    return loop.run, loop.settle if isinstance(loop.device, Handover) else None
 
 
 @contextmanager

@@ -3,11 +3,12 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator
 
+from o2flow.files.access import writing
 from o2flow.framework.board import State, Tally
 from o2flow.framework.checkpoint import Checkpoint
 from o2flow.framework.common_options import RATE_LIMIT
 from o2flow.framework.conditions.service import ConditionsClient
-from o2flow.framework.device import Arrays, Drop, OverlappingProcessor, Processor
+from o2flow.framework.device import Arrays, Drop, Handover, OverlappingProcessor, Processor
 from o2flow.framework.launch import Launch
 from o2flow.framework.log import log
 from o2flow.framework.reports import Dropped, send_report
@@ -47,13 +48,13 @@ class ProcessorLoop:
         self._conditions = ConditionsClient(launch, mailbox)
         self._sender = Sender(launch, mailbox, self._release) if self._holds_inputs else Sender(launch, mailbox)
         construct = load_implementation(spec.implementation)
-        self._processor: Processor = construct(DeviceContext(launch, mailbox, self._sender))
+        self.device: Processor = construct(DeviceContext(launch, mailbox, self._sender))
 
     def run(self) -> None:
         if self._launch.plan.keeps_journal(self._launch.seat.device):
             self._take_up_journal()
         self._row.enter(State.IDLE)
-        processor, may_overlap = self._processor, self._launch.plan.may_overlap(self._launch.seat.device)
+        processor, may_overlap = self.device, self._launch.plan.may_overlap(self._launch.seat.device)
         overlapping = processor if may_overlap and isinstance(processor, OverlappingProcessor) else None
         for timeslice, timeframe, is_complete in self._receiver.deliveries():
             if overlapping and not timeframe.why_dropped:
@@ -64,12 +65,17 @@ class ProcessorLoop:
             self._row.enter(State.IDLE)
         self._finish_started()
         self._row.enter(State.FINISHING)
-        self._processor.finish()
+        self.device.finish()
         self._sender.end_stream(self._receiver.stream_length)
+
+    def settle(self) -> None:
+        assert isinstance(self.device, Handover)
+        self.device.settle()
+        self._row.is_confirmed = True
 
     def _overlap(self, processor: OverlappingProcessor, timeslice: int, inputs: Timeframe) -> None:
         """It never waits for input with a timeframe in hand, so nothing that holds back a source can deadlock it."""
-        if self._conditions.must_ask(inputs.timing.creation):
+        if self._fetch_conditions(timeslice, inputs.timing):
             self._finish_started()
         halves = self._in_halves(processor, timeslice, inputs)
         try:
@@ -91,7 +97,11 @@ class ProcessorLoop:
             finish = self._row.timed(processor.start, timing, arrays)
             yield
             self._row.enter(State.PROCESSING, timeslice, timing.tf_counter)
-            self._pass_on(timeslice, inputs, self._row.timed(finish), None)
+            try:
+                outputs, why_dropped = self._row.timed(finish), None
+            except Drop as drop:
+                outputs, why_dropped = drop.stand_in, str(drop)
+            self._pass_on(timeslice, inputs, outputs, why_dropped)
 
     def _finish_started(self) -> None:
         while self._started:
@@ -108,21 +118,24 @@ class ProcessorLoop:
     def _handle(self, timeslice: int, inputs: Timeframe) -> None:
         timing, why_dropped = inputs.timing, inputs.why_dropped
         outputs: Arrays = self._early_outputs.pop(timeslice, {})
-        if not why_dropped and timeslice in self._launch.set_aside:
+        has_data = not why_dropped or bool(inputs.arrays)
+        if has_data and timeslice in self._launch.set_aside:
             self._row.enter(State.RECOVERING, timeslice, timing.tf_counter)
-            why_dropped = set_aside(self._launch.seat.device, inputs)
-        if not why_dropped and not self._takes_any:
+            has_data, why_dropped = False, set_aside(self._launch.seat.device, inputs)
+        if not has_data:
+            outputs = {}
+        elif not self._takes_any:
             try:
                 outputs = self._process(timeslice, timing, self._inputs.complete(timeslice, inputs.arrays))
             except Drop as drop:
-                why_dropped = str(drop)
-        if why_dropped:
-            self._note_drop(Dropped(timeslice, timing.tf_counter, why_dropped))
+                outputs, why_dropped = drop.stand_in, why_dropped or str(drop)
         self._row.enter(State.PROCESSING, timeslice, timing.tf_counter)
         self._pass_on(timeslice, inputs, outputs, why_dropped)
 
     def _pass_on(self, timeslice: int, inputs: Timeframe, outputs: Arrays, why_dropped: str | None) -> None:
-        arrays = {} if why_dropped else self._sender.routes.by_type(timeslice, outputs)
+        if why_dropped:
+            self._note_drop(Dropped(timeslice, inputs.timing.tf_counter, why_dropped))
+        arrays = {} if why_dropped and not outputs else self._sender.routes.by_type(timeslice, outputs)
         if self._journal:
             self._journal.write(inputs)
         # Outputs may be views of the inputs, so these are released only after sending.
@@ -131,12 +144,17 @@ class ProcessorLoop:
             self._release(timeslice)
 
     def _process(self, timeslice: int, timing: Timing, inputs: Arrays) -> Arrays:
+        self._fetch_conditions(timeslice, timing)
         self._take_conditions(timeslice, timing)
-        return self._row.timed(self._processor.process, timing, inputs)
+        return self._row.timed(self.device.process, timing, inputs)
+
+    def _fetch_conditions(self, timeslice: int, timing: Timing) -> bool:
+        self._row.enter(State.TAKING_CONDITIONS, timeslice, timing.tf_counter)
+        return self._conditions.fetch(timing.creation)
 
     def _take_conditions(self, timeslice: int, timing: Timing) -> None:
         self._row.enter(State.TAKING_CONDITIONS, timeslice, timing.tf_counter)
-        self._conditions.update(self._processor, timing.creation)
+        self._conditions.hand_over(self.device, timeslice, timing.creation)
         self._row.state = State.PROCESSING
 
     def _note_drop(self, drop: Dropped) -> None:
@@ -165,7 +183,9 @@ class ProcessorLoop:
                     timing, arrays, why_dropped = journal.read(timeslice)
                     if why_dropped:
                         self._note_drop(Dropped(timeslice, timing.tf_counter, why_dropped))
-                    else:
+                    if arrays or not why_dropped:
                         self._process(timeslice, timing, self._inputs.by_binding(arrays))
                     self._count(timeslice, done)
+        with writing(path):
+            path.touch(0o600)  # it has the data of outputs that may be private
         self._journal = TimeframeWriter(path, keep=done)

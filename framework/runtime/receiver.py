@@ -110,10 +110,11 @@ class Receiver:
         if len(self._lanes) == 1:
             return ordered[0]
         why_dropped = next((share.why_dropped for share in ordered if share.why_dropped), None)
+        is_void = any(share.why_dropped and not share.arrays for share in ordered)  # else something stands in for it
         if len(shares) < len(self._lanes) and not self._takes_any:
             ended = ", ".join(producer for producer in self._lanes if producer not in shares)
-            why_dropped = f"{', '.join(shares)} sent it, but the stream of {ended} ended before it"
+            is_void, why_dropped = True, f"{', '.join(shares)} sent it, but the stream of {ended} ended before it"
             if self._mailbox.board.phase != Phase.DRAINING:
                 raise UserError(f"Timeslice {timeslice} can never be completed: {why_dropped}")
-        arrays = {} if why_dropped else {key: array for share in ordered for key, array in share.arrays.items()}
+        arrays = {} if is_void else {key: array for share in ordered for key, array in share.arrays.items()}
         return Timeframe(ordered[0].timing, arrays, why_dropped)

@@ -3,15 +3,17 @@
 import os
 from pathlib import Path
 
+from o2flow.files.outputs import unused_name
 from o2flow.framework.timeframe_file import SUFFIX, TimeframeWriter
 from o2flow.framework.whole_files import whole_file
 from o2flow.messages.records import Timeframe
 
 
 def set_aside(device: str, inputs: Timeframe) -> str:
-    """Returns why the timeframe is dropped. The pid keeps runs in one directory from replacing each other's files."""
+    """Returns why the timeframe is dropped. The pid keeps apart the runs that share a directory."""
     path = Path(f"set-aside_{device}_tf{inputs.timing.tf_counter}_{os.getpid()}{SUFFIX}")
-    with whole_file(path) as temporary:
+    path = unused_name(path, "again") if os.path.lexists(path) else path
+    with whole_file(path, kind=None) as temporary:
         writer = TimeframeWriter(temporary)
         writer.write(inputs)
         writer.close()

@@ -3,22 +3,22 @@
 from pathlib import Path
 
 from o2flow.files.access import writing
+from o2flow.files.outputs import Output, create_temporary, final_path, temporary_beside
 from o2flow.framework.janitor import remove_after_run
 from o2flow.framework.reports import Staged, send_report
-from o2flow.framework.whole_files import final_path, temporary_beside
 
 _final_names: dict[str, str] = {}  # of this process, by their temporary ones
 
 
-def stage_output(report_pipe: int, path: Path) -> Path:
+def stage_output(report_pipe: int, path: Path, kind: str) -> Path:
     """The temporary file is announced before it exists, so no kill can leave it behind."""
     final = final_path(path)
     temporary = temporary_beside(final)
     _final_names[str(temporary)] = str(final)
     remove_after_run(temporary)
-    send_report(report_pipe, Staged(str(temporary), str(final)))
+    send_report(report_pipe, Staged(str(temporary), str(final), kind))
     with writing(path):
-        temporary.touch(exist_ok=False)
+        create_temporary(Output(final, kind, temporary))
     return temporary
 
 

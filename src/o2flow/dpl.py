@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 from o2flow.errors import UserError
 from o2flow.framework.command import workflow_command
 from o2flow.framework.log import log
+from o2flow.framework.pipe import fail_downstream
 from o2flow.framework.runtime.loading import SCRIPT_MODULE
 from o2flow.framework.specs import CompletionPolicy
 from o2flow.framework.user_specs import DECLARATION, Declaration, OutputFile, spec_of
@@ -50,7 +51,7 @@ def device(
 def output_file(default_name: str) -> Path:
     """As a parameter's default, an option that names a file which appears only if the whole workflow succeeds.
 
-    The parameter gets a temporary path to write to.
+    The parameter gets a temporary path to write to. NAME.provenance.json marks it as one that a rerun may replace.
     """
     return OutputFile(default_name)
 
@@ -62,7 +63,8 @@ def main(*devices: Callable[..., Any]) -> None:
     try:
         specs = [spec_of(code) for code in devices]
     except UserError as error:
-        print(f"[FATAL] error while setting up workflow in {Path(sys.argv[0]).name}: {error}")
+        print(f"[FATAL] error while setting up workflow in {Path(sys.argv[0]).name}: {error}", file=sys.stderr)
+        fail_downstream()
         sys.exit(1)
     command = workflow_command(specs)(lambda _: specs)
     command.help = "\n\n".join(code.__doc__ for code in devices if code.__doc__)

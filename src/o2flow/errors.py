@@ -1,11 +1,27 @@
 """The errors whose text is meant for users."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+_CREDENTIALS = re.compile(
+    r"(?<=://)(?:"
+    r"[^\s/:@\[]*:(?!//|\d+(?:[/,;\s]|$))(?:(?!://)\S)*@"  # USER:PASSWORD@, whatever signs the password has
+    r"|(?:(?<=http://)|(?<=https://))[^\s/]*@"  # a token may stand alone
+    r")"
+)
+
+
+def without_passwords(text: str) -> str:
+    """Each URL in it loses its credentials."""
+    return _CREDENTIALS.sub("", text) if "@" in text else text
 
 
 class UserError(Exception):
     """Bad input, a bad setting or a missing resource. The text names the cause, and is shown without a traceback."""
+
+    def __str__(self) -> str:
+        return without_passwords(super().__str__())
 
 
 class FormatError(UserError):

@@ -19,6 +19,7 @@ from o2flow.simulation.sample import SimulationOptions, write_sample
 
 CHECKOUT = Path(__file__).parents[2]
 ITS = "o2flow-its-cluster-reader-workflow | o2flow-its-reco-workflow --clusters-from-upstream"
+FIELD = "GLO/Config/GRPMagField/snapshot.root"
 RECORDING = "o2flow-its-cluster-reader-workflow {} | o2flow-timeframe-writer-workflow"
 
 
@@ -62,7 +63,8 @@ def test_a_group_with_a_bad_file_is_split_and_a_rerun_does_only_what_has_changed
 
     first = shell(runs, command)
 
-    manifest, merged = manifest_of(runs), o2flow.read_tracks(runs / "farm/o2trac_its.root")
+    with pytest.warns(UserWarning, match="it lacks 2 of the farm's 5 files"):
+        manifest, merged = manifest_of(runs), o2flow.read_tracks(runs / "farm/o2trac_its.root")
     assert first.returncode == 1, first.stdout
     assert "is named again" in first.stdout
     assert [[each["timeframes"] for each in task["inputs"]] for task in manifest["tasks"]] == [[3, 1], [2]]
@@ -81,13 +83,19 @@ def test_a_group_with_a_bad_file_is_split_and_a_rerun_does_only_what_has_changed
     second = shell(runs, command.removesuffix(" bad.root missing.root"))
 
     assert second.returncode == 0, second.stdout
-    (warning,) = [line for line in second.stdout.splitlines() if "skipped task(s)" in line]
-    assert f"1 skipped task(s) ran before the conditions in {runs}/run1/ccdb/GLO/Config/GRPMagField" in warning
     assert manifest_of(runs)["tasks"][0] == manifest["tasks"][0]
     assert manifest_of(runs)["counts"]["files_skipped"] == 2
     assert o2flow.read_tracks(runs / "farm/o2trac_its.root").tf_counter.tolist() == [0, 1, 2, 0, 0]
     assert len(list(runs.glob("farm/tasks/*"))) == 2
-    assert len(list(runs.glob("farm/outdated/*/o2trac_its.root"))) == 1
+    assert len(list(runs.glob("farm/outdated/o2clus_its*/o2trac_its.root"))) == 1
+
+    write_sample(runs / "other", SimulationOptions(events=1, bz=2))
+    (runs / "other/ccdb" / FIELD).replace(runs / "run1/ccdb" / FIELD)
+    third = shell(runs, command)
+
+    assert third.returncode == 1
+    assert "has results of other settings: the conditions object GLO/Config/GRPMagField has changed" in third.stdout
+    assert manifest_of(runs)["ending"] == "finished"
 
 
 def test_tasks_on_a_worker_with_two_gpus_get_one_each(runs, scheduler, monkeypatch):
@@ -120,7 +128,8 @@ def test_tasks_on_a_worker_with_two_gpus_get_one_each(runs, scheduler, monkeypat
     assert result.returncode == 0, result.stdout
     assert sorted(path.read_text() for path in runs.glob("farm/tasks/*/gpu.txt")) == ["5", "7"]
     assert "gpu.txt is not merged" in result.stdout
-    with TimeframeFile(runs / "farm/timeframes.o2tf") as merged:
+    assert not (runs / "farm/timeframes.o2tf").exists()
+    with TimeframeFile(*runs.glob("farm/outdated/merged.*/timeframes.o2tf")) as merged:
         assert [merged.read(entry).timing.tf_counter for entry in range(len(merged))] == [0, 0, 1]
     assert without_workers.returncode == 1
     assert "no worker with the resource GPU for 1 s" in without_workers.stdout

@@ -2,9 +2,9 @@
 
 import json
 import shlex
+import shutil
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 from click.testing import CliRunner
@@ -15,11 +15,11 @@ from o2flow.devices.ctf_specs import DECODERS, ctf_reader
 from o2flow.devices.its_specs import CLUSTER_READER, TRACK_WRITER, TRACKER
 from o2flow.devices.tpc_specs import CLUSTER_WRITER, COMPRESSED_READER, DECODER
 from o2flow.errors import UserError
+from o2flow.farm.attempt import Attempt, Place
 from o2flow.farm.batch import job_arguments
 from o2flow.farm.inputs import list_inputs
 from o2flow.farm.options import ClusterOptions
 from o2flow.farm.output_directory import OutputDirectory
-from o2flow.farm.staleness import warn_of_stale_tasks
 from o2flow.farm.template import Template
 from o2flow.framework.stage import make_stage
 from o2flow.framework.workflow import Workflow
@@ -133,13 +133,18 @@ def directory(monkeypatch):
     directory, files = OutputDirectory(Path("out"), template().provenance), listed("ab")
     (folder := directory.attempts_folder(files) / "first").mkdir()
     (folder / "tracks.root").write_text("12345")
-    facts = {"host": "node", "seconds": 1.5, "outputs": {"tracks.root": 5}, "counts": {}, "dropped": ()}
-    directory.publish(files, SimpleNamespace(folder=str(folder), timeframes_by_file=[1, 1], **facts))
+    directory.publish(
+        files, Attempt(str(folder), Place("node", "worker"), 1.5, [1, 1], {"tracks.root": 5}, {}, (), (), [])
+    )
     return directory
 
 
 def listed(letters):
     return list_inputs(template(), [f"{letter}.root" for letter in letters], None)
+
+
+def unchanged(usages):
+    return None
 
 
 def only(pattern):
@@ -159,19 +164,25 @@ def only(pattern):
         (lambda: only("tasks/*/tracks.root").write_text("cut"), "ab", 0, 0),
         (lambda: only("tasks/*/tracks.root").unlink(), "ab", 0, 0),
         (lambda: only("tasks/*/task.json").write_text("{"), "ab", 0, 0),
+        (
+            lambda: (record := only("tasks/*/task.json")).write_text(record.read_text().replace("1.5", "1.4")),
+            "ab",
+            0,
+            0,
+        ),
     ],
 )
 def test_a_task_is_skipped_only_while_it_holds_and_is_never_deleted(directory, change, letters, finished, left):
     change()
 
-    assert len(directory.finished_tasks(listed(letters))) == finished
+    assert len(directory.finished_tasks(listed(letters), unchanged)) == finished
     assert len(list(Path("out").glob("tasks/*"))) == left
     assert len(list(Path("out").glob("outdated/*/task.json"))) == 1 - left
 
 
 def test_other_settings_are_refused_unless_they_change_no_result(directory):
     def reopened(**given):
-        return OutputDirectory(Path("out"), template(**given).provenance).finished_tasks(listed("ab"))
+        return OutputDirectory(Path("out"), template(**given).provenance).finished_tasks(listed("ab"), unchanged)
 
     assert reopened(delay=1.0, pipeline="its-tracker:2", gpu_device="cuda")
     with pytest.raises(UserError, match="its-tracker's --beam-type was pp, and is now PbPb"):
@@ -180,27 +191,31 @@ def test_other_settings_are_refused_unless_they_change_no_result(directory):
         reopened(configKeyValues="ITSVertexerParam.phiCut=0.01")
 
 
-def test_tasks_of_another_version_are_skipped_with_a_warning(directory, monkeypatch):
-    warnings = []
-    monkeypatch.setattr("o2flow.farm.staleness.log.warning", lambda text, *values: warnings.append(text % values))
-    tasks = directory.finished_tasks(listed("ab"))
-    warn_of_stale_tasks(directory.path, tasks, template().snapshot_folders)
-    assert not warnings
+def test_tasks_of_another_release_are_refused_and_stay(directory, monkeypatch):
+    monkeypatch.setattr("o2flow.farm.output_directory.__version__", "99.0")
+    with pytest.raises(UserError, match=r"o2flow's version was \S+, and is now 99\.0"):
+        directory.finished_tasks(listed("ab"), unchanged)
+    shutil.copy(Path(__file__).parents[1] / "formats/release-0.2.0/task.json", only("tasks/*/task.json"))
+    with pytest.raises(UserError, match=r"o2flow's version was 0\.2\.0, which has kept no record of its conditions"):
+        directory.finished_tasks(listed("ab"), unchanged)
 
-    monkeypatch.setattr("o2flow.farm.staleness.__version__", "99.0")
-    warn_of_stale_tasks(directory.path, tasks, template().snapshot_folders)
+    assert only("tasks/*/tracks.root").exists()
 
-    (warning,) = warnings
-    assert f"1 skipped task(s) are of o2flow {tasks[0].o2flow}, and this is 99.0" in warning
+
+def test_an_input_inside_the_output_directory_is_refused(directory):
+    Path("link.root").symlink_to(only("tasks/*/tracks.root"))
+
+    with pytest.raises(UserError, match=r"link\.root is an input, and lies in the output directory"):
+        directory.check_inputs(listed(["link"]))
 
 
 def test_a_directory_of_others_or_of_a_later_release_is_left_alone(directory):
     record = only("tasks/*/task.json")
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 2}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"version": 3}))
     Path("mine/failed").mkdir(parents=True)
 
-    with pytest.raises(UserError, match="has version 2"):
-        directory.finished_tasks(listed("ab"))
+    with pytest.raises(UserError, match="has version 3"):
+        directory.finished_tasks(listed("ab"), unchanged)
     with pytest.raises(UserError, match="no farm has written it"):
         OutputDirectory(Path("mine"), template().provenance)
 

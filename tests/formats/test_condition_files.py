@@ -42,8 +42,8 @@ def vector(element_version, count, *columns):
     return block(0x4009, struct.pack(">HI", element_version, count), *columns)
 
 
-def o2_field(current=-30000.0, version=2):
-    return block(version, struct.pack(">ff?b?", current, -6000, True, 0, False))
+def o2_field(current=-30000.0, version=2, is_uniform=True):
+    return block(version, struct.pack(">ff?", current, -6000, is_uniform), bytes(2 if version > 1 else 0))
 
 
 def o2_dictionary(entries=TOPOLOGIES, version=4, entry_version=3, count=None):
@@ -77,9 +77,19 @@ def changed(records, field, value):
     return records
 
 
-@pytest.mark.parametrize(("current", "bz"), [(-30000, -5), (12000, 2), (0, 0)])
-def test_the_field_follows_the_solenoids_current(current, bz):
-    assert parse_field(snapshot(FIELD, o2_field(current))) == bz
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(("current", "bz"), [(-30000, -5), (12000, 2), (18000, 3), (0, 0)])
+def test_a_uniform_field_is_proportional_to_the_current(version, current, bz):
+    assert parse_field(snapshot(FIELD, o2_field(current, version))) == bz
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize(
+    ("current", "bz"),
+    [(12000, 2.045), (-12000, -2.045), (11700, 1.994), (30000, 5.007), (-30600, -5.107), (0, 0), (-3.5, 0), (77, 0)],
+)
+def test_the_solenoids_field_is_the_measured_one(version, current, bz):
+    assert round(parse_field(snapshot(FIELD, o2_field(current, version, is_uniform=False))), 3) == bz
 
 
 def test_o2s_objects_and_our_format_give_the_same_records(tmp_path):
@@ -106,6 +116,11 @@ def test_a_dictionary_may_be_empty(tmp_path):
         (parse_field, GEOMETRY, o2_geometry(), f"GRPMagField: it holds a {GEOMETRY}"),
         (parse_field, FIELD, o2_field(version=3), "class version 3"),
         (parse_field, FIELD, o2_field(np.nan), "not finite"),
+        (parse_field, FIELD, o2_field(3e7), "its field is 5000 kG"),
+        *(
+            (parse_field, FIELD, o2_field(current, is_uniform=False), f"the solenoid's current is {current} A")
+            for current in (78, 11600, -12400, 20000, 31000, np.nan)
+        ),
         (parse_field, FIELD, o2_field() + b"x", "1 bytes too many"),
         (parse_geometry, "TGeoManager", b"anything", f"Geometry: it holds a TGeoManager, and a {GEOMETRY} is needed"),
         (parse_geometry, GEOMETRY, o2_geometry(version=1), "class version 1"),
@@ -146,7 +161,7 @@ def test_our_format_is_checked_too(tmp_path):
     with pytest.raises(UserError, match="not its-dictionary"):
         parse_dictionary(geometry)
     with pytest.raises(UserError, match="version 7"):
-        parse_geometry(geometry.replace(b"its-geometry 1", b"its-geometry 7"))
+        parse_geometry(geometry.replace(b"its-geometry 1", b"its-geometry 7").removesuffix(b"SEAL"))
     with pytest.raises(UserError, match="No such file"):
         read_conditions(tmp_path / "absent")
 

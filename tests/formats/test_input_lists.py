@@ -1,6 +1,8 @@
 """What the options name: files, lists, detectors, and the command that copies."""
 
+import gzip
 import importlib.util
+import os
 from pathlib import Path
 
 import pytest
@@ -40,14 +42,73 @@ def test_lists_nest_and_may_begin_like_a_root_file(folder):
     Path("list.root").write_text("root_file\n# comment\n\nrun/inner\nhttps://127.0.0.1/x?a=1,2\nrun/inner\n")
     Path("run/inner").write_text("other.root\na,b\n")
 
-    assert names("list.root") == [
-        "root_file",
-        "run/other.root",
-        "a,b",
-        "https://127.0.0.1/x?a=1,2",
-        "run/other.root",
-        "a,b",
-    ]
+    assert names("list.root") == ["root_file", "run/other.root", "a,b", "https://127.0.0.1/x?a=1,2"]
+
+
+def test_a_file_is_read_once_however_it_is_named_again(folder):
+    Path("symbolic").symlink_to(A)
+    Path("hard").hardlink_to(B)
+    Path("same run").symlink_to("run")
+    Path("copy").write_bytes(Path(A).read_bytes())
+    Path("list").write_text(f"{folder}/{A}\nsymbolic\nhard\nsame run\nhttps://127.0.0.1/x\n/far/x\n/far//x\ncopy")
+
+    found = inputs.Inputs(
+        [f"{B},run,https://127.0.0.1/x", "list,./list"], FILE_REGEX.default, lambda name: "/far" in name
+    )
+
+    assert found.names == [B, A, "https://127.0.0.1/x", "/far/x", "copy"]
+    assert found.warnings == [f"{B} is named again, and is read once. So it is with 7 more."]
+    assert inputs.Inputs(["run,copy"], FILE_REGEX.default).warnings == []
+
+
+@pytest.mark.parametrize("name", ["run #2/f.root", "run # 2/f.root", "run #2 old/f #3", "#2/f.root", f"{A} #2"])
+@pytest.mark.parametrize("line", ["{}", '"{}"', "{} # from a/b", "{}\t#old #2", "'{}' #x"])
+def test_a_hash_may_be_part_of_a_name(folder, name, line):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_bytes(b"root\0")
+    Path("list").write_text(f"#{B}\n{line.format(name)}")
+
+    assert names("list") == [name]
+
+
+@pytest.mark.parametrize("line", ["run # good", "run #", '"run" #2', "'run' # from a/b"])
+def test_a_directory_may_have_a_comment(folder, line):
+    Path("list").write_text(line)
+
+    assert names("list") == [A, B]
+
+
+def test_a_hash_in_a_remote_name_is_kept(folder):
+    Path("list").write_text("root://127.0.0.1//run #2/f.root #good\n/far/run #2/f.root")
+
+    assert names("list", is_copied=lambda _: True) == ["root://127.0.0.1//run #2/f.root", "/far/run #2/f.root"]
+
+
+@pytest.fixture(scope="module")
+def shelf(tmp_path_factory):
+    return tmp_path_factory.mktemp("shelf")
+
+
+@given(
+    st.lists(st.text("ab #é日", max_size=6), min_size=1, max_size=4),
+    st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"]),
+    st.sampled_from(["\n", "\r\n", "\r", " # remark\n\n"]),
+    st.sampled_from([("list", bytes), ("list.txt.gz", gzip.compress)]),
+)
+def test_a_list_gives_its_files_however_it_was_saved(shelf, stems, encoding, line_end, packing):
+    files, (name, pack) = [str(shelf / f"{stem}.root") for stem in stems], packing
+    for file in files:
+        Path(file).write_bytes(b"root\0")
+    (shelf / name).write_bytes(pack(line_end.join(files).encode(encoding)))
+
+    assert names(str(shelf / name)) == list(dict.fromkeys(files))
+
+
+def test_names_and_comments_need_not_be_utf8(folder):
+    Path(name := os.fsdecode(b"caf\xe9")).write_bytes(b"root\0")
+    Path("list").write_bytes(b"# \xb5m\ncaf\xe9")
+
+    assert names("list") == [name]
 
 
 @pytest.mark.parametrize(
@@ -65,7 +126,10 @@ def test_a_list_as_people_save_it(folder, text):
         (f"{A}\nabsent.root".encode(), "line 2 of the list list: cannot read absent.root: No such file"),
         (b"./list", "this list includes itself"),
         (b"# nothing", "the input names no file"),
-        (A.encode("utf-16"), "neither a ROOT file nor a list in UTF-8"),
+        (b"run #2/f.root", "cannot read run #2/f.root: No such file"),
+        (b"run #2", "there is no 'run #2', but a directory 'run'"),
+        (b"run # 2/f.root", "there is no 'run # 2/f.root', but a directory 'run'"),
+        (b"#\n" * 5000 + b"\0", "it is no text in UTF-8 or UTF-16"),
         (b"run/o2_ctf_run1_folder.root", "no file in this directory matches --ctf-file-regex"),
         (b"alien:///alice/x.root", "others need --copy-cmd"),
         (b"/dev/null", "not a regular file"),
@@ -80,14 +144,19 @@ def test_a_bad_list_is_named(folder, content, message):
         names("list")
 
 
-def test_lists_have_limits(folder):
+def test_lists_have_limits(folder, monkeypatch):
     Path("0").write_text(A)
     for depth in range(1, 34):
         Path(f"{depth}").write_text(f"{depth - 1}\n" * 10)
 
-    assert len(names("6")) == inputs.MAX_FILES
-    with pytest.raises(UserError, match="more than the limit of 1,000,000 files"):
-        names("20")
+    Path("long.gz").write_bytes(gzip.compress(b"absent" + b"\n" * (inputs.MAX_LIST_LINES + 1), 1))
+    monkeypatch.setattr(inputs, "MAX_FILES", 1)
+
+    assert names("31") == [A]
+    with pytest.raises(UserError, match="more than the limit of 10,000,000 lines"):
+        names("long.gz")
+    with pytest.raises(UserError, match="more than the limit of 1 files"):
+        names("run")
     with pytest.raises(UserError, match="lists may nest 32 deep"):
         names("33")
 

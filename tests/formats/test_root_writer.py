@@ -48,7 +48,7 @@ def described(path):
                 branch.member("fLeaves")[0].member("fMaximum"),
                 [(basket.members | {"fDatime": 0}, basket.raw_data.tobytes()) for basket in baskets],
             )
-        assert file.file.fEND == path.stat().st_size
+        assert file.file.fEND <= path.stat().st_size
         return found
 
 

@@ -144,16 +144,30 @@ def test_annotations_of_another_length_are_refused(path):
         writer.write(0, 0, 0, reconstruction(2), None, annotations())
 
 
-def test_a_file_without_the_annotations_branches_opens(path, tmp_path):
+def changed_copy(path, change):
+    with uproot.open(path) as file, uproot.recreate(copy := path.with_name("copy.root")) as changed:
+        columns = change({name: column for name, column in file["o2sim"].arrays(how=dict).items() if name[0] != "n"})
+        changed["o2flow_format"] = str(TRACK_FORMAT)
+        changed.mktree("o2sim", {name: ak.type(column).content for name, column in columns.items()}).extend(columns)
+    return copy
+
+
+def test_labels_that_hadd_has_made_up_are_refused(path):
+    with TrackWriter(path) as writer:
+        writer.write(0, 0, 0, reconstruction(3), np.uint64([5, 6, 7]))
+    stale_memory = ak.Array(np.uint64([[0, 140536509834016, 94295678683376]]))
+
+    with pytest.raises(UserError, match="hadd has joined files with and without"):
+        list(read_tracks(changed_copy(path, lambda columns: columns | {"ITSTrack_mcLabel": stale_memory})))
+
+
+def test_a_file_without_the_annotations_branches_opens(path):
     with TrackWriter(path) as writer:
         writer.write(0, 0, 0, reconstruction(3), np.uint64([5, 6, 7]), annotations())
-    with uproot.open(path) as new, uproot.recreate(tmp_path / "old.root") as old:
-        columns = new["o2sim"].arrays(how=dict)
-        columns = {name: columns[name] for name in columns if not re.search("^n|_flags|_shares|_upc|Vertices_mc", name)}
-        old["o2flow_format"] = str(TRACK_FORMAT)
-        old.mktree("o2sim", {name: ak.type(column).content for name, column in columns.items()}).extend(columns)
+    annotation = re.compile("_flags|_shares|_upc|Vertices_mc")
+    old = changed_copy(path, lambda columns: {name: columns[name] for name in columns if not annotation.search(name)})
 
-    [entry] = read_tracks(tmp_path / "old.root")
+    [entry] = read_tracks(old)
 
     assert_same(entry.reconstruction, reconstruction(3))
     assert (entry.labels.tolist(), entry.annotations) == ([5, 6, 7], Annotations())
@@ -184,7 +198,7 @@ def test_a_path_that_cannot_be_written_is_named(tmp_path):
 def test_the_reader_checks_the_version(path, old, new, cause):
     with TrackWriter(path):
         pass
-    path.write_bytes(path.read_bytes().replace(old, new))
+    path.write_bytes(path.read_bytes().replace(old, new).removesuffix(b"SEAL"))
 
     with pytest.raises(UserError, match=rf"tracks\.root: .*{cause}"):
         list(read_tracks(path))

@@ -77,7 +77,9 @@ class Bench:
         return self.start(pipe).finish()
 
     def files(self):
-        return sorted(path.name for path in self.work.iterdir())
+        """Without the sidecars of files that are there."""
+        names = {path.name for path in self.work.iterdir()}
+        return sorted(names - {f"{name}.provenance.json" for name in names})
 
     def report(self):
         return json.loads((self.root / "report.json").read_text())

@@ -10,7 +10,6 @@ from o2flow.framework.conditions import http
 from o2flow.framework.conditions.settings import ConditionSettings, normal_url
 from o2flow.framework.conditions.sources import Sources
 from o2flow.framework.specs import ConditionSpec
-from o2flow.messages.headers import NO_TIME
 
 PATH = "TOY/Factor"
 # A timeframe every 100 ms, from 1000.
@@ -23,8 +22,8 @@ def contents(url, *timestamps, **settings):
 
 
 def change_the_factor_at_timeframe_5(server):
-    server.upload(PATH, b"2", 0, 1450)
-    server.upload(PATH, b"5", 1450, 9000)
+    server.upload(PATH, b"2", 0, 1450, Cache_Valid_From=0, Cache_Valid_Until=1450)
+    server.upload(PATH, b"5", 1450, 9000, Cache_Valid_From=1450, Cache_Valid_Until=9000)
 
 
 def test_an_object_is_fetched_once_for_each_range_and_replaced_in_every_lane(bench, server):
@@ -58,14 +57,43 @@ def test_timeframes_in_flight_finish_before_their_object_is_replaced(bench, serv
 
 
 def test_a_server_is_asked_again_every_so_many_timeframes(bench, server):
-    server.upload(PATH, b"2")
+    server.upload(PATH, b"2", Cache_Valid_Until=9000)
 
     run = bench.run(
-        f"toy counter --count 7 | toy calibrated --condition-backend {server.url} --condition-tf-per-query 3"
+        f"toy counter --count 7 {TIMES} | toy calibrated --condition-backend {server.url} --condition-tf-per-query 3"
     )
 
     assert server.codes == [200, 304, 304]
-    assert run.log.count("got factor") == run.log.count("[WARN] The data has no time") == 1
+    assert run.log.count("got factor") == 1
+
+
+def test_without_cache_valid_until_each_timeframe_is_asked_for_and_those_in_flight_go_on(bench, server):
+    server.upload(PATH, b"2")
+    server.upload(PATH, b"5", 1650, 1750)
+
+    run = bench.run(
+        f"toy counter --count 10 {TIMES} | toy calibrated-overlapper --pause 0.1 |"
+        f"toy summer --condition-backend {server.url}"
+    )
+
+    assert [doubled // plain for plain, doubled in bench.sums()] == [2] * 7 + [5] + [2] * 2
+    assert len(server.codes) == 10
+    assert max(run.numbers(r"(\d+) in hand now")) > 1
+
+
+def test_data_without_a_time_gets_nothing_from_a_server(bench, server):
+    server.upload(PATH, b"2")
+
+    run = bench.run(f"toy counter | toy calibrated | toy summer --condition-backend {server.url}")
+
+    assert (run.code, server.requests, bench.files()) == (1, [], [])
+    assert re.search("the data has no time, .* HBFUtils.startTime=", run.log)
+
+
+def test_a_start_time_in_seconds_is_refused(bench):
+    run = bench.run("toy counter --configKeyValues HBFUtils.startTime=1700000000")
+
+    assert (run.code, "append 000" in run.log) == (1, True)
 
 
 def test_a_silent_server_gives_o2s_report(bench, server):
@@ -85,8 +113,8 @@ def test_a_silent_server_gives_o2s_report(bench, server):
 
 
 def test_validity_includes_its_start_and_excludes_its_end(server):
-    server.upload(PATH, b"old", 100, 200)
-    server.upload(PATH, b"new", 200, 300)
+    server.upload(PATH, b"old", 100, 200, Cache_Valid_Until=200)
+    server.upload(PATH, b"new", 200, 300, Cache_Valid_Until=300)
 
     assert contents(server.url, 100, 199, 200, 150, 299) == [b"old", b"old", b"new", b"old", b"new"]
     assert [path for path, _ in server.requests] == [f"/{PATH}/100/", f"/{PATH}/200/"]
@@ -115,7 +143,7 @@ def test_upload_bounds_freeze_the_conditions_also_in_the_cache(server, tmp_path)
 
 def test_replicas_are_tried_in_turn_and_the_redirects_headers_are_kept(server, dead_url, tmp_path):
     (tmp_path / "secret").write_text("local")
-    server.upload(PATH, b"bytes", 0, 100)
+    server.upload(PATH, b"bytes", 0, 100, Cache_Valid_Until=100)
     server.upload(PATH, b"later", 100, 200)
     server.replicas = ["alien:///grid", f"file://{tmp_path}/secret", f"{dead_url}{{}}", "{}"]
 
@@ -182,7 +210,7 @@ def test_the_cache_serves_later_runs_but_only_where_it_is_valid(server, dead_url
         == contents(f"file://{tmp_path}", 250, 150)
         == [b"new", b"old"]
     )
-    assert (tmp_path / PATH / "snapshot.root").read_bytes() == contents(f"file://{tmp_path}", NO_TIME)[0] == b"old"
+    assert (tmp_path / PATH / "snapshot.root").read_bytes() == b"old"
     for url in (dead_url, f"file://{tmp_path}"):
         with pytest.raises(UserError, match=f"Unable to find object {PATH}/300"):
             contents(url, 300, cache=str(tmp_path))
@@ -190,13 +218,14 @@ def test_the_cache_serves_later_runs_but_only_where_it_is_valid(server, dead_url
 
 @pytest.mark.parametrize("pattern", ["[0-9a-f]*.root", "*.json"])
 def test_a_damaged_cache_is_filled_again(server, tmp_path, pattern):
-    server.upload(PATH, b"bytes")
+    server.upload(PATH, b"bytes", Cache_Valid_Until=9)
     contents(server.url, 1, cache=str(tmp_path))
     (file,) = (tmp_path / PATH).glob(pattern)
     file.write_bytes(b"junk")
 
     assert contents(server.url, 1, cache=str(tmp_path)) == contents(server.url, 1, cache=str(tmp_path)) == [b"bytes"]
-    assert server.codes == [200, 200]
+    assert server.codes == [200, 200, 304]
+    assert contents(f"file://{tmp_path}", 1) == [b"bytes"]
 
 
 def test_a_cache_that_cannot_be_written_does_no_harm(server, tmp_path):

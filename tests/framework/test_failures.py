@@ -4,7 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from o2flow.files.kinds import DEVICE_OUTPUT
 from o2flow.framework.driver import failures
+from o2flow.framework.whole_files import whole_file
 
 ENDLESS = "toy counter --loop -1 --size 100000 --delay 0.01"
 REPORT = "--report ../report.json"
@@ -14,7 +16,8 @@ REPORT = "--report ../report.json"
 def test_a_killed_device_is_reported_and_an_older_output_survives(bench, victim):
     (bench.work / "ccdb/TOY/Factor").mkdir(parents=True)
     (bench.work / "ccdb/TOY/Factor/snapshot.root").write_text("2")
-    (bench.work / "sums.json").write_text("older")
+    with whole_file(bench.work / "sums.json", DEVICE_OUTPUT) as older:
+        older.write_text("older")
     run = bench.start(f"{ENDLESS} | toy calibrated | toy summer")
     run.wait_for_log("wrote 2")
     device = run.device(victim)

@@ -1,7 +1,5 @@
 """Objects that a device can do without, from snapshots and from servers on the loopback interface."""
 
-import json
-
 import pytest
 from ccdb_server import CcdbServer
 
@@ -74,16 +72,8 @@ def test_a_run_from_the_cache_does_without_a_dead_server(bench, dead_url):
     )
 
     assert factors(bench) == [2, 2, 2, 3, 3, 2]
-    assert run.log.count(f"[WARN] No server answers, so the optional {PATH} comes only from the cache") == 1
+    assert run.log.count("[WARN] No server answers, so the conditions are its earlier answers") == 1
     assert "[ERROR]" not in run.log
-
-
-def test_only_a_workflow_with_an_optional_condition_needs_version_3(bench):
-    bench.run("toy counter | toy lenient | cat > new.json; toy counter | toy calibrated | cat > old.json")
-    new, old = (json.loads((bench.work / name).read_text()) for name in ("new.json", "old.json"))
-
-    assert (new["version"], new["workflow"][1]["conditions"][0]["optional"]) == (3, True)
-    assert (old["version"], list(old["workflow"][1]["conditions"][0])) == (2, ["binding", "path", "lookalike"])
 
 
 def test_a_snapshot_without_a_time_is_taken_as_it_is(tmp_path):
@@ -133,11 +123,11 @@ def test_an_object_is_found_from_its_first_millisecond_whatever_was_asked_before
 
 def test_a_due_query_finds_a_new_upload(server):
     source = sources(server.url)
-    assert contents(source, NO_TIME, NO_TIME) == contents(source, NO_TIME, NO_TIME, must_ask_server=True) == [None] * 2
+    assert contents(source, 5, 5) == contents(source, 5, 5, must_ask_server=True) == [None] * 2
     server.upload(PATH, b"bytes")
 
-    assert contents(source, NO_TIME, must_ask_server=True) == contents(source, NO_TIME) == [b"bytes"]
-    assert server.codes == [404, 404, 404, 200]
+    assert contents(source, 5, must_ask_server=True) == contents(source, 5) == [b"bytes"]
+    assert server.codes == [404, 404, 404, 404, 200]
 
 
 def test_a_failing_server_is_an_error_unless_the_run_lives_on_the_cache(server, tmp_path):

@@ -7,7 +7,7 @@ import pytest
 def test_a_saved_workflow_can_be_continued(bench):
     bench.run("toy counter --count 2 | toy doubler | cat > saved.json")
     saved = json.loads((bench.work / "saved.json").read_text())
-    assert (saved["version"], [device["name"] for device in saved["workflow"]]) == (2, ["counter", "doubler"])
+    assert (saved["version"], [device["name"] for device in saved["workflow"]]) == (3, ["counter", "doubler"])
 
     run = bench.run("toy summer -b --run -b < saved.json | cat")
 
@@ -72,7 +72,7 @@ def test_quoted_options_reach_their_device_from_any_stage_and_win(bench):
         ("yes | toy counter", "it has more than 16777216 bytes"),
         ("echo hello | toy counter", "stdin holds no workflow"),
         ("toy counter | head -c 200 | toy doubler", "cut short or damaged"),
-        ("""echo '{"version": 1, "workflow": [3]}' | toy counter""", "cut short or damaged"),
+        ("""echo '{"version": 2, "workflow": [3]}' | toy counter""", "cut short or damaged"),
         ("""echo '{"version": 99}' | toy counter""", "format version 99"),
     ],
 )

@@ -35,8 +35,8 @@ def address():
 
 
 @pytest.fixture
-def push(address):
-    with zmq.Context() as context, context.socket(zmq.PUSH) as sender:
+def peer(address):
+    with zmq.Context() as context, context.socket(zmq.PAIR) as sender:
         sender.linger, sender.sndtimeo = 0, 60_000
         sender.bind(address)
         yield sender
@@ -94,11 +94,11 @@ def test_curve_admits_only_the_peer_whose_key_it_has(bench, address):
     ],
     ids=["no header", "changed payload", "gap", "too large"],
 )
-def test_a_bad_message_is_a_clear_error(bench, address, push, message, options, cause):
+def test_a_bad_message_is_a_clear_error(bench, address, peer, message, options, cause):
     run = bench.start(f"{IN} --channel-config address={address} {options} | o2flow-timeframe-writer-workflow")
 
-    push.send_multipart(record(0))
-    push.send_multipart(message)
+    peer.send_multipart(record(0))
+    peer.send_multipart(message)
 
     assert run.finish().code == 1
     assert cause in run.log
@@ -111,14 +111,15 @@ def test_a_bad_message_is_a_clear_error(bench, address, push, message, options, 
     [
         ("--dataspec x:A/C/0", 1, "Timeframe 0 lacks A/C/0, which --dataspec names. It has A/B/0"),
         ("--dataspec x:A/C/0 --inject-missing-data", 0, "A/B/0 is left out, since --dataspec does not match it"),
+        ("--dataspec x:A/C", 1, "--dataspec has left out all the data: A/B/0"),
         ("--dataspec x:A/C --throwOnUnmatched", 1, "has A/B/0, which --dataspec does not match"),
     ],
 )
-def test_the_dataspec_decides_what_comes_in(bench, address, push, options, code, line):
+def test_the_dataspec_decides_what_comes_in(bench, address, peer, options, code, line):
     run = bench.start(f"{IN} --channel-config address={address} {options}")
 
-    push.send_multipart(record(0))
-    push.send(encode_record(1, None)[0])
+    peer.send_multipart(record(0))
+    peer.send(encode_record(1, None)[0])
 
     assert run.finish().code == code
     assert line in run.log
@@ -138,6 +139,58 @@ def test_one_side_notices_the_death_of_the_other(bench, address, victim, cause):
     assert (struck.finish().code, other.finish().code) == (137, 1)
     assert cause in other.log
     assert bench.files() == []
+
+
+@pytest.mark.parametrize(
+    ("types", "receiving"),
+    [(("", ""), "toy doubler --fault bug@end | toy summer"), (("type=push", "type=pull"), "toy doubler --lazy")],
+    ids=["at its end", "at its first timeframe"],
+)
+def test_a_sender_has_written_nothing_if_its_receiver_fails(bench, address, types, receiving):
+    receiver = bench.start(f"{IN} --channel-config address={address},{types[1]} | {receiving}")
+    sender = bench.run(f"toy counter --count 10 | {OUT} --channel-config address={address},{types[0]}")
+
+    assert (sender.code, receiver.finish().code) == (1, 1)
+    assert "Timeframes: 10 read, 0 written, 0 dropped, 10 lost" in sender.log
+    assert "its run has not ended well" in sender.log
+
+
+def test_a_relay_confirms_only_what_its_own_receiver_has(bench, address):
+    near, far = f"--channel-config address={address}", "--channel-config address=ipc://../far"
+    runs = [
+        bench.start(pipe)
+        for pipe in (
+            f"toy counter | {OUT} {near}",
+            f"{IN} {near} | {OUT} {far}",
+            f"{IN} {far} | toy doubler --fault bug@end",
+        )
+    ]
+
+    assert [run.finish().code for run in runs] == [1, 1, 1]
+    assert "3 read, 0 written" in runs[0].log
+
+
+def test_timeframes_may_go_to_another_workflow_and_come_back(bench, address):
+    there, back = f"--channel-config address={address}", "--channel-config address=ipc://../back"
+    helper = bench.start(f"{IN} {there} | toy doubler | {OUT} {back} --dataspec TOY/DOUBLED/0")
+    home = bench.run(
+        f"toy counter | {OUT} {there} --dataspec TOY/RECORDS/0 | {IN} {back} --dataspec TOY/DOUBLED/0 | toy summer"
+    )
+
+    assert (home.code, helper.finish().code) == (0, 0), home.log + helper.log
+    assert bench.sums() == [[10, 20], [20, 40], [30, 60]]
+
+
+@pytest.mark.parametrize("interrupted", ["sender", "receiver"])
+def test_either_sides_interruption_cuts_the_receivers_output_and_both_count_the_same(bench, address, interrupted):
+    sender = bench.start(f"toy counter --loop -1 --delay 0.01 | {OUT} --channel-config address={address}")
+    receiver = bench.start(f"{IN} --channel-config address={address} | toy doubler | toy summer")
+    receiver.wait_for_log("wrote 2")
+    (sender.device("counter") if interrupted == "sender" else receiver.device("summer")).parent().terminate()
+
+    assert (sender.finish().code, receiver.finish().code) == ((143, 124) if interrupted == "sender" else (1, 143))
+    assert '"cut": ' in (bench.work / "sums.json.provenance.json").read_text()
+    assert sender.numbers(r"Timeframes: \d+ read, (\d+) written") == [len(bench.rows())]
 
 
 def test_a_peer_that_never_comes_is_a_stall(bench, address):

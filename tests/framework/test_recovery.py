@@ -1,5 +1,6 @@
 """--max-restarts and --resume."""
 
+import json
 import re
 import shutil
 
@@ -145,14 +146,55 @@ def test_a_checkpoint_serves_only_the_same_settings_and_input(bench):
     assert bench.files() == ["o2flow-checkpoint"]
 
 
-def test_a_writer_may_gain_an_optional_input_between_two_attempts_but_not_lose_one(bench):
-    pipe = "toy counter --count 8 | toy doubler | toy {} --fault 'kill@3! kill@6!' --resume"
-    assert bench.run(pipe.format("even-summer")).code == 137
-    assert bench.run(pipe.format("summer")).code == 137
-    assert "Cannot resume: the list of summer's inputs was" in bench.run(pipe.format("even-summer")).log
+def test_a_checkpoint_serves_only_the_same_release(bench):
+    pipe = "toy counter | toy doubler | toy summer --fault kill@1! --resume"
+    bench.run(pipe)
+    file = bench.work / "o2flow-checkpoint/checkpoint.json"
+    stored = json.loads(file.read_text())
+    del stored["facts"]["o2flow's version"]
 
-    run = bench.run(pipe.format("summer"))
+    for version, facts, named in ((2, {"o2flow's version": "0.1.9"}, "0.1.9, and is now"), (1, {}, "0.2.0 or older")):
+        file.write_text(json.dumps({"version": version, "facts": stored["facts"] | facts}))
+        run = bench.run(pipe)
+        assert (run.code, bench.files()) == (1, ["o2flow-checkpoint"])
+        assert f"Cannot resume: o2flow's version was {named}" in run.log
 
-    assert run.code == 0, run.log
-    assert bench.sums() == sums(8)
-    assert [row["odd"] for row in bench.rows()] == [None] * 3 + [3, None, 5, None, 7]
+
+def test_a_checkpoint_serves_only_the_same_snapshot(bench):
+    pipe = "toy counter --count 5 | toy calibrated | toy summer --fault kill@2! --resume"
+    (snapshot := bench.work / "ccdb/TOY/Factor/snapshot.root").parent.mkdir(parents=True)
+    snapshot.write_text("3")
+    bench.run(pipe)
+
+    snapshot.write_text("5")
+    assert "Cannot resume: the conditions object TOY/Factor has changed" in bench.run(pipe).log
+    snapshot.write_text("3")
+    assert bench.run(pipe).code == 0
+    assert (bench.sums(), bench.files()) == (sums(5, factor=3), ["ccdb", "sums.json"])
+
+
+def test_only_a_servers_change_for_finished_timeframes_stops_a_resumption(bench, server):
+    """A timeframe every 100 ms, from 1000. The first three are finished."""
+    pipe = (
+        "toy counter --count 6 --configKeyValues 'HBFUtils.startTime=1000;HBFUtils.nHBFPerTF=1125' | toy calibrated | "
+        f"toy summer --fault kill@3! --resume --condition-backend {server.url}"
+    )
+    server.upload("TOY/Factor", b"3")
+    bench.run(pipe)
+
+    server.upload("TOY/Factor", b"5", 1050, 1150)
+    assert "Cannot resume: the conditions object TOY/Factor at 1101 has changed" in bench.run(pipe).log
+    server.uploads.pop()
+    server.upload("TOY/Factor", b"5", 1250)
+    assert bench.run(pipe).code == 0
+    assert [doubled // plain for plain, doubled in bench.sums()] == [3, 3, 3, 5, 5, 5]
+
+
+def test_a_checkpoint_leaves_the_users_files_in_its_folder(bench):
+    (bench.work / "my.input.json").write_text("{}")
+    assert bench.run("toy counter | toy doubler | toy summer --resume --checkpoint-dir .").code == 0
+    (bench.work / "checkpoint.json").write_text("mine")
+    assert bench.run("toy counter | toy doubler | toy summer --resume --checkpoint-dir .").code == 1
+
+    assert bench.files() == ["checkpoint.json", "my.input.json", "sums.json"]
+    assert (bench.work / "checkpoint.json").read_text() == "mine"

@@ -64,9 +64,43 @@ def test_a_slow_command_in_the_pipe_is_waited_for(bench):
     assert "### Devices started: 2" in run.log
 
 
-def test_a_workflow_that_is_printed_says_that_nothing_has_run(bench):
-    assert "--run" in json.loads(bench.run(f"{PIPE} | cat").log)["note"]
-    assert bench.files() == []
+@pytest.mark.parametrize(
+    ("pipe", "speakers"),
+    [
+        (f"{PIPE} | tee ../out | cat", ["toy-summer"]),
+        (f"kept=$({PIPE})", ["toy-summer"]),
+        (f"{PIPE} --dump-workflow | cat", []),
+        ("toy counter | (sleep 3; toy doubler) | toy summer -g | cat", []),
+    ],
+)
+def test_only_the_end_of_a_pipe_says_on_stderr_that_nothing_has_run(bench, pipe, speakers):
+    run = bench.run(f"{{ {pipe}; }} > /dev/null")
+
+    assert re.findall(r"\[WARN\] (\S+) has run nothing: .* --run", run.log) == speakers
+    assert (run.code, bench.files()) == (0, [])
+
+
+@pytest.mark.parametrize(
+    "pipe",
+    [
+        "toy counter --cuont 1 | toy doubler | toy summer --run | cat",
+        "toy counter --cuont 1 | (toy second-counter --run; exit $?) | cat",
+        "toy counter | toy doubler --cuont 1 --run | cat",
+    ],
+    ids=["first", "ahead of a script that could run alone", "last"],
+)
+def test_an_option_error_is_one_line_on_stderr_and_fails_the_last_command(bench, pipe):
+    run = bench.run(f"{{ {pipe}; echo ${{PIPESTATUS[-2]}}; }} > ../out")
+
+    assert re.fullmatch(r"\[ERROR\] error parsing options of toy-\w+: unrecognised option '--cuont'.*\n", run.log)
+    assert (bench.root / "out").read_text() == "1\n"
+
+
+def test_the_task_wrappers_log_and_its_summary_have_an_option_error(bench):
+    pipe = "o2flow-its-cluster-reader-workflow --cuont 1 | o2flow-dpl-run"
+    run = bench.run(f"o2flow-taskwrapper ../task.log '{pipe}' || o2flow-log-summary ../task.log")
+
+    assert re.search("first failure: error parsing options of .* '--cuont'", run.log)
 
 
 def test_a_log_on_a_full_disk_is_named(bench):

@@ -85,14 +85,14 @@ def test_a_second_signal_stops_at_once(bench):
 
 
 def test_an_interruption_before_any_timeframe_keeps_an_older_output(bench):
-    (bench.work / "sums.json").write_text("older")
+    bench.run("toy counter | toy doubler | toy summer")
     run = bench.start(f'{ENDLESS} --child-driver "sh -c \'sleep 1; exec \\"\\$@\\"\' -" | toy doubler | toy summer')
     run.wait_for_log("Starting summer")
 
     run.device("summer").parent().terminate()
 
     assert run.finish().code == 143
-    assert (bench.work / "sums.json").read_text() == "older"
+    assert (bench.files(), len(bench.rows())) == (["sums.json"], 3)
 
 
 def test_a_timeout_drains_and_is_no_success(bench):

@@ -91,7 +91,8 @@ def test_the_file_gives_back_the_run_and_has_roots_histograms(nominal, tmp_path)
         assert (file["pt"].classname, file["eta_phi"].classname) == ("TH1D", "TH2D")
         assert np.allclose(file["pt"].axis().edges(), np.geomspace(0.02, 20, 41))
         assert file["eta"].axis().member("fTitle") == "#eta"
-        assert file["efficiency_pt"].values()[5] == 100 * file["found_pt"].values()[5] / file["findable_pt"].values()[5]
+        efficiency = 100 * file["found_pt"].values()[5] / file["findable_pt"].values()[5]
+        assert file["efficiency_pt"].values()[5] == pytest.approx(efficiency)
 
 
 def test_a_page_is_made_without_a_field_and_without_tracks(nominal):

@@ -102,7 +102,7 @@ def test_mc_labels_give_a_fake_rate_without_truth_and_a_delay_is_no_work(work):
     [
         ("", "No matching output found for ITS/TRACKS/0"),
         ("--infile o2clus_its.root", "its format is 'its-clusters 1', not its-tracks"),
-        ("--infile o2trac_its.root --overlay its-qc.root", "is the --overlay, and would be overwritten"),
+        ("--infile o2trac_its.root --overlay its-qc.root", "its-qc.root: it is an input of this run"),
         ("--infile its-qc.root --truth .", "--truth goes with a track file"),
         ("--infile o2trac_its.root --overlay-label old", "--overlay-label has no effect without --overlay"),
         ("--infile its-qc.root --junit truth.npz", "cannot read truth.npz"),

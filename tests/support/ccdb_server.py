@@ -11,6 +11,7 @@ class CcdbServer(ThreadingHTTPServer):
         self.uploads, self.requests, self.codes = [], [], []
         self.faults = []  # one for each of the next requests: a status, "silence", "trickle" or "cut"
         self.replicas = None  # redirect to these, where {} stands for the path of the bytes
+        self.credentials = None  # the Authorization header that it insists on
         self.stopping = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
 
@@ -29,6 +30,8 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         server = self.server
         server.requests.append((self.path, self.headers))
+        if server.credentials not in (None, self.headers["Authorization"]):
+            return self.reply(401)
         if server.faults:
             return self.misbehave(server.faults.pop(0))
         if self.path.startswith("/download/"):

@@ -5,7 +5,7 @@ from pathlib import Path
 from pipes import shell
 
 import pytest
-from tpc_inputs import native_of, rough_input
+from tpc_inputs import native_of, with_dropped_clusters
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.devices.its_specs import TRACKER
@@ -63,9 +63,9 @@ def test_tpc_decoding_is_timed_and_checked(tmp_path):
     assert {"ms_per_timeframe", "latency_ms", "peak_memory_mb", "hardware"} <= figures.keys()
     assert {"track model", "sort", "download"} <= figures["stage_ms"].keys()
 
-    write_flat(tmp_path / "x.flat", rough_input(1))
+    write_flat(tmp_path / "x.flat", with_dropped_clusters(1, 10_000))
     figures = json.loads(shell(tmp_path, "o2flow-benchmark tpc --infile x.flat --seconds 0 --json").stdout)
-    assert figures["clusters_in"] == rough_input(1).header.clusters > figures["clusters"]
+    assert figures["clusters_in"] == 10_000 > figures["clusters"]
 
 
 def test_the_tracker_is_timed_in_a_workflow_with_the_same_settings(tmp_path):
@@ -104,7 +104,7 @@ def test_wrong_counts_at_the_sink_have_no_time():
 
 def test_a_wrong_result_has_no_time():
     with pytest.raises(UserError, match="the decoded clusters are wrong"):
-        benchmark_decoder(CpuBackend(), rough_input(1), {"the truth": native_of({})}, 0)
+        benchmark_decoder(CpuBackend(), with_dropped_clusters(0, 10), {"the truth": native_of({})}, 0)
 
 
 def test_the_transport_is_timed_in_real_workflows(tmp_path):

@@ -100,6 +100,15 @@ def test_timeframes_are_selected_over_all_files(tmp_path, files, options, counte
     assert log.count("a.root has 3 timeframes") == 1
 
 
+def test_a_file_that_is_named_again_is_read_once_in_each_pass(tmp_path, files):
+    (tmp_path / "link").symlink_to(files / "o2_ctf_run1_b.root")
+
+    log = succeed(tmp_path, f"{ITS_READER} --ctf-input link,{files} --loop 1")
+
+    assert decoded_counters(log) == [21, 20, 10, 11, 12] * 2
+    assert "o2_ctf_run1_b.root is named again, and is read once" in log
+
+
 def test_damage_fails_the_run_or_is_skipped_counted_and_listed(tmp_path, files):
     sound = timeframe(1, ["ITS"])
     flipped = CtfTimeframe(Timing(2), [with_flipped_bit(sound.detectors[0], "pattID")])
@@ -124,6 +133,15 @@ def test_damage_fails_the_run_or_is_skipped_counted_and_listed(tmp_path, files):
     assert all(reason in line for reason, line in zip(reasons, listed, strict=True))
     assert total.endswith("7 read, 4 written, 3 dropped")
     assert [drop["timeslice"] for drop in json.loads((tmp_path / "report.json").read_text())["dropped"]] == [1, 2, 4]
+
+
+def test_a_run_that_skips_all_its_input_fails(tmp_path, files):
+    (tmp_path / "cut.root").write_bytes((files / "o2_ctf_run1_b.root").read_bytes()[:5000])
+    pipe = f"{ITS_READER} {{}} | o2flow-timeframe-writer-workflow"
+
+    assert "All 1 timeframes were dropped" in fail(tmp_path, pipe.format("--ctf-input cut.root --skip-damaged-tf"))
+    assert "selects nothing" in fail(tmp_path, pipe.format(f"--ctf-input {files} --select-ctf-ids 5-9"))
+    assert "5 read, 5 written" in succeed(tmp_path, pipe.format(f"--ctf-input {files} --max-tf 0"))
 
 
 @pytest.mark.parametrize(

@@ -123,7 +123,9 @@ def test_a_damaged_entry_ends_the_run_in_its_turn_unless_it_is_not_asked_for(wor
     rewrite_clusters(work, lambda first: [first] * 4)
     with uproot.open(work / "o2clus_its.root") as file:
         place = int(file["o2sim"]["ITSClusterComp.mChipID"].member("fBasketSeek")[2])
+        end = file.file.fEND
     with (work / "o2clus_its.root").open("r+b") as stream:
+        stream.truncate(end)  # without a seal, as O2's are; in so small a file, one checksum covers all entries
         stream.seek(place)
         stream.write(b"\xff" * 200)
 

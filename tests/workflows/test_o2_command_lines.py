@@ -97,8 +97,8 @@ def test_what_o2flow_lacks_is_refused_by_name(tmp_path, line, refusal):
     assert "Traceback" not in result.stdout
 
 
-def test_a_workflow_of_version_1_runs_and_merges_with_todays_devices(work):
-    succeed(work, f"{TRACKER} < {HERE}/saved_workflow_v1.json | {WRITER}")
+def test_a_workflow_that_0_2_0_has_saved_runs_and_merges_with_todays_devices(work):
+    succeed(work, f"{TRACKER} < {HERE.parent}/formats/release-0.2.0/workflow.json | {WRITER}")
 
     assert_plain_tracks(work)
 
@@ -110,7 +110,9 @@ def test_recorded_clusters_and_conditions_from_a_server_give_the_same_tracks(wor
             server.upload(path, (work / "ccdb" / path / "snapshot.root").read_bytes())
         shutil.rmtree(work / "ccdb")
 
-        succeed(work, f"o2flow-timeframe-reader-workflow | {TRACKER} | {WRITER} --condition-backend {server.url}")
+        pipe = f"o2flow-timeframe-reader-workflow | {TRACKER} | {WRITER} --condition-backend {server.url}"
+        assert "the data has no time" in shell(work, f"{pipe} --run").stdout
+        succeed(work, f"{pipe} --configKeyValues HBFUtils.startTime=1700000000000")
 
     assert_plain_tracks(work)
 

@@ -8,6 +8,8 @@ import pytest
 import uproot
 from tpc_inputs import rough_input
 
+from o2flow.its.cluster_file import ClusterFile, ClusterWriter
+from o2flow.its.records import Clusters
 from o2flow.simulation.sample import SimulationOptions, write_sample
 from o2flow.tpc.compressed_writer import write_flat
 
@@ -27,6 +29,7 @@ backends.CpuBackend = SlowBackend
 """
 ITS = "o2flow-its-cluster-reader-workflow --loop 2 | o2flow-its-reco-workflow --clusters-from-upstream"
 TPC = "o2flow-tpc-reco-workflow --input-type compressed-clusters --output-type clusters --infile x.flat --loop 8"
+TPC += " --allow-dropped-clusters"
 
 
 @pytest.fixture(params=["late", "gpu"])
@@ -49,6 +52,11 @@ def columns(path, tree):
 )
 def test_the_tracker(tmp_path, overlapping, keys):
     write_sample(tmp_path, SimulationOptions(timeframes=3, events=60))
+    with ClusterFile(tmp_path / "o2clus_its.root") as file:
+        first, second = file.read(0), file.read(1)
+    with ClusterWriter(tmp_path / "o2clus_its.root") as writer:  # the last is empty, and so below any limit
+        for clusters in (first, second, Clusters(*(array[:0] for array in vars(first).values()))):
+            writer.write(clusters)
     pipe = f"{ITS} --tracking-mode async --configKeyValues '{keys}'"
     succeed(tmp_path, f"{pipe} --outfile alone.root")
 
@@ -56,7 +64,8 @@ def test_the_tracker(tmp_path, overlapping, keys):
 
     assert "At most 3 timeframe(s) are on the GPU at a time" in log
     assert "late" not in overlapping or "pulled" * 3 in "".join(re.findall("Tracker (pulled|pushed)", log))
-    assert re.findall(r"Timeframe (\d+): .*Dropping", log) == [str(number) for number in range(9) if keys]
+    assert re.findall(r"Timeframe (\d+): .*Dropping", log) == list("013467" if keys else "")
+    assert ("3 written, 6 dropped" if keys else "9 written, 0 dropped") in log
     assert columns(tmp_path / "o2trac_its.root", "o2sim") == columns(tmp_path / "alone.root", "o2sim")
 
 

@@ -1,5 +1,6 @@
 """o2flow-track-points, and the examples of docs/standalone.md."""
 
+import gzip
 import re
 from pathlib import Path
 from pipes import shell
@@ -63,6 +64,9 @@ def test_the_example_detector_is_simulated_tracked_and_scored(suffix):
     figures = run(its_score.main, f". t.{suffix} --min-pt 0.5")
     assert percentage(figures, "efficiency") > 95
     assert re.search("vertex efficiency +n/a", figures)
+    if suffix == "csv":
+        Path("t.csv.gz").write_bytes(gzip.compress(Path("t.csv").read_bytes()))
+        assert run(its_score.main, ". t.csv.gz --min-pt 0.5") == figures
 
     run(sim.main, "--detector toy.toml --events 1")
     assert "sample does not have" in CliRunner().invoke(its_score.main, f". t.{suffix}").output
@@ -74,8 +78,8 @@ def test_the_example_detector_is_simulated_tracked_and_scored(suffix):
         ("x,y\n", "", "lacks the column z"),
         (TWO_POINTS + "\n0,nan,0\n", "", "in.csv, line 5: y is NaN"),
         (TWO_POINTS + "3,4,0\n", "", "in.csv, line 4: its radius of 5 cm fits no layer"),
-        (TWO_POINTS, "-o ./in.csv", "each need their own file"),
-        (TWO_POINTS, "--vertices tracks.csv", "each need their own file"),
+        (TWO_POINTS, "-o ./in.csv", "it is an input of this run"),
+        (TWO_POINTS, "--vertices tracks.csv", "two outputs have this name"),
         (TWO_POINTS, "--vertices none/v.csv", "there is no folder"),
         (TWO_POINTS, "-o tracks.root", "ends in .csv or .parquet"),
         (TWO_POINTS, "--detector toy.toml", "Toy has no nominal field"),
@@ -101,13 +105,11 @@ def test_a_full_disk_leaves_the_earlier_tracks(tmp_path, monkeypatch):
         raise OSError(28, "No space left on device")
 
     Path("in.csv").write_text(TWO_POINTS)
-    Path("tracks.csv").write_text("earlier")
+    assert CliRunner().invoke(main, "in.csv --detector alice3 --bz 1").exit_code == 0
+    earlier = {path.name: path.read_text() for path in tmp_path.iterdir()}
     monkeypatch.setattr(table_file, "write_parquet", fill_disk)
 
     result = CliRunner().invoke(main, "in.csv --detector alice3 --vertices v.parquet")
 
     assert "v.parquet: No space left" in result.output
-    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == {
-        "in.csv": TWO_POINTS,
-        "tracks.csv": "earlier",
-    }
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == earlier

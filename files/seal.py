@@ -1,0 +1,117 @@
+"""Checksums of every byte of a ROOT file. They lie behind the file's end, where ROOT and uproot never look.
+
+Both sides are streams that know only bytes and places, so they serve any writer and any reader.
+"""
+
+import io
+import os
+import struct
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import xxhash
+
+from o2flow.errors import FormatError
+
+BLOCK_BYTES = 256 << 10
+
+_MAGIC, _VERSION = b"O2FLOWSEAL", 1
+_DIGEST_BYTES = 8
+# The bytes that are sealed, the checksum of the blocks' checksums, the version, the magic.
+_FOOTER = struct.Struct(f">Q{_DIGEST_BYTES}sH{len(_MAGIC)}s")
+_MOST_OPEN_BLOCKS = 16  # so that they are read back while the page cache still has them
+
+
+def _digest(content: Any) -> bytes:
+    hasher = xxhash.xxh3_64()
+    hasher.update(content)  # this call, unlike the shorter ones, lets other threads run
+    return hasher.digest()
+
+
+def _blocks(start: int, stop: int) -> range:
+    return range(start // BLOCK_BYTES, -(-stop // BLOCK_BYTES))
+
+
+class SealingFile(io.FileIO):
+    """A new file, which may be written in any order. Closing it appends the seal."""
+
+    def __init__(self, path: Path) -> None:
+        self._digests: dict[int, bytes] = {}
+        self._open_blocks: set[int] = set()  # written in part since their checksum was taken
+        super().__init__(path, "w+")
+
+    def write(self, content: Any) -> int:
+        data, start = memoryview(content).cast("B"), self.tell()
+        self._write_all(data)
+        for block in _blocks(start, start + len(data)):
+            if 0 <= (offset := block * BLOCK_BYTES - start) <= len(data) - BLOCK_BYTES:
+                self._digests[block] = _digest(data[offset : offset + BLOCK_BYTES])
+            else:
+                self._open_blocks.add(block)
+        if len(self._open_blocks) > _MOST_OPEN_BLOCKS:
+            self._read_back(self._open_blocks)
+        return len(data)
+
+    def close(self) -> None:
+        try:
+            if not self.closed and (size := self.seek(0, os.SEEK_END)):
+                blocks = _blocks(0, size)
+                self._read_back(self._open_blocks | (blocks - self._digests.keys()))
+                table = b"".join(self._digests[block] for block in blocks)
+                self._write_all(memoryview(table + _FOOTER.pack(size, _digest(table), _VERSION, _MAGIC)))
+        finally:
+            super().close()
+
+    def _write_all(self, data: memoryview) -> None:
+        while data:
+            data = data[super().write(data) :]
+
+    def _read_back(self, blocks: set[int]) -> None:
+        contents = {block: os.pread(self.fileno(), BLOCK_BYTES, block * BLOCK_BYTES) for block in blocks}
+        self._digests |= {block: _digest(content) for block, content in contents.items()}
+        self._open_blocks = {block for block, content in contents.items() if len(content) < BLOCK_BYTES}
+
+
+def checked(stream: BinaryIO, root_end: int) -> "BinaryIO | _CheckedStream":
+    """A sealed file as a stream that gives no changed byte, and any other as it is. `root_end` is from its header."""
+    size = stream.seek(0, os.SEEK_END)
+    stream.seek(max(size - _FOOTER.size, 0))
+    if not (footer := stream.read()).endswith(_MAGIC) or len(footer) < _FOOTER.size:
+        return stream
+    sealed_bytes, digest, version, _ = _FOOTER.unpack(footer)
+    if version != _VERSION:
+        raise FormatError(f"its checksums have version {version}, and this o2flow reads version {_VERSION}")
+    stream.seek(min(sealed_bytes, size))
+    if size == sealed_bytes + _DIGEST_BYTES * -(-sealed_bytes // BLOCK_BYTES) + _FOOTER.size:
+        if _digest(table := stream.read()[: -_FOOTER.size]) == digest:
+            return _CheckedStream(stream, sealed_bytes, table)
+        if root_end > sealed_bytes:  # ROOT has added to the file, over the start of the seal
+            return stream
+    raise FormatError("it is damaged (its checksums do not match their own)")
+
+
+class _CheckedStream:
+    """Only the blocks that a read touches are checked, each once."""
+
+    def __init__(self, stream: BinaryIO, size: int, table: bytes) -> None:
+        self._stream, self._size, self._table = stream, size, table
+        self._good_blocks: set[int] = set()
+        self.seek = stream.seek
+
+    def read(self, count: int) -> bytes:
+        start = self._stream.tell()
+        data = self._stream.read(max(min(count, self._size - start), 0))
+        for block in _blocks(start, start + len(data)):
+            if block not in self._good_blocks:
+                first, end = block * BLOCK_BYTES, min((block + 1) * BLOCK_BYTES, self._size)
+                self._stream.seek(first)
+                is_inside = start <= first and end <= start + len(data)
+                content = memoryview(data)[first - start : end - start] if is_inside else self._stream.read(end - first)
+                if _digest(content) != self._table[block * _DIGEST_BYTES : (block + 1) * _DIGEST_BYTES]:
+                    raise FormatError(
+                        f"it is damaged (its bytes {first} to {end} do not match their checksum), "
+                        "or another program has changed it in place"
+                    )
+                self._good_blocks.add(block)
+        self._stream.seek(start + len(data))
+        return data

@@ -1,0 +1,27 @@
+"""The Python calls take the conditions of the data's own time."""
+
+import pytest
+from ccdb_server import CcdbServer
+
+import o2flow
+from o2flow.its.condition_files import FIELD_PATH
+from o2flow.simulation.sample import SimulationOptions, write_sample
+
+THEN = 1_700_000_000_000
+
+
+def test_a_cluster_file_needs_a_time_for_a_server_and_then_gets_its_own_field(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    for name, bz in (("today", -5), ("then", 2)):
+        write_sample(tmp_path / name, SimulationOptions(events=5, bz=bz))
+    with CcdbServer() as server:
+        for file in (tmp_path / "today/ccdb").rglob("snapshot.root"):
+            server.upload(str(file.parent.relative_to(tmp_path / "today/ccdb")), file.read_bytes())
+        server.upload(
+            FIELD_PATH, (tmp_path / "then/ccdb" / FIELD_PATH / "snapshot.root").read_bytes(), THEN, THEN + 999
+        )
+        tracker = o2flow.ItsTracker(server.url.replace("//", "//me:s3cret@"))
+
+        with pytest.raises(o2flow.UserError, match=f"the data has no time, and {server.url}/.* start_time"):
+            tracker.track(next(o2flow.read_its_clusters(tmp_path / "then/o2clus_its.root")))
+        assert tracker.track(next(o2flow.read_its_clusters(tmp_path / "then/o2clus_its.root", start_time=THEN))).bz == 2
