@@ -11,7 +11,7 @@ from o2flow.devices.layouts import check_layouts
 from o2flow.devices.overlap_log import log_overlap
 from o2flow.devices.timeframe_errors import naming_timeframe
 from o2flow.devices.tpc_messages import cluster_outputs
-from o2flow.devices.tpc_specs import tpc_settings
+from o2flow.devices.tpc_specs import ALLOW_DROPPED, tpc_settings
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, OverlappingProcessor
 from o2flow.framework.log import log
@@ -29,13 +29,14 @@ class DecoderDevice(OverlappingProcessor):
         may_overlap = context.may_overlap and backend is None
         backend = backend or open_tpc_backend(settings, context.lane)
         log.info("TPC clusters are decoded on %s", backend.description)
-        self._decoders = Overlap(backend, partial(Decoder, configured=settings.conditions), may_overlap)
+        allows_dropped = context.options.get(ALLOW_DROPPED.name, False)  # a saved workflow may lack the option
+        make_decoder = partial(Decoder, configured=settings.conditions, allows_dropped=allows_dropped)
+        self._decoders = Overlap(backend, make_decoder, may_overlap)
         log_overlap(self._decoders)
         self._output_memory, self._note_stage_times = context.output_memory, context.note_stage_times
-        self._verifier = (
-            Decoder(open_backend("cpu", settings.threads), settings.conditions) if context.options["verify"] else None
-        )
+        self._verifier = make_decoder(open_backend("cpu", settings.threads)) if context.options["verify"] else None
         self._verifier_room = HostBuffer()
+        self._clusters = self._dropped = self._timeframes_with_drops = 0
 
     def has_room(self) -> bool:
         return self._decoders.has_room()
@@ -47,6 +48,15 @@ class DecoderDevice(OverlappingProcessor):
         finish = self._decoders.start(lambda decoder: decoder.start(compressed))
         return partial(self._outputs, timing, compressed, finish)
 
+    def finish(self) -> None:
+        if self._dropped:
+            log.warning(
+                "In all, the track model has dropped %d of %d clusters, in %d timeframe(s)",
+                self._dropped,
+                self._clusters,
+                self._timeframes_with_drops,
+            )
+
     def _outputs(
         self, timing: Timing, compressed: CompressedClusters, finish: Finish[tuple[NativeClusters, Report]]
     ) -> Arrays:
@@ -57,7 +67,10 @@ class DecoderDevice(OverlappingProcessor):
                 if difference := first_difference({"the GPU": native, "the CPU": on_cpu}):
                     raise UserError(f"--verify has failed: {difference}")
                 log.info("Verified: all %d clusters are the same on the GPU and the CPU", len(native.clusters))
+        self._clusters += compressed.header.clusters
         if report.dropped:
+            self._dropped += report.dropped
+            self._timeframes_with_drops += 1
             log.warning(
                 "Timeframe %d: %d of %d clusters are dropped, because the track model fails ahead of them",
                 timing.tf_counter,

@@ -22,8 +22,7 @@ class EncoderDevice(Processor):
         backend = open_tpc_backend(settings, context.lane)
         log.info("TPC clusters are encoded with compression modes %d on %s", settings.modes, backend.description)
         if settings.modes & Modes.TRUNCATION:
-            lossless = settings.modes - Modes.TRUNCATION
-            log.info("Charges and widths are rounded to their leading bits; %s=%d keeps them", MODES_KEY, lossless)
+            log.info("Charges and widths are rounded to their leading bits, as %s asks", MODES_KEY)
         self._encoder, self._output_memory = (
             Encoder(backend, settings.modes, settings.conditions),
             context.output_memory,

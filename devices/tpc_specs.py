@@ -48,6 +48,12 @@ _WRITER_OPTIONS = (
     *LACKING_WRITER_OPTIONS,
 )
 VERIFY = OptionSpec("verify", "flag", "Decode on the CPU as well as on the GPU, and fail at any difference.", False)
+ALLOW_DROPPED = OptionSpec(
+    "allow-dropped-clusters",
+    "flag",
+    "Go on, as O2 does, if the track model drops more than one cluster in 10,000. Many others are then wrong.",
+    False,
+)
 
 COMPRESSED_READER = DeviceSpec(
     "tpc-compressed-cluster-reader",
@@ -72,7 +78,7 @@ DECODER = DeviceSpec(
     "o2flow.devices.tpc_decoder:DecoderDevice",
     inputs=(COMPRESSED,),
     outputs=CLUSTERS,
-    options=(GPU_DEVICE, VERIFY),
+    options=(GPU_DEVICE, VERIFY, ALLOW_DROPPED),
     check_settings="o2flow.devices.tpc_specs:check_decoder_settings",
 )
 FLAT_DECODER = replace(DECODER, inputs=(COMPRESSED_FLAT,))

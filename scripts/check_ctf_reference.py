@@ -98,6 +98,7 @@ def check_tracks(reference: Path, device: str, scratch: Path) -> None:
 def check_clusters(folder: Path, device: str, scratch: Path) -> None:
     ctf, output = folder / "reference/ctf", scratch / "tpc.root"
     types = ["--input-type", "compressed-clusters-ctf", "--output-type", "clusters"]
+    types.append("--allow-dropped-clusters")  # The file holds the vector "edges".
     run_pipe(
         ["o2flow-ctf-reader-workflow", "--onlyDet", "TPC", "--ctf-input", ctf / "uncombined.root"],
         ["o2flow-tpc-reco-workflow", *types, "--gpu-device", device, "--outfile", output, "-b"],

@@ -1,23 +1,48 @@
-"""Checks the TPC commands against O2: our decoder on what O2 has encoded, and O2's on what we have encoded.
+"""Checks the TPC commands against O2: the decoder on what O2 has encoded, and the encoder on what O2 has decoded.
 
-FOLDER holds reference/tpc, tools/check_tpc.py, and O2's decoder in tools/o2.
+FOLDER holds reference/{tpc,quirks} and tools/check_tpc.py.
 """
 
+import hashlib
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
+from numpy.typing import NDArray
 
 from o2flow.compute.backends import BACKEND_NAMES, open_backend
 from o2flow.simulation.tpc_timeframes import simulate_tpc
-from o2flow.tpc.clusters import NativeClusters, Tracks, first_difference
+from o2flow.tpc.clusters import NativeClusters, Tracks
+from o2flow.tpc.compressed_file import open_compressed
 from o2flow.tpc.compressed_writer import write_flat, write_npz
 from o2flow.tpc.conditions import Conditions
 from o2flow.tpc.encoder import Encoder
+
+# For each of timeframes_to_encode, the digests of the input and of the flat message that o2flow 0.2.0 made of it.
+# O2's CPU decoder of October 2024 has turned each of those messages back into its input.
+CONFIRMED_BY_O2 = (
+    ("70d6953606fe3900", "72cf1c965af87ccb"),
+    ("36ee3cc7086cb5bc", "72cf1c965af87ccb"),
+    ("ab9b32571cf3363c", "53a89fa9a583342f"),
+    ("ce1ac2e796c828c0", "53a89fa9a583342f"),
+    ("3053998e2311283f", "297ccc1cac498038"),
+    ("f28bc7c8aee2e4f7", "297ccc1cac498038"),
+    ("641a4130d93eb779", "95d10eb5e5e7f796"),
+    ("c8209e8a5b94ea6c", "95d10eb5e5e7f796"),
+    ("483851ecdc013a43", "e4cc21d88f38668e"),
+    ("56cd975c9c4765dd", "c47b3c78c1c46d66"),
+    ("183207cc47b51789", "0e5b5c3fa26b32ad"),
+    ("89a97c8a4270c71d", "b41dd10a8657d305"),
+    ("10d3ccf93d6f7366", "ab731e8694b89f47"),
+    ("9f5216a91685804c", "64eb32b1c8ca2b89"),
+    ("fefb27adb767f78a", "c2cabcb42942194b"),
+    ("45161951553b25cc", "ed924bcbc4524e08"),
+)
 
 
 def run(*command: object) -> str:
@@ -27,14 +52,31 @@ def run(*command: object) -> str:
     return result.stdout.strip()
 
 
+def decode(path: Path, output: Path, device: str, *options: str) -> None:
+    options += ("--input-type", "compressed-clusters", "--output-type", "clusters", "--gpu-device", device)
+    run("o2flow-tpc-reco-workflow", *options, "--infile", path, "--outfile", output, "--run")
+
+
+def check_wrong_field(folder: Path, device: str, scratch: Path) -> None:
+    path = folder / "reference/quirks/tpc-wrong-field.npz"
+    try:
+        decode(path, scratch / "wrong.root", device)
+    except click.ClickException as error:
+        if "the track model drops" not in error.message:
+            raise
+        click.echo(f"{path.name} on {device}: refused, since the track model drops clusters")
+    else:
+        raise click.ClickException(f"{path} has the wrong field, but was decoded")
+
+
 def check_vectors(folder: Path, device: str, scratch: Path) -> None:
     vectors, output = folder / "reference/tpc", scratch / "decoded.root"
     inputs = sorted([*vectors.glob("*/input.*"), *vectors.glob("*/*.root")])
     if not inputs:
         raise click.ClickException(f"{vectors} has no vectors")
     for path in inputs:
-        types = ["--input-type", "compressed-clusters", "--output-type", "clusters"]
-        run("o2flow-tpc-reco-workflow", *types, "--infile", path, "--outfile", output, "--gpu-device", device, "--run")
+        # This vector is made to reach the failures of the track model.
+        decode(path, output, device, *(["--allow-dropped-clusters"] if path.parent.name == "edges" else []))
         verdict = run(sys.executable, folder / "tools/check_tpc.py", output, *sorted(path.parent.glob("expected*.npz")))
         click.echo(f"{path.relative_to(vectors)} on {device}: {verdict}")
 
@@ -50,21 +92,30 @@ def timeframes_to_encode() -> Iterator[tuple[int, NativeClusters, Tracks]]:
         yield modes, truth, Tracks(tracks.q2pt[::-1], tracks.lengths, np.roll(tracks.clusters, 5)[::-1], turns)
 
 
-def check_encoder(folder: Path, device: str, scratch: Path) -> None:
-    backend, attached = open_backend(device), 0
-    for number, (modes, truth, tracks) in enumerate(timeframes_to_encode()):
+def digest(*arrays: NDArray[Any]) -> str:
+    return hashlib.sha256(b"".join(array.tobytes() for array in arrays)).hexdigest()[:16]
+
+
+def check_encoder(device: str, scratch: Path) -> None:
+    backend = open_backend(device)
+    for number, (timeframe, pinned) in enumerate(zip(timeframes_to_encode(), CONFIRMED_BY_O2, strict=True)):
+        (modes, truth, tracks), (input_digest, encoded_digest) = timeframe, pinned
+        case = f"timeframe {number} (modes {modes}, {truth.conditions})"
+        if digest(truth.message, truth.conditions.to_record(), *vars(tracks).values()) != input_digest:
+            raise click.ClickException(
+                f"the simulated input of {case} has changed, which says nothing about the encoder. The cause is in "
+                f"the simulation, or in NumPy {np.__version__}: the digests were made with 2.4.6. If the change is "
+                "meant, encode the new input with the encoder of o2flow 0.2.0, and pin those digests."
+            )
         path, write = (scratch / "in.flat", write_flat) if number % 3 else (scratch / "in.npz", write_npz)
-        compressed = Encoder(backend, modes).encode(truth, tracks)
-        write(path, compressed)
-        run(sys.executable, folder / "tools/o2/tpc.py", "decode", path, scratch / "o2.npz")
-        with np.load(scratch / "o2.npz") as arrays:
-            o2 = NativeClusters.with_counts(arrays["counts"].ravel(), truth.conditions)
-            for name in o2.clusters.dtype.names or ():
-                o2.clusters[name] = arrays[name]
-        if difference := first_difference({"O2": o2, "the truth": truth}):
-            raise click.ClickException(f"modes {modes}, {truth.conditions}: {difference}")
-        attached += compressed.header.attached
-    click.echo(f"O2 decodes what {device} has encoded, in all 8 modes ({attached} attached clusters): all identical")
+        write(path, Encoder(backend, modes).encode(truth, tracks))
+        with open_compressed(path) as file:
+            if (found := digest(file.read(0).message)) != encoded_digest:
+                raise click.ClickException(
+                    f"the encoder has changed: the input of {case} is the same, but {path.name} has the digest "
+                    f"{found}, and what O2 has decoded had {encoded_digest}"
+                )
+    click.echo(f"All {len(CONFIRMED_BY_O2)} encodings on {device}, in all 8 modes, are those that O2 has decoded")
 
 
 @click.command(help=__doc__)
@@ -73,7 +124,8 @@ def check_encoder(folder: Path, device: str, scratch: Path) -> None:
 def main(folder: Path, gpu_device: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         check_vectors(folder, gpu_device, Path(scratch))
-        check_encoder(folder, gpu_device, Path(scratch))
+        check_wrong_field(folder, gpu_device, Path(scratch))
+        check_encoder(gpu_device, Path(scratch))
 
 
 if __name__ == "__main__":

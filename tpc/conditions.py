@@ -14,6 +14,10 @@ MAX_FIELD = 100.0  # kG
 _MIN_FIELD = 1e-20  # Far weaker ones give denormal numbers, which O2 keeps and the kernels flush.
 MAX_TIME_BIN = 2**18 - 1  # The last that a cluster's 24 bits can hold.
 
+_FIELD_HINT = (
+    ". O2 encodes with exactly 5.00668 kG · mL3Current / 30000 A, which is -5.00668 at -30 kA and 2.002672 at 12 kA. "
+    "A rounded value or the measured field gives wrong clusters."
+)
 _RECORD = np.dtype([("solenoidBz", "<f4"), ("maxTimeBin", "<i4")])
 
 
@@ -34,15 +38,15 @@ class Conditions:
     def completed_by(self, configured: "Conditions", has_tracks: bool) -> "Conditions":
         """Tracks need both values, and are lost with wrong ones. Without tracks, the values are only passed on."""
 
-        def settle(name: str, key: str, recorded: float, given: float) -> float:
+        def settle(name: str, key: str, recorded: float, given: float, hint: str = "") -> float:
             if has_tracks and recorded == given == NOT_RECORDED:
-                raise UserError(f"the data does not record its {name}, which tracks need: give the key {key}")
+                raise UserError(f"the data does not record its {name}, which tracks need: give the key {key}{hint}")
             if has_tracks and NOT_RECORDED not in (recorded, given) and recorded != given:
                 raise UserError(f"the data has {name} {recorded:.8g}, but {key} is {given:.8g}")
             return given if recorded == NOT_RECORDED else recorded
 
         return Conditions(
-            settle("solenoidBz", FIELD_KEY, self.bz, configured.bz),
+            settle("solenoidBz", FIELD_KEY, self.bz, configured.bz, _FIELD_HINT),
             int(settle("maxTimeBin", TIME_KEY, self.max_time_bin, configured.max_time_bin)),
         )
 

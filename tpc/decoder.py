@@ -17,6 +17,7 @@ from o2flow.compute.timing import StageTimer
 from o2flow.tpc.clusters import CLUSTER, COUNTS_BYTES, NativeClusters, message_size, starts_of
 from o2flow.tpc.compressed import Bytes, CompressedClusters
 from o2flow.tpc.conditions import UNKNOWN_CONDITIONS, Conditions
+from o2flow.tpc.dropped_clusters import check_dropped
 from o2flow.tpc.geometry import ROWS
 from o2flow.tpc.header import ATTACHED, RESIDUALS, STEPS, TRACK_STARTS, UNATTACHED, Modes
 from o2flow.tpc.model import Model
@@ -31,8 +32,10 @@ class Report:
 
 
 class Decoder:
-    def __init__(self, backend: Backend, configured: Conditions = UNKNOWN_CONDITIONS) -> None:
-        self._backend, self._configured = backend, configured
+    def __init__(
+        self, backend: Backend, configured: Conditions = UNKNOWN_CONDITIONS, allows_dropped: bool = False
+    ) -> None:
+        self._backend, self._configured, self._allows_dropped = backend, configured, allows_dropped
         self._model = Model(backend)
 
     def decode(
@@ -97,7 +100,10 @@ class Decoder:
             finally:
                 backend.wait()
         native = NativeClusters(message, conditions)
-        return native, Report(header.clusters - len(native.clusters), timer.milliseconds())
+        dropped = header.clusters - len(native.clusters)
+        if not self._allows_dropped:
+            check_dropped(dropped, header, conditions)
+        return native, Report(dropped, timer.milliseconds())
 
     def _place_attached(
         self,

@@ -1,4 +1,4 @@
-"""Compresses clusters so that the decoder, or O2's, gives them back: all exactly, but for truncation."""
+"""Compresses clusters so that the decoder, or O2's, gives them back: all exactly, unless truncation is asked for."""
 
 from typing import Any, NamedTuple
 
@@ -31,7 +31,9 @@ class _Followed(NamedTuple):
 
 
 class Encoder:
-    def __init__(self, backend: Backend, modes: int = Modes.ALL, configured: Conditions = UNKNOWN_CONDITIONS) -> None:
+    def __init__(
+        self, backend: Backend, modes: int = Modes.LOSSLESS, configured: Conditions = UNKNOWN_CONDITIONS
+    ) -> None:
         self._backend, self._modes, self._configured = backend, int(modes), configured
         self._has_differences = int(bool(modes & Modes.DIFFERENCES))
         self._model = Model(backend)

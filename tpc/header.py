@@ -20,6 +20,7 @@ class Modes(IntFlag):
     TRUNCATION = 1
     DIFFERENCES = 2
     TRACK_MODEL = 4
+    LOSSLESS = DIFFERENCES | TRACK_MODEL
     ALL = 7
 
 

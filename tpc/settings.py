@@ -51,6 +51,6 @@ def make_settings(backend: str | None, key_values: Mapping[str, str]) -> Setting
         streams=keys.integer(STREAMS_KEY, DEFAULT_STREAMS, 1, MAX_STREAMS),
         memory_limit=pool_size if pool_size > 1 else None,
         conditions=Conditions(bz, max_time_bin if max_time_bin >= 0 else NOT_RECORDED),
-        modes=keys.integer(MODES_KEY, Modes.ALL, 0, Modes.ALL),
+        modes=keys.integer(MODES_KEY, Modes.LOSSLESS, 0, Modes.ALL),
         ignored_keys=keys.check_unread("tpc_keys"),  # Last, when every supported key has been asked for.
     )

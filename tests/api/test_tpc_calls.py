@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from ctf_inputs import CODEC, tpc_timeframe
+from tpc_inputs import with_dropped_clusters
 
 import o2flow
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
@@ -34,7 +35,7 @@ def differences(one, other):
 def test_a_file_decodes_to_its_truth_which_encodes_to_the_file(sample, truth, tmp_path):
     codec, (stored,) = o2flow.TpcCodec(), o2flow.read_tpc_compressed(sample / "tpc-compclusters.root")
 
-    decoded, encoded = codec.decode(stored), codec.encode(truth)
+    decoded, encoded = codec.decode(stored), o2flow.TpcCodec(keys={"GPU_rec_tpc.compressionTypeMask": 7}).encode(truth)
     np.savez(tmp_path / "own.npz", **encoded)
 
     assert (decoded.counts.shape, len(decoded.pad), decoded.bz) == ((36, 152), 20_000, 2)
@@ -49,12 +50,31 @@ def test_a_file_decodes_to_its_truth_which_encodes_to_the_file(sample, truth, tm
 def test_clusters_in_wider_types_and_without_tracks_come_back_exactly(truth):
     given = o2flow.TpcClusters(**{name: getattr(truth, name).astype(np.int64) for name in COLUMNS})
     given.q_tot[:] += 1  # truncation would lose this
-    codec = o2flow.TpcCodec(keys={"GPU_rec_tpc.compressionTypeMask": 6})
+    codec, like_o2 = o2flow.TpcCodec(), o2flow.TpcCodec(keys={"GPU_rec_tpc.compressionTypeMask": 7})
 
     decoded = codec.decode(codec.encode(given))
 
     assert not differences(decoded, given)
     assert decoded.bz is None
+    assert differences(codec.decode(like_o2.encode(given)), given) == ["q_tot"]
+
+
+def test_dropped_clusters_are_counted_and_more_than_one_in_10000_are_refused():
+    trace, damaged = (with_dropped_clusters(2, clusters).members() for clusters in (20_000, 19_999))
+    codec = o2flow.TpcCodec()
+    for total in 2, 4:
+        with pytest.warns(UserWarning, match=rf"2 clusters are dropped.*\({total} in all\)"):
+            assert len(codec.decode(trace).pad) == 19_998
+    with pytest.raises(o2flow.UserError, match=r"drops 2 of its 19,999 .* damaged.* -5.00668 kG \(from the data\)"):
+        o2flow.TpcCodec().decode(damaged)
+    with pytest.warns(UserWarning, match="2 clusters are dropped"):
+        assert len(o2flow.TpcCodec(allow_dropped_clusters=True).decode(damaged).pad) == 19_997
+
+
+def test_a_wrong_field_in_a_key_is_named_as_a_cause(truth):
+    unrecorded = o2flow.TpcCodec().encode(truth) | {"solenoidBz": -1e6}
+    with pytest.raises(o2flow.UserError, match=r"-5 kG \(from GPU_global.solenoidBzNominalGPU\)"):
+        o2flow.TpcCodec(keys={"GPU_global.solenoidBzNominalGPU": -5}).decode(unrecorded)
 
 
 def test_cupy_arrays_on_a_gpu_give_the_same(truth, gpu):

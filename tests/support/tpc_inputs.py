@@ -1,16 +1,19 @@
 """TPC inputs that no simulation would give, and plain statements of what must come of them."""
 
 import random
+from functools import partial
 
 import numpy as np
 
 from o2flow.tpc.clusters import CLUSTER, NativeClusters, Tracks
 from o2flow.tpc.compressed import CompressedClusters
 from o2flow.tpc.conditions import Conditions
+from o2flow.tpc.decoder import Decoder
 from o2flow.tpc.geometry import ROWS
 from o2flow.tpc.header import ARRAYS, Header
 
 NOMINAL = Conditions(-5.00668, 14257)
+decoder_like_o2 = partial(Decoder, allows_dropped=True)  # rough_input needs it
 
 
 def compressed_of(modes=7, conditions=NOMINAL, **arrays):
@@ -48,6 +51,12 @@ def rough_input(seed, tracks=200, modes=7, conditions=NOMINAL):
     }
     assert arrays.keys() == ARRAYS.keys()
     return compressed_of(modes, conditions, **arrays)
+
+
+def with_dropped_clusters(dropped, clusters, conditions=NOMINAL):
+    """Its one track is too curved to get from the first row to the last."""
+    arrays = {"nTrackClusters": [1 + dropped], "rowDiffA": [151] * dropped, "qPtA": [254]}
+    return compressed_of(7, conditions, nSliceRowClusters=[clusters - 1 - dropped], **arrays)
 
 
 def sort_key(cluster):

@@ -1,13 +1,12 @@
 import pytest
-from tpc_inputs import NOMINAL
+from tpc_inputs import NOMINAL, decoder_like_o2
 
 from o2flow.simulation.tpc_timeframes import simulate_tpc
-from o2flow.tpc.decoder import Decoder
 
 
 @pytest.fixture(scope="session")
 def decode(backend):
-    decoder = Decoder(backend)
+    decoder = decoder_like_o2(backend)
     return lambda compressed: decoder.decode(compressed)[0]
 
 

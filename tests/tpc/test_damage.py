@@ -4,13 +4,12 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tpc_inputs import rough_input
+from tpc_inputs import decoder_like_o2, rough_input
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.errors import UserError
 from o2flow.tpc.clusters import first_difference
 from o2flow.tpc.compressed import FLAT_HEADER, CompressedClusters, flat_layout
-from o2flow.tpc.decoder import Decoder
 from o2flow.tpc.header import ARRAYS, Modes
 
 GOOD = rough_input(1, tracks=20)
@@ -32,7 +31,7 @@ def head_of(message):
 
 def refusal(message):
     with pytest.raises(UserError) as error:
-        Decoder(BackendWithoutLaunches()).decode(CompressedClusters(message))
+        decoder_like_o2(BackendWithoutLaunches()).decode(CompressedClusters(message))
     return str(error.value)
 
 
@@ -85,11 +84,13 @@ def test_a_bad_array_is_refused_ahead_of_every_kernel(name, value, message):
 @pytest.mark.parametrize(("name", "limit"), [("sliceLegDiffA", 72), ("rowDiffA", 152)])
 @pytest.mark.parametrize("modes", [Modes.ALL, Modes.TRACK_MODEL])
 def test_the_kernels_survive_bad_residuals_until_those_are_refused(backend, name, limit, modes):
-    damaged, decoder = rough_input(1, 200, modes), Decoder(backend)
+    damaged, decoder = rough_input(1, 200, modes), decoder_like_o2(backend)
     damaged.arrays[name][3], damaged.arrays[name][4::2] = limit, 255
     with pytest.raises(UserError, match=rf"{name}\[3\] is {limit}, and must be below {limit}"):
         decoder.decode(damaged)
-    assert first_difference({"next": decoder.decode(GOOD)[0], "alone": Decoder(backend).decode(GOOD)[0]}) is None
+    assert (
+        first_difference({"next": decoder.decode(GOOD)[0], "alone": decoder_like_o2(backend).decode(GOOD)[0]}) is None
+    )
 
 
 def test_row_counts_cannot_hide_in_an_overflow():
@@ -118,7 +119,7 @@ def test_changed_bytes_are_refused_or_decoded(backend, changes):
     message[list(changes)] = list(changes.values())
     with suppress(UserError):
         compressed = CompressedClusters(message)
-        native, report = Decoder(backend).decode(compressed)
+        native, report = decoder_like_o2(backend).decode(compressed)
         assert native.counts.sum() == len(native.clusters) == compressed.header.clusters - report.dropped
         assert 0 <= report.dropped <= compressed.header.attached - compressed.header.tracks
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tpc_inputs import NOMINAL, by_row, compressed_of, rough_input, sort_key
+from tpc_inputs import NOMINAL, by_row, compressed_of, decoder_like_o2, rough_input, sort_key
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuBackend
@@ -13,7 +13,6 @@ from o2flow.errors import UserError
 from o2flow.tpc.clusters import first_difference
 from o2flow.tpc.compressed import CompressedClusters
 from o2flow.tpc.conditions import Conditions
-from o2flow.tpc.decoder import Decoder
 
 
 def positions(native):
@@ -31,7 +30,7 @@ def positions(native):
 )
 def test_rough_input_gives_o2s_bytes(backend, modes, bz, max_time_bin, dropped, digest):
     """The digests are those of the output of O2's CPU decoder of October 2024."""
-    native, report = Decoder(backend).decode(rough_input(1, 2000, modes, Conditions(bz, max_time_bin)))
+    native, report = decoder_like_o2(backend).decode(rough_input(1, 2000, modes, Conditions(bz, max_time_bin)))
     assert hashlib.sha256(native.message).hexdigest()[:16] == digest
     assert report.dropped == dropped
 
@@ -41,12 +40,14 @@ def test_rough_input_gives_o2s_bytes(backend, modes, bz, max_time_bin, dropped, 
 def test_the_gpu_gives_the_cpus_bits(gpu, block_size, team_size, bz):
     compressed = rough_input(3, 20000, conditions=Conditions(bz, 0))
     backends = {"CPU": CpuBackend(2), "GPU": GpuBackend(gpu, block_size=block_size, team_size=team_size)}
-    assert first_difference({name: Decoder(one).decode(compressed)[0] for name, one in backends.items()}) is None
+    assert (
+        first_difference({name: decoder_like_o2(one).decode(compressed)[0] for name, one in backends.items()}) is None
+    )
 
 
 def test_threads_do_not_change_the_result():
     compressed = rough_input(4, 5000)
-    assert first_difference({n: Decoder(CpuBackend(n)).decode(compressed)[0] for n in (1, 7)}) is None
+    assert first_difference({n: decoder_like_o2(CpuBackend(n)).decode(compressed)[0] for n in (1, 7)}) is None
 
 
 def test_differences_wrap_round_and_begin_anew_in_each_row(decode):
@@ -119,7 +120,7 @@ def test_a_header_of_zeros_is_an_empty_timeframe(decode):
 
 
 def test_a_steady_run_reuses_its_memory_and_keeps_no_state(backend):
-    decoder, room, small, large = Decoder(backend), HostBuffer(), rough_input(5, 100), rough_input(6, 3000)
+    decoder, room, small, large = decoder_like_o2(backend), HostBuffer(), rough_input(5, 100), rough_input(6, 3000)
     first = decoder.decode(small)[0].message.tobytes()
     mapped = mapped_bytes(len(large.message))
     mapped[:] = large.message
@@ -131,7 +132,7 @@ def test_a_steady_run_reuses_its_memory_and_keeps_no_state(backend):
 
 
 def test_configured_conditions_stand_in_for_those_not_recorded(backend, decode):
-    configured = Decoder(backend, NOMINAL).decode(rough_input(8, conditions=Conditions()))[0]
+    configured = decoder_like_o2(backend, NOMINAL).decode(rough_input(8, conditions=Conditions()))[0]
     assert configured.conditions == NOMINAL
     assert first_difference({"configured": configured, "recorded": decode(rough_input(8))}) is None
 
@@ -146,7 +147,7 @@ def test_configured_conditions_stand_in_for_those_not_recorded(backend, decode):
     ],
 )
 def test_tracks_need_conditions_that_are_known_and_agreed(recorded, configured, message):
-    decoder = Decoder(CpuBackend(), configured)
+    decoder = decoder_like_o2(CpuBackend(), configured)
     with pytest.raises(UserError, match=message):
         decoder.decode(rough_input(9, conditions=recorded))
     assert len(decoder.decode(rough_input(9, tracks=0, conditions=recorded))[0].clusters) > 0

@@ -77,10 +77,11 @@ def test_the_model_predicts_clusters_to_about_their_resolution(simulated_tpc):
     assert np.median(abs(time_misses)) < 64 / 4
 
 
-def test_truncation_keeps_the_leading_bits(backend, decode):
+def test_truncation_keeps_the_leading_bits_and_is_off_by_default(backend, decode):
     rows = {0: [(0, 0, 9, 27, 1000, 17), (1, 0, 240, 7, 31, 100), (2, 0, 0, 0, 65535, 65535)]}
-    decoded = by_row(decode(Encoder(backend).encode(native_of(rows), Tracks())))
+    decoded = by_row(decode(Encoder(backend, 7).encode(native_of(rows), Tracks())))
     assert decoded == {0: [(0, 0, 10, 28, 1023, 18), (1, 0, 255, 7, 32, 104), (2, 0, 0, 0, 1023, 25599)]}
+    assert by_row(decode(Encoder(backend).encode(native_of(rows), Tracks()))) == rows
 
 
 def test_what_a_track_stores(backend):

@@ -1,14 +1,16 @@
 """The installed TPC and GPU commands, through a real shell, on a small simulated sample."""
 
 import importlib.util
+import json
 import re
 import shutil
 from pipes import fail, shell, succeed
 
 import pytest
 import uproot
-from tpc_inputs import rough_input
+from tpc_inputs import rough_input, with_dropped_clusters
 
+from o2flow.tpc.compressed import FLAT_HEADER
 from o2flow.tpc.compressed_file import open_compressed
 from o2flow.tpc.compressed_writer import CompressedTreeWriter, write_flat
 from o2flow.tpc.conditions import Conditions
@@ -21,6 +23,8 @@ TPC_WRITER = f"{TPC} --input-type pass-through --output-type clusters"
 ITS_READER, ITS_WRITER = "o2flow-its-cluster-reader-workflow", "o2flow-its-track-writer-workflow"
 ITS = f"{ITS_READER} | o2flow-its-reco-workflow --clusters-from-upstream"
 BOTH_IN_ONE = f"{GPU} --input-type compressed-clusters-root,its-clusters --output-type clusters,its-tracks"
+TPC_ONLY = f"{GPU} --input-type compressed-clusters-root --output-type clusters"
+ALLOW = "--allow-dropped-clusters"
 TRUTH, DECODED = "tpc-true-clusters.root", "tpc-native-clusters.root"
 
 
@@ -75,15 +79,49 @@ def test_the_round_trip_is_exact(work, name):
     assert entries(work / "back.root") == entries(work / TRUTH)[:1]
 
 
-def test_clusters_without_tracks_are_encoded_without_loss_if_asked(work):
+def test_clusters_without_tracks_are_encoded_without_loss_unless_the_key_asks(work):
     write_flat(work / "rough.flat", rough_input(1))
-    log = succeed(work, f"{DECODE} --infile rough.flat")
-    assert re.search(r"WARN\] Timeframe 0: \d+ of \d+ clusters are dropped", log)
-    succeed(work, f"{ENCODE} --outfile 'x{{tf}}.flat' --loop 1 --configKeyValues GPU_rec_tpc.compressionTypeMask=6")
+    succeed(work, f"{DECODE} --infile rough.flat {ALLOW}")
+    succeed(work, f"{ENCODE} --outfile 'x{{tf}}.flat' --loop 1")
     with open_compressed(work / "x0.flat") as file:
         assert (file.read(0).header.modes, file.read(0).header.tracks) == (6, 0)
     succeed(work, f"{DECODE} --infile x1.flat --outfile back.root")
     assert entries(work / "back.root") == entries(work / DECODED)
+
+    log = succeed(work, f"{ENCODE} --outfile x.flat --configKeyValues GPU_rec_tpc.compressionTypeMask=7")
+    assert "Charges and widths are rounded" in log
+    with open_compressed(work / "x.flat") as file:
+        assert file.read(0).arrays["qMaxU"].max() == 1023
+
+
+@pytest.mark.parametrize("decoder", [f"{DECODE},disable-writer --disable-root-input", TPC_ONLY], ids=["TPC", "GPU"])
+def test_a_wrong_field_is_an_error_unless_it_is_allowed(work, decoder):
+    with open_compressed(work / "tpc-compclusters.root") as file:
+        wrong = file.read(0)
+    wrong.message[: FLAT_HEADER.itemsize].view(FLAT_HEADER)["solenoidBz"] = -5
+    write_flat(work / "x.flat", wrong)
+
+    log = fail(work, f"{TPC_READER} --infile x.flat | {decoder} | {TPC_WRITER}")
+    dropped = int(re.search(r"Timeframe 0: the track model drops (\d+) of its 20,000 .* field of -5 kG", log)[1])
+
+    log = succeed(work, f"{TPC_READER} --infile x.flat | {decoder} {ALLOW} | {TPC_WRITER}")
+    assert f"has dropped {dropped} of 20000" in log
+    assert len(entries(work / DECODED)[0]["TPCCluster_qTot"]) == 2 * (20_000 - dropped)
+
+
+def test_a_trace_of_dropped_clusters_is_counted_also_in_a_workflow_saved_without_the_option(work):
+    with CompressedTreeWriter(work / "x.root") as writer:
+        for dropped in 2, 0, 3:
+            writer.write(with_dropped_clusters(dropped, 30_000))
+    saved = json.loads(shell(work, f"{DECODE} --infile x.root 2> /dev/null | cat").stdout)
+    for device in saved["workflow"]:
+        device["options"] = [option for option in device["options"] if f"--{option['name']}" != ALLOW]
+    (work / "saved.json").write_text(json.dumps(saved))
+
+    log = succeed(work, "o2flow-dpl-run < saved.json")
+
+    assert re.findall(r"WARN\] Timeframe (\d): (\d) of 30000 clusters are dropped", log) == [("0", "2"), ("2", "3")]
+    assert "WARN] In all, the track model has dropped 5 of 90000 clusters, in 2 timeframe(s)" in log
 
 
 def test_keys_stand_in_for_conditions_that_are_not_recorded(work):
@@ -91,17 +129,16 @@ def test_keys_stand_in_for_conditions_that_are_not_recorded(work):
     assert "give the key GPU_global.solenoidBzNominalGPU" in fail(work, f"{DECODE} --infile x.flat")
     keys = "GPU_global.solenoidBzNominalGPU=-5;GPU_global.setMaxTimeBin=0;GPU_global.deviceType=CPU;;"
     log = succeed(
-        work, f"{DECODE} --infile x.flat --configKeyValues '{keys}GPU_proc.ompThreads=3;GPU_proc.debugLevel=1'"
+        work, f"{DECODE} --infile x.flat {ALLOW} --configKeyValues '{keys}GPU_proc.ompThreads=3;GPU_proc.debugLevel=1'"
     )
     assert "3 thread(s)" in log
     assert "are ignored: GPU_proc.debugLevel" in log
 
 
-@pytest.mark.parametrize("timeframes", [0, 2])
-def test_nothing_to_decode_is_normal(tmp_path, timeframes):
+def test_nothing_to_decode_is_normal(tmp_path):
     assert shell(tmp_path, "o2flow-sim --events 0 --timeframes 2 --tpc-clusters 0").returncode == 0
-    succeed(tmp_path, f"{DECODE} --max-tf {timeframes}")
-    assert entries(tmp_path / DECODED) == entries(tmp_path / TRUTH)[:timeframes]
+    succeed(tmp_path, DECODE)
+    assert entries(tmp_path / DECODED) == entries(tmp_path / TRUTH)
 
 
 def test_its_and_tpc_share_a_pipe_or_a_device(work):
@@ -150,12 +187,11 @@ def test_a_missing_gpu_is_an_error(work, option):
     assert "a CUDA GPU was asked for, but CuPy is not installed" in fail(work, f"{DECODE} {option}")
 
 
-def test_another_programs_file_is_replaced_only_if_it_is_named(work):
+def test_another_programs_file_is_not_replaced_even_if_it_is_named(work):
     with uproot.recreate(work / "tpc-compclusters.root") as file:
         file["note"] = "recorded data"
     assert "o2flow has not written it" in fail(work, f"{ENCODE} --infile {TRUTH}")
-    succeed(work, f"{ENCODE} --infile {TRUTH} --outfile tpc-compclusters.root")
-    succeed(work, f"{ENCODE} --infile {TRUTH}")
+    assert "o2flow has not written it" in fail(work, f"{ENCODE} --infile {TRUTH} --outfile tpc-compclusters.root")
 
 
 def test_declaring_the_devices_imports_no_file_or_gpu_library(tmp_path):
@@ -170,7 +206,7 @@ def test_a_damaged_timeframe_leaves_no_output(work):
     with CompressedTreeWriter(work / "x.root") as writer:
         writer.write(rough_input(1))
         writer.write(damaged)
-    assert "cannot read entry 1 of x.root: sliceA[7] is 36" in fail(work, f"{DECODE} --infile x.root")
+    assert "cannot read entry 1 of x.root: sliceA[7] is 36" in fail(work, f"{DECODE} --infile x.root {ALLOW}")
 
 
 @pytest.mark.parametrize(
@@ -198,7 +234,7 @@ def test_a_damaged_timeframe_leaves_no_output(work):
         (f"{DECODE} --outfile x.flat", "decoded clusters go into one ROOT file"),
         (f"{ENCODE} --infile {TRUTH} --outfile x.dat", "go into NAME.root, NAME.flat or NAME.npz"),
         (f"{ENCODE} --infile {TRUTH} --outfile x.flat", "it holds one timeframe, and there are more"),
-        (f"{ENCODE} --infile {TRUTH} --outfile x.npz --max-tf 0", "there is no timeframe"),
+        (f"{ENCODE} --infile {TRUTH} --outfile x.npz --max-tf 0", "--max-tf 0 would skip all"),
         (f"{TPC_READER} | {GPU} --input-type its-clusters --output-type clusters", "does not fit"),
         (f"{TPC_READER} --max-tf 1 | {ITS_READER} | {BOTH_IN_ONE} | {TPC_WRITER}", "can never be completed"),
         (
