@@ -13,6 +13,7 @@ from o2flow.api.track_arrays import Point, as_awkward
 from o2flow.devices.its_conditions import ConditionsReader
 from o2flow.files.names import is_url
 from o2flow.framework.conditions.settings import FILE_SCHEME
+from o2flow.its.idle_keys import conditions_warnings
 from o2flow.its.records import Annotations, Conditions
 from o2flow.its.track_file import TrackEntry
 from o2flow.its.tracker import Tracker, open_tracker_backend
@@ -27,8 +28,8 @@ class ItsTracker:
     keys: O2's keys, such as {"ITSCATrackerParam.nThreads": 8}.
     device: "cpu", "cuda" or "hip".
 
-    It raises UserError for bad input, a bad setting or a missing GPU, and warns of keys without effect and of searches
-    that were cut short.
+    It raises UserError for bad input, a bad setting, a missing GPU, or many clusters that give almost no tracks. It
+    warns of keys without effect, of dead parts and of noise that it has left out.
     """
 
     def __init__(
@@ -41,7 +42,7 @@ class ItsTracker:
         device: str = "cpu",
     ) -> None:
         check_device(device)
-        settings = standalone_settings(mode, beam_type, key_texts(keys))
+        self._settings = settings = standalone_settings(mode, beam_type, key_texts(keys))
         for text in key_warnings(settings):
             warnings.warn(text, stacklevel=2)
         place = None if conditions is None else os.fspath(conditions)
@@ -55,6 +56,8 @@ class ItsTracker:
         if (conditions := self._reader.at(timing.creation)) is not self._conditions:
             self._tracker.set_conditions(conditions)
             self._conditions = conditions
+            for text in conditions_warnings(self._settings, conditions):
+                warnings.warn(text, stacklevel=2)
         result, report = self._tracker.run(packed(clusters))
         for text in filter(None, (*report.warnings(), report.error)):
             warnings.warn(f"timeframe {timing.tf_counter}: {text}", stacklevel=2)

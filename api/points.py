@@ -16,6 +16,7 @@ from o2flow.errors import UserError
 from o2flow.its.loose_points import check_points
 from o2flow.its.model import WEAKEST_FIELD
 from o2flow.its.plain_results import PLAIN_TRACK, PLAIN_VERTEX, plain_tracks, plain_vertices, point_indices
+from o2flow.its.track_yield import RunYield
 from o2flow.its.tracker import Tracker, open_tracker_backend
 
 
@@ -28,7 +29,7 @@ class TrackingResult:
     point_indices: [track, layer]: the point's index in the caller's arrays, or -1.
     vertices: timeframe, frame, x, y, z, sigma_x, sigma_y, sigma_z and contributors.
     bz: the field that was used.
-    warnings: searches that were cut short, limits that were passed, and keys that have no meaning here.
+    warnings: dead parts of layers, limits that were passed, and keys that have no meaning here.
     """
 
     tracks: NDArray[Any]
@@ -68,7 +69,7 @@ def track_points(
     keys: O2's keys, such as {"ITSCATrackerParam.nThreads": 8}.
     device: "cpu", "cuda" or "hip".
 
-    Raises UserError for bad input, a bad setting or a missing GPU.
+    Raises UserError for bad input, a bad setting, a missing GPU, or many points that give almost no tracks.
     """
     check_device(device)
     layout = load_detector(detector)
@@ -80,13 +81,15 @@ def track_points(
     tracker.set_field(bz)
     tracks, vertices = [np.empty(0, PLAIN_TRACK)], [np.empty(0, PLAIN_VERTEX)]
     indices = [np.empty((0, len(layout.layers)), np.int64)]
-    warnings = key_warnings(settings)
+    warnings, track_yield = key_warnings(settings), RunYield(settings)
     for part in points.timeframes():
         reconstruction, report = tracker.run(part.points)
+        track_yield.add(report.track_yield)
         tracks.append(plain_tracks(reconstruction, part, has_field=abs(bz) >= WEAKEST_FIELD))
         indices.append(point_indices(reconstruction, part))
         vertices.append(plain_vertices(reconstruction, part))
         warnings += [f"timeframe {part.number}: {warning}" for warning in (*report.warnings(), report.error) if warning]
+    track_yield.check()
     return TrackingResult(
         np.concatenate(tracks), np.concatenate(indices), np.concatenate(vertices), bz, tuple(warnings)
     )

@@ -12,13 +12,14 @@ from o2flow.compute.overlap import Finish
 from o2flow.devices.backend_option import BACKENDS
 from o2flow.devices.gpu_specs import hosts_tpc
 from o2flow.devices.its_conditions import CONDITION_PARSERS
+from o2flow.devices.its_health_log import HealthLog
 from o2flow.devices.its_specs import tracker_settings
-from o2flow.devices.its_tracker_log import log_start, log_timeframe
+from o2flow.devices.its_tracker_log import log_conditions, log_start, log_timeframe
 from o2flow.devices.layouts import check_layouts
 from o2flow.devices.overlap_log import log_overlap
 from o2flow.devices.timeframe_errors import naming_timeframe
 from o2flow.errors import UserError
-from o2flow.framework.device import Arrays, Context, OverlappingProcessor
+from o2flow.framework.device import Arrays, Context, Drop, OverlappingProcessor
 from o2flow.framework.log import log
 from o2flow.its.labels import ClusterLabels, label_tracks, label_vertices
 from o2flow.its.records import (
@@ -33,7 +34,7 @@ from o2flow.its.records import (
 )
 from o2flow.its.report import STAGES, Report
 from o2flow.its.results import empty_reconstruction, shares_clusters
-from o2flow.its.slices import TooDenseError
+from o2flow.its.slices import RefusedTimeframeError
 from o2flow.its.tracker import open_tracker_backend, overlapping_trackers
 from o2flow.messages.headers import Timing
 
@@ -62,6 +63,7 @@ class TrackerDevice(OverlappingProcessor):
         self._outputs = {spec.binding for spec in context.spec.outputs}
         self._conditions: dict[str, Any] = {}
         self._has_new_conditions = False
+        self._health = HealthLog(settings)
         self._timeframes = self._dropped = 0
 
     def update_condition(self, binding: str, content: bytes) -> None:
@@ -89,7 +91,7 @@ class TrackerDevice(OverlappingProcessor):
 
     def _complete(self, timing: Timing, inputs: Arrays, finish: Finish[tuple[Reconstruction, Report]]) -> Arrays:
         with naming_timeframe(timing):
-            outputs, contributors = self._collect(timing.tf_counter, inputs["frames"], finish)
+            outputs, contributors, why_dropped = self._collect(timing.tf_counter, inputs["frames"], finish)
         log.info("ITSTracker pushed %d tracks and %d vertices", len(outputs["tracks"]), len(outputs["vertices"]))
         outputs["bz"] = np.array([self._conditions["bz"]], np.float32)
         if self._settings.shares_clusters:
@@ -100,35 +102,39 @@ class TrackerDevice(OverlappingProcessor):
             outputs["vertex_labels"], outputs["vertex_purities"] = label_vertices(
                 len(outputs["vertices"]), contributors["vertex"], contributors["cluster"], labels
             )
-        return {binding: array for binding, array in outputs.items() if binding in self._outputs}
+        outputs = {binding: array for binding, array in outputs.items() if binding in self._outputs}
+        if why_dropped:
+            raise Drop(why_dropped, stand_in=outputs)
+        return outputs
 
     def finish(self) -> None:
         if self._dropped:
             log.warning("ITSTracker has dropped %d of %d timeframes", self._dropped, self._timeframes)
+        self._health.finish()
 
     def _take_conditions(self) -> None:
-        if self._settings.vertexer.uses_mean_vertex and "mean_vertex" not in self._conditions:
-            log.warning("overrideBeamEstimation is set, but the conditions have no mean vertex: the beam is at (0, 0)")
         conditions = Conditions(**self._conditions)
+        log_conditions(conditions, self._settings)
         self._trackers.set_up(lambda tracker: tracker.set_conditions(conditions))
         self._has_new_conditions = False
 
     def _collect(
         self, tf_counter: int, frames: Records, finish: Finish[tuple[Reconstruction, Report]]
-    ) -> tuple[dict[str, Records], Records]:
-        """The outputs by binding, and the contributors of the vertices."""
+    ) -> tuple[dict[str, Records], Records, str | None]:
+        """The outputs by binding, the contributors of the vertices, and why the timeframe is dropped."""
         self._timeframes += 1
         try:
             result, report = finish(self._output_memory)
-        except TooDenseError as error:
+        except RefusedTimeframeError as error:
             if not self._settings.drops_failed_timeframes:
                 raise
             self._dropped += 1
             log.error("Timeframe %d: %s ...Dropping Timeframe... (%d so far)", tf_counter, error, self._dropped)
             result = empty_reconstruction(frames, len(self._settings.detector.layers))
             flags = np.full(len(frames), FrameFlag.DROPPED, np.uint8)
-            return vars(result) | {"frame_flags": flags}, np.zeros(0, CONTRIBUTOR)
+            return vars(result) | {"frame_flags": flags}, np.zeros(0, CONTRIBUTOR), str(error)
         self._note_stage_times(dict.fromkeys(STAGES, 0.0) | report.milliseconds)
         log_timeframe(tf_counter, report, self._settings, self._trackers)
+        self._health.add(tf_counter, report)
         flagged = {"frame_flags": report.frame_flags, "vertex_is_upc": report.vertex_is_upc}
-        return vars(result) | flagged, report.contributors
+        return vars(result) | flagged, report.contributors, None

@@ -8,8 +8,9 @@ from o2flow.compute.launches import LaunchShape
 from o2flow.compute.overlap import Overlap
 from o2flow.files.access import writing
 from o2flow.framework.log import log
-from o2flow.its.idle_keys import idle_keys
+from o2flow.its.idle_keys import conditions_warnings, idle_keys
 from o2flow.its.iterations import GPU
+from o2flow.its.records import Conditions
 from o2flow.its.report import Report
 from o2flow.its.settings import Settings
 from o2flow.its.tracker import Tracker
@@ -46,6 +47,12 @@ def log_start(settings: Settings, backend: Backend, host: str | None) -> None:
     log.info("Blocks x threads of the other kernels: %s", describe(settings.launch))
 
 
+def log_conditions(conditions: Conditions, settings: Settings) -> None:
+    log.info("ITSTracker fits in a field of Bz = %.5g kG", conditions.bz)
+    for text in conditions_warnings(settings, conditions):
+        log.warning("%s", text)
+
+
 def log_timeframe(tf_counter: int, report: Report, settings: Settings, trackers: Overlap[Tracker]) -> None:
     lines = report.lines(settings.mask.seed)
     if report.slices > 1:
@@ -59,8 +66,6 @@ def log_timeframe(tf_counter: int, report: Report, settings: Settings, trackers:
         f"using {trackers.backends[0].threads} thread(s) ==="
     )
     log.info("%s", "\n".join(lines))  # One write.
-    for line in report.warnings():
-        log.warning("Timeframe %d: %s", tf_counter, line)
     if report.error:
         log.error("Timeframe %d: %s", tf_counter, report.error)
     if settings.saves_times:

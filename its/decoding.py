@@ -25,6 +25,7 @@ _CHECK = np.dtype(
 class SpacePoints:
     points: Array  # SPACE_POINT, in the order of the input. There may be room for more.
     frame_starts: Array  # With one entry for the end.
+    is_noise: Array  # By point.
 
     @property
     def frames(self) -> int:
@@ -40,14 +41,15 @@ class DecodeCheck:
     """Bad clusters give harmless points, so their check can wait until the device is idle."""
 
     compact: Records
+    clusters: Array  # The same on the device, with as much room as the points.
     pattern_bytes: int
     findings: Array  # One struct DecodeCheck, and then the number of patterns needed.
 
 
 class Decoder:
     def __init__(self, backend: Backend, conditions: Conditions, model: np.void) -> None:
-        self._backend, self._kernels, self._model = backend, backend.kernels("its"), model
-        self.dictionary, self._chips = conditions.dictionary, len(conditions.chips)
+        self._backend, self._kernels, self.model = backend, backend.kernels("its"), model
+        self.dictionary, self.chips = conditions.dictionary, len(conditions.chips)
         self._sensors = (backend.upload_lasting(conditions.dictionary), backend.upload_lasting(conditions.chips))
 
     def decode(
@@ -55,25 +57,26 @@ class Decoder:
     ) -> tuple[SpacePoints, DecodeCheck]:
         """One stream finds the patterns, while the others each upload and decode a share of the clusters."""
         backend, kernels, count = self._backend, self._kernels, len(compact)
-        decoded = SpacePoints(backend.empty(max(count, room), SPACE_POINT), backend.upload(frame_starts))
+        clusters = backend.empty(room := max(count, room), compact.dtype)
+        decoded = SpacePoints(backend.empty(room, SPACE_POINT), backend.upload(frame_starts), backend.empty(room, "u1"))
         findings, shares = backend.zeros(_CHECK.itemsize // 4 + 1, np.int32), max(backend.streams - 1, 1)
         found, needed = findings[:-1].view(_CHECK), findings[-1:]
         bounds = [count * share // shares for share in range(shares + 1)]
         with backend.pool.level():
-            clusters, needs_pattern = backend.empty(count, compact.dtype), backend.empty(count + 1, np.int32)
+            needs_pattern = backend.empty(count + 1, np.int32)
             outputs = (decoded.points, needs_pattern, found)
             with backend.side_by_side() as on_stream:
                 stream, starts = self._locate_patterns(patterns, count, found)
                 for number, (first, end) in enumerate(itertools.pairwise(bounds), 1):
                     with on_stream(number):
                         backend.upload_into(clusters[first:end], compact[first:end])
-                        detector = (self._sensors, self._model)
+                        detector = (self._sensors, self.model)
                         kernels.decode_clusters(end - first, first, clusters, decoded.frame_starts, *detector, *outputs)
             with_pattern, total = list_flagged(backend, needs_pattern, count)
             kernels.copy_counts(1, total.value, needed)
             located = (stream, starts, with_pattern, needed)
             kernels.apply_patterns(Count(needed, starts.size), located, clusters, self._sensors, decoded.points, found)
-        return decoded, DecodeCheck(compact, len(patterns), findings)
+        return decoded, DecodeCheck(compact, clusters, len(patterns), findings)
 
     def _locate_patterns(self, patterns: NDArray[np.uint8], clusters: int, found: Array) -> tuple[Array, Array]:
         backend, kernels = self._backend, self._kernels
@@ -96,7 +99,7 @@ class Decoder:
         if (index := found["last_bad_chip"] - 1) >= 0:
             raise UserError(
                 f"cluster {first_cluster + index} has chip number {check.compact['chip'][index]}, "
-                f"but the geometry has {self._chips} chips"
+                f"but the geometry has {self.chips} chips"
             )
         if (index := found["last_bad_topology"] - 1) >= 0:
             _, _, pattern_id = cluster_fields(check.compact["data"][index])

@@ -1,4 +1,4 @@
-"""The index table of the hits that no track has taken yet (kernels/hit_table.h)."""
+"""The index table of the hits that are no noise, and that no track has taken yet (kernels/hit_table.h)."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,28 +13,41 @@ _GROUPING = np.dtype([("offset", "i4"), ("shift", "i4")])
 
 
 class HitTable:
-    def __init__(self, backend: Backend, model: np.void, decoded: SpacePoints, pairs_from: int | None = None) -> None:
-        """With `pairs_from`, 0 or 1, the table's frames are pairs of readout frames, of which one begins there."""
-        self._backend, self._n_layers = backend, int(model["n_layers"])
+    def __init__(
+        self,
+        backend: Backend,
+        model: np.void,
+        decoded: SpacePoints,
+        coverage: Array,
+        pairs_from: int | None = None,
+        sizable: Array | None = None,
+    ) -> None:
+        """With `pairs_from`, 0 or 1, the table's frames are pairs of readout frames, of which one begins there.
+
+        `sizable` gets, by frame and layer, the hits that are no single pixels.
+        """
+        self._backend, self._n_layers, self.coverage = backend, int(model["n_layers"]), coverage
         self._kernels = kernels = backend.kernels("its")
         offset, shift = (0, 0) if pairs_from is None else (pairs_from, 1)
         self._grouping = grouping = np.array([(offset, shift)], _GROUPING)[0]
         self.frames, self.capacity = (decoded.frames + offset + shift) >> shift, decoded.points.size
-        self.count = decoded.count
+        self._frame_starts = self.grouped(decoded.frame_starts)
         self._grids = backend.empty(self.frames * GRIDS_PER_FRAME, kernels.record("Grid"))
+        sizable = sizable or backend.empty(self.frames * self._n_layers, np.int32)
         self._current, self._spare = self._new_columns(), self._new_columns()
 
-        bin_of_point = self._spare[2]  # Unused until the first hits are dropped.
-        kernels.lay_out_grids(self.frames, decoded.points, self.grouped(decoded.frame_starts), model, self._grids)
-        kernels.find_bins(self.count, decoded.points, grouping, self._grids, model, bin_of_point)
-        order, self._bins = sort_by_key(backend, bin_of_point, self.count, self.capacity + self.frames * self._n_layers)
-        kernels.fill_table(self.count, decoded.points, grouping, order, model, *self._current)
+        points, bin_of_point = (decoded.points, decoded.is_noise), self._spare[2]  # Unused until hits are dropped.
+        kernels.lay_out_grids(self.frames, *points, self._frame_starts, model, self._grids, sizable)
+        kernels.find_bins(decoded.count, *points, grouping, self._grids, model, bin_of_point)
+        order, self._bins = sort_by_key(backend, bin_of_point, decoded.count, self.capacity + sizable.size)
+        self.count = Count(self._bins[-1:], self.capacity)
+        kernels.fill_table(self.count, decoded.points, grouping, order, self.count.value, model, *self._current)
 
     @property
     def view(self) -> tuple[Array, ...]:
         """The struct HitTable."""
         hits, sources, _ = self._current
-        return hits, sources, self._bins, self._grids
+        return hits, sources, self._bins, self._grids, self._frame_starts, self.coverage
 
     @property
     def sources(self) -> Array:
@@ -71,15 +84,13 @@ class HitTable:
             self._kernels.keep_flagged_clusters(self.count, self.sources, flags, self.is_free)
 
     def drop_used_hits(self) -> None:
-        """Later searches then meet fewer hits, and measure the density of the free ones.
-
-        The new count lies in the pool's present level, which must therefore be the table's own.
-        """
+        """Later searches then meet fewer hits, and measure the density of the free ones."""
         places = self.is_free
-        remaining = Count(exclusive_scan(self._backend, places, self.count), self.capacity)
+        with self._backend.pool.level():
+            exclusive_scan(self._backend, places, self.count)
         self._kernels.keep_free_hits(self.count, self.view, places, *self._spare)
-        self._kernels.move_bins(self._bins.size, places, self._bins)
-        self._current, self._spare, self.count = self._spare, self._current, remaining
+        self._kernels.move_bins(self._bins.size, places, self._bins)  # The last is the count.
+        self._current, self._spare = self._spare, self._current
 
     def _new_columns(self) -> tuple[Array, Array, Array]:
         empty, record = self._backend.empty, self._kernels.record

@@ -1,4 +1,4 @@
-"""Keys that were given, but that the mode or the other keys leave without effect.
+"""Keys that were given, but that the mode, the other keys or the conditions leave without effect.
 
 They are not refused, since O2's production scripts set some of them.
 """
@@ -6,6 +6,7 @@ They are not refused, since O2's production scripts set some of them.
 from collections.abc import Iterator
 
 from o2flow.its.iterations import GPU, LENGTH_CLASSES, O2_ITERATIONS, STAGES, TRACKER
+from o2flow.its.records import Conditions
 from o2flow.its.settings import MASK, VERTEXER, Settings
 
 _FOR_THE_WHOLE_DEVICE = ("nThreads", "maxMemory", "dropTFUponFailure", "printMemory", "saveTimeBenchmarks")
@@ -20,6 +21,15 @@ def idle_keys(settings: Settings) -> dict[str, str]:
             if key.startswith(prefixes) and key not in effective:
                 reasons.setdefault(key, reason)
     return reasons
+
+
+def conditions_warnings(settings: Settings, conditions: Conditions) -> list[str]:
+    if settings.has_vertexer and settings.vertexer.uses_mean_vertex and conditions.mean_vertex is None:
+        return [
+            "overrideBeamEstimation has no effect: the conditions have no mean vertex (GLO/Calib/MeanVertex), "
+            "so the beam is found in the data"
+        ]
+    return []
 
 
 def _idle_prefixes(settings: Settings) -> Iterator[tuple[tuple[str, ...], str]]:

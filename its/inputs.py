@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.cpu import CpuBackend
+from o2flow.compute.memory import Array
 from o2flow.errors import UserError
+from o2flow.its import noise
 from o2flow.its.decoding import Decoder, SpacePoints
 from o2flow.its.records import MAX_CLUSTERS, MAX_FRAMES, MAX_PATTERN_BYTES, Clusters, Points, Records
 
@@ -24,6 +26,21 @@ class Input(ABC):
     def load(self, frames: range, room: int = 0) -> SpacePoints:
         """Frames and clusters are then numbered from the first of the range. The array holds at least `room` points."""
 
+    def flag_noise(self, decoded: SpacePoints, tally: Array) -> Array | None:
+        """Once the whole timeframe is loaded. Returns room for its sources, if it can have any."""
+        return None
+
+    def find_noise(self) -> None:  # noqa: B027
+        """Instead of that, before a part of it is loaded."""
+
+    def hit_starts(self) -> NDArray[np.integer]:
+        """After find_noise: the clusters before each frame that are no noise."""
+        return self.starts
+
+    def noise_sources(self, fetched: Records | None) -> Records:
+        """NOISE_SOURCE records, from what flag_noise has listed, or else from find_noise."""
+        return noise.NO_NOISE
+
     def prepare(self, end_frame: int) -> None:  # noqa: B027
         """Does the host's share of loading the frames up to this one, say while the device is busy."""
 
@@ -37,10 +54,12 @@ class Input(ABC):
 
 
 class ClusterInput(Input):
-    def __init__(self, clusters: Clusters, decoder: Decoder, host: CpuBackend) -> None:
+    def __init__(self, clusters: Clusters, decoder: Decoder, backend: Backend, host: CpuBackend) -> None:
         super().__init__(clusters.frames, len(clusters.compact))
         _check_size("bytes of patterns", len(clusters.patterns), MAX_PATTERN_BYTES)
-        self._compact, self._patterns, self._decoder, self._host = clusters.compact, clusters.patterns, decoder, host
+        self._compact, self._patterns, self._decoder = clusters.compact, clusters.patterns, decoder
+        self._backend, self._host = backend, host
+        self._noise: tuple[NDArray[np.uint8], Records] | None = None
         # Where each frame's patterns begin. Only a timeframe that is sliced needs any but the first and the last.
         self._pattern_starts, self._prepared = np.zeros(len(self.frames) + 1, np.int32), 0
         self._pattern_starts[-1] = len(clusters.patterns)
@@ -52,7 +71,30 @@ class ClusterInput(Input):
         patterns = self._patterns[first : self._pattern_starts[frames.stop]]
         decoded, self._check = self._decoder.decode(self._compact[clusters], patterns, starts, room)
         self._first_cluster = int(clusters.start)
+        if self._noise:
+            self._backend.upload_into(decoded.is_noise[: starts[-1]], self._noise[0][clusters])
         return decoded
+
+    def flag_noise(self, decoded: SpacePoints, tally: Array) -> Array | None:
+        if self._noise:
+            return None
+        timeframe = (self._check.clusters, decoded.frame_starts, decoded.is_noise)
+        return noise.flag_noise(self._backend, self._decoder.model, self._decoder.chips, *timeframe, tally)
+
+    def find_noise(self) -> None:
+        """It needs all clusters at once, so the host does it for a timeframe of very many slices."""
+        if not self._noise:
+            fits = noise.bytes_needed(self.clusters, len(self.frames)) < self._backend.pool.capacity
+            detector = (self._decoder.model, self._decoder.chips)
+            self._noise = noise.find_noise(self._backend if fits else self._host, *detector, self._compact, self.starts)
+
+    def hit_starts(self) -> NDArray[np.integer]:
+        assert self._noise
+        return self.starts - np.searchsorted(np.flatnonzero(self._noise[0]), self.starts)
+
+    def noise_sources(self, fetched: Records | None) -> Records:
+        found = self._noise[1] if self._noise else fetched
+        return noise.NO_NOISE if found is None else noise.describe_sources(found, self._compact, self.starts)
 
     def prepare(self, end_frame: int) -> None:
         frames, host = range(self._prepared, min(end_frame, len(self.frames) - 1)), self._host
@@ -81,7 +123,7 @@ class PointInput(Input):
         points["frame"] -= frames.start
         array = self._backend.empty(max(len(points), room), points.dtype)
         self._backend.upload_into(array[: len(points)], points)
-        return SpacePoints(array, self._backend.upload(starts))
+        return SpacePoints(array, self._backend.upload(starts), self._backend.zeros(array.size, np.uint8))
 
 
 def _check_size(what: str, size: int, limit: int) -> None:

@@ -42,7 +42,7 @@ class Iteration:
     start_layers: int = -1  # A bit for each layer on which a track may have its outermost hit.
     min_track_length: int = MIN_TRACK_LENGTH  # Once its doubtful clusters are gone.
     min_track_pt: tuple[float, ...] = (0,) * LENGTH_CLASSES  # Of a fitted track, by the layers that it lacks.
-    launches: Mapping[str, LaunchShape] = field(default_factory=dict)  # By O2's stage.
+    launches: Mapping[str, LaunchShape] = field(default_factory=dict, compare=False)  # By O2's stage.
 
 
 def make_iterations(mode: str, keys: Keys, n_layers: int, launch: LaunchShape) -> tuple[Iteration, ...]:
@@ -66,6 +66,12 @@ def make_iterations(mode: str, keys: Keys, n_layers: int, launch: LaunchShape) -
     ]
     own_keys = [_OwnKeys(keys, index, n_layers, launch) for index in range(O2_ITERATIONS)]
     return tuple(own_keys[one.o2_iteration].apply(_with_origin(_with_cuts(one, keys), keys)) for one in iterations)
+
+
+def stub_iteration(beam_room: float) -> Iteration:
+    config = load_config("its_modes")
+    iteration = Iteration("stubs", **config["defaults"] | config["stubs"])
+    return replace(iteration, origin_sigma_xy=beam_room * iteration.origin_sigma_xy)
 
 
 def frames_apart(keys: Keys, group: str) -> int:

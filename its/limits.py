@@ -1,4 +1,4 @@
-"""O2's limits on how crowded a timeframe may be."""
+"""The limits on how crowded a timeframe may be."""
 
 from dataclasses import replace
 
@@ -11,6 +11,7 @@ from o2flow.its.settings import Settings
 from o2flow.its.slices import TooDenseError
 
 MAX_COSMICS_CLUSTERS_PER_FRAME = 1500
+MAX_HITS_OF_CROWDED_FRAME = 32_000  # As in kernels/vertices.h.
 
 
 def check_cosmics_density(settings: Settings, source: Input) -> None:
@@ -18,6 +19,20 @@ def check_cosmics_density(settings: Settings, source: Input) -> None:
         raise TooDenseError(
             f"cosmics mode takes at most {MAX_COSMICS_CLUSTERS_PER_FRAME} clusters per readout frame on average, "
             f"but the timeframe has {source.clusters} in {len(source.frames)}: are these collisions?"
+        )
+
+
+def check_searches(report: Report) -> None:
+    """The kernels give up where their time would have no bound, and the tracks there would be lost."""
+    if frames := report.overall.counts["overcrowded"]:
+        raise TooDenseError(
+            f"{frames} readout frame(s) hold too many collisions, with over {MAX_HITS_OF_CROWDED_FRAME} clusters "
+            "on an inner layer: does a frame hold many events?"
+        )
+    if searches := sum(section.counts["cut short"] for section in (report.overall, *report.iterations)):
+        raise TooDenseError(
+            f"{searches} searches have met more clusters in one spot than collisions make: "
+            "are clusters listed many times, or does a frame hold many events?"
         )
 
 

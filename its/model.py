@@ -1,11 +1,13 @@
-"""The detector as the kernels see it (kernels/model.h): real extents from the geometry, material from the config."""
+"""The detector and the field as the kernels see them: real extents from the geometry, material from the config."""
 
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.arguments import plain_struct
 from o2flow.configs.detector_file import MAX_LAYERS, MIN_LAYERS
 from o2flow.configs.loader import Detector
 from o2flow.errors import UserError
+from o2flow.its.iterations import Iteration
 from o2flow.its.material import scattering_of
 from o2flow.its.records import FIRST_COLUMN_Z, FIRST_ROW_X, Records
 from o2flow.its.settings import Settings
@@ -13,7 +15,15 @@ from o2flow.its.settings import Settings
 CURVATURE_PER_Q2PT_AND_KG = -0.299792458e-3  # 1/cm
 NOMINAL_BZ = 5.0066791
 WEAKEST_FIELD = 0.01  # kG; O2 takes less for none.
+SOFTEST_SEED_PT = 0.05  # GeV; a softer particle stops in the detector, however weak the field.
+SCATTERING_CURVATURE = 0.002  # 1/cm; scattering alone makes a soft track look this curved.
 
+# The struct IterationCuts.
+_REAL_CUTS = (
+    *("max_curvature", "n_sigma", "n_sigma_cell_z", "max_chance_hits"),
+    *("min_tracklet_score", "min_cell_score", "min_score", "origin_sigma_xy", "origin_sigma_z"),
+)
+_WHOLE_CUTS = ("displaced", "max_seed_gaps", "max_holes", "min_length", "start_layers", "upc")
 _LAYER = np.dtype(
     [(name, "f4") for name in ("radius", "r_min", "r_max", "z_min", "z_max", "scattering", "scattering_to_origin")]
     + [(name, "f4") for name in ("areal_density", "birth_score")]
@@ -50,6 +60,13 @@ def make_model(settings: Settings, bz: float, chips: Records | None) -> np.void:
     layers["first_chip"] = [0, *chip_ends[:-1]]
     record: np.void = model[0]
     return record
+
+
+def iteration_cuts(iteration: Iteration, bz: float) -> np.void:
+    min_pt = max(iteration.min_pt * min(abs(bz) / NOMINAL_BZ, 1), min(iteration.min_pt, SOFTEST_SEED_PT))
+    max_curvature = max(abs(CURVATURE_PER_Q2PT_AND_KG * bz) / min_pt, SCATTERING_CURVATURE * SOFTEST_SEED_PT / min_pt)
+    derived = {"max_curvature": max_curvature, "n_sigma_cell_z": iteration.n_sigma * iteration.slope_tolerance}
+    return plain_struct(_REAL_CUTS, _WHOLE_CUTS, vars(iteration) | derived)
 
 
 def _nominal_extents(detector: Detector) -> list[tuple[float, float, float, float]]:

@@ -60,7 +60,10 @@ TRACK = np.dtype(
 # cov is the lower triangle by rows: xx, yx, yy, zx, zy, zz.
 VERTEX = np.dtype([("x", "f4"), ("y", "f4"), ("z", "f4"), ("cov", "f4", (6,)), ("frame", "i4"), ("contributors", "i4")])
 
-# The middle cluster of one of a vertex's lines.
+# Where collisions lie: their spread, and how far the point may still be off.
+BEAM = np.dtype([(name, "f4") for name in ("x", "y", "sigma", "tolerance")])
+
+# The cluster that one of a vertex's lines belongs to.
 CONTRIBUTOR = np.dtype([("vertex", "i4"), ("cluster", "i4")])
 
 

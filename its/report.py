@@ -8,13 +8,21 @@ import numpy as np
 from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array
 from o2flow.compute.timing import StageTimer, summed
+from o2flow.its.dead_parts import DeadPart, first_few
 from o2flow.its.records import FrameFlag, Records
+from o2flow.its.track_yield import Yield
 
 # In the order in which they run.
-STAGES = ("decoding", "index tables", "beam", "lines", "vertices", "cells", "roads", "selection", "doubts", "fit")
+STAGES = (
+    *("decoding", "noise", "index tables", "beam", "lines", "vertices"),
+    *("cells", "roads", "selection", "doubts", "fit"),
+)
 # The layout of kernels/tally.h.
-_COUNTED = ("tracklets", "cells", "neighbours", "roads", "tracks", "lines", "cut short", "doubtful")
-_CACHE_LINES, _LINE_LENGTH = 64, 8
+_COUNTED = (
+    *("tracklets", "cells", "neighbours", "roads", "tracks", "lines"),
+    *("cut short", "doubtful", "noise sources", "overcrowded"),
+)
+_CACHE_LINES, _LINE_LENGTH = 32, 16
 _TALLY_SIZE = _CACHE_LINES * _LINE_LENGTH
 
 
@@ -42,7 +50,11 @@ class Report:
     total_milliseconds: float
     overall: Section  # The stages that run once per slice, with the vertexer's counts.
     iterations: list[Section]
+    noise: Records  # NOISE_SOURCE
+    dead_parts: list[DeadPart]
+    track_yield: Yield
     error: str = ""
+    tracks_without_keys: int | None = None  # If the keys leave almost none.
 
     @property
     def milliseconds(self) -> dict[str, float]:
@@ -50,9 +62,12 @@ class Report:
         return dict(summed(item for part in (self.overall, *self.iterations) for item in part.milliseconds.items()))
 
     def warnings(self) -> list[str]:
-        cut_short = sum(section.counts["cut short"] for section in (self.overall, *self.iterations))
-        text = f"{cut_short} searches were cut short among too many clusters; tracks there may be lost"
-        return [text] if cut_short else []
+        return [*map(str, self.dead_parts), *noise_warnings(self.noise), *self.key_warnings()]
+
+    def key_warnings(self) -> list[str]:
+        if self.tracks_without_keys is None:
+            return []
+        return [f"{self.track_yield}, since the keys cut so hard; without them there are {self.tracks_without_keys}"]
 
     def lines(self, seed: int = 0) -> list[str]:
         counts, times = self.overall.counts, self.overall.milliseconds
@@ -61,6 +76,7 @@ class Report:
         by_vertices = np.count_nonzero(self.frame_flags & FrameFlag.MASKED_BY_VERTICES)
         lines = [
             f" - Cluster decoding completed in: {times['decoding']:.2f} ms",
+            f" - Noise: {self.noise['clusters'].sum()} clusters left out in {times['noise']:.2f} ms",
             f" - TimeFrame initialisation completed in: {times['index tables']:.2f} ms",
             f"=== ITS {self.device} Seeding vertexer iteration 0 summary:",
             f" - {self.device} Vertexer: selected {counts['lines']} tracklets in: {times['lines']:.2f} ms",
@@ -87,12 +103,29 @@ class Report:
         ]
 
 
+def noise_warnings(sources: Records) -> list[str]:
+    """`sources` are NOISE_SOURCE records."""
+    kinds = {"hot pixel(s)": sources[sources["frame"] < 0], "burst(s) of noise": sources[sources["frame"] >= 0]}
+    warnings = []
+    for name, found in kinds.items():
+        if len(found):
+            chips, counts = np.unique(found["chip"], return_counts=True)
+            places = [f"{counts[at]} on chip {chips[at]}" for at in np.argsort(-counts, kind="stable")]
+            warnings.append(
+                f"{found['clusters'].sum()} clusters of {len(found)} {name} are left out: {first_few(places)}"
+            )
+    return warnings
+
+
 class Recorder(StageTimer):
     """Collects one Section. It lives no longer than the pool's present level."""
 
     def __init__(self, backend: Backend, tally: Array | None = None, sibling: StageTimer | None = None) -> None:
         super().__init__(backend, sibling)
         self.tally = tally or backend.zeros(_TALLY_SIZE, np.uint64)
+
+    def download_counts(self) -> Counter[str]:
+        return _counts(self._backend.download(self.tally))[0]
 
 
 class Recorders:
@@ -105,8 +138,10 @@ class Recorders:
         self.iterations = [Recorder(backend, tally, self.overall) for tally in others]
 
     def sections(self, tallies: Records) -> list[Section]:
-        counts = tallies.reshape(-1, _CACHE_LINES, _LINE_LENGTH).sum(axis=1).tolist()
-        return [
-            Section(Counter(dict(zip(_COUNTED, row, strict=True))), recorder.milliseconds())
-            for row, recorder in zip(counts, (self.overall, *self.iterations), strict=True)
-        ]
+        recorders = (self.overall, *self.iterations)
+        return [Section(counts, one.milliseconds()) for counts, one in zip(_counts(tallies), recorders, strict=True)]
+
+
+def _counts(tallies: Records) -> list[Counter[str]]:
+    rows = tallies.reshape(-1, _CACHE_LINES, _LINE_LENGTH).sum(axis=1).tolist()
+    return [Counter(dict(zip(_COUNTED, row, strict=False))) for row in rows]

@@ -7,7 +7,8 @@ from numpy.typing import NDArray
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import TakeMemory
-from o2flow.compute.memory import HEADROOM
+from o2flow.compute.memory import HEADROOM, Array
+from o2flow.its.dead_parts import find_dead_parts
 from o2flow.its.frame_mask import is_written
 from o2flow.its.inputs import Input
 from o2flow.its.records import CONTRIBUTOR, TRACK, VERTEX, FrameFlag, Reconstruction, Records, with_ranges
@@ -15,7 +16,10 @@ from o2flow.its.report import Report, Section
 from o2flow.its.settings import Settings
 from o2flow.its.slices import Slice
 from o2flow.its.track_fitter import FittedTracks
+from o2flow.its.track_yield import Yield
 from o2flow.its.vertexer import Vertices
+
+_MASKED = int(FrameFlag.MASKED_BY_CLUSTERS | FrameFlag.MASKED_BY_VERTICES)
 
 
 def empty_reconstruction(frames: Records, n_layers: int) -> Reconstruction:
@@ -85,6 +89,8 @@ class Results:
         self._contributors = [np.zeros(0, CONTRIBUTOR)]
         self._vertex_count = self._fitted = 0
         self._sections: list[Section] = []
+        self._noise: Records | None = None
+        self._sizable: list[tuple[Slice, Records]] = []
         self.clusters_searched = 0  # Like the sections' counts, it has a frame once for each slice that loads it.
 
     def fetch_tracks(self, piece: Slice, tracks: FittedTracks, extents: Extents, take_memory: TakeMemory) -> None:
@@ -101,6 +107,14 @@ class Results:
         fetch, count = self._backend.fetch, extents.contributor_count
         records = fetch(vertices.records[: extents.vertex_starts[-1]])
         return records, None if count is None else fetch(vertices.contributors[: count[0]])
+
+    def fetch_health(self, piece: Slice, sizable: Array, noise_sources: Array | None) -> None:
+        """After the tracks. A whole timeframe with plenty of those needs no count of its particles."""
+        is_whole, least = len(piece.own) == len(self._flags), self._settings.min_tracks_per_particle
+        if not is_whole or 2 * self._fitted < least * self._source.clusters:
+            self._sizable.append((piece, self._backend.fetch(sizable)))
+        if noise_sources is not None and noise_sources.size:
+            self._noise = self._backend.fetch(noise_sources)
 
     def add_vertices(self, piece: Slice, records: Records, listed: Records | None, extents: Extents) -> None:
         own, frame = piece.own_in_loaded, records["frame"]
@@ -121,7 +135,7 @@ class Results:
         self._flags[piece.own.start : piece.own.stop] = frame_flags[own.start : own.stop]
         self._sections = list(map(Section.plus, sections, self._sections)) or sections
 
-    def finish(self, beam: np.void, seconds: float) -> tuple[Reconstruction, Report]:
+    def finish(self, findings: np.void, model: np.void, seconds: float) -> tuple[Reconstruction, Report]:
         frames, (overall, *iterations) = self._source.frames, self._sections
         vertices, is_upc = _joined(self._vertices), _joined(self._is_upc)
         self._flags[vertices["frame"][is_upc]] |= np.uint8(FrameFlag.UPC)
@@ -133,7 +147,7 @@ class Results:
         )
         return result, Report(
             device=self._backend.kind,
-            beam=(float(beam["x"]), float(beam["y"])),
+            beam=findings["beam"].item()[:2],
             frame_flags=self._flags,
             vertex_is_upc=is_upc,
             frames_with_vertices=int(np.count_nonzero(result.vertex_frames["count"])),
@@ -143,7 +157,18 @@ class Results:
             total_milliseconds=1000 * seconds,
             overall=overall,
             iterations=iterations,
+            noise=self._source.noise_sources(self._noise),
+            dead_parts=find_dead_parts(findings["coverage"], model, result, self._settings.has_vertexer),
+            track_yield=Yield(len(result.tracks), self._searched_sizable(), model),
         )
+
+    def _searched_sizable(self) -> NDArray[np.int64]:
+        total = np.zeros(len(self._settings.detector.layers), np.int64)
+        for piece, counts in self._sizable:
+            is_searched = self._flags[piece.own.start : piece.own.stop] & _MASKED == 0
+            own = piece.own_in_loaded
+            total += counts.reshape(-1, len(total))[own.start : own.stop][is_searched].sum(axis=0)
+        return total
 
 
 def _joined(parts: list[Records]) -> Records:

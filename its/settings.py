@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from o2flow.compute.cores import MAX_THREADS
 from o2flow.compute.launches import DEFAULT_STREAMS, MAX_STREAMS, LaunchShape
@@ -12,7 +12,7 @@ from o2flow.errors import UserError
 from o2flow.its.iterations import GPU, MIN_TRACK_LENGTH, TRACKER, Iteration, frames_apart, launch_shape, make_iterations
 
 VERTEXER, MASK = "ITSVertexerParam.", "fastMultConfig."
-STREAMS_KEY = GPU + "nStreams"
+STREAMS_KEY, YIELD_KEY = GPU + "nStreams", TRACKER + "minTracksPerParticle"
 O2_MODE_NUMBERS = ("sync", "async", "cosmics")
 # Clusters per particle of the central unit of rapidity, on the layers of ITS2.
 _ACCEPTANCES = (2.95, 2.46, 2.19, 2.26, 2.06, 3.1, 3.1)
@@ -34,7 +34,7 @@ class VertexerSettings:
     delta_frames: int
     radius_sigma: float
     upc_threshold: int | None  # Frames with at most so many vertices get a second pass.
-    uses_mean_vertex: bool  # As the beam, without a survey.
+    uses_mean_vertex: bool  # As the beam, if the conditions have one.
 
 
 @dataclass(frozen=True)
@@ -75,6 +75,7 @@ class Settings:
     per_vertex: bool
     per_cluster_limits: Mapping[str, float]  # Of "tracklets" and "cells".
     limits_are_fatal: bool
+    min_tracks_per_particle: float
     drops_failed_timeframes: bool
     frames_per_slice: int | None
     memory_limit: int | None
@@ -144,6 +145,7 @@ def make_settings(
         per_vertex=keys.flag(TRACKER + "perPrimaryVertexProcessing"),
         per_cluster_limits={what: limit for what, limit in limits.items() if limit >= 0},
         limits_are_fatal=keys.flag(TRACKER + "fataliseUponFailure", True) and mode != "sync",
+        min_tracks_per_particle=keys.number(YIELD_KEY, 0.1, 0, 1),
         drops_failed_timeframes=either("dropTFUponFailure"),
         frames_per_slice=max(keys.integer(TRACKER + "nROFsPerIterations", 0, -1, _NO_LIMIT), 0) or None,
         memory_limit=min(filter(None, memory_limits), default=None),
@@ -155,6 +157,13 @@ def make_settings(
         given_keys=tuple(key_values),
         ignored_keys=keys.check_unread("its_keys"),  # Last, when every supported key has been asked for.
     )
+
+
+def without_cuts(settings: Settings) -> Settings:
+    """With the defaults for all that chooses among tracks. It equals `settings` if no key does."""
+    plain = make_settings(settings.mode, settings.beam_type, {}, settings.detector)
+    vertexer = replace(plain.vertexer, uses_mean_vertex=settings.vertexer.uses_mean_vertex)
+    return replace(settings, iterations=plain.iterations, fit=plain.fit, vertexer=vertexer)
 
 
 def _vertexer(beam_type: str, mode: str, keys: Keys) -> VertexerSettings:

@@ -13,11 +13,15 @@ from o2flow.its.settings import Settings
 
 # A larger slice is no faster, so this bounds the memory even without a limit.
 MAX_SLICE_BYTES = 2_500_000_000
-FIXED_BYTES, BYTES_PER_FRAME = 100_000, 560
+FIXED_BYTES, BYTES_PER_FRAME = 100_000, 620
 
 
-class TooDenseError(UserError):
-    """The timeframe is valid, but passes a limit that the user has set. It may be dropped."""
+class RefusedTimeframeError(UserError):
+    """The timeframe is valid, but cannot be given its tracks. It may be dropped."""
+
+
+class TooDenseError(RefusedTimeframeError):
+    """It passes a limit."""
 
 
 @dataclass(frozen=True)
@@ -34,8 +38,8 @@ def bytes_per_cluster(settings: Settings) -> int:
     """A little more than the stages take at their peak."""
     layers, clusters_per_track = len(settings.detector.layers), settings.fewest_own_clusters
     pair_table = 70 * settings.tracks_across_frames
-    searching = 240 + 4 * layers + pair_table + (12 + 4 * layers) // clusters_per_track
-    fitting = 70 + (430 + 8 * layers) // clusters_per_track
+    searching = 250 + 4 * layers + pair_table + (12 + 4 * layers) // clusters_per_track
+    fitting = 80 + (430 + 8 * layers) // clusters_per_track
     return max(searching, fitting)
 
 

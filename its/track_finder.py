@@ -4,29 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from o2flow.compute.arguments import plain_struct
 from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import list_flagged
 from o2flow.its.decoding import SpacePoints
 from o2flow.its.hit_table import HitTable
 from o2flow.its.iterations import Iteration
-from o2flow.its.model import CURVATURE_PER_Q2PT_AND_KG, NOMINAL_BZ
+from o2flow.its.model import iteration_cuts
+from o2flow.its.records import BEAM
 from o2flow.its.report import Recorder
 from o2flow.its.settings import Settings
-from o2flow.its.vertexer import BEAM, Vertices
+from o2flow.its.vertexer import Vertices
 
-SOFTEST_SEED_PT = 0.05  # GeV; a softer particle stops in the detector, however weak the field.
-SCATTERING_CURVATURE = 0.002  # 1/cm; scattering alone makes a soft track look this curved.
 DEVICE_WIDE_ROUNDS = 3
 ALL_VERTICES = -1
 
-# The struct IterationCuts.
-_REAL_CUTS = (
-    *("max_curvature", "n_sigma", "n_sigma_cell_z", "max_chance_hits"),
-    *("min_tracklet_score", "min_cell_score", "min_score", "origin_sigma_xy", "origin_sigma_z"),
-)
-_WHOLE_CUTS = ("displaced", "max_seed_gaps", "max_holes", "min_length", "start_layers", "upc")
 _SHARING = np.dtype([("max_shared", "i4"), ("first_is_free", "i4")])
 
 
@@ -93,7 +85,7 @@ class TrackFinder:
     def __init__(self, backend: Backend, settings: Settings, bz: float, model: np.void) -> None:
         self._backend, self._kernels, self._model, self._settings = backend, backend.kernels("its"), model, settings
         self._n_layers = len(settings.detector.layers)
-        self._cuts = [_cuts(iteration, bz) for iteration in settings.iterations]
+        self._cuts = [iteration_cuts(iteration, bz) for iteration in settings.iterations]
         self._sharing = Sharing(settings.max_shared_clusters, settings.shares_first_cluster)
         self._diamond = backend.upload_lasting(np.array([(*settings.diamond[:2], 0, 0)], BEAM))
 
@@ -113,7 +105,7 @@ class TrackFinder:
         """Pairs do not overlap, so a choice in one has no say in frames further off, and slices stay independent."""
         with self._backend.pool.level():
             with recorder.stage("index tables"):
-                pairs = HitTable(self._backend, self._model, scene.decoded, pairs_from=first)
+                pairs = HitTable(self._backend, self._model, scene.decoded, table.coverage, pairs_from=first)
                 pairs.use_up_all_but(table)
                 pairs.drop_used_hits()
             self._search(number, ALL_VERTICES, pairs, scene, recorder)
@@ -158,18 +150,15 @@ class TrackFinder:
         backend, kernels, vertices = self._backend, self._kernels, scene.vertices
         if iteration.origin == "vertices":
             origins = backend.empty(vertices.records.size, kernels.record("Origin"))
-            listed = (vertices.records, vertices.frame_starts, vertices.standard_counts)
-            kernels.origins_at_vertices(vertices.count, *listed, cuts, rank, origins)
+            listed = (vertices.records, vertices.frame_starts, vertices.standard_counts, vertices.is_crowded)
+            kernels.origins_at_vertices(vertices.count, *listed, scene.beam, cuts, rank, origins)
             return origins, table.grouped(vertices.frame_starts)
         origins = backend.empty(table.frames, kernels.record("Origin"))
         frame_starts = backend.zeros(table.frames + 1, np.int32)
         line = (self._diamond, self._settings.diamond[2]) if iteration.origin == "diamond" else (scene.beam, 0.0)
-        kernels.origins_on_line(table.frames, *line, int(iteration.origin == "anywhere"), cuts, origins, frame_starts)
+        is_anywhere, is_crowded = (
+            iteration.origin == "anywhere",
+            vertices.is_crowded[: 0 if iteration.across_frames else None],
+        )
+        kernels.origins_on_line(table.frames, *line, int(is_anywhere), is_crowded, cuts, origins, frame_starts)
         return origins, frame_starts
-
-
-def _cuts(iteration: Iteration, bz: float) -> np.void:
-    min_pt = max(iteration.min_pt * min(abs(bz) / NOMINAL_BZ, 1), min(iteration.min_pt, SOFTEST_SEED_PT))
-    max_curvature = max(abs(CURVATURE_PER_Q2PT_AND_KG * bz) / min_pt, SCATTERING_CURVATURE * SOFTEST_SEED_PT / min_pt)
-    derived = {"max_curvature": max_curvature, "n_sigma_cell_z": iteration.n_sigma * iteration.slope_tolerance}
-    return plain_struct(_REAL_CUTS, _WHOLE_CUTS, vars(iteration) | derived)

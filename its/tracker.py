@@ -8,7 +8,9 @@ Routine for a timeframe of one slice.
 import itertools
 import time
 from collections import Counter
-from functools import partial
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +19,7 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuChoice
+from o2flow.compute.memory import Array
 from o2flow.compute.overlap import Finish, Halves, Overlap, started
 from o2flow.compute.routines import Routine
 from o2flow.compute.timing import StageTimer
@@ -24,16 +27,18 @@ from o2flow.its import frame_mask
 from o2flow.its.decoding import Decoder, SpacePoints
 from o2flow.its.hit_table import HitTable
 from o2flow.its.inputs import ClusterInput, Input, PointInput
-from o2flow.its.limits import apply_per_cluster_limits, check_cosmics_density
+from o2flow.its.limits import apply_per_cluster_limits, check_cosmics_density, check_searches
 from o2flow.its.model import make_model
 from o2flow.its.records import Clusters, Conditions, FrameFlag, MeanVertex, Points, Reconstruction, Records
 from o2flow.its.report import Recorder, Recorders, Report, Section
 from o2flow.its.results import Extents, Results
-from o2flow.its.settings import Settings
+from o2flow.its.settings import Settings, without_cuts
 from o2flow.its.slices import MAX_SLICE_BYTES, Slice, Slicer
+from o2flow.its.stubs import Stubs
+from o2flow.its.survey import SURVEY_CLUSTERS, Step, Surveyor
 from o2flow.its.track_finder import FoundTracks, Scene, TrackFinder
 from o2flow.its.track_fitter import FittedTracks, TrackFitter
-from o2flow.its.vertexer import SURVEY_CLUSTERS, Vertexer, Vertices
+from o2flow.its.vertexer import Vertexer, Vertices
 
 
 def open_tracker_backend(name: str, settings: Settings, lane: int = 0) -> Backend:
@@ -49,6 +54,8 @@ class _Found(NamedTuple):
     tracks: FittedTracks
     vertices: Vertices
     frame_flags: Records
+    sizable: Array
+    noise_sources: Array | None
     recorders: Recorders
 
 
@@ -63,14 +70,17 @@ class Tracker:
         self._neighbours = 2 * (settings.tracks_across_frames + settings.vertexer.delta_frames)
         mask = settings.mask
         self._has_waits = bool(settings.per_vertex or mask.multiplicities or mask.random_fraction or mask.contributors)
+        self._control: Tracker | None = None  # The same, without the keys that choose among tracks.
 
     def set_conditions(self, conditions: Conditions) -> None:
         self._prepare(conditions.bz, conditions.chips, conditions.mean_vertex)
         self._decoder = Decoder(self._backend, conditions, self._model)
+        self._set_up: Callable[[Tracker], None] = lambda other: other.set_conditions(conditions)
 
     def set_field(self, bz: float) -> None:
         """Instead of set_conditions, for timeframes of Points."""
         self._prepare(bz, None, None)
+        self._set_up = lambda other: other.set_field(bz)
 
     def space_points(self, clusters: Clusters) -> Records:
         """Decoding alone."""
@@ -82,7 +92,7 @@ class Tracker:
         return points
 
     def run(self, timeframe: Clusters | Points, lists_contributors: bool = False) -> tuple[Reconstruction, Report]:
-        """Raises TooDenseError if the timeframe passes a limit of the settings."""
+        """Raises RefusedTimeframeError if the timeframe passes a limit, or gives far fewer tracks than it should."""
         return self.start(timeframe, lists_contributors)(self._backend.host_bytes)
 
     def start(
@@ -107,43 +117,61 @@ class Tracker:
             first = next(slices)
             take_memory = yield
             for finish in itertools.chain([first], slices):
-                beam = finish(take_memory)
-        result, report = results.finish(beam, time.perf_counter() - start)
+                findings = finish(take_memory)
+        result, report = results.finish(findings, self._model, time.perf_counter() - start)
+        check_searches(report)
+        if report.track_yield.is_too_low(self._settings):
+            report = self._blame_keys(timeframe, report)
         return apply_per_cluster_limits(self._settings, results.clusters_searched, result, report)
+
+    def _blame_keys(self, timeframe: Clusters | Points, report: Report) -> Report:
+        """Few tracks are right only if keys have asked for them, which a search without those shows."""
+        if (plain := without_cuts(self._settings)) == self._settings:
+            raise report.track_yield.refusal(plain)
+        if not self._control:
+            self._control = Tracker(self._backend, plain)
+            self._set_up(self._control)
+        return replace(report, tracks_without_keys=len(self._control.run(timeframe)[0].tracks))
 
     def _prepare(self, bz: float, chips: Records | None, mean_vertex: MeanVertex | None) -> None:
         backend, settings = self._backend, self._settings
         self._model = model = make_model(settings, bz, chips)
-        self._vertexer = Vertexer(backend, settings.vertexer, model, mean_vertex)
+        self._surveyor = Surveyor(backend, settings, bz, model, mean_vertex)
+        self._vertexer = Vertexer(backend, settings, model, self._surveyor.beam)
         self._finder = TrackFinder(backend, settings, bz, model)
         self._fitter = TrackFitter(backend, settings, bz, model)
         self._routine = Routine[_Found](backend)
+        self._control = None
 
     def _open(self, timeframe: Clusters | Points) -> Input:
         if isinstance(timeframe, Points):
             return PointInput(timeframe, self._backend, len(self._settings.detector.layers))
-        return ClusterInput(timeframe, self._decoder, self._host)
+        return ClusterInput(timeframe, self._decoder, self._backend, self._host)
 
     def _reconstruct(self, source: Input, slicer: Slicer, piece: Slice, results: Results) -> Halves[np.void]:
-        """Returns the beam."""
-        backend, timer, must_survey = self._backend, StageTimer(self._backend), False
-        if piece.own.start == 0:
+        """Returns the survey's findings."""
+        backend, timer, is_whole = self._backend, StageTimer(self._backend), len(piece.own) == len(source.frames)
+        must_survey = is_whole
+        if piece.own.start == 0 and not is_whole:
+            with timer.stage("noise"):
+                source.find_noise()
             with timer.stage("beam"):
-                must_survey = self._begin_survey(source, slicer, piece)
-        is_routine = backend.can_record and not self._has_waits and len(piece.own) == len(source.frames)
+                must_survey = not self._survey_apart(source, slicer, piece)
+        is_routine = backend.can_record and not self._has_waits and is_whole
         with backend.pool.level():
             with timer.stage("decoding"):
                 decoded = source.load(piece.loaded, slicer.steady_room() if is_routine else 0)
             stages = partial(self._run_stages, source, piece, decoded, must_survey, results.lists_contributors)
-            key = (decoded.points.size, decoded.frames, must_survey, results.lists_contributors)
-            with self._routine.run(stages, key if is_routine else None) as (fitted, vertices, flags, recorders):
+            key = (type(source), decoded.points.size, decoded.frames, results.lists_contributors)
+            with self._routine.run(stages, key if is_routine else None) as found:
+                fitted, vertices, flags, sizable, noise_sources, recorders = found
                 if piece.own.stop < len(source.frames):
                     source.prepare(slicer.end_of_slice(piece.own.stop, self._neighbours) + self._neighbours)
 
                 take_memory = yield
                 # Not asked for earlier: copies that wait for kernels could hold up another timeframe's download.
                 verify, extents = source.fetch_check(), Extents.fetch(backend, fitted, vertices)
-                tallies, beam = backend.fetch(recorders.tallies), backend.fetch(self._vertexer.beam)
+                tallies, findings = backend.fetch(recorders.tallies), backend.fetch(self._surveyor.findings)
                 backend.wait()
                 verify()
                 timer.resume()
@@ -151,10 +179,11 @@ class Tracker:
                     results.fetch_tracks(piece, fitted, extents, take_memory)
                     fetched = results.fetch_vertices(vertices, extents)
                 overall, *iterations = recorders.sections(tallies)
+                results.fetch_health(piece, sizable, noise_sources and noise_sources[: overall.counts["noise sources"]])
                 backend.wait()
         results.add_vertices(piece, *fetched, extents)
         results.add_report(piece, [Section(Counter(), timer.milliseconds()).plus(overall), *iterations], flags)
-        record: np.void = beam[0]
+        record: np.void = findings[0]
         return record
 
     def _run_stages(
@@ -165,40 +194,57 @@ class Tracker:
         overall = recorders.overall
         found = FoundTracks.empty(backend, decoded.points.size, settings)
         vertices = self._vertexer.make_room(decoded, lists_contributors)
+        sizable = backend.empty(decoded.frames * len(settings.detector.layers), np.int32)
+        with overall.stage("noise"):
+            noise_sources = source.flag_noise(decoded, overall.tally)
         with backend.pool.level():
             with overall.stage("index tables"):
-                table = HitTable(backend, self._model, decoded)
-            if must_survey:
-                with overall.stage("beam"):
-                    self._vertexer.survey(table)
-                    self._vertexer.locate_beam()
-            flags = self._find_vertices(table, source.frames[piece.loaded.start : piece.loaded.stop], vertices, overall)
-            scene = Scene(decoded, piece.loaded.start, vertices, self._vertexer.beam, found)
+                table = HitTable(backend, self._model, decoded, self._surveyor.coverage, sizable=sizable)
+            with backend.pool.level():
+                stubs = self._stubs_on_demand(table, decoded, overall)
+                if must_survey:
+                    with overall.stage("beam"):
+                        self._surveyor.begin()
+                        for step in self._surveyor.steps:
+                            step.add(table, stubs, 0)
+                            step.conclude()
+                frames = source.frames[piece.loaded.start : piece.loaded.stop]
+                flags = self._find_vertices(table, stubs, frames, vertices, overall)
+            scene = Scene(decoded, piece.loaded.start, vertices, self._surveyor.beam, found)
             self._finder.run(table, scene, recorders.iterations)
             with overall.stage("doubts"):
                 self._fitter.drop_doubtful_clusters(decoded, table, found, overall.tally)
         with overall.stage("fit"):
             fitted = self._fitter.fit(decoded, found, piece.loaded.start, int(source.starts[piece.loaded.start]))
-        return _Found(fitted, vertices, flags, recorders)
+        return _Found(fitted, vertices, flags, sizable, noise_sources, recorders)
 
-    def _begin_survey(self, source: Input, slicer: Slicer, first: Slice) -> bool:
-        """Whether the first slice must survey the beam. If it does not hold all frames for that, it is done here."""
-        self._vertexer.assume_beam()
-        if not self._settings.has_vertexer or self._settings.vertexer.uses_mean_vertex:
-            return False
-        frames = int(np.searchsorted(source.starts[:-1], SURVEY_CLUSTERS))
+    def _stubs_on_demand(self, table: HitTable, decoded: SpacePoints, recorder: Recorder) -> Callable[[], Stubs]:
+        """They can be found only once the dead parts are known."""
+        return cache(partial(self._surveyor.stub_finder.run, table, decoded, recorder))
+
+    def _survey_apart(self, source: Input, slicer: Slicer, first: Slice) -> bool:
+        """Surveys slice by slice, unless the first slice holds all frames for that. Returns whether it has."""
+        hit_starts = source.hit_starts()
+        frames = int(np.searchsorted(hit_starts[:-1], SURVEY_CLUSTERS))
         if frames <= first.loaded.stop:
-            return True
+            return False
 
-        def survey(piece: Slice) -> None:
+        def add(step: Step, piece: Slice) -> None:
             with self._backend.pool.level():
-                self._vertexer.survey(HitTable(self._backend, self._model, source.load(piece.loaded)))
+                decoded = source.load(piece.loaded)
+                table = HitTable(self._backend, self._model, decoded, self._surveyor.coverage)
+                stubs = self._stubs_on_demand(table, decoded, Recorder(self._backend))
+                step.add(table, stubs, int(hit_starts[piece.loaded.start]))
 
-        list(slicer.map(survey, frames, neighbours=0))
-        self._vertexer.locate_beam()
-        return False
+        self._surveyor.begin()
+        for step in self._surveyor.steps:
+            list(slicer.map(partial(add, step), frames, neighbours=0))
+            step.conclude()
+        return True
 
-    def _find_vertices(self, table: HitTable, frames: Records, vertices: Vertices, recorder: Recorder) -> Records:
+    def _find_vertices(
+        self, table: HitTable, stubs: Callable[[], Stubs], frames: Records, vertices: Vertices, recorder: Recorder
+    ) -> Records:
         """Returns the FrameFlag of each frame, and leaves no hit of a masked one in the table."""
         settings, mask, flags = self._settings, self._settings.mask, np.zeros(len(frames), np.uint8)
 
@@ -211,7 +257,7 @@ class Tracker:
             is_masked = frame_mask.masked_by_clusters(table.hit_counts(), frames, mask, settings.detector)
             leave_out(is_masked, FrameFlag.MASKED_BY_CLUSTERS)
         if settings.has_vertexer:
-            self._vertexer.run(table, vertices, recorder)
+            self._vertexer.run(table, stubs(), vertices, recorder)
         if mask.contributors:
             found = self._backend.download(vertices.records[: self._backend.download(vertices.count.value)[0]])
             leave_out(frame_mask.masked_by_vertices(found, len(frames), mask), FrameFlag.MASKED_BY_VERTICES)

@@ -1,5 +1,6 @@
-"""Finds the beam and the collisions (kernels/lines.h, kernels/vertices.h)."""
+"""Finds the collisions (kernels/lines.h, kernels/vertices.h)."""
 
+import math
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -10,28 +11,33 @@ from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import exclusive_scan
 from o2flow.its.decoding import SpacePoints
 from o2flow.its.hit_table import HitTable
-from o2flow.its.records import CONTRIBUTOR, VERTEX, MeanVertex
+from o2flow.its.records import CONTRIBUTOR, VERTEX
 from o2flow.its.report import Recorder
-from o2flow.its.settings import VertexerSettings
+from o2flow.its.settings import Settings
+from o2flow.its.stubs import Stubs
 
-BEAM = np.dtype([(name, "f4") for name in ("x", "y", "sigma", "tolerance")])
+# The struct VertexerCuts.
 _REAL_CUTS = (
-    *("phi_cut", "tan_lambda_cut", "pair_cut", "max_z", "cluster_cut", "low_multiplicity_distance"),
-    *("max_beam_distance", "extra_sigma"),
+    *("max_turn", "max_bend", "max_tilt", "pair_cut", "max_z", "cluster_cut", "low_multiplicity_distance"),
+    *("max_beam_distance", "extra_sigma", "extra_tolerance", "lines_per_root", "survey_bin_width", "sag_share"),
 )
 _WHOLE_CUTS = (
     *("contributors_cut", "min_contributors", "max_pairs", "delta_frames"),
-    *("max_lines", "max_earlier_hits", "max_earlier_vertices"),
+    *("max_earlier_vertices", "zoom"),
 )
-_ANY_NUMBER = 2**31 - 1
+_OFF = ("extra_sigma", "extra_tolerance", "lines_per_root", "survey_bin_width", "sag_share", "max_earlier_vertices")
 
-MAX_BEAM_OFFSET = 0.2  # cm from where it is assumed
+# No particle that can cross the detector bends or scatters more, so looser cuts would add only chance lines.
+WIDEST_TURN, WIDEST_KINK = 0.03, 0.05
 FOUND_BEAM_SIGMA = 0.005  # cm; the LHC's beam is narrower than this.
-SURVEY_CLUSTERS = 1_000_000  # The frames that begin among the first so many find the beam to a few µm.
-SURVEY_LINES_PER_FRAME = 200
-MIN_SURVEY_CONTRIBUTORS = 30
+N_SIGMA = 3
+MOST_CHANCE_LINES = 2
+_TYPICAL_PT, _TYPICAL_KINK = 0.3, 0.004  # The kink is that of scattering and of the hits' errors.
+_BUSY_LENGTH = 15  # cm; most hits of an inner layer lie within so much of z.
 # O2's cuts for ultra-peripheral collisions, whose two or so tracks are often soft.
 UPC_ANGLE, UPC_SIGMA, UPC_N_SIGMA = 0.015, 0.33, 6
+# A crowded frame's bins in z are this share of the first layer's radius, which is about twice a line's error.
+_FINE_BIN_PER_RADIUS, _Z_BINS, _MOST_ZOOM = 0.006, 1024, 64
 
 
 @dataclass(frozen=True)
@@ -40,105 +46,109 @@ class Vertices:
     count: Count
     frame_starts: Array
     standard_counts: Array  # Per frame. Its further vertices are UPC ones.
+    is_crowded: Array  # Per frame: whether it has too many collisions for each to seed its own tracks.
     contributors: Array  # CONTRIBUTOR, in no fixed order; empty unless asked for.
     contributor_count: Array
 
 
-def _cuts(settings: VertexerSettings, **changes: float) -> np.void:
-    usual = {"extra_sigma": 0, "max_lines": _ANY_NUMBER, "max_earlier_hits": _ANY_NUMBER, "max_earlier_vertices": 0}
-    return plain_struct(_REAL_CUTS, _WHOLE_CUTS, asdict(settings) | usual | changes)
+def line_cuts(settings: Settings, model: np.void, **changes: float) -> np.void:
+    """The angles are widened by what the misalignment and the beam's width do to a straight line."""
+    cuts = asdict(settings.vertexer) | dict.fromkeys(_OFF, 0) | changes
+    layers = model["layers"][:3]
+    radii, across, along = (layers[name].astype(float) for name in ("radius", "extra_variance_y", "extra_variance_z"))
+    first, second = 1 / np.diff(radii)
+    per_turn, per_kink = np.array([1 / radii[0], 1 / radii[1], 0]) ** 2, np.array([first, first + second, second]) ** 2
+    beam_turn = FOUND_BEAM_SIGMA * (1 / radii[0] - 1 / radii[1])
+
+    def widened(cut: float, variance: float) -> float:
+        return math.sqrt(cut**2 + N_SIGMA**2 * variance)
+
+    cuts["max_turn"] = widened(min(cuts["phi_cut"], WIDEST_TURN), across @ per_turn + beam_turn**2)
+    cuts["max_bend"] = widened(min(cuts["phi_cut"], WIDEST_KINK), across @ per_kink)
+    cuts["max_tilt"] = widened(min(cuts["tan_lambda_cut"], WIDEST_KINK), along @ per_kink)
+    cuts["zoom"] = min(math.ceil(2 * cuts["max_z"] / _Z_BINS / (_FINE_BIN_PER_RADIUS * radii[0])), _MOST_ZOOM)
+    return plain_struct(_REAL_CUTS, _WHOLE_CUTS, cuts)
 
 
-def _passes(settings: VertexerSettings) -> list[np.void]:
-    if settings.upc_threshold is None:
-        return [_cuts(settings)]
-    second = _cuts(
+def _typical_bend(model: np.void) -> float:
+    """Of a line, by the field."""
+    inner, _, outer = model["layers"]["radius"][:3].tolist()
+    return float(abs(model["curvature_per_q2pt"]) / _TYPICAL_PT * (outer - inner) / 2)
+
+
+def sag_share(model: np.void) -> float:
+    """The part of the variance of a line's bend that is the field's."""
+    return _typical_bend(model) ** 2 / (_typical_bend(model) ** 2 + _TYPICAL_KINK**2)
+
+
+def most_hit_pairs(settings: Settings, model: np.void) -> float:
+    """The product of a frame's hits on layers 0 and 2 at which a middle hit has MOST_CHANCE_LINES.
+
+    It is negative if those layers lie so far apart that a typical track is not straight across them.
+    """
+    if _typical_bend(model) > WIDEST_TURN:
+        return -1
+    cuts, (_, middle, outer) = line_cuts(settings, model), model["layers"]["radius"][:3].tolist()
+    step = outer - middle
+    share_of_inner = float(cuts["max_turn"]) / math.pi
+    share_of_outer = float(cuts["max_bend"] * cuts["max_tilt"]) * 4 * step**2 / (2 * math.pi * outer * _BUSY_LENGTH)
+    return MOST_CHANCE_LINES / max(share_of_inner * share_of_outer, 1e-30)
+
+
+def _passes(settings: Settings, model: np.void) -> list[np.void]:
+    vertexer = settings.vertexer
+    if vertexer.upc_threshold is None:
+        return [line_cuts(settings, model)]
+    second = line_cuts(
         settings,
-        phi_cut=max(settings.phi_cut, UPC_ANGLE),
-        tan_lambda_cut=max(settings.tan_lambda_cut, UPC_ANGLE),
+        model,
+        phi_cut=max(vertexer.phi_cut, UPC_ANGLE),
+        tan_lambda_cut=max(vertexer.tan_lambda_cut, UPC_ANGLE),
         extra_sigma=UPC_SIGMA,
         max_beam_distance=UPC_N_SIGMA * UPC_SIGMA,
         delta_frames=0,
-        max_earlier_vertices=settings.upc_threshold,
+        max_earlier_vertices=vertexer.upc_threshold,
     )
-    return [_cuts(settings), second]
-
-
-def _assumed_beam(settings: VertexerSettings, mean: MeanVertex | None) -> np.void:
-    x, y, sigma = (mean.x, mean.y, max(mean.sigma_x, mean.sigma_y)) if mean else (0, 0, 0)
-    sigma = max(sigma, FOUND_BEAM_SIGMA) if mean and settings.uses_mean_vertex else settings.radius_sigma
-    beam: np.void = np.array([(x, y, sigma, 0 if settings.uses_mean_vertex else MAX_BEAM_OFFSET)], BEAM)[0]
-    return beam
+    return [line_cuts(settings, model), second]
 
 
 class Vertexer:
-    """A wide search on a sample of the hits finds the beam, and a narrow one on all of them the vertices."""
-
-    def __init__(self, backend: Backend, settings: VertexerSettings, model: np.void, mean: MeanVertex | None) -> None:
-        self._backend, self._kernels, self._model = backend, backend.kernels("its"), model
-        self._assumed_beam, self._passes = _assumed_beam(settings, mean), _passes(settings)
-        self._survey_cuts = _cuts(
-            settings,
-            max_lines=SURVEY_LINES_PER_FRAME,
-            max_earlier_hits=SURVEY_CLUSTERS - 1,
-            min_contributors=2,
-            delta_frames=0,
-        )
-        self._survey = backend.pool.take_lasting(1, self._kernels.record("Survey"))
-        self.beam = backend.pool.take_lasting(1, BEAM)
-
-    def assume_beam(self) -> None:
-        """Forgets any survey."""
-        self._kernels.assume_beam(1, self._assumed_beam, self.beam, self._survey)
-
-    def survey(self, table: HitTable) -> None:
-        """Adds the frames that begin among the table's first SURVEY_CLUSTERS to the survey."""
-        backend = self._backend
-        with backend.pool.level():
-            (lines, slots), counts = self._scratch(table), backend.zeros(table.frames, np.int32)
-            self._search(table, self._survey_cuts, False, lines, slots, counts, Recorder(backend))
-            self._kernels.add_to_survey(1, table.view, slots, counts, self._survey)
-
-    def locate_beam(self) -> None:
-        self._kernels.locate_beam(1, self._survey, MIN_SURVEY_CONTRIBUTORS, FOUND_BEAM_SIGMA, self.beam)
+    def __init__(self, backend: Backend, settings: Settings, model: np.void, beam: Array) -> None:
+        self._backend, self._kernels, self._model, self._beam = backend, backend.kernels("its"), model, beam
+        self._passes = _passes(settings, model)
 
     def make_room(self, decoded: SpacePoints, lists_contributors: bool) -> Vertices:
         """With no vertex in it."""
-        backend = self._backend
-        records, starts = backend.empty(decoded.points.size // 2, VERTEX), backend.zeros(decoded.frames + 1, np.int32)
+        backend, frames = self._backend, decoded.frames
+        records, counts = backend.empty(decoded.points.size // 2, VERTEX), backend.zeros(3 * frames + 2, np.int32)
+        starts = counts[: frames + 1]
         return Vertices(
             records=records,
             count=Count(starts[-1:], records.size),
             frame_starts=starts,
-            standard_counts=backend.zeros(decoded.frames, np.int32),
+            standard_counts=counts[frames + 1 : 2 * frames + 1],
+            is_crowded=counts[2 * frames + 1 : -1],
             contributors=backend.empty(decoded.points.size * lists_contributors, CONTRIBUTOR),
-            contributor_count=backend.zeros(1, np.int32),
+            contributor_count=counts[-1:],
         )
 
-    def run(self, table: HitTable, vertices: Vertices, recorder: Recorder) -> None:
-        kernels, starts = self._kernels, vertices.frame_starts
-        with self._backend.pool.level():
-            (lines, slots), counts = self._scratch(table), starts[:-1]
+    def run(self, table: HitTable, stubs: Stubs, vertices: Vertices, recorder: Recorder) -> None:
+        backend, kernels, starts, tally = self._backend, self._kernels, vertices.frame_starts, recorder.tally
+        with backend.pool.level():
+            lines, counts = backend.empty(table.capacity, kernels.record("Line")), starts[:-1]
+            slots = backend.empty(table.capacity // 2, VERTEX)
             for number, cuts in enumerate(self._passes):
-                self._search(table, cuts, number > 0, lines, slots, counts, recorder)
+                with recorder.stage("lines"):
+                    scene = (table.view, self._model, cuts, self._beam, stubs)
+                    kernels.find_lines(table.count, *scene, counts, int(number > 0), lines, tally)
+                with recorder.stage("vertices"):
+                    found = (lines, stubs.last_layers, slots, counts, vertices.is_crowded)
+                    kernels.find_vertices(table.frames, table.view, cuts, self._beam, *found, tally)
                 if number == 0:
                     kernels.copy_counts(table.frames, counts, vertices.standard_counts)
             with recorder.stage("vertices"):
-                exclusive_scan(self._backend, starts, table.frames)
+                exclusive_scan(backend, starts, table.frames)
                 kernels.gather_vertices(table.frames, table.view, slots, starts, vertices.records)
                 if vertices.contributors.size:
                     listed = (vertices.contributors, vertices.contributor_count)
-                    kernels.list_contributors(table.count, table.sources, lines, starts, *listed)
-
-    def _scratch(self, table: HitTable) -> tuple[Array, Array]:
-        empty = self._backend.empty
-        return empty(table.capacity, self._kernels.record("Line")), empty(table.capacity // 2, VERTEX)
-
-    def _search(
-        self, table: HitTable, cuts: np.void, again: bool, lines: Array, slots: Array, counts: Array, recorder: Recorder
-    ) -> None:
-        with recorder.stage("lines"):
-            scene = (table.view, self._model, cuts, self.beam)
-            self._kernels.find_lines(table.count, *scene, counts, int(again), lines, recorder.tally)
-        with recorder.stage("vertices"):
-            self._kernels.find_vertices(counts.size, table.view, cuts, self.beam, lines, slots, counts)
+                    kernels.list_contributors(table.count, table.sources, lines, stubs.last_layers, starts, *listed)

@@ -1,6 +1,6 @@
 """Checks o2flow against samples that O2 itself has written and reconstructed.
 
-FOLDER holds reference/its/{smoke,pp,pbpb}, reference/ccdb and tools/score_its.py.
+FOLDER holds reference/its/{smoke,pp,pbpb}, reference/{ccdb,quirks} and tools/score_its.py.
 """
 
 import itertools
@@ -16,7 +16,7 @@ import uproot
 
 from o2flow.compute.backends import open_backend
 from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile
-from o2flow.its.condition_files import read_conditions
+from o2flow.its.condition_files import parse_field, read_conditions
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
 
@@ -43,6 +43,41 @@ def check_space_points(reference: Path, device: str) -> None:
     )
     if not steps.max() <= 4:
         raise click.ClickException("the space points differ from O2's by more than rounding")
+
+
+def check_quirks(reference: Path, devices: list[str]) -> None:
+    """The cluster files are edits of a clean one."""
+    quirks, conditions = reference / "quirks", read_conditions(reference / "ccdb")
+    bz = parse_field((quirks / "field-version-1-12kA.root").read_bytes())
+    require(f"a field object of version 1 at 12 kA gives {bz:.4f} kG", round(abs(bz), 3) == 2.045)
+
+    def track(name: str, mode: str) -> tuple[int, int, str]:
+        outcomes = []
+        for device in devices:
+            tracker = Tracker(open_backend(device), make_settings(mode, "pp", {}))
+            tracker.set_conditions(conditions)
+            with ClusterFile(quirks / f"{name}.root") as file:
+                result, report = tracker.run(file.read(0))
+            outcomes.append([array.tobytes() for array in vars(result).values()])
+        if outcomes[0] != outcomes[-1]:
+            raise click.ClickException(f"{name} in {mode} mode differs between the CPU and the GPU")
+        return len(result.tracks), len(result.vertices), " ".join(report.warnings())
+
+    for mode in BARS:
+        all_tracks, all_vertices, warning = track("clean", mode)
+        require(f"clean, {mode}: {all_tracks} tracks, {all_vertices} vertices", not warning)
+        tracks, vertices, warning = track("layer-0-off", mode)
+        is_right = tracks > 0.8 * all_tracks and vertices > 0.8 * all_vertices and "layer 0 " in warning
+        require(f"layer 0 off: {tracks} tracks, {vertices} vertices; {warning}", is_right)
+        tracks, vertices, warning = track("hot-pixels", mode)
+        is_right = abs(vertices / all_vertices - 1) <= 0.03 and "300 hot pixel" in warning
+        require(f"hot pixels: {tracks} tracks, {vertices} vertices; {warning}", is_right)
+
+
+def require(finding: str, is_right: bool) -> None:
+    if not is_right:
+        raise click.ClickException(f"wrong: {finding}")
+    click.echo(finding)
 
 
 def run_pipe(reference: Path, sample: str, mode: str, device: str, output: Path) -> None:
@@ -72,6 +107,7 @@ def main(folder: Path, gpu_device: str | None) -> None:
     reference, devices = folder / "reference", ["cpu", *filter(None, [gpu_device])]
     for device in devices:
         check_space_points(reference, device)
+    check_quirks(reference, devices)
     with tempfile.TemporaryDirectory() as scratch:
         for sample, mode in itertools.product(BEAM_TYPES, BARS):
             outputs = [Path(scratch, f"{device}.root") for device in devices]

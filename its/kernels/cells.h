@@ -35,6 +35,9 @@ struct CellSlots {
 };
 O2FLOW_RECORD(CellSlots)
 
+// Well above what the most patient search expects by chance.
+constexpr int kMostHitsInRowOfTracklets = 768;
+
 struct Tracklet {
   Floats score;
   Ints outer, middle, origin, outer_grid, middle_layer, gaps;
@@ -51,23 +54,26 @@ class CellFinder {
   // The seed has its outer hit and its origin.
   O2FLOW_FN void try_origin(Mask wanted, Tracklet seed) {
     const Origins origin = origins.at(seed.origin);
+    if (!any_lane(wanted = wanted && origin.patience != 0)) return;
     const Hits outer = table.hit(seed.outer);
     const Ints outer_layer = layer_of_grid(seed.outer_grid);
     const Floats reach = distance_between(outer, origin), slope = (outer.z - origin.z) / reach;
+    const auto expects_hit_on = [&](Ints number, const auto& layer) {
+      return dead.expect_hit(number, layer, outer.x, outer.y, origin.z + slope * layer.radius, slope);
+    };
     Mask has_stopped = false;
     for (int number = model.n_layers - 1; any_lane(outer_layer < number); --number) {
-      const Layer& layer = model.layers[number];
-      has_stopped =
-          has_stopped || (outer_layer < number && layer.surely_covers(origin.z + slope * layer.radius, slope));
+      const Mask expects_hit = expects_hit_on(number, model.layers[number]);
+      has_stopped = has_stopped || (outer_layer < number && expects_hit);
     }
     // Lacking all the layers outside is one gap: a particle that has stopped misses every one of them.
     seed.gaps = to_int(has_stopped);
     seed.score = origin.score + to_float(seed.gaps) * kStopScore;
     for (seed.middle_layer = outer_layer - 1;; seed.middle_layer -= 1) {
-      wanted = wanted && origin.is_used != 0 && may_search(seed);
+      wanted = wanted && may_search(seed);
       if (!any_lane(wanted)) return;
       const Layers layer = model.layer(seed.middle_layer);
-      const Mask expects_hit = layer.surely_covers(origin.z + slope * layer.radius, slope);
+      const Mask expects_hit = expects_hit_on(seed.middle_layer, layer);
       find_tracklets(wanted, seed, outer, Sightline::to(outer, origin, reach, layer, model), layer);
       add_gap(expects_hit, seed);
     }
@@ -94,7 +100,7 @@ class CellFinder {
         keep_likely(at.is_real, at, seed, logarithm(likelihood / density));
       });
       cut_short += cut;
-      add_gap(true, seed);
+      add_gap(!dead.hold(seed.middle_layer, layer, outer.x, outer.y, outer.z), seed);
     }
   }
 
@@ -104,6 +110,7 @@ class CellFinder {
 
  private:
   const HitTable& table;
+  const DeadParts dead{table.coverage()};
   const Model& model;
   const IterationCuts& cuts;
   const OriginList& origins;
@@ -126,11 +133,12 @@ class CellFinder {
     const Floats density = table.density(grid, layer, lines.origin.z + lines.rise * layer.radius / lines.reach);
 
     // In a crowd, soft seeds would be mostly chance, and cost the most. They are given up, softest first.
+    const Floats max_chance_hits = cuts.max_chance_hits * to_float(at_least(lines.origin.patience, 1));
     Floats softest = cuts.max_curvature;
     Window window;
     for (int tries = 1;; ++tries) {
       window = lines.window(layer, softest, cuts.n_sigma, 2.f * outers.variance_z());
-      const Floats crowding = window.area(layer) * density / cuts.max_chance_hits;
+      const Floats crowding = window.area(layer) * density / max_chance_hits;
       const Mask is_crowded = wanted && crowding > 1.f;
       if (tries == 3) wanted = wanted && !is_crowded;
       if (tries == 3 || !any_lane(is_crowded)) break;
@@ -139,7 +147,7 @@ class CellFinder {
 
     // Most hits fail, so the test is multiplied out as far as it goes, and the odds are squared to spare their roots.
     const Floats max_k2 = square(lines.widened(softest, cuts.n_sigma));
-    const int cut = search(table, wanted, grid, layer, window, kMostHitsInRowIfNested, [&](const Visit& at) {
+    const int cut = search(table, wanted, grid, layer, window, kMostHitsInRowOfTracklets, [&](const Visit& at) {
       const Hits &middle = at.hit, outer = at.owners(outers);
       const Sightline line = at.owners(lines);
       const Floats z_low = at.owners(window.z_low), z_high = at.owners(window.z_high), limit = at.owners(max_k2);
@@ -180,7 +188,7 @@ class CellFinder {
       cut_short += forecast.search(table, wanted, grid, layer, cuts.n_sigma, cuts.n_sigma_cell_z,
                                    kMostHitsInRowIfNested,
                                    [&](const Visit& at, Floats gain) { keep_cell(at, seed, gain); });
-      add_gap(forecast.expects_hit(layer), seed);
+      add_gap(forecast.expects_hit(dead, inner_layer, layer), seed);
       wanted = wanted && forecast.arrives && seed.gaps <= cuts.max_seed_gaps && inner_layer > cuts.min_length - 3;
       if (!any_lane(wanted)) return;
       const Mask arrives = road.skip(layer, model);

@@ -132,10 +132,8 @@ O2FLOW_FN void decode_cluster(int index, int frame, Span<const CompactCluster> c
 
   Topology topology{0.f, 0.f, square(0.5f * kRowPitch), square(0.5f * kColumnPitch), 0, 0};
   if (sensors.lists(id)) topology = sensors.dictionary[id];
-  int layer = 0;
-  for (int next = 1; next < model.n_layers; ++next) layer += chip >= model.layers[next].first_chip;
   SpacePoint point{0.f, 0.f, 0.f, float(sensors.chips[chip].alpha), topology.variance_x, topology.variance_z,
-                   frame, layer};
+                   frame, model.layer_of_chip(chip)};
   point.set_pixels(topology.pixels);
   sensors.place(cluster, kFirstRowX - float(cluster.row()) * kRowPitch + topology.x,
                 kFirstColumnZ + float(cluster.column()) * kColumnPitch + topology.z, point);

@@ -60,6 +60,7 @@ class ClusterJudge {
   const TrackPoints& track;
   const Ints found_layers;
   const HitTable& unused;
+  const DeadParts dead{unused.coverage()};
   const Model& model;
   const BrokenLine line;
   Rival* const rivals;
@@ -88,19 +89,29 @@ class ClusterJudge {
 
   O2FLOW_FN Floats score_of_end(const Points& point, const Layers& own) const {
     const Ints number = point.layer(), inside = found_layers & ((1 << number) - 1);
-    const Floats as_first = where(inside == 0 && number > 0, Floats(kBeginsLateScore), 0.f);
+    const auto z_on = [&](const auto& layer) { return point.z + line.slope * (layer.radius - own.radius); };
+    const auto is_dead = [&](Ints other) -> Mask {
+      if (!dead.exist) return false;
+      const Layers layer = model.layer(other);
+      return dead.hold(other, layer, point.x, point.y, z_on(layer));
+    };
+    const Mask begins_late = inside == 0 && number > 0 && !is_dead(number - 1);
+    const Floats as_first = where(begins_late, Floats(kBeginsLateScore), 0.f);
     const Mask is_last = inside != 0 && (found_layers >> number) == 1;
     if (!any_lane(is_last)) return as_first;
-    const auto expects_hit = [&](const Layer& layer) {
-      return layer.surely_covers(point.z + line.slope * (layer.radius - own.radius), line.slope);
+    const auto expects_hit = [&](int other) {
+      const Layer& layer = model.layers[other];
+      return dead.expect_hit(other, layer, point.x, point.y, z_on(layer), line.slope);
     };
     Floats score = 0.f;
     for (int other = 1; other < model.n_layers - 1; ++other) {
-      const Mask is_hole = other > highest_bit(inside) && other < number && expects_hit(model.layers[other]);
+      const Mask is_hole = other > highest_bit(inside) && other < number && expects_hit(other);
       score = where(is_hole, score + kPerHoleScore, score);
     }
-    const Floats stops = where(expects_hit(model.layers[model.n_layers - 1]), Floats(kStopsScore), 0.f);
-    return where(is_last, where(number == model.n_layers - 1, score, score + kEndsEarlyScore + stops), as_first);
+    const int last = model.n_layers - 1;
+    const Floats stops = where(expects_hit(last), Floats(kStopsScore), 0.f);
+    const Mask is_at_end = number == last || (number == last - 1 && is_dead(last));
+    return where(is_last, where(is_at_end, score, score + kEndsEarlyScore + stops), as_first);
   }
 
   // False if no lane has a free cluster that gets below `most_chi2`.

@@ -1,7 +1,7 @@
 // The index table: hits sorted by frame, layer, z row and azimuth column, with about one hit per bin.
 #pragma once
 
-#include "its/kernels/model.h"
+#include "its/kernels/coverage.h"
 
 // All that a search reads, in one 16-byte load.
 template <class F>
@@ -50,10 +50,17 @@ struct HitTable {
   Span<const Source> sources;
   Span<const int> bins;
   Span<const Grid> grids;
+  Span<const int> frame_starts;  // Among all clusters, with the noise and the used ones.
+  Span<const Coverage> coverages;
 
+  O2FLOW_FN const Coverage& coverage() const { return coverages[0]; }
   O2FLOW_FN Grid grid(int frame, int layer) const { return grids[frame * kGridsPerFrame + layer]; }
   O2FLOW_FN int first_hit(const Grid& grid) const { return bins[grid.first_bin]; }
   O2FLOW_FN int end_hit(const Grid& grid) const { return bins[grid.first_bin + grid.rows * grid.columns]; }
+  O2FLOW_FN int hits_before(int frame) const { return first_hit(grid(frame, 0)); }
+  O2FLOW_FN int hits_on(int frame, int layer) const {
+    return end_hit(grid(frame, layer)) - first_hit(grid(frame, layer));
+  }
 
   O2FLOW_FN Hits hit(Ints index) const { return gather(hits.data, index); }
   O2FLOW_FN Ints grid_number(Ints index) const { return gather(&sources.data->grid, 2 * index); }
@@ -85,44 +92,48 @@ O2FLOW_KERNEL(group_starts, int group, const FrameGrouping& grouping, Span<const
   of_groups[group] = of_frames[clamped((group << grouping.shift) - grouping.offset, 0, int(of_frames.size) - 1)];
 }
 
-// Each grid gets at most one bin more than it has hits, so its place follows from the counts alone.
-O2FLOW_KERNEL(lay_out_grids, Team team, Span<const SpacePoint> points, Span<const int> frame_starts, const Model& model,
-              Span<Grid> grids) {
-  O2FLOW_TEAM_LOCAL int counts[kMaxLayers];
+// Each grid gets at most one bin more than it has hits, so its place follows from the counts alone. `sizable` gets,
+// by frame and layer, the hits that are no single pixels.
+O2FLOW_KERNEL(lay_out_grids, Team team, Span<const SpacePoint> points, Span<const u8> is_noise,
+              Span<const int> frame_starts, const Model& model, Span<Grid> grids, Span<int> sizable) {
+  O2FLOW_TEAM_LOCAL int counts[2][kMaxLayers];
   const int frame = team.item;
-  for (int layer = team.rank(); layer < kMaxLayers; layer += team.size()) counts[layer] = 0;
+  for (int layer = team.rank(); layer < kMaxLayers; layer += team.size()) counts[0][layer] = counts[1][layer] = 0;
   team.sync();
   for (int index = frame_starts[frame] + team.rank(); index < frame_starts[frame + 1]; index += team.size()) {
-    team.add(counts[points[index].layer()], 1);
+    team.add(counts[points[index].pixels() != 1][points[index].layer()], !is_noise[index]);
   }
   team.sync();
   if (team.rank() != 0) return;
   int first_bin = frame_starts[frame] + frame * model.n_layers;
   for (int layer = 0; layer < model.n_layers; ++layer) {
     // Bins are long in z: a layer's thickness spreads a track's window over more z than azimuth.
-    const int bins = counts[layer] + 1, rows = at_least(int(square_root(float(bins) * 0.125f)), 1);
+    const int bins = counts[0][layer] + counts[1][layer] + 1;
+    const int rows = at_least(int(square_root(float(bins) * 0.125f)), 1);
     const float length = model.layers[layer].z_max - model.layers[layer].z_min;
     grids[frame * kGridsPerFrame + layer] = {first_bin, rows, bins / rows, float(rows) / length};
     first_bin += bins;
+    sizable[frame * model.n_layers + layer] = counts[1][layer];
   }
 }
 
-O2FLOW_KERNEL_ON_LANES(find_bins, Run run, Span<const SpacePoint> points, const FrameGrouping& grouping,
-                       Span<const Grid> grids, const Model& model, Span<int> bins) {
+O2FLOW_KERNEL_ON_LANES(find_bins, Run run, Span<const SpacePoint> points, Span<const u8> is_noise,
+                       const FrameGrouping& grouping, Span<const Grid> grids, const Model& model, Span<int> bins) {
   for_each_item(run, [&](Mask is_real, Ints index) {
     const SpacePointOf<Floats> point = gather(points.data, index);
     const Grids grid = gather_alike(grids.data, grouping.group_of(point.frame) * kGridsPerFrame + point.layer());
     const Floats columns = to_float(grid.columns);
     const Ints column = to_int(clamped(turns_of(point.x, point.y) * columns, 0.f, columns - 1.f));
     const Ints bin = grid.first_bin + grid.row_of(model.layer(point.layer()), point.z) * grid.columns + column;
-    each_lane(is_real, [&](Own own) { bins[own(index)] = own(bin); });
+    each_lane(is_real, [&](Own own) { bins[own(index)] = is_noise[own(index)] ? -1 : own(bin); });
   });
 }
 
 O2FLOW_KERNEL(fill_table, int index, Span<const SpacePoint> points, const FrameGrouping& grouping,
-              Span<const int> order, const Model& model, Span<Hit> hits, Span<Source> sources, Span<int> is_free) {
+              Span<const int> order, Span<const int> count, const Model& model, Span<Hit> hits, Span<Source> sources,
+              Span<int> is_free) {
   constexpr int kAhead = 24;
-  prefetch(points.data + order[at_most<i64>(index + kAhead, order.size - 1)]);
+  prefetch(points.data + order[at_most(index + kAhead, count[0] - 1)]);
   const SpacePoint point = points[order[index]];
   const Layer& layer = model.layers[point.layer()];
   const u32 variance_y = bits_of(point.variance_y + layer.extra_variance_y);
@@ -148,8 +159,7 @@ O2FLOW_KERNEL_ON_LANES(keep_free_hits, Run run, const HitTable& old, Span<const 
 O2FLOW_KERNEL(move_bins, int bin, Span<const int> places, Span<int> bins) { bins[bin] = places[bins[bin]]; }
 
 O2FLOW_KERNEL(count_hits, int index, const HitTable& table, int n_layers, Span<int> counts) {
-  const Grid grid = table.grid(index / n_layers, index % n_layers);
-  counts[index] = table.end_hit(grid) - table.first_hit(grid);
+  counts[index] = table.hits_on(index / n_layers, index % n_layers);
 }
 
 O2FLOW_KERNEL(mask_frames, int index, Span<const Source> sources, Span<const u8> is_masked, Span<int> is_free) {

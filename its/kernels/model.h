@@ -37,6 +37,12 @@ struct Model {
   // An idle lane may have stepped past the innermost.
   O2FLOW_FN Layers layer(Ints number) const { return gather_alike(layers, at_least(number, 0)); }
 
+  O2FLOW_FN int layer_of_chip(int chip) const {
+    int number = 0;
+    for (int next = 1; next < n_layers; ++next) number += chip >= layers[next].first_chip;
+    return number;
+  }
+
   // 1/p², from the square of the curvature and 1 + tgl².
   template <class T>
   O2FLOW_FN T inverse_momentum2(T curvature2, T secant2) const {

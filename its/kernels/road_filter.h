@@ -11,7 +11,7 @@ struct alignas(16) alignas(F) OriginOf {
   F x, y, z, variance_xy, variance_z;
   F score;               // The logarithm of its share of the frame's tracks.
   F curvature_variance;  // Set only if tracks come from anywhere, and their curvature is all that is bounded.
-  IntLike<F> is_used;
+  IntLike<F> patience;   // Multiplies the chance hits that a search puts up with; 0 if the origin is not used.
 
   // All origins of an iteration are alike in this.
   O2FLOW_FN bool is_anywhere() const { return any_lane(curvature_variance > 0.f); }
@@ -132,8 +132,9 @@ struct Forecast {
     at_layer.advance(arc);
   }
 
-  O2FLOW_FN Mask expects_hit(const Layers& layer) const {
-    return layer.surely_covers(at_layer.helix.z, at_layer.helix.slope);
+  O2FLOW_FN Mask expects_hit(const DeadParts& dead, Ints number, const Layers& layer) const {
+    const Helix<Floats>& helix = at_layer.helix;
+    return dead.expect_hit(number, layer, helix.x, helix.y, helix.z, helix.slope);
   }
 
   // Calls found(visit, gain) for the hits within n_sigma. The gain is the logarithm of how much likelier a hit is to
@@ -154,7 +155,9 @@ struct Forecast {
     const Floats half_z = spread_z + magnitude(centre.slope) * (depth + spread * sine * secant);
     const Window window{centre.x, centre.y, (spread * secant + depth * sine) / layer.r_min, centre.z - half_z,
                         centre.z + half_z};
-    const Floats crowding2 = square(2.f * kPi * secant * table.density(grid, layer, centre.z));
+    const Floats density = table.density(grid, layer, centre.z), crowding2 = square(2.f * kPi * secant * density);
+    // Among so many chance hits, none would tell anything.
+    wanted = wanted && window.area(layer) * density < 0.25f * float(most_hits);
     return ::search(table, wanted && arrives, grid, layer, window, most_hits, [&](Visit visit) {
       const Hits& hit = visit.hit;
       const Helix<Floats> helix = visit.owners(centre);

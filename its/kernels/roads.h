@@ -131,6 +131,7 @@ class RoadBuilder {
 
  private:
   const HitTable& table;
+  const DeadParts dead{table.coverage()};
   const Model& model;
   const IterationCuts& cuts;
   const OriginList& origins;
@@ -203,7 +204,7 @@ class RoadBuilder {
     const Mask waits = branch.layer <= number;
     const Layers layer = model.layer(number);
     const Forecast forecast(branch.road, origins.at(branch.origin), layer);
-    const Mask is_expected = forecast.expects_hit(layer), is_hole = is_expected && !waits;
+    const Mask is_expected = forecast.expects_hit(dead, number, layer), is_hole = is_expected && !waits;
     const Mask may_miss = forecast.arrives && number > 0 && branch.length + number >= cuts.min_length &&
                           (!is_expected || branch.holes < cuts.max_holes);
     const Ints without_hit = where(waits, Step::kWait, where(is_hole, Ints(Step::kHole), Step::kNoHit));
@@ -217,14 +218,30 @@ class RoadBuilder {
                                  });
   }
 
-  // A primary that ends here has a hole on every layer further in. A displaced particle may be born outside them.
+  O2FLOW_SHARED_FN Ints dead_layers_inside(const Branch& branch) const {
+    Ints count = 0;
+    for (int number = 0; any_lane(number < branch.layer); ++number) {
+      if (!dead.are_on(number)) continue;
+      const Layer& layer = model.layers[number];
+      Helix<Floats> helix = branch.road.filter.helix;
+      Arc<Floats> arc;
+      const Mask arrives = helix.arc_to_radius(layer.radius, arc);
+      helix.advance(arc);
+      const Mask is_dead = dead.hold(number, layer, helix.x, helix.y, helix.z);
+      count += to_int(number < branch.layer && arrives && is_dead);
+    }
+    return count;
+  }
+
+  // A primary that ends here has a hole on every live layer further in. A displaced particle may be born outside them.
   O2FLOW_FN void consider_ending(Mask wanted, Ints candidate, const Layers& layer, const Branch& branch) {
-    Floats ending = cuts.displaced ? layer.birth_score : to_float(branch.layer) * kHoleScore;
+    const Ints missed = dead.exist ? branch.layer - dead_layers_inside(branch) : branch.layer;
+    Floats ending = cuts.displaced ? where(missed > 0, layer.birth_score, 0.f) : to_float(missed) * kHoleScore;
     // A stub has paid for stopping. But by now, most that are left have stopped, or are too soft to be followed.
     ending = where(branch.length < kMinTrackLength, ending - kStopScore, ending);
     const Floats score = branch.score + ending;
     wanted = wanted && branch.length >= cuts.min_length && score > cuts.min_score;
-    if (!cuts.displaced) wanted = wanted && branch.holes + branch.layer <= cuts.max_holes;
+    if (!cuts.displaced) wanted = wanted && branch.holes + missed <= cuts.max_holes;
     in_turn(wanted, candidate, [&](Own own) {
       const int index = own(candidate);
       if (!(own(score) > candidates.all[index].score)) return;

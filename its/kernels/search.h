@@ -11,8 +11,8 @@ struct Window {
   O2FLOW_FN Floats area(const Layers& layer) const { return 2.f * half_angle * layer.radius * (z_high - z_low); }
 };
 
-// The most hits that a search examines in one row of its window. A burst of noise then costs a bounded time, and is
-// reported. Where each hit starts another search, the limits multiply.
+// The most hits that a search examines in one row of its window. A pile of clusters then costs a bounded time, and is
+// refused. Where each hit starts another search, the limits multiply.
 constexpr int kMostHitsInRow = 4096, kMostHitsInRowIfNested = 256;
 
 // A hit in a window.

@@ -3,10 +3,12 @@
 
 #include "compute/kernels/lanes.h"
 
-enum Counted { kTracklets, kCells, kNeighbours, kRoads, kTracks, kLines, kCutShort, kDoubtful };
+enum Counted {
+  kTracklets, kCells, kNeighbours, kRoads, kTracks, kLines, kCutShort, kDoubtful, kNoiseSources, kOvercrowded
+};
 
 struct Tally {
-  static constexpr int kLineLength = 8, kCacheLines = 64;
+  static constexpr int kLineLength = 16, kCacheLines = 32;
   Span<u64> counts;
 
   O2FLOW_FN void add(int item, Counted what, int count) const {

@@ -63,7 +63,8 @@ struct Sightline {
                                 const Model& model) {
     const Floats inverse = 1.f / reach, ux = (outer.x - origin.x) * inverse, uy = (outer.y - origin.y) * inverse;
     const Floats rise = outer.z - origin.z, secant2 = 1.f + square(rise * inverse);
-    const Floats head_start = origin.x * ux + origin.y * uy;
+    const Floats aside = origin.x * uy - origin.y * ux;
+    const Floats head_start = origin.x * ux + origin.y * uy + 0.5f * aside * aside / layer.radius;
     const Floats stray = curvature_variance(origin, reach, layer.radius);
     const Floats of_unit = model.inverse_momentum2<Floats>(1.f, secant2);
     return {origin, reach, ux, uy, rise, layer.r_min - head_start, layer.r_max - head_start, stray,

@@ -6,39 +6,76 @@
 
 constexpr int kZBins = 1024;
 constexpr int kPeakBins = 3, kSidebandBins = 10;
-constexpr float kOutlierChi2 = 25.f;
+constexpr float kOutlierChi2 = 25.f, kOutlierChi2InCrowd = 9.f;
 constexpr int kMaxVerticesPerFrame = 30000;  // A line keeps its vertex's rank in 16 bits.
+// A frame is crowded if so many bins hold so many lines, and at least this share of the fullest bin's.
+constexpr int kCrowdedBins = 40, kLinesOfBusyBin = 4, kSharesOfFullestBin = 50;
+constexpr int kMaxHitsOfCrowdedFrame = 32000;  // On an inner layer. limits.py has it too.
 
+// A frame's lines, and the stretch of z that its histogram covers.
 struct FrameLines {
   const HitTable& table;
   Span<Line> lines;
+  Span<const int> last_stub_layers;
   int frame, frames_ahead;
-  float max_z;
+  float z_low, z_high;
+  int zoom;
 
   // Calls visit(line) for this thread's share of the frame's free lines.
   template <class Visit>
   O2FLOW_FN void for_free(int rank, int ranks, Visit visit) const {
     for (int ahead = 0; ahead <= frames_ahead; ++ahead) {
-      const Grid grid = table.grid(frame + ahead, 1);
-      for (int index = table.first_hit(grid) + rank, end = table.end_hit(grid); index < end; index += ranks) {
+      const int last = last_stub_layers[frame + ahead];
+      const int first = table.first_hit(table.grid(frame + ahead, last == kNoStubs ? 1 : 0));
+      const int end = table.end_hit(table.grid(frame + ahead, last == kNoStubs ? 1 : last));
+      for (int index = first + rank; index < end; index += ranks) {
         if (lines[index].frames_back == ahead && lines[index].vertex == Line::kFree) visit(lines[index]);
       }
     }
   }
 
-  O2FLOW_FN float bin_width() const { return 2.f * max_z / kZBins; }
-  O2FLOW_FN int bin_of(float z) const { return int(clamped((z + max_z) / bin_width(), 0.f, kZBins - 1.f)); }
-  O2FLOW_FN float z_of(int bin) const { return (float(bin) + 0.5f) * bin_width() - max_z; }
+  O2FLOW_FN bool covers(float z) const { return z >= z_low && z < z_high; }
+  O2FLOW_FN float bin_width() const { return (z_high - z_low) / kZBins; }
+  O2FLOW_FN int bin_of(float z) const { return int(clamped((z - z_low) / bin_width(), 0.f, kZBins - 1.f)); }
+  O2FLOW_FN float z_of(int bin) const { return (float(bin) + 0.5f) * bin_width() + z_low; }
+
+  O2FLOW_FN FrameLines zoomed(int part, int parts) const {
+    const auto edge = [&](int number) { return z_low + (z_high - z_low) * (float(number) / float(parts)); };
+    return {table, lines, last_stub_layers, frame, frames_ahead, edge(part), edge(part + 1), parts};
+  }
+
+  // Returns the number of lines in it.
+  O2FLOW_FN int fill(Team team, int* histogram) const {
+    team.sync();
+    for (int bin = team.rank(); bin < kZBins; bin += team.size()) histogram[bin] = 0;
+    team.sync();
+    int count = 0;
+    for_free(team.rank(), team.size(), [&](const Line& line) {
+      if (covers(line.z)) team.add(histogram[bin_of(line.z)], 1), ++count;
+    });
+    return int(team.sum(count));
+  }
 };
 
+O2FLOW_FN bool is_crowded(Team team, const int* histogram, int lines) {
+  if (lines < kCrowdedBins * kLinesOfBusyBin) return false;
+  int fullest = 0, busy = 0;
+  for (int bin = team.rank(); bin < kZBins; bin += team.size()) fullest = at_least(fullest, histogram[bin]);
+  const int least = at_least(int(team.max(fullest)) / kSharesOfFullestBin, kLinesOfBusyBin);
+  for (int bin = team.rank(); bin < kZBins; bin += team.size()) busy += histogram[bin] >= least;
+  return team.sum(busy) >= kCrowdedBins;
+}
+
 // The lines that a peak at z may owe to the tails of the vertices already found.
-O2FLOW_FN float tails_at(float z, const Vertex* found, int count, const VertexerCuts& cuts) {
+O2FLOW_FN float tails_at(float z, const Vertex* found, int count, const VertexerCuts& cuts, int zoom) {
+  const float sharpness = at_least(float(zoom) / 3.f, 1.f);  // Of the lines, beside ITS2's, whose zoom is about 3.
   float lines = 0.f;
   for (int index = 0; index < count; ++index) {
     const float distance = magnitude(z - found[index].z);
-    if (distance < cuts.cluster_cut) lines += float(found[index].contributors) * 5e-4f / (square(distance) + 1e-3f);
+    if (!(distance < cuts.cluster_cut)) continue;
+    lines += float(found[index].contributors) * 5e-4f / (square(sharpness * distance) + 1e-3f);
   }
-  return lines;
+  return lines * sharpness / float(zoom);
 }
 
 // The middle bin of the best peak, or -1.
@@ -54,9 +91,12 @@ O2FLOW_FN int find_peak(Team team, const int* histogram, int free_lines, const F
     for (int other = at_least(bin - 1 - kSidebandBins, 0); other <= last; ++other) beside += histogram[other];
     // A neighbouring vertex of like size must not hide this one, so the sidebands count only up to a share of it.
     const float local = at_most(float(beside) * (0.5f * kPeakBins / kSidebandBins), 0.1f * float(peak));
-    const float chance = at_least(local, float(free_lines - peak) * (2.f * kPeakBins / kZBins)) +
-                         tails_at(frame.z_of(bin), found, count, cuts);
-    if (float(peak) < 0.5f + chance + 3.f * square_root(chance)) continue;
+    // In a crowd, most of the other lines lie in peaks of their own.
+    const float spread = float(free_lines - peak) * (frame.zoom > 1 ? 0.5f : 2.f) * (float(kPeakBins) / kZBins);
+    const auto stands_out = [&](float chance) { return float(peak) >= 0.5f + chance + 3.f * square_root(chance); };
+    const float chance = at_least(local, spread);
+    if (!stands_out(chance)) continue;
+    if (!stands_out(chance + tails_at(frame.z_of(bin), found, count, cuts, frame.zoom))) continue;
     best = at_least(best, i64(peak) << 36 | i64(at_most(histogram[bin], 0xfffff)) << 12 | bin);
   }
   best = team.max(best);
@@ -126,10 +166,11 @@ O2FLOW_FN int retire_lines(Team team, const FrameLines& frame, const Vertex& ver
   int retired = 0;
   frame.for_free(team.rank(), team.size(), [&](Line& line) {
     const int bin = frame.bin_of(line.z);
-    if (square(bin - peak) > 1 && square(LineResidual(line, vertex).z) > kOutlierChi2 * line.variance_z) return;
+    const bool is_counted = frame.covers(line.z), is_in_peak = is_counted && square(bin - peak) <= 1;
+    const float max_chi2 = frame.zoom > 1 ? kOutlierChi2InCrowd : kOutlierChi2;
+    if (!is_in_peak && square(LineResidual(line, vertex).z) > max_chi2 * line.variance_z) return;
     line.vertex = short(rank);
-    team.add(histogram[bin], -1);
-    ++retired;
+    if (is_counted) team.add(histogram[bin], -1), ++retired;
   });
   return int(team.sum(retired));
 }
@@ -147,38 +188,18 @@ O2FLOW_FN int add_single_lines(const FrameLines& frame, const Beam& beam, float 
   return count;
 }
 
-// A frame's vertices get one slot for every two of its hits on layers 1 and 2.
-O2FLOW_FN int first_vertex_slot(const HitTable& table, int frame) { return table.first_hit(table.grid(frame, 1)) / 2; }
+// A frame's vertices get one slot for every two of its clusters.
+O2FLOW_FN int first_vertex_slot(const HitTable& table, int frame) { return table.frame_starts[frame] / 2; }
 
-O2FLOW_FN int vertex_slots(const HitTable& table, int frame) {
-  const int hits = table.end_hit(table.grid(frame, 2)) - table.first_hit(table.grid(frame, 1));
-  return at_most(hits / 2, kMaxVerticesPerFrame);
-}
-
-// Adds to the vertices that the frame has already.
-O2FLOW_KERNEL(find_vertices, Team team, const HitTable& table, const VertexerCuts& cuts, Span<const Beam> beams,
-              Span<Line> lines, Span<Vertex> slots, Span<int> counts) {
-  O2FLOW_TEAM_LOCAL int histogram[kZBins];
-  if (cuts.leaves_out(table, team.item)) return;
-  const int frames_ahead = at_most(cuts.delta_frames, int(counts.size) - 1 - team.item);
-  const FrameLines frame{table, lines, team.item, frames_ahead, cuts.max_z};
-  const Beam beam = beams[0].widened(cuts.extra_sigma);
-  int count = counts[team.item], free_lines = 0;
-  for (int bin = team.rank(); bin < kZBins; bin += team.size()) histogram[bin] = 0;
-  team.sync();
-  frame.for_free(team.rank(), team.size(), [&](const Line& line) {
-    team.add(histogram[frame.bin_of(line.z)], 1);
-    ++free_lines;
-  });
-  free_lines = int(team.sum(free_lines));
-
-  Vertex* found = slots.data + first_vertex_slot(table, team.item);
-  const int room = vertex_slots(table, team.item);
+// Adds those of the histogram's stretch to the `count` that have been found, and returns the new count.
+O2FLOW_FN int add_vertices(Team team, const FrameLines& frame, const VertexerCuts& cuts, const Beam& beam,
+                           int* histogram, int free_lines, Vertex* found, int count, int room) {
+  const float first_blur = at_least(0.5f * beam.tolerance, 0.03f) / float(frame.zoom);
   while (free_lines >= 2 && count < room) {
     const int peak = find_peak(team, histogram, free_lines, frame, found, count, cuts);
     if (peak < 0) break;
     Vertex vertex{0.f, 0.f, frame.z_of(peak), {}, team.item, 0};
-    for (float blur = at_least(0.5f * beam.tolerance, 0.03f); blur > 0.003f; blur *= 0.4f) {
+    for (float blur = first_blur; blur > 0.003f / float(frame.zoom); blur *= 0.4f) {
       refine_vertex(team, frame, beam, cuts.pair_cut, blur, vertex);
     }
     refine_vertex(team, frame, beam, cuts.pair_cut, 0.f, vertex);
@@ -194,6 +215,33 @@ O2FLOW_KERNEL(find_vertices, Team team, const HitTable& table, const VertexerCut
     ++count;
     team.sync();
   }
+  return count;
+}
+
+// Adds to the vertices that the frame has already. A crowded frame is searched stretch by stretch, in finer bins.
+O2FLOW_KERNEL(find_vertices, Team team, const HitTable& table, const VertexerCuts& cuts, Span<const Beam> beams,
+              Span<Line> lines, Span<const int> last_stub_layers, Span<Vertex> slots, Span<int> counts,
+              Span<int> crowded, const Tally& tally) {
+  O2FLOW_TEAM_LOCAL int histogram[kZBins];
+  const int frames_ahead = at_most(cuts.delta_frames, int(counts.size) - 1 - team.item);
+  const FrameLines frame{table, lines, last_stub_layers, team.item, frames_ahead, -cuts.max_z, cuts.max_z, 1};
+  const Beam beam = beams[0].widened(cuts.extra_sigma);
+  Vertex* found = slots.data + first_vertex_slot(table, team.item);
+  const int clusters = table.frame_starts[team.item + 1] - table.frame_starts[team.item];
+  const int room = at_most(clusters / 2, kMaxVerticesPerFrame);
+  int count = counts[team.item], free_lines = frame.fill(team, histogram);
+
+  const bool is_in_crowd = is_crowded(team, histogram, free_lines);
+  if (is_in_crowd && team.rank() == 0) crowded[team.item] = 1;
+  int hits = 0;
+  for (int layer = 0; layer < 3; ++layer) hits = at_least(hits, table.hits_on(team.item, layer));
+  if (is_in_crowd && hits > kMaxHitsOfCrowdedFrame) return tally.add(team.item, kOvercrowded, team.rank() == 0);
+  const int parts = is_in_crowd ? cuts.zoom : 1;
+  for (int part = 0; part < parts; ++part) {
+    const FrameLines stretch = frame.zoomed(part, parts);
+    if (parts > 1) free_lines = stretch.fill(team, histogram);
+    count = add_vertices(team, stretch, cuts, beam, histogram, free_lines, found, count, room);
+  }
   if (team.rank() != 0) return;
   if (cuts.min_contributors == 1) count = add_single_lines(frame, beam, cuts.pair_cut, found, count, room);
   counts[team.item] = count;
@@ -207,51 +255,16 @@ O2FLOW_KERNEL(gather_vertices, int frame, const HitTable& table, Span<const Vert
   for (int index = starts[frame]; index < starts[frame + 1]; ++index) vertices[index] = *found++;
 }
 
-// For the labels: the middle hit of each line of a vertex.
+// For the labels: the hit that each line of a vertex belongs to.
 struct Contributor {
   int vertex, cluster;
 };
 
-O2FLOW_KERNEL(list_contributors, int index, Span<const Source> sources, Span<const Line> lines, Span<const int> starts,
-              Span<Contributor> contributors, Span<int> count) {
+O2FLOW_KERNEL(list_contributors, int index, Span<const Source> sources, Span<const Line> lines,
+              Span<const int> last_stub_layers, Span<const int> starts, Span<Contributor> contributors,
+              Span<int> count) {
   const Source source = sources[index];
-  if (source.layer() != 1 || lines[index].vertex < 0) return;
+  if (!has_lines(source.layer(), last_stub_layers[source.frame()]) || lines[index].vertex < 0) return;
   const int vertex = starts[source.frame() - lines[index].frames_back] + lines[index].vertex;
   contributors[atomic_add(count[0], 1)] = {vertex, source.cluster};
-}
-
-// Sums of the vertices' x and y, weighted by their contributors. They do not depend on how the frames are sliced.
-struct Survey {
-  i64 x, y, weight;
-};
-O2FLOW_RECORD(Survey)
-
-O2FLOW_KERNEL(add_to_survey, Team team, const HitTable& table, Span<const Vertex> slots, Span<const int> counts,
-              Span<Survey> surveys) {
-  i64 x = 0, y = 0, weight = 0;
-  for (int frame = team.rank(); frame < counts.size; frame += team.size()) {
-    const Vertex* found = slots.data + first_vertex_slot(table, frame);
-    for (const Vertex* vertex = found; vertex < found + counts[frame]; ++vertex) {
-      x += to_fixed_point(vertex->x * float(vertex->contributors));
-      y += to_fixed_point(vertex->y * float(vertex->contributors));
-      weight += vertex->contributors;
-    }
-  }
-  x = team.sum(x);
-  y = team.sum(y);
-  weight = team.sum(weight);
-  if (team.rank() == 0) surveys[0] = {surveys[0].x + x, surveys[0].y + y, surveys[0].weight + weight};
-}
-
-O2FLOW_KERNEL(assume_beam, int, const Beam& beam, Span<Beam> beams, Span<Survey> surveys) {
-  beams[0] = beam;
-  surveys[0] = {};
-}
-
-// With too few contributors, the beam stays where it was assumed.
-O2FLOW_KERNEL(locate_beam, int, Span<const Survey> surveys, int min_contributors, float sigma, Span<Beam> beams) {
-  const Survey sum = surveys[0];
-  if (sum.weight < min_contributors) return;
-  const double weight = double(sum.weight);
-  beams[0] = {float(from_fixed_point(sum.x) / weight), float(from_fixed_point(sum.y) / weight), sigma, 0.f};
 }

@@ -111,7 +111,7 @@ def test_frames_that_compete_for_each_others_clusters():
 @pytest.mark.parametrize("cut", [{FRAMES: 1}, {FRAMES: 4}, {FRAMES: 12}, {MEMORY: 900_000}])
 def test_a_survey_that_ends_early_finds_the_same_beam_in_any_slices(monkeypatch, cut):
     beam_of_all = whole("plain")[1].beam
-    for module in ("tracker", "vertexer"):
+    for module in ("tracker", "survey"):
         monkeypatch.setattr(f"o2flow.its.{module}.SURVEY_CLUSTERS", len(clusters().compact) // 2)
     uncut, sliced = run(small_sample(), {}), run(small_sample(), cut)
     assert beam_of_all != uncut[1].beam == pytest.approx((0.03, 0), abs=0.01)

@@ -92,13 +92,3 @@ def test_a_timeframe_without_clusters(backend, make_tracker, pp, frames):
 def test_noise_gives_no_track(backend, make_tracker, simulated):
     result = run(make_tracker, backend, simulated(beam_type="pp", events=0, frames=100))
     assert len(result.tracks) == len(result.vertices) == 0
-
-
-def test_a_pile_of_clusters_is_cut_short_and_reported(backend, make_tracker, pp):
-    """Unbounded, 1000 copies of each cluster of a track would make 10⁹ triplets."""
-    tracker, clusters = make_tracker(backend, pp.conditions), pp.timeframes[0].clusters
-    track = next(row for row in tracker.run(clusters)[0].track_clusters if (row >= 0).all())
-    compact = np.repeat(clusters.compact[track], 1000)
-    compact["data"] &= 2**19 - 1  # The commonest shape, which needs no pattern.
-    _, report = tracker.run(Clusters(compact, np.zeros(0, np.uint8), np.array([(0, 0, 0, 7000)], FRAME)))
-    assert "searches were cut short" in report.warnings()[0]

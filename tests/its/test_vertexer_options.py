@@ -74,12 +74,17 @@ def test_the_second_pass_searches_only_frames_with_so_few_vertices(threshold):
 
 def test_the_mean_vertex_replaces_the_survey_if_asked_and_else_guides_it():
     sample, mean = simulated(events=30, seed=46, beam_x=0.7, beam_y=-0.3), MeanVertex(0.71, -0.3, 0, 0.01, 0.01, 5)
-    (lost, _), (guided, surveyed) = run(sample, {}), run(sample, {}, mean_vertex=mean)
+    (unguided, _), (guided, surveyed) = run(sample, {}), run(sample, {}, mean_vertex=mean)
     seeded, taken = run(sample, OVERRIDE, mean_vertex=mean)
     assert surveyed.beam == pytest.approx((0.7, -0.3), abs=0.005)
     assert taken.beam == pytest.approx((0.71, -0.3), abs=1e-6)
     for found in guided, seeded:
-        assert found.vertices["contributors"].sum() > 3 * lost.vertices["contributors"].sum()
+        assert found.vertices["contributors"].sum() == pytest.approx(unguided.vertices["contributors"].sum(), rel=0.03)
+
+
+def test_without_a_mean_vertex_the_beam_is_searched_for_even_if_that_was_to_be_spared():
+    _, report = run(simulated(events=30, seed=46, beam_x=0.7, beam_y=-0.3), OVERRIDE)
+    assert report.beam == pytest.approx((0.7, -0.3), abs=0.005)
 
 
 def test_the_mean_vertex_stays_where_a_timeframe_has_no_collision():

@@ -103,12 +103,19 @@ def test_a_timeframe_with_a_frame_that_cannot_fit_is_an_error_or_a_counted_drop(
 
     assert re.search(rf"ERROR\] Timeframe {dense}: Too much memory .*\.\.\.Dropping Timeframe\.\.\. \(1 so far\)", log)
     assert "ITSTracker has dropped 1 of 3 timeframes" in log
+    assert re.search(rf"tfCounter {dense}\) is dropped: Too much memory.*\n.*3 read, 2 written, 1 dropped", log)
     assert "Memory pool" not in log
     assert not (work / "its_time_benchmarks.txt").exists()
     for number, entry in zip(range(3), entries(work), strict=True):
         assert entry.annotations.frame_flags.tolist() == [FrameFlag.DROPPED * (number == dense)] * 8
         for array in entry.reconstruction.tracks, entry.reconstruction.vertices, entry.labels:
             assert (len(array) == 0) == (number == dense)
+
+    hosted = f"{HOSTED} {keys(maxMemory=limit, dropTFUponFailure='true')}"
+    assert "3 read, 2 written, 1 dropped" in succeed(work, hosted)
+    assert len(entries(work)) == 3
+    log = fail(work, f"{ALONE} --tracking-mode async {keys(cellsPerClusterLimit=0.001, dropTFUponFailure='true')}")
+    assert "All 3 timeframes were dropped, and its-track-writer has got none" in log
 
 
 def test_the_mean_vertex_is_the_beam_where_the_survey_finds_none(work):
@@ -137,7 +144,7 @@ def test_a_host_has_one_number_of_streams_and_says_what_it_cannot_use(work):
     assert f"are ignored: {HOSTS_STREAMS}" in log
     assert "The keys of ITSGpuTrackingParam have no effect on a CPU" in log
     assert "the conditions have no mean vertex" in log
-    assert beams(log).tolist() == [[0, 0]] * 3
+    assert beams(log) == pytest.approx(np.array([[SAMPLE.beam_x, 0]] * 3), abs=0.01)
     assert all(len(entry.annotations.vertex_labels) > 5 for entry in entries(work))
 
 
