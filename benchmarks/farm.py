@@ -29,7 +29,7 @@ def write_inputs(sample: Path, folder: Path, files: int, timeframes: int) -> Non
         encoded = encode_its(Codec(), join_frames([file.read(0)], _COPIES))
     write_ctf(first := folder / "o2_ctf_run0.root", [CtfTimeframe(Timing(n), [encoded]) for n in range(timeframes)])
     for number in range(1, files):
-        (folder / f"o2_ctf_run{number}.root").hardlink_to(first)
+        shutil.copyfile(first, folder / f"o2_ctf_run{number}.root")  # a link would be read once
 
 
 def time_farm(inputs: Path, tracker_options: list[str], workers: int, files_per_task: int) -> list[object]:

@@ -1,7 +1,6 @@
-"""Scores ITS tracks against pT beside O2's, prints Markdown tables, and renews them and the figure in docs/physics.md.
+"""Scores ITS tracks against pT and beside O2's recorded scores, and renews the tables and figure of docs/physics.md.
 
-FOLDER holds reference/its/{pp,pbpb}, reference/ccdb, tools/score_its.py, and O2's programs in tools/o2.
-Needs matplotlib.
+FOLDER holds reference/its/{pp,pbpb} with their o2_scores.json, reference/ccdb and tools/score_its.py.
 """
 
 import importlib
@@ -9,7 +8,6 @@ import itertools
 import json
 import math
 import re
-import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -21,7 +19,6 @@ import click
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
-from runs import output_of
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 EDGES = (0.1, 0.15, 0.2, 0.3, 0.5, 1, 2, 5)  # GeV/c
@@ -29,8 +26,7 @@ BINS = list(itertools.pairwise(EDGES))
 MIN_TRACKS_FOR_WIDTH = 30
 SYSTEMS = {"pp": "pp", "pbpb": "Pb-Pb"}
 MODES = ("async", "sync")
-OURS = "o2flow"
-O2_VARIANTS = {"O2 2025*": "2025", "O2 2024": "2024"}
+O2_VERSIONS = ("O2 2025*", "O2 2024")
 # By the scorer's name: the heading, and the decimals.
 FIGURES = {
     "efficiency": ("Efficiency, %", 1),
@@ -38,10 +34,18 @@ FIGURES = {
     "pT resolution": ("pT resolution, %", 2),
     "q/pT pull width": ("q/pT pull width", 2),
 }
+RECORDED_FIGURES = {
+    "good tracks": ("Good tracks", 0),
+    "efficiency": FIGURES["efficiency"],
+    "efficiency pT<0.2": ("The same below 0.2 GeV/c", 1),
+    "efficiency pT>0.5": ("The same above 0.5 GeV/c", 1),
+    "efficiency, all 7 attached": ("The same with all 7 clusters", 1),
+    **FIGURES,
+    "vertex efficiency": ("Vertex efficiency, %", 1),
+}
 STYLES: dict[str, dict[str, Any]] = {
-    OURS: {"color": "#0b62b4", "marker": "o", "zorder": 3},
-    "O2 2025*": {"color": "#d9700a", "marker": "s"},
-    "O2 2024": {"color": "#777777", "marker": "^", "linestyle": "--"},
+    "async": {"color": "#0b62b4", "marker": "o", "zorder": 3},
+    "sync": {"color": "#d9700a", "marker": "s", "linestyle": "--"},
 }
 
 Columns = dict[str, Any]
@@ -50,13 +54,14 @@ Scores = dict[str, float]
 
 @dataclass(frozen=True)
 class Result:
-    """Of one program, on one sample, in one mode."""
+    """On one sample, in one mode."""
 
     whole: Scores
     bins: list[Scores]
+    of_o2: list[Scores]
 
 
-Results = dict[tuple[str, str], dict[str, Result]]  # by sample and mode, then by program
+Results = dict[tuple[str, str], Result]  # by sample and mode
 
 
 def load(script: Path) -> ModuleType:
@@ -80,47 +85,50 @@ def score_bin(scorer: ModuleType, truth: Columns, tracks: Columns, low: float, h
     return by_true_pt | {"fakes": scorer.score(truth, chosen)["fakes"], "tracks": int(inside.sum())}
 
 
-def score(scorer: ModuleType, truth: Columns, path: Path) -> Result:
-    tracks = scorer.read_tracks(path)
-    whole = scorer.score(truth, tracks) | {"tracks": len(tracks["q2pt"])}
-    return Result(whole, [score_bin(scorer, truth, tracks, low, high) for low, high in BINS])
-
-
 def measure(folder: Path, scratch: Path) -> Results:
     scorer, checks = load(folder / "tools/score_its.py"), load(CHECKOUT / "scripts/check_reference.py")
-    reference, o2_tools = folder / "reference", folder / "tools/o2"
-    points, our_tracks, o2_tracks = scratch / "points.npz", scratch / "o2flow.root", scratch / "o2.npz"
+    reference, path = folder / "reference", scratch / "tracks.root"
     results: Results = {}
     for name in SYSTEMS:
         sample = reference / "its" / name
         truth, recorded = dict(np.load(sample / "truth.npz")), json.loads((sample / "o2_scores.json").read_text())
         truth["has_all_layers"] = scorer.longest_runs(truth) == scorer.LAYERS
-        subprocess.run([sys.executable, o2_tools / "its_points.py", sample, reference / "ccdb", points], check=True)
         for mode in MODES:
-            checks.run_pipe(reference, name, mode, "cpu", our_tracks)
-            results[name, mode] = programs = {OURS: score(scorer, truth, our_tracks)}
-            for program, variant in O2_VARIANTS.items():
-                options = ["--beam-type", checks.BEAM_TYPES[name], "--mode", mode, "--variant", variant]
-                output_of(sys.executable, o2_tools / "its.py", points, *options, "--tracks", o2_tracks)
-                programs[program] = score(scorer, truth, o2_tracks)
-                for figure in FIGURES:
-                    if not math.isclose(programs[program].whole[figure], recorded[mode][program][figure], abs_tol=0.05):
-                        raise click.ClickException(f"{program} does not repeat its recorded {figure} on {name}, {mode}")
+            checks.run_pipe(reference, name, mode, "cpu", path)
+            tracks = scorer.read_tracks(path)
+            bins = [score_bin(scorer, truth, tracks, low, high) for low, high in BINS]
+            of_o2 = [recorded[mode][version] for version in O2_VERSIONS]
+            results[name, mode] = Result(scorer.score(truth, tracks), bins, of_o2)
     return results
 
 
-def table(programs: dict[str, Result]) -> str:
-    rows = {f"{low:g}–{high:g}": [each.bins[i] for each in programs.values()] for i, (low, high) in enumerate(BINS)}
-    rows["all"] = [each.whole for each in programs.values()]
-    headings = ["pT, GeV/c", "o2flow's tracks", *(heading for heading, _ in FIGURES.values())]
-    lines = [f"| {' | '.join(headings)} |", "|---" * len(headings) + "|"]
-    for label, scores in rows.items():
-        cells = [
-            " / ".join("–" if math.isnan(each[figure]) else f"{each[figure]:.{decimals}f}" for each in scores)
-            for figure, (_, decimals) in FIGURES.items()
+def cell(scores: list[Scores], figure: str, decimals: int) -> str:
+    return " / ".join("–" if math.isnan(each[figure]) else f"{each[figure]:,.{decimals}f}" for each in scores)
+
+
+def table(headings: list[str], rows: list[list[str]]) -> str:
+    lines = [f"| {' | '.join(row)} |" for row in (headings, *rows)]
+    return "\n".join([lines[0], "|---" * len(headings) + "|", *lines[1:]])
+
+
+def tables(results: Results) -> dict[str, str]:
+    """By their markers."""
+    by_marker = {}
+    for name in SYSTEMS:
+        modes = [results[name, mode] for mode in MODES]
+        beside_o2 = [
+            [heading, *(cell([each.whole, *each.of_o2], figure, decimals) for each in modes)]
+            for figure, (heading, decimals) in RECORDED_FIGURES.items()
         ]
-        lines.append(f"| {label} | {scores[0]['tracks']:,} | {' | '.join(cells)} |")
-    return "\n".join(lines)
+        by_marker[f"{name} beside O2"] = table([SYSTEMS[name], *MODES], beside_o2)
+        columns = {"tracks": ("Tracks", 0)} | FIGURES
+        by_pt = [
+            [f"{low:g}–{high:g}", *(cell(scores, figure, decimals) for figure, (_, decimals) in columns.items())]
+            for (low, high), *scores in zip(BINS, *(each.bins for each in modes), strict=True)
+        ]
+        headings = [f"{SYSTEMS[name]}: pT, GeV/c", *(heading for heading, _ in columns.values())]
+        by_marker[f"{name} against pT"] = table(headings, by_pt)
+    return by_marker
 
 
 def draw(results: Results, path: Path) -> None:
@@ -133,9 +141,9 @@ def draw(results: Results, path: Path) -> None:
         grid = canvas.subplots(len(SYSTEMS), 3, sharex=True)
         for (name, system), row in zip(SYSTEMS.items(), grid, strict=True):
             for figure, axes in zip(list(FIGURES)[:3], row, strict=True):
-                for program, result in results[name, "async"].items():
-                    values = [each[figure] for each in result.bins]
-                    axes.semilogx(centres, values, label=program, markersize=4, linewidth=1.2, **STYLES[program])
+                for mode in MODES:
+                    values = [each[figure] for each in results[name, mode].bins]
+                    axes.semilogx(centres, values, label=mode, markersize=4, linewidth=1.2, **STYLES[mode])
                 axes.set_title(f"{system}: {FIGURES[figure][0]}", loc="left", fontsize=10)
                 axes.set_xticks([0.1, 0.2, 0.5, 1, 2, 5], ["0.1", "0.2", "0.5", "1", "2", "5"])
                 axes.minorticks_off()
@@ -169,9 +177,9 @@ def main(folder: Path, page: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         results = measure(folder, Path(scratch))
     text = page.read_text(encoding="utf-8")
-    for (name, mode), programs in results.items():
-        click.echo(f"{SYSTEMS[name]}, {mode}: {' / '.join(programs)}\n\n{table(programs)}\n")
-        text = with_table(text, f"{name} {mode}", table(programs))
+    for marker, content in tables(results).items():
+        click.echo(f"{content}\n")
+        text = with_table(text, marker, content)
     draw(results, page.with_suffix(".svg"))
     page.write_text(text, encoding="utf-8")
 

@@ -1,11 +1,10 @@
 """Prints the tables of docs/performance.md, as Markdown.
 
-FOLDER holds reference/its/{pp,pbpb}, reference/ccdb, and O2's programs in tools/o2. The pipe writes 10 GB to $TMPDIR.
+FOLDER holds reference/its/{pp,pbpb}, reference/ccdb and docs/baselines.md. The pipe writes 10 GB to $TMPDIR.
 """
 
 import json
-import subprocess
-import sys
+import statistics
 import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TextIO
 
 import click
+from baselines import o2_per_release
 from ctf_pipe import ms_in_pipe, write_standard_ctf
 from hardware_limits import bus_ms, memory_ms
 from runs import output_of
@@ -22,9 +22,12 @@ from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile, ClusterWrite
 from o2flow.its.condition_files import read_conditions
 from o2flow.its.records import NO_TOPOLOGY, Clusters, Records
 from o2flow.its.report import STAGES as ITS_STAGES
+from o2flow.tpc.compressed_writer import write_flat
 from o2flow.tpc.header import MAX_CLUSTERS
+from o2flow.workflows.benchmark_workloads import STANDARD_TPC_CLUSTERS as TPC_CLUSTERS
+from o2flow.workflows.benchmark_workloads import tpc_workload
 
-PBPB_COPIES, TPC_CLUSTERS, PIPE_TIMEFRAMES = 4, 53_175_874, 200
+PBPB_COPIES, PIPE_TIMEFRAMES = 4, 200
 # Beam type: the sample, and the options that make the standard timeframe of it.
 ITS_WORKLOADS = {"PbPb": ("pbpb", ["--repeat-frames", PBPB_COPIES]), "pp": ("pp", ["--max-tf", 1])}
 PARTS = ("its", "tpc", "growth", "pipe", "ctf")
@@ -54,7 +57,8 @@ class Row(NamedTuple):
     workload: str
     device: Device
     figures: Figures
-    o2_ms: float
+    per_release: float  # Our time over the release's on the same device.
+    o2_ms: float  # On one core.
 
 
 @dataclass(frozen=True)
@@ -63,6 +67,8 @@ class Bench:
     devices: list[Device]
     scratch: Path
     details: TextIO | None
+    release: Path | None  # Its o2flow-benchmark.
+    rounds: int
 
     @property
     def conditions(self) -> Path:
@@ -79,18 +85,32 @@ class Bench:
     def tracking(self, beam_type: str, mode: str) -> list[str]:
         return ["--condition-backend", f"file://{self.conditions}", "--beam-type", beam_type, "--tracking-mode", mode]
 
-    def o2(self, program: str, *options: object) -> list[str]:
-        return list(map(str, (sys.executable, self.folder / "tools/o2" / program, *options)))
+    def tpc_workload(self) -> Path:
+        if not (path := self.scratch / "workload.flat").exists():
+            write_flat(path, tpc_workload(None, None)[0])
+        return path
 
-    def ours(self, device: Device, *options: object) -> Figures:
-        figures: Figures = output_of("o2flow-benchmark", *options, *device.options, "--json")
+    def measure(self, device: Device, *options: object, program: object = "o2flow-benchmark") -> Figures:
+        figures: Figures = output_of(program, *options, *device.options, "--json")
         if self.details:
-            print(json.dumps(figures), file=self.details, flush=True)
+            print(json.dumps({"program": str(program)} | figures), file=self.details, flush=True)
         return figures
 
-    def rows(self, workload: str, o2_ms: float, *options: object) -> Iterator[Row]:
+    def rows(self, workload: str, *options: object) -> Iterator[Row]:
+        """The release and this version take turns, so that a host's changes of pace hit both. One core is first."""
+        o2_ms = 0.0
         for device in self.devices:
-            yield Row(workload, device, self.ours(device, *options, *["--in-workflow"] * bool(device.gpu)), o2_ms)
+            release_ms, ours = [], []
+            for number in range(self.rounds):
+                release_ms.append(self.measure(device, *options, program=self.release)["ms_per_timeframe"])
+                ours.append(self.measure(device, *options, *["--in-workflow"] * bool(device.gpu and number == 0)))
+            release, middle = statistics.median(release_ms), sorted(ours, key=_ms)[len(ours) // 2]
+            o2_ms = o2_ms or release * o2_per_release(self.folder, workload)
+            yield Row(workload, device, ours[0] | middle, _ms(middle) / release, o2_ms)
+
+
+def _ms(figures: Figures) -> float:
+    return float(figures["ms_per_timeframe"])
 
 
 def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
@@ -104,12 +124,13 @@ def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> N
 
 
 def print_times(rows: list[Row], first_stages: Sequence[str] = ()) -> None:
-    def cells(workload: str, device: Device, figures: Figures, o2_ms: float) -> list[object]:
-        ms = figures["ms_per_timeframe"]
+    def cells(workload: str, device: Device, figures: Figures, per_release: float, o2_ms: float) -> list[object]:
+        ms = _ms(figures)
         times = ms, figures["latency_ms"], figures.get("workflow_ms_per_timeframe", "")
-        return [workload, device, *times, o2_ms, o2_ms / ms, ms / device.least_ms(figures), figures["peak_memory_mb"]]
+        ratios = per_release, o2_ms / ms, ms / device.least_ms(figures)
+        return [workload, device, *times, *ratios, figures["peak_memory_mb"]]
 
-    header = ["Workload", "On", "ms", "Alone", "In a workflow", "O2, ms", "× O2's speed", "× the limit", "MB"]
+    header = ["Workload", "On", "ms", "Alone", "In a workflow", "× 0.2.0's time", "× O2's speed", "× the limit", "MB"]
     print_table(header, (cells(*row) for row in rows))
     stages = dict.fromkeys([*first_stages, *(name for row in rows for name in row.figures["stage_ms"])], 0.0)
     by_stage = ([row.workload, row.device, *(stages | row.figures["stage_ms"]).values()] for row in rows)
@@ -119,18 +140,9 @@ def print_times(rows: list[Row], first_stages: Sequence[str] = ()) -> None:
 
 def its_rows(bench: Bench) -> Iterator[Row]:
     for beam_type, (_, size) in ITS_WORKLOADS.items():
-        sample, points = bench.sample(beam_type), bench.scratch / "points.npz"
-        subprocess.run(bench.o2("its_points.py", sample, bench.conditions, points), check=True)
         for mode in ("async", "sync"):
-            o2 = output_of(*bench.o2("its.py", points, "--mode", mode, "--beam-type", beam_type, *size))
-            options = ["its", "--input-dir", sample, *size, *bench.tracking(beam_type, mode)]
-            yield from bench.rows(f"{beam_type}, {mode}", 1000 * o2["seconds"]["total"], *options)
-
-
-def tpc_rows(bench: Bench) -> Iterator[Row]:
-    workload = bench.scratch / "workload.flat"
-    o2 = output_of(*bench.o2("tpc.py", "bench", "--keep", workload))
-    yield from bench.rows("TPC", 1000 * o2["sorted"]["seconds"], "tpc", "--infile", workload)
+            options = ["its", "--input-dir", bench.sample(beam_type), *size, *bench.tracking(beam_type, mode)]
+            yield from bench.rows(f"{beam_type}, {mode}", *options)
 
 
 def first_frames(clusters: Clusters, most_clusters: float, dictionary: Records) -> Clusters:
@@ -159,7 +171,7 @@ def growth_rows(bench: Bench) -> Iterator[list[object]]:
     for workload, sizes in jobs.items():
         for device in bench.fastest:
             for options in sizes:
-                figures = bench.ours(device, *options, "--seconds", 1)
+                figures = bench.measure(device, *options, "--seconds", 1)
                 count, ms = figures["clusters"], figures["ms_per_timeframe"]
                 yield [workload, device, f"{count:,}", ms, 1e6 * ms / count, figures["pool_mb"]]
 
@@ -178,16 +190,14 @@ def pipe_rows(bench: Bench) -> Iterator[list[object]]:
 
 def print_ctf(bench: Bench) -> None:
     """The last device is the one to keep busy."""
-    flat, ctf, device = bench.scratch / "workload.flat", bench.scratch / "ctf.root", bench.devices[-1]
-    if not flat.exists():
-        output_of(*bench.o2("tpc.py", "bench", "--keep", flat))
+    flat, ctf, device = bench.tpc_workload(), bench.scratch / "ctf.root", bench.devices[-1]
     workloads = {"ITS": ["--input-dir", bench.sample("PbPb"), *ITS_WORKLOADS["PbPb"][1]], "TPC": ["--infile", flat]}
     jobs = {"ITS": bench.tracking("PbPb", "async"), "TPC": []}
-    one_core, rows = bench.ours(Device(None), "ctf", *workloads["ITS"], *workloads["TPC"]), []
+    one_core, rows = bench.measure(Device(None), "ctf", *workloads["ITS"], *workloads["TPC"]), []
     for detector, workload in workloads.items():
         figures = one_core[detector]
         ms = figures["ms_per_timeframe"]
-        busy_ms = bench.ours(device, detector.lower(), *workload, *jobs[detector])["ms_per_timeframe"]
+        busy_ms = bench.measure(device, detector.lower(), *workload, *jobs[detector])["ms_per_timeframe"]
         sizes = (figures[name] / 1e6 for name in ("values", "rans_values", "bytes_in", "values_per_second"))
         rows.append([detector, *sizes, ms, busy_ms, ms / busy_ms])
     print_table(["", "M values", "M in rANS", "MB", "M values/s", "One core, ms", f"{device}, ms", "Cores"], rows)
@@ -205,17 +215,33 @@ def print_ctf(bench: Bench) -> None:
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
 @click.option("--gpu-device", type=click.Choice(["cuda", "hip"]), help="Also time this GPU.")
-@click.option("--threads", multiple=True, type=click.IntRange(1), default=[1], help="CPU threads; may be repeated.")
+@click.option("--threads", multiple=True, type=click.IntRange(1), help="Beside one CPU thread; may be repeated.")
 @click.option("--part", "parts", multiple=True, type=click.Choice(PARTS), default=PARTS, help="May be repeated.")
+@click.option(
+    "--release",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="The o2flow-benchmark of release 0.2.0, which the parts its and tpc need.",
+)
+@click.option("--rounds", type=click.IntRange(1), default=3, help="Of the release and this version; medians count.")
 @click.option("--details", type=click.File("w"), help="Gets the JSON of every call of o2flow-benchmark.")
-def main(folder: Path, gpu_device: str | None, threads: list[int], parts: list[str], details: TextIO | None) -> None:
-    devices = [Device(None, count) for count in sorted(threads)] + [Device(gpu_device)] * bool(gpu_device)
+def main(
+    folder: Path,
+    gpu_device: str | None,
+    threads: list[int],
+    parts: list[str],
+    release: Path | None,
+    rounds: int,
+    details: TextIO | None,
+) -> None:
+    if not release and {"its", "tpc"} & set(parts):
+        raise click.UsageError("the parts its and tpc need --release")
+    devices = [Device(None, count) for count in sorted({1, *threads})] + [Device(gpu_device)] * bool(gpu_device)
     with tempfile.TemporaryDirectory() as scratch:
-        bench = Bench(folder, devices, Path(scratch), details)
+        bench = Bench(folder, devices, Path(scratch), details, release and release.absolute(), rounds)
         if "its" in parts:
             print_times(list(its_rows(bench)), ITS_STAGES)
         if "tpc" in parts:
-            print_times(list(tpc_rows(bench)))
+            print_times(list(bench.rows("TPC", "tpc", "--infile", bench.tpc_workload())))
         if "growth" in parts:
             print_table(["Workload", "On", "Clusters", "ms", "ns per cluster", "Pool, MB"], growth_rows(bench))
         if "pipe" in parts:

@@ -1,4 +1,4 @@
-"""Runs the shell and Python examples of PAGES, by default of the README and docs/, and follows their links.
+"""Runs the shell and Python examples of PAGES, by default of all Markdown pages, and follows their links.
 
 Each page runs from top to bottom, in a folder of its own that holds a small sample. Without --gpu, examples that ask
 for a GPU run on the CPU. A comment on the line above an example changes what is done:
@@ -32,6 +32,7 @@ from o2flow.tpc.compressed_file import open_compressed
 
 CHECKOUT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^(?:<!-- ([^\n]*) -->\n)?```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+EMPTY_TABLE = re.compile(r"<!-- table: (.*) -->\s*<!-- end of table -->")
 ON_THE_CPU = {"--gpu-device cuda": "--gpu-device cpu", 'device="cuda"': 'device="cpu"', " --verify": ""}
 
 
@@ -95,6 +96,8 @@ def check_links(page: Path, text: str) -> None:
 def check_page(sample: Path, has_gpu: bool, page: Path) -> str:
     text, variables = page.read_text(encoding="utf-8"), {"__name__": "example"}
     check_links(page, text)
+    if empty := EMPTY_TABLE.search(text):
+        raise click.ClickException(f"{page.name} lacks its generated table '{empty[1]}'")
     examples = EXAMPLE.findall(text)
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         shutil.copytree(sample, scratch, symlinks=True, dirs_exist_ok=True)
@@ -114,7 +117,7 @@ def check_page(sample: Path, has_gpu: bool, page: Path) -> str:
 @click.option("--gpu", is_flag=True, help="Run the examples as they stand.")
 @click.option("--jobs", default=2, show_default=True, help="Pages at a time.")
 def main(pages: tuple[Path, ...], gpu: bool, jobs: int) -> None:
-    pages = pages or (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))
+    pages = pages or (*CHECKOUT.glob("*.md"), *sorted(CHECKOUT.glob("docs/*.md")))
     # The simulation has its own process: one that has used OpenMP cannot be forked.
     with tempfile.TemporaryDirectory() as sample, ProcessPoolExecutor(jobs) as pool:
         pool.submit(prepare, Path(sample)).result()
