@@ -4,7 +4,7 @@ uproot cannot build vectors that are stored member by member, so the layouts are
 build the mean vertex, whose position has a checksum in place of a class version; that follows the file's streamers.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -46,6 +46,7 @@ class _Cursor:
     def __init__(self, data: bytes | memoryview, name: str) -> None:
         self._rest = memoryview(data)
         self._name = name
+        self.version = 0  # Of a block.
 
     def take(self, size: int) -> memoryview:
         if size > len(self._rest):
@@ -63,16 +64,18 @@ class _Cursor:
         """Steps over a byte count and the bytes that it counts, and gives a cursor on those."""
         return _Cursor(self.take(self.integer(4) & 0x3FFFFFFF), name)
 
-    def block(self, name: str, version: int | None = None) -> "_Cursor":
+    def block(self, name: str, versions: Collection[int] = ()) -> "_Cursor":
         """Steps over a block, and gives a cursor on its content. One that is only skipped needs no version."""
         block = self.sized(name)
-        stored = block.integer(2)
-        if version is not None and stored != version:
-            raise FormatError(f"{name} has class version {stored}, and only version {version} is known")
+        block.version = block.integer(2)
+        if versions and block.version not in versions:
+            numbers = " and ".join(map(str, versions))
+            known = f"version {numbers} is" if len(versions) == 1 else f"versions {numbers} are"
+            raise FormatError(f"{name} has class version {block.version}, and only {known} known")
         return block
 
     def vector(self, name: str, element_version: int) -> "_Cursor":
-        vector = self.block(name, _MEMBERWISE_VECTOR)
+        vector = self.block(name, [_MEMBERWISE_VECTOR])
         if (stored := vector.integer(2)) != element_version:
             raise FormatError(f"{name} holds class version {stored}, and only version {element_version} is known")
         return vector
@@ -85,27 +88,23 @@ class _Cursor:
             raise FormatError(f"{self._name} has {len(self._rest)} bytes too many")
 
 
-def _open_object(data: bytes | memoryview, class_name: str, version: int) -> _Cursor:
+def _open_object(data: bytes | memoryview, class_name: str, versions: Collection[int]) -> _Cursor:
     whole = _Cursor(data, class_name)
-    content = whole.block(class_name, version)
+    content = whole.block(class_name, versions)
     whole.finish()
     return content
 
 
 def decode_field(data: bytes | memoryview) -> float:
     """Bz in kG."""
-    whole = _Cursor(data, FIELD_CLASS)
-    field = whole.sized(FIELD_CLASS)
-    whole.finish()
-    if (version := field.integer(2)) not in _FIELD_MEMBERS:
-        raise FormatError(f"{FIELD_CLASS} has class version {version}, and only versions 1 and 2 are known")
-    (members,) = field.array(_FIELD_MEMBERS[version], 1)
+    field = _open_object(data, FIELD_CLASS, versions=_FIELD_MEMBERS)
+    (members,) = field.array(_FIELD_MEMBERS[field.version], 1)
     field.finish()
     return central_field(float(members["solenoid_current"]), bool(members["is_uniform"]))
 
 
 def decode_dictionary(data: bytes | memoryview) -> Records:
-    dictionary = _open_object(data, DICTIONARY_CLASS, version=4)
+    dictionary = _open_object(data, DICTIONARY_CLASS, versions=[4])
     dictionary.block("the map of common topologies")
     dictionary.block("the map of groups")
     dictionary.take(4 * _SMALL_TOPOLOGIES)
@@ -121,11 +120,11 @@ def decode_dictionary(data: bytes | memoryview) -> Records:
 
 
 def decode_geometry(data: bytes | memoryview) -> Records:
-    geometry = _open_object(data, GEOMETRY_CLASS, version=2)
-    caches = geometry.block("the geometry's base class", version=1).block("the matrix caches", version=1)
+    geometry = _open_object(data, GEOMETRY_CLASS, versions=[2])
+    caches = geometry.block("the geometry's base class", versions=[1]).block("the matrix caches", versions=[1])
     caches.block("the detector ID")
     count = caches.integer(4)
-    matrices = caches.block("the local-to-global cache", version=1).vector("the list of matrices", element_version=1)
+    matrices = caches.block("the local-to-global cache", versions=[1]).vector("the list of matrices", element_version=1)
     to_global = _per_chip(matrices, np.dtype((">f8", (3, 4))), count, "matrices")
     geometry.skip_to_last(4 + 4 * count)
     alpha = _per_chip(geometry, np.dtype(">f4"), count, "angles")
