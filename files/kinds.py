@@ -20,6 +20,8 @@ FLAT, POINTS, RESULT_TABLE, DEVICE_OUTPUT = "flat-message", "points", "result-ta
 KNOWN_BY_SIDECAR = (FLAT, POINTS, RESULT_TABLE, DEVICE_OUTPUT)
 WITH_SIDECAR = (*KNOWN_BY_SIDECAR, TIMEFRAMES)
 
+TIMEFRAME_MAGIC = b"O2FLOWTF"
+
 _JSON = rb'\{\s*"version": \d+,\s*'
 _BEGINNINGS = {
     REPORT: _JSON + rb'"ending": "\w+",\s*"exit_code"',
@@ -28,7 +30,7 @@ _BEGINNINGS = {
     SIDECAR: _JSON + rb'"o2flow": ',
     CHECKPOINT: _JSON + rb'"facts": ',
     MERMAID: rb'graph LR\n  device0\["',
-    TIMEFRAMES: rb"O2FLOWTF",
+    TIMEFRAMES: TIMEFRAME_MAGIC,
     QC_PAGE: rb"<!DOCTYPE html>.*&#34;o2flow&#34;: ",
     JUNIT: rb'<\?xml .*<property name="o2flow_format" value="junit ',
     TEST_METRICS: rb"success_SIM,conf=full_system_test_",

@@ -14,6 +14,7 @@ import numpy as np
 from o2flow.errors import FormatError, UserError
 from o2flow.files.access import writing
 from o2flow.files.cut_files import warn_if_cut
+from o2flow.files.kinds import TIMEFRAME_MAGIC
 from o2flow.messages.arrays import Array
 from o2flow.messages.records import (
     MAX_HEADER_BYTES,
@@ -27,9 +28,8 @@ from o2flow.messages.records import (
 FILE_VERSION = 1
 SUFFIX = ".o2tf"
 
-_MAGIC = b"O2FLOWTF"
 _UINT32 = struct.Struct("<I")
-_START = len(_MAGIC) + _UINT32.size
+_START = len(TIMEFRAME_MAGIC) + _UINT32.size
 _ALIGNMENT = 256  # of payloads in memory; the file has no padding
 
 
@@ -43,7 +43,7 @@ class TimeframeWriter:
                     os.truncate(path, kept.offset_of(keep))
             self._stream = path.open("ab" if keep else "wb")
             if not keep:
-                self._stream.write(_MAGIC + _UINT32.pack(FILE_VERSION))
+                self._stream.write(TIMEFRAME_MAGIC + _UINT32.pack(FILE_VERSION))
                 self._stream.flush()
 
     def write(self, timeframe: Timeframe) -> None:
@@ -110,9 +110,9 @@ class TimeframeFile:
 
     def _check_version(self) -> None:
         start = self._stream.read(_START)
-        if len(start) < _START or not start.startswith(_MAGIC):
+        if len(start) < _START or not start.startswith(TIMEFRAME_MAGIC):
             raise FormatError("it is no o2flow timeframe file" if start else "it is empty")
-        if (version := _UINT32.unpack_from(start, len(_MAGIC))[0]) != FILE_VERSION:
+        if (version := _UINT32.unpack_from(start, len(TIMEFRAME_MAGIC))[0]) != FILE_VERSION:
             raise FormatError(f"it has timeframe file version {version}, and this o2flow reads version {FILE_VERSION}")
 
     def _scan(self) -> None:
