@@ -9,6 +9,7 @@ import uproot
 from o2flow.errors import UserError
 from o2flow.files.formats import Format
 from o2flow.files.root_writer import Lists, RootWriter
+from o2flow.files.seal import BLOCK_BYTES
 
 FORMAT = Format("test", 1)
 RECORD = np.dtype([("noise", "u4"), ("pair", "f4", (2,)), ("flag", "?"), ("wide", "i8"), ("short", "u2")])
@@ -35,7 +36,7 @@ def as_awkward(branch):
     return awkward.unflatten(values, branch.counts)
 
 
-def described(path):
+def described(path, is_sealed):
     """The books of the tree and of each branch, and every basket's header and content."""
     with uproot.open(path) as file:
         tree = file["tree"]
@@ -48,7 +49,8 @@ def described(path):
                 branch.member("fLeaves")[0].member("fMaximum"),
                 [(basket.members | {"fDatime": 0}, basket.raw_data.tobytes()) for basket in baskets],
             )
-        assert file.file.fEND <= path.stat().st_size
+        seal_bytes = 8 * -(-file.file.fEND // BLOCK_BYTES) + 28 if is_sealed else 0
+        assert file.file.fEND + seal_bytes == path.stat().st_size
         return found
 
 
@@ -67,7 +69,7 @@ def test_the_file_is_what_uproot_alone_would_write(tmp_path, batches):
         for batch in arrays:
             tree.extend(batch)
 
-    assert described(tmp_path / "ours.root") == described(tmp_path / "uproots.root")
+    assert described(tmp_path / "ours.root", is_sealed=True) == described(tmp_path / "uproots.root", is_sealed=False)
 
 
 def test_a_long_file_comes_back_though_its_source_is_overwritten_at_once(tmp_path):
