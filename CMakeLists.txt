@@ -2,14 +2,15 @@ cmake_minimum_required(VERSION 3.18)
 project(o2flow LANGUAGES CXX)
 
 find_package(OpenMP REQUIRED)
+set(PACKAGE ${PROJECT_SOURCE_DIR}/src/o2flow)
 
 # A CPU build of one folder's kernels, for one set of vector instructions. compute/cpu.py chooses among them at run
 # time. The GPU builds compile the same module.cpp; a cpu_module.cpp has none.
 function(add_kernel_library folder instructions)
   set(target ${folder}_${instructions})
-  file(GLOB source ${folder}/kernels/*module.cpp)
+  file(GLOB source ${PACKAGE}/${folder}/kernels/*module.cpp)
   add_library(${target} MODULE ${source})
-  target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR})
+  target_include_directories(${target} PRIVATE ${PACKAGE})
   target_compile_features(${target} PRIVATE cxx_std_17)
   # Contraction would round differently from the GPU. Idle lanes may overflow.
   target_compile_options(${target} PRIVATE -ffp-contract=off -fno-math-errno -fwrapv -Wall -Wextra ${ARGN})
@@ -36,7 +37,7 @@ foreach(folder its tpc ctf compute)
   endif()
 endforeach()
 
-add_library(crash_stack MODULE framework/runtime/crash_stack.cpp)
+add_library(crash_stack MODULE ${PACKAGE}/framework/runtime/crash_stack.cpp)
 target_compile_features(crash_stack PRIVATE cxx_std_17)
 target_compile_options(crash_stack PRIVATE -Wall -Wextra)
 set_target_properties(crash_stack PROPERTIES PREFIX "" SUFFIX ".so" OUTPUT_NAME _crash_stack)

@@ -10,10 +10,10 @@ from o2flow.ctf.codec import Codec
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
 from o2flow.ctf.tpc import TpcTimeframe, encode_tpc
-from o2flow.its.benchmark import join_frames
-from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile
+from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.messages.headers import Timing
-from o2flow.tpc.compressed_file import open_compressed
+from o2flow.ops.benchmarks.its import join_frames
+from o2flow.tpc.files.compressed_file import open_compressed
 
 # By detector: the command that follows the reader, and its line for each timeframe.
 _CONSUMERS = {

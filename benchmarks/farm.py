@@ -17,9 +17,9 @@ from o2flow.compute.backends import BACKEND_NAMES
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
-from o2flow.its.benchmark import join_frames
-from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile
+from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.messages.headers import Timing
+from o2flow.ops.benchmarks.its import join_frames
 
 _COPIES = 4  # of the sample's frames, which make the standard timeframe
 

@@ -18,14 +18,14 @@ from hardware_limits import bus_ms, memory_ms
 from runs import output_of
 from whole_pipe import time_pipe, time_start, write_standard_timeframe
 
-from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile, ClusterWriter
-from o2flow.its.condition_files import read_conditions
+from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile, ClusterWriter
+from o2flow.its.files.condition_files import read_conditions
 from o2flow.its.records import NO_TOPOLOGY, Clusters, Records
 from o2flow.its.report import STAGES as ITS_STAGES
-from o2flow.tpc.compressed_writer import write_flat
-from o2flow.tpc.header import MAX_CLUSTERS
-from o2flow.workflows.benchmark_workloads import STANDARD_TPC_CLUSTERS as TPC_CLUSTERS
-from o2flow.workflows.benchmark_workloads import tpc_workload
+from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS as TPC_CLUSTERS
+from o2flow.ops.benchmarks.workloads import tpc_workload
+from o2flow.tpc.codec.header import MAX_CLUSTERS
+from o2flow.tpc.files.compressed_writer import write_flat
 
 PBPB_COPIES, PIPE_TIMEFRAMES = 4, 200
 # Beam type: the sample, and the options that make the standard timeframe of it.

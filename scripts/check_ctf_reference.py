@@ -16,13 +16,13 @@ from check_tpc_reference import run
 
 from o2flow.compute.backends import BACKEND_NAMES
 from o2flow.ctf.tpc import TRIGGER
-from o2flow.framework.timeframe_file import TimeframeFile
-from o2flow.its.cluster_file import ClusterFile
+from o2flow.io.timeframe_file import TimeframeFile
+from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.records import COMPACT_CLUSTER, FRAME
 from o2flow.messages.arrays import Array
 from o2flow.messages.headers import Timing
-from o2flow.tpc.compressed import CompressedClusters
-from o2flow.tpc.compressed_file import open_compressed
+from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.files.compressed_file import open_compressed
 
 ITS_TYPES = ("ITS/COMPCLUSTERS/0", "ITS/PATTERNS/0", "ITS/CLUSTERSROF/0")
 TPC_TYPES = ("TPC/COMPCLUSTERSFLAT/0", "TPC/TRIGGERWORDS/0")

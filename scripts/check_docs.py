@@ -25,10 +25,10 @@ from o2flow.ctf.codec import Codec
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
 from o2flow.ctf.tpc import TpcTimeframe, encode_tpc
-from o2flow.its.cluster_file import ClusterFile
+from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.messages.headers import Timing
 from o2flow.simulation.sample import SimulationOptions, write_sample
-from o2flow.tpc.compressed_file import open_compressed
+from o2flow.tpc.files.compressed_file import open_compressed
 
 CHECKOUT = Path(__file__).parents[1]
 EXAMPLE = re.compile(r"^(?:<!-- ([^\n]*) -->\n)?```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)

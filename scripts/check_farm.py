@@ -19,7 +19,7 @@ from check_reference import branch_bytes
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
-from o2flow.its.condition_files import write_conditions
+from o2flow.its.files.condition_files import write_conditions
 from o2flow.messages.headers import Timing
 from o2flow.simulation.sample import SimulationOptions, simulate
 
@@ -60,13 +60,13 @@ def kill_a_worker(farm: subprocess.Popen, output: Path, corrupt: Path, after_tas
         has_waited = len(list(output.glob("tasks/*"))) >= after_tasks
         for process in psutil.process_iter() if has_waited else ():
             with suppress(psutil.Error):
-                is_ours = "o2flow.farm.task_driver" in process.cmdline() and output in Path(process.cwd()).parents
+                is_ours = "o2flow.ops.farm.task_driver" in process.cmdline() and output in Path(process.cwd()).parents
                 is_good = corrupt.name.split()[0] not in process.cwd()
                 if (
                     is_ours
                     and is_good
                     and process.children()
-                    and "o2flow.farm.task_driver" not in process.parent().cmdline()
+                    and "o2flow.ops.farm.task_driver" not in process.parent().cmdline()
                 ):
                     for victim in reversed(process.parents()[: 1 + whole_job]):
                         victim.kill()

@@ -15,8 +15,8 @@ import numpy as np
 import uproot
 
 from o2flow.compute.backends import open_backend
-from o2flow.its.cluster_file import CLUSTER_FILE_NAME, ClusterFile
-from o2flow.its.condition_files import parse_field, read_conditions
+from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
+from o2flow.its.files.condition_files import parse_field, read_conditions
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
 

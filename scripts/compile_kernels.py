@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from o2flow.compute.gpu_source import ROOT, compiler_options, module_source
+from o2flow.compute.gpu_source import ROOT, compiler_options, module_source, source_files
 
 
 def compile_for_cuda(source: str) -> bytes:
@@ -45,7 +45,7 @@ def main(platform: str) -> None:
     for module in sorted(ROOT.glob("*/kernels/module.cpp")):
         folder = module.parent.parent.name
         code = {"cuda": compile_for_cuda, "hip": compile_for_hip}[platform](module_source(folder))
-        text = "".join(map(Path.read_text, module.parent.iterdir()))
+        text = "".join(map(Path.read_text, source_files(folder)))
         kernels = re.findall(r"^O2FLOW_KERNEL\w*\((\w+)", text, re.M)
         if missing := [name for name in kernels if name.encode() not in code]:
             raise click.ClickException(f"the {platform} code of {folder} lacks {', '.join(missing)}")

@@ -13,7 +13,7 @@ import click
 from o2flow.configs.keys import Keys
 from o2flow.configs.loader import load_config
 from o2flow.its import settings
-from o2flow.its.iterations import STAGES
+from o2flow.its.finding.iterations import STAGES
 
 CHECKOUT = Path(__file__).parents[1]
 PAGE, MEANINGS = CHECKOUT / "docs/tracker-keys.md", CHECKOUT / "configs/its_key_meanings.toml"

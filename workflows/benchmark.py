@@ -11,30 +11,30 @@ import click
 
 from o2flow.compute.backends import open_backend
 from o2flow.compute.cores import MAX_THREADS, all_cores
-from o2flow.ctf.benchmark import benchmark_codec
 from o2flow.ctf.detectors import choose_detectors
-from o2flow.devices.backend_option import BACKENDS
-from o2flow.devices.its_conditions import ConditionsReader
-from o2flow.devices.its_specs import TRACKER
-from o2flow.devices.tpc_specs import DECODER, check_can_verify
+from o2flow.devices.common.backend_option import BACKENDS
+from o2flow.devices.its.conditions import ConditionsReader
+from o2flow.devices.its.specs import TRACKER
+from o2flow.devices.tpc.specs import DECODER, check_can_verify
 from o2flow.errors import UserError
-from o2flow.framework.key_values import parse_key_values
-from o2flow.its.benchmark import benchmark_tracker, join_frames
-from o2flow.its.cluster_file import CLUSTER_FILE_NAME
+from o2flow.framework.declaring.key_values import parse_key_values
+from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME
 from o2flow.its.idle_keys import idle_keys
 from o2flow.its.records import Clusters
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import open_tracker_backend
-from o2flow.tpc.benchmark import benchmark_decoder
-from o2flow.tpc.compressed import CompressedClusters
-from o2flow.tpc.decoder import Decoder
-from o2flow.tpc.header import MAX_CLUSTERS
+from o2flow.ops.benchmarks.ctf import benchmark_codec
+from o2flow.ops.benchmarks.its import benchmark_tracker, join_frames
+from o2flow.ops.benchmarks.probe_runs import command
+from o2flow.ops.benchmarks.replay import Replay, benchmark_in_workflow
+from o2flow.ops.benchmarks.tpc import benchmark_decoder
+from o2flow.ops.benchmarks.transport import benchmark_transport
+from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS, its_workload, read_timeframes, tpc_workload
+from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.codec.decoder import Decoder
+from o2flow.tpc.codec.header import MAX_CLUSTERS
 from o2flow.tpc.keys import THREADS_KEY
-from o2flow.workflows.benchmark_workloads import STANDARD_TPC_CLUSTERS, its_workload, read_timeframes, tpc_workload
-from o2flow.workflows.probe_runs import command
-from o2flow.workflows.replay_benchmark import Replay, benchmark_in_workflow
 from o2flow.workflows.tool import ToolGroup, tool
-from o2flow.workflows.transport_benchmark import benchmark_transport
 
 _GPU_DEVICE = click.option(
     "--gpu-device", type=click.Choice(list(BACKENDS), case_sensitive=False), default="cpu", help="Where to compute."

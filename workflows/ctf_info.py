@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 import click
 
 from o2flow.ctf.summary import Summary, summarise_file
-from o2flow.devices.ctf_specs import FILE_REGEX
-from o2flow.files.input_lists import Inputs
+from o2flow.devices.ctf.specs import FILE_REGEX
+from o2flow.io.input_lists import Inputs
 from o2flow.workflows.tool import Tool, tool
 
 _JSON_VERSION = 1

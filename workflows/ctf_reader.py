@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from o2flow.ctf.detectors import DECODED, choose_detectors
-from o2flow.devices.ctf_specs import DECODERS, ctf_reader
-from o2flow.framework.command import workflow_command
-from o2flow.framework.specs import DeviceSpec, OptionSpec
+from o2flow.devices.ctf.specs import DECODERS, ctf_reader
+from o2flow.framework.declaring.command import workflow_command
+from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 
 _OPTIONS = (
     OptionSpec("onlyDet", "text", "A comma list of the detectors to read: ITS, TPC.", "all"),

@@ -16,9 +16,9 @@ from o2flow.simulation.scoring import score_tracks
 from o2flow.simulation.timeframes import Timeframe
 from o2flow.simulation.tpc_timeframes import NOMINAL_FIELD, NOMINAL_MAX_TIME_BIN, simulate_tpc
 from o2flow.tpc.clusters import first_difference
-from o2flow.tpc.conditions import Conditions
-from o2flow.tpc.decoder import Decoder
-from o2flow.tpc.encoder import Encoder
+from o2flow.tpc.codec.conditions import Conditions
+from o2flow.tpc.codec.decoder import Decoder
+from o2flow.tpc.codec.encoder import Encoder
 from o2flow.version import __version__
 from o2flow.workflows.extras import EXTRAS, has_extra
 

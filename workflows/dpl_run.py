@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from o2flow.framework.command import workflow_command
-from o2flow.framework.specs import DeviceSpec
+from o2flow.framework.declaring.command import workflow_command
+from o2flow.framework.declaring.specs import DeviceSpec
 
 
 @workflow_command([])

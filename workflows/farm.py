@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from o2flow.errors import UserError
-from o2flow.farm.options import DEFAULT_CORES, DEFAULT_MEMORY, ClusterOptions, FarmOptions
-from o2flow.framework import pipe
+from o2flow.framework.declaring import pipe
 from o2flow.framework.log import start_driver_log
-from o2flow.framework.standard_output import stdout_may_fail
+from o2flow.framework.processes.standard_output import stdout_may_fail
+from o2flow.ops.farm.options import DEFAULT_CORES, DEFAULT_MEMORY, ClusterOptions, FarmOptions
 from o2flow.workflows.extras import has_extra
 from o2flow.workflows.tool import Tool, tool
 
@@ -74,8 +74,8 @@ def main(**given: Any) -> None:
         workflow = pipe.read_upstream("o2flow-farm", can_run_alone=False)
     except pipe.UpstreamError:
         sys.exit(1)
-    from o2flow.farm.run import run_farm
-    from o2flow.farm.template import Template
+    from o2flow.ops.farm.run import run_farm
+    from o2flow.ops.farm.template import Template
 
     start_driver_log("info", _show)
     sys.exit(run_farm(Template(workflow), options, cluster))

@@ -30,7 +30,7 @@ def main() -> None:
     Also NHBPERTF, TFDELAY, SHMSIZE, GPUMEMSIZE, WORKFLOW_DETECTORS, SEVERITY, TIMEFRAME_RATE_LIMIT, PRINT_WORKFLOW,
     WORKFLOWMODE and DISABLE_PROCESSING.
     """
-    from o2flow.system_test.run import run_system_test  # --help needs no numpy
-    from o2flow.system_test.settings import read_settings
+    from o2flow.ops.system_test.run import run_system_test  # --help needs no numpy
+    from o2flow.ops.system_test.settings import read_settings
 
     sys.exit(run_system_test(read_settings(os.environ), Path(sys.argv[0]).resolve().parent))

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from o2flow.devices.qc_specs import FILE_QC, INFILE, ITS_ONLY_QC, QC
+from o2flow.devices.qc.specs import FILE_QC, INFILE, ITS_ONLY_QC, QC
 from o2flow.errors import UserError
-from o2flow.framework.command import workflow_command
-from o2flow.framework.specs import DeviceSpec, OptionSpec
+from o2flow.framework.declaring.command import workflow_command
+from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 
 _WITHOUT_TPC = OptionSpec(
     "without-tpc", "flag", "Leave out the TPC clusters that another device of the pipe has.", False

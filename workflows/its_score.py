@@ -7,10 +7,10 @@ from pathlib import Path
 import click
 
 from o2flow.errors import UserError
-from o2flow.files.root_file import is_root_file
+from o2flow.io.root.reading import is_root_file
+from o2flow.its.files.result_tables import read_track_table, read_vertex_table
+from o2flow.its.files.track_file import read_tracks
 from o2flow.its.records import Reconstruction
-from o2flow.its.result_tables import read_track_table, read_vertex_table
-from o2flow.its.track_file import read_tracks
 from o2flow.simulation.scoring import Score, score_tracks
 from o2flow.simulation.table_scoring import score_plain_tracks
 from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth

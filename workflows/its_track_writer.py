@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from o2flow.devices.its_specs import TRACK_WRITER
-from o2flow.framework.command import workflow_command
-from o2flow.framework.specs import DeviceSpec
+from o2flow.devices.its.specs import TRACK_WRITER
+from o2flow.framework.declaring.command import workflow_command
+from o2flow.framework.declaring.specs import DeviceSpec
 
 
 @workflow_command([TRACK_WRITER])

@@ -5,7 +5,7 @@ import sys
 import click
 
 from o2flow.errors import FormatError
-from o2flow.jobs.log_summary import summarise
+from o2flow.ops.jobs.log_summary import summarise
 from o2flow.workflows.tool import Tool, tool
 
 _FAILURE_FOUND, _UNREADABLE = 1, 2

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from o2flow.framework.command import WorkflowCommand
+from o2flow.framework.declaring.command import WorkflowCommand
 from o2flow.version import __version__
 from o2flow.workflows.tool import ToolGroup, tool
 
@@ -57,6 +57,6 @@ def doctor() -> None:
 @click.argument("file", type=click.Path(path_type=Path))
 def provenance(file: Path) -> None:
     """Print the version, the commands and the settings that have made FILE, as JSON."""
-    from o2flow.files.stored_provenance import read_provenance
+    from o2flow.io.stored_provenance import read_provenance
 
     click.echo(json.dumps(read_provenance(file), indent=1))

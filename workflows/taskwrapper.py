@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
-from o2flow.jobs.task import Task, run_task
+from o2flow.ops.jobs.task import Task, run_task
 from o2flow.workflows.tool import Tool, tool
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from o2flow.devices.dpl_specs import DATASPEC, TIMEFRAME_READER, TIMEFRAME_WRITER, giving, name_option, taking
-from o2flow.framework.command import workflow_command
-from o2flow.framework.specs import DeviceSpec
+from o2flow.devices.dpl.specs import DATASPEC, TIMEFRAME_READER, TIMEFRAME_WRITER, giving, name_option, taking
+from o2flow.framework.declaring.command import workflow_command
+from o2flow.framework.declaring.specs import DeviceSpec
 
 
 @workflow_command([TIMEFRAME_WRITER], (DATASPEC, name_option("device-name", TIMEFRAME_WRITER)))

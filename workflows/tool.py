@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import click
 
 from o2flow.errors import UserError, without_passwords
-from o2flow.files.cut_files import show_cut_warnings
-from o2flow.framework.standard_output import give_up_stdout
+from o2flow.framework.processes.standard_output import give_up_stdout
+from o2flow.io.cut_files import show_cut_warnings
 from o2flow.version import __version__
 
 _Tool = TypeVar("_Tool", bound=click.Command)

@@ -5,17 +5,17 @@ from typing import Any
 
 import click
 
-from o2flow.devices.backend_option import BACKENDS, GPU_DEVICE
+from o2flow.devices.common.backend_option import BACKENDS, GPU_DEVICE
 from o2flow.errors import UserError
-from o2flow.files.access import writing
-from o2flow.files.kinds import RESULT_TABLE
-from o2flow.files.outputs import Outputs
-from o2flow.files.provenance import Provenance
-from o2flow.files.table_file import table_writer
-from o2flow.framework.key_values import parse_key_values
+from o2flow.framework.declaring.key_values import parse_key_values
+from o2flow.io.access import writing
+from o2flow.io.kinds import RESULT_TABLE
+from o2flow.io.outputs import Outputs
+from o2flow.io.provenance import Provenance
+from o2flow.io.tables.table_file import table_writer
+from o2flow.its.files.point_table import read_points
+from o2flow.its.files.result_tables import track_columns, vertex_columns
 from o2flow.its.loose_points import PointError
-from o2flow.its.point_table import read_points
-from o2flow.its.result_tables import track_columns, vertex_columns
 from o2flow.tracking import TrackingResult, track_points
 from o2flow.workflows.tool import Tool, clean_up_at_sigterm, tool
 

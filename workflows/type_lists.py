@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from o2flow.errors import UserError, did_you_mean
-from o2flow.framework.specs import lacking
+from o2flow.framework.declaring.specs import lacking
 
 LACKING_TPC_OPTIONS = (lacking("tpc-sectors", "all sectors are processed", but=("0-35",)),)
 

@@ -13,12 +13,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from o2flow.errors import UserError
-from o2flow.framework.command import workflow_command
+from o2flow.framework.declaring.command import workflow_command
+from o2flow.framework.declaring.pipe import fail_downstream
+from o2flow.framework.declaring.specs import CompletionPolicy
+from o2flow.framework.declaring.user_specs import DECLARATION, Declaration, OutputFile, spec_of
 from o2flow.framework.log import log
-from o2flow.framework.pipe import fail_downstream
 from o2flow.framework.runtime.loading import SCRIPT_MODULE
-from o2flow.framework.specs import CompletionPolicy
-from o2flow.framework.user_specs import DECLARATION, Declaration, OutputFile, spec_of
 from o2flow.messages.headers import Timing
 
 __all__ = ["Timing", "device", "log", "main", "output_file"]

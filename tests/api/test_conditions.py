@@ -4,7 +4,7 @@ import pytest
 from ccdb_server import CcdbServer
 
 import o2flow
-from o2flow.its.condition_files import FIELD_PATH
+from o2flow.its.files.condition_files import FIELD_PATH
 from o2flow.simulation.sample import SimulationOptions, write_sample
 
 THEN = 1_700_000_000_000

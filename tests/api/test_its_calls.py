@@ -18,9 +18,9 @@ from o2flow.configs.loader import load_detector
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
 from o2flow.dpl import Timing
-from o2flow.its.cluster_file import ClusterFile
+from o2flow.its.files.cluster_file import ClusterFile
+from o2flow.its.files.track_file import TrackEntry, TrackWriter, read_tracks
 from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction
-from o2flow.its.track_file import TrackEntry, TrackWriter, read_tracks
 from o2flow.simulation.sample import SimulationOptions, simulate, write_sample
 from o2flow.simulation.truth import read_truth
 

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from late_backend import LateBackend
 
-from o2flow.compute.benchmark import Outcome, Rounds, benchmark
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuBackend
 from o2flow.compute.host_memory import mapped_bytes
 from o2flow.compute.overlap import Overlap, started
 from o2flow.errors import UserError
+from o2flow.ops.benchmarks.timing import Outcome, Rounds, benchmark
 
 
 class Echo:

@@ -16,7 +16,7 @@ from o2flow.ctf.encoded import Encoded
 from o2flow.ctf.its import ITS, ItsDecoder, encode_its
 from o2flow.ctf.tpc import TPC, TpcDecoder, encode_tpc
 from o2flow.errors import FormatError
-from o2flow.tpc.conditions import Conditions
+from o2flow.tpc.codec.conditions import Conditions
 
 
 def as_bytes(clusters):

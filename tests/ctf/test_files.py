@@ -19,7 +19,7 @@ from o2flow.ctf.its import ITS, encode_its
 from o2flow.ctf.tpc import TPC
 from o2flow.errors import UserError
 from o2flow.messages.headers import Timing
-from o2flow.tpc.conditions import NOT_RECORDED
+from o2flow.tpc.codec.conditions import NOT_RECORDED
 from o2flow.workflows import ctf_info
 
 LARGE = CtfTimeframe(Timing(5), [encode_its(CODEC, its_clusters(counts=[70_000]))])

@@ -13,7 +13,7 @@ import pytest
 from distributed import LocalCluster
 
 import o2flow
-from o2flow.framework.timeframe_file import TimeframeFile
+from o2flow.io.timeframe_file import TimeframeFile
 from o2flow.qc.run_file import read_run
 from o2flow.simulation.sample import SimulationOptions, write_sample
 

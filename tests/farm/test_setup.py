@@ -11,18 +11,18 @@ from click.testing import CliRunner
 from dask_jobqueue.htcondor import HTCondorJob
 from dask_jobqueue.slurm import SLURMJob
 
-from o2flow.devices.ctf_specs import DECODERS, ctf_reader
-from o2flow.devices.its_specs import CLUSTER_READER, TRACK_WRITER, TRACKER
-from o2flow.devices.tpc_specs import CLUSTER_WRITER, COMPRESSED_READER, DECODER
+from o2flow.devices.ctf.specs import DECODERS, ctf_reader
+from o2flow.devices.its.specs import CLUSTER_READER, TRACK_WRITER, TRACKER
+from o2flow.devices.tpc.specs import CLUSTER_WRITER, COMPRESSED_READER, DECODER
 from o2flow.errors import UserError
-from o2flow.farm.attempt import Attempt, Place
-from o2flow.farm.batch import job_arguments
-from o2flow.farm.inputs import list_inputs
-from o2flow.farm.options import ClusterOptions
-from o2flow.farm.output_directory import OutputDirectory
-from o2flow.farm.template import Template
-from o2flow.framework.stage import make_stage
-from o2flow.framework.workflow import Workflow
+from o2flow.framework.declaring.stage import make_stage
+from o2flow.framework.declaring.workflow import Workflow
+from o2flow.ops.farm.attempt import Attempt, Place
+from o2flow.ops.farm.batch import job_arguments
+from o2flow.ops.farm.inputs import list_inputs
+from o2flow.ops.farm.options import ClusterOptions
+from o2flow.ops.farm.output_directory import OutputDirectory
+from o2flow.ops.farm.template import Template
 from o2flow.workflows import farm
 
 ITS = (CLUSTER_READER, TRACKER, TRACK_WRITER)
@@ -127,7 +127,9 @@ def test_the_files_come_from_the_reader_or_the_farm_and_keep_no_secret():
 @pytest.fixture
 def directory(monkeypatch):
     """With a finished task of a.root and b.root. One process cannot lock a directory twice."""
-    monkeypatch.setattr("o2flow.farm.output_directory.claim_directory", lambda path: path.mkdir(exist_ok=True) or True)
+    monkeypatch.setattr(
+        "o2flow.ops.farm.output_directory.claim_directory", lambda path: path.mkdir(exist_ok=True) or True
+    )
     for name in "abc":
         Path(f"{name}.root").write_text(name)
     directory, files = OutputDirectory(Path("out"), template().provenance), listed("ab")
@@ -192,7 +194,7 @@ def test_other_settings_are_refused_unless_they_change_no_result(directory):
 
 
 def test_tasks_of_another_release_are_refused_and_stay(directory, monkeypatch):
-    monkeypatch.setattr("o2flow.farm.output_directory.__version__", "99.0")
+    monkeypatch.setattr("o2flow.ops.farm.output_directory.__version__", "99.0")
     with pytest.raises(UserError, match=r"o2flow's version was \S+, and is now 99\.0"):
         directory.finished_tasks(listed("ab"), unchanged)
     shutil.copy(Path(__file__).parents[1] / "formats/release-0.2.0/task.json", only("tasks/*/task.json"))

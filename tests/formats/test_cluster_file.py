@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from o2flow.errors import UserError
-from o2flow.its.cluster_file import ClusterFile, ClusterWriter
+from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from o2flow.errors import FormatError, UserError
-from o2flow.its import o2_objects
-from o2flow.its.condition_files import (
+from o2flow.its.files import o2_objects
+from o2flow.its.files.condition_files import (
     parse_dictionary,
     parse_field,
     parse_geometry,

@@ -10,10 +10,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from o2flow.ctf.detectors import choose_detectors
-from o2flow.devices.ctf_copies import CopyCommand
-from o2flow.devices.ctf_specs import FILE_REGEX
+from o2flow.devices.ctf.copies import CopyCommand
+from o2flow.devices.ctf.specs import FILE_REGEX
 from o2flow.errors import UserError
-from o2flow.files import input_lists as inputs
+from o2flow.io import input_lists as inputs
 
 A, B = "run/o2_ctf_run1_a.root", "run/o2_ctf_run1_b.root"
 

@@ -5,14 +5,14 @@ import uproot
 from its_runs import run, small_sample
 
 from o2flow.errors import UserError
-from o2flow.files.provenance import VERSION_ONLY
-from o2flow.files.tree_merging import merge_trees
+from o2flow.io.provenance import VERSION_ONLY
+from o2flow.io.root.tree_merging import merge_trees
+from o2flow.its.files.track_file import TRACK_FORMAT, TrackWriter, read_tracks
 from o2flow.its.labels import label_tracks
-from o2flow.its.track_file import TRACK_FORMAT, TrackWriter, read_tracks
 from o2flow.simulation.sample import SimulationOptions
 from o2flow.simulation.tpc_sample import write_tpc_sample
-from o2flow.tpc.cluster_file import CLUSTER_FORMAT
-from o2flow.tpc.compressed_file import COMPRESSED_FORMAT
+from o2flow.tpc.files.cluster_file import CLUSTER_FORMAT
+from o2flow.tpc.files.compressed_file import COMPRESSED_FORMAT
 
 
 def entries(*paths):

@@ -9,10 +9,10 @@ import pytest
 import uproot
 
 from o2flow.errors import UserError
-from o2flow.files import kinds
-from o2flow.files.outputs import Outputs
-from o2flow.files.provenance import Provenance
-from o2flow.files.stored_provenance import read_provenance
+from o2flow.io import kinds
+from o2flow.io.outputs import Outputs
+from o2flow.io.provenance import Provenance
+from o2flow.io.stored_provenance import read_provenance
 from o2flow.simulation.sample import SimulationOptions, write_sample
 
 OLD = Path(__file__).parent / "release-0.2.0"

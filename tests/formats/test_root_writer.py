@@ -7,9 +7,9 @@ import pytest
 import uproot
 
 from o2flow.errors import UserError
-from o2flow.files.formats import Format
-from o2flow.files.root_writer import Lists, RootWriter
-from o2flow.files.seal import BLOCK_BYTES
+from o2flow.io.formats import Format
+from o2flow.io.root.seal import BLOCK_BYTES
+from o2flow.io.root.writer import Lists, RootWriter
 
 FORMAT = Format("test", 1)
 RECORD = np.dtype([("noise", "u4"), ("pair", "f4", (2,)), ("flag", "?"), ("wide", "i8"), ("short", "u2")])

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from o2flow.errors import UserError
-from o2flow.files import csv_table
-from o2flow.files import table as table_module
-from o2flow.files.table_file import table_writer, with_version
-from o2flow.its.point_table import read_points
+from o2flow.io.tables import csv_table
+from o2flow.io.tables import table as table_module
+from o2flow.io.tables.table_file import table_writer, with_version
+from o2flow.its.files.point_table import read_points
 
 COORDINATES = st.floats(-1000, 1000, width=32)
 ROWS = st.lists(st.tuples(COORDINATES, COORDINATES, COORDINATES, st.integers(-(2**63), 2**63 - 1)), max_size=5)

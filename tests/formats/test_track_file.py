@@ -6,9 +6,9 @@ import pytest
 import uproot
 
 from o2flow.errors import UserError
+from o2flow.its.files.track_file import TRACK_FORMAT, TrackWriter, read_tracks
 from o2flow.its.labels import FAKE_FLAG, NOISE, NOT_SET, WHOLE_EVENT, make_labels
 from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction
-from o2flow.its.track_file import TRACK_FORMAT, TrackWriter, read_tracks
 
 STATE = ["x", "alpha", "y", "z", "snp", "tgl", "q2pt", *(f"cov{index}" for index in range(15))]
 

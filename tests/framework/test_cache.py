@@ -11,7 +11,7 @@ from o2flow.errors import UserError
 from o2flow.framework.conditions.objects import now_ms
 from o2flow.framework.conditions.settings import ConditionSettings, normal_url
 from o2flow.framework.conditions.sources import Sources
-from o2flow.framework.specs import ConditionSpec
+from o2flow.framework.declaring.specs import ConditionSpec
 from o2flow.messages.headers import NO_TIME
 
 PATH, HOUR, ENDLESS = "TOY/Factor", 3_600_000, 9_999_999_999_999

@@ -9,7 +9,7 @@ from o2flow.errors import UserError
 from o2flow.framework.conditions import http
 from o2flow.framework.conditions.settings import ConditionSettings, normal_url
 from o2flow.framework.conditions.sources import Sources
-from o2flow.framework.specs import ConditionSpec
+from o2flow.framework.declaring.specs import ConditionSpec
 
 PATH = "TOY/Factor"
 # A timeframe every 100 ms, from 1000.

@@ -6,7 +6,7 @@ import uproot
 
 from o2flow.errors import UserError
 from o2flow.framework.conditions.snapshot import ObjectDirectory
-from o2flow.framework.specs import ConditionSpec
+from o2flow.framework.declaring.specs import ConditionSpec
 from o2flow.messages.headers import NO_TIME
 
 PIPE = "toy counter --count 5 | toy calibrated | toy summer"

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from o2flow.errors import UserError
-from o2flow.framework.config_files import MAX_BYTES, read_config_file
+from o2flow.framework.declaring.config_files import MAX_BYTES, read_config_file
 
 KEYS = {"Vertexer.phiCut": "0.5", "Vertexer.isOn": "true", "Tracker.errors[0]": "1e-06"}
 

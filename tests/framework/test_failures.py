@@ -4,9 +4,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from o2flow.files.kinds import DEVICE_OUTPUT
 from o2flow.framework.driver import failures
-from o2flow.framework.whole_files import whole_file
+from o2flow.framework.processes.whole_files import whole_file
+from o2flow.io.kinds import DEVICE_OUTPUT
 
 ENDLESS = "toy counter --loop -1 --size 100000 --delay 0.01"
 REPORT = "--report ../report.json"

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from o2flow.errors import UserError
-from o2flow.framework.key_values import parse_key_values
+from o2flow.framework.declaring.key_values import parse_key_values
 
 
 @given(

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
-from o2flow.framework.merging import extended
-from o2flow.framework.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec
-from o2flow.framework.workflow import Stage, Workflow
+from o2flow.framework.declaring.merging import extended
+from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec
+from o2flow.framework.declaring.workflow import Stage, Workflow
 
 STAGE = Stage("toy", {}, {}, (), {}, ())
 DATA, EXTRA = DataSpec("data", "TOY/DATA/0"), DataSpec("extra", "TOY/EXTRA/0", optional=True)

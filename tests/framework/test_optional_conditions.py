@@ -8,7 +8,7 @@ from o2flow.framework.conditions.objects import Absence, ConditionObject, Validi
 from o2flow.framework.conditions.settings import ConditionSettings, normal_url
 from o2flow.framework.conditions.snapshot import ObjectDirectory
 from o2flow.framework.conditions.sources import Sources
-from o2flow.framework.specs import ConditionSpec
+from o2flow.framework.declaring.specs import ConditionSpec
 from o2flow.messages.headers import NO_TIME
 
 PATH, NEEDED = "TOY/Factor", "TOY/Needed"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import zmq
 
-from o2flow.devices.proxy_channel import input_channel, output_channel
+from o2flow.devices.dpl.proxy_channel import input_channel, output_channel
 from o2flow.errors import UserError
 from o2flow.messages.data_type import DataType
 from o2flow.messages.headers import Timing

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from o2flow.errors import UserError
-from o2flow.files.threads import thread_count
-from o2flow.framework.replay import ReadAheadSource
+from o2flow.framework.runtime.replay import ReadAheadSource
+from o2flow.io.threads import thread_count
 from o2flow.messages.headers import Timing
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as numpy_st
 
 from o2flow.errors import FormatError, UserError
-from o2flow.framework.timeframe_file import TimeframeFile, TimeframeWriter
+from o2flow.io.timeframe_file import TimeframeFile, TimeframeWriter
 from o2flow.messages.data_type import DataType
 from o2flow.messages.headers import Timing
 from o2flow.messages.records import Timeframe, checksum, decode_header, decode_timeframe

@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 
 from o2flow.errors import UserError
-from o2flow.framework.queries import parse_query
-from o2flow.framework.specs import DataSpec, DeviceSpec
-from o2flow.framework.topology import Channel, build_topology
+from o2flow.framework.declaring.queries import parse_query
+from o2flow.framework.declaring.specs import DataSpec, DeviceSpec
+from o2flow.framework.planning.topology import Channel, build_topology
 
 
 def device(name, inputs="", outputs=""):

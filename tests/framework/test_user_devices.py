@@ -7,9 +7,9 @@ import pytest
 
 from o2flow.dpl import device, output_file
 from o2flow.errors import UserError
-from o2flow.framework.queries import parse_query
-from o2flow.framework.specs import ConditionSpec, DataSpec
-from o2flow.framework.user_specs import spec_of
+from o2flow.framework.declaring.queries import parse_query
+from o2flow.framework.declaring.specs import ConditionSpec, DataSpec
+from o2flow.framework.declaring.user_specs import spec_of
 
 
 def script(bench, code):

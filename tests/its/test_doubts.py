@@ -12,7 +12,7 @@ from its_runs import points_of, simulated, tracker_of
 from o2flow.its.records import Points
 
 SOURCE = """
-#include "its/kernels/kinks.h"
+#include "its/finding/kinks.h"
 // As if another lane had the longest track there can be.
 extern "C" float residuals(int points, const float* kinks, const float* inverse_steps, const float* levers,
                            float* result) {

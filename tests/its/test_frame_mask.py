@@ -7,8 +7,8 @@ import pytest
 from its_runs import MASK, TRACKER, run, settings_of, simulated
 
 from o2flow.configs.loader import load_detector
-from o2flow.its.frame_mask import estimate_multiplicities, masked_by_clusters
 from o2flow.its.records import FRAME, FrameFlag
+from o2flow.its.seeding.frame_mask import estimate_multiplicities, masked_by_clusters
 
 PP = {"events": 100, "seed": 41}
 ACCEPTANCES = np.array([2.95, 2.46, 2.19, 2.26, 2.06, 3.1, 3.1])

@@ -7,9 +7,9 @@ from its_runs import GPU, OPTION_SETS, TRACKER, differences, points_of, run, set
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.launches import LaunchShape
-from o2flow.devices.its_tracker_log import log_start
+from o2flow.devices.its.tracker_log import log_start
 from o2flow.framework.log import log
-from o2flow.its.iterations import O2_ITERATIONS, STAGES
+from o2flow.its.finding.iterations import O2_ITERATIONS, STAGES
 from o2flow.its.tracker import open_tracker_backend
 
 FRAMES = TRACKER + "nROFsPerIterations"

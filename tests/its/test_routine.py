@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 from its_runs import OPTION_SETS, differences, points_of, run, settings_of, simulated
 
-from o2flow.its.track_finder import TrackFinder
+from o2flow.its.finding.track_finder import TrackFinder
 from o2flow.its.tracker import Tracker
 
 

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from o2flow.its.track_finder import NO_SHARING, Sharing, select_candidates
+from o2flow.its.finding.track_finder import NO_SHARING, Sharing, select_candidates
 
 CANDIDATE = np.dtype([("score", "f4"), ("standing", "i4")])
 UNDECIDED, REJECTED, ACCEPTED = range(3)

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from o2flow.jobs.log_lines import parse_line
-from o2flow.jobs.log_scan import LogScan
-from o2flow.jobs.log_summary import summarise
+from o2flow.ops.jobs.log_lines import parse_line
+from o2flow.ops.jobs.log_scan import LogScan
+from o2flow.ops.jobs.log_summary import summarise
 
 START = """[INFO] Starting its-tracker_t1 on pid 12
 [ERROR] Found duplicate input binding with different spec.:x {ITS/TRACKS/0}

@@ -11,7 +11,7 @@ from pipes import shell, shell_environment, wait_for
 import psutil
 import pytest
 
-from o2flow.jobs.task_files import Usage
+from o2flow.ops.jobs.task_files import Usage
 
 WRAP = "o2flow-taskwrapper task.log"
 TOYS = Path(__file__).parents[1] / "framework" / "toys"

@@ -10,8 +10,8 @@ import uproot
 from hist import Hist
 
 from o2flow.errors import UserError
-from o2flow.files.provenance import VERSION_ONLY
-from o2flow.framework.overview import DeviceTimes, Overview
+from o2flow.framework.processes.overview import DeviceTimes, Overview
+from o2flow.io.provenance import VERSION_ONLY
 from o2flow.qc.curves import CURVES, key_figures
 from o2flow.qc.facts import Facts
 from o2flow.qc.page import render_page

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from o2flow.configs.loader import load_detector
 from o2flow.errors import UserError
-from o2flow.its.point_table import read_points
+from o2flow.its.files.point_table import read_points
 from o2flow.simulation.sample import SimulationOptions, simulate, write_sample
 from o2flow.simulation.truth import read_truth
 from o2flow.workflows.sim import main

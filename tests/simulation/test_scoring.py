@@ -5,8 +5,8 @@ import pytest
 from click.testing import CliRunner
 
 from o2flow.errors import UserError
+from o2flow.its.files.track_file import TrackWriter
 from o2flow.its.records import FRAME, TRACK, VERTEX, Reconstruction
-from o2flow.its.track_file import TrackWriter
 from o2flow.simulation.scoring import score_tracks
 from o2flow.simulation.truth import read_truth, write_truth
 from o2flow.workflows.its_score import main

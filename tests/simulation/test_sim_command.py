@@ -7,8 +7,8 @@ import pytest
 from click.testing import CliRunner
 
 from o2flow.errors import UserError
-from o2flow.its.cluster_file import ClusterFile
-from o2flow.its.condition_files import read_conditions
+from o2flow.its.files.cluster_file import ClusterFile
+from o2flow.its.files.condition_files import read_conditions
 from o2flow.simulation import sample
 from o2flow.simulation.sample import SimulationOptions, simulate, write_sample
 from o2flow.simulation.truth import read_truth

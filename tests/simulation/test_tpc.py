@@ -6,7 +6,7 @@ from o2flow.errors import UserError
 from o2flow.simulation.sample import SimulationOptions, write_sample
 from o2flow.simulation.tpc_timeframes import o2_order, simulate_tpc
 from o2flow.tpc.clusters import CLUSTER
-from o2flow.tpc.conditions import Conditions
+from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.geometry import PAD_WIDTH, PADS, ROW_X
 
 

@@ -6,11 +6,11 @@ from functools import partial
 import numpy as np
 
 from o2flow.tpc.clusters import CLUSTER, NativeClusters, Tracks
-from o2flow.tpc.compressed import CompressedClusters
-from o2flow.tpc.conditions import Conditions
-from o2flow.tpc.decoder import Decoder
+from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.codec.conditions import Conditions
+from o2flow.tpc.codec.decoder import Decoder
+from o2flow.tpc.codec.header import ARRAYS, Header
 from o2flow.tpc.geometry import ROWS
-from o2flow.tpc.header import ARRAYS, Header
 
 NOMINAL = Conditions(-5.00668, 14257)
 decoder_like_o2 = partial(Decoder, allows_dropped=True)  # rough_input needs it

@@ -11,12 +11,12 @@ import pytest
 from ccdb_server import CcdbServer
 
 from o2flow.errors import UserError
-from o2flow.its.track_file import TrackWriter, read_tracks
+from o2flow.its.files.track_file import TrackWriter, read_tracks
 from o2flow.messages.headers import Timing
-from o2flow.system_test import stages
-from o2flow.system_test.checks import run_checks
-from o2flow.system_test.settings import read_settings
-from o2flow.tpc.cluster_file import ClusterFile, ClusterWriter
+from o2flow.ops.system_test import stages
+from o2flow.ops.system_test.checks import run_checks
+from o2flow.ops.system_test.settings import read_settings
+from o2flow.tpc.files.cluster_file import ClusterFile, ClusterWriter
 
 SMALL = {"BEAMTYPE": "pp", "NEvents": "60", "NTIMEFRAMES": "2", "NJOBS": "1"}
 TEST = f"{' '.join(f'{name}={value}' for name, value in SMALL.items())} o2flow-full-system-test"
@@ -77,7 +77,7 @@ def sabotaged_decoder(directory, statement):
     (directory / "fault" / "sitecustomize.py").write_text(
         "import sys, time\n"
         "if sys.orig_argv[-1] == 'tpc-cluster-decoder':\n"
-        "    from o2flow.devices.tpc_decoder import DecoderDevice\n"
+        "    from o2flow.devices.tpc.decoder import DecoderDevice\n"
         "    start = DecoderDevice.start\n"
         "    def sabotaged(self, timing, inputs):\n"
         f"        if timing.tf_counter == 1: {statement}\n"

@@ -17,7 +17,7 @@ def test_the_encoder_writes_what_o2_has_decoded(tmp_path, capsys):
 
 
 def test_a_changed_encoder_is_blamed(tmp_path, monkeypatch):
-    monkeypatch.setattr("o2flow.tpc.model._GAS_DENSITY", 0.01)
+    monkeypatch.setattr("o2flow.tpc.codec.model._GAS_DENSITY", 0.01)
     with pytest.raises(click.ClickException, match=r"the encoder has changed: the input of timeframe 8 \(modes 4"):
         check_encoder("cpu", tmp_path)
 

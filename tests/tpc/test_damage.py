@@ -9,8 +9,8 @@ from tpc_inputs import decoder_like_o2, rough_input
 from o2flow.compute.cpu import CpuBackend
 from o2flow.errors import UserError
 from o2flow.tpc.clusters import first_difference
-from o2flow.tpc.compressed import FLAT_HEADER, CompressedClusters, flat_layout
-from o2flow.tpc.header import ARRAYS, Modes
+from o2flow.tpc.codec.compressed import FLAT_HEADER, CompressedClusters, flat_layout
+from o2flow.tpc.codec.header import ARRAYS, Modes
 
 GOOD = rough_input(1, tracks=20)
 PLACES = flat_layout(GOOD.header)[0]

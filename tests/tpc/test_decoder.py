@@ -11,8 +11,8 @@ from o2flow.compute.gpu import GpuBackend
 from o2flow.compute.host_memory import HostBuffer, mapped_bytes
 from o2flow.errors import UserError
 from o2flow.tpc.clusters import first_difference
-from o2flow.tpc.compressed import CompressedClusters
-from o2flow.tpc.conditions import Conditions
+from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.codec.conditions import Conditions
 
 
 def positions(native):

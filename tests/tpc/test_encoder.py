@@ -10,8 +10,8 @@ from o2flow.compute.cpu import CpuBackend
 from o2flow.errors import UserError
 from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.clusters import Tracks, first_difference
-from o2flow.tpc.conditions import Conditions
-from o2flow.tpc.encoder import Encoder
+from o2flow.tpc.codec.conditions import Conditions
+from o2flow.tpc.codec.encoder import Encoder
 
 
 def truncated(value, bits, cap):

@@ -5,8 +5,8 @@ import pytest
 from tpc_inputs import decoder_like_o2, rough_input
 
 from o2flow.tpc.clusters import NativeClusters, Tracks, first_difference
-from o2flow.tpc.conditions import Conditions
-from o2flow.tpc.encoder import Encoder
+from o2flow.tpc.codec.conditions import Conditions
+from o2flow.tpc.codec.encoder import Encoder
 
 # Where a looper turns, a field of 0 makes NaN, and one of 1e-19 overflows.
 FIELDS = [-5.00668, 0, 1e-19, 100]

@@ -7,7 +7,7 @@ from o2flow.compute.host_memory import HostBuffer, in_a_map
 from o2flow.compute.overlap import Overlap
 from o2flow.errors import UserError
 from o2flow.tpc.clusters import first_difference
-from o2flow.tpc.compressed import CompressedClusters
+from o2flow.tpc.codec.compressed import CompressedClusters
 
 
 def test_overlap_changes_no_bit_and_a_bad_timeframe_fails_alone(overlapping_backend):

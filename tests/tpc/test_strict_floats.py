@@ -15,12 +15,12 @@ from o2flow.compute.backend import Kernels
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuBackend
 from o2flow.compute.host_memory import mapped_bytes
-from o2flow.devices.tpc_decoder import DecoderDevice
+from o2flow.devices.tpc.decoder import DecoderDevice
 from o2flow.errors import UserError
 from o2flow.messages.headers import Timing
 from o2flow.tpc.clusters import first_difference
-from o2flow.tpc.decoder import Decoder
-from o2flow.tpc.encoder import Encoder
+from o2flow.tpc.codec.decoder import Decoder
+from o2flow.tpc.codec.encoder import Encoder
 
 
 def built_with(contraction, directory):

@@ -8,12 +8,12 @@ import pytest
 from tpc_inputs import native_of, with_dropped_clusters
 
 from o2flow.compute.cpu import CpuBackend
-from o2flow.devices.its_specs import TRACKER
+from o2flow.devices.its.specs import TRACKER
 from o2flow.errors import UserError
+from o2flow.ops.benchmarks.replay import Replay, check_counts
+from o2flow.ops.benchmarks.tpc import benchmark_decoder
 from o2flow.simulation.sample import SimulationOptions, write_sample
-from o2flow.tpc.benchmark import benchmark_decoder
-from o2flow.tpc.compressed_writer import write_flat
-from o2flow.workflows.replay_benchmark import Replay, check_counts
+from o2flow.tpc.files.compressed_writer import write_flat
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ from click.testing import CliRunner
 
 import o2flow
 from o2flow.compute.cpu import INSTRUCTIONS_VARIABLE
-from o2flow.files.names import for_log
-from o2flow.files.sidecars import is_sidecar
+from o2flow.io.names import for_log
+from o2flow.io.sidecars import is_sidecar
 from o2flow.workflows import overview, sim, track_points
 
 SCRIPTS = {script.name: script for script in distribution("o2flow").entry_points}

@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 import uproot
 
-from o2flow.devices.its_specs import TRACKER
-from o2flow.its.cluster_file import ClusterFile, ClusterWriter
-from o2flow.its.condition_files import DICTIONARY_PATH, FIELD_PATH, GEOMETRY_PATH, MEAN_VERTEX_PATH
+from o2flow.devices.its.specs import TRACKER
+from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
+from o2flow.its.files.condition_files import DICTIONARY_PATH, FIELD_PATH, GEOMETRY_PATH, MEAN_VERTEX_PATH
 from o2flow.its.records import Clusters
 from o2flow.simulation.options import SimulationOptions
 from o2flow.simulation.sample import write_sample

@@ -10,9 +10,9 @@ import pytest
 import uproot
 from ccdb_server import CcdbServer
 
-from o2flow.framework.timeframe_file import TimeframeWriter
-from o2flow.its.condition_files import DICTIONARY_PATH, FIELD_PATH, GEOMETRY_PATH
-from o2flow.its.track_file import read_tracks
+from o2flow.io.timeframe_file import TimeframeWriter
+from o2flow.its.files.condition_files import DICTIONARY_PATH, FIELD_PATH, GEOMETRY_PATH
+from o2flow.its.files.track_file import read_tracks
 from o2flow.messages.data_type import DataType
 from o2flow.messages.headers import Timing
 from o2flow.messages.records import Timeframe

@@ -10,8 +10,8 @@ from its_faults import only, other_geometry, random_pixels, with_pixels
 from its_runs import simulated
 
 import o2flow
-from o2flow.its.cluster_file import ClusterWriter
-from o2flow.its.condition_files import write_conditions
+from o2flow.its.files.cluster_file import ClusterWriter
+from o2flow.its.files.condition_files import write_conditions
 
 PIPE = "o2flow-its-cluster-reader-workflow | o2flow-its-reco-workflow --clusters-from-upstream"
 

@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
-from o2flow.files import table_file
-from o2flow.its.point_table import read_points
-from o2flow.its.result_tables import read_track_table, read_vertex_table
+from o2flow.io.tables import table_file
+from o2flow.its.files.point_table import read_points
+from o2flow.its.files.result_tables import read_track_table, read_vertex_table
 from o2flow.tracking import track_points
 from o2flow.workflows import its_score, sim
 from o2flow.workflows.track_points import main

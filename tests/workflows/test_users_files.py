@@ -13,7 +13,7 @@ from ctf_inputs import timeframe
 
 import o2flow
 from o2flow.ctf.file_writer import write_ctf
-from o2flow.files.stored_provenance import read_provenance
+from o2flow.io.stored_provenance import read_provenance
 from o2flow.simulation.sample import SimulationOptions, write_sample
 
 READER, TRACKER = "o2flow-its-cluster-reader-workflow", "o2flow-its-reco-workflow --clusters-from-upstream"

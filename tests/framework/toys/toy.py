@@ -3,9 +3,9 @@
 import sys
 from dataclasses import replace
 
-from o2flow.devices.reader_options import REPLAY_OPTIONS
-from o2flow.framework.command import workflow_command
-from o2flow.framework.specs import ConditionSpec, DataSpec, DeviceSpec, Lookalike, OptionSpec
+from o2flow.devices.common.reader_options import REPLAY_OPTIONS
+from o2flow.framework.declaring.command import workflow_command
+from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, Lookalike, OptionSpec
 
 RECORDS = DataSpec("records", "TOY/RECORDS/0")
 ODD = DataSpec("odd", "TOY/ODD/0", optional=True)

@@ -13,7 +13,7 @@ import numpy as np
 from o2flow.errors import UserError
 from o2flow.framework.device import OverlappingProcessor, Processor
 from o2flow.framework.log import log
-from o2flow.framework.replay import FileSource
+from o2flow.framework.runtime.replay import FileSource
 
 RECORD = np.dtype([("counter", "u4"), ("index", "u2")])
 

@@ -1,0 +1,41 @@
+"""gpu-reconstruction: TPC decoding and ITS tracking in turn, on one back end, and so with one pool and its streams."""
+
+from o2flow.devices.barrel.specs import hosts_its, hosts_tpc, shared_backend
+from o2flow.devices.its.tracker import TrackerDevice
+from o2flow.devices.tpc.decoder import DecoderDevice
+from o2flow.framework.device import Arrays, Context, Drop, Processor
+from o2flow.framework.log import log
+from o2flow.messages.arrays import Array
+from o2flow.messages.headers import Timing
+from o2flow.tpc.settings import open_tpc_backend
+
+
+class GpuReconstruction(Processor):
+    def __init__(self, context: Context) -> None:
+        self._backend = backend = open_tpc_backend(shared_backend(context.options, context.key_values), context.lane)
+        self._hosted: list[Processor] = []
+        if hosts_tpc(context.options):
+            self._hosted.append(DecoderDevice(context, backend))
+        if hosts_its(context.options):
+            self._tracker = TrackerDevice(context, backend)
+            self._hosted.append(self._tracker)
+
+    def update_condition(self, binding: str, content: bytes) -> None:
+        self._tracker.update_condition(binding, content)
+
+    def drop_condition(self, binding: str) -> None:
+        self._tracker.drop_condition(binding)
+
+    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        outputs: dict[str, Array] = {}
+        try:
+            for device in self._hosted:
+                outputs |= device.process(timing, inputs)
+        except Drop as drop:  # the tracker's, which comes last
+            raise Drop(str(drop), outputs | dict(drop.stand_in)) from None
+        return outputs
+
+    def finish(self) -> None:
+        for device in self._hosted:
+            device.finish()
+        log.info("The memory pool has held at most %.1f MB", self._backend.pool.peak / 1e6)

@@ -1,0 +1,71 @@
+"""The declaration of gpu-reconstruction, which hosts the TPC decoder, the ITS tracker, or both."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from o2flow.devices.common.backend_option import GPU_DEVICE
+from o2flow.devices.its import specs as its_specs
+from o2flow.devices.tpc import specs as tpc_specs
+from o2flow.errors import UserError
+from o2flow.framework.declaring.key_values import takes_keys
+from o2flow.framework.declaring.specs import DeviceSpec, conditions_of
+from o2flow.tpc.keys import FIELD_KEY, STREAMS_KEY, THREADS_KEY, TIME_KEY
+
+if TYPE_CHECKING:
+    from o2flow.tpc.settings import Settings
+
+# By setting: the host's key, and the tracker's.
+_SHARED = {
+    "threads": (THREADS_KEY, ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")),
+    "streams": (STREAMS_KEY, ("ITSGpuTrackingParam.nStreams",)),
+}
+
+
+def gpu_reconstruction(*hosted: DeviceSpec) -> DeviceSpec:
+    """It has the inputs, outputs, conditions and options of the devices that it hosts."""
+    options = {option.name: option for device in hosted for option in device.options} | {GPU_DEVICE.name: GPU_DEVICE}
+    return DeviceSpec(
+        "gpu-reconstruction",
+        "o2flow.devices.barrel.gpu_reconstruction:GpuReconstruction",
+        inputs=tuple(spec for device in hosted for spec in device.inputs),
+        outputs=tuple(spec for device in hosted for spec in device.outputs),
+        conditions=conditions_of(hosted),
+        options=tuple(options.values()),
+        check_settings=f"{__name__}:check_settings_with_its" if hosts_its(options) else hosted[0].check_settings,
+    )
+
+
+def hosts_its(options: Mapping[str, Any]) -> bool:
+    return "tracking-mode" in options
+
+
+def hosts_tpc(options: Mapping[str, Any]) -> bool:
+    return tpc_specs.VERIFY.name in options
+
+
+def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":
+    """The settings of the one back end, in which the keys of both detectors have a say."""
+    settings = tpc_specs.tpc_settings(options, key_values)
+    if hosts_its(options):
+        its = its_specs.tracker_settings(options, key_values)
+        for name, (own_key, its_keys) in _SHARED.items():
+            if given := [key for key in its_keys if key in key_values]:
+                if own_key in key_values and getattr(settings, name) != getattr(its, name):
+                    short = given[0].partition(".")[2]
+                    raise UserError(f"gpu-reconstruction has one set of {name}, but {own_key} and {short} differ")
+                settings = replace(settings, **{name: getattr(its, name)})
+        limits = filter(None, (settings.memory_limit, its.memory_limit))
+        settings = replace(settings, memory_limit=min(limits, default=None))
+    return settings
+
+
+@takes_keys(*tpc_specs.KEY_PREFIXES, *its_specs.KEY_PREFIXES)
+def check_settings_with_its(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+    has_streams = shared_backend(options, key_values).backend != "cpu"
+    return (
+        *its_specs.tracker_settings(options, key_values).ignored_keys,
+        *(key for key in tpc_specs.check_decoder_settings(options, key_values) if key != STREAMS_KEY),
+        *(() if has_streams else key_values.keys() & {STREAMS_KEY}),
+        *(() if hosts_tpc(options) else key_values.keys() & {FIELD_KEY, TIME_KEY}),
+    )

@@ -1,0 +1,1 @@
+"""Options and checks that the devices of several subjects share."""

@@ -1,0 +1,1 @@
+"""The devices that read and decode CTF files."""

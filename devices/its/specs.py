@@ -1,0 +1,126 @@
+"""The declarations of the ITS devices. Every command of a pipe imports this, so it must not import numpy."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from o2flow.devices.common.backend_option import GPU_DEVICE
+from o2flow.devices.common.paths import INPUT_DIR, OUTPUT_DIR
+from o2flow.devices.common.reader_options import REPLAY_OPTIONS
+from o2flow.devices.common.writer_options import LACKING_WRITER_OPTIONS
+from o2flow.errors import UserError
+from o2flow.framework.declaring.key_values import keys_beginning, takes_keys
+from o2flow.framework.declaring.specs import (
+    ConditionSpec,
+    DataSpec,
+    DeviceSpec,
+    Lookalike,
+    OptionSpec,
+    lacking,
+    lacking_flag,
+)
+
+if TYPE_CHECKING:
+    from o2flow.its.settings import Settings
+
+KEY_PREFIXES = ("ITS", "fastMultConfig")
+_OVERRIDE_KEY = "ITSCATrackerParam.overrideBeamEstimation"
+
+# The bindings are the fields of Clusters, Reconstruction and Annotations.
+CLUSTERS = (
+    DataSpec("compact", "ITS/COMPCLUSTERS/0"),
+    DataSpec("patterns", "ITS/PATTERNS/0"),
+    DataSpec("frames", "ITS/CLUSTERSROF/0"),
+    DataSpec("labels", "ITS/CLUSTERSMCTR/0", optional=True),
+    DataSpec("first_label", "ITS/CLUSTERSMCTR/1", optional=True),
+)
+_RECONSTRUCTION = (
+    DataSpec("tracks", "ITS/TRACKS/0"),
+    DataSpec("track_clusters", "ITS/TRACKCLSID/0"),
+    DataSpec("track_frames", "ITS/ITSTrackROF/0"),
+    DataSpec("vertices", "ITS/VERTICES/0"),
+    DataSpec("vertex_frames", "ITS/VERTICESROF/0"),
+    DataSpec("labels", "ITS/TRACKSMCTR/0", optional=True),
+    DataSpec("frame_flags", "ITS/ROFFLAGS/0", optional=True),
+    DataSpec("shares_clusters", "ITS/TRACKSSHARE/0", optional=True),
+    DataSpec("vertex_is_upc", "ITS/VERTICESUPC/0", optional=True),
+    DataSpec("vertex_labels", "ITS/VERTICESMCTR/0", optional=True),
+    DataSpec("vertex_purities", "ITS/VERTICESMCPUR/0", optional=True),
+    DataSpec("bz", "ITS/TRACKFIELD/0", optional=True),
+)
+
+_FULL_GEOMETRY = Lookalike(
+    "GLO/Config/GeometryAligned",
+    "The snapshot has GLO/Config/GeometryAligned, a TGeoManager that only ROOT can read; "
+    "o2flow needs the object ITS/Config/Geometry.",
+)
+_CONDITIONS = (
+    ConditionSpec("bz", "GLO/Config/GRPMagField"),
+    ConditionSpec("chips", "ITS/Config/Geometry", _FULL_GEOMETRY),
+    ConditionSpec("dictionary", "ITS/Calib/ClusterDictionary"),
+    ConditionSpec("mean_vertex", "GLO/Calib/MeanVertex", optional=True),
+)
+
+CLUSTER_READER = DeviceSpec(
+    "its-cluster-reader",
+    "o2flow.devices.its.cluster_reader:ClusterReader",
+    outputs=CLUSTERS,
+    options=(
+        OptionSpec("its-cluster-infile", "text", "The cluster file.", "o2clus_its.root"),
+        INPUT_DIR,
+        OptionSpec("with-mc", "flag", "Fail if the file has no MC labels.", False),
+        OptionSpec("suppress-triggers-output", "flag", "No effect: the reader sends no triggers.", False),
+        *REPLAY_OPTIONS,
+        lacking_flag("without-patterns", "clusters cannot be decoded without their patterns"),
+    ),
+)
+
+_TRACKING_OPTIONS = (
+    OptionSpec("tracking-mode", "text", "sync (the default), async or cosmics."),
+    OptionSpec("beam-type", "text", "The collision system, which selects the vertexer's cuts.", "pp", ("pp", "PbPb")),
+    OptionSpec("ccdb-meanvertex-seed", "flag", f"The same as {_OVERRIDE_KEY}=true."),
+)
+
+# Under this name --gpu-device has no default, so that a run which asks for a GPU never lands on the CPU unnoticed.
+GPU_TRACKER = DeviceSpec(
+    "its-gpu-tracker",
+    "o2flow.devices.its.tracker:TrackerDevice",
+    inputs=CLUSTERS,
+    outputs=_RECONSTRUCTION,
+    conditions=_CONDITIONS,
+    options=(*_TRACKING_OPTIONS, GPU_DEVICE),
+    check_settings="o2flow.devices.its.specs:check_tracker_settings",
+)
+TRACKER = replace(GPU_TRACKER, name="its-tracker", options=(*_TRACKING_OPTIONS, replace(GPU_DEVICE, default="cpu")))
+
+TRACK_WRITER = DeviceSpec(
+    "its-track-writer",
+    "o2flow.devices.its.track_writer:TrackWriterDevice",
+    inputs=_RECONSTRUCTION,
+    options=(
+        OptionSpec("outfile", "text", "The track file.", "o2trac_its.root"),
+        OUTPUT_DIR,
+        OptionSpec("treename", "text", "The name of its tree.", "o2sim"),
+        lacking("nevents", "every timeframe is written; use the reader's --max-tf", but=("-1",)),
+        *LACKING_WRITER_OPTIONS,
+    ),
+)
+
+
+def tracker_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":
+    from o2flow.its.settings import make_settings  # the reader's command has no use for it
+
+    keys = keys_beginning(KEY_PREFIXES, key_values)
+    if not options.get("ccdb-meanvertex-seed"):
+        return make_settings(options["tracking-mode"], options["beam-type"], keys)
+    settings = make_settings(options["tracking-mode"], options["beam-type"], {_OVERRIDE_KEY: "true", **keys})
+    if not settings.vertexer.uses_mean_vertex:
+        raise UserError(f"--ccdb-meanvertex-seed contradicts {_OVERRIDE_KEY}={keys[_OVERRIDE_KEY]}")
+    return settings
+
+
+@takes_keys(*KEY_PREFIXES)
+def check_tracker_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+    if options["gpu-device"] is None:
+        raise UserError("--use-gpu-workflow needs --gpu-device: 2 or cuda, 3 or hip, or 1 or cpu to run without a GPU")
+    return tracker_settings(options, key_values).ignored_keys

@@ -1,0 +1,140 @@
+"""its-tracker and its-gpu-tracker: clusters in, tracks and vertices out."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.host_memory import HostBuffer
+from o2flow.compute.overlap import Finish
+from o2flow.devices.barrel.specs import hosts_tpc
+from o2flow.devices.common.backend_option import BACKENDS
+from o2flow.devices.common.layouts import check_layouts
+from o2flow.devices.common.overlap_log import log_overlap
+from o2flow.devices.common.timeframe_errors import naming_timeframe
+from o2flow.devices.its.conditions import CONDITION_PARSERS
+from o2flow.devices.its.health_log import HealthLog
+from o2flow.devices.its.specs import tracker_settings
+from o2flow.devices.its.tracker_log import log_conditions, log_start, log_timeframe
+from o2flow.errors import UserError
+from o2flow.framework.device import Arrays, Context, Drop, OverlappingProcessor
+from o2flow.framework.log import log
+from o2flow.its.labels import ClusterLabels, label_tracks, label_vertices
+from o2flow.its.records import (
+    COMPACT_CLUSTER,
+    CONTRIBUTOR,
+    FRAME,
+    Clusters,
+    Conditions,
+    FrameFlag,
+    Reconstruction,
+    Records,
+)
+from o2flow.its.report import STAGES, Report
+from o2flow.its.results import empty_reconstruction, shares_clusters
+from o2flow.its.slices import RefusedTimeframeError
+from o2flow.its.tracker import open_tracker_backend, overlapping_trackers
+from o2flow.messages.headers import Timing
+
+_LAYOUTS = {
+    "compact": COMPACT_CLUSTER,
+    "patterns": np.dtype("u1"),
+    "frames": FRAME,
+    "labels": np.dtype("u8"),
+    "first_label": np.dtype("u4"),
+}
+
+
+class TrackerDevice(OverlappingProcessor):
+    def __init__(self, context: Context, backend: Backend | None = None) -> None:
+        """A device that hosts this one lends it its back end, and so its pool and its streams."""
+        self._settings = settings = tracker_settings(context.options, context.key_values)
+        host = context.spec.name if backend else None
+        backend = backend or open_tracker_backend(BACKENDS[context.options["gpu-device"]], settings, context.lane)
+        log_start(settings, backend, host)
+        self._trackers = overlapping_trackers(backend, settings, context.may_overlap and not host)
+        log_overlap(self._trackers)
+        # A timeframe has one output memory, and the TPC's clusters are larger.
+        self._output_memory = HostBuffer().take if hosts_tpc(context.options) else context.output_memory
+        self._note_stage_times = context.note_stage_times
+        # A workflow that an earlier release has saved declares fewer.
+        self._outputs = {spec.binding for spec in context.spec.outputs}
+        self._conditions: dict[str, Any] = {}
+        self._has_new_conditions = False
+        self._health = HealthLog(settings)
+        self._timeframes = self._dropped = 0
+
+    def update_condition(self, binding: str, content: bytes) -> None:
+        self._conditions[binding] = CONDITION_PARSERS[binding](content)
+        self._has_new_conditions = True
+
+    def drop_condition(self, binding: str) -> None:
+        del self._conditions[binding]
+        self._has_new_conditions = True
+
+    def has_room(self) -> bool:
+        return self._trackers.has_room()
+
+    def start(self, timing: Timing, inputs: Arrays) -> Callable[[], Arrays]:
+        if self._has_new_conditions:
+            self._take_conditions()
+        with naming_timeframe(timing):
+            check_layouts(inputs, _LAYOUTS)
+            if "labels" in inputs and len(inputs.get("first_label", ())) != len(inputs["compact"]) + 1:
+                raise UserError("ITS/CLUSTERSMCTR/1 must give the first label of each cluster, and the end")
+        clusters = Clusters(inputs["compact"], inputs["patterns"], inputs["frames"])
+        log.info("ITSTracker pulled %d clusters, %d RO frames", len(clusters.compact), len(clusters.frames))
+        finish = self._trackers.start(lambda tracker: tracker.start(clusters, lists_contributors="labels" in inputs))
+        return partial(self._complete, timing, inputs, finish)
+
+    def _complete(self, timing: Timing, inputs: Arrays, finish: Finish[tuple[Reconstruction, Report]]) -> Arrays:
+        with naming_timeframe(timing):
+            outputs, contributors, why_dropped = self._collect(timing.tf_counter, inputs["frames"], finish)
+        log.info("ITSTracker pushed %d tracks and %d vertices", len(outputs["tracks"]), len(outputs["vertices"]))
+        outputs["bz"] = np.array([self._conditions["bz"]], np.float32)
+        if self._settings.shares_clusters:
+            outputs["shares_clusters"] = shares_clusters(outputs["track_clusters"])
+        if "labels" in inputs:
+            labels = ClusterLabels(inputs["first_label"], inputs["labels"])
+            outputs["labels"] = label_tracks(outputs["track_clusters"], labels)
+            outputs["vertex_labels"], outputs["vertex_purities"] = label_vertices(
+                len(outputs["vertices"]), contributors["vertex"], contributors["cluster"], labels
+            )
+        outputs = {binding: array for binding, array in outputs.items() if binding in self._outputs}
+        if why_dropped:
+            raise Drop(why_dropped, stand_in=outputs)
+        return outputs
+
+    def finish(self) -> None:
+        if self._dropped:
+            log.warning("ITSTracker has dropped %d of %d timeframes", self._dropped, self._timeframes)
+        self._health.finish()
+
+    def _take_conditions(self) -> None:
+        conditions = Conditions(**self._conditions)
+        log_conditions(conditions, self._settings)
+        self._trackers.set_up(lambda tracker: tracker.set_conditions(conditions))
+        self._has_new_conditions = False
+
+    def _collect(
+        self, tf_counter: int, frames: Records, finish: Finish[tuple[Reconstruction, Report]]
+    ) -> tuple[dict[str, Records], Records, str | None]:
+        """The outputs by binding, the contributors of the vertices, and why the timeframe is dropped."""
+        self._timeframes += 1
+        try:
+            result, report = finish(self._output_memory)
+        except RefusedTimeframeError as error:
+            if not self._settings.drops_failed_timeframes:
+                raise
+            self._dropped += 1
+            log.error("Timeframe %d: %s ...Dropping Timeframe... (%d so far)", tf_counter, error, self._dropped)
+            result = empty_reconstruction(frames, len(self._settings.detector.layers))
+            flags = np.full(len(frames), FrameFlag.DROPPED, np.uint8)
+            return vars(result) | {"frame_flags": flags}, np.zeros(0, CONTRIBUTOR), str(error)
+        self._note_stage_times(dict.fromkeys(STAGES, 0.0) | report.milliseconds)
+        log_timeframe(tf_counter, report, self._settings, self._trackers)
+        self._health.add(tf_counter, report)
+        flagged = {"frame_flags": report.frame_flags, "vertex_is_upc": report.vertex_is_upc}
+        return vars(result) | flagged, report.contributors, None

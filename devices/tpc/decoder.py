@@ -1,0 +1,84 @@
+"""tpc-cluster-decoder: compressed clusters in, sorted clusters out."""
+
+from collections.abc import Callable
+from functools import partial
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.backends import open_backend
+from o2flow.compute.host_memory import HostBuffer
+from o2flow.compute.overlap import Finish, Overlap
+from o2flow.devices.common.layouts import check_layouts
+from o2flow.devices.common.overlap_log import log_overlap
+from o2flow.devices.common.timeframe_errors import naming_timeframe
+from o2flow.devices.tpc.messages import cluster_outputs
+from o2flow.devices.tpc.specs import ALLOW_DROPPED, tpc_settings
+from o2flow.errors import UserError
+from o2flow.framework.device import Arrays, Context, OverlappingProcessor
+from o2flow.framework.log import log
+from o2flow.messages.headers import Timing
+from o2flow.tpc.clusters import NativeClusters, first_difference
+from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.codec.decoder import Decoder, Report
+from o2flow.tpc.settings import open_tpc_backend
+
+
+class DecoderDevice(OverlappingProcessor):
+    def __init__(self, context: Context, backend: Backend | None = None) -> None:
+        """A device that hosts this one lends it its back end."""
+        settings = tpc_settings(context.options, context.key_values)
+        may_overlap = context.may_overlap and backend is None
+        backend = backend or open_tpc_backend(settings, context.lane)
+        log.info("TPC clusters are decoded on %s", backend.description)
+        allows_dropped = context.options.get(ALLOW_DROPPED.name, False)  # a saved workflow may lack the option
+        make_decoder = partial(Decoder, configured=settings.conditions, allows_dropped=allows_dropped)
+        self._decoders = Overlap(backend, make_decoder, may_overlap)
+        log_overlap(self._decoders)
+        self._output_memory, self._note_stage_times = context.output_memory, context.note_stage_times
+        self._verifier = make_decoder(open_backend("cpu", settings.threads)) if context.options["verify"] else None
+        self._verifier_room = HostBuffer()
+        self._clusters = self._dropped = self._timeframes_with_drops = 0
+
+    def has_room(self) -> bool:
+        return self._decoders.has_room()
+
+    def start(self, timing: Timing, inputs: Arrays) -> Callable[[], Arrays]:
+        with naming_timeframe(timing):
+            check_layouts(inputs, {"compressed": "u1"})
+            compressed = CompressedClusters(inputs["compressed"])
+        finish = self._decoders.start(lambda decoder: decoder.start(compressed))
+        return partial(self._outputs, timing, compressed, finish)
+
+    def finish(self) -> None:
+        if self._dropped:
+            log.warning(
+                "In all, the track model has dropped %d of %d clusters, in %d timeframe(s)",
+                self._dropped,
+                self._clusters,
+                self._timeframes_with_drops,
+            )
+
+    def _outputs(
+        self, timing: Timing, compressed: CompressedClusters, finish: Finish[tuple[NativeClusters, Report]]
+    ) -> Arrays:
+        with naming_timeframe(timing):
+            native, report = finish(self._output_memory)
+            if self._verifier:
+                on_cpu, _ = self._verifier.decode(compressed, self._verifier_room.take)
+                if difference := first_difference({"the GPU": native, "the CPU": on_cpu}):
+                    raise UserError(f"--verify has failed: {difference}")
+                log.info("Verified: all %d clusters are the same on the GPU and the CPU", len(native.clusters))
+        self._clusters += compressed.header.clusters
+        if report.dropped:
+            self._dropped += report.dropped
+            self._timeframes_with_drops += 1
+            log.warning(
+                "Timeframe %d: %d of %d clusters are dropped, because the track model fails ahead of them",
+                timing.tf_counter,
+                report.dropped,
+                compressed.header.clusters,
+            )
+        log.info("Event has %d TPC Clusters, 0 TRD Tracklets", len(native.clusters))
+        self._note_stage_times({f"TPC {name}": time for name, time in report.milliseconds.items()})
+        stages = ", ".join(f"{name} {time:.2f}" for name, time in report.milliseconds.items())
+        log.info("TPC decoding completed in: %.2f ms (%s)", sum(report.milliseconds.values()), stages)
+        return cluster_outputs(native)

@@ -1,0 +1,21 @@
+"""Decoded TPC clusters as the arrays of tpc_specs.CLUSTERS."""
+
+from o2flow.devices.common.layouts import check_layouts
+from o2flow.errors import UserError
+from o2flow.framework.device import Arrays
+from o2flow.messages.arrays import Array
+from o2flow.tpc.clusters import COUNTS_BYTES, NativeClusters, message_size
+from o2flow.tpc.codec.conditions import Conditions
+
+
+def cluster_outputs(native: NativeClusters) -> dict[str, Array]:
+    return {"native": native.message, "native_conditions": native.conditions.to_record()}
+
+
+def cluster_input(inputs: Arrays) -> NativeClusters:
+    check_layouts(inputs, {"native": "u1", "native_conditions": Conditions().to_record().dtype})
+    native = NativeClusters(inputs["native"], Conditions.from_record(inputs["native_conditions"]))
+    size = len(native.message)
+    if size < COUNTS_BYTES or size != message_size(int(native.counts.sum())):
+        raise UserError(f"TPC/CLUSTERNATIVE has {size} bytes, which do not fit the counts of its rows")
+    return native

@@ -1,0 +1,45 @@
+"""tpc-compressed-cluster-reader and tpc-native-cluster-reader: one timeframe for each entry of a file."""
+
+from pathlib import Path
+
+from o2flow.devices.common.paths import in_directory
+from o2flow.devices.tpc.messages import cluster_outputs
+from o2flow.framework.device import Arrays, Context
+from o2flow.framework.log import log
+from o2flow.framework.runtime.replay import FileSource
+from o2flow.messages.headers import Timing
+from o2flow.tpc.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
+from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME, open_compressed
+
+
+class CompressedReader(FileSource):
+    def __init__(self, context: Context) -> None:
+        path, options = _input_path(context, COMPRESSED_FILE_NAME), context.options
+        self._file = open_compressed(path, options["treename"], options["clusterbranch"])
+        super().__init__(context, path, len(self._file))
+
+    def read(self, count: int, entry: int) -> tuple[Timing, Arrays]:
+        compressed = self._file.read(entry)
+        header = compressed.header
+        log.info("Pushing %d compressed clusters and %d tracks at entry %d", header.clusters, header.tracks, entry)
+        return _timing(self._context, count, entry), {"compressed": compressed.message}
+
+
+class ClusterReader(FileSource):
+    def __init__(self, context: Context) -> None:
+        self._file = ClusterFile(_input_path(context, CLUSTER_FILE_NAME), context.options["treename"])
+        super().__init__(context, self._file.path, len(self._file))
+
+    def read(self, count: int, entry: int) -> tuple[Timing, Arrays]:
+        native, tracks = self._file.read(entry)
+        log.info("Pushing %d clusters and %d tracks at entry %d", len(native.clusters), len(tracks.lengths), entry)
+        return _timing(self._context, count, entry), cluster_outputs(native) | vars(tracks)
+
+
+def _input_path(context: Context, default_name: str) -> Path:
+    name = context.options["infile"]
+    return in_directory(context.options["input-dir"], default_name if name is None else name)
+
+
+def _timing(context: Context, count: int, entry: int) -> Timing:
+    return context.clock.timing(count, context.clock.nominal_orbit(entry))

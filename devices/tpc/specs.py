@@ -1,0 +1,132 @@
+"""The declarations of the TPC devices. Every command of a pipe imports this, so it must not import numpy."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from o2flow.devices.common.backend_option import BACKENDS, GPU_DEVICE
+from o2flow.devices.common.paths import INPUT_DIR, OUTPUT_DIR
+from o2flow.devices.common.reader_options import REPLAY_OPTIONS
+from o2flow.devices.common.writer_options import LACKING_WRITER_OPTIONS
+from o2flow.errors import UserError
+from o2flow.framework.declaring.key_values import keys_beginning, takes_keys
+from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, OptionSpec
+from o2flow.tpc.keys import MODES_KEY, NUMBER_KEY, STREAMS_KEY, THREADS_KEY
+
+if TYPE_CHECKING:
+    from o2flow.tpc.settings import Settings
+
+KEY_PREFIXES = ("GPU_",)
+
+# Both hold O2's flat message.
+COMPRESSED = DataSpec("compressed", "TPC/COMPCLUSTERS/0")
+COMPRESSED_FLAT = DataSpec("compressed", "TPC/COMPCLUSTERSFLAT/0")
+CLUSTERS = (DataSpec("native", "TPC/CLUSTERNATIVE/36"), DataSpec("native_conditions", "TPC/CLUSTERSETUP/0"))
+# The bindings are the fields of Tracks.
+_TRACKS = (
+    DataSpec("q2pt", "TPC/TRACKQ2PT/0", optional=True),
+    DataSpec("lengths", "TPC/TRACKLENGTHS/0", optional=True),
+    DataSpec("clusters", "TPC/TRACKCLUSTERS/0", optional=True),
+    DataSpec("legs", "TPC/TRACKLEGS/0", optional=True),
+)
+
+# One command has both readers and both writers, so their default names are not those of the options.
+_DEFAULT_NAMES = "[default: tpc-compclusters.root or tpc-native-clusters.root, by its type]"
+_TREE_NAME = OptionSpec("treename", "text", "The name of the tree in ROOT files.", "tpcrec")
+_READER_OPTIONS = (
+    OptionSpec("infile", "text", f"The input: a ROOT file, or compressed clusters as .flat or .npz.  {_DEFAULT_NAMES}"),
+    INPUT_DIR,
+    _TREE_NAME,
+    *(replace(option, aliases=("--nevents",)) if option.name == "max-tf" else option for option in REPLAY_OPTIONS),
+)
+_WRITER_OPTIONS = (
+    OptionSpec(
+        "outfile", "text", f"The output: a ROOT file, or compressed clusters as .flat or .npz.  {_DEFAULT_NAMES}"
+    ),
+    OUTPUT_DIR,
+    _TREE_NAME,
+    *LACKING_WRITER_OPTIONS,
+)
+VERIFY = OptionSpec("verify", "flag", "Decode on the CPU as well as on the GPU, and fail at any difference.", False)
+ALLOW_DROPPED = OptionSpec(
+    "allow-dropped-clusters",
+    "flag",
+    "Go on, as O2 does, if the track model drops more than one cluster in 10,000. Many others are then wrong.",
+    False,
+)
+
+COMPRESSED_READER = DeviceSpec(
+    "tpc-compressed-cluster-reader",
+    "o2flow.devices.tpc.readers:CompressedReader",
+    outputs=(COMPRESSED,),
+    options=(
+        *_READER_OPTIONS,
+        OptionSpec(
+            "clusterbranch", "text", "The branch of O2's ROOT file, without its _0.  [default: TPCCompClusters]"
+        ),
+    ),
+)
+CLUSTER_READER = DeviceSpec(
+    "tpc-native-cluster-reader",
+    "o2flow.devices.tpc.readers:ClusterReader",
+    outputs=(*CLUSTERS, *_TRACKS),
+    options=_READER_OPTIONS,
+)
+
+DECODER = DeviceSpec(
+    "tpc-cluster-decoder",
+    "o2flow.devices.tpc.decoder:DecoderDevice",
+    inputs=(COMPRESSED,),
+    outputs=CLUSTERS,
+    options=(GPU_DEVICE, VERIFY, ALLOW_DROPPED),
+    check_settings="o2flow.devices.tpc.specs:check_decoder_settings",
+)
+FLAT_DECODER = replace(DECODER, inputs=(COMPRESSED_FLAT,))
+ENCODER = DeviceSpec(
+    "tpc-cluster-encoder",
+    "o2flow.devices.tpc.encoder:EncoderDevice",
+    inputs=(*CLUSTERS, *_TRACKS),
+    outputs=(COMPRESSED,),
+    options=(GPU_DEVICE,),
+    check_settings="o2flow.devices.tpc.specs:check_encoder_settings",
+)
+
+CLUSTER_WRITER = DeviceSpec(
+    "tpc-native-cluster-writer",
+    "o2flow.devices.tpc.writers:ClusterWriterDevice",
+    inputs=CLUSTERS,
+    options=_WRITER_OPTIONS,
+)
+COMPRESSED_WRITER = DeviceSpec(
+    "tpc-compcluster-writer",
+    "o2flow.devices.tpc.writers:CompressedWriterDevice",
+    inputs=(COMPRESSED,),
+    options=_WRITER_OPTIONS,
+)
+FLAT_WRITER = replace(COMPRESSED_WRITER, inputs=(COMPRESSED_FLAT,))
+
+
+def tpc_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":
+    from o2flow.tpc.settings import make_settings  # a command with only a reader has no use for it
+
+    return make_settings(BACKENDS.get(options["gpu-device"]), keys_beginning(KEY_PREFIXES, key_values))
+
+
+@takes_keys(*KEY_PREFIXES)
+def check_encoder_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+    settings = tpc_settings(options, key_values)
+    uses_threads = settings.backend == "cpu" or options.get(VERIFY.name)
+    unused = {THREADS_KEY: not uses_threads, NUMBER_KEY: settings.backend == "cpu", STREAMS_KEY: True}
+    return (*settings.ignored_keys, *(key for key in key_values if unused.get(key)))
+
+
+@takes_keys(*KEY_PREFIXES)
+def check_decoder_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+    if options.get(VERIFY.name):
+        check_can_verify(tpc_settings(options, key_values).backend)
+    return (*check_encoder_settings(options, key_values), *key_values.keys() & {MODES_KEY})  # the data has its modes
+
+
+def check_can_verify(backend: str) -> None:
+    if backend == "cpu":
+        raise UserError("--verify compares a GPU with the CPU, so it needs --gpu-device cuda or hip")

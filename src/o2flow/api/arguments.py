@@ -1,0 +1,39 @@
+"""Checks what callers pass in."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from o2flow.compute.backends import BACKEND_NAMES
+from o2flow.errors import UserError
+from o2flow.io.numbers import converted
+from o2flow.messages.arrays import given_array
+
+Keys = Mapping[str, str | float]
+
+
+def check_device(device: str) -> None:
+    if device not in BACKEND_NAMES:
+        raise UserError(f"the device must be one of {', '.join(BACKEND_NAMES)}, not {device!r}")
+
+
+def key_texts(keys: Keys | None) -> dict[str, str]:
+    return {key: str(value) for key, value in (keys or {}).items()}
+
+
+def column(
+    name: str, values: Any, dtype: DTypeLike, length: int | None = None, below: int | None = None
+) -> NDArray[Any]:
+    """A list of numbers in any type that holds their values, on the host or on a GPU."""
+    if np.ma.is_masked(values):
+        raise UserError(f"{name} has masked values")
+    array = given_array(name, values)
+    if array.ndim != 1 or length not in (None, len(array)):
+        wanted = "one dimension" if length is None else f"{length:,} values"
+        raise UserError(f"{name} must have {wanted}, but has the shape {array.shape}")
+    array = converted(name, array, dtype)
+    if below is not None and array.max(initial=0) >= below:
+        raise UserError(f"{name}[{array.argmax()}] is {array.max()}, and must be below {below}")
+    return array

@@ -1,0 +1,114 @@
+"""A timeframe of ITS clusters as plain columns, from a cluster file or a CTF file."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.api.arguments import column
+from o2flow.api.ctf_files import ctf_timeframes, is_ctf
+from o2flow.compute.host_memory import mapped_bytes
+from o2flow.ctf.codec import Codec
+from o2flow.ctf.its import ITS, ItsDecoder
+from o2flow.framework.planning.run_clock import RunClock, make_run_clock
+from o2flow.io.access import reading
+from o2flow.its.clustering.inputs import frame_starts
+from o2flow.its.files.cluster_file import ClusterFile
+from o2flow.its.records import (
+    CHIP_COLUMNS,
+    CHIP_ROWS,
+    COMPACT_CLUSTER,
+    FRAME,
+    NO_TOPOLOGY,
+    Clusters,
+    cluster_fields,
+    cluster_words,
+    with_ranges,
+)
+from o2flow.messages.headers import NO_TIME, Timing
+
+_FIRST_TIMEFRAME = Timing(0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ItsClusters:
+    """One timeframe, in NumPy or CuPy arrays of any type that holds the values. The clusters lie frame by frame.
+
+    chip, row, column, pattern_id: per cluster. The last is its entry in the cluster dictionary, or 2047 for none.
+    patterns: the bytes of the pixel patterns that the dictionary does not give.
+    frame_counts, frame_orbit, frame_bc: per readout frame, its number of clusters and its start.
+    timing: which timeframe it is. Its `creation` chooses the conditions.
+    """
+
+    chip: NDArray[Any]
+    row: NDArray[Any]
+    column: NDArray[Any]
+    pattern_id: NDArray[Any]
+    patterns: NDArray[Any]
+    frame_counts: NDArray[Any]
+    frame_orbit: NDArray[Any]
+    frame_bc: NDArray[Any]
+    timing: Timing = _FIRST_TIMEFRAME
+
+
+def read_its_clusters(
+    path: str | os.PathLike[str], *, start_time: int | None = None, start_orbit: int = 0
+) -> Iterator[ItsClusters]:
+    """Yield the timeframes of an o2clus_its.root, or of a CTF file or its URL. Raises UserError for a bad file.
+
+    start_time, start_orbit: the time of an orbit, in ms since the epoch, as HBFUtils.startTime and orbitFirst give it.
+        A cluster file has no time of its own, and needs one for conditions from a server. A CTF keeps its own.
+    """
+    name = os.fspath(path)
+    clock = make_run_clock({"HBFUtils.startTime": str(start_time or NO_TIME), "HBFUtils.orbitFirst": str(start_orbit)})
+    if is_ctf(name):
+        yield from _read_ctf(name, clock)
+        return
+    with ClusterFile(name) as file:
+        for entry in range(len(file)):
+            clusters = file.read(entry)
+            with reading(f"entry {entry} of {name}"):
+                frame_starts(clusters.frames, len(clusters.compact))  # only their counts are passed on
+            orbits = clusters.frames["orbit"]
+            yield _unpacked(clusters, clock.timing(entry, int(orbits[0]) if len(orbits) else start_orbit))
+
+
+def _read_ctf(name: str, clock: RunClock) -> Iterator[ItsClusters]:
+    decoder = ItsDecoder(Codec())
+    for timing, encoded in ctf_timeframes(name, ITS):
+        with reading(encoded.origin):
+            clusters = decoder.decode(encoded, mapped_bytes)
+        yield _unpacked(clusters, clock.with_time(timing))
+
+
+def _unpacked(clusters: Clusters, timing: Timing) -> ItsClusters:
+    rows, columns, pattern_ids = (field.astype(np.uint16) for field in cluster_fields(clusters.compact["data"]))
+    frames = clusters.frames
+    return ItsClusters(
+        chip=clusters.compact["chip"].copy(),
+        row=rows,
+        column=columns,
+        pattern_id=pattern_ids,
+        patterns=clusters.patterns.copy(),
+        frame_counts=frames["count"].copy(),
+        frame_orbit=frames["orbit"].copy(),
+        frame_bc=frames["bc"].astype(np.uint16),
+        timing=timing,
+    )
+
+
+def packed(clusters: ItsClusters) -> Clusters:
+    chip, counts = column("chip", clusters.chip, "u2"), column("frame_counts", clusters.frame_counts, "i4")
+    compact, frames = np.empty(len(chip), COMPACT_CLUSTER), with_ranges(np.zeros(len(counts), FRAME), counts)
+    compact["chip"] = chip
+    compact["data"] = cluster_words(
+        column("row", clusters.row, "u4", len(chip), below=CHIP_ROWS),
+        column("column", clusters.column, "u4", len(chip), below=CHIP_COLUMNS),
+        column("pattern_id", clusters.pattern_id, "u4", len(chip), below=NO_TOPOLOGY + 1),
+    )
+    frames["orbit"] = column("frame_orbit", clusters.frame_orbit, "u4", len(counts))
+    frames["bc"] = column("frame_bc", clusters.frame_bc, "u2", len(counts))
+    return Clusters(compact, column("patterns", clusters.patterns, "u1"), frames)

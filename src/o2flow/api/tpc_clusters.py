@@ -1,0 +1,137 @@
+"""A timeframe of TPC clusters as plain columns, and the files of both forms."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.api.arguments import column
+from o2flow.api.ctf_files import ctf_timeframes, is_ctf
+from o2flow.compute.host_memory import mapped_bytes
+from o2flow.ctf.codec import Codec
+from o2flow.ctf.tpc import TPC, TpcDecoder
+from o2flow.errors import UserError
+from o2flow.io.access import reading
+from o2flow.io.threads import thread_count
+from o2flow.messages.arrays import on_host
+from o2flow.tpc.clusters import CLUSTER, NativeClusters, Tracks
+from o2flow.tpc.codec.conditions import NOT_RECORDED, Conditions
+from o2flow.tpc.codec.header import check_size
+from o2flow.tpc.files.cluster_file import ClusterFile
+from o2flow.tpc.files.compressed_file import open_compressed
+from o2flow.tpc.geometry import ROWS, ROWS_PER_SECTOR, SECTORS
+
+_MEMBERS = {
+    "time_flags": "timeFlagsPacked",
+    "pad": "padPacked",
+    "sigma_time": "sigmaTimePacked",
+    "sigma_pad": "sigmaPadPacked",
+    "q_max": "qMax",
+    "q_tot": "qTot",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TpcTracks:
+    """The tracks that the encoder follows, to store their clusters in fewer bits.
+
+    q2pt, lengths: per track, q/pT in c/GeV and its number of clusters.
+    clusters: track after track, normally from the inside out: indices into the timeframe's clusters.
+    legs: for each of those, a number that changes where a looper turns.
+    """
+
+    q2pt: NDArray[Any]
+    lengths: NDArray[Any]
+    clusters: NDArray[Any]
+    legs: NDArray[Any] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TpcClusters:
+    """One timeframe, in NumPy or CuPy arrays of any type that holds the values. The clusters lie row by row.
+
+    counts: [36, 152], the clusters in each sector and pad row.
+    time_flags: per cluster, the time in 1/64 time bin in bits 0 to 23, and the flags in 24 to 31.
+    pad, sigma_time, sigma_pad: in 1/64 pad, 1/32 time bin and 1/32 pad.
+    q_max, q_tot: the peak and the total charge.
+    bz, max_time_bin: the field in kG, and the last time bin or 0 for triggered data. Tracks need both.
+    tracks: for the encoder. The decoder gives none.
+    """
+
+    counts: NDArray[Any]
+    time_flags: NDArray[Any]
+    pad: NDArray[Any]
+    sigma_time: NDArray[Any]
+    sigma_pad: NDArray[Any]
+    q_max: NDArray[Any]
+    q_tot: NDArray[Any]
+    bz: float | None = None
+    max_time_bin: int | None = None
+    tracks: TpcTracks | None = None
+
+
+def read_tpc_clusters(path: str | os.PathLike[str], *, treename: str = "tpcrec") -> Iterator[TpcClusters]:
+    """Yield the timeframes of a file of decoded clusters, with their tracks if it has them.
+
+    Raises UserError for a bad file.
+    """
+    with ClusterFile(os.fspath(path), treename) as file:
+        for entry in range(len(file)):
+            native, tracks = file.read(entry)
+            yield as_columns(native, TpcTracks(**vars(tracks)) if file.has_tracks else None)
+
+
+def read_tpc_compressed(path: str | os.PathLike[str], *, treename: str = "tpcrec") -> Iterator[dict[str, NDArray[Any]]]:
+    """Yield the timeframes of a ROOT, .npz or .flat file of compressed clusters, or of a CTF file or its URL.
+
+    Each has O2's 8 header fields and 23 arrays, by O2's names. Raises UserError for a bad file.
+    """
+    name = os.fspath(path)
+    if is_ctf(name):
+        decoder = TpcDecoder(Codec(thread_count()))
+        for _, encoded in ctf_timeframes(name, TPC):
+            with reading(encoded.origin):
+                compressed, _ = decoder.decode(encoded, mapped_bytes)
+            yield compressed.members()
+        return
+    with open_compressed(name, treename) as file:
+        for entry in range(len(file)):
+            yield file.read(entry).members()
+
+
+def as_columns(native: NativeClusters, tracks: TpcTracks | None = None) -> TpcClusters:
+    """They are views of the message."""
+    conditions = native.conditions
+    return TpcClusters(
+        counts=native.counts.reshape(SECTORS, ROWS_PER_SECTOR),
+        **{name: native.clusters[member] for name, member in _MEMBERS.items()},
+        bz=None if conditions.bz == NOT_RECORDED else conditions.bz,
+        max_time_bin=None if conditions.max_time_bin == NOT_RECORDED else conditions.max_time_bin,
+        tracks=tracks,
+    )
+
+
+def as_native(clusters: TpcClusters) -> NativeClusters:
+    if (counts := on_host(clusters.counts)).shape not in ((SECTORS, ROWS_PER_SECTOR), (ROWS,)):
+        raise UserError(f"counts must have the shape ({SECTORS}, {ROWS_PER_SECTOR}), not {counts.shape}")
+    counts = column("counts", counts.ravel(), np.uint32)
+    check_size(total := int(counts.sum()))
+    bz, last_bin = (NOT_RECORDED if value is None else value for value in (clusters.bz, clusters.max_time_bin))
+    conditions = Conditions(column("bz", [bz], np.float64).item(), column("max_time_bin", [last_bin], np.int32).item())
+    native = NativeClusters.with_counts(counts, conditions)
+    for name, member in _MEMBERS.items():
+        native.clusters[member] = column(name, getattr(clusters, name), CLUSTER[member], total)
+    return native
+
+
+def as_tracks(tracks: TpcTracks | None) -> Tracks:
+    if tracks is None:
+        return Tracks()
+    legs = np.zeros(len(tracks.clusters), np.uint8) if tracks.legs is None else tracks.legs
+    given = vars(tracks) | {"legs": legs}
+    return Tracks(
+        **{name: column(f"tracks.{name}", given[name], empty.dtype) for name, empty in vars(Tracks()).items()}
+    )

@@ -1,0 +1,62 @@
+"""The TPC's decoder and encoder, without a workflow."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from numpy.typing import NDArray
+
+from o2flow.api.arguments import Keys, check_device, key_texts
+from o2flow.api.tpc_clusters import TpcClusters, as_columns, as_native, as_tracks
+from o2flow.devices.tpc.specs import check_encoder_settings
+from o2flow.io.access import reading
+from o2flow.messages.arrays import on_host
+from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.codec.decoder import Decoder
+from o2flow.tpc.codec.encoder import Encoder
+from o2flow.tpc.codec.header import check_members
+from o2flow.tpc.settings import make_settings, open_tpc_backend
+
+
+class TpcCodec:
+    """Decodes and encodes TPC clusters, to the same bits as o2flow-tpc-reco-workflow. Keep one for many timeframes.
+
+    keys: O2's keys. The encoder is lossless, unless {"GPU_rec_tpc.compressionTypeMask": 7} asks for O2's rounding.
+    device: "cpu", "cuda" or "hip"; by default that of GPU_global.deviceType, or else "cpu".
+    allow_dropped_clusters: decode, as O2 does, also where the track model drops more than one cluster in 10,000.
+
+    It raises UserError for bad input, a bad setting or a missing GPU. It warns of keys without effect, and counts in a
+    warning any clusters that the track model drops.
+    """
+
+    def __init__(
+        self, *, keys: Keys | None = None, device: str | None = None, allow_dropped_clusters: bool = False
+    ) -> None:
+        if device is not None:
+            check_device(device)
+        texts = key_texts(keys)
+        settings = make_settings(device, texts)
+        for key in check_encoder_settings({"gpu-device": device}, texts):
+            warnings.warn(f"the key {key} has no effect", stacklevel=2)
+        backend = open_tpc_backend(settings, lane=0)
+        self._decoder = Decoder(backend, settings.conditions, allow_dropped_clusters)
+        self._encoder = Encoder(backend, settings.modes, settings.conditions)
+        self._dropped = 0
+
+    def decode(self, compressed: Mapping[str, Any]) -> TpcClusters:
+        """From O2's header fields and arrays by name, as read_tpc_compressed, encode or numpy.load give them."""
+        with reading("the compressed clusters"):
+            check_members(compressed)
+            message = CompressedClusters.of_members(lambda name: on_host(compressed[name]))
+            native, report = self._decoder.decode(message)
+        if report.dropped:
+            self._dropped += report.dropped  # With the total, Python hides no warning as a repeat.
+            warnings.warn(
+                f"{report.dropped} clusters are dropped: the track model fails ahead of them ({self._dropped} in all)",
+                stacklevel=2,
+            )
+        return as_columns(native)
+
+    def encode(self, clusters: TpcClusters) -> dict[str, NDArray[Any]]:
+        """Return O2's header fields and arrays by name. Saved with numpy.savez, they are an --infile."""
+        return self._encoder.encode(as_native(clusters), as_tracks(clusters.tracks)).members()

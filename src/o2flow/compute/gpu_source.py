@@ -1,0 +1,31 @@
+"""What the GPU compilers are given: the text of a kernel module, and the options that keep its results exact."""
+
+import hashlib
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parent.parent
+
+_STRICT_FLOATS = {
+    "cuda": ("--fmad=false", "--prec-div=true", "--prec-sqrt=true"),
+    "hip": ("-ffp-contract=off", "-fhip-fp32-correctly-rounded-divide-sqrt", "-fgpu-flush-denormals-to-zero"),
+}
+
+
+def compiler_options(platform: str) -> tuple[str, ...]:
+    return ("-std=c++17", f"-I{ROOT}", *_STRICT_FLOATS[platform])
+
+
+def source_files(folder: str) -> list[Path]:
+    """FOLDER/kernels/module.cpp, and every header that it includes, directly or not."""
+    files = [ROOT / folder / "kernels/module.cpp"]
+    for file in files:
+        included = re.findall(r'^\s*#\s*include\s*"([^"]+)"', file.read_text(encoding="utf-8"), re.M)
+        files += [ROOT / name for name in dict.fromkeys(included) if ROOT / name not in files]
+    return files
+
+
+def module_source(folder: str) -> str:
+    """CuPy's cache ignores included files, so their hash is made part of the source."""
+    digest = hashlib.sha256(b"".join(map(Path.read_bytes, source_files(folder)))).hexdigest()
+    return f'extern "C" __device__ const char sources[] = "{digest}";\n#include "{folder}/kernels/module.cpp"\n'

@@ -1,0 +1,70 @@
+"""What a CTF file holds, from its headers and metadata alone."""
+
+from contextlib import suppress
+from typing import Any
+
+from o2flow.ctf.blocks import WORD, Storage
+from o2flow.ctf.detectors import DETECTORS
+from o2flow.ctf.encoded import Layout
+from o2flow.ctf.file import TIMING_BRANCHES, CtfFile
+from o2flow.ctf.its import ITS
+from o2flow.ctf.tpc import TPC
+from o2flow.errors import UserError
+from o2flow.io.names import for_log
+
+Summary = dict[str, Any]
+
+_LAYOUTS = {layout.detector: layout for layout in (ITS, TPC)}
+# By detector and name: the fields of its header that add up to a count.
+_COUNTS = {
+    "ITS": {"frames": ["nROFs"], "clusters": ["nClusters"], "pattern_bytes": ["nPatternBytes"]},
+    "TPC": {
+        "clusters": ["nAttachedClusters", "nUnattachedClusters"],
+        "tracks": ["nTracks"],
+        "triggers": ["nTriggers"],
+    },
+}
+_STORAGE_NAMES = {Storage.RANS: "rANS", Storage.PACKED: "packed", Storage.EMPTY: "empty"}
+
+
+def summarise_file(name: str) -> Summary:
+    """What cannot be read has the key `error`."""
+    try:
+        with CtfFile(name) as file:
+            return {"file": file.name, "timeframes": [_timeframe(file, entry) for entry in range(len(file))]}
+    except UserError as error:
+        return {"file": for_log(name), "timeframes": [], "error": str(error)}
+
+
+def _timeframe(file: CtfFile, entry: int) -> Summary:
+    timing = dict(zip(TIMING_BRANCHES, file.timing(entry), strict=True))
+    detectors = {
+        name: _decoded(file, _LAYOUTS[name], entry) if name in _LAYOUTS else _other(file, name, entry)
+        for name in file.detectors(entry)
+    }
+    return {"entry": entry, **timing, "detectors": detectors}
+
+
+def _decoded(file: CtfFile, layout: Layout, entry: int) -> Summary:
+    try:
+        fields, metadata = file.describe(layout, entry)
+    except UserError as error:
+        return {"error": str(error)}
+    columns = {
+        column.name: {
+            "storage": _STORAGE_NAMES.get(record.storage, "plain"),
+            "values": record.length,
+            "bytes": WORD.itemsize * record.words,
+        }
+        for column, record in zip(layout.columns, metadata, strict=True)
+    }
+    counts = {name: sum(map(fields.__getitem__, parts)) for name, parts in _COUNTS[layout.detector].items()}
+    return {"counts": counts, "bytes": sum(column["bytes"] for column in columns.values()), "columns": columns}
+
+
+def _other(file: CtfFile, detector: str, entry: int) -> Summary:
+    """o2flow does not decode it, so it is no error if even its size cannot be told."""
+    with suppress(UserError):
+        if detector in DETECTORS:
+            return {"bytes": WORD.itemsize * sum(record.words for record in file.metadata(detector, entry))}
+    return {}

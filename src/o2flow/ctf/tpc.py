@@ -1,0 +1,111 @@
+"""The TPC's 26 columns, to and from O2's flat message of compressed clusters and its trigger records."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.compute.host_memory import TakeMemory
+from o2flow.ctf.blocks import naming
+from o2flow.ctf.codec import Arrays, Codec, Joint, check_sum, running_sums, shapes_of
+from o2flow.ctf.encoded import Column, Encoded, Layout
+from o2flow.errors import FormatError
+from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.codec.conditions import NOT_RECORDED
+from o2flow.tpc.codec.header import ARRAYS, FIELDS, Header
+
+# O2's TriggerInfoDLBZS. A word is 0, or 0x8000 | type << 12 | bc.
+TRIGGER = np.dtype([("words", "<u2", (8,)), ("orbit", "<u4")])
+NO_TRIGGERS = np.zeros(0, TRIGGER)
+
+_TRIGGER_COLUMNS = (
+    Column("orbitInc", "i4", "nTriggers"),
+    Column("bcInc", "i2", "nTriggers"),
+    Column("type", "u1", "nTriggers"),
+)
+TPC = Layout(
+    "TPC",
+    FIELDS | {"flags": "u4", "firstOrbitTrig": "u4", "nTriggers": "u2"},
+    (*(Column(name, *array) for name, array in ARRAYS.items()), *_TRIGGER_COLUMNS),
+    defaults={"solenoidBz": NOT_RECORDED, "maxTimeBin": NOT_RECORDED},
+)
+
+_HAS_JOINTS = 1
+_JOINTS = {
+    "qTotA": Joint("qMaxA", "u4", 10),
+    "qTotU": Joint("qMaxU", "u4", 10),
+    "rowDiffA": Joint("sliceLegDiffA", "u2", 7),
+    "sigmaPadA": Joint("sigmaTimeA", "u2", 8),
+    "sigmaPadU": Joint("sigmaTimeU", "u2", 8),
+}
+_TOTALS = {"nTrackClusters": "nAttachedClusters", "nSliceRowClusters": "nUnattachedClusters"}
+_VALID, _BC_BITS, _TYPE_MASK = 0x8000, 12, 7
+
+
+class TpcTimeframe(NamedTuple):
+    compressed: CompressedClusters
+    triggers: NDArray[Any] = NO_TRIGGERS
+
+
+class TpcDecoder:
+    def __init__(self, codec: Codec) -> None:
+        self._codec = codec
+
+    def decode(self, encoded: Encoded, take_memory: TakeMemory) -> TpcTimeframe:
+        codec, fields = self._codec, encoded.fields
+        columns = codec.check(encoded, _JOINTS if fields["flags"] & _HAS_JOINTS else {})
+        with naming("header"):
+            header = Header.from_fields(fields)
+        # These are short, and vouch for the length of all others.
+        short = [*(column for column in TPC.columns if column.name in _TOTALS), *_TRIGGER_COLUMNS]
+        arrays = {name: np.empty(*shape) for name, shape in shapes_of(encoded, short).items()}
+        codec.decode([columns.pop(name) for name in arrays], arrays)
+        for name, counter in _TOTALS.items():
+            check_sum(encoded, arrays, name, counter)
+
+        compressed = CompressedClusters.unfilled(header, take_memory)
+        for name in _TOTALS:
+            compressed.arrays[name][:] = arrays[name]
+        codec.decode(columns.values(), compressed.arrays)
+        with naming("column", " "):
+            compressed.check()
+        return TpcTimeframe(compressed, _triggers(fields["firstOrbitTrig"], arrays))
+
+
+def _triggers(first_orbit: int, arrays: Arrays) -> NDArray[Any]:
+    opens_record = arrays["orbitInc"] != 0
+    opens_record[:1] = True
+    bcs, places = (
+        running_sums(arrays["bcInc"], opens_record),
+        running_sums(np.ones(len(opens_record), int), opens_record),
+    )
+    if (wrong := np.flatnonzero(bcs >> _BC_BITS)).size:
+        raise FormatError(f"column bcInc: trigger {wrong[0]} has the bc {bcs[wrong[0]]}, which does not fit its word")
+    if places.max(initial=0) > (most := TRIGGER["words"].shape[0]):
+        raise FormatError(f"column orbitInc: an orbit has {places.max()} triggers, and its record holds {most}")
+    triggers = np.zeros(opens_record.sum(), TRIGGER)
+    triggers["orbit"] = (first_orbit + np.cumsum(arrays["orbitInc"][opens_record], dtype=np.int64)) % 2**32
+    types = arrays["type"].astype(np.int64) & _TYPE_MASK
+    triggers["words"][np.cumsum(opens_record) - 1, places - 1] = _VALID | types << _BC_BITS | bcs
+    return triggers
+
+
+def tpc_columns(timeframe: TpcTimeframe, joins: bool = True) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    """The header's fields and the columns. Trigger records must have a word each, and differ from the next in orbit."""
+    columns = dict(timeframe.compressed.arrays)
+    for name, (second, dtype, bits) in _JOINTS.items() if joins else ():
+        if int(columns[second].max(initial=0)) >> bits:
+            raise FormatError(f"{second} has a value of over {bits} bits, so it cannot be joined with {name}")
+        columns[name], columns[second] = columns[name].astype(dtype) << bits | columns[second], columns[second][:0]
+    records, places = np.nonzero(timeframe.triggers["words"] & _VALID)
+    words, orbits = timeframe.triggers["words"][records, places], timeframe.triggers["orbit"][records].astype(np.int64)
+    bcs, orbit_steps = (words % 2**_BC_BITS).astype(np.int64), np.diff(orbits, prepend=orbits[:1])
+    values = orbit_steps, np.where(orbit_steps, bcs, np.diff(bcs, prepend=0)), words >> _BC_BITS & _TYPE_MASK
+    columns |= {name: array.astype(dtype) for (name, dtype, _), array in zip(_TRIGGER_COLUMNS, values, strict=True)}
+    fields = {"flags": _HAS_JOINTS * joins, "firstOrbitTrig": orbits[:1].sum(), "nTriggers": len(words)}
+    return timeframe.compressed.header.fields() | fields, columns
+
+
+def encode_tpc(codec: Codec, timeframe: TpcTimeframe, joins: bool = True) -> Encoded:
+    fields, columns = tpc_columns(timeframe, joins)
+    return Encoded.of_blocks(TPC, fields, codec.encode(list(columns.values())))

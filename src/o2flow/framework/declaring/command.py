@@ -1,0 +1,210 @@
+"""Turns a function that lists devices into an executable that can be piped."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from o2flow.errors import UserError, without_passwords
+from o2flow.framework.declaring import common_options as common
+from o2flow.framework.declaring import pipe
+from o2flow.framework.declaring.graphs import to_graphviz, to_mermaid
+from o2flow.framework.declaring.merging import check_whole_pipe, configure, extended
+from o2flow.framework.declaring.options import SpecOption, given_values, listed_names, unknown_option
+from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
+from o2flow.framework.declaring.stage import check_options_have_a_device, make_stage, split_off_quoted_options
+from o2flow.framework.declaring.workflow import Workflow, to_json
+from o2flow.framework.planning.plan import Plan
+from o2flow.framework.planning.topology import build_topology
+from o2flow.framework.processes.standard_output import give_up_stdout
+from o2flow.io import kinds
+from o2flow.io.access import writing
+from o2flow.io.outputs import Outputs
+from o2flow.version import __version__
+
+Definition = Callable[[Mapping[str, Any]], Sequence[DeviceSpec]]
+
+_EPILOG = """Pipe commands together to merge their devices; the last one runs them all.
+
+\b
+--<device> "OPTIONS" gives options, or a --severity, to one device of the pipe.
+The devices of this command: {}."""
+_QUOTED_OPTIONS, _REPORT, _IS_LAST = "o2flow.quoted_options", "o2flow.report", "o2flow.is_last"
+_STDOUT = "-"
+_NOTHING_HAS_RUN = (
+    "[WARN] {} has run nothing: its stdout is a pipe, so it has printed its workflow, and no o2flow command reads "
+    "that. Give --run to run it, or --dump-workflow if the JSON is what you want."
+)
+
+
+def workflow_command(
+    devices: Sequence[DeviceSpec], options: Sequence[OptionSpec] = ()
+) -> Callable[[Definition], click.Command]:
+    """`devices` are all that the command may add; their options become its own, beside `options`.
+
+    The decorated function gets the values of `options`, and returns the devices to add this time.
+    """
+    return lambda definition: click.version_option(__version__)(WorkflowCommand(definition, devices, options))
+
+
+class WorkflowCommand(click.Command):
+    def __init__(self, definition: Definition, devices: Sequence[DeviceSpec], options: Sequence[OptionSpec]) -> None:
+        self._definition, self._devices, self._own_options = definition, devices, options
+        device_options = [option for device in devices for option in device.options]
+        specs = {spec.name: spec for spec in (*options, *device_options, *common.SHARED_OPTIONS)}
+        super().__init__(
+            None,
+            params=[*map(SpecOption, specs.values())],
+            help=definition.__doc__,
+            epilog=_EPILOG.format(", ".join(device.name for device in devices) or "none"),
+            context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
+        )
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {parameter: parameter.get_help_record(ctx) for parameter in self.get_params(ctx)}
+        shared = [parameter for parameter in records if getattr(parameter, "spec", None) in common.SHARED_OPTIONS]
+        own = [parameter for parameter in records if parameter not in shared]
+        for title, parameters in (("Options", own), ("Options that all commands have", shared)):
+            with formatter.section(title):
+                formatter.write_dl([record for parameter in parameters if (record := records[parameter])])
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        pipe.prepare_standard_streams()
+        ctx.meta[_IS_LAST] = f"--{common.RUN.name}" in args
+        with _setup_step(ctx, "error parsing options of"):
+            arguments, ctx.meta[_QUOTED_OPTIONS] = split_off_quoted_options(args, self.get_params(ctx), self._devices)
+            try:
+                return super().parse_args(ctx, arguments)
+            except click.NoSuchOption as error:
+                raise unknown_option(error.option_name, self._suggestions(ctx)) from None
+            except click.UsageError as error:
+                raise UserError(error.format_message()) from None
+
+    def invoke(self, ctx: click.Context) -> None:
+        with _setup_step(ctx, "error parsing options of"):
+            given = given_values(ctx)
+            ctx.meta[_REPORT] = given.get(common.REPORT.name)
+            shown = _what_to_show(given)
+            passes_on = not shown and common.RUN.name not in given and pipe.stdout_is_pipe()
+            if passes_on:
+                pipe.greet_downstream()
+            devices = self._definition({spec.name: given.get(spec.name, spec.default) for spec in self._own_options})
+            check_options_have_a_device(given, devices, self._devices)
+            stage = make_stage(ctx.command_path, given, devices, ctx.meta[_QUOTED_OPTIONS], self._suggestions(ctx))
+        with _setup_step(ctx, "unable to merge configurations in"):
+            workflow = extended(pipe.read_upstream(ctx.command_path, _can_run_alone(devices)), stage, devices)
+        if not workflow.devices:
+            _fail(ctx, "Empty workflow provided while running in batch mode.")
+        with _setup_step(ctx, "error parsing options of"):
+            configuration = configure(workflow)
+            ctx.meta[_REPORT] = configuration[common.REPORT]
+            if not passes_on and shown != common.DUMP:  # a dump may be continued
+                check_whole_pipe(workflow, configuration)
+        with _setup_step(ctx, "invalid workflow in"):
+            plan = Plan(build_topology(workflow.devices), configuration)
+        if not shown and not passes_on:
+            from o2flow.framework.driver.run import run_workflow  # of no use to the other stages
+
+            _exit(ctx, run_workflow(plan))
+        with _setup_step(ctx, "error parsing options of"):
+            try:
+                _show(shown, given, workflow, plan)
+            finally:
+                if passes_on and pipe.is_read_by_another_program():
+                    click.echo(_NOTHING_HAS_RUN.format(ctx.command_path), err=True)
+        _exit(ctx, 0)
+
+    def _suggestions(self, ctx: click.Context) -> list[str]:
+        return [*listed_names(self.get_params(ctx)), *(f"--{device.name}" for device in self._devices)]
+
+
+def _what_to_show(given: Mapping[str, Any]) -> OptionSpec | None:
+    """The option that asks for something other than a run."""
+    asked = [option for option in (common.DUMP, common.GRAPHVIZ, common.MERMAID, common.RUN) if option.name in given]
+    if common.DUMP not in asked and given.get(common.DUMP_FILE.name, _STDOUT) != _STDOUT:
+        asked.insert(0, common.DUMP)
+    if len(asked) > 1:
+        raise UserError(f"--{asked[0].name} conflicts with --{asked[1].name}")
+    return next((option for option in asked if option != common.RUN), None)
+
+
+def _show(shown: OptionSpec | None, given: Mapping[str, Any], workflow: Workflow, plan: Plan) -> None:
+    target = given.get((common.MERMAID if shown == common.MERMAID else common.DUMP_FILE).name, _STDOUT)
+    if shown in (common.GRAPHVIZ, common.MERMAID):
+        text = to_graphviz(plan) if shown == common.GRAPHVIZ else to_mermaid(plan)
+    else:
+        whole = to_json(workflow)
+        text = whole if target == _STDOUT and pipe.stdout_is_pipe() else without_passwords(whole)
+        if text != whole:
+            click.echo("[WARN] The saved workflow has no passwords. Keep those of its servers in ~/.netrc.", err=True)
+    if target == _STDOUT:
+        print(end=text, flush=True)
+        return
+    with Outputs([Path("/dev/stdin")]) as outputs, writing(target):
+        kind = kinds.MERMAID if shown == common.MERMAID else kinds.WORKFLOW
+        outputs.stage(Path(target), kind).write_text(text, encoding="utf-8")
+        outputs.publish()
+
+
+def _can_run_alone(devices: Sequence[DeviceSpec]) -> bool:
+    try:
+        return bool(build_topology(devices).devices)
+    except UserError:
+        return False
+
+
+@contextmanager
+def _setup_step(ctx: click.Context, failure: str) -> Iterator[None]:
+    """Failures go to stderr, and the next command of the pipe fails too."""
+    try:
+        yield
+    except pipe.UpstreamError:
+        _note_in_report(ctx, "An earlier command of the pipe has failed, and has said why on stderr")
+        _give_up(ctx)
+    except BrokenPipeError:  # the next command has failed first, and has said why
+        _exit(ctx, 1)
+    except UserError as error:
+        _fail(ctx, f"{failure} {ctx.command_path}: {error}")
+    except click.exceptions.Exit:
+        raise
+    except Exception as error:
+        _say(f"[FATAL] error while setting up workflow in {ctx.command_path}: {error!r}")
+        pipe.fail_downstream()
+        raise
+
+
+def _fail(ctx: click.Context, message: str) -> NoReturn:
+    _say(f"[ERROR] {message}")
+    _note_in_report(ctx, message)
+    _give_up(ctx)
+
+
+def _say(line: str) -> None:
+    with suppress(OSError):
+        click.echo(without_passwords(line), err=True)
+
+
+def _give_up(ctx: click.Context) -> NoReturn:
+    if not ctx.meta[_IS_LAST]:
+        pipe.fail_downstream()
+    _exit(ctx, 1)
+
+
+def _note_in_report(ctx: click.Context, cause: str) -> None:
+    """An older report must not pass for that of this run."""
+    if path := ctx.meta.get(_REPORT):
+        from o2flow.framework.driver.report import write_setup_report
+
+        with suppress(UserError):
+            write_setup_report(path, cause)
+
+
+def _exit(ctx: click.Context, code: int) -> NoReturn:
+    try:
+        sys.stdout.flush()
+    except OSError:
+        give_up_stdout()
+    ctx.exit(code)

@@ -1,0 +1,175 @@
+"""Merges the stages of a pipe: their devices into one list, and their options into one configuration."""
+
+import shutil
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pkgutil import resolve_name
+from typing import Any, TypeVar
+
+from o2flow.errors import UserError, did_you_mean
+from o2flow.framework.conditions.settings import check_settings_apply, make_condition_settings
+from o2flow.framework.declaring import common_options as common
+from o2flow.framework.declaring.key_values import key_prefixes, keys_beginning
+from o2flow.framework.declaring.options import checked_values, parse_quoted_options
+from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec, OptionValue
+from o2flow.framework.declaring.workflow import QuotedOptions, Stage, Workflow
+from o2flow.framework.planning import run_clock
+from o2flow.framework.planning.configuration import Configuration
+from o2flow.framework.planning.lanes import check_lanes, parse_pipeline
+from o2flow.framework.planning.run_clock import make_run_clock
+from o2flow.framework.planning.topology import CONDITIONS_DEVICE
+
+T = TypeVar("T")
+
+_SCRIPT_KEY_PREFIX = "keyval."
+_NEEDED_OPTION = {common.CHECKPOINT_DIR: common.RESUME, common.MONITORING_DUMP: common.MONITORING}
+_CONDITIONS_SPEC = DeviceSpec(CONDITIONS_DEVICE, "")
+
+
+def extended(workflow: Workflow, stage: Stage, devices: Sequence[DeviceSpec]) -> Workflow:
+    """A device that an earlier stage has declared is kept once, in the fuller form: that stage may be an old dump."""
+    earlier = [next((new for new in devices if _covers(new, old)), old) for old in workflow.devices]
+    added = [new for new in devices if not any(_covers(old, new) for old in earlier)]
+    return Workflow((*earlier, *added), (*workflow.stages, stage))
+
+
+def _covers(full: DeviceSpec, other: DeviceSpec) -> bool:
+    """Whether it is the same device, with at most more options and more optional inputs, outputs and conditions."""
+
+    def core(device: DeviceSpec) -> DeviceSpec:
+        return replace(device, inputs=(), outputs=(), conditions=(), options=())
+
+    def options(device: DeviceSpec) -> set[OptionSpec]:
+        return {replace(option, help="") for option in device.options}
+
+    return (
+        core(full) == core(other)
+        and options(full) >= options(other)
+        and _adds_only_optional(full.inputs, other.inputs)
+        and _adds_only_optional(full.outputs, other.outputs)
+        and _adds_only_optional(full.conditions, other.conditions)
+    )
+
+
+def _adds_only_optional(full: Sequence[DataSpec | ConditionSpec], other: Sequence[DataSpec | ConditionSpec]) -> bool:
+    """Inputs that take many are the user's choice of what to record or send, which must not be widened."""
+    added = set(full) - set(other)
+    return set(other) <= set(full) and all(spec.optional and not getattr(spec, "many", False) for spec in added)
+
+
+def configure(workflow: Workflow) -> Configuration:
+    """Raises UserError for conflicts and bad settings. What may be meant for a later stage is let through."""
+    stages = workflow.stages
+    driver = _driver_options(stages)
+    all_keys = _agreed("", [(stage, _meaningful_keys(stage)) for stage in stages])
+    key_values = {key: value for key, value in all_keys.items() if not key.startswith(run_clock.KEY_PREFIX)}
+    options = {device.name: _device_options(device, stages, driver) for device in (*workflow.devices, _CONDITIONS_SPEC)}
+    ignored = {key for stage in stages for key in stage.key_values if key not in all_keys}
+    for device in workflow.devices:
+        if device.check_settings:
+            own_keys = keys_beginning(key_prefixes(device), key_values)
+            ignored.update(resolve_name(device.check_settings)(options[device.name], own_keys))
+    pipelines = [(stage, parse_pipeline(str(stage.driver_options.get(common.PIPELINE.name, "")))) for stage in stages]
+    return Configuration(
+        driver_options=driver,
+        device_options=options,
+        lanes=_agreed("the lanes of ", pipelines),
+        conditions=make_condition_settings(driver),
+        clock=make_run_clock(all_keys),
+        key_values=key_values,
+        ignored_keys=tuple(sorted(ignored)),
+        commands=tuple(stage.executable for stage in stages),
+    )
+
+
+def check_whole_pipe(workflow: Workflow, configuration: Configuration) -> None:
+    """At the last stage: every option and every key must have reached something that it applies to."""
+    _check_quoted_options(workflow)
+    check_lanes(configuration.lanes, workflow.devices)
+    check_settings_apply(configuration.conditions, workflow.devices)
+    prefixes = tuple(dict.fromkeys(prefix for device in workflow.devices for prefix in key_prefixes(device)))
+    for key in sorted(configuration.key_values.keys() - keys_beginning(prefixes, configuration.key_values).keys()):
+        hint = f" Their keys begin with {' or '.join(prefixes)}." if prefixes else ""
+        raise UserError(f"Inexistant ConfigurableParam key: {key}. No device of this workflow takes it.{hint}")
+    for option, needed in _NEEDED_OPTION.items():
+        if configuration[option] != option.default and not configuration[needed]:
+            raise UserError(f"--{option.name} needs --{needed.name}")
+    for device in configuration.device_options:
+        configuration.environment(device, lane=0)
+        for program in configuration.command_prefix(device)[:1]:
+            if not shutil.which(program):
+                raise UserError(f"--child-driver: there is no program '{program}'")
+
+
+def _check_quoted_options(workflow: Workflow) -> None:
+    names = [device.name for device in workflow.devices]
+    if any(device.conditions for device in workflow.devices):
+        names.append(CONDITIONS_DEVICE)
+    for stage in workflow.stages:
+        for quoted in stage.quoted_options:
+            if quoted.device not in names:
+                hint = did_you_mean(f"--{quoted.device}", [*stage.option_names, *(f"--{name}" for name in names)])
+                raise UserError(
+                    f"--{quoted.device} is neither an option of {stage.executable} "
+                    f"nor a device of this workflow ({', '.join(names)}).{hint}"
+                )
+
+
+def _meaningful_keys(stage: Stage) -> dict[str, str]:
+    return {
+        key: value
+        for key, value in stage.key_values.items()
+        if not key.startswith(_SCRIPT_KEY_PREFIX) and key not in run_clock.IGNORED_KEYS
+    }
+
+
+def _driver_options(stages: Sequence[Stage]) -> dict[str, Any]:
+    specs = (*common.DRIVER_OPTIONS, *common.PROCESS_OPTIONS)
+    given: list[tuple[Stage, dict[str, Any]]] = [
+        (stage, checked_values(specs, stage.driver_options)) for stage in stages
+    ]
+    for _, values in given:
+        values.pop(common.PIPELINE.name, None)  # merged device by device
+    # As in O2, stages may ask for different amounts of shared memory, and the largest wins.
+    size = common.SHM_SEGMENT_SIZE.name
+    sizes = [values.pop(size) for _, values in given if size in values]
+    largest = {size: max(sizes)} if sizes else {}
+    return _defaults(specs) | _agreed("--", given) | largest
+
+
+def _device_options(device: DeviceSpec, stages: Sequence[Stage], driver: dict[str, Any]) -> dict[str, OptionValue]:
+    specs = (*device.options, *common.PROCESS_OPTIONS)
+    plain = [(stage, checked_values(specs, stage.device_options.get(device.name, {}))) for stage in stages]
+    quoted = [
+        (stage, _parse(device, options))
+        for stage in stages
+        for options in stage.quoted_options
+        if options.device == device.name
+    ]
+    prefix = f"{device.name}'s --"
+    inherited = {name: driver[name] for name in _defaults(common.PER_DEVICE_OPTIONS)}
+    return _defaults(device.options) | inherited | _agreed(prefix, plain) | _agreed(prefix, quoted)
+
+
+def _parse(device: DeviceSpec, quoted: QuotedOptions) -> dict[str, OptionValue]:
+    try:
+        return parse_quoted_options((*device.options, *common.PER_DEVICE_OPTIONS), quoted.text)
+    except UserError as error:
+        raise UserError(f'in --{device.name} "{quoted.text}": {error}') from None
+
+
+def _defaults(specs: Iterable[OptionSpec]) -> dict[str, OptionValue]:
+    return {spec.name: spec.default for spec in specs if spec.refusal is None}
+
+
+def _agreed(prefix: str, given: Iterable[tuple[Stage, Mapping[str, T]]]) -> dict[str, T]:
+    first: dict[str, tuple[Stage, T]] = {}
+    for stage, values in given:
+        for name, value in values.items():
+            earlier_stage, earlier_value = first.setdefault(name, (stage, value))
+            if value != earlier_value:
+                raise UserError(
+                    f"conflicting values for {prefix}{name}: '{earlier_value}' on {earlier_stage.executable} "
+                    f"and '{value}' on {stage.executable}"
+                )
+    return {name: value for name, (_, value) in first.items()}

@@ -1,0 +1,87 @@
+"""Parses command lines by option specs, with click."""
+
+import math
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from o2flow.errors import UserError, did_you_mean
+from o2flow.framework.declaring.specs import OptionSpec, OptionValue
+
+
+class SpecOption(click.Option):
+    def __init__(self, spec: OptionSpec) -> None:
+        self.spec = spec
+        typed: dict[str, Any] = {"is_flag": True}
+        if spec.kind != "flag":
+            typed = {"type": _click_type(spec), "default": spec.default, "show_default": True}
+        if spec.separator:
+            typed = {"multiple": True}
+        names = [f"--{spec.name}", *spec.aliases, spec.name.replace("-", "_")]
+        super().__init__(names, help=spec.help, hidden=spec.refusal is not None, **typed)
+
+
+def given_values(context: click.Context) -> dict[str, OptionValue]:
+    """The options that the user typed, by name. Refuses those that select something o2flow lacks."""
+    values = {}
+    for option in context.command.params:
+        name = option.name or ""
+        if isinstance(option, SpecOption) and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
+            spec = option.spec
+            value = spec.separator.join(context.params[name]) if spec.separator else context.params[name]
+            _check(spec, value)
+            if spec.refusal is None:
+                values[spec.name] = value
+    return values
+
+
+def checked_values(specs: Sequence[OptionSpec], values: Mapping[str, OptionValue]) -> dict[str, OptionValue]:
+    """Users edit saved workflows, so their values are read again as if they had been typed."""
+    flags = {spec.name for spec in specs if spec.kind == "flag"}
+    words = [
+        f"--{name}" if name in flags and value is True else f"--{name}={value}"
+        for name, value in values.items()
+        if name not in flags or value is not False
+    ]
+    return parse_quoted_options(specs, shlex.join(words)) if words else {}
+
+
+def parse_quoted_options(specs: Iterable[OptionSpec], text: str) -> dict[str, OptionValue]:
+    """Read the string of --<device> "…", split as a shell would."""
+    command = click.Command(None, params=[SpecOption(spec) for spec in specs], add_help_option=False)
+    try:
+        return given_values(command.make_context(None, shlex.split(text)))
+    except click.NoSuchOption as error:
+        raise unknown_option(error.option_name, listed_names(command.params)) from None
+    except click.UsageError as error:
+        raise UserError(error.format_message()) from None
+    except ValueError as error:
+        raise UserError(str(error)) from None
+
+
+def listed_names(options: Sequence[click.Parameter]) -> list[str]:
+    """The spellings worth suggesting."""
+    return [name for option in options if not getattr(option, "hidden", False) for name in option.opts]
+
+
+def unknown_option(name: str, known: Iterable[str]) -> UserError:
+    return UserError(f"unrecognised option '{name}'.{did_you_mean(name, known)}")
+
+
+def _click_type(spec: OptionSpec) -> Any:
+    if spec.kind == "integer":
+        return int if spec.minimum is None else click.IntRange(min=spec.minimum)
+    if spec.kind == "number":
+        return float if spec.minimum is None else click.FloatRange(min=spec.minimum)
+    return click.Choice(spec.choices, case_sensitive=True) if spec.choices and spec.refusal is None else str
+
+
+def _check(spec: OptionSpec, value: OptionValue) -> None:
+    if spec.refusal is not None and value not in spec.choices:
+        typed = f"--{spec.name}" if spec.kind == "flag" else f"--{spec.name} {value}"
+        raise UserError(f"{typed} is not supported: {spec.refusal}")
+    if isinstance(value, float) and not math.isfinite(value):
+        raise UserError(f"--{spec.name} must be finite, not {value}")

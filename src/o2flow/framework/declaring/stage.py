@@ -1,0 +1,83 @@
+"""What the user has typed on one command, sorted by where it applies."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import click
+
+from o2flow.errors import UserError
+from o2flow.framework.conditions.settings import normal_url
+from o2flow.framework.declaring import common_options as common
+from o2flow.framework.declaring.config_files import read_config_file
+from o2flow.framework.declaring.key_values import parse_key_values
+from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
+from o2flow.framework.declaring.workflow import QuotedOptions, Stage
+from o2flow.framework.planning import run_clock
+
+_NO_TIMING_FILE = (None, "hbfutils", "none")
+
+
+def make_stage(
+    executable: str,
+    given: Mapping[str, Any],
+    devices: Sequence[DeviceSpec],
+    quoted: tuple[QuotedOptions, ...],
+    option_names: Sequence[str],
+) -> Stage:
+    driver_options = _values_of((*common.DRIVER_OPTIONS, *(() if devices else common.PROCESS_OPTIONS)), given)
+    if common.CONDITION_BACKEND.name in given:
+        driver_options[common.CONDITION_BACKEND.name] = normal_url(given[common.CONDITION_BACKEND.name])
+    device_options = {device.name: _values_of((*device.options, *common.PROCESS_OPTIONS), given) for device in devices}
+    return Stage(executable, driver_options, device_options, quoted, _key_values(given), tuple(option_names))
+
+
+def check_options_have_a_device(
+    given: Mapping[str, Any], devices: Sequence[DeviceSpec], possible_devices: Sequence[DeviceSpec]
+) -> None:
+    in_use = {option.name for device in devices for option in device.options}
+    for device in possible_devices:
+        for name in _values_of(device.options, given).keys() - in_use:
+            if device.name in [used.name for used in devices]:
+                raise UserError(f"--{name} belongs to a job of {device.name} that this command line leaves out")
+            raise UserError(f"--{name} belongs to {device.name}, which this command line leaves out")
+
+
+def split_off_quoted_options(
+    arguments: Sequence[str], parameters: Sequence[click.Parameter], devices: Sequence[DeviceSpec]
+) -> tuple[list[str], tuple[QuotedOptions, ...]]:
+    """Take out each --<device> "…". Devices of other stages are unknown here, so they go by their looks."""
+    options = {name: option for option in parameters for name in option.opts}
+    own_devices = {f"--{device.name}" for device in devices} - options.keys()
+    own_arguments, quoted, rest = [], [], list(arguments)
+    while rest:
+        name, equals, attached = rest[0].partition("=")
+        length, value = (1, attached) if equals or len(rest) == 1 else (2, rest[1])
+        looks_quoted = value.lstrip().startswith("-") and (bool(equals) or value not in options)
+        if name in own_devices or (name.startswith("--") and name not in options and looks_quoted):
+            if not equals and len(rest) == 1:
+                raise UserError(f"{name} needs the device's options, in quotes")
+            quoted.append(QuotedOptions(name.removeprefix("--"), value))
+        else:
+            length = 1 if getattr(options.get(name), "is_flag", True) else length
+            own_arguments += rest[:length]
+        del rest[:length]
+    return own_arguments, tuple(quoted)
+
+
+def _values_of(specs: Sequence[OptionSpec], given: Mapping[str, Any]) -> dict[str, Any]:
+    return {spec.name: given[spec.name] for spec in specs if spec.name in given}
+
+
+def _key_values(given: Mapping[str, Any]) -> dict[str, str]:
+    values: dict[str, str] = {}
+    if (timing_file := given.get(common.HBFUTILS_CONFIG.name)) not in _NO_TIMING_FILE:
+        # O2's digitizer writes all its parameters into that file.
+        in_file = read_config_file(str(timing_file))
+        values |= {key: value for key, value in in_file.items() if key.startswith(run_clock.KEY_PREFIX)}
+        if not values:
+            raise UserError(f"--hbfutils-config {timing_file} has no HBFUtils keys")
+    if config_file := given.get(common.CONFIG_FILE.name):
+        if not (in_file := read_config_file(config_file)):
+            click.echo(f"[WARN] --configFile {config_file} has no keys", err=True)
+        values |= in_file
+    return values | parse_key_values(given.get(common.KEY_VALUES.name, ""))

@@ -1,0 +1,1 @@
+"""From a merged workflow to the plan of a run: its processes, wiring and settings."""

@@ -1,0 +1,45 @@
+"""The values that the driver and each device run with."""
+
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from o2flow.errors import UserError
+from o2flow.framework.conditions.settings import ConditionSettings
+from o2flow.framework.declaring import common_options as common
+from o2flow.framework.declaring.specs import OptionSpec, OptionValue
+from o2flow.framework.planning.run_clock import RunClock
+
+
+@dataclass(frozen=True)
+class Configuration:
+    driver_options: dict[str, OptionValue]
+    device_options: dict[str, dict[str, OptionValue]]
+    lanes: dict[str, int]  # of the devices that --pipeline names
+    conditions: ConditionSettings
+    clock: RunClock
+    key_values: dict[str, str]  # without those that the framework reads or ignores
+    ignored_keys: tuple[str, ...]
+    commands: tuple[str, ...]  # the stages of the pipe
+
+    def __getitem__(self, option: OptionSpec) -> Any:
+        return self.driver_options[option.name]
+
+    def command_prefix(self, device: str) -> list[str]:
+        return _words(common.CHILD_DRIVER, self.device_options[device])
+
+    def environment(self, device: str, lane: int) -> dict[str, str]:
+        words = _words(common.ENVIRONMENT, self.device_options[device])
+        for word in words:
+            if not re.match(r"\w+=", word):
+                raise UserError(f"--environment takes NAME=VALUE, not '{word}'")
+        return dict(word.replace("{timeslice0}", str(lane)).split("=", 1) for word in words)
+
+
+def _words(option: OptionSpec, values: Mapping[str, OptionValue]) -> list[str]:
+    try:
+        return shlex.split(str(values[option.name]))
+    except ValueError as error:
+        raise UserError(f"--{option.name} {values[option.name]}: {error}") from None

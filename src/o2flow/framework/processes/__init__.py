@@ -1,0 +1,1 @@
+"""What the driver and the devices' processes share."""

@@ -1,0 +1,81 @@
+"""What all file readers share: the order and pace of entries that --max-tf, --loop and --delay ask for."""
+
+import itertools
+from abc import abstractmethod
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TypeVar
+
+from o2flow.errors import UserError
+from o2flow.framework.device import Arrays, Context, Source, Timeframes
+from o2flow.io.threads import thread_count, workers
+from o2flow.messages.headers import Timing
+
+_READ_AHEAD_BYTES = 512 << 20
+
+Item = TypeVar("Item")
+
+
+def paced(context: Context, items: Iterable[Item]) -> Iterator[Item]:
+    """With --delay between them."""
+    for number, item in enumerate(items):
+        if number and context.options["delay"]:
+            context.pause(context.options["delay"])
+        yield item
+
+
+class FileSource(Source):
+    def __init__(self, context: Context, path: Path, entries: int) -> None:
+        self._context, self._entries = context, entries
+        context.note_input(path)
+        if entries and context.options["max-tf"] == 0:
+            raise UserError(f"--max-tf 0 would skip all of {path}. For all timeframes, give -1")
+
+    @abstractmethod
+    def read(self, count: int, entry: int) -> tuple[Timing, Arrays]:
+        """`count` timeframes have come before this one, in all passes."""
+
+    def timeframes(self) -> Timeframes:
+        return self.timeframes_from(0)
+
+    def timeframes_from(self, first: int) -> Timeframes:
+        for count in paced(self._context, self._counts(first)):
+            yield self.read(count, count % self._entries)
+
+    def _counts(self, first: int) -> Iterator[int]:
+        options = self._context.options
+        ends = [options["max-tf"]] if options["max-tf"] >= 0 else []
+        if options["loop"] >= 0 or not self._entries:
+            ends.append(self._entries * (options["loop"] + 1))
+        return iter(range(first, min(ends))) if ends else itertools.count(first)
+
+
+class ReadAheadSource(FileSource):
+    """Threads load the next entries. What goes wrong with one is raised when its turn comes."""
+
+    @abstractmethod
+    def load(self, entry: int) -> Arrays:
+        """Runs beside other calls, and may be in vain, so it neither logs nor uses the context's methods."""
+
+    @abstractmethod
+    def announce(self, count: int, entry: int, outputs: Arrays) -> Timing:
+        """Called in order, for each entry that is sent."""
+
+    def timeframes_from(self, first: int) -> Timeframes:
+        self._upcoming = self._counts(first)
+        self._loads: deque[Future[Arrays]] = deque()
+        self._load_ahead(1)
+        return super().timeframes_from(first)
+
+    def read(self, count: int, entry: int) -> tuple[Timing, Arrays]:
+        outputs = self._loads.popleft().result()
+        fitting = _READ_AHEAD_BYTES // (1 + sum(array.nbytes for array in outputs.values()))
+        # Each has a thread at once, so a run that ends early has no queue to work off.
+        self._load_ahead(max(1, min(fitting, thread_count())))
+        return self.announce(count, entry, outputs), outputs
+
+    def _load_ahead(self, entries: int) -> None:
+        for count in itertools.islice(self._upcoming, max(0, entries - len(self._loads))):
+            self._loads.append(workers().submit(self.load, count % self._entries))

@@ -1,0 +1,1 @@
+"""From compact clusters to space points."""

@@ -1,0 +1,118 @@
+"""Compact clusters to space points, on the device (decode.h)."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.memory import Array, Count
+from o2flow.compute.primitives import list_flagged
+from o2flow.errors import UserError
+from o2flow.its.records import SPACE_POINT, Conditions, Records, cluster_fields
+
+_CHECK = np.dtype(
+    [(name, "i4") for name in ("last_bad_chip", "last_bad_topology", "last_empty_pattern")]
+    + [("patterns_given", "i4"), ("stream_end", "i4")]
+)
+
+
+@dataclass(frozen=True)
+class SpacePoints:
+    points: Array  # SPACE_POINT, in the order of the input. There may be room for more.
+    frame_starts: Array  # With one entry for the end.
+    is_noise: Array  # By point.
+
+    @property
+    def frames(self) -> int:
+        return self.frame_starts.size - 1
+
+    @property
+    def count(self) -> Count:
+        return Count(self.frame_starts[-1:], self.points.size)
+
+
+@dataclass(frozen=True)
+class DecodeCheck:
+    """Bad clusters give harmless points, so their check can wait until the device is idle."""
+
+    compact: Records
+    clusters: Array  # The same on the device, with as much room as the points.
+    pattern_bytes: int
+    findings: Array  # One struct DecodeCheck, and then the number of patterns needed.
+
+
+class Decoder:
+    def __init__(self, backend: Backend, conditions: Conditions, model: np.void) -> None:
+        self._backend, self._kernels, self.model = backend, backend.kernels("its"), model
+        self.dictionary, self.chips = conditions.dictionary, len(conditions.chips)
+        self._sensors = (backend.upload_lasting(conditions.dictionary), backend.upload_lasting(conditions.chips))
+
+    def decode(
+        self, compact: Records, patterns: NDArray[np.uint8], frame_starts: NDArray[np.int32], room: int
+    ) -> tuple[SpacePoints, DecodeCheck]:
+        """One stream finds the patterns, while the others each upload and decode a share of the clusters."""
+        backend, kernels, count = self._backend, self._kernels, len(compact)
+        clusters = backend.empty(room := max(count, room), compact.dtype)
+        decoded = SpacePoints(backend.empty(room, SPACE_POINT), backend.upload(frame_starts), backend.empty(room, "u1"))
+        findings, shares = backend.zeros(_CHECK.itemsize // 4 + 1, np.int32), max(backend.streams - 1, 1)
+        found, needed = findings[:-1].view(_CHECK), findings[-1:]
+        bounds = [count * share // shares for share in range(shares + 1)]
+        with backend.pool.level():
+            needs_pattern = backend.empty(count + 1, np.int32)
+            outputs = (decoded.points, needs_pattern, found)
+            with backend.side_by_side() as on_stream:
+                stream, starts = self._locate_patterns(patterns, count, found)
+                for number, (first, end) in enumerate(itertools.pairwise(bounds), 1):
+                    with on_stream(number):
+                        backend.upload_into(clusters[first:end], compact[first:end])
+                        detector = (self._sensors, self.model)
+                        kernels.decode_clusters(end - first, first, clusters, decoded.frame_starts, *detector, *outputs)
+            with_pattern, total = list_flagged(backend, needs_pattern, count)
+            kernels.copy_counts(1, total.value, needed)
+            located = (stream, starts, with_pattern, needed)
+            kernels.apply_patterns(Count(needed, starts.size), located, clusters, self._sensors, decoded.points, found)
+        return decoded, DecodeCheck(compact, clusters, len(patterns), findings)
+
+    def _locate_patterns(self, patterns: NDArray[np.uint8], clusters: int, found: Array) -> tuple[Array, Array]:
+        backend, kernels = self._backend, self._kernels
+        stream = backend.lend(patterns)
+        chunk_size = math.isqrt(stream.size) + 1  # Balances the walk inside a chunk with the one across all.
+        chunks = -(-stream.size // chunk_size)
+        leaps, entries = (backend.empty(size, kernels.record("Leap")) for size in (stream.size, chunks))
+        starts = backend.empty(min(clusters, stream.size // 2), np.int32)
+        kernels.measure_leaps(chunks, stream, chunk_size, leaps)
+        kernels.follow_leaps(1, leaps, chunk_size, entries, found)
+        kernels.list_patterns(chunks, stream, chunk_size, entries, starts)
+        return stream, starts
+
+    def fetch_check(self, check: DecodeCheck, first_cluster: int) -> Callable[[], None]:
+        """`first_cluster` is the number, in its timeframe, of the first one that was decoded."""
+        return partial(self._verify, check, self._backend.fetch(check.findings), first_cluster)
+
+    def _verify(self, check: DecodeCheck, findings: NDArray[np.int32], first_cluster: int) -> None:
+        found, needed = findings[:-1].view(_CHECK)[0], findings[-1]
+        if (index := found["last_bad_chip"] - 1) >= 0:
+            raise UserError(
+                f"cluster {first_cluster + index} has chip number {check.compact['chip'][index]}, "
+                f"but the geometry has {self.chips} chips"
+            )
+        if (index := found["last_bad_topology"] - 1) >= 0:
+            _, _, pattern_id = cluster_fields(check.compact["data"][index])
+            raise UserError(
+                f"cluster {first_cluster + index} has pattern ID {pattern_id}, "
+                f"but the dictionary has {len(self.dictionary)} entries"
+            )
+        cut = found["stream_end"] != check.pattern_bytes
+        if cut or found["patterns_given"] != needed:
+            raise UserError(
+                f"the clusters{f' from number {first_cluster} on' * bool(first_cluster)} need {needed} patterns, "
+                f"but the pattern stream holds {found['patterns_given'] - cut}{' and a cut one' * bool(cut)}: "
+                "the cluster dictionary is not the one that they were made with, or the stream is damaged"
+            )
+        if (index := found["last_empty_pattern"] - 1) >= 0:
+            raise UserError(f"cluster {first_cluster + index} has a pattern without a pixel")

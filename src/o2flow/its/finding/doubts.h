@@ -1,0 +1,184 @@
+// Takes clusters off a track if they may well be another particle's. Most such clusters are a delta electron's, beside
+// the track's own or merged with it, or a daughter's, beyond the point where the particle has decayed or interacted.
+#pragma once
+
+#include "its/finding/kinks.h"
+
+// The logarithm of the odds that a cluster is foreign is a sum of these. docs/tracking.md says where they come from.
+constexpr float kForeignScore = -6.3f;
+constexpr float kPerExcessSize = 3.2f, kPerMisfit = 1.7f;
+constexpr float kEndsEarlyScore = 2.f, kStopsScore = 1.8f, kBeginsLateScore = 1.2f;
+constexpr float kBesideRivalScore = 2.2f;  // Where there is one delta electron, there may be more.
+constexpr float kPerHoleScore = 1.5f;      // Between the outermost cluster and the next.
+constexpr float kRivalPerExcessSize = 2.5f;
+constexpr float kWeightOfPion = 1.5f;  // In degrees of freedom, against the scattering that the track itself shows.
+
+// The odds from which a cluster is given up. A track with every layer is worth a greater risk.
+constexpr float kDoubtfulOdds = 0.1f, kDoubtfulOddsIfComplete = 0.33f;
+// A track that cannot spare the cluster is given up at these. One on the outer layers is mostly a secondary's, and
+// those are too rare to lose lightly.
+constexpr float kFakeOdds = 0.3f, kFakeOddsIfOuter = 0.6f;
+
+// A free hit is a rival if it fits no worse than this, lies so near, and is on the same sensor. One on an overlapping
+// sensor is the same particle's.
+constexpr float kRivalChi2 = 20.f, kRivalReach = 0.3f, kSensorDepth = 0.01f;
+
+// The free cluster that fits best in a point's stead.
+struct Rival {
+  float chi2;
+  int pixels;
+};
+using RivalByLane = Rival[kMostLanes];
+
+class ClusterJudge {
+ public:
+  // `found_layers` has a bit for each layer that the track has had. A dropped cluster leaves no hole and no new end.
+  O2FLOW_FN ClusterJudge(const TrackPoints& track, Ints found_layers, const HitTable& unused, const Model& model,
+                         Floats curvature, Rival* rivals)
+      : track(track), found_layers(found_layers), unused(unused), model(model), line(track, model, curvature),
+        rivals(rivals) {
+    for (int place = 0; place < line.most_points; ++place) {
+      pixels += where(place < track.length, line.points[place].pixels(), 0);
+    }
+  }
+
+  // The layer of the cluster that is likeliest foreign, and the odds of that.
+  O2FLOW_FN Ints worst_layer(Mask wanted, Floats& odds) const {
+    Ints worst = track.innermost();
+    odds = 0.f;
+    for (int place = 0; place < line.most_points; ++place) {
+      wanted = wanted && place < track.length;
+      const Floats own_odds = odds_of(wanted, place);
+      const Mask is_worse = wanted && own_odds > odds;
+      odds = where(is_worse, own_odds, odds), worst = where(is_worse, line.points[place].layer(), worst);
+    }
+    return worst;
+  }
+
+ private:
+  using Points = SpacePointOf<Floats>;
+  const TrackPoints& track;
+  const Ints found_layers;
+  const HitTable& unused;
+  const DeadParts dead{unused.coverage()};
+  const Model& model;
+  const BrokenLine line;
+  Rival* const rivals;
+  Ints pixels = 0;
+
+  O2FLOW_FN Floats odds_of(Mask wanted, int place) const {
+    const Points& point = line.points[place];
+    const Layers layer = model.layer(point.layer());
+    const Floats usual_pixels = 1.f + to_float(pixels - point.pixels()) / to_float(track.length - 1);
+    const auto excess_size = [&](Ints size) {
+      return logarithm(at_least(to_float(size) / usual_pixels, 1.f));
+    };
+    const Floats chi2 = line.left[place].chi2() + line.z[place].chi2();
+    // A slow kaon or proton misses everywhere, and the other points tell by how much.
+    const Floats scale = (kWeightOfPion + line.chi2 - chi2) / (kWeightOfPion + to_float(2 * track.length - 7));
+    const Floats misfit = logarithm(1.f + at_most(chi2 / at_least(scale, 1.f), 1e6f) * (1.f / 6.f));
+    const Floats own_excess = excess_size(point.pixels());
+    const Floats score = kForeignScore + kPerExcessSize * own_excess + kPerMisfit * misfit + score_of_end(point, layer);
+    if (!find_rivals(wanted, place, layer, chi2 + kRivalChi2)) return exponential(score);
+    const Floats rival_chi2 = gather(&rivals->chi2, 2 * lane_numbers());
+    const Floats larger = own_excess - excess_size(gather(&rivals->pixels, 2 * lane_numbers()));
+    const Floats beside = kBesideRivalScore * at_most(1.f - (rival_chi2 - chi2) / kRivalChi2, 1.f);
+    const Floats swapped = exponential(kRivalPerExcessSize * larger) * heavy_tail(chi2) / heavy_tail(rival_chi2);
+    return where(rival_chi2 < chi2 + kRivalChi2, exponential(score + beside) + swapped, exponential(score));
+  }
+
+  O2FLOW_FN Floats score_of_end(const Points& point, const Layers& own) const {
+    const Ints number = point.layer(), inside = found_layers & ((1 << number) - 1);
+    const auto z_on = [&](const auto& layer) { return point.z + line.slope * (layer.radius - own.radius); };
+    const auto is_dead = [&](Ints other) -> Mask {
+      if (!dead.exist) return false;
+      const Layers layer = model.layer(other);
+      return dead.hold(other, layer, point.x, point.y, z_on(layer));
+    };
+    const Mask begins_late = inside == 0 && number > 0 && !is_dead(number - 1);
+    const Floats as_first = where(begins_late, Floats(kBeginsLateScore), 0.f);
+    const Mask is_last = inside != 0 && (found_layers >> number) == 1;
+    if (!any_lane(is_last)) return as_first;
+    const auto expects_hit = [&](int other) {
+      const Layer& layer = model.layers[other];
+      return dead.expect_hit(other, layer, point.x, point.y, z_on(layer), line.slope);
+    };
+    Floats score = 0.f;
+    for (int other = 1; other < model.n_layers - 1; ++other) {
+      const Mask is_hole = other > highest_bit(inside) && other < number && expects_hit(other);
+      score = where(is_hole, score + kPerHoleScore, score);
+    }
+    const int last = model.n_layers - 1;
+    const Floats stops = where(expects_hit(last), Floats(kStopsScore), 0.f);
+    const Mask is_at_end = number == last || (number == last - 1 && is_dead(last));
+    return where(is_last, where(is_at_end, score, score + kEndsEarlyScore + stops), as_first);
+  }
+
+  // False if no lane has a free cluster that gets below `most_chi2`.
+  O2FLOW_FN bool find_rivals(Mask wanted, int place, const Layers& layer, Floats most_chi2) const {
+    const Points& points = line.points[place];
+    const Residual &left = line.left[place], &z = line.z[place];
+    const Floats reach = at_most(2.f * square_root(most_chi2 * at_least(left.variance, z.variance)), kRivalReach);
+    const Window window{points.x, points.y, reach / layer.r_min, points.z - reach, points.z + reach};
+    const Grids grid = unused.grid_beside(points.frame * kGridsPerFrame, points.layer());
+    bool has_any = false;
+    search(unused, wanted, grid, layer, window, kMostHitsInRow, [&](const Visit& at) {
+      const Points point = at.owners(points);
+      const Floats dx = at.hit.x - point.x, dy = at.hit.y - point.y, dz = at.hit.z - point.z;
+      const Mask is_near = dx * dx + dy * dy + dz * dz < at.owners(reach * reach);
+      if (!any_lane(at.is_real && is_near)) return;
+      const Floats ux = at.owners(line.ux[place]), uy = at.owners(line.uy[place]), along = dx * ux + dy * uy;
+      const Floats chi2 =
+          at.owners(left).chi2(dy * ux - dx * uy) + at.owners(z).chi2(dz - at.owners(line.slope) * along);
+      const Mask fits = chi2 < at.owners(most_chi2);
+      if (!any_lane(at.is_real && is_near && fits)) return;
+      if (!has_any) each_lane(true, [&](Own own) { rivals[own.lane] = {own(most_chi2), 0}; });
+      has_any = true;
+      in_turn(at.is_real && is_near && fits, at.owner, [&](Own own) {
+        const Direction<double> normal = direction_of<double>(own(point.alpha));
+        Rival& rival = rivals[own(at.owner)];
+        if (!(own(chi2) < rival.chi2 && magnitude(own(dx) * normal.cosine + own(dy) * normal.sine) < kSensorDepth))
+          return;
+        rival = {own(chi2), track.points[unused.sources[own(at.index)].cluster].pixels()};
+      });
+    });
+    return has_any;
+  }
+};
+
+// One at a time, since a foreign cluster makes its neighbours look bad too. A track that reaches into the next frame
+// is left alone: which clusters are free there depends on frames that its slice may lack.
+O2FLOW_KERNEL_ON_LANES(drop_doubtful_clusters, Run run, const FoundTracks& found, Span<const SpacePoint> points,
+                       const HitTable& unused, const FitSetup& setup, const Tally& tally) {
+  O2FLOW_LANES_LOCAL(RivalByLane, rivals);
+  const Model& model = setup.model;
+  Run left = run;
+  Ints index = run.first;
+  int dropped = 0;
+  for (Mask is_busy = false; left.first < left.end || any_lane(is_busy); dropped += count_lanes(is_busy)) {
+    const Mask is_fresh = refill(left, is_busy, index);
+    const FoundTrackOf<Floats> records = gather(found.tracks.data, index);
+    const TrackPoints track(points, found, index, model.n_layers);
+    const Mask wanted = (is_busy || is_fresh) && (records.flags & FoundTrack::kLeavesFrame) == 0;
+    Floats odds;
+    const Ints worst =
+        ClusterJudge(track, records.layers, unused, model, records.curvature, rivals).worst_layer(wanted, odds);
+    const Floats doubtful = where(track.length == model.n_layers, Floats(kDoubtfulOddsIfComplete), kDoubtfulOdds);
+    const Floats fake = where(track.has(model.n_layers - 1), Floats(kFakeOddsIfOuter), kFakeOdds);
+    const Ints outermost_other = highest_bit(track.layers ^ (1 << worst));
+    Ints has_dropped = 0;
+    each_lane(wanted && odds > doubtful, [&](Own own) {
+      FoundTrack& record = found.tracks[own(index)];
+      const TrackLimits& limits = setup.limits[record.iteration];
+      if (own(track.length) > limits.min_length && limits.start_layers >> own(outermost_other) & 1) {
+        found.clusters[own(track.first_cluster) + own(worst)] = -1;
+        own.set(has_dropped, 1);
+      } else if (own(track.layers) == record.layers && own(odds) > own(fake)) {
+        // Clusters that have been dropped would still bear witness that there was a particle.
+        record.flags |= FoundTrack::kIsFake;
+      }
+    });
+    is_busy = has_dropped != 0;
+  }
+  tally.add(run, kDoubtful, dropped);
+}

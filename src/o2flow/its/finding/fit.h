@@ -1,0 +1,182 @@
+// The published fit: outward, then inward. No vertex enters it.
+#pragma once
+
+#include "its/finding/fitter.h"
+#include "its/finding/selection.h"
+
+// settings.py describes the members.
+struct FitCuts {
+  float max_cluster_chi2, max_chi2_per_ndf;
+  int reseed_if_shorter, shift_reference, repeat_outward;
+};
+
+// What an iteration asks of a finished track.
+struct TrackLimits {
+  int min_length, start_layers;
+  float min_pt[4];  // By the number of layers that the track lacks; the last is for any more too.
+};
+
+struct FitSetup {
+  Model model;
+  alignas(8) FitCuts cuts;
+  MaterialMap material;
+  Span<const TrackLimits> limits;  // By iteration.
+};
+
+// The number of the lowest bit that is set, and of the highest, among fewer than 24.
+O2FLOW_FN Ints highest_bit(Ints bits) { return Ints(bits_of(to_float(bits)) >> 23) - 127; }
+O2FLOW_FN Ints lowest_bit(Ints bits) { return highest_bit(bits & -bits); }
+
+struct TrackPoints {
+  Span<const SpacePoint> points;
+  const int* clusters;
+  Ints first_cluster, layers, length;  // `layers` has a bit for each that has a cluster.
+
+  O2FLOW_FN TrackPoints(Span<const SpacePoint> points, const FoundTracks& found, Ints track, int n_layers)
+      : points(points), clusters(found.clusters.data), first_cluster(track * n_layers), layers(0), length(0) {
+    for (int layer = 0; layer < n_layers; ++layer) {
+      const Ints own = cluster(layer), has_cluster = to_int(own >= 0);
+      prefetch(points.data, own);
+      layers |= has_cluster << layer, length += has_cluster;
+    }
+  }
+
+  O2FLOW_FN Ints innermost() const { return lowest_bit(layers); }
+  O2FLOW_FN Ints outermost() const { return highest_bit(layers); }
+  O2FLOW_FN Mask has(Ints layer) const { return (layers >> layer & 1) != 0; }
+  O2FLOW_FN Ints cluster(Ints layer) const { return gather(clusters, first_cluster + layer); }
+  // Any point, for a layer without one.
+  O2FLOW_FN SpacePointOf<Floats> on(Ints layer) const { return gather(points.data, at_least(cluster(layer), 0)); }
+
+  // From the innermost point to that nearest half way. A short track's curvature is that of the circle through
+  // those and the outermost point, and a long one's its road's.
+  O2FLOW_FN Helix<Doubles> seed(const FitSetup& setup, Floats road_curvature) const {
+    const Model& model = setup.model;
+    const Floats half_way = 0.5f * (model.layer(innermost()).radius + model.layer(outermost()).radius);
+    Ints middle = 0;
+    Floats least = 1e30f;
+    for (int layer = 1; layer < model.n_layers - 1; ++layer) {
+      const Floats distance = magnitude(model.layers[layer].radius - half_way);
+      const Mask is_nearer = has(layer) && layer > innermost() && layer < outermost() && distance < least;
+      middle = where(is_nearer, layer, middle), least = where(is_nearer, distance, least);
+    }
+    const auto position = [&](Ints layer) {
+      const SpacePointOf<Floats> point = on(layer);
+      const struct {
+        Doubles x, y, z;
+      } result{to_double(point.x), to_double(point.y), to_double(point.z)};
+      return result;
+    };
+    const auto a = position(innermost()), b = position(middle), c = position(outermost());
+    const Mask reseed = length < setup.cuts.reseed_if_shorter;
+    const Doubles k = where(reseed, curvature_through(a.x, a.y, b.x, b.y, c.x, c.y), to_double(road_curvature));
+    return helix_between<Doubles>(a.x, a.y, a.z, b.x, b.y, b.z, model.has_field() ? k : 0.);
+  }
+};
+
+// One pass from `start`, which it replaces by the start of the opposite pass. A state lies inside its sensor, so
+// half of that layer's material is behind it. Returns the lanes that are still good.
+O2FLOW_FN Mask fit_pass(Mask is_good, const TrackPoints& track, const FitSetup& setup, bool outward,
+                        Helix<Doubles>& start, TrackStateOf<Floats>& state, Floats& chi2) {
+  const FitCuts& cuts = setup.cuts;
+  const Model& model = setup.model;
+  Fitter fitter(start, model);
+  const Ints first = outward ? track.innermost() : track.outermost();
+  const Ints last = outward ? track.outermost() : track.innermost();
+  Ints number = first, taken = 0;
+  for (Mask goes_on = is_good; any_lane(goes_on); number = where(goes_on, number + (outward ? 1 : -1), number)) {
+    const Layers layer = model.layer(number);
+    const Measurement hit(track.on(number), layer);
+    const Mask has_hit = track.has(number);
+    Arc<Doubles> arc = fitter.helix.arc_to(hit.x, hit.y);
+    Mask is_sound = true, crosses = true;
+    change_where<Doubles>(!has_hit, arc, [&](Arc<Doubles>& to_layer) {
+      is_sound = fitter.helix.arc_to_radius(to_double(layer.radius), to_layer);
+      crosses = layer.surely_covers(to_float(fitter.helix.z + fitter.helix.slope * to_layer.length), 0.f);
+    });
+    taken += to_int(has_hit);
+    Doubles added = 0.;
+    change_where<Doubles>(goes_on && (has_hit || crosses), fitter, [&](Fitter& moved) {
+      moved.advance(arc, !cuts.shift_reference);
+      const Helix<Doubles>& helix = moved.helix;
+      const Doubles radial = (helix.x * helix.ux + helix.y * helix.uy) / to_double(layer.radius);
+      change_where<Doubles>(has_hit, moved, [&](Fitter& updated) {
+        added = updated.attach(hit, arc.miss);
+        if (cuts.shift_reference) updated.move_reference_to_state();
+      });
+      const Doubles share = where(number == first || number == last, Doubles(0.5), 1.);
+      moved.cross(model, setup.material, number, share, where(has_hit, moved.cosine_to(hit), radial), outward);
+    });
+    const Mask fits = added >= 0. && !(taken > 3 && added > cuts.max_cluster_chi2);
+    is_good = is_good && (!goes_on || (has_hit && fits) || (!has_hit && is_sound));
+    goes_on = goes_on && is_good && number != last;
+  }
+  if (!cuts.shift_reference) fitter.move_reference_to_state();
+  start = fitter.reversed();
+  chi2 = to_float(fitter.chi2);
+  const Mask is_forward = fitter.finish(model, Measurement(track.on(last), model.layer(last)), outward, state);
+  return is_good && is_forward && chi2 < cuts.max_chi2_per_ndf * to_float(2 * track.length - 5);
+}
+
+O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const int> order,
+                       Span<const SpacePoint> points, const FitSetup& setup, int first_frame, Span<Track> tracks,
+                       Span<int> is_good) {
+  const int n_layers = setup.model.n_layers;
+  for_each_item(run, [&](Mask is_real, Ints index) {
+    const Ints numbers = gather(order.data, index);
+    const FoundTrackOf<Floats> records = gather(found.tracks.data, numbers);
+    const TrackPoints track(points, found, numbers, n_layers);
+    Helix<Doubles> start = track.seed(setup, records.curvature);
+    Mask good = is_real && (records.flags & FoundTrack::kIsFake) == 0;
+    for (int pass = 0; pass < 2 + setup.cuts.repeat_outward; ++pass) {
+      TrackStateOf<Floats> state;
+      Floats chi2;
+      good = fit_pass(good, track, setup, pass != 1, start, state, chi2);
+      each_lane(good, [&](Own own) {
+        Track& result = tracks[own(index)];
+        (pass == 1 ? result.inner : result.outer) = own(state);
+        if (pass == 1) result.chi2 = own(chi2);
+      });
+    }
+    each_lane(is_real, [&](Own own) {
+      const FoundTrack record = own(records);
+      Track& result = tracks[own(index)];
+      const float min_pt = setup.limits[record.iteration].min_pt[at_most(n_layers - own(track.length), 3)];
+      is_good[own(index)] = own(good) && magnitude(result.inner.q2pt) * min_pt <= 1.f;
+      result.iteration = record.iteration;
+      result.frame = first_frame + points[found.keys[own(numbers)]].frame;
+      result.next_frame = record.flags & FoundTrack::kLeavesFrame;
+      u64 sizes = 0;
+      for (int layer = 0; layer < n_layers; ++layer) {
+        const int cluster = found.clusters[own(track.first_cluster) + layer];
+        if (cluster >= 0) sizes |= u64(at_most(points[cluster].pixels(), 15)) << 4 * layer;
+      }
+      result.cluster_sizes = sizes;
+    });
+  });
+}
+
+// A team moves `tile` tracks, word by word, so that a GPU reads and writes whole cache lines. Clusters get their
+// numbers in the whole timeframe.
+O2FLOW_KERNEL(gather_tracks, Team team, int tile, Span<const int> good, const Extent& count, Span<const u64> fitted,
+              const FoundTracks& found, Span<const int> order, int n_layers, int first_cluster, Span<u64> tracks,
+              Span<int> clusters) {
+  constexpr int kWords = sizeof(Track) / sizeof(u64);
+  const int group = at_most(team.size(), 32), end = at_most((team.item + 1) * tile, count.items());
+  for (i64 index = team.item * tile + team.rank() / group; index < end; index += team.size() / group) {
+    const i64 from = good[index], first = i64(order[from]) * n_layers;
+    for (int word = team.rank() % group; word < kWords; word += group) {
+      tracks[index * kWords + word] = fitted[from * kWords + word];
+    }
+    for (int layer = team.rank() % group; layer < n_layers; layer += group) {
+      const int cluster = found.clusters[first + layer];
+      clusters[index * n_layers + layer] = cluster < 0 ? -1 : first_cluster + cluster;
+    }
+  }
+}
+
+// Tracks are in the order of their key clusters. `places` are the scanned is_good flags.
+O2FLOW_KERNEL(find_track_starts, int frame, Span<const int> first_cluster, Span<const int> first_of_key,
+              Span<const int> places, Span<int> starts) {
+  starts[frame] = places[first_of_key[first_cluster[frame]]];
+}

@@ -1,0 +1,164 @@
+"""The tracking iterations: cells, roads and selection (cells.h, roads.h, selection.h)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.memory import Array, Count
+from o2flow.compute.primitives import list_flagged
+from o2flow.its.clustering.decoding import SpacePoints
+from o2flow.its.finding.iterations import Iteration
+from o2flow.its.hit_table import HitTable
+from o2flow.its.model import iteration_cuts
+from o2flow.its.records import BEAM
+from o2flow.its.report import Recorder
+from o2flow.its.seeding.vertexer import Vertices
+from o2flow.its.settings import Settings
+
+DEVICE_WIDE_ROUNDS = 3
+ALL_VERTICES = -1
+
+_SHARING = np.dtype([("max_shared", "i4"), ("first_is_free", "i4")])
+
+
+class Sharing(NamedTuple):
+    """The struct of that name."""
+
+    max_shared: int = 0
+    first_is_free: bool = False
+
+
+NO_SHARING = Sharing()
+
+
+class FoundTracks(NamedTuple):
+    """The struct of that name."""
+
+    tracks: Array
+    clusters: Array
+    keys: Array
+    total: Array
+
+    @classmethod
+    def empty(cls, backend: Backend, n_clusters: int, settings: Settings) -> "FoundTracks":
+        capacity = n_clusters // settings.fewest_own_clusters
+        return cls(
+            tracks=backend.empty(capacity, backend.kernels("its").record("FoundTrack")),
+            clusters=backend.empty(capacity * len(settings.detector.layers), np.int32),
+            keys=backend.empty(capacity, np.int32),
+            total=backend.zeros(1, np.int32),
+        )
+
+    @property
+    def items(self) -> Count:
+        return Count(self.total, self.keys.size)
+
+
+class Scene(NamedTuple):
+    """What every iteration works on."""
+
+    decoded: SpacePoints
+    first_frame: int  # The number of the first frame in its timeframe.
+    vertices: Vertices
+    beam: Array
+    found: FoundTracks
+
+
+def select_candidates(
+    backend: Backend, bidding: tuple[Array, ...], count: int | Count, n_layers: int, sharing: Sharing = NO_SHARING
+) -> None:
+    """Accept or reject every candidate. `bidding` is the start of the struct Auction, up to is_free."""
+    kernels = backend.kernels("its")
+    with backend.pool.level():
+        is_beyond_first = backend.zeros(bidding[-1].size * sharing.first_is_free, np.uint8)
+        auction = (*bidding, is_beyond_first, np.array([sharing], _SHARING)[0])
+        for _ in range(DEVICE_WIDE_ROUNDS):
+            for step in (kernels.place_bids, kernels.claim_hits, kernels.withdraw_bids):
+                step(count, auction, n_layers)
+        undecided, left = backend.empty(bidding[0].size, np.int32), backend.zeros(1, np.int32)
+        kernels.list_undecided(count, auction, undecided, left)
+        kernels.finish_auction(1, auction, n_layers, undecided, left)
+
+
+class TrackFinder:
+    def __init__(self, backend: Backend, settings: Settings, bz: float, model: np.void) -> None:
+        self._backend, self._kernels, self._model, self._settings = backend, backend.kernels("its"), model, settings
+        self._n_layers = len(settings.detector.layers)
+        self._cuts = [iteration_cuts(iteration, bz) for iteration in settings.iterations]
+        self._sharing = Sharing(settings.max_shared_clusters, settings.shares_first_cluster)
+        self._diamond = backend.upload_lasting(np.array([(*settings.diamond[:2], 0, 0)], BEAM))
+
+    def run(self, table: HitTable, scene: Scene, recorders: list[Recorder]) -> None:
+        ranks = [ALL_VERTICES]
+        if self._settings.per_vertex:
+            ranks = list(range(np.diff(self._backend.download(scene.vertices.frame_starts)).max(initial=0)))
+        for number, (iteration, recorder) in enumerate(zip(self._settings.iterations, recorders, strict=True)):
+            if iteration.across_frames:
+                for parity in (0, 1):
+                    self._search_pairs(number, (scene.first_frame + parity) % 2, table, scene, recorder)
+                continue
+            for rank in ranks if iteration.origin == "vertices" else [ALL_VERTICES]:
+                self._search(number, rank, table, scene, recorder)
+
+    def _search_pairs(self, number: int, first: int, table: HitTable, scene: Scene, recorder: Recorder) -> None:
+        """Pairs do not overlap, so a choice in one has no say in frames further off, and slices stay independent."""
+        with self._backend.pool.level():
+            with recorder.stage("index tables"):
+                pairs = HitTable(self._backend, self._model, scene.decoded, table.coverage, pairs_from=first)
+                pairs.use_up_all_but(table)
+                pairs.drop_used_hits()
+            self._search(number, ALL_VERTICES, pairs, scene, recorder)
+            table.use_up_all_but(pairs)
+        with recorder.stage("index tables"):
+            table.drop_used_hits()
+
+    def _search(self, number: int, rank: int, table: HitTable, scene: Scene, recorder: Recorder) -> None:
+        backend, kernels, tally = self._backend, self._kernels, recorder.tally
+        iteration, cuts = self._settings.iterations[number], self._cuts[number]
+        launches, room = iteration.launches, table.capacity
+        with backend.pool.level():
+            with recorder.stage("cells"):
+                setting = (table.view, self._model, cuts, self._origins(iteration, cuts, rank, table, scene))
+                cells, has_cell = backend.empty(room, kernels.record("CellSlots")), backend.empty(room + 1, np.int32)
+                find_cells = kernels.find_cosmic_cells if iteration.origin == "anywhere" else kernels.find_cells
+                with backend.launching(launches["LayerTracklets"]):
+                    find_cells(table.count, *setting, cells, has_cell, tally)
+                with backend.launching(launches["LayerCells"]):
+                    outer_hits, count = list_flagged(backend, has_cell, table.count)
+            with recorder.stage("roads"), backend.launching(launches["FindNeighbours"]):
+                candidates = (
+                    backend.empty(room, kernels.record("Candidate")),
+                    backend.empty(room * self._n_layers, np.int32),
+                )
+                curvatures = has_cell.view(np.float32)  # The flags have served.
+                kernels.build_roads(count, *setting, outer_hits, cells, candidates, curvatures, tally)
+            with recorder.stage("selection"):
+                with backend.launching(launches["ProcessNeighbours"]):
+                    bidding = (*candidates, backend.zeros(room, np.uint64), table.is_free)
+                    sharing = NO_SHARING if iteration.across_frames else self._sharing
+                    select_candidates(backend, bidding, count, self._n_layers, sharing)
+                with backend.launching(launches["TracksSeeds"]):
+                    hits = (table.view, scene.decoded.points, self._n_layers, number, int(iteration.across_frames))
+                    kernels.collect_tracks(count, candidates, curvatures, *hits, scene.found, tally)
+        with recorder.stage("index tables"):
+            table.drop_used_hits()
+
+    def _origins(
+        self, iteration: Iteration, cuts: np.void, rank: int, table: HitTable, scene: Scene
+    ) -> tuple[Array, Array]:
+        backend, kernels, vertices = self._backend, self._kernels, scene.vertices
+        if iteration.origin == "vertices":
+            origins = backend.empty(vertices.records.size, kernels.record("Origin"))
+            listed = (vertices.records, vertices.frame_starts, vertices.standard_counts, vertices.is_crowded)
+            kernels.origins_at_vertices(vertices.count, *listed, scene.beam, cuts, rank, origins)
+            return origins, table.grouped(vertices.frame_starts)
+        origins = backend.empty(table.frames, kernels.record("Origin"))
+        frame_starts = backend.zeros(table.frames + 1, np.int32)
+        line = (self._diamond, self._settings.diamond[2]) if iteration.origin == "diamond" else (scene.beam, 0.0)
+        is_anywhere, is_crowded = (
+            iteration.origin == "anywhere",
+            vertices.is_crowded[: 0 if iteration.across_frames else None],
+        )
+        kernels.origins_on_line(table.frames, *line, int(is_anywhere), is_crowded, cuts, origins, frame_starts)
+        return origins, frame_starts

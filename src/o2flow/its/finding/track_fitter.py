@@ -1,0 +1,68 @@
+"""The last word on each track: its doubtful clusters and its fit (doubts.h, fit.h)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from o2flow.compute.arguments import plain_struct
+from o2flow.compute.backend import Backend
+from o2flow.compute.memory import Array
+from o2flow.compute.primitives import list_flagged, sort_by_key
+from o2flow.its.clustering.decoding import SpacePoints
+from o2flow.its.finding.iterations import LENGTH_CLASSES
+from o2flow.its.finding.track_finder import FoundTracks
+from o2flow.its.hit_table import HitTable
+from o2flow.its.material import upload_material
+from o2flow.its.model import NOMINAL_BZ
+from o2flow.its.records import TRACK
+from o2flow.its.settings import Settings
+
+GATHER_TILE = 128  # Tracks that one team moves.
+
+# The structs FitCuts and TrackLimits.
+_REAL_CUTS = ("max_cluster_chi2", "max_chi2_per_ndf")
+_WHOLE_CUTS = ("reseed_if_shorter", "shift_reference", "repeat_outward")
+_LIMITS = np.dtype([("min_length", "i4"), ("start_layers", "i4"), ("min_pt", "f4", (LENGTH_CLASSES,))])
+
+
+@dataclass(frozen=True)
+class FittedTracks:
+    records: Array  # TRACK, in order of frame
+    clusters: Array  # [track, layer]
+    frame_starts: Array
+
+
+class TrackFitter:
+    def __init__(self, backend: Backend, settings: Settings, bz: float, model: np.void) -> None:
+        self._backend, self._kernels = backend, backend.kernels("its")
+        self._n_layers = len(settings.detector.layers)
+        cuts = plain_struct(_REAL_CUTS, _WHOLE_CUTS, vars(settings.fit))
+        inner_radii = model["layers"]["r_min"][: self._n_layers]
+        material = upload_material(backend, settings.detector, settings.fit.material, inner_radii)
+        rows = [(one.min_track_length, one.start_layers, one.min_track_pt) for one in settings.iterations]
+        limits = np.array(rows, _LIMITS)
+        limits["min_pt"] *= abs(bz) / NOMINAL_BZ
+        self._setup = (model, cuts, material, backend.upload_lasting(limits))  # The struct FitSetup.
+
+    def drop_doubtful_clusters(self, decoded: SpacePoints, unused: HitTable, found: FoundTracks, tally: Array) -> None:
+        self._kernels.drop_doubtful_clusters(found.items, found, decoded.points, unused.view, self._setup, tally)
+
+    def fit(self, decoded: SpacePoints, found: FoundTracks, first_frame: int, first_cluster: int) -> FittedTracks:
+        """Tracks come out in the order of their key clusters, and so of their frames."""
+        backend, kernels, count = self._backend, self._kernels, found.items
+        result = FittedTracks(
+            records=backend.empty(count.limit, TRACK),
+            clusters=backend.empty(found.clusters.size, np.int32),
+            frame_starts=backend.empty(decoded.frames + 1, np.int32),
+        )
+        with backend.pool.level():
+            order, first_of_key = sort_by_key(backend, found.keys, count, decoded.points.size)
+            tracks, is_good = backend.empty(count.limit, TRACK), backend.empty(count.limit + 1, np.int32)
+            kernels.fit_tracks(count, found, order, decoded.points, self._setup, first_frame, tracks, is_good)
+            good, n_good = list_flagged(backend, is_good, count)
+            sources = (good, n_good, tracks.view(np.uint64), found, order, self._n_layers, first_cluster)
+            outputs = (result.records.view(np.uint64), result.clusters)
+            kernels.gather_tracks(-(-count.limit // GATHER_TILE), GATHER_TILE, *sources, *outputs)
+            starts = result.frame_starts
+            kernels.find_track_starts(starts.size, decoded.frame_starts, first_of_key, is_good, starts)
+        return result

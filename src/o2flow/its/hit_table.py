@@ -1,0 +1,101 @@
+"""The index table of the hits that are no noise, and that no track has taken yet (kernels/hit_table.h)."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.memory import Array, Count
+from o2flow.compute.primitives import exclusive_scan, sort_by_key
+from o2flow.its.clustering.decoding import SpacePoints
+
+GRIDS_PER_FRAME = 16
+_GROUPING = np.dtype([("offset", "i4"), ("shift", "i4")])
+
+
+class HitTable:
+    def __init__(
+        self,
+        backend: Backend,
+        model: np.void,
+        decoded: SpacePoints,
+        coverage: Array,
+        pairs_from: int | None = None,
+        sizable: Array | None = None,
+    ) -> None:
+        """With `pairs_from`, 0 or 1, the table's frames are pairs of readout frames, of which one begins there.
+
+        `sizable` gets, by frame and layer, the hits that are no single pixels.
+        """
+        self._backend, self._n_layers, self.coverage = backend, int(model["n_layers"]), coverage
+        self._kernels = kernels = backend.kernels("its")
+        offset, shift = (0, 0) if pairs_from is None else (pairs_from, 1)
+        self._grouping = grouping = np.array([(offset, shift)], _GROUPING)[0]
+        self.frames, self.capacity = (decoded.frames + offset + shift) >> shift, decoded.points.size
+        self._frame_starts = self.grouped(decoded.frame_starts)
+        self._grids = backend.empty(self.frames * GRIDS_PER_FRAME, kernels.record("Grid"))
+        sizable = sizable or backend.empty(self.frames * self._n_layers, np.int32)
+        self._current, self._spare = self._new_columns(), self._new_columns()
+
+        points, bin_of_point = (decoded.points, decoded.is_noise), self._spare[2]  # Unused until hits are dropped.
+        kernels.lay_out_grids(self.frames, *points, self._frame_starts, model, self._grids, sizable)
+        kernels.find_bins(decoded.count, *points, grouping, self._grids, model, bin_of_point)
+        order, self._bins = sort_by_key(backend, bin_of_point, decoded.count, self.capacity + sizable.size)
+        self.count = Count(self._bins[-1:], self.capacity)
+        kernels.fill_table(self.count, decoded.points, grouping, order, self.count.value, model, *self._current)
+
+    @property
+    def view(self) -> tuple[Array, ...]:
+        """The struct HitTable."""
+        hits, sources, _ = self._current
+        return hits, sources, self._bins, self._grids, self._frame_starts, self.coverage
+
+    @property
+    def sources(self) -> Array:
+        return self._current[1]
+
+    @property
+    def is_free(self) -> Array:
+        return self._current[2]
+
+    def grouped(self, frame_starts: Array) -> Array:
+        """Where the table's frames start in a list, given where the readout frames do."""
+        if not self._grouping["shift"]:
+            return frame_starts
+        starts = self._backend.empty(self.frames + 1, np.int32)
+        self._kernels.group_starts(starts.size, self._grouping, frame_starts, starts)
+        return starts
+
+    def hit_counts(self) -> NDArray[np.int32]:
+        """[frame, layer]. It waits for the device."""
+        with self._backend.pool.level():
+            counts = self._backend.empty(self.frames * self._n_layers, np.int32)
+            self._kernels.count_hits(counts.size, self.view, self._n_layers, counts)
+            return self._backend.download(counts).reshape(self.frames, self._n_layers)
+
+    def use_up_frames(self, is_masked: NDArray[np.bool_]) -> None:
+        with self._backend.pool.level():
+            self._kernels.mask_frames(self.count, self.sources, self._backend.upload(is_masked), self.is_free)
+
+    def use_up_all_but(self, other: "HitTable") -> None:
+        """Only the clusters that the other table still has stay free."""
+        with self._backend.pool.level():
+            flags = self._backend.zeros(self.capacity, np.uint8)
+            self._kernels.flag_clusters(other.count, other.sources, flags)
+            self._kernels.keep_flagged_clusters(self.count, self.sources, flags, self.is_free)
+
+    def drop_used_hits(self) -> None:
+        """Later searches then meet fewer hits, and measure the density of the free ones."""
+        places = self.is_free
+        with self._backend.pool.level():
+            exclusive_scan(self._backend, places, self.count)
+        self._kernels.keep_free_hits(self.count, self.view, places, *self._spare)
+        self._kernels.move_bins(self._bins.size, places, self._bins)  # The last is the count.
+        self._current, self._spare = self._spare, self._current
+
+    def _new_columns(self) -> tuple[Array, Array, Array]:
+        empty, record = self._backend.empty, self._kernels.record
+        return (
+            empty(self.capacity, record("Hit")),
+            empty(self.capacity, record("Source")),
+            empty(self.capacity + 1, "i4"),
+        )

@@ -1,0 +1,60 @@
+"""The limits on how crowded a timeframe may be."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from o2flow.its.clustering.inputs import Input
+from o2flow.its.records import Reconstruction, with_ranges
+from o2flow.its.report import Report
+from o2flow.its.settings import Settings
+from o2flow.its.slices import TooDenseError
+
+MAX_COSMICS_CLUSTERS_PER_FRAME = 1500
+MAX_HITS_OF_CROWDED_FRAME = 32_000  # As in seeding/vertices.h.
+
+
+def check_cosmics_density(settings: Settings, source: Input) -> None:
+    if settings.mode == "cosmics" and source.clusters > MAX_COSMICS_CLUSTERS_PER_FRAME * len(source.frames):
+        raise TooDenseError(
+            f"cosmics mode takes at most {MAX_COSMICS_CLUSTERS_PER_FRAME} clusters per readout frame on average, "
+            f"but the timeframe has {source.clusters} in {len(source.frames)}: are these collisions?"
+        )
+
+
+def check_searches(report: Report) -> None:
+    """The kernels give up where their time would have no bound, and the tracks there would be lost."""
+    if frames := report.overall.counts["overcrowded"]:
+        raise TooDenseError(
+            f"{frames} readout frame(s) hold too many collisions, with over {MAX_HITS_OF_CROWDED_FRAME} clusters "
+            "on an inner layer: does a frame hold many events?"
+        )
+    if searches := sum(section.counts["cut short"] for section in (report.overall, *report.iterations)):
+        raise TooDenseError(
+            f"{searches} searches have met more clusters in one spot than collisions make: "
+            "are clusters listed many times, or does a frame hold many events?"
+        )
+
+
+def apply_per_cluster_limits(
+    settings: Settings, clusters: int, result: Reconstruction, report: Report
+) -> tuple[Reconstruction, Report]:
+    """Unless that is fatal, an iteration over a limit loses its tracks, and so do the later ones."""
+    for number, section in enumerate(report.iterations):
+        for what, limit in settings.per_cluster_limits.items():
+            if section.counts[what] <= limit * clusters:
+                continue
+            text = (
+                f"Too many {what} per cluster ({section.counts[what] / clusters:.3g}) in iteration {number}; "
+                f"the limit is {limit:g}"
+            )
+            if settings.limits_are_fatal:
+                raise TooDenseError(text)
+            kept = result.tracks["iteration"] < number
+            counts = np.bincount(result.tracks["frame"][kept], minlength=len(result.track_frames))
+            frames = with_ranges(result.track_frames, counts)
+            result = replace(
+                result, tracks=result.tracks[kept], track_clusters=result.track_clusters[kept], track_frames=frames
+            )
+            return result, replace(report, error=f"{text}. The tracks from that iteration on are left out.")
+    return result, report

@@ -1,0 +1,147 @@
+"""Counts and times of a timeframe's stages, gathered without waiting for the device."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.memory import Array
+from o2flow.compute.timing import StageTimer, summed
+from o2flow.its.records import FrameFlag, Records
+from o2flow.its.seeding.dead_parts import DeadPart, first_few
+from o2flow.its.track_yield import Yield
+
+# In the order in which they run.
+STAGES = (
+    *("decoding", "noise", "index tables", "beam", "lines", "vertices"),
+    *("cells", "roads", "selection", "doubts", "fit"),
+)
+# The layout of kernels/tally.h.
+_COUNTED = (
+    *("tracklets", "cells", "neighbours", "roads", "tracks", "lines"),
+    *("cut short", "doubtful", "noise sources", "overcrowded"),
+)
+_CACHE_LINES, _LINE_LENGTH = 32, 16
+_TALLY_SIZE = _CACHE_LINES * _LINE_LENGTH
+
+
+@dataclass(frozen=True)
+class Section:
+    """A stage that has not run has 0 in both."""
+
+    counts: Counter[str]
+    milliseconds: defaultdict[str, float]
+
+    def plus(self, other: "Section") -> "Section":
+        return Section(self.counts + other.counts, summed([*self.milliseconds.items(), *other.milliseconds.items()]))
+
+
+@dataclass(frozen=True)
+class Report:
+    device: str
+    beam: tuple[float, float]
+    frame_flags: Records  # FrameFlag
+    vertex_is_upc: Records
+    frames_with_vertices: int
+    contributors: Records  # CONTRIBUTOR, in no fixed order; empty unless asked for.
+    rejected_by_fit: int
+    slices: int
+    total_milliseconds: float
+    overall: Section  # The stages that run once per slice, with the vertexer's counts.
+    iterations: list[Section]
+    noise: Records  # NOISE_SOURCE
+    dead_parts: list[DeadPart]
+    track_yield: Yield
+    error: str = ""
+    tracks_without_keys: int | None = None  # If the keys leave almost none.
+
+    @property
+    def milliseconds(self) -> dict[str, float]:
+        """Per stage, summed over the iterations."""
+        return dict(summed(item for part in (self.overall, *self.iterations) for item in part.milliseconds.items()))
+
+    def warnings(self) -> list[str]:
+        return [*map(str, self.dead_parts), *noise_warnings(self.noise), *self.key_warnings()]
+
+    def key_warnings(self) -> list[str]:
+        if self.tracks_without_keys is None:
+            return []
+        return [f"{self.track_yield}, since the keys cut so hard; without them there are {self.tracks_without_keys}"]
+
+    def lines(self, seed: int = 0) -> list[str]:
+        counts, times = self.overall.counts, self.overall.milliseconds
+        frames, vertices, upc = len(self.frame_flags), len(self.vertex_is_upc), np.count_nonzero(self.vertex_is_upc)
+        by_clusters = np.count_nonzero(self.frame_flags & FrameFlag.MASKED_BY_CLUSTERS)
+        by_vertices = np.count_nonzero(self.frame_flags & FrameFlag.MASKED_BY_VERTICES)
+        lines = [
+            f" - Cluster decoding completed in: {times['decoding']:.2f} ms",
+            f" - Noise: {self.noise['clusters'].sum()} clusters left out in {times['noise']:.2f} ms",
+            f" - TimeFrame initialisation completed in: {times['index tables']:.2f} ms",
+            f"=== ITS {self.device} Seeding vertexer iteration 0 summary:",
+            f" - {self.device} Vertexer: selected {counts['lines']} tracklets in: {times['lines']:.2f} ms",
+            f" - {self.device} Vertexer: found {vertices} vertices in: {times['vertices']:.2f} ms",
+            f" - Vertex seeding total elapsed time: {times['beam'] + times['lines'] + times['vertices']:.2f} ms for "
+            f"{vertices} ({vertices - upc} + {upc}) vertices found in {self.frames_with_vertices}/{frames} ROFs",
+            f"FastMultEst: rejected {by_clusters + by_vertices}/{frames} ROFs: "
+            f"random/mult.sel:{by_clusters} (seed {seed}), vtx.sel:{by_vertices}",
+            f" - Beam position computed for the TF: {self.beam[0]:.5f}, {self.beam[1]:.5f}",
+        ]
+        for number, section in enumerate(self.iterations):
+            found, stages = section.counts, section.milliseconds
+            lines += [
+                f"==== ITS {self.device} Tracking iteration {number} summary ====",
+                f" - Tracklet finding: {found['tracklets']} tracklets found, timed with the cells",
+                f" - Cell finding: {found['cells']} cells found in {stages['cells']:.2f} ms",
+                f" - Neighbours finding: {found['neighbours']} neighbours found in {stages['roads']:.2f} ms",
+                f" - Track finding: {found['tracks']} tracks found in {stages['selection']:.2f} ms",
+            ]
+        return [
+            *lines,
+            f" - Doubtful clusters: {counts['doubtful']} taken off their tracks in {times['doubts']:.2f} ms",
+            f" - Track fit: {self.rejected_by_fit} tracks rejected in {times['fit']:.2f} ms",
+        ]
+
+
+def noise_warnings(sources: Records) -> list[str]:
+    """`sources` are NOISE_SOURCE records."""
+    kinds = {"hot pixel(s)": sources[sources["frame"] < 0], "burst(s) of noise": sources[sources["frame"] >= 0]}
+    warnings = []
+    for name, found in kinds.items():
+        if len(found):
+            chips, counts = np.unique(found["chip"], return_counts=True)
+            places = [f"{counts[at]} on chip {chips[at]}" for at in np.argsort(-counts, kind="stable")]
+            warnings.append(
+                f"{found['clusters'].sum()} clusters of {len(found)} {name} are left out: {first_few(places)}"
+            )
+    return warnings
+
+
+class Recorder(StageTimer):
+    """Collects one Section. It lives no longer than the pool's present level."""
+
+    def __init__(self, backend: Backend, tally: Array | None = None, sibling: StageTimer | None = None) -> None:
+        super().__init__(backend, sibling)
+        self.tally = tally or backend.zeros(_TALLY_SIZE, np.uint64)
+
+    def download_counts(self) -> Counter[str]:
+        return _counts(self._backend.download(self.tally))[0]
+
+
+class Recorders:
+    """One for the stages that run once per slice, and one for each iteration. Their tallies are one array."""
+
+    def __init__(self, backend: Backend, iterations: int) -> None:
+        self.tallies = backend.zeros((1 + iterations) * _TALLY_SIZE, np.uint64)
+        first, *others = (self.tallies[at : at + _TALLY_SIZE] for at in range(0, self.tallies.size, _TALLY_SIZE))
+        self.overall = Recorder(backend, first)
+        self.iterations = [Recorder(backend, tally, self.overall) for tally in others]
+
+    def sections(self, tallies: Records) -> list[Section]:
+        recorders = (self.overall, *self.iterations)
+        return [Section(counts, one.milliseconds()) for counts, one in zip(_counts(tallies), recorders, strict=True)]
+
+
+def _counts(tallies: Records) -> list[Counter[str]]:
+    rows = tallies.reshape(-1, _CACHE_LINES, _LINE_LENGTH).sum(axis=1).tolist()
+    return [Counter(dict(zip(_COUNTED, row, strict=False))) for row in rows]

@@ -1,0 +1,1 @@
+"""What comes before tracking: the live parts, the beam, and the seeding vertices."""

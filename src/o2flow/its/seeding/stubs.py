@@ -1,0 +1,63 @@
+"""Roads from around the beam line, which give the vertexer its lines where its own layers fail (stubs.h)."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.memory import Array, Count
+from o2flow.its.clustering.decoding import SpacePoints
+from o2flow.its.finding.iterations import stub_iteration
+from o2flow.its.hit_table import HitTable
+from o2flow.its.model import iteration_cuts
+from o2flow.its.report import Recorder
+from o2flow.its.settings import Settings
+
+
+class Stubs(NamedTuple):
+    """The struct of that name."""
+
+    last_layers: Array
+    by_cluster: Array
+    points: Array
+
+
+class StubFinder:
+    def __init__(
+        self,
+        backend: Backend,
+        settings: Settings,
+        bz: float,
+        model: np.void,
+        beam: np.void,
+        beam_room: float,
+        max_pairs: float,
+    ) -> None:
+        """`beam_room` scales how far from `beam` the roads may begin.
+
+        A frame needs them if the product of its hits on layers 0 and 2 is above `max_pairs`.
+        """
+        self._max_pairs = max_pairs
+        self._backend, self._kernels, self._model, self._beam = backend, backend.kernels("its"), model, beam
+        self._n_layers, self._cuts = len(settings.detector.layers), iteration_cuts(stub_iteration(beam_room), bz)
+
+    def run(self, table: HitTable, decoded: SpacePoints, recorder: Recorder) -> Stubs:
+        backend, kernels, room = self._backend, self._kernels, table.capacity
+        last_layers, stubs = backend.empty(table.frames, np.int32), backend.empty(room, kernels.record("Stub"))
+        with backend.pool.level():
+            origins = backend.empty(table.frames, kernels.record("Origin")), backend.empty(table.frames + 1, np.int32)
+            counts, setting = backend.empty(2, np.int32), (table.view, self._model, self._cuts, origins)
+            hits, roads = Count(counts[:1], room), Count(counts[1:], room)
+            cells, has_cell = backend.empty(room, kernels.record("CellSlots")), backend.empty(room, np.int32)
+            outer_hits, curvatures = backend.empty(room, np.int32), has_cell.view(np.float32)
+            candidates = (
+                backend.empty(room, kernels.record("Candidate")),
+                backend.empty(room * self._n_layers, np.int32),
+            )
+            frames = (table.view, self._n_layers, self._max_pairs)
+            kernels.prepare_stubs(1, *frames, self._beam, self._cuts, last_layers, *origins, counts)
+            kernels.find_cells(hits, *setting, cells, has_cell, recorder.tally)
+            kernels.list_cell_owners(hits, table.sources, has_cell, outer_hits, roads.value, stubs)
+            kernels.build_roads(roads, *setting, outer_hits, cells, candidates, curvatures, recorder.tally)
+            kernels.keep_stubs(roads, candidates, curvatures, table.sources, self._n_layers, stubs)
+        return Stubs(last_layers, stubs, decoded.points)

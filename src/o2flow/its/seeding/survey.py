@@ -1,0 +1,119 @@
+"""What the first frames of a timeframe tell about all: which parts of the layers live, and where the beam is.
+
+The kernels are in dead_parts.h and beam.h.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from o2flow.compute.arguments import plain_struct
+from o2flow.compute.backend import Backend
+from o2flow.compute.memory import Array
+from o2flow.configs.detector_file import MAX_LAYERS
+from o2flow.its.hit_table import HitTable
+from o2flow.its.records import BEAM, MeanVertex
+from o2flow.its.seeding.stubs import StubFinder, Stubs
+from o2flow.its.seeding.vertexer import FOUND_BEAM_SIGMA, line_cuts, most_hit_pairs, sag_share
+from o2flow.its.settings import Settings
+
+COVERAGE_ROWS, COVERAGE_COLUMNS = 18, 64
+_COVERAGE = np.dtype(
+    [("layers_with_gaps", "i4"), ("is_blind", "i4"), ("dead", "u1", (MAX_LAYERS, COVERAGE_ROWS, COVERAGE_COLUMNS // 8))]
+)
+FINDINGS = np.dtype([("beam", BEAM), ("coverage", _COVERAGE)])
+
+SURVEY_CLUSTERS = 500_000  # The frames that begin among the first so many, noise aside, find the beam to a few µm.
+MAX_BEAM_OFFSET = 1.0  # cm from where it is assumed
+UNSURE_BEAM_OFFSET = 0.2  # cm from where too few lines have left it
+MIN_SURVEY_LINES = 30
+_SMALLEST_WIDE_BARREL = 1.6  # cm; inside a smaller first layer, the beam has less room in proportion.
+
+
+class _BeamSearch(NamedTuple):
+    """Lengths are in cm."""
+
+    share: float  # Of SURVEY_CLUSTERS.
+    offset: float  # How far it looks beyond the beam's own tolerance.
+    bin_width: float  # It covers 31 bins around the beam.
+    lines_per_root: float
+    found_sigma: float  # With at least MIN_SURVEY_LINES, the beam is then known so well,
+    found_tolerance: float  # and later searches look so far around it.
+
+
+_WIDE = _BeamSearch(0.2, MAX_BEAM_OFFSET - UNSURE_BEAM_OFFSET, 0.05, 1.5, 0.02, 0.1)
+_NARROW = _BeamSearch(1, 0, 0.025, 6.0, FOUND_BEAM_SIGMA, 0)
+
+
+class Step(NamedTuple):
+    """Every slice of the surveyed frames is added before the step is concluded."""
+
+    add: Callable[[HitTable, Callable[[], Stubs], int], None]  # The last is the number of hits before the slice.
+    conclude: Callable[[], None]
+
+
+class Surveyor:
+    def __init__(
+        self, backend: Backend, settings: Settings, bz: float, model: np.void, mean: MeanVertex | None
+    ) -> None:
+        self._backend, self._kernels, self._model = backend, backend.kernels("its"), model
+        self.findings = backend.pool.take_lasting(1, FINDINGS)
+        backend.clear(self.findings)  # It is downloaded whole, but kernels fill only the layers that exist.
+        as_bytes = self.findings.view(np.uint8)
+        self.beam, self.coverage = as_bytes[: BEAM.itemsize].view(BEAM), as_bytes[BEAM.itemsize :].view(_COVERAGE)
+
+        sightings, survey = self._kernels.record("Sightings"), self._kernels.record("Survey")
+        self._sums = backend.pool.take_lasting(2 * survey.itemsize + sightings.itemsize, np.dtype(np.uint8))
+        surveys = self._sums[: 2 * survey.itemsize].view(survey)
+        self._sightings = self._sums[surveys.nbytes :].view(sightings)
+
+        scale = min(float(model["layers"]["r_min"][0]) / _SMALLEST_WIDE_BARREL, 1)
+        is_given = mean is not None and settings.vertexer.uses_mean_vertex
+        self._assumed_beam = _assumed_beam(settings, mean, is_given, scale)
+        beam_room, max_pairs = scale * (not is_given), most_hit_pairs(settings, model)
+        self.stub_finder = StubFinder(backend, settings, bz, model, self._assumed_beam, beam_room, max_pairs)
+        self.steps = [Step(self._sight_hits, self._find_dead_parts)]
+        if settings.has_vertexer and not is_given:
+            searches = (_WIDE, surveys[:1]), (_NARROW, surveys[1:])
+            self.steps += [self._beam_step(settings, search, scale, sums) for search, sums in searches]
+
+    def begin(self) -> None:
+        """Forgets any earlier timeframe."""
+        self._backend.clear(self._sums)
+        self._kernels.assume_beam(1, self._assumed_beam, self.beam)
+
+    def _sight_hits(self, table: HitTable, _: Callable[[], Stubs], earlier: int) -> None:
+        self._kernels.sight_hits(table.count, table.view, self._model, SURVEY_CLUSTERS - earlier, self._sightings)
+
+    def _find_dead_parts(self) -> None:
+        self._kernels.find_dead_parts(1, self._sightings, self._model, self.coverage)
+
+    def _beam_step(self, settings: Settings, search: _BeamSearch, scale: float, sums: Array) -> Step:
+        lengths = {name: scale * getattr(search, name) for name in ("bin_width", "found_tolerance")}
+        cuts = line_cuts(
+            settings,
+            self._model,
+            extra_tolerance=scale * search.offset,
+            lines_per_root=search.lines_per_root,
+            survey_bin_width=lengths["bin_width"],
+            sag_share=sag_share(self._model),
+            delta_frames=0,
+        )
+        values = search._asdict() | lengths | {"min_lines": MIN_SURVEY_LINES}
+        vote = plain_struct(("bin_width", "found_sigma", "found_tolerance"), ("min_lines",), values)
+
+        def add(table: HitTable, stubs: Callable[[], Stubs], earlier: int) -> None:
+            scene = (table.view, self._model, cuts, self.beam, stubs())
+            self._kernels.survey_lines(table.count, *scene, int(search.share * SURVEY_CLUSTERS) - earlier, sums)
+
+        return Step(add, lambda: self._kernels.locate_beam(1, sums, vote, self.beam))
+
+
+def _assumed_beam(settings: Settings, mean: MeanVertex | None, is_given: bool, scale: float) -> np.void:
+    x, y, sigma = (mean.x, mean.y, max(mean.sigma_x, mean.sigma_y)) if mean else (0, 0, 0)
+    spread = (
+        (max(sigma, FOUND_BEAM_SIGMA), 0) if is_given else (settings.vertexer.radius_sigma, scale * UNSURE_BEAM_OFFSET)
+    )
+    beam: np.void = np.array([(x, y, *spread)], BEAM)[0]
+    return beam

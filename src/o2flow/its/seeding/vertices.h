@@ -1,0 +1,270 @@
+// The vertexer's second step. A team takes a frame, and repeats: find the highest significant peak among the z of
+// the free lines, fit a vertex to it with outliers weighted down, and retire its lines.
+#pragma once
+
+#include "its/seeding/lines.h"
+
+constexpr int kZBins = 1024;
+constexpr int kPeakBins = 3, kSidebandBins = 10;
+constexpr float kOutlierChi2 = 25.f, kOutlierChi2InCrowd = 9.f;
+constexpr int kMaxVerticesPerFrame = 30000;  // A line keeps its vertex's rank in 16 bits.
+// A frame is crowded if so many bins hold so many lines, and at least this share of the fullest bin's.
+constexpr int kCrowdedBins = 40, kLinesOfBusyBin = 4, kSharesOfFullestBin = 50;
+constexpr int kMaxHitsOfCrowdedFrame = 32000;  // On an inner layer. limits.py has it too.
+
+// A frame's lines, and the stretch of z that its histogram covers.
+struct FrameLines {
+  const HitTable& table;
+  Span<Line> lines;
+  Span<const int> last_stub_layers;
+  int frame, frames_ahead;
+  float z_low, z_high;
+  int zoom;
+
+  // Calls visit(line) for this thread's share of the frame's free lines.
+  template <class Visit>
+  O2FLOW_FN void for_free(int rank, int ranks, Visit visit) const {
+    for (int ahead = 0; ahead <= frames_ahead; ++ahead) {
+      const int last = last_stub_layers[frame + ahead];
+      const int first = table.first_hit(table.grid(frame + ahead, last == kNoStubs ? 1 : 0));
+      const int end = table.end_hit(table.grid(frame + ahead, last == kNoStubs ? 1 : last));
+      for (int index = first + rank; index < end; index += ranks) {
+        if (lines[index].frames_back == ahead && lines[index].vertex == Line::kFree) visit(lines[index]);
+      }
+    }
+  }
+
+  O2FLOW_FN bool covers(float z) const { return z >= z_low && z < z_high; }
+  O2FLOW_FN float bin_width() const { return (z_high - z_low) / kZBins; }
+  O2FLOW_FN int bin_of(float z) const { return int(clamped((z - z_low) / bin_width(), 0.f, kZBins - 1.f)); }
+  O2FLOW_FN float z_of(int bin) const { return (float(bin) + 0.5f) * bin_width() + z_low; }
+
+  O2FLOW_FN FrameLines zoomed(int part, int parts) const {
+    const auto edge = [&](int number) { return z_low + (z_high - z_low) * (float(number) / float(parts)); };
+    return {table, lines, last_stub_layers, frame, frames_ahead, edge(part), edge(part + 1), parts};
+  }
+
+  // Returns the number of lines in it.
+  O2FLOW_FN int fill(Team team, int* histogram) const {
+    team.sync();
+    for (int bin = team.rank(); bin < kZBins; bin += team.size()) histogram[bin] = 0;
+    team.sync();
+    int count = 0;
+    for_free(team.rank(), team.size(), [&](const Line& line) {
+      if (covers(line.z)) team.add(histogram[bin_of(line.z)], 1), ++count;
+    });
+    return int(team.sum(count));
+  }
+};
+
+O2FLOW_FN bool is_crowded(Team team, const int* histogram, int lines) {
+  if (lines < kCrowdedBins * kLinesOfBusyBin) return false;
+  int fullest = 0, busy = 0;
+  for (int bin = team.rank(); bin < kZBins; bin += team.size()) fullest = at_least(fullest, histogram[bin]);
+  const int least = at_least(int(team.max(fullest)) / kSharesOfFullestBin, kLinesOfBusyBin);
+  for (int bin = team.rank(); bin < kZBins; bin += team.size()) busy += histogram[bin] >= least;
+  return team.sum(busy) >= kCrowdedBins;
+}
+
+// The lines that a peak at z may owe to the tails of the vertices already found.
+O2FLOW_FN float tails_at(float z, const Vertex* found, int count, const VertexerCuts& cuts, int zoom) {
+  const float sharpness = at_least(float(zoom) / 3.f, 1.f);  // Of the lines, beside ITS2's, whose zoom is about 3.
+  float lines = 0.f;
+  for (int index = 0; index < count; ++index) {
+    const float distance = magnitude(z - found[index].z);
+    if (!(distance < cuts.cluster_cut)) continue;
+    lines += float(found[index].contributors) * 5e-4f / (square(sharpness * distance) + 1e-3f);
+  }
+  return lines * sharpness / float(zoom);
+}
+
+// The middle bin of the best peak, or -1.
+O2FLOW_FN int find_peak(Team team, const int* histogram, int free_lines, const FrameLines& frame, const Vertex* found,
+                        int count, const VertexerCuts& cuts) {
+  i64 best = -1;
+  for (int bin = 1 + team.rank(); bin < kZBins - 1; bin += team.size()) {
+    if (histogram[bin] == 0) continue;
+    const int peak = histogram[bin - 1] + histogram[bin] + histogram[bin + 1];
+    if (peak < 2) continue;
+    int beside = -peak;
+    const int last = at_most(bin + 1 + kSidebandBins, kZBins - 1);
+    for (int other = at_least(bin - 1 - kSidebandBins, 0); other <= last; ++other) beside += histogram[other];
+    // A neighbouring vertex of like size must not hide this one, so the sidebands count only up to a share of it.
+    const float local = at_most(float(beside) * (0.5f * kPeakBins / kSidebandBins), 0.1f * float(peak));
+    // In a crowd, most of the other lines lie in peaks of their own.
+    const float spread = float(free_lines - peak) * (frame.zoom > 1 ? 0.5f : 2.f) * (float(kPeakBins) / kZBins);
+    const auto stands_out = [&](float chance) { return float(peak) >= 0.5f + chance + 3.f * square_root(chance); };
+    const float chance = at_least(local, spread);
+    if (!stands_out(chance)) continue;
+    if (!stands_out(chance + tails_at(frame.z_of(bin), found, count, cuts, frame.zoom))) continue;
+    best = at_least(best, i64(peak) << 36 | i64(at_most(histogram[bin], 0xfffff)) << 12 | bin);
+  }
+  best = team.max(best);
+  return best < 0 ? -1 : int(best & 0xfff);
+}
+
+// A point's residuals from a line. Its x and y are taken from the beam.
+struct LineResidual {
+  float miss, z;
+
+  O2FLOW_FN LineResidual(const Line& line, const Vertex& point)
+      : miss(line.miss + point.y * line.ux - point.x * line.uy),
+        z(point.z - line.z - line.slope * (point.x * line.ux + point.y * line.uy)) {}
+
+  O2FLOW_FN bool within(float distance, const Line& line) const {
+    return miss * miss + z * z / (1.f + line.slope * line.slope) < distance * distance;
+  }
+};
+
+// One step of a least-squares fit with Tukey's weights. `blur` widens every line while the position is rough.
+O2FLOW_FN void refine_vertex(Team team, const FrameLines& frame, const Beam& beam, float pair_cut, float blur,
+                             Vertex& vertex) {
+  constexpr int kTerms = 10;
+  i64 terms[kTerms] = {};
+  frame.for_free(team.rank(), team.size(), [&](const Line line) {
+    const LineResidual off(line, vertex);
+    const float a = 1.f / (line.variance_miss + blur * blur), b = 1.f / (line.variance_z + blur * blur);
+    const float chi2 = a * off.miss * off.miss + b * off.z * off.z;
+    if (!(chi2 < kOutlierChi2 && off.within(pair_cut + 5.f * blur, line))) return;
+    const float weight = square(1.f - chi2 / kOutlierChi2), wa = weight * a, wb = weight * b;
+    const float mx = -line.uy, my = line.ux, zx = -line.slope * line.ux, zy = -line.slope * line.uy;
+    const float values[kTerms] = {wa * mx * mx + wb * zx * zx,
+                                  wa * my * mx + wb * zy * zx,
+                                  wa * my * my + wb * zy * zy,
+                                  wb * zx,
+                                  wb * zy,
+                                  wb,
+                                  wa * mx * off.miss + wb * zx * off.z,
+                                  wa * my * off.miss + wb * zy * off.z,
+                                  wb * off.z,
+                                  1.f};
+    O2FLOW_UNROLL
+    for (int term = 0; term < kTerms; ++term) terms[term] += to_fixed_point(values[term]);
+  });
+  double sums[kTerms];
+  O2FLOW_UNROLL
+  for (int term = 0; term < kTerms; ++term) sums[term] = from_fixed_point(team.sum(terms[term]));
+  vertex.contributors = int(sums[9]);
+  if (!(sums[5] > 0.)) return;
+
+  const double pull = 1. / square(double(beam.sigma));
+  const double xx = sums[0] + pull, yx = sums[1], yy = sums[2] + pull, zx = sums[3], zy = sums[4], zz = sums[5];
+  const double gx = sums[6] + pull * vertex.x, gy = sums[7] + pull * vertex.y, gz = sums[8];
+  double cov[6] = {yy * zz - zy * zy, zx * zy - yx * zz, xx * zz - zx * zx,
+                   yx * zy - yy * zx, yx * zx - xx * zy, xx * yy - yx * yx};
+  const double determinant = xx * cov[0] + yx * cov[1] + zx * cov[3];
+  O2FLOW_UNROLL
+  for (int entry = 0; entry < 6; ++entry) vertex.cov[entry] = float(cov[entry] /= determinant);
+  vertex.x -= float(cov[0] * gx + cov[1] * gy + cov[3] * gz);
+  vertex.y -= float(cov[1] * gx + cov[2] * gy + cov[4] * gz);
+  vertex.z -= float(cov[3] * gx + cov[4] * gy + cov[5] * gz);
+}
+
+// Retires the vertex's lines and those of its peak, so that every round makes progress. Returns their number.
+O2FLOW_FN int retire_lines(Team team, const FrameLines& frame, const Vertex& vertex, int rank, int peak,
+                           int* histogram) {
+  int retired = 0;
+  frame.for_free(team.rank(), team.size(), [&](Line& line) {
+    const int bin = frame.bin_of(line.z);
+    const bool is_counted = frame.covers(line.z), is_in_peak = is_counted && square(bin - peak) <= 1;
+    const float max_chi2 = frame.zoom > 1 ? kOutlierChi2InCrowd : kOutlierChi2;
+    if (!is_in_peak && square(LineResidual(line, vertex).z) > max_chi2 * line.variance_z) return;
+    line.vertex = short(rank);
+    if (is_counted) team.add(histogram[bin], -1), ++retired;
+  });
+  return int(team.sum(retired));
+}
+
+// Each line that is left and passes the beam gives a vertex of its own. Returns the frame's new count.
+O2FLOW_FN int add_single_lines(const FrameLines& frame, const Beam& beam, float pair_cut, Vertex* found, int count,
+                               int room) {
+  frame.for_free(0, 1, [&](Line& line) {
+    const float variance = square(beam.sigma), variance_z = line.variance_z + variance * square(line.slope);
+    const float max_miss2 = at_most(square(pair_cut), kOutlierChi2 * (line.variance_miss + variance));
+    if (count == room || !(square(line.miss) < max_miss2)) return;
+    line.vertex = short(count);
+    found[count++] = {beam.x, beam.y, line.z, {variance, 0.f, variance, 0.f, 0.f, variance_z}, frame.frame, 1};
+  });
+  return count;
+}
+
+// A frame's vertices get one slot for every two of its clusters.
+O2FLOW_FN int first_vertex_slot(const HitTable& table, int frame) { return table.frame_starts[frame] / 2; }
+
+// Adds those of the histogram's stretch to the `count` that have been found, and returns the new count.
+O2FLOW_FN int add_vertices(Team team, const FrameLines& frame, const VertexerCuts& cuts, const Beam& beam,
+                           int* histogram, int free_lines, Vertex* found, int count, int room) {
+  const float first_blur = at_least(0.5f * beam.tolerance, 0.03f) / float(frame.zoom);
+  while (free_lines >= 2 && count < room) {
+    const int peak = find_peak(team, histogram, free_lines, frame, found, count, cuts);
+    if (peak < 0) break;
+    Vertex vertex{0.f, 0.f, frame.z_of(peak), {}, team.item, 0};
+    for (float blur = first_blur; blur > 0.003f / float(frame.zoom); blur *= 0.4f) {
+      refine_vertex(team, frame, beam, cuts.pair_cut, blur, vertex);
+    }
+    refine_vertex(team, frame, beam, cuts.pair_cut, 0.f, vertex);
+    const bool minor = count > 0 && vertex.contributors < cuts.contributors_cut;
+    const float max_distance = at_most(cuts.max_beam_distance + beam.tolerance,
+                                       minor ? cuts.low_multiplicity_distance : 1e4f);
+    const bool accepted = vertex.contributors >= 2 && square(vertex.x) + square(vertex.y) < square(max_distance);
+    free_lines -= retire_lines(team, frame, vertex, accepted ? count : Line::kNone, peak, histogram);
+    if (!accepted) continue;
+    vertex.x += beam.x;
+    vertex.y += beam.y;
+    if (team.rank() == 0) found[count] = vertex;
+    ++count;
+    team.sync();
+  }
+  return count;
+}
+
+// Adds to the vertices that the frame has already. A crowded frame is searched stretch by stretch, in finer bins.
+O2FLOW_KERNEL(find_vertices, Team team, const HitTable& table, const VertexerCuts& cuts, Span<const Beam> beams,
+              Span<Line> lines, Span<const int> last_stub_layers, Span<Vertex> slots, Span<int> counts,
+              Span<int> crowded, const Tally& tally) {
+  O2FLOW_TEAM_LOCAL int histogram[kZBins];
+  const int frames_ahead = at_most(cuts.delta_frames, int(counts.size) - 1 - team.item);
+  const FrameLines frame{table, lines, last_stub_layers, team.item, frames_ahead, -cuts.max_z, cuts.max_z, 1};
+  const Beam beam = beams[0].widened(cuts.extra_sigma);
+  Vertex* found = slots.data + first_vertex_slot(table, team.item);
+  const int clusters = table.frame_starts[team.item + 1] - table.frame_starts[team.item];
+  const int room = at_most(clusters / 2, kMaxVerticesPerFrame);
+  int count = counts[team.item], free_lines = frame.fill(team, histogram);
+
+  const bool is_in_crowd = is_crowded(team, histogram, free_lines);
+  if (is_in_crowd && team.rank() == 0) crowded[team.item] = 1;
+  int hits = 0;
+  for (int layer = 0; layer < 3; ++layer) hits = at_least(hits, table.hits_on(team.item, layer));
+  if (is_in_crowd && hits > kMaxHitsOfCrowdedFrame) return tally.add(team.item, kOvercrowded, team.rank() == 0);
+  const int parts = is_in_crowd ? cuts.zoom : 1;
+  for (int part = 0; part < parts; ++part) {
+    const FrameLines stretch = frame.zoomed(part, parts);
+    if (parts > 1) free_lines = stretch.fill(team, histogram);
+    count = add_vertices(team, stretch, cuts, beam, histogram, free_lines, found, count, room);
+  }
+  if (team.rank() != 0) return;
+  if (cuts.min_contributors == 1) count = add_single_lines(frame, beam, cuts.pair_cut, found, count, room);
+  counts[team.item] = count;
+}
+
+O2FLOW_KERNEL(copy_counts, int frame, Span<const int> counts, Span<int> copies) { copies[frame] = counts[frame]; }
+
+O2FLOW_KERNEL(gather_vertices, int frame, const HitTable& table, Span<const Vertex> slots, Span<const int> starts,
+              Span<Vertex> vertices) {
+  const Vertex* found = slots.data + first_vertex_slot(table, frame);
+  for (int index = starts[frame]; index < starts[frame + 1]; ++index) vertices[index] = *found++;
+}
+
+// For the labels: the hit that each line of a vertex belongs to.
+struct Contributor {
+  int vertex, cluster;
+};
+
+O2FLOW_KERNEL(list_contributors, int index, Span<const Source> sources, Span<const Line> lines,
+              Span<const int> last_stub_layers, Span<const int> starts, Span<Contributor> contributors,
+              Span<int> count) {
+  const Source source = sources[index];
+  if (!has_lines(source.layer(), last_stub_layers[source.frame()]) || lines[index].vertex < 0) return;
+  const int vertex = starts[source.frame() - lines[index].frames_back] + lines[index].vertex;
+  contributors[atomic_add(count[0], 1)] = {vertex, source.cluster};
+}

@@ -1,0 +1,1 @@
+"""What `o2flow-benchmark` times."""

@@ -1,0 +1,83 @@
+"""Times the entropy decoders on encoded timeframes in host memory, as their devices run them."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.compute.cpu import processor_name
+from o2flow.compute.host_memory import HostBuffer, TakeMemory
+from o2flow.ctf.blocks import Storage
+from o2flow.ctf.codec import Codec
+from o2flow.ctf.encoded import Encoded
+from o2flow.ctf.its import ItsDecoder, encode_its
+from o2flow.ctf.tpc import TpcDecoder, TpcTimeframe, encode_tpc
+from o2flow.errors import UserError
+from o2flow.io.threads import thread_count
+from o2flow.its.records import Clusters
+from o2flow.ops.benchmarks.timing import peak_host_mb
+from o2flow.tpc.codec.compressed import CompressedClusters
+
+_LEAST_PASSES = 3
+
+Arrays = dict[str, NDArray[Any]]
+
+
+class _Job(NamedTuple):
+    encoded: Encoded
+    decode: Callable[[Encoded, TakeMemory], Arrays]
+    source: Arrays
+    clusters: int
+
+
+def benchmark_codec(
+    its: Clusters | None, tpc: CompressedClusters | None, threads: int, seconds: float
+) -> dict[str, Any]:
+    """Encodes the timeframes, and times their decoding, whose result must be the source."""
+    encoder, codec, jobs = Codec(thread_count()), Codec(threads), {}
+    if its:
+        decode_its = ItsDecoder(codec).decode
+        jobs["ITS"] = _Job(encode_its(encoder, its), lambda *job: vars(decode_its(*job)), vars(its), len(its.compact))
+    if tpc:
+        decode_tpc, encoded = TpcDecoder(codec).decode, encode_tpc(encoder, TpcTimeframe(tpc))
+        jobs["TPC"] = _Job(encoded, lambda *job: decode_tpc(*job).compressed.arrays, tpc.arrays, tpc.header.clusters)
+    parts = {detector: _time(job, seconds) for detector, job in jobs.items()}
+    totals = {name: sum(part[name] for part in parts.values()) for name in ("values", "bytes_in", "bytes_out")}
+    return {
+        **_speed(totals["values"], sum(part["ms_per_timeframe"] for part in parts.values())),
+        "peak_memory_mb": round(peak_host_mb(), 1),
+        **totals,
+        **parts,
+        "stage_ms": {detector: part["ms_per_timeframe"] for detector, part in parts.items()},
+        "hardware": {"backend": f"CPU ({codec.backend.instructions}), {threads} thread(s)", "cpu": processor_name()},
+    }
+
+
+def _time(job: _Job, seconds: float) -> dict[str, Any]:
+    room = HostBuffer().take
+    times: list[float] = []
+    decoded = job.decode(job.encoded, room)  # is the first to touch the memory
+    end = time.perf_counter() + seconds
+    while len(times) < _LEAST_PASSES or time.perf_counter() < end:
+        start = time.perf_counter()
+        decoded = job.decode(job.encoded, room)
+        times.append(1000 * (time.perf_counter() - start))
+    if wrong := [name for name, values in job.source.items() if not np.array_equal(decoded[name], values)]:
+        raise UserError(f"the decoded {job.encoded.layout.detector} data differs from its source in {', '.join(wrong)}")
+    values = sum(record.length for record in job.encoded.metadata)
+    return {
+        **_speed(values, statistics.median(times)),
+        "passes": len(times),
+        "clusters": job.clusters,
+        "values": values,
+        "rans_values": sum(record.length for record in job.encoded.metadata if record.storage == Storage.RANS),
+        "bytes_in": job.encoded.words.nbytes,
+        "bytes_out": sum(array.nbytes for array in decoded.values()),
+    }
+
+
+def _speed(values: int, milliseconds: float) -> dict[str, float]:
+    return {"ms_per_timeframe": round(milliseconds, 3), "values_per_second": round(1000 * values / milliseconds)}

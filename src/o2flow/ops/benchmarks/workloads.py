@@ -1,0 +1,54 @@
+"""The timeframes that o2flow-benchmark times: simulated, or from a file."""
+
+from pathlib import Path
+
+from o2flow.compute.backends import open_backend
+from o2flow.compute.cores import all_cores
+from o2flow.errors import UserError
+from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
+from o2flow.its.records import Clusters
+from o2flow.ops.benchmarks.its import join_frames
+from o2flow.simulation.sample import SimulationOptions, simulate
+from o2flow.simulation.timeframes import Timeframe
+from o2flow.simulation.tpc_timeframes import NOMINAL_FIELD, NOMINAL_MAX_TIME_BIN, simulate_tpc
+from o2flow.tpc.clusters import NativeClusters
+from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.codec.conditions import Conditions
+from o2flow.tpc.codec.encoder import Encoder
+from o2flow.tpc.codec.header import Modes
+from o2flow.tpc.files.compressed_file import open_compressed
+
+STANDARD_TPC_CLUSTERS = 53_175_874
+_STANDARD_PBPB_COLLISIONS = 180  # They give about the 2.7 million clusters of the ITS workload.
+
+
+def tpc_workload(path: Path | None, clusters: int | None) -> tuple[CompressedClusters, dict[str, NativeClusters]]:
+    if path and clusters is not None:
+        raise UserError("give --clusters or --infile, not both")
+    if path:
+        with open_compressed(path) as file:
+            if len(file) == 0:
+                raise UserError(f"{path} holds no timeframe")
+            return file.read(0), {}
+    conditions = Conditions(NOMINAL_FIELD, NOMINAL_MAX_TIME_BIN)
+    truth, tracks = simulate_tpc(STANDARD_TPC_CLUSTERS if clusters is None else clusters, conditions, (1,), all_cores())
+    encoder = Encoder(open_backend("cpu", all_cores()), Modes.ALL)  # as in recorded data
+    return encoder.encode(truth, tracks), {"the truth": truth}
+
+
+def its_workload(folder: Path | None, most: int | None, copies: int | None) -> Clusters:
+    if folder:
+        timeframes = read_timeframes(folder / CLUSTER_FILE_NAME, most)
+    elif most:
+        raise UserError("--max-tf needs --input-dir")
+    else:
+        sample = simulate(SimulationOptions("PbPb", events=_STANDARD_PBPB_COLLISIONS))
+        timeframes = [each.clusters for each in sample.timeframes if isinstance(each, Timeframe)]
+    return join_frames(timeframes, copies or 1)
+
+
+def read_timeframes(path: Path, most: int | None) -> list[Clusters]:
+    with ClusterFile(path) as file:
+        if len(file) == 0:
+            raise UserError(f"{path} holds no timeframe")
+        return [file.read(entry) for entry in range(len(file))[:most]]

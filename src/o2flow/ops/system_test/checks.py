@@ -1,0 +1,193 @@
+"""The stage CHECK, which judges the files that the passes have written. It reads the same variables as the test."""
+
+import filecmp
+import itertools
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from pathlib import Path
+from typing import NamedTuple
+
+from o2flow.errors import UserError
+from o2flow.framework.log import log, start_driver_log
+from o2flow.framework.processes.whole_files import write_whole
+from o2flow.io.access import reading
+from o2flow.io.junit import FAILED, PASSED, SKIPPED, Case, to_junit
+from o2flow.io.kinds import JUNIT
+from o2flow.io.timeframe_file import TimeframeFile
+from o2flow.its.files.track_file import read_tracks
+from o2flow.ops.system_test import stages
+from o2flow.ops.system_test.settings import Settings, read_settings
+from o2flow.ops.system_test.stages import Pass
+from o2flow.simulation.scoring import Score, score_tracks, wilson_interval
+from o2flow.simulation.tpc_sample import TRUE_CLUSTERS_FILE_NAME
+from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth
+from o2flow.tpc.clusters import first_difference
+from o2flow.tpc.files.cluster_file import ClusterFile
+
+# By beam type and mode: the lowest efficiency and the highest fake rate. docs/system-test.md has the measured ones.
+_BOUNDS = {
+    ("PbPb", "sync"): (0.91, 0.03),
+    ("PbPb", "async"): (0.97, 0.03),
+    ("pp", "sync"): (0.91, 0.01),
+    ("pp", "async"): (0.98, 0.01),
+}
+_SIGMAS = 4  # by which a count must miss its bound, so that a small sample does not fail by chance
+_BY_CHANCE = ", which so few can miss by chance"
+_PULL_WIDTHS, _PARTICLES_FOR_A_PULL = (0.8, 1.25), 1000
+
+
+class _Finding(NamedTuple):
+    outcome: str
+    message: str
+    figures: tuple[tuple[str, float], ...] = ()
+
+
+def _judged(holds: object, message: str, **figures: float) -> _Finding:
+    return _Finding(PASSED if holds else FAILED, message, tuple(figures.items()))
+
+
+def run_checks(settings: Settings) -> Iterator[Case]:
+    for this in stages.passes(settings):
+        for name, check in _checks_of(settings, this):
+            try:
+                finding = check()
+            except UserError as error:
+                finding = _Finding(FAILED, str(error))
+            yield Case(
+                this.name, f"{this.name}: {name}", finding.outcome, finding.message, figures=dict(finding.figures)
+            )
+
+
+def _checks_of(settings: Settings, this: Pass) -> Iterator[tuple[str, Callable[[], _Finding]]]:
+    count = settings.sample.timeframes
+    lowest_efficiency, highest_fake_rate = _BOUNDS[settings.sample.beam_type, this.mode]
+    yield "every timeframe has arrived", partial(_all_arrived, this, count)
+    if this.mode == "sync":
+        yield "the timeframe file is whole", partial(_stored_timeframes, this, count)
+    elif settings.has_tpc:
+        yield "decoded TPC clusters equal the simulated ones", partial(_tpc_clusters, this)
+    yield "efficiency", partial(_efficiency, this, lowest_efficiency)
+    yield "fake rate", partial(_fake_rate, this, highest_fake_rate)
+    yield "momentum", partial(_momentum, this)
+    if this.on_gpu:
+        on_cpu = stages.NOGPU if this.mode == "sync" else stages.ASYNC
+        yield "the GPU's tracks equal the CPU's", partial(_same_tracks, this, on_cpu)
+        if this.mode == "sync":
+            yield "the GPU's timeframe file equals the CPU's", partial(_same_bytes, this.timeframes, on_cpu.timeframes)
+
+
+def _all_arrived(this: Pass, count: int) -> _Finding:
+    with reading(this.report):
+        accounts = json.loads(Path(this.report).read_bytes())["timeframes_by_last_device"]
+    for device, account in accounts.items():
+        if account["written"] != count:
+            return _judged(False, f"{device} has taken {account['written']} of {count} timeframes")
+    counters = []
+    for entry in read_tracks(this.tracks):
+        if entry.annotations.is_dropped:
+            return _judged(False, f"the tracker has dropped timeframe {entry.tf_counter}")
+        counters.append(entry.tf_counter)
+    return _in_order(this.tracks, counters, count)
+
+
+def _stored_timeframes(this: Pass, count: int) -> _Finding:
+    """Reading checks every checksum."""
+    with TimeframeFile(Path(this.timeframes)) as file:
+        return _in_order(this.timeframes, [file.read(entry).timing.tf_counter for entry in range(len(file))], count)
+
+
+def _in_order(name: str, counters: Sequence[int], count: int) -> _Finding:
+    for found, due in itertools.zip_longest(counters, range(count)):
+        if found != due:
+            has, expected = ("none" if number is None else f"timeframe {number}" for number in (found, due))
+            return _judged(False, f"{name} has {has} where {expected} is due")
+    return _judged(True, f"{name} has all {count}")
+
+
+def _tpc_clusters(this: Pass) -> _Finding:
+    total = 0
+    with ClusterFile(TRUE_CLUSTERS_FILE_NAME) as simulated, ClusterFile(this.tpc_clusters) as decoded:
+        if len(decoded) != len(simulated):
+            return _judged(False, f"{this.tpc_clusters} has {len(decoded)} of {len(simulated)} timeframes")
+        for entry in range(len(simulated)):
+            sides = {"the simulation": simulated.read(entry)[0], "the decoder": decoded.read(entry)[0]}
+            if difference := first_difference(sides):
+                return _judged(False, f"timeframe {entry}: {difference}")
+            total += len(sides["the decoder"].clusters)
+    return _judged(total, f"{total:,} clusters, bit for bit", tpcclusters=total)
+
+
+@cache
+def _truth() -> Truth:
+    return read_truth(Path(TRUTH_FILE_NAME))
+
+
+@cache
+def _score(this: Pass) -> Score:
+    return score_tracks(_truth(), (entry.reconstruction for entry in read_tracks(this.tracks)))
+
+
+def _efficiency(this: Pass, lowest: float) -> _Finding:
+    score = _score(this)
+    if not (particles := score.long_particles):
+        return _judged(False, "no particle could have been found: raise NEvents")
+    _, at_best = wilson_interval(round(score.efficiency * particles), particles, _SIGMAS)
+    message = f"{score.efficiency:.2%} of {particles:,} particles; the bound is {lowest:.0%}"
+    message += _BY_CHANCE if score.efficiency < lowest <= at_best else ""
+    return _judged(at_best >= lowest, message, itsefficiency=score.efficiency)
+
+
+def _fake_rate(this: Pass, highest: float) -> _Finding:
+    score = _score(this)
+    if not score.tracks:
+        return _judged(False, "there is no track", itstracks=0)
+    at_best, _ = wilson_interval(score.tracks - score.good_tracks, score.tracks, _SIGMAS)
+    message = f"{score.fake_rate:.2%} of {score.tracks:,} tracks; the bound is {highest:.0%}"
+    message += _BY_CHANCE if at_best <= highest < score.fake_rate else ""
+    return _judged(at_best <= highest, message, itstracks=score.tracks, itsfakerate=score.fake_rate)
+
+
+def _momentum(this: Pass) -> _Finding:
+    """The right clusters are found in a wrong field too."""
+    score, (low, high) = _score(this), _PULL_WIDTHS
+    if score.long_particles < _PARTICLES_FOR_A_PULL:
+        return _Finding(SKIPPED, f"the width of the q/pT pull needs {_PARTICLES_FOR_A_PULL:,} particles")
+    message = f"the q/pT pull has a width of {score.q2pt_pull_width:.2f}; the bounds are {low} and {high}"
+    return _judged(low <= score.q2pt_pull_width <= high, message)
+
+
+def _same_tracks(this: Pass, other: Pass) -> _Finding:
+    tracks = 0
+    for ours, theirs in itertools.zip_longest(read_tracks(this.tracks), read_tracks(other.tracks)):
+        if ours is None or theirs is None:
+            return _judged(False, f"{this.tracks} and {other.tracks} differ in their number of timeframes")
+        for name, values in vars(ours.reconstruction).items():
+            if values.tobytes() != getattr(theirs.reconstruction, name).tobytes():
+                return _judged(False, f"the {name.replace('_', ' ')} of timeframe {ours.tf_counter} differ")
+        tracks += len(ours.reconstruction.tracks)
+    return _judged(tracks, f"{tracks:,} tracks and their vertices, bit for bit")
+
+
+def _same_bytes(name: str, other: str) -> _Finding:
+    with reading(f"{name} or {other}"):
+        is_same = filecmp.cmp(name, other, shallow=False)
+    return _judged(is_same, f"{name} {'equals' if is_same else 'differs from'} {other}")
+
+
+def main() -> int:
+    start_driver_log("info", sys.stdout.write)
+    cases = list(run_checks(read_settings(os.environ)))
+    for case in sorted(cases, key=lambda case: case.outcome == FAILED):
+        if case.outcome == FAILED:
+            log.error("Check failed: %s: %s", case.name, case.message)
+        else:
+            log.info("Check %s: %s: %s", case.outcome, case.name, case.message)
+    write_whole(Path(stages.CHECKS_FILE), to_junit("checks", cases), JUNIT)
+    return int(any(case.outcome == FAILED for case in cases))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

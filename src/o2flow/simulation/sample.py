@@ -1,0 +1,132 @@
+"""A simulated sample, in memory or as a folder of files."""
+
+import contextlib
+import tempfile
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from o2flow.errors import UserError
+from o2flow.io.access import writing
+from o2flow.io.kinds import POINTS
+from o2flow.io.outputs import Output, Outputs, final_path
+from o2flow.io.provenance import Provenance
+from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, CLUSTER_FORMAT, ClusterWriter
+from o2flow.its.files.condition_files import snapshot_formats, write_conditions
+from o2flow.its.files.point_table import POINT_FILE_NAME, write_points
+from o2flow.its.records import Conditions
+from o2flow.simulation.options import SimulationOptions
+from o2flow.simulation.timeframes import (
+    AnyTimeframe,
+    ChipSimulator,
+    CylinderSimulator,
+    PointTimeframe,
+    Timeframe,
+    make_simulator,
+)
+from o2flow.simulation.tpc_sample import TPC_FILES, has_simulated_tpc, write_tpc_sample
+from o2flow.simulation.truth import TRUTH_FILE_NAME, TRUTH_FORMAT, Truth, is_simulated_truth, join_truth, write_truth
+
+__all__ = ["Sample", "SimulationOptions", "simulate", "write_sample"]
+
+_CONDITIONS_FOLDER = Path("ccdb")
+# With their kinds.
+_CLUSTER_FILES = {
+    **{path: its_format.name for path, its_format in snapshot_formats(_CONDITIONS_FOLDER).items()},
+    Path(CLUSTER_FILE_NAME): CLUSTER_FORMAT.name,
+    Path(TRUTH_FILE_NAME): TRUTH_FORMAT.name,
+}
+_POINT_FILES = {Path(POINT_FILE_NAME): POINTS, Path(TRUTH_FILE_NAME): TRUTH_FORMAT.name}
+
+
+@dataclass(frozen=True)
+class Sample:
+    conditions: Conditions  # of plain cylinders, only the field
+    timeframes: list[Timeframe | PointTimeframe]
+    truth: Truth
+
+
+def simulate(options: SimulationOptions) -> Sample:
+    simulator = make_simulator(options)
+    timeframes: list[Timeframe | PointTimeframe] = list(simulator.timeframes())
+    return Sample(simulator.conditions, timeframes, join_truth([timeframe.truth for timeframe in timeframes]))
+
+
+def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
+    """Writes the truth with clusters and conditions, or with points, whole or not at all.
+
+    Only an earlier simulated sample of the same kind is replaced.
+    """
+    directory = Path(directory)
+    has_tpc = options.tpc_clusters is not None
+    simulator = make_simulator(options)
+    has_points = isinstance(simulator, CylinderSimulator)
+    its_files = _POINT_FILES if has_points else _CLUSTER_FILES
+    files = its_files | (TPC_FILES if has_tpc else {})
+    with writing(directory), contextlib.ExitStack() as undo:
+        has_sample = is_simulated_truth(directory / TRUTH_FILE_NAME)
+        if has_sample:
+            _refuse_other_kind(directory, has_points)
+        _refuse_foreign_files(directory, its_files, has_sample)
+        if has_tpc:
+            _refuse_foreign_files(directory, TPC_FILES, has_simulated_tpc(directory))
+        _make_folders(directory, undo)
+        with tempfile.TemporaryDirectory(prefix=".o2flow-sim-", dir=directory) as staging:
+            outputs = Outputs()
+            for file, kind in files.items():
+                _make_folders(directory / file.parent, undo)
+                outputs.add(Output(final_path(directory / file), kind, staging / file))
+            truth = _write_files(Path(staging), simulator, options.provenance)
+            if has_tpc:
+                write_tpc_sample(Path(staging), options)
+            outputs.publish(options.provenance)
+        undo.pop_all()
+    return truth
+
+
+def _refuse_other_kind(directory: Path, has_points: bool) -> None:
+    """Its files would stay, beside a truth that is not theirs."""
+    had_clusters = (directory / CLUSTER_FILE_NAME).exists()
+    had_points = not had_clusters and (directory / POINT_FILE_NAME).exists()
+    if had_clusters if has_points else had_points:
+        raise UserError(
+            f"{directory} holds a sample of {'clusters' if had_clusters else 'points'}: choose another folder"
+        )
+
+
+def _refuse_foreign_files(directory: Path, files: Iterable[Path], replaceable: bool) -> None:
+    for path in (directory / file for file in files):
+        if path.exists() and not (replaceable and path.is_file()):
+            raise UserError(f"{path} exists and is not part of a simulated sample: choose another folder")
+
+
+def _make_folders(folder: Path, undo: contextlib.ExitStack) -> None:
+    for path in reversed([folder, *folder.parents]):
+        if not path.is_dir():
+            path.mkdir(exist_ok=True)
+            undo.callback(_remove_if_empty, path)
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        folder.rmdir()
+
+
+def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator, provenance: Provenance) -> Truth:
+    parts: list[Truth] = []
+
+    def noting_truth(timeframes: Iterator[AnyTimeframe]) -> Iterator[AnyTimeframe]:
+        for timeframe in timeframes:
+            parts.append(timeframe.truth)
+            yield timeframe
+
+    if isinstance(simulator, CylinderSimulator):
+        write_points(directory / POINT_FILE_NAME, (each.points for each in noting_truth(simulator.timeframes())))
+    else:
+        write_conditions(directory / _CONDITIONS_FOLDER, simulator.conditions, provenance)
+        with ClusterWriter(directory / CLUSTER_FILE_NAME, provenance=provenance) as writer:
+            for timeframe in noting_truth(simulator.timeframes()):
+                writer.write(timeframe.clusters, timeframe.labels)
+    truth = join_truth(parts)
+    write_truth(directory / TRUTH_FILE_NAME, truth, provenance)
+    return truth

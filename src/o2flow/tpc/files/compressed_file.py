@@ -1,0 +1,125 @@
+"""Reads compressed timeframes: from O2's ROOT file or ours, from an .npz of O2's members, or from a flat message."""
+
+import os
+from pathlib import Path
+from typing import Any, BinaryIO, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.errors import FormatError
+from o2flow.io.access import open_regular_file, reading
+from o2flow.io.formats import Format
+from o2flow.io.npz_file import open_npz
+from o2flow.io.root.reading import find_branch, read_entry
+from o2flow.io.root.tree_file import TreeFile
+from o2flow.io.sidecars import check_by_sidecar
+from o2flow.tpc.codec.compressed import FLAT_HEADER, CompressedClusters, read_flat_header
+from o2flow.tpc.codec.header import ARRAYS, FIELDS, Header, check_members
+
+COMPRESSED_FILE_NAME = "tpc-compclusters.root"
+COMPRESSED_FORMAT = Format("tpc-compressed-clusters", 1)
+
+_SUFFIXES = {b"root": ".root", b"PK\x03\x04": ".npz"}
+_O2_CLASS = "o2::tpc::CompressedClustersROOT"
+_FLATDATA_ORDER = (0, 1, 2, 7, 8, *range(14, 21), *range(3, 7), *range(9, 14), 21, 22)
+_NPY_HEADER_BYTES, _WIDEST_NUMBER_BYTES = 4096, 8
+
+
+def open_compressed(
+    path: str | Path, tree_name: str = "tpcrec", branch_name: str | None = None
+) -> "CompressedTree | CompressedTimeframe":
+    """The first bytes tell the kind of file. A flat message has none of its own, so there the name decides."""
+    path = Path(path)
+    with reading(path), open_regular_file(path) as stream:
+        kind = _SUFFIXES.get(stream.read(4), path.suffix.lower())
+        if kind == ".root":
+            return CompressedTree(path, tree_name, branch_name)
+        if branch_name:
+            raise FormatError(f"it is no ROOT file, so it has no branch {branch_name!r}")
+        check_by_sidecar(path)
+        compressed = _read_npz(stream) if kind == ".npz" else _read_flat(stream)
+        compressed.check()
+        return CompressedTimeframe(compressed)
+
+
+class CompressedTimeframe:
+    """A file of one timeframe, already read."""
+
+    def __init__(self, compressed: CompressedClusters) -> None:
+        self._entries = [compressed]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._entries.clear()
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def read(self, entry: int) -> CompressedClusters:
+        return self._entries[entry]
+
+
+class CompressedTree(TreeFile):
+    """O2's file has an object in each entry. Ours has a branch for each of the object's members."""
+
+    def __init__(self, path: Path, tree_name: str, branch_name: str | None) -> None:
+        self._object_name, self._may_be_ours = f"{branch_name or 'TPCCompClusters'}_0", not branch_name
+        super().__init__(path, COMPRESSED_FORMAT, tree_name)
+
+    def _find_branches(self, tree: Any) -> None:
+        if self._may_be_ours and "nTracks" in tree:
+            self._branches = {name: find_branch(tree, name) for name in (*FIELDS, *ARRAYS)}
+            return
+        objects = find_branch(tree, self._object_name)
+        if objects.typename != _O2_CLASS:
+            raise FormatError(f"branch {self._object_name!r} holds {objects.typename}, not {_O2_CLASS}")
+        self._branches = {self._object_name: objects}
+
+    def read(self, entry: int) -> CompressedClusters:
+        with self._reading(entry):
+            compressed = self._read_object(entry) if len(self._branches) == 1 else self._read_columns(entry)
+            compressed.check()
+            return compressed
+
+    def _read_columns(self, entry: int) -> CompressedClusters:
+        return CompressedClusters.of_members(lambda name: read_entry(self._branches[name], entry))
+
+    def _read_object(self, entry: int) -> CompressedClusters:
+        stored = self._branches[self._object_name].array(None, entry, entry + 1, library="np")[0]
+        if stored.class_version != 3:
+            raise FormatError(f"its {_O2_CLASS} has class version {stored.class_version}, and o2flow reads version 3")
+        header, flatdata = Header.from_fields(stored.all_members), stored.member("flatdata")
+        sizes, names = header.sizes(), [list(ARRAYS)[number] for number in _FLATDATA_ORDER]
+        if len(flatdata) != sum(sizes.values()):
+            raise FormatError(f"its flatdata has {len(flatdata)} bytes, but its counters need {sum(sizes.values())}")
+        parts = dict(zip(names, np.split(flatdata, np.cumsum([sizes[name] for name in names])[:-1]), strict=True))
+        return CompressedClusters.gather(header, lambda name: parts[name].view(ARRAYS[name][0]))
+
+
+def _read_flat(stream: BinaryIO) -> CompressedClusters:
+    size = stream.seek(0, os.SEEK_END)
+    stream.seek(0)
+    head = np.fromfile(stream, np.uint8, FLAT_HEADER.itemsize)
+    read_flat_header(head, size)  # Refuses another kind of file before all of it is read.
+    stream.seek(0)
+    total = int(head.view(FLAT_HEADER)["totalDataSize"][0])
+    return CompressedClusters(np.fromfile(stream, np.uint8, max(total, len(head))))
+
+
+def _read_npz(stream: BinaryIO) -> CompressedClusters:
+    with open_npz(stream, COMPRESSED_FORMAT) as archive:
+        check_members(archive)
+
+        def member(name: str, length: int, counter: str) -> NDArray[Any]:
+            """An archive can unpack to a thousand times its size."""
+            unpacked = archive.zip.getinfo(f"{name}.npy").file_size
+            if unpacked > _NPY_HEADER_BYTES + _WIDEST_NUMBER_BYTES * length:
+                raise FormatError(f"{name} has {unpacked} bytes, but {counter} is {length}")
+            return np.asarray(archive[name])
+
+        header = Header.from_members(lambda name: member(name, 1, "its number of values"))
+        lengths = header.lengths()
+        return CompressedClusters.gather(header, lambda name: member(name, lengths[name], ARRAYS[name][1]))

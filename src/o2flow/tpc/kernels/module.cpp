@@ -1,0 +1,3 @@
+#include "tpc/codec/decode.h"
+#include "tpc/codec/encode.h"
+#include "tpc/kernels/sort.h"

@@ -1,0 +1,55 @@
+// What the TPC kernels exchange with each other and with Python.
+#pragma once
+
+#include "compute/kernels/kernel.h"
+
+constexpr int kSectors = 36, kSectorsPerSide = 18, kRowsPerSector = 152, kRows = kSectors * kRowsPerSector;
+constexpr int kTimeMask = 0xffffff, kPadMask = 0xffff;
+
+// O2's ClusterNative. It is kept in whole words, which a GPU moves in three steps and not in six.
+struct Cluster {
+  u32 time_flags, pad_widths, charges;
+
+  O2FLOW_FN u32 time() const { return time_flags & kTimeMask; }
+  O2FLOW_FN u8 flags() const { return u8(time_flags >> 24); }
+  O2FLOW_FN u16 pad() const { return u16(pad_widths); }
+  O2FLOW_FN u8 sigma_time() const { return u8(pad_widths >> 16); }
+  O2FLOW_FN u8 sigma_pad() const { return u8(pad_widths >> 24); }
+  O2FLOW_FN u16 q_max() const { return u16(charges); }
+  O2FLOW_FN u16 q_tot() const { return u16(charges >> 16); }
+};
+
+// Where a cluster lies. `row` counts through all sectors.
+struct alignas(8) Position {
+  u32 time;
+  u16 pad, row;
+};
+O2FLOW_RECORD(Position)
+
+// The arrays of a compressed timeframe, in the groups of tpc/codec/compressed.py.
+struct Properties {
+  Span<u16> q_tot, q_max;
+  Span<u8> flags, sigma_pad, sigma_time;
+
+  O2FLOW_FN Cluster cluster(int index, u32 time, u16 pad) const {
+    return {time | u32(flags[index]) << 24, pad | u32(sigma_time[index]) << 16 | u32(sigma_pad[index]) << 24,
+            q_max[index] | u32(q_tot[index]) << 16};
+  }
+};
+
+struct TrackStarts {
+  Span<u8> q2pt_code, row, sector;
+  Span<u32> time;
+  Span<u16> pad;
+};
+
+struct Residuals {
+  Span<u8> row, sector_and_leg;
+  Span<u16> pad;
+  Span<u32> time;
+};
+
+struct Steps {
+  Span<u16> pad;
+  Span<u32> time;
+};

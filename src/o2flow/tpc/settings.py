@@ -1,0 +1,56 @@
+"""Everything that steers TPC decoding and encoding, from O2's keys."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.backends import open_backend
+from o2flow.compute.cores import MAX_THREADS, all_cores
+from o2flow.compute.gpu import GpuChoice
+from o2flow.compute.launches import DEFAULT_STREAMS, MAX_STREAMS
+from o2flow.configs.keys import Keys
+from o2flow.errors import UserError
+from o2flow.tpc.codec.conditions import MAX_FIELD, MAX_TIME_BIN, NOT_RECORDED, Conditions
+from o2flow.tpc.codec.header import Modes
+from o2flow.tpc.keys import DEVICE_KEY, FIELD_KEY, MODES_KEY, NUMBER_KEY, POOL_KEY, STREAMS_KEY, THREADS_KEY, TIME_KEY
+
+
+@dataclass(frozen=True)
+class Settings:
+    backend: str
+    gpu_number: int | None
+    threads: int
+    streams: int
+    memory_limit: int | None
+    conditions: Conditions
+    modes: int
+    ignored_keys: tuple[str, ...]
+
+
+def open_tpc_backend(settings: Settings, lane: int) -> Backend:
+    gpu = GpuChoice(lane, settings.gpu_number)
+    return open_backend(settings.backend, settings.threads, settings.memory_limit, gpu, settings.streams)
+
+
+def make_settings(backend: str | None, key_values: Mapping[str, str]) -> Settings:
+    """Without a back end, GPU_global.deviceType chooses; without that too, it is the CPU."""
+    keys = Keys(key_values)
+    device_type = keys.choice(DEVICE_KEY, ("CPU", "CUDA", "HIP"))
+    if backend and device_type and backend != device_type.lower():
+        raise UserError(f"--gpu-device asks for {backend}, but {DEVICE_KEY} for {device_type}")
+    # In O2, -1 threads are all, a pool of 0 or 1 bytes grows as needed, and a negative last time bin is automatic.
+    threads = keys.integer(THREADS_KEY, -1, -1, MAX_THREADS)
+    gpu_number = keys.integer(NUMBER_KEY, -1, -2, 1023)  # -1 is automatic, and -2 by lane
+    pool_size = keys.integer(POOL_KEY, 0, 0, 2**64)
+    max_time_bin = keys.integer(TIME_KEY, -1, -2, MAX_TIME_BIN)
+    bz = keys.number(FIELD_KEY, NOT_RECORDED, -MAX_FIELD, MAX_FIELD)
+    return Settings(
+        backend=backend or (device_type or "CPU").lower(),
+        gpu_number=gpu_number if gpu_number >= 0 else None,
+        threads=threads if threads > 0 else all_cores(),
+        streams=keys.integer(STREAMS_KEY, DEFAULT_STREAMS, 1, MAX_STREAMS),
+        memory_limit=pool_size if pool_size > 1 else None,
+        conditions=Conditions(bz, max_time_bin if max_time_bin >= 0 else NOT_RECORDED),
+        modes=keys.integer(MODES_KEY, Modes.LOSSLESS, 0, Modes.ALL),
+        ignored_keys=keys.check_unread("tpc_keys"),  # Last, when every supported key has been asked for.
+    )
