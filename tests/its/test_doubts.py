@@ -13,6 +13,7 @@ from o2flow.its.records import Points
 
 SOURCE = """
 #include "its/finding/kinks.h"
+using namespace its;
 // As if another lane had the longest track there can be.
 extern "C" float residuals(int points, const float* kinks, const float* inverse_steps, const float* levers,
                            float* result) {

@@ -145,13 +145,13 @@ std::string describe_parameters(void (*)(Parameters...)) {
 
 #define O2FLOW_EXPORT extern "C" __attribute__((visibility("default")))
 
-#define O2FLOW_ENTRY(name, bounds)                                                   \
+#define O2FLOW_ENTRY(name, bounds)                                                    \
   O2FLOW_EXPORT void name(const Launch<decltype(name##_body)>* launch, int threads) { \
-    run_kernel<name##_body>(*launch, threads);                                       \
-  }                                                                                  \
-  O2FLOW_EXPORT const char* name##_parameters() {                                    \
-    static const std::string text = describe_parameters(name##_body);                \
-    return text.c_str();                                                             \
+    run_kernel<name##_body>(*launch, threads);                                        \
+  }                                                                                   \
+  O2FLOW_EXPORT const char* name##_parameters() {                                     \
+    static const std::string text = describe_parameters(name##_body);                 \
+    return text.c_str();                                                              \
   }
 
 // Lets Python allocate arrays of a struct whose members only kernels read.

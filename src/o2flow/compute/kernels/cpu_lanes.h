@@ -43,12 +43,14 @@ struct Wide {
   }
 
 #define O2FLOW_BY_PART(result) of([&](int part) { return result; })
-#define O2FLOW_OPERATOR(sign)                                                                                   \
+#define O2FLOW_OPERATOR(sign)                                                                                      \
   O2FLOW_FN friend Wide operator sign(Wide a, Wide b) { return O2FLOW_BY_PART(a.parts[part] sign b.parts[part]); } \
-  O2FLOW_FN Wide& operator sign##=(Wide other) { return *this = *this sign other; }
-  O2FLOW_OPERATOR(+) O2FLOW_OPERATOR(-) O2FLOW_OPERATOR(*) O2FLOW_OPERATOR(/)
-  O2FLOW_OPERATOR(&) O2FLOW_OPERATOR(|) O2FLOW_OPERATOR(^) O2FLOW_OPERATOR(<<) O2FLOW_OPERATOR(>>)
-  O2FLOW_FN Wide operator-() const { return O2FLOW_BY_PART(-parts[part]); }
+  O2FLOW_FN Wide& operator sign## = (Wide other) { return *this = *this sign other; }
+  O2FLOW_OPERATOR(+)
+  O2FLOW_OPERATOR(-) O2FLOW_OPERATOR(*) O2FLOW_OPERATOR(/) O2FLOW_OPERATOR(&) O2FLOW_OPERATOR(|) O2FLOW_OPERATOR(^)
+      O2FLOW_OPERATOR(<<) O2FLOW_OPERATOR(>>) O2FLOW_FN Wide operator-() const {
+    return O2FLOW_BY_PART(-parts[part]);
+  }
   O2FLOW_FN Wide operator~() const { return O2FLOW_BY_PART(~parts[part]); }
 
   template <instructions::Relation relation>
@@ -165,9 +167,8 @@ O2FLOW_FN Struct from_lane(const Struct& value, Ints lane) {
 
 template <class Word = Floats, class Struct>
 O2FLOW_FN void assign_where(Mask mask, Struct& target, const Struct& value) {
-  target = struct_of<Struct, Word>([&](int number) {
-    return where(mask, word_of<Word>(value, number), word_of<Word>(target, number));
-  });
+  target = struct_of<Struct, Word>(
+      [&](int number) { return where(mask, word_of<Word>(value, number), word_of<Word>(target, number)); });
 }
 
 template <class Word = Floats, class Struct, class Change>
@@ -216,9 +217,8 @@ O2FLOW_FN Record<Floats> gather(const Record<float>* array, Ints index) {
   O2FLOW_UNROLL
   for (int first = 0; first < kWords; first += 4) {
     const auto quads = [&](int lane) {
-      return load_quads([&](int quad) {
-        return reinterpret_cast<const float*>(array + at.values[4 * quad + lane]) + first;
-      });
+      return load_quads(
+          [&](int quad) { return reinterpret_cast<const float*>(array + at.values[4 * quad + lane]) + first; });
     };
     const F32 a = quads(0), b = quads(1), c = quads(2), d = quads(3);
     const F32 low_ac = low_pairs(a, c), low_bd = low_pairs(b, d);

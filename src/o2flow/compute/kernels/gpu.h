@@ -123,9 +123,9 @@ O2FLOW_FN void run_kernel(const Launch<void(Run, Parameters...)>& launch) {
   }
 }
 
-#define O2FLOW_ENTRY(name, bounds)                                                                   \
+#define O2FLOW_ENTRY(name, bounds)                                                                     \
   extern "C" __global__ void bounds name(const O2FLOW_IN_PLACE Launch<decltype(name##_body)> launch) { \
-    run_kernel<name##_body>(launch);                                                                 \
+    run_kernel<name##_body>(launch);                                                                   \
   }
 
 // Left alone, such a kernel takes so many registers that too few warps run to hide the waits for memory.

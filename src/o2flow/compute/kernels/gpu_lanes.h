@@ -29,7 +29,7 @@ O2FLOW_FN void sync_lanes() {
 
 constexpr int kMostThreadsOnLanes = 256;
 
-#define O2FLOW_LANES_LOCAL(Type, name)                     \
+#define O2FLOW_LANES_LOCAL(Type, name)                      \
   __shared__ Type name##_by_warp[kMostThreadsOnLanes / 32]; \
   Type& name = name##_by_warp[threadIdx.x / lane_count()]
 

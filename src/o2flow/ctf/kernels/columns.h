@@ -4,6 +4,8 @@
 #include "ctf/kernels/packing.h"
 #include "ctf/kernels/rans.h"
 
+namespace ctf {
+
 struct Shape {
   int value_bytes, first_bytes, second_bytes;
   int second_bits;  // The low bits of a value that go into the second array.
@@ -103,3 +105,5 @@ O2FLOW_KERNEL(decode_rans, int, Span<const u32> stack, Span<const Symbol> symbol
   const StreamFault fault = decode_all();
   findings[0] = {fault, seen};
 }
+
+}  // namespace ctf

@@ -5,6 +5,10 @@
 
 #include "its/kernels/records.h"
 
+namespace ctf {
+
+using its::CompactCluster;
+
 struct ItsColumns {
   Span<const u16> first_chips;
   Span<const u32> frame_sizes;
@@ -116,3 +120,5 @@ O2FLOW_KERNEL(assemble_clusters, int, ItsColumns columns, int chips, int chip_co
     if (next > size) findings[0] = {kRunLeavesFrame, frame, int(next - size)};
   }
 }
+
+}  // namespace ctf

@@ -3,6 +3,8 @@
 
 #include "ctf/kernels/table.h"
 
+namespace ctf {
+
 constexpr int kBlock = 2048;  // Values at a time, which stay in the first cache. A multiple of any number of streams.
 
 struct Packing {
@@ -64,3 +66,5 @@ O2FLOW_KERNEL(pack, int, Span<const u32> values, int width, int offset, Span<u32
   }
   if (written < words.size) words[written] = swapped(u32(pending));
 }
+
+}  // namespace ctf

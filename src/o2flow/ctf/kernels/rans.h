@@ -3,6 +3,8 @@
 
 #include "ctf/kernels/table.h"
 
+namespace ctf {
+
 constexpr u64 kLeastState = 1 << 20;
 constexpr int kMostStreams = 128;
 
@@ -161,3 +163,5 @@ O2FLOW_KERNEL(encode_rans, int, Span<const u32> values, Span<const Code> codes, 
   }
   counts[0] = words, counts[1] = escaped;
 }
+
+}  // namespace ctf

@@ -3,6 +3,8 @@
 
 #include "compute/kernels/kernel.h"
 
+namespace ctf {
+
 // Words lie in memory as in the file, big-endian.
 O2FLOW_FN u32 swapped(u32 word) { return __builtin_bswap32(word); }
 
@@ -110,3 +112,5 @@ struct Table {
     return symbols + (bucket.last - __builtin_popcount(bucket.ends >> slot % 32));
   }
 };
+
+}  // namespace ctf

@@ -18,17 +18,17 @@ struct FatalSignal {
 };
 
 FatalSignal fatal_signals[] = {
-    {SIGSEGV, "Segmentation fault", {}}, {SIGABRT, "Aborted", {}},
-    {SIGBUS, "Bus error", {}},           {SIGILL, "Illegal instruction", {}},
+    {SIGSEGV, "Segmentation fault", {}},
+    {SIGABRT, "Aborted", {}},
+    {SIGBUS, "Bus error", {}},
+    {SIGILL, "Illegal instruction", {}},
     {SIGFPE, "Floating point exception", {}},
 };
 constexpr int max_frames = 64;
 constexpr int own_frames = 2;  // the handler, and the kernel's way into it
 std::atomic<pid_t> printing_thread{0};
 
-void print(const char* text) {
-  [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text, strlen(text));
-}
+void print(const char* text) { [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, text, strlen(text)); }
 
 void print_stack(const char* signal_text, void** frames, int count) {
   print("*** Program crashed (");

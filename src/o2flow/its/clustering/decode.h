@@ -3,6 +3,8 @@
 
 #include "its/kernels/model.h"
 
+namespace its {
+
 constexpr int kNoTopology = 2047;
 constexpr float kRowPitch = 26.88e-4f, kColumnPitch = 29.24e-4f;
 constexpr float kFirstRowX = 0.744912f, kFirstColumnZ = -1.495626f;
@@ -132,8 +134,14 @@ O2FLOW_FN void decode_cluster(int index, int frame, Span<const CompactCluster> c
 
   Topology topology{0.f, 0.f, square(0.5f * kRowPitch), square(0.5f * kColumnPitch), 0, 0};
   if (sensors.lists(id)) topology = sensors.dictionary[id];
-  SpacePoint point{0.f, 0.f, 0.f, float(sensors.chips[chip].alpha), topology.variance_x, topology.variance_z,
-                   frame, model.layer_of_chip(chip)};
+  SpacePoint point{0.f,
+                   0.f,
+                   0.f,
+                   float(sensors.chips[chip].alpha),
+                   topology.variance_x,
+                   topology.variance_z,
+                   frame,
+                   model.layer_of_chip(chip)};
   point.set_pixels(topology.pixels);
   sensors.place(cluster, kFirstRowX - float(cluster.row()) * kRowPitch + topology.x,
                 kFirstColumnZ + float(cluster.column()) * kColumnPitch + topology.z, point);
@@ -170,3 +178,5 @@ O2FLOW_KERNEL(apply_patterns, int number, const Patterns& patterns, Span<const C
                 kFirstColumnZ + centre(cluster.column(), shape.mean_column) * kColumnPitch, points[index]);
   points[index].set_pixels(shape.pixels);
 }
+
+}  // namespace its

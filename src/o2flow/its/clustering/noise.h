@@ -5,6 +5,8 @@
 #include "its/clustering/decode.h"
 #include "its/kernels/tally.h"
 
+namespace its {
+
 // By chance, particles hit one pixel about three times at most, and each may be seen in the next two frames too.
 constexpr int kHotFirings = 10, kFewestHotFirings = 6, kFramesPerHotFiring = 100;
 // A collision gives a chip up to 3 times its share of the frame's clusters, or 7 times beside a beam that is far off.
@@ -83,8 +85,8 @@ O2FLOW_KERNEL(set_hot_firings, Team team, const NoiseSearch& search) {
   if (team.rank() == 0) search.census[0] = {0, 0, firings};
 }
 
-O2FLOW_KERNEL_ON_LANES(list_suspects, Run run, const NoiseSearch& search, Span<const int> bucket_of,
-                       Span<int> suspects, Span<Firings> table) {
+O2FLOW_KERNEL_ON_LANES(list_suspects, Run run, const NoiseSearch& search, Span<const int> bucket_of, Span<int> suspects,
+                       Span<Firings> table) {
   const int hot_firings = search.census[0].hot_firings;
   each_item(run, [&](int index) {
     if (search.buckets[bucket_of[index]] < hot_firings) return;
@@ -129,3 +131,5 @@ O2FLOW_KERNEL(flag_bursts, int probe, const NoiseSearch& search, const Model& mo
   for (int index = first; index < end; ++index) search.is_noise[index] = 1;
   search.note({first, unflagged, 1});
 }
+
+}  // namespace its

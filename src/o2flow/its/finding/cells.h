@@ -4,6 +4,8 @@
 
 #include "its/finding/tracklet.h"
 
+namespace its {
+
 template <class F>
 struct alignas(16) alignas(F) CellOf {
   F score;
@@ -155,8 +157,8 @@ class CellFinder {
       const Floats chord2 = square(outer.x - middle.x) + square(outer.y - middle.y);
       const Floats k2_per_offset2 = 4.f / (chord2 * (dx * dx + dy * dy));
       const Floats k2 = k2_per_offset2 * square(dy * line.ux - dx * line.uy);
-      const Floats share = square_root(chord2) * arc_per_chord(k2 * chord2) /
-                           (line.reach * arc_per_chord(k2 * square(line.reach)));
+      const Floats share =
+          square_root(chord2) * arc_per_chord(k2 * chord2) / (line.reach * arc_per_chord(k2 * square(line.reach)));
       const Floats variance = line.variance_z(k2, share) + outer.variance_z() + middle.variance_z();
       const Floats miss2 = square(middle.z - outer.z + line.rise * share);
       const Mask fits =
@@ -185,9 +187,9 @@ class CellFinder {
       const Layers layer = model.layer(inner_layer);
       const Forecast forecast(road, origin, layer);
       const Grids grid = table.grid_beside(seed.outer_grid, inner_layer);
-      cut_short += forecast.search(table, wanted, grid, layer, cuts.n_sigma, cuts.n_sigma_cell_z,
-                                   kMostHitsInRowIfNested,
-                                   [&](const Visit& at, Floats gain) { keep_cell(at, seed, gain); });
+      cut_short +=
+          forecast.search(table, wanted, grid, layer, cuts.n_sigma, cuts.n_sigma_cell_z, kMostHitsInRowIfNested,
+                          [&](const Visit& at, Floats gain) { keep_cell(at, seed, gain); });
       add_gap(forecast.expects_hit(dead, inner_layer, layer), seed);
       wanted = wanted && forecast.arrives && seed.gaps <= cuts.max_seed_gaps && inner_layer > cuts.min_length - 3;
       if (!any_lane(wanted)) return;
@@ -237,8 +239,9 @@ O2FLOW_KERNEL_ON_LANES(find_cells, Run run, const HitTable& table, const Model& 
   find_cells_of<false>(run, table, model, cuts, origins, slots, has_cell, tally);
 }
 
-O2FLOW_KERNEL_ON_LANES(find_cosmic_cells, Run run, const HitTable& table, const Model& model,
-                       const IterationCuts& cuts, const OriginList& origins, Span<CellSlots> slots, Span<int> has_cell,
-                       const Tally& tally) {
+O2FLOW_KERNEL_ON_LANES(find_cosmic_cells, Run run, const HitTable& table, const Model& model, const IterationCuts& cuts,
+                       const OriginList& origins, Span<CellSlots> slots, Span<int> has_cell, const Tally& tally) {
   find_cells_of<true>(run, table, model, cuts, origins, slots, has_cell, tally);
 }
+
+}  // namespace its

@@ -4,6 +4,8 @@
 
 #include "its/finding/kinks.h"
 
+namespace its {
+
 // The logarithm of the odds that a cluster is foreign is a sum of these. docs/tracking.md says where they come from.
 constexpr float kForeignScore = -6.3f;
 constexpr float kPerExcessSize = 3.2f, kPerMisfit = 1.7f;
@@ -35,7 +37,11 @@ class ClusterJudge {
   // `found_layers` has a bit for each layer that the track has had. A dropped cluster leaves no hole and no new end.
   O2FLOW_FN ClusterJudge(const TrackPoints& track, Ints found_layers, const HitTable& unused, const Model& model,
                          Floats curvature, Rival* rivals)
-      : track(track), found_layers(found_layers), unused(unused), model(model), line(track, model, curvature),
+      : track(track),
+        found_layers(found_layers),
+        unused(unused),
+        model(model),
+        line(track, model, curvature),
         rivals(rivals) {
     for (int place = 0; place < line.most_points; ++place) {
       pixels += where(place < track.length, line.points[place].pixels(), 0);
@@ -70,9 +76,7 @@ class ClusterJudge {
     const Points& point = line.points[place];
     const Layers layer = model.layer(point.layer());
     const Floats usual_pixels = 1.f + to_float(pixels - point.pixels()) / to_float(track.length - 1);
-    const auto excess_size = [&](Ints size) {
-      return logarithm(at_least(to_float(size) / usual_pixels, 1.f));
-    };
+    const auto excess_size = [&](Ints size) { return logarithm(at_least(to_float(size) / usual_pixels, 1.f)); };
     const Floats chi2 = line.left[place].chi2() + line.z[place].chi2();
     // A slow kaon or proton misses everywhere, and the other points tell by how much.
     const Floats scale = (kWeightOfPion + line.chi2 - chi2) / (kWeightOfPion + to_float(2 * track.length - 7));
@@ -182,3 +186,5 @@ O2FLOW_KERNEL_ON_LANES(drop_doubtful_clusters, Run run, const FoundTracks& found
   }
   tally.add(run, kDoubtful, dropped);
 }
+
+}  // namespace its

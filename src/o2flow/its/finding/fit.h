@@ -4,6 +4,8 @@
 #include "its/finding/fitter.h"
 #include "its/finding/selection.h"
 
+namespace its {
+
 // settings.py describes the members.
 struct FitCuts {
   float max_cluster_chi2, max_chi2_per_ndf;
@@ -180,3 +182,5 @@ O2FLOW_KERNEL(find_track_starts, int frame, Span<const int> first_cluster, Span<
               Span<const int> places, Span<int> starts) {
   starts[frame] = places[first_of_key[first_cluster[frame]]];
 }
+
+}  // namespace its

@@ -7,6 +7,8 @@
 #include "its/kernels/material.h"
 #include "its/kernels/model.h"
 
+namespace its {
+
 // A space point with its sensor's normal, and the layer's extra variances.
 struct Measurement {
   Doubles x, y, z, variance_y, variance_z;
@@ -180,3 +182,5 @@ class Fitter {
     }
   }
 };
+
+}  // namespace its

@@ -4,6 +4,8 @@
 #include "its/finding/road_filter.h"
 #include "its/seeding/vertices.h"
 
+namespace its {
+
 // iterations.py describes the members.
 struct IterationCuts {
   float max_curvature, n_sigma, n_sigma_cell_z, max_chance_hits, min_tracklet_score, min_cell_score, min_score;
@@ -84,3 +86,5 @@ O2FLOW_KERNEL(origins_on_line, int frame, Span<const Beam> beams, float z, int a
   if (anywhere) origins[frame].curvature_variance = square(cuts.max_curvature * (1.f / 3));
   frame_starts[frame + 1] = frame + 1;
 }
+
+}  // namespace its

@@ -6,6 +6,8 @@
 
 #include "its/finding/fit.h"
 
+namespace its {
+
 // Of a point, to the left of the track or along z. The variance includes the point's own.
 struct Residual {
   Floats miss, variance;
@@ -49,17 +51,21 @@ struct Kinks {
       }
     };
     Floats angles[kMaxLayers], bends[kMaxLayers], bend2 = 1e-20f, bend_angle = 0.f, angle2 = 0.f;
-    whiten(0, [&](int j) { return angle[j]; },
-           [&](int j, Floats white) { angles[j] = white, angle2 += white * white; });
-    whiten(0, [&](int j) { return levers ? levers[j] : 0.f; }, [&](int j, Floats white) {
-      bends[j] = white;
-      bend2 += white * white, bend_angle += white * angles[j];
-    });
+    whiten(
+        0, [&](int j) { return angle[j]; }, [&](int j, Floats white) { angles[j] = white, angle2 += white * white; });
+    whiten(
+        0, [&](int j) { return levers ? levers[j] : 0.f; },
+        [&](int j, Floats white) {
+          bends[j] = white;
+          bend2 += white * white, bend_angle += white * angles[j];
+        });
     for (int point = 0; point < most_points; ++point) {
       Floats weight = 0.f, with_angle = 0.f, with_bend = 0.f;
-      whiten(at_least(point - 2, 0), [&](int j) { return effect(j, point); }, [&](int j, Floats white) {
-        weight += white * white, with_angle += white * angles[j], with_bend += white * bends[j];
-      });
+      whiten(
+          at_least(point - 2, 0), [&](int j) { return effect(j, point); },
+          [&](int j, Floats white) {
+            weight += white * white, with_angle += white * angles[j], with_bend += white * bends[j];
+          });
       const Floats variance = 1.f / at_least(weight - with_bend * (with_bend / bend2), 1e-5f * weight);
       residuals[point] = {(with_angle - with_bend * (bend_angle / bend2)) * variance, variance};
     }
@@ -126,3 +132,5 @@ struct BrokenLine {
     chi2 += tilts.find_residuals(track.length, most_points, inverse_step, nullptr, z);
   }
 };
+
+}  // namespace its

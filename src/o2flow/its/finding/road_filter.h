@@ -5,6 +5,8 @@
 #include "its/kernels/helix.h"
 #include "its/kernels/search.h"
 
+namespace its {
+
 // Where the tracks of an iteration are taken to come from: a vertex, the beam line, or anywhere.
 template <class F>
 struct alignas(16) alignas(F) OriginOf {
@@ -85,7 +87,7 @@ struct RoadFilter {
     aa += scale * slant * layer.scattering;
     tt += scale * slant * layer.scattering * secant2;
     const Floats regained = layer.areal_density * slant * square_root(secant2) *
-                           momentum_loss(model.inverse_momentum2(helix.k * helix.k, secant2));
+                            momentum_loss(model.inverse_momentum2(helix.k * helix.k, secant2));
     helix.k /= 1.f + regained;
   }
 };
@@ -158,7 +160,7 @@ struct Forecast {
     const Floats density = table.density(grid, layer, centre.z), crowding2 = square(2.f * kPi * secant * density);
     // Among so many chance hits, none would tell anything.
     wanted = wanted && window.area(layer) * density < 0.25f * float(most_hits);
-    return ::search(table, wanted && arrives, grid, layer, window, most_hits, [&](Visit visit) {
+    return its::search(table, wanted && arrives, grid, layer, window, most_hits, [&](Visit visit) {
       const Hits& hit = visit.hit;
       const Helix<Floats> helix = visit.owners(centre);
       const Floats dx = hit.x - helix.x, dy = hit.y - helix.y, along = dx * helix.ux + dy * helix.uy;
@@ -177,3 +179,5 @@ struct Forecast {
     });
   }
 };
+
+}  // namespace its

@@ -4,6 +4,8 @@
 
 #include "its/finding/cells.h"
 
+namespace its {
+
 enum Standing { kUndecided, kRejected, kAccepted };
 
 struct Candidate {
@@ -83,7 +85,12 @@ class RoadBuilder {
 
   O2FLOW_FN RoadBuilder(const HitTable& table, const Model& model, const IterationCuts& cuts, const OriginList& origins,
                         const Candidates& candidates, Span<float> curvatures, BestStepsOf<float>* best_steps)
-      : table(table), model(model), cuts(cuts), origins(origins), candidates(candidates), curvatures(curvatures),
+      : table(table),
+        model(model),
+        cuts(cuts),
+        origins(origins),
+        candidates(candidates),
+        curvatures(curvatures),
         best_steps(best_steps) {}
 
   O2FLOW_FN void build(Mask is_real, Ints candidate, Ints outer, Span<const CellSlots> slots) {
@@ -270,3 +277,5 @@ O2FLOW_KERNEL_ON_LANES(build_roads, Run run, const HitTable& table, const Model&
   tally.add(run, kRoads, roads);
   tally.add(run, kCutShort, builder.cut_short);
 }
+
+}  // namespace its

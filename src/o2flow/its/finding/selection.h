@@ -5,6 +5,8 @@
 
 #include "its/finding/roads.h"
 
+namespace its {
+
 struct Sharing {
   int max_shared;
   int first_is_free;  // A hit that is the innermost of all its tracks does not count.
@@ -120,10 +122,11 @@ O2FLOW_KERNEL_ON_LANES(collect_tracks, Run run, const Candidates& candidates, Sp
                        int across_frames, const FoundTracks& found, const Tally& tally) {
   const auto is_track = [&](Mask is_real, Ints indices) {
     return is_real && gather_with(indices, [&](int index) {
-      int length = 0;
-      if (candidates.all[index].standing == kAccepted) candidates.for_hits(index, n_layers, [&](int) { ++length; });
-      return length;
-    }) >= kMinTrackLength;
+                        int length = 0;
+                        if (candidates.all[index].standing == kAccepted)
+                          candidates.for_hits(index, n_layers, [&](int) { ++length; });
+                        return length;
+                      }) >= kMinTrackLength;
   };
   int count = 0;
   for_each_item(run, [&](Mask is_real, Ints indices) { count += count_lanes(is_track(is_real, indices)); });
@@ -144,3 +147,5 @@ O2FLOW_KERNEL_ON_LANES(collect_tracks, Run run, const Candidates& candidates, Sp
   });
   tally.add(run, kTracks, count);
 }
+
+}  // namespace its

@@ -3,6 +3,8 @@
 
 #include "its/finding/iteration.h"
 
+namespace its {
+
 O2FLOW_FN Floats distance_between(const Hits& hit, const Origins& origin) {
   return square_root(square(hit.x - origin.x) + square(hit.y - origin.y));
 }
@@ -67,10 +69,18 @@ struct Sightline {
     const Floats head_start = origin.x * ux + origin.y * uy + 0.5f * aside * aside / layer.radius;
     const Floats stray = curvature_variance(origin, reach, layer.radius);
     const Floats of_unit = model.inverse_momentum2<Floats>(1.f, secant2);
-    return {origin, reach, ux, uy, rise, layer.r_min - head_start, layer.r_max - head_start, stray,
+    return {origin,
+            reach,
+            ux,
+            uy,
+            rise,
+            layer.r_min - head_start,
+            layer.r_max - head_start,
+            stray,
             origin.variance_z + origin.variance_xy * square(rise * inverse),
             layer.scattering_to_origin * square(secant2) * square_root(secant2),
-            model.has_field() ? stray * of_unit : of_unit, model.has_field() ? of_unit : 0.f};
+            model.has_field() ? stray * of_unit : of_unit,
+            model.has_field() ? of_unit : 0.f};
   }
 
   // Of the middle hit's z, without the hits' own errors, where the tracklet is `share` of the whole way.
@@ -88,10 +98,12 @@ struct Sightline {
     const Floats max_k = widened(k, n_sigma), centre = 0.5f * (near + far);
     const Floats least = arc_over_chord(near, max_k) / arc_over_chord(reach, max_k), most = far / reach;
     const Floats z = origin.z + 0.5f * rise * (least + most);
-    const Floats half_z = 0.5f * magnitude(rise) * (most - least) +
-                          n_sigma * square_root(variance_z(k * k, 1.f - least) + hit_variance);
+    const Floats half_z =
+        0.5f * magnitude(rise) * (most - least) + n_sigma * square_root(variance_z(k * k, 1.f - least) + hit_variance);
     const Floats bend = 0.5f * max_k * (reach - near) / square_root(1.f - square(0.5f * max_k * reach));
     const Floats off_axis = (magnitude(origin.x) + magnitude(origin.y)) * layer.half_thickness() / square(near);
     return {origin.x + ux * centre, origin.y + uy * centre, bend + off_axis, z - half_z, z + half_z};
   }
 };
+
+}  // namespace its

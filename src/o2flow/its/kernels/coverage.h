@@ -3,6 +3,8 @@
 
 #include "its/kernels/model.h"
 
+namespace its {
+
 constexpr int kCoverageRows = 18, kCoverageColumns = 64;
 
 struct Coverage {
@@ -42,3 +44,5 @@ struct DeadParts {
     return layer.surely_covers(z, slope) && !hold(number, layer, x, y, z);
   }
 };
+
+}  // namespace its

@@ -3,6 +3,8 @@
 
 #include "compute/kernels/math.h"
 
+namespace its {
+
 // The way from a helix's point to where it passes closest to another point, seen along z.
 template <class T>
 struct Arc {
@@ -104,3 +106,5 @@ O2FLOW_FN Helix<T> helix_between(T x, T y, T z, T to_x, T to_y, T to_z, T k) {
   helix.turn(square_root(T(1) - sine * sine), -sine);
   return helix;
 }
+
+}  // namespace its

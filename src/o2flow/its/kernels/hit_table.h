@@ -3,6 +3,8 @@
 
 #include "its/kernels/coverage.h"
 
+namespace its {
+
 // All that a search reads, in one 16-byte load.
 template <class F>
 struct alignas(16) alignas(F) HitOf {
@@ -173,3 +175,5 @@ O2FLOW_KERNEL(flag_clusters, int index, Span<const Source> sources, Span<u8> fla
 O2FLOW_KERNEL(keep_flagged_clusters, int index, Span<const Source> sources, Span<const u8> flags, Span<int> is_free) {
   is_free[index] = flags[sources[index].cluster];
 }
+
+}  // namespace its

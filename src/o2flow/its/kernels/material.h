@@ -3,6 +3,8 @@
 
 #include "compute/kernels/lanes.h"
 
+namespace its {
+
 // At normal incidence.
 template <class F>
 struct MaterialOf {
@@ -24,3 +26,5 @@ struct MaterialMap {
     return {gather(&cells.data->scattering, 2 * cell), gather(&cells.data->areal_density, 2 * cell)};
   }
 };
+
+}  // namespace its

@@ -3,6 +3,8 @@
 
 #include "its/kernels/records.h"
 
+namespace its {
+
 constexpr int kMaxLayers = 12;
 constexpr float kPionMass2 = 0.13957f * 0.13957f;
 constexpr float kQ2ptWithoutField = 1.f / 0.6f;
@@ -68,3 +70,5 @@ template <class T>
 O2FLOW_FN T momentum_loss(T inverse_momentum2) {
   return T(1.53e-4) * (T(6.3) * inverse_beta2(inverse_momentum2) + T(4)) * square_root(softness(inverse_momentum2));
 }
+
+}  // namespace its

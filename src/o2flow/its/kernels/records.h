@@ -3,6 +3,8 @@
 
 #include "compute/kernels/lanes.h"
 
+namespace its {
+
 struct CompactCluster {
   u16 data_low, data_high;  // Halves, since a record of 6 bytes does not align a 32-bit word.
   u16 chip;
@@ -54,3 +56,5 @@ struct Vertex {
   float cov[6];
   int frame, contributors;
 };
+
+}  // namespace its

@@ -4,6 +4,8 @@
 
 #include "its/kernels/hit_table.h"
 
+namespace its {
+
 struct Window {
   Floats x, y;  // Any point at the azimuth of the centre.
   Floats half_angle, z_low, z_high;
@@ -64,3 +66,5 @@ O2FLOW_FN int search(const HitTable& table, Mask wanted, const Grids& grid, cons
   });
   return cut_short;
 }
+
+}  // namespace its

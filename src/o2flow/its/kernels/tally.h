@@ -3,8 +3,19 @@
 
 #include "compute/kernels/lanes.h"
 
+namespace its {
+
 enum Counted {
-  kTracklets, kCells, kNeighbours, kRoads, kTracks, kLines, kCutShort, kDoubtful, kNoiseSources, kOvercrowded
+  kTracklets,
+  kCells,
+  kNeighbours,
+  kRoads,
+  kTracks,
+  kLines,
+  kCutShort,
+  kDoubtful,
+  kNoiseSources,
+  kOvercrowded
 };
 
 struct Tally {
@@ -20,3 +31,5 @@ struct Tally {
     each_lane(lane_numbers() == 0, [&](Own) { add(run.first, what, count); });
   }
 };
+
+}  // namespace its

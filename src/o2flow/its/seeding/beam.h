@@ -4,6 +4,8 @@
 
 #include "its/kernels/model.h"
 
+namespace its {
+
 // Where collisions are looked for.
 struct Beam {
   float x, y;
@@ -88,8 +90,8 @@ struct Ballot {
       const float off = float(place % kMisses) + 0.5f - miss(direction, point.x, point.y);
       if (lines == 0 || !(magnitude(off) < kReach)) continue;
       const float weight = float(lines) * square(1.f - square(off / kReach)), a = uy[direction], b = -ux[direction];
-      const float values[6] = {weight * a * a, weight * a * b, weight * b * b, weight * a * off, weight * b * off,
-                               float(lines)};
+      const float values[6] = {weight * a * a,   weight * a * b,   weight * b * b,
+                               weight * a * off, weight * b * off, float(lines)};
       for (int term = 0; term < 6; ++term) terms[term] += to_fixed_point(values[term]);
     }
     double sums[6];
@@ -116,3 +118,5 @@ O2FLOW_KERNEL(locate_beam, Team team, Span<const Survey> surveys, const SurveyCu
   if (is_sure || has_left) beam.x += point.x * cuts.bin_width, beam.y += point.y * cuts.bin_width;
   if (is_sure) beam.sigma = at_most(beam.sigma, cuts.found_sigma), beam.tolerance = cuts.found_tolerance;
 }
+
+}  // namespace its

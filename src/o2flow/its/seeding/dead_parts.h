@@ -4,6 +4,8 @@
 
 #include "its/kernels/hit_table.h"
 
+namespace its {
+
 constexpr float kDeadEvidence = 24.f;  // The hits that a rectangle would hold if it lived.
 constexpr float kStrayRatio = 16.f;    // A layer with so many times fewer hits than another has only strays.
 constexpr float kBlindShare = 0.15f;   // Of the particles, which the first three layers lose together.
@@ -156,3 +158,5 @@ O2FLOW_KERNEL(find_dead_parts, Team team, Span<const Sightings> sightings, const
   coverage.layers_with_gaps = layers;
   coverage.is_blind = (layers & 7) && rows.is_blind(sightings[0]);
 }
+
+}  // namespace its

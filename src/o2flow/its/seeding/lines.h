@@ -7,6 +7,8 @@
 #include "its/kernels/search.h"
 #include "its/kernels/tally.h"
 
+namespace its {
+
 // settings.py and vertexer.py describe the members.
 struct VertexerCuts {
   float max_turn, max_bend, max_tilt, pair_cut, max_z, cluster_cut, low_multiplicity_distance, max_beam_distance;
@@ -125,8 +127,15 @@ struct Stubs {
                                                    outer.variance_y + second.extra_variance_y, arc.length, length);
     const float measured_z = extrapolated_variance(inner.variance_z + first.extra_variance_z,
                                                    outer.variance_z + second.extra_variance_z, arc.length, length);
-    return {helix.ux,    helix.uy, helix.slope, arc.miss, helix.z, scattered + bent + measured_y,
-            scattered * secant2 + measured_z, Line::kFree, 0};
+    return {helix.ux,
+            helix.uy,
+            helix.slope,
+            arc.miss,
+            helix.z,
+            scattered + bent + measured_y,
+            scattered * secant2 + measured_z,
+            Line::kFree,
+            0};
   }
 };
 
@@ -149,8 +158,14 @@ class LineFinder {
 
   O2FLOW_FN LineFinder(const HitTable& table, const Model& model, const VertexerCuts& cuts, const Beam& beam,
                        int frames, Ints index, Ints frame, Straightest* best)
-      : table(table), first(model.layers[0]), third(model.layers[2]), cuts(cuts), beam(beam), frames(frames),
-        middles{table.hit(index), 0.f, frame}, best(best) {
+      : table(table),
+        first(model.layers[0]),
+        third(model.layers[2]),
+        cuts(cuts),
+        beam(beam),
+        frames(frames),
+        middles{table.hit(index), 0.f, frame},
+        best(best) {
     middles.radius = square_root(square(middles.hit.x) + square(middles.hit.y));
   }
 
@@ -317,3 +332,5 @@ O2FLOW_KERNEL_ON_LANES(survey_lines, Run run, const HitTable& table, const Model
   LineSource(run, table, model, cuts, beams[0], stubs, best, wants,
              [&](int, const Line& line) { surveys[0].add(line.ux, line.uy, line.miss / cuts.survey_bin_width); });
 }
+
+}  // namespace its

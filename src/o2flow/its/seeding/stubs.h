@@ -5,6 +5,8 @@
 
 #include "its/finding/roads.h"
 
+namespace its {
+
 // `max_pairs` bounds the product of a frame's hits on layers 0 and 2. `counts` gets the hits to search, and a 0 for
 // list_cell_owners.
 O2FLOW_KERNEL(prepare_stubs, Team team, const HitTable& table, int n_layers, float max_pairs, const Beam& beam,
@@ -41,3 +43,5 @@ O2FLOW_KERNEL(keep_stubs, int index, const Candidates& candidates, Span<const fl
   });
   atomic_max(stubs[first].bits, Stub::of(candidates.all[index].score, curvatures[index], second).bits);
 }
+
+}  // namespace its

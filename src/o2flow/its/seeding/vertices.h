@@ -4,6 +4,8 @@
 
 #include "its/seeding/lines.h"
 
+namespace its {
+
 constexpr int kZBins = 1024;
 constexpr int kPeakBins = 3, kSidebandBins = 10;
 constexpr float kOutlierChi2 = 25.f, kOutlierChi2InCrowd = 9.f;
@@ -204,8 +206,8 @@ O2FLOW_FN int add_vertices(Team team, const FrameLines& frame, const VertexerCut
     }
     refine_vertex(team, frame, beam, cuts.pair_cut, 0.f, vertex);
     const bool minor = count > 0 && vertex.contributors < cuts.contributors_cut;
-    const float max_distance = at_most(cuts.max_beam_distance + beam.tolerance,
-                                       minor ? cuts.low_multiplicity_distance : 1e4f);
+    const float max_distance =
+        at_most(cuts.max_beam_distance + beam.tolerance, minor ? cuts.low_multiplicity_distance : 1e4f);
     const bool accepted = vertex.contributors >= 2 && square(vertex.x) + square(vertex.y) < square(max_distance);
     free_lines -= retire_lines(team, frame, vertex, accepted ? count : Line::kNone, peak, histogram);
     if (!accepted) continue;
@@ -268,3 +270,5 @@ O2FLOW_KERNEL(list_contributors, int index, Span<const Source> sources, Span<con
   const int vertex = starts[source.frame() - lines[index].frames_back] + lines[index].vertex;
   contributors[atomic_add(count[0], 1)] = {vertex, source.cluster};
 }
+
+}  // namespace its

@@ -1,9 +1,11 @@
-// From the arrays of a compressed timeframe to clusters in their rows. tpc/codec/compressed.py has checked every index but
-// those among the residuals, which are capped here and checked afterwards.
+// From the arrays of a compressed timeframe to clusters in their rows. tpc/codec/compressed.py has checked every index
+// but those among the residuals, which are capped here and checked afterwards.
 #pragma once
 
 #include "compute/kernels/scan.h"
 #include "tpc/codec/track_model.h"
+
+namespace tpc {
 
 // The row of a cluster that its track has not reached.
 constexpr int kDropped = kRows;
@@ -40,9 +42,7 @@ O2FLOW_KERNEL_ON_LANES(follow_tracks, Run run, const Detector& detector, int has
                       time};
     // The first cluster of each track has no residuals.
     assign_where(lanes, now, {first, gather(first_of_track.data, track + 1), first - track - 1, at});
-    each_lane(lanes, [&](auto own) {
-      prefetch_ahead(residuals, positions, own(track), own(first), own(now.end));
-    });
+    each_lane(lanes, [&](auto own) { prefetch_ahead(residuals, positions, own(track), own(first), own(now.end)); });
     model.start(lanes, detector, gather(starts.q2pt_code.data, track), at);
     return store(lanes);
   };
@@ -161,3 +161,5 @@ O2FLOW_KERNEL(place_unattached, Team team, int has_differences, Span<const int> 
     if (index < end) row[index - begin] = properties.cluster(index, u32(both >> 32) & kTimeMask, u16(both));
   }
 }
+
+}  // namespace tpc

@@ -4,6 +4,8 @@
 #include "compute/kernels/lanes.h"
 #include "tpc/kernels/records.h"
 
+namespace tpc {
+
 template <class F>
 struct ErrorTerms {
   F constant, per_drift, per_slope_squared;
@@ -83,3 +85,5 @@ O2FLOW_FN Ints time_within(const Conditions& conditions, Ints time) {
   if (conditions.last_time == 0) return time;
   return where(time < conditions.last_time, time, where(time >= 16232447, Ints(0), conditions.last_time));
 }
+
+}  // namespace tpc

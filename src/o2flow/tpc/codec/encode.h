@@ -3,6 +3,8 @@
 
 #include "tpc/codec/track_model.h"
 
+namespace tpc {
+
 struct Tracks {
   Span<const float> q2pt;
   Span<const int> first;  // Into `clusters` and `legs`, with one entry for the end.
@@ -144,3 +146,5 @@ O2FLOW_KERNEL(store_unattached, Team team, int has_differences, const LeftOver& 
     steps.time[index] = (cluster.time() - previous.time()) & kTimeMask;
   }
 }
+
+}  // namespace tpc

@@ -5,6 +5,8 @@
 
 #include "compute/kernels/lanes.h"
 
+namespace tpc {
+
 enum Parameter { Y, Z, Snp, Tgl, Q2pt, kParameters };
 
 struct Covariance {
@@ -96,3 +98,5 @@ struct Estimate {
     }
   }
 };
+
+}  // namespace tpc

@@ -8,6 +8,8 @@
 #include "tpc/codec/estimate.h"
 #include "tpc/codec/trajectory.h"
 
+namespace tpc {
+
 // One track in each lane. Once a track has failed, the other values of its lane mean nothing.
 class TrackModel : Estimate {
  public:
@@ -47,15 +49,12 @@ class TrackModel : Estimate {
     const Floats determinant = total_z * total_y - c_(Z, Y) * c_(Z, Y), inverse = 1.f / determinant;
     fail_where(measurements_ > 3 && magnitude(determinant) < 1e-10f);
     Weights weights = {total_z * inverse, -c_(Z, Y) * inverse, total_y * inverse};
-    change_where(lanes && measurements_ <= 3, weights, [&](Weights& early) {
-      early = {1.f / total_y, 0.f, 1.f / total_z};
-    });
-    change_estimate(lanes && measurements_ == 2, [&](Estimate& own) {
-      own.update_projections(miss_y, miss_z, weights.y, weights.z);
-    });
-    change_estimate(lanes && measurements_ > 2, [&](Estimate& own) {
-      own.update(miss_y, miss_z, weights.y, weights.yz, weights.z);
-    });
+    change_where(lanes && measurements_ <= 3, weights,
+                 [&](Weights& early) { early = {1.f / total_y, 0.f, 1.f / total_z}; });
+    change_estimate(lanes && measurements_ == 2,
+                    [&](Estimate& own) { own.update_projections(miss_y, miss_z, weights.y, weights.z); });
+    change_estimate(lanes && measurements_ > 2,
+                    [&](Estimate& own) { own.update(miss_y, miss_z, weights.y, weights.yz, weights.z); });
   }
 
  private:
@@ -222,3 +221,5 @@ O2FLOW_FN void follow_in_lanes(Run run, Begin begin, Step step) {
     if (any_lane(busy)) busy = step(busy);
   }
 }
+
+}  // namespace tpc

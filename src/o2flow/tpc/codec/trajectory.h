@@ -5,6 +5,8 @@
 
 #include "compute/kernels/lanes.h"
 
+namespace tpc {
+
 constexpr float kMaxSine = 0.999f, kMinMomentum = 1.f - kMaxSine;
 
 // The length of an arc over a chord, where `squared_sine` belongs to half the turn.
@@ -73,3 +75,5 @@ struct Trajectory {
     q2pt *= factor;
   }
 };
+
+}  // namespace tpc

@@ -3,6 +3,8 @@
 
 #include "compute/kernels/kernel.h"
 
+namespace tpc {
+
 constexpr int kSectors = 36, kSectorsPerSide = 18, kRowsPerSector = 152, kRows = kSectors * kRowsPerSector;
 constexpr int kTimeMask = 0xffffff, kPadMask = 0xffff;
 
@@ -53,3 +55,5 @@ struct Steps {
   Span<u16> pad;
   Span<u32> time;
 };
+
+}  // namespace tpc

@@ -5,6 +5,8 @@
 #include "compute/kernels/scan.h"
 #include "tpc/kernels/records.h"
 
+namespace tpc {
+
 constexpr int kMaxBuckets = 8192;
 // If a cluster shares its bucket with more than this many on average, merging is the faster way.
 constexpr int kCrowded = 48;
@@ -158,3 +160,5 @@ O2FLOW_KERNEL(sort_rows, Team team, Span<const int> first_of_row, Span<Cluster> 
     }
   }
 }
+
+}  // namespace tpc
