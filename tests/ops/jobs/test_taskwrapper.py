@@ -14,7 +14,7 @@ import pytest
 from o2flow.ops.jobs.task_files import Usage
 
 WRAP = "o2flow-taskwrapper task.log"
-TOYS = Path(__file__).parents[1] / "framework" / "toys"
+TOYS = Path(__file__).parents[2] / "framework" / "toys"
 TIMED_OUT = "task timeout reached .. killing all processes"
 # A child, an orphan in a session of its own, and one that ignores SIGTERM. Each notes its pid.
 SCATTER = (

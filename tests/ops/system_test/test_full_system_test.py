@@ -20,7 +20,7 @@ from o2flow.tpc.files.cluster_file import ClusterFile, ClusterWriter
 
 SMALL = {"BEAMTYPE": "pp", "NEvents": "60", "NTIMEFRAMES": "2", "NJOBS": "1"}
 TEST = f"{' '.join(f'{name}={value}' for name, value in SMALL.items())} o2flow-full-system-test"
-SCRIPT = Path(__file__).parents[2] / "scripts" / "full_system_test.sh"
+SCRIPT = Path(__file__).parents[3] / "scripts" / "full_system_test.sh"
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ from o2flow.io.timeframe_file import TimeframeFile
 from o2flow.qc.run_file import read_run
 from o2flow.simulation.sample import SimulationOptions, write_sample
 
-CHECKOUT = Path(__file__).parents[2]
+CHECKOUT = Path(__file__).parents[3]
 ITS = "o2flow-its-cluster-reader-workflow | o2flow-its-reco-workflow --clusters-from-upstream"
 FIELD = "GLO/Config/GRPMagField/snapshot.root"
 RECORDING = "o2flow-its-cluster-reader-workflow {} | o2flow-timeframe-writer-workflow"

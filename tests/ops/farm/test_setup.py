@@ -197,7 +197,7 @@ def test_tasks_of_another_release_are_refused_and_stay(directory, monkeypatch):
     monkeypatch.setattr("o2flow.ops.farm.output_directory.__version__", "99.0")
     with pytest.raises(UserError, match=r"o2flow's version was \S+, and is now 99\.0"):
         directory.finished_tasks(listed("ab"), unchanged)
-    shutil.copy(Path(__file__).parents[1] / "formats/release-0.2.0/task.json", only("tasks/*/task.json"))
+    shutil.copy(Path(__file__).parents[2] / "formats/release-0.2.0/task.json", only("tasks/*/task.json"))
     with pytest.raises(UserError, match=r"o2flow's version was 0\.2\.0, which has kept no record of its conditions"):
         directory.finished_tasks(listed("ab"), unchanged)
 
