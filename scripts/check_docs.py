@@ -8,18 +8,15 @@ for a GPU run on the CPU. A comment on the line above an example changes what is
 <!-- not run: REASON -->  only its syntax is checked, and that its o2flow commands have its options
 """
 
-import contextlib
-import io
 import re
 import shutil
-import subprocess
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from importlib.metadata import distribution
 from pathlib import Path
 
 import click
+from example_runner import run_examples
 
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
@@ -31,9 +28,7 @@ from o2flow.simulation.sample import SimulationOptions, write_sample
 from o2flow.tpc.files.compressed_file import open_compressed
 
 CHECKOUT = Path(__file__).parents[1]
-EXAMPLE = re.compile(r"^(?:<!-- ([^\n]*) -->\n)?```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 EMPTY_TABLE = re.compile(r"<!-- table: (.*) -->\s*<!-- end of table -->")
-ON_THE_CPU = {"--gpu-device cuda": "--gpu-device cpu", 'device="cuda"': 'device="cpu"', " --verify": ""}
 
 
 def prepare(folder: Path) -> None:
@@ -49,41 +44,6 @@ def prepare(folder: Path) -> None:
     (folder / "examples").symlink_to(CHECKOUT / "examples")
 
 
-def run_shell(code: str) -> None:
-    """Into a file, as on a terminal: with a pipe for stdout, a workflow without --run would not run."""
-    with tempfile.TemporaryFile("w+") as log:
-        script = f'{code}\nfor job in $(jobs -p); do wait "$job"; done'
-        command = ["bash", "-e", "-o", "pipefail", "-c", script]
-        exit_code = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, timeout=300).returncode
-        log.seek(0)
-        if exit_code:
-            raise ValueError(f"it has exited with {exit_code}:\n{log.read()[-3000:]}")
-
-
-def check_options(code: str) -> None:
-    subprocess.run(["bash", "-n", "-c", code], check=True)
-    scripts = distribution("o2flow").entry_points
-    for name, arguments in re.findall(r"(?<![\w/])(o2flow[\w-]*)([^|\n#]*)", re.sub(r'\\\n|"[^"]*"', " ", code)):
-        command = scripts[name].load()
-        commands = (command, *getattr(command, "commands", {}).values())
-        known = {spelling for each in commands for option in each.params for spelling in option.opts}
-        if unknown := set(re.findall(r"(?<=\s)--?[A-Za-z][\w-]*", arguments)) - known:
-            raise ValueError(f"{name} has no {', '.join(unknown)}")
-
-
-def check_example(mark: str, language: str, code: str, variables: dict[str, object]) -> None:
-    if mark.startswith("file: "):
-        if code != (CHECKOUT / mark.removeprefix("file: ")).read_text(encoding="utf-8"):
-            raise ValueError("it differs from its file")
-    elif language == "python":
-        with contextlib.redirect_stdout(io.StringIO()):
-            exec(code, variables)
-    elif mark.startswith("not run: "):
-        check_options(code)
-    else:
-        run_shell(code)
-
-
 def check_links(page: Path, text: str) -> None:
     for path, anchor in re.findall(r"\]\((?!\w+://)([^)#]*)#?([^)]*)\)", text):
         if not (target := page.parent / path if path else page).exists():
@@ -94,22 +54,11 @@ def check_links(page: Path, text: str) -> None:
 
 
 def check_page(sample: Path, has_gpu: bool, page: Path) -> str:
-    text, variables = page.read_text(encoding="utf-8"), {"__name__": "example"}
+    text = page.read_text(encoding="utf-8")
     check_links(page, text)
     if empty := EMPTY_TABLE.search(text):
         raise click.ClickException(f"{page.name} lacks its generated table '{empty[1]}'")
-    examples = EXAMPLE.findall(text)
-    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
-        shutil.copytree(sample, scratch, symlinks=True, dirs_exist_ok=True)
-        for mark, language, code in examples:
-            for old, new in () if has_gpu else ON_THE_CPU.items():
-                code = code.replace(old, new)
-            try:
-                check_example(mark, language, code, variables)
-            except Exception as error:
-                raise click.ClickException(f"in {page.name}, this has failed:\n{code}{error!s}") from error
-    not_run = sum(mark.startswith("not run") for mark, *_ in examples)
-    return f"{page.name}: {len(examples) - not_run} examples work, and {not_run} are not run"
+    return run_examples(sample, has_gpu, page.name, text)
 
 
 @click.command(help=__doc__)
