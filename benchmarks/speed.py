@@ -1,4 +1,4 @@
-"""Prints the tables of docs/performance.md, as Markdown.
+"""Prints the tables of docs/method/performance.md, as Markdown.
 
 FOLDER holds reference/its/{pp,pbpb}, reference/ccdb and docs/baselines.md. The pipe writes 10 GB to $TMPDIR.
 """

@@ -1,4 +1,4 @@
-"""Reads and checks a detector's TOML file. docs/standalone.md describes the format."""
+"""Reads and checks a detector's TOML file. docs/how-to/other-detectors.md describes the format."""
 
 import itertools
 import tomllib

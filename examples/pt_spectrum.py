@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A device that keeps a histogram over all timeframes, and writes it at the end. docs/devices.md runs it."""
+"""A device that keeps a histogram over all timeframes, and writes it at the end. docs/how-to/python.md runs it."""
 
 import numpy as np
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""A device that picks the ITS tracks above a transverse momentum. docs/devices.md runs it."""
+"""A device that picks the ITS tracks above a transverse momentum. docs/how-to/python.md runs it."""
 
 from o2flow.dpl import device, main
 

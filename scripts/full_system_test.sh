@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# The full system test, in the current directory. docs/system-test.md has its variables.
+# The full system test, in the current directory. docs/how-to/quality.md has its variables.
 # It tests the o2flow on the PATH. If there is none, or $O2FLOW_VENV is set, it installs this checkout first.
 set -euo pipefail
 source "$(dirname "$0")/install.sh"

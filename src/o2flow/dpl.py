@@ -1,4 +1,4 @@
-"""Your own devices, as Python functions or classes. docs/devices.md is the guide.
+"""Your own devices, as Python functions or classes. docs/how-to/python.md is the guide.
 
 @device(inputs="tracks:ITS/TRACKS/0", outputs="stiff:USR/STIFF/0")
 def stiff_tracks(tracks, min_pt=1.0):

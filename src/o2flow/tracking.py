@@ -1,4 +1,4 @@
-"""Tracks and vertices from arrays of space points, without a workflow. docs/standalone.md is the guide."""
+"""Tracks and vertices from arrays of space points, without a workflow. docs/how-to/other-detectors.md is the guide."""
 
 from o2flow.api.points import TrackingResult, track_points
 from o2flow.errors import UserError

@@ -1,4 +1,4 @@
-"""What has made a file: o2flow's version, the commands and their settings. docs/files.md says where each keeps it.
+"""What has made a file: the version, commands and settings. docs/reference/files.md says where each keeps it.
 
 It has no time and no host, so that equal runs give equal records.
 """

@@ -1,4 +1,4 @@
-"""Timeframe files: any messages, as the records of messages/records.py. docs/files.md has the layout."""
+"""Timeframe files: any messages, as the records of messages/records.py. docs/reference/files.md has the layout."""
 
 import array
 import os

@@ -1,4 +1,4 @@
-"""--report: how the run has ended, as JSON. docs/operating.md describes the keys."""
+"""--report: how the run has ended, as JSON. docs/reference/files.md describes the keys."""
 
 import json
 from collections.abc import Mapping, Sequence

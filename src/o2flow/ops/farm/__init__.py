@@ -1,1 +1,1 @@
-"""One workflow over many files, as tasks of Dask distributed. docs/farm.md is the guide."""
+"""One workflow over many files, as tasks of Dask distributed. docs/how-to/farm.md is the guide."""

@@ -1,4 +1,4 @@
-"""manifest.json: what has become of each file. docs/farm.md describes the keys."""
+"""manifest.json: what has become of each file. docs/reference/files.md describes the keys."""
 
 import json
 from collections import Counter

@@ -27,7 +27,7 @@ from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth
 from o2flow.tpc.clusters import first_difference
 from o2flow.tpc.files.cluster_file import ClusterFile
 
-# By beam type and mode: the lowest efficiency and the highest fake rate. docs/system-test.md has the measured ones.
+# By beam type and mode: the lowest efficiency and the highest fake rate. docs/how-to/quality.md has the measured ones.
 _BOUNDS = {
     ("PbPb", "sync"): (0.91, 0.03),
     ("PbPb", "async"): (0.97, 0.03),

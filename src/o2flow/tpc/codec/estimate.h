@@ -1,6 +1,6 @@
 // A track's parameters and their covariance, with the Kalman filter's algebra.
 //
-// The order of the operations is part of the format: see docs/tpc.md.
+// The order of the operations is part of the format: see docs/method/compression.md.
 #pragma once
 
 #include "compute/kernels/lanes.h"

@@ -1,6 +1,6 @@
 // The helix about which the track model is linearised. Measurements never correct it.
 //
-// The order of the operations is part of the format: see docs/tpc.md.
+// The order of the operations is part of the format: see docs/method/compression.md.
 #pragma once
 
 #include "compute/kernels/lanes.h"
