@@ -10,10 +10,8 @@ from o2flow.ctf.codec import Codec
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
 from o2flow.ctf.tpc import TpcTimeframe, encode_tpc
-from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.messages.headers import Timing
-from o2flow.ops.benchmarks.its import join_frames
-from o2flow.tpc.files.compressed_file import open_compressed
+from o2flow.ops.benchmarks.workloads import its_workload, tpc_workload
 
 # By detector: the command that follows the reader, and its line for each timeframe.
 _CONSUMERS = {
@@ -25,11 +23,10 @@ _CONSUMERS = {
 }
 
 
-def write_standard_ctf(path: Path, its_sample: Path, copies: int, tpc_workload: Path) -> None:
+def write_standard_ctf(path: Path, its_sample: Path, copies: int, tpc_file: Path) -> None:
     codec = Codec(all_cores())
-    with ClusterFile(its_sample / CLUSTER_FILE_NAME) as its, open_compressed(tpc_workload) as tpc:
-        detectors = encode_its(codec, join_frames([its.read(0)], copies)), encode_tpc(codec, TpcTimeframe(tpc.read(0)))
-    write_ctf(path, [CtfTimeframe(Timing(0), detectors)])
+    its, (tpc, _) = its_workload(its_sample, 1, copies), tpc_workload(tpc_file, None)
+    write_ctf(path, [CtfTimeframe(Timing(0), (encode_its(codec, its), encode_tpc(codec, TpcTimeframe(tpc))))])
 
 
 def ms_in_pipe(path: Path, detector: str, lanes: int, threads: int, timeframes: int, options: Sequence[str]) -> float:

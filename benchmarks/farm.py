@@ -11,22 +11,20 @@ from pathlib import Path
 
 import click
 from runs import timed_pipe
-from speed import print_table
+from tables import print_table
 
 from o2flow.compute.backends import BACKEND_NAMES
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
-from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.messages.headers import Timing
-from o2flow.ops.benchmarks.its import join_frames
+from o2flow.ops.benchmarks.workloads import its_workload
 
 _COPIES = 4  # of the sample's frames, which make the standard timeframe
 
 
 def write_inputs(sample: Path, folder: Path, files: int, timeframes: int) -> None:
-    with ClusterFile(sample / CLUSTER_FILE_NAME) as file:
-        encoded = encode_its(Codec(), join_frames([file.read(0)], _COPIES))
+    encoded = encode_its(Codec(), its_workload(sample, 1, _COPIES))
     write_ctf(first := folder / "o2_ctf_run0.root", [CtfTimeframe(Timing(n), [encoded]) for n in range(timeframes)])
     for number in range(1, files):
         shutil.copyfile(first, folder / f"o2_ctf_run{number}.root")  # a link would be read once

@@ -19,6 +19,7 @@ import click
 import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
+from tables import markdown
 
 CHECKOUT = Path(__file__).resolve().parent.parent
 EDGES = (0.1, 0.15, 0.2, 0.3, 0.5, 1, 2, 5)  # GeV/c
@@ -106,11 +107,6 @@ def cell(scores: list[Scores], figure: str, decimals: int) -> str:
     return " / ".join("–" if math.isnan(each[figure]) else f"{each[figure]:,.{decimals}f}" for each in scores)
 
 
-def table(headings: list[str], rows: list[list[str]]) -> str:
-    lines = [f"| {' | '.join(row)} |" for row in (headings, *rows)]
-    return "\n".join([lines[0], "|---" * len(headings) + "|", *lines[1:]])
-
-
 def tables(results: Results) -> dict[str, str]:
     """By their markers."""
     by_marker = {}
@@ -120,14 +116,14 @@ def tables(results: Results) -> dict[str, str]:
             [heading, *(cell([each.whole, *each.of_o2], figure, decimals) for each in modes)]
             for figure, (heading, decimals) in RECORDED_FIGURES.items()
         ]
-        by_marker[f"{name} beside O2"] = table([SYSTEMS[name], *MODES], beside_o2)
+        by_marker[f"{name} beside O2"] = markdown([SYSTEMS[name], *MODES], beside_o2)
         columns = {"tracks": ("Tracks", 0)} | FIGURES
         by_pt = [
             [f"{low:g}–{high:g}", *(cell(scores, figure, decimals) for figure, (_, decimals) in columns.items())]
             for (low, high), *scores in zip(BINS, *(each.bins for each in modes), strict=True)
         ]
         headings = [f"{SYSTEMS[name]}: pT, GeV/c", *(heading for heading, _ in columns.values())]
-        by_marker[f"{name} against pT"] = table(headings, by_pt)
+        by_marker[f"{name} against pT"] = markdown(headings, by_pt)
     return by_marker
 
 

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import click
 import numpy as np
-from speed import print_table
+from tables import print_table
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.configs.loader import load_detector

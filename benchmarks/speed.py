@@ -6,22 +6,24 @@ FOLDER holds reference/its/{pp,pbpb}, reference/ccdb and docs/baselines.md. The 
 import json
 import statistics
 import tempfile
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, TextIO
+from typing import NamedTuple, TextIO
 
 import click
 from baselines import o2_per_release
 from ctf_pipe import ms_in_pipe, write_standard_ctf
 from hardware_limits import bus_ms, memory_ms
 from runs import output_of
+from tables import print_table
 from whole_pipe import time_pipe, time_start, write_standard_timeframe
 
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile, ClusterWriter
 from o2flow.its.files.condition_files import read_conditions
 from o2flow.its.records import NO_TOPOLOGY, Clusters, Records
 from o2flow.its.report import STAGES as ITS_STAGES
+from o2flow.ops.benchmarks.timing import Figures
 from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS as TPC_CLUSTERS
 from o2flow.ops.benchmarks.workloads import tpc_workload
 from o2flow.tpc.codec.header import MAX_CLUSTERS
@@ -33,8 +35,6 @@ ITS_WORKLOADS = {"PbPb": ("pbpb", ["--repeat-frames", PBPB_COPIES]), "pp": ("pp"
 PARTS = ("its", "tpc", "growth", "pipe", "ctf")
 # By detector: the lanes and threads of its entropy decoder in a pipe, and the timeframes to send.
 CTF_PIPES = {"ITS": ([(1, 1), (1, 4), (6, 1)], 600), "TPC": ([(1, 8), (3, 4), (6, 2)], 72)}
-
-Figures = dict[str, Any]
 
 
 class Device(NamedTuple):
@@ -111,16 +111,6 @@ class Bench:
 
 def _ms(figures: Figures) -> float:
     return float(figures["ms_per_timeframe"])
-
-
-def print_table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> None:
-    def line(cells: Sequence[object]) -> str:
-        texts = (f"{cell:,.{2 if cell < 10 else int(cell < 100)}f}" if type(cell) is float else cell for cell in cells)
-        return f"| {' | '.join(map(str, texts))} |"
-
-    click.echo(f"\n{line(header)}\n{'|---' * len(header)}|")
-    for row in rows:
-        click.echo(line(row))
 
 
 def print_times(rows: list[Row], first_stages: Sequence[str] = ()) -> None:

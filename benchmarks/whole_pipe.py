@@ -11,7 +11,7 @@ from runs import timed_pipe
 
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile, ClusterWriter
 from o2flow.its.labels import ClusterLabels
-from o2flow.ops.benchmarks.its import join_frames
+from o2flow.ops.benchmarks.workloads import join_frames
 
 _PULLED, _PUSHED = "ITSTracker pulled", "ITSTracker pushed"
 

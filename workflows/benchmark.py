@@ -3,37 +3,21 @@
 import functools
 import json
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import click
 
-from o2flow.compute.backends import open_backend
-from o2flow.compute.cores import MAX_THREADS, all_cores
-from o2flow.ctf.detectors import choose_detectors
+from o2flow.compute.cores import MAX_THREADS
 from o2flow.devices.common.backend_option import BACKENDS
-from o2flow.devices.its.conditions import ConditionsReader
-from o2flow.devices.its.specs import TRACKER
-from o2flow.devices.tpc.specs import DECODER, check_can_verify
-from o2flow.errors import UserError
-from o2flow.framework.declaring.key_values import parse_key_values
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME
-from o2flow.its.idle_keys import idle_keys
-from o2flow.its.records import Clusters
-from o2flow.its.settings import make_settings
-from o2flow.its.tracker import open_tracker_backend
-from o2flow.ops.benchmarks.ctf import benchmark_codec
-from o2flow.ops.benchmarks.its import benchmark_tracker, join_frames
-from o2flow.ops.benchmarks.probe_runs import command
-from o2flow.ops.benchmarks.replay import Replay, benchmark_in_workflow
-from o2flow.ops.benchmarks.tpc import benchmark_decoder
+from o2flow.ops.benchmarks.ctf import benchmark_ctf
+from o2flow.ops.benchmarks.its import benchmark_its
+from o2flow.ops.benchmarks.timing import Figures
+from o2flow.ops.benchmarks.tpc import benchmark_tpc
 from o2flow.ops.benchmarks.transport import benchmark_transport
-from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS, its_workload, read_timeframes, tpc_workload
-from o2flow.tpc.codec.compressed import CompressedClusters
-from o2flow.tpc.codec.decoder import Decoder
+from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS
 from o2flow.tpc.codec.header import MAX_CLUSTERS
-from o2flow.tpc.keys import THREADS_KEY
 from o2flow.workflows.tool import ToolGroup, tool
 
 _GPU_DEVICE = click.option(
@@ -43,8 +27,6 @@ _THREADS = click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="
 _IN_WORKFLOW = click.option(
     "--in-workflow", is_flag=True, help="Also time the real device, between a replay from memory and a null sink."
 )
-
-Figures = dict[str, Any]
 
 
 @tool(ToolGroup, show_default=True)
@@ -79,25 +61,7 @@ def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
 @_job
 def its(**options: Any) -> Figures:
     """Decode clusters, and find vertices and tracks."""
-    settings = make_settings(options["tracking_mode"], options["beam_type"], parse_key_values(options["key_values"]))
-    if settings.needs_workflow:
-        where = "outside the workflow" if options["in_workflow"] else "on a benchmark"
-        click.echo(f"dropTFUponFailure, saveTimeBenchmarks and printMemory have no effect {where}", err=True)
-    if settings.ignored_keys:
-        click.echo(f"These keys have no meaning in o2flow: {', '.join(settings.ignored_keys)}", err=True)
-    for key, reason in idle_keys(settings).items():
-        click.echo(f"{key} has no effect: {reason}", err=True)
-    settings = replace(settings, threads=options["threads"] or settings.threads)
-    backend = open_tracker_backend(BACKENDS[options["gpu_device"]], settings)
-    conditions = ConditionsReader(options["condition_backend"]).at()
-    timeframes = read_timeframes(options["input_dir"] / CLUSTER_FILE_NAME, options["max_tf"])
-    if options["repeat_frames"]:
-        timeframes = [join_frames(timeframes, options["repeat_frames"])]
-    figures = benchmark_tracker(backend, settings, conditions, timeframes, options["seconds"])
-    if options["in_workflow"]:
-        del backend  # The device needs its memory.
-        figures |= benchmark_in_workflow(_its_replay(options, timeframes), figures, options["seconds"])
-    return figures
+    return benchmark_its(options)
 
 
 @main.command()
@@ -112,17 +76,7 @@ def its(**options: Any) -> Figures:
 @_job
 def tpc(**options: Any) -> Figures:
     """Decode and sort compressed clusters. Simulated ones are compared with their truth."""
-    backend = open_backend(BACKENDS[options["gpu_device"]], options["threads"] or 1)
-    if options["verify"]:
-        check_can_verify(BACKENDS[options["gpu_device"]])
-    compressed, expected = tpc_workload(options["infile"], options["clusters"])
-    if options["verify"]:
-        expected["the CPU"] = Decoder(open_backend("cpu", all_cores())).decode(compressed)[0]
-    figures = benchmark_decoder(backend, compressed, expected, options["seconds"])
-    if options["in_workflow"]:
-        del backend, expected  # The device needs their memory.
-        figures |= benchmark_in_workflow(_tpc_replay(options, compressed), figures, options["seconds"])
-    return figures
+    return benchmark_tpc(options)
 
 
 @main.command()
@@ -144,14 +98,7 @@ def tpc(**options: Any) -> Figures:
 @_job
 def ctf(**options: Any) -> Figures:
     """Entropy-decode the columns of an ITS and a TPC timeframe. The results are compared with their sources."""
-    detectors = choose_detectors(options["detectors"], "none")
-    its_options = ("input_dir", "max_tf", "repeat_frames")
-    for detector, names in {"ITS": its_options, "TPC": ("clusters", "infile")}.items():
-        if detector not in detectors and (given := [name for name in names if options[name] is not None]):
-            raise UserError(f"--{given[0].replace('_', '-')} belongs to the {detector}, which --onlyDet leaves out")
-    clusters = its_workload(*(options[name] for name in its_options)) if "ITS" in detectors else None
-    compressed = tpc_workload(options["infile"], options["clusters"])[0] if "TPC" in detectors else None
-    return benchmark_codec(clusters, compressed, options["threads"], options["seconds"])
+    return benchmark_ctf(options)
 
 
 @main.command()
@@ -160,31 +107,6 @@ def ctf(**options: Any) -> Figures:
 def transport(**options: Any) -> Figures:
     """Pass a large payload over one hop and small ones through three devices, and start the ITS pipe."""
     return benchmark_transport(options["megabytes"], options["seconds"])
-
-
-def _its_replay(options: dict[str, Any], timeframes: list[Clusters]) -> Replay:
-    keys = [f"{group}.nThreads={options['threads']}" for group in ("ITSCATrackerParam", "ITSVertexerParam")]
-    stage = command(
-        "its_reco",
-        *("--clusters-from-upstream", "--disable-root-output"),
-        *("--configKeyValues", ";".join([options["key_values"], *(keys if options["threads"] else ())])),
-        *(
-            f"--{name.replace('_', '-')}={options[name]}"
-            for name in ("condition_backend", "beam_type", "tracking_mode", "gpu_device")
-            if options[name] is not None
-        ),
-    )
-    return Replay(TRACKER, stage, list(map(vars, timeframes)), {"tracks": "tracks", "vertices": "vertices"})
-
-
-def _tpc_replay(options: dict[str, Any], compressed: CompressedClusters) -> Replay:
-    stage = command(
-        "tpc_reco",
-        *("--input-type", "compressed-clusters", "--disable-root-input"),
-        *("--output-type", "clusters", "--disable-root-output"),
-        *("--gpu-device", options["gpu_device"], "--configKeyValues", f"{THREADS_KEY}={options['threads'] or 1}"),
-    )
-    return Replay(DECODER, stage, [{"compressed": compressed.message}], {"native": "bytes_out"})
 
 
 def _as_text(figures: Figures, indent: str = "") -> str:

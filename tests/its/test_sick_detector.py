@@ -15,7 +15,7 @@ from o2flow.configs.loader import Layer, load_detector
 from o2flow.its.records import FRAME, Points, with_ranges
 from o2flow.its.slices import TooDenseError
 from o2flow.its.tracker import Tracker
-from o2flow.ops.benchmarks.its import join_frames
+from o2flow.ops.benchmarks.workloads import join_frames
 from o2flow.simulation.sample import SimulationOptions, simulate
 from o2flow.simulation.scoring import score_tracks
 

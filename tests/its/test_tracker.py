@@ -6,7 +6,7 @@ import pytest
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuBackend
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
-from o2flow.ops.benchmarks.its import join_frames
+from o2flow.ops.benchmarks.workloads import join_frames
 
 
 def bits(result):

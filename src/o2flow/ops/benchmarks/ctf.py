@@ -1,8 +1,8 @@
-"""Times the entropy decoders on encoded timeframes in host memory, as their devices run them."""
+"""`o2flow-benchmark ctf`: times the entropy decoders on timeframes in host memory, as their devices run them."""
 
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,13 +12,15 @@ from o2flow.compute.cpu import processor_name
 from o2flow.compute.host_memory import HostBuffer, TakeMemory
 from o2flow.ctf.blocks import Storage
 from o2flow.ctf.codec import Codec
+from o2flow.ctf.detectors import choose_detectors
 from o2flow.ctf.encoded import Encoded
 from o2flow.ctf.its import ItsDecoder, encode_its
 from o2flow.ctf.tpc import TpcDecoder, TpcTimeframe, encode_tpc
 from o2flow.errors import UserError
 from o2flow.io.threads import thread_count
 from o2flow.its.records import Clusters
-from o2flow.ops.benchmarks.timing import peak_host_mb
+from o2flow.ops.benchmarks.timing import Figures, peak_host_mb
+from o2flow.ops.benchmarks.workloads import its_workload, tpc_workload
 from o2flow.tpc.codec.compressed import CompressedClusters
 
 _LEAST_PASSES = 3
@@ -33,9 +35,18 @@ class _Job(NamedTuple):
     clusters: int
 
 
-def benchmark_codec(
-    its: Clusters | None, tpc: CompressedClusters | None, threads: int, seconds: float
-) -> dict[str, Any]:
+def benchmark_ctf(options: Mapping[str, Any]) -> Figures:
+    detectors = choose_detectors(options["detectors"], "none")
+    its_options = ("input_dir", "max_tf", "repeat_frames")
+    for detector, names in {"ITS": its_options, "TPC": ("clusters", "infile")}.items():
+        if detector not in detectors and (given := [name for name in names if options[name] is not None]):
+            raise UserError(f"--{given[0].replace('_', '-')} belongs to the {detector}, which --onlyDet leaves out")
+    clusters = its_workload(*(options[name] for name in its_options)) if "ITS" in detectors else None
+    compressed = tpc_workload(options["infile"], options["clusters"])[0] if "TPC" in detectors else None
+    return _time_decoders(clusters, compressed, options["threads"], options["seconds"])
+
+
+def _time_decoders(its: Clusters | None, tpc: CompressedClusters | None, threads: int, seconds: float) -> Figures:
     """Encodes the timeframes, and times their decoding, whose result must be the source."""
     encoder, codec, jobs = Codec(thread_count()), Codec(threads), {}
     if its:
@@ -56,7 +67,7 @@ def benchmark_codec(
     }
 
 
-def _time(job: _Job, seconds: float) -> dict[str, Any]:
+def _time(job: _Job, seconds: float) -> Figures:
     room = HostBuffer().take
     times: list[float] = []
     decoded = job.decode(job.encoded, room)  # is the first to touch the memory

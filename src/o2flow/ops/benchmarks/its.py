@@ -1,44 +1,54 @@
-"""Times the tracker on timeframes in host memory, as the tracker device runs it."""
+"""`o2flow-benchmark its`: times the tracker on timeframes in host memory, as the tracker device runs it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
+import click
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import TakeMemory, in_a_map
 from o2flow.compute.overlap import Finish
-from o2flow.errors import UserError
-from o2flow.its.records import MAX_CLUSTERS, MAX_FRAMES, Clusters, Conditions, Reconstruction
-from o2flow.its.settings import Settings
-from o2flow.its.tracker import Tracker, overlapping_trackers
-from o2flow.ops.benchmarks.timing import Outcome, benchmark
+from o2flow.devices.common.backend_option import BACKENDS
+from o2flow.devices.its.conditions import ConditionsReader
+from o2flow.devices.its.specs import TRACKER
+from o2flow.framework.declaring.key_values import parse_key_values
+from o2flow.its.idle_keys import idle_keys
+from o2flow.its.records import Clusters, Conditions, Reconstruction
+from o2flow.its.settings import Settings, make_settings
+from o2flow.its.tracker import Tracker, open_tracker_backend, overlapping_trackers
+from o2flow.ops.benchmarks.probe_workflows import command
+from o2flow.ops.benchmarks.replay import Replay, benchmark_in_workflow
+from o2flow.ops.benchmarks.timing import Figures, Outcome, benchmark
+from o2flow.ops.benchmarks.workloads import join_frames, read_timeframes
 
 
-def join_frames(timeframes: Sequence[Clusters], copies: int) -> Clusters:
-    """One timeframe of the frames of all, repeated."""
-    clusters = copies * sum(len(part.compact) for part in timeframes)
-    frame_count = copies * sum(max(len(part.frames), 1) for part in timeframes)
-    if clusters > MAX_CLUSTERS or frame_count > MAX_FRAMES:
-        raise UserError(
-            f"{copies} copies make {clusters} clusters in {frame_count} frames; "
-            f"the limits are {MAX_CLUSTERS} and {MAX_FRAMES}"
-        )
-    parts = list(timeframes) * copies
-    frames = np.concatenate([part.frames for part in parts])
-    offsets = np.cumsum([0, *(len(part.compact) for part in parts[:-1])])
-    frames["first"] += np.repeat(offsets, [len(part.frames) for part in parts])
-    compact, patterns = (
-        np.concatenate([part.compact for part in parts]),
-        np.concatenate([part.patterns for part in parts]),
-    )
-    return Clusters(compact, patterns, frames)
+def benchmark_its(options: Mapping[str, Any]) -> Figures:
+    settings = make_settings(options["tracking_mode"], options["beam_type"], parse_key_values(options["key_values"]))
+    if settings.needs_workflow:
+        where = "outside the workflow" if options["in_workflow"] else "on a benchmark"
+        click.echo(f"dropTFUponFailure, saveTimeBenchmarks and printMemory have no effect {where}", err=True)
+    if settings.ignored_keys:
+        click.echo(f"These keys have no meaning in o2flow: {', '.join(settings.ignored_keys)}", err=True)
+    for key, reason in idle_keys(settings).items():
+        click.echo(f"{key} has no effect: {reason}", err=True)
+    settings = replace(settings, threads=options["threads"] or settings.threads)
+    backend = open_tracker_backend(BACKENDS[options["gpu_device"]], settings)
+    conditions = ConditionsReader(options["condition_backend"]).at()
+    timeframes = read_timeframes(options["input_dir"], options["max_tf"])
+    if options["repeat_frames"]:
+        timeframes = [join_frames(timeframes, options["repeat_frames"])]
+    figures = _time_tracker(backend, settings, conditions, timeframes, options["seconds"])
+    if options["in_workflow"]:
+        del backend  # The device needs its memory.
+        figures |= benchmark_in_workflow(_replay(options, timeframes), figures, options["seconds"])
+    return figures
 
 
-def benchmark_tracker(
+def _time_tracker(
     backend: Backend, settings: Settings, conditions: Conditions, timeframes: Sequence[Clusters], seconds: float
-) -> dict[str, Any]:
+) -> Figures:
     trackers = overlapping_trackers(backend, settings)
     trackers.set_up(lambda tracker: tracker.set_conditions(conditions))
     messages = [Clusters(*map(in_a_map, vars(clusters).values())) for clusters in timeframes]
@@ -61,3 +71,18 @@ def _start(clusters: Clusters, tracker: Tracker) -> Finish[Outcome]:
 
 def _bytes_of(messages: Clusters | Reconstruction) -> int:
     return sum(array.nbytes for array in vars(messages).values())
+
+
+def _replay(options: Mapping[str, Any], timeframes: list[Clusters]) -> Replay:
+    keys = [f"{group}.nThreads={options['threads']}" for group in ("ITSCATrackerParam", "ITSVertexerParam")]
+    stage = command(
+        "o2flow.workflows.its_reco:main",
+        *("--clusters-from-upstream", "--disable-root-output"),
+        *("--configKeyValues", ";".join([options["key_values"], *(keys if options["threads"] else ())])),
+        *(
+            f"--{name.replace('_', '-')}={options[name]}"
+            for name in ("condition_backend", "beam_type", "tracking_mode", "gpu_device")
+            if options[name] is not None
+        ),
+    )
+    return Replay(TRACKER, stage, list(map(vars, timeframes)), {"tracks": "tracks", "vertices": "vertices"})

@@ -20,6 +20,8 @@ _LEAST_ROUNDS = 3
 _LEAST_OVERLAPPED = 12  # Timeframes in a round: those that overlap may end in bunches.
 _STAGE_TIME_SHARE = 0.25  # Of the time asked for, where the timeframes alone give only the latency and the stages.
 
+Figures = dict[str, Any]  # What a job prints.
+
 
 class Outcome(NamedTuple):
     stages: Mapping[str, float]
@@ -47,7 +49,7 @@ class Rounds:
         return round(statistics.median(end - start for start, end in itertools.pairwise(marks)) / self.size, 3)
 
 
-def benchmark(overlap: Overlap[Worker], workload: Sequence[Job[Worker]], seconds: float) -> dict[str, Any]:
+def benchmark(overlap: Overlap[Worker], workload: Sequence[Job[Worker]], seconds: float) -> Figures:
     """The figures that every benchmark gives. All are per timeframe, and times are medians."""
     room, overlaps = HostBuffer().take, overlap.depth > 1
     for _ in range(_WARM_UP_ROUNDS):

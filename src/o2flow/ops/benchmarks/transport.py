@@ -3,38 +3,39 @@
 import json
 import statistics
 import tempfile
-import time
+import timeit
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.cores import all_cores
 from o2flow.compute.cpu import processor_name
-from o2flow.ops.benchmarks.probe_runs import SCRATCH_PREFIX, command, run_pipe
-from o2flow.ops.benchmarks.transport_devices import WARM_UP_TIMEFRAMES
+from o2flow.ops.benchmarks.probe_devices import WARM_UP_TIMEFRAMES, read_arrivals
+from o2flow.ops.benchmarks.probe_workflows import SCRATCH_PREFIX, TRANSPORT, command, run_pipe
+from o2flow.ops.benchmarks.timing import Figures
 from o2flow.simulation.sample import SimulationOptions, write_sample
 
 _SMALL_BYTES, _RELAYS = 1024, 3
 _STARTS = 3
 _ITS_PIPE = (
-    ("its_cluster_reader",),
-    ("its_reco", "--clusters-from-upstream", "--disable-root-output"),
-    ("its_track_writer", "--condition-backend", "file://ccdb", "--run"),
+    command("o2flow.workflows.its_cluster_reader:main"),
+    command("o2flow.workflows.its_reco:main", "--clusters-from-upstream", "--disable-root-output"),
+    command("o2flow.workflows.its_track_writer:main", "--condition-backend", "file://ccdb"),
 )
 
 
 class _Probe(NamedTuple):
     sent_ms: NDArray[np.float64]  # after the warm-up
     arrived_ms: NDArray[np.float64]
-    report: dict[str, Any]
+    report: Figures
 
     def latency_ms(self, percentile: float = 50) -> float:
         return round(float(np.percentile(self.arrived_ms - self.sent_ms, percentile)), 3)
 
 
-def benchmark_transport(megabytes: float, seconds: float) -> dict[str, Any]:
+def benchmark_transport(megabytes: float, seconds: float) -> Figures:
     nbytes = max(round(megabytes * 1e6), 1)
     # One timeframe at a time, so that a hop holds no time in a queue.
     alone = ("--bytes", nbytes, "--shm-segment-size", 2 * nbytes, "--timeframes-rate-limit", 1)
@@ -68,19 +69,13 @@ def benchmark_transport(megabytes: float, seconds: float) -> dict[str, Any]:
 
 
 def _probe(directory: Path, seconds: float, *options: object) -> _Probe:
-    files = ("--outfile", "times.json", "--report", "report.json")
-    run_pipe(directory, command("transport_probe", "--run", "--seconds", seconds, *files, *options))
-    times, report = (json.loads((directory / name).read_text()) for name in ("times.json", "report.json"))
-    sent, arrived = (np.array(times[key][WARM_UP_TIMEFRAMES:]) / 1e6 for key in ("sent", "arrived"))
-    return _Probe(sent, arrived, report)
+    arrivals, report = directory / "arrivals.json", directory / "report.json"
+    run_pipe(directory, command(TRANSPORT, "--seconds", seconds, "--arrivals", arrivals, "--report", report, *options))
+    times_ms = np.array([(one.creation, one.nanoseconds) for one in read_arrivals(arrivals)[WARM_UP_TIMEFRAMES:]]) / 1e6
+    return _Probe(times_ms[:, 0], times_ms[:, 1], json.loads(report.read_text()))
 
 
 def _its_start_up_seconds(directory: Path) -> float:
     """From the shell's start to its end, with one small timeframe on the CPU."""
     write_sample(directory, SimulationOptions(timeframes=1, events=1))
-    pipe, durations = " | ".join(command(*stage) for stage in _ITS_PIPE), []
-    for _ in range(_STARTS):
-        start = time.perf_counter()
-        run_pipe(directory, pipe)
-        durations.append(time.perf_counter() - start)
-    return statistics.median(durations)
+    return statistics.median(timeit.repeat(lambda: run_pipe(directory, *_ITS_PIPE), repeat=_STARTS, number=1))

@@ -1,13 +1,15 @@
 """The timeframes that o2flow-benchmark times: simulated, or from a file."""
 
+from collections.abc import Sequence
 from pathlib import Path
+
+import numpy as np
 
 from o2flow.compute.backends import open_backend
 from o2flow.compute.cores import all_cores
 from o2flow.errors import UserError
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
-from o2flow.its.records import Clusters
-from o2flow.ops.benchmarks.its import join_frames
+from o2flow.its.records import MAX_CLUSTERS, MAX_FRAMES, Clusters
 from o2flow.simulation.sample import SimulationOptions, simulate
 from o2flow.simulation.timeframes import Timeframe
 from o2flow.simulation.tpc_timeframes import NOMINAL_FIELD, NOMINAL_MAX_TIME_BIN, simulate_tpc
@@ -38,7 +40,7 @@ def tpc_workload(path: Path | None, clusters: int | None) -> tuple[CompressedClu
 
 def its_workload(folder: Path | None, most: int | None, copies: int | None) -> Clusters:
     if folder:
-        timeframes = read_timeframes(folder / CLUSTER_FILE_NAME, most)
+        timeframes = read_timeframes(folder, most)
     elif most:
         raise UserError("--max-tf needs --input-dir")
     else:
@@ -47,8 +49,25 @@ def its_workload(folder: Path | None, most: int | None, copies: int | None) -> C
     return join_frames(timeframes, copies or 1)
 
 
-def read_timeframes(path: Path, most: int | None) -> list[Clusters]:
-    with ClusterFile(path) as file:
+def read_timeframes(folder: Path, most: int | None) -> list[Clusters]:
+    with ClusterFile(folder / CLUSTER_FILE_NAME) as file:
         if len(file) == 0:
-            raise UserError(f"{path} holds no timeframe")
+            raise UserError(f"{file.path} holds no timeframe")
         return [file.read(entry) for entry in range(len(file))[:most]]
+
+
+def join_frames(timeframes: Sequence[Clusters], copies: int) -> Clusters:
+    """One timeframe of the frames of all, repeated."""
+    clusters = copies * sum(len(part.compact) for part in timeframes)
+    frame_count = copies * sum(max(len(part.frames), 1) for part in timeframes)
+    if clusters > MAX_CLUSTERS or frame_count > MAX_FRAMES:
+        raise UserError(
+            f"{copies} copies make {clusters} clusters in {frame_count} frames; "
+            f"the limits are {MAX_CLUSTERS} and {MAX_FRAMES}"
+        )
+    parts = list(timeframes) * copies
+    frames = np.concatenate([part.frames for part in parts])
+    offsets = np.cumsum([0, *(len(part.compact) for part in parts[:-1])])
+    frames["first"] += np.repeat(offsets, [len(part.frames) for part in parts])
+    compact, patterns = [part.compact for part in parts], [part.patterns for part in parts]
+    return Clusters(np.concatenate(compact), np.concatenate(patterns), frames)

@@ -11,7 +11,7 @@ from o2flow.compute.cpu import CpuBackend
 from o2flow.devices.its.specs import TRACKER
 from o2flow.errors import UserError
 from o2flow.ops.benchmarks.replay import Replay, check_counts
-from o2flow.ops.benchmarks.tpc import benchmark_decoder
+from o2flow.ops.benchmarks.tpc import time_decoder
 from o2flow.simulation.sample import SimulationOptions, write_sample
 from o2flow.tpc.files.compressed_writer import write_flat
 
@@ -104,7 +104,7 @@ def test_wrong_counts_at_the_sink_have_no_time():
 
 def test_a_wrong_result_has_no_time():
     with pytest.raises(UserError, match="the decoded clusters are wrong"):
-        benchmark_decoder(CpuBackend(), with_dropped_clusters(0, 10), {"the truth": native_of({})}, 0)
+        time_decoder(CpuBackend(), with_dropped_clusters(0, 10), {"the truth": native_of({})}, 0)
 
 
 def test_the_transport_is_timed_in_real_workflows(tmp_path):
