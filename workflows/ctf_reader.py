@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from o2flow.ctf.detectors import DECODED, choose_detectors
+from o2flow.devices.command import workflow_command
 from o2flow.devices.ctf.specs import DECODERS, ctf_reader
-from o2flow.framework.declaring.command import workflow_command
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 
 _OPTIONS = (
@@ -14,7 +14,7 @@ _OPTIONS = (
 )
 
 
-@workflow_command([ctf_reader(DECODED), *DECODERS.values()], _OPTIONS)
+@workflow_command([ctf_reader(*DECODED), *DECODERS.values()], _OPTIONS)
 def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
     """Read CTF files, and decode their ITS clusters and compressed TPC clusters.
 
@@ -22,4 +22,4 @@ def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
     none.
     """
     detectors = choose_detectors(options["onlyDet"], options["skipDet"])
-    return [ctf_reader(detectors), *(DECODERS[name] for name in detectors)]
+    return [ctf_reader(*detectors), *(DECODERS[name] for name in detectors)]

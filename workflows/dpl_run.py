@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from o2flow.framework.declaring.command import workflow_command
+from o2flow.devices.command import workflow_command
 from o2flow.framework.declaring.specs import DeviceSpec
 
 

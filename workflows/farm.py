@@ -7,8 +7,10 @@ from typing import Any
 
 import click
 
+from o2flow.devices.saved_workflows import from_json
 from o2flow.errors import UserError
 from o2flow.framework.declaring import pipe
+from o2flow.framework.declaring.workflow import Workflow
 from o2flow.framework.log import start_driver_log
 from o2flow.framework.processes.standard_output import stdout_may_fail
 from o2flow.ops.farm.options import DEFAULT_CORES, DEFAULT_MEMORY, ClusterOptions, FarmOptions
@@ -71,14 +73,14 @@ def main(**given: Any) -> None:
         raise UserError("the farm needs Dask: pip install 'o2flow[farm]'")
     pipe.prepare_standard_streams()
     try:
-        workflow = pipe.read_upstream("o2flow-farm", can_run_alone=False)
+        upstream = pipe.read_upstream("o2flow-farm", can_run_alone=False)
     except pipe.UpstreamError:
         sys.exit(1)
     from o2flow.ops.farm.run import run_farm
     from o2flow.ops.farm.template import Template
 
     start_driver_log("info", _show)
-    sys.exit(run_farm(Template(workflow), options, cluster))
+    sys.exit(run_farm(Template(from_json(upstream) if upstream else Workflow()), options, cluster))
 
 
 def _show(text: str) -> None:

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from o2flow.devices.barrel.specs import gpu_reconstruction
+from o2flow.devices.command import workflow_command
 from o2flow.devices.its.specs import TRACKER
 from o2flow.devices.tpc.specs import DECODER, FLAT_DECODER
 from o2flow.errors import UserError
-from o2flow.framework.declaring.command import workflow_command
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 from o2flow.workflows.type_lists import LACKING_TPC_OPTIONS, parse_types
 

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from o2flow.devices.command import workflow_command
 from o2flow.devices.qc.specs import FILE_QC, INFILE, ITS_ONLY_QC, QC
 from o2flow.errors import UserError
-from o2flow.framework.declaring.command import workflow_command
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 
 _WITHOUT_TPC = OptionSpec(

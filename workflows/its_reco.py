@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from o2flow.devices.command import workflow_command
 from o2flow.devices.its.specs import GPU_TRACKER, TRACK_WRITER, TRACKER
 from o2flow.errors import UserError
-from o2flow.framework.declaring.command import workflow_command
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec, lacking, lacking_flag
 
 _FROM_CLUSTERS = "o2flow starts from clusters"

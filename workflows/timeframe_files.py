@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from o2flow.devices.command import workflow_command
 from o2flow.devices.dpl.specs import DATASPEC, TIMEFRAME_READER, TIMEFRAME_WRITER, giving, name_option, taking
-from o2flow.framework.declaring.command import workflow_command
 from o2flow.framework.declaring.specs import DeviceSpec
 
 

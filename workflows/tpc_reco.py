@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from o2flow.devices.command import workflow_command
 from o2flow.devices.tpc import specs as tpc
 from o2flow.errors import UserError
-from o2flow.framework.declaring.command import workflow_command
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 from o2flow.workflows.type_lists import LACKING_TPC_OPTIONS, parse_types
 

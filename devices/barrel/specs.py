@@ -33,6 +33,7 @@ def gpu_reconstruction(*hosted: DeviceSpec) -> DeviceSpec:
         conditions=conditions_of(hosted),
         options=tuple(options.values()),
         check_settings=f"{__name__}:check_settings_with_its" if hosts_its(options) else hosted[0].check_settings,
+        built_in=("gpu-reconstruction", *(device.built_in[0] for device in hosted)),
     )
 
 

@@ -1,7 +1,5 @@
 """The declarations of the CTF devices. Every command of a pipe imports this, so it must not import numpy."""
 
-from collections.abc import Sequence
-
 from o2flow.devices.common.reader_options import REPLAY_OPTIONS
 from o2flow.devices.its.specs import CLUSTERS
 from o2flow.devices.tpc.specs import COMPRESSED_FLAT
@@ -46,9 +44,15 @@ def _encoded(detector: str, prefix: str = "") -> tuple[DataSpec, ...]:
     )
 
 
-def ctf_reader(detectors: Sequence[str]) -> DeviceSpec:
+def ctf_reader(*detectors: str) -> DeviceSpec:
     outputs = tuple(spec for detector in detectors for spec in _encoded(detector, f"{detector}_"))
-    return DeviceSpec("ctf-reader", "o2flow.devices.ctf.reader:CtfReader", outputs=outputs, options=_READER_OPTIONS)
+    return DeviceSpec(
+        "ctf-reader",
+        "o2flow.devices.ctf.reader:CtfReader",
+        outputs=outputs,
+        options=_READER_OPTIONS,
+        built_in=("ctf-reader", *detectors),
+    )
 
 
 DECODERS = {
@@ -62,6 +66,7 @@ DECODERS = {
             lacking_flag("mask-noise", "o2flow has no noise map"),
             lacking_flag("its-digits", "o2flow starts from clusters, and makes no digits"),
         ),
+        built_in=("its-entropy-decoder",),
     ),
     "TPC": DeviceSpec(
         "tpc-entropy-decoder",
@@ -69,5 +74,6 @@ DECODERS = {
         inputs=_encoded("TPC"),
         outputs=(COMPRESSED_FLAT, DataSpec("triggers", "TPC/TRIGGERWORDS/0")),
         options=_DECODER_OPTIONS,
+        built_in=("tpc-entropy-decoder",),
     ),
 }

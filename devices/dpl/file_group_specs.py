@@ -18,7 +18,7 @@ class InputOption(NamedTuple):
     file_regex: str | None  # for the files of a directory; None if the reader has an option for that
 
 
-CTF_READER = ctf_reader(()).implementation
+CTF_READER = ctf_reader().implementation
 INPUT_OPTIONS = {
     CTF_READER: InputOption("ctf-input", None),
     CLUSTER_READER.implementation: InputOption("its-cluster-infile", r".*o2clus_its[^/]*\.root"),

@@ -9,7 +9,7 @@ from o2flow.devices.common.reader_options import REPLAY_OPTIONS
 from o2flow.devices.dpl.proxy_channel import DEFAULT_HOST, DEFAULT_PORT, input_channel, output_channel
 from o2flow.errors import UserError
 from o2flow.framework.declaring.key_values import takes_keys
-from o2flow.framework.declaring.queries import parse_query
+from o2flow.framework.declaring.queries import parse_query, query_of
 from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, OptionSpec, lacking
 
 DATASPEC = OptionSpec("dataspec", "text", 'Which data, as "binding:ORIGIN/DESCRIPTION/subspec;…"; * is all.', "*")
@@ -63,11 +63,12 @@ def name_option(name: str, device: DeviceSpec) -> OptionSpec:
 
 def taking(device: DeviceSpec, name: str, dataspec: str, is_sporadic: bool = False) -> DeviceSpec:
     inputs = tuple(replace(spec, many=True) for spec in _data_specs(dataspec, is_sporadic))
-    return replace(device, name=name, inputs=inputs)
+    return replace(device, name=name, inputs=inputs, built_in=(device.name, query_of(inputs)))
 
 
 def giving(device: DeviceSpec, name: str, dataspec: str, is_sporadic: bool = False) -> DeviceSpec:
-    return replace(device, name=name, outputs=_data_specs(dataspec, is_sporadic))
+    outputs = _data_specs(dataspec, is_sporadic)
+    return replace(device, name=name, outputs=outputs, built_in=(device.name, query_of(outputs)))
 
 
 @takes_keys()

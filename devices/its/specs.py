@@ -73,6 +73,7 @@ CLUSTER_READER = DeviceSpec(
         *REPLAY_OPTIONS,
         lacking_flag("without-patterns", "clusters cannot be decoded without their patterns"),
     ),
+    built_in=("its-cluster-reader",),
 )
 
 _TRACKING_OPTIONS = (
@@ -90,8 +91,14 @@ GPU_TRACKER = DeviceSpec(
     conditions=_CONDITIONS,
     options=(*_TRACKING_OPTIONS, GPU_DEVICE),
     check_settings="o2flow.devices.its.specs:check_tracker_settings",
+    built_in=("its-gpu-tracker",),
 )
-TRACKER = replace(GPU_TRACKER, name="its-tracker", options=(*_TRACKING_OPTIONS, replace(GPU_DEVICE, default="cpu")))
+TRACKER = replace(
+    GPU_TRACKER,
+    name="its-tracker",
+    options=(*_TRACKING_OPTIONS, replace(GPU_DEVICE, default="cpu")),
+    built_in=("its-tracker",),
+)
 
 TRACK_WRITER = DeviceSpec(
     "its-track-writer",
@@ -104,6 +111,7 @@ TRACK_WRITER = DeviceSpec(
         lacking("nevents", "every timeframe is written; use the reader's --max-tf", but=("-1",)),
         *LACKING_WRITER_OPTIONS,
     ),
+    built_in=("its-track-writer",),
 )
 
 
@@ -111,7 +119,7 @@ def tracker_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) 
     from o2flow.its.settings import make_settings  # the reader's command has no use for it
 
     keys = keys_beginning(KEY_PREFIXES, key_values)
-    if not options.get("ccdb-meanvertex-seed"):
+    if not options["ccdb-meanvertex-seed"]:
         return make_settings(options["tracking-mode"], options["beam-type"], keys)
     settings = make_settings(options["tracking-mode"], options["beam-type"], {_OVERRIDE_KEY: "true", **keys})
     if not settings.vertexer.uses_mean_vertex:

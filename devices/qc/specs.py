@@ -28,8 +28,13 @@ ITS_ONLY_QC = DeviceSpec(
     "o2flow.devices.qc.its:QcDevice",
     inputs=tuple(spec for spec in TRACK_WRITER.inputs if spec.binding in _ITS_BINDINGS),
     options=_OPTIONS,
+    built_in=("its-qc-without-tpc",),
 )
-QC = replace(ITS_ONLY_QC, inputs=(*ITS_ONLY_QC.inputs, *(replace(spec, optional=True) for spec in CLUSTERS)))
+QC = replace(
+    ITS_ONLY_QC,
+    inputs=(*ITS_ONLY_QC.inputs, *(replace(spec, optional=True) for spec in CLUSTERS)),
+    built_in=("its-qc",),
+)
 INFILE = OptionSpec("infile", "text", "Take a finished track file, or a histogram file, in place of the pipe's tracks.")
 FILE_QC = DeviceSpec(
     "its-qc",
@@ -40,4 +45,5 @@ FILE_QC = DeviceSpec(
         OptionSpec("treename", "text", "With a track file: the name of its tree.  [default: o2sim]"),
         *_OPTIONS,
     ),
+    built_in=("its-file-qc",),
 )

@@ -29,7 +29,7 @@ class DecoderDevice(OverlappingProcessor):
         may_overlap = context.may_overlap and backend is None
         backend = backend or open_tpc_backend(settings, context.lane)
         log.info("TPC clusters are decoded on %s", backend.description)
-        allows_dropped = context.options.get(ALLOW_DROPPED.name, False)  # a saved workflow may lack the option
+        allows_dropped = context.options[ALLOW_DROPPED.name]
         make_decoder = partial(Decoder, configured=settings.conditions, allows_dropped=allows_dropped)
         self._decoders = Overlap(backend, make_decoder, may_overlap)
         log_overlap(self._decoders)

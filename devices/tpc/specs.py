@@ -65,12 +65,14 @@ COMPRESSED_READER = DeviceSpec(
             "clusterbranch", "text", "The branch of O2's ROOT file, without its _0.  [default: TPCCompClusters]"
         ),
     ),
+    built_in=("tpc-compressed-cluster-reader",),
 )
 CLUSTER_READER = DeviceSpec(
     "tpc-native-cluster-reader",
     "o2flow.devices.tpc.readers:ClusterReader",
     outputs=(*CLUSTERS, *_TRACKS),
     options=_READER_OPTIONS,
+    built_in=("tpc-native-cluster-reader",),
 )
 
 DECODER = DeviceSpec(
@@ -80,8 +82,9 @@ DECODER = DeviceSpec(
     outputs=CLUSTERS,
     options=(GPU_DEVICE, VERIFY, ALLOW_DROPPED),
     check_settings="o2flow.devices.tpc.specs:check_decoder_settings",
+    built_in=("tpc-cluster-decoder",),
 )
-FLAT_DECODER = replace(DECODER, inputs=(COMPRESSED_FLAT,))
+FLAT_DECODER = replace(DECODER, inputs=(COMPRESSED_FLAT,), built_in=("tpc-cluster-decoder-flat",))
 ENCODER = DeviceSpec(
     "tpc-cluster-encoder",
     "o2flow.devices.tpc.encoder:EncoderDevice",
@@ -89,6 +92,7 @@ ENCODER = DeviceSpec(
     outputs=(COMPRESSED,),
     options=(GPU_DEVICE,),
     check_settings="o2flow.devices.tpc.specs:check_encoder_settings",
+    built_in=("tpc-cluster-encoder",),
 )
 
 CLUSTER_WRITER = DeviceSpec(
@@ -96,14 +100,16 @@ CLUSTER_WRITER = DeviceSpec(
     "o2flow.devices.tpc.writers:ClusterWriterDevice",
     inputs=CLUSTERS,
     options=_WRITER_OPTIONS,
+    built_in=("tpc-native-cluster-writer",),
 )
 COMPRESSED_WRITER = DeviceSpec(
     "tpc-compcluster-writer",
     "o2flow.devices.tpc.writers:CompressedWriterDevice",
     inputs=(COMPRESSED,),
     options=_WRITER_OPTIONS,
+    built_in=("tpc-compcluster-writer",),
 )
-FLAT_WRITER = replace(COMPRESSED_WRITER, inputs=(COMPRESSED_FLAT,))
+FLAT_WRITER = replace(COMPRESSED_WRITER, inputs=(COMPRESSED_FLAT,), built_in=("tpc-compcluster-writer-flat",))
 
 
 def tpc_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":

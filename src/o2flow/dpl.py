@@ -12,8 +12,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from o2flow.devices.command import workflow_command
 from o2flow.errors import UserError
-from o2flow.framework.declaring.command import workflow_command
 from o2flow.framework.declaring.pipe import fail_downstream
 from o2flow.framework.declaring.specs import CompletionPolicy
 from o2flow.framework.declaring.user_specs import DECLARATION, Declaration, OutputFile, spec_of

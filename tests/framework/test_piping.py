@@ -7,7 +7,7 @@ import pytest
 def test_a_saved_workflow_can_be_continued(bench):
     bench.run("toy counter --count 2 | toy doubler | cat > saved.json")
     saved = json.loads((bench.work / "saved.json").read_text())
-    assert (saved["version"], [device["name"] for device in saved["workflow"]]) == (3, ["counter", "doubler"])
+    assert (saved["version"], [device["name"] for device in saved["workflow"]]) == (4, ["counter", "doubler"])
 
     run = bench.run("toy summer -b --run -b < saved.json | cat")
 

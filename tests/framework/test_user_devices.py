@@ -161,7 +161,7 @@ def test_a_signature_that_does_not_fit_is_refused(code, inputs, outputs, message
 def test_options_follow_from_defaults_and_annotations():
     spec = spec_of(device("x:A/B/0", "y:A/C")(has_options))
 
-    assert [option.kind for option in spec.options] == ["number", "text", "integer", "flag", "text"]
+    assert [option.kind for option in spec.options] == ["number", "text", "integer", "flag", "output-file"]
     assert not spec.is_stateless
 
 

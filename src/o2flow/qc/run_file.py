@@ -11,12 +11,12 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 import uproot
 from hist import Hist, axis
 
 from o2flow.errors import FormatError
-from o2flow.framework.declaring.plain_data import rebuild
 from o2flow.io.access import writing
 from o2flow.io.formats import FORMAT_KEY, Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
@@ -100,7 +100,7 @@ def _is_of_first_format(facts_text: str) -> bool:
 
 
 def _facts(text: str) -> Facts:
-    facts = rebuild(Facts, {name: value for name, value in json.loads(text).items() if name != "version"})
+    facts = msgspec.convert({name: value for name, value in json.loads(text).items() if name != "version"}, Facts)
     if facts.display:
         _check_display(facts.display)
     return facts

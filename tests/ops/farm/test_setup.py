@@ -26,7 +26,7 @@ from o2flow.ops.farm.template import Template
 from o2flow.workflows import farm
 
 ITS = (CLUSTER_READER, TRACKER, TRACK_WRITER)
-CTF = (ctf_reader(["ITS"]), DECODERS["ITS"], TRACKER, TRACK_WRITER)
+CTF = (ctf_reader("ITS"), DECODERS["ITS"], TRACKER, TRACK_WRITER)
 TPC = (COMPRESSED_READER, DECODER, CLUSTER_WRITER)
 
 

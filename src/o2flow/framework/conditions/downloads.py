@@ -6,8 +6,9 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
+import msgspec
+
 from o2flow.framework.conditions.objects import LOOK_AHEAD_MS, ConditionObject, Validity, digest
-from o2flow.framework.declaring.plain_data import rebuild
 from o2flow.framework.processes.whole_files import write_whole
 from o2flow.io.access import writing
 
@@ -51,7 +52,7 @@ class Downloads:
         listing = Listing({}, [])
         for file in self._folder.glob(f"*{_SUFFIX}"):
             try:
-                download = rebuild(Download, json.loads(file.read_bytes()))
+                download = msgspec.convert(json.loads(file.read_bytes()), Download)
                 if download.version not in (1, CACHE_VERSION) or download.file_name != file.name:
                     raise ValueError
                 listing.stored_at[download] = file.stat().st_mtime_ns

@@ -16,7 +16,7 @@ from o2flow.framework.declaring.merging import check_whole_pipe, configure, exte
 from o2flow.framework.declaring.options import SpecOption, given_values, listed_names, unknown_option
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 from o2flow.framework.declaring.stage import check_options_have_a_device, make_stage, split_off_quoted_options
-from o2flow.framework.declaring.workflow import Workflow, to_json
+from o2flow.framework.declaring.workflow import Workflow, WorkflowReader, to_json
 from o2flow.framework.planning.plan import Plan
 from o2flow.framework.planning.topology import build_topology
 from o2flow.framework.processes.standard_output import give_up_stdout
@@ -40,19 +40,11 @@ _NOTHING_HAS_RUN = (
 )
 
 
-def workflow_command(
-    devices: Sequence[DeviceSpec], options: Sequence[OptionSpec] = ()
-) -> Callable[[Definition], click.Command]:
-    """`devices` are all that the command may add; their options become its own, beside `options`.
-
-    The decorated function gets the values of `options`, and returns the devices to add this time.
-    """
-    return lambda definition: click.version_option(__version__)(WorkflowCommand(definition, devices, options))
-
-
 class WorkflowCommand(click.Command):
-    def __init__(self, definition: Definition, devices: Sequence[DeviceSpec], options: Sequence[OptionSpec]) -> None:
-        self._definition, self._devices, self._own_options = definition, devices, options
+    def __init__(
+        self, definition: Definition, devices: Sequence[DeviceSpec], options: Sequence[OptionSpec], read: WorkflowReader
+    ) -> None:
+        self._definition, self._devices, self._own_options, self._read = definition, devices, options, read
         device_options = [option for device in devices for option in device.options]
         specs = {spec.name: spec for spec in (*options, *device_options, *common.SHARED_OPTIONS)}
         super().__init__(
@@ -62,6 +54,7 @@ class WorkflowCommand(click.Command):
             epilog=_EPILOG.format(", ".join(device.name for device in devices) or "none"),
             context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
         )
+        click.version_option(__version__)(self)
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         records = {parameter: parameter.get_help_record(ctx) for parameter in self.get_params(ctx)}
@@ -95,7 +88,8 @@ class WorkflowCommand(click.Command):
             check_options_have_a_device(given, devices, self._devices)
             stage = make_stage(ctx.command_path, given, devices, ctx.meta[_QUOTED_OPTIONS], self._suggestions(ctx))
         with _setup_step(ctx, "unable to merge configurations in"):
-            workflow = extended(pipe.read_upstream(ctx.command_path, _can_run_alone(devices)), stage, devices)
+            upstream = pipe.read_upstream(ctx.command_path, _can_run_alone(devices))
+            workflow = extended(self._read(upstream) if upstream else Workflow(), stage, devices)
         if not workflow.devices:
             _fail(ctx, "Empty workflow provided while running in batch mode.")
         with _setup_step(ctx, "error parsing options of"):

@@ -37,7 +37,7 @@ def _covers(full: DeviceSpec, other: DeviceSpec) -> bool:
     """Whether it is the same device, with at most more options and more optional inputs, outputs and conditions."""
 
     def core(device: DeviceSpec) -> DeviceSpec:
-        return replace(device, inputs=(), outputs=(), conditions=(), options=())
+        return replace(device, inputs=(), outputs=(), conditions=(), options=(), built_in=())
 
     def options(device: DeviceSpec) -> set[OptionSpec]:
         return {replace(option, help="") for option in device.options}

@@ -13,7 +13,6 @@ from itertools import takewhile
 from typing import TYPE_CHECKING
 
 from o2flow.errors import UserError
-from o2flow.framework.declaring.workflow import Workflow, from_json
 from o2flow.framework.processes.whole_files import lock
 
 if TYPE_CHECKING:
@@ -78,16 +77,16 @@ def is_read_by_another_program() -> bool:
             return is_taken
 
 
-def read_upstream(executable: str, can_run_alone: bool) -> Workflow:
-    """The workflow of the commands to the left. Their log lines are passed on."""
+def read_upstream(executable: str, can_run_alone: bool) -> str | None:
+    """The JSON of the commands to the left. Their log lines are passed on."""
     mode = os.fstat(_STDIN).st_mode
     is_pipe = stat.S_ISFIFO(mode)
     if not (_wait_for_input(executable, can_run_alone) if is_pipe else stat.S_ISREG(mode)):
-        return Workflow()
+        return None
     start = _peek(is_pipe)
     is_ours = _GREETING.encode() in start or start.lstrip().startswith((b"{", b"["))
     if start and not is_ours and _origin().name == "INHERITED":
-        return Workflow()  # the rest of a script, or of a loop's list, which must stay unread
+        return None  # the rest of a script, or of a loop's list, which must stay unread
     content = sys.stdin.buffer.read(MAX_WORKFLOW_BYTES + 1)
     if len(content) > MAX_WORKFLOW_BYTES:
         raise UserError(f"stdin holds no workflow: it has more than {MAX_WORKFLOW_BYTES} bytes")
@@ -97,7 +96,7 @@ def read_upstream(executable: str, can_run_alone: bool) -> Workflow:
         raise UpstreamError
     if is_pipe and (is_ours or _origin().name == "PIPELINE"):
         raise UserError(f"No workflow came through stdin: an earlier command has failed, or is misspelt. {_ADVICE}")
-    return Workflow()
+    return None
 
 
 def _wait_for_input(executable: str, can_run_alone: bool) -> bool:
@@ -131,7 +130,7 @@ def _origin() -> "Origin":
     return stdin_origin()
 
 
-def _parse(text: str) -> Workflow:
+def _parse(text: str) -> str:
     lines = text.strip().splitlines()
     preamble = list(takewhile(lambda line: not line.startswith("{"), lines))
     body = lines[len(preamble) :]
@@ -142,4 +141,4 @@ def _parse(text: str) -> Workflow:
         raise UserError(f"stdin holds no workflow: it starts with {preamble[0][:60]!r}. {_ADVICE}")
     for line in filter(str.strip, preamble):
         print(line if line.startswith("[") else f"[WARN] Stray text ahead of the workflow: {line}")
-    return from_json("\n".join(body))
+    return "\n".join(body)

@@ -1,5 +1,7 @@
 """O2's query syntax, `binding:ORIGIN/DESCRIPTION/subspec?key=value;…`, as the specs of a device."""
 
+from collections.abc import Iterable
+
 from o2flow.errors import UserError, did_you_mean
 from o2flow.framework.declaring.specs import ConditionSpec, DataSpec
 from o2flow.messages.data_type import Pattern
@@ -17,6 +19,10 @@ def parse_query(text: str) -> tuple[tuple[DataSpec, ...], tuple[ConditionSpec, .
         tuple(spec for spec in specs if isinstance(spec, DataSpec)),
         tuple(spec for spec in specs if isinstance(spec, ConditionSpec)),
     )
+
+
+def query_of(specs: Iterable[DataSpec]) -> str:
+    return ";".join(f"{spec.binding}:{spec.data_type}{'?lifetime=sporadic' * spec.optional}" for spec in specs)
 
 
 def pattern_of(spec: DataSpec) -> Pattern:

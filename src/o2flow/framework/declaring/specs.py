@@ -11,7 +11,7 @@ CompletionPolicy = Literal["consumeWhenAll", "consumeWhenAllOrdered", "consumeWh
 @dataclass(frozen=True)
 class OptionSpec:
     name: str
-    kind: Literal["text", "integer", "number", "flag"]
+    kind: Literal["text", "integer", "number", "flag", "path", "output-file"]
     help: str = ""
     default: OptionValue = None
     choices: tuple[str, ...] = ()
@@ -71,6 +71,8 @@ class DeviceSpec:
     `check_settings(options, key_values)` runs before any device starts. It raises UserError, or returns
     the keys that it accepts and ignores. Only devices that have it take --configKeyValues: all keys, or those that
     the function names with `takes_keys`.
+    `built_in` is all that a saved workflow holds of one of o2flow's own devices: its stable name, and then the
+    arguments with which the catalogue declares it again.
     """
 
     name: str
@@ -82,6 +84,7 @@ class DeviceSpec:
     check_settings: str | None = None
     completion_policy: CompletionPolicy = "consumeWhenAll"
     keeps_state: bool = False  # from one timeframe to the next; a device without outputs always does
+    built_in: tuple[str, ...] = ()
 
     @property
     def is_stateless(self) -> bool:

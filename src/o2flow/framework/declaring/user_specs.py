@@ -13,9 +13,8 @@ from o2flow.framework.declaring.common_options import SHARED_OPTIONS
 from o2flow.framework.declaring.queries import parse_query, pattern_of
 from o2flow.framework.declaring.specs import CompletionPolicy, DataSpec, DeviceSpec, OptionSpec
 
-DECLARATION = "__o2flow_device__"
+DECLARATION = "__o2flow_device__"  # saved workflows hold this name
 TIMING = "timing"
-OUTPUT_FILE_HELP, PATH_HELP = "A file.", "A path."  # in a saved workflow, these alone tell such options from others
 
 _KINDS: dict[type, Any] = {bool: "flag", int: "integer", float: "number", str: "text"}
 _TAKEN_NAMES = {"help", "version", *(option.name for option in SHARED_OPTIONS)}
@@ -122,10 +121,10 @@ def _option(device: str, parameter: inspect.Parameter) -> OptionSpec:
     name, default = option_name(parameter.name), parameter.default
     if name in _TAKEN_NAMES:
         raise UserError(f"the parameter {parameter.name} of {device} needs another name: all commands have --{name}")
+    if isinstance(default, OutputFile):
+        return OptionSpec(name, "output-file", "A file.", str(default))
     if isinstance(default, Path):
-        return OptionSpec(
-            name, "text", OUTPUT_FILE_HELP if isinstance(default, OutputFile) else PATH_HELP, str(default)
-        )
+        return OptionSpec(name, "path", "A path.", str(default))
     annotated = [kind for kind in (parameter.annotation, *get_args(parameter.annotation)) if kind in _KINDS]
     kind = _KINDS.get(annotated[0] if annotated else str if default is None else type(default))
     if kind is None or default is True or default is parameter.empty:

@@ -1,14 +1,13 @@
 """A workflow as it grows along a shell pipe, and its JSON form."""
 
 import json
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from typing import Any
 
-from o2flow.errors import UserError
-from o2flow.framework.declaring.plain_data import rebuild
 from o2flow.framework.declaring.specs import DeviceSpec, OptionValue
 
-FORMAT_VERSION = 3
-_READABLE_VERSIONS = (2, 3)  # the later only adds a field, which has a default
+FORMAT_VERSION = 4
 _NOTE = "Nothing has run. Pipe this into another o2flow command, or give the last one --run."
 
 
@@ -38,20 +37,18 @@ class Workflow:
     stages: tuple[Stage, ...] = ()
 
 
+# The inverse of `to_json`. It must know the built-in devices, so the framework is given it.
+WorkflowReader = Callable[[str], Workflow]
+
+
 def to_json(workflow: Workflow) -> str:
-    plain = asdict(workflow)
-    content = {"version": FORMAT_VERSION, "note": _NOTE, "workflow": plain["devices"], "metadata": plain["stages"]}
+    devices, stages = [_saved(device) for device in workflow.devices], [asdict(stage) for stage in workflow.stages]
+    content = {"version": FORMAT_VERSION, "note": _NOTE, "workflow": devices, "metadata": stages}
     return json.dumps(content, indent=1) + "\n"
 
 
-def from_json(text: str) -> Workflow:
-    try:
-        plain = json.loads(text)
-        if plain.get("version") not in _READABLE_VERSIONS:
-            raise UserError(
-                f"the workflow on stdin has format version {plain.get('version')}, and this o2flow reads "
-                f"versions 2 and {FORMAT_VERSION}. All commands of a pipe must come from one installation."
-            )
-        return rebuild(Workflow, {"devices": plain.get("workflow"), "stages": plain.get("metadata")})
-    except (ValueError, TypeError, RecursionError) as error:
-        raise UserError(f"the workflow on stdin is cut short or damaged: {error}") from None
+def _saved(device: DeviceSpec) -> dict[str, Any]:
+    """A built-in device is declared anew by the release that reads it. A user's is not, which would run its script."""
+    if device.built_in:
+        return {"name": device.name, "built_in": device.built_in}
+    return {field: value for field, value in asdict(device).items() if field != "built_in"}

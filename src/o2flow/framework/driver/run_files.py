@@ -7,7 +7,6 @@ from pathlib import Path
 from o2flow.errors import UserError
 from o2flow.framework.declaring.common_options import MONITORING, REPORT
 from o2flow.framework.declaring.specs import conditions_of
-from o2flow.framework.declaring.user_specs import PATH_HELP
 from o2flow.framework.driver.fleet import Fleet
 from o2flow.framework.driver.janitor import remove_after_run
 from o2flow.framework.driver.metrics import METRICS_FILE
@@ -60,7 +59,7 @@ def planned_inputs(plan: Plan) -> list[Path]:
             Path(str(configuration.device_options[device.name][option.name]))
             for device in devices
             for option in device.options
-            if option.help == PATH_HELP
+            if option.kind == "path"
         ),
     ]
 

@@ -10,10 +10,11 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+import msgspec
+
 from o2flow.errors import UserError
 from o2flow.framework.conditions.service import ConditionsServer
 from o2flow.framework.declaring.common_options import SEVERITY
-from o2flow.framework.declaring.plain_data import rebuild
 from o2flow.framework.driver.janitor import use_janitor
 from o2flow.framework.log import log, start_device_log
 from o2flow.framework.planning.topology import CONDITIONS_DEVICE
@@ -31,7 +32,7 @@ _LONGEST_MESSAGE = 10_000
 
 def main() -> None:
     die_with_parent(os.getppid())  # which may be a --child-driver
-    launch = rebuild(Launch, json.load(sys.stdin))
+    launch = msgspec.convert(json.load(sys.stdin), Launch)
     start_device_log(str(launch.plan.configuration.device_options[launch.seat.device][SEVERITY.name]))
     use_janitor(launch.janitor_pipe)
     for descriptor in launch.inherited_descriptors:

@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from o2flow.devices.command import workflow_command
 from o2flow.devices.its.specs import TRACKER
 from o2flow.devices.tpc.specs import DECODER
 from o2flow.errors import UserError
-from o2flow.framework.declaring.command import workflow_command
 from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, OptionSpec
 
 SCRATCH_PREFIX = "o2flow-benchmark-"

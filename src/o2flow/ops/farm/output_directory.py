@@ -11,9 +11,10 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from o2flow.errors import UserError
 from o2flow.framework.conditions.usage import Usage
-from o2flow.framework.declaring.plain_data import rebuild
 from o2flow.framework.driver.janitor import remove
 from o2flow.framework.log import log
 from o2flow.framework.planning.recorded_settings import first_difference
@@ -174,8 +175,8 @@ class OutputDirectory:
                 raise UserError(f"{folder / RECORD_FILE} has version {stored['version']}, and not {RECORD_VERSION}")
             if stored["version"] > 1 and stored.pop("checksum") != _checksum(stored):
                 return None
-            record = rebuild(TaskRecord, stored["task"])
-            self.conditions[record.folder] = [rebuild(Usage, each) for each in stored.get("conditions", ())]
+            record = msgspec.convert(stored["task"], TaskRecord)
+            self.conditions[record.folder] = [msgspec.convert(each, Usage) for each in stored.get("conditions", ())]
             difference = first_difference(stored["provenance"]["settings"], self._provenance.settings)
         except (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError):
             return None

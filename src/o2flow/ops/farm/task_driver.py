@@ -3,11 +3,12 @@
 import json
 import sys
 
-from o2flow.framework.declaring.plain_data import rebuild
+import msgspec
+
 from o2flow.framework.driver.run import run_workflow
 from o2flow.framework.planning.plan import Plan
 from o2flow.framework.processes.parent_death import die_with_parent
 
 if __name__ == "__main__":
     die_with_parent(int(sys.argv[1]))
-    sys.exit(run_workflow(rebuild(Plan, json.load(sys.stdin))))
+    sys.exit(run_workflow(msgspec.convert(json.load(sys.stdin), Plan)))

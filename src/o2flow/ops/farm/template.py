@@ -15,7 +15,6 @@ from o2flow.framework.conditions.usage import Usage, first_change
 from o2flow.framework.declaring import common_options as common
 from o2flow.framework.declaring.merging import check_whole_pipe, configure
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec, OptionValue, conditions_of
-from o2flow.framework.declaring.user_specs import OUTPUT_FILE_HELP, PATH_HELP
 from o2flow.framework.declaring.workflow import Workflow
 from o2flow.framework.planning.plan import Plan
 from o2flow.framework.planning.recorded_settings import provenance_of
@@ -122,12 +121,12 @@ def _in_a_task(device: DeviceSpec, option: OptionSpec, value: OptionValue) -> Op
         return value
     if option.name == OUTPUT_DIR.name and value not in (OUTPUT_DIR.default, "."):
         raise UserError(f"{device.name} has --output-dir {value}: give that option to o2flow-farm instead")
-    if option.name in _OUTPUT_OPTIONS or option.help == OUTPUT_FILE_HELP:
+    if option.name in _OUTPUT_OPTIONS or option.kind == "output-file":
         if os.sep in value or value in (LOG_FILE, REPORT_FILE, RECORD_FILE):
             raise UserError(
                 f"{device.name} has --{option.name} {value}, but each task writes into a folder of its own: "
                 f"give a name without a directory, and none of {LOG_FILE}, {REPORT_FILE} and {RECORD_FILE}"
             )
-    elif (option.name in _PATH_OPTIONS or option.help == PATH_HELP) and os.path.lexists(value):
+    elif (option.name in _PATH_OPTIONS or option.kind == "path") and os.path.lexists(value):
         return str(Path(value).absolute())
     return value

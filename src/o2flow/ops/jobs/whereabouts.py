@@ -9,9 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
 import psutil
 
-from o2flow.framework.declaring.plain_data import rebuild
 from o2flow.framework.driver.activity import activity_with_timeframe
 from o2flow.framework.processes.board import Board, State
 from o2flow.framework.processes.launch import DEVICE_MODULE, Launch
@@ -103,7 +103,7 @@ def _board_of(pid: int) -> Board:
     files = Path(f"/proc/{pid}/fd")
     if not (files / "0").is_file():
         raise ValueError("no launch")
-    launch = rebuild(Launch, json.loads((files / "0").read_bytes()))
+    launch = msgspec.convert(json.loads((files / "0").read_bytes()), Launch)
     file = os.open(files / str(launch.board_file), os.O_RDWR)
     try:
         return Board(file, list(launch.plan.seats))

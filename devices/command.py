@@ -1,0 +1,23 @@
+"""Makes an executable that can be piped with those of the built-in devices."""
+
+from collections.abc import Callable, Sequence
+
+from o2flow.framework.declaring.command import Definition, WorkflowCommand
+from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
+from o2flow.framework.declaring.workflow import Workflow
+
+
+def workflow_command(
+    devices: Sequence[DeviceSpec], options: Sequence[OptionSpec] = ()
+) -> Callable[[Definition], WorkflowCommand]:
+    """`devices` are all that the command may add; their options become its own, beside `options`.
+
+    The decorated function gets the values of `options`, and returns the devices to add this time.
+    """
+    return lambda definition: WorkflowCommand(definition, devices, options, _read_workflow)
+
+
+def _read_workflow(text: str) -> Workflow:
+    from o2flow.devices.saved_workflows import from_json  # the first command of a pipe reads none
+
+    return from_json(text)
