@@ -1,4 +1,4 @@
-"""numpy arrays as payloads. A dtype is written as the header of an .npy file writes it."""
+"""Arrays and tables as payloads. A dtype is written as the header of an .npy file writes it."""
 
 import ast
 import math
@@ -12,6 +12,7 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 from numpy.typing import NDArray
 
 from o2flow.errors import UserError
+from o2flow.messages.table import Rows, Table
 
 Array = NDArray[Any]
 
@@ -45,9 +46,14 @@ def given_array(name: str, values: Any) -> Array:
         raise UserError(f"{name} is no array of numbers: {error}") from None
 
 
-def payload_bytes(array: Array) -> NDArray[np.uint8]:
-    """The array's memory in C order. As plain bytes, structured arrays are copied at the speed of memcpy."""
+def payload_bytes(array: Rows) -> NDArray[np.uint8]:
+    """The array's memory in C order, or a table's records. As plain bytes, those are copied at the speed of memcpy."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+
+
+def view_table(buffer: bytes | memoryview | mmap, offset: int, dtype: str, rows: int, pitch: int) -> Table:
+    memory = view_payload(buffer, offset, dtype, (pitch,))
+    return Table(memory.view(np.uint8), memory.dtype, pitch, rows)
 
 
 def view_payload(buffer: bytes | memoryview | mmap, offset: int, dtype: str, shape: tuple[int, ...]) -> Array:

@@ -10,7 +10,7 @@ import msgpack
 
 from o2flow.messages.data_type import DataType
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
 NO_TIME = 0
 
 
@@ -32,11 +32,12 @@ class Segment(NamedTuple):
 
 
 class Part(NamedTuple):
-    """One array of a timeslice."""
+    """One array or table of a timeslice."""
 
     data_type: DataType
     dtype: str
     shape: tuple[int, ...]
+    pitch: int | None = None  # of a table
     segment: Segment | None = None  # None if the payload is a frame
     offset: int = 0
 
@@ -113,7 +114,7 @@ def decode(encoded: bytes) -> tuple[str, Header]:
 
 def _data(timeslice: int, timing: Any, parts: Any, why_dropped: str | None, wants_done: bool) -> Data:
     rebuilt = [
-        Part(DataType(*data_type), dtype, shape, segment and Segment(*segment), offset)
-        for data_type, dtype, shape, segment, offset in parts
+        Part(DataType(*data_type), dtype, shape, pitch, segment and Segment(*segment), offset)
+        for data_type, dtype, shape, pitch, segment, offset in parts
     ]
     return Data(timeslice, Timing(*timing), tuple(rebuilt), why_dropped, wants_done)

@@ -1,6 +1,7 @@
 """A timeframe as it leaves its workflow, for a file or a proxy: a header, and a checksummed payload for each array.
 
 Unlike the headers inside a workflow, this format is stored and its bytes may be anybody's, so every field is checked.
+Other programs read it too, so a table is stored as its records.
 """
 
 import math
@@ -14,6 +15,7 @@ from o2flow.errors import FormatError
 from o2flow.messages.arrays import Array, decode_dtype, encode_dtype, payload_bytes, view_payload
 from o2flow.messages.data_type import DataType
 from o2flow.messages.headers import Timing
+from o2flow.messages.table import Table
 
 RECORD_VERSION = 1
 MAX_HEADER_BYTES = 1 << 20
@@ -24,7 +26,7 @@ _TIMING_BITS = Timing(32, 32, 32, 63)
 
 class Timeframe(NamedTuple):
     timing: Timing
-    arrays: Mapping[DataType, Array]
+    arrays: Mapping[DataType, Array | Table]
     why_dropped: str | None = None
 
 

@@ -1,6 +1,7 @@
 """A CPU back end that is as late as a GPU may be, so that overlap can be tested without one."""
 
 import ctypes
+from dataclasses import replace
 from functools import partial
 
 from o2flow.compute.backend import Backend
@@ -38,6 +39,11 @@ class LateBackend(CpuBackend):
     def fetch_into(self, array, target):
         target.reshape(-1).view("u1")[: array.nbytes] = 0xEE
         self.queue.append(partial(ctypes.memmove, target.ctypes, array.checked_address(), array.nbytes))
+
+    def _fetch_columns(self, source, target, columns, pitches):
+        for column in range(columns):
+            shifted = replace(source, address=source.address + column * pitches[0])
+            self.fetch_into(shifted, target[column * pitches[1] :])
 
     def download_into(self, array, target):
         self.fetch_into(array, target)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.its.records import Records
+from o2flow.messages.table import Rows
 from o2flow.qc.kinematics import along_and_across, arcs, helices_at, wrapped
 from o2flow.simulation.helix import Floats, Helices, curvature
 
@@ -18,14 +18,14 @@ class Approach(NamedTuple):
     dca_z: Floats
 
 
-def field_from_bending(tracks: Records) -> float:
+def field_from_bending(tracks: Rows) -> float:
     """For a file that has not stored it. The median of a few hundred tracks is good to about 1%."""
     fields = arcs(tracks)[0].curvature / curvature(tracks["inner"]["q2pt"], 1.0)
     finite = fields[np.isfinite(fields)]
     return float(np.median(finite)) if len(finite) else 0.0
 
 
-def track_helices(tracks: Records, bz: float) -> Helices:
+def track_helices(tracks: Rows, bz: float) -> Helices:
     return helices_at(tracks["inner"], curvature(tracks["inner"]["q2pt"].astype(np.float64), bz))
 
 
@@ -37,7 +37,7 @@ def approach(helices: Helices, point: dict[str, Floats]) -> Approach:
     return Approach(wrapped(there.phi), along_and_across(there, point)[1], there.z - point["z"])
 
 
-def nearest_vertices(helices: Helices, tracks: Records, vertices: Records) -> NDArray[np.int32]:
+def nearest_vertices(helices: Helices, tracks: Rows, vertices: Rows) -> NDArray[np.int32]:
     """Per track, the vertex of its readout frames that is nearest along the beam, or -1."""
     nearest, distance = np.full(len(tracks), -1, np.int32), np.full(len(tracks), np.inf)
     if not len(vertices):

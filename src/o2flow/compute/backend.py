@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from o2flow.compute.arguments import Argument, Signature
 from o2flow.compute.launches import LaunchShape
 from o2flow.compute.memory import Array, Block, Count, Pool, Result
+from o2flow.messages.table import Table, runs_of
 
 # Runs a kernel: takes the most items there can be, and the packed arguments.
 Launcher = Callable[[int, bytes], None]
@@ -57,6 +58,9 @@ class Backend(ABC):
     def empty(self, size: int, dtype: DTypeLike) -> Array:
         """An array that lasts until the present level of the pool is popped."""
         return self.pool.take(int(size), np.dtype(dtype))
+
+    def empty_table(self, rows: int, dtype: DTypeLike) -> Table:
+        return Table.empty(rows, dtype, lambda nbytes: self.empty(nbytes, np.uint8))
 
     def zeros(self, size: int, dtype: DTypeLike) -> Array:
         array = self.empty(size, dtype)
@@ -109,6 +113,15 @@ class Backend(ABC):
     def fetch_into(self, array: Array, target: NDArray[Any]) -> None:
         self.download_into(array, target)
 
+    def fetch_rows(self, table: Table, target: Table) -> None:
+        """Like fetch_into, from a table on the device into the first rows of one on the host."""
+        for offset, size, columns in runs_of(table.dtype) if table.size else ():
+            start, place = offset * table.pitch + table.first * size, offset * target.pitch + target.first * size
+            pitches = table.pitch * size, target.pitch * size
+            self._fetch_columns(
+                table.memory[start : start + table.size * size], target.memory[place:], columns, pitches
+            )
+
     def wait(self) -> None:  # noqa: B027
         """For all earlier work."""
 
@@ -153,6 +166,10 @@ class Backend(ABC):
 
     @abstractmethod
     def _copy_in(self, array: Array, values: NDArray[Any]) -> None: ...
+
+    @abstractmethod
+    def _fetch_columns(self, source: Array, target: NDArray[Any], columns: int, pitches: tuple[int, int]) -> None:
+        """`source` is the bytes of the first column. The pitches are in bytes, on the device and on the host."""
 
     @abstractmethod
     def _load(self, folder: str, library: ctypes.CDLL) -> Callable[[Signature], Launcher]: ...

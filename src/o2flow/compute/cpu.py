@@ -85,9 +85,12 @@ class CpuBackend(Backend):
     def _copy_in(self, array: Array, values: NDArray[Any]) -> None:
         self._copy(_in_place(values), array)
 
-    def _copy(self, source: Array, target: Array) -> None:
-        tiles = -(-source.nbytes // _TILE_BYTES)
-        self.kernels("compute").copy_bytes(tiles, _TILE_BYTES, source.view(np.uint8), target.view(np.uint8))
+    def _fetch_columns(self, source: Array, target: NDArray[Any], columns: int, pitches: tuple[int, int]) -> None:
+        self._copy(source, _in_place(target), columns, pitches)
+
+    def _copy(self, source: Array, target: Array, columns: int = 1, pitches: tuple[int, int] = (0, 0)) -> None:
+        tiles, sides = -(-source.nbytes // _TILE_BYTES), (source.view("u1"), pitches[0], target.view("u1"), pitches[1])
+        self.kernels("compute").copy_bytes(columns * tiles, _TILE_BYTES, tiles, *sides)
 
     def _load(self, folder: str, library: ctypes.CDLL) -> Callable[[Signature], Launcher]:
         def find(signature: Signature) -> Launcher:

@@ -150,6 +150,12 @@ class GpuBackend(Backend):
         self._in_transit.append(target)
         self._copy(target.ctypes.data, array.checked_address(), array.nbytes, self._runtime.memcpyDeviceToHost)
 
+    def _fetch_columns(self, source: Array, target: NDArray[Any], columns: int, pitches: tuple[int, int]) -> None:
+        self._lock_pages(target)
+        self._in_transit.append(target)
+        sides = (target.ctypes.data, pitches[1], source.checked_address(), pitches[0])
+        self._runtime.memcpy2DAsync(*sides, source.size, columns, self._runtime.memcpyDeviceToHost, self._stream.ptr)
+
     def wait(self) -> None:
         self._stream.synchronize()
         self._in_transit.clear()

@@ -27,7 +27,7 @@ class Drop(Exception):
         self.stand_in = stand_in or {}
 
 
-Arrays = Mapping[str, Array]  # by binding
+Arrays = Mapping[str, Any]  # by binding: NumPy arrays, and column tables (messages/table.py)
 Timeframes = Iterator[tuple[Timing, Arrays | Drop]]
 
 

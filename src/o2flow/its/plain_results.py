@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from o2flow.its.loose_points import SortedTimeframe
 from o2flow.its.records import Reconstruction, Records
+from o2flow.messages.table import Rows
 
 _WHEN = [("timeframe", "i8"), ("frame", "i8")]
 
@@ -18,14 +19,14 @@ PLAIN_VERTEX = np.dtype(
 )
 
 
-def momenta(states: Records, has_field: bool) -> dict[str, Records]:
+def momenta(states: Rows, has_field: bool) -> dict[str, Records]:
     q2pt = states["q2pt"] if has_field else np.full(len(states), np.nan, np.float32)
     with np.errstate(divide="ignore"):
         pt = 1 / np.abs(q2pt)
     return {"pt": pt, "eta": np.arcsinh(states["tgl"]), "charge": np.sign(np.nan_to_num(q2pt)).astype(np.int8)}
 
 
-def vertex_positions(vertices: Records) -> dict[str, Records]:
+def vertex_positions(vertices: Rows) -> dict[str, Records]:
     """With their errors and their numbers of contributors."""
     errors = {f"sigma_{axis}": np.sqrt(vertices["cov"][:, at]) for axis, at in (("x", 0), ("y", 2), ("z", 5))}
     return {axis: vertices[axis] for axis in "xyz"} | errors | {"contributors": vertices["contributors"]}

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.messages.table import Table
+
 Records = NDArray[Any]
 
 CHIP_ROWS, CHIP_COLUMNS = 512, 1024
@@ -134,10 +136,10 @@ class Conditions:
 class Reconstruction:
     """One timeframe of output. Tracks and vertices are in order of their frame."""
 
-    tracks: Records  # TRACK
+    tracks: Table  # TRACK
     track_clusters: NDArray[np.int32]  # [track, layer]: the cluster's index in the input, or -1
     track_frames: Records  # FRAME
-    vertices: Records  # VERTEX
+    vertices: Table  # VERTEX
     vertex_frames: Records  # FRAME
 
 

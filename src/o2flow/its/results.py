@@ -18,13 +18,15 @@ from o2flow.its.seeding.vertexer import Vertices
 from o2flow.its.settings import Settings
 from o2flow.its.slices import Slice
 from o2flow.its.track_yield import Yield
+from o2flow.messages.table import Table, pitch_for
 
 _MASKED = int(FrameFlag.MASKED_BY_CLUSTERS | FrameFlag.MASKED_BY_VERTICES)
 
 
 def empty_reconstruction(frames: Records, n_layers: int) -> Reconstruction:
     frames = with_ranges(frames, np.zeros(len(frames), int))
-    return Reconstruction(np.zeros(0, TRACK), np.zeros((0, n_layers), np.int32), frames, np.zeros(0, VERTEX), frames)
+    no_clusters = np.zeros((0, n_layers), np.int32)
+    return Reconstruction(Table.empty(0, TRACK), no_clusters, frames, Table.empty(0, VERTEX), frames)
 
 
 def shares_clusters(track_clusters: NDArray[np.int32]) -> NDArray[np.bool_]:
@@ -54,10 +56,10 @@ class _TrackRoom:
 
     def __init__(self, backend: Backend, n_layers: int) -> None:
         self._backend, self._n_layers, self._size = backend, n_layers, 0
-        self._tracks, self._clusters = np.empty(0, TRACK), np.empty((0, n_layers), np.int32)
+        self._tracks, self._clusters = Table.empty(0, TRACK), np.empty((0, n_layers), np.int32)
 
     @property
-    def filled(self) -> tuple[Records, NDArray[np.int32]]:
+    def filled(self) -> tuple[Table, NDArray[np.int32]]:
         return self._tracks[: self._size], self._clusters[: self._size]
 
     def fetch(self, tracks: FittedTracks, first: int, end: int, share_done: float, take_memory: TakeMemory) -> None:
@@ -65,17 +67,18 @@ class _TrackRoom:
         if size > len(self._tracks):
             capacity = size if share_done == 1 else int(size / share_done * HEADROOM)
             self._move(capacity, self._backend.host_bytes if self._size else take_memory)
-        self._backend.fetch_into(tracks.records[first:end], self._tracks[self._size :])
+        self._backend.fetch_rows(tracks.table[first:end], self._tracks[self._size :])
         self._backend.fetch_into(tracks.clusters[first * layers : end * layers], self._clusters[self._size :])
         self._size = size
 
     def _move(self, capacity: int, take_memory: TakeMemory) -> None:
-        earlier, border = self.filled, capacity * TRACK.itemsize
+        earlier, border = self.filled, pitch_for(capacity) * TRACK.itemsize
         memory = take_memory(border + capacity * self._n_layers * self._clusters.itemsize)
-        self._tracks = memory[:border].view(TRACK)
+        self._tracks = Table(memory[:border], TRACK, pitch_for(capacity), capacity)
         self._clusters = memory[border:].view(np.int32).reshape(capacity, self._n_layers)
         if self._size:
-            self._tracks[: self._size], self._clusters[: self._size] = earlier
+            self._tracks[: self._size].fill(earlier[0])
+            self._clusters[: self._size] = earlier[1]
 
 
 class Results:
@@ -142,7 +145,7 @@ class Results:
         result = Reconstruction(
             *self._room.filled,
             track_frames=with_ranges(frames, self._track_counts),
-            vertices=vertices,
+            vertices=Table.of(vertices),
             vertex_frames=with_ranges(frames, np.bincount(vertices["frame"], minlength=len(frames))),
         )
         return result, Report(

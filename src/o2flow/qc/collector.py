@@ -10,6 +10,7 @@ from o2flow.errors import UserError
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.labels import FAKE_FLAG
 from o2flow.its.records import Reconstruction, Records
+from o2flow.messages.table import Rows
 from o2flow.qc.facts import Display, Facts
 from o2flow.qc.kinematics import arcs, direction, errors_at_birth
 from o2flow.qc.run import LAYERS, Run
@@ -109,7 +110,7 @@ class Collector:
             self._add_errors(truth, result.tracks[is_whole], particles[is_whole])
         self._add_vertex_errors(truth, timeframe, result.vertices)
 
-    def _add_errors(self, truth: Truth, tracks: Records, particles: NDArray[np.int64]) -> None:
+    def _add_errors(self, truth: Truth, tracks: Rows, particles: NDArray[np.int64]) -> None:
         pt, inner = truth["particle_pt"][particles], tracks["inner"]
         expected = truth["particle_charge"][particles] / pt
         errors = {"q2pt": (inner["q2pt"] - expected, np.sqrt(inner["cov"][:, -1]))}
@@ -122,7 +123,7 @@ class Collector:
         for name, (error, deviation) in errors.items():
             self._fill(f"pull_{name}", error / deviation)
 
-    def _add_vertex_errors(self, truth: Truth, timeframe: int, vertices: Records) -> None:
+    def _add_vertex_errors(self, truth: Truth, timeframe: int, vertices: Rows) -> None:
         """Each vertex against the nearest collision of its frame."""
         events = truth["event_tf"] == timeframe
         if not events.any():

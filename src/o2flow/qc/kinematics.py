@@ -7,6 +7,7 @@ import numpy as np
 from o2flow.configs.detector import Detector
 from o2flow.its.material import scattering_of
 from o2flow.its.records import Records
+from o2flow.messages.table import Rows
 from o2flow.simulation.collisions import PION
 from o2flow.simulation.helix import Floats, Helices
 
@@ -25,7 +26,7 @@ def helices_at(states: Records, curvature: Floats) -> Helices:
     return Helices(*_position(states), states["z"], direction(states), states["tgl"], curvature)
 
 
-def arcs(tracks: Records) -> tuple[Helices, Floats]:
+def arcs(tracks: Rows) -> tuple[Helices, Floats]:
     """From each track's innermost cluster to its outermost, and their lengths in the transverse plane."""
     (x, y), (end_x, end_y), inner = _position(tracks["inner"]), _position(tracks["outer"]), tracks["inner"]
     phi, chord = direction(inner), np.hypot(end_x - x, end_y - y)
@@ -34,7 +35,7 @@ def arcs(tracks: Records) -> tuple[Helices, Floats]:
     return Helices(x, y, inner["z"], phi, inner["tgl"], curvature), chord / np.sinc(half_turn / np.pi)
 
 
-def errors_at_birth(tracks: Records, born: dict[str, Floats], detector: Detector) -> dict[str, tuple[Floats, Floats]]:
+def errors_at_birth(tracks: Rows, born: dict[str, Floats], detector: Detector) -> dict[str, tuple[Floats, Floats]]:
     """By parameter, the fitted less the true value and its standard deviation, where the particle was born.
 
     The tracks start on the innermost layer. Their covariance holds at that cluster, so the scattering of a pion in the

@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from o2flow.errors import UserError
 from o2flow.its.records import Reconstruction, Records
+from o2flow.messages.table import Rows
 from o2flow.simulation.truth import Truth
 
 _MIN_PT, _SOFT_PT, _HARD_PT, _MAX_FITTED_PT = 0.1, 0.2, 0.5, 2.0
@@ -174,7 +175,7 @@ def _layers_per_frame(places: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDA
     return places[starts] >> 32, counts
 
 
-def _has_vertex(vertices: Records, frame: int, z: float) -> bool:
+def _has_vertex(vertices: Rows, frame: int, z: float) -> bool:
     return bool(((np.abs(vertices["frame"] - frame) <= 1) & (np.abs(vertices["z"] - z) < _VERTEX_Z_TOLERANCE)).any())
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from o2flow.errors import UserError
 from o2flow.its.plain_results import PLAIN_VERTEX
 from o2flow.its.records import FRAME, TRACK, VERTEX, Reconstruction, Records
+from o2flow.messages.table import Table
 from o2flow.simulation.scoring import Score, score_tracks
 from o2flow.simulation.truth import Truth
 
@@ -42,4 +43,5 @@ def _reconstructions(
         fitted["inner"]["cov"][:, -1] = tracks["sigma_q2pt"][own_tracks] ** 2
         found["z"], found["frame"] = own_vertices["z"], own_vertices["frame"]
         clusters = np.maximum(point_indices[own_tracks] - np.searchsorted(timeframe_of, number), -1)
-        yield Reconstruction(fitted, clusters.astype(np.int32), np.empty(0, FRAME), found, np.empty(0, FRAME))
+        no_frames = np.empty(0, FRAME)
+        yield Reconstruction(Table.of(fitted), clusters.astype(np.int32), no_frames, Table.of(found), no_frames)

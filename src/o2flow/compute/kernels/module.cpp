@@ -8,9 +8,12 @@ O2FLOW_KERNEL(clear_bytes, int item, int tile, Span<u8> bytes) {
   memset(&bytes[first], 0, at_most<i64>(tile, bytes.size - first));
 }
 
-O2FLOW_KERNEL(copy_bytes, int item, int tile, Span<const u8> from, Span<u8> to) {
-  const i64 first = i64(item) * tile;
-  memcpy(&to[first], &from[first], at_most<i64>(tile, from.size - first));
+// `from` and `to` are the first of several columns. Each has `tiles` items, and the next lies a pitch further on.
+O2FLOW_KERNEL(copy_bytes, int item, int tile, int tiles, Span<const u8> from, int from_pitch, Span<u8> to,
+              int to_pitch) {
+  const i64 column = item / tiles, first = i64(item % tiles) * tile;
+  memcpy(to.data + column * to_pitch + first, from.data + column * from_pitch + first,
+         at_most<i64>(tile, from.size - first));
 }
 
 O2FLOW_KERNEL(sum_tiles, Team team, Span<const int> values, const Extent& length, int tile, Span<int> sums) {

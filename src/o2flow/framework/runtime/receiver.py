@@ -9,9 +9,11 @@ from o2flow.framework.processes.board import Phase, State
 from o2flow.framework.processes.launch import Launch
 from o2flow.framework.runtime.mailbox import Mailbox
 from o2flow.framework.runtime.segments import SegmentMaps
-from o2flow.messages.arrays import view_payload
+from o2flow.messages.arrays import Array, view_payload, view_table
+from o2flow.messages.data_type import DataType
 from o2flow.messages.headers import Data, Done, EndOfStream, Restarted
 from o2flow.messages.records import Timeframe
+from o2flow.messages.table import Table
 
 
 class Delivery(NamedTuple):
@@ -88,10 +90,12 @@ class Receiver:
         if data.wants_done:
             self._wanting_done.add((producer, data.timeslice))
         next_frames, maps = iter(frames), self._maps[sender]
-        arrays = {
-            data_type: view_payload(maps.memory(segment) if segment else next(next_frames), offset, dtype, shape)
-            for data_type, dtype, shape, segment, offset in data.parts
-        }
+        arrays: dict[DataType, Array | Table] = {}
+        for data_type, dtype, shape, pitch, segment, offset in data.parts:
+            payload = (maps.memory(segment) if segment else next(next_frames), offset, dtype)
+            arrays[data_type] = (
+                view_payload(*payload, shape) if pitch is None else view_table(*payload, shape[0], pitch)
+            )
         share = self._arrived[data.timeslice][producer] = Timeframe(data.timing, arrays, data.why_dropped)
         if self._takes_any and arrays:
             self._shares.append(Delivery(data.timeslice, share, is_complete=False))

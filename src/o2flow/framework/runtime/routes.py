@@ -10,6 +10,7 @@ from o2flow.framework.log import log
 from o2flow.framework.planning.topology import Topology
 from o2flow.messages.arrays import Array
 from o2flow.messages.data_type import DataType
+from o2flow.messages.table import Table
 
 _remembered = lru_cache(maxsize=4096)  # a proxy's peer chooses the types, so their number has no limit
 
@@ -35,7 +36,7 @@ class OutputRoutes:
         }
         self._data_type, self.consumers_of = _remembered(self._find_data_type), _remembered(self._find_consumers)
 
-    def by_type(self, timeslice: int, outputs: Arrays) -> dict[DataType, Array]:
+    def by_type(self, timeslice: int, outputs: Arrays) -> dict[DataType, Array | Table]:
         arrays = {self._data_type(key): array for key, array in outputs.items()}
         for data_type in self._required - arrays.keys():
             raise ValueError(
@@ -72,7 +73,7 @@ class InputRoutes:
         }
         self._keys = _remembered(self._find_keys)
 
-    def by_binding(self, arrays: Mapping[DataType, Array]) -> Arrays:
+    def by_binding(self, arrays: Mapping[DataType, Array | Table]) -> Arrays:
         inputs = {}
         for data_type, array in arrays.items():
             for key in self._keys(data_type):
@@ -81,7 +82,7 @@ class InputRoutes:
                 inputs[key] = array
         return inputs
 
-    def complete(self, timeslice: int, arrays: Mapping[DataType, Array]) -> Arrays:
+    def complete(self, timeslice: int, arrays: Mapping[DataType, Array | Table]) -> Arrays:
         """Behind a wildcard, only the data shows whether an input has a producer."""
         inputs = self.by_binding(arrays)
         if missing := self._required.keys() - inputs.keys():

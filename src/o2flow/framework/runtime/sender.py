@@ -20,6 +20,7 @@ from o2flow.messages.arrays import Array, encode_dtype, payload_bytes
 from o2flow.messages.data_type import DataType
 from o2flow.messages.headers import Data, Done, EndOfStream, Part, Restarted, Segment
 from o2flow.messages.records import Timeframe
+from o2flow.messages.table import Table
 
 LARGE_PAYLOAD_BYTES = 64 * 1024
 LEAST_WINDOW = 16  # timeslices in flight, if they need no segment
@@ -38,6 +39,16 @@ class _InFlight:
     messages: dict[str, tuple[Data, list[bytes]]]  # by consumer; kept, in case that is restarted
     segments: list[Segment]
     sent_at: float
+
+
+def _as_part(
+    data_type: DataType, data: Array | Table
+) -> tuple[tuple[DataType, str, tuple[int, ...], int | None], Array]:
+    """The fields of its Part that say what it is, and its payload."""
+    if not isinstance(data, Table):
+        return (data_type, encode_dtype(data.dtype), data.shape, None), data
+    table = Table.joined([data]) if data.first else data
+    return (data_type, encode_dtype(table.dtype), table.shape, table.pitch), table.memory
 
 
 class Sender:
@@ -77,13 +88,13 @@ class Sender:
         """Waits for a credit. Every consumer gets a message, so that none waits for an output that was left out."""
         timing, all_arrays, why_dropped = timeframe
         consumers_of = self.routes.consumers_of
-        arrays = {data_type: array for data_type, array in all_arrays.items() if consumers_of(data_type)}
+        wanted = {
+            data_type: _as_part(data_type, data) for data_type, data in all_arrays.items() if consumers_of(data_type)
+        }
+        arrays = {data_type: payload for data_type, (_, payload) in wanted.items()}
         self._wait_for_consumers(lambda: len(self._in_flight) < self._window)
         segments, places = self._share_large_payloads(timeslice, arrays)
-        parts = [
-            Part(data_type, encode_dtype(array.dtype), array.shape, *places.get(data_type, ()))
-            for data_type, array in arrays.items()
-        ]
+        parts = [Part(*head, *places.get(data_type, ())) for data_type, (head, _) in wanted.items()]
         frames = {data_type: array.tobytes() for data_type, array in arrays.items() if data_type not in places}
         sent = _InFlight(timeslice, {}, segments, time.monotonic())
         wants_done = bool(segments) or timeslice % self._timeslices_per_done == 0

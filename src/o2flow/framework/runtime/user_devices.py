@@ -5,11 +5,14 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from o2flow.framework.declaring.specs import DeviceSpec
 from o2flow.framework.declaring.user_specs import TIMING, Declaration, OutputFile, option_name
 from o2flow.framework.device import Arrays, Context, Processor, Source, Timeframes, by_data_type
-from o2flow.messages.arrays import on_host
+from o2flow.messages.arrays import Array, on_host
 from o2flow.messages.headers import Timing
+from o2flow.messages.table import Table
 
 
 class UserSource(Source):
@@ -38,6 +41,7 @@ class UserProcessor(Processor):
         self._arguments[binding] = content
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        inputs = {key: _as_array(value) for key, value in inputs.items()}
         data: dict[str, Any] = {
             spec.binding: by_data_type(inputs, spec.binding) if spec.many else inputs.get(spec.binding)
             for spec in self._spec.inputs
@@ -59,6 +63,13 @@ def _options(declaration: Declaration, context: Context) -> dict[str, Any]:
             value = context.stage_output(Path(value)) if isinstance(parameter.default, OutputFile) else Path(value)
         values[name] = value
     return values
+
+
+def _as_array(value: Array | Table) -> Array:
+    """Users' devices get a table as its records, read-only like every input."""
+    array = np.asarray(value)
+    array.setflags(write=False)
+    return array
 
 
 def _outputs(spec: DeviceSpec, result: Any) -> Arrays:

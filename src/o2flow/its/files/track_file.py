@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sized
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +18,7 @@ from o2flow.io.root.reading import find_branch, find_tree, root_directory, store
 from o2flow.io.root.writer import Branches, Lists, RootWriter
 from o2flow.its.labels import FAKE_FLAG, NOT_SET, Labels, split_labels
 from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction, Records, with_ranges
+from o2flow.messages.table import Table
 
 TRACK_FORMAT = Format("its-tracks", 1)
 
@@ -50,12 +51,12 @@ class TrackEntry:
     annotations: Annotations = _NO_ANNOTATIONS
 
 
-def _state_views(states: Records) -> Columns:
+def _state_views(states: Table) -> Columns:
     parameters = {name: states[name] for name in ("x", "alpha", "y", "z", "snp", "tgl", "q2pt")}
     return parameters | {f"cov{index}": column for index, column in enumerate(states["cov"].T)}
 
 
-def _track_views(tracks: Records, clusters: NDArray[np.int32]) -> Columns:
+def _track_views(tracks: Table, clusters: NDArray[np.int32]) -> Columns:
     """Column names and where their values lie. Writing copies from these views, and reading into them."""
     return {
         "rof": tracks["frame"],
@@ -69,7 +70,7 @@ def _track_views(tracks: Records, clusters: NDArray[np.int32]) -> Columns:
     }
 
 
-def _vertex_views(vertices: Records) -> Columns:
+def _vertex_views(vertices: Table) -> Columns:
     return {
         **{name: vertices[name] for name in "xyz"},
         **{f"cov{index}": column for index, column in enumerate(vertices["cov"].T)},
@@ -87,7 +88,7 @@ def _label_columns(labels: Labels) -> Columns:
     return {"mcLabel": labels, "mcTrack": track, "mcEvent": event, "mcSource": source, "mcFake": labels >= FAKE_FLAG}
 
 
-def _given_or(values: Records | None, records: Records, default: Any) -> Records:
+def _given_or(values: Records | None, records: Sized, default: Any) -> Records:
     if values is not None and len(values) != len(records):
         raise UserError(f"{len(values)} flags or labels do not fit {len(records)} frames, tracks or vertices")
     return np.full(len(records), default) if values is None else values.astype(type(default))
@@ -197,10 +198,10 @@ def _joined(entries: list[Columns]) -> Lists:
 
 def _blank_reconstruction(frames: int, tracks: int, vertices: int, layers: int) -> Reconstruction:
     return Reconstruction(
-        tracks=np.zeros(tracks, TRACK),
+        tracks=Table.empty(tracks, TRACK),
         track_clusters=np.zeros((tracks, layers), np.int32),
         track_frames=np.zeros(frames, FRAME),
-        vertices=np.zeros(vertices, VERTEX),
+        vertices=Table.empty(vertices, VERTEX),
         vertex_frames=np.zeros(frames, FRAME),
     )
 

@@ -158,29 +158,4 @@ O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const
   });
 }
 
-// A team moves `tile` tracks, word by word, so that a GPU reads and writes whole cache lines. Clusters get their
-// numbers in the whole timeframe.
-O2FLOW_KERNEL(gather_tracks, Team team, int tile, Span<const int> good, const Extent& count, Span<const u64> fitted,
-              const FoundTracks& found, Span<const int> order, int n_layers, int first_cluster, Span<u64> tracks,
-              Span<int> clusters) {
-  constexpr int kWords = sizeof(Track) / sizeof(u64);
-  const int group = at_most(team.size(), 32), end = at_most((team.item + 1) * tile, count.items());
-  for (i64 index = team.item * tile + team.rank() / group; index < end; index += team.size() / group) {
-    const i64 from = good[index], first = i64(order[from]) * n_layers;
-    for (int word = team.rank() % group; word < kWords; word += group) {
-      tracks[index * kWords + word] = fitted[from * kWords + word];
-    }
-    for (int layer = team.rank() % group; layer < n_layers; layer += group) {
-      const int cluster = found.clusters[first + layer];
-      clusters[index * n_layers + layer] = cluster < 0 ? -1 : first_cluster + cluster;
-    }
-  }
-}
-
-// Tracks are in the order of their key clusters. `places` are the scanned is_good flags.
-O2FLOW_KERNEL(find_track_starts, int frame, Span<const int> first_cluster, Span<const int> first_of_key,
-              Span<const int> places, Span<int> starts) {
-  starts[frame] = places[first_of_key[first_cluster[frame]]];
-}
-
 }  // namespace its

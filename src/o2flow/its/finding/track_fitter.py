@@ -16,8 +16,7 @@ from o2flow.its.material import upload_material
 from o2flow.its.model import NOMINAL_BZ
 from o2flow.its.records import TRACK
 from o2flow.its.settings import Settings
-
-GATHER_TILE = 128  # Tracks that one team moves.
+from o2flow.messages.table import Table
 
 # The structs FitCuts and TrackLimits.
 _REAL_CUTS = ("max_cluster_chi2", "max_chi2_per_ndf")
@@ -27,7 +26,7 @@ _LIMITS = np.dtype([("min_length", "i4"), ("start_layers", "i4"), ("min_pt", "f4
 
 @dataclass(frozen=True)
 class FittedTracks:
-    records: Array  # TRACK, in order of frame
+    table: Table  # TRACK, in order of frame
     clusters: Array  # [track, layer]
     frame_starts: Array
 
@@ -51,7 +50,7 @@ class TrackFitter:
         """Tracks come out in the order of their key clusters, and so of their frames."""
         backend, kernels, count = self._backend, self._kernels, found.items
         result = FittedTracks(
-            records=backend.empty(count.limit, TRACK),
+            table=backend.empty_table(count.limit, TRACK),
             clusters=backend.empty(found.clusters.size, np.int32),
             frame_starts=backend.empty(decoded.frames + 1, np.int32),
         )
@@ -60,9 +59,8 @@ class TrackFitter:
             tracks, is_good = backend.empty(count.limit, TRACK), backend.empty(count.limit + 1, np.int32)
             kernels.fit_tracks(count, found, order, decoded.points, self._setup, first_frame, tracks, is_good)
             good, n_good = list_flagged(backend, is_good, count)
-            sources = (good, n_good, tracks.view(np.uint64), found, order, self._n_layers, first_cluster)
-            outputs = (result.records.view(np.uint64), result.clusters)
-            kernels.gather_tracks(-(-count.limit // GATHER_TILE), GATHER_TILE, *sources, *outputs)
+            sources = (good, tracks, found, order, self._n_layers, first_cluster)
+            kernels.gather_tracks(n_good, *sources, result.table.memory, result.clusters)
             starts = result.frame_starts
             kernels.find_track_starts(starts.size, decoded.frame_starts, first_of_key, is_good, starts)
         return result

@@ -11,4 +11,5 @@
 #include "its/seeding/stubs.h"
 #include "its/finding/selection.h"
 #include "its/finding/fit.h"
+#include "its/finding/publish.h"
 #include "its/finding/doubts.h"

@@ -1,0 +1,156 @@
+"""Column tables: rows of one structured dtype, held column by column in one piece of memory, on the host or a GPU.
+
+A table has room for `pitch` rows. The number at byte k of a row has its column at byte k * pitch of the memory, so
+the dtype and the pitch say where everything is. compute/kernels/table.h is the kernels' side.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+_PITCH_STEP = 16  # rows, so that a column of floats begins on a cache line
+_ROWS_IN_CACHE = 2048
+_host_bytes = partial(np.empty, dtype=np.uint8)
+
+
+class Run(NamedTuple):
+    """Numbers of one size that follow each other in a row, and so columns that one copy can move."""
+
+    offset: int
+    size: int
+    columns: int
+
+
+@cache
+def runs_of(dtype: np.dtype[Any]) -> tuple[Run, ...]:
+    if not dtype.names or not dtype.fields:
+        raise TypeError(f"a table needs named columns, not {dtype}")
+    runs: list[Run] = []
+    for field, start, *_ in (dtype.fields[name] for name in dtype.names):
+        inner = runs_of(field) if field.names else [(0, field.base.itemsize, field.itemsize // field.base.itemsize)]
+        for offset, size, columns in inner:
+            if runs and runs[-1].size == size and runs[-1].offset + runs[-1].columns * size == start + offset:
+                runs[-1] = runs[-1]._replace(columns=runs[-1].columns + columns)
+            else:
+                runs.append(Run(start + offset, size, columns))
+    return tuple(runs)
+
+
+def pitch_for(rows: int) -> int:
+    return rows + -rows % _PITCH_STEP
+
+
+@dataclass(slots=True, eq=False)
+class Table:
+    """It is indexed like a structured array: a name gives a column or a group of them, and a slice gives rows.
+
+    Both are views. On the host, masks and lists of rows select a copy, and `numpy.asarray` gives the records.
+    """
+
+    memory: Any  # Bytes: a NumPy or CuPy array, or a back end's Array.
+    dtype: np.dtype[Any]
+    pitch: int
+    size: int
+    first: int = 0
+
+    ndim = 1
+
+    @classmethod
+    def empty(cls, rows: int, dtype: DTypeLike, take_bytes: Callable[[int], Any] = _host_bytes) -> Self:
+        dtype, pitch = np.dtype(dtype), pitch_for(rows)
+        return cls(take_bytes(pitch * dtype.itemsize), dtype, pitch, rows)
+
+    @classmethod
+    def of(cls, rows: "NDArray[Any] | Table") -> "Table":
+        """A table as it is, or a copy of records."""
+        if isinstance(rows, Table):
+            return rows
+        table = cls.empty(len(rows), rows.dtype)
+        for columns, records in table._beside(np.ascontiguousarray(rows)):
+            columns[...] = records
+        return table
+
+    @classmethod
+    def joined(cls, parts: Sequence["Table"]) -> Self:
+        table, end = cls.empty(sum(map(len, parts)), parts[0].dtype), 0
+        for part in parts:
+            table[end : (end := end + len(part))].fill(part)
+        return table
+
+    def __len__(self) -> int:
+        return self.size
+
+    @property
+    def shape(self) -> tuple[int]:
+        return (self.size,)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __getitem__(self, key: str | slice | NDArray[Any]) -> Any:
+        if isinstance(key, str):
+            return self._field(key)
+        if isinstance(key, slice) and key.step is None:
+            first, end, _ = key.indices(self.size)
+            return Table(self.memory, self.dtype, self.pitch, max(end - first, 0), self.first + first)
+        rows = np.arange(self.size)[key]
+        chosen = Table.empty(len(rows), self.dtype)
+        for target, source in zip(chosen.blocks(), self.blocks(), strict=True):
+            target[...] = source[:, rows]
+        return chosen
+
+    def __setitem__(self, name: str, values: Any) -> None:
+        self._field(name)[...] = values
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        result = np.zeros(self.size, self.dtype)
+        for columns, records in self._beside(result):
+            records[...] = columns
+        return result
+
+    def tobytes(self) -> bytes:
+        return np.asarray(self).tobytes()
+
+    def fill(self, source: "Table") -> None:
+        """From one of the same length and dtype, on the host."""
+        for target, block in zip(self.blocks(), source.blocks(), strict=True):
+            target[...] = block
+
+    def blocks(self) -> Iterator[NDArray[Any]]:
+        """On the host: each run as a [column, row] view."""
+        for run in runs_of(self.dtype):
+            yield self._columns(run.offset, np.dtype(f"u{run.size}"), run.columns)
+
+    def _columns(self, offset: int, dtype: np.dtype[Any], count: int) -> Any:
+        columns = self.memory[offset * self.pitch : (offset + count * dtype.itemsize) * self.pitch].view(dtype)
+        return columns.reshape(count, self.pitch)[:, self.first : self.first + self.size]
+
+    def _field(self, name: str) -> Any:
+        assert self.dtype.fields
+        dtype, offset = self.dtype.fields[name][:2]
+        start = offset * self.pitch
+        if dtype.names:
+            return Table(
+                self.memory[start : start + dtype.itemsize * self.pitch], dtype, self.pitch, self.size, self.first
+            )
+        if dtype.shape:
+            return self._columns(offset, dtype.base, *dtype.shape).T
+        start += self.first * dtype.itemsize
+        return self.memory[start : start + self.size * dtype.itemsize].view(dtype)
+
+    def _beside(self, records: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
+        """Its numbers and the same of the records, in pieces that stay in the cache while they are transposed."""
+        rows = records.view(np.uint8).reshape(self.size, self.dtype.itemsize)
+        for run, block in zip(runs_of(self.dtype), self.blocks(), strict=True):
+            numbers = rows[:, run.offset : run.offset + run.size * run.columns].view(block.dtype).T
+            step = _ROWS_IN_CACHE if run.columns > 1 else self.size + 1
+            for first in range(0, self.size, step):
+                yield block[:, first : first + step], numbers[:, first : first + step]
+
+
+Rows = Table | NDArray[Any]  # for code that only takes columns by name

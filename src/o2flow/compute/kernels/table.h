@@ -1,0 +1,28 @@
+// A column table, laid out as messages/table.py says.
+#pragma once
+
+#include "compute/kernels/kernel.h"
+
+template <class Row>
+struct Table {
+  u8* memory;
+  i64 pitch;
+
+  O2FLOW_FN explicit Table(Span<u8> bytes) : memory(bytes.data), pitch(bytes.size / sizeof(Row)) {}
+
+  // For rows of 4-byte numbers, and one of 8 bytes. The stores of neighbouring threads fill whole cache lines.
+  O2FLOW_FN void store(int row, const Row& values, u64 Row::* wide) const {
+    const u8* const bytes = reinterpret_cast<const u8*>(&values);
+    const int wide_at = int(reinterpret_cast<const u8*>(&(values.*wide)) - bytes);
+    for (int at = 0; at < int(sizeof(Row)); at += 4) {
+      if (at < wide_at || at >= wide_at + 8) column<u32>(at)[row] = *reinterpret_cast<const u32*>(bytes + at);
+    }
+    column<u64>(wide_at)[row] = values.*wide;
+  }
+
+  // The column of the number that lies `offset` bytes into a row.
+  template <class Number>
+  O2FLOW_FN Number* column(int offset) const {
+    return reinterpret_cast<Number*>(memory + offset * pitch);
+  }
+};
