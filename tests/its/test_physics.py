@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from o2flow.configs.loader import Layer, load_detector
-from o2flow.its.model import CURVATURE_PER_Q2PT_AND_KG
 from o2flow.simulation.sample import SimulationOptions, simulate
 from o2flow.simulation.scoring import score_tracks
+from o2flow.track.state import CURVATURE_PER_Q2PT_AND_KG
 
 
 @pytest.fixture

@@ -17,12 +17,12 @@ from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
 from o2flow.qc.collector import Collector
 from o2flow.qc.curves import core_width, key_figures, width_of
-from o2flow.qc.kinematics import arcs
 from o2flow.qc.page import render_page
 from o2flow.qc.run import PULLS
 from o2flow.qc.run_file import read_run, write_run
 from o2flow.simulation.sample import SimulationOptions, simulate
 from o2flow.simulation.scoring import score_tracks
+from o2flow.track.helix import arcs
 
 
 def reconstruct(**options):
@@ -67,7 +67,7 @@ def test_pulls_have_a_width_near_1_in_any_field_and_beam(options):
 
 def test_a_drawn_track_ends_at_its_outermost_cluster(nominal):
     tracks = nominal[1][0].tracks
-    helices, lengths = arcs(tracks)
+    helices, lengths = arcs(tracks["inner"], tracks["outer"])
     end, outer = helices.advanced(lengths), tracks["outer"]
     assert np.allclose(end.x * np.cos(outer["alpha"]) + end.y * np.sin(outer["alpha"]), outer["x"], atol=1e-3)
     assert np.median(np.abs(end.z - outer["z"])) < 0.2

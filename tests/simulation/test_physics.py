@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from o2flow.configs.loader import load_detector
 from o2flow.simulation.barrel import build_barrel, place_chips
 from o2flow.simulation.collisions import PARTICLE, PION
-from o2flow.simulation.helix import Helices, curvature
 from o2flow.simulation.transport import scattering_angle, stopping_power, transport
+from o2flow.track.helix import Helices, curvature
 
 DETECTOR = load_detector()
 BARREL = build_barrel(DETECTOR)

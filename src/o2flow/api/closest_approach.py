@@ -1,40 +1,23 @@
 """Where tracks pass their vertices. They are followed as helices, without the material on the way."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.messages.table import Rows
-from o2flow.qc.kinematics import along_and_across, arcs, helices_at, wrapped
-from o2flow.simulation.helix import Floats, Helices, curvature
+from o2flow.track.helix import Helices, arcs, curvature
 
 _FRAME_APART = 1e4  # cm: further than any z of a vertex, or of a track on its way there
 
 
-class Approach(NamedTuple):
-    phi: Floats
-    dca_xy: Floats  # positive where the track passes to the left of the point, as in O2
-    dca_z: Floats
-
-
 def field_from_bending(tracks: Rows) -> float:
     """For a file that has not stored it. The median of a few hundred tracks is good to about 1%."""
-    fields = arcs(tracks)[0].curvature / curvature(tracks["inner"]["q2pt"], 1.0)
+    fields = arcs(tracks["inner"], tracks["outer"])[0].curvature / curvature(tracks["inner"]["q2pt"], 1.0)
     finite = fields[np.isfinite(fields)]
     return float(np.median(finite)) if len(finite) else 0.0
 
 
 def track_helices(tracks: Rows, bz: float) -> Helices:
-    return helices_at(tracks["inner"], curvature(tracks["inner"]["q2pt"].astype(np.float64), bz))
-
-
-def approach(helices: Helices, point: dict[str, Floats]) -> Approach:
-    """The nearest point in the transverse plane, within half a turn."""
-    (along, across), k = along_and_across(helices, point), helices.curvature
-    path = -np.where(k == 0, along, np.arctan2(k * along, 1 + k * across) / np.where(k == 0, 1, k))
-    there = helices.advanced(path)
-    return Approach(wrapped(there.phi), along_and_across(there, point)[1], there.z - point["z"])
+    return Helices.of_states(tracks["inner"], curvature(tracks["inner"]["q2pt"].astype(np.float64), bz))
 
 
 def nearest_vertices(helices: Helices, tracks: Rows, vertices: Rows) -> NDArray[np.int32]:
@@ -43,7 +26,7 @@ def nearest_vertices(helices: Helices, tracks: Rows, vertices: Rows) -> NDArray[
     if not len(vertices):
         return nearest
     beam = {"x": np.median(vertices["x"]), "y": np.median(vertices["y"]), "z": np.zeros(())}
-    z = approach(helices, beam).dca_z
+    z = helices.approach(beam).dca_z
     places = vertices["frame"] * _FRAME_APART + vertices["z"]
     order = np.argsort(places, kind="stable")
     for frame in (tracks["frame"], tracks["frame"] + (tracks["next_frame"] != 0)):

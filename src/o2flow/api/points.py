@@ -14,10 +14,10 @@ from o2flow.configs.detector_file import MAX_FIELD
 from o2flow.configs.loader import Detector, load_detector
 from o2flow.errors import UserError
 from o2flow.its.loose_points import check_points
-from o2flow.its.model import WEAKEST_FIELD
 from o2flow.its.plain_results import PLAIN_TRACK, PLAIN_VERTEX, plain_tracks, plain_vertices, point_indices
 from o2flow.its.track_yield import RunYield
 from o2flow.its.tracker import Tracker, open_tracker_backend
+from o2flow.track.state import WEAKEST_FIELD
 
 
 @dataclass(frozen=True)

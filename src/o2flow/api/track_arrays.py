@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.api.arguments import column
-from o2flow.api.closest_approach import approach, field_from_bending, nearest_vertices, track_helices
+from o2flow.api.closest_approach import field_from_bending, nearest_vertices, track_helices
 from o2flow.configs.loader import load_detector
 from o2flow.errors import UserError
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.files.track_file import read_tracks as read_entries
 from o2flow.its.labels import FAKE_FLAG, split_labels
-from o2flow.its.model import WEAKEST_FIELD
 from o2flow.its.plain_results import momenta, vertex_positions
 from o2flow.its.records import FRAME, Records
 from o2flow.its.results import empty_reconstruction
+from o2flow.track.state import WEAKEST_FIELD
 
 Point = Sequence[float] | NDArray[Any]
 _Columns = dict[str, NDArray[Any]]
@@ -88,11 +88,11 @@ def _track_columns(entry: TrackEntry, bz: float, point: Records | None) -> _Colu
     if point is None:
         vertex = nearest_vertices(helices, tracks, vertices)
         # A track without a vertex gets the last entry: its direction is taken at the axis.
-        passing = approach(helices, {axis: np.append(vertices[axis], 0)[vertex] for axis in "xyz"})
+        passing = helices.approach({axis: np.append(vertices[axis], 0)[vertex] for axis in "xyz"})
         passing.dca_xy[vertex < 0] = passing.dca_z[vertex < 0] = np.nan
     else:
         vertex = np.full(len(tracks), -1, np.int32)
-        passing = approach(helices, dict(zip("xyz", point, strict=True)))
+        passing = helices.approach(dict(zip("xyz", point, strict=True)))
     columns = {
         **momenta(tracks["inner"], has_field),
         **{name: values.astype(np.float32) for name, values in passing._asdict().items()},

@@ -1,7 +1,7 @@
-"""The material that the fit sees (kernels/material.h): none, the detector's layer table, or its map."""
+"""The material that the fit sees (track/kernels/material.h): none, the detector's layer table, or its map."""
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array
@@ -10,6 +10,7 @@ from o2flow.errors import FormatError
 from o2flow.io.access import open_regular_file, reading
 from o2flow.io.formats import Format
 from o2flow.io.npz_file import open_npz
+from o2flow.track.material import scattering_of
 
 _MAP_FORMAT = Format("material-map", 1)
 _SHAPE = np.dtype([("rows", "i4"), ("columns", "i4"), ("z_min", "f4"), ("rows_per_cm", "f4")])
@@ -21,12 +22,6 @@ _THICKEST_CELL = 4
 _HEAVIER_THAN_PIONS = 1.1
 
 Cells = NDArray[np.float64]
-
-
-def scattering_of(x_over_x0: ArrayLike) -> Cells:
-    """Highland's formula, squared, for beta * p = 1 GeV."""
-    thickness = np.asarray(x_over_x0, float)
-    return np.asarray((0.0136 * (1 + 0.038 * np.log(np.maximum(thickness, 1e-5)))) ** 2 * thickness)
 
 
 def upload_material(

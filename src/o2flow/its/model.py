@@ -8,13 +8,12 @@ from o2flow.configs.detector_file import MAX_LAYERS, MIN_LAYERS
 from o2flow.configs.loader import Detector
 from o2flow.errors import UserError
 from o2flow.its.finding.iterations import Iteration
-from o2flow.its.material import scattering_of
 from o2flow.its.records import FIRST_COLUMN_Z, FIRST_ROW_X, Records
 from o2flow.its.settings import Settings
+from o2flow.track.material import scattering_of
+from o2flow.track.state import CURVATURE_PER_Q2PT_AND_KG, WEAKEST_FIELD
 
-CURVATURE_PER_Q2PT_AND_KG = -0.299792458e-3  # 1/cm
 NOMINAL_BZ = 5.0066791
-WEAKEST_FIELD = 0.01  # kG; O2 takes less for none.
 SOFTEST_SEED_PT = 0.05  # GeV; a softer particle stops in the detector, however weak the field.
 SCATTERING_CURVATURE = 0.002  # 1/cm; scattering alone makes a soft track look this curved.
 

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from o2flow.its.loose_points import SortedTimeframe
 from o2flow.its.records import Reconstruction, Records
 from o2flow.messages.table import Rows
+from o2flow.track.helix import position
 
 _WHEN = [("timeframe", "i8"), ("frame", "i8")]
 
@@ -38,8 +39,7 @@ def plain_tracks(reconstruction: Reconstruction, timeframe: SortedTimeframe, has
     tracks["timeframe"], tracks["frame"] = timeframe.number, timeframe.frame_numbers[fitted["frame"]]
     tracks["chi2"], tracks["n_points"] = fitted["chi2"], (reconstruction.track_clusters >= 0).sum(axis=1)
     alpha = state["alpha"].astype(np.float64)
-    position = (state["x"] + 1j * state["y"]) * np.exp(1j * alpha)
-    tracks["x"], tracks["y"], tracks["z"] = position.real, position.imag, state["z"]
+    tracks["x"], tracks["y"], tracks["z"] = *position(state), state["z"]
     tracks["phi"] = np.angle(np.exp(1j * (alpha + np.arcsin(state["snp"]))))
     for name, values in momenta(state, has_field).items():
         tracks[name] = values

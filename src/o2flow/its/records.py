@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.messages.table import Table
+from o2flow.track.state import TRACK_STATE
 
 Records = NDArray[Any]
 
@@ -40,11 +41,6 @@ CHIP = np.dtype([("to_global", "f8", (3, 4)), ("alpha", "f8")])
 SPACE_POINT = np.dtype(
     [(name, "f4") for name in ("x", "y", "z", "alpha", "variance_y", "variance_z")]
     + [("frame", "i4"), ("layer", "u2"), ("pixels", "u2")]
-)
-
-# O2's track parameters, and the lower triangle of their covariance by rows.
-TRACK_STATE = np.dtype(
-    [(name, "f4") for name in ("x", "alpha", "y", "z", "snp", "tgl", "q2pt")] + [("cov", "f4", (15,))]
 )
 
 TRACK = np.dtype(

@@ -12,11 +12,12 @@ from o2flow.its.labels import FAKE_FLAG
 from o2flow.its.records import Reconstruction, Records
 from o2flow.messages.table import Rows
 from o2flow.qc.facts import Display, Facts
-from o2flow.qc.kinematics import arcs, direction, errors_at_birth
+from o2flow.qc.kinematics import errors_at_birth
 from o2flow.qc.run import LAYERS, Run
 from o2flow.simulation.scoring import match_timeframe
 from o2flow.simulation.truth import AT_BIRTH, Truth
 from o2flow.tpc.geometry import ROWS_PER_SECTOR, SECTORS
+from o2flow.track.helix import arcs, direction
 from o2flow.version import __version__
 
 _DRAWN_TRACKS = 300
@@ -83,7 +84,7 @@ class Collector:
         frame = int(counts.argmax())
         rows = np.flatnonzero(result.tracks["frame"] == frame)
         tracks = result.tracks[np.random.default_rng(0).permutation(rows)[:_DRAWN_TRACKS]]
-        helices, lengths = arcs(tracks)
+        helices, lengths = arcs(tracks["inner"], tracks["outer"])
         columns = vars(helices) | {"length": lengths, "pt": 1 / np.abs(tracks["inner"]["q2pt"])}
         vertices = result.vertices[result.vertices["frame"] == frame]
         self.run.facts.display = Display(

@@ -1,38 +1,16 @@
-"""Tracks as helices, and how far they miss their particles. No field is needed: the tracks' own bending gives it."""
+"""How far tracks miss their particles. No field is needed: the tracks' own bending gives it."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from o2flow.configs.detector import Detector
-from o2flow.its.material import scattering_of
-from o2flow.its.records import Records
 from o2flow.messages.table import Rows
 from o2flow.simulation.collisions import PION
-from o2flow.simulation.helix import Floats, Helices
+from o2flow.track.helix import Floats, arcs, wrapped
+from o2flow.track.material import scattering_of
 
 _LOWER = np.tril_indices(5)
-
-
-def wrapped(angle: Floats) -> Floats:
-    return (angle + np.pi) % (2 * np.pi) - np.pi
-
-
-def direction(states: Records) -> Floats:
-    return np.asarray(states["alpha"] + np.arcsin(states["snp"].clip(-1, 1)), np.float64)
-
-
-def helices_at(states: Records, curvature: Floats) -> Helices:
-    return Helices(*_position(states), states["z"], direction(states), states["tgl"], curvature)
-
-
-def arcs(tracks: Rows) -> tuple[Helices, Floats]:
-    """From each track's innermost cluster to its outermost, and their lengths in the transverse plane."""
-    (x, y), (end_x, end_y), inner = _position(tracks["inner"]), _position(tracks["outer"]), tracks["inner"]
-    phi, chord = direction(inner), np.hypot(end_x - x, end_y - y)
-    half_turn = wrapped(np.arctan2(end_y - y, end_x - x) - phi)
-    curvature = 2 * np.sin(half_turn) / chord
-    return Helices(x, y, inner["z"], phi, inner["tgl"], curvature), chord / np.sinc(half_turn / np.pi)
 
 
 def errors_at_birth(tracks: Rows, born: dict[str, Floats], detector: Detector) -> dict[str, tuple[Floats, Floats]]:
@@ -41,11 +19,11 @@ def errors_at_birth(tracks: Rows, born: dict[str, Floats], detector: Detector) -
     The tracks start on the innermost layer. Their covariance holds at that cluster, so the scattering of a pion in the
     beam pipe and in the first half of that layer is added on the way in.
     """
-    inner, (helices, _) = tracks["inner"], arcs(tracks)
+    inner, (helices, _) = tracks["inner"], arcs(tracks["inner"], tracks["outer"])
     q2pt = inner["q2pt"].astype(np.float64)
     bending = np.median(helices.curvature / q2pt)  # of all tracks, since scattering blurs that of one
     helices = replace(helices, curvature=bending * q2pt)
-    path = -along_and_across(helices, born)[0]
+    path = -helices.along_and_across(born)[0]
     there = helices.advanced(path)
     secant2 = 1 + there.tgl**2
     snp = inner["snp"].astype(np.float64)
@@ -58,32 +36,20 @@ def errors_at_birth(tracks: Rows, born: dict[str, Floats], detector: Detector) -
         "tgl": (zero, zero, zero, one, zero),
     }
     momentum2 = secant2 / q2pt**2
-    softness = np.sqrt(secant2) * (momentum2 + PION.mass**2) / momentum2**2
+    per_scattering = np.sqrt(secant2) * (momentum2 + PION.mass**2) / momentum2**2
     pipe, layer = (
-        softness * scattering_of(detector.beam_pipe.x_over_x0),
-        softness * scattering_of(detector.layers[0].x_over_x0) / 2,
+        per_scattering * scattering_of(detector.beam_pipe.x_over_x0),
+        per_scattering * scattering_of(detector.layers[0].x_over_x0) / 2,
     )
     angle2, shift2 = pipe + layer, pipe * detector.beam_pipe.radius**2 + layer * path**2
     added = {"dxy": shift2 * secant2, "dz": shift2 * secant2**2, "phi": angle2 * secant2, "tgl": angle2 * secant2**2}
     errors = {
-        "dxy": along_and_across(there, born)[1],
+        "dxy": there.along_and_across(born)[1],
         "dz": there.z - born["z"],
         "phi": wrapped(there.phi - born["phi"]),
         "tgl": there.tgl - born["tgl"],
     }
     return {name: (errors[name], np.sqrt(_variance(inner["cov"], slopes[name]) + added[name])) for name in errors}
-
-
-def _position(states: Records) -> tuple[Floats, Floats]:
-    alpha = states["alpha"].astype(np.float64)
-    cos, sin = np.cos(alpha), np.sin(alpha)
-    return states["x"] * cos - states["y"] * sin, states["x"] * sin + states["y"] * cos
-
-
-def along_and_across(helices: Helices, point: dict[str, Floats]) -> tuple[Floats, Floats]:
-    """How far each helix is ahead of its point, and to the left of it."""
-    dx, dy, cos, sin = helices.x - point["x"], helices.y - point["y"], np.cos(helices.phi), np.sin(helices.phi)
-    return dx * cos + dy * sin, dy * cos - dx * sin
 
 
 def _variance(lower: Floats, slopes: tuple[Floats, ...]) -> Floats:

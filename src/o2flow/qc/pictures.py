@@ -13,8 +13,8 @@ from o2flow.configs.loader import load_detector
 from o2flow.qc.drawing import HEIGHT, WIDTH, new_figure, plain_logarithmic, typeset
 from o2flow.qc.facts import Display
 from o2flow.qc.run import Run
-from o2flow.simulation.helix import Helices
 from o2flow.tpc.geometry import PADS, ROW_X, SECTORS_PER_SIDE
+from o2flow.track.helix import Helices
 
 _POINTS_PER_TRACK = 16
 _COLOURED_PT = (0.1, 3.0)  # GeV/c

@@ -26,7 +26,7 @@ from o2flow.qc.curves import CURVES, Floats
 from o2flow.qc.facts import TIMEFRAME_COUNTS, Display, Facts, joined
 from o2flow.qc.root_objects import as_profile, for_root
 from o2flow.qc.run import Run
-from o2flow.simulation.helix import Helices
+from o2flow.track.helix import Helices
 
 QC_FORMAT = Format("its-qc", 2)
 _FIRST_FORMAT = replace(QC_FORMAT, version=1)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from o2flow.configs.loader import Material
 from o2flow.its.records import Records
+from o2flow.track.state import HYPOTHESES
 
 Floats = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -40,10 +41,10 @@ class Species:
     per_primary: float
 
 
-PION = Species(211, 0.13957, 780.4, 0.50, 0.83)
-KAON = Species(321, 0.49368, 371.1, 0.78, 0.11)
-PROTON = Species(2212, 0.93827, np.inf, 0.95, 0.05)
-POSITRON = Species(-11, 0.000511, np.inf, 0.25, 0.01)
+PION = Species(211, HYPOTHESES["pion"].mass, 780.4, 0.50, 0.83)
+KAON = Species(321, HYPOTHESES["kaon"].mass, 371.1, 0.78, 0.11)
+PROTON = Species(2212, HYPOTHESES["proton"].mass, np.inf, 0.95, 0.05)
+POSITRON = Species(-11, HYPOTHESES["electron"].mass, np.inf, 0.25, 0.01)
 # Neutral parents with their two daughters. The yields include the branching ratios.
 _DECAYS = (
     (Species(310, 0.49761, 2.684, 0.78, 0.04), PION, PION),

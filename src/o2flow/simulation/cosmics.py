@@ -10,9 +10,10 @@ from numpy.random import Generator
 from o2flow.configs.loader import Layer
 from o2flow.its.records import Records
 from o2flow.simulation.collisions import COLLISION, Beam, Floats, Species, make_particles
+from o2flow.track.state import HYPOTHESES
 
 COSMICS = Beam(frame_length=198, collisions_per_frame=0.5, mean_primaries=2)
-ANTIMUON = Species(-13, 0.105658, np.inf, mean_pt=5, per_primary=1)
+ANTIMUON = Species(-13, HYPOTHESES["muon"].mass, np.inf, mean_pt=5, per_primary=1)
 
 _MIN_MOMENTUM, _MOMENTUM_SPREAD = 0.5, 1.0  # the spread is that of the logarithm
 _POSITIVE_SHARE = 0.56

@@ -7,10 +7,10 @@ from numpy.random import Generator
 
 from o2flow.configs.loader import Layer
 from o2flow.its.records import COLUMN_PITCH, ROW_PITCH, SPACE_POINT, Records
-from o2flow.simulation.helix import Floats
 from o2flow.simulation.pixels import Integers
 from o2flow.simulation.readout import NO_PARTICLE
 from o2flow.simulation.transport import CROSSING
+from o2flow.track.helix import Floats
 
 
 def count_pixels(layers: Sequence[Layer]) -> Floats:

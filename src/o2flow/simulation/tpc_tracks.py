@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.simulation.helix import Floats, Helices, curvature
 from o2flow.tpc import geometry
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.geometry import DRIFT_LENGTH, PAD_WIDTH, PADS, ROW_X, ROWS_PER_SECTOR, SECTORS_PER_SIDE, STEPS_PER_UNIT
+from o2flow.track.helix import Floats, Helices, curvature
 
 DRIFT_BINS = DRIFT_LENGTH * geometry.TIME_BINS_PER_CM
 

@@ -16,7 +16,7 @@ from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS, COLUMN_PITCH, ROW_PITCH,
 from o2flow.simulation.barrel import CHIP_SPACING, SENSOR_LENGTH, SENSOR_WIDTH, BarrelLayer
 from o2flow.simulation.collisions import POSITRON
 from o2flow.simulation.cosmics import ANTIMUON
-from o2flow.simulation.helix import Floats, Helices, curvature
+from o2flow.track.helix import Floats, Helices, curvature
 
 # row and column count pixels, with whole numbers at their centres. The slopes are against the chip's normal.
 HIT = np.dtype(

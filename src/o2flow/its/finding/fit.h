@@ -1,10 +1,19 @@
 // The published fit: outward, then inward. No vertex enters it.
 #pragma once
 
-#include "its/finding/fitter.h"
 #include "its/finding/selection.h"
+#include "track/kernels/filter.h"
 
 namespace its {
+
+using track::Filter;
+
+constexpr float kMaxQ2pt = 50.f;         // 1/GeV; so soft a particle gets through no layers.
+constexpr double kLeastIncidence = 0.2;  // A grazing track crosses at most 5 thicknesses of a layer.
+constexpr int kParameters = 5;
+constexpr int kSeedPoints = 3;  // They fix the helix, so a cut on their chi² would only judge the seed.
+constexpr int kLengthClasses = 4;
+constexpr int kSizeBits = 4;  // For each layer's cluster.
 
 // settings.py describes the members.
 struct FitCuts {
@@ -15,13 +24,14 @@ struct FitCuts {
 // What an iteration asks of a finished track.
 struct TrackLimits {
   int min_length, start_layers;
-  float min_pt[4];  // By the number of layers that the track lacks; the last is for any more too.
+  float min_pt[kLengthClasses];  // By the number of layers that the track lacks; the last is for any more too.
 };
 
 struct FitSetup {
   Model model;
   alignas(8) FitCuts cuts;
-  MaterialMap material;
+  alignas(8) track::Particle particle;
+  track::MaterialMap material;
   Span<const TrackLimits> limits;  // By iteration.
 };
 
@@ -76,48 +86,65 @@ struct TrackPoints {
   }
 };
 
+O2FLOW_FN track::Measurement measurement(const SpacePointOf<Floats>& point, const Layers& layer) {
+  return {track::Plane::through(to_double(point.x), to_double(point.y), point.alpha), to_double(point.z),
+          to_double(point.variance_y + layer.extra_variance_y), to_double(point.variance_z + layer.extra_variance_z)};
+}
+
+// Crosses `share` of a layer, where the path is 1/cosine of its thickness in the bending plane.
+O2FLOW_FN void cross_layer(Filter& filter, const FitSetup& setup, Ints layer, Doubles share, Doubles cosine,
+                           bool outward) {
+  const Helix<Doubles>& helix = filter.helix;
+  const auto material = setup.material.at(layer, to_float(helix.x), to_float(helix.y), to_float(helix.z));
+  const Doubles path = share * square_root(helix.secant2()) / at_least(magnitude(cosine), kLeastIncidence);
+  filter.cross({path * to_double(material.scattering), path * to_double(material.areal_density)}, setup.particle,
+               setup.model.curvature_per_q2pt, outward ? 1. : -1.);
+}
+
 // One pass from `start`, which it replaces by the start of the opposite pass. A state lies inside its sensor, so
 // half of that layer's material is behind it. Returns the lanes that are still good.
 O2FLOW_FN Mask fit_pass(Mask is_good, const TrackPoints& track, const FitSetup& setup, bool outward,
-                        Helix<Doubles>& start, TrackStateOf<Floats>& state, Floats& chi2) {
+                        Helix<Doubles>& start, track::StateOf<Floats>& state, Floats& chi2) {
   const FitCuts& cuts = setup.cuts;
   const Model& model = setup.model;
-  Fitter fitter(start, model);
+  Filter filter(start, model.curvature_per_q2pt);
   const Ints first = outward ? track.innermost() : track.outermost();
   const Ints last = outward ? track.outermost() : track.innermost();
   Ints number = first, taken = 0;
   for (Mask goes_on = is_good; any_lane(goes_on); number = where(goes_on, number + (outward ? 1 : -1), number)) {
     const Layers layer = model.layer(number);
-    const Measurement hit(track.on(number), layer);
+    const track::Measurement hit = measurement(track.on(number), layer);
     const Mask has_hit = track.has(number);
-    Arc<Doubles> arc = fitter.helix.arc_to(hit.x, hit.y);
+    Arc<Doubles> arc = filter.helix.arc_to(hit.x, hit.y);
     Mask is_sound = true, crosses = true;
     change_where<Doubles>(!has_hit, arc, [&](Arc<Doubles>& to_layer) {
-      is_sound = fitter.helix.arc_to_radius(to_double(layer.radius), to_layer);
-      crosses = layer.surely_covers(to_float(fitter.helix.z + fitter.helix.slope * to_layer.length), 0.f);
+      is_sound = filter.helix.arc_to_radius(to_double(layer.radius), to_layer);
+      crosses = layer.surely_covers(to_float(filter.helix.z + filter.helix.slope * to_layer.length), 0.f);
     });
     taken += to_int(has_hit);
     Doubles added = 0.;
-    change_where<Doubles>(goes_on && (has_hit || crosses), fitter, [&](Fitter& moved) {
+    change_where<Doubles>(goes_on && (has_hit || crosses), filter, [&](Filter& moved) {
       moved.advance(arc, !cuts.shift_reference);
       const Helix<Doubles>& helix = moved.helix;
       const Doubles radial = (helix.x * helix.ux + helix.y * helix.uy) / to_double(layer.radius);
-      change_where<Doubles>(has_hit, moved, [&](Fitter& updated) {
+      change_where<Doubles>(has_hit, moved, [&](Filter& updated) {
         added = updated.attach(hit, arc.miss);
         if (cuts.shift_reference) updated.move_reference_to_state();
       });
       const Doubles share = where(number == first || number == last, Doubles(0.5), 1.);
-      moved.cross(model, setup.material, number, share, where(has_hit, moved.cosine_to(hit), radial), outward);
+      cross_layer(moved, setup, number, share, where(has_hit, moved.cosine_to(hit), radial), outward);
     });
-    const Mask fits = added >= 0. && !(taken > 3 && added > cuts.max_cluster_chi2);
+    const Mask fits = added >= 0. && !(taken > kSeedPoints && added > cuts.max_cluster_chi2);
     is_good = is_good && (!goes_on || (has_hit && fits) || (!has_hit && is_sound));
     goes_on = goes_on && is_good && number != last;
   }
-  if (!cuts.shift_reference) fitter.move_reference_to_state();
-  start = fitter.reversed();
-  chi2 = to_float(fitter.chi2);
-  const Mask is_forward = fitter.finish(model, Measurement(track.on(last), model.layer(last)), outward, state);
-  return is_good && is_forward && chi2 < cuts.max_chi2_per_ndf * to_float(2 * track.length - 5);
+  if (!cuts.shift_reference) filter.move_reference_to_state();
+  start = filter.reversed();
+  chi2 = to_float(filter.chi2);
+  const Mask is_forward =
+      filter.finish(measurement(track.on(last), model.layer(last)), model.curvature_per_q2pt, !outward, state);
+  return is_good && is_forward && magnitude(state.q2pt) < kMaxQ2pt &&
+         chi2 < cuts.max_chi2_per_ndf * to_float(2 * track.length - kParameters);
 }
 
 O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const int> order,
@@ -131,7 +158,7 @@ O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const
     Helix<Doubles> start = track.seed(setup, records.curvature);
     Mask good = is_real && (records.flags & FoundTrack::kIsFake) == 0;
     for (int pass = 0; pass < 2 + setup.cuts.repeat_outward; ++pass) {
-      TrackStateOf<Floats> state;
+      track::StateOf<Floats> state;
       Floats chi2;
       good = fit_pass(good, track, setup, pass != 1, start, state, chi2);
       each_lane(good, [&](Own own) {
@@ -143,7 +170,8 @@ O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const
     each_lane(is_real, [&](Own own) {
       const FoundTrack record = own(records);
       Track& result = tracks[own(index)];
-      const float min_pt = setup.limits[record.iteration].min_pt[at_most(n_layers - own(track.length), 3)];
+      const float min_pt =
+          setup.limits[record.iteration].min_pt[at_most(n_layers - own(track.length), kLengthClasses - 1)];
       is_good[own(index)] = own(good) && magnitude(result.inner.q2pt) * min_pt <= 1.f;
       result.iteration = record.iteration;
       result.frame = first_frame + points[found.keys[own(numbers)]].frame;
@@ -151,7 +179,7 @@ O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const
       u64 sizes = 0;
       for (int layer = 0; layer < n_layers; ++layer) {
         const int cluster = found.clusters[own(track.first_cluster) + layer];
-        if (cluster >= 0) sizes |= u64(at_most(points[cluster].pixels(), 15)) << 4 * layer;
+        if (cluster >= 0) sizes |= u64(at_most(points[cluster].pixels(), (1 << kSizeBits) - 1)) << kSizeBits * layer;
       }
       result.cluster_sizes = sizes;
     });

@@ -109,8 +109,8 @@ struct BrokenLine {
           const Floats slant = crossed_radius / at_least(arc.radial_run(), 0.3f * crossed_radius);
           // A layer without a point scatters too, and the kinks on either side each see about a third of that.
           const Floats thickness = slant * (1.f + 0.3f * to_float(point.layer() - points[step - 1].layer() - 2));
-          const Floats variance =
-              crossed_scattering * thickness * softness(inverse_momentum2) * secant2 * square_root(secant2);
+          const Floats variance = crossed_scattering * thickness * track::inverse_beta_p2(inverse_momentum2, pion()) *
+                                  secant2 * square_root(secant2);
           turns.angle[step - 1] = ux[step] * arc.uy - uy[step] * arc.ux, turns.scattering[step - 1] = variance;
           tilts.angle[step - 1] = arc.slope - slope, tilts.scattering[step - 1] = variance * secant2;
           levers[step - 1] = half_lever + growth * chord;
@@ -123,8 +123,9 @@ struct BrokenLine {
         const Floats sine = clamped(0.5f * k * chord, -1.f, 1.f), cosine = square_root(1.f - sine * sine);
         arc.turn(1.f - 2.f * sine * sine, 2.f * sine * cosine);
         ux[here] = arc.ux, uy[here] = arc.uy;
-        const Floats loss = layer.areal_density * square_root(secant2) * momentum_loss(inverse_momentum2);
-        growth /= 1.f - at_most(loss, 0.3f);
+        const Floats loss =
+            layer.areal_density * square_root(secant2) * track::momentum_loss(inverse_momentum2, pion());
+        growth /= 1.f - at_most(loss, float(track::kMostLoss));
       }
       crossed_radius = layer.radius, crossed_scattering = layer.scattering;
     }

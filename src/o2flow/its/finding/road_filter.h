@@ -2,7 +2,6 @@
 // between two hits is measured, so z hardly depends on the curvature.
 #pragma once
 
-#include "its/kernels/helix.h"
 #include "its/kernels/search.h"
 
 namespace its {
@@ -78,7 +77,8 @@ struct RoadFilter {
   // The variance of the azimuth per unit of Layer::scattering, with the longer path of a slanted track.
   O2FLOW_FN Floats scattering_scale(const Model& model, Floats curvature2) const {
     const Floats secant2 = helix.secant2();
-    return softness(model.inverse_momentum2(curvature2, secant2)) * secant2 * square_root(secant2);
+    return track::inverse_beta_p2(model.inverse_momentum2(curvature2, secant2), pion()) * secant2 *
+           square_root(secant2);
   }
 
   O2FLOW_FN void cross(const Layers& layer, const Model& model, Floats scale) {
@@ -87,7 +87,7 @@ struct RoadFilter {
     aa += scale * slant * layer.scattering;
     tt += scale * slant * layer.scattering * secant2;
     const Floats regained = layer.areal_density * slant * square_root(secant2) *
-                            momentum_loss(model.inverse_momentum2(helix.k * helix.k, secant2));
+                            track::momentum_loss(model.inverse_momentum2(helix.k * helix.k, secant2), pion());
     helix.k /= 1.f + regained;
   }
 };

@@ -17,6 +17,7 @@ from o2flow.its.model import NOMINAL_BZ
 from o2flow.its.records import TRACK
 from o2flow.its.settings import Settings
 from o2flow.messages.table import Table
+from o2flow.track.state import HYPOTHESES
 
 # The structs FitCuts and TrackLimits.
 _REAL_CUTS = ("max_cluster_chi2", "max_chi2_per_ndf")
@@ -41,7 +42,8 @@ class TrackFitter:
         rows = [(one.min_track_length, one.start_layers, one.min_track_pt) for one in settings.iterations]
         limits = np.array(rows, _LIMITS)
         limits["min_pt"] *= abs(bz) / NOMINAL_BZ
-        self._setup = (model, cuts, material, backend.upload_lasting(limits))  # The struct FitSetup.
+        pion = HYPOTHESES["pion"].record
+        self._setup = (model, cuts, pion, material, backend.upload_lasting(limits))  # The struct FitSetup.
 
     def drop_doubtful_clusters(self, decoded: SpacePoints, unused: HitTable, found: FoundTracks, tally: Array) -> None:
         self._kernels.drop_doubtful_clusters(found.items, found, decoded.points, unused.view, self._setup, tally)

@@ -86,7 +86,7 @@ struct Sightline {
   // Of the middle hit's z, without the hits' own errors, where the tracklet is `share` of the whole way.
   O2FLOW_FN Floats variance_z(Floats k2, Floats share) const {
     const Floats inverse_momentum2 = least_inverse_momentum2 + k2 * inverse_momentum2_per_k2;
-    return share * share * (origin_variance + scattering * softness(inverse_momentum2));
+    return share * share * (origin_variance + scattering * track::inverse_beta_p2(inverse_momentum2, pion()));
   }
 
   O2FLOW_FN Floats widened(Floats k, float n_sigma) const {

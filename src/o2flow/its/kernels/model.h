@@ -1,13 +1,16 @@
-// The detector as reconstruction sees it (model.py), and what its material does to a particle.
+// The detector as reconstruction sees it (model.py).
 #pragma once
 
 #include "its/kernels/records.h"
+#include "track/kernels/helix.h"
+#include "track/kernels/material.h"
 
 namespace its {
 
+using track::Arc, track::Helix, track::arc_over_chord, track::arc_per_chord, track::curvature_through,
+    track::helix_between;
+
 constexpr int kMaxLayers = 12;
-constexpr float kPionMass2 = 0.13957f * 0.13957f;
-constexpr float kQ2ptWithoutField = 1.f / 0.6f;
 
 template <class F>
 struct LayerOf {
@@ -48,27 +51,11 @@ struct Model {
   // 1/p², from the square of the curvature and 1 + tgl².
   template <class T>
   O2FLOW_FN T inverse_momentum2(T curvature2, T secant2) const {
-    if (!has_field()) return square(T(kQ2ptWithoutField)) / secant2;
-    return curvature2 / (square(T(curvature_per_q2pt)) * secant2);
+    return track::inverse_momentum2(curvature2, secant2, curvature_per_q2pt);
   }
 };
 
-template <class T>
-O2FLOW_FN T inverse_beta2(T inverse_momentum2) {
-  return T(1) + T(kPionMass2) * inverse_momentum2;
-}
-
-// 1/(beta p)², which scales Layer::scattering.
-template <class T>
-O2FLOW_FN T softness(T inverse_momentum2) {
-  return inverse_momentum2 * inverse_beta2(inverse_momentum2);
-}
-
-// The fraction of its momentum that a pion loses in 1 g/cm². The bracket follows Bethe's logarithm for silicon to
-// 10% between 0.07 and 3 GeV.
-template <class T>
-O2FLOW_FN T momentum_loss(T inverse_momentum2) {
-  return T(1.53e-4) * (T(6.3) * inverse_beta2(inverse_momentum2) + T(4)) * square_root(softness(inverse_momentum2));
-}
+// The search takes every particle for a pion.
+O2FLOW_FN track::Particle pion() { return {0.13957f * 0.13957f, 1.f}; }
 
 }  // namespace its

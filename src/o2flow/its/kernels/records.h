@@ -1,7 +1,7 @@
 // The structs of records.py. A NameOf<float> is one record, and a NameOf<Floats> has one in each lane.
 #pragma once
 
-#include "compute/kernels/lanes.h"
+#include "track/kernels/state.h"
 
 namespace its {
 
@@ -36,15 +36,8 @@ struct alignas(16) alignas(F) SpacePointOf {
 };
 using SpacePoint = SpacePointOf<float>;
 
-template <class F>
-struct TrackStateOf {
-  F x, alpha, y, z, snp, tgl, q2pt;
-  F cov[15];
-};
-using TrackState = TrackStateOf<float>;
-
 struct Track {
-  TrackState inner, outer;
+  track::State inner, outer;
   float chi2;
   int frame;
   u64 cluster_sizes;

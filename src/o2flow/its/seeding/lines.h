@@ -3,7 +3,6 @@
 #pragma once
 
 #include "its/seeding/beam.h"
-#include "its/kernels/helix.h"
 #include "its/kernels/search.h"
 #include "its/kernels/tally.h"
 
@@ -121,7 +120,7 @@ struct Stubs {
     const float length = second.radius - first.radius, secant2 = helix.secant2();
     // Twice a pion's, since heavier particles and thick spots make long tails.
     const float scattered = 2.f * first.scattering_to_origin * secant2 * square_root(secant2) *
-                            softness(model.inverse_momentum2(square(helix.k), secant2));
+                            track::inverse_beta_p2(model.inverse_momentum2(square(helix.k), secant2), pion());
     const float bent = square(0.5f * kCurvatureResolution * helix.k * first.radius * second.radius);
     const float measured_y = extrapolated_variance(inner.variance_y + first.extra_variance_y,
                                                    outer.variance_y + second.extra_variance_y, arc.length, length);

@@ -3,7 +3,7 @@
 
 #include "compute/kernels/math.h"
 
-namespace its {
+namespace track {
 
 // The way from a helix's point to where it passes closest to another point, seen along z.
 template <class T>
@@ -107,4 +107,4 @@ O2FLOW_FN Helix<T> helix_between(T x, T y, T z, T to_x, T to_y, T to_z, T k) {
   return helix;
 }
 
-}  // namespace its
+}  // namespace track

@@ -1,44 +1,52 @@
-// The Kalman filter of the published fit, with all five parameters.
-// It works across the track's own direction, where a step is exact and cannot fail, and turns to O2's sensor frame
-// only at the ends. Its first steps span more orders of magnitude than float32 holds.
+// The Kalman filter, with all five parameters.
+// It works across the track's own direction, where a step is exact and cannot fail, and turns to O2's frame only at the
+// ends. The first steps of a fit span more orders of magnitude than float32 holds.
 #pragma once
 
-#include "its/kernels/helix.h"
-#include "its/kernels/material.h"
-#include "its/kernels/model.h"
+#include "track/kernels/helix.h"
+#include "track/kernels/material.h"
 
-namespace its {
+namespace track {
 
-// A space point with its sensor's normal, and the layer's extra variances.
-struct Measurement {
-  Doubles x, y, z, variance_y, variance_z;
+constexpr double kLeastCosine = 0.01;  // Of the angle to a plane's normal: O2's parameters fail where it is 0.
+
+// It is parallel to the z axis, and goes through (x, y). Its normal has the azimuth alpha.
+struct Plane {
+  Doubles x, y;
   Direction<Doubles> normal;
   Floats alpha;
 
-  O2FLOW_FN Measurement(const SpacePointOf<Floats>& point, const Layers& layer)
-      : x(to_double(point.x)),
-        y(to_double(point.y)),
-        z(to_double(point.z)),
-        variance_y(to_double(point.variance_y + layer.extra_variance_y)),
-        variance_z(to_double(point.variance_z + layer.extra_variance_z)),
-        normal(direction_of(to_double(point.alpha))),
-        alpha(point.alpha) {}
+  O2FLOW_FN static Plane through(Doubles x, Doubles y, Floats alpha) {
+    return {x, y, direction_of(to_double(alpha)), alpha};
+  }
+
+  // Through a point that is given in the plane's own frame.
+  O2FLOW_FN static Plane at(Floats x, Floats y, Floats alpha) {
+    const Direction<Doubles> n = direction_of(to_double(alpha));
+    return {to_double(x) * n.cosine - to_double(y) * n.sine, to_double(x) * n.sine + to_double(y) * n.cosine, n, alpha};
+  }
+};
+
+// The plane's point, with its variances in the plane.
+struct Measurement : Plane {
+  Doubles z, variance_y, variance_z;
 };
 
 // It holds only Doubles, so that lanes can be left out of a step.
-class Fitter {
+class Filter {
  public:
+  enum { kLeft, kZ, kAngle, kSlope, kCurvature };
   Helix<Doubles> helix;  // The reference: the point of linearisation. The state is an offset from it.
   Doubles chi2;
 
-  Fitter() = default;
+  Filter() = default;
 
-  // The start also sets the momentum for the material.
-  O2FLOW_FN Fitter(const Helix<Doubles>& start, const Model& model)
+  // A start with errors so wide that it has no say in the fit. Either start also sets the momentum for the material.
+  O2FLOW_FN Filter(const Helix<Doubles>& start, float curvature_per_q2pt)
       : helix(start), chi2(0.), material_k(start.k), offset{}, lower{} {
-    cov(kLeft, kLeft) = cov(kZ, kZ) = cov(kAngle, kAngle) = 0.01;
-    cov(kSlope, kSlope) = 0.01 * square(helix.secant2());
-    cov(kCurvature, kCurvature) = 4. * (square(helix.k) + square(double(model.curvature_per_q2pt)));
+    cov(kLeft, kLeft) = cov(kZ, kZ) = cov(kAngle, kAngle) = kSeedVariance;
+    cov(kSlope, kSlope) = kSeedVariance * square(helix.secant2());
+    cov(kCurvature, kCurvature) = kSeedCurvatureVariance * (square(helix.k) + square(double(curvature_per_q2pt)));
   }
 
   O2FLOW_FN void advance(const Arc<Doubles>& arc, bool has_offset) {
@@ -91,20 +99,17 @@ class Fitter {
     for (int i = 0; i < 5; ++i) offset[i] = 0.;
   }
 
-  // Crosses `share` of a layer, where the path is 1/cosine of its thickness in the bending plane.
-  O2FLOW_FN void cross(const Model& model, const MaterialMap& map, Ints layer, Doubles share, Doubles cosine,
-                       bool outward) {
-    const auto material = map.at(layer, to_float(helix.x), to_float(helix.y), to_float(helix.z));
-    const Doubles secant2 = helix.secant2(), path = share * square_root(secant2) / at_least(magnitude(cosine), 0.2);
-    const Doubles inverse_momentum2 = model.inverse_momentum2(material_k * material_k, secant2);
-    const Doubles angle2 = path * to_double(material.scattering) * softness(inverse_momentum2);
-    const Doubles loss = at_most(path * to_double(material.areal_density) * momentum_loss(inverse_momentum2), 0.3);
+  // `sense` is 1 if the filter runs with the particle, and -1 if it runs against it.
+  O2FLOW_FN void cross(const MaterialOf<Doubles>& crossed, Particle particle, float curvature_per_q2pt, Doubles sense) {
+    const Doubles secant2 = helix.secant2(), inverse_p2 = inverse_momentum2(curvature_per_q2pt);
+    const Doubles angle2 = crossed.scattering * inverse_beta_p2(inverse_p2, particle);
+    const Doubles loss = at_most(crossed.areal_density * momentum_loss(inverse_p2, particle), kMostLoss);
     const Doubles tilt = helix.slope * material_k;
     cov(kAngle, kAngle) += angle2 * secant2;
     cov(kSlope, kSlope) += angle2 * secant2 * secant2;
     cov(kCurvature, kSlope) += angle2 * secant2 * tilt;
     cov(kCurvature, kCurvature) += angle2 * tilt * tilt + square(kStraggling * loss * material_k);
-    const Doubles factor = 1. / (outward ? 1. - loss : 1. + loss);
+    const Doubles factor = 1. / (1. - sense * loss);
     helix.k *= factor;
     offset[kCurvature] *= factor;
     material_k *= factor;
@@ -112,29 +117,39 @@ class Fitter {
     for (int j = 0; j < 5; ++j) cov(kCurvature, j) *= j == kCurvature ? factor * factor : factor;
   }
 
-  O2FLOW_FN Doubles cosine_to(const Measurement& hit) const {
-    return helix.ux * hit.normal.cosine + helix.uy * hit.normal.sine;
+  // As the material sees it.
+  O2FLOW_FN Doubles inverse_momentum2(float curvature_per_q2pt) const {
+    return track::inverse_momentum2(material_k * material_k, helix.secant2(), curvature_per_q2pt);
+  }
+
+  O2FLOW_FN Doubles cosine_to(const Plane& plane) const {
+    return helix.ux * plane.normal.cosine + helix.uy * plane.normal.sine;
+  }
+
+  O2FLOW_FN Doubles sine_to(const Plane& plane) const {
+    return helix.uy * plane.normal.cosine - helix.ux * plane.normal.sine;
   }
 
   O2FLOW_FN Helix<Doubles> reversed() const {
     return {helix.x, helix.y, helix.z, -helix.ux, -helix.uy, -helix.k, -helix.slope};
   }
 
-  // O2's parameters on the sensor of the last measurement, for a track that runs outward. Spoils the fitter.
-  O2FLOW_FN Mask finish(const Model& model, const Measurement& hit, bool outward, TrackStateOf<Floats>& state) {
-    const double sign = outward ? 1. : -1., b = model.curvature_per_q2pt;
-    if (!outward) helix = reversed();
-    const Doubles csp = cosine_to(hit), snp = sine_to(hit);
-    const Doubles x = hit.x * hit.normal.cosine + hit.y * hit.normal.sine;
-    const Doubles step = (x - helix.x * hit.normal.cosine - helix.y * hit.normal.sine) / csp;
+  // O2's parameters on a plane that the reference is all but on. False if the particle does not cross it forward.
+  // Spoils the filter.
+  O2FLOW_FN Mask finish(const Plane& plane, float curvature_per_q2pt, bool is_reversed, StateOf<Floats>& state) {
+    const double sign = is_reversed ? -1. : 1., b = curvature_per_q2pt;
+    if (is_reversed) helix = reversed();
+    const Direction<Doubles>& normal = plane.normal;
+    const Doubles csp = cosine_to(plane), snp = sine_to(plane), x = plane.x * normal.cosine + plane.y * normal.sine;
+    const Doubles step = (x - helix.x * normal.cosine - helix.y * normal.sine) / csp;
     state.x = to_float(x);
-    state.alpha = where(hit.alpha > kPi, hit.alpha - 2.f * kPi, hit.alpha);
-    state.y = to_float(helix.y * hit.normal.cosine - helix.x * hit.normal.sine + step * snp);
+    state.alpha = where(plane.alpha > kPi, plane.alpha - 2.f * kPi, plane.alpha);
+    state.y = to_float(helix.y * normal.cosine - helix.x * normal.sine + step * snp);
     state.z = to_float(helix.z + step * helix.slope);
     state.snp = to_float(snp);
     state.tgl = to_float(helix.slope);
-    state.q2pt = model.has_field() ? to_float(helix.k / b) : kQ2ptWithoutField;
-    const Doubles left = sign / csp, per_k = model.has_field() ? sign / b : 0.;
+    state.q2pt = b != 0. ? to_float(helix.k / b) : kQ2ptWithoutField;
+    const Doubles left = sign / csp, per_k = b != 0. ? sign / b : 0.;
     transform([&](Doubles* v) {
       const Doubles along = v[kLeft] * left * snp;
       v[kLeft] *= left;
@@ -143,23 +158,20 @@ class Fitter {
       v[kSlope] *= sign;
       v[kCurvature] *= per_k;
     });
-    if (!model.has_field()) cov(kCurvature, kCurvature) = kUnmeasuredQ2ptVariance;
+    if (b == 0.) cov(kCurvature, kCurvature) = kUnmeasuredQ2ptVariance;
     O2FLOW_UNROLL
     for (int entry = 0; entry < 15; ++entry) state.cov[entry] = to_float(lower[entry]);
-    return csp > 0.01 && magnitude(state.q2pt) < kMaxQ2pt;
+    return csp > kLeastCosine;
   }
 
  private:
-  enum { kLeft, kZ, kAngle, kSlope, kCurvature };
-  static constexpr double kStraggling = 0.3, kUnmeasuredQ2ptVariance = 1e4;
-  static constexpr float kMaxQ2pt = 50.f;
+  static constexpr double kSeedVariance = 0.01;         // In cm² and rad².
+  static constexpr double kSeedCurvatureVariance = 4.;  // Relative, and in (1/GeV)² for a stiff track.
+  static constexpr double kStraggling = 0.3;            // The relative spread of an energy loss.
+  static constexpr double kUnmeasuredQ2ptVariance = 1e4;
   Doubles material_k, offset[5], lower[15];
 
   O2FLOW_FN Doubles& cov(int i, int j) { return lower[i < j ? j * (j + 1) / 2 + i : i * (i + 1) / 2 + j]; }
-
-  O2FLOW_FN Doubles sine_to(const Measurement& hit) const {
-    return helix.uy * hit.normal.cosine - helix.ux * hit.normal.sine;
-  }
 
   // cov = J cov Jᵀ, where apply multiplies a vector by J.
   template <class Apply>
@@ -183,4 +195,4 @@ class Fitter {
   }
 };
 
-}  // namespace its
+}  // namespace track
