@@ -120,3 +120,12 @@ def test_junit_files_keep_any_text(tmp_path_factory, cases):
     path = tmp_path_factory.getbasetemp() / "junit.xml"
     path.write_bytes(to_junit("suite", cases))
     assert read_junit(path) == cases
+
+
+def test_control_characters_are_spelt_out_in_a_junit_file(tmp_path):
+    text = "<b>&\x1b[31m\0\r\n\tµ\udcff"
+    (tmp_path / "junit.xml").write_bytes(to_junit("suite", [Case("group", text, FAILED, text, text)]))
+
+    (case,) = read_junit(tmp_path / "junit.xml")
+
+    assert case.name == case.message == case.details == "<b>&\\x1b[31m\\x00\\r\n\tµ\\udcff"

@@ -1,10 +1,12 @@
 """JUnit XML, as CI systems read it."""
 
+import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from xml.etree import ElementTree
+
+from junitparser import Failure, JUnitXml, Properties, Property, Skipped, TestCase, TestSuite
 
 from o2flow.errors import FormatError
 from o2flow.io.access import open_regular_file, reading
@@ -12,9 +14,9 @@ from o2flow.io.formats import FORMAT_KEY, Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 
 JUNIT_FORMAT = Format("junit", 1)
-PASSED, FAILED, SKIPPED = "passed", "failure", "skipped"  # the last two are also the elements' names
+PASSED, FAILED, SKIPPED = "passed", "failure", "skipped"
 _LARGEST_BYTES = 16 << 20
-_NOT_IN_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+_NOT_IN_XML = re.compile("[^\t\n\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
 @dataclass(frozen=True)
@@ -29,25 +31,13 @@ class Case:
 
 
 def to_junit(suite_name: str, cases: Sequence[Case], provenance: Provenance = VERSION_ONLY) -> bytes:
-    outcomes = [case.outcome for case in cases]
-    totals = {"tests": len(cases), "failures": outcomes.count(FAILED), "errors": 0, "skipped": outcomes.count(SKIPPED)}
-    root = ElementTree.Element("testsuites")
-    suite = _add(root, "testsuite", name=suite_name, time=f"{sum(case.seconds for case in cases):.2f}", **totals)
-    labels = _add(suite, "properties")
+    suite, document, content = TestSuite(suite_name), JUnitXml(), io.BytesIO()
     for name, text in JUNIT_FORMAT.labels(provenance).items():
-        _add(labels, "property", name=name, value=text)
-    for case in cases:
-        element = _add(suite, "testcase", classname=case.group, name=case.name, time=f"{case.seconds:.2f}")
-        if case.figures:
-            properties = _add(element, "properties")
-            for name, value in case.figures.items():
-                _add(properties, "property", name=name, value=value)
-        if case.outcome != PASSED:
-            _add(element, case.outcome, message=case.message).text = _NOT_IN_XML.sub("?", case.details)
-        elif case.message:
-            _add(element, "system-out").text = _NOT_IN_XML.sub("?", case.message)
-    ElementTree.indent(root)
-    return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
+        suite.add_property(name, _escaped(text))
+    suite.add_testcases(list(map(_element, cases)))
+    document.add_testsuite(suite)
+    document.write(content)
+    return content.getvalue()
 
 
 def read_junit(path: Path) -> list[Case]:
@@ -55,23 +45,32 @@ def read_junit(path: Path) -> list[Case]:
     with reading(path), open_regular_file(path) as stream:
         if path.stat().st_size > _LARGEST_BYTES:
             raise FormatError(f"it is over the limit of {_LARGEST_BYTES} bytes")
-        root = ElementTree.parse(stream).getroot()
-        version = root.find(f"testsuite/properties/property[@name='{FORMAT_KEY}']")
-        JUNIT_FORMAT.check(None if version is None else version.get("value"))
-        return [_case(element) for element in root.iter("testcase")]
+        suites = list(JUnitXml.fromfile(stream))
+        JUNIT_FORMAT.check({each.name: each.value for suite in suites for each in suite.properties()}.get(FORMAT_KEY))
+        return [_case(element) for suite in suites for element in suite]
 
 
-def _case(element: ElementTree.Element) -> Case:
-    figures = {each.attrib["name"]: float(each.attrib["value"]) for each in element.iter("property")}
-    verdict = next((each for each in element if each.tag in (FAILED, SKIPPED)), None)
-    if verdict is None:
-        told = PASSED, element.findtext("system-out", ""), ""
-    else:
-        told = verdict.tag, verdict.get("message", ""), verdict.text or ""
-    return Case(element.attrib["classname"], element.attrib["name"], *told, float(element.attrib["time"]), figures)
+def _element(case: Case) -> TestCase:
+    element = TestCase(_escaped(case.name), _escaped(case.group), round(case.seconds, 2))
+    if case.figures:
+        element.append(figures := Properties())
+        figures.extend(Property(*figure) for figure in case.figures.items())
+    if case.outcome != PASSED:
+        element.append(result := (Failure if case.outcome == FAILED else Skipped)(_escaped(case.message)))
+        result.text = _escaped(case.details)
+    elif case.message:
+        element.system_out = _escaped(case.message)
+    return element
 
 
-def _add(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
-    return ElementTree.SubElement(
-        parent, tag, {key: _NOT_IN_XML.sub("?", str(text)) for key, text in attributes.items()}
-    )
+def _case(element: TestCase) -> Case:
+    outcome, message, details = PASSED, element.system_out, ""
+    for result in element.result:
+        outcome, message, details = SKIPPED if element.is_skipped else FAILED, result.message, result.text
+    figures = {each.name: float(each.value) for each in element.child(Properties) or ()}
+    return Case(element.classname, element.name, outcome, message or "", details or "", float(element.time), figures)
+
+
+def _escaped(text: str) -> str:
+    """XML cannot hold control characters, so they are spelt out."""
+    return _NOT_IN_XML.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
