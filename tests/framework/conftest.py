@@ -104,7 +104,7 @@ def bench(tmp_path_factory):
 @pytest.fixture
 def server(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(http, "_PAUSES", (0.001,) * len(http._PAUSES))
+    monkeypatch.setattr(http, "_FIRST_PAUSE", 0.0002)
     with CcdbServer() as server:
         yield server
 

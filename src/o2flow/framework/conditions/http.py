@@ -8,10 +8,12 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
+from typing import NamedTuple
 from urllib.parse import urljoin
 
 import requests
 from requests.structures import CaseInsensitiveDict
+from tenacity import Retrying, retry_if_result, stop_after_attempt, stop_before_delay, wait_exponential
 
 from o2flow.errors import UserError
 from o2flow.framework.conditions.objects import EARLIEST, LATEST, ConditionObject, Validity, not_found
@@ -21,7 +23,7 @@ from o2flow.io.names import for_log
 
 MAX_OBJECT_BYTES = 1 << 30
 _MAX_REQUESTS = 16  # of one attempt, with its redirects and replicas
-_PAUSES = (0.25, 0.5, 1, 2, 4)  # seconds between two rounds over the hosts
+_ROUNDS, _FIRST_PAUSE = 6, 0.25  # over the hosts; each pause, in seconds, is twice the last
 _SHORT_SECONDS = 5  # for hosts that the run can do without
 _PASSING_CODES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, *range(500, 600))
 _TIMED_OUT = "Timeout was reached"
@@ -47,6 +49,13 @@ class _AttemptError(Exception):
 _Failures = dict[str, _AttemptError]  # by host
 
 
+class _Question(NamedTuple):
+    path: str
+    timestamp: int
+    held: ConditionObject | None
+    is_optional: bool
+
+
 class Servers:
     def __init__(self, hosts: Sequence[str], settings: ConditionSettings) -> None:
         self._hosts, self._settings = list(hosts), settings
@@ -61,7 +70,7 @@ class Servers:
         self, path: str, timestamp: int, held: ConditionObject | None, can_do_without_hosts: bool = False
     ) -> ConditionObject:
         """If the held object is still the right one, its bytes do not travel again."""
-        found = self._question(path, timestamp, held, can_do_without_hosts, is_optional=False)
+        found = self._ask(_Question(path, timestamp, held, is_optional=False), can_do_without_hosts)
         assert found
         self.is_needed, self.is_down = True, False
         return found
@@ -70,64 +79,57 @@ class Servers:
         self, path: str, timestamp: int, held: ConditionObject | None, can_do_without_hosts: bool = False
     ) -> ConditionObject | None:
         """For an optional object: None after a 404."""
-        return self._question(path, timestamp, held, can_do_without_hosts, is_optional=True)
+        return self._ask(_Question(path, timestamp, held, is_optional=True), can_do_without_hosts)
 
-    def _question(
-        self, path: str, timestamp: int, held: ConditionObject | None, can_do_without_hosts: bool, is_optional: bool
-    ) -> ConditionObject | None:
+    def _ask(self, question: _Question, can_do_without_hosts: bool) -> ConditionObject | None:
         """Raises OutOfReachError only if the caller can do without hosts."""
         seconds = min(self._settings.seconds_per_object, _SHORT_SECONDS if can_do_without_hosts else math.inf)
-        outcome = self._ask_in_turn(path, timestamp, held, seconds, is_optional)
-        if isinstance(outcome, ConditionObject):
-            return outcome
-        if is_optional and _says_absent(outcome):
-            self._put_failing_hosts_last(outcome)
-            return None
-        if can_do_without_hosts and not any(error.has_object or error.is_absence for error in outcome.values()):
-            raise OutOfReachError(_causes(outcome))
-        raise self._give_up(path, timestamp, outcome)
-
-    def _ask_in_turn(
-        self, path: str, timestamp: int, held: ConditionObject | None, seconds: float, is_optional: bool
-    ) -> ConditionObject | _Failures:
-        deadline = time.monotonic() + seconds
         failures: _Failures = {}
-        for pause in (0, *_PAUSES):
-            hosts = [host for host in self._hosts if host not in failures or failures[host].may_pass]
-            if not hosts or time.monotonic() + pause >= deadline:
-                break
-            time.sleep(pause)
-            for index, host in enumerate(hosts):
-                if is_optional and host in self._failing and _says_absent(failures):
-                    return failures  # a mirror that is down must not hold up every such question
-                share = (deadline - time.monotonic()) / (len(hosts) - index)
-                try:
-                    found = self._attempt_within(share, host, path, timestamp, held)
-                except _AttemptError as error:
-                    failures[host] = error
-                    if not (is_optional and error.is_absence):
-                        log.warning("%s has not given %s: %s", host, path, error)
-                    continue
-                failures.pop(host, None)
-                self._failing.discard(host)
-                self._put_failing_hosts_last(failures)
-                return found
-        return failures
+        rounds = Retrying(
+            retry=retry_if_result(lambda is_settled: not is_settled),
+            wait=wait_exponential(_FIRST_PAUSE),
+            stop=stop_after_attempt(_ROUNDS) | stop_before_delay(seconds),
+            retry_error_callback=lambda _: None,
+        )
+        outcome = rounds(self._ask_in_turn, question, failures, deadline=time.monotonic() + seconds)
+        found = outcome if isinstance(outcome, ConditionObject) else None
+        if found or (question.is_optional and _says_absent(failures)):
+            self._put_failing_hosts_last(failures)
+            return found
+        if can_do_without_hosts and not any(error.has_object or error.is_absence for error in failures.values()):
+            raise OutOfReachError(_causes(failures))
+        raise self._give_up(question.path, question.timestamp, failures)
+
+    def _ask_in_turn(self, question: _Question, failures: _Failures, deadline: float) -> ConditionObject | bool:
+        """One round, which adds to `failures`. Without an object, it says whether a further one would be in vain."""
+        hosts = [host for host in self._hosts if host not in failures or failures[host].may_pass]
+        for index, host in enumerate(hosts):
+            if question.is_optional and host in self._failing and _says_absent(failures):
+                return True  # a mirror that is down must not hold up every such question
+            try:
+                found = self._attempt_within((deadline - time.monotonic()) / (len(hosts) - index), host, question)
+            except _AttemptError as error:
+                failures[host] = error
+                if not (question.is_optional and error.is_absence):
+                    log.warning("%s has not given %s: %s", host, question.path, error)
+                continue
+            failures.pop(host, None)
+            self._failing.discard(host)
+            return found
+        return not any(error.may_pass for error in failures.values())
 
     def _put_failing_hosts_last(self, failures: _Failures) -> None:
         self._failing = (self._failing - failures.keys()) | {host for host in failures if failures[host].may_pass}
         self._hosts.sort(key=self._failing.__contains__)
 
-    def _attempt_within(
-        self, seconds: float, host: str, path: str, timestamp: int, held: ConditionObject | None
-    ) -> ConditionObject:
+    def _attempt_within(self, seconds: float, host: str, question: _Question) -> ConditionObject:
         """The library's time-outs cover silence, but neither a name look-up nor a reply that trickles."""
         outcome: queue.SimpleQueue[ConditionObject | Exception] = queue.SimpleQueue()
-        attempt = _Attempt(self._headers, self._settings.seconds_of_silence, held)
+        attempt = _Attempt(self._headers, self._settings.seconds_of_silence, question.held)
 
         def run() -> None:
             try:
-                outcome.put(attempt.get(host, path, timestamp))
+                outcome.put(attempt.get(host, question.path, question.timestamp))
             except Exception as error:
                 outcome.put(error)
 
