@@ -33,7 +33,7 @@ def test_a_file_needs_few_keys_and_may_come_from_windows(tmp_path):
     detector = load_detector(str(tmp_path / "toy.toml"))
 
     assert (detector.name, detector.bz, detector.material_map) == ("toy", None, tmp_path / "map.npz")
-    assert detector.layers[2] == Layer(8, 0.01, pytest.approx(0.2182), 30)
+    assert detector.layers[2] == Layer(8, 0.01, 0.01 * 21.82, half_length=30)
 
 
 @pytest.mark.parametrize(
@@ -41,23 +41,23 @@ def test_a_file_needs_few_keys_and_may_come_from_windows(tmp_path):
     [
         (TOY.replace("version = 1", "version = 2"), "version 2"),
         (TOY.replace("radius = 8", "Raduis = 8"), "layer 2 has the unknown key 'Raduis'. Did you mean radius"),
-        (TOY.replace("radius = 8\n", ""), "layer 2 lacks radius"),
-        (TOY.replace("radius = 8", "radius = nan"), "radius of layer 2 must be a number"),
-        (TOY.replace("radius = 8", 'radius = "8"'), "radius of layer 2 .* without quotes"),
-        (TOY.replace("radius = 8", "radius = true"), "radius of layer 2 must be a number"),
+        (TOY.replace("radius = 8\n", ""), r"missing required field `radius` - at `layers\[2\]`"),
+        (TOY.replace("radius = 8", "radius = nan"), r">= 0.05 - at `layers\[2\].radius`"),
+        (TOY.replace("radius = 8", 'radius = "8"'), r"got `str` - at `layers\[2\].radius`"),
+        (TOY.replace("radius = 8", "radius = true"), r"got `bool` - at `layers\[2\].radius`"),
         (TOY.replace("radius = 8", "radius = 8,5"), r"not valid TOML.*line 14"),
         (TOY.replace("radius = 8", "radius = 3"), "layer 2 .* must lie outside layer 1"),
         (TOY.replace("radius = 8", "radius = 8\nhalf_thickness = 4"), "layer 2 .* must lie outside layer 1"),
         (TOY.replace("radius = 2", "radius = 1"), "layer 0 .* must lie outside beam_pipe"),
         (TOY + "chips = 9", "layer 0 has no chips"),
-        (TOY + "chips = 1.5", "chips of layer 3 must be a whole number"),
-        (TOY + "resolution_y = 5", "resolution_y of layer 3 must be a number from 1e-05 to 1"),
+        (TOY + "chips = 1.5", r"`int`, got `float` - at `layers\[3\].chips`"),
+        (TOY + "resolution_y = 5", r"<= 1.0 - at `layers\[3\].resolution_y`"),
         (HEAD + LAYER.format(2) * 3, "3 layers, and a detector has 4 to 12"),
         (HEAD + LAYER.format(2) * 13, "13 layers"),
         (HEAD + "[layers]", r"headed \[\[layers\]\]"),
-        ("", "lacks beam_pipe and layers"),
-        ("bz = 500\n" + TOY, "bz must be a number"),
-        ("name = 3\n" + TOY, "name must be some text"),
+        ("", "missing required field `beam_pipe`"),
+        ("bz = 500\n" + TOY, "<= 50.0 - at `bz`"),
+        ("name = 3\n" + TOY, "got `int` - at `name`"),
         ('material_map = "none.npz"\n' + TOY, "material_map .*none.npz is not a file"),
         ("#" * 70_000, "limit is 65,536"),
         ("a = " + "[" * 30_000, "not valid TOML"),
@@ -70,6 +70,12 @@ def test_a_bad_file_is_refused_with_its_cause(tmp_path, text, cause):
 
     with pytest.raises(UserError, match=rf"toy\.toml: .*{cause}"):
         load_detector(tmp_path / "toy.toml")
+
+
+def test_a_count_may_have_a_decimal_point(tmp_path):
+    (tmp_path / "toy.toml").write_text(TOY.replace("half_length", "chips = 9.0\nhalf_length"))
+
+    assert [repr(layer.chips) for layer in load_detector(tmp_path / "toy.toml").layers] == ["9"] * 4
 
 
 def test_what_is_no_file_is_refused(tmp_path):

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from o2flow.api.arguments import Keys, check_device, key_texts
 from o2flow.api.its_settings import key_warnings, standalone_settings
-from o2flow.configs.detector_file import MAX_FIELD
+from o2flow.configs.detector import MAX_FIELD
 from o2flow.configs.loader import Detector, load_detector
 from o2flow.errors import UserError
 from o2flow.its.loose_points import check_points

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from o2flow.configs.detector_file import MAX_RESOLUTION, MIN_RESOLUTION
+from o2flow.configs.detector import MAX_RESOLUTION, MIN_RESOLUTION
 from o2flow.configs.loader import Detector
 from o2flow.errors import UserError
 from o2flow.its.records import FRAME, MAX_CLUSTERS, MAX_FRAMES, SPACE_POINT, Points, Records, with_ranges

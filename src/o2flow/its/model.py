@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.arguments import plain_struct
-from o2flow.configs.detector_file import MAX_LAYERS, MIN_LAYERS
+from o2flow.configs.detector import MAX_LAYERS, MIN_LAYERS
 from o2flow.configs.loader import Detector
 from o2flow.errors import UserError
 from o2flow.its.finding.iterations import Iteration

@@ -3,7 +3,7 @@
 import math
 from dataclasses import asdict, dataclass
 
-from o2flow.configs.detector_file import MAX_FIELD
+from o2flow.configs.detector import MAX_FIELD
 from o2flow.configs.loader import Detector, load_detector
 from o2flow.errors import UserError
 from o2flow.io.provenance import Provenance

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from o2flow.configs.detector_file import MAX_FIELD
+from o2flow.configs.detector import MAX_FIELD
 from o2flow.errors import FormatError
 from o2flow.io.access import open_regular_file, reading, writing
 from o2flow.io.formats import Format

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.configs.detector_file import MAX_LAYERS, MIN_LAYERS
+from o2flow.configs.detector import MAX_LAYERS, MIN_LAYERS
 from o2flow.io.access import reading
 from o2flow.io.numbers import converted
 from o2flow.io.tables.table import Column, Columns

@@ -11,7 +11,7 @@ import numpy as np
 from o2flow.compute.arguments import plain_struct
 from o2flow.compute.backend import Backend
 from o2flow.compute.memory import Array
-from o2flow.configs.detector_file import MAX_LAYERS
+from o2flow.configs.detector import MAX_LAYERS
 from o2flow.its.hit_table import HitTable
 from o2flow.its.records import BEAM, MeanVertex
 from o2flow.its.seeding.stubs import StubFinder, Stubs
