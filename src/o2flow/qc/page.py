@@ -12,7 +12,6 @@ from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.qc import pictures, plots
 from o2flow.qc.curves import key_figures
 from o2flow.qc.drawing import COLOURS, WIDTH, as_data_url, page_style
-from o2flow.qc.graph_layout import lay_out
 from o2flow.qc.run import PULLS, Run
 
 _TEMPLATE = Path(__file__).with_name("page.html")
@@ -61,7 +60,7 @@ def render_page(runs: Sequence[Run], cases: Sequence[Case] = (), provenance: Pro
         figures={name: row for name in by_run[0] if any(row := [each[name] for each in by_run])},
         pictures=shown,
         times=_time_rows(runs),
-        graph=overview and lay_out(overview),
+        overview=overview,
         cases=cases,
         provenance=provenance,
         failures=[case for case in cases if case.outcome == FAILED],
