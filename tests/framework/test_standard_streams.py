@@ -86,8 +86,9 @@ def test_only_the_end_of_a_pipe_says_on_stderr_that_nothing_has_run(bench, pipe,
         "toy counter --cuont 1 | toy doubler | toy summer --run | cat",
         "toy counter --cuont 1 | (toy second-counter --run; exit $?) | cat",
         "toy counter | toy doubler --cuont 1 --run | cat",
+        "toy counter --cuont 1 |& toy second-counter --run | cat",
     ],
-    ids=["first", "ahead of a script that could run alone", "last"],
+    ids=["first", "ahead of a script that could run alone", "last", "with its stderr in the pipe"],
 )
 def test_an_option_error_is_one_line_on_stderr_and_fails_the_last_command(bench, pipe):
     run = bench.run(f"{{ {pipe}; echo ${{PIPESTATUS[-2]}}; }} > ../out")

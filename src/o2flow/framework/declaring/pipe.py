@@ -10,18 +10,14 @@ import termios
 import time
 from contextlib import suppress
 from itertools import takewhile
-from typing import TYPE_CHECKING
 
 from o2flow.errors import UserError
+from o2flow.framework.declaring.stdin_origin import stdin_origin
 from o2flow.framework.processes.whole_files import lock
-
-if TYPE_CHECKING:
-    from o2flow.framework.declaring.stdin_origin import Origin
 
 MAX_WORKFLOW_BYTES = 16 << 20
 
 _STDIN, _STDOUT = 0, 1
-_FAILURE_MARKS = ("[ERROR]", "[FATAL]")
 _GREETING = "\t\n"  # to JSON it is white space
 _FAILURE = "\t \t\n"  # in place of a workflow: the cause has gone to stderr
 _PEEK_BYTES = 4096
@@ -85,16 +81,18 @@ def read_upstream(executable: str, can_run_alone: bool) -> str | None:
         return None
     start = _peek(is_pipe)
     is_ours = _GREETING.encode() in start or start.lstrip().startswith((b"{", b"["))
-    if start and not is_ours and _origin().name == "INHERITED":
+    if start and not is_ours and stdin_origin() == "inherited":
         return None  # the rest of a script, or of a loop's list, which must stay unread
     content = sys.stdin.buffer.read(MAX_WORKFLOW_BYTES + 1)
     if len(content) > MAX_WORKFLOW_BYTES:
         raise UserError(f"stdin holds no workflow: it has more than {MAX_WORKFLOW_BYTES} bytes")
-    if content.strip():
-        return _parse(content.decode("utf-8-sig", errors="replace"))
+    lines = content.decode("utf-8-sig", errors="replace").strip().splitlines()
     if content.endswith(_FAILURE.encode()):
+        sys.stderr.writelines(f"{line}\n" for line in lines)  # its stderr may have come this way too
         raise UpstreamError
-    if is_pipe and (is_ours or _origin().name == "PIPELINE"):
+    if lines:
+        return _without_preamble(lines)
+    if is_pipe and (is_ours or stdin_origin() == "pipeline"):
         raise UserError(f"No workflow came through stdin: an earlier command has failed, or is misspelt. {_ADVICE}")
     return None
 
@@ -107,7 +105,7 @@ def _wait_for_input(executable: str, can_run_alone: bool) -> bool:
         f"[WARN] {executable} is waiting for a workflow on stdin, a pipe that is open and silent. {_ADVICE}",
         file=sys.stderr,
     )
-    if not can_run_alone or _origin().name == "PIPELINE" or select.select([_STDIN], [], [], _PATIENT_SECONDS)[0]:
+    if not can_run_alone or stdin_origin() == "pipeline" or select.select([_STDIN], [], [], _PATIENT_SECONDS)[0]:
         return True
     print(f"[WARN] No command seems to write to stdin, so {executable} goes on as the first.", file=sys.stderr)
     return False
@@ -124,19 +122,9 @@ def _peek(is_pipe: bool) -> bytes:
         return copy.read()
 
 
-def _origin() -> "Origin":
-    from o2flow.framework.declaring.stdin_origin import stdin_origin  # a healthy pipe never needs psutil
-
-    return stdin_origin()
-
-
-def _parse(text: str) -> str:
-    lines = text.strip().splitlines()
+def _without_preamble(lines: list[str]) -> str:
     preamble = list(takewhile(lambda line: not line.startswith("{"), lines))
     body = lines[len(preamble) :]
-    if any(line.startswith(_FAILURE_MARKS) for line in preamble):
-        print(*preamble, sep="\n", file=sys.stderr)
-        raise UpstreamError
     if not body:
         raise UserError(f"stdin holds no workflow: it starts with {preamble[0][:60]!r}. {_ADVICE}")
     for line in filter(str.strip, preamble):
