@@ -63,7 +63,7 @@ def test_a_launch_is_checked_against_the_kernels_parameters(backend):
         with pytest.raises(TypeError, match="takes 2 arguments"):
             kernel(1, words)
         for wrong in (long_words, 3):
-            with pytest.raises(TypeError, match="expects span of 4 bytes"):
+            with pytest.raises(TypeError, match="list must be Span<int>"):
                 kernel(1, words, wrong)
     with pytest.raises(RuntimeError, match="popped"):
         kernel(1, words, words)

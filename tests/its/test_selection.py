@@ -2,9 +2,10 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from o2flow.compute.headers import dtype_of
 from o2flow.its.finding.track_finder import NO_SHARING, Sharing, select_candidates
 
-CANDIDATE = np.dtype([("score", "f4"), ("standing", "i4")])
+CANDIDATE = dtype_of("its::Candidate")
 UNDECIDED, REJECTED, ACCEPTED = range(3)
 sharings = st.builds(Sharing, st.integers(0, 3), st.booleans())
 
@@ -15,8 +16,8 @@ def select(backend, scores, hits, sharing=NO_SHARING):
     n_hits = hits.max(initial=0) + 1
     with backend.pool.level():
         standings, is_free = backend.upload(candidates), backend.upload(np.ones(n_hits, np.int32))
-        auction = (standings, backend.upload(hits.astype(np.int32)), backend.zeros(n_hits, np.uint64), is_free)
-        select_candidates(backend, auction, len(scores), hits.shape[1], sharing)
+        uploaded = {"all": standings, "hits": backend.upload(hits.astype(np.int32))}
+        select_candidates(backend, uploaded, is_free, len(scores), hits.shape[1], sharing)
         return backend.download(standings)["standing"].tolist(), set(np.flatnonzero(backend.download(is_free) == 0))
 
 

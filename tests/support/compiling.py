@@ -10,8 +10,10 @@ from o2flow.compute.gpu_source import ROOT
 _PREAMBLE = '#include "compute/kernels/kernel.h"\n#undef O2FLOW_ENTRY\n#define O2FLOW_ENTRY(...)\n'
 
 
-def compiled(source, folder, *options):
+def compiled(source, folder, *options, entries=False):
     path = folder / "library.so"
     command = [os.environ.get("CXX", "c++"), "-std=c++17", "-shared", "-fPIC", f"-I{ROOT}", *options, "-xc++", "-"]
-    subprocess.run([*command, "-o", path], input=_PREAMBLE + source, text=True, check=True, cwd=folder)
+    subprocess.run(
+        [*command, "-o", path], input=source if entries else _PREAMBLE + source, text=True, check=True, cwd=folder
+    )
     return ctypes.CDLL(path)

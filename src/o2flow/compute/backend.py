@@ -201,10 +201,6 @@ class Kernels:
         setattr(self, name, kernel)
         return kernel
 
-    def record(self, name: str) -> np.dtype[np.void]:
-        """An opaque dtype of the size of the struct given to O2FLOW_RECORD."""
-        return np.dtype((np.void, getattr(self._library, f"{name}_size")()))
-
 
 def most_items(items: int | Count) -> int:
     return items.limit if isinstance(items, Count) else items

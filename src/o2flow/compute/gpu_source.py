@@ -4,7 +4,7 @@ import hashlib
 import re
 from pathlib import Path
 
-ROOT = Path(__file__).parent.parent
+from o2flow.compute.headers import ROOT
 
 _STRICT_FLOATS = {
     "cuda": ("--fmad=false", "--prec-div=true", "--prec-sqrt=true"),

@@ -8,24 +8,23 @@ from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.arguments import Argument
 from o2flow.compute.cpu import CpuBackend
+from o2flow.compute.headers import dtype_of, enumerators, record
 from o2flow.ctf.blocks import STATE_BITS, Block, Storage, Words
 from o2flow.errors import FormatError
 
-# By the enums of the kernels.
-_TABLE_FAULTS = (
-    None,
-    "its frequency table has a broken code",
-    "its frequency table does not begin with its marker",
-    "its frequencies add up to more than 2^probabilityBits",
-)
-_STREAM_FAULTS = (
-    None,
-    "its stream begins with a state that no encoder leaves",
-    "its stream ends early",
-    "its stream does not end cleanly",
-    "its stream needs more literals than it has",
-    "its stream leaves literals unused",
-)
+# By the enums TableFault and StreamFault.
+_TABLE_FAULTS = {
+    "bad code": "its frequency table has a broken code",
+    "no marker": "its frequency table does not begin with its marker",
+    "too frequent": "its frequencies add up to more than 2^probabilityBits",
+}
+_STREAM_FAULTS = {
+    "bad states": "its stream begins with a state that no encoder leaves",
+    "ends early": "its stream ends early",
+    "unclean end": "its stream does not end cleanly",
+    "too few literals": "its stream needs more literals than it has",
+    "too many literals": "its stream leaves literals unused",
+}
 _NO_ARRAY = np.zeros(0, np.uint8)
 
 
@@ -66,20 +65,20 @@ class ColumnDecoder:
         assert len(first) == metadata.length and len(second) == (len(first) if second_bits else 0)
         if not metadata.length:
             return
-        shape = _struct(self._value_bytes, first.itemsize, second.itemsize, second_bits)
-        target = stand_in(first.view(np.uint8)), stand_in(second.view(np.uint8)), shape
-        findings = np.zeros(1, "u4, u4")
+        widths = {"value_bytes": self._value_bytes, "first_bytes": first.itemsize, "second_bytes": second.itemsize}
+        arrays = {"first": stand_in(first.view(np.uint8)), "second": stand_in(second.view(np.uint8))}
+        target = {**arrays, "shape": {**widths, "second_bits": second_bits}}
+        findings = np.zeros(1, dtype_of("ctf::ColumnFindings"))
         if self._storage == Storage.RANS:
-            buckets = np.empty(-(-(2**metadata.bits) // 32), self._kernels.record("Bucket"))
-            coding = _struct(metadata.bits, metadata.streams, metadata.literals, self._escape)
+            buckets = np.empty(-(-(2**metadata.bits) // 32), dtype_of("ctf::Bucket"))
+            coding = record("ctf::Coding", metadata._asdict() | {"escape": self._escape % 2**32})
             stream = map(lend, (self._data, self._symbols, buckets))
             self._kernels.decode_rans(1, *stream, coding, self._packed, target, lend(findings))
         else:
             self._kernels.decode_packed(1, self._packed, target, lend(findings))
-        fault, bits_seen = findings.item()
-        if fault:
-            raise FormatError(_STREAM_FAULTS[fault])
-        if bits_seen >> 8 * first.itemsize:
+        if fault := findings["fault"][0]:
+            raise FormatError(_STREAM_FAULTS[enumerators("ctf::StreamFault")[fault]])
+        if int(findings["bits_seen"][0]) >> 8 * first.itemsize:
             raise FormatError(f"the upper part of a joint value does not fit {8 * first.itemsize} bits")
 
     def _read_table(self, words: Words) -> None:
@@ -88,16 +87,18 @@ class ColumnDecoder:
             raise FormatError("it needs an external dictionary, and o2flow reads only tables inside the blocks")
         if metadata.bits > STATE_BITS:
             raise FormatError(f"its probabilityBits is {metadata.bits}, and the limit is {STATE_BITS}")
-        symbols = np.empty(min(2**metadata.bits, 16 * len(words)) + 2, "u4, u4")  # a symbol takes 2 bits or more
-        findings = np.zeros(1, "i8, i8, i8, i8, i8, i8")
+        most_symbols = min(2**metadata.bits, 16 * len(words))  # A symbol takes 2 bits or more.
+        symbols = np.empty(most_symbols + 2, dtype_of("ctf::Symbol"))
+        findings = np.zeros(1, dtype_of("ctf::TableFindings"))
         self._kernels.read_table(1, lend(words), metadata.bits, metadata.max, lend(symbols), lend(findings))
-        fault, first, total, span, self._most_frequent, self._escape = findings.item()
+        fault, first, total, span = (int(findings[name][0]) for name in ("fault", "first", "total", "span"))
+        self._most_frequent, self._escape = int(findings["most_frequent"][0]), int(findings["escape"][0])
         self._symbols = symbols[first:]
         if fault:
-            raise FormatError(_TABLE_FAULTS[fault])
+            raise FormatError(_TABLE_FAULTS[enumerators("ctf::TableFault")[fault]])
         if total != 2**metadata.bits:
             raise FormatError(f"its frequencies add up to {total}, not to 2^{metadata.bits}")
-        escapes_all = len(self._symbols) == 2 and self._symbols[0][1] == self._escape
+        escapes_all = len(self._symbols) == 2 and self._symbols[0]["value"] == self._escape
         if not escapes_all and span != (metadata.max - metadata.min) % 256**self._value_bytes:
             raise FormatError(f"its table's symbols span {span}, but min is {metadata.min} and max {metadata.max}")
 
@@ -118,9 +119,4 @@ class ColumnDecoder:
         needed = -(-count * bits // 32)
         if not needed <= len(words) <= needed + 1:
             raise FormatError(f"its {count} {what} of {bits} bits take {needed} words, but it has {len(words)}")
-        return self._backend.lend(words), _struct(bits, offset)
-
-
-def _struct(*members: int) -> np.void:
-    """Of 32-bit numbers, signed or not."""
-    return np.void(np.array(members, np.int64).astype(np.uint32).tobytes())
+        return {"words": self._backend.lend(words), "packing": {"width": bits, "offset": offset % 2**32}}

@@ -6,11 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.cpu import CpuBackend
+from o2flow.compute.headers import dtype_of
 from o2flow.ctf.blocks import EMPTY_BLOCK, STATE_BITS, WORD, Block, Metadata, Storage, Words
 
 _LEAST_BITS = 10
 _COVERED_SHARE = 0.999  # of the values have a symbol that gets two slots or more
-_CODE = np.dtype([("value", "u4"), ("start", "u4"), ("frequency", "u4")])
+_CODE = dtype_of("ctf::Code")
 
 Values = NDArray[Any]
 

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.headers import dtype_of, enumerators
 from o2flow.compute.host_memory import HostBuffer, TakeMemory, take_arrays
 from o2flow.configs.loader import load_detector
 from o2flow.ctf.codec import Arrays, Codec, check_sum, running_sums, shapes_of
@@ -47,13 +48,16 @@ ITS = Layout(
 
 _LIMITS = {"nROFs": MAX_FRAMES, "nClusters": MAX_CLUSTERS, "nPatternBytes": MAX_PATTERN_BYTES}
 _LONGEST_RUN = 2**16 - 1
-# By the enum of the kernel.
-_FAULTS = (
-    "",
-    "column chipMul: a run reaches {value} clusters beyond readout frame {frame}",
-    "columns firstChipROF and chipInc: readout frame {frame} has chip {value}, and the ITS has {chips} chips",
-    f"column colInc: readout frame {{frame}} has pixel column {{value}}, and a chip has {CHIP_COLUMNS} columns",
-)
+# By the enum ClusterFault.
+_FAULTS = {
+    "run leaves frame": "column chipMul: a run reaches {value} clusters beyond readout frame {frame}",
+    "bad chip": "columns firstChipROF and chipInc: readout frame {frame} has chip {value}, "
+    "and the ITS has {chips} chips",
+    "bad column": "column colInc: readout frame {frame} has pixel column {value}, and a chip has {columns} columns",
+}
+# The members of the struct ItsColumns.
+_MEMBERS = {"first_chips": "firstChipROF", "frame_sizes": "nclusROF", "chip_steps": "chipInc", "run_lengths": "chipMul"}
+_MEMBERS |= {"rows": "row", "column_steps": "colInc", "pattern_ids": "pattID"}
 
 
 class ItsDecoder:
@@ -80,14 +84,15 @@ class ItsDecoder:
 
     def _assemble(self, arrays: Arrays) -> None:
         backend = self._codec.backend
-        names = ("firstChipROF", "nclusROF", *(column.name for column in _CLUSTER_COLUMNS))
-        marks, findings = np.zeros(arrays["nclusROF"].max(initial=0), np.uint32), np.zeros(1, "i4, i4, i4")
+        marks = np.zeros(arrays["nclusROF"].max(initial=0), dtype_of("ctf::Place"))
+        findings = np.zeros(1, dtype_of("ctf::ClusterFindings"))
         outputs = map(backend.stand_in, (marks, arrays["compact"], findings))
-        columns = tuple(backend.lend(arrays[name]) for name in names)
+        columns = {member: backend.lend(arrays[name]) for member, name in _MEMBERS.items()}
         backend.kernels("ctf").assemble_clusters(1, columns, self._chips, CHIP_COLUMNS, *outputs)
-        fault, frame, value = findings.item()
+        fault, frame, value = findings[["fault", "frame", "value"]].item()
         if fault:
-            raise FormatError(_FAULTS[fault].format(frame=frame, value=value, chips=self._chips))
+            text = _FAULTS[enumerators("ctf::ClusterFault")[fault]]
+            raise FormatError(text.format(frame=frame, value=value, chips=self._chips, columns=CHIP_COLUMNS))
 
 
 def _check_counters(fields: Fields) -> None:

@@ -4,12 +4,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.backend import Backend
+from o2flow.compute.headers import constant, dtype_of
 from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import exclusive_scan, sort_by_key
 from o2flow.its.clustering.decoding import SpacePoints
 
-GRIDS_PER_FRAME = 16
-_GROUPING = np.dtype([("offset", "i4"), ("shift", "i4")])
+GRIDS_PER_FRAME = constant("its::kGridsPerFrame")
+_HIT, _SOURCE = dtype_of("its::Hit"), dtype_of("its::Source")
 
 
 class HitTable:
@@ -29,10 +30,10 @@ class HitTable:
         self._backend, self._n_layers, self.coverage = backend, int(model["n_layers"]), coverage
         self._kernels = kernels = backend.kernels("its")
         offset, shift = (0, 0) if pairs_from is None else (pairs_from, 1)
-        self._grouping = grouping = np.array([(offset, shift)], _GROUPING)[0]
+        self._grouping = grouping = {"offset": offset, "shift": shift}
         self.frames, self.capacity = (decoded.frames + offset + shift) >> shift, decoded.points.size
         self._frame_starts = self.grouped(decoded.frame_starts)
-        self._grids = backend.empty(self.frames * GRIDS_PER_FRAME, kernels.record("Grid"))
+        self._grids = backend.empty(self.frames * GRIDS_PER_FRAME, dtype_of("its::Grid"))
         sizable = sizable or backend.empty(self.frames * self._n_layers, np.int32)
         self._current, self._spare = self._new_columns(), self._new_columns()
 
@@ -44,10 +45,11 @@ class HitTable:
         kernels.fill_table(self.count, decoded.points, grouping, order, self.count.value, model, *self._current)
 
     @property
-    def view(self) -> tuple[Array, ...]:
+    def view(self) -> dict[str, Array]:
         """The struct HitTable."""
         hits, sources, _ = self._current
-        return hits, sources, self._bins, self._grids, self._frame_starts, self.coverage
+        index = {"bins": self._bins, "grids": self._grids, "frame_starts": self._frame_starts}
+        return {"hits": hits, "sources": sources, **index, "coverages": self.coverage}
 
     @property
     def sources(self) -> Array:
@@ -93,9 +95,5 @@ class HitTable:
         self._current, self._spare = self._spare, self._current
 
     def _new_columns(self) -> tuple[Array, Array, Array]:
-        empty, record = self._backend.empty, self._kernels.record
-        return (
-            empty(self.capacity, record("Hit")),
-            empty(self.capacity, record("Source")),
-            empty(self.capacity + 1, "i4"),
-        )
+        empty, room = self._backend.empty, self.capacity
+        return empty(room, _HIT), empty(room, _SOURCE), empty(room + 1, np.int32)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from o2flow.compute.headers import constant
 from o2flow.its.clustering.inputs import Input
 from o2flow.its.records import Reconstruction, with_ranges
 from o2flow.its.report import Report
@@ -11,7 +12,7 @@ from o2flow.its.settings import Settings
 from o2flow.its.slices import TooDenseError
 
 MAX_COSMICS_CLUSTERS_PER_FRAME = 1500
-MAX_HITS_OF_CROWDED_FRAME = 32_000  # As in seeding/vertices.h.
+MAX_HITS_OF_CROWDED_FRAME = constant("its::kMaxHitsOfCrowdedFrame")
 
 
 def check_cosmics_density(settings: Settings, source: Input) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.memory import Array
+from o2flow.compute.headers import dtype_of
 from o2flow.configs.loader import Detector
 from o2flow.errors import FormatError
 from o2flow.io.access import open_regular_file, reading
@@ -13,7 +13,6 @@ from o2flow.io.npz_file import open_npz
 from o2flow.track.material import scattering_of
 
 _MAP_FORMAT = Format("material-map", 1)
-_SHAPE = np.dtype([("rows", "i4"), ("columns", "i4"), ("z_min", "f4"), ("rows_per_cm", "f4")])
 _ROW_LENGTH = 1.0  # cm
 _SUPPORT_DEPTH = 0.1  # cm; a layer's material begins so far inside its sensors.
 # A cell that is much thicker than its layer holds something thin and dense, a wire say, which most tracks there miss.
@@ -26,7 +25,7 @@ Cells = NDArray[np.float64]
 
 def upload_material(
     backend: Backend, detector: Detector, correction: str, inner_radii: NDArray[np.float32]
-) -> tuple[Array, np.void]:
+) -> dict[str, object]:
     """The struct MaterialMap."""
     table = np.array([[layer.x_over_x0, layer.areal_density] for layer in detector.layers])[:, None, None]
     if correction == "map":
@@ -35,8 +34,9 @@ def upload_material(
     else:
         cells, z_min = table * (correction == "table"), 0.0
     cells[..., 0] = _HEAVIER_THAN_PIONS * scattering_of(cells[..., 0])
-    shape = np.array([(*cells.shape[1:3], z_min, 1 / _ROW_LENGTH)], _SHAPE)[0]
-    return backend.upload_lasting(cells.astype(np.float32).ravel().view("V8")), shape
+    uploaded = backend.upload_lasting(cells.astype(np.float32).ravel().view(dtype_of("track::MaterialOf<float>")))
+    rows, columns = cells.shape[1:3]
+    return {"cells": uploaded, "rows": rows, "columns": columns, "z_min": z_min, "rows_per_cm": 1 / _ROW_LENGTH}
 
 
 def _shells(detector: Detector, inner_radii: NDArray[np.float32]) -> tuple[Cells, float]:

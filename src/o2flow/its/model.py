@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.compute.arguments import plain_struct
+from o2flow.compute.headers import dtype_of, record
 from o2flow.configs.detector import MAX_LAYERS, MIN_LAYERS
 from o2flow.configs.loader import Detector
 from o2flow.errors import UserError
@@ -16,19 +16,6 @@ from o2flow.track.state import CURVATURE_PER_Q2PT_AND_KG, WEAKEST_FIELD
 NOMINAL_BZ = 5.0066791
 SOFTEST_SEED_PT = 0.05  # GeV; a softer particle stops in the detector, however weak the field.
 SCATTERING_CURVATURE = 0.002  # 1/cm; scattering alone makes a soft track look this curved.
-
-# The struct IterationCuts.
-_REAL_CUTS = (
-    *("max_curvature", "n_sigma", "n_sigma_cell_z", "max_chance_hits"),
-    *("min_tracklet_score", "min_cell_score", "min_score", "origin_sigma_xy", "origin_sigma_z"),
-)
-_WHOLE_CUTS = ("displaced", "max_seed_gaps", "max_holes", "min_length", "start_layers", "upc")
-_LAYER = np.dtype(
-    [(name, "f4") for name in ("radius", "r_min", "r_max", "z_min", "z_max", "scattering", "scattering_to_origin")]
-    + [(name, "f4") for name in ("areal_density", "birth_score")]
-    + [("extra_variance_y", "f4"), ("extra_variance_z", "f4"), ("first_chip", "i4")]
-)
-_MODEL = np.dtype([("n_layers", "i4"), ("curvature_per_q2pt", "f4"), ("layers", _LAYER, (MAX_LAYERS,))])
 
 
 def make_model(settings: Settings, bz: float, chips: Records | None) -> np.void:
@@ -44,7 +31,7 @@ def make_model(settings: Settings, bz: float, chips: Records | None) -> np.void:
     radius = (r_min + r_max) / 2
     gap_inside = np.diff(radius, prepend=0)
 
-    model = np.zeros(1, _MODEL)
+    model = np.zeros(1, dtype_of("its::Model"))
     model["n_layers"] = n_layers
     model["curvature_per_q2pt"] = CURVATURE_PER_Q2PT_AND_KG * bz * (abs(bz) >= WEAKEST_FIELD)
     layers = model["layers"][0, :n_layers]
@@ -57,15 +44,15 @@ def make_model(settings: Settings, bz: float, chips: Records | None) -> np.void:
     layers["birth_score"] = 2 * np.log(gap_inside / radius)
     layers["extra_variance_y"], layers["extra_variance_z"] = settings.extra_variances_y, settings.extra_variances_z
     layers["first_chip"] = [0, *chip_ends[:-1]]
-    record: np.void = model[0]
-    return record
+    result: np.void = model[0]
+    return result
 
 
 def iteration_cuts(iteration: Iteration, bz: float) -> np.void:
     min_pt = max(iteration.min_pt * min(abs(bz) / NOMINAL_BZ, 1), min(iteration.min_pt, SOFTEST_SEED_PT))
     max_curvature = max(abs(CURVATURE_PER_Q2PT_AND_KG * bz) / min_pt, SCATTERING_CURVATURE * SOFTEST_SEED_PT / min_pt)
     derived = {"max_curvature": max_curvature, "n_sigma_cell_z": iteration.n_sigma * iteration.slope_tolerance}
-    return plain_struct(_REAL_CUTS, _WHOLE_CUTS, vars(iteration) | derived)
+    return record("its::IterationCuts", vars(iteration) | derived)
 
 
 def _nominal_extents(detector: Detector) -> list[tuple[float, float, float, float]]:

@@ -1,7 +1,4 @@
-"""What goes into and comes out of ITS reconstruction. Units: cm, GeV, kG, rad.
-
-The dtypes are the layouts of the structs in kernels/records.h.
-"""
+"""What goes into and comes out of ITS reconstruction. Units: cm, GeV, kG, rad."""
 
 from dataclasses import dataclass
 from enum import IntFlag
@@ -10,59 +7,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.headers import constant, dtype_of
 from o2flow.messages.table import Table
-from o2flow.track.state import TRACK_STATE
 
 Records = NDArray[Any]
 
 CHIP_ROWS, CHIP_COLUMNS = 512, 1024
-ROW_PITCH, COLUMN_PITCH = 26.88e-4, 29.24e-4
-FIRST_ROW_X, FIRST_COLUMN_Z = 0.744912, -1.495626
-NO_TOPOLOGY = 2047
+ROW_PITCH, COLUMN_PITCH = constant("its::kRowPitch"), constant("its::kColumnPitch")
+FIRST_ROW_X, FIRST_COLUMN_Z = constant("its::kFirstRowX"), constant("its::kFirstColumnZ")
+NO_TOPOLOGY = constant("its::kNoTopology")
 
 # Of one timeframe. Kernels count in int32.
 MAX_CLUSTERS, MAX_PATTERN_BYTES, MAX_FRAMES = 200_000_000, 2**30, 1_000_000
 
-# data: bits 0-8 row, 9-18 column, 19-29 pattern ID.
-COMPACT_CLUSTER = np.dtype([("data", "u4"), ("chip", "u2")])
-
 # A readout frame: its start, and its range in a list of clusters, tracks or vertices.
 FRAME = np.dtype([("orbit", "u4"), ("bc", "u4"), ("first", "i4"), ("count", "i4")])
 
-# One entry of the cluster dictionary.
-TOPOLOGY = np.dtype(
-    [("x", "f4"), ("z", "f4"), ("variance_x", "f4"), ("variance_z", "f4"), ("pixels", "i4"), ("is_group", "i4")]
-)
-
-# A chip's place: the local-to-global matrix [R | t], and the angle of its tracking frame.
-CHIP = np.dtype([("to_global", "f8", (3, 4)), ("alpha", "f8")])
-
-# A global position. The variances are those of y and z in the frame turned by alpha.
-SPACE_POINT = np.dtype(
-    [(name, "f4") for name in ("x", "y", "z", "alpha", "variance_y", "variance_z")]
-    + [("frame", "i4"), ("layer", "u2"), ("pixels", "u2")]
-)
-
-TRACK = np.dtype(
-    [
-        ("inner", TRACK_STATE),
-        ("outer", TRACK_STATE),
-        ("chi2", "f4"),
-        ("frame", "i4"),
-        ("cluster_sizes", "u8"),  # 4 bits per layer
-        ("next_frame", "i4"),
-        ("iteration", "i4"),
-    ]
-)
-
-# cov is the lower triangle by rows: xx, yx, yy, zx, zy, zz.
-VERTEX = np.dtype([("x", "f4"), ("y", "f4"), ("z", "f4"), ("cov", "f4", (6,)), ("frame", "i4"), ("contributors", "i4")])
-
-# Where collisions lie: their spread, and how far the point may still be off.
-BEAM = np.dtype([(name, "f4") for name in ("x", "y", "sigma", "tolerance")])
-
-# The cluster that one of a vertex's lines belongs to.
-CONTRIBUTOR = np.dtype([("vertex", "i4"), ("cluster", "i4")])
+COMPACT_CLUSTER = dtype_of("its::CompactCluster")
+TOPOLOGY = dtype_of("its::Topology")
+CHIP = dtype_of("its::Chip")
+SPACE_POINT = dtype_of("its::SpacePoint")
+TRACK = dtype_of("its::Track")
+VERTEX = dtype_of("its::Vertex")
+BEAM = dtype_of("its::Beam")
+CONTRIBUTOR = dtype_of("its::Contributor")
 
 
 def cluster_words(row: Records, column: Records, pattern_id: Records) -> NDArray[np.uint32]:

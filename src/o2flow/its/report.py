@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from o2flow.compute.backend import Backend
+from o2flow.compute.headers import constant, enumerators
 from o2flow.compute.memory import Array
 from o2flow.compute.timing import StageTimer, summed
 from o2flow.its.records import FrameFlag, Records
@@ -17,12 +18,8 @@ STAGES = (
     *("decoding", "noise", "index tables", "beam", "lines", "vertices"),
     *("cells", "roads", "selection", "doubts", "fit"),
 )
-# The layout of kernels/tally.h.
-_COUNTED = (
-    *("tracklets", "cells", "neighbours", "roads", "tracks", "lines"),
-    *("cut short", "doubtful", "noise sources", "overcrowded"),
-)
-_CACHE_LINES, _LINE_LENGTH = 32, 16
+_COUNTED = enumerators("its::Counted")
+_CACHE_LINES, _LINE_LENGTH = constant("its::Tally::kCacheLines"), constant("its::Tally::kLineLength")
 _TALLY_SIZE = _CACHE_LINES * _LINE_LENGTH
 
 

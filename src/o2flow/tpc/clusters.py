@@ -6,20 +6,12 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.headers import dtype_of
 from o2flow.errors import FormatError
 from o2flow.tpc.codec.conditions import UNKNOWN_CONDITIONS, Conditions
 from o2flow.tpc.geometry import ROWS, ROWS_PER_SECTOR
 
-CLUSTER = np.dtype(
-    [
-        ("timeFlagsPacked", "<u4"),
-        ("padPacked", "<u2"),
-        ("sigmaTimePacked", "u1"),
-        ("sigmaPadPacked", "u1"),
-        ("qMax", "<u2"),
-        ("qTot", "<u2"),
-    ]
-)
+CLUSTER = dtype_of("tpc::Cluster")
 COUNTS_BYTES = 4 * ROWS
 TIME_BITS = 24
 

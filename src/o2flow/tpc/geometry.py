@@ -2,8 +2,11 @@
 
 import numpy as np
 
-SECTORS, SECTORS_PER_SIDE, ROWS_PER_SECTOR = 36, 18, 152
-ROWS = SECTORS * ROWS_PER_SECTOR
+from o2flow.compute.headers import constant
+
+SECTORS, SECTORS_PER_SIDE = constant("tpc::kSectors"), constant("tpc::kSectorsPerSide")
+ROWS_PER_SECTOR: int = constant("tpc::kRowsPerSector")
+ROWS: int = constant("tpc::kRows")
 DRIFT_LENGTH = 250.0  # cm
 TIME_BINS_PER_CM = 2.048
 STEPS_PER_UNIT = 64  # Pads and time bins are stored in 64ths.

@@ -126,34 +126,23 @@ void run_kernel(const Launch<Function>& shared, int threads) {
 
 // Python reads each kernel's parameter list from the CPU build, and checks every launch against it.
 template <class T>
-std::string describe(const T*) {
-  if (std::is_same_v<T, Team>) return "team:0 ";
-  if (std::is_same_v<T, Run>) return "run:0 ";
-  const char* kind = std::is_same_v<T, int> ? "int:" : std::is_same_v<T, float> ? "float:" : "struct:";
-  return kind + std::to_string(sizeof(T)) + " ";
-}
-
+constexpr int kDescribedSize = sizeof(T);
 template <class T>
-std::string describe(const Span<T>*) {
-  return "span:" + std::to_string(sizeof(T)) + " ";
-}
+constexpr int kDescribedSize<Span<T>> = sizeof(T);
 
 template <class... Parameters>
-std::string describe_parameters(void (*)(Parameters...)) {
-  return (describe(static_cast<const typename ByValue<Parameters>::type*>(nullptr)) + ...);
+std::string describe(const char* function, const char* parameters, void (*)(Parameters...)) {
+  const std::string sizes = ((std::to_string(kDescribedSize<typename ByValue<Parameters>::type>) + " ") + ...);
+  return std::string(function) + "\n" + parameters + "\n" + sizes;
 }
 
 #define O2FLOW_EXPORT extern "C" __attribute__((visibility("default")))
 
-#define O2FLOW_ENTRY(name, bounds)                                                    \
-  O2FLOW_EXPORT void name(const Launch<decltype(name##_body)>* launch, int threads) { \
-    run_kernel<name##_body>(*launch, threads);                                        \
-  }                                                                                   \
-  O2FLOW_EXPORT const char* name##_parameters() {                                     \
-    static const std::string text = describe_parameters(name##_body);                 \
-    return text.c_str();                                                              \
+#define O2FLOW_ENTRY(name, bounds, parameters)                                              \
+  O2FLOW_EXPORT void name(const Launch<decltype(name##_body)>* launch, int threads) {       \
+    run_kernel<name##_body>(*launch, threads);                                              \
+  }                                                                                         \
+  O2FLOW_EXPORT const char* name##_parameters() {                                           \
+    static const std::string text = describe(__PRETTY_FUNCTION__, parameters, name##_body); \
+    return text.c_str();                                                                    \
   }
-
-// Lets Python allocate arrays of a struct whose members only kernels read.
-#define O2FLOW_RECORD(name) \
-  O2FLOW_EXPORT int name##_size() { return sizeof(name); }

@@ -123,12 +123,10 @@ O2FLOW_FN void run_kernel(const Launch<void(Run, Parameters...)>& launch) {
   }
 }
 
-#define O2FLOW_ENTRY(name, bounds)                                                                     \
+#define O2FLOW_ENTRY(name, bounds, parameters)                                                         \
   extern "C" __global__ void bounds name(const O2FLOW_IN_PLACE Launch<decltype(name##_body)> launch) { \
     run_kernel<name##_body>(launch);                                                                   \
   }
 
 // Left alone, such a kernel takes so many registers that too few warps run to hide the waits for memory.
 #define O2FLOW_BOUNDS_ON_LANES __launch_bounds__(kMostThreadsOnLanes, 2)
-
-#define O2FLOW_RECORD(name)

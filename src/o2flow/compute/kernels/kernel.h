@@ -4,7 +4,7 @@
 //   O2FLOW_KERNEL(name, Team team, ...)         runs once per item too, on a team of cooperating threads;
 //   O2FLOW_KERNEL_ON_LANES(name, Run run, ...)  takes a run of items, and works on several in step (lanes.h).
 //
-// Its other parameters are int, float, Span, or a struct of those.
+// Its other parameters are int, float, Span, or a struct of those, which Python reads from its header (headers.py).
 #pragma once
 
 #if defined(__CUDACC__) || defined(__HIPCC__) || defined(__HIPCC_RTC__)
@@ -21,6 +21,9 @@
 #define O2FLOW_RARE_FN O2FLOW_SHARED_FN
 #define O2FLOW_UNROLL _Pragma("GCC unroll 16")
 #endif
+
+// Follows members that kernels keep in other pieces than Python: `u32 word O2FLOW_SEEN_AS(u16 pad | u8 low, high);`
+#define O2FLOW_SEEN_AS(...)
 
 using u8 = unsigned char;
 using u16 = unsigned short;
@@ -95,7 +98,7 @@ struct Launch<void(Index, Parameters...)> {
 
 #define O2FLOW_BOUNDED_KERNEL(name, bounds, ...) \
   O2FLOW_FN void name##_body(__VA_ARGS__);       \
-  O2FLOW_ENTRY(name, bounds)                     \
+  O2FLOW_ENTRY(name, bounds, #__VA_ARGS__)       \
   O2FLOW_FN void name##_body(__VA_ARGS__)
 
 #define O2FLOW_KERNEL(name, ...) O2FLOW_BOUNDED_KERNEL(name, , __VA_ARGS__)

@@ -87,7 +87,6 @@ struct Bucket {
   u32 ends;  // Bit i says that slots i and i + 1 belong to different symbols, for i < 31.
   u32 last;  // The symbol of slot 31.
 };
-O2FLOW_RECORD(Bucket)
 
 O2FLOW_FN void fill_buckets(Span<const Symbol> symbols, Span<Bucket> buckets) {
   for (u32 bucket = 0, next = 1; bucket < buckets.size; ++bucket) {

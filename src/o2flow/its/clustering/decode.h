@@ -5,7 +5,6 @@
 
 namespace its {
 
-constexpr int kNoTopology = 2047;
 constexpr float kRowPitch = 26.88e-4f, kColumnPitch = 29.24e-4f;
 constexpr float kFirstRowX = 0.744912f, kFirstColumnZ = -1.495626f;
 
@@ -20,7 +19,6 @@ struct DecodeCheck {
 struct Leap {
   int position, patterns;
 };
-O2FLOW_RECORD(Leap)
 
 O2FLOW_FN int end_of_pattern(Span<const u8> stream, int start) {
   return start + 2 + (start + 1 < stream.size ? (stream[start] * stream[start + 1] + 7) / 8 : 0);

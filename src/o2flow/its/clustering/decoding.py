@@ -10,15 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.backend import Backend
+from o2flow.compute.headers import dtype_of
 from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import list_flagged
 from o2flow.errors import UserError
 from o2flow.its.records import SPACE_POINT, Conditions, Records, cluster_fields
 
-_CHECK = np.dtype(
-    [(name, "i4") for name in ("last_bad_chip", "last_bad_topology", "last_empty_pattern")]
-    + [("patterns_given", "i4"), ("stream_end", "i4")]
-)
+_CHECK = dtype_of("its::DecodeCheck")
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class Decoder:
     def __init__(self, backend: Backend, conditions: Conditions, model: np.void) -> None:
         self._backend, self._kernels, self.model = backend, backend.kernels("its"), model
         self.dictionary, self.chips = conditions.dictionary, len(conditions.chips)
-        self._sensors = (backend.upload_lasting(conditions.dictionary), backend.upload_lasting(conditions.chips))
+        self._sensors = {name: backend.upload_lasting(getattr(conditions, name)) for name in ("dictionary", "chips")}
 
     def decode(
         self, compact: Records, patterns: NDArray[np.uint8], frame_starts: NDArray[np.int32], room: int
@@ -74,7 +72,7 @@ class Decoder:
                         kernels.decode_clusters(end - first, first, clusters, decoded.frame_starts, *detector, *outputs)
             with_pattern, total = list_flagged(backend, needs_pattern, count)
             kernels.copy_counts(1, total.value, needed)
-            located = (stream, starts, with_pattern, needed)
+            located = {"stream": stream, "starts": starts, "clusters": with_pattern, "needed": needed}
             kernels.apply_patterns(Count(needed, starts.size), located, clusters, self._sensors, decoded.points, found)
         return decoded, DecodeCheck(compact, clusters, len(patterns), findings)
 
@@ -83,7 +81,7 @@ class Decoder:
         stream = backend.lend(patterns)
         chunk_size = math.isqrt(stream.size) + 1  # Balances the walk inside a chunk with the one across all.
         chunks = -(-stream.size // chunk_size)
-        leaps, entries = (backend.empty(size, kernels.record("Leap")) for size in (stream.size, chunks))
+        leaps, entries = (backend.empty(size, dtype_of("its::Leap")) for size in (stream.size, chunks))
         starts = backend.empty(min(clusters, stream.size // 2), np.int32)
         kernels.measure_leaps(chunks, stream, chunk_size, leaps)
         kernels.follow_leaps(1, leaps, chunk_size, entries, found)

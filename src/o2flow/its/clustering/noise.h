@@ -11,6 +11,7 @@ namespace its {
 constexpr int kHotFirings = 10, kFewestHotFirings = 6, kFramesPerHotFiring = 100;
 // A collision gives a chip up to 3 times its share of the frame's clusters, or 7 times beside a beam that is far off.
 constexpr int kBurstFloor = 32, kBurstShares = 24;
+constexpr int kBurstProbeStride = kBurstFloor / 2;
 constexpr int kBucketsAhead = 24;
 
 // A hot pixel or a burst, by one of its clusters.
@@ -26,7 +27,6 @@ struct NoiseCensus {
 struct Firings {
   int cluster, count;
 };
-O2FLOW_RECORD(Firings)
 
 struct NoiseSearch {
   Span<const CompactCluster> clusters;
@@ -110,14 +110,15 @@ O2FLOW_KERNEL(flag_hot_pixels, int number, const NoiseSearch& search, Span<const
 
 // A frame lists its clusters chip by chip. So each long run holds a probe, and its first probe judges it.
 O2FLOW_KERNEL(flag_bursts, int probe, const NoiseSearch& search, const Model& model, int chips) {
-  constexpr int kStride = kBurstFloor / 2;
-  const int at = probe * kStride;
-  if (at + kStride >= search.count() || search.clusters[at + kStride].chip != search.clusters[at].chip) return;
+  const int at = probe * kBurstProbeStride;
+  if (at + kBurstProbeStride >= search.count() ||
+      search.clusters[at + kBurstProbeStride].chip != search.clusters[at].chip)
+    return;
   const int chip = search.clusters[at].chip, frame = frame_of(at, search.frame_starts, 0, search.frames());
   const int frame_first = search.frame_starts[frame], frame_end = search.frame_starts[frame + 1];
   int first = at;
   while (first > frame_first && search.clusters[first - 1].chip == chip) {
-    if (--first == at - kStride) return;
+    if (--first == at - kBurstProbeStride) return;
   }
   const int layer = model.layer_of_chip(chip);
   const int next_first = layer + 1 < model.n_layers ? model.layers[layer + 1].first_chip : chips;

@@ -3,7 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.arguments import member_of
 from o2flow.compute.backend import Backend
+from o2flow.compute.headers import constant, dtype_of
 from o2flow.compute.memory import Array, Count
 from o2flow.its.records import Records, cluster_fields
 from o2flow.its.report import Recorder
@@ -12,9 +14,8 @@ from o2flow.its.report import Recorder
 NOISE_SOURCE = np.dtype([(name, "i4") for name in ("chip", "row", "column", "frame", "clusters")])
 NO_NOISE = np.zeros(0, NOISE_SOURCE)
 
-_FOUND = np.dtype([(name, "i4") for name in ("cluster", "clusters", "is_burst")])
-_CENSUS = np.dtype([(name, "i4") for name in ("suspects", "sources", "hot_firings")])
-_FEWEST_CLUSTERS_OF_SOURCE, _PROBE_STRIDE = 6, 16
+_FOUND, _CENSUS = dtype_of("its::NoiseSource"), dtype_of("its::NoiseCensus")
+_FEWEST_CLUSTERS_OF_SOURCE, _PROBE_STRIDE = constant("its::kFewestHotFirings"), constant("its::kBurstProbeStride")
 
 
 def flag_noise(
@@ -25,9 +26,10 @@ def flag_noise(
     count, sources = Count(frame_starts[-1:], room), backend.empty(room // _FEWEST_CLUSTERS_OF_SOURCE, _FOUND)
     with backend.pool.level():
         buckets, census = backend.zeros(room // 2 + 1, np.int32), backend.empty(1, _CENSUS)
-        search = (clusters, frame_starts, buckets, census, is_noise, sources, tally)
-        suspects = backend.empty(room, np.int32), backend.empty(2 * room, kernels.record("Firings"))
-        suspected, bucket_of = Count(census.view(np.int32)[:1], room), backend.empty(room, np.int32)
+        search = {"clusters": clusters, "frame_starts": frame_starts, "buckets": buckets, "census": census}
+        search |= {"is_noise": is_noise, "sources": sources, "tally": tally}
+        suspects = backend.empty(room, np.int32), backend.empty(2 * room, dtype_of("its::Firings"))
+        suspected, bucket_of = Count(member_of(census, "suspects"), room), backend.empty(room, np.int32)
         kernels.count_firings(count, search, bucket_of)
         kernels.set_hot_firings(1, search)
         kernels.list_suspects(count, search, bucket_of, *suspects)

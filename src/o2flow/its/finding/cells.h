@@ -35,7 +35,6 @@ struct CellSlots {
     if (place < kBranches) cells[place] = cell;
   }
 };
-O2FLOW_RECORD(CellSlots)
 
 // Well above what the most patient search expects by chance.
 constexpr int kMostHitsInRowOfTracklets = 768;

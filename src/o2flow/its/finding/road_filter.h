@@ -19,7 +19,6 @@ struct alignas(16) alignas(F) OriginOf {
 };
 using Origin = OriginOf<float>;
 using Origins = OriginOf<Floats>;
-O2FLOW_RECORD(Origin)
 
 struct RoadFilter {
   Helix<Floats> helix;

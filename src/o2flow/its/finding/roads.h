@@ -12,7 +12,6 @@ struct Candidate {
   float score;
   int standing;
 };
-O2FLOW_RECORD(Candidate)
 
 struct Candidates {
   Span<Candidate> all;

@@ -92,14 +92,13 @@ struct FoundTrackOf {
   IntLike<F> flags;
 };
 using FoundTrack = FoundTrackOf<float>;
-O2FLOW_RECORD(FoundTrack)
 
 // Tracks of all iterations, in no fixed order.
 struct FoundTracks {
   Span<FoundTrack> tracks;
   Span<int> clusters;  // [track, layer]
   Span<int> keys;      // The outermost cluster in its first frame, which no other track has as its key.
-  Span<int> count;
+  Span<int> total;
 };
 
 O2FLOW_FN FoundTrack collect_track(const int* hits, const HitTable& table, Span<const SpacePoint> points, int n_layers,
@@ -131,7 +130,7 @@ O2FLOW_KERNEL_ON_LANES(collect_tracks, Run run, const Candidates& candidates, Sp
   int count = 0;
   for_each_item(run, [&](Mask is_real, Ints indices) { count += count_lanes(is_track(is_real, indices)); });
   Ints taken = 0;
-  each_lane(lane_numbers() == 0, [&](Own own) { own.set(taken, atomic_add(found.count[0], count)); });
+  each_lane(lane_numbers() == 0, [&](Own own) { own.set(taken, atomic_add(found.total[0], count)); });
   int first = of_lane(taken, 0);
   for_each_item(run, [&](Mask is_real, Ints indices) {
     const Mask wanted = is_track(is_real, indices);

@@ -5,21 +5,20 @@ from typing import NamedTuple
 import numpy as np
 
 from o2flow.compute.backend import Backend
+from o2flow.compute.headers import dtype_of, record
 from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import list_flagged
 from o2flow.its.clustering.decoding import SpacePoints
 from o2flow.its.finding.iterations import Iteration
 from o2flow.its.hit_table import HitTable
 from o2flow.its.model import iteration_cuts
-from o2flow.its.records import BEAM
 from o2flow.its.report import Recorder
+from o2flow.its.seeding.stubs import empty_candidates
 from o2flow.its.seeding.vertexer import Vertices
 from o2flow.its.settings import Settings
 
 DEVICE_WIDE_ROUNDS = 3
 ALL_VERTICES = -1
-
-_SHARING = np.dtype([("max_shared", "i4"), ("first_is_free", "i4")])
 
 
 class Sharing(NamedTuple):
@@ -44,7 +43,7 @@ class FoundTracks(NamedTuple):
     def empty(cls, backend: Backend, n_clusters: int, settings: Settings) -> "FoundTracks":
         capacity = n_clusters // settings.fewest_own_clusters
         return cls(
-            tracks=backend.empty(capacity, backend.kernels("its").record("FoundTrack")),
+            tracks=backend.empty(capacity, dtype_of("its::FoundTrack")),
             clusters=backend.empty(capacity * len(settings.detector.layers), np.int32),
             keys=backend.empty(capacity, np.int32),
             total=backend.zeros(1, np.int32),
@@ -66,17 +65,27 @@ class Scene(NamedTuple):
 
 
 def select_candidates(
-    backend: Backend, bidding: tuple[Array, ...], count: int | Count, n_layers: int, sharing: Sharing = NO_SHARING
+    backend: Backend,
+    candidates: dict[str, Array],
+    is_free: Array,
+    count: int | Count,
+    n_layers: int,
+    sharing: Sharing = NO_SHARING,
 ) -> None:
-    """Accept or reject every candidate. `bidding` is the start of the struct Auction, up to is_free."""
+    """Accept or reject every candidate."""
     kernels = backend.kernels("its")
     with backend.pool.level():
-        is_beyond_first = backend.zeros(bidding[-1].size * sharing.first_is_free, np.uint8)
-        auction = (*bidding, is_beyond_first, np.array([sharing], _SHARING)[0])
+        auction = {
+            "candidates": candidates,
+            "bids": backend.zeros(is_free.size, np.uint64),
+            "is_free": is_free,
+            "is_beyond_first": backend.zeros(is_free.size * sharing.first_is_free, np.uint8),
+            "sharing": sharing,
+        }
         for _ in range(DEVICE_WIDE_ROUNDS):
             for step in (kernels.place_bids, kernels.claim_hits, kernels.withdraw_bids):
                 step(count, auction, n_layers)
-        undecided, left = backend.empty(bidding[0].size, np.int32), backend.zeros(1, np.int32)
+        undecided, left = backend.empty(candidates["all"].size, np.int32), backend.zeros(1, np.int32)
         kernels.list_undecided(count, auction, undecided, left)
         kernels.finish_auction(1, auction, n_layers, undecided, left)
 
@@ -87,7 +96,8 @@ class TrackFinder:
         self._n_layers = len(settings.detector.layers)
         self._cuts = [iteration_cuts(iteration, bz) for iteration in settings.iterations]
         self._sharing = Sharing(settings.max_shared_clusters, settings.shares_first_cluster)
-        self._diamond = backend.upload_lasting(np.array([(*settings.diamond[:2], 0, 0)], BEAM))
+        diamond = {"x": settings.diamond[0], "y": settings.diamond[1], "sigma": 0, "tolerance": 0}
+        self._diamond = backend.upload_lasting(np.array([record("its::Beam", diamond)]))
 
     def run(self, table: HitTable, scene: Scene, recorders: list[Recorder]) -> None:
         ranks = [ALL_VERTICES]
@@ -120,24 +130,20 @@ class TrackFinder:
         with backend.pool.level():
             with recorder.stage("cells"):
                 setting = (table.view, self._model, cuts, self._origins(iteration, cuts, rank, table, scene))
-                cells, has_cell = backend.empty(room, kernels.record("CellSlots")), backend.empty(room + 1, np.int32)
+                cells, has_cell = backend.empty(room, dtype_of("its::CellSlots")), backend.empty(room + 1, np.int32)
                 find_cells = kernels.find_cosmic_cells if iteration.origin == "anywhere" else kernels.find_cells
                 with backend.launching(launches["LayerTracklets"]):
                     find_cells(table.count, *setting, cells, has_cell, tally)
                 with backend.launching(launches["LayerCells"]):
                     outer_hits, count = list_flagged(backend, has_cell, table.count)
             with recorder.stage("roads"), backend.launching(launches["FindNeighbours"]):
-                candidates = (
-                    backend.empty(room, kernels.record("Candidate")),
-                    backend.empty(room * self._n_layers, np.int32),
-                )
+                candidates = empty_candidates(backend, room, self._n_layers)
                 curvatures = has_cell.view(np.float32)  # The flags have served.
                 kernels.build_roads(count, *setting, outer_hits, cells, candidates, curvatures, tally)
             with recorder.stage("selection"):
                 with backend.launching(launches["ProcessNeighbours"]):
-                    bidding = (*candidates, backend.zeros(room, np.uint64), table.is_free)
                     sharing = NO_SHARING if iteration.across_frames else self._sharing
-                    select_candidates(backend, bidding, count, self._n_layers, sharing)
+                    select_candidates(backend, candidates, table.is_free, count, self._n_layers, sharing)
                 with backend.launching(launches["TracksSeeds"]):
                     hits = (table.view, scene.decoded.points, self._n_layers, number, int(iteration.across_frames))
                     kernels.collect_tracks(count, candidates, curvatures, *hits, scene.found, tally)
@@ -146,14 +152,14 @@ class TrackFinder:
 
     def _origins(
         self, iteration: Iteration, cuts: np.void, rank: int, table: HitTable, scene: Scene
-    ) -> tuple[Array, Array]:
+    ) -> dict[str, Array]:
         backend, kernels, vertices = self._backend, self._kernels, scene.vertices
         if iteration.origin == "vertices":
-            origins = backend.empty(vertices.records.size, kernels.record("Origin"))
+            origins = backend.empty(vertices.records.size, dtype_of("its::Origin"))
             listed = (vertices.records, vertices.frame_starts, vertices.standard_counts, vertices.is_crowded)
             kernels.origins_at_vertices(vertices.count, *listed, scene.beam, cuts, rank, origins)
-            return origins, table.grouped(vertices.frame_starts)
-        origins = backend.empty(table.frames, kernels.record("Origin"))
+            return {"all": origins, "frame_starts": table.grouped(vertices.frame_starts)}
+        origins = backend.empty(table.frames, dtype_of("its::Origin"))
         frame_starts = backend.zeros(table.frames + 1, np.int32)
         line = (self._diamond, self._settings.diamond[2]) if iteration.origin == "diamond" else (scene.beam, 0.0)
         is_anywhere, is_crowded = (
@@ -161,4 +167,4 @@ class TrackFinder:
             vertices.is_crowded[: 0 if iteration.across_frames else None],
         )
         kernels.origins_on_line(table.frames, *line, int(is_anywhere), is_crowded, cuts, origins, frame_starts)
-        return origins, frame_starts
+        return {"all": origins, "frame_starts": frame_starts}

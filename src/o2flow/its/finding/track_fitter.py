@@ -4,12 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from o2flow.compute.arguments import plain_struct
 from o2flow.compute.backend import Backend
+from o2flow.compute.headers import record
 from o2flow.compute.memory import Array
 from o2flow.compute.primitives import list_flagged, sort_by_key
 from o2flow.its.clustering.decoding import SpacePoints
-from o2flow.its.finding.iterations import LENGTH_CLASSES
 from o2flow.its.finding.track_finder import FoundTracks
 from o2flow.its.hit_table import HitTable
 from o2flow.its.material import upload_material
@@ -18,11 +17,6 @@ from o2flow.its.records import TRACK
 from o2flow.its.settings import Settings
 from o2flow.messages.table import Table
 from o2flow.track.state import HYPOTHESES
-
-# The structs FitCuts and TrackLimits.
-_REAL_CUTS = ("max_cluster_chi2", "max_chi2_per_ndf")
-_WHOLE_CUTS = ("reseed_if_shorter", "shift_reference", "repeat_outward")
-_LIMITS = np.dtype([("min_length", "i4"), ("start_layers", "i4"), ("min_pt", "f4", (LENGTH_CLASSES,))])
 
 
 @dataclass(frozen=True)
@@ -36,14 +30,17 @@ class TrackFitter:
     def __init__(self, backend: Backend, settings: Settings, bz: float, model: np.void) -> None:
         self._backend, self._kernels = backend, backend.kernels("its")
         self._n_layers = len(settings.detector.layers)
-        cuts = plain_struct(_REAL_CUTS, _WHOLE_CUTS, vars(settings.fit))
+        cuts = record("its::FitCuts", vars(settings.fit))
         inner_radii = model["layers"]["r_min"][: self._n_layers]
         material = upload_material(backend, settings.detector, settings.fit.material, inner_radii)
-        rows = [(one.min_track_length, one.start_layers, one.min_track_pt) for one in settings.iterations]
-        limits = np.array(rows, _LIMITS)
+        rows = [
+            {"min_length": one.min_track_length, "start_layers": one.start_layers, "min_pt": one.min_track_pt}
+            for one in settings.iterations
+        ]
+        limits = np.array([record("its::TrackLimits", row) for row in rows])
         limits["min_pt"] *= abs(bz) / NOMINAL_BZ
-        pion = HYPOTHESES["pion"].record
-        self._setup = (model, cuts, pion, material, backend.upload_lasting(limits))  # The struct FitSetup.
+        self._setup = {"model": model, "cuts": cuts, "particle": HYPOTHESES["pion"].record, "material": material}
+        self._setup["limits"] = backend.upload_lasting(limits)
 
     def drop_doubtful_clusters(self, decoded: SpacePoints, unused: HitTable, found: FoundTracks, tally: Array) -> None:
         self._kernels.drop_doubtful_clusters(found.items, found, decoded.points, unused.view, self._setup, tally)

@@ -5,12 +5,13 @@
 
 namespace its {
 
-constexpr int kCoverageRows = 18, kCoverageColumns = 64;
+constexpr int kCoverageRows = 18, kCoverageColumns = 64, kCoverageCells = kMaxLayers * kCoverageRows * kCoverageColumns;
 
 struct Coverage {
   int layers_with_gaps;  // A bit for each.
   int is_blind;          // So much of the first three layers is dead that the vertexer cannot rely on them: 0 or 1.
-  int dead[kMaxLayers * kCoverageRows * kCoverageColumns / 32];  // A bit for each cell.
+  // A bit for each cell.
+  int dead[kCoverageCells / 32] O2FLOW_SEEN_AS(u8 dead[kMaxLayers][kCoverageRows][kCoverageColumns / 8]);
 
   // An idle lane may have stepped past the innermost.
   O2FLOW_FN static Ints cell(Ints number, Floats z_min, Floats z_max, Floats x, Floats y, Floats z) {

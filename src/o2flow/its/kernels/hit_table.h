@@ -16,7 +16,6 @@ struct alignas(16) alignas(F) HitOf {
 };
 using Hit = HitOf<float>;
 using Hits = HitOf<Floats>;
-O2FLOW_RECORD(Hit)
 
 constexpr int kGridsPerFrame = 16;
 static_assert(kGridsPerFrame >= kMaxLayers, "each layer needs a grid");
@@ -27,7 +26,6 @@ struct alignas(8) Source {
   O2FLOW_FN int frame() const { return u32(grid) / kGridsPerFrame; }
   O2FLOW_FN int layer() const { return u32(grid) % kGridsPerFrame; }
 };
-O2FLOW_RECORD(Source)
 
 O2FLOW_FN Ints layer_of_grid(Ints grid) { return grid & (kGridsPerFrame - 1); }
 O2FLOW_FN Ints frame_of_grid(Ints grid) { return grid / kGridsPerFrame; }
@@ -45,7 +43,6 @@ struct alignas(16) alignas(F) GridOf {
 };
 using Grid = GridOf<float>;
 using Grids = GridOf<Floats>;
-O2FLOW_RECORD(Grid)
 
 struct HitTable {
   Span<const Hit> hits;

@@ -34,7 +34,6 @@ struct Survey {
     if (bin > 0.f && bin < kMisses) atomic_add(lines[direction % kDirections][int(bin)], 1);
   }
 };
-O2FLOW_RECORD(Survey)
 
 // Its positions are in bins, from where the beam was assumed.
 struct Ballot {

@@ -16,7 +16,6 @@ struct Sightings {
   int inner_hits[3];
   u8 has_hit[kMaxLayers * kCoverageRows * kCoverageColumns];
 };
-O2FLOW_RECORD(Sightings)
 
 // Takes the frames that begin among the first so many hits.
 O2FLOW_KERNEL_ON_LANES(sight_hits, Run run, const HitTable& table, const Model& model, int hits,

@@ -46,7 +46,6 @@ struct alignas(16) Line {
 
   O2FLOW_FN static Line none() { return {0.f, 0.f, 0.f, 0.f, 0.f, 0.f, 0.f, kNone, 0}; }
 };
-O2FLOW_RECORD(Line)
 
 template <class F>
 struct Segment {
@@ -100,7 +99,6 @@ struct Stub {
   O2FLOW_FN float curvature() const { return float_of(u32(bits >> 32) << 16); }
   O2FLOW_FN int second() const { return int(u32(bits)); }
 };
-O2FLOW_RECORD(Stub)
 
 struct Stubs {
   Span<const int> last_layers;

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from o2flow.compute.backend import Backend
+from o2flow.compute.headers import dtype_of
 from o2flow.compute.memory import Array, Count
 from o2flow.its.clustering.decoding import SpacePoints
 from o2flow.its.finding.iterations import stub_iteration
@@ -20,6 +21,10 @@ class Stubs(NamedTuple):
     last_layers: Array
     by_cluster: Array
     points: Array
+
+
+def empty_candidates(backend: Backend, room: int, n_layers: int) -> dict[str, Array]:
+    return {"all": backend.empty(room, dtype_of("its::Candidate")), "hits": backend.empty(room * n_layers, np.int32)}
 
 
 class StubFinder:
@@ -43,19 +48,17 @@ class StubFinder:
 
     def run(self, table: HitTable, decoded: SpacePoints, recorder: Recorder) -> Stubs:
         backend, kernels, room = self._backend, self._kernels, table.capacity
-        last_layers, stubs = backend.empty(table.frames, np.int32), backend.empty(room, kernels.record("Stub"))
+        last_layers, stubs = backend.empty(table.frames, np.int32), backend.empty(room, dtype_of("its::Stub"))
         with backend.pool.level():
-            origins = backend.empty(table.frames, kernels.record("Origin")), backend.empty(table.frames + 1, np.int32)
-            counts, setting = backend.empty(2, np.int32), (table.view, self._model, self._cuts, origins)
+            counts, starts = backend.empty(2, np.int32), backend.empty(table.frames + 1, np.int32)
+            origins = backend.empty(table.frames, dtype_of("its::Origin"))
+            setting = (table.view, self._model, self._cuts, {"all": origins, "frame_starts": starts})
             hits, roads = Count(counts[:1], room), Count(counts[1:], room)
-            cells, has_cell = backend.empty(room, kernels.record("CellSlots")), backend.empty(room, np.int32)
+            cells, has_cell = backend.empty(room, dtype_of("its::CellSlots")), backend.empty(room, np.int32)
             outer_hits, curvatures = backend.empty(room, np.int32), has_cell.view(np.float32)
-            candidates = (
-                backend.empty(room, kernels.record("Candidate")),
-                backend.empty(room * self._n_layers, np.int32),
-            )
+            candidates = empty_candidates(backend, room, self._n_layers)
             frames = (table.view, self._n_layers, self._max_pairs)
-            kernels.prepare_stubs(1, *frames, self._beam, self._cuts, last_layers, *origins, counts)
+            kernels.prepare_stubs(1, *frames, self._beam, self._cuts, last_layers, origins, starts, counts)
             kernels.find_cells(hits, *setting, cells, has_cell, recorder.tally)
             kernels.list_cell_owners(hits, table.sources, has_cell, outer_hits, roads.value, stubs)
             kernels.build_roads(roads, *setting, outer_hits, cells, candidates, curvatures, recorder.tally)

@@ -8,21 +8,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from o2flow.compute.arguments import plain_struct
+from o2flow.compute.arguments import member_of
 from o2flow.compute.backend import Backend
+from o2flow.compute.headers import dtype_of, record
 from o2flow.compute.memory import Array
-from o2flow.configs.detector import MAX_LAYERS
 from o2flow.its.hit_table import HitTable
 from o2flow.its.records import BEAM, MeanVertex
 from o2flow.its.seeding.stubs import StubFinder, Stubs
 from o2flow.its.seeding.vertexer import FOUND_BEAM_SIGMA, line_cuts, most_hit_pairs, sag_share
 from o2flow.its.settings import Settings
 
-COVERAGE_ROWS, COVERAGE_COLUMNS = 18, 64
-_COVERAGE = np.dtype(
-    [("layers_with_gaps", "i4"), ("is_blind", "i4"), ("dead", "u1", (MAX_LAYERS, COVERAGE_ROWS, COVERAGE_COLUMNS // 8))]
-)
-FINDINGS = np.dtype([("beam", BEAM), ("coverage", _COVERAGE)])
+FINDINGS = np.dtype([("beam", BEAM), ("coverage", dtype_of("its::Coverage"))])
 
 SURVEY_CLUSTERS = 500_000  # The frames that begin among the first so many, noise aside, find the beam to a few µm.
 MAX_BEAM_OFFSET = 1.0  # cm from where it is assumed
@@ -60,10 +56,9 @@ class Surveyor:
         self._backend, self._kernels, self._model = backend, backend.kernels("its"), model
         self.findings = backend.pool.take_lasting(1, FINDINGS)
         backend.clear(self.findings)  # It is downloaded whole, but kernels fill only the layers that exist.
-        as_bytes = self.findings.view(np.uint8)
-        self.beam, self.coverage = as_bytes[: BEAM.itemsize].view(BEAM), as_bytes[BEAM.itemsize :].view(_COVERAGE)
+        self.beam, self.coverage = member_of(self.findings, "beam"), member_of(self.findings, "coverage")
 
-        sightings, survey = self._kernels.record("Sightings"), self._kernels.record("Survey")
+        sightings, survey = dtype_of("its::Sightings"), dtype_of("its::Survey")
         self._sums = backend.pool.take_lasting(2 * survey.itemsize + sightings.itemsize, np.dtype(np.uint8))
         surveys = self._sums[: 2 * survey.itemsize].view(survey)
         self._sightings = self._sums[surveys.nbytes :].view(sightings)
@@ -101,7 +96,7 @@ class Surveyor:
             delta_frames=0,
         )
         values = search._asdict() | lengths | {"min_lines": MIN_SURVEY_LINES}
-        vote = plain_struct(("bin_width", "found_sigma", "found_tolerance"), ("min_lines",), values)
+        vote = record("its::SurveyCuts", values)
 
         def add(table: HitTable, stubs: Callable[[], Stubs], earlier: int) -> None:
             scene = (table.view, self._model, cuts, self.beam, stubs())
@@ -112,8 +107,7 @@ class Surveyor:
 
 def _assumed_beam(settings: Settings, mean: MeanVertex | None, is_given: bool, scale: float) -> np.void:
     x, y, sigma = (mean.x, mean.y, max(mean.sigma_x, mean.sigma_y)) if mean else (0, 0, 0)
-    spread = (
+    sigma, tolerance = (
         (max(sigma, FOUND_BEAM_SIGMA), 0) if is_given else (settings.vertexer.radius_sigma, scale * UNSURE_BEAM_OFFSET)
     )
-    beam: np.void = np.array([(x, y, *spread)], BEAM)[0]
-    return beam
+    return record("its::Beam", {"x": x, "y": y, "sigma": sigma, "tolerance": tolerance})

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass
 
 import numpy as np
 
-from o2flow.compute.arguments import plain_struct
 from o2flow.compute.backend import Backend
+from o2flow.compute.headers import constant, dtype_of, record
 from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import exclusive_scan
 from o2flow.its.clustering.decoding import SpacePoints
@@ -16,15 +16,6 @@ from o2flow.its.report import Recorder
 from o2flow.its.seeding.stubs import Stubs
 from o2flow.its.settings import Settings
 
-# The struct VertexerCuts.
-_REAL_CUTS = (
-    *("max_turn", "max_bend", "max_tilt", "pair_cut", "max_z", "cluster_cut", "low_multiplicity_distance"),
-    *("max_beam_distance", "extra_sigma", "extra_tolerance", "lines_per_root", "survey_bin_width", "sag_share"),
-)
-_WHOLE_CUTS = (
-    *("contributors_cut", "min_contributors", "max_pairs", "delta_frames"),
-    *("max_earlier_vertices", "zoom"),
-)
 _OFF = ("extra_sigma", "extra_tolerance", "lines_per_root", "survey_bin_width", "sag_share", "max_earlier_vertices")
 
 # No particle that can cross the detector bends or scatters more, so looser cuts would add only chance lines.
@@ -37,7 +28,7 @@ _BUSY_LENGTH = 15  # cm; most hits of an inner layer lie within so much of z.
 # O2's cuts for ultra-peripheral collisions, whose two or so tracks are often soft.
 UPC_ANGLE, UPC_SIGMA, UPC_N_SIGMA = 0.015, 0.33, 6
 # A crowded frame's bins in z are this share of the first layer's radius, which is about twice a line's error.
-_FINE_BIN_PER_RADIUS, _Z_BINS, _MOST_ZOOM = 0.006, 1024, 64
+_FINE_BIN_PER_RADIUS, _Z_BINS, _MOST_ZOOM = 0.006, constant("its::kZBins"), 64
 
 
 @dataclass(frozen=True)
@@ -67,7 +58,7 @@ def line_cuts(settings: Settings, model: np.void, **changes: float) -> np.void:
     cuts["max_bend"] = widened(min(cuts["phi_cut"], WIDEST_KINK), across @ per_kink)
     cuts["max_tilt"] = widened(min(cuts["tan_lambda_cut"], WIDEST_KINK), along @ per_kink)
     cuts["zoom"] = min(math.ceil(2 * cuts["max_z"] / _Z_BINS / (_FINE_BIN_PER_RADIUS * radii[0])), _MOST_ZOOM)
-    return plain_struct(_REAL_CUTS, _WHOLE_CUTS, cuts)
+    return record("its::VertexerCuts", cuts)
 
 
 def _typical_bend(model: np.void) -> float:
@@ -135,7 +126,7 @@ class Vertexer:
     def run(self, table: HitTable, stubs: Stubs, vertices: Vertices, recorder: Recorder) -> None:
         backend, kernels, starts, tally = self._backend, self._kernels, vertices.frame_starts, recorder.tally
         with backend.pool.level():
-            lines, counts = backend.empty(table.capacity, kernels.record("Line")), starts[:-1]
+            lines, counts = backend.empty(table.capacity, dtype_of("its::Line")), starts[:-1]
             slots = backend.empty(table.capacity // 2, VERTEX)
             for number, cuts in enumerate(self._passes):
                 with recorder.stage("lines"):

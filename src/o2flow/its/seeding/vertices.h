@@ -12,7 +12,7 @@ constexpr float kOutlierChi2 = 25.f, kOutlierChi2InCrowd = 9.f;
 constexpr int kMaxVerticesPerFrame = 30000;  // A line keeps its vertex's rank in 16 bits.
 // A frame is crowded if so many bins hold so many lines, and at least this share of the fullest bin's.
 constexpr int kCrowdedBins = 40, kLinesOfBusyBin = 4, kSharesOfFullestBin = 50;
-constexpr int kMaxHitsOfCrowdedFrame = 32000;  // On an inner layer. limits.py has it too.
+constexpr int kMaxHitsOfCrowdedFrame = 32000;  // On an inner layer.
 
 // A frame's lines, and the stretch of z that its histogram covers.
 struct FrameLines {

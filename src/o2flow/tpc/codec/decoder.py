@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from o2flow.compute.backend import Backend
+from o2flow.compute.headers import dtype_of
 from o2flow.compute.host_memory import TakeMemory, mapped_bytes
 from o2flow.compute.memory import Array
 from o2flow.compute.overlap import Finish, Halves, started
@@ -58,8 +59,8 @@ class Decoder:
         has_differences = int(bool(header.modes & Modes.DIFFERENCES))
         timer = StageTimer(backend)
 
-        def lend(names: tuple[str, ...]) -> tuple[Array, ...]:
-            return tuple(backend.lend(compressed.arrays[name]) for name in names)
+        def lend(names: dict[str, str]) -> dict[str, Array]:
+            return {member: backend.lend(compressed.arrays[name]) for member, name in names.items()}
 
         with backend.pool.level():
             with timer.stage("upload and checks"):
@@ -74,7 +75,7 @@ class Decoder:
             result = backend.empty(message_size(header.clusters), np.uint8) if room is None else backend.stand_in(room)
             counts, clusters = result[:COUNTS_BYTES].view(np.int32), result[COUNTS_BYTES:].view(CLUSTER)
             with backend.pool.level():
-                positions = backend.empty(header.attached, kernels.record("Position"))
+                positions = backend.empty(header.attached, dtype_of("tpc::Position"))
                 with timer.stage("track model"):
                     detector = self._model.detector(conditions)
                     kernels.follow_tracks(
@@ -108,7 +109,7 @@ class Decoder:
     def _place_attached(
         self,
         positions: Array,
-        properties: tuple[Array, ...],
+        properties: dict[str, Array],
         first_unattached: Array,
         first_of_row: Array,
         counts: Array,

@@ -31,7 +31,6 @@ struct alignas(8) Residual {
   u16 pad;
   u8 row, sector_and_leg;
 };
-O2FLOW_RECORD(Residual)
 
 template <class F>
 O2FLOW_FN IntLike<F> code_of(F q2pt) {

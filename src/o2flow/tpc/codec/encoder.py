@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.backend import Backend
+from o2flow.compute.headers import dtype_of
 from o2flow.compute.host_memory import TakeMemory, mapped_bytes
 from o2flow.compute.memory import Array
 from o2flow.compute.primitives import exclusive_scan, list_flagged
@@ -20,14 +21,14 @@ from o2flow.tpc.geometry import ROWS
 
 
 class _Followed(NamedTuple):
-    """What is on the device once the tracks have been followed. The tuples are structs of kernels/encode.h."""
+    """What is on the device once the tracks have been followed. The dicts are structs of encode.h."""
 
     clusters: Array
     row_of: Array
-    tracks: tuple[Array, ...]
+    tracks: dict[str, Array]
     residuals: Array
     first_stored: Array  # Of each track among the attached clusters, with one entry for the end.
-    left_over: tuple[Array, ...]
+    left_over: dict[str, Array]
 
 
 class Encoder:
@@ -37,11 +38,11 @@ class Encoder:
         self._backend, self._modes, self._configured = backend, int(modes), configured
         self._has_differences = int(bool(modes & Modes.DIFFERENCES))
         self._model = Model(backend)
-        tables = (truncation.Q_TOT, truncation.Q_MAX, truncation.WIDTH)
-        self._rounding = tuple(
-            backend.upload_lasting(table if modes & Modes.TRUNCATION else np.arange(len(table), dtype=table.dtype))
-            for table in tables
-        )
+        tables: dict[str, Any] = {"q_tot": truncation.Q_TOT, "q_max": truncation.Q_MAX, "width": truncation.WIDTH}
+        self._rounding = {
+            name: backend.upload_lasting(one if modes & Modes.TRUNCATION else np.arange(len(one), dtype=one.dtype))
+            for name, one in tables.items()
+        }
 
     def encode(
         self, native: NativeClusters, tracks: Tracks, take_memory: TakeMemory = mapped_bytes
@@ -70,16 +71,18 @@ class Encoder:
         row_of, is_unattached = backend.empty(n_clusters, np.uint16), backend.empty(n_clusters + 1, np.int32)
         kernels.label_rows(ROWS, first_of_row, row_of, is_unattached)
 
-        columns: tuple[NDArray[Any], ...] = (tracks.q2pt, starts_of(tracks.lengths), tracks.clusters, tracks.legs)
-        members, detector = tuple(map(backend.lend, columns)), self._model.detector(conditions)
-        residuals = backend.empty(len(tracks.clusters), kernels.record("Residual"))
+        columns: dict[str, NDArray[Any]] = {"q2pt": tracks.q2pt, "clusters": tracks.clusters, "legs": tracks.legs}
+        members = {name: backend.lend(one) for name, one in (columns | {"first": starts_of(tracks.lengths)}).items()}
+        detector = self._model.detector(conditions)
+        residuals = backend.empty(len(tracks.clusters), dtype_of("tpc::Residual"))
         lengths = backend.empty(n_tracks + 1, np.int32)
         kernels.find_residuals(
             n_tracks, detector, self._has_differences, members, clusters, row_of, residuals, lengths, is_unattached
         )
         exclusive_scan(backend, lengths, n_tracks)
         unattached, _ = list_flagged(backend, is_unattached, n_clusters)
-        return _Followed(clusters, row_of, members, residuals, lengths, (first_of_row, is_unattached, unattached))
+        left_over = {"first_of_row": first_of_row, "ahead_of": is_unattached, "list": unattached}
+        return _Followed(clusters, row_of, members, residuals, lengths, left_over)
 
     def _store(self, followed: _Followed, header: Header) -> Array:
         """The flat message, but for its header."""
@@ -87,13 +90,16 @@ class Encoder:
         places, size = flat_layout(header)
         result = self._backend.zeros(size, np.uint8)
 
-        def arrays(*names: str) -> tuple[Array, ...]:
-            return tuple(result[places[name]].view(ARRAYS[name][0]) for name in names)
+        def array(name: str) -> Array:
+            return result[places[name]].view(ARRAYS[name][0])
 
-        lengths, row_counts = arrays("nTrackClusters", "nSliceRowClusters")
-        kernels.store_starts(header.tracks, tracks, clusters, row_of, first_stored, arrays(*TRACK_STARTS), lengths)
-        attached = (arrays(*ATTACHED), arrays(*RESIDUALS))
+        def arrays(names: dict[str, str]) -> dict[str, Array]:
+            return {member: array(name) for member, name in names.items()}
+
+        lengths, row_counts = array("nTrackClusters"), array("nSliceRowClusters")
+        kernels.store_starts(header.tracks, tracks, clusters, row_of, first_stored, arrays(TRACK_STARTS), lengths)
+        attached = (arrays(ATTACHED), arrays(RESIDUALS))
         kernels.store_attached(header.tracks, tracks, clusters, residuals, first_stored, self._rounding, *attached)
-        unattached = (arrays(*UNATTACHED), arrays(*STEPS), row_counts)
+        unattached = (arrays(UNATTACHED), arrays(STEPS), row_counts)
         kernels.store_unattached(ROWS, self._has_differences, left_over, clusters, self._rounding, *unattached)
         return result

@@ -62,12 +62,12 @@ ARRAYS = {
     "nSliceRowClusters": ("<u4", "nSliceRows"),
 }
 
-# The arrays as the structs of kernels/records.h group them.
-ATTACHED = ("qTotA", "qMaxA", "flagsA", "sigmaPadA", "sigmaTimeA")
-UNATTACHED = ("qTotU", "qMaxU", "flagsU", "sigmaPadU", "sigmaTimeU")
-TRACK_STARTS = ("qPtA", "rowA", "sliceA", "timeA", "padA")
-RESIDUALS = ("rowDiffA", "sliceLegDiffA", "padResA", "timeResA")
-STEPS = ("padDiffU", "timeDiffU")
+# The arrays as the structs of kernels/records.h group and name them.
+_PROPERTIES = {"q_tot": "qTot", "q_max": "qMax", "flags": "flags", "sigma_pad": "sigmaPad", "sigma_time": "sigmaTime"}
+ATTACHED, UNATTACHED = ({member: name + suffix for member, name in _PROPERTIES.items()} for suffix in "AU")
+TRACK_STARTS = {"q2pt_code": "qPtA", "row": "rowA", "sector": "sliceA", "time": "timeA", "pad": "padA"}
+RESIDUALS = {"row": "rowDiffA", "sector_and_leg": "sliceLegDiffA", "pad": "padResA", "time": "timeResA"}
+STEPS = {"pad": "padDiffU", "time": "timeDiffU"}
 
 
 def check_members(names: Container[str]) -> None:

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from o2flow.compute.arguments import Argument
 from o2flow.compute.backend import Backend
+from o2flow.compute.headers import dtype_of
 from o2flow.tpc import geometry
 from o2flow.tpc.codec.conditions import Conditions
 
 Floats = NDArray[np.float32]
+Records = NDArray[Any]
 f32 = np.float32
-
-_CONDITIONS = np.dtype([("curvature_per_q2pt", "f4"), ("last_time", "i4")])
 
 # By chamber, for y and then z: the constant term of a cluster's error, that of the drift, and that of the slope.
 _OUTERMOST_ERRORS = (0.08675435, 0.00021073334, 0.13836697, 0.06584659, 0.000103639606, 0.06075834)
@@ -34,28 +34,33 @@ class Model:
     def __init__(self, backend: Backend) -> None:
         backend.kernels("compute")  # Compiles them now, not inside the first timeframe.
         self.kernels = backend.kernels("tpc")
-        self._tables = tuple(map(backend.upload_lasting, (pad_rows(), frames(), materials())))
+        tables = {"rows": pad_rows(), "frames": frames(), "materials": materials()}
+        self._tables = {name: backend.upload_lasting(table) for name, table in tables.items()}
 
     def detector(self, conditions: Conditions) -> Argument:
         last_time = geometry.STEPS_PER_UNIT * (conditions.max_time_bin + 1) - 1 if conditions.max_time_bin > 0 else 0
-        return (*self._tables, np.array([(f32(conditions.bz) * f32(0.000299792458), last_time)], _CONDITIONS)[0])
+        curvature = f32(conditions.bz) * f32(0.000299792458)
+        return {**self._tables, "conditions": {"curvature_per_q2pt": curvature, "last_time": last_time}}
 
 
-def pad_rows() -> Floats:
-    """Per row: its x, the pads' width, their middle and their end, and the terms of the errors."""
-    pads = (geometry.PAD_WIDTH, geometry.PADS / 2, geometry.PADS * geometry.STEPS_PER_UNIT)
-    return _records(geometry.ROW_X, *pads, np.array(_ERRORS)[geometry.CHAMBER_OF_ROW])
+def pad_rows() -> Records:
+    pads, errors = geometry.PADS, np.array(_ERRORS)[geometry.CHAMBER_OF_ROW].T
+    rows = _records("PadRow", x=geometry.ROW_X, pad_width=geometry.PAD_WIDTH, middle_pad=pads / 2)
+    rows["pad_end"] = pads * geometry.STEPS_PER_UNIT
+    for terms, values in ((rows["y_error"], errors[:3]), (rows["z_error"], errors[3:])):
+        terms["constant"], terms["per_drift"], terms["per_slope_squared"] = values
+    return rows
 
 
-def frames() -> Floats:
+def frames() -> Records:
     """Per sector: the sine and cosine of its azimuth."""
     half = geometry.SECTORS_PER_SIDE // 2
     place = (np.arange(geometry.SECTORS) + half) % geometry.SECTORS_PER_SIDE - half
     alpha = f32(0.174533) + f32(0.349066) * place.astype(f32)
-    return _records(_in_float64(np.sin, alpha), _in_float64(np.cos, alpha))
+    return _records("Frame", sine=_in_float64(np.sin, alpha), cosine=_in_float64(np.cos, alpha))
 
 
-def materials() -> Floats:
+def materials() -> Records:
     """Per q/pT code, for a pion in the gas: scattering, energy loss, its straggling, and the longest path."""
     q2pt = np.minimum(np.abs((np.arange(256, dtype=f32) - 127) * (f32(20) / f32(127))), f32(20))
     q2pt = np.maximum(q2pt, f32(1e-4))  # Its sign drops out of all four.
@@ -67,13 +72,15 @@ def materials() -> Floats:
     per_energy_lost = energy / p_squared
     spread = f32(0.07) * per_energy_lost * q2pt
     max_path = f32(0.3) * energy / np.maximum(dedx, f32(1e-8))
-    return _records(scatter, per_energy_lost * dedx, spread * spread * dedx, max_path)
+    loss, straggle = per_energy_lost * dedx, spread * spread * dedx
+    return _records("Material", scatter=scatter, loss=loss, straggle=straggle, max_path=max_path)
 
 
-def _records(*columns: NDArray[Any]) -> Floats:
-    """Lanes fetch a record 16 bytes at a time."""
-    table = np.column_stack(columns).astype(f32)
-    return np.pad(table, ((0, 0), (0, -table.shape[1] % 4)))
+def _records(struct: str, **columns: NDArray[Any]) -> Records:
+    table = np.zeros(max(map(len, columns.values())), dtype_of(f"tpc::{struct}<float>"))
+    for name, column in columns.items():
+        table[name] = column
+    return table
 
 
 def _energy_loss(speed: Floats) -> Floats:

@@ -10,7 +10,9 @@ constexpr int kTimeMask = 0xffffff, kPadMask = 0xffff;
 
 // O2's ClusterNative. It is kept in whole words, which a GPU moves in three steps and not in six.
 struct Cluster {
-  u32 time_flags, pad_widths, charges;
+  u32 time_flags O2FLOW_SEEN_AS(u32 timeFlagsPacked);
+  u32 pad_widths O2FLOW_SEEN_AS(u16 padPacked | u8 sigmaTimePacked, sigmaPadPacked);
+  u32 charges O2FLOW_SEEN_AS(u16 qMax, qTot);
 
   O2FLOW_FN u32 time() const { return time_flags & kTimeMask; }
   O2FLOW_FN u8 flags() const { return u8(time_flags >> 24); }
@@ -26,7 +28,6 @@ struct alignas(8) Position {
   u32 time;
   u16 pad, row;
 };
-O2FLOW_RECORD(Position)
 
 // The arrays of a compressed timeframe, in the groups of tpc/codec/compressed.py.
 struct Properties {
