@@ -1,4 +1,4 @@
-"""Scores ITS tracks against pT and beside O2's recorded scores, and renews the tables and figure of docs/physics.md.
+"""Scores ITS tracks against pT and beside O2, and renews the tables and figure of docs/method/physics.md.
 
 FOLDER holds reference/its/{pp,pbpb} with their o2_scores.json, reference/ccdb and tools/score_its.py.
 """
@@ -166,7 +166,7 @@ def with_table(text: str, marker: str, content: str) -> str:
 @click.option(
     "--page",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    default=CHECKOUT / "docs/physics.md",
+    default=CHECKOUT / "docs/method/physics.md",
     help="The page whose tables are replaced. The figure goes beside it, as .svg.",
 )
 def main(folder: Path, page: Path) -> None:

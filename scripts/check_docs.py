@@ -66,7 +66,7 @@ def check_page(sample: Path, has_gpu: bool, page: Path) -> str:
 @click.option("--gpu", is_flag=True, help="Run the examples as they stand.")
 @click.option("--jobs", default=2, show_default=True, help="Pages at a time.")
 def main(pages: tuple[Path, ...], gpu: bool, jobs: int) -> None:
-    pages = pages or (*CHECKOUT.glob("*.md"), *sorted(CHECKOUT.glob("docs/*.md")))
+    pages = pages or (*CHECKOUT.glob("*.md"), *sorted(CHECKOUT.glob("docs/**/*.md")))
     # The simulation has its own process: one that has used OpenMP cannot be forked.
     with tempfile.TemporaryDirectory() as sample, ProcessPoolExecutor(jobs) as pool:
         pool.submit(prepare, Path(sample)).result()

@@ -1,4 +1,4 @@
-"""o2flow-track-points, and the examples of docs/standalone.md."""
+"""o2flow-track-points, and the examples of docs/how-to/other-detectors.md."""
 
 import gzip
 import re
@@ -16,7 +16,7 @@ from o2flow.tracking import track_points
 from o2flow.workflows import its_score, sim
 from o2flow.workflows.track_points import main
 
-PAGE = (Path(__file__).parents[2] / "docs" / "standalone.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/how-to/other-detectors.md").read_text(encoding="utf-8")
 EXAMPLES = dict(re.findall(r"```(\w+)\n(.*?)```", PAGE, re.DOTALL))
 TWO_POINTS = "x,y,z\n0.5,0,0\n0,1.2,0\n"
 
