@@ -145,7 +145,7 @@ def first_frames(clusters: Clusters, most_clusters: float, dictionary: Records) 
 
 
 def growth_rows(bench: Bench) -> Iterator[list[object]]:
-    """From a tenth to ten times the usual size, or to the most that a TPC timeframe may have."""
+    """A tenth of the usual size, and ten times that size or the most that a TPC timeframe may have."""
     sample, tenth = bench.sample("PbPb"), bench.scratch / "tenth"
     with ClusterFile(sample / CLUSTER_FILE_NAME) as file:
         clusters = file.read(0)
@@ -153,10 +153,10 @@ def growth_rows(bench: Bench) -> Iterator[list[object]]:
     tenth.mkdir()
     with ClusterWriter(tenth / CLUSTER_FILE_NAME) as writer:
         writer.write(first_frames(clusters, len(clusters.compact) * PBPB_COPIES / 10, dictionary))
-    inputs = [[tenth], *([sample, "--repeat-frames", PBPB_COPIES * size] for size in (1, 10))]
+    inputs = [[tenth], [sample, "--repeat-frames", 10 * PBPB_COPIES]]
     jobs = {
         "PbPb, async": [["its", "--input-dir", *one, *bench.tracking("PbPb", "async")] for one in inputs],
-        "TPC": [["tpc", "--clusters", count] for count in (TPC_CLUSTERS // 10, TPC_CLUSTERS, MAX_CLUSTERS)],
+        "TPC": [["tpc", "--clusters", count] for count in (TPC_CLUSTERS // 10, MAX_CLUSTERS)],
     }
     for workload, sizes in jobs.items():
         for device in bench.fastest:
@@ -179,18 +179,13 @@ def pipe_rows(bench: Bench) -> Iterator[list[object]]:
 
 
 def print_ctf(bench: Bench) -> None:
-    """The last device is the one to keep busy."""
     flat, ctf, device = bench.tpc_workload(), bench.scratch / "ctf.root", bench.devices[-1]
     workloads = {"ITS": ["--input-dir", bench.sample("PbPb"), *ITS_WORKLOADS["PbPb"][1]], "TPC": ["--infile", flat]}
     jobs = {"ITS": bench.tracking("PbPb", "async"), "TPC": []}
-    one_core, rows = bench.measure(Device(None), "ctf", *workloads["ITS"], *workloads["TPC"]), []
-    for detector, workload in workloads.items():
-        figures = one_core[detector]
-        ms = figures["ms_per_timeframe"]
-        busy_ms = bench.measure(device, detector.lower(), *workload, *jobs[detector])["ms_per_timeframe"]
-        sizes = (figures[name] / 1e6 for name in ("values", "rans_values", "bytes_in", "values_per_second"))
-        rows.append([detector, *sizes, ms, busy_ms, ms / busy_ms])
-    print_table(["", "M values", "M in rANS", "MB", "M values/s", "One core, ms", f"{device}, ms", "Cores"], rows)
+    one_core = bench.measure(Device(None), "ctf", *workloads["ITS"], *workloads["TPC"])
+    sizes = ("values", "rans_values", "bytes_in", "values_per_second")
+    rows = [[name, *(one_core[name][size] / 1e6 for size in sizes), _ms(one_core[name])] for name in workloads]
+    print_table(["", "Million values", "Of them in rANS", "Stored, MB", "Million values/s", "ms"], rows)
     click.echo(f"\n{one_core['hardware']}")
     if device.gpu:
         write_standard_ctf(ctf, bench.sample("PbPb"), PBPB_COPIES, flat)
