@@ -16,9 +16,10 @@ import uproot
 
 from o2flow.compute.backends import open_backend
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
-from o2flow.its.files.condition_files import parse_field, read_conditions
+from o2flow.its.files.condition_files import read_conditions
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
+from o2flow.track.field_object import parse_field
 
 BEAM_TYPES = {"pp": "pp", "pbpb": "PbPb"}
 BARS = {"sync": "parity", "async": "ahead"}

@@ -8,9 +8,10 @@ from o2flow.framework.conditions.objects import Absence
 from o2flow.framework.conditions.settings import make_condition_settings
 from o2flow.framework.conditions.sources import Sources
 from o2flow.framework.declaring.common_options import CONDITION_BACKEND
-from o2flow.its.files.condition_files import parse_dictionary, parse_field, parse_geometry, parse_mean_vertex
+from o2flow.its.files.condition_files import parse_dictionary, parse_geometry, parse_mean_vertex
 from o2flow.its.records import Conditions
 from o2flow.messages.headers import NO_TIME
+from o2flow.track.field_object import parse_field
 
 # By binding, which is also the field of Conditions.
 CONDITION_PARSERS: dict[str, Callable[[bytes], Any]] = {

@@ -4,8 +4,8 @@ import pytest
 from ccdb_server import CcdbServer
 
 import o2flow
-from o2flow.its.files.condition_files import FIELD_PATH
 from o2flow.simulation.sample import SimulationOptions, write_sample
+from o2flow.track.field_object import FIELD_PATH
 
 THEN = 1_700_000_000_000
 

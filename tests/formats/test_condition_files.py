@@ -14,7 +14,6 @@ from o2flow.errors import FormatError, UserError
 from o2flow.its.files import o2_objects
 from o2flow.its.files.condition_files import (
     parse_dictionary,
-    parse_field,
     parse_geometry,
     parse_mean_vertex,
     read_conditions,
@@ -23,6 +22,7 @@ from o2flow.its.files.condition_files import (
     write_mean_vertex,
 )
 from o2flow.its.records import CHIP, TOPOLOGY, Conditions, MeanVertex
+from o2flow.track.field_object import decode_field, parse_field
 
 FIELD, GEOMETRY, DICTIONARY = "o2::parameters::GRPMagField", "o2::its::GeometryTGeo", "o2::itsmft::TopologyDictionary"
 CHIPS = np.array(
@@ -210,7 +210,7 @@ def test_a_bad_mean_vertex_in_our_format_is_refused(tmp_path, change, cause):
 @pytest.mark.parametrize(
     ("decode", "data"),
     [
-        (o2_objects.decode_field, o2_field()),
+        (decode_field, o2_field()),
         (o2_objects.decode_geometry, o2_geometry()),
         (o2_objects.decode_dictionary, o2_dictionary()),
     ],

@@ -15,7 +15,7 @@ from o2flow.framework.processes.whole_files import whole_file
 from o2flow.io.kinds import FLAT
 from o2flow.io.root import seal
 from o2flow.its.files.cluster_file import ClusterFile
-from o2flow.its.files.condition_files import parse_dictionary, parse_field
+from o2flow.its.files.condition_files import parse_dictionary
 from o2flow.its.files.result_tables import read_track_table
 from o2flow.its.files.track_file import TrackEntry, TrackWriter, read_tracks
 from o2flow.qc.collector import Collector
@@ -25,6 +25,7 @@ from o2flow.simulation.truth import read_truth
 from o2flow.tpc.files.cluster_file import ClusterFile as TpcClusterFile
 from o2flow.tpc.files.compressed_file import open_compressed
 from o2flow.tpc.files.compressed_writer import write_flat, write_npz
+from o2flow.track.field_object import parse_field
 from o2flow.workflows import sim, track_points
 
 FLIPS = 150

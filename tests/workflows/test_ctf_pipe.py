@@ -22,7 +22,7 @@ from o2flow.ctf.file_writer import CtfTimeframe, entry_of, write_ctf, write_entr
 from o2flow.ctf.its import encode_its
 from o2flow.ctf.tpc import TpcTimeframe, encode_tpc
 from o2flow.io.timeframe_file import TimeframeFile
-from o2flow.its.files.condition_files import DICTIONARY_PATH, FIELD_PATH, GEOMETRY_PATH, write_conditions
+from o2flow.its.files.condition_files import DICTIONARY_PATH, GEOMETRY_PATH, write_conditions
 from o2flow.its.files.track_file import read_tracks
 from o2flow.messages.headers import Timing
 from o2flow.simulation.tpc_timeframes import simulate_tpc
@@ -30,6 +30,7 @@ from o2flow.tpc.clusters import first_difference
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.codec.encoder import Encoder
 from o2flow.tpc.files.cluster_file import ClusterFile
+from o2flow.track.field_object import FIELD_PATH
 
 READER = "o2flow-ctf-reader-workflow"
 ITS_READER = f"DPL_REPORT_PROCESSING=1 {READER} --onlyDet ITS"

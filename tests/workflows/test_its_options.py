@@ -11,13 +11,14 @@ import numpy as np
 import pytest
 
 from o2flow.its.files.cluster_file import ClusterWriter
-from o2flow.its.files.condition_files import DICTIONARY_PATH, FIELD_PATH, GEOMETRY_PATH, write_mean_vertex
+from o2flow.its.files.condition_files import DICTIONARY_PATH, GEOMETRY_PATH, write_mean_vertex
 from o2flow.its.files.track_file import read_tracks
 from o2flow.its.labels import FAKE_FLAG, split_labels
 from o2flow.its.records import FrameFlag, MeanVertex, with_ranges
 from o2flow.its.results import shares_clusters
 from o2flow.simulation.sample import SimulationOptions, simulate, write_sample
 from o2flow.simulation.truth import read_truth
+from o2flow.track.field_object import FIELD_PATH
 
 READER = "o2flow-its-cluster-reader-workflow"
 ALONE = f"{READER} | o2flow-its-reco-workflow --clusters-from-upstream"

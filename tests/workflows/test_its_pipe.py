@@ -13,10 +13,11 @@ import uproot
 
 from o2flow.devices.its.specs import TRACKER
 from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
-from o2flow.its.files.condition_files import DICTIONARY_PATH, FIELD_PATH, GEOMETRY_PATH, MEAN_VERTEX_PATH
+from o2flow.its.files.condition_files import DICTIONARY_PATH, GEOMETRY_PATH, MEAN_VERTEX_PATH
 from o2flow.its.records import Clusters
 from o2flow.simulation.options import SimulationOptions
 from o2flow.simulation.sample import write_sample
+from o2flow.track.field_object import FIELD_PATH
 
 READER = "o2flow-its-cluster-reader-workflow"
 RECO = "o2flow-its-reco-workflow"

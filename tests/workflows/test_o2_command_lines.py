@@ -11,12 +11,13 @@ import uproot
 from ccdb_server import CcdbServer
 
 from o2flow.io.timeframe_file import TimeframeWriter
-from o2flow.its.files.condition_files import DICTIONARY_PATH, FIELD_PATH, GEOMETRY_PATH
+from o2flow.its.files.condition_files import DICTIONARY_PATH, GEOMETRY_PATH
 from o2flow.its.files.track_file import read_tracks
 from o2flow.messages.data_type import DataType
 from o2flow.messages.headers import Timing
 from o2flow.messages.records import Timeframe
 from o2flow.simulation.sample import SimulationOptions, write_sample
+from o2flow.track.field_object import FIELD_PATH
 
 HERE = Path(__file__).parent
 EXAMPLES = HERE.parents[1] / "examples"

@@ -1,29 +1,25 @@
-"""O2's conditions objects, from the big-endian bytes that ROOT streams.
+"""O2's conditions objects for the ITS, from the big-endian bytes that ROOT streams.
 
 uproot cannot build vectors that are stored member by member, so the layouts are spelled out here. Nor can it
 build the mean vertex, whose position has a checksum in place of a class version; that follows the file's streamers.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
+from o2flow.io.conditions.streamed import Cursor, open_object
 from o2flow.its.records import CHIP, TOPOLOGY, Records
-from o2flow.its.solenoid import central_field
 
-FIELD_CLASS = "o2::parameters::GRPMagField"
 GEOMETRY_CLASS = "o2::its::GeometryTGeo"
 DICTIONARY_CLASS = "o2::itsmft::TopologyDictionary"
 MEAN_VERTEX_CLASS = "o2::dataformats::MeanVertexObject"
 
 Streamers = Mapping[str, Mapping[int, Any]]  # uproot's descriptions of a file's classes, by name and version
 
-_FIELD_MEMBERS_V1 = [("solenoid_current", ">f4"), ("dipole_current", ">f4"), ("is_uniform", "u1")]
-_FIELD_MEMBERS = {1: _FIELD_MEMBERS_V1, 2: [*_FIELD_MEMBERS_V1, ("cached_rounded_field", "V2")]}  # by class version
-_MEMBERWISE_VECTOR = 0x4009
 _SMALL_TOPOLOGIES = 2041
 _TOPOLOGY_MEMBERS = {
     "hash": ">u8",
@@ -40,71 +36,8 @@ _TOPOLOGY_MEMBERS = {
 }
 
 
-class _Cursor:
-    """Hands out views of its bytes, so that a false count allocates nothing."""
-
-    def __init__(self, data: bytes | memoryview, name: str) -> None:
-        self._rest = memoryview(data)
-        self._name = name
-        self.version = 0  # Of a block.
-
-    def take(self, size: int) -> memoryview:
-        if size > len(self._rest):
-            raise FormatError(f"{self._name} ends early: {size} bytes are needed, and {len(self._rest)} are left")
-        taken, self._rest = self._rest[:size], self._rest[size:]
-        return taken
-
-    def integer(self, size: int) -> int:
-        return int.from_bytes(self.take(size))
-
-    def array(self, dtype: DTypeLike, count: int) -> NDArray[Any]:
-        return np.frombuffer(self.take(np.dtype(dtype).itemsize * count), dtype)
-
-    def sized(self, name: str) -> "_Cursor":
-        """Steps over a byte count and the bytes that it counts, and gives a cursor on those."""
-        return _Cursor(self.take(self.integer(4) & 0x3FFFFFFF), name)
-
-    def block(self, name: str, versions: Collection[int] = ()) -> "_Cursor":
-        """Steps over a block, and gives a cursor on its content. One that is only skipped needs no version."""
-        block = self.sized(name)
-        block.version = block.integer(2)
-        if versions and block.version not in versions:
-            numbers = " and ".join(map(str, versions))
-            known = f"version {numbers} is" if len(versions) == 1 else f"versions {numbers} are"
-            raise FormatError(f"{name} has class version {block.version}, and only {known} known")
-        return block
-
-    def vector(self, name: str, element_version: int) -> "_Cursor":
-        vector = self.block(name, [_MEMBERWISE_VECTOR])
-        if (stored := vector.integer(2)) != element_version:
-            raise FormatError(f"{name} holds class version {stored}, and only version {element_version} is known")
-        return vector
-
-    def skip_to_last(self, size: int) -> None:
-        self.take(max(len(self._rest) - size, 0))
-
-    def finish(self) -> None:
-        if self._rest:
-            raise FormatError(f"{self._name} has {len(self._rest)} bytes too many")
-
-
-def _open_object(data: bytes | memoryview, class_name: str, versions: Collection[int]) -> _Cursor:
-    whole = _Cursor(data, class_name)
-    content = whole.block(class_name, versions)
-    whole.finish()
-    return content
-
-
-def decode_field(data: bytes | memoryview) -> float:
-    """Bz in kG."""
-    field = _open_object(data, FIELD_CLASS, versions=_FIELD_MEMBERS)
-    (members,) = field.array(_FIELD_MEMBERS[field.version], 1)
-    field.finish()
-    return central_field(float(members["solenoid_current"]), bool(members["is_uniform"]))
-
-
 def decode_dictionary(data: bytes | memoryview) -> Records:
-    dictionary = _open_object(data, DICTIONARY_CLASS, versions=[4])
+    dictionary = open_object(data, DICTIONARY_CLASS, versions=[4])
     dictionary.block("the map of common topologies")
     dictionary.block("the map of groups")
     dictionary.take(4 * _SMALL_TOPOLOGIES)
@@ -120,7 +53,7 @@ def decode_dictionary(data: bytes | memoryview) -> Records:
 
 
 def decode_geometry(data: bytes | memoryview) -> Records:
-    geometry = _open_object(data, GEOMETRY_CLASS, versions=[2])
+    geometry = open_object(data, GEOMETRY_CLASS, versions=[2])
     caches = geometry.block("the geometry's base class", versions=[1]).block("the matrix caches", versions=[1])
     caches.block("the detector ID")
     count = caches.integer(4)
@@ -134,7 +67,7 @@ def decode_geometry(data: bytes | memoryview) -> Records:
     return chips
 
 
-def _per_chip(cursor: _Cursor, dtype: np.dtype[Any], chips: int, what: str) -> NDArray[Any]:
+def _per_chip(cursor: Cursor, dtype: np.dtype[Any], chips: int, what: str) -> NDArray[Any]:
     if (count := cursor.integer(4)) != chips:
         raise FormatError(f"the geometry has {chips} chips, but {count} {what}")
     values = cursor.array(dtype, count)
@@ -144,7 +77,7 @@ def _per_chip(cursor: _Cursor, dtype: np.dtype[Any], chips: int, what: str) -> N
 
 def decode_mean_vertex(data: bytes | memoryview, streamers: Streamers) -> tuple[list[float], list[float]]:
     """The position, and the variances of x, y and z."""
-    whole = _Cursor(data, MEAN_VERTEX_CLASS)
+    whole = Cursor(data, MEAN_VERTEX_CLASS)
     members = _float_members(whole, MEAN_VERTEX_CLASS, streamers)
     whole.finish()
     x, y, z = (_member(members, f"mPos.fCoordinates.f{axis}", 1)[0] for axis in "XYZ")
@@ -158,7 +91,7 @@ def _member(members: Mapping[str, list[float]], name: str, size: int) -> list[fl
     return members[name]
 
 
-def _float_members(cursor: _Cursor, class_name: str, streamers: Streamers) -> dict[str, list[float]]:
+def _float_members(cursor: Cursor, class_name: str, streamers: Streamers) -> dict[str, list[float]]:
     """An object that is made of floats, arrays of floats and other such objects, by the members' dotted names."""
     content = cursor.sized(class_name)
     members: dict[str, list[float]] = {}
@@ -177,7 +110,7 @@ def _float_members(cursor: _Cursor, class_name: str, streamers: Streamers) -> di
     return members
 
 
-def _streamer(content: _Cursor, class_name: str, streamers: Streamers) -> Any:
+def _streamer(content: Cursor, class_name: str, streamers: Streamers) -> Any:
     by_version = streamers.get(class_name, {})
     if version := content.integer(2):
         found = by_version.get(version)

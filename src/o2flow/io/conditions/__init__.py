@@ -1,0 +1,1 @@
+"""What conditions objects of every detector have in common."""
