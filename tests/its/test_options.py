@@ -118,13 +118,14 @@ def test_the_least_length_holds_in_one_iteration(iteration):
 
 
 @pytest.mark.parametrize(("key", "value"), [("minTrackLgtIter[0]", 7), ("startLayerMask[0]", "0x40")])
-def test_a_doubtful_cluster_does_not_take_a_track_below_its_limits(key, value):
+def test_an_outlier_does_not_take_a_track_below_its_limits(key, value):
     sample = simulated(events=20, frames=1, seed=14)
     own = points_of(sample)
-    rivals = own.points[own.points["layer"] == 6]
-    rivals["z"] += 0.002
+    competitors = own.points[own.points["layer"] == 6]
+    competitors["z"] += 0.002
     both = Points(
-        np.concatenate([own.points, rivals]), with_ranges(own.frames, np.array([len(own.points) + len(rivals)]))
+        np.concatenate([own.points, competitors]),
+        with_ranges(own.frames, np.array([len(own.points) + len(competitors)])),
     )
 
     usual, limited = (
@@ -239,7 +240,7 @@ def test_a_third_pass_replaces_only_the_outer_state():
 def test_only_shorter_tracks_are_reseeded():
     one, other, length = common_tracks(*(result_of({"reseedIfShorter": least}) for least in (5, 7)))
     reseeded = (length == 5) | (length == 6)
-    assert (one[~reseeded] == other[~reseeded]).mean() > 0.99  # A track may have lost a doubtful cluster.
+    assert (one[~reseeded] == other[~reseeded]).mean() > 0.99  # A track may have lost an outlier.
     assert 0 < np.median(shift_in_sigmas(one, other, "outer")[reseeded]) < 0.3
 
 

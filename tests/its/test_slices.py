@@ -201,9 +201,9 @@ def test_damage_in_a_later_slice_is_named(keys):
 @pytest.mark.parametrize("frames", [0, 3])
 def test_the_log_has_the_whole_timeframes_counts(frames):
     whole, (_, report) = run(small_sample(), {})[1], run(small_sample(), {TRACKER + "nROFsPerIterations": frames})
-    text, doubtful = "\n".join(report.lines()), whole.overall.counts["doubtful"]
-    assert doubtful > 0
-    assert f"Doubtful clusters: {doubtful} taken" in text
+    text, outliers = "\n".join(report.lines()), whole.overall.counts["outliers"]
+    assert outliers > 0
+    assert f"Outliers: {outliers} taken" in text
     assert f"selected {whole.overall.counts['lines']} tracklets" in text
     for what in ("tracklets", "cells", "neighbours", "tracks"):
         assert re.findall(rf"(\d+) {what} found", text) == [str(one.counts[what]) for one in whole.iterations]

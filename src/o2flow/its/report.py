@@ -16,7 +16,7 @@ from o2flow.its.track_yield import Yield
 # In the order in which they run.
 STAGES = (
     *("decoding", "noise", "index tables", "beam", "lines", "vertices"),
-    *("cells", "roads", "selection", "doubts", "fit"),
+    *("cells", "roads", "selection", "outliers", "fit"),
 )
 _COUNTED = enumerators("its::Counted")
 _CACHE_LINES, _LINE_LENGTH = constant("its::Tally::kCacheLines"), constant("its::Tally::kLineLength")
@@ -95,7 +95,7 @@ class Report:
             ]
         return [
             *lines,
-            f" - Doubtful clusters: {counts['doubtful']} taken off their tracks in {times['doubts']:.2f} ms",
+            f" - Outliers: {counts['outliers']} taken off their tracks in {times['outliers']:.2f} ms",
             f" - Track fit: {self.rejected_by_fit} tracks rejected in {times['fit']:.2f} ms",
         ]
 

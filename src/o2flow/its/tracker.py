@@ -212,8 +212,8 @@ class Tracker:
                 flags = self._find_vertices(table, stubs, frames, vertices, overall)
             scene = Scene(decoded, piece.loaded.start, vertices, self._surveyor.beam, found)
             self._finder.run(table, scene, recorders.iterations)
-            with overall.stage("doubts"):
-                self._fitter.drop_doubtful_clusters(decoded, table, found, overall.tally)
+            with overall.stage("outliers"):
+                self._fitter.drop_outliers(decoded, table, found, overall.tally)
         with overall.stage("fit"):
             fitted = self._fitter.fit(decoded, found, piece.loaded.start, int(source.starts[piece.loaded.start]))
         return _Found(fitted, vertices, flags, sizable, noise_sources, recorders)

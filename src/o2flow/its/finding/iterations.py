@@ -40,7 +40,7 @@ class Iteration:
     across_frames: bool = False  # Whether it searches pairs of frames.
     slope_tolerance: float = 1  # Multiplies the window in z for a cell's third hit.
     start_layers: int = -1  # A bit for each layer on which a track may have its outermost hit.
-    min_track_length: int = MIN_TRACK_LENGTH  # Once its doubtful clusters are gone.
+    min_track_length: int = MIN_TRACK_LENGTH  # Once its outliers are gone.
     min_track_pt: tuple[float, ...] = (0,) * LENGTH_CLASSES  # Of a fitted track, by the layers that it lacks.
     launches: Mapping[str, LaunchShape] = field(default_factory=dict, compare=False)  # By O2's stage.
 

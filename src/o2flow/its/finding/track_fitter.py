@@ -1,4 +1,4 @@
-"""The last word on each track: its doubtful clusters and its fit (doubts.h, fit.h)."""
+"""The last word on each track: its outliers and its fit (outliers.h, fit.h)."""
 
 from dataclasses import dataclass
 
@@ -42,8 +42,8 @@ class TrackFitter:
         self._setup = {"model": model, "cuts": cuts, "particle": HYPOTHESES["pion"].record, "material": material}
         self._setup["limits"] = backend.upload_lasting(limits)
 
-    def drop_doubtful_clusters(self, decoded: SpacePoints, unused: HitTable, found: FoundTracks, tally: Array) -> None:
-        self._kernels.drop_doubtful_clusters(found.items, found, decoded.points, unused.view, self._setup, tally)
+    def drop_outliers(self, decoded: SpacePoints, unused: HitTable, found: FoundTracks, tally: Array) -> None:
+        self._kernels.drop_outliers(found.items, found, decoded.points, unused.view, self._setup, tally)
 
     def fit(self, decoded: SpacePoints, found: FoundTracks, first_frame: int, first_cluster: int) -> FittedTracks:
         """Tracks come out in the order of their key clusters, and so of their frames."""

@@ -12,4 +12,4 @@
 #include "its/finding/selection.h"
 #include "its/finding/fit.h"
 #include "its/finding/publish.h"
-#include "its/finding/doubts.h"
+#include "its/finding/outliers.h"

@@ -13,7 +13,7 @@ enum Counted {
   kTracks,
   kLines,
   kCutShort,
-  kDoubtful,
+  kOutliers,
   kNoiseSources,
   kOvercrowded
 };

@@ -118,8 +118,8 @@ def with_pixels(count):
 
 
 @pytest.mark.parametrize("layer", [0, 3, 6])
-@pytest.mark.parametrize("edit", [with_twins(depth=0), with_pixels(30)], ids=["an equal rival", "a huge cluster"])
-def test_a_doubtful_cluster_goes_and_no_other(tracks_after, layer, edit):
+@pytest.mark.parametrize("edit", [with_twins(depth=0), with_pixels(30)], ids=["an equal competitor", "a huge cluster"])
+def test_an_outlier_goes_and_no_other(tracks_after, layer, edit):
     before, after = tracks_after(layer, edit)
     before[:, layer] = -1
     assert np.array_equal(after, before)

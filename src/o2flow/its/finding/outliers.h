@@ -6,49 +6,50 @@
 
 namespace its {
 
-// The logarithm of the odds that a cluster is foreign is a sum of these. docs/tracking.md says where they come from.
-constexpr float kForeignScore = -6.3f;
+// The logarithm of the odds that a cluster is a wrong hit is a sum of these. docs/tracking.md says where they come
+// from.
+constexpr float kWrongHitScore = -6.3f;
 constexpr float kPerExcessSize = 3.2f, kPerMisfit = 1.7f;
 constexpr float kEndsEarlyScore = 2.f, kStopsScore = 1.8f, kBeginsLateScore = 1.2f;
-constexpr float kBesideRivalScore = 2.2f;  // Where there is one delta electron, there may be more.
-constexpr float kPerHoleScore = 1.5f;      // Between the outermost cluster and the next.
-constexpr float kRivalPerExcessSize = 2.5f;
+constexpr float kBesideCompetitorScore = 2.2f;  // Where there is one delta electron, there may be more.
+constexpr float kPerHoleScore = 1.5f;           // Between the outermost cluster and the next.
+constexpr float kCompetitorPerExcessSize = 2.5f;
 constexpr float kWeightOfPion = 1.5f;  // In degrees of freedom, against the scattering that the track itself shows.
 
 // The odds from which a cluster is given up. A track with every layer is worth a greater risk.
-constexpr float kDoubtfulOdds = 0.1f, kDoubtfulOddsIfComplete = 0.33f;
+constexpr float kOutlierOdds = 0.1f, kOutlierOddsIfComplete = 0.33f;
 // A track that cannot spare the cluster is given up at these. One on the outer layers is mostly a secondary's, and
 // those are too rare to lose lightly.
 constexpr float kFakeOdds = 0.3f, kFakeOddsIfOuter = 0.6f;
 
-// A free hit is a rival if it fits no worse than this, lies so near, and is on the same sensor. One on an overlapping
-// sensor is the same particle's.
-constexpr float kRivalChi2 = 20.f, kRivalReach = 0.3f, kSensorDepth = 0.01f;
+// A free hit is a competitor if it fits no worse than this, lies so near, and is on the same sensor. One on an
+// overlapping sensor is the same particle's.
+constexpr float kCompetitorChi2 = 20.f, kCompetitorReach = 0.3f, kSensorDepth = 0.01f;
 
 // The free cluster that fits best in a point's stead.
-struct Rival {
+struct Competitor {
   float chi2;
   int pixels;
 };
-using RivalByLane = Rival[kMostLanes];
+using CompetitorByLane = Competitor[kMostLanes];
 
-class ClusterJudge {
+class OutlierFinder {
  public:
   // `found_layers` has a bit for each layer that the track has had. A dropped cluster leaves no hole and no new end.
-  O2FLOW_FN ClusterJudge(const TrackPoints& track, Ints found_layers, const HitTable& unused, const Model& model,
-                         Floats curvature, Rival* rivals)
+  O2FLOW_FN OutlierFinder(const TrackPoints& track, Ints found_layers, const HitTable& unused, const Model& model,
+                          Floats curvature, Competitor* competitors)
       : track(track),
         found_layers(found_layers),
         unused(unused),
         model(model),
         line(track, model, curvature),
-        rivals(rivals) {
+        competitors(competitors) {
     for (int place = 0; place < line.most_points; ++place) {
       pixels += where(place < track.length, line.points[place].pixels(), 0);
     }
   }
 
-  // The layer of the cluster that is likeliest foreign, and the odds of that.
+  // The layer of the cluster that is likeliest a wrong hit, and the odds of that.
   O2FLOW_FN Ints worst_layer(Mask wanted, Floats& odds) const {
     Ints worst = track.innermost();
     odds = 0.f;
@@ -69,7 +70,7 @@ class ClusterJudge {
   const DeadParts dead{unused.coverage()};
   const Model& model;
   const BrokenLine line;
-  Rival* const rivals;
+  Competitor* const competitors;
   Ints pixels = 0;
 
   O2FLOW_FN Floats odds_of(Mask wanted, int place) const {
@@ -82,13 +83,15 @@ class ClusterJudge {
     const Floats scale = (kWeightOfPion + line.chi2 - chi2) / (kWeightOfPion + to_float(2 * track.length - 7));
     const Floats misfit = logarithm(1.f + at_most(chi2 / at_least(scale, 1.f), 1e6f) * (1.f / 6.f));
     const Floats own_excess = excess_size(point.pixels());
-    const Floats score = kForeignScore + kPerExcessSize * own_excess + kPerMisfit * misfit + score_of_end(point, layer);
-    if (!find_rivals(wanted, place, layer, chi2 + kRivalChi2)) return exponential(score);
-    const Floats rival_chi2 = gather(&rivals->chi2, 2 * lane_numbers());
-    const Floats larger = own_excess - excess_size(gather(&rivals->pixels, 2 * lane_numbers()));
-    const Floats beside = kBesideRivalScore * at_most(1.f - (rival_chi2 - chi2) / kRivalChi2, 1.f);
-    const Floats swapped = exponential(kRivalPerExcessSize * larger) * heavy_tail(chi2) / heavy_tail(rival_chi2);
-    return where(rival_chi2 < chi2 + kRivalChi2, exponential(score + beside) + swapped, exponential(score));
+    const Floats score =
+        kWrongHitScore + kPerExcessSize * own_excess + kPerMisfit * misfit + score_of_end(point, layer);
+    if (!find_competitors(wanted, place, layer, chi2 + kCompetitorChi2)) return exponential(score);
+    const Floats competitor_chi2 = gather(&competitors->chi2, 2 * lane_numbers());
+    const Floats larger = own_excess - excess_size(gather(&competitors->pixels, 2 * lane_numbers()));
+    const Floats beside = kBesideCompetitorScore * at_most(1.f - (competitor_chi2 - chi2) / kCompetitorChi2, 1.f);
+    const Floats swapped =
+        exponential(kCompetitorPerExcessSize * larger) * heavy_tail(chi2) / heavy_tail(competitor_chi2);
+    return where(competitor_chi2 < chi2 + kCompetitorChi2, exponential(score + beside) + swapped, exponential(score));
   }
 
   O2FLOW_FN Floats score_of_end(const Points& point, const Layers& own) const {
@@ -119,10 +122,10 @@ class ClusterJudge {
   }
 
   // False if no lane has a free cluster that gets below `most_chi2`.
-  O2FLOW_FN bool find_rivals(Mask wanted, int place, const Layers& layer, Floats most_chi2) const {
+  O2FLOW_FN bool find_competitors(Mask wanted, int place, const Layers& layer, Floats most_chi2) const {
     const Points& points = line.points[place];
     const Residual &left = line.left[place], &z = line.z[place];
-    const Floats reach = at_most(2.f * square_root(most_chi2 * at_least(left.variance, z.variance)), kRivalReach);
+    const Floats reach = at_most(2.f * square_root(most_chi2 * at_least(left.variance, z.variance)), kCompetitorReach);
     const Window window{points.x, points.y, reach / layer.r_min, points.z - reach, points.z + reach};
     const Grids grid = unused.grid_beside(points.frame * kGridsPerFrame, points.layer());
     bool has_any = false;
@@ -136,25 +139,25 @@ class ClusterJudge {
           at.owners(left).chi2(dy * ux - dx * uy) + at.owners(z).chi2(dz - at.owners(line.slope) * along);
       const Mask fits = chi2 < at.owners(most_chi2);
       if (!any_lane(at.is_real && is_near && fits)) return;
-      if (!has_any) each_lane(true, [&](Own own) { rivals[own.lane] = {own(most_chi2), 0}; });
+      if (!has_any) each_lane(true, [&](Own own) { competitors[own.lane] = {own(most_chi2), 0}; });
       has_any = true;
       in_turn(at.is_real && is_near && fits, at.owner, [&](Own own) {
         const Direction<double> normal = direction_of<double>(own(point.alpha));
-        Rival& rival = rivals[own(at.owner)];
-        if (!(own(chi2) < rival.chi2 && magnitude(own(dx) * normal.cosine + own(dy) * normal.sine) < kSensorDepth))
+        Competitor& competitor = competitors[own(at.owner)];
+        if (!(own(chi2) < competitor.chi2 && magnitude(own(dx) * normal.cosine + own(dy) * normal.sine) < kSensorDepth))
           return;
-        rival = {own(chi2), track.points[unused.sources[own(at.index)].cluster].pixels()};
+        competitor = {own(chi2), track.points[unused.sources[own(at.index)].cluster].pixels()};
       });
     });
     return has_any;
   }
 };
 
-// One at a time, since a foreign cluster makes its neighbours look bad too. A track that reaches into the next frame
+// One at a time, since a wrong hit makes its neighbours look bad too. A track that reaches into the next frame
 // is left alone: which clusters are free there depends on frames that its slice may lack.
-O2FLOW_KERNEL_ON_LANES(drop_doubtful_clusters, Run run, const FoundTracks& found, Span<const SpacePoint> points,
+O2FLOW_KERNEL_ON_LANES(drop_outliers, Run run, const FoundTracks& found, Span<const SpacePoint> points,
                        const HitTable& unused, const FitSetup& setup, const Tally& tally) {
-  O2FLOW_LANES_LOCAL(RivalByLane, rivals);
+  O2FLOW_LANES_LOCAL(CompetitorByLane, competitors);
   const Model& model = setup.model;
   Run left = run;
   Ints index = run.first;
@@ -166,12 +169,12 @@ O2FLOW_KERNEL_ON_LANES(drop_doubtful_clusters, Run run, const FoundTracks& found
     const Mask wanted = (is_busy || is_fresh) && (records.flags & FoundTrack::kLeavesFrame) == 0;
     Floats odds;
     const Ints worst =
-        ClusterJudge(track, records.layers, unused, model, records.curvature, rivals).worst_layer(wanted, odds);
-    const Floats doubtful = where(track.length == model.n_layers, Floats(kDoubtfulOddsIfComplete), kDoubtfulOdds);
+        OutlierFinder(track, records.layers, unused, model, records.curvature, competitors).worst_layer(wanted, odds);
+    const Floats outliers = where(track.length == model.n_layers, Floats(kOutlierOddsIfComplete), kOutlierOdds);
     const Floats fake = where(track.has(model.n_layers - 1), Floats(kFakeOddsIfOuter), kFakeOdds);
     const Ints outermost_other = highest_bit(track.layers ^ (1 << worst));
     Ints has_dropped = 0;
-    each_lane(wanted && odds > doubtful, [&](Own own) {
+    each_lane(wanted && odds > outliers, [&](Own own) {
       FoundTrack& record = found.tracks[own(index)];
       const TrackLimits& limits = setup.limits[record.iteration];
       if (own(track.length) > limits.min_length && limits.start_layers >> own(outermost_other) & 1) {
@@ -184,7 +187,7 @@ O2FLOW_KERNEL_ON_LANES(drop_doubtful_clusters, Run run, const FoundTracks& found
     });
     is_busy = has_dropped != 0;
   }
-  tally.add(run, kDoubtful, dropped);
+  tally.add(run, kOutliers, dropped);
 }
 
 }  // namespace its
