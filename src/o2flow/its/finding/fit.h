@@ -1,7 +1,7 @@
 // The published fit: outward, then inward. No vertex enters it.
 #pragma once
 
-#include "its/finding/selection.h"
+#include "its/finding/ambiguities.h"
 #include "track/kernels/filter.h"
 
 namespace its {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "compute/kernels/table.h"
-#include "its/finding/selection.h"
+#include "its/finding/ambiguities.h"
 
 namespace its {
 

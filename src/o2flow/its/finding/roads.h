@@ -6,11 +6,11 @@
 
 namespace its {
 
-enum Standing { kUndecided, kRejected, kAccepted };
+enum CandidateStatus { kUndecided, kRejected, kAccepted };
 
 struct Candidate {
   float score;
-  int standing;
+  int status;
 };
 
 struct Candidates {
@@ -270,7 +270,7 @@ O2FLOW_KERNEL_ON_LANES(build_roads, Run run, const HitTable& table, const Model&
   int roads = 0;
   for_each_item(run, [&](Mask is_real, Ints index) {
     builder.build(is_real, index, gather(outer_hits.data, index), slots);
-    roads += count_lanes(is_real && gather(&candidates.all.data->standing, 2 * index) == kUndecided);
+    roads += count_lanes(is_real && gather(&candidates.all.data->status, 2 * index) == kUndecided);
   });
   tally.add(run, kNeighbours, builder.neighbours);
   tally.add(run, kRoads, roads);

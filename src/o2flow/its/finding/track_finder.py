@@ -1,4 +1,4 @@
-"""The tracking iterations: cells, roads and selection (cells.h, roads.h, selection.h)."""
+"""The tracking iterations: cells, roads and selection (cells.h, roads.h, ambiguities.h)."""
 
 from typing import NamedTuple
 
@@ -64,7 +64,7 @@ class Scene(NamedTuple):
     found: FoundTracks
 
 
-def select_candidates(
+def resolve_ambiguities(
     backend: Backend,
     candidates: dict[str, Array],
     is_free: Array,
@@ -75,19 +75,19 @@ def select_candidates(
     """Accept or reject every candidate."""
     kernels = backend.kernels("its")
     with backend.pool.level():
-        auction = {
+        resolver = {
             "candidates": candidates,
-            "bids": backend.zeros(is_free.size, np.uint64),
+            "best_claims": backend.zeros(is_free.size, np.uint64),
             "is_free": is_free,
             "is_beyond_first": backend.zeros(is_free.size * sharing.first_is_free, np.uint8),
             "sharing": sharing,
         }
         for _ in range(DEVICE_WIDE_ROUNDS):
-            for step in (kernels.place_bids, kernels.claim_hits, kernels.withdraw_bids):
-                step(count, auction, n_layers)
+            for step in (kernels.claim_hits, kernels.accept_winners, kernels.reject_losers):
+                step(count, resolver, n_layers)
         undecided, left = backend.empty(candidates["all"].size, np.int32), backend.zeros(1, np.int32)
-        kernels.list_undecided(count, auction, undecided, left)
-        kernels.finish_auction(1, auction, n_layers, undecided, left)
+        kernels.list_undecided(count, resolver, undecided, left)
+        kernels.finish_resolution(1, resolver, n_layers, undecided, left)
 
 
 class TrackFinder:
@@ -143,7 +143,7 @@ class TrackFinder:
             with recorder.stage("selection"):
                 with backend.launching(launches["ProcessNeighbours"]):
                     sharing = NO_SHARING if iteration.across_frames else self._sharing
-                    select_candidates(backend, candidates, table.is_free, count, self._n_layers, sharing)
+                    resolve_ambiguities(backend, candidates, table.is_free, count, self._n_layers, sharing)
                 with backend.launching(launches["TracksSeeds"]):
                     hits = (table.view, scene.decoded.points, self._n_layers, number, int(iteration.across_frames))
                     kernels.collect_tracks(count, candidates, curvatures, *hits, scene.found, tally)

@@ -9,7 +9,7 @@
 #include "its/finding/cells.h"
 #include "its/finding/roads.h"
 #include "its/seeding/stubs.h"
-#include "its/finding/selection.h"
+#include "its/finding/ambiguities.h"
 #include "its/finding/fit.h"
 #include "its/finding/publish.h"
 #include "its/finding/outliers.h"

@@ -36,7 +36,7 @@ O2FLOW_KERNEL(list_cell_owners, int index, Span<const Source> sources, Span<cons
 // Of the roads that end on one cluster, the best is kept.
 O2FLOW_KERNEL(keep_stubs, int index, const Candidates& candidates, Span<const float> curvatures,
               Span<const Source> sources, int n_layers, Span<Stub> stubs) {
-  if (candidates.all[index].standing != kUndecided) return;
+  if (candidates.all[index].status != kUndecided) return;
   int first = -1, second = -1;
   candidates.for_hits(index, n_layers, [&](int hit) {
     if (second < 0) (first < 0 ? first : second) = sources[hit].cluster;

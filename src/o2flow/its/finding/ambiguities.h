@@ -1,6 +1,6 @@
-// Selection among candidates that share hits. In each round every undecided candidate bids for its hits, one that
-// holds them all is accepted, and those that share too many with accepted ones are rejected. The outcome is exactly
-// that of taking the candidates one by one, best first.
+// Ambiguity resolution among candidates that share hits. In each round every undecided candidate claims its hits, one
+// that holds them all is accepted, and those that share too many with accepted ones are rejected. The outcome is
+// exactly that of taking the candidates one by one, best first.
 #pragma once
 
 #include "its/finding/roads.h"
@@ -12,32 +12,32 @@ struct Sharing {
   int first_is_free;  // A hit that is the innermost of all its tracks does not count.
 };
 
-struct Auction {
+struct AmbiguityResolver {
   Candidates candidates;
-  Span<u64> bids;
+  Span<u64> best_claims;
   Span<int> is_free;
   Span<u8> is_beyond_first;  // Whether an accepted candidate has the hit, and another further in.
   Sharing sharing;
 
-  O2FLOW_FN bool undecided(int index) const { return candidates.all[index].standing == kUndecided; }
+  O2FLOW_FN bool undecided(int index) const { return candidates.all[index].status == kUndecided; }
 
   // Unique, and rising with the score.
-  O2FLOW_FN u64 bid_of(int index) const {
+  O2FLOW_FN u64 priority_of(int index) const {
     const u32 bits = bits_of(candidates.all[index].score);
     return u64(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | u32(index);
   }
 
-  O2FLOW_FN void bid(int index, int n_layers) const {
-    if (!undecided(index)) return;
-    candidates.for_hits(index, n_layers, [&](int hit) { atomic_max(bids[hit], bid_of(index)); });
-  }
-
   O2FLOW_FN void claim(int index, int n_layers) const {
     if (!undecided(index)) return;
+    candidates.for_hits(index, n_layers, [&](int hit) { atomic_max(best_claims[hit], priority_of(index)); });
+  }
+
+  O2FLOW_FN void accept_if_best(int index, int n_layers) const {
+    if (!undecided(index)) return;
     bool holds_all = true;
-    candidates.for_hits(index, n_layers, [&](int hit) { holds_all &= bids[hit] == bid_of(index); });
+    candidates.for_hits(index, n_layers, [&](int hit) { holds_all &= best_claims[hit] == priority_of(index); });
     if (!holds_all) return;
-    candidates.all[index].standing = kAccepted;
+    candidates.all[index].status = kAccepted;
     bool is_first = true;
     candidates.for_hits(index, n_layers, [&](int hit) {
       is_free[hit] = 0;
@@ -46,39 +46,46 @@ struct Auction {
     });
   }
 
-  O2FLOW_FN void withdraw(int index, int n_layers) const {
+  O2FLOW_FN void reject_if_beaten(int index, int n_layers) const {
     if (!undecided(index)) return;
     int shared = 0;
     bool may_be_free = sharing.first_is_free;
     candidates.for_hits(index, n_layers, [&](int hit) {
-      bids[hit] = 0;
+      best_claims[hit] = 0;
       shared += !is_free[hit] && !(may_be_free && !is_beyond_first[hit]);
       may_be_free = false;
     });
-    if (shared > sharing.max_shared) candidates.all[index].standing = kRejected;
+    if (shared > sharing.max_shared) candidates.all[index].status = kRejected;
   }
 };
 
-O2FLOW_KERNEL(place_bids, int index, const Auction& auction, int n_layers) { auction.bid(index, n_layers); }
-O2FLOW_KERNEL(claim_hits, int index, const Auction& auction, int n_layers) { auction.claim(index, n_layers); }
-O2FLOW_KERNEL(withdraw_bids, int index, const Auction& auction, int n_layers) { auction.withdraw(index, n_layers); }
+O2FLOW_KERNEL(claim_hits, int index, const AmbiguityResolver& resolver, int n_layers) {
+  resolver.claim(index, n_layers);
+}
+O2FLOW_KERNEL(accept_winners, int index, const AmbiguityResolver& resolver, int n_layers) {
+  resolver.accept_if_best(index, n_layers);
+}
+O2FLOW_KERNEL(reject_losers, int index, const AmbiguityResolver& resolver, int n_layers) {
+  resolver.reject_if_beaten(index, n_layers);
+}
 
-O2FLOW_KERNEL(list_undecided, int index, const Auction& auction, Span<int> list, Span<int> count) {
-  if (auction.undecided(index)) list[atomic_add(count[0], 1)] = index;
+O2FLOW_KERNEL(list_undecided, int index, const AmbiguityResolver& resolver, Span<int> list, Span<int> count) {
+  if (resolver.undecided(index)) list[atomic_add(count[0], 1)] = index;
 }
 
 // One team plays as many rounds as the last few candidates need, so the host never has to ask whether any is left.
-O2FLOW_KERNEL(finish_auction, Team team, const Auction& auction, int n_layers, Span<const int> list,
+O2FLOW_KERNEL(finish_resolution, Team team, const AmbiguityResolver& resolver, int n_layers, Span<const int> list,
               Span<const int> count) {
   for (i64 left = count[0]; left > 0; left = team.sum(left)) {
-    for (int entry = team.rank(); entry < count[0]; entry += team.size()) auction.bid(list[entry], n_layers);
+    for (int entry = team.rank(); entry < count[0]; entry += team.size()) resolver.claim(list[entry], n_layers);
     team.sync();
-    for (int entry = team.rank(); entry < count[0]; entry += team.size()) auction.claim(list[entry], n_layers);
+    for (int entry = team.rank(); entry < count[0]; entry += team.size())
+      resolver.accept_if_best(list[entry], n_layers);
     team.sync();
     left = 0;
     for (int entry = team.rank(); entry < count[0]; entry += team.size()) {
-      auction.withdraw(list[entry], n_layers);
-      left += auction.undecided(list[entry]);
+      resolver.reject_if_beaten(list[entry], n_layers);
+      left += resolver.undecided(list[entry]);
     }
   }
 }
@@ -122,7 +129,7 @@ O2FLOW_KERNEL_ON_LANES(collect_tracks, Run run, const Candidates& candidates, Sp
   const auto is_track = [&](Mask is_real, Ints indices) {
     return is_real && gather_with(indices, [&](int index) {
                         int length = 0;
-                        if (candidates.all[index].standing == kAccepted)
+                        if (candidates.all[index].status == kAccepted)
                           candidates.for_hits(index, n_layers, [&](int) { ++length; });
                         return length;
                       }) >= kMinTrackLength;
