@@ -77,8 +77,8 @@ def test_each_stage_of_each_iteration_gets_its_own_shape():
     assert set(indices) == set(range(O2_ITERATIONS))
     for stage, kernel in KERNEL_OF_STAGE.items():
         assert set(backend.shapes[kernel]) - {LaunchShape()} == {OWN_SHAPES[stage, index] for index in indices}
-    of_stubs, *of_iterations = backend.shapes["build_roads"]
-    assert of_stubs == LaunchShape()
+    of_road_ends, *of_iterations = backend.shapes["build_roads"]
+    assert of_road_ends == LaunchShape()
     assert of_iterations == [OWN_SHAPES["FindNeighbours", index] for index in indices]
     assert set(backend.shapes["fit_tracks"]) == {LaunchShape()}
 

@@ -34,7 +34,7 @@ from o2flow.its.records import Clusters, Conditions, FrameFlag, MeanVertex, Poin
 from o2flow.its.report import Recorder, Recorders, Report, Section
 from o2flow.its.results import Extents, Results
 from o2flow.its.seeding import frame_mask
-from o2flow.its.seeding.stubs import Stubs
+from o2flow.its.seeding.road_ends import RoadEnds
 from o2flow.its.seeding.survey import SURVEY_CLUSTERS, Step, Surveyor
 from o2flow.its.seeding.vertexer import Vertexer, Vertices
 from o2flow.its.settings import Settings, without_cuts
@@ -201,15 +201,15 @@ class Tracker:
             with overall.stage("index tables"):
                 table = HitTable(backend, self._model, decoded, self._surveyor.coverage, sizable=sizable)
             with backend.pool.level():
-                stubs = self._stubs_on_demand(table, decoded, overall)
+                road_ends = self._road_ends_on_demand(table, decoded, overall)
                 if must_survey:
                     with overall.stage("beam"):
                         self._surveyor.begin()
                         for step in self._surveyor.steps:
-                            step.add(table, stubs, 0)
+                            step.add(table, road_ends, 0)
                             step.conclude()
                 frames = source.frames[piece.loaded.start : piece.loaded.stop]
-                flags = self._find_vertices(table, stubs, frames, vertices, overall)
+                flags = self._find_vertices(table, road_ends, frames, vertices, overall)
             scene = Scene(decoded, piece.loaded.start, vertices, self._surveyor.beam, found)
             self._finder.run(table, scene, recorders.iterations)
             with overall.stage("outliers"):
@@ -218,9 +218,9 @@ class Tracker:
             fitted = self._fitter.fit(decoded, found, piece.loaded.start, int(source.starts[piece.loaded.start]))
         return _Found(fitted, vertices, flags, sizable, noise_sources, recorders)
 
-    def _stubs_on_demand(self, table: HitTable, decoded: SpacePoints, recorder: Recorder) -> Callable[[], Stubs]:
+    def _road_ends_on_demand(self, table: HitTable, decoded: SpacePoints, recorder: Recorder) -> Callable[[], RoadEnds]:
         """They can be found only once the dead parts are known."""
-        return cache(partial(self._surveyor.stub_finder.run, table, decoded, recorder))
+        return cache(partial(self._surveyor.road_end_finder.run, table, decoded, recorder))
 
     def _survey_apart(self, source: Input, slicer: Slicer, first: Slice) -> bool:
         """Surveys slice by slice, unless the first slice holds all frames for that. Returns whether it has."""
@@ -233,8 +233,8 @@ class Tracker:
             with self._backend.pool.level():
                 decoded = source.load(piece.loaded)
                 table = HitTable(self._backend, self._model, decoded, self._surveyor.coverage)
-                stubs = self._stubs_on_demand(table, decoded, Recorder(self._backend))
-                step.add(table, stubs, int(hit_starts[piece.loaded.start]))
+                road_ends = self._road_ends_on_demand(table, decoded, Recorder(self._backend))
+                step.add(table, road_ends, int(hit_starts[piece.loaded.start]))
 
         self._surveyor.begin()
         for step in self._surveyor.steps:
@@ -243,7 +243,12 @@ class Tracker:
         return True
 
     def _find_vertices(
-        self, table: HitTable, stubs: Callable[[], Stubs], frames: Records, vertices: Vertices, recorder: Recorder
+        self,
+        table: HitTable,
+        road_ends: Callable[[], RoadEnds],
+        frames: Records,
+        vertices: Vertices,
+        recorder: Recorder,
     ) -> Records:
         """Returns the FrameFlag of each frame, and leaves no hit of a masked one in the table."""
         settings, mask, flags = self._settings, self._settings.mask, np.zeros(len(frames), np.uint8)
@@ -257,7 +262,7 @@ class Tracker:
             is_masked = frame_mask.masked_by_clusters(table.hit_counts(), frames, mask, settings.detector)
             leave_out(is_masked, FrameFlag.MASKED_BY_CLUSTERS)
         if settings.has_vertexer:
-            self._vertexer.run(table, stubs(), vertices, recorder)
+            self._vertexer.run(table, road_ends(), vertices, recorder)
         if mask.contributors:
             found = self._backend.download(vertices.records[: self._backend.download(vertices.count.value)[0]])
             leave_out(frame_mask.masked_by_vertices(found, len(frames), mask), FrameFlag.MASKED_BY_VERTICES)

@@ -68,9 +68,9 @@ def make_iterations(mode: str, keys: Keys, n_layers: int, launch: LaunchShape) -
     return tuple(own_keys[one.o2_iteration].apply(_with_origin(_with_cuts(one, keys), keys)) for one in iterations)
 
 
-def stub_iteration(beam_room: float) -> Iteration:
+def vertexing_iteration(beam_room: float) -> Iteration:
     config = load_config("its_modes")
-    iteration = Iteration("stubs", **config["defaults"] | config["stubs"])
+    iteration = Iteration("vertexing_roads", **config["defaults"] | config["vertexing_roads"])
     return replace(iteration, origin_sigma_xy=beam_room * iteration.origin_sigma_xy)
 
 

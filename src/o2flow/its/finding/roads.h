@@ -243,7 +243,8 @@ class RoadBuilder {
   O2FLOW_FN void consider_ending(Mask wanted, Ints candidate, const Layers& layer, const Branch& branch) {
     const Ints missed = dead.exist ? branch.layer - dead_layers_inside(branch) : branch.layer;
     Floats ending = cuts.displaced ? where(missed > 0, layer.birth_score, 0.f) : to_float(missed) * kHoleScore;
-    // A stub has paid for stopping. But by now, most that are left have stopped, or are too soft to be followed.
+    // A short candidate has paid for stopping. But by now, most that are left have stopped, or are too soft to be
+    // followed.
     ending = where(branch.length < kMinTrackLength, ending - kStopScore, ending);
     const Floats score = branch.score + ending;
     wanted = wanted && branch.length >= cuts.min_length && score > cuts.min_score;

@@ -13,7 +13,7 @@ from o2flow.its.finding.iterations import Iteration
 from o2flow.its.hit_table import HitTable
 from o2flow.its.model import iteration_cuts
 from o2flow.its.report import Recorder
-from o2flow.its.seeding.stubs import empty_candidates
+from o2flow.its.seeding.road_ends import empty_candidates
 from o2flow.its.seeding.vertexer import Vertices
 from o2flow.its.settings import Settings
 

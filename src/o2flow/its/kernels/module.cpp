@@ -8,7 +8,7 @@
 #include "its/seeding/vertices.h"
 #include "its/finding/cells.h"
 #include "its/finding/roads.h"
-#include "its/seeding/stubs.h"
+#include "its/seeding/road_ends.h"
 #include "its/finding/ambiguities.h"
 #include "its/finding/fit.h"
 #include "its/finding/publish.h"

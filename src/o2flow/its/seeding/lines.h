@@ -1,5 +1,6 @@
 // The vertexer's first step: straight lines through the three innermost layers, at most one per middle hit. In a frame
-// where those are blind or too busy, each line is the inner end of a road (stubs.h), and belongs to its innermost hit.
+// where those are blind or too busy, each line is the inner end of a road (road_ends.h), and belongs to its innermost
+// hit.
 #pragma once
 
 #include "its/seeding/beam.h"
@@ -26,13 +27,13 @@ struct VertexerCuts {
   }
 };
 
-// By frame, the last layer whose hits may have a stub's line, or kNoStubs.
-constexpr int kNoStubs = -1;
+// By frame, the last layer whose hits may have a line from a road, or kNoRoads.
+constexpr int kNoRoads = -1;
 
 // Whether the hits of this layer may have a line.
 template <class I>
-O2FLOW_FN auto has_lines(I layer, I last_stub_layer) {
-  return layer <= last_stub_layer || (layer == 1 && last_stub_layer == kNoStubs);
+O2FLOW_FN auto has_lines(I layer, I last_road_layer) {
+  return layer <= last_road_layer || (layer == 1 && last_road_layer == kNoRoads);
 }
 
 struct alignas(16) Line {
@@ -90,29 +91,29 @@ O2FLOW_FN float sag_at(const Beam& beam, const Line& line, const Hit& inner, con
 }
 
 // A road's score, curvature and second cluster, in one number that rises with the score. It is 0 without a road.
-struct Stub {
+struct RoadEnd {
   u64 bits;
 
-  O2FLOW_FN static Stub of(float score, float curvature, int second) {
+  O2FLOW_FN static RoadEnd of(float score, float curvature, int second) {
     return {u64(clamped(64.f * score, 1.f, 65535.f)) << 48 | u64(bits_of(curvature) >> 16) << 32 | u32(second)};
   }
   O2FLOW_FN float curvature() const { return float_of(u32(bits >> 32) << 16); }
   O2FLOW_FN int second() const { return int(u32(bits)); }
 };
 
-struct Stubs {
+struct RoadEnds {
   Span<const int> last_layers;
-  Span<const Stub> by_cluster;
+  Span<const RoadEnd> by_cluster;
   Span<const SpacePoint> points;
 
   // The tangent where the road passes the beam.
   O2FLOW_FN Line line(int cluster, const Beam& beam, const Model& model) const {
     constexpr float kCurvatureResolution = 0.1f;
-    const Stub stub = by_cluster[cluster];
-    if (!stub.bits) return Line::none();
-    const SpacePoint &inner = points[cluster], &outer = points[stub.second()];
+    const RoadEnd road_end = by_cluster[cluster];
+    if (!road_end.bits) return Line::none();
+    const SpacePoint &inner = points[cluster], &outer = points[road_end.second()];
     const Layer &first = model.layers[inner.layer()], &second = model.layers[outer.layer()];
-    Helix<float> helix = helix_between(inner.x, inner.y, inner.z, outer.x, outer.y, outer.z, stub.curvature());
+    Helix<float> helix = helix_between(inner.x, inner.y, inner.z, outer.x, outer.y, outer.z, road_end.curvature());
     const Arc<float> arc = helix.arc_to(beam.x, beam.y);
     helix.advance(arc);
     const float length = second.radius - first.radius, secant2 = helix.secant2();
@@ -263,7 +264,7 @@ class LineSource {
 
   template <class Wants, class Keep>
   O2FLOW_FN LineSource(Run run, const HitTable& table, const Model& model, const VertexerCuts& cuts, const Beam& beam,
-                       const Stubs& stubs, Straightest* best, Wants wants, Keep keep) {
+                       const RoadEnds& road_ends, Straightest* best, Wants wants, Keep keep) {
     const auto offer = [&](int index, const Line& line) {
       const bool is_good = line.vertex == Line::kFree && magnitude(line.z) < cuts.max_z;
       if (is_good) keep(index, line);
@@ -271,15 +272,15 @@ class LineSource {
     };
     for_each_item(run, [&](Mask is_real, Ints indices) {
       const Ints grid = table.grid_number(indices), frames = frame_of_grid(grid), layer = layer_of_grid(grid);
-      const Mask may_have_line = is_real && has_lines(layer, gather(stubs.last_layers.data, frames));
+      const Mask may_have_line = is_real && has_lines(layer, gather(road_ends.last_layers.data, frames));
       if (!any_lane(may_have_line)) return;
       Ints is_searched = 0, has_line = 0;
       each_lane(may_have_line, [&](Own own) {
         const int index = own(indices);
         if (!wants(index, own(frames))) return;
         best[own.lane] = {1.f, -1, -1, 0};
-        if (stubs.last_layers[own(frames)] == kNoStubs) return own.set(is_searched, 1);
-        own.set(has_line, offer(index, stubs.line(table.sources[index].cluster, beam, model)));
+        if (road_ends.last_layers[own(frames)] == kNoRoads) return own.set(is_searched, 1);
+        own.set(has_line, offer(index, road_ends.line(table.sources[index].cluster, beam, model)));
       });
       if (any_lane(is_searched != 0)) {
         LineFinder finder(table, model, cuts, beam, int(table.frame_starts.size) - 1, indices, frames, best);
@@ -302,7 +303,7 @@ class LineSource {
 
 // `counts` has the vertices so far of each frame. A second pass keeps the lines of those vertices.
 O2FLOW_KERNEL_ON_LANES(find_lines, Run run, const HitTable& table, const Model& model, const VertexerCuts& cuts,
-                       Span<const Beam> beams, const Stubs& stubs, Span<const int> counts, int is_second_pass,
+                       Span<const Beam> beams, const RoadEnds& road_ends, Span<const int> counts, int is_second_pass,
                        Span<Line> lines, const Tally& tally) {
   O2FLOW_LANES_LOCAL(StraightestByLane, best);
   const auto wants = [&](int index, int frame) {
@@ -310,7 +311,7 @@ O2FLOW_KERNEL_ON_LANES(find_lines, Run run, const HitTable& table, const Model& 
     lines[index] = Line::none();
     return counts[frame] <= cuts.max_earlier_vertices;
   };
-  const LineSource source(run, table, model, cuts, beams[0].widened(cuts.extra_sigma), stubs, best, wants,
+  const LineSource source(run, table, model, cuts, beams[0].widened(cuts.extra_sigma), road_ends, best, wants,
                           [&](int index, const Line& line) { lines[index] = line; });
   tally.add(run, kTracklets, source.pairs);
   tally.add(run, kCutShort, source.cut_short);
@@ -319,14 +320,14 @@ O2FLOW_KERNEL_ON_LANES(find_lines, Run run, const HitTable& table, const Model& 
 
 // Takes the frames that begin among the first so many hits.
 O2FLOW_KERNEL_ON_LANES(survey_lines, Run run, const HitTable& table, const Model& model, const VertexerCuts& cuts,
-                       Span<const Beam> beams, const Stubs& stubs, int hits, Span<Survey> surveys) {
+                       Span<const Beam> beams, const RoadEnds& road_ends, int hits, Span<Survey> surveys) {
   O2FLOW_LANES_LOCAL(StraightestByLane, best);
   if (table.hits_before(table.sources[run.first].frame()) >= hits) return;
   const auto wants = [&](int index, int frame) {
     if (table.hits_before(frame) >= hits) return false;
-    return stubs.last_layers[frame] != kNoStubs || cuts.samples(table, index, frame);
+    return road_ends.last_layers[frame] != kNoRoads || cuts.samples(table, index, frame);
   };
-  LineSource(run, table, model, cuts, beams[0], stubs, best, wants,
+  LineSource(run, table, model, cuts, beams[0], road_ends, best, wants,
              [&](int, const Line& line) { surveys[0].add(line.ux, line.uy, line.miss / cuts.survey_bin_width); });
 }
 

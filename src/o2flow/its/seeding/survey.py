@@ -14,7 +14,7 @@ from o2flow.compute.headers import dtype_of, record
 from o2flow.compute.memory import Array
 from o2flow.its.hit_table import HitTable
 from o2flow.its.records import BEAM, MeanVertex
-from o2flow.its.seeding.stubs import StubFinder, Stubs
+from o2flow.its.seeding.road_ends import RoadEndFinder, RoadEnds
 from o2flow.its.seeding.vertexer import FOUND_BEAM_SIGMA, line_cuts, most_hit_pairs, sag_share
 from o2flow.its.settings import Settings
 
@@ -45,7 +45,7 @@ _NARROW = _BeamSearch(1, 0, 0.025, 6.0, FOUND_BEAM_SIGMA, 0)
 class Step(NamedTuple):
     """Every slice of the surveyed frames is added before the step is concluded."""
 
-    add: Callable[[HitTable, Callable[[], Stubs], int], None]  # The last is the number of hits before the slice.
+    add: Callable[[HitTable, Callable[[], RoadEnds], int], None]  # The last is the number of hits before the slice.
     conclude: Callable[[], None]
 
 
@@ -67,7 +67,7 @@ class Surveyor:
         is_given = mean is not None and settings.vertexer.uses_mean_vertex
         self._assumed_beam = _assumed_beam(settings, mean, is_given, scale)
         beam_room, max_pairs = scale * (not is_given), most_hit_pairs(settings, model)
-        self.stub_finder = StubFinder(backend, settings, bz, model, self._assumed_beam, beam_room, max_pairs)
+        self.road_end_finder = RoadEndFinder(backend, settings, bz, model, self._assumed_beam, beam_room, max_pairs)
         self.steps = [Step(self._sight_hits, self._find_dead_parts)]
         if settings.has_vertexer and not is_given:
             searches = (_WIDE, surveys[:1]), (_NARROW, surveys[1:])
@@ -78,7 +78,7 @@ class Surveyor:
         self._backend.clear(self._sums)
         self._kernels.assume_beam(1, self._assumed_beam, self.beam)
 
-    def _sight_hits(self, table: HitTable, _: Callable[[], Stubs], earlier: int) -> None:
+    def _sight_hits(self, table: HitTable, _: Callable[[], RoadEnds], earlier: int) -> None:
         self._kernels.sight_hits(table.count, table.view, self._model, SURVEY_CLUSTERS - earlier, self._sightings)
 
     def _find_dead_parts(self) -> None:
@@ -98,8 +98,8 @@ class Surveyor:
         values = search._asdict() | lengths | {"min_lines": MIN_SURVEY_LINES}
         vote = record("its::SurveyCuts", values)
 
-        def add(table: HitTable, stubs: Callable[[], Stubs], earlier: int) -> None:
-            scene = (table.view, self._model, cuts, self.beam, stubs())
+        def add(table: HitTable, road_ends: Callable[[], RoadEnds], earlier: int) -> None:
+            scene = (table.view, self._model, cuts, self.beam, road_ends())
             self._kernels.survey_lines(table.count, *scene, int(search.share * SURVEY_CLUSTERS) - earlier, sums)
 
         return Step(add, lambda: self._kernels.locate_beam(1, sums, vote, self.beam))

@@ -13,7 +13,7 @@ from o2flow.its.clustering.decoding import SpacePoints
 from o2flow.its.hit_table import HitTable
 from o2flow.its.records import CONTRIBUTOR, VERTEX
 from o2flow.its.report import Recorder
-from o2flow.its.seeding.stubs import Stubs
+from o2flow.its.seeding.road_ends import RoadEnds
 from o2flow.its.settings import Settings
 
 _OFF = ("extra_sigma", "extra_tolerance", "lines_per_root", "survey_bin_width", "sag_share", "max_earlier_vertices")
@@ -123,17 +123,17 @@ class Vertexer:
             contributor_count=counts[-1:],
         )
 
-    def run(self, table: HitTable, stubs: Stubs, vertices: Vertices, recorder: Recorder) -> None:
+    def run(self, table: HitTable, road_ends: RoadEnds, vertices: Vertices, recorder: Recorder) -> None:
         backend, kernels, starts, tally = self._backend, self._kernels, vertices.frame_starts, recorder.tally
         with backend.pool.level():
             lines, counts = backend.empty(table.capacity, dtype_of("its::Line")), starts[:-1]
             slots = backend.empty(table.capacity // 2, VERTEX)
             for number, cuts in enumerate(self._passes):
                 with recorder.stage("lines"):
-                    scene = (table.view, self._model, cuts, self._beam, stubs)
+                    scene = (table.view, self._model, cuts, self._beam, road_ends)
                     kernels.find_lines(table.count, *scene, counts, int(number > 0), lines, tally)
                 with recorder.stage("vertices"):
-                    found = (lines, stubs.last_layers, slots, counts, vertices.is_crowded)
+                    found = (lines, road_ends.last_layers, slots, counts, vertices.is_crowded)
                     kernels.find_vertices(table.frames, table.view, cuts, self._beam, *found, tally)
                 if number == 0:
                     kernels.copy_counts(table.frames, counts, vertices.standard_counts)
@@ -142,4 +142,4 @@ class Vertexer:
                 kernels.gather_vertices(table.frames, table.view, slots, starts, vertices.records)
                 if vertices.contributors.size:
                     listed = (vertices.contributors, vertices.contributor_count)
-                    kernels.list_contributors(table.count, table.sources, lines, stubs.last_layers, starts, *listed)
+                    kernels.list_contributors(table.count, table.sources, lines, road_ends.last_layers, starts, *listed)

@@ -18,7 +18,7 @@ constexpr int kMaxHitsOfCrowdedFrame = 32000;  // On an inner layer.
 struct FrameLines {
   const HitTable& table;
   Span<Line> lines;
-  Span<const int> last_stub_layers;
+  Span<const int> last_road_layers;
   int frame, frames_ahead;
   float z_low, z_high;
   int zoom;
@@ -27,9 +27,9 @@ struct FrameLines {
   template <class Visit>
   O2FLOW_FN void for_free(int rank, int ranks, Visit visit) const {
     for (int ahead = 0; ahead <= frames_ahead; ++ahead) {
-      const int last = last_stub_layers[frame + ahead];
-      const int first = table.first_hit(table.grid(frame + ahead, last == kNoStubs ? 1 : 0));
-      const int end = table.end_hit(table.grid(frame + ahead, last == kNoStubs ? 1 : last));
+      const int last = last_road_layers[frame + ahead];
+      const int first = table.first_hit(table.grid(frame + ahead, last == kNoRoads ? 1 : 0));
+      const int end = table.end_hit(table.grid(frame + ahead, last == kNoRoads ? 1 : last));
       for (int index = first + rank; index < end; index += ranks) {
         if (lines[index].frames_back == ahead && lines[index].vertex == Line::kFree) visit(lines[index]);
       }
@@ -43,7 +43,7 @@ struct FrameLines {
 
   O2FLOW_FN FrameLines zoomed(int part, int parts) const {
     const auto edge = [&](int number) { return z_low + (z_high - z_low) * (float(number) / float(parts)); };
-    return {table, lines, last_stub_layers, frame, frames_ahead, edge(part), edge(part + 1), parts};
+    return {table, lines, last_road_layers, frame, frames_ahead, edge(part), edge(part + 1), parts};
   }
 
   // Returns the number of lines in it.
@@ -222,11 +222,11 @@ O2FLOW_FN int add_vertices(Team team, const FrameLines& frame, const VertexerCut
 
 // Adds to the vertices that the frame has already. A crowded frame is searched stretch by stretch, in finer bins.
 O2FLOW_KERNEL(find_vertices, Team team, const HitTable& table, const VertexerCuts& cuts, Span<const Beam> beams,
-              Span<Line> lines, Span<const int> last_stub_layers, Span<Vertex> slots, Span<int> counts,
+              Span<Line> lines, Span<const int> last_road_layers, Span<Vertex> slots, Span<int> counts,
               Span<int> crowded, const Tally& tally) {
   O2FLOW_TEAM_LOCAL int histogram[kZBins];
   const int frames_ahead = at_most(cuts.delta_frames, int(counts.size) - 1 - team.item);
-  const FrameLines frame{table, lines, last_stub_layers, team.item, frames_ahead, -cuts.max_z, cuts.max_z, 1};
+  const FrameLines frame{table, lines, last_road_layers, team.item, frames_ahead, -cuts.max_z, cuts.max_z, 1};
   const Beam beam = beams[0].widened(cuts.extra_sigma);
   Vertex* found = slots.data + first_vertex_slot(table, team.item);
   const int clusters = table.frame_starts[team.item + 1] - table.frame_starts[team.item];
@@ -263,10 +263,10 @@ struct Contributor {
 };
 
 O2FLOW_KERNEL(list_contributors, int index, Span<const Source> sources, Span<const Line> lines,
-              Span<const int> last_stub_layers, Span<const int> starts, Span<Contributor> contributors,
+              Span<const int> last_road_layers, Span<const int> starts, Span<Contributor> contributors,
               Span<int> count) {
   const Source source = sources[index];
-  if (!has_lines(source.layer(), last_stub_layers[source.frame()]) || lines[index].vertex < 0) return;
+  if (!has_lines(source.layer(), last_road_layers[source.frame()]) || lines[index].vertex < 0) return;
   const int vertex = starts[source.frame() - lines[index].frames_back] + lines[index].vertex;
   contributors[atomic_add(count[0], 1)] = {vertex, source.cluster};
 }

@@ -1,4 +1,4 @@
-"""Roads from around the beam line, which give the vertexer its lines where its own layers fail (stubs.h)."""
+"""Roads from around the beam line, which give the vertexer its lines where its own layers fail (road_ends.h)."""
 
 from typing import NamedTuple
 
@@ -8,14 +8,14 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.headers import dtype_of
 from o2flow.compute.memory import Array, Count
 from o2flow.its.clustering.decoding import SpacePoints
-from o2flow.its.finding.iterations import stub_iteration
+from o2flow.its.finding.iterations import vertexing_iteration
 from o2flow.its.hit_table import HitTable
 from o2flow.its.model import iteration_cuts
 from o2flow.its.report import Recorder
 from o2flow.its.settings import Settings
 
 
-class Stubs(NamedTuple):
+class RoadEnds(NamedTuple):
     """The struct of that name."""
 
     last_layers: Array
@@ -27,7 +27,7 @@ def empty_candidates(backend: Backend, room: int, n_layers: int) -> dict[str, Ar
     return {"all": backend.empty(room, dtype_of("its::Candidate")), "hits": backend.empty(room * n_layers, np.int32)}
 
 
-class StubFinder:
+class RoadEndFinder:
     def __init__(
         self,
         backend: Backend,
@@ -44,11 +44,11 @@ class StubFinder:
         """
         self._max_pairs = max_pairs
         self._backend, self._kernels, self._model, self._beam = backend, backend.kernels("its"), model, beam
-        self._n_layers, self._cuts = len(settings.detector.layers), iteration_cuts(stub_iteration(beam_room), bz)
+        self._n_layers, self._cuts = len(settings.detector.layers), iteration_cuts(vertexing_iteration(beam_room), bz)
 
-    def run(self, table: HitTable, decoded: SpacePoints, recorder: Recorder) -> Stubs:
+    def run(self, table: HitTable, decoded: SpacePoints, recorder: Recorder) -> RoadEnds:
         backend, kernels, room = self._backend, self._kernels, table.capacity
-        last_layers, stubs = backend.empty(table.frames, np.int32), backend.empty(room, dtype_of("its::Stub"))
+        last_layers, road_ends = backend.empty(table.frames, np.int32), backend.empty(room, dtype_of("its::RoadEnd"))
         with backend.pool.level():
             counts, starts = backend.empty(2, np.int32), backend.empty(table.frames + 1, np.int32)
             origins = backend.empty(table.frames, dtype_of("its::Origin"))
@@ -58,9 +58,9 @@ class StubFinder:
             outer_hits, curvatures = backend.empty(room, np.int32), has_cell.view(np.float32)
             candidates = empty_candidates(backend, room, self._n_layers)
             frames = (table.view, self._n_layers, self._max_pairs)
-            kernels.prepare_stubs(1, *frames, self._beam, self._cuts, last_layers, origins, starts, counts)
+            kernels.prepare_road_ends(1, *frames, self._beam, self._cuts, last_layers, origins, starts, counts)
             kernels.find_cells(hits, *setting, cells, has_cell, recorder.tally)
-            kernels.list_cell_owners(hits, table.sources, has_cell, outer_hits, roads.value, stubs)
+            kernels.list_cell_owners(hits, table.sources, has_cell, outer_hits, roads.value, road_ends)
             kernels.build_roads(roads, *setting, outer_hits, cells, candidates, curvatures, recorder.tally)
-            kernels.keep_stubs(roads, candidates, curvatures, table.sources, self._n_layers, stubs)
-        return Stubs(last_layers, stubs, decoded.points)
+            kernels.keep_road_ends(roads, candidates, curvatures, table.sources, self._n_layers, road_ends)
+        return RoadEnds(last_layers, road_ends, decoded.points)
