@@ -21,11 +21,11 @@ class HitTable:
         decoded: SpacePoints,
         coverage: Array,
         pairs_from: int | None = None,
-        sizable: Array | None = None,
+        multi_pixel: Array | None = None,
     ) -> None:
         """With `pairs_from`, 0 or 1, the table's frames are pairs of readout frames, of which one begins there.
 
-        `sizable` gets, by frame and layer, the hits that are no single pixels.
+        `multi_pixel` gets, by frame and layer, the hits that are no single pixels.
         """
         self._backend, self._n_layers, self.coverage = backend, int(model["n_layers"]), coverage
         self._kernels = kernels = backend.kernels("its")
@@ -34,13 +34,13 @@ class HitTable:
         self.frames, self.capacity = (decoded.frames + offset + shift) >> shift, decoded.points.size
         self._frame_starts = self.grouped(decoded.frame_starts)
         self._grids = backend.empty(self.frames * GRIDS_PER_FRAME, dtype_of("its::Grid"))
-        sizable = sizable or backend.empty(self.frames * self._n_layers, np.int32)
+        multi_pixel = multi_pixel or backend.empty(self.frames * self._n_layers, np.int32)
         self._current, self._spare = self._new_columns(), self._new_columns()
 
         points, bin_of_point = (decoded.points, decoded.is_noise), self._spare[2]  # Unused until hits are dropped.
-        kernels.lay_out_grids(self.frames, *points, self._frame_starts, model, self._grids, sizable)
+        kernels.lay_out_grids(self.frames, *points, self._frame_starts, model, self._grids, multi_pixel)
         kernels.find_bins(decoded.count, *points, grouping, self._grids, model, bin_of_point)
-        order, self._bins = sort_by_key(backend, bin_of_point, decoded.count, self.capacity + sizable.size)
+        order, self._bins = sort_by_key(backend, bin_of_point, decoded.count, self.capacity + multi_pixel.size)
         self.count = Count(self._bins[-1:], self.capacity)
         kernels.fill_table(self.count, decoded.points, grouping, order, self.count.value, model, *self._current)
 

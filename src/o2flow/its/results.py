@@ -93,7 +93,7 @@ class Results:
         self._vertex_count = self._fitted = 0
         self._sections: list[Section] = []
         self._noise: Records | None = None
-        self._sizable: list[tuple[Slice, Records]] = []
+        self._multi_pixel: list[tuple[Slice, Records]] = []
         self.clusters_searched = 0  # Like the sections' counts, it has a frame once for each slice that loads it.
 
     def fetch_tracks(self, piece: Slice, tracks: FittedTracks, extents: Extents, take_memory: TakeMemory) -> None:
@@ -111,11 +111,11 @@ class Results:
         records = fetch(vertices.records[: extents.vertex_starts[-1]])
         return records, None if count is None else fetch(vertices.contributors[: count[0]])
 
-    def fetch_health(self, piece: Slice, sizable: Array, noise_sources: Array | None) -> None:
+    def fetch_health(self, piece: Slice, multi_pixel: Array, noise_sources: Array | None) -> None:
         """After the tracks. A whole timeframe with plenty of those needs no count of its particles."""
         is_whole, least = len(piece.own) == len(self._flags), self._settings.min_tracks_per_particle
         if not is_whole or 2 * self._fitted < least * self._source.clusters:
-            self._sizable.append((piece, self._backend.fetch(sizable)))
+            self._multi_pixel.append((piece, self._backend.fetch(multi_pixel)))
         if noise_sources is not None and noise_sources.size:
             self._noise = self._backend.fetch(noise_sources)
 
@@ -162,12 +162,12 @@ class Results:
             iterations=iterations,
             noise=self._source.noise_sources(self._noise),
             dead_parts=find_dead_parts(findings["coverage"], model, result, self._settings.has_vertexer),
-            track_yield=Yield(len(result.tracks), self._searched_sizable(), model),
+            track_yield=Yield(len(result.tracks), self._searched_multi_pixel(), model),
         )
 
-    def _searched_sizable(self) -> NDArray[np.int64]:
+    def _searched_multi_pixel(self) -> NDArray[np.int64]:
         total = np.zeros(len(self._settings.detector.layers), np.int64)
-        for piece, counts in self._sizable:
+        for piece, counts in self._multi_pixel:
             is_searched = self._flags[piece.own.start : piece.own.stop] & _MASKED == 0
             own = piece.own_in_loaded
             total += counts.reshape(-1, len(total))[own.start : own.stop][is_searched].sum(axis=0)

@@ -18,17 +18,17 @@ class Yield:
     """Tracks, beside the clusters that show how many particles there were."""
 
     tracks: int
-    sizable: NDArray[np.int64]  # By layer: clusters of searched frames that are neither noise nor single pixels.
+    multi_pixel: NDArray[np.int64]  # By layer: clusters of searched frames that are neither noise nor single pixels.
     model: np.void
 
     def plus(self, other: "Yield") -> "Yield":
-        return Yield(self.tracks + other.tracks, self.sizable + other.sizable, self.model)
+        return Yield(self.tracks + other.tracks, self.multi_pixel + other.multi_pixel, self.model)
 
     @property
     def particles(self) -> int:
         """Noise and cosmic rays follow a layer's area, but a collision's particles cross every layer."""
-        live = np.flatnonzero(self.sizable)
-        counts, layers = self.sizable[live], self.model["layers"][live]
+        live = np.flatnonzero(self.multi_pixel)
+        counts, layers = self.multi_pixel[live], self.model["layers"][live]
         areas = layers["radius"] * (layers["z_max"] - layers["z_min"])
         if len(counts) < MIN_TRACK_LENGTH:
             return int(counts.max(initial=0))
@@ -37,16 +37,16 @@ class Yield:
 
     def is_too_low(self, settings: Settings) -> bool:
         """Cosmic rays cross too few layers to be judged."""
-        if not settings.has_vertexer or not self.sizable.any():
+        if not settings.has_vertexer or not self.multi_pixel.any():
             return False
         particles = self.particles
         return particles >= MIN_JUDGED_PARTICLES and self.tracks < settings.min_tracks_per_particle * particles
 
     def __str__(self) -> str:
-        return f"{self.sizable.sum()} clusters of about {self.particles} particles give only {self.tracks} tracks"
+        return f"{self.multi_pixel.sum()} clusters of about {self.particles} particles give only {self.tracks} tracks"
 
     def refusal(self, settings: Settings) -> RefusedTimeframeError:
-        if len(live := np.flatnonzero(self.sizable)) < MIN_TRACK_LENGTH:
+        if len(live := np.flatnonzero(self.multi_pixel)) < MIN_TRACK_LENGTH:
             layers = ", ".join(map(str, live))
             return RefusedTimeframeError(f"{self}: only layers {layers} have any, and a track needs {MIN_TRACK_LENGTH}")
         beam = "not at the conditions' mean vertex" if settings.vertexer.uses_mean_vertex else "over 1 cm off"

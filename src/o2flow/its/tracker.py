@@ -25,7 +25,7 @@ from o2flow.compute.routines import Routine
 from o2flow.compute.timing import StageTimer
 from o2flow.its.clustering.decoding import Decoder, SpacePoints
 from o2flow.its.clustering.inputs import ClusterInput, Input, PointInput
-from o2flow.its.finding.track_finder import FoundTracks, Scene, TrackFinder
+from o2flow.its.finding.track_finder import FoundTracks, SearchInput, TrackFinder
 from o2flow.its.finding.track_fitter import FittedTracks, TrackFitter
 from o2flow.its.hit_table import HitTable
 from o2flow.its.limits import apply_per_cluster_limits, check_cosmics_density, check_searches
@@ -54,7 +54,7 @@ class _Found(NamedTuple):
     tracks: FittedTracks
     vertices: Vertices
     frame_flags: Records
-    sizable: Array
+    multi_pixel: Array
     noise_sources: Array | None
     recorders: Recorders
 
@@ -164,7 +164,7 @@ class Tracker:
             stages = partial(self._run_stages, source, piece, decoded, must_survey, results.lists_contributors)
             key = (type(source), decoded.points.size, decoded.frames, results.lists_contributors)
             with self._routine.run(stages, key if is_routine else None) as found:
-                fitted, vertices, flags, sizable, noise_sources, recorders = found
+                fitted, vertices, flags, multi_pixel, noise_sources, recorders = found
                 if piece.own.stop < len(source.frames):
                     source.prepare(slicer.end_of_slice(piece.own.stop, self._neighbours) + self._neighbours)
 
@@ -179,7 +179,9 @@ class Tracker:
                     results.fetch_tracks(piece, fitted, extents, take_memory)
                     fetched = results.fetch_vertices(vertices, extents)
                 overall, *iterations = recorders.sections(tallies)
-                results.fetch_health(piece, sizable, noise_sources and noise_sources[: overall.counts["noise sources"]])
+                results.fetch_health(
+                    piece, multi_pixel, noise_sources and noise_sources[: overall.counts["noise sources"]]
+                )
                 backend.wait()
         results.add_vertices(piece, *fetched, extents)
         results.add_report(piece, [Section(Counter(), timer.milliseconds()).plus(overall), *iterations], flags)
@@ -194,12 +196,12 @@ class Tracker:
         overall = recorders.overall
         found = FoundTracks.empty(backend, decoded.points.size, settings)
         vertices = self._vertexer.make_room(decoded, lists_contributors)
-        sizable = backend.empty(decoded.frames * len(settings.detector.layers), np.int32)
+        multi_pixel = backend.empty(decoded.frames * len(settings.detector.layers), np.int32)
         with overall.stage("noise"):
             noise_sources = source.flag_noise(decoded, overall.tally)
         with backend.pool.level():
             with overall.stage("index tables"):
-                table = HitTable(backend, self._model, decoded, self._surveyor.coverage, sizable=sizable)
+                table = HitTable(backend, self._model, decoded, self._surveyor.coverage, multi_pixel=multi_pixel)
             with backend.pool.level():
                 road_ends = self._road_ends_on_demand(table, decoded, overall)
                 if must_survey:
@@ -210,13 +212,13 @@ class Tracker:
                             step.conclude()
                 frames = source.frames[piece.loaded.start : piece.loaded.stop]
                 flags = self._find_vertices(table, road_ends, frames, vertices, overall)
-            scene = Scene(decoded, piece.loaded.start, vertices, self._surveyor.beam, found)
-            self._finder.run(table, scene, recorders.iterations)
+            inputs = SearchInput(decoded, piece.loaded.start, vertices, self._surveyor.beam, found)
+            self._finder.run(table, inputs, recorders.iterations)
             with overall.stage("outliers"):
                 self._fitter.drop_outliers(decoded, table, found, overall.tally)
         with overall.stage("fit"):
             fitted = self._fitter.fit(decoded, found, piece.loaded.start, int(source.starts[piece.loaded.start]))
-        return _Found(fitted, vertices, flags, sizable, noise_sources, recorders)
+        return _Found(fitted, vertices, flags, multi_pixel, noise_sources, recorders)
 
     def _road_ends_on_demand(self, table: HitTable, decoded: SpacePoints, recorder: Recorder) -> Callable[[], RoadEnds]:
         """They can be found only once the dead parts are known."""

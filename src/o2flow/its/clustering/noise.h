@@ -19,7 +19,7 @@ struct NoiseSource {
   int cluster, clusters, is_burst;
 };
 
-struct NoiseCensus {
+struct NoiseCounts {
   int suspects, sources, hot_firings;
 };
 
@@ -32,7 +32,7 @@ struct NoiseSearch {
   Span<const CompactCluster> clusters;
   Span<const int> frame_starts;
   Span<int> buckets;  // Firings, of all pixels that share a hash.
-  Span<NoiseCensus> census;
+  Span<NoiseCounts> counts;
   Span<u8> is_noise;
   Span<NoiseSource> sources;
   Tally tally;
@@ -48,7 +48,7 @@ struct NoiseSearch {
 
   // The table is never more than half full.
   O2FLOW_FN Firings& entry(int index, Span<Firings> table) const {
-    const int size = 2 * census[0].suspects;
+    const int size = 2 * counts[0].suspects;
     for (int place = hash(index, 0xc2b2ae3d27d4eb4f, size);; place = place + 1 < size ? place + 1 : 0) {
       const int holder = atomic_replace_zero(table[place].cluster, index + 1);
       if (holder == 0 || pixel(holder - 1) == pixel(index)) return table[place];
@@ -56,7 +56,7 @@ struct NoiseSearch {
   }
 
   O2FLOW_FN void note(const NoiseSource& source) const {
-    sources[atomic_add(census[0].sources, 1)] = source;
+    sources[atomic_add(counts[0].sources, 1)] = source;
     tally.add(source.cluster, kNoiseSources, 1);
   }
 };
@@ -82,15 +82,15 @@ O2FLOW_KERNEL(set_hot_firings, Team team, const NoiseSearch& search) {
   copies = -team.max(copies);
   const int unusual = at_most(kHotFirings * int(copies), (3 * search.frames() + 3) / 4);
   const int firings = at_least(unusual, at_least(search.frames() / kFramesPerHotFiring, kFewestHotFirings));
-  if (team.rank() == 0) search.census[0] = {0, 0, firings};
+  if (team.rank() == 0) search.counts[0] = {0, 0, firings};
 }
 
 O2FLOW_KERNEL_ON_LANES(list_suspects, Run run, const NoiseSearch& search, Span<const int> bucket_of, Span<int> suspects,
                        Span<Firings> table) {
-  const int hot_firings = search.census[0].hot_firings;
+  const int hot_firings = search.counts[0].hot_firings;
   each_item(run, [&](int index) {
     if (search.buckets[bucket_of[index]] < hot_firings) return;
-    const int number = atomic_add(search.census[0].suspects, 1);
+    const int number = atomic_add(search.counts[0].suspects, 1);
     suspects[number] = index;
     table[2 * number] = table[2 * number + 1] = {};
   });
@@ -103,7 +103,7 @@ O2FLOW_KERNEL(count_suspects, int number, const NoiseSearch& search, Span<const 
 O2FLOW_KERNEL(flag_hot_pixels, int number, const NoiseSearch& search, Span<const int> suspects, Span<Firings> table) {
   const int index = suspects[number];
   const Firings& firings = search.entry(index, table);
-  if (firings.count < search.census[0].hot_firings) return;
+  if (firings.count < search.counts[0].hot_firings) return;
   search.is_noise[index] = 1;
   if (firings.cluster == index + 1) search.note({index, firings.count, 0});
 }

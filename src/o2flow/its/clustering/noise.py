@@ -14,7 +14,7 @@ from o2flow.its.report import Recorder
 NOISE_SOURCE = np.dtype([(name, "i4") for name in ("chip", "row", "column", "frame", "clusters")])
 NO_NOISE = np.zeros(0, NOISE_SOURCE)
 
-_FOUND, _CENSUS = dtype_of("its::NoiseSource"), dtype_of("its::NoiseCensus")
+_FOUND, _COUNTS = dtype_of("its::NoiseSource"), dtype_of("its::NoiseCounts")
 _FEWEST_CLUSTERS_OF_SOURCE, _PROBE_STRIDE = constant("its::kFewestHotFirings"), constant("its::kBurstProbeStride")
 
 
@@ -25,11 +25,11 @@ def flag_noise(
     kernels, room = backend.kernels("its"), clusters.size
     count, sources = Count(frame_starts[-1:], room), backend.empty(room // _FEWEST_CLUSTERS_OF_SOURCE, _FOUND)
     with backend.pool.level():
-        buckets, census = backend.zeros(room // 2 + 1, np.int32), backend.empty(1, _CENSUS)
-        search = {"clusters": clusters, "frame_starts": frame_starts, "buckets": buckets, "census": census}
+        buckets, counts = backend.zeros(room // 2 + 1, np.int32), backend.empty(1, _COUNTS)
+        search = {"clusters": clusters, "frame_starts": frame_starts, "buckets": buckets, "counts": counts}
         search |= {"is_noise": is_noise, "sources": sources, "tally": tally}
         suspects = backend.empty(room, np.int32), backend.empty(2 * room, dtype_of("its::Firings"))
-        suspected, bucket_of = Count(member_of(census, "suspects"), room), backend.empty(room, np.int32)
+        suspected, bucket_of = Count(member_of(counts, "suspects"), room), backend.empty(room, np.int32)
         kernels.count_firings(count, search, bucket_of)
         kernels.set_hot_firings(1, search)
         kernels.list_suspects(count, search, bucket_of, *suspects)

@@ -36,7 +36,7 @@ struct CellSlots {
   }
 };
 
-// Well above what the most patient search expects by chance.
+// Well above what the widest search expects by chance.
 constexpr int kMostHitsInRowOfTracklets = 768;
 
 struct Tracklet {
@@ -55,7 +55,7 @@ class CellFinder {
   // The seed has its outer hit and its origin.
   O2FLOW_FN void try_origin(Mask wanted, Tracklet seed) {
     const Origins origin = origins.at(seed.origin);
-    if (!any_lane(wanted = wanted && origin.patience != 0)) return;
+    if (!any_lane(wanted = wanted && origin.effort != 0)) return;
     const Hits outer = table.hit(seed.outer);
     const Ints outer_layer = layer_of_grid(seed.outer_grid);
     const Floats reach = distance_between(outer, origin), slope = (outer.z - origin.z) / reach;
@@ -75,7 +75,7 @@ class CellFinder {
       if (!any_lane(wanted)) return;
       const Layers layer = model.layer(seed.middle_layer);
       const Mask expects_hit = expects_hit_on(seed.middle_layer, layer);
-      find_tracklets(wanted, seed, outer, Sightline::to(outer, origin, reach, layer, model), layer);
+      find_tracklets(wanted, seed, outer, OriginRay::to(outer, origin, reach, layer, model), layer);
       add_gap(expects_hit, seed);
     }
   }
@@ -128,13 +128,13 @@ class CellFinder {
     seed.score = where(has_gap, seed.score + kHoleScore, seed.score);
   }
 
-  O2FLOW_FN void find_tracklets(Mask wanted, const Tracklet& seed, const Hits& outers, const Sightline& lines,
+  O2FLOW_FN void find_tracklets(Mask wanted, const Tracklet& seed, const Hits& outers, const OriginRay& lines,
                                 const Layers& layer) {
     const Grids grid = table.grid_beside(seed.outer_grid, seed.middle_layer);
     const Floats density = table.density(grid, layer, lines.origin.z + lines.rise * layer.radius / lines.reach);
 
     // In a crowd, soft seeds would be mostly chance, and cost the most. They are given up, softest first.
-    const Floats max_chance_hits = cuts.max_chance_hits * to_float(at_least(lines.origin.patience, 1));
+    const Floats max_chance_hits = cuts.max_chance_hits * to_float(at_least(lines.origin.effort, 1));
     Floats softest = cuts.max_curvature;
     Window window;
     for (int tries = 1;; ++tries) {
@@ -150,7 +150,7 @@ class CellFinder {
     const Floats max_k2 = square(lines.widened(softest, cuts.n_sigma));
     const int cut = search(table, wanted, grid, layer, window, kMostHitsInRowOfTracklets, [&](const Visit& at) {
       const Hits &middle = at.hit, outer = at.owners(outers);
-      const Sightline line = at.owners(lines);
+      const OriginRay line = at.owners(lines);
       const Floats z_low = at.owners(window.z_low), z_high = at.owners(window.z_high), limit = at.owners(max_k2);
       const Floats dx = middle.x - line.origin.x, dy = middle.y - line.origin.y;
       const Floats chord2 = square(outer.x - middle.x) + square(outer.y - middle.y);
@@ -184,13 +184,13 @@ class CellFinder {
                                    seed.middle_layer, origin, model);
     for (Ints inner_layer = seed.middle_layer - 1;; inner_layer -= 1) {
       const Layers layer = model.layer(inner_layer);
-      const Forecast forecast(road, origin, layer);
+      const Prediction prediction(road, origin, layer);
       const Grids grid = table.grid_beside(seed.outer_grid, inner_layer);
       cut_short +=
-          forecast.search(table, wanted, grid, layer, cuts.n_sigma, cuts.n_sigma_cell_z, kMostHitsInRowIfNested,
-                          [&](const Visit& at, Floats gain) { keep_cell(at, seed, gain); });
-      add_gap(forecast.expects_hit(dead, inner_layer, layer), seed);
-      wanted = wanted && forecast.arrives && seed.gaps <= cuts.max_seed_gaps && inner_layer > cuts.min_length - 3;
+          prediction.search(table, wanted, grid, layer, cuts.n_sigma, cuts.n_sigma_cell_z, kMostHitsInRowIfNested,
+                            [&](const Visit& at, Floats gain) { keep_cell(at, seed, gain); });
+      add_gap(prediction.expects_hit(dead, inner_layer, layer), seed);
+      wanted = wanted && prediction.arrives && seed.gaps <= cuts.max_seed_gaps && inner_layer > cuts.min_length - 3;
       if (!any_lane(wanted)) return;
       const Mask arrives = road.skip(layer, model);
       wanted = wanted && arrives;

@@ -42,13 +42,13 @@ struct OriginList {
 };
 
 // The vertices of a crowded frame are too many to try and too close to tell apart, so its tracks come from the beam.
-constexpr int kPatienceInCrowd = 16;
+constexpr int kEffortInCrowd = 16;
 constexpr float kLuminousSigmaZ = 6.f, kNSigmaInCrowd = 5.f;
 constexpr float kScoreInCrowd = 3.f;  // Lets seeds through that so wide an origin makes look like chance.
 
-O2FLOW_FN Origin origin_on_line(const Beam& beam, float z, float sigma_z, const IterationCuts& cuts, int patience) {
+O2FLOW_FN Origin origin_on_line(const Beam& beam, float z, float sigma_z, const IterationCuts& cuts, int effort) {
   const float variance_xy = square(beam.sigma) + square(cuts.origin_sigma_xy);
-  return {beam.x, beam.y, z, variance_xy, square(sigma_z), patience > 1 ? kScoreInCrowd : 0.f, 0.f, patience};
+  return {beam.x, beam.y, z, variance_xy, square(sigma_z), effort > 1 ? kScoreInCrowd : 0.f, 0.f, effort};
 }
 
 // A frame's vertices beyond its first `standard_counts` are UPC ones. A negative rank takes all of the right kind.
@@ -61,7 +61,7 @@ O2FLOW_KERNEL(origins_at_vertices, int index, Span<const Vertex> vertices, Span<
   const bool is_used = is_upc == bool(cuts.upc) && (rank < 0 || rank == own_rank);
   if (is_crowded[vertex.frame]) {
     const float sigma_z = kLuminousSigmaZ * at_most(kNSigmaInCrowd / cuts.n_sigma, 1.f);
-    origins[index] = origin_on_line(beams[0], 0.f, sigma_z, cuts, (is_used && own_rank == 0) * kPatienceInCrowd);
+    origins[index] = origin_on_line(beams[0], 0.f, sigma_z, cuts, (is_used && own_rank == 0) * kEffortInCrowd);
     return;
   }
   int in_frame = 0;
@@ -81,8 +81,8 @@ O2FLOW_KERNEL(origins_at_vertices, int index, Span<const Vertex> vertices, Span<
 // One origin per frame, on a beam. `is_crowded` is empty if the table's frames are pairs.
 O2FLOW_KERNEL(origins_on_line, int frame, Span<const Beam> beams, float z, int anywhere, Span<const int> is_crowded,
               const IterationCuts& cuts, Span<Origin> origins, Span<int> frame_starts) {
-  const int patience = is_crowded.size && is_crowded[frame] ? kPatienceInCrowd : 1;
-  origins[frame] = origin_on_line(beams[0], z, cuts.origin_sigma_z, cuts, patience);
+  const int effort = is_crowded.size && is_crowded[frame] ? kEffortInCrowd : 1;
+  origins[frame] = origin_on_line(beams[0], z, cuts.origin_sigma_z, cuts, effort);
   if (anywhere) origins[frame].curvature_variance = square(cuts.max_curvature * (1.f / 3));
   frame_starts[frame + 1] = frame + 1;
 }

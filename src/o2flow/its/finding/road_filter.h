@@ -12,7 +12,7 @@ struct alignas(16) alignas(F) OriginOf {
   F x, y, z, variance_xy, variance_z;
   F score;               // The logarithm of its share of the frame's tracks.
   F curvature_variance;  // Set only if tracks come from anywhere, and their curvature is all that is bounded.
-  IntLike<F> patience;   // Multiplies the chance hits that a search puts up with; 0 if the origin is not used.
+  IntLike<F> effort;     // Multiplies the chance hits that a search puts up with; 0 if the origin is not used.
 
   // All origins of an iteration are alike in this.
   O2FLOW_FN bool is_anywhere() const { return any_lane(curvature_variance > 0.f); }
@@ -117,11 +117,11 @@ struct Road {
 O2FLOW_FN Floats heavy_tail(Floats chi2) { return square(square(1.f + chi2 * (1.f / 6.f))); }
 
 // Where a road that comes from its origin meets the next layer.
-struct Forecast {
+struct Prediction {
   RoadFilter at_layer;
   Mask arrives;
 
-  O2FLOW_FN Forecast(const Road& road, const Origins& origin, const Layers& layer) : at_layer(road.filter) {
+  O2FLOW_FN Prediction(const Road& road, const Origins& origin, const Layers& layer) : at_layer(road.filter) {
     const Helix<Floats>& helix = at_layer.helix;
     const Floats scattered = road.scattering_scale * layer.scattering_to_origin;
     if (!origin.is_anywhere()) {

@@ -209,19 +209,19 @@ class RoadBuilder {
                              Ints number) {
     const Mask waits = branch.layer <= number;
     const Layers layer = model.layer(number);
-    const Forecast forecast(branch.road, origins.at(branch.origin), layer);
-    const Mask is_expected = forecast.expects_hit(dead, number, layer), is_hole = is_expected && !waits;
-    const Mask may_miss = forecast.arrives && number > 0 && branch.length + number >= cuts.min_length &&
+    const Prediction prediction(branch.road, origins.at(branch.origin), layer);
+    const Mask is_expected = prediction.expects_hit(dead, number, layer), is_hole = is_expected && !waits;
+    const Mask may_miss = prediction.arrives && number > 0 && branch.length + number >= cuts.min_length &&
                           (!is_expected || branch.holes < cuts.max_holes);
     const Ints without_hit = where(waits, Step::kWait, where(is_hole, Ints(Step::kHole), Step::kNoHit));
     offer(is_alive && (waits || may_miss), owner,
           {where(is_hole, branch.score + kHoleScore, branch.score), slot, without_hit});
-    cut_short += forecast.search(table, is_alive && !waits, grid, layer, cuts.n_sigma, cuts.n_sigma, kMostHitsInRow,
-                                 [&](const Visit& at, Floats gain) {
-                                   neighbours += count_lanes(at.is_real);
-                                   const Step step{at.owners(branch.score) + gain, at.owners(slot), at.index};
-                                   offer(at.is_real, at.owners(owner), step);
-                                 });
+    cut_short += prediction.search(table, is_alive && !waits, grid, layer, cuts.n_sigma, cuts.n_sigma, kMostHitsInRow,
+                                   [&](const Visit& at, Floats gain) {
+                                     neighbours += count_lanes(at.is_real);
+                                     const Step step{at.owners(branch.score) + gain, at.owners(slot), at.index};
+                                     offer(at.is_real, at.owners(owner), step);
+                                   });
   }
 
   O2FLOW_SHARED_FN Ints dead_layers_inside(const Branch& branch) const {

@@ -54,7 +54,7 @@ class FoundTracks(NamedTuple):
         return Count(self.total, self.keys.size)
 
 
-class Scene(NamedTuple):
+class SearchInput(NamedTuple):
     """What every iteration works on."""
 
     decoded: SpacePoints
@@ -99,37 +99,37 @@ class TrackFinder:
         diamond = {"x": settings.diamond[0], "y": settings.diamond[1], "sigma": 0, "tolerance": 0}
         self._diamond = backend.upload_lasting(np.array([record("its::Beam", diamond)]))
 
-    def run(self, table: HitTable, scene: Scene, recorders: list[Recorder]) -> None:
+    def run(self, table: HitTable, inputs: SearchInput, recorders: list[Recorder]) -> None:
         ranks = [ALL_VERTICES]
         if self._settings.per_vertex:
-            ranks = list(range(np.diff(self._backend.download(scene.vertices.frame_starts)).max(initial=0)))
+            ranks = list(range(np.diff(self._backend.download(inputs.vertices.frame_starts)).max(initial=0)))
         for number, (iteration, recorder) in enumerate(zip(self._settings.iterations, recorders, strict=True)):
             if iteration.across_frames:
                 for parity in (0, 1):
-                    self._search_pairs(number, (scene.first_frame + parity) % 2, table, scene, recorder)
+                    self._search_pairs(number, (inputs.first_frame + parity) % 2, table, inputs, recorder)
                 continue
             for rank in ranks if iteration.origin == "vertices" else [ALL_VERTICES]:
-                self._search(number, rank, table, scene, recorder)
+                self._search(number, rank, table, inputs, recorder)
 
-    def _search_pairs(self, number: int, first: int, table: HitTable, scene: Scene, recorder: Recorder) -> None:
+    def _search_pairs(self, number: int, first: int, table: HitTable, inputs: SearchInput, recorder: Recorder) -> None:
         """Pairs do not overlap, so a choice in one has no say in frames further off, and slices stay independent."""
         with self._backend.pool.level():
             with recorder.stage("index tables"):
-                pairs = HitTable(self._backend, self._model, scene.decoded, table.coverage, pairs_from=first)
+                pairs = HitTable(self._backend, self._model, inputs.decoded, table.coverage, pairs_from=first)
                 pairs.use_up_all_but(table)
                 pairs.drop_used_hits()
-            self._search(number, ALL_VERTICES, pairs, scene, recorder)
+            self._search(number, ALL_VERTICES, pairs, inputs, recorder)
             table.use_up_all_but(pairs)
         with recorder.stage("index tables"):
             table.drop_used_hits()
 
-    def _search(self, number: int, rank: int, table: HitTable, scene: Scene, recorder: Recorder) -> None:
+    def _search(self, number: int, rank: int, table: HitTable, inputs: SearchInput, recorder: Recorder) -> None:
         backend, kernels, tally = self._backend, self._kernels, recorder.tally
         iteration, cuts = self._settings.iterations[number], self._cuts[number]
         launches, room = iteration.launches, table.capacity
         with backend.pool.level():
             with recorder.stage("cells"):
-                setting = (table.view, self._model, cuts, self._origins(iteration, cuts, rank, table, scene))
+                setting = (table.view, self._model, cuts, self._origins(iteration, cuts, rank, table, inputs))
                 cells, has_cell = backend.empty(room, dtype_of("its::CellSlots")), backend.empty(room + 1, np.int32)
                 find_cells = kernels.find_cosmic_cells if iteration.origin == "anywhere" else kernels.find_cells
                 with backend.launching(launches["LayerTracklets"]):
@@ -145,23 +145,23 @@ class TrackFinder:
                     sharing = NO_SHARING if iteration.across_frames else self._sharing
                     resolve_ambiguities(backend, candidates, table.is_free, count, self._n_layers, sharing)
                 with backend.launching(launches["TracksSeeds"]):
-                    hits = (table.view, scene.decoded.points, self._n_layers, number, int(iteration.across_frames))
-                    kernels.collect_tracks(count, candidates, curvatures, *hits, scene.found, tally)
+                    hits = (table.view, inputs.decoded.points, self._n_layers, number, int(iteration.across_frames))
+                    kernels.collect_tracks(count, candidates, curvatures, *hits, inputs.found, tally)
         with recorder.stage("index tables"):
             table.drop_used_hits()
 
     def _origins(
-        self, iteration: Iteration, cuts: np.void, rank: int, table: HitTable, scene: Scene
+        self, iteration: Iteration, cuts: np.void, rank: int, table: HitTable, inputs: SearchInput
     ) -> dict[str, Array]:
-        backend, kernels, vertices = self._backend, self._kernels, scene.vertices
+        backend, kernels, vertices = self._backend, self._kernels, inputs.vertices
         if iteration.origin == "vertices":
             origins = backend.empty(vertices.records.size, dtype_of("its::Origin"))
             listed = (vertices.records, vertices.frame_starts, vertices.standard_counts, vertices.is_crowded)
-            kernels.origins_at_vertices(vertices.count, *listed, scene.beam, cuts, rank, origins)
+            kernels.origins_at_vertices(vertices.count, *listed, inputs.beam, cuts, rank, origins)
             return {"all": origins, "frame_starts": table.grouped(vertices.frame_starts)}
         origins = backend.empty(table.frames, dtype_of("its::Origin"))
         frame_starts = backend.zeros(table.frames + 1, np.int32)
-        line = (self._diamond, self._settings.diamond[2]) if iteration.origin == "diamond" else (scene.beam, 0.0)
+        line = (self._diamond, self._settings.diamond[2]) if iteration.origin == "diamond" else (inputs.beam, 0.0)
         is_anywhere, is_crowded = (
             iteration.origin == "anywhere",
             vertices.is_crowded[: 0 if iteration.across_frames else None],

@@ -54,14 +54,14 @@ O2FLOW_FN Floats rarity2(Floats k2, const Model& model) {
 }
 
 // The way from an origin to an outer hit, and what it says about a middle hit on one layer.
-struct Sightline {
+struct OriginRay {
   Origins origin;
   Floats reach, ux, uy, rise;
   Floats near, far;  // The layer's faces, as distances from the origin.
   Floats stray, origin_variance, scattering;
   Floats least_inverse_momentum2, inverse_momentum2_per_k2;
 
-  O2FLOW_FN static Sightline to(const Hits& outer, const Origins& origin, Floats reach, const Layers& layer,
+  O2FLOW_FN static OriginRay to(const Hits& outer, const Origins& origin, Floats reach, const Layers& layer,
                                 const Model& model) {
     const Floats inverse = 1.f / reach, ux = (outer.x - origin.x) * inverse, uy = (outer.y - origin.y) * inverse;
     const Floats rise = outer.z - origin.z, secant2 = 1.f + square(rise * inverse);

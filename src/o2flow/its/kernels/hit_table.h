@@ -91,10 +91,10 @@ O2FLOW_KERNEL(group_starts, int group, const FrameGrouping& grouping, Span<const
   of_groups[group] = of_frames[clamped((group << grouping.shift) - grouping.offset, 0, int(of_frames.size) - 1)];
 }
 
-// Each grid gets at most one bin more than it has hits, so its place follows from the counts alone. `sizable` gets,
+// Each grid gets at most one bin more than it has hits, so its place follows from the counts alone. `multi_pixel` gets,
 // by frame and layer, the hits that are no single pixels.
 O2FLOW_KERNEL(lay_out_grids, Team team, Span<const SpacePoint> points, Span<const u8> is_noise,
-              Span<const int> frame_starts, const Model& model, Span<Grid> grids, Span<int> sizable) {
+              Span<const int> frame_starts, const Model& model, Span<Grid> grids, Span<int> multi_pixel) {
   O2FLOW_TEAM_LOCAL int counts[2][kMaxLayers];
   const int frame = team.item;
   for (int layer = team.rank(); layer < kMaxLayers; layer += team.size()) counts[0][layer] = counts[1][layer] = 0;
@@ -112,7 +112,7 @@ O2FLOW_KERNEL(lay_out_grids, Team team, Span<const SpacePoint> points, Span<cons
     const float length = model.layers[layer].z_max - model.layers[layer].z_min;
     grids[frame * kGridsPerFrame + layer] = {first_bin, rows, bins / rows, float(rows) / length};
     first_bin += bins;
-    sizable[frame * model.n_layers + layer] = counts[1][layer];
+    multi_pixel[frame * model.n_layers + layer] = counts[1][layer];
   }
 }
 

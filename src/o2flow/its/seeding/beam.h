@@ -36,7 +36,7 @@ struct Survey {
 };
 
 // Its positions are in bins, from where the beam was assumed.
-struct Ballot {
+struct HoughSpace {
   static constexpr int kDirections = Survey::kDirections, kMisses = Survey::kMisses;
   static constexpr int kHomeReach = 2;     // Bins within which the beam has not moved.
   static constexpr int kLinesToLeave = 3;  // That a point further off must have in excess.
@@ -106,11 +106,11 @@ O2FLOW_KERNEL(assume_beam, int, const Beam& beam, Span<Beam> beams) { beams[0] =
 
 // With few lines, the beam moves only if it is clearly elsewhere, and is no surer than before.
 O2FLOW_KERNEL(locate_beam, Team team, Span<const Survey> surveys, const SurveyCuts& cuts, Span<Beam> beams) {
-  O2FLOW_TEAM_LOCAL Ballot ballot;
-  ballot.fill(team, surveys[0]);
-  Ballot::Point point = ballot.winner(team);
-  const bool has_left = square(point.x) + square(point.y) > square(Ballot::kHomeReach);
-  for (int step = 0; step < 4; ++step) point = ballot.refined(team, surveys[0], point);
+  O2FLOW_TEAM_LOCAL HoughSpace hough;
+  hough.fill(team, surveys[0]);
+  HoughSpace::Point point = hough.winner(team);
+  const bool has_left = square(point.x) + square(point.y) > square(HoughSpace::kHomeReach);
+  for (int step = 0; step < 4; ++step) point = hough.refined(team, surveys[0], point);
   if (team.rank() != 0) return;
   Beam& beam = beams[0];
   const bool is_sure = point.lines >= cuts.min_lines;

@@ -12,16 +12,16 @@ constexpr float kBlindShare = 0.15f;   // Of the particles, which the first thre
 constexpr float kDepletedShare = 0.75f;
 
 // It does not depend on how the frames are sliced.
-struct Sightings {
+struct Occupancy {
   int inner_hits[3];
   u8 has_hit[kMaxLayers * kCoverageRows * kCoverageColumns];
 };
 
 // Takes the frames that begin among the first so many hits.
-O2FLOW_KERNEL_ON_LANES(sight_hits, Run run, const HitTable& table, const Model& model, int hits,
-                       Span<Sightings> sightings) {
+O2FLOW_KERNEL_ON_LANES(mark_occupied_cells, Run run, const HitTable& table, const Model& model, int hits,
+                       Span<Occupancy> occupancy) {
   if (table.hits_before(table.sources[run.first].frame()) >= hits) return;
-  Sightings& seen = sightings[0];
+  Occupancy& seen = occupancy[0];
   int inner_hits[3] = {};
   for_each_item(run, [&](Mask is_real, Ints index) {
     const Ints grid = table.grid_number(index), number = layer_of_grid(grid);
@@ -65,7 +65,7 @@ struct CoverageRows {
   u64 empty[kMaxLayers][kCoverageRows], dead[kMaxLayers][kCoverageRows];
   float own_rate[kMaxLayers][kCoverageRows], rate[kMaxLayers][kCoverageRows];  // Hits per cell.
 
-  O2FLOW_FN void count(int layer, int row, const Sightings& seen) {
+  O2FLOW_FN void count(int layer, int row, const Occupancy& seen) {
     const u8* has_hit = seen.has_hit + (layer * kCoverageRows + row) * kCoverageColumns;
     u64 bits = 0;
     for (int column = 0; column < kCoverageColumns; ++column) bits |= u64(!has_hit[column]) << column;
@@ -114,7 +114,7 @@ struct CoverageRows {
   }
 
   // A row without any hit may just lie beyond the particles' reach, unless its layer lacks hits in all.
-  O2FLOW_FN bool is_blind(const Sightings& seen) const {
+  O2FLOW_FN bool is_blind(const Occupancy& seen) const {
     const int most_hits = at_least(seen.inner_hits[0], at_least(seen.inner_hits[1], seen.inner_hits[2]));
     float lost = 0.f;
     for (int layer = 0; layer < 3; ++layer) {
@@ -130,7 +130,7 @@ struct CoverageRows {
   }
 };
 
-O2FLOW_KERNEL(find_dead_parts, Team team, Span<const Sightings> sightings, const Model& model,
+O2FLOW_KERNEL(find_dead_parts, Team team, Span<const Occupancy> occupancy, const Model& model,
               Span<Coverage> coverages) {
   O2FLOW_TEAM_LOCAL CoverageRows rows;
   const auto each_row = [&](auto work) {
@@ -140,7 +140,7 @@ O2FLOW_KERNEL(find_dead_parts, Team team, Span<const Sightings> sightings, const
     team.sync();
   };
   Coverage& coverage = coverages[0];
-  each_row([&](int layer, int row, int) { rows.count(layer, row, sightings[0]); });
+  each_row([&](int layer, int row, int) { rows.count(layer, row, occupancy[0]); });
   each_row([&](int layer, int row, int) {
     if (row == 0) rows.set_rates(layer, model);
   });
@@ -155,7 +155,7 @@ O2FLOW_KERNEL(find_dead_parts, Team team, Span<const Sightings> sightings, const
     for (const u64 bits : rows.dead[layer]) layers |= (bits != 0) << layer;
   }
   coverage.layers_with_gaps = layers;
-  coverage.is_blind = (layers & 7) && rows.is_blind(sightings[0]);
+  coverage.is_blind = (layers & 7) && rows.is_blind(occupancy[0]);
 }
 
 }  // namespace its

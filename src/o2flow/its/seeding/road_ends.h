@@ -15,11 +15,11 @@ O2FLOW_KERNEL(prepare_road_ends, Team team, const HitTable& table, int n_layers,
   int is_needed = 0;
   for (int frame = team.rank(); frame < origins.size; frame += team.size()) {
     const bool is_busy = float(table.hits_on(frame, 0)) * float(table.hits_on(frame, 2)) > max_pairs;
-    const int patience = is_busy ? kPatienceInCrowd : table.coverage().is_blind;
-    origins[frame] = origin_on_line(beam, 0.f, cuts.origin_sigma_z, cuts, patience);
-    last_layers[frame] = patience ? n_layers - kMinTrackLength : kNoRoads;
+    const int effort = is_busy ? kEffortInCrowd : table.coverage().is_blind;
+    origins[frame] = origin_on_line(beam, 0.f, cuts.origin_sigma_z, cuts, effort);
+    last_layers[frame] = effort ? n_layers - kMinTrackLength : kNoRoads;
     frame_starts[frame + 1] = frame + 1;
-    is_needed |= patience;
+    is_needed |= effort;
   }
   is_needed = int(team.max(is_needed));
   if (team.rank() != 0) return;

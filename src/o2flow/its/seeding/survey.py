@@ -58,17 +58,17 @@ class Surveyor:
         backend.clear(self.findings)  # It is downloaded whole, but kernels fill only the layers that exist.
         self.beam, self.coverage = member_of(self.findings, "beam"), member_of(self.findings, "coverage")
 
-        sightings, survey = dtype_of("its::Sightings"), dtype_of("its::Survey")
-        self._sums = backend.pool.take_lasting(2 * survey.itemsize + sightings.itemsize, np.dtype(np.uint8))
+        occupancy, survey = dtype_of("its::Occupancy"), dtype_of("its::Survey")
+        self._sums = backend.pool.take_lasting(2 * survey.itemsize + occupancy.itemsize, np.dtype(np.uint8))
         surveys = self._sums[: 2 * survey.itemsize].view(survey)
-        self._sightings = self._sums[surveys.nbytes :].view(sightings)
+        self._occupancy = self._sums[surveys.nbytes :].view(occupancy)
 
         scale = min(float(model["layers"]["r_min"][0]) / _SMALLEST_WIDE_BARREL, 1)
         is_given = mean is not None and settings.vertexer.uses_mean_vertex
         self._assumed_beam = _assumed_beam(settings, mean, is_given, scale)
         beam_room, max_pairs = scale * (not is_given), most_hit_pairs(settings, model)
         self.road_end_finder = RoadEndFinder(backend, settings, bz, model, self._assumed_beam, beam_room, max_pairs)
-        self.steps = [Step(self._sight_hits, self._find_dead_parts)]
+        self.steps = [Step(self._mark_occupied_cells, self._find_dead_parts)]
         if settings.has_vertexer and not is_given:
             searches = (_WIDE, surveys[:1]), (_NARROW, surveys[1:])
             self.steps += [self._beam_step(settings, search, scale, sums) for search, sums in searches]
@@ -78,11 +78,13 @@ class Surveyor:
         self._backend.clear(self._sums)
         self._kernels.assume_beam(1, self._assumed_beam, self.beam)
 
-    def _sight_hits(self, table: HitTable, _: Callable[[], RoadEnds], earlier: int) -> None:
-        self._kernels.sight_hits(table.count, table.view, self._model, SURVEY_CLUSTERS - earlier, self._sightings)
+    def _mark_occupied_cells(self, table: HitTable, _: Callable[[], RoadEnds], earlier: int) -> None:
+        self._kernels.mark_occupied_cells(
+            table.count, table.view, self._model, SURVEY_CLUSTERS - earlier, self._occupancy
+        )
 
     def _find_dead_parts(self) -> None:
-        self._kernels.find_dead_parts(1, self._sightings, self._model, self.coverage)
+        self._kernels.find_dead_parts(1, self._occupancy, self._model, self.coverage)
 
     def _beam_step(self, settings: Settings, search: _BeamSearch, scale: float, sums: Array) -> Step:
         lengths = {name: scale * getattr(search, name) for name in ("bin_width", "found_tolerance")}
@@ -99,8 +101,8 @@ class Surveyor:
         vote = record("its::SurveyCuts", values)
 
         def add(table: HitTable, road_ends: Callable[[], RoadEnds], earlier: int) -> None:
-            scene = (table.view, self._model, cuts, self.beam, road_ends())
-            self._kernels.survey_lines(table.count, *scene, int(search.share * SURVEY_CLUSTERS) - earlier, sums)
+            inputs = (table.view, self._model, cuts, self.beam, road_ends())
+            self._kernels.survey_lines(table.count, *inputs, int(search.share * SURVEY_CLUSTERS) - earlier, sums)
 
         return Step(add, lambda: self._kernels.locate_beam(1, sums, vote, self.beam))
 

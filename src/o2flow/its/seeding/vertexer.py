@@ -130,8 +130,8 @@ class Vertexer:
             slots = backend.empty(table.capacity // 2, VERTEX)
             for number, cuts in enumerate(self._passes):
                 with recorder.stage("lines"):
-                    scene = (table.view, self._model, cuts, self._beam, road_ends)
-                    kernels.find_lines(table.count, *scene, counts, int(number > 0), lines, tally)
+                    inputs = (table.view, self._model, cuts, self._beam, road_ends)
+                    kernels.find_lines(table.count, *inputs, counts, int(number > 0), lines, tally)
                 with recorder.stage("vertices"):
                     found = (lines, road_ends.last_layers, slots, counts, vertices.is_crowded)
                     kernels.find_vertices(table.frames, table.view, cuts, self._beam, *found, tally)
