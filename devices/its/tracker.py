@@ -9,6 +9,7 @@ import numpy as np
 from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import HostBuffer
 from o2flow.compute.overlap import Finish
+from o2flow.compute.slices import RefusedTimeframeError
 from o2flow.devices.barrel.specs import hosts_tpc
 from o2flow.devices.common.backend_option import BACKENDS
 from o2flow.devices.common.layouts import check_layouts
@@ -34,7 +35,6 @@ from o2flow.its.records import (
 )
 from o2flow.its.report import STAGES, Report
 from o2flow.its.results import empty_reconstruction, shares_clusters
-from o2flow.its.slices import RefusedTimeframeError
 from o2flow.its.tracker import open_tracker_backend, overlapping_trackers
 from o2flow.messages.headers import Timing
 

@@ -5,12 +5,13 @@ from late_backend import LateBackend
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuBackend
 from o2flow.compute.host_memory import mapped_bytes
-from o2flow.compute.overlap import Overlap, started
+from o2flow.compute.jobs import Chain, Job, Runner
+from o2flow.compute.overlap import Overlap
 from o2flow.errors import UserError
 from o2flow.ops.benchmarks.timing import Outcome, Rounds, benchmark
 
 
-class Echo:
+class Echo(Job):
     """Sends a number to the device and back, and refuses -1 in its first half and -2 in its second."""
 
     offset = 0
@@ -18,19 +19,27 @@ class Echo:
     def __init__(self, backend):
         self.backend = backend
 
-    def halves(self, number):
-        with self.backend.pool.level():
-            array = self.backend.upload(np.full(1000, number + self.offset))
-            if number == -1:
-                raise UserError("bad start")
-            yield
-            if number == -2:
-                raise UserError("bad end")
-            return self.backend.download(array)[-1]
+    def start(self, number):
+        self.number = number
+        return Runner(self.backend).start(self)
+
+    def load(self, piece):
+        array = self.backend.upload(np.full(1000, self.number + self.offset))
+        if self.number == -1:
+            raise UserError("bad start")
+        return Chain(lambda: array)
+
+    def collect(self, piece, output, take_memory):
+        if self.number == -2:
+            raise UserError("bad end")
+        self.heard = self.backend.download(output)[-1]
+
+    def result(self):
+        return self.heard
 
 
 def start(overlap, number):
-    finish = overlap.start(lambda echo: started(echo.halves(number)))
+    finish = overlap.start(lambda echo: echo.start(number))
     return lambda: finish(mapped_bytes)
 
 
@@ -107,7 +116,7 @@ def test_a_benchmark_runs_a_stream_only_where_timeframes_overlap(backend, depth,
     echoes = []
 
     def job(echo):
-        finish = started(echo.halves(1))
+        finish = echo.start(1)
         return lambda room: echoes.append(finish(room)) or Outcome({"echo": 2.0}, {"items": 1000})
 
     figures = benchmark(Overlap(backend, Echo), [job], seconds=0)

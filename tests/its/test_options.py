@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 from its_runs import BOTH_DELTAS, ONLY_UPC, TRACKER, VERTEXER, differences, points_of, run, settings_of, simulated
 
+from o2flow.compute.slices import TooDenseError
 from o2flow.its.model import NOMINAL_BZ
 from o2flow.its.records import FrameFlag, Points, with_ranges
 from o2flow.its.results import shares_clusters
-from o2flow.its.slices import TooDenseError
 from o2flow.simulation.scoring import score_tracks
 
 PP = {"events": 100, "seed": 41}

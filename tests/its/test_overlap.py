@@ -8,9 +8,9 @@ from its_runs import OPTION_SETS, TRACKER, differences, run, settings_of, simula
 from late_backend import LateBackend, in_a_stream
 
 from o2flow.compute.host_memory import HostBuffer, in_a_map, map_of, mapped_bytes
+from o2flow.compute.slices import TooDenseError
 from o2flow.errors import UserError
 from o2flow.its.records import Clusters
-from o2flow.its.slices import TooDenseError
 from o2flow.its.tracker import overlapping_trackers
 
 SLICED = {TRACKER + "nROFsPerIterations": 3}
@@ -68,13 +68,13 @@ def test_the_tracks_lie_in_the_one_memory_that_is_taken(backend, keys):
     taken = []
     finish = tracker_of(sample(), keys, backend).start(sample().timeframes[0].clusters)
     result, _ = finish(lambda nbytes: taken.append(mapped_bytes(nbytes)) or taken[-1])
-    assert [map_of(result.tracks)] == [map_of(result.track_clusters)] == list(map(map_of, taken))
+    assert [map_of(result.tracks.memory)] == [map_of(result.track_clusters)] == list(map(map_of, taken))
 
 
 def test_a_run_owns_its_result(backend):
     tracker = tracker_of(sample(), {}, backend)
     first, second = (tracker.run(one.clusters)[0] for one in sample().timeframes[:2])
-    assert not np.shares_memory(first.tracks, second.tracks)
+    assert not np.shares_memory(first.tracks.memory, second.tracks.memory)
     assert first.tracks.tobytes() == run(sample(), {})[0].tracks.tobytes()
 
 

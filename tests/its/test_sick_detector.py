@@ -11,9 +11,9 @@ from its_runs import TRACKER, differences, points_of, run, settings_of, simulate
 
 from o2flow.compute.backends import open_backend
 from o2flow.compute.cpu import CpuBackend
+from o2flow.compute.slices import TooDenseError
 from o2flow.configs.loader import Layer, load_detector
 from o2flow.its.records import FRAME, Points, with_ranges
-from o2flow.its.slices import TooDenseError
 from o2flow.its.tracker import Tracker
 from o2flow.ops.benchmarks.workloads import join_frames
 from o2flow.simulation.sample import SimulationOptions, simulate

@@ -25,10 +25,11 @@ from its_runs import (
 )
 
 from o2flow.compute.cpu import CpuBackend
+from o2flow.compute.slices import TooDenseError
 from o2flow.configs.loader import load_detector
 from o2flow.errors import UserError
+from o2flow.its.limits import memory_needs
 from o2flow.its.records import FRAME, NO_TOPOLOGY, Clusters, Points, with_ranges
-from o2flow.its.slices import BYTES_PER_FRAME, FIXED_BYTES, TooDenseError, bytes_per_cluster
 from o2flow.its.tracker import Tracker
 
 FRAMES, MEMORY = TRACKER + "nROFsPerIterations", TRACKER + "maxMemory"
@@ -40,6 +41,9 @@ def whole(name):
     assert report.slices == 1
     assert len(result.tracks) > 100
     return result, report
+
+
+FIXED_BYTES, BYTES_PER_FRAME, _ = memory_needs(settings_of({}))
 
 
 def clusters():
@@ -111,7 +115,7 @@ def test_frames_that_compete_for_each_others_clusters():
 @pytest.mark.parametrize("cut", [{FRAMES: 1}, {FRAMES: 4}, {FRAMES: 12}, {MEMORY: 900_000}])
 def test_a_survey_that_ends_early_finds_the_same_beam_in_any_slices(monkeypatch, cut):
     beam_of_all = whole("plain")[1].beam
-    for module in ("tracker", "survey"):
+    for module in ("job", "seeding.survey"):
         monkeypatch.setattr(f"o2flow.its.{module}.SURVEY_CLUSTERS", len(clusters().compact) // 2)
     uncut, sliced = run(small_sample(), {}), run(small_sample(), cut)
     assert beam_of_all != uncut[1].beam == pytest.approx((0.03, 0), abs=0.01)
@@ -149,7 +153,7 @@ def test_the_estimate_is_a_little_above_the_real_peak(detector, across_frames, s
 
     tracker.run(timeframe, lists_contributors=True)
 
-    estimate = len(timeframe.points) * bytes_per_cluster(chosen) + 2 * BYTES_PER_FRAME + FIXED_BYTES
+    estimate = len(timeframe.points) * memory_needs(chosen).per_cluster + 2 * BYTES_PER_FRAME + FIXED_BYTES
     assert backend.pool.peak <= estimate < 1.15 * backend.pool.peak
 
 
@@ -162,7 +166,7 @@ def test_the_estimate_covers_empty_frames(name):
 
 @pytest.mark.parametrize("group", [TRACKER, VERTEXER])
 def test_only_a_frame_that_does_not_fit_alone_is_an_error(group):
-    counts, per_cluster = clusters().frames["count"], bytes_per_cluster(settings_of({}))
+    counts, per_cluster = clusters().frames["count"], memory_needs(settings_of({})).per_cluster
     enough = counts.max() * per_cluster + BYTES_PER_FRAME + FIXED_BYTES
     assert not differences(run(small_sample(), {group + "maxMemory": enough}), whole("plain"))
 

@@ -16,7 +16,8 @@ numbers = st.integers(0, 2**64 - 1)
 names = st.text("ABC_xyz09", min_size=1, max_size=4)
 data_types = st.builds(DataType, names, names, st.integers(0, 2**32 - 1))
 segments = st.none() | st.builds(headers.Segment, numbers, numbers, numbers)
-parts = st.builds(headers.Part, data_types, names, st.lists(numbers, max_size=3).map(tuple), segments, numbers)
+shapes = st.lists(numbers, max_size=3).map(tuple)
+parts = st.builds(headers.Part, data_types, names, shapes, st.none() | numbers, segments, numbers)
 requests = st.builds(headers.ConditionRequest, names, numbers, st.none() | names, st.booleans())
 subspecs = st.sampled_from(["*", "0", "1", "!0", "!1"])
 patterns = st.builds("{}/{}/{}".format, st.sampled_from("AB*"), st.sampled_from("AB*"), subspecs).map(Pattern.parse)
@@ -55,7 +56,7 @@ def test_a_damaged_header_raises_nothing_but_value_error(header, position, damag
 
 
 def test_another_version_is_refused():
-    with pytest.raises(ValueError, match="version 1, not 2"):
+    with pytest.raises(ValueError, match="version 1, not 3"):
         headers.decode(msgpack.packb((1, 1, "sender", (0,))))
 
 

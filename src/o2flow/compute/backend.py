@@ -14,8 +14,11 @@ from numpy.typing import DTypeLike, NDArray
 from o2flow.compute.arguments import Argument, Signature
 from o2flow.compute.launches import LaunchShape
 from o2flow.compute.memory import Array, Block, Count, Pool, Result
+from o2flow.messages.arrays import on_host
 from o2flow.messages.table import Table, runs_of
 
+# A flat NumPy or CuPy array, or an Array of this back end.
+Values = Any
 # Runs a kernel: takes the most items there can be, and the packed arguments.
 Launcher = Callable[[int, bytes], None]
 # Sends the work asked for inside it to the stream of this number, modulo the number of streams.
@@ -67,15 +70,18 @@ class Backend(ABC):
         self.clear(array)
         return array
 
-    def upload(self, values: NDArray[Any]) -> Array:
+    def upload(self, values: Values) -> Array:
         array = self.empty(values.size, values.dtype)
         self.upload_into(array, values)
         return array
 
-    def upload_into(self, array: Array, values: NDArray[Any]) -> None:
+    def upload_into(self, array: Array, values: Values) -> None:
         """Values in a memory map are copied in the background, and must stay as they are until the next wait."""
         array.checked_address()
-        self._copy_in(array, np.ascontiguousarray(values))
+        if source := self.in_place(values):
+            self._copy_within(source, array)
+        else:
+            self._copy_in(array, np.ascontiguousarray(on_host(values)))
 
     def upload_lasting(self, values: NDArray[Any]) -> Array:
         """A copy beside the stack, which lasts as long as it is referenced."""
@@ -83,9 +89,16 @@ class Backend(ABC):
         self.upload_into(array, values)
         return array
 
-    def lend(self, values: NDArray[Any]) -> Array:
-        """Like upload, for values that kernels only read: the CPU reads them where they are."""
-        return self.upload(values)
+    def lend(self, values: Values) -> Array:
+        """Like upload, for values that kernels only read: those that the device can reach stay where they are."""
+        return self.in_place(values) or self.upload(values)
+
+    def in_place(self, values: Values) -> Array | None:
+        """If they lie on the device: an earlier stage's, or on a GPU those of a CuPy array."""
+        return values if isinstance(values, Array) else None
+
+    def to_host(self, values: Values) -> NDArray[Any]:
+        return self.download(values) if isinstance(values, Array) else on_host(values)
 
     def stand_in(self, target: NDArray[Any]) -> Array:
         """Room for a result that will be downloaded into `target`: the CPU writes it there at once."""
@@ -166,6 +179,9 @@ class Backend(ABC):
 
     @abstractmethod
     def _copy_in(self, array: Array, values: NDArray[Any]) -> None: ...
+
+    @abstractmethod
+    def _copy_within(self, source: Array, target: Array) -> None: ...
 
     @abstractmethod
     def _fetch_columns(self, source: Array, target: NDArray[Any], columns: int, pitches: tuple[int, int]) -> None:

@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.arguments import Signature
-from o2flow.compute.backend import Backend, Launcher
+from o2flow.compute.backend import Backend, Launcher, Values
 from o2flow.compute.memory import ALIGNMENT, Array, Block, Lease
 from o2flow.errors import UserError
+from o2flow.messages.arrays import on_host
 
 INSTRUCTIONS_VARIABLE = "O2FLOW_CPU_INSTRUCTIONS"
 # The builds of CMakeLists.txt, fastest first, and the flags that each needs.
@@ -59,15 +60,15 @@ class CpuBackend(Backend):
         self.threads, self.instructions = threads, _chosen_instructions()
         self.description = f"CPU ({processor_name()}, {self.instructions}), {threads} thread(s)"
 
-    def lend(self, values: NDArray[Any]) -> Array:
-        return _in_place(np.require(values, requirements=["C_CONTIGUOUS", "ALIGNED"]))
+    def lend(self, values: Values) -> Array:
+        return self.in_place(values) or _in_place(np.require(on_host(values), requirements=["C_CONTIGUOUS", "ALIGNED"]))
 
     def stand_in(self, target: NDArray[Any]) -> Array:
         return _in_place(target)
 
     def download_into(self, array: Array, target: NDArray[Any]) -> None:
         if array.checked_address() != target.ctypes.data:
-            self._copy(array, _in_place(target))
+            self._copy_within(array, _in_place(target))
 
     def mark_time(self) -> float:
         return time.perf_counter()
@@ -83,12 +84,12 @@ class CpuBackend(Backend):
         self.kernels("compute").clear_bytes(-(-array.nbytes // _TILE_BYTES), _TILE_BYTES, array.view(np.uint8))
 
     def _copy_in(self, array: Array, values: NDArray[Any]) -> None:
-        self._copy(_in_place(values), array)
+        self._copy_within(_in_place(values), array)
 
     def _fetch_columns(self, source: Array, target: NDArray[Any], columns: int, pitches: tuple[int, int]) -> None:
-        self._copy(source, _in_place(target), columns, pitches)
+        self._copy_within(source, _in_place(target), columns, pitches)
 
-    def _copy(self, source: Array, target: Array, columns: int = 1, pitches: tuple[int, int] = (0, 0)) -> None:
+    def _copy_within(self, source: Array, target: Array, columns: int = 1, pitches: tuple[int, int] = (0, 0)) -> None:
         tiles, sides = -(-source.nbytes // _TILE_BYTES), (source.view("u1"), pitches[0], target.view("u1"), pitches[1])
         self.kernels("compute").copy_bytes(columns * tiles, _TILE_BYTES, tiles, *sides)
 

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.arguments import Signature
-from o2flow.compute.backend import Backend, Launcher, OnStream
+from o2flow.compute.backend import Backend, Launcher, OnStream, Values
 from o2flow.compute.gpu_source import compiler_options, module_source
 from o2flow.compute.host_memory import map_of
 from o2flow.compute.launches import DEFAULT_STREAMS, LaunchShape
-from o2flow.compute.memory import Array, Block, OutOfMemoryError, Result
+from o2flow.compute.memory import Array, Block, Lease, OutOfMemoryError, Result
 from o2flow.errors import UserError
 
 _INSTALL_HINTS = {
@@ -108,7 +108,7 @@ class GpuBackend(Backend):
     def _open_streams(self) -> None:
         self._streams = [self._cupy.cuda.Stream(non_blocking=True) for _ in range(self.streams)]
         self._stream = self._streams[0]
-        self._in_transit: list[NDArray[Any]] = []  # Host memory that must live until the streams have passed it.
+        self._in_transit: list[Values] = []  # Memory that must live until the streams have passed it.
 
     def has_free_memory(self, nbytes: int) -> bool:
         return bool(self._runtime.memGetInfo()[0] >= nbytes)
@@ -117,6 +117,14 @@ class GpuBackend(Backend):
         # CuPy pools pinned memory, which takes a copy five times as fast as fresh pageable memory.
         pinned = self._cupy.cuda.alloc_pinned_memory(max(size * np.dtype(dtype).itemsize, 1))
         return np.frombuffer(pinned, dtype, size)
+
+    def in_place(self, values: Values) -> Array | None:
+        if not isinstance(values, self._cupy.ndarray) or values.device.id != self._runtime.getDevice():
+            return super().in_place(values)
+        values = self._cupy.ascontiguousarray(values)
+        self._stream.wait_event(self._event_after(self._cupy.cuda.get_current_stream()))  # CuPy may still be writing.
+        self._in_transit.append(values)
+        return Array(values.data.ptr, values.size, values.dtype, Lease([Block(values.data.ptr, values)]))
 
     @contextmanager
     def side_by_side(self) -> Iterator[OnStream]:
@@ -203,6 +211,9 @@ class GpuBackend(Backend):
         self._lock_pages(values)
         self._in_transit.append(values)
         self._copy(array.address, values.ctypes.data, array.nbytes, self._runtime.memcpyHostToDevice)
+
+    def _copy_within(self, source: Array, target: Array) -> None:
+        self._copy(target.address, source.checked_address(), source.nbytes, self._runtime.memcpyDeviceToDevice)
 
     def _lock_pages(self, values: NDArray[Any]) -> None:
         """Of the whole memory map that the values lie in, for as long as it lives."""

@@ -5,7 +5,7 @@ and downloads the result. One host thread starts and finishes them all.
 """
 
 import warnings
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from functools import partial
 from typing import Generic, NoReturn, TypeAlias, TypeVar
 
@@ -18,22 +18,6 @@ Result = TypeVar("Result")
 
 # Call it once. It takes memory for its result at most once.
 Finish: TypeAlias = Callable[[TakeMemory], Result]
-# A job that yields once, between its halves, and so keeps its levels of the pool open.
-Halves: TypeAlias = Generator[None, TakeMemory, Result]
-
-
-def started(halves: Halves[Result]) -> Finish[Result]:
-    next(halves)
-
-    def finish(take_memory: TakeMemory) -> Result:
-        try:
-            halves.send(take_memory)
-        except StopIteration as end:
-            result: Result = end.value
-            return result
-        raise RuntimeError("a job has more than two halves")
-
-    return finish
 
 
 class Overlap(Generic[Worker]):

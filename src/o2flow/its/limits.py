@@ -1,18 +1,26 @@
-"""The limits on how crowded a timeframe may be."""
+"""The memory that a timeframe needs, and the limits on how crowded it may be."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from o2flow.compute.headers import constant
+from o2flow.compute.slices import Needs, TooDenseError
 from o2flow.its.clustering.inputs import Input
 from o2flow.its.records import Reconstruction, with_ranges
 from o2flow.its.report import Report
 from o2flow.its.settings import Settings
-from o2flow.its.slices import TooDenseError
 
 MAX_COSMICS_CLUSTERS_PER_FRAME = 1500
 MAX_HITS_OF_CROWDED_FRAME = constant("its::kMaxHitsOfCrowdedFrame")
+
+
+def memory_needs(settings: Settings) -> Needs:
+    layers, clusters_per_track = len(settings.detector.layers), settings.fewest_own_clusters
+    pair_table = 70 * settings.tracks_across_frames
+    searching = 250 + 4 * layers + pair_table + (12 + 4 * layers) // clusters_per_track
+    fitting = 80 + (430 + 8 * layers) // clusters_per_track
+    return Needs(fixed=100_000, per_frame=620, per_cluster=max(searching, fitting))
 
 
 def check_cosmics_density(settings: Settings, source: Input) -> None:

@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import TakeMemory
 from o2flow.compute.memory import HEADROOM, Array
+from o2flow.compute.slices import Slice
 from o2flow.its.clustering.inputs import Input
 from o2flow.its.finding.track_fitter import FittedTracks
 from o2flow.its.records import CONTRIBUTOR, TRACK, VERTEX, FrameFlag, Reconstruction, Records, with_ranges
-from o2flow.its.report import Report, Section
+from o2flow.its.report import Recorders, Report, Section
 from o2flow.its.seeding.dead_parts import find_dead_parts
 from o2flow.its.seeding.frame_mask import is_written
 from o2flow.its.seeding.vertexer import Vertices
 from o2flow.its.settings import Settings
-from o2flow.its.slices import Slice
 from o2flow.its.track_yield import Yield
 from o2flow.messages.table import Table, pitch_for
 
@@ -34,6 +34,18 @@ def shares_clusters(track_clusters: NDArray[np.int32]) -> NDArray[np.bool_]:
     uses = np.bincount(track_clusters.ravel() + 1, minlength=1)
     uses[0] = 0  # A layer without a cluster.
     return np.asarray((uses[track_clusters + 1] > 1).any(axis=1))
+
+
+class Found(NamedTuple):
+    """What the stages have left on the device, for one slice."""
+
+    tracks: FittedTracks
+    vertices: Vertices
+    frame_flags: Records  # On the host.
+    findings: Array  # The survey's.
+    multi_pixel: Array
+    noise_sources: Array | None
+    recorders: Recorders
 
 
 class Extents(NamedTuple):
@@ -111,13 +123,13 @@ class Results:
         records = fetch(vertices.records[: extents.vertex_starts[-1]])
         return records, None if count is None else fetch(vertices.contributors[: count[0]])
 
-    def fetch_health(self, piece: Slice, multi_pixel: Array, noise_sources: Array | None) -> None:
+    def fetch_health(self, piece: Slice, found: Found, overall: Section) -> None:
         """After the tracks. A whole timeframe with plenty of those needs no count of its particles."""
         is_whole, least = len(piece.own) == len(self._flags), self._settings.min_tracks_per_particle
         if not is_whole or 2 * self._fitted < least * self._source.clusters:
-            self._multi_pixel.append((piece, self._backend.fetch(multi_pixel)))
-        if noise_sources is not None and noise_sources.size:
-            self._noise = self._backend.fetch(noise_sources)
+            self._multi_pixel.append((piece, self._backend.fetch(found.multi_pixel)))
+        if found.noise_sources and (count := overall.counts["noise sources"]):
+            self._noise = self._backend.fetch(found.noise_sources[:count])
 
     def add_vertices(self, piece: Slice, records: Records, listed: Records | None, extents: Extents) -> None:
         own, frame = piece.own_in_loaded, records["frame"]

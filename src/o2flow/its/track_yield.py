@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.slices import RefusedTimeframeError
 from o2flow.its.finding.iterations import MIN_TRACK_LENGTH
 from o2flow.its.settings import YIELD_KEY, Settings, without_cuts
-from o2flow.its.slices import RefusedTimeframeError
 
 MIN_JUDGED_PARTICLES = 200
 _NOISE_MARGIN = 4  # By so much, noise may be denser on the innermost layer than on another.

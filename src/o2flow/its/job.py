@@ -1,0 +1,86 @@
+"""What the tracker takes up to the device and brings down again, for each slice of a timeframe.
+
+Every array is sized from the number of clusters, and every count stays on the device. So the host waits only at the
+end of a slice, unless it must mask frames or take vertices one by one.
+"""
+
+import time
+from collections import Counter
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from o2flow.compute.host_memory import TakeMemory
+from o2flow.compute.jobs import Chain, Job
+from o2flow.compute.slices import Slice, Slicer
+from o2flow.compute.timing import StageTimer
+from o2flow.its.clustering.inputs import Input
+from o2flow.its.limits import check_cosmics_density, memory_needs
+from o2flow.its.records import Reconstruction
+from o2flow.its.report import Report, Section
+from o2flow.its.results import Extents, Found, Results
+from o2flow.its.seeding.survey import SURVEY_CLUSTERS
+
+if TYPE_CHECKING:
+    from o2flow.its.tracker import Tracker
+
+
+class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
+    slicer: Slicer
+
+    def __init__(self, tracker: "Tracker", source: Input, lists_contributors: bool) -> None:
+        self._started, self._tracker, self._source = time.perf_counter(), tracker, source
+        self._backend, settings = tracker.backend, tracker.settings
+        check_cosmics_density(settings, source)
+        # How far the frames lie that have a say in a frame's tracks: two for each step that crosses a border.
+        neighbours = 2 * (settings.tracks_across_frames + settings.vertexer.delta_frames)
+        sizes = (memory_needs(settings), settings.frames_per_slice or 0, neighbours)
+        self.slicer, self.launch_shape = Slicer(self._backend.pool, source.starts, *sizes), settings.launch
+        self.results = Results(self._backend, settings, source, lists_contributors)
+
+    def prepare(self, piece: Slice) -> None:
+        """Noise, dead parts and the beam are properties of the whole timeframe."""
+        self._timer, self._must_survey = StageTimer(self._backend), self.slicer.is_whole(piece)
+        if piece.own.start == 0 and not self._must_survey:
+            with self._timer.stage("noise"):
+                self._source.find_noise()
+            with self._timer.stage("beam"):
+                hit_starts = self._source.hit_starts()
+                surveyed_frames = int(np.searchsorted(hit_starts[:-1], SURVEY_CLUSTERS))
+                self._must_survey = surveyed_frames <= piece.loaded.stop
+                if not self._must_survey:
+                    self._tracker.survey_in_slices(self._source, self.slicer.head(surveyed_frames), hit_starts)
+
+    def load(self, piece: Slice) -> Chain[Found]:
+        source, lists_contributors = self._source, self.results.lists_contributors
+        repeats = self._backend.can_record and not self._tracker.has_waits and self.slicer.is_whole(piece)
+        with self._timer.stage("decoding"):
+            points = source.load(piece.loaded, self.slicer.steady_room() if repeats else 0)
+        stages = partial(self._tracker.find, source, piece.loaded, points, self._must_survey, lists_contributors)
+        return Chain(stages, (type(source), points.points.size, points.frames, lists_contributors) if repeats else None)
+
+    def meanwhile(self, piece: Slice) -> None:
+        if piece.own.stop < len(self._source.frames):
+            self._source.prepare(self.slicer.beginning_at(piece.own.stop).loaded.stop)
+
+    def collect(self, piece: Slice, output: Found, take_memory: TakeMemory) -> None:
+        backend, results, timer = self._backend, self.results, self._timer
+        # Not asked for earlier: copies that wait for kernels could hold up another timeframe's download.
+        verify, extents = self._source.fetch_check(), Extents.fetch(backend, output.tracks, output.vertices)
+        tallies, self._findings = backend.fetch(output.recorders.tallies), backend.fetch(output.findings)
+        backend.wait()
+        verify()
+        timer.resume()
+        with timer.stage("download"):
+            results.fetch_tracks(piece, output.tracks, extents, take_memory)
+            vertices = results.fetch_vertices(output.vertices, extents)
+        overall, *iterations = output.recorders.sections(tallies)
+        results.fetch_health(piece, output, overall)
+        backend.wait()
+        results.add_vertices(piece, *vertices, extents)
+        sections = [Section(Counter(), timer.milliseconds()).plus(overall), *iterations]
+        results.add_report(piece, sections, output.frame_flags)
+
+    def result(self) -> tuple[Reconstruction, Report]:
+        return self.results.finish(self._findings[0], self._tracker.model, time.perf_counter() - self._started)
