@@ -23,6 +23,7 @@ from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile, Cluste
 from o2flow.its.files.condition_files import read_conditions
 from o2flow.its.records import NO_TOPOLOGY, Clusters, Records
 from o2flow.its.report import STAGES as ITS_STAGES
+from o2flow.messages.table import Table
 from o2flow.ops.benchmarks.timing import Figures
 from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS as TPC_CLUSTERS
 from o2flow.ops.benchmarks.workloads import tpc_workload
@@ -141,7 +142,7 @@ def first_frames(clusters: Clusters, most_clusters: float, dictionary: Records) 
     shapes = compact["data"] >> 19 & NO_TOPOLOGY
     for _ in range(len(shapes) - (dictionary["is_group"][shapes[shapes != NO_TOPOLOGY]] == 0).sum()):
         end += 2 + (int(clusters.patterns[end : end + 2].prod()) + 7) // 8
-    return Clusters(compact, clusters.patterns[:end], frames)
+    return Clusters(Table.of(compact), clusters.patterns[:end], frames)
 
 
 def growth_rows(bench: Bench) -> Iterator[list[object]]:

@@ -113,6 +113,14 @@ class Table:
             records[...] = columns
         return result
 
+    def moved(self, move: Callable[[Any], Any]) -> "Table":
+        """The same rows in the memory that `move`, such as a back end's `lend`, gives for this one's."""
+        return Table(move(self.memory), self.dtype, self.pitch, self.size, self.first)
+
+    def rebased(self) -> "Table":
+        """As kernels and messages need it: a slice from the middle of a table on the host is copied."""
+        return self.joined([self]) if self.first else self
+
     def tobytes(self) -> bytes:
         return np.asarray(self).tobytes()
 

@@ -37,6 +37,7 @@ from o2flow.its.report import STAGES, Report
 from o2flow.its.results import empty_reconstruction, shares_clusters
 from o2flow.its.tracker import open_tracker_backend, overlapping_trackers
 from o2flow.messages.headers import Timing
+from o2flow.messages.table import Table
 
 _LAYOUTS = {
     "compact": COMPACT_CLUSTER,
@@ -84,7 +85,7 @@ class TrackerDevice(OverlappingProcessor):
             check_layouts(inputs, _LAYOUTS)
             if "labels" in inputs and len(inputs.get("first_label", ())) != len(inputs["compact"]) + 1:
                 raise UserError("ITS/CLUSTERSMCTR/1 must give the first label of each cluster, and the end")
-        clusters = Clusters(inputs["compact"], inputs["patterns"], inputs["frames"])
+        clusters = Clusters(Table.of(inputs["compact"]), inputs["patterns"], inputs["frames"])
         log.info("ITSTracker pulled %d clusters, %d RO frames", len(clusters.compact), len(clusters.frames))
         finish = self._trackers.start(lambda tracker: tracker.start(clusters, lists_contributors="labels" in inputs))
         return partial(self._complete, timing, inputs, finish)

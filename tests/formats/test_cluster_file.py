@@ -14,13 +14,14 @@ from o2flow.errors import UserError
 from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
+from o2flow.messages.table import Table
 
 
 def timeframe(count):
     compact = np.array([(2**31 - 1 - index % 5, 24119 - index % 3) for index in range(count)], COMPACT_CLUSTER)
     frames = np.array([(2**32 - 1, 3366, 0, count), (7, 0, count, 0)][: min(count, 2)], FRAME)
     labels = ClusterLabels(np.arange(count + 1, dtype=np.uint32), np.arange(count, dtype=np.uint64) << np.uint64(31))
-    return Clusters(compact, np.arange(count // 2).astype(np.uint8), frames), labels
+    return Clusters(Table.of(compact), np.arange(count // 2).astype(np.uint8), frames), labels
 
 
 def write(path, counts, with_labels=True):
@@ -84,7 +85,7 @@ def test_threads_may_read_at_once(tmp_path):
 
 def test_entries_may_share_a_basket(tmp_path):
     with ClusterFile(write_foreign(tmp_path / "clusters.root", entries=3)) as file:
-        assert [file.read(entry).compact.tolist() for entry in range(3)] == [
+        assert [np.asarray(file.read(entry).compact).tolist() for entry in range(3)] == [
             [(n + 1, n + 3), (n + 2, n + 4)] for n in range(3)
         ]
 
@@ -93,7 +94,7 @@ def test_a_file_without_our_format_version_is_read_as_o2s(tmp_path):
     with ClusterFile(write_foreign(tmp_path / "clusters.root")) as file:
         clusters = file.read(0)
 
-    assert clusters.compact.tolist() == [(1, 3), (2, 4)]
+    assert np.asarray(clusters.compact).tolist() == [(1, 3), (2, 4)]
     assert clusters.frames.tolist() == [(5, 198, 0, 2)]
 
 

@@ -5,6 +5,7 @@ import pytest
 from its_runs import OPTION_SETS, differences, run, simulated, small_sample
 
 from o2flow.its.records import FRAME, Clusters
+from o2flow.messages.table import Table
 
 
 def assert_all_agree(builds, *job, **how):
@@ -41,7 +42,7 @@ def test_where_scores_tie_and_searches_are_cut_short(builds):
     track = next(row for row in run(small_sample(), {})[0].track_clusters if (row >= 0).all())
     compact = np.repeat(small_sample().timeframes[0].clusters.compact[track], [5, 5, 300, 5, 5, 5, 20])
     compact["data"] &= 2**19 - 1  # The commonest shape, which needs no pattern.
-    pile = Clusters(compact, np.zeros(0, np.uint8), np.array([(0, 0, 0, len(compact))], FRAME))
+    pile = Clusters(Table.of(compact), np.zeros(0, np.uint8), np.array([(0, 0, 0, len(compact))], FRAME))
     result, report = assert_all_agree(builds, small_sample(), {}, pile)
     assert len(result.tracks) > 0
     assert report.warnings()

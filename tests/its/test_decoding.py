@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from o2flow.errors import UserError
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, NO_TOPOLOGY, TOPOLOGY, Clusters
+from o2flow.messages.table import Table
 
 LISTED, GROUP = 0, 1
 DICTIONARY = np.array([(1e-3, -2e-3, 1e-7, 2e-7, 3, False), (9, 9, 3e-7, 4e-7, 99, True)], TOPOLOGY)
@@ -27,7 +28,7 @@ def timeframe(ids, stream=b"", chip=CHIP, frames=None):
     """Every cluster has the address of row 100 and column 200."""
     compact = np.array([(100 | 200 << 9 | pattern_id << 19 | 1 << 30, chip) for pattern_id in ids], COMPACT_CLUSTER)
     ranges = [(0, 0, first, count) for first, count in frames or [(0, len(ids))]]
-    return Clusters(compact, np.frombuffer(stream, np.uint8), np.array(ranges, FRAME))
+    return Clusters(Table.of(compact), np.frombuffer(stream, np.uint8), np.array(ranges, FRAME))
 
 
 def position(conditions, row, column, shift_x=0, shift_z=0):
@@ -110,7 +111,7 @@ def test_bad_clusters_are_named(tracker, clusters, message):
 def test_too_many_clusters_are_refused_before_any_work(tracker):
     small = timeframe([LISTED])
     with pytest.raises(UserError, match="200000001 clusters; the limit is 200000000"):
-        tracker.run(replace(small, compact=np.broadcast_to(small.compact, 200_000_001)))
+        tracker.run(replace(small, compact=Table.empty(200_000_001, COMPACT_CLUSTER)))
 
 
 def test_a_geometry_of_another_detector_is_refused(backend, pp, make_tracker):

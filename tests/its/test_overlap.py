@@ -12,6 +12,7 @@ from o2flow.compute.slices import TooDenseError
 from o2flow.errors import UserError
 from o2flow.its.records import Clusters
 from o2flow.its.tracker import overlapping_trackers
+from o2flow.messages.table import Table
 
 SLICED = {TRACKER + "nROFsPerIterations": 3}
 
@@ -23,7 +24,7 @@ def sample():
 def finishes(backend, keys, timeframes):
     trackers = overlapping_trackers(backend, settings_of(keys))
     trackers.set_up(lambda tracker: tracker.set_conditions(sample().conditions))
-    messages = [Clusters(*map(in_a_map, vars(clusters).values())) for clusters in timeframes]
+    messages = [Clusters(one.compact.moved(in_a_map), in_a_map(one.patterns), one.frames) for one in timeframes]
     yield from in_a_stream(trackers, [lambda tracker, one=one: tracker.start(one, True) for one in messages])
     assert len(trackers.backends) == 3
 
@@ -42,9 +43,9 @@ def test_overlap_changes_no_bit(overlapping_backend, keys):
 
 def test_a_bad_timeframe_fails_alone(overlapping_backend):
     good, keys = sample().timeframes[0].clusters, {"mode": "cosmics"}
-    bad_chip, crowded = good.compact.copy(), good.frames[:1].copy()
+    bad_chip, crowded = np.array(good.compact), good.frames[:1].copy()
     bad_chip["chip"][9], crowded["count"] = 60000, len(good.compact)
-    timeframes = [good, replace(good, compact=bad_chip), good, replace(good, frames=crowded), good, good]
+    timeframes = [good, replace(good, compact=Table.of(bad_chip)), good, replace(good, frames=crowded), good, good]
     errors = {1: (UserError, "cluster 9 has chip number 60000"), 3: (TooDenseError, "are these collisions")}
 
     for number, finish in enumerate(finishes(overlapping_backend, keys, timeframes)):

@@ -31,6 +31,7 @@ from o2flow.errors import UserError
 from o2flow.its.limits import memory_needs
 from o2flow.its.records import FRAME, NO_TOPOLOGY, Clusters, Points, with_ranges
 from o2flow.its.tracker import Tracker
+from o2flow.messages.table import Table
 
 FRAMES, MEMORY = TRACKER + "nROFsPerIterations", TRACKER + "maxMemory"
 
@@ -52,11 +53,11 @@ def clusters():
 
 def with_large_patterns(side):
     """They take more memory than their number tells."""
-    compact = clusters().compact.copy()
+    compact = np.array(clusters().compact)
     compact["data"] |= NO_TOPOLOGY << 19
     pattern = np.zeros(2 + side * side // 8, np.uint8)
     pattern[:3] = side, side, 0x80
-    return Clusters(compact, np.tile(pattern, len(compact)), clusters().frames)
+    return Clusters(Table.of(compact), np.tile(pattern, len(compact)), clusters().frames)
 
 
 class CountingBackend(CpuBackend):
@@ -188,10 +189,10 @@ def test_damage_in_a_later_slice_is_named(keys):
         assert not isinstance(error.value, TooDenseError)
         return str(error.value)
 
-    bad_chip, bad_shape = clusters().compact.copy(), clusters().compact.copy()
+    bad_chip, bad_shape = np.array(clusters().compact), np.array(clusters().compact)
     bad_chip["chip"][index], bad_shape["data"][index] = 60000, 2046 << 19
-    assert f"cluster {index} has chip number 60000" in refusal(clusters(), compact=bad_chip)
-    assert f"cluster {index} has pattern ID 2046" in refusal(clusters(), compact=bad_shape)
+    assert f"cluster {index} has chip number 60000" in refusal(clusters(), compact=Table.of(bad_chip))
+    assert f"cluster {index} has pattern ID 2046" in refusal(clusters(), compact=Table.of(bad_shape))
 
     timeframe = with_large_patterns(4)
     blank = timeframe.patterns.copy()

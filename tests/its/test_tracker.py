@@ -6,6 +6,7 @@ import pytest
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuBackend
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
+from o2flow.messages.table import Table
 from o2flow.ops.benchmarks.workloads import join_frames
 
 
@@ -82,7 +83,7 @@ def test_joined_copies_give_copies_of_the_tracks(backend, make_tracker, pp):
 
 @pytest.mark.parametrize("frames", [0, 3])
 def test_a_timeframe_without_clusters(backend, make_tracker, pp, frames):
-    empty = Clusters(np.zeros(0, COMPACT_CLUSTER), np.zeros(0, np.uint8), np.zeros(frames, FRAME))
+    empty = Clusters(Table.of(np.zeros(0, COMPACT_CLUSTER)), np.zeros(0, np.uint8), np.zeros(frames, FRAME))
     result, report = make_tracker(backend, pp.conditions).run(empty)
     assert result.track_clusters.shape == (0, 7)
     assert result.track_frames["count"].tolist() == result.vertex_frames["count"].tolist() == [0] * frames

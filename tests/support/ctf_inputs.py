@@ -13,6 +13,7 @@ from o2flow.ctf.its import ITS, ItsDecoder, encode_its, its_columns
 from o2flow.ctf.tpc import TPC, TRIGGER, TpcDecoder, TpcTimeframe, encode_tpc, tpc_columns
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters, with_ranges
 from o2flow.messages.headers import Timing
+from o2flow.messages.table import Table
 
 CODEC = Codec()
 DECODERS = {"ITS": ItsDecoder(CODEC), "TPC": TpcDecoder(CODEC)}
@@ -34,7 +35,9 @@ def its_clusters(seed=1, counts=(0, 300, 1, 0, 700), chips=24120):
     frames["bc"] = rng.integers(3564, size=len(counts))
     compact["chip"] = rng.integers(chips, size=total + 1)[np.cumsum(rng.random(total) < 0.4)]
     compact["data"] = rng.integers(2**19, size=total) | rng.choice([0, 0, 0, 0, 1, 2047], total) << 19
-    return Clusters(compact, rng.integers(256, size=50, dtype=np.uint8), with_ranges(frames, np.array(counts, int)))
+    return Clusters(
+        Table.of(compact), rng.integers(256, size=50, dtype=np.uint8), with_ranges(frames, np.array(counts, int))
+    )
 
 
 @functools.cache

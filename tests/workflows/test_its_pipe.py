@@ -15,6 +15,7 @@ from o2flow.devices.its.specs import TRACKER
 from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.its.files.condition_files import DICTIONARY_PATH, GEOMETRY_PATH, MEAN_VERTEX_PATH
 from o2flow.its.records import Clusters
+from o2flow.messages.table import Table
 from o2flow.simulation.options import SimulationOptions
 from o2flow.simulation.sample import write_sample
 from o2flow.track.field_object import FIELD_PATH
@@ -111,9 +112,9 @@ def test_with_mc_needs_labels(work):
 
 def test_a_bad_chip_in_a_later_timeframe_leaves_no_file(work):
     def with_bad_chip(first):
-        compact = first.compact.copy()
+        compact = np.array(first.compact)
         compact["chip"][-1] = 60000
-        return [first, replace(first, compact=compact)]
+        return [first, replace(first, compact=Table.of(compact))]
 
     rewrite_clusters(work, with_bad_chip)
 

@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.api.arguments import column
+from o2flow.api.arguments import column, library_for
 from o2flow.api.ctf_files import ctf_timeframes, is_ctf
+from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import mapped_bytes
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.its import ITS, ItsDecoder
@@ -29,6 +31,7 @@ from o2flow.its.records import (
     with_ranges,
 )
 from o2flow.messages.headers import NO_TIME, Timing
+from o2flow.messages.table import Table
 
 _FIRST_TIMEFRAME = Timing(0)
 
@@ -100,15 +103,19 @@ def _unpacked(clusters: Clusters, timing: Timing) -> ItsClusters:
     )
 
 
-def packed(clusters: ItsClusters) -> Clusters:
-    chip, counts = column("chip", clusters.chip, "u2"), column("frame_counts", clusters.frame_counts, "i4")
-    compact, frames = np.empty(len(chip), COMPACT_CLUSTER), with_ranges(np.zeros(len(counts), FRAME), counts)
+def packed(clusters: ItsClusters, backend: Backend) -> Clusters:
+    """If `chip` lies on the back end's GPU, the clusters are checked and packed there."""
+    library = library_for(backend, clusters.chip)
+    own_column = partial(column, library=library)
+    chip, counts = own_column("chip", clusters.chip, "u2"), column("frame_counts", clusters.frame_counts, "i4")
+    compact = Table.empty(len(chip), COMPACT_CLUSTER, partial(library.empty, dtype=np.uint8))
     compact["chip"] = chip
     compact["data"] = cluster_words(
-        column("row", clusters.row, "u4", len(chip), below=CHIP_ROWS),
-        column("column", clusters.column, "u4", len(chip), below=CHIP_COLUMNS),
-        column("pattern_id", clusters.pattern_id, "u4", len(chip), below=NO_TOPOLOGY + 1),
+        own_column("row", clusters.row, "u4", len(chip), below=CHIP_ROWS),
+        own_column("column", clusters.column, "u4", len(chip), below=CHIP_COLUMNS),
+        own_column("pattern_id", clusters.pattern_id, "u4", len(chip), below=NO_TOPOLOGY + 1),
     )
+    frames = with_ranges(np.zeros(len(counts), FRAME), counts)
     frames["orbit"] = column("frame_orbit", clusters.frame_orbit, "u4", len(counts))
     frames["bc"] = column("frame_bc", clusters.frame_bc, "u2", len(counts))
-    return Clusters(compact, column("patterns", clusters.patterns, "u1"), frames)
+    return Clusters(compact, own_column("patterns", clusters.patterns, "u1"), frames)

@@ -58,7 +58,7 @@ class ItsTracker:
             self._conditions = conditions
             for text in conditions_warnings(self._settings, conditions):
                 warnings.warn(text, stacklevel=2)
-        result, report = self._tracker.run(packed(clusters))
+        result, report = self._tracker.run(packed(clusters, self._tracker.backend))
         for text in filter(None, (*report.warnings(), report.error)):
             warnings.warn(f"timeframe {timing.tf_counter}: {text}", stacklevel=2)
         annotations = Annotations(frame_flags=report.frame_flags, bz=np.array([conditions.bz], np.float32))

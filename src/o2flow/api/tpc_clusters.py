@@ -1,15 +1,16 @@
 """A timeframe of TPC clusters as plain columns, and the files of both forms."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.api.arguments import column
+from o2flow.api.arguments import column, library_for
 from o2flow.api.ctf_files import ctf_timeframes, is_ctf
+from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import mapped_bytes
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.tpc import TPC, TpcDecoder
@@ -17,9 +18,10 @@ from o2flow.errors import UserError
 from o2flow.io.access import reading
 from o2flow.io.threads import thread_count
 from o2flow.messages.arrays import on_host
-from o2flow.tpc.clusters import CLUSTER, NativeClusters, Tracks
+from o2flow.tpc.clusters import CLUSTER, ClustersByRow, NativeClusters, Tracks
+from o2flow.tpc.codec.compressed import COUNTS, CompressedArrays, checked_array
 from o2flow.tpc.codec.conditions import NOT_RECORDED, Conditions
-from o2flow.tpc.codec.header import check_size
+from o2flow.tpc.codec.header import Header, check_members, check_size
 from o2flow.tpc.files.cluster_file import ClusterFile
 from o2flow.tpc.files.compressed_file import open_compressed
 from o2flow.tpc.geometry import ROWS, ROWS_PER_SECTOR, SECTORS
@@ -114,17 +116,33 @@ def as_columns(native: NativeClusters, tracks: TpcTracks | None = None) -> TpcCl
     )
 
 
-def as_native(clusters: TpcClusters) -> NativeClusters:
+def as_records(clusters: TpcClusters, backend: Backend) -> ClustersByRow:
+    """If `time_flags` lies on the back end's GPU, the clusters are checked and joined there."""
     if (counts := on_host(clusters.counts)).shape not in ((SECTORS, ROWS_PER_SECTOR), (ROWS,)):
         raise UserError(f"counts must have the shape ({SECTORS}, {ROWS_PER_SECTOR}), not {counts.shape}")
     counts = column("counts", counts.ravel(), np.uint32)
     check_size(total := int(counts.sum()))
     bz, last_bin = (NOT_RECORDED if value is None else value for value in (clusters.bz, clusters.max_time_bin))
     conditions = Conditions(column("bz", [bz], np.float64).item(), column("max_time_bin", [last_bin], np.int32).item())
-    native = NativeClusters.with_counts(counts, conditions)
+    library = library_for(backend, clusters.time_flags)
+    records = library.empty((total, CLUSTER.itemsize), np.uint8)  # CuPy cannot fill the fields of records.
     for name, member in _MEMBERS.items():
-        native.clusters[member] = column(name, getattr(clusters, name), CLUSTER[member], total)
-    return native
+        dtype, offset = CLUSTER.fields[member][:2]  # type: ignore[index]
+        records.view(dtype)[:, offset // dtype.itemsize] = column(
+            name, getattr(clusters, name), dtype, total, library=library
+        )
+    return ClustersByRow(counts, records.reshape(-1), conditions)
+
+
+def as_compressed(members: Mapping[str, Any], backend: Backend) -> CompressedArrays:
+    check_members(members)
+    header, arrays = Header.from_members(lambda name: on_host(members[name])), {}
+    for name, length in header.lengths().items():
+        values = members[name]
+        arrays[name] = checked_array(
+            name, values if name not in COUNTS and backend.holds(values) else on_host(values), length
+        )
+    return CompressedArrays(header, arrays)
 
 
 def as_tracks(tracks: TpcTracks | None) -> Tracks:

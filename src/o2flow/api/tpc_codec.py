@@ -7,14 +7,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from o2flow.api.arguments import Keys, check_device, key_texts
-from o2flow.api.tpc_clusters import TpcClusters, as_columns, as_native, as_tracks
+from o2flow.api.tpc_clusters import TpcClusters, as_columns, as_compressed, as_records, as_tracks
 from o2flow.devices.tpc.specs import check_encoder_settings
 from o2flow.io.access import reading
-from o2flow.messages.arrays import on_host
-from o2flow.tpc.codec.compressed import CompressedClusters
 from o2flow.tpc.codec.decoder import Decoder
 from o2flow.tpc.codec.encoder import Encoder
-from o2flow.tpc.codec.header import check_members
 from o2flow.tpc.settings import make_settings, open_tpc_backend
 
 
@@ -46,9 +43,7 @@ class TpcCodec:
     def decode(self, compressed: Mapping[str, Any]) -> TpcClusters:
         """From O2's header fields and arrays by name, as read_tpc_compressed, encode or numpy.load give them."""
         with reading("the compressed clusters"):
-            check_members(compressed)
-            message = CompressedClusters.of_members(lambda name: on_host(compressed[name]))
-            native, report = self._decoder.decode(message)
+            native, report = self._decoder.decode(as_compressed(compressed, self._decoder.backend))
         if report.dropped:
             self._dropped += report.dropped  # With the total, Python hides no warning as a repeat.
             warnings.warn(
@@ -59,4 +54,4 @@ class TpcCodec:
 
     def encode(self, clusters: TpcClusters) -> dict[str, NDArray[Any]]:
         """Return O2's header fields and arrays by name. Saved with numpy.savez, they are an --infile."""
-        return self._encoder.encode(as_native(clusters), as_tracks(clusters.tracks)).members()
+        return self._encoder.encode(as_records(clusters, self._decoder.backend), as_tracks(clusters.tracks)).members()

@@ -8,9 +8,10 @@ import numpy as np
 
 from o2flow.compute.headers import EXTENT, Type, type_of
 from o2flow.compute.memory import Array, Count
+from o2flow.messages.table import Table
 
-# A number, an Array for a Span, a Count or a number for an Extent. A struct is a numpy record of its dtype, or a dict
-# or object that has its members by name; a struct of one Span may be given as that.
+# A number, an Array for a Span, a Table, a Count or a number for an Extent. A struct is a numpy record of its dtype,
+# or a dict or object that has its members by name; a struct of one Span may be given as that.
 Argument: TypeAlias = Any
 _Packer: TypeAlias = Callable[[Argument], bytes]
 
@@ -24,7 +25,7 @@ def member_of(one_record: Array, name: str) -> Array:
 
 
 def _refusal(place: str, wanted: Type, value: Argument) -> TypeError:
-    given = f"an array of {value.dtype}" if isinstance(value, Array) else repr(value)
+    given = f"an array of {value.dtype}" if isinstance(value, Array | Table) else repr(value)
     return TypeError(f"{place} must be {wanted.name}, not {given}")
 
 
@@ -38,6 +39,13 @@ def _packer(place: str, wanted: Type) -> _Packer:
             return _ADDRESS_AND_SIZE.pack(0, value)
         raise _refusal(place, wanted, value)
 
+    def pack_table(value: Argument) -> bytes:
+        if isinstance(value, Table) and wanted.element and value.dtype == wanted.element.dtype and not value.first:
+            return _ADDRESS_AND_SIZE.pack(value.memory.checked_address(), value.pitch)
+        raise _refusal(place, wanted, value)
+
+    if wanted.name.startswith("Table<"):
+        return pack_table
     if wanted is EXTENT:
         return pack_extent
     if wanted.element:

@@ -93,6 +93,10 @@ class Backend(ABC):
         """Like upload, for values that kernels only read: those that the device can reach stay where they are."""
         return self.in_place(values) or self.upload(values)
 
+    def holds(self, values: Any) -> bool:
+        """Whether they are a CuPy array on this back end's GPU."""
+        return False
+
     def in_place(self, values: Values) -> Array | None:
         """If they lie on the device: an earlier stage's, or on a GPU those of a CuPy array."""
         return values if isinstance(values, Array) else None

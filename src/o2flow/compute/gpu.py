@@ -118,8 +118,11 @@ class GpuBackend(Backend):
         pinned = self._cupy.cuda.alloc_pinned_memory(max(size * np.dtype(dtype).itemsize, 1))
         return np.frombuffer(pinned, dtype, size)
 
+    def holds(self, values: Any) -> bool:
+        return isinstance(values, self._cupy.ndarray) and values.device.id == self._runtime.getDevice()
+
     def in_place(self, values: Values) -> Array | None:
-        if not isinstance(values, self._cupy.ndarray) or values.device.id != self._runtime.getDevice():
+        if not self.holds(values):
             return super().in_place(values)
         values = self._cupy.ascontiguousarray(values)
         self._stream.wait_event(self._event_after(self._cupy.cuda.get_current_stream()))  # CuPy may still be writing.

@@ -21,7 +21,7 @@ class Type(NamedTuple):
     dtype: np.dtype[Any]
     alignment: int
     members: "Mapping[str, Type]" = MappingProxyType({})
-    element: "Type | None" = None  # Of a Span.
+    element: "Type | None" = None  # Of a Span or a Table.
 
 
 _NUMBERS = {"bool": "?", "u8": "u1", "short": "i2", "u16": "u2", "int": "i4", "u32": "u4", "i64": "i8", "u64": "u8"}
@@ -65,9 +65,9 @@ def type_of(name: str, namespace: str = "") -> Type:
     if name == EXTENT.name:
         return EXTENT
     template, _, argument = name.removesuffix(">").partition("<")
-    if template == "Span":
+    if template in ("Span", "Table"):
         element = type_of(argument, namespace)
-        return Type(f"Span<{element.name}>", _ADDRESS_AND_SIZE, 8, element=element)
+        return Type(f"{template}<{element.name}>", _ADDRESS_AND_SIZE, 8, element=element)
     home, _, own_name = template.rpartition("::")
     home = home or namespace
     text = _declaration(home, own_name)

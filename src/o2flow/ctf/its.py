@@ -25,6 +25,7 @@ from o2flow.its.records import (
     cluster_fields,
     with_ranges,
 )
+from o2flow.messages.table import Table, pitch_for
 
 _FRAME_COLUMNS = (
     Column("firstChipROF", "u2", "nROFs"),
@@ -73,20 +74,21 @@ class ItsDecoder:
         codec.decode([columns.pop(name) for name in arrays], arrays)
         check_sum(encoded, arrays, "nclusROF", "nClusters")
 
-        outputs = shapes_of(encoded, [_PATTERNS]) | {"compact": (fields["nClusters"], COMPACT_CLUSTER)}
+        outputs = shapes_of(encoded, [_PATTERNS]) | {"compact": (pitch_for(fields["nClusters"]), COMPACT_CLUSTER)}
         arrays |= take_arrays(take_memory, outputs)
         arrays |= take_arrays(self._scratch.take, shapes_of(encoded, _CLUSTER_COLUMNS))
         codec.decode(columns.values(), arrays)
         check_sum(encoded, arrays, "chipMul", "nClusters")
         _check_ranges(arrays)
-        self._assemble(arrays)
-        return Clusters(arrays["compact"], arrays["pattMap"], _frames(fields, arrays))
+        compact = Table.empty(fields["nClusters"], COMPACT_CLUSTER, lambda _: arrays["compact"].view(np.uint8))
+        self._assemble(arrays, compact)
+        return Clusters(compact, arrays["pattMap"], _frames(fields, arrays))
 
-    def _assemble(self, arrays: Arrays) -> None:
+    def _assemble(self, arrays: Arrays, compact: Table) -> None:
         backend = self._codec.backend
         marks = np.zeros(arrays["nclusROF"].max(initial=0), dtype_of("ctf::Place"))
         findings = np.zeros(1, dtype_of("ctf::ClusterFindings"))
-        outputs = map(backend.stand_in, (marks, arrays["compact"], findings))
+        outputs = backend.stand_in(marks), compact.moved(backend.stand_in), backend.stand_in(findings)
         columns = {member: backend.lend(arrays[name]) for member, name in _MEMBERS.items()}
         backend.kernels("ctf").assemble_clusters(1, columns, self._chips, CHIP_COLUMNS, *outputs)
         fault, frame, value = findings[["fault", "frame", "value"]].item()

@@ -16,5 +16,5 @@ def converted(name: str, values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]
     with np.errstate(all="ignore"):
         result = values.astype(wanted, copy=False)
     if wanted.kind != "f" and values.dtype != wanted and (changed := result != values).any():
-        raise FormatError(f"{name} has the value {values.flat[changed.argmax()]}, which is no {wanted}")
+        raise FormatError(f"{name} has the value {values.ravel()[changed.argmax()]}, which is no {wanted}")
     return result

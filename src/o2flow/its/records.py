@@ -35,7 +35,8 @@ CONTRIBUTOR = dtype_of("its::Contributor")
 
 def cluster_words(row: Records, column: Records, pattern_id: Records) -> NDArray[np.uint32]:
     """The `data` of compact clusters."""
-    return np.asarray(row | column << 9 | pattern_id << 19, np.uint32)
+    words: Records = row | column << 9 | pattern_id << 19
+    return words.astype(np.uint32)
 
 
 def cluster_fields(words: Records) -> tuple[Records, Records, Records]:
@@ -61,9 +62,9 @@ class FrameFlag(IntFlag):
 
 @dataclass(frozen=True)
 class Clusters:
-    """One timeframe of input."""
+    """One timeframe of input. Clusters and patterns may lie on the host, or on the device that will track them."""
 
-    compact: Records  # COMPACT_CLUSTER
+    compact: Table  # COMPACT_CLUSTER
     patterns: NDArray[np.uint8]
     frames: Records  # FRAME
 

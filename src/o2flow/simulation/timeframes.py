@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from o2flow.configs.loader import Detector, load_detector
 from o2flow.its.labels import NOISE, ClusterLabels, make_labels
 from o2flow.its.records import CHIP, FRAME, TOPOLOGY, Clusters, Conditions, Points, Records, with_ranges
+from o2flow.messages.table import Table
 from o2flow.simulation.barrel import build_barrel, layers_of, place_chips
 from o2flow.simulation.collisions import CollisionSystem, Indices, draw_collisions, draw_particles
 from o2flow.simulation.cosmics import draw_muons
@@ -112,7 +113,7 @@ class ChipSimulator(Simulator[Timeframe]):
         first_hits = readout.hits[readout.first_hit[:-1]]
         layer = layers_of(self._barrel, readout.compact["chip"])
         return Timeframe(
-            Clusters(readout.compact, readout.patterns, self._frames(number, readout.frame)),
+            Clusters(Table.of(readout.compact), readout.patterns, self._frames(number, readout.frame)),
             _labels(readout, particles, first_particle),
             _cluster_truth(number, readout.frame, layer, first_hits["particle"], first_particle)
             | _particle_truth(particles)

@@ -51,6 +51,15 @@ class NativeClusters:
 
 
 @dataclass(frozen=True)
+class ClustersByRow:
+    """The same in two parts, so that the clusters may lie on a device."""
+
+    counts: NDArray[Any]
+    clusters: Any  # CLUSTER records or their bytes: a NumPy or CuPy array, or a back end's Array
+    conditions: Conditions
+
+
+@dataclass(frozen=True)
 class Tracks:
     q2pt: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))  # 1/(GeV/c)
     lengths: NDArray[np.int32] = field(default_factory=lambda: np.empty(0, np.int32))

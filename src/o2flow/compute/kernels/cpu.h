@@ -129,6 +129,8 @@ template <class T>
 constexpr int kDescribedSize = sizeof(T);
 template <class T>
 constexpr int kDescribedSize<Span<T>> = sizeof(T);
+template <class T>
+constexpr int kDescribedSize<Table<T>> = sizeof(T);
 
 template <class... Parameters>
 std::string describe(const char* function, const char* parameters, void (*)(Parameters...)) {

@@ -39,6 +39,9 @@ struct Span {
   O2FLOW_FN T& operator[](i64 index) const { return data[index]; }
 };
 
+template <class Row>
+struct Table;  // table.h
+
 // How many items to run: `limit`, or fewer if an earlier kernel has left a count.
 struct Extent {
   const int* count;

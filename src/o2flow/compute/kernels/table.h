@@ -8,7 +8,8 @@ struct Table {
   u8* memory;
   i64 pitch;
 
-  O2FLOW_FN explicit Table(Span<u8> bytes) : memory(bytes.data), pitch(bytes.size / sizeof(Row)) {}
+  // For a Row that has `load`.
+  O2FLOW_FN Row operator[](int row) const { return Row::load(*this, row); }
 
   // For rows of 4-byte numbers, and one of 8 bytes. The stores of neighbouring threads fill whole cache lines.
   O2FLOW_FN void store(int row, const Row& values, u64 Row::* wide) const {

@@ -29,7 +29,8 @@ struct Place {
 // first cluster gets a mark {1, chip}, and places are sums that begin anew at each mark.
 class FrameAssembler {
   const ItsColumns& columns;
-  CompactCluster* const clusters;
+  u32* const words;
+  u16* const chips;
   Place* mark;
   Place place{};
 
@@ -41,17 +42,14 @@ class FrameAssembler {
     return _mm256_blend_epi32(_mm256_permutevar8x32_epi32(values, lanes), filler, (1 << distance) - 1);
   }
 
-  // Eight at a time. It writes a little into the cluster after them, so it leaves at least one.
   i64 add_eights(i64 first, i64 end) {
     const __m256i zeros = _mm256_setzero_si256(), ones = _mm256_set1_epi32(-1);
-    const __m256i to_records =
-        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 2, 3, 6, 7, 8, 9, 10, 11, 14, 15, 0, 0, 0, 0));
     const auto load = [](const u16* eight) {
       return _mm256_cvtepu16_epi32(_mm_loadu_si128(reinterpret_cast<const __m128i*>(eight)));
     };
     const u16 *rows = columns.rows.data, *steps = columns.column_steps.data, *ids = columns.pattern_ids.data;
     __m256i *marks = reinterpret_cast<__m256i*>(mark), last = zeros, tops = zeros;
-    for (CompactCluster* out = clusters + first; first + 8 < end; first += 8, out += 8, ++marks) {
+    for (; first + 8 <= end; first += 8, ++marks) {
       const __m256i marked = _mm256_loadu_si256(marks);
       _mm256_storeu_si256(marks, zeros);
       __m256i sums = _mm256_blend_epi16(marked, load(steps + first), 0x55), goes_on = _mm256_cmpeq_epi32(marked, zeros);
@@ -64,12 +62,10 @@ class FrameAssembler {
 
       const __m256i data = load(rows + first) | _mm256_slli_epi32(_mm256_blend_epi16(zeros, sums, 0x55), 9) |
                            _mm256_slli_epi32(load(ids + first), 19);
-      const __m256i low = _mm256_shuffle_epi8(_mm256_unpacklo_epi32(data, sums), to_records);
-      const __m256i high = _mm256_shuffle_epi8(_mm256_unpackhi_epi32(data, sums), to_records);
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(out), _mm256_castsi256_si128(low));
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 2), _mm256_castsi256_si128(high));
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 4), _mm256_extracti128_si256(low, 1));
-      _mm_storeu_si128(reinterpret_cast<__m128i*>(out + 6), _mm256_extracti128_si256(high, 1));
+      const __m256i wide_chips = _mm256_srli_epi32(sums, 16);
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(words + first), data);
+      _mm_storeu_si128(reinterpret_cast<__m128i*>(chips + first),
+                       _mm_packus_epi32(_mm256_castsi256_si128(wide_chips), _mm256_extracti128_si256(wide_chips, 1)));
     }
     Place lanes[8];
     std::memcpy(lanes, &tops, sizeof lanes);
@@ -86,8 +82,8 @@ class FrameAssembler {
   Place top{};
 
   // It leaves the marks zeroed.
-  FrameAssembler(const ItsColumns& columns, CompactCluster* clusters, Place* marks, i64 first, i64 end)
-      : columns(columns), clusters(clusters), mark(marks) {
+  FrameAssembler(const ItsColumns& columns, Table<CompactCluster> clusters, Place* marks, i64 first, i64 end)
+      : columns(columns), words(clusters.column<u32>(0)), chips(clusters.column<u16>(sizeof(u32))), mark(marks) {
 #ifdef __AVX2__
     first = add_eights(first, end);
 #endif
@@ -96,15 +92,15 @@ class FrameAssembler {
       const u16 goes_on = marked.column - 1;
       place = {u16((place.column & goes_on) + columns.column_steps[first]), u16((place.chip & goes_on) + marked.chip)};
       note(place);
-      const u32 data = columns.rows[first] | u32(place.column) << 9 | u32(columns.pattern_ids[first]) << 19;
-      clusters[first] = {u16(data), u16(data >> 16), place.chip};
+      words[first] = columns.rows[first] | u32(place.column) << 9 | u32(columns.pattern_ids[first]) << 19;
+      chips[first] = place.chip;
     }
   }
 };
 
 // Frames and runs must each add up to the clusters, and no run may be empty. `marks` is zeroed, and fits any frame.
 O2FLOW_KERNEL(assemble_clusters, int, ItsColumns columns, int chips, int chip_columns, Span<Place> marks,
-              Span<CompactCluster> clusters, Span<ClusterFindings> findings) {
+              Table<CompactCluster> clusters, Span<ClusterFindings> findings) {
   findings[0] = {kSoundClusters, 0, 0};
   i64 run = 0, end = 0;
   for (int frame = 0; frame < columns.frame_sizes.size && !findings[0].fault; ++frame) {
@@ -114,7 +110,7 @@ O2FLOW_KERNEL(assemble_clusters, int, ItsColumns columns, int chips, int chip_co
     i64 next = 0;
     for (; next < size; next += columns.run_lengths[run++]) marks[next] = {1, chip += columns.chip_steps[run]};
     end += size;
-    const Place top = FrameAssembler(columns, clusters.data, marks.data, end - size, end).top;
+    const Place top = FrameAssembler(columns, clusters, marks.data, end - size, end).top;
     if (top.column >= chip_columns) findings[0] = {kBadColumn, frame, top.column};
     if (top.chip >= chips) findings[0] = {kBadChip, frame, top.chip};
     if (next > size) findings[0] = {kRunLeavesFrame, frame, int(next - size)};

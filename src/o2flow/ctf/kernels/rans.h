@@ -27,7 +27,7 @@ struct Pops {
 
 class RansDecoder {
   alignas(32) u64 states[kMostStreams];
-  const Table table;
+  const DecodingTable table;
   const u32 *const bottom, *top;
   const int streams;
 
@@ -39,7 +39,7 @@ class RansDecoder {
 
   // Whether a state pops cannot be predicted, so that takes no branch.
   void decode_singly(int count, u32* __restrict values) {
-    const Table own = table;  // Copies stay in registers.
+    const DecodingTable own = table;  // Copies stay in registers.
     const int last_stream = streams - 1;
     i64 left = top - bottom;
     for (int index = 0; index < count; ++index) {
@@ -62,7 +62,7 @@ class RansDecoder {
   int decode_steps(int count, u32* __restrict values) {
     static constexpr Pops kPops;
     using Four = u64 __attribute__((vector_size(32)));
-    const Table own = table;
+    const DecodingTable own = table;
     const u32* next = top;
     const int step = streams;
     const __m256i bits = _mm256_set1_epi64x(own.bits), slot_mask = _mm256_set1_epi64x(own.slot_mask());
@@ -102,7 +102,7 @@ class RansDecoder {
  public:
   bool has_run_dry = false;
 
-  RansDecoder(Table table, Span<const u32> stack, int streams)
+  RansDecoder(DecodingTable table, Span<const u32> stack, int streams)
       : table(table), bottom(stack.data), top(stack.data + stack.size), streams(streams) {
     for (int stream = 0; stream < streams; ++stream) {
       states[stream] = pop();

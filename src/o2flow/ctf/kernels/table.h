@@ -98,7 +98,7 @@ O2FLOW_FN void fill_buckets(Span<const Symbol> symbols, Span<Bucket> buckets) {
   }
 }
 
-struct Table {
+struct DecodingTable {
   const Symbol* symbols;
   const Bucket* buckets;
   int bits;

@@ -47,7 +47,7 @@ def _as_part(
     """The fields of its Part that say what it is, and its payload."""
     if not isinstance(data, Table):
         return (data_type, encode_dtype(data.dtype), data.shape, None), data
-    table = Table.joined([data]) if data.first else data
+    table = data.rebased()
     return (data_type, encode_dtype(table.dtype), table.shape, table.pitch), table.memory
 
 

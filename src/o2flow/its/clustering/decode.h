@@ -59,7 +59,7 @@ O2FLOW_FN bool has_pattern(const CompactCluster& cluster, Span<const Topology> d
 }
 
 // For the host, which cuts the stream into slices: where the patterns of each frame end, given where the first begin.
-O2FLOW_KERNEL(find_pattern_ends, int, Span<const CompactCluster> clusters, Span<const int> frame_starts,
+O2FLOW_KERNEL(find_pattern_ends, int, Table<const CompactCluster> clusters, Span<const int> frame_starts,
               Span<const Topology> dictionary, Span<const u8> stream, Span<int> bounds) {
   for (int frame = 0, position = bounds[0]; frame + 1 < frame_starts.size; ++frame) {
     int patterns = 0;
@@ -122,7 +122,7 @@ struct Sensors {
 };
 
 // One that has a pattern is left for apply_patterns to place.
-O2FLOW_FN void decode_cluster(int index, int frame, Span<const CompactCluster> clusters, const Sensors& sensors,
+O2FLOW_FN void decode_cluster(int index, int frame, Table<const CompactCluster> clusters, const Sensors& sensors,
                               const Model& model, Span<SpacePoint> points, Span<int> needs_pattern,
                               Span<DecodeCheck> check) {
   const CompactCluster cluster = clusters[index];
@@ -148,7 +148,7 @@ O2FLOW_FN void decode_cluster(int index, int frame, Span<const CompactCluster> c
 }
 
 // Takes the clusters from `first` on, and needs no other.
-O2FLOW_KERNEL_ON_LANES(decode_clusters, Run run, int first, Span<const CompactCluster> clusters,
+O2FLOW_KERNEL_ON_LANES(decode_clusters, Run run, int first, Table<const CompactCluster> clusters,
                        Span<const int> frame_starts, const Sensors& sensors, const Model& model,
                        Span<SpacePoint> points, Span<int> needs_pattern, Span<DecodeCheck> check) {
   run = {first + run.first, first + run.end};
@@ -160,7 +160,7 @@ O2FLOW_KERNEL_ON_LANES(decode_clusters, Run run, int first, Span<const CompactCl
   });
 }
 
-O2FLOW_KERNEL(apply_patterns, int number, const Patterns& patterns, Span<const CompactCluster> clusters,
+O2FLOW_KERNEL(apply_patterns, int number, const Patterns& patterns, Table<const CompactCluster> clusters,
               const Sensors& sensors, Span<SpacePoint> points, Span<DecodeCheck> check) {
   if (check[0].patterns_given != patterns.needed[0] || check[0].stream_end != patterns.stream.size) return;
   const int index = patterns.clusters[number];

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,8 @@ from o2flow.compute.headers import dtype_of
 from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import list_flagged
 from o2flow.errors import UserError
-from o2flow.its.records import SPACE_POINT, Conditions, Records, cluster_fields
+from o2flow.its.records import SPACE_POINT, Conditions, cluster_fields
+from o2flow.messages.table import Table
 
 _CHECK = dtype_of("its::DecodeCheck")
 
@@ -38,8 +40,8 @@ class SpacePoints:
 class DecodeCheck:
     """Bad clusters give harmless points, so their check can wait until the device is idle."""
 
-    compact: Records
-    clusters: Array  # The same on the device, with as much room as the points.
+    compact: Table
+    clusters: Table  # The same on the device, with as much room as the points.
     pattern_bytes: int
     findings: Array  # One struct DecodeCheck, and then the number of patterns needed.
 
@@ -51,15 +53,16 @@ class Decoder:
         self._sensors = {name: backend.upload_lasting(getattr(conditions, name)) for name in ("dictionary", "chips")}
 
     def decode(
-        self, compact: Records, patterns: NDArray[np.uint8], frame_starts: NDArray[np.int32], room: int
+        self, compact: Table, patterns: NDArray[np.uint8], frame_starts: NDArray[np.int32], room: int
     ) -> tuple[SpacePoints, DecodeCheck]:
         """One stream finds the patterns, while the others each upload and decode a share of the clusters."""
         backend, kernels, count = self._backend, self._kernels, len(compact)
-        clusters = backend.empty(room := max(count, room), compact.dtype)
+        clusters = backend.empty_table(room := max(count, room), compact.dtype)
         decoded = SpacePoints(backend.empty(room, SPACE_POINT), backend.upload(frame_starts), backend.empty(room, "u1"))
         findings, shares = backend.zeros(_CHECK.itemsize // 4 + 1, np.int32), max(backend.streams - 1, 1)
         found, needed = findings[:-1].view(_CHECK), findings[-1:]
         bounds = [count * share // shares for share in range(shares + 1)]
+        columns = [(clusters[name], compact[name]) for name in compact.dtype.names or ()]
         with backend.pool.level():
             needs_pattern = backend.empty(count + 1, np.int32)
             outputs = (decoded.points, needs_pattern, found)
@@ -67,14 +70,15 @@ class Decoder:
                 stream, starts = self._locate_patterns(patterns, count, found)
                 for number, (first, end) in enumerate(itertools.pairwise(bounds), 1):
                     with on_stream(number):
-                        backend.upload_into(clusters[first:end], compact[first:end])
+                        for target, source in columns:
+                            backend.upload_into(target[first:end], source[first:end])
                         detector = (self._sensors, self.model)
                         kernels.decode_clusters(end - first, first, clusters, decoded.frame_starts, *detector, *outputs)
             with_pattern, total = list_flagged(backend, needs_pattern, count)
             kernels.copy_counts(1, total.value, needed)
             located = {"stream": stream, "starts": starts, "clusters": with_pattern, "needed": needed}
             kernels.apply_patterns(Count(needed, starts.size), located, clusters, self._sensors, decoded.points, found)
-        return decoded, DecodeCheck(compact, clusters, len(patterns), findings)
+        return decoded, DecodeCheck(compact, clusters, patterns.size, findings)
 
     def _locate_patterns(self, patterns: NDArray[np.uint8], clusters: int, found: Array) -> tuple[Array, Array]:
         backend, kernels = self._backend, self._kernels
@@ -92,15 +96,18 @@ class Decoder:
         """`first_cluster` is the number, in its timeframe, of the first one that was decoded."""
         return partial(self._verify, check, self._backend.fetch(check.findings), first_cluster)
 
+    def _value(self, check: DecodeCheck, column: str, index: int) -> Any:
+        return self._backend.to_host(check.compact[column][index : index + 1])[0]
+
     def _verify(self, check: DecodeCheck, findings: NDArray[np.int32], first_cluster: int) -> None:
         found, needed = findings[:-1].view(_CHECK)[0], findings[-1]
         if (index := found["last_bad_chip"] - 1) >= 0:
             raise UserError(
-                f"cluster {first_cluster + index} has chip number {check.compact['chip'][index]}, "
+                f"cluster {first_cluster + index} has chip number {self._value(check, 'chip', index)}, "
                 f"but the geometry has {self.chips} chips"
             )
         if (index := found["last_bad_topology"] - 1) >= 0:
-            _, _, pattern_id = cluster_fields(check.compact["data"][index])
+            _, _, pattern_id = cluster_fields(self._value(check, "data", index))
             raise UserError(
                 f"cluster {first_cluster + index} has pattern ID {pattern_id}, "
                 f"but the dictionary has {len(self.dictionary)} entries"

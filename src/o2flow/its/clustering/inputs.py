@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +14,7 @@ from o2flow.errors import UserError
 from o2flow.its.clustering import noise
 from o2flow.its.clustering.decoding import Decoder, SpacePoints
 from o2flow.its.records import MAX_CLUSTERS, MAX_FRAMES, MAX_PATTERN_BYTES, Clusters, Points, Records
+from o2flow.messages.table import Table
 
 
 class Input(ABC):
@@ -56,13 +58,13 @@ class Input(ABC):
 class ClusterInput(Input):
     def __init__(self, clusters: Clusters, decoder: Decoder, backend: Backend, host: CpuBackend) -> None:
         super().__init__(clusters.frames, len(clusters.compact))
-        _check_size("bytes of patterns", len(clusters.patterns), MAX_PATTERN_BYTES)
-        self._compact, self._patterns, self._decoder = clusters.compact, clusters.patterns, decoder
+        _check_size("bytes of patterns", clusters.patterns.size, MAX_PATTERN_BYTES)
+        self._compact, self._patterns, self._decoder = clusters.compact.rebased(), clusters.patterns, decoder
         self._backend, self._host = backend, host
         self._noise: tuple[NDArray[np.uint8], Records] | None = None
         # Where each frame's patterns begin. Only a timeframe that is sliced needs any but the first and the last.
         self._pattern_starts, self._prepared = np.zeros(len(self.frames) + 1, np.int32), 0
-        self._pattern_starts[-1] = len(clusters.patterns)
+        self._pattern_starts[-1] = clusters.patterns.size
 
     def load(self, frames: range, room: int = 0) -> SpacePoints:
         self.prepare(frames.stop if frames.stop < len(self.frames) else frames.start)
@@ -86,7 +88,8 @@ class ClusterInput(Input):
         if not self._noise:
             fits = noise.bytes_needed(self.clusters, len(self.frames)) < self._backend.pool.capacity
             detector = (self._decoder.model, self._decoder.chips)
-            self._noise = noise.find_noise(self._backend if fits else self._host, *detector, self._compact, self.starts)
+            backend, compact = (self._backend, self._compact) if fits else (self._host, self._compact_on_host)
+            self._noise = noise.find_noise(backend, *detector, compact, self.starts)
 
     def hit_starts(self) -> NDArray[np.integer]:
         assert self._noise
@@ -94,19 +97,28 @@ class ClusterInput(Input):
 
     def noise_sources(self, fetched: Records | None) -> Records:
         found = self._noise[1] if self._noise else fetched
-        return noise.NO_NOISE if found is None else noise.describe_sources(found, self._compact, self.starts)
+        return noise.NO_NOISE if found is None else noise.describe_sources(found, self._compact_on_host, self.starts)
 
     def prepare(self, end_frame: int) -> None:
         frames, host = range(self._prepared, min(end_frame, len(self.frames) - 1)), self._host
         if not frames:
             return
-        clusters, starts = self._cut(frames)
-        inputs = map(host.lend, (self._compact[clusters], starts, self._decoder.dictionary, self._patterns))
+        arrays = (self.starts[frames.start : frames.stop + 1], self._decoder.dictionary, self._patterns_on_host)
+        inputs = (self._compact_on_host.moved(host.lend), *map(host.lend, arrays))
         host.kernels("its").find_pattern_ends(1, *inputs, host.stand_in(self._pattern_starts[frames.start :]))
         self._prepared = frames.stop
 
     def fetch_check(self) -> Callable[[], None]:
         return self._decoder.fetch_check(self._check, self._first_cluster)
+
+    @cached_property
+    def _compact_on_host(self) -> Table:
+        """Only slices and noise need it."""
+        return self._compact.moved(self._backend.to_host)
+
+    @cached_property
+    def _patterns_on_host(self) -> NDArray[np.uint8]:
+        return self._backend.to_host(self._patterns)
 
 
 class PointInput(Input):

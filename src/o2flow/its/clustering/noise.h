@@ -29,7 +29,7 @@ struct Firings {
 };
 
 struct NoiseSearch {
-  Span<const CompactCluster> clusters;
+  Table<const CompactCluster> clusters;
   Span<const int> frame_starts;
   Span<int> buckets;  // Firings, of all pixels that share a hash.
   Span<NoiseCounts> counts;

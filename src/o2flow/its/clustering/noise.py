@@ -9,6 +9,7 @@ from o2flow.compute.headers import constant, dtype_of
 from o2flow.compute.memory import Array, Count
 from o2flow.its.records import Records, cluster_fields
 from o2flow.its.report import Recorder
+from o2flow.messages.table import Table
 
 # A hot pixel, or a chip in one frame. A burst's row and column, and a pixel's frame, are -1.
 NOISE_SOURCE = np.dtype([(name, "i4") for name in ("chip", "row", "column", "frame", "clusters")])
@@ -19,7 +20,7 @@ _FEWEST_CLUSTERS_OF_SOURCE, _PROBE_STRIDE = constant("its::kFewestHotFirings"), 
 
 
 def flag_noise(
-    backend: Backend, model: np.void, chips: int, clusters: Array, frame_starts: Array, is_noise: Array, tally: Array
+    backend: Backend, model: np.void, chips: int, clusters: Table, frame_starts: Array, is_noise: Array, tally: Array
 ) -> Array:
     """Of a whole timeframe. Returns room for the sources, in no fixed order; the tally gets their number."""
     kernels, room = backend.kernels("its"), clusters.size
@@ -45,18 +46,18 @@ def bytes_needed(clusters: int, frames: int) -> int:
 
 
 def find_noise(
-    backend: Backend, model: np.void, chips: int, compact: Records, frame_starts: NDArray[np.int32]
+    backend: Backend, model: np.void, chips: int, compact: Table, frame_starts: NDArray[np.int32]
 ) -> tuple[NDArray[np.uint8], Records]:
-    """The same for a timeframe on the host: its flags and its sources. It waits for the device."""
+    """The same for a timeframe that is not loaded: its flags and its sources. It waits for the device."""
     with backend.pool.level():
         is_noise, recorder = backend.empty(len(compact), np.uint8), Recorder(backend)
-        timeframe = backend.lend(compact), backend.lend(frame_starts)
+        timeframe = compact.moved(backend.lend), backend.lend(frame_starts)
         sources = flag_noise(backend, model, chips, *timeframe, is_noise, recorder.tally)
         count = recorder.download_counts()["noise sources"]
         return backend.download(is_noise), backend.download(sources[:count])
 
 
-def describe_sources(found: Records, compact: Records, frame_starts: NDArray[np.int32]) -> Records:
+def describe_sources(found: Records, compact: Table, frame_starts: NDArray[np.int32]) -> Records:
     """As sorted NOISE_SOURCE records."""
     sources, is_burst = np.empty(len(found), NOISE_SOURCE), found["is_burst"] != 0
     row, column, _ = cluster_fields(compact["data"][found["cluster"]].astype(np.int32))

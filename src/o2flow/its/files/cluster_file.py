@@ -1,5 +1,7 @@
 """o2clus_its.root: O2's file, and the simulator's, which has the same leaf names as plain branches."""
 
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +15,8 @@ from o2flow.io.root.reading import find_branch, find_list_branch, view_list
 from o2flow.io.root.tree_file import TreeFile
 from o2flow.io.root.writer import FAST_COMPRESSION, Lists, RootWriter
 from o2flow.its.labels import ClusterLabels, encode_labels, parse_labels
-from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters, Records
+from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
+from o2flow.messages.table import Rows, Table
 
 CLUSTER_FILE_NAME = "o2clus_its.root"
 CLUSTER_FORMAT = Format("its-clusters", 1)
@@ -57,9 +60,9 @@ class ClusterFile(TreeFile):
     def read(self, entry: int) -> Clusters:
         with self._reading(entry):
             return Clusters(
-                compact=self._read_records(_CLUSTERS, COMPACT_CLUSTER, entry),
+                compact=self._read(_CLUSTERS, entry, partial(Table.empty, dtype=COMPACT_CLUSTER)),
                 patterns=np.array(view_list(self._patterns, entry), np.uint8),
-                frames=self._read_records(_FRAMES, FRAME, entry),
+                frames=self._read(_FRAMES, entry, partial(np.empty, dtype=FRAME)),
             )
 
     def read_labels(self, entry: int, cluster_count: int | None = None) -> ClusterLabels:
@@ -74,15 +77,15 @@ class ClusterFile(TreeFile):
                 raise FormatError(f"it has {cluster_count} clusters, but MC labels for {len(labels.first) - 1}")
             return labels
 
-    def _read_records(self, collection: str, dtype: np.dtype[Any], entry: int) -> Records:
+    def _read(self, collection: str, entry: int, make_rows: Callable[[int], Any]) -> Any:
         columns = {field: view_list(branch, entry) for field, branch in self._branches[collection].items()}
         lengths = sorted({len(column) for column in columns.values()})
         if len(lengths) > 1:
             raise FormatError(f"the branches of {collection} disagree on their length: {lengths}")
-        records = np.empty(lengths[0], dtype)
+        rows = make_rows(lengths[0])
         for field, column in columns.items():
-            records[field] = column
-        return records
+            rows[field] = column
+        return rows
 
 
 class ClusterWriter:
@@ -111,6 +114,6 @@ class ClusterWriter:
         self._file.extend(_TREE, branches, separator=".")
 
 
-def _collection(name: str, records: Records) -> Lists:
+def _collection(name: str, records: Rows) -> Lists:
     columns = {member: records[field].astype(dtype, copy=False) for field, (member, dtype) in _MEMBERS[name].items()}
     return Lists([len(records)], columns)

@@ -59,7 +59,7 @@ class TrackFitter:
             kernels.fit_tracks(count, found, order, decoded.points, self._setup, first_frame, tracks, is_good)
             good, n_good = list_flagged(backend, is_good, count)
             sources = (good, tracks, found, order, self._n_layers, first_cluster)
-            kernels.gather_tracks(n_good, *sources, result.table.memory, result.clusters)
+            kernels.gather_tracks(n_good, *sources, result.table, result.clusters)
             starts = result.frame_starts
             kernels.find_track_starts(starts.size, decoded.frame_starts, first_of_key, is_good, starts)
         return result

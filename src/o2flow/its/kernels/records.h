@@ -2,6 +2,7 @@
 // A NameOf<float> is one record, and a NameOf<Floats> has one in each lane.
 #pragma once
 
+#include "compute/kernels/table.h"
 #include "track/kernels/state.h"
 
 namespace its {
@@ -12,6 +13,11 @@ constexpr int kNoTopology = 2047;
 struct CompactCluster {
   u16 data_low, data_high O2FLOW_SEEN_AS(u32 data);  // A record of 6 bytes does not align a 32-bit word.
   u16 chip;
+
+  O2FLOW_FN static CompactCluster load(const Table<const CompactCluster>& table, int row) {
+    const u32 data = table.column<u32>(0)[row];
+    return {u16(data), u16(data >> 16), table.column<u16>(sizeof data)[row]};
+  }
 
   O2FLOW_FN u32 data() const { return u32(data_high) << 16 | data_low; }
   O2FLOW_FN int row() const { return data() & 511; }

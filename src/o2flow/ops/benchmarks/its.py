@@ -51,7 +51,7 @@ def _time_tracker(
 ) -> Figures:
     trackers = overlapping_trackers(backend, settings)
     trackers.set_up(lambda tracker: tracker.set_conditions(conditions))
-    messages = [Clusters(*map(in_a_map, vars(clusters).values())) for clusters in timeframes]
+    messages = [Clusters(one.compact.moved(in_a_map), in_a_map(one.patterns), one.frames) for one in timeframes]
     figures = benchmark(trackers, [partial(_start, clusters) for clusters in messages], seconds)
     return figures | {"timeframes": len(timeframes), "tracking_mode": settings.mode, "beam_type": settings.beam_type}
 

@@ -4,6 +4,8 @@ import itertools
 import json
 import mmap
 import time
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -15,8 +17,11 @@ from o2flow.compute.memory import ALIGNMENT
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor, Source, Timeframes
 from o2flow.io.timeframe_file import TimeframeFile
+from o2flow.its.records import COMPACT_CLUSTER
 from o2flow.messages.arrays import payload_bytes
+from o2flow.messages.data_type import DataType
 from o2flow.messages.headers import Timing
+from o2flow.messages.table import Rows, Table
 
 WARM_UP_TIMEFRAMES = 3
 _LEAST_TIMEFRAMES = WARM_UP_TIMEFRAMES + 10
@@ -33,13 +38,18 @@ def read_arrivals(path: Path) -> list[Arrival]:
     return [Arrival(*fields) for fields in json.loads(path.read_text())]
 
 
+def _as_sent(arrays: Mapping[DataType, Rows]) -> Arrays:
+    """A timeframe file has the records of the table that a reader sends."""
+    return {str(name): Table.of(rows) if rows.dtype == COMPACT_CLUSTER else rows for name, rows in arrays.items()}
+
+
 class Repeater(Source):
     """Sends a workload's timeframes in turn. It copies one only into a segment that does not hold it yet."""
 
     def __init__(self, context: Context) -> None:
         self._context = context
         with TimeframeFile(Path(context.options["workload"])) as file:
-            self._workload = [file.read(entry).arrays for entry in range(len(file))]
+            self._workload = [_as_sent(file.read(entry).arrays) for entry in range(len(file))]
         # A segment that is resized gets a new map.
         self._entry_in: WeakKeyDictionary[mmap.mmap, int] = WeakKeyDictionary()
 
@@ -48,7 +58,8 @@ class Repeater(Source):
             yield Timing(counter), self._in_output_memory(counter % len(self._workload))
 
     def _in_output_memory(self, entry: int) -> Arrays:
-        arrays = {str(data_type): array for data_type, array in self._workload[entry].items()}
+        workload = self._workload[entry]
+        arrays = {name: data.memory if isinstance(data, Table) else data for name, data in workload.items()}
         places, size = aligned_places({name: array.nbytes for name, array in arrays.items()}, ALIGNMENT)
         memory, outputs = self._context.output_memory(size), {}
         segment = map_of(memory)
@@ -56,7 +67,9 @@ class Repeater(Source):
             place = memory[places[name]]
             if segment is None or self._entry_in.get(segment) != entry:
                 place[:] = payload_bytes(array)
-            outputs[name] = place.view(array.dtype)
+            outputs[name] = (
+                replace(data, memory=place) if isinstance(data := workload[name], Table) else place.view(array.dtype)
+            )
         if segment is not None:
             self._entry_in[segment] = entry
         return outputs

@@ -10,6 +10,7 @@ from o2flow.compute.cores import all_cores
 from o2flow.errors import UserError
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.its.records import MAX_CLUSTERS, MAX_FRAMES, Clusters
+from o2flow.messages.table import Table
 from o2flow.simulation.sample import SimulationOptions, simulate
 from o2flow.simulation.timeframes import Timeframe
 from o2flow.simulation.tpc_timeframes import NOMINAL_FIELD, NOMINAL_MAX_TIME_BIN, simulate_tpc
@@ -70,4 +71,4 @@ def join_frames(timeframes: Sequence[Clusters], copies: int) -> Clusters:
     offsets = np.cumsum([0, *(len(part.compact) for part in parts[:-1])])
     frames["first"] += np.repeat(offsets, [len(part.frames) for part in parts])
     compact, patterns = [part.compact for part in parts], [part.patterns for part in parts]
-    return Clusters(np.concatenate(compact), np.concatenate(patterns), frames)
+    return Clusters(Table.joined(compact), np.concatenate(patterns), frames)

@@ -17,6 +17,7 @@ Bytes = NDArray[np.uint8]
 FLAT_HEADER = np.dtype(
     [*FIELDS.items(), ("offsets", "<u8", len(ARRAYS)), ("totalDataSize", "<u8"), ("pointer", "<u8")], align=True
 )
+COUNTS = ("nTrackClusters", "nSliceRowClusters")  # The host adds them up.
 _ALIGNMENT = 64
 _O2_ORDER = (*range(14, 21), 22, *range(14), 21)
 
@@ -56,42 +57,20 @@ def read_flat_header(start: Bytes, available: int) -> tuple[Header, dict[str, sl
     return header, places
 
 
-class CompressedClusters:
-    """The arrays are views of the message, and have the lengths of their counters. Their values need `check`."""
+def checked_array(name: str, values: NDArray[Any], length: int) -> NDArray[Any]:
+    """In the array's own type, from any whose values fit."""
+    values = converted(name, values, ARRAYS[name][0])
+    if values.shape != (length,):
+        held = f"{len(values)} values" if values.ndim == 1 else f"the shape {values.shape}"
+        raise FormatError(f"{name} has {held}, but {ARRAYS[name][1]} is {length}")
+    return values
 
-    def __init__(self, message: Bytes) -> None:
-        self.message = message
-        self.header, places = read_flat_header(message, len(message))
-        self.arrays: dict[str, NDArray[Any]] = {
-            name: message[place].view(ARRAYS[name][0]) for name, place in places.items()
-        }
 
-    @classmethod
-    def unfilled(cls, header: Header, take_memory: TakeMemory) -> Self:
-        """All but the arrays is written, the gaps between them too."""
-        places, size = flat_layout(header)
-        message, end = take_memory(size), 0
-        for place in places.values():
-            message[end : place.start], end = 0, place.stop
-        write_flat_header(message, header)
-        return cls(message)
+class CompressedArrays:
+    """The arrays have the lengths of their counters, and their values need `check`. All but COUNTS may be CuPy's."""
 
-    @classmethod
-    def gather(cls, header: Header, array: Callable[[str], NDArray[Any]]) -> Self:
-        """Takes one array at a time, each of any type whose values fit."""
-        compressed = cls.unfilled(header, lambda size: np.empty(size, np.uint8))
-        for name, target in compressed.arrays.items():
-            values = converted(name, array(name), ARRAYS[name][0])
-            if values.shape != target.shape:
-                held = f"{len(values)} values" if values.ndim == 1 else f"the shape {values.shape}"
-                raise FormatError(f"{name} has {held}, but {ARRAYS[name][1]} is {len(target)}")
-            target[:] = values
-        return compressed
-
-    @classmethod
-    def of_members(cls, member: Callable[[str], NDArray[Any]]) -> Self:
-        """From O2's header fields and arrays by name, each of any type whose values fit."""
-        return cls.gather(Header.from_members(member), member)
+    def __init__(self, header: Header, arrays: dict[str, NDArray[Any]]) -> None:
+        self.header, self.arrays = header, arrays
 
     def members(self) -> dict[str, NDArray[Any]]:
         return self.header.fields() | self.arrays
@@ -119,6 +98,38 @@ class CompressedClusters:
 
     def _check_below(self, **limits: int) -> None:
         for name, limit in limits.items():
-            if (values := self.arrays[name]).max(initial=0) >= limit:
-                index = int(np.argmax(values >= limit))
+            if len(values := self.arrays[name]) and values.max() >= limit:
+                index = int((values >= limit).argmax())
                 raise FormatError(f"{name}[{index}] is {values[index]}, and must be below {limit}")
+
+
+class CompressedClusters(CompressedArrays):
+    """The arrays are views of the message."""
+
+    def __init__(self, message: Bytes) -> None:
+        self.message = message
+        header, places = read_flat_header(message, len(message))
+        super().__init__(header, {name: message[place].view(ARRAYS[name][0]) for name, place in places.items()})
+
+    @classmethod
+    def unfilled(cls, header: Header, take_memory: TakeMemory) -> Self:
+        """All but the arrays is written, the gaps between them too."""
+        places, size = flat_layout(header)
+        message, end = take_memory(size), 0
+        for place in places.values():
+            message[end : place.start], end = 0, place.stop
+        write_flat_header(message, header)
+        return cls(message)
+
+    @classmethod
+    def gather(cls, header: Header, array: Callable[[str], NDArray[Any]]) -> Self:
+        """Takes one array at a time, each of any type whose values fit."""
+        compressed = cls.unfilled(header, lambda size: np.empty(size, np.uint8))
+        for name, target in compressed.arrays.items():
+            target[:] = checked_array(name, array(name), len(target))
+        return compressed
+
+    @classmethod
+    def of_members(cls, member: Callable[[str], NDArray[Any]]) -> Self:
+        """From O2's header fields and arrays by name, each of any type whose values fit."""
+        return cls.gather(Header.from_members(member), member)

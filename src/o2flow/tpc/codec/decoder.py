@@ -5,18 +5,22 @@ straight to their rows in the output message, where they are sorted.
 """
 
 from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.headers import dtype_of
 from o2flow.compute.host_memory import TakeMemory, mapped_bytes
+from o2flow.compute.jobs import Chain, Job, Runner
 from o2flow.compute.memory import Array
-from o2flow.compute.overlap import Finish, Halves, started
+from o2flow.compute.overlap import Finish
 from o2flow.compute.primitives import exclusive_scan
+from o2flow.compute.slices import Slice
 from o2flow.compute.timing import StageTimer
 from o2flow.tpc.clusters import CLUSTER, COUNTS_BYTES, NativeClusters, message_size, starts_of
-from o2flow.tpc.codec.compressed import Bytes, CompressedClusters
+from o2flow.tpc.codec.compressed import Bytes, CompressedArrays
 from o2flow.tpc.codec.conditions import UNKNOWN_CONDITIONS, Conditions
 from o2flow.tpc.codec.dropped_clusters import check_dropped
 from o2flow.tpc.codec.header import ATTACHED, RESIDUALS, STEPS, TRACK_STARTS, UNATTACHED, Modes
@@ -32,79 +36,107 @@ class Report:
     milliseconds: dict[str, float]
 
 
+class Decoded(NamedTuple):
+    """On the device: O2's message, with room for the clusters that may be dropped, and the number that it holds."""
+
+    message: Array
+    total: Array
+
+    @property
+    def counts(self) -> Array:
+        return self.message[:COUNTS_BYTES].view(np.int32)
+
+    @property
+    def clusters(self) -> Array:
+        return self.message[COUNTS_BYTES:].view(CLUSTER)
+
+
 class Decoder:
     def __init__(
         self, backend: Backend, configured: Conditions = UNKNOWN_CONDITIONS, allows_dropped: bool = False
     ) -> None:
-        self._backend, self._configured, self._allows_dropped = backend, configured, allows_dropped
-        self._model = Model(backend)
+        self.backend, self.configured, self.allows_dropped = backend, configured, allows_dropped
+        self.model, self._runner = Model(backend), Runner(backend)
 
     def decode(
-        self, compressed: CompressedClusters, take_memory: TakeMemory = mapped_bytes
+        self, compressed: CompressedArrays, take_memory: TakeMemory = mapped_bytes
     ) -> tuple[NativeClusters, Report]:
         """The result lies in the memory taken. Reusing that spares touching and locking fresh pages each time."""
         return self.start(compressed)(take_memory)
 
-    def start(self, compressed: CompressedClusters) -> Finish[tuple[NativeClusters, Report]]:
-        def begin(room: Bytes | None) -> Finish[tuple[NativeClusters, Report]]:
-            return self._backend.pool.run(lambda: started(self._decode(compressed, room)), expected_bytes=0)
+    def start(self, compressed: CompressedArrays) -> Finish[tuple[NativeClusters, Report]]:
+        if self.backend.kind != "CPU":
+            return self._runner.start(DecodingJob(self, compressed))
 
-        if self._backend.kind == "CPU":  # Its kernels write into the result's memory, so they wait for that.
-            return lambda take_memory: begin(take_memory(message_size(compressed.header.clusters)))(take_memory)
-        return begin(None)
+        def finish(take_memory: TakeMemory) -> tuple[NativeClusters, Report]:
+            # A CPU's kernels write into the result's memory, so they wait for that.
+            room = take_memory(message_size(compressed.header.clusters))
+            return self._runner.start(DecodingJob(self, compressed, room))(lambda _: room)
 
-    def _decode(self, compressed: CompressedClusters, room: Bytes | None) -> Halves[tuple[NativeClusters, Report]]:
-        backend, kernels, header = self._backend, self._model.kernels, compressed.header
-        conditions = header.conditions.completed_by(self._configured, header.tracks > 0)
-        has_differences = int(bool(header.modes & Modes.DIFFERENCES))
-        timer = StageTimer(backend)
+        return finish
 
-        def lend(names: dict[str, str]) -> dict[str, Array]:
-            return {member: backend.lend(compressed.arrays[name]) for member, name in names.items()}
 
+class DecodingJob(Job[Decoded, tuple[NativeClusters, Report]]):
+    def __init__(self, decoder: Decoder, compressed: CompressedArrays, room: Bytes | None = None) -> None:
+        self._decoder, self._backend, self._compressed, self._room = decoder, decoder.backend, compressed, room
+        self._header = header = compressed.header
+        self.conditions = header.conditions.completed_by(decoder.configured, header.tracks > 0)
+
+    def load(self, piece: Slice) -> Chain[Decoded]:
+        backend, arrays, self._timer = self._backend, self._compressed.arrays, StageTimer(self._backend)
+        with self._timer.stage("upload and checks"):
+            groups = [
+                {member: backend.lend(arrays[name]) for member, name in names.items()}
+                for names in (TRACK_STARTS, RESIDUALS, ATTACHED, STEPS, UNATTACHED)
+            ]
+            self._compressed.check_for_kernels()  # While the copies run, and ahead of every kernel.
+            unattached_counts = np.pad(arrays["nSliceRowClusters"], (0, ROWS - self._header.rows))
+            first_of_track = backend.upload(starts_of(arrays["nTrackClusters"]))
+            first_unattached = backend.upload(starts_of(unattached_counts))
+            first_of_row = backend.upload(np.append(unattached_counts, 0).astype(np.int32))
+        return Chain(partial(self._decode, groups, first_of_track, first_unattached, first_of_row))
+
+    def collect(self, piece: Slice, output: Decoded, take_memory: TakeMemory) -> None:
+        size = message_size(int(self._backend.download(output.total)[0]))
+        self._message = take_memory(output.message.size)[:size]
+        self._timer.resume()
+        with self._timer.stage("download"):
+            self._backend.fetch_into(output.message[:size], self._message)
+        try:
+            self._compressed.check_residuals()  # While the copy runs.
+        finally:
+            self._backend.wait()
+
+    def result(self) -> tuple[NativeClusters, Report]:
+        native = NativeClusters(self._message, self.conditions)
+        dropped = self._header.clusters - len(native.clusters)
+        if not self._decoder.allows_dropped:
+            check_dropped(dropped, self._header, self.conditions)
+        return native, Report(dropped, self._timer.milliseconds())
+
+    def _decode(
+        self, groups: list[dict[str, Array]], first_of_track: Array, first_unattached: Array, first_of_row: Array
+    ) -> Decoded:
+        backend, model, header, timer = self._backend, self._decoder.model, self._header, self._timer
+        starts, residuals, attached, steps, unattached = groups
+        has_differences, size = int(bool(header.modes & Modes.DIFFERENCES)), message_size(header.clusters)
+        message = backend.empty(size, np.uint8) if self._room is None else backend.stand_in(self._room)
+        decoded = Decoded(message, first_of_row[ROWS:])
         with backend.pool.level():
-            with timer.stage("upload and checks"):
-                starts, residuals, attached, steps, unattached = map(
-                    lend, (TRACK_STARTS, RESIDUALS, ATTACHED, STEPS, UNATTACHED)
+            positions = backend.empty(header.attached, dtype_of("tpc::Position"))
+            with timer.stage("track model"):
+                tracks = (first_of_track, starts, residuals)
+                model.kernels.follow_tracks(
+                    header.tracks, model.detector(self.conditions), has_differences, *tracks, positions
                 )
-                compressed.check_for_kernels()  # While the copies run, and ahead of every kernel.
-                unattached_counts = np.pad(compressed.arrays["nSliceRowClusters"], (0, ROWS - header.rows))
-                first_of_track = backend.upload(starts_of(compressed.arrays["nTrackClusters"]))
-                first_unattached = backend.upload(starts_of(unattached_counts))
-                first_of_row = backend.upload(np.append(unattached_counts, 0).astype(np.int32))
-            result = backend.empty(message_size(header.clusters), np.uint8) if room is None else backend.stand_in(room)
-            counts, clusters = result[:COUNTS_BYTES].view(np.int32), result[COUNTS_BYTES:].view(CLUSTER)
-            with backend.pool.level():
-                positions = backend.empty(header.attached, dtype_of("tpc::Position"))
-                with timer.stage("track model"):
-                    detector = self._model.detector(conditions)
-                    kernels.follow_tracks(
-                        header.tracks, detector, has_differences, first_of_track, starts, residuals, positions
-                    )
-                with timer.stage("attached"):
-                    total = self._place_attached(positions, attached, first_unattached, first_of_row, counts, clusters)
-            with timer.stage("unattached"):
-                kernels.place_unattached(
-                    ROWS, has_differences, first_unattached, steps, unattached, first_of_row, clusters
-                )
-            with timer.stage("sort"):
-                kernels.sort_rows(ROWS, first_of_row, clusters, backend.empty(clusters.size, CLUSTER))
-
-            take_memory = yield
-            size = message_size(int(backend.download(total)[0]))
-            message = (take_memory(result.size) if room is None else room)[:size]
-            timer.resume()
-            with timer.stage("download"):
-                backend.fetch_into(result[:size], message)
-            try:
-                compressed.check_residuals()  # While the copy runs.
-            finally:
-                backend.wait()
-        native = NativeClusters(message, conditions)
-        dropped = header.clusters - len(native.clusters)
-        if not self._allows_dropped:
-            check_dropped(dropped, header, conditions)
-        return native, Report(dropped, timer.milliseconds())
+            with timer.stage("attached"):
+                self._place_attached(positions, attached, first_unattached, first_of_row, decoded)
+        with timer.stage("unattached"):
+            left_over = (first_unattached, steps, unattached)
+            model.kernels.place_unattached(ROWS, has_differences, *left_over, first_of_row, decoded.clusters)
+        with timer.stage("sort"), backend.pool.level():
+            model.kernels.sort_rows(ROWS, first_of_row, decoded.clusters, backend.empty(header.clusters, CLUSTER))
+        return decoded
 
     def _place_attached(
         self,
@@ -112,14 +144,12 @@ class Decoder:
         properties: dict[str, Array],
         first_unattached: Array,
         first_of_row: Array,
-        counts: Array,
-        clusters: Array,
-    ) -> Array:
-        """`first_of_row` comes with each row's unattached clusters. Returns the number of all clusters."""
-        kernels, tiles = self._model.kernels, -(-positions.size // TILE)
+        decoded: Decoded,
+    ) -> None:
+        """`first_of_row` comes with each row's unattached clusters, and leaves as the scan of all."""
+        kernels, tiles = self._decoder.model.kernels, -(-positions.size // TILE)
         next_free = self._backend.empty(ROWS, np.int32)
         kernels.count_attached(tiles, TILE, positions, first_of_row)
         exclusive_scan(self._backend, first_of_row, ROWS)
-        kernels.open_rows(ROWS, first_of_row, first_unattached, counts, next_free)
-        kernels.place_attached(tiles, TILE, positions, properties, next_free, clusters)
-        return first_of_row[ROWS:]
+        kernels.open_rows(ROWS, first_of_row, first_unattached, decoded.counts, next_free)
+        kernels.place_attached(tiles, TILE, positions, properties, next_free, decoded.clusters)

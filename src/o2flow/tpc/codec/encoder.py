@@ -11,7 +11,7 @@ from o2flow.compute.host_memory import TakeMemory, mapped_bytes
 from o2flow.compute.memory import Array
 from o2flow.compute.primitives import exclusive_scan, list_flagged
 from o2flow.errors import FormatError
-from o2flow.tpc.clusters import NativeClusters, Tracks, starts_of
+from o2flow.tpc.clusters import CLUSTER, ClustersByRow, NativeClusters, Tracks, starts_of
 from o2flow.tpc.codec import truncation
 from o2flow.tpc.codec.compressed import CompressedClusters, flat_layout, write_flat_header
 from o2flow.tpc.codec.conditions import UNKNOWN_CONDITIONS, Conditions
@@ -45,10 +45,10 @@ class Encoder:
         }
 
     def encode(
-        self, native: NativeClusters, tracks: Tracks, take_memory: TakeMemory = mapped_bytes
+        self, native: NativeClusters | ClustersByRow, tracks: Tracks, take_memory: TakeMemory = mapped_bytes
     ) -> CompressedClusters:
         """Where a track cannot be followed, its remaining clusters are stored as unattached ones."""
-        n_clusters = len(native.clusters)
+        n_clusters = native.clusters.nbytes // CLUSTER.itemsize
         if native.counts.sum() != n_clusters:
             raise FormatError(f"it has {n_clusters} clusters, but its rows' counts add up to {native.counts.sum()}")
         tracks = tracks if self._modes & Modes.TRACK_MODEL else Tracks()
@@ -64,10 +64,12 @@ class Encoder:
         write_flat_header(message, header)
         return CompressedClusters(message)
 
-    def _follow_tracks(self, native: NativeClusters, tracks: Tracks, conditions: Conditions) -> _Followed:
+    def _follow_tracks(
+        self, native: NativeClusters | ClustersByRow, tracks: Tracks, conditions: Conditions
+    ) -> _Followed:
         backend, kernels = self._backend, self._model.kernels
-        n_clusters, n_tracks = len(native.clusters), len(tracks.lengths)
-        clusters, first_of_row = backend.lend(native.clusters), backend.upload(starts_of(native.counts))
+        n_clusters, n_tracks = native.clusters.nbytes // CLUSTER.itemsize, len(tracks.lengths)
+        clusters, first_of_row = backend.lend(native.clusters).view(CLUSTER), backend.upload(starts_of(native.counts))
         row_of, is_unattached = backend.empty(n_clusters, np.uint16), backend.empty(n_clusters + 1, np.int32)
         kernels.label_rows(ROWS, first_of_row, row_of, is_unattached)
 
