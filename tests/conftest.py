@@ -8,6 +8,7 @@ from late_backend import LateBackend
 
 from o2flow.compute.backends import open_backend
 from o2flow.compute.cpu import INSTRUCTIONS_VARIABLE, CpuBackend, usable_instructions
+from o2flow.compute.gpu import GpuBackend
 from o2flow.errors import UserError
 
 settings.register_profile(
@@ -53,3 +54,14 @@ def builds(monkeypatch):
         monkeypatch.setenv(INSTRUCTIONS_VARIABLE, name)
         backends[name] = CpuBackend()
     return backends
+
+
+@pytest.fixture
+def host_traffic(gpu, monkeypatch):
+    """The number of values in each CuPy array that is copied to the host, and in each array that is uploaded."""
+    import cupy
+
+    sizes, get, copy_in = [], cupy.ndarray.get, GpuBackend._copy_in
+    monkeypatch.setattr(cupy.ndarray, "get", lambda self, *how: sizes.append(self.size) or get(self, *how))
+    monkeypatch.setattr(GpuBackend, "_copy_in", lambda *call: sizes.append(call[2].size) or copy_in(*call))
+    return sizes

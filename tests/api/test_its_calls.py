@@ -73,16 +73,29 @@ def test_the_tracker_gives_what_the_workflow_has_written(sample):
     assert len(o2flow.read_tracks(sample / "o2trac_its.root", timeframes=slice(2, 1))) == 0
 
 
-def test_cupy_arrays_on_a_gpu_give_the_same(sample, gpu):
+def test_cupy_arrays_stay_on_their_gpu_and_give_the_same(sample, gpu, host_traffic):
     import cupy
 
     clusters = first_clusters(sample)
     on_gpu = replace(clusters, **{k: cupy.asarray(v) for k, v in vars(clusters).items() if k != "timing"})
 
-    found = o2flow.ItsTracker(sample / "ccdb", device=gpu).track(on_gpu, vertex=cupy.zeros(3))
+    tracker, written = (
+        o2flow.ItsTracker(sample / "ccdb", device=gpu),
+        o2flow.read_tracks(sample / "o2trac_its.root", vertex=(0, 0, 0)),
+    )
+    tracker.track(clusters)
+    host_traffic.clear()
 
-    written = o2flow.read_tracks(sample / "o2trac_its.root", vertex=(0, 0, 0))
+    found = tracker.track(on_gpu, vertex=cupy.zeros(3))
+
     assert same(found.tracks, written.tracks[0])
+    assert 0 < max(host_traffic) <= len(clusters.frame_counts) + 1 < len(clusters.chip)
+    for how in ({"device": "cpu"}, {"device": gpu, "keys": {"ITSCATrackerParam.nROFsPerIterations": 2}}):
+        assert same(o2flow.ItsTracker(sample / "ccdb", **how).track(on_gpu, vertex=(0, 0, 0)).tracks, found.tracks)
+    with pytest.raises(o2flow.UserError, match=r"row\[0\] is 600, and must be below 512"):
+        tracker.track(replace(on_gpu, row=cupy.full(len(clusters.chip), 600)))
+    with pytest.raises(o2flow.UserError, match="has chip number 60000"):
+        tracker.track(replace(on_gpu, chip=cupy.full(len(clusters.chip), 60_000)))
 
 
 def test_points_may_be_cupy_arrays(gpu):

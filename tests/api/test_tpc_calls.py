@@ -77,7 +77,7 @@ def test_a_wrong_field_in_a_key_is_named_as_a_cause(truth):
         o2flow.TpcCodec(keys={"GPU_global.solenoidBzNominalGPU": -5}).decode(unrecorded)
 
 
-def test_cupy_arrays_on_a_gpu_give_the_same(truth, gpu):
+def test_cupy_arrays_stay_on_their_gpu_and_give_the_same(truth, gpu, host_traffic):
     import cupy
 
     tracks = o2flow.TpcTracks(**{name: cupy.asarray(values) for name, values in vars(truth.tracks).items()})
@@ -87,7 +87,12 @@ def test_cupy_arrays_on_a_gpu_give_the_same(truth, gpu):
     encoded = codec.encode(on_gpu)
 
     assert all(np.array_equal(encoded[name], values) for name, values in o2flow.TpcCodec().encode(truth).items())
-    assert not differences(codec.decode({name: cupy.asarray(values) for name, values in encoded.items()}), truth)
+    arrays = {name: cupy.asarray(values) for name, values in encoded.items()}
+    assert not differences(codec.decode(arrays), truth)
+    assert len(truth.tracks.lengths) in host_traffic
+    assert not {len(truth.pad), 12 * len(truth.pad), len(encoded["qTotU"]), len(encoded["padResA"])} & set(host_traffic)
+    with pytest.raises(o2flow.UserError, match=r"rowDiffA\[0\] is 200"):
+        codec.decode(arrays | {"rowDiffA": cupy.full_like(arrays["rowDiffA"], 200)})
 
 
 def test_a_ctf_file_gives_its_compressed_clusters(tmp_path):
