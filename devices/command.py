@@ -17,6 +17,13 @@ def workflow_command(
     return lambda definition: WorkflowCommand(definition, devices, options, _read_workflow)
 
 
+def fixed_command(help_text: str, *devices: DeviceSpec) -> WorkflowCommand:
+    """One that always adds the same devices."""
+    command = workflow_command(devices)(lambda _: devices)
+    command.help = help_text
+    return command
+
+
 def _read_workflow(text: str) -> Workflow:
     from o2flow.devices.saved_workflows import from_json  # the first command of a pipe reads none
 

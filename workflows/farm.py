@@ -13,8 +13,8 @@ from o2flow.framework.declaring import pipe
 from o2flow.framework.declaring.workflow import Workflow
 from o2flow.framework.log import start_driver_log
 from o2flow.framework.processes.standard_output import stdout_may_fail
+from o2flow.ops.extras import has_extra
 from o2flow.ops.farm.options import DEFAULT_CORES, DEFAULT_MEMORY, ClusterOptions, FarmOptions
-from o2flow.workflows.extras import has_extra
 from o2flow.workflows.tool import Tool, tool
 
 _COUNT, _POSITIVE = click.IntRange(0), click.IntRange(1)

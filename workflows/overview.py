@@ -48,7 +48,7 @@ def doctor() -> None:
     Each decodes TPC clusters and tracks ITS clusters, which on a GPU first compiles the kernels. The exit code is 0 if
     one works.
     """
-    from o2flow.workflows.doctor import examine
+    from o2flow.ops.doctor import examine
 
     sys.exit(int(not examine()))
 

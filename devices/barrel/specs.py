@@ -8,7 +8,6 @@ from o2flow.devices.common.backend_option import GPU_DEVICE
 from o2flow.devices.its import specs as its_specs
 from o2flow.devices.tpc import specs as tpc_specs
 from o2flow.errors import UserError
-from o2flow.framework.declaring.key_values import takes_keys
 from o2flow.framework.declaring.specs import DeviceSpec, conditions_of
 from o2flow.tpc.keys import FIELD_KEY, STREAMS_KEY, THREADS_KEY, TIME_KEY
 
@@ -33,6 +32,7 @@ def gpu_reconstruction(*hosted: DeviceSpec) -> DeviceSpec:
         conditions=conditions_of(hosted),
         options=tuple(options.values()),
         check_settings=f"{__name__}:check_settings_with_its" if hosts_its(options) else hosted[0].check_settings,
+        key_prefixes=(*tpc_specs.KEY_PREFIXES, *(its_specs.KEY_PREFIXES if hosts_its(options) else ())),
         built_in=("gpu-reconstruction", *(device.built_in[0] for device in hosted)),
     )
 
@@ -61,7 +61,6 @@ def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) ->
     return settings
 
 
-@takes_keys(*tpc_specs.KEY_PREFIXES, *its_specs.KEY_PREFIXES)
 def check_settings_with_its(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
     has_streams = shared_backend(options, key_values).backend != "cpu"
     return (

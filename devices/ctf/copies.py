@@ -17,8 +17,8 @@ from typing import Any
 from o2flow.devices.ctf.specs import DEFAULT_REMOTE_REGEX, NO_COPY
 from o2flow.errors import UserError
 from o2flow.framework.device import Context
-from o2flow.framework.driver.janitor import remove, remove_after_run
 from o2flow.framework.log import log
+from o2flow.framework.processes.janitor import remove, remove_after_run
 from o2flow.framework.processes.parent_death import die_with_parent
 from o2flow.io.input_lists import compile_regex
 from o2flow.io.names import for_log

@@ -4,11 +4,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from o2flow.devices.common.file_options import REPLAY_OPTIONS
 from o2flow.devices.common.paths import INPUT_DIR, OUTPUT_DIR
-from o2flow.devices.common.reader_options import REPLAY_OPTIONS
 from o2flow.devices.dpl.proxy_channel import DEFAULT_HOST, DEFAULT_PORT, input_channel, output_channel
 from o2flow.errors import UserError
-from o2flow.framework.declaring.key_values import takes_keys
 from o2flow.framework.declaring.queries import parse_query, query_of
 from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, OptionSpec, lacking
 
@@ -71,13 +70,11 @@ def giving(device: DeviceSpec, name: str, dataspec: str, is_sporadic: bool = Fal
     return replace(device, name=name, outputs=outputs, built_in=(device.name, query_of(outputs)))
 
 
-@takes_keys()
 def check_output_proxy(options: Mapping[str, Any], _: Mapping[str, str]) -> tuple[str, ...]:
     output_channel(options)
     return ()
 
 
-@takes_keys()
 def check_input_proxy(options: Mapping[str, Any], _: Mapping[str, str]) -> tuple[str, ...]:
     input_channel(options)
     return ()

@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from o2flow.devices.common.backend_option import GPU_DEVICE
+from o2flow.devices.common.file_options import LACKING_WRITER_OPTIONS, REPLAY_OPTIONS
 from o2flow.devices.common.paths import INPUT_DIR, OUTPUT_DIR
-from o2flow.devices.common.reader_options import REPLAY_OPTIONS
-from o2flow.devices.common.writer_options import LACKING_WRITER_OPTIONS
 from o2flow.errors import UserError
-from o2flow.framework.declaring.key_values import keys_beginning, takes_keys
+from o2flow.framework.declaring.key_values import keys_beginning
 from o2flow.framework.declaring.specs import (
     ConditionSpec,
     DataSpec,
@@ -91,6 +90,7 @@ GPU_TRACKER = DeviceSpec(
     conditions=_CONDITIONS,
     options=(*_TRACKING_OPTIONS, GPU_DEVICE),
     check_settings="o2flow.devices.its.specs:check_tracker_settings",
+    key_prefixes=KEY_PREFIXES,
     built_in=("its-gpu-tracker",),
 )
 TRACKER = replace(
@@ -127,7 +127,6 @@ def tracker_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) 
     return settings
 
 
-@takes_keys(*KEY_PREFIXES)
 def check_tracker_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
     if options["gpu-device"] is None:
         raise UserError("--use-gpu-workflow needs --gpu-device: 2 or cuda, 3 or hip, or 1 or cpu to run without a GPU")

@@ -5,11 +5,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from o2flow.devices.common.backend_option import BACKENDS, GPU_DEVICE
+from o2flow.devices.common.file_options import LACKING_WRITER_OPTIONS, REPLAY_OPTIONS
 from o2flow.devices.common.paths import INPUT_DIR, OUTPUT_DIR
-from o2flow.devices.common.reader_options import REPLAY_OPTIONS
-from o2flow.devices.common.writer_options import LACKING_WRITER_OPTIONS
 from o2flow.errors import UserError
-from o2flow.framework.declaring.key_values import keys_beginning, takes_keys
+from o2flow.framework.declaring.key_values import keys_beginning
 from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, OptionSpec
 from o2flow.tpc.keys import MODES_KEY, NUMBER_KEY, STREAMS_KEY, THREADS_KEY
 
@@ -82,6 +81,7 @@ DECODER = DeviceSpec(
     outputs=CLUSTERS,
     options=(GPU_DEVICE, VERIFY, ALLOW_DROPPED),
     check_settings="o2flow.devices.tpc.specs:check_decoder_settings",
+    key_prefixes=KEY_PREFIXES,
     built_in=("tpc-cluster-decoder",),
 )
 FLAT_DECODER = replace(DECODER, inputs=(COMPRESSED_FLAT,), built_in=("tpc-cluster-decoder-flat",))
@@ -92,6 +92,7 @@ ENCODER = DeviceSpec(
     outputs=(COMPRESSED,),
     options=(GPU_DEVICE,),
     check_settings="o2flow.devices.tpc.specs:check_encoder_settings",
+    key_prefixes=KEY_PREFIXES,
     built_in=("tpc-cluster-encoder",),
 )
 
@@ -118,7 +119,6 @@ def tpc_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "
     return make_settings(BACKENDS.get(options["gpu-device"]), keys_beginning(KEY_PREFIXES, key_values))
 
 
-@takes_keys(*KEY_PREFIXES)
 def check_encoder_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
     settings = tpc_settings(options, key_values)
     uses_threads = settings.backend == "cpu" or options.get(VERIFY.name)
@@ -126,7 +126,6 @@ def check_encoder_settings(options: Mapping[str, Any], key_values: Mapping[str, 
     return (*settings.ignored_keys, *(key for key in key_values if unused.get(key)))
 
 
-@takes_keys(*KEY_PREFIXES)
 def check_decoder_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
     if options.get(VERIFY.name):
         check_can_verify(tpc_settings(options, key_values).backend)

@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
-from o2flow.devices.command import workflow_command
+from o2flow.devices.command import fixed_command
 from o2flow.errors import UserError
 from o2flow.framework.declaring.pipe import fail_downstream
 from o2flow.framework.declaring.specs import CompletionPolicy
@@ -66,6 +66,4 @@ def main(*devices: Callable[..., Any]) -> None:
         print(f"[FATAL] error while setting up workflow in {Path(sys.argv[0]).name}: {error}", file=sys.stderr)
         fail_downstream()
         sys.exit(1)
-    command = workflow_command(specs)(lambda _: specs)
-    command.help = "\n\n".join(code.__doc__ for code in devices if code.__doc__)
-    command()
+    fixed_command("\n\n".join(code.__doc__ for code in devices if code.__doc__), *specs)()

@@ -25,7 +25,7 @@ def ask(server, dead_url, tmp_path):
     def contents(source, *timestamps):
         url = {"server": server.url, "dead server": dead_url, "folder": f"file://{tmp_path}"}[source]
         sources = Sources(ConditionSettings(normal_url(url), cache=str(tmp_path)), [ConditionSpec("factor", PATH)])
-        return [sources.get(PATH, timestamp).content for timestamp in timestamps]
+        return [sources.find(PATH, timestamp).content for timestamp in timestamps]
 
     server.upload(PATH, b"default", 1, ENDLESS)
     server.upload(PATH, b"own", OWN, OWN + HOUR)

@@ -18,7 +18,7 @@ TIMES = "--configKeyValues 'HBFUtils.startTime=1000;HBFUtils.nHBFPerTF=1125'"
 
 def contents(url, *timestamps, **settings):
     sources = Sources(ConditionSettings(normal_url(url), **settings), [ConditionSpec("factor", PATH)])
-    return [sources.get(PATH, timestamp).content for timestamp in timestamps]
+    return [sources.find(PATH, timestamp).content for timestamp in timestamps]
 
 
 def change_the_factor_at_timeframe_5(server):

@@ -60,21 +60,21 @@ def test_validity_includes_its_start_and_excludes_its_end(tmp_path, monkeypatch)
     factor = ObjectDirectory(tmp_path, FACTOR)
 
     for timestamp in (100, 199, NO_TIME):
-        assert factor.get(timestamp).content == b"root"
+        assert factor.find(timestamp).content == b"root"
     for timestamp in (99, 200):
         with pytest.raises(UserError, match=f"Unable to find object TOY/Factor/{timestamp}: .* from 100 until 200"):
-            factor.get(timestamp)
+            factor.find(timestamp)
 
 
 def test_a_file_without_metadata_is_always_valid(tmp_path):
     store(tmp_path, FACTOR.path, b"")
     uproot.recreate(tmp_path / FACTOR.path / "snapshot.root").close()
 
-    assert ObjectDirectory(tmp_path, FACTOR).get(12345).validity.valid_until > 2**60
+    assert ObjectDirectory(tmp_path, FACTOR).find(12345).validity.valid_until > 2**60
 
 
 def test_a_cut_file_is_named(tmp_path):
     store(tmp_path, FACTOR.path, b"root\0\0")
 
     with pytest.raises(UserError, match=r"snapshot\.root: the file is cut short"):
-        ObjectDirectory(tmp_path, FACTOR).get(12345)
+        ObjectDirectory(tmp_path, FACTOR).find(12345)

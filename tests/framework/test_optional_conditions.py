@@ -133,13 +133,13 @@ def test_a_due_query_finds_a_new_upload(server):
 def test_a_failing_server_is_an_error_unless_the_run_lives_on_the_cache(server, tmp_path):
     server.upload(NEEDED, b"bytes")
     without_cache, downloading, cached = (sources(server.url, cache=cache) for cache in (None, *[str(tmp_path)] * 2))
-    downloading.get(NEEDED, 1)
+    downloading.find(NEEDED, 1)
     server.faults = [503] * 99
 
     for source in (without_cache, downloading):
         with pytest.raises(UserError, match=f"Unable to find object {PATH}/1: .*HTTP 503"):
             contents(source, 1)
-    assert (cached.get(NEEDED, 1).content, contents(cached, 1)) == (b"bytes", [None])
+    assert (cached.find(NEEDED, 1).content, contents(cached, 1)) == (b"bytes", [None])
     server.requests.clear()
     assert (contents(cached, 10**6), server.requests) == ([None], [])
 

@@ -58,7 +58,7 @@ class Downloads:
                 listing.stored_at[download] = file.stat().st_mtime_ns
             except FileNotFoundError:  # another run has joined it with a neighbour
                 continue
-            except (OSError, ValueError, TypeError):
+            except (OSError, ValueError):
                 listing.damaged.append(file)
         return listing
 

@@ -20,7 +20,7 @@ _ANSWERS_IN_MEMORY = 8  # lanes and devices do not cross a boundary at the same 
 
 class RemoteObject:
     def __init__(self, servers: Servers, settings: ConditionSettings, spec: ConditionSpec, url: str) -> None:
-        self._servers, self._path = servers, spec.path
+        self._servers, self._path, self._is_optional = servers, spec.path, spec.optional
         self._location = f"{for_log(url)}/{spec.path}"
         bounds = (settings.not_before, settings.not_after)
         upload_bounds = "" if bounds == (None, None) else repr(bounds)
@@ -30,16 +30,8 @@ class RemoteObject:
         self._stored: deque[ConditionObject] = deque(maxlen=_ANSWERS_IN_MEMORY)
         self._absences: deque[Absence] = deque(maxlen=_ANSWERS_IN_MEMORY)
 
-    def get(self, timestamp: int, must_ask_server: bool) -> ConditionObject:
-        found = self._answer(timestamp, must_ask_server, is_optional=False)
-        assert isinstance(found, ConditionObject)
-        return found
-
     def find(self, timestamp: int, must_ask_server: bool) -> ConditionObject | Absence:
-        """For an optional object. A run that has all else from the cache must not depend on a server for this."""
-        return self._answer(timestamp, must_ask_server, is_optional=True)
-
-    def _answer(self, timestamp: int, must_ask_server: bool, is_optional: bool) -> ConditionObject | Absence:
+        """A run that has all else from the cache must not depend on a server for an optional object."""
         if timestamp == NO_TIME:
             raise no_time(self._path, f"{self._location} is on a server")
         held = self._held(timestamp)
@@ -47,10 +39,10 @@ class RemoteObject:
             return self._cached(held, timestamp)
         # A server that has been answering gets all the patience that the run has.
         cached, is_vouched = self._likeliest(timestamp) if not held or self._servers.is_down else (None, False)
-        can_do_without = is_vouched or bool(is_optional and self._cache and not self._servers.is_needed)
+        can_do_without = is_vouched or bool(self._is_optional and self._cache and not self._servers.is_needed)
         if not (can_do_without and self._servers.is_down):
             try:
-                return self._ask(timestamp, held or cached, must_ask_server, is_optional, can_do_without)
+                return self._ask(timestamp, held or cached, must_ask_server, can_do_without)
             except OutOfReachError as error:
                 log.warning("No server answers, so the conditions are its earlier answers, from the cache. %s", error)
                 self._servers.is_down = True
@@ -58,10 +50,10 @@ class RemoteObject:
         return cached if cached and is_vouched else self._cache.find(timestamp)
 
     def _ask(
-        self, timestamp: int, held: ConditionObject | None, must_ask: bool, is_optional: bool, can_do_without: bool
+        self, timestamp: int, held: ConditionObject | None, must_ask: bool, can_do_without: bool
     ) -> ConditionObject | Absence:
         own = self._cache.own_snapshot(timestamp) if self._cache and not held else None
-        if not is_optional and not own:
+        if not self._is_optional and not own:
             return self._keep(self._servers.fetch(self._path, timestamp, held, can_do_without), timestamp, held)
         absence = next((each for each in self._absences if each.validity.is_good_at(timestamp)), None)
         if (must_ask or not absence) and (found := self._servers.find(self._path, timestamp, held, can_do_without)):

@@ -57,7 +57,7 @@ def _covers(held: Condition | None, timestamp: int) -> bool:
 
 class ConditionsClient:
     def __init__(self, launch: Launch, mailbox: Mailbox) -> None:
-        specs = launch.plan.topology.device(launch.seat.device).conditions
+        specs = launch.spec.conditions
         self._specs = sorted(specs, key=lambda spec: spec.optional)  # the others show whether the run needs a server
         self._timeframes_per_query = launch.plan.configuration.conditions.timeframes_per_query
         self._timeframes = 0
@@ -72,7 +72,8 @@ class ConditionsClient:
 
     def fetch(self, timestamp: int) -> bool:
         """Gets each object that this time needs. Returns whether the processor's are others."""
-        is_due = self._is_query_due()
+        period = self._timeframes_per_query
+        is_due = 0 < period <= self._timeframes and self._timeframes % period == 0
         self._timeframes += 1
         for spec in self._specs:
             held = self._held.get(spec.binding)
@@ -97,11 +98,6 @@ class ConditionsClient:
         if self._usage_file and self._specs:
             versions = {spec.path: self._held[spec.binding].version for spec in self._specs}
             note_usage(Path(self._usage_file), self._device, timeslice, timestamp, versions)
-
-    def _is_query_due(self) -> bool:
-        return bool(self._timeframes and self._timeframes_per_query) and not (
-            self._timeframes % self._timeframes_per_query
-        )
 
     def _ask(self, request: ConditionRequest) -> tuple[Condition, list[bytes]]:
         self._request = request

@@ -37,20 +37,25 @@ class ObjectDirectory:
         self._has_warned = False
 
     def check_exists(self, timestamp: int) -> None:
-        self._check_exists(timestamp, self._downloads.list())
-
-    def get(self, timestamp: int, must_ask_server: bool = False) -> ConditionObject:
-        """A snapshot serves wherever it is valid, and a download only where its server has vouched for it."""
-        return self._get(timestamp, self._downloads.list())
+        if not self._downloads.list().stored_at:
+            self._read_snapshot(timestamp)
 
     def find(self, timestamp: int, must_ask_server: bool = False) -> ConditionObject | Absence:
-        """For an optional object. One that is there and cannot be read is not absent."""
-        listing = self._downloads.list()
-        if self._lacks_snapshot() and not listing.stored_at and not listing.damaged:
+        """A snapshot serves wherever it is valid, and a download only where its server has vouched for it.
+
+        Only an optional object may be absent, and one that is there and cannot be read is not.
+        """
+        listing, is_optional = self._downloads.list(), self._spec.optional
+        if is_optional and self._lacks_snapshot() and not listing.stored_at and not listing.damaged:
             return Absence.between(str(self._folder))
-        if timestamp == NO_TIME:
-            return self._get(timestamp, listing)
-        return self._choose(timestamp, listing) or Absence.between(str(self._folder), *self._calm(timestamp, listing))
+        if not listing.stored_at and (timestamp == NO_TIME or not is_optional):
+            self._read_snapshot(timestamp)  # its error says where objects come from
+        if found := self._the_only_one(listing) if timestamp == NO_TIME else self._choose(timestamp, listing):
+            return found
+        if is_optional:
+            return Absence.between(str(self._folder), *self._calm(timestamp, listing))
+        spans = sorted({(span.valid_from, span.valid_until) for span in self._spans(listing)})
+        raise not_found(self._spec.path, timestamp, f"{self._folder / SNAPSHOT} is valid only {_listed(spans)}")
 
     def likeliest(self, timestamp: int) -> tuple[ConditionObject | None, bool]:
         """The download that a server may spare itself to send again, and whether it has vouched for it at this time."""
@@ -65,18 +70,6 @@ class ObjectDirectory:
 
     def store(self, found: ConditionObject) -> None:
         self._downloads.store(found, self._upload_bounds or "")
-
-    def _check_exists(self, timestamp: int, listing: Listing) -> None:
-        if not listing.stored_at:
-            self._read_snapshot(timestamp)
-
-    def _get(self, timestamp: int, listing: Listing) -> ConditionObject:
-        self._check_exists(timestamp, listing)
-        found = self._the_only_one(listing) if timestamp == NO_TIME else self._choose(timestamp, listing)
-        if found is None:
-            spans = sorted({(span.valid_from, span.valid_until) for span in self._spans(listing)})
-            raise not_found(self._spec.path, timestamp, f"{self._folder / SNAPSHOT} is valid only {_listed(spans)}")
-        return found
 
     def _own_snapshot(self, timestamp: int, listing: Listing) -> ConditionObject | None:
         if not self._has_own_snapshot(listing) or not self._snapshot_validity.is_valid_at(timestamp):

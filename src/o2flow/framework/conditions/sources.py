@@ -19,30 +19,21 @@ class Sources:
     def __init__(self, settings: ConditionSettings, specs: Sequence[ConditionSpec], start_time: int = NO_TIME) -> None:
         """Looks into directories at once, so that a missing object is reported while other devices still start up."""
         self._sources: dict[str, ObjectDirectory | RemoteObject] = {}
-        self._servers: dict[str, Servers] = {}
-        self._required = {spec.path for spec in specs if not spec.optional}
+        servers: dict[str, Servers] = {}
         urls = settings.urls_of(specs)
-        for spec in specs:
-            url = urls[spec.path]
-            if url.startswith(FILE_SCHEME):
-                self._sources[spec.path] = directory = ObjectDirectory(Path(url.removeprefix(FILE_SCHEME)), spec)
+        # An object is optional only if all devices say so.
+        required = {spec.path: spec for spec in specs if not spec.optional}
+        for path, spec in ({spec.path: spec for spec in specs} | required).items():
+            if (url := urls[path]).startswith(FILE_SCHEME):
+                self._sources[path] = directory = ObjectDirectory(Path(url.removeprefix(FILE_SCHEME)), spec)
                 if not spec.optional:
                     directory.check_exists(start_time)
             else:
-                from o2flow.framework.conditions import (
-                    http,  # takes a tenth of a second
-                    remote,  # takes a tenth of a second
-                )
+                from o2flow.framework.conditions import http, remote  # these take a tenth of a second
 
-                servers = self._servers.setdefault(url, http.Servers(url.split(","), settings))
-                self._sources[spec.path] = remote.RemoteObject(servers, settings, spec, url)
-
-    def get(self, path: str, timestamp: int, must_ask_server: bool = False) -> ConditionObject:
-        """Raises UserError if there is none."""
-        return self._sources[path].get(timestamp, must_ask_server)
+                servers.setdefault(url, http.Servers(url.split(","), settings))
+                self._sources[path] = remote.RemoteObject(servers[url], settings, spec, url)
 
     def find(self, path: str, timestamp: int, must_ask_server: bool = False) -> ConditionObject | Absence:
-        """As `get`, but an object that no spec requires may be absent."""
-        if path in self._required:
-            return self.get(path, timestamp, must_ask_server)
+        """Raises UserError if a required object is absent."""
         return self._sources[path].find(timestamp, must_ask_server)

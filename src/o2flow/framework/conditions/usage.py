@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from o2flow.framework.conditions.objects import Absence, ConditionObject, version_of
 from o2flow.framework.conditions.settings import ConditionSettings
 from o2flow.framework.conditions.sources import Sources
@@ -15,6 +17,7 @@ from o2flow.io.access import writing
 from o2flow.messages.headers import NO_TIME
 
 _USAGE_VERSION = 1
+_Line = tuple[int, str, int, int, dict[str, str]]
 
 
 @dataclass(frozen=True)
@@ -33,14 +36,14 @@ def read_usage(file: Path, done: Mapping[str, int] | None = None) -> list[Usage]
     """With `done`, only of each device's first so many timeslices. One that was done again counts as it was last."""
     latest = {}
     for line in file.read_bytes().splitlines() if file.exists() else []:
-        with suppress(ValueError, TypeError):
-            _, device, timeslice, timestamp, versions = json.loads(line)
+        with suppress(ValueError):
+            _, device, timeslice, timestamp, versions = msgspec.json.decode(line, type=_Line)
             if done is None or timeslice < done.get(device, 0):
-                latest[device, timeslice] = tuple(dict(versions).items()), timestamp
+                latest[device, timeslice] = tuple(versions.items()), timestamp
     times = defaultdict(set)
-    for versions, timestamp in latest.values():
-        times[versions].add(timestamp)
-    return [Usage(dict(versions), tuple(sorted(its_times))) for versions, its_times in times.items()]
+    for items, timestamp in latest.values():
+        times[items].add(timestamp)
+    return [Usage(dict(items), tuple(sorted(its_times))) for items, its_times in times.items()]
 
 
 def first_change(usages: Iterable[Usage], settings: ConditionSettings, specs: Sequence[ConditionSpec]) -> str | None:

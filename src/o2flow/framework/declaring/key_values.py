@@ -1,13 +1,8 @@
 """The syntax of --configKeyValues, and which device gets which key."""
 
-from collections.abc import Callable, Mapping
-from pkgutil import resolve_name
-from typing import TypeVar
+from collections.abc import Mapping
 
 from o2flow.errors import UserError
-from o2flow.framework.declaring.specs import DeviceSpec
-
-Check = TypeVar("Check")
 
 
 def parse_key_values(text: str) -> dict[str, str]:
@@ -19,20 +14,6 @@ def parse_key_values(text: str) -> dict[str, str]:
             raise UserError(f"Illegal command-line key/value string: {item} (the form is Group.key=value)")
         values[key] = value
     return values
-
-
-def takes_keys(*prefixes: str) -> Callable[[Check], Check]:
-    """Marks a device's `check_settings`: keys that begin otherwise are left to other devices."""
-
-    def mark(check: Check) -> Check:
-        vars(check)["key_prefixes"] = prefixes
-        return check
-
-    return mark
-
-
-def key_prefixes(device: DeviceSpec) -> tuple[str, ...]:
-    return getattr(resolve_name(device.check_settings), "key_prefixes", ("",)) if device.check_settings else ()
 
 
 def keys_beginning(prefixes: tuple[str, ...], key_values: Mapping[str, str]) -> dict[str, str]:

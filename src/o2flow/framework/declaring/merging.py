@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from o2flow.errors import UserError, did_you_mean
 from o2flow.framework.conditions.settings import check_settings_apply, make_condition_settings
 from o2flow.framework.declaring import common_options as common
-from o2flow.framework.declaring.key_values import key_prefixes, keys_beginning
+from o2flow.framework.declaring.key_values import keys_beginning
 from o2flow.framework.declaring.options import checked_values, parse_quoted_options
 from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec, OptionValue
 from o2flow.framework.declaring.workflow import QuotedOptions, Stage, Workflow
@@ -67,7 +67,7 @@ def configure(workflow: Workflow) -> Configuration:
     ignored = {key for stage in stages for key in stage.key_values if key not in all_keys}
     for device in workflow.devices:
         if device.check_settings:
-            own_keys = keys_beginning(key_prefixes(device), key_values)
+            own_keys = keys_beginning(device.key_prefixes, key_values)
             ignored.update(resolve_name(device.check_settings)(options[device.name], own_keys))
     pipelines = [(stage, parse_pipeline(str(stage.driver_options.get(common.PIPELINE.name, "")))) for stage in stages]
     return Configuration(
@@ -87,7 +87,7 @@ def check_whole_pipe(workflow: Workflow, configuration: Configuration) -> None:
     _check_quoted_options(workflow)
     check_lanes(configuration.lanes, workflow.devices)
     check_settings_apply(configuration.conditions, workflow.devices)
-    prefixes = tuple(dict.fromkeys(prefix for device in workflow.devices for prefix in key_prefixes(device)))
+    prefixes = tuple(dict.fromkeys(prefix for device in workflow.devices for prefix in device.key_prefixes))
     for key in sorted(configuration.key_values.keys() - keys_beginning(prefixes, configuration.key_values).keys()):
         hint = f" Their keys begin with {' or '.join(prefixes)}." if prefixes else ""
         raise UserError(f"Inexistant ConfigurableParam key: {key}. No device of this workflow takes it.{hint}")

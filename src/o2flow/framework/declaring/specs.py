@@ -69,8 +69,7 @@ class DeviceSpec:
 
     `implementation` is a Source if there are no inputs, else a Processor.
     `check_settings(options, key_values)` runs before any device starts. It raises UserError, or returns
-    the keys that it accepts and ignores. Only devices that have it take --configKeyValues: all keys, or those that
-    the function names with `takes_keys`.
+    the keys that it accepts and ignores. It gets those of --configKeyValues that begin with one of `key_prefixes`.
     `built_in` is all that a saved workflow holds of one of o2flow's own devices: its stable name, and then the
     arguments with which the catalogue declares it again.
     """
@@ -84,6 +83,7 @@ class DeviceSpec:
     check_settings: str | None = None
     completion_policy: CompletionPolicy = "consumeWhenAll"
     keeps_state: bool = False  # from one timeframe to the next; a device without outputs always does
+    key_prefixes: tuple[str, ...] = ()
     built_in: tuple[str, ...] = ()
 
     @property

@@ -10,12 +10,12 @@ from pathlib import Path
 
 from o2flow.framework.declaring.common_options import SESSION
 from o2flow.framework.driver.console import Console
-from o2flow.framework.driver.janitor import remove, remove_after_run
 from o2flow.framework.driver.process import DeviceProcess
 from o2flow.framework.driver.warning_lines import WarningLines
 from o2flow.framework.log import log
 from o2flow.framework.planning.plan import Plan
 from o2flow.framework.processes.board import NONE, Board, State, Tally, create_board_file
+from o2flow.framework.processes.janitor import remove, remove_after_run
 from o2flow.framework.processes.launch import Launch
 from o2flow.framework.processes.reports import Staged
 from o2flow.framework.runtime.segments import create_segment_files

@@ -6,6 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from o2flow.errors import without_passwords
 from o2flow.framework.driver.accounts import Account
 from o2flow.framework.driver.failures import Failure
@@ -29,7 +31,7 @@ def write_report(path: Path, outcome: Outcome, fleet: Fleet | None = None, secon
         "seconds": round(seconds, 3),
         "timeframes": _counts(outcome.accounts.total),
         "timeframes_by_last_device": {account.device: _counts(account) for account in outcome.accounts.ends},
-        "dropped": [asdict(drop) for drop in outcome.accounts.drops],
+        "dropped": [msgspec.structs.asdict(drop) for drop in outcome.accounts.drops],
         "outputs": outcome.outputs,
         "cut": outcome.why_cut,
         "first_failure": _failures(fatal)[0] if fatal else None,

@@ -14,7 +14,6 @@ from o2flow.framework.driver.console import Console
 from o2flow.framework.driver.events import Events
 from o2flow.framework.driver.failures import Failure
 from o2flow.framework.driver.fleet import Fleet
-from o2flow.framework.driver.janitor import running_janitor
 from o2flow.framework.driver.metrics import Metrics
 from o2flow.framework.driver.outcome import Outcome
 from o2flow.framework.driver.progress import showing_progress
@@ -26,10 +25,11 @@ from o2flow.framework.log import FAILURE_LEVELS, log, start_driver_log
 from o2flow.framework.planning.plan import Plan
 from o2flow.framework.planning.recorded_settings import provenance_of
 from o2flow.framework.processes.board import Phase
+from o2flow.framework.processes.janitor import running_janitor
 from o2flow.io.sidecars import is_sidecar
 
 if TYPE_CHECKING:
-    from o2flow.framework.driver.checkpoint import Checkpoint
+    from o2flow.framework.processes.checkpoint import Checkpoint
 
 _TIMEOUT_EXIT_CODE = 124  # as timeout(1) has it
 
@@ -90,16 +90,16 @@ class _Run:
     def _open_checkpoint(self) -> dict[str, int]:
         if not self._configuration[RESUME]:
             return {}
-        from o2flow.framework.driver.checkpoint import Checkpoint  # needs numpy
+        from o2flow.framework.processes.checkpoint import Checkpoint  # needs numpy
 
         checkpoint = Checkpoint(self._fleet.plan)
         done = checkpoint.open()
         self._checkpoint = checkpoint
-        sources = [device.name for device in self._fleet.plan.topology.devices if not device.inputs]
-        for source in sources if any(done.values()) else []:
-            log.info("Resuming from %s: %s skips %d finished timeframes", checkpoint.directory, source, done[source])
         if not any(done.values()):
             log.info("There is nothing to resume. This run keeps its checkpoint in %s", checkpoint.directory)
+            return done
+        for source in self._fleet.plan.topology.sources:
+            log.info("Resuming from %s: %s skips %d finished timeframes", checkpoint.directory, source, done[source])
         return done
 
     def _watch(self, watch: Watch) -> None:

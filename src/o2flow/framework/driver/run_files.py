@@ -8,9 +8,9 @@ from o2flow.errors import UserError
 from o2flow.framework.declaring.common_options import MONITORING, REPORT
 from o2flow.framework.declaring.specs import conditions_of
 from o2flow.framework.driver.fleet import Fleet
-from o2flow.framework.driver.janitor import remove_after_run
 from o2flow.framework.driver.metrics import METRICS_FILE
 from o2flow.framework.planning.plan import Plan
+from o2flow.framework.processes.janitor import remove_after_run
 from o2flow.io import kinds
 from o2flow.io.outputs import Output, Outputs, TakenNameError, final_path
 

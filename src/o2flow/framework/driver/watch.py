@@ -30,20 +30,14 @@ _MEMORY_KILL_SECONDS = 5.0  # a kill for memory counts as ours if the kernel mad
 
 class Watch:
     def __init__(self, fleet: Fleet, events: Events, console: Console, outcome: Outcome, files: RunFiles) -> None:
-        self._fleet, self._board, self._events, self._console, self._outcome = (
-            fleet,
-            fleet.board,
-            events,
-            console,
-            outcome,
-        )
+        self._fleet, self._board, self._files = fleet, fleet.board, files
+        self._events, self._console, self._outcome = events, console, outcome
         self._configuration = fleet.plan.configuration
         self._stalls = StallDetector(fleet, self._configuration[STALL_TIMEOUT])
         self._restarts = Restarts(fleet)
         self._start = self._last_tick = self._last_count = time.monotonic()
         self._memory_kills = [out_of_memory_kills()] * 2
         self._kill_time = 0.0
-        self._files = files
         self._with_files = [device.name for device in fleet.plan.topology.devices if not device.is_stateless]
 
     def until_all_have_ended(self, observers: Sequence[Callable[[], None]]) -> None:
@@ -95,7 +89,7 @@ class Watch:
             self._end_stall(stall)
 
     def _is_reading(self) -> bool:
-        sources = [device.name for device in self._fleet.plan.topology.devices if not device.inputs]
+        sources = self._fleet.plan.topology.sources
         return self._board.phase == Phase.RUNNING and not all(self._board[name].has_stopped_reading for name in sources)
 
     def _end_stall(self, stall: Stall) -> None:

@@ -57,6 +57,10 @@ class Topology:
         return list(dict.fromkeys(tuple(self.chain_of(device.name)) for device in self.devices))
 
     @property
+    def sources(self) -> list[str]:
+        return [device.name for device in self.devices if not device.inputs]
+
+    @property
     def condition_clients(self) -> list[str]:
         return [device.name for device in self.devices if device.conditions]
 

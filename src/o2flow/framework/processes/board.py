@@ -106,20 +106,11 @@ class Row(ctypes.Structure):
     def stage_milliseconds(self) -> dict[str, float]:
         return {stage.name.decode(): stage.milliseconds for stage in self.stages if stage.name}
 
-
-class StageClock:
-    """Adds to the stage times of a row, which an earlier process of the seat may have begun."""
-
-    def __init__(self, row: Row) -> None:
-        self._row = row
-        self._slots = dict(zip(row.stage_milliseconds(), row.stages, strict=False))
-
-    def add(self, milliseconds: Mapping[str, float]) -> None:
-        for name, value in milliseconds.items():
-            if name not in self._slots:
-                self._slots[name] = self._row.stages[len(self._slots)]
-                self._slots[name].name = name.encode()
-            self._slots[name].milliseconds += value
+    def add_stage_times(self, milliseconds: Mapping[str, float]) -> None:
+        totals = self.stage_milliseconds()
+        totals |= {name: totals.get(name, 0.0) + value for name, value in milliseconds.items()}
+        for index, (name, total) in enumerate(totals.items()):
+            self.stages[index] = _StageTime(name.encode(), total)
 
 
 class _Heading(ctypes.Structure):

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from o2flow.framework.declaring.specs import DeviceSpec
 from o2flow.framework.planning.plan import Plan, Seat
 
 DEVICE_MODULE = "o2flow.framework.runtime.main"
@@ -22,6 +23,10 @@ class Launch:
     @property
     def seat(self) -> Seat:
         return self.plan.seats[self.id]
+
+    @property
+    def spec(self) -> DeviceSpec:
+        return self.plan.topology.device(self.seat.device)
 
     @property
     def inherited_descriptors(self) -> list[int]:

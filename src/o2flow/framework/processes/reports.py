@@ -1,29 +1,25 @@
 """What a device tells the driver besides its log: JSON lines on a pipe of its own."""
 
 import json
-from dataclasses import asdict, dataclass
-from typing import get_args
+
+import msgspec
 
 
-@dataclass(frozen=True)
-class Staged:
+class Staged(msgspec.Struct, frozen=True, tag=True):
     temporary: str
     final: str
     kind: str
 
 
-@dataclass(frozen=True)
-class Reads:
+class Reads(msgspec.Struct, frozen=True, tag=True):
     paths: list[str]
 
 
-@dataclass(frozen=True)
-class Ready:
+class Ready(msgspec.Struct, frozen=True, tag=True):
     """The device is made, and has named the files that it knows of."""
 
 
-@dataclass(frozen=True)
-class Dropped:
+class Dropped(msgspec.Struct, frozen=True, tag=True):
     """A last device has got word of a timeframe in place of its data."""
 
     timeslice: int
@@ -31,15 +27,13 @@ class Dropped:
     reason: str
 
 
-@dataclass(frozen=True)
-class Failed:
+class Failed(msgspec.Struct, frozen=True, tag=True):
     message: str
     stack: list[str]  # innermost frame first; empty for bad input, which is no fault of the code
     monotonic_time: float
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(msgspec.Struct, frozen=True, tag=True):
     """The stream has ended. An exit without this is a crash, whatever its status."""
 
     outlasts_publishing: bool = False  # it has business with another workflow once the outputs have their names
@@ -47,14 +41,12 @@ class Finished:
 
 Report = Staged | Reads | Ready | Dropped | Failed | Finished
 
-_KINDS: dict[str, type[Report]] = {kind.__name__: kind for kind in get_args(Report)}
-
 
 def send_report(pipe: int, report: Report) -> None:
     with open(pipe, "w", closefd=False) as stream:
-        print(json.dumps([type(report).__name__, asdict(report)]), file=stream)
+        print(json.dumps(msgspec.to_builtins(report)), file=stream)
 
 
 def parse_report(line: str) -> Report:
-    kind, fields = json.loads(line)
-    return _KINDS[kind](**fields)
+    report: Report = msgspec.convert(json.loads(line), Report)  # its own JSON refuses file names that are not UTF-8
+    return report

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from o2flow.framework.driver.janitor import remove_after_run
+from o2flow.framework.processes.janitor import remove_after_run
 from o2flow.io.access import writing
 from o2flow.io.outputs import Outputs
 from o2flow.io.provenance import VERSION_ONLY, Provenance

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from o2flow.framework.declaring.common_options import DISABLE_MC, RESUME, SHM_SEGMENT_SIZE
-from o2flow.framework.driver.checkpoint import Checkpoint
 from o2flow.framework.log import log
 from o2flow.framework.planning.recorded_settings import provenance_of
-from o2flow.framework.processes.board import NONE, Phase, StageClock, State
+from o2flow.framework.processes.board import NONE, Phase, State
+from o2flow.framework.processes.checkpoint import Checkpoint
 from o2flow.framework.processes.launch import Launch
 from o2flow.framework.processes.overview import Overview, make_overview
 from o2flow.framework.processes.reports import Reads, send_report
@@ -29,9 +29,8 @@ class DeviceContext:
     def __init__(self, launch: Launch, mailbox: Mailbox, sender: Sender) -> None:
         self._launch, self._mailbox, self._sender = launch, mailbox, sender
         self._has_named_wait = False
-        self._stage_clock = StageClock(mailbox.row)
         configuration = launch.plan.configuration
-        self.spec = launch.plan.topology.device(launch.seat.device)
+        self.spec = launch.spec
         self.options: Mapping[str, Any] = configuration.device_options[launch.seat.device]
         self.key_values: Mapping[str, str] = configuration.key_values
         self.clock = configuration.clock
@@ -56,7 +55,7 @@ class DeviceContext:
             return self._sender.claim_memory(self._mailbox.row.timeslice, nbytes)
 
     def note_stage_times(self, milliseconds: Mapping[str, float]) -> None:
-        self._stage_clock.add(milliseconds)
+        self._mailbox.row.add_stage_times(milliseconds)
 
     def overview(self) -> Overview:
         return make_overview(self._launch.plan, self._mailbox.board)

@@ -15,10 +15,10 @@ import msgspec
 from o2flow.errors import UserError
 from o2flow.framework.conditions.service import ConditionsServer
 from o2flow.framework.declaring.common_options import SEVERITY
-from o2flow.framework.driver.janitor import use_janitor
 from o2flow.framework.log import log, start_device_log
 from o2flow.framework.planning.topology import CONDITIONS_DEVICE
 from o2flow.framework.processes.board import Phase, State
+from o2flow.framework.processes.janitor import use_janitor
 from o2flow.framework.processes.launch import Launch
 from o2flow.framework.processes.parent_death import die_with_parent
 from o2flow.framework.processes.reports import Failed, Finished, Ready, send_report
@@ -68,7 +68,7 @@ def _start(launch: Launch, mailbox: Mailbox) -> tuple[Callable[[], None], Callab
     from o2flow.framework.runtime.processor_loop import ProcessorLoop
     from o2flow.framework.runtime.source_loop import SourceLoop
 
-    kind = ProcessorLoop if launch.plan.topology.device(launch.seat.device).inputs else SourceLoop
+    kind = ProcessorLoop if launch.spec.inputs else SourceLoop
     loop = kind(launch, mailbox)
     return loop.run, loop.settle if isinstance(loop.device, Handover) else None
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from o2flow.framework.conditions.service import ConditionsClient
 from o2flow.framework.declaring.common_options import RATE_LIMIT
 from o2flow.framework.device import Arrays, Drop, Handover, OverlappingProcessor, Processor
-from o2flow.framework.driver.checkpoint import Checkpoint
 from o2flow.framework.log import log
 from o2flow.framework.processes.board import State, Tally
+from o2flow.framework.processes.checkpoint import Checkpoint
 from o2flow.framework.processes.launch import Launch
 from o2flow.framework.processes.reports import Dropped, send_report
 from o2flow.framework.runtime.context import DeviceContext
@@ -28,8 +28,7 @@ from o2flow.messages.records import Timeframe
 
 class ProcessorLoop:
     def __init__(self, launch: Launch, mailbox: Mailbox) -> None:
-        plan, topology = launch.plan, launch.plan.topology
-        spec = topology.device(launch.seat.device)
+        plan, topology, spec = launch.plan, launch.plan.topology, launch.spec
         self._launch, self._mailbox, self._row, self._step = launch, mailbox, mailbox.row, launch.seat.lanes
         self._is_last = not topology.consumers(spec.name)
         self._limited_sources = (

@@ -20,7 +20,7 @@ class SourceLoop:
         self._ends = plan.ids(*topology.ends_of(launch.id))
         self._sources = [self._board[name] for name in topology.chain_of(launch.id) if not topology.producers(name)]
         self._sender = Sender(launch, mailbox)
-        construct = load_implementation(topology.device(launch.id).implementation)
+        construct = load_implementation(launch.spec.implementation)
         self.device: Source = construct(DeviceContext(launch, mailbox, self._sender))
 
     def run(self) -> None:

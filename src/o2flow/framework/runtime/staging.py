@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from o2flow.framework.driver.janitor import remove_after_run
+from o2flow.framework.processes.janitor import remove_after_run
 from o2flow.framework.processes.reports import Staged, send_report
 from o2flow.io.access import writing
 from o2flow.io.outputs import Output, create_temporary, final_path, temporary_beside

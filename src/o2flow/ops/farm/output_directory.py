@@ -15,9 +15,9 @@ import msgspec
 
 from o2flow.errors import UserError
 from o2flow.framework.conditions.usage import Usage
-from o2flow.framework.driver.janitor import remove
 from o2flow.framework.log import log
 from o2flow.framework.planning.recorded_settings import first_difference
+from o2flow.framework.processes.janitor import remove
 from o2flow.framework.processes.whole_files import claim_directory, write_whole
 from o2flow.io.access import writing
 from o2flow.io.provenance import Provenance

@@ -11,6 +11,7 @@ from o2flow.compute.backends import BACKEND_NAMES, open_backend
 from o2flow.errors import UserError
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
+from o2flow.ops.extras import EXTRAS, has_extra
 from o2flow.simulation.sample import SimulationOptions, simulate
 from o2flow.simulation.scoring import score_tracks
 from o2flow.simulation.timeframes import Timeframe
@@ -20,7 +21,6 @@ from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.codec.decoder import Decoder
 from o2flow.tpc.codec.encoder import Encoder
 from o2flow.version import __version__
-from o2flow.workflows.extras import EXTRAS, has_extra
 
 _TPC_CLUSTERS, _LEAST_EFFICIENCY = 20_000, 0.95
 
