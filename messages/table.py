@@ -104,6 +104,9 @@ class Table:
             target[...] = source[:, rows]
         return chosen
 
+    def __eq__(self, other: object) -> Any:
+        return np.asarray(self) == np.asarray(other)
+
     def __setitem__(self, name: str, values: Any) -> None:
         self._field(name)[...] = values
 

@@ -71,7 +71,7 @@ def test_timeframes_come_back_as_written(tmp_path):
         for name, array in (vars(expected) | vars(expected_labels)).items():
             found = (vars(clusters) | vars(labels))[name]
             np.testing.assert_array_equal(found, array, strict=True)
-            assert found.flags.c_contiguous
+            assert (found["chip"] if name == "compact" else found).flags.c_contiguous
 
 
 def test_threads_may_read_at_once(tmp_path):
@@ -80,7 +80,8 @@ def test_threads_may_read_at_once(tmp_path):
     with ClusterFile(write(tmp_path / "clusters.root", counts)) as file, ThreadPoolExecutor(8) as threads:
         found = list(threads.map(file.read, list(range(4)) * 10))
 
-    np.testing.assert_equal([vars(entry) for entry in found], [vars(timeframe(count)[0]) for count in counts] * 10)
+    for clusters, count in zip(found, counts * 10, strict=True):
+        assert all(map(np.array_equal, vars(clusters).values(), vars(timeframe(count)[0]).values()))
 
 
 def test_entries_may_share_a_basket(tmp_path):

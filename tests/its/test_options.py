@@ -233,7 +233,7 @@ def test_only_first_clusters_are_shared_if_that_is_allowed():
 
 def test_a_third_pass_replaces_only_the_outer_state():
     one, other, _ = common_tracks(plain()[0], result_of({"repeatRefitOut": 1}))
-    assert np.array_equal(one[["inner", "chi2"]], other[["inner", "chi2"]])
+    assert all(np.array_equal(one[name], other[name]) for name in ("inner", "chi2"))
     assert 0 < np.median(shift_in_sigmas(one, other, "outer")) < 0.3
 
 

@@ -57,7 +57,7 @@ def test_single_lines_become_vertices_on_the_beam():
     is_single = vertices["contributors"] == 1
     assert is_single.sum() > 5
     assert np.array_equal(vertices[~is_single], usual)
-    assert set(vertices[is_single][["x", "y"]].tolist()) == {report.beam}
+    assert set(np.asarray(vertices)[is_single][["x", "y"]].tolist()) == {report.beam}
     assert (np.bincount(report.contributors["vertex"])[is_single] == 1).all()
 
 

@@ -33,7 +33,7 @@ def test_the_files_hold_the_sample(tmp_path):
     np.testing.assert_equal(vars(read_conditions(folder / "ccdb")), vars(expected.conditions))
     with ClusterFile(folder / "o2clus_its.root") as file:
         assert len(file) == 2
-        np.testing.assert_equal(vars(file.read(1)), vars(expected.timeframes[1].clusters))
+        assert all(map(np.array_equal, vars(file.read(1)).values(), vars(expected.timeframes[1].clusters).values()))
         np.testing.assert_equal(vars(file.read_labels(1)), vars(expected.timeframes[1].labels))
 
 

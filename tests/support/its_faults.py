@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from o2flow.messages.table import Table
 from o2flow.its.records import (
     CHIP_COLUMNS,
     CHIP_ROWS,
@@ -50,7 +51,9 @@ def with_pixels(clusters, of_frame):
     frames = np.concatenate([frame_numbers(clusters), np.repeat(np.arange(len(added)), list(map(len, added)))])
     order = np.lexsort((compact["chip"], frames))
     ranges = with_ranges(clusters.frames, np.bincount(frames, minlength=len(added)))
-    return Clusters(compact[order], clusters.patterns, ranges), np.where(order < len(clusters.compact), order, -1)
+    return Clusters(Table.of(compact[order]), clusters.patterns, ranges), np.where(
+        order < len(clusters.compact), order, -1
+    )
 
 
 def other_geometry(sample):
