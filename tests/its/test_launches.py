@@ -14,7 +14,7 @@ from o2flow.its.tracker import open_tracker_backend
 
 FRAMES = TRACKER + "nROFsPerIterations"
 KERNEL_OF_STAGE = dict(
-    zip(STAGES, ("find_cells", "list_flagged", "build_roads", "place_bids", "collect_tracks"), strict=True)
+    zip(STAGES, ("find_cells", "list_flagged", "build_roads", "claim_hits", "collect_tracks"), strict=True)
 )
 # No two stages or iterations are alike, and few sizes are a multiple of a warp.
 OWN_SHAPES = {
