@@ -158,6 +158,21 @@ def test_a_restarted_device_is_no_critical_problem(tmp_path):
     assert "Crashes that the run has outlived:" in summary.stdout
 
 
+def test_a_stuck_workflow_is_located_and_leaves_no_files(tmp_path):
+    """The wrapper's limit must not come before the fault, however slow the machine: so it is one of inactivity."""
+    for name in "work", "temporary":
+        (tmp_path / name).mkdir()
+    variables = f"TMPDIR={tmp_path}/temporary JOBUTILS_JOB_KILLINACTIVE=3"
+
+    result = shell(tmp_path / "work", f"{variables} {toy_pipe('--fault block@1')}")
+
+    assert result.returncode == 1
+    state = (tmp_path / "work/task.log_state").read_text()
+    assert re.match(r"doubler \(pid \d+\) is processing, with timeslice 1 ", state), state
+    assert "in block_in_native_code" in state
+    assert not [*(tmp_path / "temporary").iterdir(), *(tmp_path / "work").glob("*.partial")]
+
+
 def test_a_signal_reaches_the_task_and_a_second_kills_it(tmp_path):
     with start(tmp_path, f"trap 'touch asked' TERM; {SCATTER}; while :; do sleep 0.05; done") as wrapper:
         wrapper.send_signal(signal.SIGTERM)

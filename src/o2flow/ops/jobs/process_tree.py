@@ -6,6 +6,7 @@ itself may have inherited other children from a shell. The keeper also ends the 
 
 import json
 import os
+import re
 import select
 import signal
 import subprocess
@@ -18,7 +19,7 @@ import psutil
 
 from o2flow.framework.processes.parent_death import adopt_orphans, die_with_parent
 
-_JANITOR = "o2flow/framework/janitor.py"
+_JANITOR = re.compile(r"o2flow/framework/.*janitor\.py$")
 _SECONDS_FOR_JANITORS, _SECONDS_TO_DIE = 3.0, 10.0
 _NOT_FOUND, _NOT_EXECUTABLE = 127, 126  # as a shell has them
 
@@ -139,7 +140,7 @@ def _kill_descendants(keeper: psutil.Process, announce: Callable[[int], object])
             break
         for process in living:
             with suppress(psutil.Error):
-                is_janitor = "".join(process.cmdline()[-1:]).endswith(_JANITOR)
+                is_janitor = _JANITOR.search(" ".join(process.cmdline()))
                 if process not in killed and (not is_janitor or elapsed > _SECONDS_FOR_JANITORS):
                     process.kill()
                     killed.add(process)

@@ -6,7 +6,7 @@ import shlex
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import msgspec
@@ -81,21 +81,18 @@ def _locate(process: psutil.Process) -> _Place:
     with suppress(OSError):
         if (function := Path(f"/proc/{process.pid}/wchan").read_text()) != "0":
             details += f", in the kernel's {function}"
+    place = _Place(process, command, status, details)
     if "--id" not in command[:-1]:  # which O2's devices have too
-        return _Place(process, command, status, details)
+        return place
     device = command[command.index("--id") + 1]
     if DEVICE_MODULE in command:
-        with suppress(OSError, ValueError, TypeError, KeyError):  # another version's, or one that is just starting
+        with suppress(OSError, ValueError, KeyError):  # another version's, or one that is just starting
             board = _board_of(process.pid)
-            if board[device].pid == process.pid:
-                is_waiting = State(board[device].state).is_waiting
-                return _Place(
-                    process, command, status, details, device, activity_with_timeframe(board, device), is_waiting
-                )
-            if board[device].pid:  # this is its --child-driver
-                return _Place(process, command, status, details)
-            return _Place(process, command, status, details, device)
-    return _Place(process, command, status, details, device, is_waiting=status == psutil.STATUS_SLEEPING)
+            if board[device].pid != process.pid:  # it has not taken its row yet, or is that device's --child-driver
+                return place if board[device].pid else replace(place, device=device)
+            activity, is_waiting = activity_with_timeframe(board, device), State(board[device].state).is_waiting
+            return replace(place, device=device, activity=activity, is_waiting=is_waiting)
+    return replace(place, device=device, is_waiting=status == psutil.STATUS_SLEEPING)
 
 
 def _board_of(pid: int) -> Board:
