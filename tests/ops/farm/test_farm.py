@@ -1,6 +1,5 @@
 """o2flow-farm with real workers."""
 
-import json
 import os
 import signal
 import subprocess
@@ -10,7 +9,7 @@ from pipes import is_gone, shell, shell_environment, wait_for
 
 import psutil
 import pytest
-from distributed import LocalCluster
+from farms import cluster, manifest_of
 
 import o2flow
 from o2flow.io.timeframe_file import TimeframeFile
@@ -33,14 +32,9 @@ def runs(tmp_path):
 
 @pytest.fixture
 def scheduler():
-    """In this process, which is quicker to start. Its one worker claims to have two GPUs."""
-    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0", "processes": False}
-    with LocalCluster(n_workers=1, threads_per_worker=2, resources={"GPU": 2}, memory_limit=0, **options) as cluster:
-        yield cluster
-
-
-def manifest_of(folder):
-    return json.loads((folder / "farm/manifest.json").read_text())
+    """Its one worker claims to have two GPUs."""
+    with cluster(threads_per_worker=2, resources={"GPU": 2}) as workers:
+        yield workers
 
 
 def test_a_killed_worker_and_a_corrupt_file_leave_the_tracks_of_a_serial_run(tmp_path):
@@ -76,7 +70,8 @@ def test_a_group_with_a_bad_file_is_split_and_a_rerun_does_only_what_has_changed
     assert merged.tf_counter.tolist() == [0, 1, 2, 0, 0, 1]
     assert manifest["counts"]["tracks"] == sum(map(len, merged.tracks)) > 100
     assert manifest["provenance"]["settings"]["devices"]["its-tracker"]["beam-type"] == "pp"
-    assert read_run(runs / "farm/its-qc.root").entries("pt") == manifest["counts"]["tracks"]
+    with pytest.warns(UserWarning, match="its-qc.root has only a part of its run"):
+        assert read_run(runs / "farm/its-qc.root").entries("pt") == manifest["counts"]["tracks"]
 
     write_sample(runs / "run2", SimulationOptions(timeframes=1, events=5))
     (runs / "run1/ccdb/GLO/Config/GRPMagField/snapshot.root").touch()

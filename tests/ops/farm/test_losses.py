@@ -1,12 +1,11 @@
 """What a farm must not hide or lose: warnings, drops, broken workers, stale files and changes on a server."""
 
-import json
 import shutil
 from pipes import shell
 
 import pytest
 from ccdb_server import CcdbServer
-from distributed import LocalCluster
+from farms import cluster, manifest_of
 
 from o2flow.simulation.sample import SimulationOptions, write_sample
 
@@ -44,15 +43,6 @@ def work(tmp_path):
 
 def files(work, count):
     return " ".join(str(shutil.copy2(work / "run/o2clus_its.root", work / f"{number}.root")) for number in range(count))
-
-
-def cluster(**options):
-    places = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
-    return LocalCluster(**{"n_workers": 1, "processes": False, "memory_limit": 0} | places | options)
-
-
-def manifest_of(work):
-    return json.loads((work / "farm/manifest.json").read_text())
 
 
 def test_warnings_reach_the_console_and_the_manifest_and_a_stale_merged_file_goes(work):

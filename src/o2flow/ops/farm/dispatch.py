@@ -18,7 +18,7 @@ from o2flow.ops.farm.batch import JOBS_FOLDER
 from o2flow.ops.farm.blame import Blame
 from o2flow.ops.farm.clusters import Cluster, Worker
 from o2flow.ops.farm.manifest import Manifest
-from o2flow.ops.farm.merged_files import retire_all
+from o2flow.ops.farm.merge import retire_all
 from o2flow.ops.farm.options import FarmOptions
 from o2flow.ops.farm.output_directory import Group, OutputDirectory, task_name
 from o2flow.ops.farm.progress import Progress
@@ -43,6 +43,7 @@ class Dispatch:
     ) -> None:
         self._cluster, self._template, self._options = cluster, template, options
         self._directory, self._manifest = directory, manifest
+        self._progress = Progress(manifest)
         self._waiting: deque[Group] = deque()
         self._submitted: dict[Any, _Submitted] = {}  # by future
         self._ended: queue.SimpleQueue[Any] = queue.SimpleQueue()
@@ -52,14 +53,17 @@ class Dispatch:
         self._resubmissions: Counter[str] = Counter()
         self._last_look = self._last_worker = self._last_reminder = self._last_manifest = time.monotonic()
 
-    def run(self, groups: Iterable[Group], progress: Progress, is_interrupted: Callable[[], object]) -> None:
+    def run(self, groups: Iterable[Group], is_interrupted: Callable[[], object]) -> None:
         self._waiting.extend(groups)
         try:
-            self._until_all_have_ended(progress, is_interrupted)
+            with self._progress.bar:
+                self._until_all_have_ended(is_interrupted)
         except (CancelledError, ClosedClientError):
             raise UserError("the scheduler has gone, or has cancelled the tasks") from None
+        finally:
+            self._directory.clear_attempts()  # which ends the workflows, ahead of their workers
 
-    def _until_all_have_ended(self, progress: Progress, is_interrupted: Callable[[], object]) -> None:
+    def _until_all_have_ended(self, is_interrupted: Callable[[], object]) -> None:
         while self._waiting or self._submitted:
             room = _LEAST_SUBMITTED + _SUBMITTED_PER_THREAD * sum(worker.threads for worker in self._workers.values())
             has_no_place = self._blame.set_aside and not self._sound_workers()
@@ -72,9 +76,9 @@ class Dispatch:
             if is_interrupted():  # the signal may have reached the workers too, whose failures then mean nothing
                 return
             if future in self._submitted:  # else it has been taken back
-                self._take(future, progress)
+                self._take(future)
             if time.monotonic() - self._last_look >= _TICK_SECONDS:
-                self._look_around(progress)
+                self._look_around()
 
     def _sound_workers(self, avoided: Iterable[Place] = ()) -> list[str]:
         return self._blame.sound_workers({name: worker.gpus for name, worker in self._workers.items()}, set(avoided))
@@ -96,7 +100,7 @@ class Dispatch:
         self._submitted[future] = _Submitted(group, bound_to)
         future.add_done_callback(self._ended.put)
 
-    def _take(self, future: Any, progress: Progress) -> None:
+    def _take(self, future: Any) -> None:
         group = self._submitted[future].group
         try:
             outcome = future.result(_RESULT_SECONDS)
@@ -112,23 +116,23 @@ class Dispatch:
         del self._submitted[future]
         future.release()
         if isinstance(outcome, Attempt):
-            self._take_success(group, outcome, progress)
+            self._take_success(group, outcome)
         elif outcome:
-            self._take_failed_attempt(group, outcome, progress)
+            self._take_failed_attempt(group, outcome)
         else:
-            self._take_loss(group, progress)
+            self._take_loss(group)
 
-    def _take_success(self, group: Group, attempt: Attempt, progress: Progress) -> None:
+    def _take_success(self, group: Group, attempt: Attempt) -> None:
         self._blame.clear(attempt.place)
         for earlier in self._failed.pop(task_name(group), ()):
             if earlier.place not in (attempt.place, _UNKNOWN_PLACE) and not earlier.is_ahead_of_files:
                 self._strike(earlier)
         retire_all(self._directory, self._manifest)
         self._manifest.add_task(task := self._directory.publish(group, attempt))
-        progress.task_finished(task)
+        self._progress.task_finished(task)
 
-    def _take_failed_attempt(self, group: Group, attempt: FailedAttempt, progress: Progress) -> None:
-        self._look_around(progress)
+    def _take_failed_attempt(self, group: Group, attempt: FailedAttempt) -> None:
+        self._look_around()
         failed = self._failed[task_name(group)]
         failed.append(attempt)
         counted = [each for each in failed if not each.is_ahead_of_files and each.place not in self._blame.set_aside]
@@ -136,7 +140,7 @@ class Dispatch:
             self._strike(attempt)
             self._directory.discard_attempt(attempt.folder)
         elif len(group) > 1 or len(counted) > self._options.retries:
-            self._take_failure(group, attempt.cause, attempt.folder, progress)
+            self._take_failure(group, attempt.cause, attempt.folder)
             return
         self._waiting.appendleft(group)
 
@@ -150,30 +154,22 @@ class Dispatch:
         if place.worker not in self._sound_workers():
             # Being idle, it would steal any task that has not begun elsewhere.
             its_keys = self._cluster.client.processing([place.worker]).get(place.worker, ())
-            self._take_back(
-                [
-                    future
-                    for future, task in self._submitted.items()
-                    if future.key in its_keys or not self._directory.attempts(task.group)
-                ]
-            )
+            self._take_back(lambda future, task: future.key in its_keys or not self._directory.attempts(task.group))
 
-    def _take_back(self, futures: list[Any]) -> None:
-        for future in reversed(futures):
+    def _take_back(self, is_wanted: Callable[[Any, _Submitted], object]) -> None:
+        for future in reversed([future for future, task in self._submitted.items() if is_wanted(future, task)]):
             self._waiting.appendleft(self._submitted.pop(future).group)
             future.cancel()
 
-    def _take_loss(self, group: Group, progress: Progress) -> None:
+    def _take_loss(self, group: Group) -> None:
         self._resubmissions[name := task_name(group)] += 1
-        if (
-            self._directory.attempts(group) <= self._options.retries
-            and self._resubmissions[name] <= _MOST_RESUBMISSIONS
-        ):
+        has_attempts_left = self._directory.attempts(group) <= self._options.retries
+        if has_attempts_left and self._resubmissions[name] <= _MOST_RESUBMISSIONS:
             self._waiting.appendleft(group)
         else:
-            self._take_failure(group, "each worker that ran it was lost, as at a job's limits", None, progress)
+            self._take_failure(group, "each worker that ran it was lost, as at a job's limits", None)
 
-    def _take_failure(self, group: Group, cause: str, folder: str | None, progress: Progress) -> None:
+    def _take_failure(self, group: Group, cause: str, folder: str | None) -> None:
         if len(group) > 1:
             log.warning(
                 "The task %s has failed, and its %d files now run alone: %s", task_name(group), len(group), cause
@@ -182,19 +178,17 @@ class Dispatch:
             self._waiting.extendleft([file] for file in reversed(group))
             return
         self._manifest.add_failure(group[0], failure := self._directory.keep_failure(group[0], cause, folder))
-        progress.file_failed(failure)
+        self._progress.file_failed(failure)
         if (most := self._options.max_failures) is not None and len(self._manifest.failures) > most:
             raise UserError(f"more files have failed than --max-failures {most}")
 
-    def _look_around(self, progress: Progress) -> None:
+    def _look_around(self) -> None:
         now = self._last_look = time.monotonic()
         earlier, self._workers = self._workers, self._cluster.usable_workers()
         for lost in earlier.keys() - self._workers:
             log.warning("The worker at %s is lost. Others take its tasks.", lost)
-        progress.workers = len(sound := self._sound_workers())
-        self._take_back(
-            [future for future, task in self._submitted.items() if task.workers and not {*task.workers} & {*sound}]
-        )
+        self._progress.workers = len(sound := self._sound_workers())
+        self._take_back(lambda _, task: task.workers and {*task.workers}.isdisjoint(sound))
         if not sound and len(self._workers) >= max(self._cluster.ordered_workers, 1):
             raise UserError(f"no worker can run the workflow: {self._manifest.broken_workers[-1].cause}")
         if self._cluster.jobs:
@@ -206,9 +200,7 @@ class Dispatch:
             raise UserError(f"there has been no {wanted} for {self._options.worker_timeout} s (--worker-timeout)")
         elif now - self._last_reminder >= _REMINDER_SECONDS:
             self._last_reminder = now
-            hint = (
-                f" The jobs are queued, or have failed and left logs in {JOBS_FOLDER}/." if self._cluster.jobs else ""
-            )
+            hint = f" The jobs are queued, or have failed and left logs in {JOBS_FOLDER}/." * bool(self._cluster.jobs)
             log.warning("There has been no %s for %.0f s.%s", wanted, now - self._last_worker, hint)
         if now - self._last_manifest >= _MANIFEST_SECONDS:
             self._manifest.write("running")

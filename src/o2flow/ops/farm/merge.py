@@ -1,42 +1,51 @@
-"""--merge: joins the tasks' outputs of one name, in the order of the list."""
+"""--merge: joins the tasks' outputs of one name, in the order of the list.
+
+A merged file stays in the output directory only while it has just the finished tasks.
+"""
 
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from o2flow.errors import UserError
 from o2flow.framework.log import log
 from o2flow.framework.processes.whole_files import whole_file
 from o2flow.io.kinds import TIMEFRAMES, is_own_file
-from o2flow.io.outputs import Outputs
+from o2flow.io.outputs import Outputs, check_replaceable
 from o2flow.io.provenance import Provenance
 from o2flow.io.root.tree_merging import merge_trees
-from o2flow.io.sidecars import is_sidecar
+from o2flow.io.sidecars import is_sidecar, sidecar
+from o2flow.io.stored_provenance import read_provenance
 from o2flow.io.timeframe_file import TimeframeFile, TimeframeWriter
 from o2flow.its.files.track_file import TRACK_FORMAT
 from o2flow.ops.farm.manifest import Manifest
-from o2flow.ops.farm.merged_files import merged_record
 from o2flow.ops.farm.output_directory import OutputDirectory
-from o2flow.qc.run_file import QC_FORMAT, merge_runs
 from o2flow.tpc.files.cluster_file import CLUSTER_FORMAT
 from o2flow.tpc.files.compressed_file import COMPRESSED_FORMAT
 
 _Merger = Callable[[Sequence[Path], Path, Provenance], None]
 
 
-def _merge_timeframes(parts: Sequence[Path], target: Path, provenance: Provenance) -> None:
-    writer = TimeframeWriter(target)
-    for part in parts:
-        with TimeframeFile(part) as file:
-            for entry in range(len(file)):
-                writer.write(file.read(entry))
-    writer.close(provenance.cut)
+def take_stock(directory: OutputDirectory, manifest: Manifest) -> None:
+    """Lists the merged files of earlier runs that still hold, and moves the others aside."""
+    for name in sorted(directory.output_names):
+        if not is_sidecar(name) and (stored := _stored_record(directory, name)):
+            due = _record_now(manifest, name, Provenance())
+            holds = stored == (list(due.settings["merged"].items()), due.cut)
+            if manifest.pending or not holds:
+                check_replaceable(directory.path / name, kind=None)
+            if holds:
+                manifest.merged[name] = list(due.settings["merged"])
+            else:
+                _retire(directory, name)
 
 
-_BY_KIND: dict[str, _Merger] = {
-    TIMEFRAMES: _merge_timeframes,
-    QC_FORMAT.name: merge_runs,
-    **{each.name: partial(merge_trees, each) for each in (TRACK_FORMAT, CLUSTER_FORMAT, COMPRESSED_FORMAT)},
-}
+def retire_all(directory: OutputDirectory, manifest: Manifest) -> None:
+    """Before a further task is published."""
+    while manifest.merged:
+        _retire(directory, manifest.merged.popitem()[0])
 
 
 def check_targets(manifest: Manifest) -> None:
@@ -55,10 +64,10 @@ def merge_outputs(output: OutputDirectory, manifest: Manifest, provenance: Prove
         elif name in manifest.merged:
             log.info("%s is up to date.", directory / name)
         else:
-            record = merged_record(manifest, name, provenance)
+            record = _record_now(manifest, name, provenance)
             folders = list(record.settings["merged"])
             with whole_file(directory / name, kind, record, output.last_moved_aside(name)) as temporary:
-                _BY_KIND[kind]([directory / folder / name for folder in folders], temporary, record)
+                _mergers()[kind]([directory / folder / name for folder in folders], temporary, record)
             log.info("Merged %d tasks into %s.", len(folders), directory / name)
             manifest.merged[name] = folders
 
@@ -67,7 +76,50 @@ def _kinds(manifest: Manifest) -> dict[str, str | None]:
     """By the outputs' names. None for what cannot be merged."""
     examples = {name: manifest.path.parent / task.folder / name for task in manifest.tasks for name in task.outputs}
     return {
-        name: next((kind for kind in _BY_KIND if is_own_file(path, kind)), None)
+        name: next((kind for kind in _mergers() if is_own_file(path, kind)), None)
         for name, path in examples.items()
         if not is_sidecar(name)
     }
+
+
+def _record_now(manifest: Manifest, name: str, provenance: Provenance) -> Provenance:
+    """What a merged file of this name would say about itself now."""
+    tasks = [task for task in manifest.tasks if name in task.outputs]
+    parts = {task.folder: (manifest.path.parent / task.folder / name).stat().st_mtime_ns for task in tasks}
+    inputs = [each.file for task in tasks for each in task.inputs]
+    missing, listed = manifest.counts["files"] - manifest.counts["files_finished"], manifest.counts["files"]
+    return replace(
+        provenance,
+        settings={**provenance.settings, "inputs": inputs, "merged": parts},
+        cut=f"it lacks {missing} of the farm's {listed} files" if missing else None,
+    )
+
+
+def _stored_record(directory: OutputDirectory, name: str) -> tuple[list[tuple[str, int]], str | None] | None:
+    with suppress(UserError, KeyError):
+        record = read_provenance(directory.path / name)
+        return list(record["settings"]["merged"].items()), record.get("cut")
+    return None
+
+
+def _retire(directory: OutputDirectory, name: str) -> None:
+    path = directory.path / name
+    aside = directory.move_aside(*(each for each in (path, sidecar(path)) if each.exists()))
+    log.warning("The merged %s no longer has just the finished tasks, and is now in %s.", name, aside)
+
+
+def _mergers() -> dict[str, _Merger]:
+    """By the kind of file."""
+    from o2flow.qc.run_file import QC_FORMAT, merge_runs  # a farm that merges nothing needs no histograms
+
+    trees = {each.name: partial(merge_trees, each) for each in (TRACK_FORMAT, CLUSTER_FORMAT, COMPRESSED_FORMAT)}
+    return {TIMEFRAMES: _merge_timeframes, QC_FORMAT.name: merge_runs, **trees}
+
+
+def _merge_timeframes(parts: Sequence[Path], target: Path, provenance: Provenance) -> None:
+    writer = TimeframeWriter(target)
+    for part in parts:
+        with TimeframeFile(part) as file:
+            for entry in range(len(file)):
+                writer.write(file.read(entry))
+    writer.close(provenance.cut)

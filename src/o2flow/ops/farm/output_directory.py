@@ -9,7 +9,7 @@ import uuid
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -21,13 +21,11 @@ from o2flow.framework.processes.janitor import remove
 from o2flow.framework.processes.whole_files import claim_directory, write_whole
 from o2flow.io.access import writing
 from o2flow.io.provenance import Provenance
+from o2flow.ops.farm.attempt import Attempt
 from o2flow.ops.farm.inputs import InputFile
 from o2flow.ops.farm.manifest import MANIFEST_FILE, check_manifest
 from o2flow.ops.farm.records import LOG_FILE, RECORD_FILE, RECORD_VERSION, Failure, InputRecord, TaskRecord
 from o2flow.version import __version__
-
-if TYPE_CHECKING:
-    from o2flow.ops.farm.attempt import Attempt
 
 _TASKS, _FAILED, _OUTDATED, _RUNNING = "tasks", "failed", "outdated", ".running"
 _NAME_CHARACTERS = 80
@@ -111,7 +109,7 @@ class OutputDirectory:
             folder.mkdir(parents=True, exist_ok=True)
         return folder
 
-    def publish(self, group: Group, attempt: "Attempt") -> TaskRecord:
+    def publish(self, group: Group, attempt: Attempt) -> TaskRecord:
         inputs = tuple(
             InputRecord(str(file), file.id, file.size, file.modified_ns, timeframes)
             for file, timeframes in zip(group, attempt.timeframes_by_file, strict=True)
@@ -176,7 +174,7 @@ class OutputDirectory:
             if stored["version"] > 1 and stored.pop("checksum") != _checksum(stored):
                 return None
             record = msgspec.convert(stored["task"], TaskRecord)
-            self.conditions[record.folder] = [msgspec.convert(each, Usage) for each in stored.get("conditions", ())]
+            self.conditions[record.folder] = msgspec.convert(stored.get("conditions", []), list[Usage])
             difference = first_difference(stored["provenance"]["settings"], self._provenance.settings)
         except (FileNotFoundError, ValueError, TypeError, KeyError, AttributeError):
             return None

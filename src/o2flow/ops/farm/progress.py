@@ -4,10 +4,10 @@ import sys
 import time
 from collections import Counter
 from datetime import timedelta
-from typing import Self
 
-import rich.console
-import rich.progress
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, TimeElapsedColumn
+from rich.progress import Progress as Bar
 
 from o2flow.framework.log import log
 from o2flow.ops.farm.manifest import Manifest, warning_wording
@@ -21,19 +21,10 @@ class Progress:
         self._manifest, self._start, self._pending_at_start = manifest, time.monotonic(), len(manifest.pending)
         self.workers = 0
         self._shown: Counter[str] = Counter()
-        columns = (rich.progress.BarColumn(), rich.progress.MofNCompleteColumn(), rich.progress.TimeElapsedColumn())
-        console = rich.console.Console(soft_wrap=True)
-        self._bar = rich.progress.Progress(
-            "files", *columns, console=console, transient=True, disable=not sys.stdout.isatty()
-        )
-        self._row = self._bar.add_task("", total=manifest.counts["files"], completed=self._ended)
-
-    def __enter__(self) -> Self:
-        self._bar.start()
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._bar.live.stop()
+        columns = ("files", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+        self.bar = Bar(*columns, console=Console(soft_wrap=True), transient=True, disable=not sys.stdout.isatty())
+        self._row = self.bar.add_task("", total=manifest.counts["files"])
+        self._move_bar()
 
     def task_finished(self, task: TaskRecord) -> None:
         files = task.inputs[0].file + (f" and {len(task.inputs) - 1} more" if task.inputs[1:] else "")
@@ -48,12 +39,11 @@ class Progress:
     def file_failed(self, failure: Failure) -> None:
         log.error("Failed %s. %s", failure.file, self._advance())
 
-    @property
-    def _ended(self) -> int:
-        return self._manifest.counts["files"] - len(self._manifest.pending)
+    def _move_bar(self) -> None:
+        self.bar.update(self._row, completed=self._manifest.counts["files"] - len(self._manifest.pending))
 
     def _advance(self) -> str:
-        self._bar.update(self._row, completed=self._ended)
+        self._move_bar()
         counts, pending = self._manifest.counts, len(self._manifest.pending)
         left = timedelta(seconds=round((time.monotonic() - self._start) * pending / (self._pending_at_start - pending)))
         return (

@@ -12,10 +12,9 @@ from o2flow.ops.farm.clusters import open_cluster
 from o2flow.ops.farm.dispatch import Dispatch
 from o2flow.ops.farm.inputs import InputFile, list_inputs
 from o2flow.ops.farm.manifest import Manifest
-from o2flow.ops.farm.merged_files import take_stock
+from o2flow.ops.farm.merge import check_targets, merge_outputs, take_stock
 from o2flow.ops.farm.options import ClusterOptions, FarmOptions
 from o2flow.ops.farm.output_directory import Group, OutputDirectory
-from o2flow.ops.farm.progress import Progress
 from o2flow.ops.farm.records import Failure
 from o2flow.ops.farm.template import Template
 
@@ -38,8 +37,6 @@ def run_farm(template: Template, options: FarmOptions, cluster: ClusterOptions) 
         manifest.add_failure(file, Failure(str(file), file.fault or ""))
     take_stock(directory, manifest)
     if options.merge:
-        from o2flow.ops.farm.merge import check_targets  # it loads the writers and the histograms
-
         check_targets(manifest)
     manifest.write("running")
     directory.clear_attempts()
@@ -56,11 +53,7 @@ def run_farm(template: Template, options: FarmOptions, cluster: ClusterOptions) 
     try:
         if groups:
             with open_cluster(cluster, template.gpu_platform, len(groups), directory.path) as workers:
-                try:
-                    with Progress(manifest) as progress:
-                        Dispatch(workers, template, directory, manifest, options).run(groups, progress, lambda: signals)
-                finally:
-                    directory.clear_attempts()
+                Dispatch(workers, template, directory, manifest, options).run(groups, lambda: signals)
         if options.merge and not signals:
             if groups and (change := template.changed_conditions(directory.usages_of(manifest.tasks))):
                 raise UserError(f"nothing is merged, since {change} while the farm ran")
@@ -79,8 +72,6 @@ def _groups(files: Sequence[InputFile], manifest: Manifest, size: int) -> Iterat
 
 
 def _merge(directory: OutputDirectory, manifest: Manifest, template: Template, signals: list[signal.Signals]) -> None:
-    from o2flow.ops.farm.merge import merge_outputs  # it loads the writers and the histograms
-
     def interrupt(number: int, _: object) -> None:
         signals.append(signal.Signals(number))
         raise _InterruptedError
