@@ -6,9 +6,9 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 from o2flow.errors import UserError
 from o2flow.framework.log import log, start_driver_log
@@ -23,7 +23,7 @@ from o2flow.ops.system_test.settings import Settings, read_settings
 from o2flow.ops.system_test.stages import Pass
 from o2flow.simulation.scoring import Score, score_tracks, wilson_interval
 from o2flow.simulation.tpc_sample import TRUE_CLUSTERS_FILE_NAME
-from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth
+from o2flow.simulation.truth import TRUTH_FILE_NAME, read_truth
 from o2flow.tpc.clusters import first_difference
 from o2flow.tpc.files.cluster_file import ClusterFile
 
@@ -38,48 +38,42 @@ _SIGMAS = 4  # by which a count must miss its bound, so that a small sample does
 _BY_CHANCE = ", which so few can miss by chance"
 _PULL_WIDTHS, _PARTICLES_FOR_A_PULL = (0.8, 1.25), 1000
 
-
-class _Finding(NamedTuple):
-    outcome: str
-    message: str
-    figures: tuple[tuple[str, float], ...] = ()
-
-
-def _judged(holds: object, message: str, **figures: float) -> _Finding:
-    return _Finding(PASSED if holds else FAILED, message, tuple(figures.items()))
+_read_truth = cache(read_truth)
 
 
 def run_checks(settings: Settings) -> Iterator[Case]:
     for this in stages.passes(settings):
         for name, check in _checks_of(settings, this):
             try:
-                finding = check()
+                case = check(this)
             except UserError as error:
-                finding = _Finding(FAILED, str(error))
-            yield Case(
-                this.name, f"{this.name}: {name}", finding.outcome, finding.message, figures=dict(finding.figures)
-            )
+                case = _judged(False, str(error))
+            yield replace(case, group=this.name, name=f"{this.name}: {name}")
 
 
-def _checks_of(settings: Settings, this: Pass) -> Iterator[tuple[str, Callable[[], _Finding]]]:
+def _checks_of(settings: Settings, this: Pass) -> Iterator[tuple[str, Callable[[Pass], Case]]]:
     count = settings.sample.timeframes
     lowest_efficiency, highest_fake_rate = _BOUNDS[settings.sample.beam_type, this.mode]
-    yield "every timeframe has arrived", partial(_all_arrived, this, count)
+    yield "every timeframe has arrived", partial(_all_arrived, count=count)
     if this.mode == "sync":
-        yield "the timeframe file is whole", partial(_stored_timeframes, this, count)
+        yield "the timeframe file is whole", partial(_stored_timeframes, count=count)
     elif settings.has_tpc:
-        yield "decoded TPC clusters equal the simulated ones", partial(_tpc_clusters, this)
-    yield "efficiency", partial(_efficiency, this, lowest_efficiency)
-    yield "fake rate", partial(_fake_rate, this, highest_fake_rate)
-    yield "momentum", partial(_momentum, this)
+        yield "decoded TPC clusters equal the simulated ones", _tpc_clusters
+    yield "efficiency", partial(_efficiency, lowest=lowest_efficiency)
+    yield "fake rate", partial(_fake_rate, highest=highest_fake_rate)
+    yield "momentum", _momentum
     if this.on_gpu:
-        on_cpu = stages.NOGPU if this.mode == "sync" else stages.ASYNC
-        yield "the GPU's tracks equal the CPU's", partial(_same_tracks, this, on_cpu)
+        yield "the GPU's tracks equal the CPU's", _same_tracks
         if this.mode == "sync":
-            yield "the GPU's timeframe file equals the CPU's", partial(_same_bytes, this.timeframes, on_cpu.timeframes)
+            yield "the GPU's timeframe file equals the CPU's", _same_timeframes
 
 
-def _all_arrived(this: Pass, count: int) -> _Finding:
+def _judged(holds: object, message: str, **figures: float) -> Case:
+    """`run_checks` names it."""
+    return Case("", "", PASSED if holds else FAILED, message, figures=figures)
+
+
+def _all_arrived(this: Pass, count: int) -> Case:
     with reading(this.report):
         accounts = json.loads(Path(this.report).read_bytes())["timeframes_by_last_device"]
     for device, account in accounts.items():
@@ -93,13 +87,13 @@ def _all_arrived(this: Pass, count: int) -> _Finding:
     return _in_order(this.tracks, counters, count)
 
 
-def _stored_timeframes(this: Pass, count: int) -> _Finding:
+def _stored_timeframes(this: Pass, count: int) -> Case:
     """Reading checks every checksum."""
     with TimeframeFile(Path(this.timeframes)) as file:
         return _in_order(this.timeframes, [file.read(entry).timing.tf_counter for entry in range(len(file))], count)
 
 
-def _in_order(name: str, counters: Sequence[int], count: int) -> _Finding:
+def _in_order(name: str, counters: Sequence[int], count: int) -> Case:
     for found, due in itertools.zip_longest(counters, range(count)):
         if found != due:
             has, expected = ("none" if number is None else f"timeframe {number}" for number in (found, due))
@@ -107,7 +101,7 @@ def _in_order(name: str, counters: Sequence[int], count: int) -> _Finding:
     return _judged(True, f"{name} has all {count}")
 
 
-def _tpc_clusters(this: Pass) -> _Finding:
+def _tpc_clusters(this: Pass) -> Case:
     total = 0
     with ClusterFile(TRUE_CLUSTERS_FILE_NAME) as simulated, ClusterFile(this.tpc_clusters) as decoded:
         if len(decoded) != len(simulated):
@@ -121,16 +115,12 @@ def _tpc_clusters(this: Pass) -> _Finding:
 
 
 @cache
-def _truth() -> Truth:
-    return read_truth(Path(TRUTH_FILE_NAME))
-
-
-@cache
 def _score(this: Pass) -> Score:
-    return score_tracks(_truth(), (entry.reconstruction for entry in read_tracks(this.tracks)))
+    truth = _read_truth(Path(TRUTH_FILE_NAME))
+    return score_tracks(truth, (entry.reconstruction for entry in read_tracks(this.tracks)))
 
 
-def _efficiency(this: Pass, lowest: float) -> _Finding:
+def _efficiency(this: Pass, lowest: float) -> Case:
     score = _score(this)
     if not (particles := score.long_particles):
         return _judged(False, "no particle could have been found: raise NEvents")
@@ -140,7 +130,7 @@ def _efficiency(this: Pass, lowest: float) -> _Finding:
     return _judged(at_best >= lowest, message, itsefficiency=score.efficiency)
 
 
-def _fake_rate(this: Pass, highest: float) -> _Finding:
+def _fake_rate(this: Pass, highest: float) -> Case:
     score = _score(this)
     if not score.tracks:
         return _judged(False, "there is no track", itstracks=0)
@@ -150,17 +140,17 @@ def _fake_rate(this: Pass, highest: float) -> _Finding:
     return _judged(at_best <= highest, message, itstracks=score.tracks, itsfakerate=score.fake_rate)
 
 
-def _momentum(this: Pass) -> _Finding:
+def _momentum(this: Pass) -> Case:
     """The right clusters are found in a wrong field too."""
     score, (low, high) = _score(this), _PULL_WIDTHS
     if score.long_particles < _PARTICLES_FOR_A_PULL:
-        return _Finding(SKIPPED, f"the width of the q/pT pull needs {_PARTICLES_FOR_A_PULL:,} particles")
+        return Case("", "", SKIPPED, f"the width of the q/pT pull needs {_PARTICLES_FOR_A_PULL:,} particles")
     message = f"the q/pT pull has a width of {score.q2pt_pull_width:.2f}; the bounds are {low} and {high}"
     return _judged(low <= score.q2pt_pull_width <= high, message)
 
 
-def _same_tracks(this: Pass, other: Pass) -> _Finding:
-    tracks = 0
+def _same_tracks(this: Pass) -> Case:
+    tracks, other = 0, stages.NOGPU if this.mode == "sync" else stages.ASYNC
     for ours, theirs in itertools.zip_longest(read_tracks(this.tracks), read_tracks(other.tracks)):
         if ours is None or theirs is None:
             return _judged(False, f"{this.tracks} and {other.tracks} differ in their number of timeframes")
@@ -171,7 +161,8 @@ def _same_tracks(this: Pass, other: Pass) -> _Finding:
     return _judged(tracks, f"{tracks:,} tracks and their vertices, bit for bit")
 
 
-def _same_bytes(name: str, other: str) -> _Finding:
+def _same_timeframes(this: Pass) -> Case:
+    name, other = this.timeframes, stages.NOGPU.timeframes
     with reading(f"{name} or {other}"):
         is_same = filecmp.cmp(name, other, shallow=False)
     return _judged(is_same, f"{name} {'equals' if is_same else 'differs from'} {other}")

@@ -75,8 +75,8 @@ class _Test:
             signal.signal(number, self._on_signal)
         reports = Outputs()
         for path in [reports.reserve(Path(name), kind) for name, kind in _REPORTS.items()]:
-            with writing(path), suppress(FileNotFoundError):
-                path.unlink()  # it would speak for another run
+            with writing(path):
+                path.unlink(missing_ok=True)  # it would speak for another run
         simulation, *others = self._planned
         if self._passes(simulation) and others:
             *passes, checks, page = others
@@ -100,39 +100,26 @@ class _Test:
 
     def _passes(self, stage: Stage) -> bool:
         if self._signal:
-            self._cases[stage.name] = Case(
-                _STAGES, stage.name, FAILED, f"{signal.Signals(self._signal).name} came first"
-            )
-            return False
+            case = Case(_STAGES, stage.name, FAILED, f"{signal.Signals(self._signal).name} came first")
+        else:
+            earlier = _written_at(log := Path(stage.log))
+            case = _case_of(stage, exit_code=self._run_wrapped(stage), has_run=_written_at(log) != earlier)
+        if case.details:
+            click.echo(case.details)
+        self._cases[stage.name] = case
+        return case.outcome == PASSED
+
+    def _run_wrapped(self, stage: Stage) -> int:
         options = [f"--input={name}" for name in (*stage.inputs, _INSTALLATION)]
         options += [f"--output={name}" for name in stage.outputs]
-        log, environment = (
-            Path(stage.log),
-            self._environment | ({} if stage.may_be_skipped else {"JOBUTILS_SKIPDONE": "0"}),
-        )
-        earlier = _written_at(log)
         self._wrapper = subprocess.Popen(
             ["o2flow-taskwrapper", *options, stage.log, stage.command],
-            env=environment,
+            env=self._environment | ({} if stage.may_be_skipped else {"JOBUTILS_SKIPDONE": "0"}),
             stdin=subprocess.DEVNULL,
             start_new_session=True,  # so it gets each signal once, from here
             preexec_fn=partial(die_with_parent, os.getpid()),
         )
-        code, has_run = self._wrapper.wait(), _written_at(log) != earlier
-        case = Case(_STAGES, stage.name, FAILED if code else PASSED)
-        if (has_run or not code) and (usage := Usage.read(log)):
-            figures = {"maxmem": usage.peak_memory_mb, "avgmem": usage.mean_memory_mb, "cputime": usage.cpu_seconds}
-            case = replace(case, seconds=usage.wall_seconds, figures=figures)
-        if code:
-            case = replace(case, message=f"the task wrapper has exited with {code}")
-            with suppress(OSError), log.open("rb") as stream:
-                if has_run and (summary := summarise(stream)).headline:
-                    case = replace(case, message=summary.headline, details=summary.report(stage.log))
-                    click.echo(case.details)
-        elif not has_run:
-            case = replace(case, message=f"finished in an earlier run, as {beside(log, 'done')} says")
-        self._cases[stage.name] = case
-        return not code
+        return self._wrapper.wait()
 
     def _write_junit(self, cases: Sequence[Case]) -> None:
         provenance = Provenance(("o2flow-full-system-test",), self._settings.sample.provenance.settings)
@@ -167,6 +154,19 @@ class _Test:
             verdict = f"Full system test passed {'on the CPU and the GPU' if self._settings.gpu else 'on the CPU'}"
         click.echo(f"{verdict}, after {seconds:.0f} s. See {reports}")
         return 128 + self._signal if self._signal and failed else int(bool(failed))
+
+
+def _case_of(stage: Stage, exit_code: int, has_run: bool) -> Case:
+    log, case = Path(stage.log), Case(_STAGES, stage.name, FAILED if exit_code else PASSED)
+    if (has_run or not exit_code) and (usage := Usage.read(log)):
+        figures = {"maxmem": usage.peak_memory_mb, "avgmem": usage.mean_memory_mb, "cputime": usage.cpu_seconds}
+        case = replace(case, seconds=usage.wall_seconds, figures=figures)
+    if not exit_code:
+        return case if has_run else replace(case, message=f"finished in an earlier run, as {beside(log, 'done')} says")
+    with suppress(OSError), log.open("rb") as stream:
+        if has_run and (summary := summarise(stream)).headline:
+            return replace(case, message=summary.headline, details=summary.report(stage.log))
+    return replace(case, message=f"the task wrapper has exited with {exit_code}")
 
 
 def _written_at(log: Path) -> int | None:

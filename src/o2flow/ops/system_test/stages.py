@@ -2,7 +2,6 @@
 
 import shlex
 import sys
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME
@@ -25,38 +24,18 @@ class Stage(NamedTuple):
     may_be_skipped: bool = True
 
 
-@dataclass(frozen=True)
 class Pass:
-    """One reconstruction of the sample."""
+    """One reconstruction of the sample, with the names of its files."""
 
-    name: str
-    mode: str
-    on_gpu: bool
-
-    def _file(self, stem: str, suffix: str) -> str:
-        """The final pass has the usual names."""
-        return f"{stem}{suffix}" if self == ASYNC else f"{stem}_{self.name}{suffix}"
-
-    @property
-    def tracks(self) -> str:
-        return self._file("o2trac_its", ".root")
-
-    @property
-    def histograms(self) -> str:
-        return self._file("its-qc", ".root")
-
-    @property
-    def report(self) -> str:
-        return f"reco_{self.name}.json"
-
-    @property
-    def timeframes(self) -> str:
-        """What a synchronous pass writes, and an asynchronous one reads."""
-        return "timeframes_WITHGPU.o2tf" if self.on_gpu else "timeframes.o2tf"
-
-    @property
-    def tpc_clusters(self) -> str:
-        return self._file("tpc-native-clusters", ".root")
+    def __init__(self, name: str, mode: str, on_gpu: bool) -> None:
+        self.name, self.mode, self.on_gpu = name, mode, on_gpu
+        mark = "" if name == "ASYNC" else f"_{name}"  # the final pass has the usual names
+        self.tracks = f"o2trac_its{mark}.root"
+        self.tpc_clusters = f"tpc-native-clusters{mark}.root"
+        self.histograms = f"its-qc{mark}.root"
+        self.report = f"reco_{name}.json"
+        # A synchronous pass writes it, and an asynchronous one reads it.
+        self.timeframes = "timeframes_WITHGPU.o2tf" if on_gpu else "timeframes.o2tf"
 
 
 NOGPU, WITHGPU = Pass("NOGPU", "sync", False), Pass("WITHGPU", "sync", True)
