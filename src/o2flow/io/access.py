@@ -4,8 +4,8 @@ import stat
 import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
-from typing import BinaryIO
 
 from o2flow.errors import FormatError, UserError
 
@@ -46,7 +46,7 @@ def writing(path: str | Path) -> Iterator[None]:
         raise UserError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def open_regular_file(path: Path) -> BinaryIO:
+def open_regular_file(path: Path) -> BufferedReader:
     """Opening a named pipe would wait for ever, so look first."""
     mode = path.stat().st_mode
     if not stat.S_ISREG(mode):

@@ -2,7 +2,6 @@
 
 import array
 import os
-import stat
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from o2flow.errors import FormatError, UserError
-from o2flow.io.access import writing
+from o2flow.io.access import open_regular_file, writing
 from o2flow.io.cut_files import warn_if_cut
 from o2flow.io.kinds import TIMEFRAME_MAGIC
 from o2flow.messages.arrays import Array
@@ -72,9 +71,7 @@ class TimeframeFile:
         self._offsets = array.array("q", [_START])
         self.tf_counters = range(0)  # from the lowest to the highest
         with self._reading():
-            if not stat.S_ISREG(path.stat().st_mode):
-                raise FormatError("it is not a regular file")
-            self._stream = path.open("rb")
+            self._stream = open_regular_file(path)
             try:
                 self._check_version()
                 with suppress(*([UserError] if may_be_cut else [])):

@@ -35,8 +35,7 @@ class Facts:
         return [getattr(self, name) for name in TIMEFRAME_COUNTS]
 
     def note_run(self, number: int) -> None:
-        if number not in self.run_numbers:
-            self.run_numbers = tuple(sorted({*self.run_numbers, number}))
+        self.run_numbers = tuple(sorted({*self.run_numbers, number}))
 
 
 def joined(one: Facts, other: Facts) -> Facts:

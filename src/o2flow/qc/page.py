@@ -1,8 +1,8 @@
 """The QC page: one HTML file, with its pictures inside and no script."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import jinja2
 from matplotlib.figure import Figure
@@ -19,15 +19,13 @@ _TEMPLATE = Path(__file__).with_name("page.html")
 _Plots = Iterator[tuple[str, Figure | None]]
 
 
-@dataclass(frozen=True)
-class _Picture:
+class _Picture(NamedTuple):
     caption: str
     url: str
     columns: int
 
 
-@dataclass(frozen=True)
-class _TimeRow:
+class _TimeRow(NamedTuple):
     name: str
     is_stage: bool
     milliseconds: list[float | None]  # by run
@@ -44,14 +42,7 @@ def render_page(runs: Sequence[Run], cases: Sequence[Case] = (), provenance: Pro
         "tpc": _tpc,
     }
     with page_style():
-        shown = {
-            name: [
-                _Picture(caption, as_data_url(figure), round(figure.get_figwidth() / WIDTH))
-                for caption, figure in section(runs)
-                if figure
-            ]
-            for name, section in sections.items()
-        }
+        shown = {name: _gallery(section(runs)) for name, section in sections.items()}
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     by_run, overview = [key_figures(run) for run in runs], runs[0].facts.overview
     return environment.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
@@ -65,6 +56,11 @@ def render_page(runs: Sequence[Run], cases: Sequence[Case] = (), provenance: Pro
         provenance=provenance,
         failures=[case for case in cases if case.outcome == FAILED],
     )
+
+
+def _gallery(section: _Plots) -> list[_Picture]:
+    figures = ((caption, figure) for caption, figure in section if figure)
+    return [_Picture(caption, as_data_url(each), round(each.get_figwidth() / WIDTH)) for caption, each in figures]
 
 
 def _tracks(runs: Sequence[Run]) -> _Plots:
@@ -106,17 +102,13 @@ def _display(runs: Sequence[Run]) -> _Plots:
         shown, total = len(display.tracks["pt"]), display.tracks_in_frame
         drawn = f"{shown:,} of its {total:,} tracks" if shown < total else f"its {total:,} tracks"
         place = f"frame {display.frame} of timeframe {display.tf_counter}"
-        yield (
-            f"The fullest readout frame in xy and rz ({place}): {drawn}, and its vertices",
-            pictures.event_display(display),
-        )
+        caption = f"The fullest readout frame in xy and rz ({place}): {drawn}, and its vertices"
+        yield caption, pictures.event_display(display)
 
 
 def _tpc(runs: Sequence[Run]) -> _Plots:
-    yield (
-        "Clusters per pad and timeframe, by sector and pad row; white rows have none",
-        pictures.tpc_end_plates(runs[0]),
-    )
+    caption = "Clusters per pad and timeframe, by sector and pad row; white rows have none"
+    yield caption, pictures.tpc_end_plates(runs[0])
     yield "The same, averaged over the sectors", plots.tpc_rows(runs)
 
 
@@ -124,9 +116,8 @@ def _time_rows(runs: Sequence[Run]) -> list[_TimeRow]:
     rows: dict[str, dict[str | None, _TimeRow]] = {}
     for number, run in enumerate(runs):
         for device in run.facts.overview.devices if run.facts.overview else ():
-            for stage, milliseconds in (
-                ((None, device.milliseconds), *device.stages.items()) if device.timeframes else ()
-            ):
+            times = [(None, device.milliseconds), *device.stages.items()] if device.timeframes else []
+            for stage, milliseconds in times:
                 blank = _TimeRow(stage or device.name, bool(stage), [None] * len(runs))
                 rows.setdefault(device.name, {}).setdefault(stage, blank).milliseconds[number] = milliseconds
     return [row for of_device in rows.values() for row in of_device.values()]

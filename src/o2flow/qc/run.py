@@ -59,14 +59,10 @@ _AXES: dict[str, list[Any]] = {
 }
 
 
-def empty_histograms() -> dict[str, Hist]:
-    return {name: Hist(*axes) for name, axes in _AXES.items()}
-
-
 @dataclass(frozen=True)
 class Run:
     facts: Facts
-    histograms: dict[str, Hist] = field(default_factory=empty_histograms)
+    histograms: dict[str, Hist] = field(default_factory=lambda: {name: Hist(*axes) for name, axes in _AXES.items()})
 
     def joined_with(self, other: "Run") -> "Run":
         histograms = {name: each + other.histograms[name] for name, each in self.histograms.items()}

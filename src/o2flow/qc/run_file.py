@@ -100,7 +100,7 @@ def _is_of_first_format(facts_text: str) -> bool:
 
 
 def _facts(text: str) -> Facts:
-    facts = msgspec.convert({name: value for name, value in json.loads(text).items() if name != "version"}, Facts)
+    facts = msgspec.convert(json.loads(text), Facts)
     if facts.display:
         _check_display(facts.display)
     return facts
