@@ -69,6 +69,11 @@ def on_gpu(gpu, sample, keys, timeframe=None, **how):
     return run(sample, keys, timeframe, backend=backend, **how)
 
 
+@pytest.fixture(autouse=True)
+def streams_share_even_a_small_timeframe(monkeypatch):
+    monkeypatch.setattr("o2flow.its.clustering.decoding.LEAST_SHARE", 1)
+
+
 def test_each_stage_of_each_iteration_gets_its_own_shape():
     backend, keys = NotingBackend(), OWN_KEYS | {TRACKER + "doUPCIteration": 1}
     run(small_sample(), keys, backend=backend)

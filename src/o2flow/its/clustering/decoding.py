@@ -18,6 +18,7 @@ from o2flow.errors import UserError
 from o2flow.its.records import SPACE_POINT, Conditions, cluster_fields
 from o2flow.messages.table import Table
 
+LEAST_SHARE = 1_000_000  # Of clusters. Asking for a smaller one takes the host longer than its overlap saves.
 _CHECK = dtype_of("its::DecodeCheck")
 
 
@@ -59,7 +60,8 @@ class Decoder:
         backend, kernels, count = self._backend, self._kernels, len(compact)
         clusters = backend.empty_table(room := max(count, room), compact.dtype)
         decoded = SpacePoints(backend.empty(room, SPACE_POINT), backend.upload(frame_starts), backend.empty(room, "u1"))
-        findings, shares = backend.zeros(_CHECK.itemsize // 4 + 1, np.int32), max(backend.streams - 1, 1)
+        findings = backend.zeros(_CHECK.itemsize // 4 + 1, np.int32)
+        shares = max(min(backend.streams - 1, count // LEAST_SHARE), 1)
         found, needed = findings[:-1].view(_CHECK), findings[-1:]
         bounds = [count * share // shares for share in range(shares + 1)]
         columns = [(clusters[name], compact[name]) for name in compact.dtype.names or ()]

@@ -15,8 +15,8 @@ struct CompactCluster {
   u16 chip;
 
   O2FLOW_FN static CompactCluster load(const Table<const CompactCluster>& table, int row) {
-    const u32 data = table.column<u32>(0)[row];
-    return {u16(data), u16(data >> 16), table.column<u16>(sizeof data)[row]};
+    const u32 word = table.column<u32>(0)[row];
+    return {u16(word), u16(word >> 16), table.column<u16>(sizeof word)[row]};
   }
 
   O2FLOW_FN u32 data() const { return u32(data_high) << 16 | data_low; }
