@@ -8,7 +8,8 @@ import json
 from pathlib import Path
 from pkgutil import resolve_name
 
-from o2flow.devices.dpl.file_group_specs import COUNTS_FILE, FILES, INPUT_OPTIONS, READER
+from o2flow.devices.catalogue import declare
+from o2flow.devices.dpl.file_group_specs import COUNTS_FILE, FILES, INPUT_OPTIONS
 from o2flow.framework.device import Context, Source, Timeframes
 from o2flow.framework.processes.whole_files import write_whole
 
@@ -19,11 +20,11 @@ class FileGroup(Source):
         self._counts: list[int] = []
 
     def timeframes(self) -> Timeframes:
-        options = self._context.options
+        options, built_in = self._context.options, self._context.spec.built_in
         for name in json.loads(options[FILES]):
             context = copy.copy(self._context)
-            context.options = {**options, INPUT_OPTIONS[options[READER]].name: name}
-            reader: Source = resolve_name(options[READER])(context)
+            context.options = {**options, INPUT_OPTIONS[built_in[0]].name: name}
+            reader: Source = resolve_name(declare(built_in).implementation)(context)
             self._counts.append(0)
             for timeframe in reader.timeframes():
                 self._counts[-1] += 1

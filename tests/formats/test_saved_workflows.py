@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 
 import pytest
 
-from o2flow.devices.catalogue import CATALOGUE
+from o2flow.devices.catalogue import CATALOGUE, declare
 from o2flow.devices.its.specs import CLUSTER_READER, TRACKER
 from o2flow.devices.saved_workflows import from_json
 from o2flow.errors import UserError
@@ -46,6 +46,16 @@ def test_the_old_workflows_have_both_versions_and_every_stable_name_of_that_rele
     assert {json.loads(text)["version"] for text in OLD.values()} == {2, 3}
     assert len({device.built_in[0] for device in devices} & CATALOGUE.keys()) == 23
     assert all(callable(resolve_name(device.implementation)) for device in devices)
+
+
+def test_each_declaration_is_in_the_catalogue_under_a_stable_name_of_its_own():
+    subjects = [file.parent.name for file in (HERE.parents[1] / "devices").glob("*/specs.py")]
+    values = [each for name in subjects for each in vars(resolve_name(f"o2flow.devices.{name}.specs")).values()]
+    specs = [each for each in values if isinstance(each, DeviceSpec)]
+
+    assert TRACKER in specs
+    for spec in specs:  # one that takes a --dataspec gets its `built_in` with that
+        assert declare(spec.built_in) == spec if spec.built_in else declare([spec.name, "*"]).name == spec.name
 
 
 def test_an_old_workflow_with_users_devices_runs(tmp_path):

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from o2flow.devices.ctf.copies import CopyCommand
 from o2flow.devices.ctf.specs import FILE_REGEX
-from o2flow.devices.dpl.file_group_specs import CTF_READER
 from o2flow.errors import UserError, without_passwords
 from o2flow.framework.log import log
 from o2flow.io.input_lists import Inputs
@@ -35,7 +34,7 @@ def list_inputs(template: Template, arguments: Sequence[str], file_regex: str | 
     """In the user's order, and each once."""
     if bool(arguments) == bool(template.named_input):
         raise UserError(f"name the files either as arguments of o2flow-farm or with --{template.input_option.name}")
-    reads_ctf = template.reader.implementation == CTF_READER
+    reads_ctf = template.reader.built_in[0] == "ctf-reader"
     is_copied = CopyCommand(template.reader_options).takes if reads_ctf else lambda _: False
     inputs = Inputs(
         arguments or [template.named_input or ""],

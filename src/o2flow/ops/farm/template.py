@@ -8,7 +8,7 @@ from pathlib import Path
 
 from o2flow.devices.common.backend_option import BACKENDS, GPU_DEVICE
 from o2flow.devices.common.paths import INPUT_DIR, OUTPUT_DIR
-from o2flow.devices.dpl.file_group_specs import FILE_GROUP, FILES, INPUT_OPTIONS, READER
+from o2flow.devices.dpl.file_group_specs import FILE_GROUP, FILES, INPUT_OPTIONS
 from o2flow.errors import UserError
 from o2flow.framework.conditions.settings import USAGE_FILE
 from o2flow.framework.conditions.usage import Usage, first_change
@@ -44,7 +44,7 @@ class Template:
         check_whole_pipe(workflow, configuration)
         topology = build_topology(workflow.devices)
         self.reader = _only_reader(topology.devices)
-        self.input_option = INPUT_OPTIONS[self.reader.implementation]
+        self.input_option = INPUT_OPTIONS[self.reader.built_in[0]]
         self.reader_options = configuration.device_options[self.reader.name]
         for option, reason in _REFUSED.items():
             if configuration[option] != option.default:
@@ -98,7 +98,7 @@ class Template:
     def plan_for(self, files: Sequence[str]) -> Plan:
         topology, configuration, name = self._plan.topology, self._plan.configuration, self.reader.name
         devices = [replace(each, implementation=FILE_GROUP) if each.name == name else each for each in topology.devices]
-        own = configuration.device_options[name] | {READER: self.reader.implementation, FILES: json.dumps(list(files))}
+        own = configuration.device_options[name] | {FILES: json.dumps(list(files))}
         return Plan(
             replace(topology, devices=tuple(devices)),
             replace(configuration, device_options=configuration.device_options | {name: own}),
@@ -107,7 +107,7 @@ class Template:
 
 def _only_reader(devices: Sequence[DeviceSpec]) -> DeviceSpec:
     sources = [device for device in devices if not device.inputs]
-    if len(sources) != 1 or sources[0].implementation not in INPUT_OPTIONS:
+    if len(sources) != 1 or not sources[0].built_in or sources[0].built_in[0] not in INPUT_OPTIONS:
         raise UserError(
             "the workflow must have one source, a reader of CTF, cluster or timeframe files, "
             f"but it has {' and '.join(source.name for source in sources)}"
