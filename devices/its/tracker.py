@@ -60,8 +60,6 @@ class TrackerDevice(OverlappingProcessor):
         # A timeframe has one output memory, and the TPC's clusters are larger.
         self._output_memory = HostBuffer().take if hosts_tpc(context.options) else context.output_memory
         self._note_stage_times = context.note_stage_times
-        # A workflow that an earlier release has saved declares fewer.
-        self._outputs = {spec.binding for spec in context.spec.outputs}
         self._conditions: dict[str, Any] = {}
         self._has_new_conditions = False
         self._health = HealthLog(settings)
@@ -103,7 +101,6 @@ class TrackerDevice(OverlappingProcessor):
             outputs["vertex_labels"], outputs["vertex_purities"] = label_vertices(
                 len(outputs["vertices"]), contributors["vertex"], contributors["cluster"], labels
             )
-        outputs = {binding: array for binding, array in outputs.items() if binding in self._outputs}
         if why_dropped:
             raise Drop(why_dropped, stand_in=outputs)
         return outputs
