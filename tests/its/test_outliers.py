@@ -1,6 +1,12 @@
 """Clusters that may be another particle's, and the residuals that judge them."""
 
 import ctypes
+import re
+import subprocess
+import sys
+import tomllib
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,7 +15,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from its_runs import points_of, simulated, tracker_of
 
+from o2flow.compute.cpu import CpuBackend
+from o2flow.compute.headers import constant, dtype_of
 from o2flow.its.records import Points
+from o2flow.its.settings import make_settings
+from o2flow.its.tracker import Tracker
 
 SOURCE = """
 #include "its/finding/kinks.h"
@@ -31,7 +41,7 @@ extern "C" float residuals(int points, const float* kinks, const float* inverse_
   return own(chi2);
 }
 """
-MAX_LAYERS = 12
+MAX_LAYERS = constant("its::kMaxLayers")
 
 
 @pytest.fixture(scope="module")
@@ -128,3 +138,30 @@ def test_an_outlier_goes_and_no_other(tracks_after, layer, edit):
 @pytest.mark.parametrize("edit", [with_twins(depth=0.03), with_pixels(6)], ids=["an overlap", "a large cluster"])
 def test_a_plausible_cluster_stays(tracks_after, edit):
     assert (tracks_after(6, edit)[1] >= 0).all()
+
+
+def outliers_dropped(**weights):
+    sample, settings = simulated(events=40, frames=16, seed=31), make_settings("async", "pp", {})
+    tracker = Tracker(CpuBackend(), replace(settings, outlier_weights={**settings.outlier_weights, **weights}))
+    tracker.set_conditions(sample.conditions)
+    return tracker.run(sample.timeframes[0].clusters)[1].overall.counts["outliers"]
+
+
+def test_the_configured_weights_decide():
+    assert set(make_settings("async", "pp", {}).outlier_weights) == set(dtype_of("its::OutlierWeights").names)
+    assert outliers_dropped(drop=np.inf, drop_if_complete=np.inf) == 0 < outliers_dropped()
+    assert outliers_dropped(constant=-3) > 3 * outliers_dropped()
+
+
+def test_the_script_fits_weights_that_explain_its_sample_better_than_the_shipped_ones(tmp_path):
+    script, output = Path(__file__).parents[2] / "scripts/fit_outlier_weights.py", tmp_path / "weights.toml"
+
+    text = subprocess.check_output([sys.executable, script, "--size", "0.03", "--output", output], text=True)
+
+    shipped, fitted = map(float, re.search(r"ln likelihood +(\S+) +(\S+)", text).groups())
+    value, error = map(float, re.search(r"per_misfit +\S+ +(\S+) ± (\S+)", text).groups())
+    written = {name: one for table in tomllib.loads(output.read_text()).values() for name, one in table.items()}
+    assert fitted > shipped
+    assert value > 3 * error > 0  # Wrong hits fit worse.
+    assert written["per_misfit"] == pytest.approx(value, rel=0.01)
+    assert outliers_dropped(**written) < outliers_dropped()  # The simulation has no delta electrons to guard against.

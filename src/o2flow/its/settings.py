@@ -73,6 +73,7 @@ class Settings:
     detector: Detector
     vertexer: VertexerSettings
     iterations: tuple[Iteration, ...]
+    outlier_weights: Mapping[str, float]
     fit: FitSettings
     mask: MaskSettings
     extra_variances_y: tuple[float, ...]
@@ -143,6 +144,7 @@ def make_settings(
         detector=detector,
         vertexer=_vertexer(beam_type, mode, keys),
         iterations=iterations,
+        outlier_weights={name: one for table in load_config("its_outliers").values() for name, one in table.items()},
         fit=_fit(keys, detector),
         mask=_mask(keys, detector),
         extra_variances_y=per_layer("sysErrY2"),

@@ -6,25 +6,16 @@
 
 namespace its {
 
-// The logarithm of the odds that a cluster is a wrong hit is a sum of these. docs/tracking.md says where they come
-// from.
-constexpr float kWrongHitScore = -6.3f;
-constexpr float kPerExcessSize = 3.2f, kPerMisfit = 1.7f;
-constexpr float kEndsEarlyScore = 2.f, kStopsScore = 1.8f, kBeginsLateScore = 1.2f;
-constexpr float kBesideCompetitorScore = 2.2f;  // Where there is one delta electron, there may be more.
-constexpr float kPerHoleScore = 1.5f;           // Between the outermost cluster and the next.
-constexpr float kCompetitorPerExcessSize = 2.5f;
-constexpr float kWeightOfPion = 1.5f;  // In degrees of freedom, against the scattering that the track itself shows.
+// configs/its_outliers.toml describes the members, and gives their values.
+struct OutlierWeights {
+  float constant, per_excess_size, per_misfit, ends_early, stops, per_hole, begins_late, beside_competitor;
+  float swap_per_excess_size, pion_prior;
+  float max_extra_chi2, max_distance, max_depth;
+  float drop, drop_if_complete, reject, reject_if_outer;
+};
 
-// The odds from which a cluster is given up. A track with every layer is worth a greater risk.
-constexpr float kOutlierOdds = 0.1f, kOutlierOddsIfComplete = 0.33f;
-// A track that cannot spare the cluster is given up at these. One on the outer layers is mostly a secondary's, and
-// those are too rare to lose lightly.
-constexpr float kFakeOdds = 0.3f, kFakeOddsIfOuter = 0.6f;
-
-// A free hit is a competitor if it fits no worse than this, lies so near, and is on the same sensor. One on an
-// overlapping sensor is the same particle's.
-constexpr float kCompetitorChi2 = 20.f, kCompetitorReach = 0.3f, kSensorDepth = 0.01f;
+constexpr float kLargestChi2 = 1e6f;  // Keeps the odds finite.
+constexpr float kTailChi2 = 6.f;      // Beyond it the residuals' density falls as a power, as in heavy_tail.
 
 // The free cluster that fits best in a point's stead.
 struct Competitor {
@@ -37,11 +28,12 @@ class OutlierFinder {
  public:
   // `found_layers` has a bit for each layer that the track has had. A dropped cluster leaves no hole and no new end.
   O2FLOW_FN OutlierFinder(const TrackPoints& track, Ints found_layers, const HitTable& unused, const Model& model,
-                          Floats curvature, Competitor* competitors)
+                          const OutlierWeights& weights, Floats curvature, Competitor* competitors)
       : track(track),
         found_layers(found_layers),
         unused(unused),
         model(model),
+        weights(weights),
         line(track, model, curvature),
         competitors(competitors) {
     for (int place = 0; place < line.most_points; ++place) {
@@ -50,12 +42,16 @@ class OutlierFinder {
   }
 
   // The layer of the cluster that is likeliest a wrong hit, and the odds of that.
-  O2FLOW_FN Ints worst_layer(Mask wanted, Floats& odds) const {
+  O2FLOW_FN Ints worst_layer(Mask wanted, Floats& odds, Span<float> all_odds) const {
     Ints worst = track.innermost();
     odds = 0.f;
     for (int place = 0; place < line.most_points; ++place) {
       wanted = wanted && place < track.length;
       const Floats own_odds = odds_of(wanted, place);
+      if (all_odds.size) {
+        const Ints entry = track.first_cluster + line.points[place].layer();
+        each_lane(wanted, [&](Own own) { all_odds[own(entry)] = own(own_odds); });
+      }
       const Mask is_worse = wanted && own_odds > odds;
       odds = where(is_worse, own_odds, odds), worst = where(is_worse, line.points[place].layer(), worst);
     }
@@ -69,6 +65,7 @@ class OutlierFinder {
   const HitTable& unused;
   const DeadParts dead{unused.coverage()};
   const Model& model;
+  const OutlierWeights& weights;
   const BrokenLine line;
   Competitor* const competitors;
   Ints pixels = 0;
@@ -79,19 +76,22 @@ class OutlierFinder {
     const Floats usual_pixels = 1.f + to_float(pixels - point.pixels()) / to_float(track.length - 1);
     const auto excess_size = [&](Ints size) { return logarithm(at_least(to_float(size) / usual_pixels, 1.f)); };
     const Floats chi2 = line.left[place].chi2() + line.z[place].chi2();
+    const Floats freedom = to_float(2 * (track.length - 1) - kParameters);  // Of the other points.
     // A slow kaon or proton misses everywhere, and the other points tell by how much.
-    const Floats scale = (kWeightOfPion + line.chi2 - chi2) / (kWeightOfPion + to_float(2 * track.length - 7));
-    const Floats misfit = logarithm(1.f + at_most(chi2 / at_least(scale, 1.f), 1e6f) * (1.f / 6.f));
+    const Floats scale = (weights.pion_prior + line.chi2 - chi2) / (weights.pion_prior + freedom);
+    const Floats misfit = logarithm(1.f + at_most(chi2 / at_least(scale, 1.f), kLargestChi2) * (1.f / kTailChi2));
     const Floats own_excess = excess_size(point.pixels());
-    const Floats score =
-        kWrongHitScore + kPerExcessSize * own_excess + kPerMisfit * misfit + score_of_end(point, layer);
-    if (!find_competitors(wanted, place, layer, chi2 + kCompetitorChi2)) return exponential(score);
+    const Floats score = weights.constant + weights.per_excess_size * own_excess + weights.per_misfit * misfit +
+                         score_of_end(point, layer);
+    if (!find_competitors(wanted, place, layer, chi2 + weights.max_extra_chi2)) return exponential(score);
     const Floats competitor_chi2 = gather(&competitors->chi2, 2 * lane_numbers());
     const Floats larger = own_excess - excess_size(gather(&competitors->pixels, 2 * lane_numbers()));
-    const Floats beside = kBesideCompetitorScore * at_most(1.f - (competitor_chi2 - chi2) / kCompetitorChi2, 1.f);
+    const Floats beside =
+        weights.beside_competitor * at_most(1.f - (competitor_chi2 - chi2) / weights.max_extra_chi2, 1.f);
     const Floats swapped =
-        exponential(kCompetitorPerExcessSize * larger) * heavy_tail(chi2) / heavy_tail(competitor_chi2);
-    return where(competitor_chi2 < chi2 + kCompetitorChi2, exponential(score + beside) + swapped, exponential(score));
+        exponential(weights.swap_per_excess_size * larger) * heavy_tail(chi2) / heavy_tail(competitor_chi2);
+    return where(competitor_chi2 < chi2 + weights.max_extra_chi2, exponential(score + beside) + swapped,
+                 exponential(score));
   }
 
   O2FLOW_FN Floats score_of_end(const Points& point, const Layers& own) const {
@@ -103,7 +103,7 @@ class OutlierFinder {
       return dead.hold(other, layer, point.x, point.y, z_on(layer));
     };
     const Mask begins_late = inside == 0 && number > 0 && !is_dead(number - 1);
-    const Floats as_first = where(begins_late, Floats(kBeginsLateScore), 0.f);
+    const Floats as_first = where(begins_late, Floats(weights.begins_late), 0.f);
     const Mask is_last = inside != 0 && (found_layers >> number) == 1;
     if (!any_lane(is_last)) return as_first;
     const auto expects_hit = [&](int other) {
@@ -113,19 +113,20 @@ class OutlierFinder {
     Floats score = 0.f;
     for (int other = 1; other < model.n_layers - 1; ++other) {
       const Mask is_hole = other > highest_bit(inside) && other < number && expects_hit(other);
-      score = where(is_hole, score + kPerHoleScore, score);
+      score = where(is_hole, score + weights.per_hole, score);
     }
     const int last = model.n_layers - 1;
-    const Floats stops = where(expects_hit(last), Floats(kStopsScore), 0.f);
+    const Floats stops = where(expects_hit(last), Floats(weights.stops), 0.f);
     const Mask is_at_end = number == last || (number == last - 1 && is_dead(last));
-    return where(is_last, where(is_at_end, score, score + kEndsEarlyScore + stops), as_first);
+    return where(is_last, where(is_at_end, score, score + weights.ends_early + stops), as_first);
   }
 
   // False if no lane has a free cluster that gets below `most_chi2`.
   O2FLOW_FN bool find_competitors(Mask wanted, int place, const Layers& layer, Floats most_chi2) const {
     const Points& points = line.points[place];
     const Residual &left = line.left[place], &z = line.z[place];
-    const Floats reach = at_most(2.f * square_root(most_chi2 * at_least(left.variance, z.variance)), kCompetitorReach);
+    const Floats reach =
+        at_most(2.f * square_root(most_chi2 * at_least(left.variance, z.variance)), weights.max_distance);
     const Window window{points.x, points.y, reach / layer.r_min, points.z - reach, points.z + reach};
     const Grids grid = unused.grid_beside(points.frame * kGridsPerFrame, points.layer());
     bool has_any = false;
@@ -144,7 +145,8 @@ class OutlierFinder {
       in_turn(at.is_real && is_near && fits, at.owner, [&](Own own) {
         const Direction<double> normal = direction_of<double>(own(point.alpha));
         Competitor& competitor = competitors[own(at.owner)];
-        if (!(own(chi2) < competitor.chi2 && magnitude(own(dx) * normal.cosine + own(dy) * normal.sine) < kSensorDepth))
+        if (!(own(chi2) < competitor.chi2 &&
+              magnitude(own(dx) * normal.cosine + own(dy) * normal.sine) < weights.max_depth))
           return;
         competitor = {own(chi2), track.points[unused.sources[own(at.index)].cluster].pixels()};
       });
@@ -155,8 +157,10 @@ class OutlierFinder {
 
 // One at a time, since a wrong hit makes its neighbours look bad too. A track that reaches into the next frame
 // is left alone: which clusters are free there depends on frames that its slice may lack.
+// `all_odds` is empty, or gets the odds by [track, layer], to which the weights can then be fitted.
 O2FLOW_KERNEL_ON_LANES(drop_outliers, Run run, const FoundTracks& found, Span<const SpacePoint> points,
-                       const HitTable& unused, const FitSetup& setup, const Tally& tally) {
+                       const HitTable& unused, const FitSetup& setup, const OutlierWeights& weights,
+                       Span<float> all_odds, const Tally& tally) {
   O2FLOW_LANES_LOCAL(CompetitorByLane, competitors);
   const Model& model = setup.model;
   Run left = run;
@@ -168,13 +172,13 @@ O2FLOW_KERNEL_ON_LANES(drop_outliers, Run run, const FoundTracks& found, Span<co
     const TrackPoints track(points, found, index, model.n_layers);
     const Mask wanted = (is_busy || is_fresh) && (records.flags & FoundTrack::kLeavesFrame) == 0;
     Floats odds;
-    const Ints worst =
-        OutlierFinder(track, records.layers, unused, model, records.curvature, competitors).worst_layer(wanted, odds);
-    const Floats outliers = where(track.length == model.n_layers, Floats(kOutlierOddsIfComplete), kOutlierOdds);
-    const Floats fake = where(track.has(model.n_layers - 1), Floats(kFakeOddsIfOuter), kFakeOdds);
+    const OutlierFinder finder(track, records.layers, unused, model, weights, records.curvature, competitors);
+    const Ints worst = finder.worst_layer(wanted, odds, all_odds);
+    const Floats threshold = where(track.length == model.n_layers, Floats(weights.drop_if_complete), weights.drop);
+    const Floats fake = where(track.has(model.n_layers - 1), Floats(weights.reject_if_outer), weights.reject);
     const Ints outermost_other = highest_bit(track.layers ^ (1 << worst));
     Ints has_dropped = 0;
-    each_lane(wanted && odds > outliers, [&](Own own) {
+    each_lane(wanted && odds > threshold, [&](Own own) {
       FoundTrack& record = found.tracks[own(index)];
       const TrackLimits& limits = setup.limits[record.iteration];
       if (own(track.length) > limits.min_length && limits.start_layers >> own(outermost_other) & 1) {

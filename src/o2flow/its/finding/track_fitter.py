@@ -31,6 +31,7 @@ class TrackFitter:
         self._backend, self._kernels = backend, backend.kernels("its")
         self._n_layers = len(settings.detector.layers)
         cuts = record("its::FitCuts", vars(settings.fit))
+        self._outlier_weights = record("its::OutlierWeights", settings.outlier_weights)
         inner_radii = model["layers"]["r_min"][: self._n_layers]
         material = upload_material(backend, settings.detector, settings.fit.material, inner_radii)
         rows = [
@@ -43,7 +44,8 @@ class TrackFitter:
         self._setup["limits"] = backend.upload_lasting(limits)
 
     def drop_outliers(self, decoded: SpacePoints, unused: HitTable, found: FoundTracks, tally: Array) -> None:
-        self._kernels.drop_outliers(found.items, found, decoded.points, unused.view, self._setup, tally)
+        inputs = (found, decoded.points, unused.view, self._setup, self._outlier_weights)
+        self._kernels.drop_outliers(found.items, *inputs, self._backend.empty(0, np.float32), tally)
 
     def fit(self, decoded: SpacePoints, found: FoundTracks, first_frame: int, first_cluster: int) -> FittedTracks:
         """Tracks come out in the order of their key clusters, and so of their frames."""
