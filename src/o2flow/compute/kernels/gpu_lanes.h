@@ -6,20 +6,23 @@ using Doubles = double;
 using Ints = int;
 using Mask = bool;
 
+O2FLOW_FN int count_bits(u32 bits) { return __popc(bits); }
+O2FLOW_FN int count_bits(u64 bits) { return __popcll(bits); }
+
 #ifdef __CUDACC__
 constexpr int kMostLanes = 32;
+using LaneBits = u32;
 O2FLOW_FN constexpr int lane_count() { return kMostLanes; }
 O2FLOW_FN u64 lane_bits(Mask mask) { return __ballot_sync(~0u, mask); }
 O2FLOW_FN u64 lanes_that_may_match(int key) { return __match_any_sync(~0u, key); }
-O2FLOW_FN int count_bits(u64 bits) { return __popc(u32(bits)); }
 O2FLOW_FN int word_from_lane(int word, int lane) { return __shfl_sync(~0u, word, lane); }
 O2FLOW_FN void sync_lanes() { __syncwarp(); }
 #else
 constexpr int kMostLanes = 64;
+using LaneBits = u64;
 O2FLOW_FN int lane_count() { return warpSize; }
 O2FLOW_FN u64 lane_bits(Mask mask) { return __ballot(mask); }
 O2FLOW_FN u64 lanes_that_may_match(int) { return ~0ull; }
-O2FLOW_FN int count_bits(u64 bits) { return __popcll(bits); }
 O2FLOW_FN int word_from_lane(int word, int lane) { return __shfl(word, lane); }
 O2FLOW_FN void sync_lanes() {
   __builtin_amdgcn_fence(__ATOMIC_ACQ_REL, "wavefront");
@@ -35,7 +38,7 @@ constexpr int kMostThreadsOnLanes = 256;
 
 O2FLOW_FN Ints lane_numbers() { return threadIdx.x % lane_count(); }
 O2FLOW_FN bool any_lane(Mask mask) { return lane_bits(mask) != 0; }
-O2FLOW_FN int count_lanes(Mask mask) { return count_bits(lane_bits(mask)); }
+O2FLOW_FN int count_lanes(Mask mask) { return count_bits(LaneBits(lane_bits(mask))); }
 O2FLOW_FN int of_lane(Ints value, int lane) { return word_from_lane(value, lane); }
 
 O2FLOW_FN Ints list_lanes(Mask mask) {
@@ -43,7 +46,7 @@ O2FLOW_FN Ints list_lanes(Mask mask) {
   int lane = 0;
   O2FLOW_UNROLL
   for (int step = lane_count() / 2; step > 0; step /= 2) {
-    if (count_bits(bits & ((1ull << (lane + step)) - 1)) <= lane_numbers()) lane += step;
+    if (count_bits(LaneBits(bits & ((1ull << (lane + step)) - 1))) <= lane_numbers()) lane += step;
   }
   return lane;
 }
@@ -111,7 +114,7 @@ template <class Work>
 O2FLOW_FN void in_turn(Mask mask, Ints key, Work work) {
   const u64 waiting = lane_bits(mask);
   if (!waiting) return;
-  const int ahead = count_bits(waiting & lanes_that_may_match(key) & ((1ull << lane_numbers()) - 1));
+  const int ahead = count_bits(LaneBits(waiting & lanes_that_may_match(key) & ((1ull << lane_numbers()) - 1)));
   for (int turn = 0; any_lane(mask && ahead >= turn); ++turn) each_lane(mask && ahead == turn, work);
 }
 

@@ -39,6 +39,16 @@ struct CellSlots {
 // Well above what the widest search expects by chance.
 constexpr int kMostHitsInRowOfTracklets = 768;
 
+// A window that holds too many chance hits is shrunk, in so many tries at most. Its area goes about as the square of
+// the curvature, and each try aims this much lower, so that one mostly does.
+constexpr int kWindowTries = 3;
+constexpr float kShrinkMargin = 0.8f;
+
+// A cosmic ray's tracklet is at most so steep, in dz/dr, and strays so far in azimuth, in rad, from a straight line.
+constexpr float kSteepestCosmicSlope = 3.f, kCosmicBendMargin = 0.1f;
+
+constexpr int kTrackletHits = 2, kCellHits = 3;
+
 struct Tracklet {
   Floats score;
   Ints outer, middle, origin, outer_grid, middle_layer, gaps;
@@ -82,7 +92,6 @@ class CellFinder {
 
   // For cosmic rays. Any hit that a straight line can reach makes a tracklet, weighted as for isotropic particles.
   O2FLOW_FN void try_anywhere(Mask wanted, Tracklet seed) {
-    constexpr float kSteepestSlope = 3.f, kBendMargin = 0.1f;
     const Hits outer = table.hit(seed.outer);
     const Ints outer_layer = layer_of_grid(seed.outer_grid);
     const Floats outer_radius = square_root(outer.x * outer.x + outer.y * outer.y);
@@ -90,9 +99,10 @@ class CellFinder {
     for (seed.middle_layer = outer_layer - 1; any_lane(wanted = wanted && may_search(seed)); seed.middle_layer -= 1) {
       const Layers layer = model.layer(seed.middle_layer);
       const Grids grid = table.grid_beside(seed.outer_grid, seed.middle_layer);
-      const Floats tangent = square_root(square(outer_radius) - square(layer.r_min)), half_z = kSteepestSlope * tangent;
-      const Window window{outer.x, outer.y, 2.f * kPi * turns_of(layer.r_min, tangent) + kBendMargin, outer.z - half_z,
-                          outer.z + half_z};
+      const Floats tangent = square_root(square(outer_radius) - square(layer.r_min)),
+                   half_z = kSteepestCosmicSlope * tangent;
+      const Window window{outer.x, outer.y, 2.f * kPi * turns_of(layer.r_min, tangent) + kCosmicBendMargin,
+                          outer.z - half_z, outer.z + half_z};
       const int cut = search(table, wanted, grid, layer, window, kMostHitsInRowIfNested, [&](const Visit& at) {
         const Hits from = at.owners(outer);
         const Floats distance2 = square(from.x - at.hit.x) + square(from.y - at.hit.y) + square(from.z - at.hit.z);
@@ -119,8 +129,9 @@ class CellFinder {
   const Span<int> has_cell;
   Queue<Tracklet> queue;
 
+  // Enough layers must be left for the rest of the shortest candidate.
   O2FLOW_FN Mask may_search(const Tracklet& seed) const {
-    return seed.middle_layer >= cuts.min_length - 2 && seed.gaps <= cuts.max_seed_gaps;
+    return seed.middle_layer >= cuts.min_length - kTrackletHits && seed.gaps <= cuts.max_seed_gaps;
   }
 
   O2FLOW_FN static void add_gap(Mask has_gap, Tracklet& seed) {
@@ -135,25 +146,27 @@ class CellFinder {
 
     // In a crowd, soft seeds would be mostly chance, and cost the most. They are given up, softest first.
     const Floats max_chance_hits = cuts.max_chance_hits * to_float(at_least(lines.origin.effort, 1));
-    Floats softest = cuts.max_curvature;
+    const Floats of_both_hits = 2.f * outers.variance_z();  // The middle one is taken to be like the outer one.
+    Floats max_k = cuts.max_curvature;
     Window window;
     for (int tries = 1;; ++tries) {
-      window = lines.window(layer, softest, cuts.n_sigma, 2.f * outers.variance_z());
+      window = lines.window(layer, max_k, cuts.n_sigma, of_both_hits);
       const Floats crowding = window.area(layer) * density / max_chance_hits;
       const Mask is_crowded = wanted && crowding > 1.f;
-      if (tries == 3) wanted = wanted && !is_crowded;
-      if (tries == 3 || !any_lane(is_crowded)) break;
-      softest = where(is_crowded, softest * (0.8f / square_root(crowding)), softest);
+      if (tries == kWindowTries) wanted = wanted && !is_crowded;
+      if (tries == kWindowTries || !any_lane(is_crowded)) break;
+      max_k = where(is_crowded, max_k * (kShrinkMargin / square_root(crowding)), max_k);
     }
 
     // Most hits fail, so the test is multiplied out as far as it goes, and the odds are squared to spare their roots.
-    const Floats max_k2 = square(lines.widened(softest, cuts.n_sigma));
+    const Floats max_k2 = square(lines.widened(max_k, cuts.n_sigma));
     const int cut = search(table, wanted, grid, layer, window, kMostHitsInRowOfTracklets, [&](const Visit& at) {
       const Hits &middle = at.hit, outer = at.owners(outers);
       const OriginRay line = at.owners(lines);
       const Floats z_low = at.owners(window.z_low), z_high = at.owners(window.z_high), limit = at.owners(max_k2);
       const Floats dx = middle.x - line.origin.x, dy = middle.y - line.origin.y;
       const Floats chord2 = square(outer.x - middle.x) + square(outer.y - middle.y);
+      // The circle through origin and both hits has k = 2 offset / (the product of the middle hit's two chords).
       const Floats k2_per_offset2 = 4.f / (chord2 * (dx * dx + dy * dy));
       const Floats k2 = k2_per_offset2 * square(dy * line.ux - dx * line.uy);
       const Floats share =
@@ -164,7 +177,7 @@ class CellFinder {
           at.is_real && middle.z > z_low && middle.z < z_high && k2 < limit && miss2 < square(cuts.n_sigma) * variance;
       if (!any_lane(fits)) return;
       const Floats chance2 = 2.f * kPi * variance * square(at.owners(density) * heavy_tail(miss2 / variance));
-      keep_likely(fits, at, seed, 0.5f * logarithm(k2_per_offset2 / (chance2 * rarity2(k2, model))));
+      keep_likely(fits, at, seed, 0.5f * logarithm(k2_per_offset2 / (chance2 * inverse_prior2(k2, model))));
     });
     cut_short += cut;
   }
@@ -190,7 +203,8 @@ class CellFinder {
           prediction.search(table, wanted, grid, layer, cuts.n_sigma, cuts.n_sigma_cell_z, kMostHitsInRowIfNested,
                             [&](const Visit& at, Floats gain) { keep_cell(at, seed, gain); });
       add_gap(prediction.expects_hit(dead, inner_layer, layer), seed);
-      wanted = wanted && prediction.arrives && seed.gaps <= cuts.max_seed_gaps && inner_layer > cuts.min_length - 3;
+      wanted =
+          wanted && prediction.arrives && seed.gaps <= cuts.max_seed_gaps && inner_layer > cuts.min_length - kCellHits;
       if (!any_lane(wanted)) return;
       const Mask arrives = road.skip(layer, model);
       wanted = wanted && arrives;

@@ -42,8 +42,8 @@ struct OriginList {
 };
 
 // The vertices of a crowded frame are too many to try and too close to tell apart, so its tracks come from the beam.
-constexpr int kEffortInCrowd = 16;
-constexpr float kLuminousSigmaZ = 6.f, kNSigmaInCrowd = 5.f;
+constexpr int kEffortInCrowd = 16;  // Multiplies the chance hits that a tracklet's window may hold.
+constexpr float kLuminousSigmaZ = 6.f, kNSigmaInCrowd = 5.f;  // cm, and the widest window in units of that.
 constexpr float kScoreInCrowd = 3.f;  // Lets seeds through that so wide an origin makes look like chance.
 
 O2FLOW_FN Origin origin_on_line(const Beam& beam, float z, float sigma_z, const IterationCuts& cuts, int effort) {
@@ -83,7 +83,8 @@ O2FLOW_KERNEL(origins_on_line, int frame, Span<const Beam> beams, float z, int a
               const IterationCuts& cuts, Span<Origin> origins, Span<int> frame_starts) {
   const int effort = is_crowded.size && is_crowded[frame] ? kEffortInCrowd : 1;
   origins[frame] = origin_on_line(beams[0], z, cuts.origin_sigma_z, cuts, effort);
-  if (anywhere) origins[frame].curvature_variance = square(cuts.max_curvature * (1.f / 3));
+  constexpr float kSigmasToMaxCurvature = 3.f;
+  if (anywhere) origins[frame].curvature_variance = square(cuts.max_curvature * (1.f / kSigmasToMaxCurvature));
   frame_starts[frame + 1] = frame + 1;
 }
 

@@ -107,7 +107,7 @@ class RoadBuilder {
       const Branch* const parents = generations[(generation + 1) % 2];
       Branch* child = generations[generation % 2];
       share_out(count, [&](Mask is_alive, Ints owner, Ints slot) {
-        const Ints own_grid = from_lane(grid, owner), next_layer = layer_of_grid(own_grid) - 3 - generation;
+        const Ints own_grid = from_lane(grid, owner), next_layer = layer_of_grid(own_grid) - kCellHits - generation;
         Branch branch{};
         Ints hit, layer = next_layer + 1;
         if (generation == 0) {

@@ -5,6 +5,13 @@
 
 namespace its {
 
+// The variance of a road's first curvature is wide enough to forget the origin, which has only chosen where to
+// linearise, and narrow enough for float32: 3 sigma of the origin's size, 20 of the hit's error, and a floor in 1/cm².
+constexpr float kOriginInflation = 9.f, kHitInflation = 400.f, kLeastCurvatureVariance = 1e-6f;
+constexpr float kTypicalQ2pt = 2.5f;             // 1/GeV; the spectrum is flat in q/pT up to here, and then falls.
+constexpr float kLeastCurvaturePerQ2pt = 1e-4f;  // GeV/cm; it keeps that spectrum of some width without a field.
+constexpr float kMaxCurvatureTimesReach = 1.6f;  // At 2, a track only grazes the outer hit's radius.
+
 O2FLOW_FN Floats distance_between(const Hits& hit, const Origins& origin) {
   return square_root(square(hit.x - origin.x) + square(hit.y - origin.y));
 }
@@ -25,9 +32,8 @@ O2FLOW_FN Road road_from_tracklet(const Hits& outer, Ints outer_layer, const Hit
   const Floats inverse = 1.f / length, outer_radius = model.layer(outer_layer).radius;
   const Layers crossed = model.layer(middle_layer);
   const Floats stray = curvature_variance(origin, outer_radius, crossed.radius);
-  // The origin has only chosen where to linearise. This variance is wide enough to forget it, and narrow enough
-  // for float32.
-  const Floats kk = k * k + 9.f * stray + 1e-6f + 400.f * middle.variance_y() * square(inverse * inverse);
+  const Floats kk = k * k + kOriginInflation * stray + kLeastCurvatureVariance +
+                    kHitInflation * middle.variance_y() * square(inverse * inverse);
   Road road{{helix, middle.variance_y(), middle.variance_y() * inverse,
              (outer.variance_y() + middle.variance_y()) * inverse * inverse + 0.25f * length * length * kk, 0.f,
              0.5f * length * kk, kk, middle.variance_z(), middle.variance_z() * inverse,
@@ -45,10 +51,9 @@ O2FLOW_FN Road road_from_tracklet(const Hits& outer, Ints outer_layer, const Hit
   return road;
 }
 
-// The density of curvatures among particles, to the power of -2. It is flat in q/pT up to about 1/(0.4 GeV), and then
-// falls.
-O2FLOW_FN Floats rarity2(Floats k2, const Model& model) {
-  const float typical2 = square(2.5f * at_least(magnitude(model.curvature_per_q2pt), 1e-4f));
+// The density of curvatures among particles, to the power of -2.
+O2FLOW_FN Floats inverse_prior2(Floats k2, const Model& model) {
+  const float typical2 = square(kTypicalQ2pt * at_least(magnitude(model.curvature_per_q2pt), kLeastCurvaturePerQ2pt));
   const Floats fall = 1.f + k2 * (1.f / typical2);
   return 4.f * typical2 * fall * fall * fall;
 }
@@ -90,7 +95,7 @@ struct OriginRay {
   }
 
   O2FLOW_FN Floats widened(Floats k, float n_sigma) const {
-    return at_most(k + n_sigma * square_root(stray), 1.6f / reach);
+    return at_most(k + n_sigma * square_root(stray), kMaxCurvatureTimesReach / reach);
   }
 
   // Holds the middle hits of all tracks up to this curvature.

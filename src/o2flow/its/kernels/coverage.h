@@ -5,6 +5,7 @@
 
 namespace its {
 
+constexpr int kVertexerLayers = 3;  // The innermost, through which its lines go.
 constexpr int kCoverageRows = 18, kCoverageColumns = 64, kCoverageCells = kMaxLayers * kCoverageRows * kCoverageColumns;
 
 struct Coverage {

@@ -107,8 +107,9 @@ O2FLOW_KERNEL(lay_out_grids, Team team, Span<const SpacePoint> points, Span<cons
   int first_bin = frame_starts[frame] + frame * model.n_layers;
   for (int layer = 0; layer < model.n_layers; ++layer) {
     // Bins are long in z: a layer's thickness spreads a track's window over more z than azimuth.
+    constexpr float kRowsPerColumn = 0.125f;
     const int bins = counts[0][layer] + counts[1][layer] + 1;
-    const int rows = at_least(int(square_root(float(bins) * 0.125f)), 1);
+    const int rows = at_least(int(square_root(float(bins) * kRowsPerColumn)), 1);
     const float length = model.layers[layer].z_max - model.layers[layer].z_min;
     grids[frame * kGridsPerFrame + layer] = {first_bin, rows, bins / rows, float(rows) / length};
     first_bin += bins;

@@ -36,7 +36,8 @@ O2FLOW_FN int search(const HitTable& table, Mask wanted, const Grids& grid, cons
   wanted = wanted && window.z_low < layer.z_max && window.z_high > layer.z_min;
   if (!any_lane(wanted)) return 0;
   const Floats centre = clamped(turns_of(window.x, window.y), 0.f, 1.f) + 1.f;
-  const Floats half = clamped(window.half_angle * (0.5f / kPi), 0.f, 0.5f) + 1e-5f;
+  constexpr float kTurnsMargin = 1e-5f;  // For the error of turns_of.
+  const Floats half = clamped(window.half_angle * (0.5f / kPi), 0.f, 0.5f) + kTurnsMargin;
   Ints first = to_int((centre - half) * to_float(grid.columns));
   const Ints width = at_most(to_int((centre + half) * to_float(grid.columns)) - first + 1, grid.columns);
   first = where(first >= grid.columns, first - grid.columns, first);

@@ -1,5 +1,5 @@
 // Finds the beam without any vertex. Lines that come from one point miss another by the sine of their direction, so
-// a histogram of direction and miss holds that curve, and a vote among all points finds it.
+// a histogram of direction and miss holds that curve, and a Hough transform finds the point.
 #pragma once
 
 #include "its/kernels/model.h"
@@ -41,6 +41,8 @@ struct HoughSpace {
   static constexpr int kHomeReach = 2;     // Bins within which the beam has not moved.
   static constexpr int kLinesToLeave = 3;  // That a point further off must have in excess.
   static constexpr float kReach = 4.f;     // Of Tukey's weights.
+  static constexpr int kFitSteps = 4;
+  static constexpr double kPullShare = 0.02, kLeastPull = 0.1;  // Of the lines' weight, and in lines.
   float ux[kDirections], uy[kDirections];
   int near[kDirections][kMisses];  // The lines within a bin of each bin's lower edge.
 
@@ -75,6 +77,7 @@ struct HoughSpace {
       for (int direction = 0; direction < kDirections; ++direction) {
         votes += near[direction][int(miss(direction, float(x), float(y)) + 0.5f)];
       }
+      // The nearer of two with equal votes wins.
       best = at_least(best, i64(votes) << 24 | (1023 - distance2) << 12 | place);
     }
     const int place = int(team.max(best) & 0xfff);
@@ -95,7 +98,7 @@ struct HoughSpace {
     }
     double sums[6];
     for (int term = 0; term < 6; ++term) sums[term] = from_fixed_point(team.sum(terms[term]));
-    const double pull = at_least(0.02 * (sums[0] + sums[2]), 0.1);
+    const double pull = at_least(kPullShare * (sums[0] + sums[2]), double(kLeastPull));
     const double xx = sums[0] + pull, xy = sums[1], yy = sums[2] + pull, determinant = xx * yy - xy * xy;
     return {point.x + float((yy * sums[3] - xy * sums[4]) / determinant),
             point.y + float((xx * sums[4] - xy * sums[3]) / determinant), int(sums[5])};
@@ -110,7 +113,7 @@ O2FLOW_KERNEL(locate_beam, Team team, Span<const Survey> surveys, const SurveyCu
   hough.fill(team, surveys[0]);
   HoughSpace::Point point = hough.winner(team);
   const bool has_left = square(point.x) + square(point.y) > square(HoughSpace::kHomeReach);
-  for (int step = 0; step < 4; ++step) point = hough.refined(team, surveys[0], point);
+  for (int step = 0; step < HoughSpace::kFitSteps; ++step) point = hough.refined(team, surveys[0], point);
   if (team.rank() != 0) return;
   Beam& beam = beams[0];
   const bool is_sure = point.lines >= cuts.min_lines;

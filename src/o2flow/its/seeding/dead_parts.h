@@ -6,15 +6,16 @@
 
 namespace its {
 
-constexpr float kDeadEvidence = 24.f;  // The hits that a rectangle would hold if it lived.
-constexpr float kStrayRatio = 16.f;    // A layer with so many times fewer hits than another has only strays.
-constexpr float kBlindShare = 0.15f;   // Of the particles, which the first three layers lose together.
-constexpr float kDepletedShare = 0.75f;
+constexpr float kDeadEvidence = 24.f;    // The hits that a rectangle would hold if it lived.
+constexpr float kStrayRatio = 16.f;      // A layer with so many times fewer hits than another has only strays.
+constexpr float kBlindShare = 0.15f;     // Of the particles, which the first three layers lose together.
+constexpr float kDepletedShare = 0.75f;  // Of the hits on the fullest inner layer, at which another lacks some.
+constexpr float kRateOfStrays = 0.5f;    // A layer of strays should have this share of the fullest layer's rate.
 
 // It does not depend on how the frames are sliced.
 struct Occupancy {
-  int inner_hits[3];
-  u8 has_hit[kMaxLayers * kCoverageRows * kCoverageColumns];
+  int inner_hits[kVertexerLayers];
+  u8 has_hit[kCoverageCells];
 };
 
 // Takes the frames that begin among the first so many hits.
@@ -22,7 +23,7 @@ O2FLOW_KERNEL_ON_LANES(mark_occupied_cells, Run run, const HitTable& table, cons
                        Span<Occupancy> occupancy) {
   if (table.hits_before(table.sources[run.first].frame()) >= hits) return;
   Occupancy& seen = occupancy[0];
-  int inner_hits[3] = {};
+  int inner_hits[kVertexerLayers] = {};
   for_each_item(run, [&](Mask is_real, Ints index) {
     const Ints grid = table.grid_number(index), number = layer_of_grid(grid);
     const Mask counts = is_real && gather(table.bins.data, table.grid_beside(grid, Ints{}).first_bin) < hits;
@@ -33,22 +34,16 @@ O2FLOW_KERNEL_ON_LANES(mark_occupied_cells, Run run, const HitTable& table, cons
       if (!seen.has_hit[own(cell)]) seen.has_hit[own(cell)] = 1;  // Threads would fight over a line that all write.
     });
     O2FLOW_UNROLL
-    for (int inner = 0; inner < 3; ++inner) inner_hits[inner] += count_lanes(counts && number == inner);
+    for (int inner = 0; inner < kVertexerLayers; ++inner) inner_hits[inner] += count_lanes(counts && number == inner);
   });
   each_lane(lane_numbers() == 0, [&](Own) {
-    for (int layer = 0; layer < 3; ++layer) {
+    for (int layer = 0; layer < kVertexerLayers; ++layer) {
       if (inner_hits[layer]) atomic_add(seen.inner_hits[layer], inner_hits[layer]);
     }
   });
 }
 
 O2FLOW_FN u64 rotated(u64 bits, int by) { return bits << by | bits >> (64 - by); }
-
-O2FLOW_FN int ones_in(u64 bits) {
-  int count = 0;
-  for (; bits; bits &= bits - 1) ++count;
-  return count;
-}
 
 // The set bits that lie in a stretch of at least `length`, round the circle.
 O2FLOW_FN u64 long_stretches(u64 bits, int length) {
@@ -70,7 +65,7 @@ struct CoverageRows {
     u64 bits = 0;
     for (int column = 0; column < kCoverageColumns; ++column) bits |= u64(!has_hit[column]) << column;
     empty[layer][row] = bits;
-    own_rate[layer][row] = ~bits ? logarithm((kCoverageColumns + 1.f) / float(ones_in(bits) + 1)) : 0.f;
+    own_rate[layer][row] = ~bits ? logarithm((kCoverageColumns + 1.f) / float(count_bits(bits) + 1)) : 0.f;
   }
 
   O2FLOW_FN float total_rate(int layer) const {
@@ -91,7 +86,7 @@ struct CoverageRows {
     int live_rows = 0;
     for (const u64 bits : empty[layer]) live_rows += ~bits != 0;
     const float own = total_rate(layer), usual = live_rows ? own / float(live_rows) : kDeadEvidence;
-    const float least = elsewhere > kStrayRatio * own ? 0.5f * elsewhere / kCoverageRows : 0.f;
+    const float least = elsewhere > kStrayRatio * own ? kRateOfStrays * elsewhere / kCoverageRows : 0.f;
     for (int row = 0; row < kCoverageRows; ++row) {
       rate[layer][row] = at_least(~empty[layer][row] ? own_rate[layer][row] : usual, least);
     }
@@ -117,12 +112,12 @@ struct CoverageRows {
   O2FLOW_FN bool is_blind(const Occupancy& seen) const {
     const int most_hits = at_least(seen.inner_hits[0], at_least(seen.inner_hits[1], seen.inner_hits[2]));
     float lost = 0.f;
-    for (int layer = 0; layer < 3; ++layer) {
+    for (int layer = 0; layer < kVertexerLayers; ++layer) {
       const bool is_depleted = float(seen.inner_hits[layer]) <= kDepletedShare * float(most_hits);
       float all = 1e-6f, in_dead = 0.f;
       for (int row = 0; row < kCoverageRows; ++row) {
         const float weight = is_depleted ? rate[layer][row] : own_rate[layer][row];
-        all += weight * kCoverageColumns, in_dead += weight * float(ones_in(dead[layer][row]));
+        all += weight * kCoverageColumns, in_dead += weight * float(count_bits(dead[layer][row]));
       }
       lost += in_dead / all;
     }
@@ -155,7 +150,7 @@ O2FLOW_KERNEL(find_dead_parts, Team team, Span<const Occupancy> occupancy, const
     for (const u64 bits : rows.dead[layer]) layers |= (bits != 0) << layer;
   }
   coverage.layers_with_gaps = layers;
-  coverage.is_blind = (layers & 7) && rows.is_blind(occupancy[0]);
+  coverage.is_blind = layers % (1 << kVertexerLayers) && rows.is_blind(occupancy[0]);
 }
 
 }  // namespace its

@@ -67,20 +67,23 @@ O2FLOW_FN float extrapolated_variance(float inner, float outer, float along, flo
 // The momentum is unknown, but a line that is kinked at its middle hit is likely soft, and so points less well.
 O2FLOW_FN Line line_through(const Hit& inner, const Hit& outer, float kink2, const Beam& beam, const Model& model,
                             int frames_back) {
+  constexpr float kLeastKink2 = 4e-6f;   // rad²; the hits' errors alone make so much.
+  constexpr float kBendInflation = 4.f;  // Of the variance across the line, where the field bends it too.
   const Segment<float> way = segment_between(inner, outer);
   const float dx = beam.x - inner.x, dy = beam.y - inner.y, along = dx * way.ux + dy * way.uy;
-  const float scattered = along * along * (4e-6f + kink2), secant2 = 1.f + way.slope * way.slope;
+  const float scattered = along * along * (kLeastKink2 + kink2), secant2 = 1.f + way.slope * way.slope;
   const Layer &first = model.layers[0], &third = model.layers[2];
   const float length = third.radius - first.radius;
-  return {way.ux,
-          way.uy,
-          way.slope,
-          dy * way.ux - dx * way.uy,
-          inner.z + way.slope * along,
-          4.f * scattered + extrapolated_variance(first.extra_variance_y, third.extra_variance_y, along, length),
-          scattered * secant2 + extrapolated_variance(first.extra_variance_z, third.extra_variance_z, along, length),
-          Line::kFree,
-          short(frames_back)};
+  return {
+      way.ux,
+      way.uy,
+      way.slope,
+      dy * way.ux - dx * way.uy,
+      inner.z + way.slope * along,
+      kBendInflation * scattered + extrapolated_variance(first.extra_variance_y, third.extra_variance_y, along, length),
+      scattered * secant2 + extrapolated_variance(first.extra_variance_z, third.extra_variance_z, along, length),
+      Line::kFree,
+      short(frames_back)};
 }
 
 // How far to the left of such a line the circle through its three hits passes the beam. A vertex averages this out
@@ -95,7 +98,9 @@ struct RoadEnd {
   u64 bits;
 
   O2FLOW_FN static RoadEnd of(float score, float curvature, int second) {
-    return {u64(clamped(64.f * score, 1.f, 65535.f)) << 48 | u64(bits_of(curvature) >> 16) << 32 | u32(second)};
+    constexpr float kStepsPerScore = 64.f;  // In the upper 16 bits.
+    return {u64(clamped(kStepsPerScore * score, 1.f, 65535.f)) << 48 | u64(bits_of(curvature) >> 16) << 32 |
+            u32(second)};
   }
   O2FLOW_FN float curvature() const { return float_of(u32(bits >> 32) << 16); }
   O2FLOW_FN int second() const { return int(u32(bits)); }
@@ -108,7 +113,8 @@ struct RoadEnds {
 
   // The tangent where the road passes the beam.
   O2FLOW_FN Line line(int cluster, const Beam& beam, const Model& model) const {
-    constexpr float kCurvatureResolution = 0.1f;
+    constexpr float kCurvatureResolution = 0.1f;  // Relative.
+    constexpr float kScatteringInflation = 2.f;   // Over a pion's: heavier particles and thick spots make long tails.
     const RoadEnd road_end = by_cluster[cluster];
     if (!road_end.bits) return Line::none();
     const SpacePoint &inner = points[cluster], &outer = points[road_end.second()];
@@ -117,8 +123,7 @@ struct RoadEnds {
     const Arc<float> arc = helix.arc_to(beam.x, beam.y);
     helix.advance(arc);
     const float length = second.radius - first.radius, secant2 = helix.secant2();
-    // Twice a pion's, since heavier particles and thick spots make long tails.
-    const float scattered = 2.f * first.scattering_to_origin * secant2 * square_root(secant2) *
+    const float scattered = kScatteringInflation * first.scattering_to_origin * secant2 * square_root(secant2) *
                             track::inverse_beta_p2(model.inverse_momentum2(square(helix.k), secant2), pion());
     const float bent = square(0.5f * kCurvatureResolution * helix.k * first.radius * second.radius);
     const float measured_y = extrapolated_variance(inner.variance_y + first.extra_variance_y,
@@ -168,6 +173,8 @@ class LineFinder {
   }
 
   O2FLOW_FN void find(Mask wanted) {
+    // Shares of the first layer's radius, which keep the window finite for a beam that lies close to that layer.
+    constexpr float kLeastHalfChord = 0.2f, kLeastClearance = 0.05f;
     const auto confirm_all = [&](Mask is_real, const Pair& pair) { confirm(is_real, pair); };
     const Hits& middle = middles.hit;
     const Floats mx = middle.x - beam.x, my = middle.y - beam.y, reach = square_root(mx * mx + my * my);
@@ -175,9 +182,9 @@ class LineFinder {
     const Floats aside = magnitude(beam.x * uy - beam.y * ux);
     // From the middle of the chord that the way from the beam cuts out of a cylinder.
     const auto half_chord = [&](float radius) {
-      return square_root(at_least(square(radius) - square(aside), square(0.2f * radius)));
+      return square_root(at_least(square(radius) - square(aside), square(kLeastHalfChord * radius)));
     };
-    const Floats near = at_least(half_chord(first.r_min) - head_start, 0.05f * first.r_min);
+    const Floats near = at_least(half_chord(first.r_min) - head_start, kLeastClearance * first.r_min);
     const Floats far = half_chord(first.r_max) - head_start, centre = 0.5f * (near + far);
     const Floats max_turn = cuts.max_turn + (beam.tolerance + cuts.extra_tolerance) * (1.f / centre - 1.f / reach);
     const Floats furthest_back = 1.f - near / reach;
@@ -223,6 +230,8 @@ class LineFinder {
   }
 
   O2FLOW_SHARED_FN void confirm(Mask is_real, const Pair& pair) {
+    constexpr float kSlantTerm = 0.6f;     // 1/cos is 1 + sin²/2, and a little more.
+    constexpr float kDepthMargin = 0.01f;  // cm
     Ints earlier = cuts.max_pairs;
     in_turn(is_real, pair.owner, [&](Own own) { own.set(earlier, best[own(pair.owner)].pairs++); });
     is_real = earlier < cuts.max_pairs;
@@ -233,9 +242,9 @@ class LineFinder {
     const Ints frame = from_lane(middles.frame, pair.owner);
     const Segment<Floats> ways = segment_between(table.hit(pair.inner), middle);
     const Floats sideways = magnitude(ways.ux * middle.y - ways.uy * middle.x) / radius;
-    const Floats near = third.r_min - radius, far = (third.r_max - radius) * (1.f + 0.6f * square(sideways));
+    const Floats near = third.r_min - radius, far = (third.r_max - radius) * (1.f + kSlantTerm * square(sideways));
     const Floats centre = 0.5f * (near + far), depth = 0.5f * (far - near), z_centre = middle.z + ways.slope * centre;
-    const Floats z_spread = magnitude(ways.slope) * (depth + 0.01f) + max_tilt * far;
+    const Floats z_spread = magnitude(ways.slope) * (depth + kDepthMargin) + max_tilt * far;
     const Window outward{middle.x + ways.ux * centre, middle.y + ways.uy * centre,
                          (max_bend * far + sideways * depth) / third.r_min, z_centre - z_spread, z_centre + z_spread};
     for (int shift = -cuts.delta_frames; shift <= cuts.delta_frames; ++shift) {

@@ -7,12 +7,31 @@
 namespace its {
 
 constexpr int kZBins = 1024;
-constexpr int kPeakBins = 3, kSidebandBins = 10;
-constexpr float kOutlierChi2 = 25.f, kOutlierChi2InCrowd = 9.f;
+constexpr float kNoCut = 1e4f;               // cm
+constexpr int kMinContributors = 2;          // One line fixes no point.
 constexpr int kMaxVerticesPerFrame = 30000;  // A line keeps its vertex's rank in 16 bits.
+
+// A peak must exceed its background by so many Poisson sigmas, and by half a line, since lines come whole.
+constexpr int kPeakBins = 3, kSidebandBins = 10;
+constexpr float kPeakSignificance = 3.f, kPeakMargin = 0.5f;
+// A neighbouring vertex of like size must not hide this one, so the sidebands count only up to this share of the peak.
+constexpr float kMostSidebandShare = 0.1f;
+// The other lines are a background of this multiple of their mean density: they gather in the luminous region, but in
+// a crowd most lie in peaks of their own.
+constexpr float kBackgroundFactor = 2.f, kBackgroundFactorInCrowd = 0.5f;
+// Of a vertex's lines, kTailSize / (distance² + kTailCore) fall into a peak at that distance. Both are in cm², for the
+// resolution of ITS2, whose zoom is about kZoomOfIts2.
+constexpr float kTailSize = 5e-4f, kTailCore = 1e-3f, kZoomOfIts2 = 3.f;
+
+// The fit is annealed: a blur, in cm at a zoom of 1, widens every line's errors. It begins at about half a bin, or at
+// half the beam's tolerance, and shrinks by a factor until it is below a line's own error.
+constexpr float kFirstBlur = 0.03f, kLastBlur = 0.003f, kBlurFactor = 0.4f;
+constexpr float kOutlierSigmas = 5.f, kOutlierChi2 = kOutlierSigmas * kOutlierSigmas;
+constexpr float kOutlierChi2InCrowd = 9.f;  // A vertex retires fewer lines there, since they may be its neighbour's.
+
 // A frame is crowded if so many bins hold so many lines, and at least this share of the fullest bin's.
 constexpr int kCrowdedBins = 40, kLinesOfBusyBin = 4, kSharesOfFullestBin = 50;
-constexpr int kMaxHitsOfCrowdedFrame = 32000;  // On an inner layer.
+constexpr int kMaxHitsOfCrowdedFrame = 32000;  // On an inner layer. It bounds the time of one team.
 
 // A frame's lines, and the stretch of z that its histogram covers.
 struct FrameLines {
@@ -70,12 +89,12 @@ O2FLOW_FN bool is_crowded(Team team, const int* histogram, int lines) {
 
 // The lines that a peak at z may owe to the tails of the vertices already found.
 O2FLOW_FN float tails_at(float z, const Vertex* found, int count, const VertexerCuts& cuts, int zoom) {
-  const float sharpness = at_least(float(zoom) / 3.f, 1.f);  // Of the lines, beside ITS2's, whose zoom is about 3.
+  const float sharpness = at_least(float(zoom) / kZoomOfIts2, 1.f);
   float lines = 0.f;
   for (int index = 0; index < count; ++index) {
     const float distance = magnitude(z - found[index].z);
     if (!(distance < cuts.cluster_cut)) continue;
-    lines += float(found[index].contributors) * 5e-4f / (square(sharpness * distance) + 1e-3f);
+    lines += float(found[index].contributors) * kTailSize / (square(sharpness * distance) + kTailCore);
   }
   return lines * sharpness / float(zoom);
 }
@@ -83,26 +102,28 @@ O2FLOW_FN float tails_at(float z, const Vertex* found, int count, const Vertexer
 // The middle bin of the best peak, or -1.
 O2FLOW_FN int find_peak(Team team, const int* histogram, int free_lines, const FrameLines& frame, const Vertex* found,
                         int count, const VertexerCuts& cuts) {
+  constexpr int kBinBits = 12, kLineBits = 24;  // The lines of the peak, then of its middle bin, rank it.
   i64 best = -1;
   for (int bin = 1 + team.rank(); bin < kZBins - 1; bin += team.size()) {
     if (histogram[bin] == 0) continue;
     const int peak = histogram[bin - 1] + histogram[bin] + histogram[bin + 1];
-    if (peak < 2) continue;
+    if (peak < kMinContributors) continue;
     int beside = -peak;
     const int last = at_most(bin + 1 + kSidebandBins, kZBins - 1);
     for (int other = at_least(bin - 1 - kSidebandBins, 0); other <= last; ++other) beside += histogram[other];
-    // A neighbouring vertex of like size must not hide this one, so the sidebands count only up to a share of it.
-    const float local = at_most(float(beside) * (0.5f * kPeakBins / kSidebandBins), 0.1f * float(peak));
-    // In a crowd, most of the other lines lie in peaks of their own.
-    const float spread = float(free_lines - peak) * (frame.zoom > 1 ? 0.5f : 2.f) * (float(kPeakBins) / kZBins);
-    const auto stands_out = [&](float chance) { return float(peak) >= 0.5f + chance + 3.f * square_root(chance); };
+    const float local = at_most(float(beside) * (0.5f * kPeakBins / kSidebandBins), kMostSidebandShare * float(peak));
+    const float factor = frame.zoom > 1 ? kBackgroundFactorInCrowd : kBackgroundFactor;
+    const float spread = float(free_lines - peak) * factor * (float(kPeakBins) / kZBins);
+    const auto stands_out = [&](float chance) {
+      return float(peak) >= kPeakMargin + chance + kPeakSignificance * square_root(chance);
+    };
     const float chance = at_least(local, spread);
     if (!stands_out(chance)) continue;
     if (!stands_out(chance + tails_at(frame.z_of(bin), found, count, cuts, frame.zoom))) continue;
-    best = at_least(best, i64(peak) << 36 | i64(at_most(histogram[bin], 0xfffff)) << 12 | bin);
+    best = at_least(best, (i64(peak) << kLineBits | at_most(histogram[bin], (1 << kLineBits) - 1)) << kBinBits | bin);
   }
   best = team.max(best);
-  return best < 0 ? -1 : int(best & 0xfff);
+  return best < 0 ? -1 : int(best % (1 << kBinBits));
 }
 
 // A point's residuals from a line. Its x and y are taken from the beam.
@@ -121,13 +142,13 @@ struct LineResidual {
 // One step of a least-squares fit with Tukey's weights. `blur` widens every line while the position is rough.
 O2FLOW_FN void refine_vertex(Team team, const FrameLines& frame, const Beam& beam, float pair_cut, float blur,
                              Vertex& vertex) {
-  constexpr int kTerms = 10;
+  constexpr int kTerms = 10;  // The normal matrix by rows (6), the gradient (3), and the number of lines.
   i64 terms[kTerms] = {};
   frame.for_free(team.rank(), team.size(), [&](const Line line) {
     const LineResidual off(line, vertex);
     const float a = 1.f / (line.variance_miss + blur * blur), b = 1.f / (line.variance_z + blur * blur);
     const float chi2 = a * off.miss * off.miss + b * off.z * off.z;
-    if (!(chi2 < kOutlierChi2 && off.within(pair_cut + 5.f * blur, line))) return;
+    if (!(chi2 < kOutlierChi2 && off.within(pair_cut + kOutlierSigmas * blur, line))) return;
     const float weight = square(1.f - chi2 / kOutlierChi2), wa = weight * a, wb = weight * b;
     const float mx = -line.uy, my = line.ux, zx = -line.slope * line.ux, zy = -line.slope * line.uy;
     const float values[kTerms] = {wa * mx * mx + wb * zx * zx,
@@ -191,24 +212,27 @@ O2FLOW_FN int add_single_lines(const FrameLines& frame, const Beam& beam, float 
 }
 
 // A frame's vertices get one slot for every two of its clusters.
-O2FLOW_FN int first_vertex_slot(const HitTable& table, int frame) { return table.frame_starts[frame] / 2; }
+O2FLOW_FN int first_vertex_slot(const HitTable& table, int frame) {
+  return table.frame_starts[frame] / kMinContributors;
+}
 
 // Adds those of the histogram's stretch to the `count` that have been found, and returns the new count.
 O2FLOW_FN int add_vertices(Team team, const FrameLines& frame, const VertexerCuts& cuts, const Beam& beam,
                            int* histogram, int free_lines, Vertex* found, int count, int room) {
-  const float first_blur = at_least(0.5f * beam.tolerance, 0.03f) / float(frame.zoom);
-  while (free_lines >= 2 && count < room) {
+  const float first_blur = at_least(0.5f * beam.tolerance, kFirstBlur) / float(frame.zoom);
+  while (free_lines >= kMinContributors && count < room) {
     const int peak = find_peak(team, histogram, free_lines, frame, found, count, cuts);
     if (peak < 0) break;
     Vertex vertex{0.f, 0.f, frame.z_of(peak), {}, team.item, 0};
-    for (float blur = first_blur; blur > 0.003f / float(frame.zoom); blur *= 0.4f) {
+    for (float blur = first_blur; blur > kLastBlur / float(frame.zoom); blur *= kBlurFactor) {
       refine_vertex(team, frame, beam, cuts.pair_cut, blur, vertex);
     }
     refine_vertex(team, frame, beam, cuts.pair_cut, 0.f, vertex);
     const bool minor = count > 0 && vertex.contributors < cuts.contributors_cut;
-    const float max_distance =
-        at_most(cuts.max_beam_distance + beam.tolerance, minor ? cuts.low_multiplicity_distance : 1e4f);
-    const bool accepted = vertex.contributors >= 2 && square(vertex.x) + square(vertex.y) < square(max_distance);
+    float max_distance = cuts.max_beam_distance + beam.tolerance;
+    max_distance = at_most(max_distance, minor ? cuts.low_multiplicity_distance : kNoCut);
+    const bool accepted =
+        vertex.contributors >= kMinContributors && square(vertex.x) + square(vertex.y) < square(max_distance);
     free_lines -= retire_lines(team, frame, vertex, accepted ? count : Line::kNone, peak, histogram);
     if (!accepted) continue;
     vertex.x += beam.x;
@@ -230,13 +254,13 @@ O2FLOW_KERNEL(find_vertices, Team team, const HitTable& table, const VertexerCut
   const Beam beam = beams[0].widened(cuts.extra_sigma);
   Vertex* found = slots.data + first_vertex_slot(table, team.item);
   const int clusters = table.frame_starts[team.item + 1] - table.frame_starts[team.item];
-  const int room = at_most(clusters / 2, kMaxVerticesPerFrame);
+  const int room = at_most(clusters / kMinContributors, kMaxVerticesPerFrame);
   int count = counts[team.item], free_lines = frame.fill(team, histogram);
 
   const bool is_in_crowd = is_crowded(team, histogram, free_lines);
   if (is_in_crowd && team.rank() == 0) crowded[team.item] = 1;
   int hits = 0;
-  for (int layer = 0; layer < 3; ++layer) hits = at_least(hits, table.hits_on(team.item, layer));
+  for (int layer = 0; layer < kVertexerLayers; ++layer) hits = at_least(hits, table.hits_on(team.item, layer));
   if (is_in_crowd && hits > kMaxHitsOfCrowdedFrame) return tally.add(team.item, kOvercrowded, team.rank() == 0);
   const int parts = is_in_crowd ? cuts.zoom : 1;
   for (int part = 0; part < parts; ++part) {
