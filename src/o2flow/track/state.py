@@ -1,17 +1,20 @@
 """What describes a track (kernels/state.h). Units: cm, GeV, kG, rad."""
 
+from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
+from o2flow.compute.headers import dtype_of, enumerators, record
+from o2flow.errors import UserError
+
 CURVATURE_PER_Q2PT_AND_KG = -0.299792458e-3  # 1/cm
 WEAKEST_FIELD = 0.01  # kG; O2 takes less for none.
 
-# O2's track parameters, and the lower triangle of their covariance by rows.
-TRACK_STATE = np.dtype(
-    [(name, "f4") for name in ("x", "alpha", "y", "z", "snp", "tgl", "q2pt")] + [("cov", "f4", (15,))]
-)
-_PARTICLE = np.dtype([("mass2", "f4"), ("charge", "f4")])
+TRACK_STATE = dtype_of("track::State")
+FAILURES = enumerators("track::Failure")  # in words
+TrackFailure = IntEnum("TrackFailure", [words.upper().replace(" ", "_") for words in FAILURES], start=0)  # type: ignore[misc]
+TrackFailure.__doc__ = "Why a track could not be propagated or fitted."
 
 
 class Hypothesis(NamedTuple):
@@ -20,9 +23,7 @@ class Hypothesis(NamedTuple):
 
     @property
     def record(self) -> np.void:
-        """The struct Particle."""
-        record: np.void = np.array([(np.float32(self.mass / self.charge) ** 2, self.charge)], _PARTICLE)[0]
-        return record
+        return record("track::Particle", {"mass2": np.float32(self.mass / self.charge) ** 2, "charge": self.charge})
 
 
 # The PDG's masses to 10 keV or better, in the order of O2's numbers for them.
@@ -37,3 +38,9 @@ HYPOTHESES = {
     "helium3": Hypothesis(2.80839, 2),
     "alpha": Hypothesis(3.72738, 2),
 }
+
+
+def hypothesis_named(name: str) -> Hypothesis:
+    if not isinstance(name, str) or name not in HYPOTHESES:
+        raise UserError(f"the particle must be one of {', '.join(HYPOTHESES)}, not {name!r}")
+    return HYPOTHESES[name]

@@ -32,10 +32,12 @@ struct Measurement : Plane {
   Doubles z, variance_y, variance_z;
 };
 
+// The filter's parameters.
+enum { kLeft, kZ, kAngle, kSlope, kCurvature };
+
 // It holds only Doubles, so that lanes can be left out of a step.
 class Filter {
  public:
-  enum { kLeft, kZ, kAngle, kSlope, kCurvature };
   Helix<Doubles> helix;  // The reference: the point of linearisation. The state is an offset from it.
   Doubles chi2;
 
@@ -48,6 +50,28 @@ class Filter {
     cov(kSlope, kSlope) = kSeedVariance * square(helix.secant2());
     cov(kCurvature, kCurvature) = kSeedCurvatureVariance * (square(helix.k) + square(double(curvature_per_q2pt)));
   }
+
+  // Any state, with its covariance. curvature_per_q2pt is not 0.
+  O2FLOW_FN Filter(const StateOf<Floats>& start, float curvature_per_q2pt) : chi2(0.), offset{} {
+    const double b = curvature_per_q2pt;
+    const Plane plane = Plane::at(start.x, start.y, start.alpha);
+    const Doubles snp = to_double(start.snp), csp = square_root(1. - snp * snp);
+    material_k = b * to_double(start.q2pt);
+    helix = {plane.x,           plane.y,    to_double(start.z),  plane.normal.cosine,
+             plane.normal.sine, material_k, to_double(start.tgl)};
+    helix.turn(csp, snp);
+    O2FLOW_UNROLL
+    for (int entry = 0; entry < 15; ++entry) lower[entry] = to_double(start.cov[entry]);
+    transform([&](Doubles* v) {
+      const Doubles along = v[kLeft] * snp;
+      v[kLeft] *= csp;
+      v[kZ] -= helix.slope * along;
+      v[kAngle] = v[kAngle] / csp - helix.k * along;
+      v[kCurvature] *= b;
+    });
+  }
+
+  O2FLOW_FN Doubles& cov(int i, int j) { return lower[lower_index(i, j)]; }
 
   O2FLOW_FN void advance(const Arc<Doubles>& arc, bool has_offset) {
     const Doubles c = arc.cosine, s = arc.ahead, h = arc.aside, length = arc.length, k = helix.k;
@@ -99,8 +123,48 @@ class Filter {
     for (int i = 0; i < 5; ++i) offset[i] = 0.;
   }
 
-  // `sense` is 1 if the filter runs with the particle, and -1 if it runs against it.
-  O2FLOW_FN void cross(const MaterialOf<Doubles>& crossed, Particle particle, float curvature_per_q2pt, Doubles sense) {
+  // The whole update, from a reference on the measurement's plane to the new state on it. Returns the predicted chi².
+  O2FLOW_FN Doubles update(const Measurement& hit) {
+    const Arc<Doubles> arc = helix.arc_to(hit.x, hit.y);
+    advance(arc, false);
+    const Doubles added = attach(hit, arc.miss);
+    move_reference_to_state();
+    advance(helix.arc_of_tangent(tangent_to(hit)), false);
+    return added;
+  }
+
+  // What a further field does over this length, all at one point. It is given in units of the field that bends the
+  // helix. The reference must be the state.
+  O2FLOW_FN void deflect(Doubles bx, Doubles by, Doubles bz, Doubles length) {
+    const Doubles ux = helix.ux, uy = helix.uy;
+    Doubles k = helix.k, slope = helix.slope, along = bx * ux + by * uy, left = by * ux - bx * uy;
+    const auto turn_rate = [&] { return bz - slope * along; };
+    const auto tilt_rate = [&] { return -left * (1. + slope * slope); };
+    // The rates are taken half way through the deflection.
+    const Doubles half_turn = 0.5 * length * k * turn_rate(), half_tilt = 0.5 * length * k * tilt_rate();
+    k *= 1. - 0.5 * length * k * slope * left, slope += half_tilt;
+    along += half_turn * left, left -= half_turn * along;
+    const Doubles bend = k * length, turn = bend * turn_rate(), tilt = bend * tilt_rate(),
+                  growth = -bend * slope * left;
+    transform([&](Doubles* v) {
+      // A track to the inside of the bend has a shorter way through the field.
+      const Doubles longer = -k * (1. + turn_rate()) * v[kLeft], angle = v[kAngle], steeper = v[kSlope];
+      const Doubles effort = length * v[kCurvature] + bend * longer;
+      v[kZ] -= slope * turn * v[kLeft];
+      v[kAngle] += turn_rate() * effort - bend * (slope * left * angle + along * steeper) - k * turn * v[kLeft];
+      v[kSlope] += tilt_rate() * effort + bend * (along * (1. + slope * slope) * angle - 2. * slope * left * steeper);
+      v[kCurvature] += growth * (2. * v[kCurvature] + k * longer) + k * bend * (slope * along * angle - left * steeper);
+    });
+    const Doubles secant2 = helix.secant2();
+    helix.nudge(0., turn);
+    helix.slope += tilt;
+    const Doubles factor = square_root(helix.secant2() / secant2);  // The momentum stays.
+    helix.k *= factor, material_k *= factor;
+  }
+
+  // `sense` is 1 if the filter runs with the particle, and -1 if it runs against it. Returns the variance of the angle.
+  O2FLOW_FN Doubles cross(const MaterialOf<Doubles>& crossed, Particle particle, float curvature_per_q2pt,
+                          Doubles sense) {
     const Doubles secant2 = helix.secant2(), inverse_p2 = inverse_momentum2(curvature_per_q2pt);
     const Doubles angle2 = crossed.scattering * inverse_beta_p2(inverse_p2, particle);
     const Doubles loss = at_most(crossed.areal_density * momentum_loss(inverse_p2, particle), kMostLoss);
@@ -113,6 +177,17 @@ class Filter {
     helix.k *= factor;
     offset[kCurvature] *= factor;
     material_k *= factor;
+    scale_curvature_error(factor);
+    return angle2;
+  }
+
+  // For scattering that is not at one point: the variance of its angle times that of its place.
+  O2FLOW_FN void spread(Doubles shift2) {
+    cov(kLeft, kLeft) += shift2 * helix.secant2();
+    cov(kZ, kZ) += shift2 * square(helix.secant2());
+  }
+
+  O2FLOW_FN void scale_curvature_error(Doubles factor) {
     O2FLOW_UNROLL
     for (int j = 0; j < 5; ++j) cov(kCurvature, j) *= j == kCurvature ? factor * factor : factor;
   }
@@ -128,6 +203,13 @@ class Filter {
 
   O2FLOW_FN Doubles sine_to(const Plane& plane) const {
     return helix.uy * plane.normal.cosine - helix.ux * plane.normal.sine;
+  }
+
+  // The way to a plane that it faces, for Helix::arc_of_tangent. It is a guess if the helix turns back before it.
+  O2FLOW_FN Doubles tangent_to(const Plane& plane) const {
+    const Doubles gap = (plane.x - helix.x) * plane.normal.cosine + (plane.y - helix.y) * plane.normal.sine;
+    const Doubles snp_there = sine_to(plane) + helix.k * gap;
+    return 2. * gap / (cosine_to(plane) + square_root(at_least(1. - snp_there * snp_there, 0.)));
   }
 
   O2FLOW_FN Helix<Doubles> reversed() const {
@@ -170,8 +252,6 @@ class Filter {
   static constexpr double kStraggling = 0.3;            // The relative spread of an energy loss.
   static constexpr double kUnmeasuredQ2ptVariance = 1e4;
   Doubles material_k, offset[5], lower[15];
-
-  O2FLOW_FN Doubles& cov(int i, int j) { return lower[i < j ? j * (j + 1) / 2 + i : i * (i + 1) / 2 + j]; }
 
   // cov = J cov Jᵀ, where apply multiplies a vector by J.
   template <class Apply>

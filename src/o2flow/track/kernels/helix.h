@@ -66,6 +66,16 @@ struct Helix {
     return discriminant > T(0);
   }
 
+  // The way to where it crosses that cylinder outward, for arc_of_tangent. If it never does, that is a guess, and the
+  // result is false once it has stopped moving outward.
+  O2FLOW_FN MaskLike<T> tangent_out_through(T radius, T& tangent) const {
+    const T outside = x * x + y * y - radius * radius, radial = x * ux + y * uy;
+    const T leading = T(1) + k * (y * ux - x * uy) + T(0.25) * k * k * outside;
+    const T discriminant = radial * radial - leading * outside, root = square_root(at_least(discriminant, T(0)));
+    tangent = where(radial < T(0), (root - radial) / leading, -outside / (radial + root));
+    return discriminant > T(0) || radial > T(0);
+  }
+
   O2FLOW_FN void advance(const Arc<T>& arc) {
     const T left = k * arc.aside;
     x += ux * arc.ahead - uy * left;
@@ -88,7 +98,6 @@ struct Helix {
     ux = turned_x;
   }
 
- private:
   // `tangent` is 2 tan(angle / 2) / k, in which the circle is rational.
   O2FLOW_FN Arc<T> arc_of_tangent(T tangent) const {
     const T h2 = square(T(0.5) * k * tangent), scale = T(1) / (T(1) + h2);

@@ -57,4 +57,11 @@ O2FLOW_FN T momentum_loss(T inverse_p2, Particle particle) {
   return T(kLossUnit * particle.charge) * bracket * square_root(inverse_beta_p2(inverse_p2, particle));
 }
 
+// That loss goes as 1/p to this power.
+template <class T>
+O2FLOW_FN T loss_exponent(T inverse_p2, Particle particle) {
+  const T slowness = inverse_beta2(inverse_p2, particle), steep = T(kLossOverBeta2) * slowness;
+  return T(1) + (T(1) - T(1) / slowness) * (T(1) + T(2) * steep / (steep + T(kLossPlateau)));
+}
+
 }  // namespace track
