@@ -167,7 +167,7 @@ def test_the_records_that_users_see_keep_their_layout():
     ]
 
 
-@pytest.mark.parametrize("folder", ["its", "tpc"])
+@pytest.mark.parametrize("folder", ["its", "tpc", "track"])
 def test_an_edit_to_any_header_that_the_compiler_reads_changes_the_gpu_source(folder, tmp_path, monkeypatch):
     def no_code(_, names):
         return [name for name in names if not name.endswith((".h", ".cpp")) and "." in name]

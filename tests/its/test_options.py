@@ -56,6 +56,26 @@ def test_particles_that_lose_a_layer_to_dead_chips_are_found(mode):
     assert found.fake_rate < 0.02
 
 
+@pytest.mark.parametrize(
+    ("keys", "reason"),
+    [
+        ({"maxChi2ClusterAttachment": 4}, "point chi2"),
+        ({"maxChi2NDF": 1.5}, "track chi2"),
+        ({"minPtIterLgt[0]": 0.4}, "too soft"),
+        ({"maxChi2NDF": 1.5, "nROFsPerIterations": 7, "deltaRof": 1}, "track chi2"),
+    ],
+)
+def test_failed_fits_are_counted_by_reason(backend, keys, reason):
+    result, report = run(simulated(**PP), {TRACKER + key: value for key, value in keys.items()}, backend=backend)
+    rejected, found = report.rejected_by_fit, sum(section.counts["tracks"] for section in report.iterations)
+    assert max(rejected, key=rejected.get) == reason
+    assert rejected[reason] > 50 + plain()[1].rejected_by_fit.get(reason, 0)
+    assert f"{reason}: {rejected[reason]}" in report.lines()[-1]
+    # A slice also fits, and counts, the tracks of its neighbouring frames.
+    passed = found - sum(rejected.values())
+    assert passed == len(result.tracks) if report.slices == 1 else len(result.tracks) < passed < 3 * len(result.tracks)
+
+
 def test_systematic_errors_make_up_for_misalignment():
     errors = {f"sysErr{axis}2[{layer}]": 0.002**2 for axis in "YZ" for layer in range(7)}
     unaware, aware = (result_of(keys, misalignment=20) for keys in ({}, errors))

@@ -71,7 +71,7 @@ def test_tracks_own_their_clusters_and_lie_in_their_frames(backend, make_tracker
         assert np.array_equal(records["frame"], np.repeat(np.arange(len(frames)), frames["count"]))
         assert np.array_equal(frames["first"], np.cumsum(frames["count"]) - frames["count"])
         assert np.array_equal(frames[["orbit", "bc"]], clusters.frames[["orbit", "bc"]])
-    assert 0 <= report.rejected_by_fit < 0.01 * len(result.tracks)
+    assert sum(report.rejected_by_fit.values()) < 0.01 * len(result.tracks)
     assert report.warnings() == []
 
 

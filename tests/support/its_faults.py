@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from o2flow.messages.table import Table
 from o2flow.its.records import (
     CHIP_COLUMNS,
     CHIP_ROWS,
@@ -13,6 +12,7 @@ from o2flow.its.records import (
     cluster_words,
     with_ranges,
 )
+from o2flow.messages.table import Table
 
 
 def frame_numbers(clusters):

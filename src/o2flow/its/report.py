@@ -12,13 +12,14 @@ from o2flow.compute.timing import StageTimer, summed
 from o2flow.its.records import FrameFlag, Records
 from o2flow.its.seeding.dead_parts import DeadPart, first_few
 from o2flow.its.track_yield import Yield
+from o2flow.track.state import FAILURES
 
 # In the order in which they run.
 STAGES = (
     *("decoding", "noise", "index tables", "beam", "lines", "vertices"),
     *("cells", "roads", "selection", "outliers", "fit"),
 )
-_COUNTED = enumerators("its::Counted")
+_COUNTED = [*enumerators("its::Counted")[:-1], *FAILURES]
 _CACHE_LINES, _LINE_LENGTH = constant("its::Tally::kCacheLines"), constant("its::Tally::kLineLength")
 _TALLY_SIZE = _CACHE_LINES * _LINE_LENGTH
 
@@ -42,7 +43,6 @@ class Report:
     vertex_is_upc: Records
     frames_with_vertices: int
     contributors: Records  # CONTRIBUTOR, in no fixed order; empty unless asked for.
-    rejected_by_fit: int
     slices: int
     total_milliseconds: float
     overall: Section  # The stages that run once per slice, with the vertexer's counts.
@@ -57,6 +57,11 @@ class Report:
     def milliseconds(self) -> dict[str, float]:
         """Per stage, summed over the iterations."""
         return dict(summed(item for part in (self.overall, *self.iterations) for item in part.milliseconds.items()))
+
+    @property
+    def rejected_by_fit(self) -> dict[str, int]:
+        """By the reasons that have occurred."""
+        return {reason: self.overall.counts[reason] for reason in FAILURES if self.overall.counts[reason]}
 
     def warnings(self) -> list[str]:
         return [*map(str, self.dead_parts), *noise_warnings(self.noise), *self.key_warnings()]
@@ -93,10 +98,13 @@ class Report:
                 f" - Neighbours finding: {found['neighbours']} neighbours found in {stages['roads']:.2f} ms",
                 f" - Track finding: {found['tracks']} tracks found in {stages['selection']:.2f} ms",
             ]
+        rejected = self.rejected_by_fit
+        reasons = ", ".join(f"{reason}: {count}" for reason, count in rejected.items())
         return [
             *lines,
             f" - Outliers: {counts['outliers']} taken off their tracks in {times['outliers']:.2f} ms",
-            f" - Track fit: {self.rejected_by_fit} tracks rejected in {times['fit']:.2f} ms",
+            f" - Track fit: {sum(rejected.values())} tracks rejected in {times['fit']:.2f} ms"
+            + (reasons and f" ({reasons})"),
         ]
 
 

@@ -167,7 +167,6 @@ class Results:
             vertex_is_upc=is_upc,
             frames_with_vertices=int(np.count_nonzero(result.vertex_frames["count"])),
             contributors=_joined(self._contributors),
-            rejected_by_fit=sum(section.counts["tracks"] for section in iterations) - self._fitted,
             slices=len(self._vertices),
             total_milliseconds=1000 * seconds,
             overall=overall,

@@ -113,7 +113,7 @@ class Tracker:
             with overall.stage("outliers"):
                 self._fitter.drop_outliers(points, table, found, overall.tally)
         with overall.stage("fit"):
-            fitted = self._fitter.fit(points, found, frames.start, int(source.starts[frames.start]))
+            fitted = self._fitter.fit(points, found, frames.start, int(source.starts[frames.start]), overall.tally)
         return Found(fitted, vertices, flags, self._surveyor.findings, multi_pixel, noise_sources, recorders)
 
     def survey_in_slices(self, source: Input, slicer: Slicer, hit_starts: NDArray[np.integer]) -> None:

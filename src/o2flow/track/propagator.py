@@ -1,4 +1,4 @@
-"""Propagation and the Kalman filter, on arrays of states (kernels/module.cpp)."""
+"""Propagation and the Kalman filter, on arrays of states (kernels/arrays.h)."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ Records = NDArray[Any]
 _VECTOR, _POINT = dtype_of("track::VectorOf<float>"), dtype_of("track::PointOf<float>")
 _MEASURED, _APPROACH = dtype_of("track::MeasuredOf<float>"), dtype_of("track::ApproachOf<float>")
 _PLANE, _RADIUS = np.dtype([("x", "f4"), ("alpha", "f4")]), np.dtype([("radius", "f4")])
-_CHI2 = np.dtype([("chi2", "f4")])
+_QUALITY = dtype_of("track::FitQuality")
 _DIAGONAL = {15: [0, 2, 5, 9, 14], 6: [0, 2, 5]}
 _RANGES = {"alpha": (-4 * np.pi, 4 * np.pi), "snp": (-1, 1)}  # The kernels' sine takes two turns.
 _RANGES |= dict.fromkeys(("radius", "variance_y", "variance_z"), (0, np.inf))
@@ -97,7 +97,7 @@ class Propagator:
         """A Kalman filter that starts from the states, takes in each track's points in order, and ends on the last.
 
         points: by name, alpha, x, y, z, variance_y and variance_z, in the frame turned by alpha, as [track, point].
-            One whose y is NaN is skipped.
+            All but y may also be [point], [track, 1] or one value. A point whose y is NaN is skipped.
         max_chi2: a track fails if one point adds more. The values also have chi2, the sum over the points.
         """
         if not (isinstance(max_chi2, int | float | np.number) and max_chi2 > 0):
@@ -109,7 +109,7 @@ class Propagator:
         points = _records("the points", points, _MEASURED, shape)
         is_sound = (_is_valid(points) | np.isnan(points["y"])).all(axis=1)
         numbers = shape[1], min(float(max_chi2), 1e38)
-        return self._move("fit_states", states, is_sound, [points], numbers, also=[_CHI2])
+        return self._move("fit_states", states, is_sound, [points], numbers, also=[_QUALITY])
 
     def _move(
         self,
@@ -151,8 +151,9 @@ def _records(name: str, columns: Any, dtype: np.dtype[Any], shape: tuple[int, ..
     longest = max((len(array) for member, array in arrays.items() if array.ndim > dtype[member].ndim), default=1)
     records = np.empty(shape or longest, dtype)
     for member, array in arrays.items():
-        wanted = records[member].shape
-        if array.shape != wanted[len(wanted) - array.ndim :] or array.ndim < dtype[member].ndim:
+        wanted, own = records[member].shape, dtype[member].shape
+        allowed = [wanted[first:] for first in range(records.ndim + 1)] + [(len(records), 1, *own)] * (records.ndim > 1)
+        if array.shape not in allowed:
             raise UserError(f"{member} of {name} must have the shape {wanted}, not {array.shape}")
         records[member] = array
     return records

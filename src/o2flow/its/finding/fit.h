@@ -6,7 +6,7 @@
 
 namespace its {
 
-using track::Filter;
+using track::Filter, track::Outcome;
 
 constexpr float kMaxQ2pt = 50.f;         // 1/GeV; so soft a particle gets through no layers.
 constexpr double kLeastIncidence = 0.2;  // A grazing track crosses at most 5 thicknesses of a layer.
@@ -29,8 +29,8 @@ struct TrackLimits {
 
 struct FitSetup {
   Model model;
-  alignas(8) FitCuts cuts;
-  alignas(8) track::Particle particle;
+  FitCuts cuts;
+  track::Particle particle;
   track::MaterialMap material;
   Span<const TrackLimits> limits;  // By iteration.
 };
@@ -102,8 +102,8 @@ O2FLOW_FN void cross_layer(Filter& filter, const FitSetup& setup, Ints layer, Do
 }
 
 // One pass from `start`, which it replaces by the start of the opposite pass. A state lies inside its sensor, so
-// half of that layer's material is behind it. Returns the lanes that are still good.
-O2FLOW_FN Mask fit_pass(Mask is_good, const TrackPoints& track, const FitSetup& setup, bool outward,
+// half of that layer's material is behind it.
+O2FLOW_FN void fit_pass(Mask is_real, Outcome& outcome, const TrackPoints& track, const FitSetup& setup, bool outward,
                         Helix<Doubles>& start, track::StateOf<Floats>& state, Floats& chi2) {
   const FitCuts& cuts = setup.cuts;
   const Model& model = setup.model;
@@ -111,7 +111,7 @@ O2FLOW_FN Mask fit_pass(Mask is_good, const TrackPoints& track, const FitSetup& 
   const Ints first = outward ? track.innermost() : track.outermost();
   const Ints last = outward ? track.outermost() : track.innermost();
   Ints number = first, taken = 0;
-  for (Mask goes_on = is_good; any_lane(goes_on); number = where(goes_on, number + (outward ? 1 : -1), number)) {
+  for (Mask goes_on = is_real && outcome.is_good(); any_lane(goes_on);) {
     const Layers layer = model.layer(number);
     const track::Measurement hit = measurement(track.on(number), layer);
     const Mask has_hit = track.has(number);
@@ -134,34 +134,38 @@ O2FLOW_FN Mask fit_pass(Mask is_good, const TrackPoints& track, const FitSetup& 
       const Doubles share = where(number == first || number == last, Doubles(0.5), 1.);
       cross_layer(moved, setup, number, share, where(has_hit, moved.cosine_to(hit), radial), outward);
     });
-    const Mask fits = added >= 0. && !(taken > kSeedPoints && added > cuts.max_cluster_chi2);
-    is_good = is_good && (!goes_on || (has_hit && fits) || (!has_hit && is_sound));
-    goes_on = goes_on && is_good && number != last;
+    outcome.fail(goes_on && !is_sound && !has_hit, track::kTurnsBack);
+    outcome.fail(goes_on && has_hit && !(added >= 0.), track::kBadCovariance);
+    outcome.fail(goes_on && has_hit && taken > kSeedPoints && added > cuts.max_cluster_chi2, track::kPointChi2);
+    goes_on = goes_on && outcome.is_good() && number != last;
+    number = where(goes_on, number + (outward ? 1 : -1), number);
   }
   if (!cuts.shift_reference) filter.move_reference_to_state();
   start = filter.reversed();
   chi2 = to_float(filter.chi2);
   const Mask is_forward =
       filter.finish(measurement(track.on(last), model.layer(last)), model.curvature_per_q2pt, !outward, state);
-  return is_good && is_forward && magnitude(state.q2pt) < kMaxQ2pt &&
-         chi2 < cuts.max_chi2_per_ndf * to_float(2 * track.length - kParameters);
+  outcome.fail(!is_forward, track::kTurnsBack);
+  outcome.fail(!(magnitude(state.q2pt) < kMaxQ2pt), track::kTooSoft);
+  outcome.fail(!(chi2 < cuts.max_chi2_per_ndf * to_float(2 * track.length - kParameters)), track::kTrackChi2);
 }
 
 O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const int> order,
                        Span<const SpacePoint> points, const FitSetup& setup, int first_frame, Span<Track> tracks,
-                       Span<int> is_good) {
+                       Span<int> is_good, const Tally& tally) {
   const int n_layers = setup.model.n_layers;
   for_each_item(run, [&](Mask is_real, Ints index) {
     const Ints numbers = gather(order.data, index);
     const FoundTrackOf<Floats> records = gather(found.tracks.data, numbers);
     const TrackPoints track(points, found, numbers, n_layers);
     Helix<Doubles> start = track.seed(setup, records.curvature);
-    Mask good = is_real && (records.flags & FoundTrack::kIsFake) == 0;
+    Outcome outcome{int(track::kNone)};
+    outcome.fail((records.flags & FoundTrack::kIsFake) != 0, track::kForeignClusters);
     for (int pass = 0; pass < 2 + setup.cuts.repeat_outward; ++pass) {
       track::StateOf<Floats> state;
       Floats chi2;
-      good = fit_pass(good, track, setup, pass != 1, start, state, chi2);
-      each_lane(good, [&](Own own) {
+      fit_pass(is_real, outcome, track, setup, pass != 1, start, state, chi2);
+      each_lane(is_real && outcome.is_good(), [&](Own own) {
         Track& result = tracks[own(index)];
         (pass == 1 ? result.inner : result.outer) = own(state);
         if (pass == 1) result.chi2 = own(chi2);
@@ -172,7 +176,10 @@ O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const
       Track& result = tracks[own(index)];
       const float min_pt =
           setup.limits[record.iteration].min_pt[at_most(n_layers - own(track.length), kLengthClasses - 1)];
-      is_good[own(index)] = own(good) && magnitude(result.inner.q2pt) * min_pt <= 1.f;
+      int failure = own(outcome.failure);
+      if (!failure && !(magnitude(result.inner.q2pt) * min_pt <= 1.f)) failure = track::kTooSoft;
+      if (failure) tally.add(run.first, Counted(kFailedFits + failure), 1);
+      is_good[own(index)] = !failure;
       result.iteration = record.iteration;
       result.frame = first_frame + points[found.keys[own(numbers)]].frame;
       result.next_frame = record.flags & FoundTrack::kLeavesFrame;

@@ -47,7 +47,9 @@ class TrackFitter:
         inputs = (found, decoded.points, unused.view, self._setup, self._outlier_weights)
         self._kernels.drop_outliers(found.items, *inputs, self._backend.empty(0, np.float32), tally)
 
-    def fit(self, decoded: SpacePoints, found: FoundTracks, first_frame: int, first_cluster: int) -> FittedTracks:
+    def fit(
+        self, decoded: SpacePoints, found: FoundTracks, first_frame: int, first_cluster: int, tally: Array
+    ) -> FittedTracks:
         """Tracks come out in the order of their key clusters, and so of their frames."""
         backend, kernels, count = self._backend, self._kernels, found.items
         result = FittedTracks(
@@ -58,7 +60,7 @@ class TrackFitter:
         with backend.pool.level():
             order, first_of_key = sort_by_key(backend, found.keys, count, decoded.points.size)
             tracks, is_good = backend.empty(count.limit, TRACK), backend.empty(count.limit + 1, np.int32)
-            kernels.fit_tracks(count, found, order, decoded.points, self._setup, first_frame, tracks, is_good)
+            kernels.fit_tracks(count, found, order, decoded.points, self._setup, first_frame, tracks, is_good, tally)
             good, n_good = list_flagged(backend, is_good, count)
             sources = (good, tracks, found, order, self._n_layers, first_cluster)
             kernels.gather_tracks(n_good, *sources, result.table, result.clusters)

@@ -5,7 +5,7 @@
 
 namespace its {
 
-enum Counted {
+enum Counted : int {
   kTracklets,
   kCells,
   kNeighbours,
@@ -15,11 +15,12 @@ enum Counted {
   kCutShort,
   kOutliers,
   kNoiseSources,
-  kOvercrowded
+  kOvercrowded,
+  kFailedFits,  // The first of a count for each track::Failure.
 };
 
 struct Tally {
-  static constexpr int kLineLength = 16, kCacheLines = 32;
+  static constexpr int kLineLength = 32, kCacheLines = 32;
   Span<u64> counts;
 
   O2FLOW_FN void add(int item, Counted what, int count) const {

@@ -5,7 +5,7 @@
 
 namespace track {
 
-// The three-term solenoid: its unit of length, and the radius and half length beyond which it is off by over 1%.
+// The three-term solenoid: its unit of length, and the radius and half length within which it is right to 0.6%.
 constexpr float kSolenoidUnit = 250.f, kSolenoidReach = 260.f;
 
 // O2's map has a cubic for each component in each cell of r, z and quadrant.

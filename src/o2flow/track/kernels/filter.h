@@ -123,11 +123,14 @@ class Filter {
     for (int i = 0; i < 5; ++i) offset[i] = 0.;
   }
 
-  // The whole update, from a reference on the measurement's plane to the new state on it. Returns the predicted chi².
+  // The whole update, from a reference on the measurement's plane to the new state on it. Returns the predicted chi²,
+  // which is negative if the covariance is not positive.
   O2FLOW_FN Doubles update(const Measurement& hit) {
     const Arc<Doubles> arc = helix.arc_to(hit.x, hit.y);
     advance(arc, false);
-    const Doubles added = attach(hit, arc.miss);
+    const Doubles variances = (cov(kLeft, kLeft) + hit.variance_y) * (cov(kZ, kZ) + hit.variance_z);
+    const Mask is_positive = variances > square(cov(kZ, kLeft));
+    const Doubles added = where(is_positive, attach(hit, arc.miss), Doubles(-1.));
     move_reference_to_state();
     advance(helix.arc_of_tangent(tangent_to(hit)), false);
     return added;

@@ -1,7 +1,8 @@
 // Carries a filter through a field and material, forward or backward, to a plane, a cylinder or past a point.
 //
 // A step is an exact helix in the central field. What the real field differs by there, in all three components, acts as
-// a deflection half way, which is good to second order. As in O2, the errors do not feel the field's gradient.
+// a deflection half way, which is good to second order. The errors do not feel the field's gradient, and are turned
+// to and from a slanted plane by the central field alone. In ALICE's solenoid that changes them by under 1%.
 #pragma once
 
 #include "track/kernels/field.h"
