@@ -15,7 +15,7 @@ EXAMPLE = re.compile(r"^(?:<!-- ([^\n]*) -->\n)?```(sh|python)\n(.*?)^```", re.D
 ON_THE_CPU = {"--gpu-device cuda": "--gpu-device cpu", 'device="cuda"': 'device="cpu"', " --verify": ""}
 
 
-def run_shell(code: str) -> None:
+def run_shell(code: str) -> str:
     """Into a file, as on a terminal: with a pipe for stdout, a workflow without --run would not run."""
     with tempfile.TemporaryFile("w+") as log:
         script = f'{code}\nfor job in $(jobs -p); do wait "$job"; done'
@@ -24,6 +24,7 @@ def run_shell(code: str) -> None:
         log.seek(0)
         if exit_code:
             raise ValueError(f"it has exited with {exit_code}:\n{log.read()[-3000:]}")
+        return log.read()
 
 
 def check_options(code: str) -> None:
