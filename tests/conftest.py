@@ -1,6 +1,11 @@
-"""Back ends for tests. A test that takes `backend` runs on each that is present; one that takes `gpu` needs a GPU."""
+"""The quick subset, and back ends for tests.
+
+A test that takes `backend` runs on each back end that is present; one that takes `gpu` needs a GPU.
+"""
 
 import functools
+import re
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,6 +20,31 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+QUICK_CASES = 3
+
+
+@functools.cache
+def starts_processes(path):
+    return bool(re.search(r"^(from pipes |import subprocess)", path.read_text(encoding="utf-8"), re.MULTILINE))
+
+
+@pytest.hookimpl(tryfirst=True)  # ahead of the selection by -m
+def pytest_collection_modifyitems(items):
+    """Starting processes is what takes time. So `quick` has the first cases of each test whose file starts none, and
+    the first test of each test_*_pipe.py."""
+    seen = Counter()
+    for item in items:
+        if item.path.match("test_*_pipe.py"):
+            group, most = item.path, 1
+        elif starts_processes(item.path) or "bench" in item.fixturenames:
+            continue
+        else:
+            backend = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+            group, most = (item.path, item.originalname, backend), QUICK_CASES
+        seen[group] += 1
+        if seen[group] <= most:
+            item.add_marker(pytest.mark.quick)
 
 
 @functools.cache

@@ -47,10 +47,15 @@ struct Wide {
   O2FLOW_FN friend Wide operator sign(Wide a, Wide b) { return O2FLOW_BY_PART(a.parts[part] sign b.parts[part]); } \
   O2FLOW_FN Wide& operator sign## = (Wide other) { return *this = *this sign other; }
   O2FLOW_OPERATOR(+)
-  O2FLOW_OPERATOR(-) O2FLOW_OPERATOR(*) O2FLOW_OPERATOR(/) O2FLOW_OPERATOR(&) O2FLOW_OPERATOR(|) O2FLOW_OPERATOR(^)
-      O2FLOW_OPERATOR(<<) O2FLOW_OPERATOR(>>) O2FLOW_FN Wide operator-() const {
-    return O2FLOW_BY_PART(-parts[part]);
-  }
+  O2FLOW_OPERATOR(-)
+  O2FLOW_OPERATOR(*)
+  O2FLOW_OPERATOR(/)
+  O2FLOW_OPERATOR(&)
+  O2FLOW_OPERATOR(|)
+  O2FLOW_OPERATOR(^)
+  O2FLOW_OPERATOR(<<)
+  O2FLOW_OPERATOR(>>)
+  O2FLOW_FN Wide operator-() const { return O2FLOW_BY_PART(-parts[part]); }
   O2FLOW_FN Wide operator~() const { return O2FLOW_BY_PART(~parts[part]); }
 
   template <instructions::Relation relation>
