@@ -3,7 +3,7 @@
 The fit maximises the likelihood of the truth under the odds that the tracker's own kernel gives each cluster of each
 track. By default it simulates pp and Pb-Pb in several fields. That simulation has no delta electrons, and a particle
 that decays in it leaves no daughter, so its wrong hits are those of chance alone. Samples from a full simulation
-(--sample) tell more. Every second timeframe is held out for the comparison.
+(--sample) tell more. Every second readout frame is held out for the comparison.
 """
 
 import re
@@ -30,13 +30,12 @@ from o2flow.simulation.sample import SimulationOptions, simulate
 from o2flow.simulation.scoring import match_timeframe
 from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth
 
-# The collisions per timeframe, and what else sets a sample apart.
 SIMULATED = {
-    "pp 5 kG": SimulationOptions("pp", events=1500, bz=-5),
-    "pp 2 kG": SimulationOptions("pp", events=1500, bz=2),
-    "pp noisy, 5% dead": SimulationOptions("pp", events=1500, bz=5, noise=1e-6, dead_chips=0.05),
-    "Pb-Pb 5 kG": SimulationOptions("PbPb", events=20, bz=5),
-    "Pb-Pb 2 kG": SimulationOptions("PbPb", events=20, bz=-2),
+    "pp 5 kG": SimulationOptions("pp", events=3000, bz=-5),
+    "pp 2 kG": SimulationOptions("pp", events=3000, bz=2),
+    "pp noisy, 5% dead": SimulationOptions("pp", events=3000, bz=5, noise=1e-6, dead_chips=0.05),
+    "Pb-Pb 5 kG": SimulationOptions("PbPb", events=40, bz=5),
+    "Pb-Pb 2 kG": SimulationOptions("PbPb", events=40, bz=-2),
 }
 CONFIG = load_config("its_outliers")
 SHIPPED = CONFIG["weights"] | CONFIG["competitors"] | CONFIG["thresholds"]
@@ -65,7 +64,7 @@ class Sample:
 
 
 class FoundHits:
-    """The clusters on one timeframe's tracks, as the outlier kernel is given them."""
+    """The clusters on the tracks of a timeframe's even frames, as the outlier kernel is given them."""
 
     def __init__(self, sample: Sample, number: int, threads: int) -> None:
         self._backend = CpuBackend(threads)
@@ -73,12 +72,17 @@ class FoundHits:
         self._kernel, kernels.drop_outliers = kernels.drop_outliers, self._keep_launch  # type: ignore[attr-defined]
         if sample.tracker(self._backend, SHIPPED).run(sample.timeframes[number])[1].slices > 1:
             raise click.ClickException(f"timeframe {number} of {sample.name} is too large to be tracked in one slice")
-        count, found = self._launch[:2]
-        n_tracks = self._backend.download(count.value)[0]
-        clusters = self._backend.download(found["clusters"]).reshape(count.limit, -1)[:n_tracks]
-        self._entries = np.flatnonzero(clusters >= 0)
-        of_cluster = sample.truth["cluster_particle"][sample.truth["cluster_tf"] == number]
-        self.is_wrong = wrong_hits(np.where(clusters >= 0, of_cluster[clusters], -1), clusters >= 0)[clusters >= 0]
+        count, found, *self._inputs, _, _, self._tally = self._launch
+        download, is_own = self._backend.download, sample.truth["cluster_tf"] == number
+        frames, particles = sample.truth["cluster_rof"][is_own], sample.truth["cluster_particle"][is_own]
+        chosen = np.flatnonzero(frames[download(found["keys"])[: download(count.value)[0]]] % 2 == 0)
+        tracks, clusters = (
+            download(found["tracks"])[chosen],
+            download(found["clusters"]).reshape(count.limit, -1)[chosen],
+        )
+        self._found = found | {"tracks": self._backend.lend(tracks), "clusters": self._backend.lend(clusters)}
+        self._has_cluster = clusters >= 0
+        self.is_wrong = wrong_hits(np.where(clusters >= 0, particles[clusters], -1), clusters >= 0)[clusters >= 0]
 
     def _keep_launch(self, *arguments: Any) -> None:
         self._launch = [self._copy(argument) for argument in arguments]
@@ -93,10 +97,10 @@ class FoundHits:
         return {name: self._copy(one) for name, one in members.items()} if isinstance(members, dict) else value
 
     def log_odds(self, weights: Weights) -> Floats:
-        *inputs, _, _, tally = self._launch
-        odds = np.ones(self._entries.max(initial=0) + 1, np.float32)
-        self._kernel(*inputs, record("its::OutlierWeights", {**weights, **NEVER}), self._backend.stand_in(odds), tally)
-        return np.log(odds[self._entries], dtype=np.float64)
+        odds = np.ones(self._has_cluster.shape, np.float32)
+        judging = record("its::OutlierWeights", {**weights, **NEVER}), self._backend.stand_in(odds)
+        self._kernel(len(odds), self._found, *self._inputs, *judging, self._tally)
+        return np.log(odds[self._has_cluster], dtype=np.float64)
 
 
 def wrong_hits(particles: NDArray[Any], has_cluster: NDArray[np.bool_]) -> NDArray[np.bool_]:
@@ -163,7 +167,7 @@ class Fit:
 def simulated_samples(size: float, seed: int) -> Iterator[Sample]:
     for number, (name, options) in enumerate(SIMULATED.items()):
         events = max(round(size * options.events), 1)
-        sample = simulate(replace(options, events=events, timeframes=2, seed=len(SIMULATED) * seed + number))
+        sample = simulate(replace(options, events=events, seed=len(SIMULATED) * seed + number))
         clusters = [timeframe.clusters for timeframe in sample.timeframes]  # type: ignore[union-attr]
         yield Sample(name, options.beam_type, sample.conditions, clusters, sample.truth)
 
@@ -171,18 +175,19 @@ def simulated_samples(size: float, seed: int) -> Iterator[Sample]:
 def read_sample(beam_type: str, folder: Path, conditions: Path) -> Sample:
     with ClusterFile(folder / CLUSTER_FILE_NAME) as file:
         clusters = [file.read(entry) for entry in range(len(file))]
-    if len(clusters) < 2:
-        raise click.ClickException(f"{folder} must have two timeframes or more, so that one can be held out")
     return Sample(folder.name, beam_type, read_conditions(conditions), clusters, read_truth(folder / TRUTH_FILE_NAME))
 
 
 def rates(sample: Sample, weights: Weights, threads: int) -> str:
-    """In the timeframes that were held out."""
+    """In the odd frames, which the fit has not seen."""
     tracker, counts = sample.tracker(CpuBackend(threads), weights), np.zeros(5, int)
-    for number in range(1, len(sample.timeframes), 2):
-        result = tracker.run(sample.timeframes[number])[0]
-        particles, long = match_timeframe(sample.truth, number, result)
-        complete = particles[(result.track_clusters >= 0).all(axis=1)]
+    truth = sample.truth
+    is_held_out = truth["event_rof"][truth["particle_event"]] % 2 == 1
+    for number, timeframe in enumerate(sample.timeframes):
+        result = tracker.run(timeframe)[0]
+        particles, long = match_timeframe(truth, number, result)
+        is_odd, is_complete = result.tracks["frame"] % 2 == 1, (result.track_clusters >= 0).all(axis=1)
+        particles, complete, long = particles[is_odd], particles[is_odd & is_complete], long[is_held_out[long]]
         found = np.isin(long, particles).sum(), np.isin(long, complete).sum()
         counts += *found, (particles < 0).sum(), len(long), len(particles)
     shares = 100 * counts[:3] / np.maximum(counts[[3, 3, 4]], 1)
@@ -216,7 +221,7 @@ def main(
     if folders and (size, seed) != (None, None):
         raise click.UsageError("--size and --seed do not go with --sample")
     samples = [read_sample(*one) for one in folders] or list(simulated_samples(size or 1, seed or 0))
-    fit = Fit([FoundHits(one, number, threads) for one in samples for number in range(0, len(one.timeframes), 2)])
+    fit = Fit([FoundHits(one, number, threads) for one in samples for number in range(len(one.timeframes))])
     weights, errors = fit.run()
     click.echo(f"{fit.is_wrong.sum()} of {len(fit.is_wrong)} hits are wrong\n\n{'':22}{'shipped':>9}{'fitted':>9}")
     for name in CONFIG["weights"] | CONFIG["competitors"]:

@@ -1,5 +1,7 @@
 """Packs a kernel's arguments as compute/kernels/kernel.h reads them, and refuses any of another type."""
 
+import functools
+import operator
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
@@ -15,8 +17,6 @@ from o2flow.messages.table import Table
 Argument: TypeAlias = Any
 _Packer: TypeAlias = Callable[[Argument], bytes]
 
-_ADDRESS_AND_SIZE = struct.Struct("Pq")
-
 
 def member_of(one_record: Array, name: str) -> Array:
     """As an array of one element."""
@@ -26,85 +26,72 @@ def member_of(one_record: Array, name: str) -> Array:
 
 def _refusal(place: str, wanted: Type, value: Argument) -> TypeError:
     given = f"an array of {value.dtype}" if isinstance(value, Array | Table) else repr(value)
-    return TypeError(f"{place} must be {wanted.name}, not {given}")
+    members = f", with the members {', '.join(wanted.members)}" * bool(wanted.members)
+    return TypeError(f"{place} must be {wanted.name}{members}, not {given}")
 
 
-def _packer(place: str, wanted: Type) -> _Packer:
-    """All that does not depend on the value is worked out once, since a GPU's launch takes only microseconds."""
+def _packer(place: str, wanted: Type, size: int) -> _Packer:
+    """It fills `size` bytes. All that it can is worked out beforehand, since a GPU's launch takes only microseconds."""
+    dtype, padding = wanted.dtype, size - wanted.dtype.itemsize
+    pack_address_and_size, zeros = struct.Struct(f"Pq{padding}x").pack, bytes(padding)
 
     def pack_extent(value: Argument) -> bytes:
         if isinstance(value, Count):
-            return _ADDRESS_AND_SIZE.pack(value.value.checked_address(), value.limit)
+            return pack_address_and_size(value.value.checked_address(), value.limit)
         if isinstance(value, int):
-            return _ADDRESS_AND_SIZE.pack(0, value)
+            return pack_address_and_size(0, value)
+        raise _refusal(place, wanted, value)
+
+    def pack_span(value: Argument) -> bytes:
+        if isinstance(value, Array) and (value.dtype is element or _may_stand_for(value.dtype, element)):
+            return pack_address_and_size(value.checked_address(), value.size)
         raise _refusal(place, wanted, value)
 
     def pack_table(value: Argument) -> bytes:
-        if isinstance(value, Table) and wanted.element and value.dtype == wanted.element.dtype and not value.first:
-            return _ADDRESS_AND_SIZE.pack(value.memory.checked_address(), value.pitch)
+        if isinstance(value, Table) and value.dtype == element and not value.first:
+            return pack_address_and_size(value.memory.checked_address(), value.pitch)
         raise _refusal(place, wanted, value)
 
-    if wanted.name.startswith("Table<"):
-        return pack_table
-    if wanted is EXTENT:
-        return pack_extent
-    if wanted.element:
-        return _span_packer(place, wanted, wanted.element.dtype)
-    return _struct_packer(place, wanted) if wanted.members else _number_packer(place, wanted)
-
-
-def _span_packer(place: str, wanted: Type, element: np.dtype[Any]) -> _Packer:
-    """Whole numbers of one width may stand for each other, whatever their sign or byte order."""
-    is_whole = element.kind in "biu"
-
-    def pack(value: Argument) -> bytes:
-        if isinstance(value, Array):
-            given = value.dtype
-            if (
-                given is element
-                or given == element
-                or (is_whole and given.kind in "biu" and given.itemsize == element.itemsize)
-            ):
-                return _ADDRESS_AND_SIZE.pack(value.checked_address(), value.size)
-        raise _refusal(place, wanted, value)
-
-    return pack
-
-
-def _number_packer(place: str, wanted: Type) -> _Packer:
-    dtype = wanted.dtype
-    accepted = (int, np.integer, float, np.floating) if dtype.kind == "f" else (int, np.integer)
-
-    def pack(value: Argument) -> bytes:
+    def pack_numbers(value: Argument) -> bytes:
+        if isinstance(value, numbers) and not dtype.shape:
+            return struct.pack(dtype.char, value) + zeros
         if isinstance(value, np.ndarray) and (value.dtype, value.shape) == (dtype.base, dtype.shape):
-            return value.tobytes()
-        if isinstance(value, accepted) and not dtype.shape:
-            return struct.pack(dtype.char, value)
+            return value.tobytes() + zeros
         raise _refusal(place, wanted, value)
 
-    return pack
-
-
-def _struct_packer(place: str, wanted: Type) -> _Packer:
-    dtype, names = wanted.dtype, wanted.members.keys()
-    ends = [*(dtype.fields[name][1] for name in names), dtype.itemsize]  # type: ignore[index]
-    members = [
-        (name, _packer(f"{place}.{name}", member), end - start)
-        for (name, member), start, end in zip(wanted.members.items(), ends, ends[1:], strict=False)
-    ]
-
-    def pack(value: Argument) -> bytes:
+    def pack_struct(value: Argument) -> bytes:
+        if isinstance(value, dict) and value.keys() == members.keys():
+            return b"".join([pack(value[name]) for name, pack in members.items()]) + zeros
         if isinstance(value, np.void) and value.dtype == dtype:
-            return value.tobytes()
+            return value.tobytes() + zeros
         if isinstance(value, Array) and len(members) == 1:
-            return members[0][1](value)
-        if isinstance(value, dict) and value.keys() == names:
-            return b"".join([packer(value[name]).ljust(size, b"\0") for name, packer, size in members])
-        if all(hasattr(value, name) for name in names):
-            return b"".join([packer(getattr(value, name)).ljust(size, b"\0") for name, packer, size in members])
-        raise TypeError(f"{place} must be {wanted.name}, with the members {', '.join(names)}, not {value!r}")
+            return next(iter(members.values()))(value) + zeros
+        try:
+            return b"".join([pack(getattr(value, name)) for name, pack in members.items()]) + zeros
+        except AttributeError:
+            raise _refusal(place, wanted, value) from None
 
-    return pack
+    if wanted.element:
+        element = wanted.element.dtype
+        return pack_table if wanted.name.startswith("Table<") else pack_span
+    if wanted.members:
+        members = _member_packers(wanted)
+        return pack_struct
+    numbers = (int, float, np.integer, np.floating) if dtype.kind == "f" else (int, np.integer)
+    return pack_extent if wanted is EXTENT else pack_numbers
+
+
+@functools.cache
+def _member_packers(wanted: Type) -> dict[str, _Packer]:
+    starts = [wanted.dtype.fields[name][1] for name in wanted.members]  # type: ignore[index]
+    sizes = np.diff([*starts, wanted.dtype.itemsize]).tolist()
+    places = zip(wanted.members.items(), sizes, strict=True)
+    return {name: _packer(f"{wanted.name}::{name}", member, size) for (name, member), size in places}
+
+
+def _may_stand_for(given: np.dtype[Any], wanted: np.dtype[Any]) -> bool:
+    """Whole numbers of one width may, whatever their sign or byte order."""
+    return given == wanted or (given.kind in "biu" and wanted.kind in "biu" and given.itemsize == wanted.itemsize)
 
 
 class Signature:
@@ -116,15 +103,14 @@ class Signature:
         index, *declarations = (parameter.rpartition(" ") for parameter in parameters.split(", "))
         self.name = name
         self.runs_on_teams, self.runs_on_lanes = "Team" in index, "Run" in index
-        self._packers = [(_packer(f"{name}: the number of items", EXTENT), EXTENT.dtype.itemsize)]
+        self._packers = [_packer(f"{name}: the number of items", EXTENT, EXTENT.dtype.itemsize)]
         for (type_name, _, parameter), size in zip(declarations, sizes.split()[1:], strict=True):
             wanted = type_of(type_name, namespace)
             if (wanted.element or wanted).dtype.itemsize != int(size):
                 raise ImportError(f"{name} was compiled with another {type_name} than its header has: install again")
-            self._packers.append((_packer(f"{name}: {parameter}", wanted), -(-wanted.dtype.itemsize // 8) * 8))
+            self._packers.append(_packer(f"{name}: {parameter}", wanted, -(-wanted.dtype.itemsize // 8) * 8))
 
     def pack(self, items: int | Count, arguments: Sequence[Argument]) -> bytes:
         if len(arguments) != len(self._packers) - 1:
             raise TypeError(f"{self.name} takes {len(self._packers) - 1} arguments, not {len(arguments)}")
-        pairs = zip(self._packers, (items, *arguments), strict=True)
-        return b"".join([packer(value).ljust(size, b"\0") for (packer, size), value in pairs])
+        return b"".join(map(operator.call, self._packers, (items, *arguments)))

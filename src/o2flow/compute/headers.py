@@ -4,23 +4,23 @@ A name is given with its namespace, which is also the folder of its header: dtyp
 """
 
 import functools
-import math
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
-from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 ROOT = Path(__file__).parent.parent
 
 
-class Type(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Type:
     name: str
     dtype: np.dtype[Any]
     alignment: int
-    members: "Mapping[str, Type]" = MappingProxyType({})
+    members: "dict[str, Type]" = field(default_factory=dict)
     element: "Type | None" = None  # Of a Span or a Table.
 
 
@@ -127,7 +127,7 @@ def _members(statement: str, scope: str) -> dict[str, Type]:
     element, members = type_of(parts[1], scope.partition("::")[0]), {}
     for declarator in parts[2].split(", "):
         shape = tuple(_evaluate(length, scope) for length in re.findall(r"\[(.*?)\]", declarator))
-        array = Type(f"{element.name}[{math.prod(shape)}]", np.dtype((element.dtype, shape)), element.alignment)
+        array = Type(f"{element.name}{list(shape)}", np.dtype((element.dtype, shape)), element.alignment)
         members[declarator.partition("[")[0]] = array if shape else element
     return members
 
