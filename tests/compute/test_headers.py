@@ -4,6 +4,7 @@ import ctypes
 import re
 import shutil
 import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -13,7 +14,9 @@ from o2flow.compute import gpu_source, headers
 from o2flow.compute.arguments import Signature
 from o2flow.compute.headers import constant, dtype_of, enumerators, record, type_of
 from o2flow.compute.memory import Array, Lease
+from o2flow.configs.detector import MAX_LAYERS
 from o2flow.its import records
+from o2flow.its.finding.iterations import LENGTH_CLASSES, MIN_TRACK_LENGTH
 from o2flow.tpc.clusters import CLUSTER
 
 MODULES = sorted(headers.ROOT.glob("*/kernels/*module.cpp"))
@@ -138,6 +141,13 @@ def test_all_modules_compile_as_one_and_lay_their_structs_out_as_python_does(tmp
                 lines.append(f"static_assert(__builtin_offsetof({name}, {member}) == {offset});")
                 lines.append(f"static_assert(sizeof({name}::{member}) == {dtype.itemsize});")
     compiled("\n".join(lines), tmp_path)
+
+
+def test_commands_start_without_numpy_and_so_repeat_three_constants():
+    code = "import sys, o2flow.its.settings; sys.exit('numpy' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    repeated = {"kMaxLayers": MAX_LAYERS, "kMinTrackLength": MIN_TRACK_LENGTH, "kLengthClasses": LENGTH_CLASSES}
+    assert repeated == {name: constant(f"its::{name}") for name in repeated}
 
 
 def test_the_records_that_users_see_keep_their_layout():

@@ -8,10 +8,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.headers import constant
 from o2flow.errors import FormatError
 
 WORD = np.dtype(">u4")
-STATE_BITS = 20  # A state is never below 2**STATE_BITS, and no frequency has more bits.
+STATE_BITS = constant("ctf::kStateBits")
 METADATA_VERSION = 3
 
 Words = NDArray[np.uint32]

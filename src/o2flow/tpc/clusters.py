@@ -6,14 +6,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.compute.headers import dtype_of
+from o2flow.compute.headers import constant, dtype_of
 from o2flow.errors import FormatError
 from o2flow.tpc.codec.conditions import UNKNOWN_CONDITIONS, Conditions
 from o2flow.tpc.geometry import ROWS, ROWS_PER_SECTOR
 
 CLUSTER = dtype_of("tpc::Cluster")
 COUNTS_BYTES = 4 * ROWS
-TIME_BITS = 24
+TIME_BITS = constant("tpc::kTimeBits")
 
 
 def message_size(clusters: int) -> int:

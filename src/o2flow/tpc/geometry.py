@@ -7,9 +7,8 @@ from o2flow.compute.headers import constant
 SECTORS, SECTORS_PER_SIDE = constant("tpc::kSectors"), constant("tpc::kSectorsPerSide")
 ROWS_PER_SECTOR: int = constant("tpc::kRowsPerSector")
 ROWS: int = constant("tpc::kRows")
-DRIFT_LENGTH = 250.0  # cm
-TIME_BINS_PER_CM = 2.048
-STEPS_PER_UNIT = 64  # Pads and time bins are stored in 64ths.
+DRIFT_LENGTH, TIME_BINS_PER_CM = constant("tpc::kDriftLength"), constant("tpc::kTimeBinsPerCm")
+STEPS_PER_UNIT: int = constant("tpc::kStepsPerUnit")
 
 # The inner chamber and the three outer ones: rows, the first row's x, and the distance between rows, in cm.
 _CHAMBERS = ((63, 85.225, 0.75), (34, 135.2, 1.0), (30, 171.4, 1.2), (25, 209.65, 1.5))

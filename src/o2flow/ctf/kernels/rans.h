@@ -5,7 +5,8 @@
 
 namespace ctf {
 
-constexpr u64 kLeastState = 1 << 20;
+constexpr int kStateBits = 20;  // No frequency has more bits.
+constexpr u64 kLeastState = 1 << kStateBits;
 constexpr int kMostStreams = 128;
 
 #ifdef __AVX2__
@@ -112,7 +113,8 @@ class RansDecoder {
 
   // A state never grows past this limit, and the vector code compares states as signed numbers.
   bool has_sound_states() const {
-    return std::all_of(states, states + streams, [](u64 state) { return state >= kLeastState && !(state >> 52); });
+    return std::all_of(states, states + streams,
+                       [](u64 state) { return state >= kLeastState && !(state >> (kStateBits + 32)); });
   }
 
   bool has_ended_cleanly() const {

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from o2flow.compute.headers import constant
 from o2flow.compute.launches import MAX_BLOCKS, MAX_THREADS_PER_BLOCK, LaunchShape
 from o2flow.configs.keys import Keys
 from o2flow.configs.loader import load_config
@@ -11,8 +10,9 @@ from o2flow.errors import UserError
 
 TRACKER = "ITSCATrackerParam."
 GPU = "ITSGpuTrackingParam."
-MIN_TRACK_LENGTH: int = constant("its::kMinTrackLength")
-O2_ITERATIONS, LENGTH_CLASSES = 4, constant("its::kLengthClasses")
+# As in the kernels' headers, which commands would be slow to read. A test compares them.
+MIN_TRACK_LENGTH, LENGTH_CLASSES = 4, 4
+O2_ITERATIONS = 4
 STAGES = ("LayerTracklets", "LayerCells", "FindNeighbours", "ProcessNeighbours", "TracksSeeds")
 # cm. A wider origin says nothing about a track, and would only cost precision.
 WIDEST_ORIGIN_XY, WIDEST_ORIGIN_Z = 2.0, 20.0

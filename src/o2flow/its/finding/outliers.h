@@ -15,7 +15,6 @@ struct OutlierWeights {
 };
 
 constexpr float kLargestChi2 = 1e6f;  // Keeps the odds finite.
-constexpr float kTailChi2 = 6.f;      // Beyond it the residuals' density falls as a power, as in heavy_tail.
 
 // The free cluster that fits best in a point's stead.
 struct Competitor {
@@ -79,7 +78,7 @@ class OutlierFinder {
     const Floats freedom = to_float(2 * (track.length - 1) - kParameters);  // Of the other points.
     // A slow kaon or proton misses everywhere, and the other points tell by how much.
     const Floats scale = (weights.pion_prior + line.chi2 - chi2) / (weights.pion_prior + freedom);
-    const Floats misfit = logarithm(1.f + at_most(chi2 / at_least(scale, 1.f), kLargestChi2) * (1.f / kTailChi2));
+    const Floats misfit = logarithm(1.f + at_most(chi2 / at_least(scale, 1.f), kLargestChi2) * (1.f / kTailFreedom));
     const Floats own_excess = excess_size(point.pixels());
     const Floats score = weights.constant + weights.per_excess_size * own_excess + weights.per_misfit * misfit +
                          score_of_end(point, layer);

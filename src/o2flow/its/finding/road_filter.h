@@ -114,7 +114,8 @@ struct Road {
 
 // Residuals follow Student's t with 6 degrees of freedom rather than a Gaussian: kaons, protons and thick spots of
 // material scatter more than a pion in the mean layer.
-O2FLOW_FN Floats heavy_tail(Floats chi2) { return square(square(1.f + chi2 * (1.f / 6.f))); }
+constexpr float kTailFreedom = 6.f;
+O2FLOW_FN Floats heavy_tail(Floats chi2) { return square(square(1.f + chi2 * (1.f / kTailFreedom))); }
 
 // Where a road that comes from its origin meets the next layer.
 struct Prediction {

@@ -1,4 +1,4 @@
-"""The tracking iterations: cells, roads and selection (cells.h, roads.h, ambiguities.h)."""
+"""The tracking iterations: cells, roads and ambiguity resolution (cells.h, roads.h, ambiguities.h)."""
 
 from typing import NamedTuple
 
@@ -145,7 +145,7 @@ class TrackFinder:
                     sharing = NO_SHARING if iteration.across_frames else self._sharing
                     resolve_ambiguities(backend, candidates, table.is_free, count, self._n_layers, sharing)
                 with backend.launching(launches["TracksSeeds"]):
-                    hits = (table.view, inputs.decoded.points, self._n_layers, number, int(iteration.across_frames))
+                    hits = (table.view, inputs.decoded.points, self._n_layers, number, iteration.across_frames)
                     kernels.collect_tracks(count, candidates, curvatures, *hits, inputs.found, tally)
         with recorder.stage("index tables"):
             table.drop_used_hits()
@@ -162,9 +162,7 @@ class TrackFinder:
         origins = backend.empty(table.frames, dtype_of("its::Origin"))
         frame_starts = backend.zeros(table.frames + 1, np.int32)
         line = (self._diamond, self._settings.diamond[2]) if iteration.origin == "diamond" else (inputs.beam, 0.0)
-        is_anywhere, is_crowded = (
-            iteration.origin == "anywhere",
-            vertices.is_crowded[: 0 if iteration.across_frames else None],
-        )
-        kernels.origins_on_line(table.frames, *line, int(is_anywhere), is_crowded, cuts, origins, frame_starts)
+        is_crowded = vertices.is_crowded[: 0 if iteration.across_frames else None]
+        is_anywhere = iteration.origin == "anywhere"
+        kernels.origins_on_line(table.frames, *line, is_anywhere, is_crowded, cuts, origins, frame_starts)
         return {"all": origins, "frame_starts": frame_starts}

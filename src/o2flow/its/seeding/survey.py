@@ -19,6 +19,8 @@ from o2flow.its.seeding.vertexer import FOUND_BEAM_SIGMA, line_cuts, most_hit_pa
 from o2flow.its.settings import Settings
 
 FINDINGS = np.dtype([("beam", BEAM), ("coverage", dtype_of("its::Coverage"))])
+_SURVEY = dtype_of("its::Survey")
+_SUMS = np.dtype([("wide", _SURVEY), ("narrow", _SURVEY), ("occupancy", dtype_of("its::Occupancy"))])
 
 SURVEY_CLUSTERS = 500_000  # The frames that begin among the first so many, noise aside, find the beam to a few µm.
 MAX_BEAM_OFFSET = 1.0  # cm from where it is assumed
@@ -58,10 +60,8 @@ class Surveyor:
         backend.clear(self.findings)  # It is downloaded whole, but kernels fill only the layers that exist.
         self.beam, self.coverage = member_of(self.findings, "beam"), member_of(self.findings, "coverage")
 
-        occupancy, survey = dtype_of("its::Occupancy"), dtype_of("its::Survey")
-        self._sums = backend.pool.take_lasting(2 * survey.itemsize + occupancy.itemsize, np.dtype(np.uint8))
-        surveys = self._sums[: 2 * survey.itemsize].view(survey)
-        self._occupancy = self._sums[surveys.nbytes :].view(occupancy)
+        self._sums = backend.pool.take_lasting(1, _SUMS)
+        self._occupancy = member_of(self._sums, "occupancy")
 
         scale = min(float(model["layers"]["r_min"][0]) / _SMALLEST_WIDE_BARREL, 1)
         is_given = mean is not None and settings.vertexer.uses_mean_vertex
@@ -70,7 +70,7 @@ class Surveyor:
         self.road_end_finder = RoadEndFinder(backend, settings, bz, model, self._assumed_beam, beam_room, max_pairs)
         self.steps = [Step(self._mark_occupied_cells, self._find_dead_parts)]
         if settings.has_vertexer and not is_given:
-            searches = (_WIDE, surveys[:1]), (_NARROW, surveys[1:])
+            searches = (_WIDE, member_of(self._sums, "wide")), (_NARROW, member_of(self._sums, "narrow"))
             self.steps += [self._beam_step(settings, search, scale, sums) for search, sums in searches]
 
     def begin(self) -> None:
@@ -79,9 +79,8 @@ class Surveyor:
         self._kernels.assume_beam(1, self._assumed_beam, self.beam)
 
     def _mark_occupied_cells(self, table: HitTable, _: Callable[[], RoadEnds], earlier: int) -> None:
-        self._kernels.mark_occupied_cells(
-            table.count, table.view, self._model, SURVEY_CLUSTERS - earlier, self._occupancy
-        )
+        hits = SURVEY_CLUSTERS - earlier
+        self._kernels.mark_occupied_cells(table.count, table.view, self._model, hits, self._occupancy)
 
     def _find_dead_parts(self) -> None:
         self._kernels.find_dead_parts(1, self._occupancy, self._model, self.coverage)
@@ -97,8 +96,7 @@ class Surveyor:
             sag_share=sag_share(self._model),
             delta_frames=0,
         )
-        values = search._asdict() | lengths | {"min_lines": MIN_SURVEY_LINES}
-        vote = record("its::SurveyCuts", values)
+        vote = {**lengths, "found_sigma": search.found_sigma, "min_lines": MIN_SURVEY_LINES}
 
         def add(table: HitTable, road_ends: Callable[[], RoadEnds], earlier: int) -> None:
             inputs = (table.view, self._model, cuts, self.beam, road_ends())

@@ -6,6 +6,9 @@
 
 namespace tpc {
 
+constexpr float kCmPerTimeBin = 0.48828125f;  // Exact, which 1 / kTimeBinsPerCm is not.
+constexpr float kMostPads = 138.f;            // Of the widest row.
+
 template <class F>
 struct ErrorTerms {
   F constant, per_drift, per_slope_squared;
@@ -52,11 +55,11 @@ O2FLOW_FN Ints wrapped(Ints value, int period) { return where(value < period, va
 O2FLOW_FN Floats side_of(Ints sector) { return where(sector < kSectorsPerSide, Floats(1.f), Floats(-1.f)); }
 
 O2FLOW_FN Floats y_of(const PadRow<Floats>& row, Ints sector, Ints pad) {
-  return side_of(sector) * ((to_float(pad) * (1.f / 64.f) - row.middle_pad) * row.pad_width);
+  return side_of(sector) * ((to_float(pad) * (1.f / kStepsPerUnit) - row.middle_pad) * row.pad_width);
 }
 
 O2FLOW_FN Floats z_of(Ints sector, Ints time) {
-  return side_of(sector) * (250.f - to_float(time) * (1.f / 64.f) * 0.48828125f);
+  return side_of(sector) * (kDriftLength - to_float(time) * (1.f / kStepsPerUnit) * kCmPerTimeBin);
 }
 
 // Halves go up. Adding 0.5 would itself be rounded.
@@ -67,12 +70,13 @@ O2FLOW_FN Ints rounded(Floats positive) {
 
 O2FLOW_FN Ints pad_at(const PadRow<Floats>& row, Ints sector, Floats y) {
   const Floats pad = side_of(sector) * y / row.pad_width + row.middle_pad;
-  return rounded(at_least(at_most(pad, 138.f), 0.f) * 64.f);
+  return rounded(at_least(at_most(pad, kMostPads), 0.f) * float(kStepsPerUnit));
 }
 
 // Only the lower 24 bits are right. They are those that x86-64 gives O2, also where a cast overflows.
 O2FLOW_FN Ints time_at(Ints sector, Floats z) {
-  const Floats time = clamped((250.f - side_of(sector) * z) * 2.048f * 64.f, 0.f, 0x1p48f);
+  const Floats time =
+      clamped((kDriftLength - side_of(sector) * z) * kTimeBinsPerCm * float(kStepsPerUnit), 0.f, 0x1p48f);
   return rounded(time - to_float(to_int(time * 0x1p-24f)) * 0x1p24f);
 }
 

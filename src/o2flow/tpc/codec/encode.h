@@ -34,7 +34,8 @@ struct alignas(8) Residual {
 
 template <class F>
 O2FLOW_FN IntLike<F> code_of(F q2pt) {
-  return to_int(where(magnitude(q2pt) < 20.f, q2pt * (127.f / 20.f) + 127.5f, where(q2pt > 0.f, F(254.f), F(0.f))));
+  const F code = q2pt * (kQ2ptSteps / kMaxQ2pt) + (kQ2ptSteps + 0.5f);
+  return to_int(where(magnitude(q2pt) < kMaxQ2pt, code, where(q2pt > 0.f, F(2.f * kQ2ptSteps), F(0.f))));
 }
 
 O2FLOW_FN Point point_of(Span<const Cluster> clusters, Span<const u16> row_of, Ints index) {

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from o2flow.compute.arguments import Argument
 from o2flow.compute.backend import Backend
-from o2flow.compute.headers import dtype_of
+from o2flow.compute.headers import constant, dtype_of
 from o2flow.tpc import geometry
 from o2flow.tpc.codec.conditions import Conditions
 
@@ -62,7 +62,8 @@ def frames() -> Records:
 
 def materials() -> Records:
     """Per q/pT code, for a pion in the gas: scattering, energy loss, its straggling, and the longest path."""
-    q2pt = np.minimum(np.abs((np.arange(256, dtype=f32) - 127) * (f32(20) / f32(127))), f32(20))
+    steps, most = f32(constant("tpc::kQ2ptSteps")), f32(constant("tpc::kMaxQ2pt"))
+    q2pt = np.minimum(np.abs((np.arange(256, dtype=f32) - steps) * (most / steps)), most)
     q2pt = np.maximum(q2pt, f32(1e-4))  # Its sign drops out of all four.
     q2pt_squared, mass_squared = np.maximum(q2pt * q2pt, f32(1e-4)), _PION_MASS * _PION_MASS
     p_squared = 1 / q2pt_squared

@@ -18,7 +18,8 @@ class TrackModel : Estimate {
     change(lanes, [&](TrackModel& model) {
       model = {};
       model.material_ = gather(detector.materials.data, q2pt_code);
-      model.begin_at(gather(detector.rows.data, first.row), to_float(q2pt_code - 127) * (20.f / 127.f), first);
+      model.begin_at(gather(detector.rows.data, first.row), to_float(q2pt_code - kQ2ptSteps) * (kMaxQ2pt / kQ2ptSteps),
+                     first);
     });
   }
 

@@ -6,7 +6,12 @@
 namespace tpc {
 
 constexpr int kSectors = 36, kSectorsPerSide = 18, kRowsPerSector = 152, kRows = kSectors * kRowsPerSector;
-constexpr int kTimeMask = 0xffffff, kPadMask = 0xffff;
+constexpr int kTimeBits = 24, kTimeMask = (1 << kTimeBits) - 1, kPadMask = 0xffff;
+constexpr int kStepsPerUnit = 64;                               // Pads and time bins are stored in 64ths.
+constexpr float kDriftLength = 250.f, kTimeBinsPerCm = 2.048f;  // cm; the compression's nominal values.
+// A track's q/pT, in 1/GeV, is stored as a byte: up to kMaxQ2pt in kQ2ptSteps, on either side of the code kQ2ptSteps.
+constexpr float kMaxQ2pt = 20.f;
+constexpr int kQ2ptSteps = 127;
 
 // O2's ClusterNative. It is kept in whole words, which a GPU moves in three steps and not in six.
 struct Cluster {
@@ -15,7 +20,7 @@ struct Cluster {
   u32 charges O2FLOW_SEEN_AS(u16 qMax, qTot);
 
   O2FLOW_FN u32 time() const { return time_flags & kTimeMask; }
-  O2FLOW_FN u8 flags() const { return u8(time_flags >> 24); }
+  O2FLOW_FN u8 flags() const { return u8(time_flags >> kTimeBits); }
   O2FLOW_FN u16 pad() const { return u16(pad_widths); }
   O2FLOW_FN u8 sigma_time() const { return u8(pad_widths >> 16); }
   O2FLOW_FN u8 sigma_pad() const { return u8(pad_widths >> 24); }
@@ -35,7 +40,7 @@ struct Properties {
   Span<u8> flags, sigma_pad, sigma_time;
 
   O2FLOW_FN Cluster cluster(int index, u32 time, u16 pad) const {
-    return {time | u32(flags[index]) << 24, pad | u32(sigma_time[index]) << 16 | u32(sigma_pad[index]) << 24,
+    return {time | u32(flags[index]) << kTimeBits, pad | u32(sigma_time[index]) << 16 | u32(sigma_pad[index]) << 24,
             q_max[index] | u32(q_tot[index]) << 16};
   }
 };
