@@ -1,9 +1,11 @@
 """The installed TPC and GPU commands, through a real shell, on a small simulated sample."""
 
+import gzip
 import importlib.util
 import json
 import re
 import shutil
+from pathlib import Path
 from pipes import fail, shell, succeed
 
 import pytest
@@ -113,12 +115,10 @@ def test_a_trace_of_dropped_clusters_is_counted_also_in_a_workflow_saved_without
     with CompressedTreeWriter(work / "x.root") as writer:
         for dropped in 2, 0, 3:
             writer.write(with_dropped_clusters(dropped, 30_000))
-    saved = json.loads(shell(work, f"{DECODE} --infile x.root 2> /dev/null | cat").stdout)
-    for device in saved["workflow"]:
-        device["options"] = [option for option in device["options"] if f"--{option['name']}" != ALLOW]
-    (work / "saved.json").write_text(json.dumps(saved))
+    old = gzip.decompress((Path(__file__).parents[1] / "formats/release-0.2.0/workflows.json.gz").read_bytes())
+    (work / "saved.json").write_text(json.loads(old)[DECODE])
 
-    log = succeed(work, "o2flow-dpl-run < saved.json")
+    log = succeed(work, "o2flow-dpl-run --tpc-compressed-cluster-reader '--infile x.root' < saved.json")
 
     assert re.findall(r"WARN\] Timeframe (\d): (\d) of 30000 clusters are dropped", log) == [("0", "2"), ("2", "3")]
     assert "WARN] In all, the track model has dropped 5 of 90000 clusters, in 2 timeframe(s)" in log
