@@ -135,7 +135,11 @@ O2FLOW_FN F32 root(F32 v) {
 }
 O2FLOW_FN F64 root(F64 value) { return F64{__builtin_sqrt(value[0]), __builtin_sqrt(value[1])}; }
 O2FLOW_FN F64 widen(F32 value, int half) { return F64{value[2 * half], value[2 * half + 1]}; }
-O2FLOW_FN F32 narrow(F64 low, F64 high) { return F32{float(low[0]), float(low[1]), float(high[0]), float(high[1])}; }
+O2FLOW_FN F32 narrow(F64 low, F64 high) {
+  F32 rounded{float(low[0]), float(low[1]), float(high[0]), float(high[1])};
+  asm("" : "+m"(rounded));  // Or GCC 12 skips the rounding where the result is widened again.
+  return rounded;
+}
 O2FLOW_FN F32 permute(F32 value, I32 lanes) {
   lanes &= 3;
   return F32{value[lanes[0]], value[lanes[1]], value[lanes[2]], value[lanes[3]]};
