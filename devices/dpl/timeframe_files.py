@@ -6,7 +6,7 @@ from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.framework.runtime.replay import FileSource
 from o2flow.io.kinds import TIMEFRAMES
-from o2flow.io.timeframe_file import TimeframeFile, TimeframeWriter
+from o2flow.io.timeframe_file import JOURNAL_SUFFIX, TimeframeFile, TimeframeWriter
 from o2flow.messages.headers import Timing
 
 
@@ -25,7 +25,10 @@ class Recorder(Processor):
 
 class Player(FileSource):
     def __init__(self, context: Context) -> None:
-        self._file = TimeframeFile(in_directory(context.options["input-dir"], context.options["infile"]))
+        path = in_directory(context.options["input-dir"], context.options["infile"])
+        if is_journal := path.name.endswith(JOURNAL_SUFFIX):
+            log.warning("%s is a checkpoint's journal, so it has only the beginning of its run", path)
+        self._file = TimeframeFile(path, may_be_cut=is_journal)
         self._admission = Admission(context)
         super().__init__(context, self._file.path, len(self._file))
         log.info("%s has %d timeframes", self._file.path, len(self._file))

@@ -26,6 +26,7 @@ from o2flow.messages.records import (
 
 FILE_VERSION = 1
 SUFFIX = ".o2tf"
+JOURNAL_SUFFIX = f".journal{SUFFIX}"  # of a checkpoint; such a file has no last record
 
 _UINT32 = struct.Struct("<I")
 _START = len(TIMEFRAME_MAGIC) + _UINT32.size

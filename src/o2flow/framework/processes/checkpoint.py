@@ -25,7 +25,7 @@ from o2flow.framework.processes.whole_files import claim_directory, write_whole
 from o2flow.io.access import reading, writing
 from o2flow.io.kinds import CHECKPOINT, is_own_file
 from o2flow.io.names import for_log
-from o2flow.io.timeframe_file import SUFFIX, TimeframeFile
+from o2flow.io.timeframe_file import JOURNAL_SUFFIX, TimeframeFile
 from o2flow.version import __version__
 
 CHECKPOINT_VERSION = 2
@@ -41,7 +41,7 @@ class Checkpoint:
         self._settings_file = self.directory / "checkpoint.json"
 
     def journal(self, device: str) -> Path:
-        return self.directory / f"{device}.journal{SUFFIX}"
+        return self.directory / f"{device}{JOURNAL_SUFFIX}"
 
     def open(self) -> dict[str, int]:
         """In the driver, which then has the directory to itself. Returns how many timeframes each device has done."""
@@ -78,7 +78,7 @@ class Checkpoint:
             (self.directory / path.name).with_suffix(".partial-link").symlink_to(path)
 
     def has_timeframes(self) -> bool:
-        return any(_whole_timeframes(path, most=1) for path in self.directory.glob(f"*.journal{SUFFIX}"))
+        return any(_whole_timeframes(path, most=1) for path in self.directory.glob(f"*{JOURNAL_SUFFIX}"))
 
     def remove(self) -> None:
         """Files that are not ours stay."""
@@ -98,7 +98,7 @@ class Checkpoint:
             if path.exists() and is_own_file(path, CHECKPOINT):
                 path.unlink()
         own_journals = [self.journal(device.name) for device in self._plan.topology.devices]
-        for path in self.directory.glob(f"*.journal{SUFFIX}"):
+        for path in self.directory.glob(f"*{JOURNAL_SUFFIX}"):
             if path in own_journals or not _whole_timeframes(path, most=1):
                 path.unlink()
         (self.directory / USAGE_FILE).unlink(missing_ok=True)
@@ -142,6 +142,11 @@ class Checkpoint:
             raise UserError(f"Cannot resume: {path} is damaged. Remove {self.directory} to start afresh.") from None
         for name in {**earlier, **facts}:
             if earlier.get(name) != facts.get(name):
+                if name == _RELEASE:
+                    advice = (
+                        f"Finish the run with that version, or remove {self.directory} to start afresh. "
+                        f"o2flow-timeframe-reader-workflow reads the finished timeframes from its *{JOURNAL_SUFFIX}."
+                    )
                 raise UserError(
                     f"Cannot resume: {name} was {earlier.get(name)}, and is now {facts.get(name)}. {advice}"
                 )
