@@ -23,7 +23,7 @@ from o2flow.workflows.tool import ToolGroup, tool
 _GPU_DEVICE = click.option(
     "--gpu-device", type=click.Choice(list(BACKENDS), case_sensitive=False), default="cpu", help="Where to compute."
 )
-_THREADS = click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="Of the CPU back end; 1 by default.")
+_THREADS = click.option("--threads", type=click.IntRange(1, MAX_THREADS), help="CPU threads; 1 by default.")
 _IN_WORKFLOW = click.option(
     "--in-workflow", is_flag=True, help="Also time the real device, between a replay from memory and a null sink."
 )
@@ -102,7 +102,7 @@ def ctf(**options: Any) -> Figures:
 
 
 @main.command()
-@click.option("--megabytes", type=click.FloatRange(0, 100_000), default=700.0, help="Of the large payload.")
+@click.option("--megabytes", type=click.FloatRange(0, 100_000), default=700.0, help="The large payload's size.")
 @_job
 def transport(**options: Any) -> Figures:
     """Pass a large payload over one hop and small ones through three devices, and start the ITS pipe."""

@@ -5,7 +5,7 @@ from pathlib import Path
 from o2flow.framework.declaring.specs import OptionSpec
 
 INPUT_DIR, OUTPUT_DIR = (
-    OptionSpec(name, "text", "Its directory; none is the working directory.", "none")
+    OptionSpec(name, "text", "The file's directory; none is the working one.", "none")
     for name in ("input-dir", "output-dir")
 )
 

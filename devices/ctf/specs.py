@@ -24,7 +24,7 @@ _READER_OPTIONS = (
     OptionSpec("select-ctf-ids", "text", "Only these timeframes, counted from 0 over all files, such as 0,4-7."),
     OptionSpec("local-tf-counter", "flag", "Number the timeframes from 0, in place of the stored tfCounter.", False),
     OptionSpec("copy-cmd", "text", 'Fetch remote files with this, such as "xrdcp ?src ?dst".', NO_COPY),
-    OptionSpec("remote-regex", "text", f"The names that it fetches.  [default: {DEFAULT_REMOTE_REGEX}]"),
+    OptionSpec("remote-regex", "text", f"The names that --copy-cmd fetches.  [default: {DEFAULT_REMOTE_REGEX}]"),
     OptionSpec("max-cached-files", "integer", "The most copies at a time, with the one being read.", 3, minimum=1),
     _SKIP_DAMAGED,
     *_FORMAT_OPTIONS,

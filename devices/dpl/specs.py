@@ -26,7 +26,9 @@ OUTPUT_PROXY = DeviceSpec(
     options=(
         *_CHANNEL_OPTIONS,
         OptionSpec("proxy-channel-name", "text", "The channel's name in the log.", "downstream"),
-        OptionSpec("output-proxy-method", "text", "Unless --channel-config says.", "bind", ("bind", "connect")),
+        OptionSpec(
+            "output-proxy-method", "text", "The method, unless --channel-config says.", "bind", ("bind", "connect")
+        ),
         OptionSpec("output-proxy-address", "text", "The host, unless --channel-config says.", DEFAULT_HOST),
         OptionSpec("default-port", "integer", "The port, unless --channel-config says.", DEFAULT_PORT),
         lacking("default-transport", "shared memory does not reach beyond one workflow", but=("zeromq",)),

@@ -14,7 +14,7 @@ _OPTIONS = (
     OptionSpec(
         "outfile", "text", f"The histograms, or {NO_FILE}.  [default: {HISTOGRAM_FILE_NAME}, unless read from one]"
     ),
-    replace(OUTPUT_DIR, help="Their directory; none is the working directory."),
+    replace(OUTPUT_DIR, help="The outputs' directory; none is the working one."),
     OptionSpec("truth", "text", "A simulated sample's folder or truth.npz, for efficiency, resolution and pulls."),
     OptionSpec("overlay", "text", "A second run: its histogram file, or its track file."),
     OptionSpec("label", "text", "The name of this run on the page."),

@@ -45,7 +45,7 @@ COMPLETION_POLICY = _policy("completion-policy", "With wait, the driver stays un
 ERROR_POLICY = _policy("error-policy", "With wait, the other devices outlive a dead one.")
 MAX_RESTARTS = _count("max-restarts", "Restart each dead processing device up to so many times.")
 RESUME = _flag("resume", "Keep a checkpoint, and go on from that of an earlier run.")
-CHECKPOINT_DIR = OptionSpec("checkpoint-dir", "text", "Where --resume keeps it.", "o2flow-checkpoint")
+CHECKPOINT_DIR = OptionSpec("checkpoint-dir", "text", "Where --resume keeps its checkpoint.", "o2flow-checkpoint")
 
 CONDITION_BACKEND = OptionSpec(
     "condition-backend",
@@ -70,18 +70,20 @@ DRIVER_OPTIONS = (
 )
 
 CHILD_DRIVER = OptionSpec("child-driver", "text", "A command to run this command's devices under.", "")
-ENVIRONMENT = OptionSpec("environment", "text", '"A=1 B=2" for its devices; {timeslice0} is the lane.', "")
+ENVIRONMENT = OptionSpec(
+    "environment", "text", 'Variables for the devices, as "A=1 B=2"; {timeslice0} is the lane.', ""
+)
 
 # These hold for the devices of the command that gives them, or for all if it has none.
 PROCESS_OPTIONS = (CHILD_DRIVER, ENVIRONMENT)
 
 RUN = _flag("run", "Run the workflow even though stdout is a pipe.")
 DUMP = _flag("dump-workflow", "Print the workflow as JSON, and run nothing.")
-DUMP_FILE = OptionSpec("dump-workflow-file", "text", "The same, into this file.", "-")
+DUMP_FILE = OptionSpec("dump-workflow-file", "text", "Save the workflow in this file, and run nothing.", "-")
 GRAPHVIZ = _flag("graphviz", "Print the graph of the devices for Graphviz, and run nothing.", "-g")
-MERMAID = OptionSpec("mermaid", "text", "The same for Mermaid, into this file or to - for stdout.")
+MERMAID = OptionSpec("mermaid", "text", "Write the graph for Mermaid to this file; - is stdout.")
 KEY_VALUES = OptionSpec("configKeyValues", "text", 'Parameters, as "Group.key=value;Group.key=value".', separator=";")
-CONFIG_FILE = OptionSpec("configFile", "text", "The same from an .ini or .json file; --configKeyValues wins.")
+CONFIG_FILE = OptionSpec("configFile", "text", "Keys from an .ini or .json file; --configKeyValues wins.")
 HBFUTILS_CONFIG = OptionSpec("hbfutils-config", "text", "Take the HBFUtils keys from this .ini or .json file.")
 
 # These act on the command that gives them.
