@@ -54,13 +54,16 @@ struct Tracklet {
   Ints outer, middle, origin, outer_grid, middle_layer, gaps;
 };
 
-class CellFinder {
- public:
+struct CellFinder {
+  const HitTable& table;
+  const Model& model;
+  const IterationCuts& cuts;
+  const OriginList& origins;
+  const Span<CellSlots> slots;
+  const Span<int> has_cell;
+  const DeadParts dead{table.coverage()};
+  Queue<Tracklet> queue{};
   int tracklets = 0, cells = 0, cut_short = 0;
-
-  O2FLOW_FN CellFinder(const HitTable& table, const Model& model, const IterationCuts& cuts, const OriginList& origins,
-                       Span<CellSlots> slots, Span<int> has_cell)
-      : table(table), model(model), cuts(cuts), origins(origins), slots(slots), has_cell(has_cell) {}
 
   // The seed has its outer hit and its origin.
   O2FLOW_FN void try_origin(Mask wanted, Tracklet seed) {
@@ -120,15 +123,6 @@ class CellFinder {
   }
 
  private:
-  const HitTable& table;
-  const DeadParts dead{table.coverage()};
-  const Model& model;
-  const IterationCuts& cuts;
-  const OriginList& origins;
-  const Span<CellSlots> slots;
-  const Span<int> has_cell;
-  Queue<Tracklet> queue;
-
   // Enough layers must be left for the rest of the shortest candidate.
   O2FLOW_FN Mask may_search(const Tracklet& seed) const {
     return seed.middle_layer >= cuts.min_length - kTrackletHits && seed.gaps <= cuts.max_seed_gaps;
@@ -228,7 +222,7 @@ template <bool kAnywhere>
 O2FLOW_FN void find_cells_of(Run run, const HitTable& table, const Model& model, const IterationCuts& cuts,
                              const OriginList& origins, Span<CellSlots> slots, Span<int> has_cell, const Tally& tally) {
   fill(run, has_cell.data, 0);
-  CellFinder finder(table, model, cuts, origins, slots, has_cell);
+  CellFinder finder{table, model, cuts, origins, slots, has_cell};
   for_each_item(run, [&](Mask is_real, Ints outer) {
     const Ints grid = table.grid_number(outer), layer = layer_of_grid(grid), frame = frame_of_grid(grid);
     const Mask may_start = is_real && layer >= cuts.min_length - 1 && (cuts.start_layers >> layer & 1) != 0;

@@ -23,22 +23,17 @@ struct Competitor {
 };
 using CompetitorByLane = Competitor[kMostLanes];
 
-class OutlierFinder {
- public:
-  // `found_layers` has a bit for each layer that the track has had. A dropped cluster leaves no hole and no new end.
-  O2FLOW_FN OutlierFinder(const TrackPoints& track, Ints found_layers, const HitTable& unused, const Model& model,
-                          const OutlierWeights& weights, Floats curvature, Competitor* competitors)
-      : track(track),
-        found_layers(found_layers),
-        unused(unused),
-        model(model),
-        weights(weights),
-        line(track, model, curvature),
-        competitors(competitors) {
-    for (int place = 0; place < line.most_points; ++place) {
-      pixels += where(place < track.length, line.points[place].pixels(), 0);
-    }
-  }
+struct OutlierFinder {
+  using Points = SpacePointOf<Floats>;
+  const TrackPoints& track;
+  const Ints found_layers;  // A bit for each that the track has had. A dropped cluster leaves no hole and no new end.
+  const HitTable& unused;
+  const Model& model;
+  const OutlierWeights& weights;
+  const BrokenLine& line;
+  Competitor* const competitors;
+  const DeadParts dead{unused.coverage()};
+  const Ints pixels = all_pixels();
 
   // The layer of the cluster that is likeliest a wrong hit, and the odds of that.
   O2FLOW_FN Ints worst_layer(Mask wanted, Floats& odds, Span<float> all_odds) const {
@@ -58,16 +53,12 @@ class OutlierFinder {
   }
 
  private:
-  using Points = SpacePointOf<Floats>;
-  const TrackPoints& track;
-  const Ints found_layers;
-  const HitTable& unused;
-  const DeadParts dead{unused.coverage()};
-  const Model& model;
-  const OutlierWeights& weights;
-  const BrokenLine line;
-  Competitor* const competitors;
-  Ints pixels = 0;
+  O2FLOW_FN Ints all_pixels() const {
+    Ints sum = 0;
+    for (int place = 0; place < line.most_points; ++place)
+      sum += where(place < track.length, line.points[place].pixels(), 0);
+    return sum;
+  }
 
   O2FLOW_FN Floats odds_of(Mask wanted, int place) const {
     const Points& point = line.points[place];
@@ -171,7 +162,8 @@ O2FLOW_KERNEL_ON_LANES(drop_outliers, Run run, const FoundTracks& found, Span<co
     const TrackPoints track(points, found, index, model.n_layers);
     const Mask wanted = (is_busy || is_fresh) && (records.flags & FoundTrack::kLeavesFrame) == 0;
     Floats odds;
-    const OutlierFinder finder(track, records.layers, unused, model, weights, records.curvature, competitors);
+    const BrokenLine line(track, model, records.curvature);
+    const OutlierFinder finder{track, records.layers, unused, model, weights, line, competitors};
     const Ints worst = finder.worst_layer(wanted, odds, all_odds);
     const Floats threshold = where(track.length == model.n_layers, Floats(weights.drop_if_complete), weights.drop);
     const Floats fake = where(track.has(model.n_layers - 1), Floats(weights.reject_if_outer), weights.reject);

@@ -78,19 +78,16 @@ struct Branch {
 };
 
 // Each lane has an outermost hit. Most have one branch and some have kBranches, so the lanes share out the branches.
-class RoadBuilder {
- public:
+struct RoadBuilder {
+  const HitTable& table;
+  const Model& model;
+  const IterationCuts& cuts;
+  const OriginList& origins;
+  const Candidates& candidates;
+  const Span<float> curvatures;
+  BestStepsOf<float>* const best_steps;
+  const DeadParts dead{table.coverage()};
   int neighbours = 0, cut_short = 0;
-
-  O2FLOW_FN RoadBuilder(const HitTable& table, const Model& model, const IterationCuts& cuts, const OriginList& origins,
-                        const Candidates& candidates, Span<float> curvatures, BestStepsOf<float>* best_steps)
-      : table(table),
-        model(model),
-        cuts(cuts),
-        origins(origins),
-        candidates(candidates),
-        curvatures(curvatures),
-        best_steps(best_steps) {}
 
   O2FLOW_FN void build(Mask is_real, Ints candidate, Ints outer, Span<const CellSlots> slots) {
     const Ints grid = table.grid_number(outer);
@@ -136,15 +133,6 @@ class RoadBuilder {
   }
 
  private:
-  const HitTable& table;
-  const DeadParts dead{table.coverage()};
-  const Model& model;
-  const IterationCuts& cuts;
-  const OriginList& origins;
-  const Candidates& candidates;
-  const Span<float> curvatures;
-  BestStepsOf<float>* const best_steps;
-
   template <class T>
   O2FLOW_FN static T pick(const T (&by_slot)[kBranches], Ints owner, Ints slot) {
     T picked = from_lane(by_slot[0], owner);
@@ -267,7 +255,7 @@ O2FLOW_KERNEL_ON_LANES(build_roads, Run run, const HitTable& table, const Model&
                        const Candidates& candidates, Span<float> curvatures, const Tally& tally) {
   O2FLOW_LANES_LOCAL(BestStepsByLane, best_steps);
   fill(run, candidates.all.data, {cuts.min_score, kRejected});
-  RoadBuilder builder(table, model, cuts, origins, candidates, curvatures, best_steps);
+  RoadBuilder builder{table, model, cuts, origins, candidates, curvatures, best_steps};
   int roads = 0;
   for_each_item(run, [&](Mask is_real, Ints index) {
     builder.build(is_real, index, gather(outer_hits.data, index), slots);
