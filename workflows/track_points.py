@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from o2flow.devices.common.backend_option import BACKENDS, GPU_DEVICE
+from o2flow.devices.common.options import BACKENDS, GPU_DEVICE
 from o2flow.errors import UserError
 from o2flow.framework.declaring.key_values import parse_key_values
 from o2flow.io.access import writing

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from o2flow.devices.common.backend_option import GPU_DEVICE
+from o2flow.devices.common.options import GPU_DEVICE
 from o2flow.devices.its import specs as its_specs
 from o2flow.devices.tpc import specs as tpc_specs
 from o2flow.errors import UserError

@@ -8,8 +8,7 @@ from o2flow.ctf.codec import Codec
 from o2flow.ctf.encoded import Encoded, Layout
 from o2flow.ctf.its import ITS, ItsDecoder
 from o2flow.ctf.tpc import TPC, TpcDecoder
-from o2flow.devices.common.layouts import check_layouts
-from o2flow.devices.common.timeframe_errors import naming_timeframe
+from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.errors import FormatError, UserError
 from o2flow.framework.device import Arrays, Context, Drop, Processor
 from o2flow.framework.log import log

@@ -1,6 +1,6 @@
 """The declarations of the CTF devices. Every command of a pipe imports this, so it must not import numpy."""
 
-from o2flow.devices.common.file_options import REPLAY_OPTIONS
+from o2flow.devices.common.options import REPLAY_OPTIONS
 from o2flow.devices.its.specs import CLUSTERS
 from o2flow.devices.tpc.specs import COMPRESSED_FLAT
 from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, OptionSpec, lacking, lacking_flag

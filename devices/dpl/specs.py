@@ -4,8 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from o2flow.devices.common.file_options import REPLAY_OPTIONS
-from o2flow.devices.common.paths import INPUT_DIR, OUTPUT_DIR
+from o2flow.devices.common.options import INPUT_DIR, OUTPUT_DIR, REPLAY_OPTIONS
 from o2flow.devices.dpl.proxy_channel import DEFAULT_HOST, DEFAULT_PORT, input_channel, output_channel
 from o2flow.errors import UserError
 from o2flow.framework.declaring.queries import parse_query, query_of

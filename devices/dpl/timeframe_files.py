@@ -1,6 +1,6 @@
 """timeframe-writer and timeframe-reader: record any messages, and replay them."""
 
-from o2flow.devices.common.paths import in_directory
+from o2flow.devices.common.options import in_directory
 from o2flow.devices.dpl.outside_data import Admission, as_timeframe
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log

@@ -1,6 +1,6 @@
 """its-cluster-reader: one timeframe for each entry of a cluster file."""
 
-from o2flow.devices.common.paths import in_directory
+from o2flow.devices.common.options import in_directory
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context
 from o2flow.framework.log import log

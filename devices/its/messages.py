@@ -2,7 +2,7 @@
 
 from dataclasses import fields
 
-from o2flow.devices.common.layouts import check_layouts
+from o2flow.devices.common.inputs import check_layouts
 from o2flow.framework.device import Arrays
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction

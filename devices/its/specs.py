@@ -4,9 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from o2flow.devices.common.backend_option import GPU_DEVICE
-from o2flow.devices.common.file_options import LACKING_WRITER_OPTIONS, REPLAY_OPTIONS
-from o2flow.devices.common.paths import INPUT_DIR, OUTPUT_DIR
+from o2flow.devices.common.options import GPU_DEVICE, INPUT_DIR, LACKING_WRITER_OPTIONS, OUTPUT_DIR, REPLAY_OPTIONS
 from o2flow.errors import UserError
 from o2flow.framework.declaring.key_values import keys_beginning
 from o2flow.framework.declaring.specs import (

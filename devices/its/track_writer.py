@@ -2,7 +2,7 @@
 
 from contextlib import ExitStack
 
-from o2flow.devices.common.paths import in_directory
+from o2flow.devices.common.options import in_directory
 from o2flow.devices.its.messages import track_entry
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log

@@ -11,10 +11,9 @@ from o2flow.compute.host_memory import HostBuffer
 from o2flow.compute.overlap import Finish
 from o2flow.compute.slices import RefusedTimeframeError
 from o2flow.devices.barrel.specs import hosts_tpc
-from o2flow.devices.common.backend_option import BACKENDS
-from o2flow.devices.common.layouts import check_layouts
+from o2flow.devices.common.inputs import check_layouts, naming_timeframe
+from o2flow.devices.common.options import BACKENDS
 from o2flow.devices.common.overlap_log import log_overlap
-from o2flow.devices.common.timeframe_errors import naming_timeframe
 from o2flow.devices.its.conditions import CONDITION_PARSERS
 from o2flow.devices.its.health_log import HealthLog
 from o2flow.devices.its.specs import tracker_settings

@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from o2flow.devices.common.layouts import check_layouts
-from o2flow.devices.common.paths import in_directory
-from o2flow.devices.common.timeframe_errors import naming_timeframe
+from o2flow.devices.common.inputs import check_layouts, naming_timeframe
+from o2flow.devices.common.options import in_directory
 from o2flow.devices.its.messages import track_entry
 from o2flow.devices.qc.specs import HISTOGRAM_FILE_NAME, NO_FILE
 from o2flow.devices.tpc.messages import cluster_input

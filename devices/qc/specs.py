@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from o2flow.devices.common.paths import OUTPUT_DIR
+from o2flow.devices.common.options import OUTPUT_DIR
 from o2flow.devices.its.specs import TRACK_WRITER
 from o2flow.devices.tpc.specs import CLUSTERS
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec

@@ -7,9 +7,8 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.compute.host_memory import HostBuffer
 from o2flow.compute.overlap import Finish, Overlap
-from o2flow.devices.common.layouts import check_layouts
+from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.common.overlap_log import log_overlap
-from o2flow.devices.common.timeframe_errors import naming_timeframe
 from o2flow.devices.tpc.messages import cluster_outputs
 from o2flow.devices.tpc.specs import ALLOW_DROPPED, tpc_settings
 from o2flow.errors import UserError

@@ -2,8 +2,7 @@
 
 from dataclasses import fields
 
-from o2flow.devices.common.layouts import check_layouts
-from o2flow.devices.common.timeframe_errors import naming_timeframe
+from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.tpc.messages import cluster_input
 from o2flow.devices.tpc.specs import tpc_settings
 from o2flow.framework.device import Arrays, Context, Processor

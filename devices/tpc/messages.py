@@ -1,6 +1,6 @@
 """Decoded TPC clusters as the arrays of tpc_specs.CLUSTERS."""
 
-from o2flow.devices.common.layouts import check_layouts
+from o2flow.devices.common.inputs import check_layouts
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays
 from o2flow.messages.arrays import Array

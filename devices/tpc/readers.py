@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from o2flow.devices.common.paths import in_directory
+from o2flow.devices.common.options import in_directory
 from o2flow.devices.tpc.messages import cluster_outputs
 from o2flow.framework.device import Arrays, Context
 from o2flow.framework.log import log

@@ -3,8 +3,8 @@
 from dataclasses import replace
 from pathlib import Path
 
-from o2flow.devices.common.layouts import check_layouts
-from o2flow.devices.common.paths import in_directory
+from o2flow.devices.common.inputs import check_layouts
+from o2flow.devices.common.options import in_directory
 from o2flow.devices.tpc.messages import cluster_input
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor

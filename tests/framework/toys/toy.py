@@ -4,7 +4,7 @@ import sys
 from dataclasses import replace
 
 from o2flow.devices.command import workflow_command
-from o2flow.devices.common.file_options import REPLAY_OPTIONS
+from o2flow.devices.common.options import REPLAY_OPTIONS
 from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, Lookalike, OptionSpec
 
 RECORDS = DataSpec("records", "TOY/RECORDS/0")

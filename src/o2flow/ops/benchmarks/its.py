@@ -10,7 +10,7 @@ import click
 from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import TakeMemory, in_a_map
 from o2flow.compute.overlap import Finish
-from o2flow.devices.common.backend_option import BACKENDS
+from o2flow.devices.common.options import BACKENDS
 from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.devices.its.specs import TRACKER
 from o2flow.framework.declaring.key_values import parse_key_values

@@ -8,7 +8,7 @@ from o2flow.compute.backends import open_backend
 from o2flow.compute.cores import all_cores
 from o2flow.compute.host_memory import TakeMemory, in_a_map
 from o2flow.compute.overlap import Finish, Overlap
-from o2flow.devices.common.backend_option import BACKENDS
+from o2flow.devices.common.options import BACKENDS
 from o2flow.devices.tpc.specs import DECODER, check_can_verify
 from o2flow.errors import UserError
 from o2flow.ops.benchmarks.probe_workflows import command

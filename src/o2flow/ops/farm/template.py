@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from o2flow.devices.common.backend_option import BACKENDS, GPU_DEVICE
-from o2flow.devices.common.paths import INPUT_DIR, OUTPUT_DIR
+from o2flow.devices.common.options import BACKENDS, GPU_DEVICE, INPUT_DIR, OUTPUT_DIR
 from o2flow.devices.dpl.file_group_specs import FILE_GROUP, FILES, INPUT_OPTIONS
 from o2flow.errors import UserError
 from o2flow.framework.conditions.settings import USAGE_FILE

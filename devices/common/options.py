@@ -1,6 +1,13 @@
-"""The options that all file readers have, and those that O2 gives every ROOT writer."""
+"""The options that the devices of several subjects have."""
+
+from pathlib import Path
 
 from o2flow.framework.declaring.specs import OptionSpec, lacking
+
+BACKENDS = {"1": "cpu", "2": "cuda", "3": "hip", "cpu": "cpu", "cuda": "cuda", "hip": "hip"}
+GPU_DEVICE = OptionSpec(
+    "gpu-device", "text", "Where to compute: 1 or cpu (the default), 2 or cuda, 3 or hip.", choices=tuple(BACKENDS)
+)
 
 # framework/runtime/replay.py carries them out.
 REPLAY_OPTIONS = (
@@ -12,3 +19,12 @@ LACKING_WRITER_OPTIONS = (
     lacking("autosave", "the file appears only when it is complete", but=("-1",)),
     lacking("terminate", "the run ends with its input", but=("process",)),
 )
+
+INPUT_DIR, OUTPUT_DIR = (
+    OptionSpec(name, "text", "The file's directory; none is the working one.", "none")
+    for name in ("input-dir", "output-dir")
+)
+
+
+def in_directory(directory: str, name: str) -> Path:
+    return Path(name) if directory == "none" else Path(directory, name)

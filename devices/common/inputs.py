@@ -1,12 +1,14 @@
-"""Inputs may come from a proxy, a file or a user's device, so an algorithm's adapter checks their layout."""
+"""Inputs may come from a proxy, a file or a user's device, so an adapter checks them and names their timeframe."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays
+from o2flow.messages.headers import Timing
 
 
 def check_layouts(inputs: Arrays, dtypes: Mapping[str, DTypeLike]) -> None:
@@ -18,3 +20,11 @@ def check_layouts(inputs: Arrays, dtypes: Mapping[str, DTypeLike]) -> None:
                 f"the input {binding} must be a list of {np.dtype(dtypes[binding])}, "
                 f"but is {array.dtype} with the shape {array.shape}"
             )
+
+
+@contextmanager
+def naming_timeframe(timing: Timing) -> Iterator[None]:
+    try:
+        yield
+    except UserError as error:
+        raise UserError(f"Timeframe {timing.tf_counter}: {error}") from None
