@@ -38,10 +38,11 @@ def on_host(values: Any) -> Array:
     return np.asarray(values.get() if cupy and isinstance(values, cupy.ndarray) else values)
 
 
-def given_array(name: str, values: Any) -> Array:
-    """A caller's argument, on the host."""
+def given_array(name: str, values: Any, library: Any = np) -> Array:
+    """A caller's argument, as an array of NumPy or of CuPy."""
     try:
-        return on_host(values)
+        array: Array = library.asarray(values if isinstance(values, library.ndarray) else on_host(values))
+        return array
     except (ValueError, TypeError) as error:
         raise UserError(f"{name} is no array of numbers: {error}") from None
 

@@ -45,6 +45,27 @@ def test_a_gpu_gives_the_bits_of_the_cpu(gpu, fields):
     assert np.array_equal(all_bits(open_backend(gpu), fields), all_bits(open_backend("cpu"), fields))
 
 
+def test_cupy_states_stay_on_their_gpu_and_give_the_same(gpu, host_traffic):
+    import cupy
+
+    carrier = o2flow.Propagator(UNIFORM, material=MATERIAL, device=gpu)
+    on_host = {name: STATES[name] for name in STATES.dtype.names} | {"snp": np.append(2, STATES["snp"][1:])}
+    on_gpu = {name: cupy.asarray(values) for name, values in on_host.items()}
+    points = {"alpha": STATES["alpha"][:, None], "x": [43], "y": STATES["y"][:, None], "z": STATES["z"][:, None]}
+    for call in (
+        lambda states: carrier.to_plane(states, 200),
+        lambda states: carrier.to_radius(states, 255),
+        lambda states: carrier.to_point(states, 0.1, states["y"], 3),
+        lambda states: carrier.fit(states, points | {"variance_y": 1, "variance_z": 25}),
+        lambda states: carrier.field_at(states["x"], 0, states["z"]),
+    ):
+        expected = call(on_host)
+        host_traffic.clear()
+        found = call(on_gpu)
+        assert (found.values.tobytes(), found.counts) == (expected.values.tobytes(), expected.counts)
+        assert set(host_traffic) == {len(STATES)}  # of the failures
+
+
 def test_every_build_gives_the_same_bits(builds, fields):
     first, *others = (all_bits(backend, fields) for backend in builds.values())
     assert all(np.array_equal(first, other) for other in others)

@@ -1,6 +1,5 @@
 """Checks what callers pass in."""
 
-import sys
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -8,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from o2flow.compute.backend import Backend
 from o2flow.compute.backends import BACKEND_NAMES
 from o2flow.errors import UserError
 from o2flow.io.numbers import converted
@@ -26,11 +24,6 @@ def key_texts(keys: Keys | None) -> dict[str, str]:
     return {key: str(value) for key, value in (keys or {}).items()}
 
 
-def library_for(backend: Backend, values: Any) -> ModuleType:
-    """CuPy if the values lie on the back end's GPU, where they should stay, and else NumPy."""
-    return sys.modules["cupy"] if backend.holds(values) else np
-
-
 def column(
     name: str,
     values: Any,
@@ -42,12 +35,11 @@ def column(
     """A list of numbers in any type that holds their values, on the host or on a GPU, as an array of the library."""
     if np.ma.is_masked(values):
         raise UserError(f"{name} has masked values")
-    array = values if library is not np and isinstance(values, library.ndarray) else given_array(name, values)
+    array = given_array(name, values, library)
     if array.ndim != 1 or length not in (None, len(array)):
         wanted = "one dimension" if length is None else f"{length:,} values"
         raise UserError(f"{name} must have {wanted}, but has the shape {array.shape}")
-    array = library.asarray(converted(name, array, dtype))
+    array = converted(name, array, dtype)
     if below is not None and len(array) and array.max() >= below:
         raise UserError(f"{name}[{array.argmax()}] is {array.max()}, and must be below {below}")
-    checked: NDArray[Any] = array
-    return checked
+    return array

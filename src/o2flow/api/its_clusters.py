@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.api.arguments import column, library_for
+from o2flow.api.arguments import column
 from o2flow.api.ctf_files import ctf_timeframes, is_ctf
 from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import mapped_bytes
@@ -105,7 +105,7 @@ def _unpacked(clusters: Clusters, timing: Timing) -> ItsClusters:
 
 def packed(clusters: ItsClusters, backend: Backend) -> Clusters:
     """If `chip` lies on the back end's GPU, the clusters are checked and packed there."""
-    library = library_for(backend, clusters.chip)
+    library = backend.library_for(clusters.chip)
     own_column = partial(column, library=library)
     chip, counts = own_column("chip", clusters.chip, "u2"), column("frame_counts", clusters.frame_counts, "i4")
     compact = Table.empty(len(chip), COMPACT_CLUSTER, partial(library.empty, dtype=np.uint8))

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.api.arguments import column, library_for
+from o2flow.api.arguments import column
 from o2flow.api.ctf_files import ctf_timeframes, is_ctf
 from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import mapped_bytes
@@ -124,7 +124,7 @@ def as_records(clusters: TpcClusters, backend: Backend) -> ClustersByRow:
     check_size(total := int(counts.sum()))
     bz, last_bin = (NOT_RECORDED if value is None else value for value in (clusters.bz, clusters.max_time_bin))
     conditions = Conditions(column("bz", [bz], np.float64).item(), column("max_time_bin", [last_bin], np.int32).item())
-    library = library_for(backend, clusters.time_flags)
+    library = backend.library_for(clusters.time_flags)
     records = library.empty((total, CLUSTER.itemsize), np.uint8)  # CuPy cannot fill the fields of records.
     for name, member in _MEMBERS.items():
         dtype, offset = CLUSTER.fields[member][:2]  # type: ignore[index]
@@ -140,7 +140,7 @@ def as_compressed(members: Mapping[str, Any], backend: Backend) -> CompressedArr
     for name, length in header.lengths().items():
         values = members[name]
         arrays[name] = checked_array(
-            name, values if name not in COUNTS and backend.holds(values) else on_host(values), length
+            name, values if name not in COUNTS and backend.library_for(values) is not np else on_host(values), length
         )
     return CompressedArrays(header, arrays)
 

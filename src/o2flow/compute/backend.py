@@ -6,6 +6,7 @@ import importlib.util
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import ModuleType
 from typing import Any, Self
 
 import numpy as np
@@ -93,9 +94,9 @@ class Backend(ABC):
         """Like upload, for values that kernels only read: those that the device can reach stay where they are."""
         return self.in_place(values) or self.upload(values)
 
-    def holds(self, values: Any) -> bool:
-        """Whether they are a CuPy array on this back end's GPU."""
-        return False
+    def library_for(self, *arrays: Any) -> ModuleType:
+        """CuPy if one of them is its array on this back end's GPU, where work on them should stay, and else NumPy."""
+        return np
 
     def in_place(self, values: Values) -> Array | None:
         """If they lie on the device: an earlier stage's, or on a GPU those of a CuPy array."""

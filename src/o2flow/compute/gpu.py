@@ -6,6 +6,7 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -118,11 +119,12 @@ class GpuBackend(Backend):
         pinned = self._cupy.cuda.alloc_pinned_memory(max(size * np.dtype(dtype).itemsize, 1))
         return np.frombuffer(pinned, dtype, size)
 
-    def holds(self, values: Any) -> bool:
-        return isinstance(values, self._cupy.ndarray) and values.device.id == self._runtime.getDevice()
+    def library_for(self, *arrays: Any) -> ModuleType:
+        devices = [each.device.id for each in arrays if isinstance(each, self._cupy.ndarray)]
+        return self._cupy if devices and self._runtime.getDevice() in devices else np
 
     def in_place(self, values: Values) -> Array | None:
-        if not self.holds(values):
+        if self.library_for(values) is np:
             return super().in_place(values)
         values = self._cupy.ascontiguousarray(values)
         self._stream.wait_event(self._event_after(self._cupy.cuda.get_current_stream()))  # CuPy may still be writing.

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -11,7 +11,7 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.headers import dtype_of, enumerators
 from o2flow.errors import UserError
 from o2flow.io.numbers import converted
-from o2flow.messages.arrays import given_array
+from o2flow.messages.arrays import given_array, on_host
 from o2flow.track.field import Field
 from o2flow.track.material import shell_records
 from o2flow.track.state import CURVATURE_PER_Q2PT_AND_KG, TRACK_STATE, TrackFailure, hypothesis_named
@@ -42,6 +42,30 @@ class Result:
         return {TrackFailure(why): int(count) for why, count in enumerate(np.bincount(self.failures)) if why and count}
 
 
+class _Rows(NamedTuple):
+    """Records of floats as [row, (point,) float], since CuPy has no records."""
+
+    floats: Any
+    dtype: np.dtype[Any]
+
+    def member(self, name: str) -> Any:
+        dtype, offset = self.dtype.fields[name][:2]  # type: ignore[index]
+        return self.floats[..., slice(offset // 4, (offset + dtype.itemsize) // 4) if dtype.shape else offset // 4]
+
+    def members(self) -> list["_Rows"]:
+        return [_Rows(self.member(name), self.dtype[name]) for name in self.dtype.names or ()]
+
+    def is_valid(self) -> Any:
+        is_valid = (abs(self.floats) < np.inf).all(axis=-1)
+        for name in self.dtype.names or ():
+            values = self.member(name)
+            if name == "cov":
+                is_valid &= (values[:, _DIAGONAL[values.shape[1]]] >= 0).all(axis=1)
+            elif name in _RANGES:
+                is_valid &= (values > _RANGES[name][0]) & (values < _RANGES[name][1])
+        return is_valid
+
+
 class Propagator:
     """api/propagator.py describes the arguments."""
 
@@ -63,25 +87,25 @@ class Propagator:
 
     def field_at(self, x: ArrayLike, y: ArrayLike, z: ArrayLike) -> Result:
         """The values are the field's components x, y and z, in kG."""
-        places = _records("the places", {"x": x, "y": y, "z": z}, _VECTOR)
+        places = _rows("the places", {"x": x, "y": y, "z": z}, _VECTOR, self._backend.library_for(x, y, z))
 
         def launch(rows: int, places: Any, values: Any, failures: Any) -> None:
             self._kernels.look_up_field(rows, self._field, places, values, failures)
 
-        return self._run(launch, [places], [_VECTOR], _is_valid(places))
+        return self._run(launch, [places], [_VECTOR], places.is_valid())
 
     def to_plane(self, states: Any, x: ArrayLike, alpha: ArrayLike | None = None) -> Result:
         """Forward or backward to the plane at `x` of the frame turned by `alpha`, by default each state's own."""
-        states = _records("the states", states, TRACK_STATE)
-        alpha = states["alpha"] if alpha is None else alpha
-        planes = _records("the planes", {"x": x, "alpha": alpha}, _PLANE, states.shape)
-        return self._move("propagate_to_planes", states, _is_valid(planes), [planes["x"], planes["alpha"]])
+        states = self._states(states)
+        alpha = states.member("alpha") if alpha is None else alpha
+        planes = self._targets("the planes", {"x": x, "alpha": alpha}, _PLANE, states)
+        return self._move("propagate_to_planes", states, planes.is_valid(), planes.members())
 
     def to_radius(self, states: Any, radius: ArrayLike) -> Result:
         """Forward or backward to where each track crosses that cylinder outward. There, x is the radius and y is 0."""
-        states = _records("the states", states, TRACK_STATE)
-        radii = _records("the radii", {"radius": radius}, _RADIUS, states.shape)
-        return self._move("propagate_to_radii", states, _is_valid(radii), [radii["radius"]])
+        states = self._states(states)
+        radii = self._targets("the radii", {"radius": radius}, _RADIUS, states)
+        return self._move("propagate_to_radii", states, radii.is_valid(), radii.members())
 
     def to_point(self, states: Any, x: ArrayLike, y: ArrayLike, z: ArrayLike, cov: ArrayLike = (0,) * 6) -> Result:
         """To the closest approach, seen along z, to a point whose covariance is (xx, yx, yy, zx, zy, zz).
@@ -89,9 +113,9 @@ class Propagator:
         There, alpha is the track's direction. The values also have dca_xy, which is positive if the track passes to the
         left, dca_z, and their covariance dca_cov, from the errors of both track and point.
         """
-        states = _records("the states", states, TRACK_STATE)
-        points = _records("the points", {"x": x, "y": y, "z": z, "cov": cov}, _POINT, states.shape)
-        return self._move("propagate_to_points", states, _is_valid(points), [points], also=[_APPROACH])
+        states = self._states(states)
+        points = self._targets("the points", {"x": x, "y": y, "z": z, "cov": cov}, _POINT, states)
+        return self._move("propagate_to_points", states, points.is_valid(), [points], also=[_APPROACH])
 
     def fit(self, states: Any, points: Any, max_chi2: float = np.inf) -> Result:
         """A Kalman filter that starts from the states, takes in each track's points in order, and ends on the last.
@@ -102,21 +126,30 @@ class Propagator:
         """
         if not (isinstance(max_chi2, int | float | np.number) and max_chi2 > 0):
             raise UserError(f"max_chi2 must be a number above 0, not {max_chi2!r}")
-        states = _records("the states", states, TRACK_STATE)
-        shape = _column("the points", points, "y").shape
-        if len(shape) != 2 or shape[0] != len(states):
-            raise UserError(f"y of the points must have a row for each of {len(states)} tracks, not the shape {shape}")
-        points = _records("the points", points, _MEASURED, shape)
-        is_sound = (_is_valid(points) | np.isnan(points["y"])).all(axis=1)
+        states = self._states(states)
+        library, tracks = self._backend.library_for(states.floats), len(states.floats)
+        shape = _column("the points", points, "y", library).shape
+        if len(shape) != 2 or shape[0] != tracks:
+            raise UserError(f"y of the points must have a row for each of {tracks} tracks, not the shape {shape}")
+        points = _rows("the points", points, _MEASURED, library, shape)
+        is_sound = (points.is_valid() | library.isnan(points.member("y"))).all(axis=1)
         numbers = shape[1], min(float(max_chi2), 1e38)
         return self._move("fit_states", states, is_sound, [points], numbers, also=[_QUALITY])
+
+    def _states(self, states: Any) -> _Rows:
+        """If their y lies on the back end's GPU, they and their targets are checked and joined there."""
+        library = self._backend.library_for(_given("the states", states, "y"))
+        return _rows("the states", states, TRACK_STATE, library)
+
+    def _targets(self, name: str, columns: Any, dtype: np.dtype[Any], states: _Rows) -> _Rows:
+        return _rows(name, columns, dtype, self._backend.library_for(states.floats), states.floats.shape[:1])
 
     def _move(
         self,
         kernel: str,
-        states: Records,
+        states: _Rows,
         is_sound: NDArray[np.bool_],
-        targets: list[Records],
+        targets: list[_Rows],
         numbers: Sequence[float] = (),
         also: Sequence[np.dtype[Any]] = (),
     ) -> Result:
@@ -125,18 +158,19 @@ class Propagator:
             batch = {"propagator": self._propagator, "starts": starts, "ends": ends, "failures": failures}
             getattr(self._kernels, kernel)(rows, batch, *arrays[: len(targets)], *numbers, *others)
 
-        return self._run(launch, [states, *targets], [TRACK_STATE, *also], is_sound & _is_valid(states))
+        return self._run(launch, [states, *targets], [TRACK_STATE, *also], is_sound & states.is_valid())
 
-    def _run(self, launch: Any, inputs: list[Records], outputs: list[np.dtype[Any]], is_sound: Records) -> Result:
+    def _run(self, launch: Any, inputs: list[_Rows], outputs: list[np.dtype[Any]], is_sound: Records) -> Result:
         """launch(rows, *inputs, *outputs, failures). All outputs are records of floats, which are joined."""
-        backend, failures = self._backend, np.where(is_sound, 0, TrackFailure["BAD_INPUT"]).astype(np.int32)
+        backend, failures = self._backend, (~on_host(is_sound) * TrackFailure["BAD_INPUT"]).astype(np.int32)
         dtype = np.dtype([(name, output[name]) for output in outputs for name in output.names or ()])
         floats = np.empty((len(failures), dtype.itemsize // 4), np.float32)
-        most = _BYTES_AT_ONCE // (1 + sum(one[:1].nbytes for one in inputs)) + 1
+        most = _BYTES_AT_ONCE // (1 + sum(one.floats[:1].nbytes for one in inputs)) + 1
         for first in range(0, len(failures), most):
             part, rows = slice(first, first + most), min(most, len(failures) - first)
             with backend.pool.level():
-                given, made = [backend.lend(one[part]) for one in inputs], [backend.empty(rows, one) for one in outputs]
+                given = [backend.lend(one.floats[part].ravel()).view(one.dtype) for one in inputs]
+                made = [backend.empty(rows, one) for one in outputs]
                 reasons = backend.upload(failures[part])
                 launch(rows, *given, *made, reasons)
                 floats[part] = np.hstack([backend.download(one.view(np.float32)).reshape(rows, -1) for one in made])
@@ -145,37 +179,29 @@ class Propagator:
         return Result(floats.view(dtype)[:, 0], failures)
 
 
-def _records(name: str, columns: Any, dtype: np.dtype[Any], shape: tuple[int, ...] | None = None) -> Records:
+def _rows(name: str, columns: Any, dtype: np.dtype[Any], library: Any, shape: tuple[int, ...] | None = None) -> _Rows:
     """Without a shape, as many as the longest column has."""
-    arrays = {member: _column(name, columns, member) for member in dtype.names or ()}
+    arrays = {member: _column(name, columns, member, library) for member in dtype.names or ()}
     longest = max((len(array) for member, array in arrays.items() if array.ndim > dtype[member].ndim), default=1)
-    records = np.empty(shape or longest, dtype)
+    shape = shape or (longest,)
+    rows = _Rows(library.empty((*shape, dtype.itemsize // 4), np.float32), dtype)
     for member, array in arrays.items():
-        wanted, own = records[member].shape, dtype[member].shape
-        allowed = [wanted[first:] for first in range(records.ndim + 1)] + [(len(records), 1, *own)] * (records.ndim > 1)
+        wanted, own = rows.member(member).shape, dtype[member].shape
+        allowed = [wanted[first:] for first in range(len(shape) + 1)] + [(shape[0], 1, *own)] * (len(shape) > 1)
         if array.shape not in allowed:
             raise UserError(f"{member} of {name} must have the shape {wanted}, not {array.shape}")
-        records[member] = array
-    return records
+        rows.member(member)[...] = array
+    return rows
 
 
-def _column(name: str, columns: Any, member: str) -> NDArray[np.float32]:
+def _given(name: str, columns: Any, member: str) -> Any:
     try:
-        values = columns[member]
+        return columns[member]
     except (LookupError, TypeError, ValueError):
         raise UserError(f"{name} have no column {member}") from None
-    if np.ma.is_masked(values):
+
+
+def _column(name: str, columns: Any, member: str, library: Any) -> NDArray[np.float32]:
+    if np.ma.is_masked(values := _given(name, columns, member)):
         raise UserError(f"{member} of {name} has masked values")
-    return converted(f"{member} of {name}", given_array(f"{member} of {name}", values), np.float32)
-
-
-def _is_valid(records: Records) -> NDArray[np.bool_]:
-    is_valid = np.ones(records.shape, bool)
-    for member in records.dtype.names or ():
-        values = records[member]
-        if member == "cov":
-            is_valid &= np.isfinite(values).all(axis=1) & (values[:, _DIAGONAL[values.shape[1]]] >= 0).all(axis=1)
-        else:
-            low, high = _RANGES.get(member, (-np.inf, np.inf))
-            is_valid &= (values > low) & (values < high)
-    return is_valid
+    return converted(f"{member} of {name}", given_array(f"{member} of {name}", values, library), np.float32)

@@ -15,9 +15,12 @@ struct Table {
   O2FLOW_FN void store(int row, const Row& values, u64 Row::* wide) const {
     const u8* const bytes = reinterpret_cast<const u8*>(&values);
     const int wide_at = int(reinterpret_cast<const u8*>(&(values.*wide)) - bytes);
-    for (int at = 0; at < int(sizeof(Row)); at += 4) {
-      if (at < wide_at || at >= wide_at + 8) column<u32>(at)[row] = *reinterpret_cast<const u32*>(bytes + at);
-    }
+    const auto store_words = [&](int at, int end) {
+      O2FLOW_UNROLL
+      for (; at < end; at += 4) column<u32>(at)[row] = *reinterpret_cast<const u32*>(bytes + at);
+    };
+    store_words(0, wide_at);
+    store_words(wide_at + 8, sizeof(Row));
     column<u64>(wide_at)[row] = values.*wide;
   }
 

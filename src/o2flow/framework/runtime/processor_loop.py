@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
+from copy import deepcopy
 
 from o2flow.framework.conditions.service import ConditionsClient
 from o2flow.framework.declaring.common_options import RATE_LIMIT
@@ -112,7 +113,7 @@ class ProcessorLoop:
                 self._handle(timeslice, timeframe)
             elif timeslice not in self._launch.set_aside:
                 outputs = self._process(timeslice, timeframe.timing, self._inputs.by_binding(timeframe.arrays))
-                self._early_outputs[timeslice] |= {key: array.copy() for key, array in outputs.items()}
+                self._early_outputs[timeslice] |= deepcopy(outputs)
 
     def _handle(self, timeslice: int, inputs: Timeframe) -> None:
         timing, why_dropped = inputs.timing, inputs.why_dropped
