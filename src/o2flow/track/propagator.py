@@ -137,8 +137,8 @@ class Propagator:
         return self._move("fit_states", states, is_sound, [points], numbers, also=[_QUALITY])
 
     def _states(self, states: Any) -> _Rows:
-        """If their y lies on the back end's GPU, they and their targets are checked and joined there."""
-        library = self._backend.library_for(_given("the states", states, "y"))
+        """If they lie on the back end's GPU, they and their targets are checked and joined there."""
+        library = self._backend.library_for(*(_given("the states", states, name) for name in TRACK_STATE.names or ()))
         return _rows("the states", states, TRACK_STATE, library)
 
     def _targets(self, name: str, columns: Any, dtype: np.dtype[Any], states: _Rows) -> _Rows:
