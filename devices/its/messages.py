@@ -15,6 +15,4 @@ def track_entry(timing: Timing, inputs: Arrays) -> TrackEntry:
     inputs = {**inputs, "tracks": Table.of(inputs["tracks"]), "vertices": Table.of(inputs["vertices"])}
     result = Reconstruction(**{field.name: inputs[field.name] for field in fields(Reconstruction)})
     annotations = Annotations(**{field.name: inputs.get(field.name) for field in fields(Annotations)})
-    return TrackEntry(
-        timing.tf_counter, timing.first_orbit, timing.run_number, result, inputs.get("labels"), annotations
-    )
+    return TrackEntry(*timing[:3], result, inputs.get("labels"), annotations)

@@ -1,7 +1,5 @@
 """its-track-writer: one entry of the track file for each timeframe."""
 
-from contextlib import ExitStack
-
 from o2flow.devices.common.options import in_directory
 from o2flow.devices.its.messages import track_entry
 from o2flow.framework.device import Arrays, Context, Processor
@@ -17,16 +15,15 @@ class TrackWriterDevice(Processor):
         check_tree_name(tree_name)
         final = in_directory(context.options["output-dir"], context.options["outfile"])
         path = context.stage_output(final, TRACK_FORMAT.name)
-        self._context, self._open_files = context, ExitStack()
-        self._writer = self._open_files.enter_context(TrackWriter(path, tree_name, context.provenance()))
+        self._context, self._writer = context, TrackWriter(path, tree_name, context.provenance())
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         entry = track_entry(timing, inputs)
         result = entry.reconstruction
         log.info("ITSTrackWriter pulled %d tracks, in %d RO frames", len(result.tracks), len(result.track_frames))
-        self._writer.write(**vars(entry))
+        self._writer.write(entry)
         return {}
 
     def finish(self) -> None:
-        self._writer.note_cut(self._context.provenance().cut)
-        self._open_files.close()
+        self._writer.why_cut = self._context.provenance().cut
+        self._writer.close()

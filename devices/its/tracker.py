@@ -31,9 +31,10 @@ from o2flow.its.records import (
     FrameFlag,
     Reconstruction,
     Records,
+    empty_reconstruction,
 )
 from o2flow.its.report import STAGES, Report
-from o2flow.its.results import empty_reconstruction, shares_clusters
+from o2flow.its.results import shares_clusters
 from o2flow.its.tracker import open_tracker_backend, overlapping_trackers
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
@@ -77,7 +78,10 @@ class TrackerDevice(OverlappingProcessor):
 
     def start(self, timing: Timing, inputs: Arrays) -> Callable[[], Arrays]:
         if self._has_new_conditions:
-            self._take_conditions()
+            conditions = Conditions(**self._conditions)
+            log_conditions(conditions, self._settings)
+            self._trackers.set_up(lambda tracker: tracker.set_conditions(conditions))
+            self._has_new_conditions = False
         with naming_timeframe(timing):
             check_layouts(inputs, _LAYOUTS)
             if "labels" in inputs and len(inputs.get("first_label", ())) != len(inputs["compact"]) + 1:
@@ -88,8 +92,30 @@ class TrackerDevice(OverlappingProcessor):
         return partial(self._complete, timing, inputs, finish)
 
     def _complete(self, timing: Timing, inputs: Arrays, finish: Finish[tuple[Reconstruction, Report]]) -> Arrays:
+        self._timeframes += 1
         with naming_timeframe(timing):
-            outputs, contributors, why_dropped = self._collect(timing.tf_counter, inputs["frames"], finish)
+            try:
+                result, report = finish(self._output_memory)
+            except RefusedTimeframeError as error:
+                if not self._settings.drops_failed_timeframes:
+                    raise
+                why_dropped = str(error)
+            else:
+                self._note_stage_times(dict.fromkeys(STAGES, 0.0) | report.milliseconds)
+                log_timeframe(timing.tf_counter, report, self._settings, self._trackers)
+                self._health.add(timing.tf_counter, report)
+                flagged = {"frame_flags": report.frame_flags, "vertex_is_upc": report.vertex_is_upc}
+                return self._annotated(vars(result) | flagged, inputs, report.contributors)
+        raise self._drop(timing.tf_counter, inputs, why_dropped)
+
+    def _drop(self, tf_counter: int, inputs: Arrays, why: str) -> Drop:
+        self._dropped += 1
+        log.error("Timeframe %d: %s ...Dropping Timeframe... (%d so far)", tf_counter, why, self._dropped)
+        outputs = vars(empty_reconstruction(inputs["frames"], len(self._settings.detector.layers)))
+        outputs["frame_flags"] = np.full(len(inputs["frames"]), FrameFlag.DROPPED, np.uint8)
+        return Drop(why, stand_in=self._annotated(outputs, inputs, np.zeros(0, CONTRIBUTOR)))
+
+    def _annotated(self, outputs: dict[str, Records], inputs: Arrays, contributors: Records) -> Arrays:
         log.info("ITSTracker pushed %d tracks and %d vertices", len(outputs["tracks"]), len(outputs["vertices"]))
         outputs["bz"] = np.array([self._conditions["bz"]], np.float32)
         if self._settings.shares_clusters:
@@ -100,38 +126,9 @@ class TrackerDevice(OverlappingProcessor):
             outputs["vertex_labels"], outputs["vertex_purities"] = label_vertices(
                 len(outputs["vertices"]), contributors["vertex"], contributors["cluster"], labels
             )
-        if why_dropped:
-            raise Drop(why_dropped, stand_in=outputs)
         return outputs
 
     def finish(self) -> None:
         if self._dropped:
             log.warning("ITSTracker has dropped %d of %d timeframes", self._dropped, self._timeframes)
         self._health.finish()
-
-    def _take_conditions(self) -> None:
-        conditions = Conditions(**self._conditions)
-        log_conditions(conditions, self._settings)
-        self._trackers.set_up(lambda tracker: tracker.set_conditions(conditions))
-        self._has_new_conditions = False
-
-    def _collect(
-        self, tf_counter: int, frames: Records, finish: Finish[tuple[Reconstruction, Report]]
-    ) -> tuple[dict[str, Records], Records, str | None]:
-        """The outputs by binding, the contributors of the vertices, and why the timeframe is dropped."""
-        self._timeframes += 1
-        try:
-            result, report = finish(self._output_memory)
-        except RefusedTimeframeError as error:
-            if not self._settings.drops_failed_timeframes:
-                raise
-            self._dropped += 1
-            log.error("Timeframe %d: %s ...Dropping Timeframe... (%d so far)", tf_counter, error, self._dropped)
-            result = empty_reconstruction(frames, len(self._settings.detector.layers))
-            flags = np.full(len(frames), FrameFlag.DROPPED, np.uint8)
-            return vars(result) | {"frame_flags": flags}, np.zeros(0, CONTRIBUTOR), str(error)
-        self._note_stage_times(dict.fromkeys(STAGES, 0.0) | report.milliseconds)
-        log_timeframe(tf_counter, report, self._settings, self._trackers)
-        self._health.add(tf_counter, report)
-        flagged = {"frame_flags": report.frame_flags, "vertex_is_upc": report.vertex_is_upc}
-        return vars(result) | flagged, report.contributors, None

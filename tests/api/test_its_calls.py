@@ -179,7 +179,7 @@ def test_a_track_takes_the_nearest_vertex_of_its_frames(vertices, next_frame, ex
 def test_a_file_without_the_field_gets_it_from_its_tracks(sample, tmp_path):
     with TrackWriter(tmp_path / "old.root") as writer:
         for entry in read_tracks(sample / "o2trac_its.root"):
-            writer.write(0, 0, 0, entry.reconstruction)
+            writer.write(TrackEntry(0, 0, 0, entry.reconstruction))
 
     assert o2flow.read_tracks(tmp_path / "old.root").bz.tolist() == pytest.approx([BZ] * 3, rel=0.03)
 

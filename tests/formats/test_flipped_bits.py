@@ -63,7 +63,7 @@ def folder(tmp_path_factory):
     write_sample(folder, SimulationOptions(timeframes=2, events=10, tpc_clusters=500))
     entry, collector = TrackEntry(0, 0, 0, run(simulated(events=10), {})[0], None), Collector("run", None)
     with TrackWriter(folder / "o2trac_its.root") as writer:
-        writer.write(**vars(entry))
+        writer.write(entry)
     collector.add(entry)
     write_run(folder / "its-qc.root", collector.run)
     with open_compressed(folder / "tpc-compclusters.root") as file, whole_file(folder / "one.flat", FLAT) as flat:
@@ -117,7 +117,7 @@ def test_a_seal_holds_for_writes_and_reads_in_any_order(tmp_path, monkeypatch):
 
 def test_a_file_that_another_program_has_added_to_is_still_read(tmp_path):
     with TrackWriter(tmp_path / "tracks.root") as writer:
-        writer.write(7, 0, 0, run(simulated(events=10), {})[0])
+        writer.write(TrackEntry(7, 0, 0, run(simulated(events=10), {})[0]))
     with uproot.update(tmp_path / "tracks.root") as file:
         file["mine"] = np.histogram(np.random.default_rng(1).random(9999), 999)
 

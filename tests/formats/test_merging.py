@@ -7,7 +7,7 @@ from its_runs import run, small_sample
 from o2flow.errors import UserError
 from o2flow.io.provenance import VERSION_ONLY
 from o2flow.io.root.tree_merging import merge_trees
-from o2flow.its.files.track_file import TRACK_FORMAT, TrackWriter, read_tracks
+from o2flow.its.files.track_file import TRACK_FORMAT, TrackEntry, TrackWriter, read_tracks
 from o2flow.its.labels import label_tracks
 from o2flow.simulation.sample import SimulationOptions
 from o2flow.simulation.tpc_sample import write_tpc_sample
@@ -40,7 +40,7 @@ def test_an_empty_track_file_joins_any_and_others_must_have_the_same_branches(tm
     for name, timeframes in {"empty": [], "plain": [None], "labelled": [labels]}.items():
         with TrackWriter(tmp_path / name, "tree") as writer:
             for each in timeframes:
-                writer.write(5, 0, 0, result, each)
+                writer.write(TrackEntry(5, 0, 0, result, each))
 
     def merged(*names):
         merge_trees(TRACK_FORMAT, [tmp_path / name for name in names], tmp_path / "merged", VERSION_ONLY)

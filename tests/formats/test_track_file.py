@@ -6,7 +6,7 @@ import pytest
 import uproot
 
 from o2flow.errors import UserError
-from o2flow.its.files.track_file import TRACK_FORMAT, TrackWriter, read_tracks
+from o2flow.its.files.track_file import TRACK_FORMAT, TrackEntry, TrackWriter, read_tracks
 from o2flow.its.labels import FAKE_FLAG, NOISE, NOT_SET, WHOLE_EVENT, make_labels
 from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction
 
@@ -44,7 +44,7 @@ def path(tmp_path):
 def test_the_tree_has_the_documented_columns(path):
     written = reconstruction(3)
     with TrackWriter(path) as writer:
-        writer.write(0, 2**32 - 1, 500_000, written)
+        writer.write(TrackEntry(0, 2**32 - 1, 500_000, written))
 
     with uproot.open(path) as file:
         assert file.classname_of("o2sim") == "TTree"
@@ -69,7 +69,7 @@ def test_the_tree_has_the_documented_columns(path):
 def test_timeframes_come_back_as_written(path, counts, layers):
     with TrackWriter(path, "tracks") as writer:
         for number, count in enumerate(counts):
-            writer.write(number, 32 * number, 7, reconstruction(count, layers))
+            writer.write(TrackEntry(number, 32 * number, 7, reconstruction(count, layers)))
 
     for number, (entry, count) in enumerate(zip(read_tracks(path, "tracks"), counts, strict=True)):
         assert (entry.tf_counter, entry.first_orbit, entry.run_number, entry.labels) == (number, 32 * number, 7, None)
@@ -80,7 +80,7 @@ def test_small_timeframes_share_baskets(path):
     small = reconstruction(1)
     with TrackWriter(path) as writer:
         for number in range(1001):
-            writer.write(number, 0, 0, small)
+            writer.write(TrackEntry(number, 0, 0, small))
 
     with uproot.open(path) as file:
         assert file["o2sim"]["tfCounter"].array(library="np").tolist() == list(range(1001))
@@ -90,7 +90,7 @@ def test_small_timeframes_share_baskets(path):
 def test_the_writer_keeps_no_reference_to_its_input(path):
     borrowed, labels = reconstruction(1), np.uint64([5])
     with TrackWriter(path) as writer:
-        writer.write(0, 0, 0, borrowed, labels)
+        writer.write(TrackEntry(0, 0, 0, borrowed, labels))
         for array in *vars(borrowed).values(), labels:
             array.view(np.uint8).fill(0xAB)
 
@@ -102,7 +102,7 @@ def test_the_writer_keeps_no_reference_to_its_input(path):
 def test_labels_are_also_stored_in_parts(path):
     labels = make_labels([3, 4, 0], [1, 2, 0]) | np.array([0, FAKE_FLAG, NOISE], np.uint64)
     with TrackWriter(path) as writer:
-        writer.write(0, 0, 0, reconstruction(3), labels)
+        writer.write(TrackEntry(0, 0, 0, reconstruction(3), labels))
 
     with uproot.open(path) as file:
         assert file["o2sim"].arrays(filter_name="ITSTrack_mc*")[0].tolist() == {
@@ -126,8 +126,8 @@ def annotations():
 
 def test_annotations_come_back_and_may_be_absent_from_a_timeframe(path):
     with TrackWriter(path) as writer:
-        writer.write(0, 0, 0, reconstruction(3), np.uint64([5, 6, 7]), annotations())
-        writer.write(1, 0, 0, reconstruction(1), np.uint64([5]))
+        writer.write(TrackEntry(0, 0, 0, reconstruction(3), np.uint64([5, 6, 7]), annotations()))
+        writer.write(TrackEntry(1, 0, 0, reconstruction(1), np.uint64([5])))
 
     given, absent = (entry.annotations for entry in read_tracks(path))
     assert_same(given, annotations())
@@ -141,7 +141,7 @@ def test_annotations_come_back_and_may_be_absent_from_a_timeframe(path):
 
 def test_annotations_of_another_length_are_refused(path):
     with pytest.raises(UserError, match="3 flags or labels do not fit 2"), TrackWriter(path) as writer:
-        writer.write(0, 0, 0, reconstruction(2), None, annotations())
+        writer.write(TrackEntry(0, 0, 0, reconstruction(2), None, annotations()))
 
 
 def changed_copy(path, change):
@@ -154,7 +154,7 @@ def changed_copy(path, change):
 
 def test_labels_that_hadd_has_made_up_are_refused(path):
     with TrackWriter(path) as writer:
-        writer.write(0, 0, 0, reconstruction(3), np.uint64([5, 6, 7]))
+        writer.write(TrackEntry(0, 0, 0, reconstruction(3), np.uint64([5, 6, 7])))
     stale_memory = ak.Array(np.uint64([[0, 140536509834016, 94295678683376]]))
 
     with pytest.raises(UserError, match="hadd has joined files with and without"):
@@ -163,7 +163,7 @@ def test_labels_that_hadd_has_made_up_are_refused(path):
 
 def test_a_file_without_the_annotations_branches_opens(path):
     with TrackWriter(path) as writer:
-        writer.write(0, 0, 0, reconstruction(3), np.uint64([5, 6, 7]), annotations())
+        writer.write(TrackEntry(0, 0, 0, reconstruction(3), np.uint64([5, 6, 7]), annotations()))
     annotation = re.compile("_flags|_shares|_upc|Vertices_mc")
     old = changed_copy(path, lambda columns: {name: columns[name] for name in columns if not annotation.search(name)})
 
@@ -182,8 +182,8 @@ def test_a_run_without_timeframes_gives_an_empty_tree(path):
 
 def test_labels_cannot_start_midway(path):
     with pytest.raises(UserError, match="timeframe 1 differs"), TrackWriter(path) as writer:
-        writer.write(0, 0, 0, reconstruction(1))
-        writer.write(1, 0, 0, reconstruction(1), np.uint64([5]))
+        writer.write(TrackEntry(0, 0, 0, reconstruction(1)))
+        writer.write(TrackEntry(1, 0, 0, reconstruction(1), np.uint64([5])))
 
 
 def test_a_path_that_cannot_be_written_is_named(tmp_path):

@@ -12,7 +12,7 @@ from o2flow.compute.backends import open_backend
 from o2flow.errors import UserError
 from o2flow.io.junit import FAILED, PASSED, SKIPPED, Case, read_junit, to_junit
 from o2flow.its.files.track_file import TrackEntry
-from o2flow.its.results import empty_reconstruction
+from o2flow.its.records import empty_reconstruction
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
 from o2flow.qc.collector import Collector

@@ -5,7 +5,7 @@ import pytest
 from click.testing import CliRunner
 
 from o2flow.errors import UserError
-from o2flow.its.files.track_file import TrackWriter
+from o2flow.its.files.track_file import TrackEntry, TrackWriter
 from o2flow.its.records import FRAME, TRACK, VERTEX, Reconstruction
 from o2flow.simulation.scoring import score_tracks
 from o2flow.simulation.truth import read_truth, write_truth
@@ -136,7 +136,7 @@ def test_bad_truth_is_refused(tmp_path, truth, change, cause):
 
 def run_command(folder, tf_counter):
     with TrackWriter(folder / "tracks.root") as writer:
-        writer.write(tf_counter, 0, 0, MIXED)
+        writer.write(TrackEntry(tf_counter, 0, 0, MIXED))
     return CliRunner().invoke(main, [str(folder), str(folder / "tracks.root")])
 
 

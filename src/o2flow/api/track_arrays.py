@@ -16,8 +16,7 @@ from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.files.track_file import read_tracks as read_entries
 from o2flow.its.labels import FAKE_FLAG, split_labels
 from o2flow.its.plain_results import momenta, vertex_positions
-from o2flow.its.records import FRAME, Records
-from o2flow.its.results import empty_reconstruction
+from o2flow.its.records import FRAME, Records, empty_reconstruction
 from o2flow.track.state import WEAKEST_FIELD
 
 Point = Sequence[float] | NDArray[Any]
@@ -53,7 +52,7 @@ def as_awkward(entries: Iterable[TrackEntry], vertex: Point | None) -> awkward.A
     parts = [_tables(entry, point) for entry in entries]
     if not parts:
         blank = empty_reconstruction(np.zeros(0, FRAME), len(load_detector().layers))
-        return as_awkward([TrackEntry(0, 0, 0, blank, None)], vertex)[:0]
+        return as_awkward([TrackEntry(0, 0, 0, blank)], vertex)[:0]
     fields: dict[str, Any] = {}
     for table, columns in parts[0].items():
         joined = {name: np.concatenate([part[table][name] for part in parts]) for name in columns}

@@ -35,29 +35,21 @@ class HitTable:
         self._frame_starts = self.grouped(decoded.frame_starts)
         self._grids = backend.empty(self.frames * GRIDS_PER_FRAME, dtype_of("its::Grid"))
         multi_pixel = multi_pixel or backend.empty(self.frames * self._n_layers, np.int32)
-        self._current, self._spare = self._new_columns(), self._new_columns()
+        columns, self._spare = self._new_columns(), self._new_columns()
+        self._hits, self.sources, self.is_free = columns
 
         points, bin_of_point = (decoded.points, decoded.is_noise), self._spare[2]  # Unused until hits are dropped.
         kernels.lay_out_grids(self.frames, *points, self._frame_starts, model, self._grids, multi_pixel)
         kernels.find_bins(decoded.count, *points, grouping, self._grids, model, bin_of_point)
         order, self._bins = sort_by_key(backend, bin_of_point, decoded.count, self.capacity + multi_pixel.size)
         self.count = Count(self._bins[-1:], self.capacity)
-        kernels.fill_table(self.count, decoded.points, grouping, order, self.count.value, model, *self._current)
+        kernels.fill_table(self.count, decoded.points, grouping, order, self.count.value, model, *columns)
 
     @property
     def view(self) -> dict[str, Array]:
         """The struct HitTable."""
-        hits, sources, _ = self._current
         index = {"bins": self._bins, "grids": self._grids, "frame_starts": self._frame_starts}
-        return {"hits": hits, "sources": sources, **index, "coverages": self.coverage}
-
-    @property
-    def sources(self) -> Array:
-        return self._current[1]
-
-    @property
-    def is_free(self) -> Array:
-        return self._current[2]
+        return {"hits": self._hits, "sources": self.sources, **index, "coverages": self.coverage}
 
     def grouped(self, frame_starts: Array) -> Array:
         """Where the table's frames start in a list, given where the readout frames do."""
@@ -92,7 +84,7 @@ class HitTable:
             exclusive_scan(self._backend, places, self.count)
         self._kernels.keep_free_hits(self.count, self.view, places, *self._spare)
         self._kernels.move_bins(self._bins.size, places, self._bins)  # The last is the count.
-        self._current, self._spare = self._spare, self._current
+        (self._hits, self.sources, self.is_free), self._spare = self._spare, (self._hits, self.sources, self.is_free)
 
     def _new_columns(self) -> tuple[Array, Array, Array]:
         empty, room = self._backend.empty, self.capacity

@@ -5,7 +5,6 @@ end of a slice, unless it must mask frames or take vertices one by one.
 """
 
 import time
-from collections import Counter
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -18,8 +17,8 @@ from o2flow.compute.timing import StageTimer
 from o2flow.its.clustering.inputs import Input
 from o2flow.its.limits import check_cosmics_density, memory_needs
 from o2flow.its.records import Reconstruction
-from o2flow.its.report import Report, Section
-from o2flow.its.results import Extents, Found, Results
+from o2flow.its.report import Report
+from o2flow.its.results import Found, Results
 from o2flow.its.seeding.survey import SURVEY_CLUSTERS
 
 if TYPE_CHECKING:
@@ -37,7 +36,7 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
         neighbours = 2 * (settings.tracks_across_frames + settings.vertexer.delta_frames)
         sizes = (memory_needs(settings), settings.frames_per_slice or 0, neighbours)
         self.slicer, self.launch_shape = Slicer(self._backend.pool, source.starts, *sizes), settings.launch
-        self.results = Results(self._backend, settings, source, lists_contributors)
+        self.results, self._lists_contributors = Results(self._backend, settings, source), lists_contributors
 
     def prepare(self, piece: Slice) -> None:
         """Noise, dead parts and the beam are properties of the whole timeframe."""
@@ -53,7 +52,7 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
                     self._tracker.survey_in_slices(self._source, self.slicer.head(surveyed_frames), hit_starts)
 
     def load(self, piece: Slice) -> Chain[Found]:
-        source, lists_contributors = self._source, self.results.lists_contributors
+        source, lists_contributors = self._source, self._lists_contributors
         repeats = self._backend.can_record and not self._tracker.has_waits and self.slicer.is_whole(piece)
         with self._timer.stage("decoding"):
             points = source.load(piece.loaded, self.slicer.steady_room() if repeats else 0)
@@ -65,22 +64,7 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
             self._source.prepare(self.slicer.beginning_at(piece.own.stop).loaded.stop)
 
     def collect(self, piece: Slice, output: Found, take_memory: TakeMemory) -> None:
-        backend, results, timer = self._backend, self.results, self._timer
-        # Not asked for earlier: copies that wait for kernels could hold up another timeframe's download.
-        verify, extents = self._source.fetch_check(), Extents.fetch(backend, output.tracks, output.vertices)
-        tallies, self._findings = backend.fetch(output.recorders.tallies), backend.fetch(output.findings)
-        backend.wait()
-        verify()
-        timer.resume()
-        with timer.stage("download"):
-            results.fetch_tracks(piece, output.tracks, extents, take_memory)
-            vertices = results.fetch_vertices(output.vertices, extents)
-        overall, *iterations = output.recorders.sections(tallies)
-        results.fetch_health(piece, output, overall)
-        backend.wait()
-        results.add_vertices(piece, *vertices, extents)
-        sections = [Section(Counter(), timer.milliseconds()).plus(overall), *iterations]
-        results.add_report(piece, sections, output.frame_flags)
+        self.results.collect(piece, output, self._timer, take_memory)
 
     def result(self) -> tuple[Reconstruction, Report]:
-        return self.results.finish(self._findings[0], self._tracker.model, time.perf_counter() - self._started)
+        return self.results.finish(self._tracker.model, time.perf_counter() - self._started)

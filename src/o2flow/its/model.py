@@ -1,11 +1,9 @@
 """The detector and the field as the kernels see them: real extents from the geometry, material from the config."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from o2flow.compute.headers import dtype_of, record
 from o2flow.configs.detector import MAX_LAYERS, MIN_LAYERS
-from o2flow.configs.loader import Detector
 from o2flow.errors import UserError
 from o2flow.its.finding.iterations import Iteration
 from o2flow.its.records import FIRST_COLUMN_Z, FIRST_ROW_X, Records
@@ -24,7 +22,15 @@ def make_model(settings: Settings, bz: float, chips: Records | None) -> np.void:
     if not MIN_LAYERS <= n_layers <= MAX_LAYERS:
         raise UserError(f"{detector.name} has {n_layers} layers; the tracker takes {MIN_LAYERS} to {MAX_LAYERS}")
     chip_ends = np.cumsum([layer.chips for layer in detector.layers])
-    extents = _nominal_extents(detector) if chips is None else _real_extents(detector, chips, chip_ends)
+    if chips is None:
+        extents = [
+            (one.radius - one.half_thickness, one.radius + one.half_thickness, -one.half_length, one.half_length)
+            for one in detector.layers
+        ]
+    elif len(chips) == chip_ends[-1]:
+        extents = [_extent(layer) for layer in np.split(chips, chip_ends[:-1])]
+    else:
+        raise UserError(f"the geometry has {len(chips)} chips, but {detector.name} has {chip_ends[-1]}")
     r_min, r_max, z_min, z_max = np.transpose(extents)
     if (tangled := np.flatnonzero(r_min <= [0, *r_max[:-1]])).size:
         raise UserError(f"the geometry's layer {tangled[0]} does not lie outside the layers before it")
@@ -53,21 +59,6 @@ def iteration_cuts(iteration: Iteration, bz: float) -> np.void:
     max_curvature = max(abs(CURVATURE_PER_Q2PT_AND_KG * bz) / min_pt, SCATTERING_CURVATURE * SOFTEST_SEED_PT / min_pt)
     derived = {"max_curvature": max_curvature, "n_sigma_cell_z": iteration.n_sigma * iteration.slope_tolerance}
     return record("its::IterationCuts", vars(iteration) | derived)
-
-
-def _nominal_extents(detector: Detector) -> list[tuple[float, float, float, float]]:
-    return [
-        (one.radius - one.half_thickness, one.radius + one.half_thickness, -one.half_length, one.half_length)
-        for one in detector.layers
-    ]
-
-
-def _real_extents(
-    detector: Detector, chips: Records, chip_ends: NDArray[np.int64]
-) -> list[tuple[float, float, float, float]]:
-    if len(chips) != chip_ends[-1]:
-        raise UserError(f"the geometry has {len(chips)} chips, but {detector.name} has {chip_ends[-1]}")
-    return [_extent(layer) for layer in np.split(chips, chip_ends[:-1])]
 
 
 def _extent(chips: Records) -> tuple[float, float, float, float]:

@@ -108,6 +108,12 @@ class Reconstruction:
     vertex_frames: Records  # FRAME
 
 
+def empty_reconstruction(frames: Records, n_layers: int, tracks: int = 0, vertices: int = 0) -> Reconstruction:
+    """With room for so many tracks and vertices, which no frame lists yet."""
+    frames, clusters = with_ranges(frames, np.zeros(len(frames), int)), np.zeros((tracks, n_layers), np.int32)
+    return Reconstruction(Table.empty(tracks, TRACK), clusters, frames, Table.empty(vertices, VERTEX), frames.copy())
+
+
 @dataclass(frozen=True)
 class Annotations:
     """What else is known of a Reconstruction. Each has one entry per frame, track or vertex, or just one."""

@@ -122,31 +122,32 @@ def noise_warnings(sources: Records) -> list[str]:
     return warnings
 
 
+def new_tallies(backend: Backend, count: int = 1) -> Array:
+    return backend.zeros(count * _TALLY_SIZE, np.uint64)
+
+
 class Recorder(StageTimer):
     """Collects one Section. It lives no longer than the pool's present level."""
 
-    def __init__(self, backend: Backend, tally: Array | None = None, sibling: StageTimer | None = None) -> None:
+    def __init__(self, backend: Backend, tally: Array, sibling: StageTimer | None = None) -> None:
         super().__init__(backend, sibling)
-        self.tally = tally or backend.zeros(_TALLY_SIZE, np.uint64)
-
-    def download_counts(self) -> Counter[str]:
-        return _counts(self._backend.download(self.tally))[0]
+        self.tally = tally
 
 
 class Recorders:
     """One for the stages that run once per slice, and one for each iteration. Their tallies are one array."""
 
     def __init__(self, backend: Backend, iterations: int) -> None:
-        self.tallies = backend.zeros((1 + iterations) * _TALLY_SIZE, np.uint64)
+        self.tallies = new_tallies(backend, 1 + iterations)
         first, *others = (self.tallies[at : at + _TALLY_SIZE] for at in range(0, self.tallies.size, _TALLY_SIZE))
         self.overall = Recorder(backend, first)
         self.iterations = [Recorder(backend, tally, self.overall) for tally in others]
 
     def sections(self, tallies: Records) -> list[Section]:
         recorders = (self.overall, *self.iterations)
-        return [Section(counts, one.milliseconds()) for counts, one in zip(_counts(tallies), recorders, strict=True)]
+        return [Section(counts, one.milliseconds()) for counts, one in zip(counts_of(tallies), recorders, strict=True)]
 
 
-def _counts(tallies: Records) -> list[Counter[str]]:
+def counts_of(tallies: Records) -> list[Counter[str]]:
     rows = tallies.reshape(-1, _CACHE_LINES, _LINE_LENGTH).sum(axis=1).tolist()
     return [Counter(dict(zip(_COUNTED, row, strict=False))) for row in rows]

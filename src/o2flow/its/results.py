@@ -1,6 +1,7 @@
-"""Joins the slices' tracks, vertices and counts on the host."""
+"""Downloads the slices' tracks, vertices and counts, and joins them on the host."""
 
-from typing import NamedTuple, Self
+from collections import Counter
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,9 +10,10 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import TakeMemory
 from o2flow.compute.memory import HEADROOM, Array
 from o2flow.compute.slices import Slice
+from o2flow.compute.timing import StageTimer
 from o2flow.its.clustering.inputs import Input
 from o2flow.its.finding.track_fitter import FittedTracks
-from o2flow.its.records import CONTRIBUTOR, TRACK, VERTEX, FrameFlag, Reconstruction, Records, with_ranges
+from o2flow.its.records import CONTRIBUTOR, TRACK, FrameFlag, Reconstruction, Records, with_ranges
 from o2flow.its.report import Recorders, Report, Section
 from o2flow.its.seeding.dead_parts import find_dead_parts
 from o2flow.its.seeding.frame_mask import is_written
@@ -21,12 +23,6 @@ from o2flow.its.track_yield import Yield
 from o2flow.messages.table import Table, pitch_for
 
 _MASKED = int(FrameFlag.MASKED_BY_CLUSTERS | FrameFlag.MASKED_BY_VERTICES)
-
-
-def empty_reconstruction(frames: Records, n_layers: int) -> Reconstruction:
-    frames = with_ranges(frames, np.zeros(len(frames), int))
-    no_clusters = np.zeros((0, n_layers), np.int32)
-    return Reconstruction(Table.empty(0, TRACK), no_clusters, frames, Table.empty(0, VERTEX), frames)
 
 
 def shares_clusters(track_clusters: NDArray[np.int32]) -> NDArray[np.bool_]:
@@ -46,21 +42,6 @@ class Found(NamedTuple):
     multi_pixel: Array
     noise_sources: Array | None
     recorders: Recorders
-
-
-class Extents(NamedTuple):
-    """How much of its room a slice has filled, frame by frame."""
-
-    track_starts: Records
-    vertex_starts: Records
-    standard_counts: Records
-    contributor_count: Records | None
-
-    @classmethod
-    def fetch(cls, backend: Backend, tracks: FittedTracks, vertices: Vertices) -> Self:
-        count = backend.fetch(vertices.contributor_count) if vertices.contributors.size else None
-        starts = backend.fetch(tracks.frame_starts), backend.fetch(vertices.frame_starts)
-        return cls(*starts, backend.fetch(vertices.standard_counts), count)
 
 
 class _TrackRoom:
@@ -94,47 +75,60 @@ class _TrackRoom:
 
 
 class Results:
-    def __init__(self, backend: Backend, settings: Settings, source: Input, lists_contributors: bool) -> None:
+    def __init__(self, backend: Backend, settings: Settings, source: Input) -> None:
         self._backend, self._settings, self._source = backend, settings, source
-        self.lists_contributors = lists_contributors
         self._room = _TrackRoom(backend, len(settings.detector.layers))
         self._track_counts, self._flags = np.zeros(len(source.frames), int), np.zeros(len(source.frames), np.uint8)
         self._vertices: list[Records] = []
         self._is_upc: list[Records] = []
         self._contributors = [np.zeros(0, CONTRIBUTOR)]
-        self._vertex_count = self._fitted = 0
+        self._vertex_count = 0
         self._sections: list[Section] = []
         self._noise: Records | None = None
         self._multi_pixel: list[tuple[Slice, Records]] = []
         self.clusters_searched = 0  # Like the sections' counts, it has a frame once for each slice that loads it.
 
-    def fetch_tracks(self, piece: Slice, tracks: FittedTracks, extents: Extents, take_memory: TakeMemory) -> None:
+    def collect(self, piece: Slice, found: Found, timer: StageTimer, take_memory: TakeMemory) -> None:
+        """It waits for the device twice: for how much of its room the slice has filled, and then for that much."""
+        backend, fetch, vertices = self._backend, self._backend.fetch, found.vertices
+        # Not asked for earlier: copies that wait for kernels could hold up another timeframe's download.
+        verify, track_starts = self._source.fetch_check(), fetch(found.tracks.frame_starts)
+        vertex_starts, standard_counts = fetch(vertices.frame_starts), fetch(vertices.standard_counts)
+        n_listed = fetch(vertices.contributor_count) if vertices.contributors.size else None
+        tallies, self._findings = fetch(found.recorders.tallies), fetch(found.findings)
+        backend.wait()
+        verify()
+        timer.resume()
+        with timer.stage("download"):
+            self._fetch_tracks(piece, found.tracks, track_starts, take_memory)
+            records = fetch(vertices.records[: vertex_starts[-1]])
+            listed = None if n_listed is None else fetch(vertices.contributors[: n_listed[0]])
+        overall, *iterations = found.recorders.sections(tallies)
+        self._fetch_health(piece, found, int(track_starts[-1]), overall)
+        backend.wait()
+        self._add_vertices(piece, records, listed, first_upc=vertex_starts[:-1] + standard_counts)
+        self._flags[piece.own.start : piece.own.stop] = _own(piece, found.frame_flags)
+        sections = [Section(Counter(), timer.milliseconds()).plus(overall), *iterations]
+        self._sections = list(map(Section.plus, sections, self._sections)) or sections
+
+    def _fetch_tracks(self, piece: Slice, tracks: FittedTracks, starts: Records, take_memory: TakeMemory) -> None:
         own, source = piece.own_in_loaded, self._source
-        starts = extents.track_starts[own.start : own.stop + 1]
         share_done = (int(source.starts[piece.own.stop]) + 1) / (source.clusters + 1)
-        self._room.fetch(tracks, int(starts[0]), int(starts[-1]), share_done, take_memory)
-        self._track_counts[piece.own.start : piece.own.stop] = starts[1:] - starts[:-1]
-        self._fitted += int(extents.track_starts[-1])
+        self._room.fetch(tracks, int(starts[own.start]), int(starts[own.stop]), share_done, take_memory)
+        self._track_counts[piece.own.start : piece.own.stop] = _own(piece, starts[1:] - starts[:-1])
         self.clusters_searched += int(source.starts[piece.loaded.stop] - source.starts[piece.loaded.start])
 
-    def fetch_vertices(self, vertices: Vertices, extents: Extents) -> tuple[Records, Records | None]:
-        """With their contributors, if those are listed."""
-        fetch, count = self._backend.fetch, extents.contributor_count
-        records = fetch(vertices.records[: extents.vertex_starts[-1]])
-        return records, None if count is None else fetch(vertices.contributors[: count[0]])
-
-    def fetch_health(self, piece: Slice, found: Found, overall: Section) -> None:
-        """After the tracks. A whole timeframe with plenty of those needs no count of its particles."""
+    def _fetch_health(self, piece: Slice, found: Found, tracks: int, overall: Section) -> None:
+        """A whole timeframe with plenty of tracks needs no count of its particles."""
         is_whole, least = len(piece.own) == len(self._flags), self._settings.min_tracks_per_particle
-        if not is_whole or 2 * self._fitted < least * self._source.clusters:
+        if not is_whole or 2 * tracks < least * self._source.clusters:
             self._multi_pixel.append((piece, self._backend.fetch(found.multi_pixel)))
         if found.noise_sources and (count := overall.counts["noise sources"]):
             self._noise = self._backend.fetch(found.noise_sources[:count])
 
-    def add_vertices(self, piece: Slice, records: Records, listed: Records | None, extents: Extents) -> None:
+    def _add_vertices(self, piece: Slice, records: Records, listed: Records | None, first_upc: Records) -> None:
         own, frame = piece.own_in_loaded, records["frame"]
         kept = (frame >= own.start) & (frame < own.stop) & is_written(records, self._settings.mask)
-        first_upc = extents.vertex_starts[:-1] + extents.standard_counts
         self._is_upc.append((np.arange(len(frame)) >= first_upc[frame])[kept])
         if listed is not None:
             listed = listed[kept[listed["vertex"]]]
@@ -145,14 +139,9 @@ class Results:
         self._vertices.append(records.compress(kept))
         self._vertex_count += len(self._vertices[-1])
 
-    def add_report(self, piece: Slice, sections: list[Section], frame_flags: Records) -> None:
-        own = piece.own_in_loaded
-        self._flags[piece.own.start : piece.own.stop] = frame_flags[own.start : own.stop]
-        self._sections = list(map(Section.plus, sections, self._sections)) or sections
-
-    def finish(self, findings: np.void, model: np.void, seconds: float) -> tuple[Reconstruction, Report]:
+    def finish(self, model: np.void, seconds: float) -> tuple[Reconstruction, Report]:
         frames, (overall, *iterations) = self._source.frames, self._sections
-        vertices, is_upc = _joined(self._vertices), _joined(self._is_upc)
+        vertices, is_upc, findings = _joined(self._vertices), _joined(self._is_upc), self._findings[0]
         self._flags[vertices["frame"][is_upc]] |= np.uint8(FrameFlag.UPC)
         result = Reconstruction(
             *self._room.filled,
@@ -180,9 +169,12 @@ class Results:
         total = np.zeros(len(self._settings.detector.layers), np.int64)
         for piece, counts in self._multi_pixel:
             is_searched = self._flags[piece.own.start : piece.own.stop] & _MASKED == 0
-            own = piece.own_in_loaded
-            total += counts.reshape(-1, len(total))[own.start : own.stop][is_searched].sum(axis=0)
+            total += _own(piece, counts.reshape(-1, len(total)))[is_searched].sum(axis=0)
         return total
+
+
+def _own(piece: Slice, by_loaded_frame: Records) -> Records:
+    return by_loaded_frame[piece.own.start - piece.loaded.start : piece.own.stop - piece.loaded.start]
 
 
 def _joined(parts: list[Records]) -> Records:

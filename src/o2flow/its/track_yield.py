@@ -21,9 +21,6 @@ class Yield:
     multi_pixel: NDArray[np.int64]  # By layer: clusters of searched frames that are neither noise nor single pixels.
     model: np.void
 
-    def plus(self, other: "Yield") -> "Yield":
-        return Yield(self.tracks + other.tracks, self.multi_pixel + other.multi_pixel, self.model)
-
     @property
     def particles(self) -> int:
         """Noise and cosmic rays follow a layer's area, but a collision's particles cross every layer."""
@@ -64,7 +61,9 @@ class RunYield:
         self._total: Yield | None = None
 
     def add(self, timeframe: Yield) -> None:
-        self._total = self._total.plus(timeframe) if self._total else timeframe
+        if total := self._total:
+            timeframe = Yield(total.tracks + timeframe.tracks, total.multi_pixel + timeframe.multi_pixel, total.model)
+        self._total = timeframe
 
     def check(self) -> None:
         settings = self._settings

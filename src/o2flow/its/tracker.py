@@ -13,6 +13,7 @@ from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuChoice
 from o2flow.compute.host_memory import TakeMemory
 from o2flow.compute.jobs import Runner
+from o2flow.compute.memory import Array
 from o2flow.compute.overlap import Finish, Overlap
 from o2flow.compute.slices import MAX_SLICE_BYTES, Slice, Slicer
 from o2flow.its.clustering.decoding import Decoder, SpacePoints
@@ -24,11 +25,11 @@ from o2flow.its.job import TrackingJob
 from o2flow.its.limits import apply_per_cluster_limits, check_searches
 from o2flow.its.model import make_model
 from o2flow.its.records import Clusters, Conditions, FrameFlag, MeanVertex, Points, Reconstruction, Records
-from o2flow.its.report import Recorder, Recorders, Report
+from o2flow.its.report import Recorder, Recorders, Report, new_tallies
 from o2flow.its.results import Found
 from o2flow.its.seeding import frame_mask
 from o2flow.its.seeding.road_ends import RoadEnds
-from o2flow.its.seeding.survey import Step, Surveyor
+from o2flow.its.seeding.survey import AddSlice, Surveyor
 from o2flow.its.seeding.vertexer import Vertexer, Vertices
 from o2flow.its.settings import Settings, without_cuts
 
@@ -101,10 +102,10 @@ class Tracker:
             with overall.stage("index tables"):
                 table = HitTable(backend, self.model, points, self._surveyor.coverage, multi_pixel=multi_pixel)
             with backend.pool.level():
-                road_ends = self._road_ends_on_demand(table, points, overall)
+                road_ends = self._road_ends_on_demand(table, points, overall.tally)
                 if must_survey:
                     with overall.stage("beam"):
-                        self._survey(lambda step: step.add(table, road_ends, 0))
+                        self._surveyor.run(lambda add: add(table, road_ends, 0))
                 flags = self._find_vertices(
                     table, road_ends, source.frames[frames.start : frames.stop], vertices, overall
                 )
@@ -119,14 +120,14 @@ class Tracker:
     def survey_in_slices(self, source: Input, slicer: Slicer, hit_starts: NDArray[np.integer]) -> None:
         """Ahead of `find`, if its first slice does not hold all the frames that the survey takes."""
 
-        def add(step: Step, piece: Slice) -> None:
+        def feed(add: AddSlice, piece: Slice) -> None:
             with self.backend.pool.level():
                 points = source.load(piece.loaded)
                 table = HitTable(self.backend, self.model, points, self._surveyor.coverage)
-                road_ends = self._road_ends_on_demand(table, points, Recorder(self.backend))
-                step.add(table, road_ends, int(hit_starts[piece.loaded.start]))
+                road_ends = self._road_ends_on_demand(table, points, new_tallies(self.backend))
+                add(table, road_ends, int(hit_starts[piece.loaded.start]))
 
-        self._survey(lambda step: list(slicer.map(partial(add, step))))
+        self._surveyor.run(lambda add: list(slicer.map(partial(feed, add))))
 
     def space_points(self, clusters: Clusters) -> Records:
         """Decoding alone."""
@@ -161,15 +162,9 @@ class Tracker:
             self._set_up(self._control)
         return replace(report, tracks_without_keys=len(self._control.run(timeframe)[0].tracks))
 
-    def _survey(self, add_hits: Callable[[Step], object]) -> None:
-        self._surveyor.begin()
-        for step in self._surveyor.steps:
-            add_hits(step)
-            step.conclude()
-
-    def _road_ends_on_demand(self, table: HitTable, decoded: SpacePoints, recorder: Recorder) -> Callable[[], RoadEnds]:
+    def _road_ends_on_demand(self, table: HitTable, decoded: SpacePoints, tally: Array) -> Callable[[], RoadEnds]:
         """They can be found only once the dead parts are known."""
-        return cache(partial(self._surveyor.road_end_finder.run, table, decoded, recorder))
+        return cache(partial(self._surveyor.road_end_finder.run, table, decoded, tally))
 
     def _find_vertices(
         self,

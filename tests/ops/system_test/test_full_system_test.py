@@ -198,7 +198,7 @@ def test_the_checks_notice_wrong_results(work, monkeypatch):
         change(entries)
         with TrackWriter(target) as writer:
             for entry in entries:
-                writer.write(**vars(entry))
+                writer.write(entry)
 
     def spoil(entries):
         for entry in entries:

@@ -2,10 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +13,7 @@ from o2flow.compute.headers import dtype_of
 from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import list_flagged
 from o2flow.errors import UserError
-from o2flow.its.records import SPACE_POINT, Conditions, cluster_fields
+from o2flow.its.records import SPACE_POINT, Conditions, Records, cluster_fields
 from o2flow.messages.table import Table
 
 LEAST_SHARE = 1_000_000  # Of clusters. Asking for a smaller one takes the host longer than its overlap saves.
@@ -37,14 +35,10 @@ class SpacePoints:
         return Count(self.frame_starts[-1:], self.points.size)
 
 
-@dataclass(frozen=True)
-class DecodeCheck:
-    """Bad clusters give harmless points, so their check can wait until the device is idle."""
-
-    compact: Table
-    clusters: Table  # The same on the device, with as much room as the points.
-    pattern_bytes: int
-    findings: Array  # One struct DecodeCheck, and then the number of patterns needed.
+class Decoded(NamedTuple):
+    points: SpacePoints
+    clusters: Table  # On the device, with as much room as the points.
+    findings: Array  # For `verify`: one struct DecodeCheck, and then the number of patterns needed.
 
 
 class Decoder:
@@ -53,9 +47,7 @@ class Decoder:
         self.dictionary, self.chips = conditions.dictionary, len(conditions.chips)
         self._sensors = {name: backend.upload_lasting(getattr(conditions, name)) for name in ("dictionary", "chips")}
 
-    def decode(
-        self, compact: Table, patterns: NDArray[np.uint8], frame_starts: NDArray[np.int32], room: int
-    ) -> tuple[SpacePoints, DecodeCheck]:
+    def decode(self, compact: Table, patterns: NDArray[np.uint8], frame_starts: Records, room: int) -> Decoded:
         """One stream finds the patterns, while the others each upload and decode a share of the clusters."""
         backend, kernels, count = self._backend, self._kernels, len(compact)
         clusters = backend.empty_table(room := max(count, room), compact.dtype)
@@ -80,7 +72,7 @@ class Decoder:
             kernels.copy_counts(1, total.value, needed)
             located = {"stream": stream, "starts": starts, "clusters": with_pattern, "needed": needed}
             kernels.apply_patterns(Count(needed, starts.size), located, clusters, self._sensors, decoded.points, found)
-        return decoded, DecodeCheck(compact, clusters, patterns.size, findings)
+        return Decoded(decoded, clusters, findings)
 
     def _locate_patterns(self, patterns: NDArray[np.uint8], clusters: int, found: Array) -> tuple[Array, Array]:
         backend, kernels = self._backend, self._kernels
@@ -94,27 +86,28 @@ class Decoder:
         kernels.list_patterns(chunks, stream, chunk_size, entries, starts)
         return stream, starts
 
-    def fetch_check(self, check: DecodeCheck, first_cluster: int) -> Callable[[], None]:
-        """`first_cluster` is the number, in its timeframe, of the first one that was decoded."""
-        return partial(self._verify, check, self._backend.fetch(check.findings), first_cluster)
+    def verify(self, compact: Table, pattern_bytes: int, first_cluster: int, findings: Records) -> None:
+        """Bad clusters give harmless points, so their check can wait until the device is idle.
 
-    def _value(self, check: DecodeCheck, column: str, index: int) -> Any:
-        return self._backend.to_host(check.compact[column][index : index + 1])[0]
+        `first_cluster` is the number, in its timeframe, of the first one that was decoded.
+        """
 
-    def _verify(self, check: DecodeCheck, findings: NDArray[np.int32], first_cluster: int) -> None:
+        def value(column: str, index: int) -> Any:
+            return self._backend.to_host(compact[column][index : index + 1])[0]
+
         found, needed = findings[:-1].view(_CHECK)[0], findings[-1]
         if (index := found["last_bad_chip"] - 1) >= 0:
             raise UserError(
-                f"cluster {first_cluster + index} has chip number {self._value(check, 'chip', index)}, "
+                f"cluster {first_cluster + index} has chip number {value('chip', index)}, "
                 f"but the geometry has {self.chips} chips"
             )
         if (index := found["last_bad_topology"] - 1) >= 0:
-            _, _, pattern_id = cluster_fields(self._value(check, "data", index))
+            _, _, pattern_id = cluster_fields(value("data", index))
             raise UserError(
                 f"cluster {first_cluster + index} has pattern ID {pattern_id}, "
                 f"but the dictionary has {len(self.dictionary)} entries"
             )
-        cut = found["stream_end"] != check.pattern_bytes
+        cut = found["stream_end"] != pattern_bytes
         if cut or found["patterns_given"] != needed:
             raise UserError(
                 f"the clusters{f' from number {first_cluster} on' * bool(first_cluster)} need {needed} patterns, "

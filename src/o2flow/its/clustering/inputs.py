@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,8 +71,9 @@ class ClusterInput(Input):
         clusters, starts = self._cut(frames)
         first = self._pattern_starts[frames.start] if frames.start else 0
         patterns = self._patterns[first : self._pattern_starts[frames.stop]]
-        decoded, self._check = self._decoder.decode(self._compact[clusters], patterns, starts, room)
-        self._first_cluster = int(clusters.start)
+        compact = self._compact[clusters]
+        decoded, self._on_device, self._findings = self._decoder.decode(compact, patterns, starts, room)
+        self._verify = partial(self._decoder.verify, compact, patterns.size, int(clusters.start))
         if self._noise:
             self._backend.upload_into(decoded.is_noise[: starts[-1]], self._noise[0][clusters])
         return decoded
@@ -80,7 +81,7 @@ class ClusterInput(Input):
     def flag_noise(self, decoded: SpacePoints, tally: Array) -> Array | None:
         if self._noise:
             return None
-        timeframe = (self._check.clusters, decoded.frame_starts, decoded.is_noise)
+        timeframe = (self._on_device, decoded.frame_starts, decoded.is_noise)
         return noise.flag_noise(self._backend, self._decoder.model, self._decoder.chips, *timeframe, tally)
 
     def find_noise(self) -> None:
@@ -109,7 +110,7 @@ class ClusterInput(Input):
         self._prepared = frames.stop
 
     def fetch_check(self) -> Callable[[], None]:
-        return self._decoder.fetch_check(self._check, self._first_cluster)
+        return partial(self._verify, self._backend.fetch(self._findings))
 
     @cached_property
     def _compact_on_host(self) -> Table:

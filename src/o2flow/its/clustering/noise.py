@@ -8,7 +8,7 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.headers import constant, dtype_of
 from o2flow.compute.memory import Array, Count
 from o2flow.its.records import Records, cluster_fields
-from o2flow.its.report import Recorder
+from o2flow.its.report import counts_of, new_tallies
 from o2flow.messages.table import Table
 
 # A hot pixel, or a chip in one frame. A burst's row and column, and a pixel's frame, are -1.
@@ -50,10 +50,10 @@ def find_noise(
 ) -> tuple[NDArray[np.uint8], Records]:
     """The same for a timeframe that is not loaded: its flags and its sources. It waits for the device."""
     with backend.pool.level():
-        is_noise, recorder = backend.empty(len(compact), np.uint8), Recorder(backend)
+        is_noise, tally = backend.empty(len(compact), np.uint8), new_tallies(backend)
         timeframe = compact.moved(backend.lend), backend.lend(frame_starts)
-        sources = flag_noise(backend, model, chips, *timeframe, is_noise, recorder.tally)
-        count = recorder.download_counts()["noise sources"]
+        sources = flag_noise(backend, model, chips, *timeframe, is_noise, tally)
+        count = counts_of(backend.download(tally))[0]["noise sources"]
         return backend.download(is_noise), backend.download(sources[:count])
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import uproot
@@ -88,19 +88,13 @@ class ClusterFile(TreeFile):
         return rows
 
 
-class ClusterWriter:
+class ClusterWriter(RootWriter):
     """Writes one entry per call. Either all entries have labels, or none."""
 
     def __init__(
         self, path: str | Path, compression: Any = FAST_COMPRESSION, provenance: Provenance = VERSION_ONLY
     ) -> None:
-        self._file = RootWriter(Path(path), CLUSTER_FORMAT, provenance, compression)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._file.close()
+        super().__init__(Path(path), CLUSTER_FORMAT, provenance, compression)
 
     def write(self, clusters: Clusters, labels: ClusterLabels | None = None) -> None:
         branches = {
@@ -111,7 +105,7 @@ class ClusterWriter:
         if labels is not None:
             encoded = np.frombuffer(encode_labels(labels), np.uint8)
             branches[_LABELS] = Lists([len(encoded)], encoded)
-        self._file.extend(_TREE, branches, separator=".")
+        self.extend(_TREE, branches, separator=".")
 
 
 def _collection(name: str, records: Rows) -> Lists:

@@ -3,9 +3,9 @@
 import copy
 import itertools
 from collections.abc import Iterator, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,7 @@ from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.reading import find_branch, find_tree, root_directory, stored_format
 from o2flow.io.root.writer import Branches, Lists, RootWriter
 from o2flow.its.labels import FAKE_FLAG, NOT_SET, Labels, split_labels
-from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction, Records, with_ranges
+from o2flow.its.records import FRAME, Annotations, Reconstruction, Records, empty_reconstruction, with_ranges
 from o2flow.messages.table import Table
 
 TRACK_FORMAT = Format("its-tracks", 1)
@@ -28,7 +28,6 @@ _SCALARS = ("tfCounter", "firstTForbit", "runNumber")
 _FIELD = "solenoidBz"
 _LAYERS_IN_32_BITS = 8
 
-_NO_ANNOTATIONS = Annotations()
 # By field of Annotations. A file may lack any of these branches.
 _ANNOTATIONS = {
     "frame_flags": "ITSROF_flags",
@@ -47,8 +46,8 @@ class TrackEntry:
     first_orbit: int
     run_number: int
     reconstruction: Reconstruction
-    labels: Labels | None  # one per track
-    annotations: Annotations = _NO_ANNOTATIONS
+    labels: Labels | None = None  # one per track
+    annotations: Annotations = field(default_factory=Annotations)
 
 
 def _state_views(states: Table) -> Columns:
@@ -94,10 +93,9 @@ def _given_or(values: Records | None, records: Sized, default: Any) -> Records:
     return np.full(len(records), default) if values is None else values.astype(type(default))
 
 
-def _collections(
-    reconstruction: Reconstruction, labels: Labels | None, extra: Annotations = _NO_ANNOTATIONS
-) -> dict[str, Columns]:
-    """Everything that is stored, in the stored types. Most columns are views of the arguments."""
+def _collections(entry: TrackEntry) -> dict[str, Columns]:
+    """Everything that is stored, in the stored types. Most columns are views of the entry."""
+    reconstruction, labels, extra = entry.reconstruction, entry.labels, entry.annotations
     frames = _frame_views(reconstruction.track_frames)
     frames["bc"] = frames["bc"].astype(np.uint16)
     tracks = _track_views(reconstruction.tracks, reconstruction.track_clusters)
@@ -116,54 +114,35 @@ def _collections(
     return {"ITSROF": frames, "ITSTrack": tracks, "Vertices": vertices}
 
 
-def _length(columns: Columns) -> int:
-    return len(next(iter(columns.values())))
+def _blank_collections(layers: int) -> dict[str, Columns]:
+    return _collections(TrackEntry(0, 0, 0, empty_reconstruction(np.zeros(0, FRAME), layers)))
 
 
-class TrackWriter:
+class TrackWriter(RootWriter):
     """The first timeframe fixes the number of layers, and whether there are labels."""
 
     def __init__(self, path: str | Path, tree_name: str = "o2sim", provenance: Provenance = VERSION_ONLY) -> None:
-        self._path, self._tree_name = Path(path), tree_name
-        self._file = RootWriter(self._path, TRACK_FORMAT, provenance)
+        super().__init__(Path(path), TRACK_FORMAT, provenance)
+        self._tree_name = tree_name
         self._track_columns: list[str] | None = None
         self._scalars: list[tuple[int, int, int]] = []
         self._fields: list[float] = []
         self._batch: list[dict[str, Columns]] = []
         self._batch_bytes = 0
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        with self._file:
-            if error_type is None:
-                self._finish()
-
-    def note_cut(self, why_cut: str | None) -> None:
-        self._file.why_cut = why_cut
-
-    def write(
-        self,
-        tf_counter: int,
-        first_orbit: int,
-        run_number: int,
-        reconstruction: Reconstruction,
-        labels: Labels | None = None,
-        annotations: Annotations = _NO_ANNOTATIONS,
-    ) -> None:
-        """Keeps no reference to its arguments. There is one label per track."""
-        collections = _collections(reconstruction, labels, annotations)
+    def write(self, entry: TrackEntry) -> None:
+        """Keeps no reference to it."""
+        collections, tf_counter, bz = _collections(entry), entry.tf_counter, entry.annotations.bz
         self._track_columns = self._track_columns or list(collections["ITSTrack"])
         if list(collections["ITSTrack"]) != self._track_columns:
             raise UserError(
                 f"cannot write {self._path}: timeframe {tf_counter} differs from the first one"
                 " in its number of layers or in having MC labels"
             )
-        if annotations.bz is not None and annotations.bz.shape != (1,):
-            raise UserError(f"timeframe {tf_counter} has {annotations.bz.size} values of the field, not one")
-        self._scalars.append((tf_counter, first_orbit, run_number))
-        self._fields.append(np.nan if annotations.bz is None else float(annotations.bz[0]))
+        if bz is not None and bz.shape != (1,):
+            raise UserError(f"timeframe {tf_counter} has {bz.size} values of the field, not one")
+        self._scalars.append((tf_counter, entry.first_orbit, entry.run_number))
+        self._fields.append(np.nan if bz is None else float(bz[0]))
         self._batch_bytes += sum(column.nbytes for columns in collections.values() for column in columns.values())
         if self._batch_bytes >= _BATCH_BYTES or len(self._scalars) >= _BATCH_TIMEFRAMES:
             self._batch.append(collections)
@@ -171,16 +150,18 @@ class TrackWriter:
         else:
             self._batch.append(copy.deepcopy(collections))
 
-    def _finish(self) -> None:
-        if self._batch:
-            self._flush()
-        elif self._track_columns is None:
-            # Without any timeframe, the tree gets the columns of the default detector.
-            layout = _collections(_blank_reconstruction(0, 0, 0, len(load_detector().layers)), None)
-            self._file.declare(self._tree_name, self._branches([layout]))
+    def close(self) -> None:
+        try:
+            if self._batch:
+                self._flush()
+            elif self._track_columns is None:
+                # Without any timeframe, the tree gets the columns of the default detector.
+                self.declare(self._tree_name, self._branches([_blank_collections(len(load_detector().layers))]))
+        finally:
+            super().close()
 
     def _flush(self) -> None:
-        self._file.extend(self._tree_name, self._branches(self._batch))
+        self.extend(self._tree_name, self._branches(self._batch))
         self._scalars, self._fields, self._batch, self._batch_bytes = [], [], [], 0
 
     def _branches(self, batch: list[dict[str, Columns]]) -> Branches:
@@ -190,20 +171,10 @@ class TrackWriter:
 
 
 def _joined(entries: list[Columns]) -> Lists:
-    counts = [_length(entry) for entry in entries]
+    counts = [len(next(iter(entry.values()))) for entry in entries]
     if len(entries) == 1:
         return Lists(counts, entries[0])
     return Lists(counts, {name: np.concatenate([entry[name] for entry in entries]) for name in entries[0]})
-
-
-def _blank_reconstruction(frames: int, tracks: int, vertices: int, layers: int) -> Reconstruction:
-    return Reconstruction(
-        tracks=Table.empty(tracks, TRACK),
-        track_clusters=np.zeros((tracks, layers), np.int32),
-        track_frames=np.zeros(frames, FRAME),
-        vertices=Table.empty(vertices, VERTEX),
-        vertex_frames=np.zeros(frames, FRAME),
-    )
 
 
 def read_tracks(path: str | Path, tree_name: str = "o2sim", entries: slice = slice(None)) -> Iterator[TrackEntry]:
@@ -212,7 +183,7 @@ def read_tracks(path: str | Path, tree_name: str = "o2sim", entries: slice = sli
         TRACK_FORMAT.check(stored_format(directory))
         tree = find_tree(directory, tree_name)
         layers = len(tree.keys(filter_name=r"/^ITSTrack_cluster\d+$/"))
-        layout = _collections(_blank_reconstruction(0, 0, 0, max(layers, 1)), None)
+        layout = _blank_collections(max(layers, 1))
         names = [*_SCALARS, *(f"{name}_{column}" for name, columns in layout.items() for column in columns)]
         names = [name for name in names if name not in _ANNOTATIONS.values()]
         names += tree.keys(filter_name=["ITSTrack_mcLabel", "ITSTrack_mcTrack", _FIELD, *_ANNOTATIONS.values()])
@@ -227,7 +198,7 @@ def read_tracks(path: str | Path, tree_name: str = "o2sim", entries: slice = sli
 
 def _track_entry(values: Columns, layers: int) -> TrackEntry:
     frames, tracks, vertices = (len(values[name]) for name in ("ITSROF_orbit", "ITSTrack_rof", "Vertices_rof"))
-    result = _blank_reconstruction(frames, tracks, vertices, layers)
+    result = empty_reconstruction(np.zeros(frames, FRAME), layers, tracks, vertices)
     _fill(_track_views(result.tracks, result.track_clusters), values, "ITSTrack")
     _fill(_vertex_views(result.vertices), values, "Vertices")
     for ranges, records in (result.track_frames, result.tracks), (result.vertex_frames, result.vertices):
@@ -237,7 +208,7 @@ def _track_entry(values: Columns, layers: int) -> TrackEntry:
         ranges[:] = with_ranges(ranges, np.bincount(records["frame"], minlength=frames))
     tf_counter, first_orbit, run_number = (int(values[name]) for name in _SCALARS)
     bz = None if np.isnan(values.get(_FIELD, np.nan)) else np.atleast_1d(values[_FIELD])
-    annotations = Annotations(**{field: values.get(branch) for field, branch in _ANNOTATIONS.items()}, bz=bz)
+    annotations = Annotations(**{name: values.get(branch) for name, branch in _ANNOTATIONS.items()}, bz=bz)
     return TrackEntry(tf_counter, first_orbit, run_number, result, _labels(values), annotations)
 
 

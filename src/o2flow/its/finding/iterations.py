@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from o2flow.compute.launches import MAX_BLOCKS, MAX_THREADS_PER_BLOCK, LaunchShape
 from o2flow.configs.keys import Keys
@@ -65,11 +66,12 @@ def make_iterations(mode: str, keys: Keys, n_layers: int, launch: LaunchShape) -
     iterations = [
         Iteration(name, **table) for name, table in tables.items() if wanted[switches[name]] and name not in left_out
     ]
-    own_keys = [_OwnKeys(keys, index, n_layers, launch) for index in range(O2_ITERATIONS)]
-    return tuple(own_keys[one.o2_iteration].apply(_with_origin(_with_cuts(one, keys), keys)) for one in iterations)
+    changes = [_own_changes(keys, index, n_layers, launch) for index in range(O2_ITERATIONS)]
+    return tuple(replace(_with_origin(_with_cuts(one, keys), keys), **changes[one.o2_iteration]) for one in iterations)
 
 
 def vertexing_iteration(beam_room: float) -> Iteration:
+    """`beam_room` scales how far from the beam its roads may begin."""
     config = load_config("its_modes")
     iteration = Iteration("vertexing_roads", **config["defaults"] | config["vertexing_roads"])
     return replace(iteration, origin_sigma_xy=beam_room * iteration.origin_sigma_xy)
@@ -107,31 +109,20 @@ def _with_origin(iteration: Iteration, keys: Keys) -> Iteration:
     return replace(iteration, origin_sigma_xy=sigma_xy, origin_sigma_z=sigma_z)
 
 
-class _OwnKeys:
-    """The keys for one of O2's iterations. As in O2, 0 changes nothing."""
-
-    def __init__(self, keys: Keys, index: int, n_layers: int, launch: LaunchShape) -> None:
-        length_key, layers_key = f"{TRACKER}minTrackLgtIter[{index}]", f"{TRACKER}startLayerMask[{index}]"
-        self._min_length = keys.integer(length_key, 0, 0, n_layers)
-        if 0 < self._min_length < MIN_TRACK_LENGTH:
-            raise UserError(f"{length_key} is {self._min_length}, but a track has at least {MIN_TRACK_LENGTH} clusters")
-        self._start_layers = keys.integer(layers_key, 0, 0, 2**n_layers - 1)
-        first = index * LENGTH_CLASSES
-        self._min_track_pt = tuple(
-            keys.positive(f"{TRACKER}minPtIterLgt[{entry}]") for entry in range(first, first + LENGTH_CLASSES)
-        )
-        own = {stage: launch_shape(keys, f"{stage}[{index}]") for stage in STAGES}
-        self._launches = {
-            stage: LaunchShape(launch.blocks or shape.blocks, launch.threads or shape.threads)
-            for stage, shape in own.items()
-        }
-
-    def apply(self, iteration: Iteration) -> Iteration:
-        return replace(
-            iteration,
-            min_length=self._min_length or iteration.min_length,
-            min_track_length=self._min_length or MIN_TRACK_LENGTH,
-            start_layers=self._start_layers or iteration.start_layers,
-            min_track_pt=self._min_track_pt,
-            launches=self._launches,
-        )
+def _own_changes(keys: Keys, index: int, n_layers: int, launch: LaunchShape) -> dict[str, Any]:
+    """To an Iteration, by the keys for one of O2's. As in O2, 0 changes nothing."""
+    length_key, changes = f"{TRACKER}minTrackLgtIter[{index}]", dict[str, Any]()
+    if length := keys.integer(length_key, 0, 0, n_layers):
+        if length < MIN_TRACK_LENGTH:
+            raise UserError(f"{length_key} is {length}, but a track has at least {MIN_TRACK_LENGTH} clusters")
+        changes["min_length"] = changes["min_track_length"] = length
+    if start_layers := keys.integer(f"{TRACKER}startLayerMask[{index}]", 0, 0, 2**n_layers - 1):
+        changes["start_layers"] = start_layers
+    entries = range(index * LENGTH_CLASSES, (index + 1) * LENGTH_CLASSES)
+    changes["min_track_pt"] = tuple(keys.positive(f"{TRACKER}minPtIterLgt[{entry}]") for entry in entries)
+    own = {stage: launch_shape(keys, f"{stage}[{index}]") for stage in STAGES}
+    changes["launches"] = {
+        stage: LaunchShape(launch.blocks or shape.blocks, launch.threads or shape.threads)
+        for stage, shape in own.items()
+    }
+    return changes

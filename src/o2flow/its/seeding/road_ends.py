@@ -8,11 +8,7 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.headers import dtype_of
 from o2flow.compute.memory import Array, Count
 from o2flow.its.clustering.decoding import SpacePoints
-from o2flow.its.finding.iterations import vertexing_iteration
 from o2flow.its.hit_table import HitTable
-from o2flow.its.model import iteration_cuts
-from o2flow.its.report import Recorder
-from o2flow.its.settings import Settings
 
 
 class RoadEnds(NamedTuple):
@@ -28,25 +24,12 @@ def empty_candidates(backend: Backend, room: int, n_layers: int) -> dict[str, Ar
 
 
 class RoadEndFinder:
-    def __init__(
-        self,
-        backend: Backend,
-        settings: Settings,
-        bz: float,
-        model: np.void,
-        beam: np.void,
-        beam_room: float,
-        max_pairs: float,
-    ) -> None:
-        """`beam_room` scales how far from `beam` the roads may begin.
-
-        A frame needs them if the product of its hits on layers 0 and 2 is above `max_pairs`.
-        """
-        self._max_pairs = max_pairs
+    def __init__(self, backend: Backend, model: np.void, beam: np.void, cuts: np.void, max_pairs: float) -> None:
+        """A frame needs the roads if the product of its hits on layers 0 and 2 is above `max_pairs`."""
         self._backend, self._kernels, self._model, self._beam = backend, backend.kernels("its"), model, beam
-        self._n_layers, self._cuts = len(settings.detector.layers), iteration_cuts(vertexing_iteration(beam_room), bz)
+        self._n_layers, self._cuts, self._max_pairs = int(model["n_layers"]), cuts, max_pairs
 
-    def run(self, table: HitTable, decoded: SpacePoints, recorder: Recorder) -> RoadEnds:
+    def run(self, table: HitTable, decoded: SpacePoints, tally: Array) -> RoadEnds:
         backend, kernels, room = self._backend, self._kernels, table.capacity
         last_layers, road_ends = backend.empty(table.frames, np.int32), backend.empty(room, dtype_of("its::RoadEnd"))
         with backend.pool.level():
@@ -59,8 +42,8 @@ class RoadEndFinder:
             candidates = empty_candidates(backend, room, self._n_layers)
             frames = (table.view, self._n_layers, self._max_pairs)
             kernels.prepare_road_ends(1, *frames, self._beam, self._cuts, last_layers, origins, starts, counts)
-            kernels.find_cells(hits, *setting, cells, has_cell, recorder.tally)
+            kernels.find_cells(hits, *setting, cells, has_cell, tally)
             kernels.list_cell_owners(hits, table.sources, has_cell, outer_hits, roads.value, road_ends)
-            kernels.build_roads(roads, *setting, outer_hits, cells, candidates, curvatures, recorder.tally)
+            kernels.build_roads(roads, *setting, outer_hits, cells, candidates, curvatures, tally)
             kernels.keep_road_ends(roads, candidates, curvatures, table.sources, self._n_layers, road_ends)
         return RoadEnds(last_layers, road_ends, decoded.points)

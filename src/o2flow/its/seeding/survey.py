@@ -12,7 +12,9 @@ from o2flow.compute.arguments import member_of
 from o2flow.compute.backend import Backend
 from o2flow.compute.headers import dtype_of, record
 from o2flow.compute.memory import Array
+from o2flow.its.finding.iterations import vertexing_iteration
 from o2flow.its.hit_table import HitTable
+from o2flow.its.model import iteration_cuts
 from o2flow.its.records import BEAM, MeanVertex
 from o2flow.its.seeding.road_ends import RoadEndFinder, RoadEnds
 from o2flow.its.seeding.vertexer import FOUND_BEAM_SIGMA, line_cuts, most_hit_pairs, sag_share
@@ -44,11 +46,9 @@ _WIDE = _BeamSearch(0.2, MAX_BEAM_OFFSET - UNSURE_BEAM_OFFSET, 0.05, 1.5, 0.02, 
 _NARROW = _BeamSearch(1, 0, 0.025, 6.0, FOUND_BEAM_SIGMA, 0)
 
 
-class Step(NamedTuple):
-    """Every slice of the surveyed frames is added before the step is concluded."""
-
-    add: Callable[[HitTable, Callable[[], RoadEnds], int], None]  # The last is the number of hits before the slice.
-    conclude: Callable[[], None]
+# Takes a slice's table, its road ends, and the number of hits before it.
+AddSlice = Callable[[HitTable, Callable[[], RoadEnds], int], None]
+_BeamStep = tuple[AddSlice, dict[str, float], Array]  # With the vote that concludes it, and its sums.
 
 
 class Surveyor:
@@ -66,27 +66,29 @@ class Surveyor:
         scale = min(float(model["layers"]["r_min"][0]) / _SMALLEST_WIDE_BARREL, 1)
         is_given = mean is not None and settings.vertexer.uses_mean_vertex
         self._assumed_beam = _assumed_beam(settings, mean, is_given, scale)
-        beam_room, max_pairs = scale * (not is_given), most_hit_pairs(settings, model)
-        self.road_end_finder = RoadEndFinder(backend, settings, bz, model, self._assumed_beam, beam_room, max_pairs)
-        self.steps = [Step(self._mark_occupied_cells, self._find_dead_parts)]
-        if settings.has_vertexer and not is_given:
-            searches = (_WIDE, member_of(self._sums, "wide")), (_NARROW, member_of(self._sums, "narrow"))
-            self.steps += [self._beam_step(settings, search, scale, sums) for search, sums in searches]
+        road_cuts = iteration_cuts(vertexing_iteration(beam_room=scale * (not is_given)), bz)
+        max_pairs = most_hit_pairs(settings, model)
+        self.road_end_finder = RoadEndFinder(backend, model, self._assumed_beam, road_cuts, max_pairs)
+        searches = {"wide": _WIDE, "narrow": _NARROW} if settings.has_vertexer and not is_given else {}
+        self._beam_steps = [self._beam_step(settings, search, scale, name) for name, search in searches.items()]
 
-    def begin(self) -> None:
-        """Forgets any earlier timeframe."""
+    def run(self, feed: Callable[[AddSlice], object]) -> None:
+        """For each step, `feed` must pass every slice of the surveyed frames to the function that it is given."""
         self._backend.clear(self._sums)
         self._kernels.assume_beam(1, self._assumed_beam, self.beam)
+        feed(self._mark_occupied_cells)
+        self._kernels.find_dead_parts(1, self._occupancy, self._model, self.coverage)
+        for add_lines, vote, sums in self._beam_steps:
+            feed(add_lines)
+            self._kernels.locate_beam(1, sums, vote, self.beam)
 
     def _mark_occupied_cells(self, table: HitTable, _: Callable[[], RoadEnds], earlier: int) -> None:
         hits = SURVEY_CLUSTERS - earlier
         self._kernels.mark_occupied_cells(table.count, table.view, self._model, hits, self._occupancy)
 
-    def _find_dead_parts(self) -> None:
-        self._kernels.find_dead_parts(1, self._occupancy, self._model, self.coverage)
-
-    def _beam_step(self, settings: Settings, search: _BeamSearch, scale: float, sums: Array) -> Step:
-        lengths = {name: scale * getattr(search, name) for name in ("bin_width", "found_tolerance")}
+    def _beam_step(self, settings: Settings, search: _BeamSearch, scale: float, name: str) -> _BeamStep:
+        sums = member_of(self._sums, name)
+        lengths = {length: scale * getattr(search, length) for length in ("bin_width", "found_tolerance")}
         cuts = line_cuts(
             settings,
             self._model,
@@ -96,13 +98,12 @@ class Surveyor:
             sag_share=sag_share(self._model),
             delta_frames=0,
         )
-        vote = {**lengths, "found_sigma": search.found_sigma, "min_lines": MIN_SURVEY_LINES}
 
-        def add(table: HitTable, road_ends: Callable[[], RoadEnds], earlier: int) -> None:
+        def add_lines(table: HitTable, road_ends: Callable[[], RoadEnds], earlier: int) -> None:
             inputs = (table.view, self._model, cuts, self.beam, road_ends())
             self._kernels.survey_lines(table.count, *inputs, int(search.share * SURVEY_CLUSTERS) - earlier, sums)
 
-        return Step(add, lambda: self._kernels.locate_beam(1, sums, vote, self.beam))
+        return add_lines, {**lengths, "found_sigma": search.found_sigma, "min_lines": MIN_SURVEY_LINES}, sums
 
 
 def _assumed_beam(settings: Settings, mean: MeanVertex | None, is_given: bool, scale: float) -> np.void:

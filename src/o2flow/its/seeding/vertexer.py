@@ -86,27 +86,25 @@ def most_hit_pairs(settings: Settings, model: np.void) -> float:
     return MOST_CHANCE_LINES / max(share_of_inner * share_of_outer, 1e-30)
 
 
-def _passes(settings: Settings, model: np.void) -> list[np.void]:
-    vertexer = settings.vertexer
-    if vertexer.upc_threshold is None:
-        return [line_cuts(settings, model)]
-    second = line_cuts(
+def _upc_cuts(settings: Settings, model: np.void, threshold: int) -> np.void:
+    return line_cuts(
         settings,
         model,
-        phi_cut=max(vertexer.phi_cut, UPC_ANGLE),
-        tan_lambda_cut=max(vertexer.tan_lambda_cut, UPC_ANGLE),
+        phi_cut=max(settings.vertexer.phi_cut, UPC_ANGLE),
+        tan_lambda_cut=max(settings.vertexer.tan_lambda_cut, UPC_ANGLE),
         extra_sigma=UPC_SIGMA,
         max_beam_distance=UPC_N_SIGMA * UPC_SIGMA,
         delta_frames=0,
-        max_earlier_vertices=vertexer.upc_threshold,
+        max_earlier_vertices=threshold,
     )
-    return [line_cuts(settings, model), second]
 
 
 class Vertexer:
     def __init__(self, backend: Backend, settings: Settings, model: np.void, beam: Array) -> None:
         self._backend, self._kernels, self._model, self._beam = backend, backend.kernels("its"), model, beam
-        self._passes = _passes(settings, model)
+        self._passes = [line_cuts(settings, model)]
+        if (threshold := settings.vertexer.upc_threshold) is not None:
+            self._passes.append(_upc_cuts(settings, model, threshold))
 
     def make_room(self, decoded: SpacePoints, lists_contributors: bool) -> Vertices:
         """With no vertex in it."""
