@@ -28,7 +28,7 @@ from o2flow.ops.benchmarks.timing import Figures
 from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS as TPC_CLUSTERS
 from o2flow.ops.benchmarks.workloads import tpc_workload
 from o2flow.tpc.codec.header import MAX_CLUSTERS
-from o2flow.tpc.files.compressed_writer import write_flat
+from o2flow.tpc.files.compressed_file import write_flat
 
 PBPB_COPIES, PIPE_TIMEFRAMES = 4, 200
 # Beam type: the sample, and the options that make the standard timeframe of it.

@@ -20,8 +20,7 @@ from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.clusters import NativeClusters, Tracks
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.codec.encoder import Encoder
-from o2flow.tpc.files.compressed_file import open_compressed
-from o2flow.tpc.files.compressed_writer import write_flat, write_npz
+from o2flow.tpc.files.compressed_file import open_compressed, write_flat, write_npz
 
 # For each of timeframes_to_encode, the digests of the input and of the flat message that o2flow 0.2.0 made of it.
 # O2's CPU decoder of October 2024 has turned each of those messages back into its input.

@@ -1,14 +1,12 @@
 """tpc-cluster-encoder: clusters and their tracks in, compressed clusters out."""
 
-from dataclasses import fields
-
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.tpc.messages import cluster_input
 from o2flow.devices.tpc.specs import tpc_settings
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.messages.headers import Timing
-from o2flow.tpc.clusters import Tracks
+from o2flow.tpc.clusters import TRACK_COLUMNS, Tracks
 from o2flow.tpc.codec.encoder import Encoder
 from o2flow.tpc.codec.header import Modes
 from o2flow.tpc.keys import MODES_KEY
@@ -22,15 +20,13 @@ class EncoderDevice(Processor):
         log.info("TPC clusters are encoded with compression modes %d on %s", settings.modes, backend.description)
         if settings.modes & Modes.TRUNCATION:
             log.info("Charges and widths are rounded to their leading bits, as %s asks", MODES_KEY)
-        self._encoder, self._output_memory = (
-            Encoder(backend, settings.modes, settings.conditions),
-            context.output_memory,
-        )
+        self._encoder = Encoder(backend, settings.modes, settings.conditions)
+        self._output_memory = context.output_memory
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
-        tracks = Tracks(**{field.name: inputs[field.name] for field in fields(Tracks) if field.name in inputs})
+        tracks = Tracks(**{name: inputs[name] for name in TRACK_COLUMNS if name in inputs})
         with naming_timeframe(timing):
-            check_layouts(inputs, {name: empty.dtype for name, empty in vars(Tracks()).items()})
+            check_layouts(inputs, TRACK_COLUMNS)
             compressed = self._encoder.encode(cluster_input(inputs), tracks, self._output_memory)
         header = compressed.header
         log.info(

@@ -5,7 +5,7 @@ from o2flow.errors import UserError
 from o2flow.framework.device import Arrays
 from o2flow.messages.arrays import Array
 from o2flow.tpc.clusters import COUNTS_BYTES, NativeClusters, message_size
-from o2flow.tpc.codec.conditions import Conditions
+from o2flow.tpc.codec.conditions import CONDITIONS, Conditions
 
 
 def cluster_outputs(native: NativeClusters) -> dict[str, Array]:
@@ -13,8 +13,8 @@ def cluster_outputs(native: NativeClusters) -> dict[str, Array]:
 
 
 def cluster_input(inputs: Arrays) -> NativeClusters:
-    check_layouts(inputs, {"native": "u1", "native_conditions": Conditions().to_record().dtype})
-    native = NativeClusters(inputs["native"], Conditions.from_record(inputs["native_conditions"]))
+    check_layouts(inputs, {"native": "u1", "native_conditions": CONDITIONS})
+    native = NativeClusters(inputs["native"], Conditions(*inputs["native_conditions"].item()))
     size = len(native.message)
     if size < COUNTS_BYTES or size != message_size(int(native.counts.sum())):
         raise UserError(f"TPC/CLUSTERNATIVE has {size} bytes, which do not fit the counts of its rows")

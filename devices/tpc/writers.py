@@ -14,8 +14,13 @@ from o2flow.io.root.reading import check_tree_name
 from o2flow.messages.headers import Timing
 from o2flow.tpc.codec.compressed import CompressedClusters
 from o2flow.tpc.files.cluster_file import CLUSTER_FILE_NAME, CLUSTER_FORMAT, ClusterWriter
-from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME, COMPRESSED_FORMAT
-from o2flow.tpc.files.compressed_writer import CompressedTreeWriter, write_flat, write_npz
+from o2flow.tpc.files.compressed_file import (
+    COMPRESSED_FILE_NAME,
+    COMPRESSED_FORMAT,
+    CompressedTreeWriter,
+    write_flat,
+    write_npz,
+)
 
 _SUFFIXES_OF_ONE = (".flat", ".npz")
 _COUNTER_MARK = "{tf}"

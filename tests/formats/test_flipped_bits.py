@@ -23,8 +23,7 @@ from o2flow.qc.run_file import read_run, write_run
 from o2flow.simulation.sample import SimulationOptions, write_sample
 from o2flow.simulation.truth import read_truth
 from o2flow.tpc.files.cluster_file import ClusterFile as TpcClusterFile
-from o2flow.tpc.files.compressed_file import open_compressed
-from o2flow.tpc.files.compressed_writer import write_flat, write_npz
+from o2flow.tpc.files.compressed_file import open_compressed, write_flat, write_npz
 from o2flow.track.field_object import parse_field
 from o2flow.workflows import sim, track_points
 

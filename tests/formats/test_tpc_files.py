@@ -15,8 +15,7 @@ from o2flow.messages.headers import Timing
 from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.files.cluster_file import ClusterFile, ClusterWriter
-from o2flow.tpc.files.compressed_file import open_compressed
-from o2flow.tpc.files.compressed_writer import CompressedTreeWriter, write_flat, write_npz
+from o2flow.tpc.files.compressed_file import CompressedTreeWriter, open_compressed, write_flat, write_npz
 
 GOOD = rough_input(1, tracks=20)
 MEMBERS = GOOD.header.fields() | GOOD.arrays

@@ -13,7 +13,7 @@ from o2flow.errors import UserError
 from o2flow.ops.benchmarks.replay import Replay, check_counts
 from o2flow.ops.benchmarks.tpc import time_decoder
 from o2flow.simulation.sample import SimulationOptions, write_sample
-from o2flow.tpc.files.compressed_writer import write_flat
+from o2flow.tpc.files.compressed_file import write_flat
 
 
 @pytest.fixture(scope="module")

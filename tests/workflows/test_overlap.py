@@ -11,7 +11,7 @@ from tpc_inputs import rough_input
 from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.its.records import Clusters
 from o2flow.simulation.sample import SimulationOptions, write_sample
-from o2flow.tpc.files.compressed_writer import write_flat
+from o2flow.tpc.files.compressed_file import write_flat
 
 # The pause lets the reader get ahead.
 USE_LATE_BACKEND = f"""

@@ -14,8 +14,7 @@ from tpc_inputs import rough_input, with_dropped_clusters
 
 from o2flow.tpc.codec.compressed import FLAT_HEADER
 from o2flow.tpc.codec.conditions import Conditions
-from o2flow.tpc.files.compressed_file import open_compressed
-from o2flow.tpc.files.compressed_writer import CompressedTreeWriter, write_flat
+from o2flow.tpc.files.compressed_file import CompressedTreeWriter, open_compressed, write_flat
 
 TPC, GPU = "o2flow-tpc-reco-workflow", "o2flow-gpu-reco-workflow"
 DECODE = f"{TPC} --input-type compressed-clusters --output-type clusters"

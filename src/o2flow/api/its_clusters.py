@@ -12,10 +12,9 @@ from numpy.typing import NDArray
 from o2flow.api.arguments import column
 from o2flow.api.ctf_files import ctf_timeframes, is_ctf
 from o2flow.compute.backend import Backend
-from o2flow.compute.host_memory import mapped_bytes
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.its import ITS, ItsDecoder
-from o2flow.framework.planning.run_clock import RunClock, make_run_clock
+from o2flow.framework.planning.run_clock import make_run_clock
 from o2flow.io.access import reading
 from o2flow.its.clustering.inputs import frame_starts
 from o2flow.its.files.cluster_file import ClusterFile
@@ -68,7 +67,8 @@ def read_its_clusters(
     name = os.fspath(path)
     clock = make_run_clock({"HBFUtils.startTime": str(start_time or NO_TIME), "HBFUtils.orbitFirst": str(start_orbit)})
     if is_ctf(name):
-        yield from _read_ctf(name, clock)
+        for timing, clusters in ctf_timeframes(name, ITS, ItsDecoder(Codec()).decode):
+            yield _unpacked(clusters, clock.with_time(timing))
         return
     with ClusterFile(name) as file:
         for entry in range(len(file)):
@@ -77,14 +77,6 @@ def read_its_clusters(
                 frame_starts(clusters.frames, len(clusters.compact))  # only their counts are passed on
             orbits = clusters.frames["orbit"]
             yield _unpacked(clusters, clock.timing(entry, int(orbits[0]) if len(orbits) else start_orbit))
-
-
-def _read_ctf(name: str, clock: RunClock) -> Iterator[ItsClusters]:
-    decoder = ItsDecoder(Codec())
-    for timing, encoded in ctf_timeframes(name, ITS):
-        with reading(encoded.origin):
-            clusters = decoder.decode(encoded, mapped_bytes)
-        yield _unpacked(clusters, clock.with_time(timing))
 
 
 def _unpacked(clusters: Clusters, timing: Timing) -> ItsClusters:

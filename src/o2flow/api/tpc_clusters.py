@@ -11,14 +11,12 @@ from numpy.typing import NDArray
 from o2flow.api.arguments import column
 from o2flow.api.ctf_files import ctf_timeframes, is_ctf
 from o2flow.compute.backend import Backend
-from o2flow.compute.host_memory import mapped_bytes
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.tpc import TPC, TpcDecoder
 from o2flow.errors import UserError
-from o2flow.io.access import reading
 from o2flow.io.threads import thread_count
 from o2flow.messages.arrays import on_host
-from o2flow.tpc.clusters import CLUSTER, ClustersByRow, NativeClusters, Tracks
+from o2flow.tpc.clusters import CLUSTER, TRACK_COLUMNS, ClustersByRow, NativeClusters, Tracks
 from o2flow.tpc.codec.compressed import COUNTS, CompressedArrays, checked_array
 from o2flow.tpc.codec.conditions import NOT_RECORDED, Conditions
 from o2flow.tpc.codec.header import Header, check_members, check_size
@@ -93,10 +91,7 @@ def read_tpc_compressed(path: str | os.PathLike[str], *, treename: str = "tpcrec
     """
     name = os.fspath(path)
     if is_ctf(name):
-        decoder = TpcDecoder(Codec(thread_count()))
-        for _, encoded in ctf_timeframes(name, TPC):
-            with reading(encoded.origin):
-                compressed, _ = decoder.decode(encoded, mapped_bytes)
+        for _, (compressed, _) in ctf_timeframes(name, TPC, TpcDecoder(Codec(thread_count())).decode):
             yield compressed.members()
         return
     with open_compressed(name, treename) as file:
@@ -128,9 +123,8 @@ def as_records(clusters: TpcClusters, backend: Backend) -> ClustersByRow:
     records = library.empty((total, CLUSTER.itemsize), np.uint8)  # CuPy cannot fill the fields of records.
     for name, member in _MEMBERS.items():
         dtype, offset = CLUSTER.fields[member][:2]  # type: ignore[index]
-        records.view(dtype)[:, offset // dtype.itemsize] = column(
-            name, getattr(clusters, name), dtype, total, library=library
-        )
+        values = column(name, getattr(clusters, name), dtype, total, library=library)
+        records.view(dtype)[:, offset // dtype.itemsize] = values
     return ClustersByRow(counts, records.reshape(-1), conditions)
 
 
@@ -138,10 +132,8 @@ def as_compressed(members: Mapping[str, Any], backend: Backend) -> CompressedArr
     check_members(members)
     header, arrays = Header.from_members(lambda name: on_host(members[name])), {}
     for name, length in header.lengths().items():
-        values = members[name]
-        arrays[name] = checked_array(
-            name, values if name not in COUNTS and backend.library_for(values) is not np else on_host(values), length
-        )
+        stays_on_gpu = name not in COUNTS and backend.library_for(members[name]) is not np
+        arrays[name] = checked_array(name, members[name] if stays_on_gpu else on_host(members[name]), length)
     return CompressedArrays(header, arrays)
 
 
@@ -150,6 +142,4 @@ def as_tracks(tracks: TpcTracks | None) -> Tracks:
         return Tracks()
     legs = np.zeros(len(tracks.clusters), np.uint8) if tracks.legs is None else tracks.legs
     given = vars(tracks) | {"legs": legs}
-    return Tracks(
-        **{name: column(f"tracks.{name}", given[name], empty.dtype) for name, empty in vars(Tracks()).items()}
-    )
+    return Tracks(**{name: column(f"tracks.{name}", given[name], dtype) for name, dtype in TRACK_COLUMNS.items()})

@@ -12,8 +12,7 @@ from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.codec.encoder import Encoder
 from o2flow.tpc.codec.header import Modes
 from o2flow.tpc.files.cluster_file import CLUSTER_FORMAT, ClusterFile, ClusterWriter
-from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME, COMPRESSED_FORMAT
-from o2flow.tpc.files.compressed_writer import CompressedTreeWriter
+from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME, COMPRESSED_FORMAT, CompressedTreeWriter
 
 TRUE_CLUSTERS_FILE_NAME = "tpc-true-clusters.root"
 TPC_FILES = {Path(COMPRESSED_FILE_NAME): COMPRESSED_FORMAT.name, Path(TRUE_CLUSTERS_FILE_NAME): CLUSTER_FORMAT.name}

@@ -88,6 +88,9 @@ class Tracks:
             raise FormatError(f"cluster {np.bincount(self.clusters).argmax()} is on a track more than once")
 
 
+TRACK_COLUMNS = {name: empty.dtype for name, empty in vars(Tracks()).items()}
+
+
 def first_difference(sides: dict[str, NativeClusters]) -> str | None:
     """Names the sector, row and cluster at which two named results part, and says what each has there."""
     first, second = sides.values()

@@ -128,8 +128,3 @@ class CompressedClusters(CompressedArrays):
         for name, target in compressed.arrays.items():
             target[:] = checked_array(name, array(name), len(target))
         return compressed
-
-    @classmethod
-    def of_members(cls, member: Callable[[str], NDArray[Any]]) -> Self:
-        """From O2's header fields and arrays by name, each of any type whose values fit."""
-        return cls.gather(Header.from_members(member), member)

@@ -1,7 +1,6 @@
 """The field and the time range, which the encoder and the decoder must agree on."""
 
 from dataclasses import dataclass
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +17,7 @@ _FIELD_HINT = (
     ". O2 encodes with exactly 5.00668 kG · mL3Current / 30000 A, which is -5.00668 at -30 kA and 2.002672 at 12 kA. "
     "A rounded value or the measured field gives wrong clusters."
 )
-_RECORD = np.dtype([("solenoidBz", "<f4"), ("maxTimeBin", "<i4")])
+CONDITIONS = np.dtype([("solenoidBz", "<f4"), ("maxTimeBin", "<i4")])
 
 
 @dataclass(frozen=True)
@@ -51,11 +50,7 @@ class Conditions:
         )
 
     def to_record(self) -> NDArray[np.void]:
-        return np.array([(self.bz, self.max_time_bin)], _RECORD)
-
-    @classmethod
-    def from_record(cls, record: NDArray[np.void]) -> Self:
-        return cls(*record.item())
+        return np.array([(self.bz, self.max_time_bin)], CONDITIONS)
 
 
 UNKNOWN_CONDITIONS = Conditions()

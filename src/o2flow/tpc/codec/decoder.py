@@ -4,7 +4,6 @@ Tracks first give each attached cluster its position. That fixes the size of eve
 straight to their rows in the output message, where they are sorted.
 """
 
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
@@ -19,19 +18,21 @@ from o2flow.compute.overlap import Finish
 from o2flow.compute.primitives import exclusive_scan
 from o2flow.compute.slices import Slice
 from o2flow.compute.timing import StageTimer
+from o2flow.errors import FormatError
 from o2flow.tpc.clusters import CLUSTER, COUNTS_BYTES, NativeClusters, message_size, starts_of
 from o2flow.tpc.codec.compressed import Bytes, CompressedArrays
 from o2flow.tpc.codec.conditions import UNKNOWN_CONDITIONS, Conditions
-from o2flow.tpc.codec.dropped_clusters import check_dropped
-from o2flow.tpc.codec.header import ATTACHED, RESIDUALS, STEPS, TRACK_STARTS, UNATTACHED, Modes
+from o2flow.tpc.codec.header import Modes, structs_of
 from o2flow.tpc.codec.model import Model
 from o2flow.tpc.geometry import ROWS
+from o2flow.tpc.keys import FIELD_KEY, TIME_KEY
 
+_POSITION = dtype_of("tpc::Position")
 TILE = 32768  # Attached clusters that one team places: several for each row, and few enough for a CPU's WarmScratch.
+_TOLERATED_ONE_IN = 10_000  # Rounding on the machine that has encoded recorded data can drop a smaller share.
 
 
-@dataclass(frozen=True)
-class Report:
+class Report(NamedTuple):
     dropped: int  # Clusters beyond the point at which their track's model failed.
     milliseconds: dict[str, float]
 
@@ -85,16 +86,13 @@ class DecodingJob(Job[Decoded, tuple[NativeClusters, Report]]):
     def load(self, piece: Slice) -> Chain[Decoded]:
         backend, arrays, self._timer = self._backend, self._compressed.arrays, StageTimer(self._backend)
         with self._timer.stage("upload and checks"):
-            groups = [
-                {member: backend.lend(arrays[name]) for member, name in names.items()}
-                for names in (TRACK_STARTS, RESIDUALS, ATTACHED, STEPS, UNATTACHED)
-            ]
+            self._stored = structs_of(lambda name: backend.lend(arrays[name]))
             self._compressed.check_for_kernels()  # While the copies run, and ahead of every kernel.
             unattached_counts = np.pad(arrays["nSliceRowClusters"], (0, ROWS - self._header.rows))
             first_of_track = backend.upload(starts_of(arrays["nTrackClusters"]))
             first_unattached = backend.upload(starts_of(unattached_counts))
             first_of_row = backend.upload(np.append(unattached_counts, 0).astype(np.int32))
-        return Chain(partial(self._decode, groups, first_of_track, first_unattached, first_of_row))
+        return Chain(partial(self._decode, first_of_track, first_unattached, first_of_row))
 
     def collect(self, piece: Slice, output: Decoded, take_memory: TakeMemory) -> None:
         size = message_size(int(self._backend.download(output.total)[0]))
@@ -110,46 +108,42 @@ class DecodingJob(Job[Decoded, tuple[NativeClusters, Report]]):
     def result(self) -> tuple[NativeClusters, Report]:
         native = NativeClusters(self._message, self.conditions)
         dropped = self._header.clusters - len(native.clusters)
-        if not self._decoder.allows_dropped:
-            check_dropped(dropped, self._header, self.conditions)
+        if dropped * _TOLERATED_ONE_IN > self._header.clusters and not self._decoder.allows_dropped:
+            raise FormatError(self._explain(dropped))
         return native, Report(dropped, self._timer.milliseconds())
 
-    def _decode(
-        self, groups: list[dict[str, Array]], first_of_track: Array, first_unattached: Array, first_of_row: Array
-    ) -> Decoded:
+    def _decode(self, first_of_track: Array, first_unattached: Array, first_of_row: Array) -> Decoded:
+        """`first_of_row` comes with each row's unattached clusters, and becomes the scan of all."""
         backend, model, header, timer = self._backend, self._decoder.model, self._header, self._timer
-        starts, residuals, attached, steps, unattached = groups
+        kernels, stored, tiles = model.kernels, self._stored, -(-header.attached // TILE)
         has_differences, size = int(bool(header.modes & Modes.DIFFERENCES)), message_size(header.clusters)
         message = backend.empty(size, np.uint8) if self._room is None else backend.stand_in(self._room)
         decoded = Decoded(message, first_of_row[ROWS:])
         with backend.pool.level():
-            positions = backend.empty(header.attached, dtype_of("tpc::Position"))
+            positions, next_free = backend.empty(header.attached, _POSITION), backend.empty(ROWS, np.int32)
             with timer.stage("track model"):
-                tracks = (first_of_track, starts, residuals)
-                model.kernels.follow_tracks(
-                    header.tracks, model.detector(self.conditions), has_differences, *tracks, positions
-                )
+                detector, tracks = model.detector(self.conditions), (first_of_track, stored.starts, stored.residuals)
+                kernels.follow_tracks(header.tracks, detector, has_differences, *tracks, positions)
             with timer.stage("attached"):
-                self._place_attached(positions, attached, first_unattached, first_of_row, decoded)
+                kernels.count_attached(tiles, TILE, positions, first_of_row)
+                exclusive_scan(backend, first_of_row, ROWS)
+                kernels.open_rows(ROWS, first_of_row, first_unattached, decoded.counts, next_free)
+                kernels.place_attached(tiles, TILE, positions, stored.attached, next_free, decoded.clusters)
         with timer.stage("unattached"):
-            left_over = (first_unattached, steps, unattached)
-            model.kernels.place_unattached(ROWS, has_differences, *left_over, first_of_row, decoded.clusters)
+            left_over = (first_unattached, stored.steps, stored.unattached)
+            kernels.place_unattached(ROWS, has_differences, *left_over, first_of_row, decoded.clusters)
         with timer.stage("sort"), backend.pool.level():
-            model.kernels.sort_rows(ROWS, first_of_row, decoded.clusters, backend.empty(header.clusters, CLUSTER))
+            kernels.sort_rows(ROWS, first_of_row, decoded.clusters, backend.empty(header.clusters, CLUSTER))
         return decoded
 
-    def _place_attached(
-        self,
-        positions: Array,
-        properties: dict[str, Array],
-        first_unattached: Array,
-        first_of_row: Array,
-        decoded: Decoded,
-    ) -> None:
-        """`first_of_row` comes with each row's unattached clusters, and leaves as the scan of all."""
-        kernels, tiles = self._decoder.model.kernels, -(-positions.size // TILE)
-        next_free = self._backend.empty(ROWS, np.int32)
-        kernels.count_attached(tiles, TILE, positions, first_of_row)
-        exclusive_scan(self._backend, first_of_row, ROWS)
-        kernels.open_rows(ROWS, first_of_row, first_unattached, decoded.counts, next_free)
-        kernels.place_attached(tiles, TILE, positions, properties, next_free, decoded.clusters)
+    def _explain(self, dropped: int) -> str:
+        recorded, used = self._header.conditions, self.conditions
+        field_origin = "the data" if recorded.bz == used.bz else FIELD_KEY
+        time_origin = "the data" if recorded.max_time_bin == used.max_time_bin else TIME_KEY
+        return (
+            f"the track model drops {dropped:,} of its {self._header.clusters:,} clusters, more than one in "
+            f"{_TOLERATED_ONE_IN:,}, so many others are likely wrong. Either the data is damaged, or it was not "
+            f"encoded with the field of {used.bz:.7g} kG (from {field_origin}) and the last time bin "
+            f"{used.max_time_bin} (from {time_origin}). To keep the rest as O2 does, give a workflow "
+            "--allow-dropped-clusters, or TpcCodec allow_dropped_clusters=True."
+        )

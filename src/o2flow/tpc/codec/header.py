@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 from enum import IntFlag
+from types import SimpleNamespace
 from typing import Any, Self
 
 import numpy as np
@@ -64,10 +65,18 @@ ARRAYS = {
 
 # The arrays as the structs of kernels/records.h group and name them.
 _PROPERTIES = {"q_tot": "qTot", "q_max": "qMax", "flags": "flags", "sigma_pad": "sigmaPad", "sigma_time": "sigmaTime"}
-ATTACHED, UNATTACHED = ({member: name + suffix for member, name in _PROPERTIES.items()} for suffix in "AU")
-TRACK_STARTS = {"q2pt_code": "qPtA", "row": "rowA", "sector": "sliceA", "time": "timeA", "pad": "padA"}
-RESIDUALS = {"row": "rowDiffA", "sector_and_leg": "sliceLegDiffA", "pad": "padResA", "time": "timeResA"}
-STEPS = {"pad": "padDiffU", "time": "timeDiffU"}
+_STRUCTS = {
+    "starts": {"q2pt_code": "qPtA", "row": "rowA", "sector": "sliceA", "time": "timeA", "pad": "padA"},
+    "residuals": {"row": "rowDiffA", "sector_and_leg": "sliceLegDiffA", "pad": "padResA", "time": "timeResA"},
+    "attached": {member: name + "A" for member, name in _PROPERTIES.items()},
+    "steps": {"pad": "padDiffU", "time": "timeDiffU"},
+    "unattached": {member: name + "U" for member, name in _PROPERTIES.items()},
+}
+
+
+def structs_of(array: Callable[[str], Any]) -> SimpleNamespace:
+    structs = {struct: {member: array(name) for member, name in names.items()} for struct, names in _STRUCTS.items()}
+    return SimpleNamespace(**structs)
 
 
 def check_members(names: Container[str]) -> None:

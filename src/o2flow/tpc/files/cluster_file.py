@@ -14,7 +14,7 @@ from o2flow.io.root.reading import find_branch, read_entry
 from o2flow.io.root.tree_file import TreeFile
 from o2flow.io.root.writer import Branches, Lists, RootWriter
 from o2flow.messages.headers import Timing
-from o2flow.tpc.clusters import CLUSTER, NativeClusters, Tracks
+from o2flow.tpc.clusters import CLUSTER, TRACK_COLUMNS, NativeClusters, Tracks
 from o2flow.tpc.codec.conditions import NOT_RECORDED, Conditions
 from o2flow.tpc.codec.header import check_size
 from o2flow.tpc.geometry import ROWS
@@ -74,8 +74,7 @@ class ClusterFile(TreeFile):
         return native
 
     def _read_tracks(self, entry: int) -> Tracks:
-        dtypes = {field: values.dtype for field, values in vars(Tracks()).items()}
-        columns = {field: self._column(name, entry, dtypes[field]) for field, name in _TRACKS.items()}
+        columns = {field: self._column(name, entry, TRACK_COLUMNS[field]) for field, name in _TRACKS.items()}
         if _LEGS in self._branches:
             return Tracks(**columns, legs=self._column(_LEGS, entry, np.uint8))
         return Tracks(**columns, legs=np.zeros(len(columns["clusters"]), np.uint8))

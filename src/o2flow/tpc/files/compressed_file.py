@@ -1,18 +1,21 @@
-"""Reads compressed timeframes: from O2's ROOT file or ours, from an .npz of O2's members, or from a flat message."""
+"""Compressed timeframes: any number in a ROOT file, O2's or ours, or one as a flat message or an .npz of members."""
 
 import os
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, BinaryIO, Self
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
-from o2flow.io.access import open_regular_file, reading
+from o2flow.io.access import open_regular_file, reading, writing
 from o2flow.io.formats import Format
 from o2flow.io.npz_file import open_npz
+from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.reading import find_branch, read_entry
-from o2flow.io.root.tree_file import TreeFile
+from o2flow.io.root.tree_file import OpenFile, TreeFile
+from o2flow.io.root.writer import Lists, RootWriter
 from o2flow.io.sidecars import check_by_sidecar
 from o2flow.tpc.codec.compressed import FLAT_HEADER, CompressedClusters, read_flat_header
 from o2flow.tpc.codec.header import ARRAYS, FIELDS, Header, check_members
@@ -43,17 +46,12 @@ def open_compressed(
         return CompressedTimeframe(compressed)
 
 
-class CompressedTimeframe:
+class CompressedTimeframe(OpenFile):
     """A file of one timeframe, already read."""
 
     def __init__(self, compressed: CompressedClusters) -> None:
-        self._entries = [compressed]
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._entries.clear()
+        self._entries, self._resources = [compressed], ExitStack()
+        self._resources.callback(self._entries.clear)
 
     def __len__(self) -> int:
         return len(self._entries)
@@ -85,7 +83,8 @@ class CompressedTree(TreeFile):
             return compressed
 
     def _read_columns(self, entry: int) -> CompressedClusters:
-        return CompressedClusters.of_members(lambda name: read_entry(self._branches[name], entry))
+        header = Header.from_members(lambda name: read_entry(self._branches[name], entry))
+        return CompressedClusters.gather(header, lambda name: read_entry(self._branches[name], entry))
 
     def _read_object(self, entry: int) -> CompressedClusters:
         stored = self._branches[self._object_name].array(None, entry, entry + 1, library="np")[0]
@@ -123,3 +122,28 @@ def _read_npz(stream: BinaryIO) -> CompressedClusters:
         header = Header.from_members(lambda name: member(name, 1, "its number of values"))
         lengths = header.lengths()
         return CompressedClusters.gather(header, lambda name: member(name, lengths[name], ARRAYS[name][1]))
+
+
+class CompressedTreeWriter(RootWriter):
+    def __init__(self, path: Path, tree_name: str = "tpcrec", provenance: Provenance = VERSION_ONLY) -> None:
+        super().__init__(path, COMPRESSED_FORMAT, provenance)
+        self._tree_name = tree_name
+        fields = {name: np.empty(0, dtype) for name, dtype in FIELDS.items()}
+        arrays = {name: Lists([], np.empty(0, dtype)) for name, (dtype, _) in ARRAYS.items()}
+        self.declare(tree_name, fields | arrays)
+
+    def write(self, compressed: CompressedClusters) -> None:
+        fields = {name: value.reshape(1) for name, value in compressed.header.fields().items()}
+        arrays = {name: Lists([len(values)], values) for name, values in compressed.arrays.items()}
+        self.extend(self._tree_name, fields | arrays)
+
+
+def write_flat(path: Path, compressed: CompressedClusters) -> None:
+    with writing(path):
+        path.write_bytes(compressed.message.data)
+
+
+def write_npz(path: Path, compressed: CompressedClusters, provenance: Provenance = VERSION_ONLY) -> None:
+    members: dict[str, Any] = {**COMPRESSED_FORMAT.labels(provenance), **compressed.members()}
+    with writing(path), path.open("wb") as stream:
+        np.savez(stream, **members)
