@@ -19,7 +19,7 @@ def count_pixels(layers: Sequence[Layer]) -> Floats:
 
 
 def measure_points(
-    rng: Generator, crossings: Records, frame: Integers, *, frames: int, layers: Sequence[Layer], noise: float
+    rng: Generator, crossings: Records, frame: Integers, frames: int, noise: float, layers: Sequence[Layer]
 ) -> tuple[Records, Records]:
     """SPACE_POINT records in order of frame, layer and z, and the CROSSING behind each."""
     noise_layer = np.repeat(np.arange(len(layers)), rng.poisson(noise * frames * count_pixels(layers)))

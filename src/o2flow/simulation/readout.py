@@ -11,6 +11,8 @@ from o2flow.simulation.pixels import Integers, draw_radii, fire_pixels
 from o2flow.simulation.topologies import Codebook, encode_clusters
 from o2flow.simulation.transport import HIT
 
+Mask = NDArray[np.bool_]
+
 NO_PARTICLE = -1
 
 _REPEAT_CHANCE = 0.001  # that a pixel's signal lasts into the next frame
@@ -28,20 +30,8 @@ class Readout:
     hits: Records  # HIT; within a cluster, in order of particle, with noise last
 
 
-def delay_hits(rng: Generator, frame: Integers, frames: int, share: float) -> Integers:
-    """The frames in which the hits are read out. Those of the last frame have no next one, and stay."""
-    return np.minimum(frame + (rng.random(len(frame)) < share), frames - 1) if share else frame
-
-
 def read_out(
-    rng: Generator,
-    hits: Records,
-    frame: Integers,
-    *,
-    frames: int,
-    dead: NDArray[np.bool_],
-    noise: float,
-    codebook: Codebook,
+    rng: Generator, hits: Records, frame: Integers, frames: int, noise: float, dead: Mask, codebook: Codebook
 ) -> Readout:
     """`dead` has an entry for each chip."""
     chips = len(dead)

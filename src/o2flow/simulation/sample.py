@@ -8,7 +8,7 @@ from pathlib import Path
 
 from o2flow.errors import UserError
 from o2flow.io.access import writing
-from o2flow.io.kinds import POINTS
+from o2flow.io.kinds import POINTS, is_own_file
 from o2flow.io.outputs import Output, Outputs, final_path
 from o2flow.io.provenance import Provenance
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, CLUSTER_FORMAT, ClusterWriter
@@ -25,7 +25,7 @@ from o2flow.simulation.timeframes import (
     make_simulator,
 )
 from o2flow.simulation.tpc_sample import TPC_FILES, has_simulated_tpc, write_tpc_sample
-from o2flow.simulation.truth import TRUTH_FILE_NAME, TRUTH_FORMAT, Truth, is_simulated_truth, join_truth, write_truth
+from o2flow.simulation.truth import TRUTH_FILE_NAME, TRUTH_FORMAT, Truth, join_truth, write_truth
 
 __all__ = ["Sample", "SimulationOptions", "simulate", "write_sample"]
 
@@ -64,7 +64,8 @@ def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
     its_files = _POINT_FILES if has_points else _CLUSTER_FILES
     files = its_files | (TPC_FILES if has_tpc else {})
     with writing(directory), contextlib.ExitStack() as undo:
-        has_sample = is_simulated_truth(directory / TRUTH_FILE_NAME)
+        truth_file = directory / TRUTH_FILE_NAME
+        has_sample = truth_file.is_file() and is_own_file(truth_file, TRUTH_FORMAT.name)
         if has_sample:
             _refuse_other_kind(directory, has_points)
         _refuse_foreign_files(directory, its_files, has_sample)

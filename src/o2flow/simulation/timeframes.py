@@ -20,7 +20,7 @@ from o2flow.simulation.cosmics import draw_muons
 from o2flow.simulation.cylinders import measure_points
 from o2flow.simulation.defects import draw_defects, lost_layers
 from o2flow.simulation.options import BEAMS, BUNCH_CROSSINGS_PER_ORBIT, ORBITS_PER_TIMEFRAME, SimulationOptions
-from o2flow.simulation.readout import NO_PARTICLE, Readout, delay_hits, read_out
+from o2flow.simulation.readout import NO_PARTICLE, Readout, read_out
 from o2flow.simulation.topologies import calibrate
 from o2flow.simulation.transport import transport, transport_through_cylinders
 from o2flow.simulation.truth import Truth
@@ -78,9 +78,18 @@ class Simulator(ABC, Generic[AnyTimeframe]):
         frames["orbit"], frames["bc"] = np.divmod(start, BUNCH_CROSSINGS_PER_ORBIT)
         return with_ranges(frames, np.bincount(cluster_frames, minlength=len(frames)))
 
-    def _hit_frames(self, rng: Generator, collisions: Records, event: Indices) -> Indices:
-        frame = collisions["frame"][event].astype(np.int64)
-        return delay_hits(rng, frame, self._options.frame_count, self._options.late_clusters)
+    def _keep_seen(
+        self, rng: Generator, number: int, collisions: Records, particles: Records, hits: Records
+    ) -> tuple[Indices, Indices, Truth]:
+        """The particles that have hits, among which the hits then count; each hit's readout frame; and their truth."""
+        options = self._options
+        seen, hits["particle"] = np.unique(hits["particle"], return_inverse=True)
+        particles = particles[seen]
+        frame = collisions["frame"][particles["event"][hits["particle"]]].astype(np.int64)
+        if options.late_clusters:  # Those of the last frame have no next one, and stay.
+            frame = np.minimum(frame + (rng.random(len(frame)) < options.late_clusters), options.frame_count - 1)
+        particles["event"] += number * options.events
+        return seen, frame, _particle_truth(particles) | _event_truth(number, collisions)
 
 
 class ChipSimulator(Simulator[Timeframe]):
@@ -98,27 +107,16 @@ class ChipSimulator(Simulator[Timeframe]):
         on_dead_chip = self._defects.dead[hits["chip"]]
         lost = lost_layers(hits["particle"], layers_of(self._barrel, hits["chip"]), on_dead_chip, len(particles))
         hits = hits[~on_dead_chip]
-        seen, hits["particle"] = np.unique(hits["particle"], return_inverse=True)
-        particles = particles[seen]
-        readout = read_out(
-            rng,
-            hits,
-            self._hit_frames(rng, collisions, particles["event"][hits["particle"]]),
-            frames=options.frame_count,
-            dead=self._defects.dead,
-            noise=options.noise,
-            codebook=self._codebook,
-        )
-        particles["event"] += number * options.events
+        seen, frame, truth = self._keep_seen(rng, number, collisions, particles, hits)
+        if options.dead_chips:
+            truth["particle_lost_layers"] = lost[seen]
+        readout = read_out(rng, hits, frame, options.frame_count, options.noise, self._defects.dead, self._codebook)
         first_hits = readout.hits[readout.first_hit[:-1]]
         layer = layers_of(self._barrel, readout.compact["chip"])
         return Timeframe(
             Clusters(Table.of(readout.compact), readout.patterns, self._frames(number, readout.frame)),
-            _labels(readout, particles, first_particle),
-            _cluster_truth(number, readout.frame, layer, first_hits["particle"], first_particle)
-            | _particle_truth(particles)
-            | ({"particle_lost_layers": lost[seen]} if options.dead_chips else {})
-            | _event_truth(number, collisions),
+            _labels(readout, truth["particle_event"], first_particle),
+            _cluster_truth(number, readout.frame, layer, first_hits["particle"], first_particle) | truth,
             first_hits["position"].copy(),
         )
 
@@ -131,23 +129,12 @@ class CylinderSimulator(Simulator[PointTimeframe]):
     def _simulate(self, rng: Generator, number: int, first_particle: int) -> PointTimeframe:
         options = self._options
         collisions, particles = self._generate(rng)
-        crossings = transport_through_cylinders(rng, particles, self._detector, options.field)
-        seen, crossings["particle"] = np.unique(crossings["particle"], return_inverse=True)
-        particles = particles[seen]
-        points, sources = measure_points(
-            rng,
-            crossings,
-            self._hit_frames(rng, collisions, particles["event"][crossings["particle"]]),
-            frames=options.frame_count,
-            layers=self._detector.layers,
-            noise=options.noise,
-        )
-        particles["event"] += number * options.events
+        hits = transport_through_cylinders(rng, particles, self._detector, options.field)
+        _, frame, truth = self._keep_seen(rng, number, collisions, particles, hits)
+        points, sources = measure_points(rng, hits, frame, options.frame_count, options.noise, self._detector.layers)
         return PointTimeframe(
             Points(points, self._frames(number, points["frame"])),
-            _cluster_truth(number, points["frame"], points["layer"], sources["particle"], first_particle)
-            | _particle_truth(particles)
-            | _event_truth(number, collisions),
+            _cluster_truth(number, points["frame"], points["layer"], sources["particle"], first_particle) | truth,
             sources["position"].copy(),
         )
 
@@ -166,8 +153,8 @@ def _cluster_truth(number: int, frame: Records, layer: Records, particle: Record
     }
 
 
-def _labels(readout: Readout, particles: Records, first_particle: int) -> ClusterLabels:
-    of_particle = make_labels(first_particle + np.arange(len(particles)), particles["event"])
+def _labels(readout: Readout, events: Records, first_particle: int) -> ClusterLabels:
+    of_particle = make_labels(first_particle + np.arange(len(events)), events)
     # NO_PARTICLE is -1, and so picks the last element.
     return ClusterLabels(readout.first_hit.astype(np.uint32), np.append(of_particle, NOISE)[readout.hits["particle"]])
 

@@ -1,6 +1,7 @@
 """TPC timeframes with their true clusters. They are made and sorted with numpy, so they owe nothing to the kernels."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,12 +25,10 @@ def simulate_tpc(
     """Exactly so many clusters, in O2's order, with charges and widths that truncation leaves as they are."""
     track_rng, row_rng = np.random.default_rng(seed).spawn(2)
     particles = int(clusters * _PARTICLES_PER_CLUSTER)
-    batch_sizes = np.diff(np.arange(0, max(particles, 1), _BATCH), append=particles)
+    sizes = np.diff(np.arange(0, max(particles, 1), _BATCH), append=particles)
     with ThreadPoolExecutor(threads) as pool:
-        batches = pool.map(
-            draw_crossings, track_rng.spawn(len(batch_sizes)), batch_sizes, [conditions] * len(batch_sizes)
-        )
-        crossings = Crossings(*map(np.concatenate, zip(*(vars(batch).values() for batch in batches), strict=True)))
+        batches = pool.map(partial(draw_crossings, conditions=conditions), track_rng.spawn(len(sizes)), sizes)
+        crossings = Crossings(*map(np.concatenate, zip(*batches, strict=True)))
         timeframe = _Timeframe(row_rng, clusters, conditions, crossings)
         list(pool.map(timeframe.fill_sector, range(SECTORS), row_rng.spawn(SECTORS)))
     legs = np.zeros(len(crossings.row), np.uint8)

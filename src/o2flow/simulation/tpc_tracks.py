@@ -1,6 +1,6 @@
 """Helices from the beam axis, and where they cross the TPC's pad rows."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,8 +19,7 @@ _MAX_SINE = 0.9  # Flatter crossings leave no usable cluster.
 _SECTOR_ANGLE = 2 * np.pi / SECTORS_PER_SIDE
 
 
-@dataclass(frozen=True)
-class Crossings:
+class Crossings(NamedTuple):
     """Per track its q/pT and length; then per cluster, track after track and from the inside out, its position."""
 
     q2pt: NDArray[np.float32]

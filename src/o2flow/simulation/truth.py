@@ -1,6 +1,5 @@
 """truth.npz: which particle made each cluster, and what the particles and collisions were."""
 
-import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -38,15 +37,6 @@ def write_truth(path: Path, truth: Truth, provenance: Provenance = VERSION_ONLY)
     arrays: dict[str, Any] = {**TRUTH_FORMAT.labels(provenance), **truth}
     with writing(path), path.open("wb") as stream:
         np.savez(stream, **arrays)
-
-
-def is_simulated_truth(path: Path) -> bool:
-    """Whether o2flow-sim wrote this file."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return f"{FORMAT_KEY}.npy" in archive.namelist()
-    except (OSError, zipfile.BadZipFile):
-        return False
 
 
 def read_truth(path: Path) -> Truth:
