@@ -33,11 +33,9 @@ class CheckedColumn(NamedTuple):
     joint: Joint | None
 
     def decode_into(self, arrays: Arrays) -> None:
+        second = (arrays[self.joint.second], self.joint.second_bits) if self.joint else ()
         with naming_column(self.name):
-            if self.joint:
-                self.decoder.decode_into(arrays[self.name], arrays[self.joint.second], self.joint.second_bits)
-            else:
-                self.decoder.decode_into(arrays[self.name])
+            self.decoder.decode_into(arrays[self.name], *second)
 
 
 class Codec:

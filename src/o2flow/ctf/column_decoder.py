@@ -67,7 +67,7 @@ class ColumnDecoder:
             return
         widths = {"value_bytes": self._value_bytes, "first_bytes": first.itemsize, "second_bytes": second.itemsize}
         arrays = {"first": stand_in(first.view(np.uint8)), "second": stand_in(second.view(np.uint8))}
-        target = {**arrays, "shape": {**widths, "second_bits": second_bits}}
+        target = {**arrays, **widths, "second_bits": second_bits}
         findings = np.zeros(1, dtype_of("ctf::ColumnFindings"))
         if self._storage == Storage.RANS:
             buckets = np.empty(-(-(2**metadata.bits) // 32), dtype_of("ctf::Bucket"))
@@ -119,4 +119,4 @@ class ColumnDecoder:
         needed = -(-count * bits // 32)
         if not needed <= len(words) <= needed + 1:
             raise FormatError(f"its {count} {what} of {bits} bits take {needed} words, but it has {len(words)}")
-        return {"words": self._backend.lend(words), "packing": {"width": bits, "offset": offset % 2**32}}
+        return {"words": self._backend.lend(words), "width": bits, "offset": offset % 2**32}

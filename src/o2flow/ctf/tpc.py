@@ -75,10 +75,8 @@ class TpcDecoder:
 def _triggers(first_orbit: int, arrays: Arrays) -> NDArray[Any]:
     opens_record = arrays["orbitInc"] != 0
     opens_record[:1] = True
-    bcs, places = (
-        running_sums(arrays["bcInc"], opens_record),
-        running_sums(np.ones(len(opens_record), int), opens_record),
-    )
+    bcs = running_sums(arrays["bcInc"], opens_record)
+    places = running_sums(np.ones(len(opens_record), int), opens_record)
     if (wrong := np.flatnonzero(bcs >> _BC_BITS)).size:
         raise FormatError(f"column bcInc: trigger {wrong[0]} has the bc {bcs[wrong[0]]}, which does not fit its word")
     if places.max(initial=0) > (most := TRIGGER["words"].shape[0]):

@@ -6,23 +6,19 @@
 
 namespace ctf {
 
-struct Shape {
-  int value_bytes, first_bytes, second_bytes;
-  int second_bits;  // The low bits of a value that go into the second array.
-};
-
 struct Target {
   Span<u8> first, second;
-  Shape shape;
+  int value_bytes, first_bytes, second_bytes;
+  int second_bits;  // The low bits of a value that go into the second array.
 
-  i64 length() const { return first.size / shape.first_bytes; }
+  i64 length() const { return first.size / first_bytes; }
 
   // Returns every bit that a value has, so that one too large for the first array is noticed.
   u32 store(i64 start, int count, const u32* values) const {
-    const u32 in_type = u32((1ull << 8 * shape.value_bytes) - 1);
-    const u32 in_second = (1u << shape.second_bits) - 1;
-    if (in_second) store_bits(second, shape.second_bytes, start, count, values, in_second, 0);
-    return store_bits(first, shape.first_bytes, start, count, values, in_type, shape.second_bits);
+    const u32 in_type = u32((1ull << 8 * value_bytes) - 1);
+    const u32 in_second = (1u << second_bits) - 1;
+    if (in_second) store_bits(second, second_bytes, start, count, values, in_second, 0);
+    return store_bits(first, first_bytes, start, count, values, in_type, second_bits);
   }
 
  private:

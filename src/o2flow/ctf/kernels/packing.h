@@ -7,34 +7,30 @@ namespace ctf {
 
 constexpr int kBlock = 2048;  // Values at a time, which stay in the first cache. A multiple of any number of streams.
 
-struct Packing {
-  int width;
-  u32 offset;
-};
-
 struct PackedValues {
   Span<const u32> words;
-  Packing packing;
+  int width;
+  u32 offset;
 
   u32 word(i64 index) const { return index < words.size ? swapped(words[index]) : 0; }
-  u32 mask() const { return u32((1ull << packing.width) - 1); }
-  u32 offset() const { return packing.offset + (packing.width ? 0 : word(0)); }
+  u32 mask() const { return u32((1ull << width) - 1); }
+  u32 added() const { return offset + (width ? 0 : word(0)); }
 
   u32 operator[](i64 index) const {
-    const i64 bit = index * packing.width;
-    return (u32((u64(word(bit / 32 + 1)) << 32 | word(bit / 32)) >> bit % 32) & mask()) + offset();
+    const i64 bit = index * width;
+    return (u32((u64(word(bit / 32 + 1)) << 32 | word(bit / 32)) >> bit % 32) & mask()) + added();
   }
 
   // A whole block, with zeros for bits past the end. `first` is a multiple of kBlock.
   void unpack(i64 first, u32* __restrict values) const {
-    const int width = packing.width, needed = kBlock / 32 * width;
+    const int width = this->width, needed = kBlock / 32 * width;  // A copy stays in a register.
     const i64 start = first / 32 * width;
     const int present = int(std::clamp<i64>(words.size - start, 0, needed));
     u32 native[kBlock + 8];
     for (int index = 0; index < present; ++index) native[index] = swapped(words[start + index]);
     std::fill(native + present, native + needed + 8, 0);
     const u8* bytes = reinterpret_cast<const u8*>(native);
-    const u32 low_bits = mask(), added = offset();
+    const u32 low_bits = mask(), base = added();
 #ifdef __AVX2__
     // Eight values fill `width` bytes, so each eight lie alike.
     using Eight = u32 __attribute__((vector_size(32)));
@@ -43,13 +39,13 @@ struct PackedValues {
       const __m256i in = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(bytes));
       const __m256i low = _mm256_srlv_epi32(_mm256_permutevar8x32_epi32(in, __m256i(word)), __m256i(shift));
       const __m256i high = _mm256_sllv_epi32(_mm256_permutevar8x32_epi32(in, __m256i(word + 1)), __m256i(32 - shift));
-      _mm256_storeu_si256(reinterpret_cast<__m256i*>(values + index), __m256i((Eight(low | high) & low_bits) + added));
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(values + index), __m256i((Eight(low | high) & low_bits) + base));
     }
 #else
     for (int index = 0, bit = 0; index < kBlock; ++index, bit += width) {
       u64 in;
       std::memcpy(&in, bytes + bit / 8, sizeof in);
-      values[index] = (u32(in >> bit % 8) & low_bits) + added;
+      values[index] = (u32(in >> bit % 8) & low_bits) + base;
     }
 #endif
   }

@@ -64,7 +64,7 @@ O2FLOW_KERNEL_ON_LANES(follow_tracks, Run run, const Detector& detector, int has
       for (int cluster = own(now.cluster); cluster < own(now.end); ++cluster) positions[cluster] = {0, 0, kDropped};
     });
     at.pad = pad_within(row, (model.predicted_pad(row) + pad_miss) & kPadMask);
-    at.time = time_within(detector.conditions, (model.predicted_time() + (time_miss & kTimeMask)) & kTimeMask);
+    at.time = time_within(detector, (model.predicted_time() + (time_miss & kTimeMask)) & kTimeMask);
     lanes = store(lanes && !model.has_failed());
     model.measure(lanes, row, at.pad, at.time);
     return lanes;

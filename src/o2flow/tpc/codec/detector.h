@@ -32,16 +32,12 @@ struct alignas(16) alignas(F) Material {
   F scatter, loss, straggle, max_path;
 };
 
-struct Conditions {
-  float curvature_per_q2pt;
-  int last_time;  // In 1/64 time bin; 0 for triggered data, which has no last.
-};
-
 struct Detector {
   Span<const PadRow<float>> rows;
   Span<const Frame<float>> frames;
   Span<const Material<float>> materials;  // By q/pT code.
-  Conditions conditions;
+  float curvature_per_q2pt;
+  int last_time;  // In 1/64 time bin; 0 for triggered data, which has no last.
 };
 
 // A cluster's place, as it is stored.
@@ -85,9 +81,9 @@ O2FLOW_FN Ints pad_within(const PadRow<Floats>& row, Ints pad) {
   return where(pad >= 53567, 0, at_most(pad, to_int(row.pad_end) - 1));
 }
 
-O2FLOW_FN Ints time_within(const Conditions& conditions, Ints time) {
-  if (conditions.last_time == 0) return time;
-  return where(time < conditions.last_time, time, where(time >= 16232447, Ints(0), conditions.last_time));
+O2FLOW_FN Ints time_within(const Detector& detector, Ints time) {
+  if (detector.last_time == 0) return time;
+  return where(time < detector.last_time, time, where(time >= 16232447, Ints(0), detector.last_time));
 }
 
 }  // namespace tpc

@@ -84,8 +84,8 @@ O2FLOW_KERNEL_ON_LANES(find_residuals, Run run, const Detector& detector, int ha
     const PadRow<Floats> row = gather(detector.rows.data, at.row);
     now.at = at;
     model.move_to(lanes, detector, at.sector, row.x, starts_leg);
-    lanes = lanes && !model.has_failed() && pad_within(row, at.pad) == at.pad &&
-            time_within(detector.conditions, at.time) == at.time;
+    lanes =
+        lanes && !model.has_failed() && pad_within(row, at.pad) == at.pad && time_within(detector, at.time) == at.time;
     const Ints time = (at.time - model.predicted_time()) & kTimeMask, pad = at.pad - model.predicted_pad(row);
     const Ints row_step = wrapped(at.row + kRowsPerSector - from.row, kRowsPerSector);
     const Ints sector_and_leg = wrapped(at.sector + kSectors - from.sector, kSectors) + to_int(starts_leg) * kSectors;

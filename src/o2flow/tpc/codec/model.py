@@ -40,7 +40,7 @@ class Model:
     def detector(self, conditions: Conditions) -> Argument:
         last_time = geometry.STEPS_PER_UNIT * (conditions.max_time_bin + 1) - 1 if conditions.max_time_bin > 0 else 0
         curvature = f32(conditions.bz) * f32(0.000299792458)
-        return {**self._tables, "conditions": {"curvature_per_q2pt": curvature, "last_time": last_time}}
+        return {**self._tables, "curvature_per_q2pt": curvature, "last_time": last_time}
 
 
 def pad_rows() -> Records:

@@ -28,7 +28,7 @@ class TrackModel : Estimate {
   O2FLOW_FN Ints predicted_time() const { return time_at(sector_, state_[Z] + first_z_); }
 
   O2FLOW_SHARED_FN void move_to(Mask lanes, const Detector& detector, Ints sector, Floats x, Mask starts_leg) {
-    const float field = detector.conditions.curvature_per_q2pt;
+    const float field = detector.curvature_per_q2pt;
     change(lanes && starts_leg, [&](TrackModel& model) { model.turn_round(field); });
     limit_sine();
     const Mask changes_frame = wrapped(sector, kSectorsPerSide) != wrapped(sector_, kSectorsPerSide);
