@@ -1,0 +1,1 @@
+../tests/support/ctf_writer.py
