@@ -19,8 +19,8 @@ from runs import output_of
 from tables import print_table
 from whole_pipe import time_pipe, time_start, write_standard_timeframe
 
+from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile, ClusterWriter
-from o2flow.its.files.condition_files import read_conditions
 from o2flow.its.records import NO_TOPOLOGY, Clusters, Records
 from o2flow.its.report import STAGES as ITS_STAGES
 from o2flow.messages.table import Table
@@ -150,7 +150,7 @@ def growth_rows(bench: Bench) -> Iterator[list[object]]:
     sample, tenth = bench.sample("PbPb"), bench.scratch / "tenth"
     with ClusterFile(sample / CLUSTER_FILE_NAME) as file:
         clusters = file.read(0)
-    dictionary = read_conditions(bench.conditions).dictionary
+    dictionary = ConditionsReader(f"file://{bench.conditions}").at().dictionary
     tenth.mkdir()
     with ClusterWriter(tenth / CLUSTER_FILE_NAME) as writer:
         writer.write(first_frames(clusters, len(clusters.compact) * PBPB_COPIES / 10, dictionary))

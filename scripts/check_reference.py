@@ -15,8 +15,8 @@ import numpy as np
 import uproot
 
 from o2flow.compute.backends import open_backend
+from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
-from o2flow.its.files.condition_files import read_conditions
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
 from o2flow.track.field_object import parse_field
@@ -27,7 +27,7 @@ BARS = {"sync": "parity", "async": "ahead"}
 
 def check_space_points(reference: Path, device: str) -> None:
     tracker = Tracker(open_backend(device), make_settings(None, "pp", {}))
-    tracker.set_conditions(read_conditions(reference / "ccdb"))
+    tracker.set_conditions(ConditionsReader(f"file://{reference}/ccdb").at())
     with ClusterFile(reference / "its/smoke" / CLUSTER_FILE_NAME) as file:
         points = tracker.space_points(file.read(0))
     o2 = np.load(reference / "its/smoke/decoded.npz")
@@ -48,7 +48,7 @@ def check_space_points(reference: Path, device: str) -> None:
 
 def check_quirks(reference: Path, devices: list[str]) -> None:
     """The cluster files are edits of a clean one."""
-    quirks, conditions = reference / "quirks", read_conditions(reference / "ccdb")
+    quirks, conditions = reference / "quirks", ConditionsReader(f"file://{reference}/ccdb").at()
     bz = parse_field((quirks / "field-version-1-12kA.root").read_bytes())
     require(f"a field object of version 1 at 12 kA gives {bz:.4f} kG", round(abs(bz), 3) == 2.045)
 

@@ -21,8 +21,8 @@ from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.headers import record
 from o2flow.compute.memory import Array, Count
 from o2flow.configs.loader import load_config
+from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
-from o2flow.its.files.condition_files import read_conditions
 from o2flow.its.records import Clusters, Conditions
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
@@ -175,7 +175,8 @@ def simulated_samples(size: float, seed: int) -> Iterator[Sample]:
 def read_sample(beam_type: str, folder: Path, conditions: Path) -> Sample:
     with ClusterFile(folder / CLUSTER_FILE_NAME) as file:
         clusters = [file.read(entry) for entry in range(len(file))]
-    return Sample(folder.name, beam_type, read_conditions(conditions), clusters, read_truth(folder / TRUTH_FILE_NAME))
+    parsed = ConditionsReader(f"file://{conditions}").at()
+    return Sample(folder.name, beam_type, parsed, clusters, read_truth(folder / TRUTH_FILE_NAME))
 
 
 def rates(sample: Sample, weights: Weights, threads: int) -> str:

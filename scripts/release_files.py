@@ -343,7 +343,7 @@ def qc_histograms(release: Release) -> None:
     "GLO/Calib/MeanVertex/snapshot.root",
 )
 def snapshots(release: Release) -> None:
-    from o2flow.its.files.condition_files import read_conditions
+    from o2flow.devices.its.conditions import ConditionsReader
 
     vertex = {"x": 0.01, "y": -0.02, "z": 0.5, "sigma_x": 0.003, "sigma_y": 0.004, "sigma_z": 6.0}
     with uproot.recreate("ccdb/GLO/Calib/MeanVertex/snapshot.root") as file:  # users write this one themselves
@@ -355,7 +355,7 @@ def snapshots(release: Release) -> None:
         "dictionary": content("ccdb/ITS/Calib/ClusterDictionary/snapshot.root"),
         "mean_vertex": vertex,
     }
-    assert_kept(old, plain(read_conditions(Path("ccdb"))))
+    assert_kept(old, plain(ConditionsReader("file://ccdb").at()))
 
 
 @opens("cache of conditions")

@@ -95,7 +95,7 @@ class _Outputs:
         self._overlays = [] if overlay is None else [_overlay(Path(overlay), label, truth)]
         self._cases = [] if junit is None else read_junit(Path(junit))
         self._context = context
-        context.note_input(*_input_paths(options))
+        context.note_input(*(_file_meant_by(Path(options[name])) for name in _INPUT_OPTIONS if options.get(name)))
         self._staged = {name: context.stage_output(path, _KINDS[name]) for name, path in paths.items()}
 
     def write(self, run: Run) -> None:
@@ -119,10 +119,6 @@ def _output_paths(options: Mapping[str, Any], default_outfile: str) -> dict[str,
     if not paths:
         raise UserError("--page and --outfile leave nothing to write")
     return paths
-
-
-def _input_paths(options: Mapping[str, Any]) -> list[Path]:
-    return [_file_meant_by(Path(options[name])) for name in _INPUT_OPTIONS if options.get(name)]
 
 
 def _file_meant_by(path: Path) -> Path:

@@ -10,16 +10,15 @@ import uproot
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.errors import FormatError, UserError
 from o2flow.its.files import o2_objects
 from o2flow.its.files.condition_files import (
     parse_dictionary,
     parse_geometry,
     parse_mean_vertex,
-    read_conditions,
-    snapshot_files,
+    snapshot_formats,
     write_conditions,
-    write_mean_vertex,
 )
 from o2flow.its.records import CHIP, TOPOLOGY, Conditions, MeanVertex
 from o2flow.track.field_object import decode_field, parse_field
@@ -94,7 +93,7 @@ def test_the_solenoids_field_is_the_measured_one(version, current, bz):
 
 def test_o2s_objects_and_our_format_give_the_same_records(tmp_path):
     write_conditions(tmp_path, Conditions(-5.0, CHIPS, TOPOLOGIES))
-    ours = read_conditions(tmp_path)
+    ours = ConditionsReader(f"file://{tmp_path}").at()
 
     assert (ours.bz, ours.mean_vertex) == (-5, None)
     for chips in ours.chips, parse_geometry(snapshot(GEOMETRY, o2_geometry())):
@@ -106,7 +105,7 @@ def test_o2s_objects_and_our_format_give_the_same_records(tmp_path):
 def test_a_dictionary_may_be_empty(tmp_path):
     write_conditions(tmp_path, Conditions(0.0, CHIPS, TOPOLOGIES[:0]))
 
-    assert len(read_conditions(tmp_path).dictionary) == 0
+    assert len(ConditionsReader(f"file://{tmp_path}").at().dictionary) == 0
     assert len(parse_dictionary(snapshot(DICTIONARY, o2_dictionary(TOPOLOGIES[:0])))) == 0
 
 
@@ -154,7 +153,7 @@ def test_a_bad_snapshot_is_refused():
 
 def test_our_format_is_checked_too(tmp_path):
     write_conditions(tmp_path, Conditions(np.inf, CHIPS, TOPOLOGIES))
-    field, geometry, _ = (path.read_bytes() for path in snapshot_files(tmp_path))
+    field, geometry, _ = (path.read_bytes() for path in snapshot_formats(tmp_path))
 
     with pytest.raises(UserError, match="not finite"):
         parse_field(field)
@@ -162,14 +161,12 @@ def test_our_format_is_checked_too(tmp_path):
         parse_dictionary(geometry)
     with pytest.raises(UserError, match="version 7"):
         parse_geometry(geometry.replace(b"its-geometry 1", b"its-geometry 7").removesuffix(b"SEAL"))
-    with pytest.raises(UserError, match="No such file"):
-        read_conditions(tmp_path / "absent")
 
 
 def test_the_mean_vertex_is_the_same_from_root_and_from_our_format(tmp_path):
     write_conditions(tmp_path, Conditions(-5.0, CHIPS, TOPOLOGIES, MEAN_VERTEX))
 
-    assert read_conditions(tmp_path).mean_vertex == MEAN_VERTEX
+    assert ConditionsReader(f"file://{tmp_path}").at().mean_vertex == MEAN_VERTEX
     assert astuple(parse_mean_vertex(O2_MEAN_VERTEX)) == pytest.approx(astuple(MEAN_VERTEX))
 
 
@@ -201,7 +198,7 @@ def test_a_bad_mean_vertex_of_o2_is_refused(old, new, cause):
     ],
 )
 def test_a_bad_mean_vertex_in_our_format_is_refused(tmp_path, change, cause):
-    write_mean_vertex(tmp_path, replace(MEAN_VERTEX, **change))
+    write_conditions(tmp_path, Conditions(-5.0, CHIPS, TOPOLOGIES, replace(MEAN_VERTEX, **change)))
 
     with pytest.raises(UserError, match=cause):
         parse_mean_vertex((tmp_path / "GLO/Calib/MeanVertex/snapshot.root").read_bytes())

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.errors import UserError
 from o2flow.its.files.cluster_file import ClusterFile
-from o2flow.its.files.condition_files import read_conditions
 from o2flow.simulation import sample
 from o2flow.simulation.sample import SimulationOptions, simulate, write_sample
 from o2flow.simulation.truth import read_truth
@@ -30,7 +30,7 @@ def test_the_files_hold_the_sample(tmp_path):
     expected = simulate(SimulationOptions(timeframes=2, events=4, seed=9, bz=2, beam_x=0.1, beam_y=-0.2))
     assert sorted(path.name for path in folder.iterdir()) == ["ccdb", "o2clus_its.root", "truth.npz"]
     np.testing.assert_equal(read_truth(folder / "truth.npz"), expected.truth)
-    np.testing.assert_equal(vars(read_conditions(folder / "ccdb")), vars(expected.conditions))
+    np.testing.assert_equal(vars(ConditionsReader(f"file://{folder}/ccdb").at()), vars(expected.conditions))
     with ClusterFile(folder / "o2clus_its.root") as file:
         assert len(file) == 2
         assert all(map(np.array_equal, vars(file.read(1)).values(), vars(expected.timeframes[1].clusters).values()))
@@ -80,7 +80,7 @@ def test_an_earlier_sample_is_replaced(tmp_path):
     write_sample(tmp_path, SimulationOptions(events=0, noise=0, bz=1))
 
     assert len(read_truth(tmp_path / "truth.npz")["event_z"]) == 0
-    assert read_conditions(tmp_path / "ccdb").bz == 1
+    assert ConditionsReader(f"file://{tmp_path}/ccdb").at().bz == 1
 
 
 @pytest.mark.parametrize("name", ["o2clus_its.root", "truth.npz", "ccdb/ITS/Config/Geometry/snapshot.root", "ccdb"])

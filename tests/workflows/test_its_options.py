@@ -10,8 +10,9 @@ from pipes import fail, succeed
 import numpy as np
 import pytest
 
+from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.its.files.cluster_file import ClusterWriter
-from o2flow.its.files.condition_files import DICTIONARY_PATH, GEOMETRY_PATH, write_mean_vertex
+from o2flow.its.files.condition_files import DICTIONARY_PATH, GEOMETRY_PATH, write_conditions
 from o2flow.its.files.track_file import read_tracks
 from o2flow.its.labels import FAKE_FLAG, split_labels
 from o2flow.its.records import FrameFlag, MeanVertex, with_ranges
@@ -119,14 +120,19 @@ def test_a_timeframe_with_a_frame_that_cannot_fit_is_an_error_or_a_counted_drop(
     assert "All 3 timeframes were dropped, and its-track-writer has got none" in log
 
 
+def add_mean_vertex(folder):
+    conditions = ConditionsReader(f"file://{folder}").at()
+    write_conditions(folder, replace(conditions, mean_vertex=MeanVertex(0.06, 0.01, 0, 0.01, 0.01, 5)))
+
+
 def test_the_mean_vertex_is_the_beam_where_the_survey_finds_none(work):
-    write_mean_vertex(work / "ccdb", MeanVertex(0.06, 0.01, 0, 0.01, 0.01, 5))
+    add_mean_vertex(work / "ccdb")
 
     assert beams(succeed(work, f"{ALONE} {keys('ITSVertexerParam.phiCut=0')}")).tolist() == [[0.06, 0.01]] * 3
 
 
 def test_the_mean_vertex_seeds_the_beam_and_comes_from_where_the_required_objects_do(work):
-    write_mean_vertex(work / "ccdb", MeanVertex(0.06, 0.01, 0, 0.01, 0.01, 5))
+    add_mean_vertex(work / "ccdb")
     remap = f"file://{work}/ccdb={FIELD_PATH},{GEOMETRY_PATH},{DICTIONARY_PATH}"
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

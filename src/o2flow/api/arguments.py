@@ -8,8 +8,10 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.backends import BACKEND_NAMES
+from o2flow.configs.detector import Detector
 from o2flow.errors import UserError
 from o2flow.io.numbers import converted
+from o2flow.its.settings import Settings, make_settings
 from o2flow.messages.arrays import given_array
 
 Keys = Mapping[str, str | float]
@@ -22,6 +24,15 @@ def check_device(device: str) -> None:
 
 def key_texts(keys: Keys | None) -> dict[str, str]:
     return {key: str(value) for key, value in (keys or {}).items()}
+
+
+def its_settings(mode: str | None, beam_type: str, keys: Keys | None, detector: Detector | None = None) -> Settings:
+    if mode is None and "ITSCATrackerParam.trackingMode" not in (keys or {}):
+        mode = "async"
+    settings = make_settings(mode, beam_type, key_texts(keys), detector)
+    if settings.needs_workflow:
+        raise UserError("the keys dropTFUponFailure, printMemory and saveTimeBenchmarks are only for workflows")
+    return settings
 
 
 def column(

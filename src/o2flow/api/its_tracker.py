@@ -6,15 +6,14 @@ import warnings
 import awkward
 import numpy as np
 
-from o2flow.api.arguments import Keys, check_device, key_texts
+from o2flow.api.arguments import Keys, check_device, its_settings
 from o2flow.api.its_clusters import ItsClusters, packed
-from o2flow.api.its_settings import key_warnings, standalone_settings
 from o2flow.api.track_arrays import Point, as_awkward
 from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.framework.conditions.settings import FILE_SCHEME
 from o2flow.io.names import is_url
 from o2flow.its.files.track_file import TrackEntry
-from o2flow.its.idle_keys import conditions_warnings
+from o2flow.its.idle_keys import conditions_warnings, key_warnings
 from o2flow.its.records import Annotations, Conditions
 from o2flow.its.tracker import Tracker, open_tracker_backend
 
@@ -42,7 +41,7 @@ class ItsTracker:
         device: str = "cpu",
     ) -> None:
         check_device(device)
-        self._settings = settings = standalone_settings(mode, beam_type, key_texts(keys))
+        self._settings = settings = its_settings(mode, beam_type, keys)
         for text in key_warnings(settings):
             warnings.warn(text, stacklevel=2)
         place = None if conditions is None else os.fspath(conditions)
@@ -62,4 +61,4 @@ class ItsTracker:
         for text in filter(None, (*report.warnings(), report.error)):
             warnings.warn(f"timeframe {timing.tf_counter}: {text}", stacklevel=2)
         annotations = Annotations(frame_flags=report.frame_flags, bz=np.array([conditions.bz], np.float32))
-        return as_awkward([TrackEntry(*timing[:3], result, None, annotations)], vertex)[0]
+        return as_awkward([TrackEntry(*timing[:3], result, annotations=annotations)], vertex)[0]

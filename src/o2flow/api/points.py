@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from o2flow.api.arguments import Keys, check_device, key_texts
-from o2flow.api.its_settings import key_warnings, standalone_settings
+from o2flow.api.arguments import Keys, check_device, its_settings
 from o2flow.configs.detector import MAX_FIELD
 from o2flow.configs.loader import Detector, load_detector
 from o2flow.errors import UserError
+from o2flow.its.idle_keys import key_warnings
 from o2flow.its.loose_points import check_points
 from o2flow.its.plain_results import PLAIN_TRACK, PLAIN_VERTEX, plain_tracks, plain_vertices, point_indices
 from o2flow.its.track_yield import RunYield
@@ -73,7 +73,7 @@ def track_points(
     """
     check_device(device)
     layout = load_detector(detector)
-    settings, bz = standalone_settings(mode, beam_type, key_texts(keys), layout), _field(bz, layout)
+    settings, bz = its_settings(mode, beam_type, keys, layout), _field(bz, layout)
     places = {"x": x, "y": y, "z": z, "layer": layer, "frame": frame, "timeframe": timeframe}
     points = check_points(layout, {**places, "sigma_rphi": sigma_rphi, "sigma_z": sigma_z})
 

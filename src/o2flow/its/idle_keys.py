@@ -23,6 +23,13 @@ def idle_keys(settings: Settings) -> dict[str, str]:
     return reasons
 
 
+def key_warnings(settings: Settings) -> list[str]:
+    return [
+        *(f"the key {key} has no meaning in o2flow" for key in settings.ignored_keys),
+        *(f"the key {key} has no effect: {reason}" for key, reason in idle_keys(settings).items()),
+    ]
+
+
 def conditions_warnings(settings: Settings, conditions: Conditions) -> list[str]:
     if settings.has_vertexer and settings.vertexer.uses_mean_vertex and conditions.mean_vertex is None:
         return [

@@ -75,8 +75,11 @@ def check_points(detector: Detector, columns: dict[str, ArrayLike | None]) -> Lo
     arrays = _arrays(columns)
     x, y, z = (arrays[name].astype(np.float64) for name in ("x", "y", "z"))
     layer = _layers(detector, np.hypot(x, y), z)
-    if "layer" in arrays:
-        _check_given_layers(_whole_numbers("layer", arrays["layer"]), layer)
+    given = _whole_numbers("layer", arrays["layer"]) if "layer" in arrays else layer
+    if (bad := given != layer).any():
+        raise _refusal(
+            bad, f"layer is {given[bad][0]}, but its radius is that of layer {layer[bad][0]}, counted from 0"
+        )
 
     points = np.zeros(len(x), SPACE_POINT)
     points["x"], points["y"], points["z"], points["layer"] = x, y, z, layer
@@ -143,13 +146,6 @@ def _layers(detector: Detector, radius: Floats, z: Floats) -> Integers:
             f"which ends at ±{half_length[own]:g} cm",
         )
     return layer
-
-
-def _check_given_layers(given: Integers, by_radius: Integers) -> None:
-    if (bad := given != by_radius).any():
-        raise _refusal(
-            bad, f"layer is {given[bad][0]}, but its radius is that of layer {by_radius[bad][0]}, counted from 0"
-        )
 
 
 def _whole_numbers(name: str, values: Records) -> Integers:

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
-from o2flow.io.access import open_regular_file, reading, writing
+from o2flow.io.access import reading, writing
 from o2flow.io.formats import Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.reading import find_branch, find_tree, open_root, stored_format
@@ -37,10 +37,6 @@ class Kind:
 
     def reading(self) -> AbstractContextManager[None]:
         return reading(f"the conditions object {self.path}")
-
-    def content_in(self, directory: Path) -> bytes:
-        with reading(path := self.file_in(directory)), open_regular_file(path) as stream:
-            return stream.read()
 
     def parse(self, content: bytes) -> NDArray[Any]:
         with open_root(io.BytesIO(content)) as directory:

@@ -11,7 +11,7 @@ from o2flow.io.root.reading import find_tree, root_directory, stored_format
 
 
 class OpenFile:
-    """Its constructor leaves what it has opened in `_resources`."""
+    """Its constructor leaves what it has opened in `_resources`, unless it has a `close` of its own."""
 
     _resources: ExitStack
 

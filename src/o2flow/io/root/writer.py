@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import awkward
 import numpy as np
@@ -20,6 +20,7 @@ from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.baskets import BasketMemory, Columns
 from o2flow.io.root.seal import SealingFile
 from o2flow.io.root.tree_appender import MAX_BASKET_BYTES, TreeAppender
+from o2flow.io.root.tree_file import OpenFile
 
 FAST_COMPRESSION = uproot.LZ4(1)
 _WRITES_IN_FLIGHT = 2  # one goes to the disk while the next is gathered and compressed
@@ -36,7 +37,7 @@ class Lists:
 Branches = Mapping[str, NDArray[Any] | Lists]
 
 
-class RootWriter:
+class RootWriter(OpenFile):
     """A new file with a format version. A failed write is reported by a later `extend`, or by `close`."""
 
     def __init__(
@@ -57,12 +58,6 @@ class RootWriter:
         self._recycler = PageRecycler(self._stream)
         self._writes: deque[Future[None]] = deque()
         self._memories = deque(BasketMemory() for _ in range(_WRITES_IN_FLIGHT))
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
     def declare(self, tree_name: str, example: Branches, separator: str = "_") -> None:
         """Makes a tree with these branches and no entries. A collection's columns are named with the separator."""

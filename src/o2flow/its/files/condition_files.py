@@ -1,8 +1,7 @@
 """The ITS's conditions in snapshot files: geometry, dictionary and mean vertex, and a folder of them with the field."""
 
 import math
-import os
-from dataclasses import astuple, fields
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -13,23 +12,14 @@ from o2flow.io.formats import Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.its.files import o2_objects
 from o2flow.its.records import CHIP, NO_TOPOLOGY, TOPOLOGY, Conditions, MeanVertex, Records
-from o2flow.track.field_object import FIELD, parse_field
+from o2flow.track.field_object import FIELD
 
 GEOMETRY_PATH = "ITS/Config/Geometry"
 DICTIONARY_PATH = "ITS/Calib/ClusterDictionary"
 MEAN_VERTEX_PATH = "GLO/Calib/MeanVertex"
 
-_MEAN_VERTEX_RECORD = np.dtype([(field.name, "f8") for field in fields(MeanVertex)])
 _ROTATION_TOLERANCE = 1e-3
 _BEAM_PIPE_RADIUS, _MAX_LENGTH = 1.8, 100.0  # cm
-
-
-def _decode_mean_vertex(data: memoryview, streamers: o2_objects.Streamers) -> Records:
-    position, variances = o2_objects.decode_mean_vertex(data, streamers)
-    for axis, variance in zip("xyz", variances, strict=True):
-        if variance < 0:
-            raise FormatError(f"its variance of {axis} is negative: {variance:g}")
-    return np.array([(*position, *map(math.sqrt, variances))], _MEAN_VERTEX_RECORD)
 
 
 _GEOMETRY = Kind(GEOMETRY_PATH, CHIP, Format("its-geometry", 1), o2_objects.GEOMETRY_CLASS, o2_objects.decode_geometry)
@@ -38,10 +28,10 @@ _DICTIONARY = Kind(
 )
 _MEAN_VERTEX = Kind(
     MEAN_VERTEX_PATH,
-    _MEAN_VERTEX_RECORD,
+    o2_objects.MEAN_VERTEX,
     Format("mean-vertex", 1),
     o2_objects.MEAN_VERTEX_CLASS,
-    _decode_mean_vertex,
+    o2_objects.decode_mean_vertex,
     needs_streamers=True,
 )
 
@@ -93,27 +83,10 @@ def snapshot_formats(directory: Path) -> dict[Path, Format]:
     return {kind.file_in(directory): kind.own_format for kind in (FIELD, _GEOMETRY, _DICTIONARY)}
 
 
-def snapshot_files(directory: Path) -> list[Path]:
-    return list(snapshot_formats(directory))
-
-
-def read_conditions(directory: Path) -> Conditions:
-    """From a folder of snapshots, for use outside a workflow."""
-    field, geometry, dictionary = (kind.content_in(directory) for kind in (FIELD, _GEOMETRY, _DICTIONARY))
-    has_vertex = os.path.lexists(_MEAN_VERTEX.file_in(directory))
-    mean_vertex = parse_mean_vertex(_MEAN_VERTEX.content_in(directory)) if has_vertex else None
-    return Conditions(parse_field(field), parse_geometry(geometry), parse_dictionary(dictionary), mean_vertex)
-
-
 def write_conditions(directory: Path, conditions: Conditions, provenance: Provenance = VERSION_ONLY) -> None:
     """Writes the snapshots in our format: three, and the mean vertex if there is one."""
     FIELD.write(directory, [(conditions.bz,)], provenance)
     _GEOMETRY.write(directory, conditions.chips, provenance)
     _DICTIONARY.write(directory, conditions.dictionary, provenance)
     if conditions.mean_vertex:
-        write_mean_vertex(directory, conditions.mean_vertex)
-
-
-def write_mean_vertex(directory: Path, vertex: MeanVertex) -> None:
-    """Adds it to a folder of snapshots, in our format."""
-    _MEAN_VERTEX.write(directory, [astuple(vertex)])
+        _MEAN_VERTEX.write(directory, [astuple(conditions.mean_vertex)])

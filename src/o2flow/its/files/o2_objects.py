@@ -5,6 +5,7 @@ build the mean vertex, whose position has a checksum in place of a class version
 """
 
 from collections.abc import Mapping
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -12,11 +13,12 @@ from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
 from o2flow.io.conditions.streamed import Cursor, open_object
-from o2flow.its.records import CHIP, TOPOLOGY, Records
+from o2flow.its.records import CHIP, TOPOLOGY, MeanVertex, Records
 
 GEOMETRY_CLASS = "o2::its::GeometryTGeo"
 DICTIONARY_CLASS = "o2::itsmft::TopologyDictionary"
 MEAN_VERTEX_CLASS = "o2::dataformats::MeanVertexObject"
+MEAN_VERTEX = np.dtype([(field.name, "f8") for field in fields(MeanVertex)])
 
 Streamers = Mapping[str, Mapping[int, Any]]  # uproot's descriptions of a file's classes, by name and version
 
@@ -75,14 +77,16 @@ def _per_chip(cursor: Cursor, dtype: np.dtype[Any], chips: int, what: str) -> ND
     return values
 
 
-def decode_mean_vertex(data: bytes | memoryview, streamers: Streamers) -> tuple[list[float], list[float]]:
-    """The position, and the variances of x, y and z."""
+def decode_mean_vertex(data: bytes | memoryview, streamers: Streamers) -> Records:
     whole = Cursor(data, MEAN_VERTEX_CLASS)
     members = _float_members(whole, MEAN_VERTEX_CLASS, streamers)
     whole.finish()
     x, y, z = (_member(members, f"mPos.fCoordinates.f{axis}", 1)[0] for axis in "XYZ")
     xx, _, yy, _, _, zz = _member(members, "mCov", 6)
-    return [x, y, z], [xx, yy, zz]
+    for axis, variance in zip("xyz", (xx, yy, zz), strict=True):
+        if variance < 0:
+            raise FormatError(f"its variance of {axis} is negative: {variance:g}")
+    return np.array([(x, y, z, *np.sqrt([xx, yy, zz]))], MEAN_VERTEX)
 
 
 def _member(members: Mapping[str, list[float]], name: str, size: int) -> list[float]:

@@ -65,12 +65,7 @@ class SearchInput(NamedTuple):
 
 
 def resolve_ambiguities(
-    backend: Backend,
-    candidates: dict[str, Array],
-    is_free: Array,
-    count: int | Count,
-    n_layers: int,
-    sharing: Sharing = NO_SHARING,
+    backend: Backend, candidates: dict[str, Array], is_free: Array, count: int | Count, n_layers: int, sharing: Sharing
 ) -> None:
     """Accept or reject every candidate."""
     kernels = backend.kernels("its")
