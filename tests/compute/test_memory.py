@@ -1,5 +1,6 @@
 import itertools
 import weakref
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -93,17 +94,14 @@ def test_nothing_lasting_is_allocated_while_scratch_is_out():
     assert pool.take_lasting(3, BYTE).size == 3
 
 
-def test_levels_are_popped_in_order_and_once():
-    pool = make_pool()
-    outer, inner = pool.push(), pool.push()
-    array = pool.take(1, BYTE)
-    with pytest.raises(RuntimeError, match="out of order: one pushed after it is still open"):
-        pool.pop(outer)
-    assert array.checked_address() == array.address
-    for lease in inner, outer:
-        pool.pop(lease)
-        with pytest.raises(RuntimeError, match="out of order: it has been popped already"):
-            pool.pop(lease)
+def test_levels_are_popped_in_order():
+    pool, outer = make_pool(), ExitStack()
+    outer.enter_context(pool.level())
+    with pool.level():
+        array = pool.take(1, BYTE)
+        with pytest.raises(RuntimeError, match="out of order: one pushed after it is still open"):
+            outer.close()
+        assert array.checked_address() == array.address
 
 
 def test_no_array_is_used_after_its_pop(backend):

@@ -45,10 +45,6 @@ class LateBackend(CpuBackend):
             shifted = replace(source, address=source.address + column * pitches[0])
             self.fetch_into(shifted, target[column * pitches[1] :])
 
-    def download_into(self, array, target):
-        self.fetch_into(array, target)
-        self.wait()
-
     def _allocate(self, nbytes):
         self._blocks.append(super()._allocate(nbytes))  # A GPU waits for its work before it frees anything.
         return self._blocks[-1]

@@ -109,12 +109,9 @@ class Backend(ABC):
         """Room for a result that will be downloaded into `target`: the CPU writes it there at once."""
         return self.empty(target.size, target.dtype)
 
-    def host_array(self, size: int, dtype: DTypeLike) -> NDArray[Any]:
-        """Room on the host that takes a download at full speed."""
-        return np.empty(size, dtype)
-
     def host_bytes(self, nbytes: int) -> NDArray[np.uint8]:
-        return self.host_array(nbytes, np.uint8)
+        """Room on the host that takes a download at full speed."""
+        return np.empty(nbytes, np.uint8)
 
     def download(self, array: Array) -> NDArray[Any]:
         """Wait for all earlier work, and return a copy."""
@@ -122,14 +119,15 @@ class Backend(ABC):
         self.wait()
         return values
 
+    def download_into(self, array: Array, target: NDArray[Any]) -> None:
+        self.fetch_into(array, target)
+        self.wait()
+
     def fetch(self, array: Array) -> NDArray[Any]:
         """A download in the background. The copy holds its values after the next wait."""
-        values = self.host_array(array.size, array.dtype)
+        values = self.host_bytes(array.nbytes).view(array.dtype)
         self.fetch_into(array, values)
         return values
-
-    def fetch_into(self, array: Array, target: NDArray[Any]) -> None:
-        self.download_into(array, target)
 
     def fetch_rows(self, table: Table, target: Table) -> None:
         """Like fetch_into, from a table on the device into the first rows of one on the host."""
@@ -165,8 +163,8 @@ class Backend(ABC):
             self._shape = earlier
 
     @abstractmethod
-    def download_into(self, array: Array, target: NDArray[Any]) -> None:
-        """Wait for all earlier work, and copy. The target is contiguous, and at least as large."""
+    def fetch_into(self, array: Array, target: NDArray[Any]) -> None:
+        """Like fetch. The target is contiguous, and at least as large."""
 
     @abstractmethod
     def clear(self, array: Array) -> None: ...
@@ -196,17 +194,6 @@ class Backend(ABC):
     def _load(self, folder: str, library: ctypes.CDLL) -> Callable[[Signature], Launcher]: ...
 
 
-class Kernel:
-    def __init__(self, signature: Signature, launch: Launcher) -> None:
-        self._signature = signature
-        self._launch = launch
-
-    def __call__(self, items: int | Count, *arguments: Argument) -> None:
-        packed = self._signature.pack(items, arguments)
-        if limit := most_items(items):
-            self._launch(limit, packed)
-
-
 class Kernels:
     """A module's kernels, as attributes: `kernels.name(items, *arguments)`."""
 
@@ -214,11 +201,17 @@ class Kernels:
         self._library = library
         self._find = find
 
-    def __getattr__(self, name: str) -> Kernel:
+    def __getattr__(self, name: str) -> Callable[..., None]:
         parameters = self._library[f"{name}_parameters"]
         parameters.restype = ctypes.c_char_p
         signature = Signature(name, parameters().decode())
-        kernel = Kernel(signature, self._find(signature))
+        launch = self._find(signature)
+
+        def kernel(items: int | Count, *arguments: Argument) -> None:
+            packed = signature.pack(items, arguments)
+            if limit := most_items(items):
+                launch(limit, packed)
+
         setattr(self, name, kernel)
         return kernel
 

@@ -66,7 +66,7 @@ class CpuBackend(Backend):
     def stand_in(self, target: NDArray[Any]) -> Array:
         return _in_place(target)
 
-    def download_into(self, array: Array, target: NDArray[Any]) -> None:
+    def fetch_into(self, array: Array, target: NDArray[Any]) -> None:
         if array.checked_address() != target.ctypes.data:
             self._copy_within(array, _in_place(target))
 

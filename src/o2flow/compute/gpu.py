@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from o2flow.compute.arguments import Signature
 from o2flow.compute.backend import Backend, Launcher, OnStream, Values
@@ -114,10 +114,9 @@ class GpuBackend(Backend):
     def has_free_memory(self, nbytes: int) -> bool:
         return bool(self._runtime.memGetInfo()[0] >= nbytes)
 
-    def host_array(self, size: int, dtype: DTypeLike) -> NDArray[Any]:
+    def host_bytes(self, nbytes: int) -> NDArray[np.uint8]:
         # CuPy pools pinned memory, which takes a copy five times as fast as fresh pageable memory.
-        pinned = self._cupy.cuda.alloc_pinned_memory(max(size * np.dtype(dtype).itemsize, 1))
-        return np.frombuffer(pinned, dtype, size)
+        return np.frombuffer(self._cupy.cuda.alloc_pinned_memory(max(nbytes, 1)), np.uint8, nbytes)
 
     def library_for(self, *arrays: Any) -> ModuleType:
         devices = [each.device.id for each in arrays if isinstance(each, self._cupy.ndarray)]
@@ -154,18 +153,12 @@ class GpuBackend(Backend):
     def _event_after(self, stream: Any) -> Any:
         return stream.record(self._cupy.cuda.Event(disable_timing=True))
 
-    def download_into(self, array: Array, target: NDArray[Any]) -> None:
-        self.fetch_into(array, target)
-        self.wait()
-
     def fetch_into(self, array: Array, target: NDArray[Any]) -> None:
-        self._lock_pages(target)
-        self._in_transit.append(target)
+        self._lock(target)
         self._copy(target.ctypes.data, array.checked_address(), array.nbytes, self._runtime.memcpyDeviceToHost)
 
     def _fetch_columns(self, source: Array, target: NDArray[Any], columns: int, pitches: tuple[int, int]) -> None:
-        self._lock_pages(target)
-        self._in_transit.append(target)
+        self._lock(target)
         sides = (target.ctypes.data, pitches[1], source.checked_address(), pitches[0])
         self._runtime.memcpy2DAsync(*sides, source.size, columns, self._runtime.memcpyDeviceToHost, self._stream.ptr)
 
@@ -213,15 +206,15 @@ class GpuBackend(Backend):
             # A copy from pageable memory may hold the host until the stream has done its earlier work.
             pageable, values = values, self.host_bytes(values.nbytes)
             ctypes.memmove(values.ctypes.data, pageable.ctypes.data, values.nbytes)
-        self._lock_pages(values)
-        self._in_transit.append(values)
+        self._lock(values)
         self._copy(array.address, values.ctypes.data, array.nbytes, self._runtime.memcpyHostToDevice)
 
     def _copy_within(self, source: Array, target: Array) -> None:
         self._copy(target.address, source.checked_address(), source.nbytes, self._runtime.memcpyDeviceToDevice)
 
-    def _lock_pages(self, values: NDArray[Any]) -> None:
-        """Of the whole memory map that the values lie in, for as long as it lives."""
+    def _lock(self, values: NDArray[Any]) -> None:
+        """Keeps them until the next wait, and locks the pages of the whole map that they lie in while that lives."""
+        self._in_transit.append(values)
         memory = map_of(values)
         if memory is None or memory in _SEEN_MAPS:
             return

@@ -10,14 +10,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Hashable
 from contextlib import ExitStack, closing
 from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar, cast
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import TakeMemory
 from o2flow.compute.launches import LaunchShape
-from o2flow.compute.memory import Result
+from o2flow.compute.memory import Lease, Result
 from o2flow.compute.overlap import Finish
-from o2flow.compute.routines import Routine
 from o2flow.compute.slices import WHOLE, Slice, Slicer
 
 Output = TypeVar("Output")
@@ -52,11 +51,19 @@ class Job(ABC, Generic[Output, Result]):
     def result(self) -> Result: ...
 
 
+class _Recording(NamedTuple):
+    play: Callable[[], None]
+    output: Any
+    lease: Lease
+
+
 class Runner:
     """It keeps a recording between timeframes, so make a new one when the stages' conditions change."""
 
     def __init__(self, backend: Backend) -> None:
-        self._backend, self._routine = backend, Routine[Any](backend)
+        self._backend = backend
+        self._situation: Hashable = None
+        self._recording: _Recording | None = None
 
     def outputs(self, job: Job[Output, Any]) -> Generator[tuple[Slice, Output]]:
         """Each slice's output on the device, for further stages. It lasts until the next one is asked for."""
@@ -84,5 +91,18 @@ class Runner:
         with self._backend.launching(job.launch_shape), ExitStack() as levels:
             job.prepare(piece)
             levels.enter_context(self._backend.pool.level())
-            output = levels.enter_context(self._routine.run(*job.load(piece)))
+            output = self._run(job.load(piece), levels)
             return piece, output, levels.pop_all()
+
+    def _run(self, chain: Chain[Output], levels: ExitStack) -> Output:
+        """The device does all the work each time. Only the asking for it is recorded, once it has repeated itself."""
+        backend, pool = self._backend, self._backend.pool
+        earlier, self._situation = self._situation, (chain.key, pool.position)
+        if not backend.can_record or chain.key is None or self._situation != earlier:
+            self._recording = None
+            levels.enter_context(pool.level())
+            return chain.run()
+        lease = levels.enter_context(pool.level(self._recording.lease if self._recording else None))
+        self._recording = self._recording or _Recording(*backend.record(chain.run), lease)
+        self._recording.play()
+        return cast(Output, self._recording.output)

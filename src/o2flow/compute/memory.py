@@ -107,30 +107,26 @@ class Pool:
 
     @contextmanager
     def level(self, again: Lease | None = None) -> Iterator[Lease]:
-        lease = self.push(again)
-        try:
-            yield lease
-        finally:
-            self.pop(lease)
+        """Its end frees, and makes invalid, every array taken inside it.
 
-    def push(self, again: Lease | None = None) -> Lease:
-        """A level that was last pushed at this position may be opened again, with its arrays."""
+        A level that was last opened at this position may be opened again, with its arrays.
+        """
         if not self._levels:
             self.reserve(self.peak, HEADROOM)
         lease = again or Lease(bottom=self._top, top=self._top)
         self._levels.append(lease)
         self._top, lease.valid = lease.top, True
-        return lease
-
-    def pop(self, lease: Lease) -> None:
-        """Frees, and makes invalid, every array taken since the push."""
-        if not self._levels or lease is not self._levels[-1]:
-            why = "one pushed after it is still open" if lease.valid else "it has been popped already"
-            raise RuntimeError(f"a level of the memory stack was popped out of order: {why}")
-        self._levels.pop()
-        self._top, lease.top = lease.bottom, self._top
-        lease.valid = False
-        lease.blocks.clear()
+        try:
+            yield lease
+        finally:
+            if lease is not self._levels[-1]:
+                raise RuntimeError(
+                    "a level of the memory stack was popped out of order: one pushed after it is still open"
+                )
+            self._levels.pop()
+            self._top, lease.top = lease.bottom, self._top
+            lease.valid = False
+            lease.blocks.clear()
 
     def reserve(self, nbytes: int, headroom: float = 1) -> None:
         """Grows the arena ahead of work of this size, which then needs no block beside it."""
