@@ -17,7 +17,7 @@ def select(backend, scores, hits, sharing=NO_SHARING):
     with backend.pool.level():
         statuses, is_free = backend.upload(candidates), backend.upload(np.ones(n_hits, np.int32))
         uploaded = {"all": statuses, "hits": backend.upload(hits.astype(np.int32))}
-        resolve_ambiguities(backend, uploaded, is_free, len(scores), hits.shape[1], sharing)
+        resolve_ambiguities(backend, uploaded | {"n_layers": hits.shape[1]}, is_free, len(scores), sharing)
         return backend.download(statuses)["status"].tolist(), set(np.flatnonzero(backend.download(is_free) == 0))
 
 

@@ -6,7 +6,7 @@
 
 #include "compute/kernels/instructions.h"
 
-#define O2FLOW_LANES_LOCAL(Type, name) Type name
+#define O2FLOW_LANES_LOCAL(Type, name) Type name[kMostLanes]
 
 struct Mask {
   instructions::Flags flags;
@@ -56,7 +56,6 @@ struct Wide {
   O2FLOW_OPERATOR(<<)
   O2FLOW_OPERATOR(>>)
   O2FLOW_FN Wide operator-() const { return O2FLOW_BY_PART(-parts[part]); }
-  O2FLOW_FN Wide operator~() const { return O2FLOW_BY_PART(~parts[part]); }
 
   template <instructions::Relation relation>
   O2FLOW_FN static Mask compare(Wide a, Wide b) {
@@ -270,8 +269,6 @@ struct Own {
   O2FLOW_FN void set(Wide<T>& target, T value) const {
     __builtin_memcpy(reinterpret_cast<char*>(&target) + lane * sizeof value, &value, sizeof value);
   }
-
-  O2FLOW_FN bool operator()(Mask mask) const { return instructions::flag_bits(mask.flags) >> lane & 1; }
 
   template <template <class> class Record>
   O2FLOW_FN Record<float> operator()(const Record<Floats>& record) const {

@@ -32,9 +32,9 @@ O2FLOW_FN void sync_lanes() {
 
 constexpr int kMostThreadsOnLanes = 256;
 
-#define O2FLOW_LANES_LOCAL(Type, name)                      \
-  __shared__ Type name##_by_warp[kMostThreadsOnLanes / 32]; \
-  Type& name = name##_by_warp[threadIdx.x / lane_count()]
+#define O2FLOW_LANES_LOCAL(Type, name)                                  \
+  __shared__ Type name##_by_warp[kMostThreadsOnLanes / 32][kMostLanes]; \
+  Type* const name = name##_by_warp[threadIdx.x / lane_count()]
 
 O2FLOW_FN Ints lane_numbers() { return threadIdx.x % lane_count(); }
 O2FLOW_FN bool any_lane(Mask mask) { return lane_bits(mask) != 0; }

@@ -18,7 +18,7 @@
 //                                  changes it; all stores happen there, or in each_item
 //   each_item(run, work)           calls work(item) once for each item, with no lane in step with another
 //   in_turn(mask, keys, work)      the same, but lanes of equal keys run one after the other, in rising order
-//   O2FLOW_LANES_LOCAL(Type, name) memory that the lanes share
+//   O2FLOW_LANES_LOCAL(Type, name) an array with an entry for each lane, which all can reach
 #pragma once
 
 #include "compute/kernels/math.h"

@@ -121,33 +121,7 @@ struct Sensors {
   }
 };
 
-// One that has a pattern is left for apply_patterns to place.
-O2FLOW_FN void decode_cluster(int index, int frame, Table<const CompactCluster> clusters, const Sensors& sensors,
-                              const Model& model, Span<SpacePoint> points, Span<int> needs_pattern,
-                              Span<DecodeCheck> check) {
-  const CompactCluster cluster = clusters[index];
-  const int id = cluster.topology(), chip = sensors.chip_of(cluster);
-  if (!sensors.lists(id) && id != kNoTopology) atomic_max(check[0].last_bad_topology, index + 1);
-  if (chip != cluster.chip) atomic_max(check[0].last_bad_chip, index + 1);
-
-  Topology topology{0.f, 0.f, square(0.5f * kRowPitch), square(0.5f * kColumnPitch), 0, 0};
-  if (sensors.lists(id)) topology = sensors.dictionary[id];
-  SpacePoint point{0.f,
-                   0.f,
-                   0.f,
-                   float(sensors.chips[chip].alpha),
-                   topology.variance_x,
-                   topology.variance_z,
-                   frame,
-                   model.layer_of_chip(chip)};
-  point.set_pixels(topology.pixels);
-  sensors.place(cluster, kFirstRowX - float(cluster.row()) * kRowPitch + topology.x,
-                kFirstColumnZ + float(cluster.column()) * kColumnPitch + topology.z, point);
-  points[index] = point;
-  needs_pattern[index] = has_pattern(cluster, sensors.dictionary);
-}
-
-// Takes the clusters from `first` on, and needs no other.
+// Takes the clusters from `first` on, and needs no other. One with a pattern is left for apply_patterns to place.
 O2FLOW_KERNEL_ON_LANES(decode_clusters, Run run, int first, Table<const CompactCluster> clusters,
                        Span<const int> frame_starts, const Sensors& sensors, const Model& model,
                        Span<SpacePoint> points, Span<int> needs_pattern, Span<DecodeCheck> check) {
@@ -156,7 +130,20 @@ O2FLOW_KERNEL_ON_LANES(decode_clusters, Run run, int first, Table<const CompactC
   const int latest = frame_of(run.end - 1, frame_starts, earliest, frames);
   each_item(run, [&](int index) {
     const int frame = frame_of(index, frame_starts, earliest, latest + 1);
-    decode_cluster(index, frame, clusters, sensors, model, points, needs_pattern, check);
+    const CompactCluster cluster = clusters[index];
+    const int id = cluster.topology(), chip = sensors.chip_of(cluster);
+    if (!sensors.lists(id) && id != kNoTopology) atomic_max(check[0].last_bad_topology, index + 1);
+    if (chip != cluster.chip) atomic_max(check[0].last_bad_chip, index + 1);
+
+    Topology topology{0.f, 0.f, square(0.5f * kRowPitch), square(0.5f * kColumnPitch), 0, 0};
+    if (sensors.lists(id)) topology = sensors.dictionary[id];
+    const float alpha = float(sensors.chips[chip].alpha);
+    SpacePoint point{0.f, 0.f, 0.f, alpha, topology.variance_x, topology.variance_z, frame, model.layer_of_chip(chip)};
+    point.set_pixels(topology.pixels);
+    sensors.place(cluster, kFirstRowX - float(cluster.row()) * kRowPitch + topology.x,
+                  kFirstColumnZ + float(cluster.column()) * kColumnPitch + topology.z, point);
+    points[index] = point;
+    needs_pattern[index] = has_pattern(cluster, sensors.dictionary);
   });
 }
 

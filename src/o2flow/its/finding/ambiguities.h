@@ -27,30 +27,30 @@ struct AmbiguityResolver {
     return u64(bits >> 31 ? ~bits : bits | 0x80000000u) << 32 | u32(index);
   }
 
-  O2FLOW_FN void claim(int index, int n_layers) const {
+  O2FLOW_FN void claim(int index) const {
     if (!undecided(index)) return;
-    candidates.for_hits(index, n_layers, [&](int hit) { atomic_max(best_claims[hit], priority_of(index)); });
+    candidates.for_hits(index, [&](int hit) { atomic_max(best_claims[hit], priority_of(index)); });
   }
 
-  O2FLOW_FN void accept_if_best(int index, int n_layers) const {
+  O2FLOW_FN void accept_if_best(int index) const {
     if (!undecided(index)) return;
     bool holds_all = true;
-    candidates.for_hits(index, n_layers, [&](int hit) { holds_all &= best_claims[hit] == priority_of(index); });
+    candidates.for_hits(index, [&](int hit) { holds_all &= best_claims[hit] == priority_of(index); });
     if (!holds_all) return;
     candidates.all[index].status = kAccepted;
     bool is_first = true;
-    candidates.for_hits(index, n_layers, [&](int hit) {
+    candidates.for_hits(index, [&](int hit) {
       is_free[hit] = 0;
       if (sharing.first_is_free && !is_first) is_beyond_first[hit] = 1;
       is_first = false;
     });
   }
 
-  O2FLOW_FN void reject_if_beaten(int index, int n_layers) const {
+  O2FLOW_FN void reject_if_beaten(int index) const {
     if (!undecided(index)) return;
     int shared = 0;
     bool may_be_free = sharing.first_is_free;
-    candidates.for_hits(index, n_layers, [&](int hit) {
+    candidates.for_hits(index, [&](int hit) {
       best_claims[hit] = 0;
       shared += !is_free[hit] && !(may_be_free && !is_beyond_first[hit]);
       may_be_free = false;
@@ -59,32 +59,25 @@ struct AmbiguityResolver {
   }
 };
 
-O2FLOW_KERNEL(claim_hits, int index, const AmbiguityResolver& resolver, int n_layers) {
-  resolver.claim(index, n_layers);
-}
-O2FLOW_KERNEL(accept_winners, int index, const AmbiguityResolver& resolver, int n_layers) {
-  resolver.accept_if_best(index, n_layers);
-}
-O2FLOW_KERNEL(reject_losers, int index, const AmbiguityResolver& resolver, int n_layers) {
-  resolver.reject_if_beaten(index, n_layers);
-}
+O2FLOW_KERNEL(claim_hits, int index, const AmbiguityResolver& resolver) { resolver.claim(index); }
+O2FLOW_KERNEL(accept_winners, int index, const AmbiguityResolver& resolver) { resolver.accept_if_best(index); }
+O2FLOW_KERNEL(reject_losers, int index, const AmbiguityResolver& resolver) { resolver.reject_if_beaten(index); }
 
 O2FLOW_KERNEL(list_undecided, int index, const AmbiguityResolver& resolver, Span<int> list, Span<int> count) {
   if (resolver.undecided(index)) list[atomic_add(count[0], 1)] = index;
 }
 
 // One team plays as many rounds as the last few candidates need, so the host never has to ask whether any is left.
-O2FLOW_KERNEL(finish_resolution, Team team, const AmbiguityResolver& resolver, int n_layers, Span<const int> list,
+O2FLOW_KERNEL(finish_resolution, Team team, const AmbiguityResolver& resolver, Span<const int> list,
               Span<const int> count) {
   for (i64 left = count[0]; left > 0; left = team.sum(left)) {
-    for (int entry = team.rank(); entry < count[0]; entry += team.size()) resolver.claim(list[entry], n_layers);
+    for (int entry = team.rank(); entry < count[0]; entry += team.size()) resolver.claim(list[entry]);
     team.sync();
-    for (int entry = team.rank(); entry < count[0]; entry += team.size())
-      resolver.accept_if_best(list[entry], n_layers);
+    for (int entry = team.rank(); entry < count[0]; entry += team.size()) resolver.accept_if_best(list[entry]);
     team.sync();
     left = 0;
     for (int entry = team.rank(); entry < count[0]; entry += team.size()) {
-      resolver.reject_if_beaten(list[entry], n_layers);
+      resolver.reject_if_beaten(list[entry]);
       left += resolver.undecided(list[entry]);
     }
   }
@@ -124,15 +117,16 @@ O2FLOW_FN FoundTrack collect_track(const int* hits, const HitTable& table, Span<
 // A candidate that is too short to be a track has still kept its hits from a worse one. A run takes room for all its
 // tracks at once, since threads would queue at the counter.
 O2FLOW_KERNEL_ON_LANES(collect_tracks, Run run, const Candidates& candidates, Span<const float> curvatures,
-                       const HitTable& table, Span<const SpacePoint> points, int n_layers, int iteration,
-                       int across_frames, const FoundTracks& found, const Tally& tally) {
+                       const HitTable& table, Span<const SpacePoint> points, int iteration, int across_frames,
+                       const FoundTracks& found, const Tally& tally) {
+  const int n_layers = candidates.n_layers;
+  const auto accepted_length = [&](int index) {
+    int length = 0;
+    if (candidates.all[index].status == kAccepted) candidates.for_hits(index, [&](int) { ++length; });
+    return length;
+  };
   const auto is_track = [&](Mask is_real, Ints indices) {
-    return is_real && gather_with(indices, [&](int index) {
-                        int length = 0;
-                        if (candidates.all[index].status == kAccepted)
-                          candidates.for_hits(index, n_layers, [&](int) { ++length; });
-                        return length;
-                      }) >= kMinTrackLength;
+    return is_real && gather_with(indices, accepted_length) >= kMinTrackLength;
   };
   int count = 0;
   for_each_item(run, [&](Mask is_real, Ints indices) { count += count_lanes(is_track(is_real, indices)); });

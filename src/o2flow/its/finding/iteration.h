@@ -68,14 +68,10 @@ O2FLOW_KERNEL(origins_at_vertices, int index, Span<const Vertex> vertices, Span<
   for (int other = frame_starts[vertex.frame]; other < frame_starts[vertex.frame + 1]; ++other) {
     in_frame += vertices[other].contributors;
   }
-  origins[index] = {vertex.x,
-                    vertex.y,
-                    vertex.z,
-                    0.5f * (vertex.cov[0] + vertex.cov[2]) + square(cuts.origin_sigma_xy),
-                    vertex.cov[5] + square(cuts.origin_sigma_z),
-                    logarithm(float(vertex.contributors) / float(in_frame)),
-                    0.f,
-                    is_used};
+  const float variance_xy = 0.5f * (vertex.cov[0] + vertex.cov[2]) + square(cuts.origin_sigma_xy);
+  const float variance_z = vertex.cov[5] + square(cuts.origin_sigma_z);
+  const float score = logarithm(float(vertex.contributors) / float(in_frame));
+  origins[index] = {vertex.x, vertex.y, vertex.z, variance_xy, variance_z, score, 0.f, is_used};
 }
 
 // One origin per frame, on a beam. `is_crowded` is empty if the table's frames are pairs.

@@ -21,7 +21,6 @@ struct Competitor {
   float chi2;
   int pixels;
 };
-using CompetitorByLane = Competitor[kMostLanes];
 
 struct OutlierFinder {
   using Points = SpacePointOf<Floats>;
@@ -151,7 +150,7 @@ struct OutlierFinder {
 O2FLOW_KERNEL_ON_LANES(drop_outliers, Run run, const FoundTracks& found, Span<const SpacePoint> points,
                        const HitTable& unused, const FitSetup& setup, const OutlierWeights& weights,
                        Span<float> all_odds, const Tally& tally) {
-  O2FLOW_LANES_LOCAL(CompetitorByLane, competitors);
+  O2FLOW_LANES_LOCAL(Competitor, competitors);
   const Model& model = setup.model;
   Run left = run;
   Ints index = run.first;

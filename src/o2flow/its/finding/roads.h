@@ -16,9 +16,10 @@ struct Candidate {
 struct Candidates {
   Span<Candidate> all;
   Span<int> hits;  // [candidate, layer]: a place in the hit table, or -1.
+  int n_layers;
 
   template <class Take>
-  O2FLOW_FN void for_hits(int index, int n_layers, Take take) const {
+  O2FLOW_FN void for_hits(int index, Take take) const {
     for (int layer = 0; layer < n_layers; ++layer) {
       const int hit = hits[i64(index) * n_layers + layer];
       if (hit >= 0) take(hit);
@@ -68,7 +69,6 @@ struct alignas(16) alignas(F) BestStepsOf {
     }
   }
 };
-using BestStepsByLane = BestStepsOf<float>[kMostLanes];
 
 struct Branch {
   Road road;
@@ -253,7 +253,7 @@ struct RoadBuilder {
 O2FLOW_KERNEL_ON_LANES(build_roads, Run run, const HitTable& table, const Model& model, const IterationCuts& cuts,
                        const OriginList& origins, Span<const int> outer_hits, Span<const CellSlots> slots,
                        const Candidates& candidates, Span<float> curvatures, const Tally& tally) {
-  O2FLOW_LANES_LOCAL(BestStepsByLane, best_steps);
+  O2FLOW_LANES_LOCAL(BestStepsOf<float>, best_steps);
   fill(run, candidates.all.data, {cuts.min_score, kRejected});
   RoadBuilder builder{table, model, cuts, origins, candidates, curvatures, best_steps};
   int roads = 0;

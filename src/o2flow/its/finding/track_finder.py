@@ -1,6 +1,6 @@
 """The tracking iterations: cells, roads and ambiguity resolution (cells.h, roads.h, ambiguities.h)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -65,7 +65,7 @@ class SearchInput(NamedTuple):
 
 
 def resolve_ambiguities(
-    backend: Backend, candidates: dict[str, Array], is_free: Array, count: int | Count, n_layers: int, sharing: Sharing
+    backend: Backend, candidates: dict[str, Any], is_free: Array, count: int | Count, sharing: Sharing
 ) -> None:
     """Accept or reject every candidate."""
     kernels = backend.kernels("its")
@@ -79,16 +79,15 @@ def resolve_ambiguities(
         }
         for _ in range(DEVICE_WIDE_ROUNDS):
             for step in (kernels.claim_hits, kernels.accept_winners, kernels.reject_losers):
-                step(count, resolver, n_layers)
+                step(count, resolver)
         undecided, left = backend.empty(candidates["all"].size, np.int32), backend.zeros(1, np.int32)
         kernels.list_undecided(count, resolver, undecided, left)
-        kernels.finish_resolution(1, resolver, n_layers, undecided, left)
+        kernels.finish_resolution(1, resolver, undecided, left)
 
 
 class TrackFinder:
     def __init__(self, backend: Backend, settings: Settings, bz: float, model: np.void) -> None:
         self._backend, self._kernels, self._model, self._settings = backend, backend.kernels("its"), model, settings
-        self._n_layers = len(settings.detector.layers)
         self._cuts = [iteration_cuts(iteration, bz) for iteration in settings.iterations]
         self._sharing = Sharing(settings.max_shared_clusters, settings.shares_first_cluster)
         diamond = {"x": settings.diamond[0], "y": settings.diamond[1], "sigma": 0, "tolerance": 0}
@@ -132,15 +131,15 @@ class TrackFinder:
                 with backend.launching(launches["LayerCells"]):
                     outer_hits, count = list_flagged(backend, has_cell, table.count)
             with recorder.stage("roads"), backend.launching(launches["FindNeighbours"]):
-                candidates = empty_candidates(backend, room, self._n_layers)
+                candidates = empty_candidates(backend, room, len(self._settings.detector.layers))
                 curvatures = has_cell.view(np.float32)  # The flags have served.
                 kernels.build_roads(count, *setting, outer_hits, cells, candidates, curvatures, tally)
             with recorder.stage("selection"):
                 with backend.launching(launches["ProcessNeighbours"]):
                     sharing = NO_SHARING if iteration.across_frames else self._sharing
-                    resolve_ambiguities(backend, candidates, table.is_free, count, self._n_layers, sharing)
+                    resolve_ambiguities(backend, candidates, table.is_free, count, sharing)
                 with backend.launching(launches["TracksSeeds"]):
-                    hits = (table.view, inputs.decoded.points, self._n_layers, number, iteration.across_frames)
+                    hits = (table.view, inputs.decoded.points, number, iteration.across_frames)
                     kernels.collect_tracks(count, candidates, curvatures, *hits, inputs.found, tally)
         with recorder.stage("index tables"):
             table.drop_used_hits()

@@ -72,20 +72,13 @@ struct OriginRay {
     const Floats rise = outer.z - origin.z, secant2 = 1.f + square(rise * inverse);
     const Floats aside = origin.x * uy - origin.y * ux;
     const Floats head_start = origin.x * ux + origin.y * uy + 0.5f * aside * aside / layer.radius;
+    const Floats near = layer.r_min - head_start, far = layer.r_max - head_start;
     const Floats stray = curvature_variance(origin, reach, layer.radius);
+    const Floats origin_variance = origin.variance_z + origin.variance_xy * square(rise * inverse);
+    const Floats scattering = layer.scattering_to_origin * square(secant2) * square_root(secant2);
     const Floats of_unit = model.inverse_momentum2<Floats>(1.f, secant2);
-    return {origin,
-            reach,
-            ux,
-            uy,
-            rise,
-            layer.r_min - head_start,
-            layer.r_max - head_start,
-            stray,
-            origin.variance_z + origin.variance_xy * square(rise * inverse),
-            layer.scattering_to_origin * square(secant2) * square_root(secant2),
-            model.has_field() ? stray * of_unit : of_unit,
-            model.has_field() ? of_unit : 0.f};
+    const Floats least = model.has_field() ? stray * of_unit : of_unit, per_k2 = model.has_field() ? of_unit : 0.f;
+    return {origin, reach, ux, uy, rise, near, far, stray, origin_variance, scattering, least, per_k2};
   }
 
   // Of the middle hit's z, without the hits' own errors, where the tracklet is `share` of the whole way.

@@ -74,16 +74,11 @@ O2FLOW_FN Line line_through(const Hit& inner, const Hit& outer, float kink2, con
   const float scattered = along * along * (kLeastKink2 + kink2), secant2 = 1.f + way.slope * way.slope;
   const Layer &first = model.layers[0], &third = model.layers[2];
   const float length = third.radius - first.radius;
-  return {
-      way.ux,
-      way.uy,
-      way.slope,
-      dy * way.ux - dx * way.uy,
-      inner.z + way.slope * along,
-      kBendInflation * scattered + extrapolated_variance(first.extra_variance_y, third.extra_variance_y, along, length),
-      scattered * secant2 + extrapolated_variance(first.extra_variance_z, third.extra_variance_z, along, length),
-      Line::kFree,
-      short(frames_back)};
+  const float measured_y = extrapolated_variance(first.extra_variance_y, third.extra_variance_y, along, length);
+  const float measured_z = extrapolated_variance(first.extra_variance_z, third.extra_variance_z, along, length);
+  const float variance_miss = kBendInflation * scattered + measured_y, variance_z = scattered * secant2 + measured_z;
+  const float miss = dy * way.ux - dx * way.uy, z = inner.z + way.slope * along;
+  return {way.ux, way.uy, way.slope, miss, z, variance_miss, variance_z, Line::kFree, short(frames_back)};
 }
 
 // How far to the left of such a line the circle through its three hits passes the beam. A vertex averages this out
@@ -130,15 +125,8 @@ struct RoadEnds {
                                                    outer.variance_y + second.extra_variance_y, arc.length, length);
     const float measured_z = extrapolated_variance(inner.variance_z + first.extra_variance_z,
                                                    outer.variance_z + second.extra_variance_z, arc.length, length);
-    return {helix.ux,
-            helix.uy,
-            helix.slope,
-            arc.miss,
-            helix.z,
-            scattered + bent + measured_y,
-            scattered * secant2 + measured_z,
-            Line::kFree,
-            0};
+    const float variance_miss = scattered + bent + measured_y, variance_z = scattered * secant2 + measured_z;
+    return {helix.ux, helix.uy, helix.slope, arc.miss, helix.z, variance_miss, variance_z, Line::kFree, 0};
   }
 };
 
@@ -152,32 +140,25 @@ struct Straightest {
     if (its_kink2 < kink2 || (its_kink2 == kink2 && wins_tie)) kink2 = its_kink2, inner = its_inner, outer = its_outer;
   }
 };
-using StraightestByLane = Straightest[kMostLanes];
 
 // Each lane has a middle hit.
-class LineFinder {
- public:
+struct LineFinder {
+  const HitTable& table;
+  const Layer &first, &third;
+  const VertexerCuts& cuts;
+  const Beam beam;
+  const Hits middles;
+  const Ints middle_frames;
+  Straightest* const best;
+  const Floats middle_radii = square_root(square(middles.x) + square(middles.y));
+  const int frames = int(table.frame_starts.size) - 1;
   int pairs = 0, cut_short = 0;
-
-  O2FLOW_FN LineFinder(const HitTable& table, const Model& model, const VertexerCuts& cuts, const Beam& beam,
-                       int frames, Ints index, Ints frame, Straightest* best)
-      : table(table),
-        first(model.layers[0]),
-        third(model.layers[2]),
-        cuts(cuts),
-        beam(beam),
-        frames(frames),
-        middles{table.hit(index), 0.f, frame},
-        best(best) {
-    middles.radius = square_root(square(middles.hit.x) + square(middles.hit.y));
-  }
 
   O2FLOW_FN void find(Mask wanted) {
     // Shares of the first layer's radius, which keep the window finite for a beam that lies close to that layer.
     constexpr float kLeastHalfChord = 0.2f, kLeastClearance = 0.05f;
     const auto confirm_all = [&](Mask is_real, const Pair& pair) { confirm(is_real, pair); };
-    const Hits& middle = middles.hit;
-    const Floats mx = middle.x - beam.x, my = middle.y - beam.y, reach = square_root(mx * mx + my * my);
+    const Floats mx = middles.x - beam.x, my = middles.y - beam.y, reach = square_root(mx * mx + my * my);
     const Floats ux = mx / reach, uy = my / reach, head_start = beam.x * ux + beam.y * uy;
     const Floats aside = magnitude(beam.x * uy - beam.y * ux);
     // From the middle of the chord that the way from the beam cuts out of a cylinder.
@@ -190,13 +171,13 @@ class LineFinder {
     const Floats furthest_back = 1.f - near / reach;
     const Window inward{beam.x + ux * centre, beam.y + uy * centre,
                         max_turn * far / half_chord(first.r_max) + 0.5f * aside * (far - near) / square(first.r_min),
-                        middle.z - furthest_back * at_least(middle.z + cuts.max_z, 0.f),
-                        middle.z + furthest_back * at_least(cuts.max_z - middle.z, 0.f)};
+                        middles.z - furthest_back * at_least(middles.z + cuts.max_z, 0.f),
+                        middles.z + furthest_back * at_least(cuts.max_z - middles.z, 0.f)};
     const Floats limit2 = square(max_turn * reach);
     Queue<Pair> queue;
     for (int shift = -cuts.delta_frames; shift <= cuts.delta_frames; ++shift) {
-      const Grids grid = grid_of(middles.frame + shift, 0);
-      const Mask exists = wanted && is_frame(middles.frame + shift);
+      const Grids grid = grid_of(middle_frames + shift, 0);
+      const Mask exists = wanted && is_frame(middle_frames + shift);
       cut_short += search(table, exists, grid, first, inward, kMostHitsInRow, [&](const Visit& at) {
         const Floats ix = at.hit.x - beam.x, iy = at.hit.y - beam.y, turn = ix * at.owners(my) - iy * at.owners(mx);
         const Mask strays = square(turn) > at.owners(limit2) * (ix * ix + iy * iy);
@@ -207,22 +188,9 @@ class LineFinder {
   }
 
  private:
-  struct Middle {
-    Hits hit;
-    Floats radius;
-    Ints frame;
-  };
   struct Pair {
     Ints owner, inner, shift;  // From the middle hit's frame to the inner one's.
   };
-
-  const HitTable& table;
-  const Layer &first, &third;
-  const VertexerCuts& cuts;
-  const Beam beam;
-  const int frames;
-  Middle middles;
-  Straightest* const best;
 
   O2FLOW_FN Mask is_frame(Ints frame) const { return frame >= 0 && frame < frames; }
   O2FLOW_FN Grids grid_of(Ints frame, int layer) const {
@@ -237,9 +205,9 @@ class LineFinder {
     is_real = earlier < cuts.max_pairs;
     pairs += count_lanes(is_real);
     const float max_bend = cuts.max_bend, max_tilt = cuts.max_tilt;
-    const Hits middle = from_lane(middles.hit, pair.owner);
-    const Floats radius = from_lane(middles.radius, pair.owner);
-    const Ints frame = from_lane(middles.frame, pair.owner);
+    const Hits middle = from_lane(middles, pair.owner);
+    const Floats radius = from_lane(middle_radii, pair.owner);
+    const Ints frame = from_lane(middle_frames, pair.owner);
     const Segment<Floats> ways = segment_between(table.hit(pair.inner), middle);
     const Floats sideways = magnitude(ways.ux * middle.y - ways.uy * middle.x) / radius;
     const Floats near = third.r_min - radius, far = (third.r_max - radius) * (1.f + kSlantTerm * square(sideways));
@@ -292,7 +260,7 @@ class LineSource {
         own.set(has_line, offer(index, road_ends.line(table.sources[index].cluster, beam, model)));
       });
       if (any_lane(is_searched != 0)) {
-        LineFinder finder(table, model, cuts, beam, int(table.frame_starts.size) - 1, indices, frames, best);
+        LineFinder finder{table, model.layers[0], model.layers[2], cuts, beam, table.hit(indices), frames, best};
         finder.find(is_searched != 0);
         each_lane(is_searched != 0, [&](Own own) {
           const auto [kink2, inner, outer, tried] = best[own.lane];
@@ -314,7 +282,7 @@ class LineSource {
 O2FLOW_KERNEL_ON_LANES(find_lines, Run run, const HitTable& table, const Model& model, const VertexerCuts& cuts,
                        Span<const Beam> beams, const RoadEnds& road_ends, Span<const int> counts, int is_second_pass,
                        Span<Line> lines, const Tally& tally) {
-  O2FLOW_LANES_LOCAL(StraightestByLane, best);
+  O2FLOW_LANES_LOCAL(Straightest, best);
   const auto wants = [&](int index, int frame) {
     if (is_second_pass && lines[index].vertex >= 0) return false;
     lines[index] = Line::none();
@@ -330,7 +298,7 @@ O2FLOW_KERNEL_ON_LANES(find_lines, Run run, const HitTable& table, const Model& 
 // Takes the frames that begin among the first so many hits.
 O2FLOW_KERNEL_ON_LANES(survey_lines, Run run, const HitTable& table, const Model& model, const VertexerCuts& cuts,
                        Span<const Beam> beams, const RoadEnds& road_ends, int hits, Span<Survey> surveys) {
-  O2FLOW_LANES_LOCAL(StraightestByLane, best);
+  O2FLOW_LANES_LOCAL(Straightest, best);
   if (table.hits_before(table.sources[run.first].frame()) >= hits) return;
   const auto wants = [&](int index, int frame) {
     if (table.hits_before(frame) >= hits) return false;

@@ -35,10 +35,10 @@ O2FLOW_KERNEL(list_cell_owners, int index, Span<const Source> sources, Span<cons
 
 // Of the roads that end on one cluster, the best is kept.
 O2FLOW_KERNEL(keep_road_ends, int index, const Candidates& candidates, Span<const float> curvatures,
-              Span<const Source> sources, int n_layers, Span<RoadEnd> road_ends) {
+              Span<const Source> sources, Span<RoadEnd> road_ends) {
   if (candidates.all[index].status != kUndecided) return;
   int first = -1, second = -1;
-  candidates.for_hits(index, n_layers, [&](int hit) {
+  candidates.for_hits(index, [&](int hit) {
     if (second < 0) (first < 0 ? first : second) = sources[hit].cluster;
   });
   atomic_max(road_ends[first].bits, RoadEnd::of(candidates.all[index].score, curvatures[index], second).bits);

@@ -1,6 +1,6 @@
 """Roads from around the beam line, which give the vertexer its lines where its own layers fail (road_ends.h)."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,9 @@ class RoadEnds(NamedTuple):
     points: Array
 
 
-def empty_candidates(backend: Backend, room: int, n_layers: int) -> dict[str, Array]:
-    return {"all": backend.empty(room, dtype_of("its::Candidate")), "hits": backend.empty(room * n_layers, np.int32)}
+def empty_candidates(backend: Backend, room: int, n_layers: int) -> dict[str, Any]:
+    records = backend.empty(room, dtype_of("its::Candidate"))
+    return {"all": records, "hits": backend.empty(room * n_layers, np.int32), "n_layers": n_layers}
 
 
 class RoadEndFinder:
@@ -45,5 +46,5 @@ class RoadEndFinder:
             kernels.find_cells(hits, *setting, cells, has_cell, tally)
             kernels.list_cell_owners(hits, table.sources, has_cell, outer_hits, roads.value, road_ends)
             kernels.build_roads(roads, *setting, outer_hits, cells, candidates, curvatures, tally)
-            kernels.keep_road_ends(roads, candidates, curvatures, table.sources, self._n_layers, road_ends)
+            kernels.keep_road_ends(roads, candidates, curvatures, table.sources, road_ends)
         return RoadEnds(last_layers, road_ends, decoded.points)
