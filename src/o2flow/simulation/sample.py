@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -16,16 +16,9 @@ from o2flow.its.files.condition_files import snapshot_formats, write_conditions
 from o2flow.its.files.point_table import POINT_FILE_NAME, write_points
 from o2flow.its.records import Conditions
 from o2flow.simulation.options import SimulationOptions
-from o2flow.simulation.timeframes import (
-    AnyTimeframe,
-    ChipSimulator,
-    CylinderSimulator,
-    PointTimeframe,
-    Timeframe,
-    make_simulator,
-)
+from o2flow.simulation.timeframes import ChipSimulator, CylinderSimulator, PointTimeframe, Timeframe, make_simulator
 from o2flow.simulation.tpc_sample import TPC_FILES, has_simulated_tpc, write_tpc_sample
-from o2flow.simulation.truth import TRUTH_FILE_NAME, TRUTH_FORMAT, Truth, join_truth, write_truth
+from o2flow.simulation.truth import TRUTH_FILE_NAME, TRUTH_FORMAT, Truth, write_truth
 
 __all__ = ["Sample", "SimulationOptions", "simulate", "write_sample"]
 
@@ -49,7 +42,7 @@ class Sample:
 def simulate(options: SimulationOptions) -> Sample:
     simulator = make_simulator(options)
     timeframes: list[Timeframe | PointTimeframe] = list(simulator.timeframes())
-    return Sample(simulator.conditions, timeframes, join_truth([timeframe.truth for timeframe in timeframes]))
+    return Sample(simulator.conditions, timeframes, simulator.truth())
 
 
 def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
@@ -114,20 +107,13 @@ def _remove_if_empty(folder: Path) -> None:
 
 
 def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator, provenance: Provenance) -> Truth:
-    parts: list[Truth] = []
-
-    def noting_truth(timeframes: Iterator[AnyTimeframe]) -> Iterator[AnyTimeframe]:
-        for timeframe in timeframes:
-            parts.append(timeframe.truth)
-            yield timeframe
-
     if isinstance(simulator, CylinderSimulator):
-        write_points(directory / POINT_FILE_NAME, (each.points for each in noting_truth(simulator.timeframes())))
+        write_points(directory / POINT_FILE_NAME, (each.points for each in simulator.timeframes()))
     else:
         write_conditions(directory / _CONDITIONS_FOLDER, simulator.conditions, provenance)
         with ClusterWriter(directory / CLUSTER_FILE_NAME, provenance=provenance) as writer:
-            for timeframe in noting_truth(simulator.timeframes()):
+            for timeframe in simulator.timeframes():
                 writer.write(timeframe.clusters, timeframe.labels)
-    truth = join_truth(parts)
+    truth = simulator.truth()
     write_truth(directory / TRUTH_FILE_NAME, truth, provenance)
     return truth

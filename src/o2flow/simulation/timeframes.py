@@ -23,7 +23,7 @@ from o2flow.simulation.options import BEAMS, BUNCH_CROSSINGS_PER_ORBIT, ORBITS_P
 from o2flow.simulation.readout import NO_PARTICLE, Readout, read_out
 from o2flow.simulation.topologies import calibrate
 from o2flow.simulation.transport import transport, transport_through_cylinders
-from o2flow.simulation.truth import Truth
+from o2flow.simulation.truth import Truth, join_truth
 
 
 @dataclass(frozen=True)
@@ -51,14 +51,20 @@ class Simulator(ABC, Generic[AnyTimeframe]):
 
     def __init__(self, options: SimulationOptions, detector: Detector) -> None:
         self._options, self._detector, self._system = options, detector, BEAMS[options.beam_type]
+        self._truths: list[Truth] = []
 
     def timeframes(self) -> Iterator[AnyTimeframe]:
         first_particle = 0
         for number in range(self._options.timeframes):
             rng = np.random.default_rng(np.random.SeedSequence(self._options.seed, spawn_key=[number]))
             timeframe = self._simulate(rng, number, first_particle)
+            self._truths.append(timeframe.truth)
             first_particle += len(timeframe.truth["particle_pt"])
             yield timeframe
+
+    def truth(self) -> Truth:
+        """Of the timeframes that it has given."""
+        return join_truth(self._truths)
 
     @abstractmethod
     def _simulate(self, rng: Generator, number: int, first_particle: int) -> AnyTimeframe: ...

@@ -39,12 +39,7 @@ _ELECTRON_MASS, _EXCITATION_ENERGY = POSITRON.mass, 120e-9
 
 
 def transport(
-    rng: Generator,
-    particles: Records,
-    beam_pipe: Material,
-    barrel: list[BarrelLayer],
-    bz: float,
-    chip_shifts: Floats | None = None,
+    rng: Generator, particles: Records, beam_pipe: Material, barrel: list[BarrelLayer], bz: float, chip_shifts: Floats
 ) -> Records:
     """HIT records, by layer. The shifts are those of ChipDefects."""
     layers = [(layer.nominal, partial(_cross_sensors, layer=layer, chip_shifts=chip_shifts)) for layer in barrel]
@@ -101,7 +96,7 @@ def _cross_cylinder(start: Helices, path: Floats, number: int, half_length: floa
 
 
 def _cross_sensors(
-    start: Helices, nominal_path: Floats, layer: BarrelLayer, chip_shifts: Floats | None
+    start: Helices, nominal_path: Floats, layer: BarrelLayer, chip_shifts: Floats
 ) -> tuple[Records, Floats]:
     """The hits, and each helix's path to its first one, or to the nominal radius."""
     near = start.advanced(nominal_path)
@@ -109,16 +104,15 @@ def _cross_sensors(
     first_step = np.full(len(nominal_path), np.nan)
     hits = []
     for shift in _NEARBY_STRIPS:
-        strip_hits, step = _cross_strips(
-            near, layer, (following + shift) % len(layer.strips), -nominal_path, chip_shifts
-        )
+        strip_index = (following + shift) % len(layer.strips)
+        strip_hits, step = _cross_strips(near, layer, strip_index, -nominal_path, chip_shifts)
         first_step[strip_hits["particle"]] = np.fmin(first_step[strip_hits["particle"]], step)
         hits.append(strip_hits)
     return np.concatenate(hits), nominal_path + np.nan_to_num(first_step)
 
 
 def _cross_strips(
-    near: Helices, layer: BarrelLayer, strip_index: NDArray[np.int64], min_step: Floats, chip_shifts: Floats | None
+    near: Helices, layer: BarrelLayer, strip_index: NDArray[np.int64], min_step: Floats, chip_shifts: Floats
 ) -> tuple[Records, Floats]:
     """Tries one strip per helix. Gives the hits, and the step to each."""
     strips = layer.strips[strip_index]
@@ -129,9 +123,8 @@ def _cross_strips(
     along -= CHIP_SPACING / 2
     in_strip = (slot >= 0) & (slot < layer.chips_per_strip)
     chip = layer.first_chip + strip_index * layer.chips_per_strip + np.where(in_strip, slot, 0).astype(np.int64)
-    if chip_shifts is not None:
-        across -= strips["facing"] * chip_shifts[chip, 0]
-        along -= strips["facing"] * chip_shifts[chip, 1]
+    across -= strips["facing"] * chip_shifts[chip, 0]
+    along -= strips["facing"] * chip_shifts[chip, 1]
     on_sensor = (np.abs(across) < SENSOR_WIDTH / 2) & (np.abs(along) < SENSOR_LENGTH / 2)
     hit = np.flatnonzero(on_sensor & in_strip & (step > min_step))
 
