@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from ctf_writer import CtfTimeframe, write_ctf
 from runs import timed_pipe
 
 from o2flow.compute.cores import all_cores
 from o2flow.ctf.codec import Codec
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
 from o2flow.ctf.tpc import TpcTimeframe, encode_tpc
 from o2flow.messages.headers import Timing

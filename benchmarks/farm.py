@@ -10,12 +10,12 @@ import tempfile
 from pathlib import Path
 
 import click
-from ctf_writer import CtfTimeframe, write_ctf
 from runs import timed_pipe
 from tables import print_table
 
 from o2flow.compute.backends import BACKEND_NAMES
 from o2flow.ctf.codec import Codec
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
 from o2flow.messages.headers import Timing
 from o2flow.ops.benchmarks.workloads import its_workload

@@ -16,10 +16,10 @@ from functools import partial
 from pathlib import Path
 
 import click
-from ctf_writer import CtfTimeframe, write_ctf
 from example_runner import run_examples
 
 from o2flow.ctf.codec import Codec
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
 from o2flow.ctf.tpc import TpcTimeframe, encode_tpc
 from o2flow.its.files.cluster_file import ClusterFile

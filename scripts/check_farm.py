@@ -15,9 +15,9 @@ from pathlib import Path
 import click
 import psutil
 from check_reference import branch_bytes
-from ctf_writer import CtfTimeframe, write_ctf
 
 from o2flow.ctf.codec import Codec
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
 from o2flow.its.files.condition_files import write_conditions
 from o2flow.messages.headers import Timing

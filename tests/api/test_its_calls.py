@@ -11,11 +11,11 @@ import awkward as ak
 import numpy as np
 import pytest
 from ctf_inputs import CODEC
-from ctf_writer import CtfTimeframe, write_ctf
 
 import o2flow
 from o2flow.api.track_arrays import as_awkward
 from o2flow.configs.loader import load_detector
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
 from o2flow.dpl import Timing
 from o2flow.its.files.cluster_file import ClusterFile

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from ctf_inputs import CODEC, tpc_timeframe
-from ctf_writer import CtfTimeframe, write_ctf
 from tpc_inputs import with_dropped_clusters
 
 import o2flow
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.tpc import encode_tpc
 from o2flow.dpl import Timing
 from o2flow.simulation.sample import SimulationOptions

@@ -4,18 +4,17 @@ import json
 import re
 import shutil
 from pipes import shell
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import uproot
 from click.testing import CliRunner
 from ctf_inputs import CODEC, dirty_memory, its_clusters, timeframe
-from ctf_writer import CtfTimeframe, entry_of, write_ctf, write_entries
 from file_server import FileServer
 
 from o2flow.ctf import branch_entries
 from o2flow.ctf.file import CtfFile
+from o2flow.ctf.file_writer import CtfTimeframe, entry_of, write_ctf, write_entries
 from o2flow.ctf.its import ITS, encode_its
 from o2flow.ctf.tpc import TPC
 from o2flow.errors import UserError
@@ -107,8 +106,7 @@ def test_damage_is_named_with_its_file_timeframe_detector_and_column(tmp_path):
 
 def test_a_detectors_entries_must_be_those_that_the_headers_announce(path):
     with CtfFile(str(path)) as file:
-        longer = SimpleNamespace(array=lambda library: np.ones(3, "u1"))  # uproot cannot write such a branch
-        file._branches["TPC_wrapper.mANSHeader.majorVersion"] = longer
+        file._numbers["TPC_wrapper.mANSHeader.majorVersion"] = np.ones(3, "u1")  # uproot cannot write such a branch
         with pytest.raises(UserError, match="TPC, branches have 3 entries, but 2 timeframes announce this detector"):
             file.describe(TPC, 1)
 

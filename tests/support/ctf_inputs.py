@@ -4,11 +4,11 @@ import functools
 from dataclasses import replace
 
 import numpy as np
-from ctf_writer import CtfTimeframe
 from tpc_inputs import rough_input
 
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.encoded import Encoded
+from o2flow.ctf.file_writer import CtfTimeframe
 from o2flow.ctf.its import ITS, ItsDecoder, encode_its, its_columns
 from o2flow.ctf.tpc import TPC, TRIGGER, TpcDecoder, TpcTimeframe, encode_tpc, tpc_columns
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters, with_ranges

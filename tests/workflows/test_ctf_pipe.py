@@ -14,11 +14,11 @@ import pytest
 import uproot
 from ccdb_server import CcdbServer
 from ctf_inputs import CODEC, timeframe, with_flipped_bit
-from ctf_writer import CtfTimeframe, entry_of, write_ctf, write_entries
 from file_server import FileServer
 from its_runs import small_sample, tracker_of
 
 from o2flow.compute.cpu import CpuBackend
+from o2flow.ctf.file_writer import CtfTimeframe, entry_of, write_ctf, write_entries
 from o2flow.ctf.its import encode_its
 from o2flow.ctf.tpc import TpcTimeframe, encode_tpc
 from o2flow.io.timeframe_file import TimeframeFile

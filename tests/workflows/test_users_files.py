@@ -10,9 +10,9 @@ from pipes import shell, shell_environment, succeed, wait_for
 import pytest
 import uproot
 from ctf_inputs import timeframe
-from ctf_writer import write_ctf
 
 import o2flow
+from o2flow.ctf.file_writer import write_ctf
 from o2flow.io.stored_provenance import read_provenance
 from o2flow.simulation.sample import SimulationOptions, write_sample
 

@@ -1,1 +1,0 @@
-../tests/support/ctf_writer.py
