@@ -1,14 +1,13 @@
 """A CTF file: the tree `ctf`, with one entry for each timeframe. A branch is read only when it is needed."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from o2flow.compute.host_memory import TakeMemory, take_arrays
 from o2flow.ctf.blocks import WORD, Metadata, Storage, naming, naming_column, parse_metadata
@@ -40,15 +39,15 @@ class CtfFile(OpenFile):
         self.name = for_log(name)
         with reading(self.name), ExitStack() as resources:
             if is_url(name) and not copy:
-                self._descriptor, directory = None, resources.enter_context(open_root_url(name))
+                descriptor, directory = None, resources.enter_context(open_root_url(name))
             else:
                 stream = resources.enter_context(open_regular_file(copy or Path(name)))
-                self._descriptor, directory = stream.fileno(), resources.enter_context(open_root(stream))
+                descriptor, directory = stream.fileno(), resources.enter_context(open_root(stream))
             self._threads = resources.enter_context(ThreadPoolExecutor(_THREADS, "reader"))
             tree = find_tree(directory, TREE)
-            self._branches = {branch.name: branch for branch in tree.itervalues()}
-            self._numbers: dict[str, NDArray[Any]] = {}
-            self._entries: dict[str, BranchEntries] = {}
+            self._branches = branches = {branch.name: branch for branch in tree.itervalues()}
+            self._all_numbers = cache(lambda name: _branch(branches, name).array(library="np"))
+            self._branch_entries = cache(lambda name: BranchEntries(_branch(branches, name), descriptor))
             self._masks = self._all_numbers(DETECTORS_BRANCH)
             for branch in (DETECTORS_BRANCH, *TIMING_BRANCHES):
                 if len(self._all_numbers(branch)) != tree.num_entries:
@@ -59,7 +58,7 @@ class CtfFile(OpenFile):
         return len(self._masks)
 
     def place_of(self, entry: int) -> str:
-        return f"timeframe {entry} (tfCounter {self._numbers['tfCounter'][entry]}) of {self.name}"
+        return f"timeframe {entry} (tfCounter {self._all_numbers('tfCounter')[entry]}) of {self.name}"
 
     def timing(self, entry: int) -> Timing:
         with reading(self.place_of(entry)):
@@ -143,25 +142,16 @@ class CtfFile(OpenFile):
         name = next((name for name in self._branches if name.startswith(prefix)), f"{prefix}]")
         return parse_metadata(self._branch_entries(name).read(own_entry).tobytes())
 
-    def _branch(self, name: str) -> Any:
-        if name not in self._branches:
-            raise FormatError(f"the tree {TREE!r} has no branch {name}")
-        return self._branches[name]
-
-    def _branch_entries(self, name: str) -> BranchEntries:
-        if name not in self._entries:
-            self._entries[name] = BranchEntries(self._branch(name), self._descriptor)
-        return self._entries[name]
-
-    def _all_numbers(self, name: str) -> NDArray[Any]:
-        if name not in self._numbers:
-            self._numbers[name] = self._branch(name).array(library="np")
-        return self._numbers[name]
-
     def _number(self, name: str, dtype: str, entry: int) -> Any:
         if entry >= len(values := self._all_numbers(name)):
             raise FormatError(f"branch {name} has {len(values)} entries, and lacks number {entry}")
         return converted(name, values[entry : entry + 1], dtype).item()
+
+
+def _branch(branches: Mapping[str, Any], name: str) -> Any:
+    if name not in branches:
+        raise FormatError(f"the tree {TREE!r} has no branch {name}")
+    return branches[name]
 
 
 def _refuse_dictionary(layout: Layout, metadata: list[Metadata], stamp: int) -> None:
