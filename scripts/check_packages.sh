@@ -45,7 +45,9 @@ END
 
 developers_tools() {
     python -m mypy
-    [ -z "$(python -m ruff check --show-files | xargs realpath | sort | uniq --repeated)" ]
+    if python -m ruff check --show-files | xargs realpath | sort | uniq --repeated | grep .; then
+        echo "ruff sees these files twice" && exit 1
+    fi
     python - << 'END'
 import re
 from pathlib import Path
