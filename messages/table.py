@@ -5,6 +5,7 @@ the dtype and the pitch say where everything is. compute/kernels/table.h is the 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple, Self
@@ -12,8 +13,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from o2flow.threads import thread_count
+
 _PITCH_STEP = 16  # rows, so that a column of floats begins on a cache line
-_ROWS_IN_CACHE = 2048
+_BYTES_IN_CACHE = 2**19
+_LEAST_BYTES_FOR_THREADS = 2**23
 _host_bytes = partial(np.empty, dtype=np.uint8)
 
 
@@ -70,8 +74,7 @@ class Table:
         if isinstance(rows, Table):
             return rows
         table = cls.empty(len(rows), rows.dtype)
-        for columns, records in table._beside(np.ascontiguousarray(rows)):
-            columns[...] = records
+        table._transpose(np.ascontiguousarray(rows), np.copyto)
         return table
 
     @classmethod
@@ -111,10 +114,12 @@ class Table:
         self._field(name)[...] = values
 
     def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        result = np.zeros(self.size, self.dtype)
-        for columns, records in self._beside(result):
-            records[...] = columns
-        return result
+        return self.to_records(np.zeros(self.size, self.dtype))
+
+    def to_records(self, room: NDArray[Any]) -> NDArray[Any]:
+        """In the first of these records. Reusing them spares touching fresh pages."""
+        self._transpose(room[: self.size], lambda columns, numbers: np.copyto(numbers, columns))
+        return room[: self.size]
 
     def moved(self, move: Callable[[Any], Any]) -> "Table":
         """The same rows in the memory that `move`, such as a back end's `lend`, gives for this one's."""
@@ -154,14 +159,28 @@ class Table:
         start += self.first * dtype.itemsize
         return self.memory[start : start + self.size * dtype.itemsize].view(dtype)
 
-    def _beside(self, records: NDArray[Any]) -> Iterator[tuple[NDArray[Any], NDArray[Any]]]:
-        """Its numbers and the same of the records, in pieces that stay in the cache while they are transposed."""
-        rows = records.view(np.uint8).reshape(self.size, self.dtype.itemsize)
-        for run, block in zip(runs_of(self.dtype), self.blocks(), strict=True):
-            numbers = rows[:, run.offset : run.offset + run.size * run.columns].view(block.dtype).T
-            step = _ROWS_IN_CACHE if run.columns > 1 else self.size + 1
-            for first in range(0, self.size, step):
-                yield block[:, first : first + step], numbers[:, first : first + step]
+    def _transpose(self, records: NDArray[Any], copy: Callable[[NDArray[Any], NDArray[Any]], None]) -> None:
+        """`copy` gets its columns and the same numbers of the records, in pieces that stay in the cache."""
+        rows, step = (
+            records.view(np.uint8).reshape(self.size, self.dtype.itemsize),
+            _BYTES_IN_CACHE // self.dtype.itemsize,
+        )
+        pairs = [
+            (block, rows[:, run.offset : run.offset + run.size * run.columns].view(block.dtype).T)
+            for run, block in zip(runs_of(self.dtype), self.blocks(), strict=True)
+        ]
+
+        def copy_pieces(firsts: range) -> None:
+            for first in firsts:
+                for columns, numbers in pairs:
+                    copy(columns[:, first : first + step], numbers[:, first : first + step])
+
+        firsts = range(0, self.size, step)
+        if self.nbytes < _LEAST_BYTES_FOR_THREADS:
+            copy_pieces(firsts)
+        else:
+            with ThreadPoolExecutor(threads := thread_count()) as pool:
+                list(pool.map(copy_pieces, (firsts[thread::threads] for thread in range(threads))))
 
 
 Rows = Table | NDArray[Any]  # for code that only takes columns by name

@@ -12,8 +12,8 @@ from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.errors import FormatError, UserError
 from o2flow.framework.device import Arrays, Context, Drop, Processor
 from o2flow.framework.log import log
-from o2flow.io.threads import thread_count
 from o2flow.messages.headers import Timing
+from o2flow.threads import thread_count
 
 
 class _EntropyDecoder(Processor):

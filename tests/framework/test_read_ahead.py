@@ -7,8 +7,8 @@ import pytest
 
 from o2flow.errors import UserError
 from o2flow.framework.runtime.replay import ReadAheadSource
-from o2flow.io.threads import thread_count
 from o2flow.messages.headers import Timing
+from o2flow.threads import thread_count
 
 
 class Entries(ReadAheadSource):

@@ -3,13 +3,16 @@
 import sys
 import textwrap
 
+import numpy as np
 import pytest
 
-from o2flow.dpl import device, output_file
+from o2flow.dpl import Timing, device, output_file
 from o2flow.errors import UserError
 from o2flow.framework.declaring.queries import parse_query
-from o2flow.framework.declaring.specs import ConditionSpec, DataSpec
-from o2flow.framework.declaring.user_specs import spec_of
+from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec
+from o2flow.framework.declaring.user_specs import DECLARATION, spec_of
+from o2flow.framework.runtime.user_devices import UserProcessor
+from o2flow.messages.table import Table
 
 
 def script(bench, code):
@@ -44,6 +47,28 @@ def test_a_function_gets_inputs_conditions_timing_and_options(bench):
 
     assert run.code == 0, run.log
     assert bench.sums() == [[10, 100], [20, 200], [30, 300]]
+
+
+def test_a_table_arrives_as_read_only_records_and_a_small_one_stays():
+    seen = []
+
+    @device("rows:TOY/ROWS")
+    def keeper(rows):
+        seen.append((rows, rows.copy()))
+
+    dtype = np.dtype([("x", "f4"), ("n", "i8")])
+    sent = [
+        np.random.default_rng(size).integers(256, size=12 * size, dtype="u1").view(dtype)
+        for size in (9000, 3, 7000, 20_000, 5)
+    ]
+    processor = UserProcessor(getattr(keeper, DECLARATION), DeviceSpec("keeper", "", (DataSpec("rows", ""),)), None)
+    for records in sent:
+        processor.process(Timing(0), {"rows": Table.of(records)})
+
+    assert [copy.tobytes() for _, copy in seen] == [records.tobytes() for records in sent]
+    assert not any(rows.flags.writeable for rows, _ in seen)
+    assert np.shares_memory(seen[0][0], seen[2][0])
+    assert seen[1][0].tobytes() == sent[1].tobytes()
 
 
 def test_a_source_a_wildcard_and_a_class_in_one_script(bench):

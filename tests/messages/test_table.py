@@ -55,6 +55,14 @@ def test_a_table_comes_back_from_its_payload(records, first):
     assert not received.memory.flags.writeable
 
 
+def test_a_large_table_is_transposed_whole_by_threads_into_reused_records():
+    records, room = random_records(ROW, 400_003), random_records(ROW, 500_000)
+    tail = room[len(records) :].tobytes()
+
+    assert Table.of(records).to_records(room).tobytes() == records.tobytes()
+    assert room[len(records) :].tobytes() == tail
+
+
 def test_columns_and_slices_are_views():
     table = Table.of(np.zeros(40, ROW))
     table[17:19]["state"]["cov"][:, 1] = 5

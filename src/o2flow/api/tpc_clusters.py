@@ -14,8 +14,8 @@ from o2flow.compute.backend import Backend
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.tpc import TPC, TpcDecoder
 from o2flow.errors import UserError
-from o2flow.io.threads import thread_count
 from o2flow.messages.arrays import on_host
+from o2flow.threads import thread_count
 from o2flow.tpc.clusters import CLUSTER, TRACK_COLUMNS, ClustersByRow, NativeClusters, Tracks
 from o2flow.tpc.codec.compressed import COUNTS, CompressedArrays, checked_array
 from o2flow.tpc.codec.conditions import NOT_RECORDED, Conditions

@@ -22,7 +22,7 @@ from o2flow.messages.table import Table, runs_of
 Values = Any
 # Runs a kernel: takes the most items there can be, and the packed arguments.
 Launcher = Callable[[int, bytes], None]
-# Sends the work asked for inside it to the stream of this number, modulo the number of streams.
+# Sends the work asked for inside it to the stream of this number, modulo the number in use.
 OnStream = Callable[[int], AbstractContextManager[None]]
 
 
@@ -146,8 +146,8 @@ class Backend(ABC):
         raise NotImplementedError(f"the {self.description} cannot record work")
 
     @contextmanager
-    def side_by_side(self) -> Iterator[OnStream]:
-        """Work on different streams may overlap. It all follows earlier work, and precedes later work.
+    def side_by_side(self, streams: int) -> Iterator[OnStream]:
+        """Work on up to so many streams may overlap. It all follows earlier work, and precedes later work.
 
         Nothing inside may wait or pop a level of the pool, since that frees memory which another stream still uses.
         """

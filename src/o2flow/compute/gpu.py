@@ -123,7 +123,7 @@ class GpuBackend(Backend):
         return self._cupy if devices and self._runtime.getDevice() in devices else np
 
     def in_place(self, values: Values) -> Array | None:
-        if self.library_for(values) is np:
+        if isinstance(values, np.ndarray) or self.library_for(values) is np:
             return super().in_place(values)
         values = self._cupy.ascontiguousarray(values)
         self._stream.wait_event(self._event_after(self._cupy.cuda.get_current_stream()))  # CuPy may still be writing.
@@ -131,20 +131,19 @@ class GpuBackend(Backend):
         return Array(values.data.ptr, values.size, values.dtype, Lease([Block(values.data.ptr, values)]))
 
     @contextmanager
-    def side_by_side(self) -> Iterator[OnStream]:
-        main, *others = self._streams
-        fork = self._event_after(main)
+    def side_by_side(self, streams: int) -> Iterator[OnStream]:
+        main, *others = in_use = self._streams[:streams]
         for stream in others:
-            stream.wait_event(fork)
+            stream.wait_event(self._event_after(main))
         try:
-            yield self._on_stream
+            yield lambda number: self._on_stream(in_use[number % len(in_use)])
         finally:
             for stream in others:
                 main.wait_event(self._event_after(stream))
 
     @contextmanager
-    def _on_stream(self, number: int) -> Iterator[None]:
-        self._stream = self._streams[number % self.streams]
+    def _on_stream(self, stream: Any) -> Iterator[None]:
+        self._stream = stream
         try:
             yield
         finally:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from o2flow.errors import FormatError
-from o2flow.io.threads import workers
+from o2flow.threads import workers
 
 Labels = NDArray[np.uint64]
 

@@ -93,8 +93,8 @@ class Results:
         backend, fetch, vertices = self._backend, self._backend.fetch, found.vertices
         # Not asked for earlier: copies that wait for kernels could hold up another timeframe's download.
         verify, track_starts = self._source.fetch_check(), fetch(found.tracks.frame_starts)
-        vertex_starts, standard_counts = fetch(vertices.frame_starts), fetch(vertices.standard_counts)
-        n_listed = fetch(vertices.contributor_count) if vertices.contributors.size else None
+        counts, frames = fetch(vertices.counts), len(piece.loaded)
+        vertex_starts, standard_counts = counts[: frames + 1], counts[frames + 1 : 2 * frames + 1]
         tallies, self._findings = fetch(found.recorders.tallies), fetch(found.findings)
         backend.wait()
         verify()
@@ -102,7 +102,7 @@ class Results:
         with timer.stage("download"):
             self._fetch_tracks(piece, found.tracks, track_starts, take_memory)
             records = fetch(vertices.records[: vertex_starts[-1]])
-            listed = None if n_listed is None else fetch(vertices.contributors[: n_listed[0]])
+            listed = fetch(vertices.contributors[: counts[-1]]) if vertices.contributors.size else None
         overall, *iterations = found.recorders.sections(tallies)
         self._fetch_health(piece, found, int(track_starts[-1]), overall)
         backend.wait()

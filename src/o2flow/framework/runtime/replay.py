@@ -10,8 +10,8 @@ from typing import TypeVar
 
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Source, Timeframes
-from o2flow.io.threads import thread_count, workers
 from o2flow.messages.headers import Timing
+from o2flow.threads import thread_count, workers
 
 _READ_AHEAD_BYTES = 512 << 20
 

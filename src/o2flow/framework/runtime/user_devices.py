@@ -10,6 +10,7 @@ import numpy as np
 from o2flow.framework.declaring.specs import DeviceSpec
 from o2flow.framework.declaring.user_specs import TIMING, Declaration, OutputFile, option_name
 from o2flow.framework.device import Arrays, Context, Processor, Source, Timeframes, by_data_type
+from o2flow.framework.runtime.sender import LARGE_PAYLOAD_BYTES
 from o2flow.messages.arrays import Array, on_host
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
@@ -33,6 +34,7 @@ class UserProcessor(Processor):
         self._spec, self._takes_timing = spec, TIMING in declaration.data_parameters
         self._process, self._finish = declaration.code, None
         self._arguments = _options(declaration, context)
+        self._rooms: dict[str, Array] = {}
         if inspect.isclass(declaration.code):
             instance: Any = declaration.code(**self._arguments)
             self._process, self._finish, self._arguments = instance.process, getattr(instance, "finish", None), {}
@@ -41,7 +43,9 @@ class UserProcessor(Processor):
         self._arguments[binding] = content
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
-        inputs = {key: _as_array(value) for key, value in inputs.items()}
+        inputs = {
+            key: self._records(key, value) if isinstance(value, Table) else value for key, value in inputs.items()
+        }
         data: dict[str, Any] = {
             spec.binding: by_data_type(inputs, spec.binding) if spec.many else inputs.get(spec.binding)
             for spec in self._spec.inputs
@@ -54,6 +58,17 @@ class UserProcessor(Processor):
         if self._finish:
             self._finish()
 
+    def _records(self, key: str, table: Table) -> Array:
+        """Users' devices get a table as its records. Like a payload's, their memory is reused if they are large."""
+        room = self._rooms.get(key)
+        if room is None or room.dtype != table.dtype or len(room) < len(table) or table.nbytes < LARGE_PAYLOAD_BYTES:
+            room = np.zeros(len(table) + len(table) // 4, table.dtype)
+        if table.nbytes >= LARGE_PAYLOAD_BYTES:
+            self._rooms[key] = room
+        records = table.to_records(room)
+        records.setflags(write=False)
+        return records
+
 
 def _options(declaration: Declaration, context: Context) -> dict[str, Any]:
     values = {}
@@ -63,13 +78,6 @@ def _options(declaration: Declaration, context: Context) -> dict[str, Any]:
             value = context.stage_output(Path(value)) if isinstance(parameter.default, OutputFile) else Path(value)
         values[name] = value
     return values
-
-
-def _as_array(value: Array | Table) -> Array:
-    """Users' devices get a table as its records, read-only like every input."""
-    array = np.asarray(value)
-    array.setflags(write=False)
-    return array
 
 
 def _outputs(spec: DeviceSpec, result: Any) -> Arrays:

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
-from o2flow.io.threads import thread_count, workers
+from o2flow.threads import thread_count, workers
 
 Columns = Mapping[str, NDArray[Any]]
 

@@ -15,7 +15,7 @@ import numpy as np
 import uproot
 
 from o2flow.io.root.baskets import Basket, Columns
-from o2flow.io.threads import workers
+from o2flow.threads import workers
 
 # Bytes in the file, version, bytes of content, date, bytes of the key, cycle, its own place, its directory's.
 _KEY = struct.Struct(">ihiIhhqq")

@@ -53,14 +53,15 @@ class Decoder:
         clusters = backend.empty_table(room := max(count, room), compact.dtype)
         decoded = SpacePoints(backend.empty(room, SPACE_POINT), backend.upload(frame_starts), backend.empty(room, "u1"))
         findings = backend.zeros(_CHECK.itemsize // 4 + 1, np.int32)
-        shares = max(min(backend.streams - 1, count // LEAST_SHARE), 1)
+        streams = min(backend.streams, 1 + count // LEAST_SHARE)
+        shares = max(streams - 1, 1)
         found, needed = findings[:-1].view(_CHECK), findings[-1:]
         bounds = [count * share // shares for share in range(shares + 1)]
         columns = [(clusters[name], compact[name]) for name in compact.dtype.names or ()]
         with backend.pool.level():
             needs_pattern = backend.empty(count + 1, np.int32)
             outputs = (decoded.points, needs_pattern, found)
-            with backend.side_by_side() as on_stream:
+            with backend.side_by_side(streams) as on_stream:
                 stream, starts = self._locate_patterns(patterns, count, found)
                 for number, (first, end) in enumerate(itertools.pairwise(bounds), 1):
                     with on_stream(number):

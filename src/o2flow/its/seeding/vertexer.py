@@ -40,6 +40,7 @@ class Vertices:
     is_crowded: Array  # Per frame: whether it has too many collisions for each to seed its own tracks.
     contributors: Array  # CONTRIBUTOR, in no fixed order; empty unless asked for.
     contributor_count: Array
+    counts: Array  # The one array in which frame_starts, standard_counts, is_crowded and contributor_count lie in turn.
 
 
 def line_cuts(settings: Settings, model: np.void, **changes: float) -> np.void:
@@ -119,6 +120,7 @@ class Vertexer:
             is_crowded=counts[2 * frames + 1 : -1],
             contributors=backend.empty(decoded.points.size * lists_contributors, CONTRIBUTOR),
             contributor_count=counts[-1:],
+            counts=counts,
         )
 
     def run(self, table: HitTable, road_ends: RoadEnds, vertices: Vertices, recorder: Recorder) -> None:

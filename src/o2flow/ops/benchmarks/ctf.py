@@ -17,10 +17,10 @@ from o2flow.ctf.encoded import Encoded
 from o2flow.ctf.its import ItsDecoder, encode_its
 from o2flow.ctf.tpc import TpcDecoder, TpcTimeframe, encode_tpc
 from o2flow.errors import UserError
-from o2flow.io.threads import thread_count
 from o2flow.its.records import Clusters
 from o2flow.ops.benchmarks.timing import Figures, peak_host_mb
 from o2flow.ops.benchmarks.workloads import its_workload, tpc_workload
+from o2flow.threads import thread_count
 from o2flow.tpc.codec.compressed import CompressedClusters
 
 _LEAST_PASSES = 3
