@@ -204,7 +204,7 @@ class GpuBackend(Backend):
         if map_of(values) is None and values.nbytes <= _MOST_STAGED_BYTES:
             # A copy from pageable memory may hold the host until the stream has done its earlier work.
             pageable, values = values, self.host_bytes(values.nbytes)
-            ctypes.memmove(values.ctypes.data, pageable.ctypes.data, values.nbytes)
+            values[:] = pageable.reshape(-1).view(np.uint8)
         self._lock(values)
         self._copy(array.address, values.ctypes.data, array.nbytes, self._runtime.memcpyHostToDevice)
 

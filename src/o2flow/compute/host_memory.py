@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike, NDArray
 from o2flow.compute.memory import HEADROOM
 
 _CACHE_LINE_BYTES = 64
+_VIEWS = (np.ndarray, memoryview)
 
 TakeMemory = Callable[[int], NDArray[np.uint8]]
 
@@ -36,8 +37,8 @@ def in_a_map(values: NDArray[Any]) -> NDArray[Any]:
 def map_of(values: NDArray[Any]) -> mmap.mmap | None:
     """The memory map that the values lie in."""
     owner: object = values
-    while isinstance(owner, np.ndarray | memoryview):
-        owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+    while isinstance(owner, _VIEWS):
+        owner = owner.obj if isinstance(owner, memoryview) else owner.base
     return owner if isinstance(owner, mmap.mmap) else None
 
 

@@ -9,15 +9,15 @@ SCAN_TILE = 2048
 MOST_TILES = 2048  # Each adds up all before it.
 
 
-def exclusive_scan(backend: Backend, values: Array, length: int | Count) -> Array:
+def exclusive_scan(backend: Backend, values: Array, length: int | Count, total: Array | None = None) -> Array:
     """Replace each of the first `length` values by the sum of those before it, and the next one by their total.
 
-    Returns the total too, as an array of one element.
+    Returns the total too, as an array of one element, which the caller may give.
     """
     if values.size <= most_items(length):
         raise ValueError("a scan needs one element more than it reads, for the total")
     kernels = backend.kernels("compute")
-    total = backend.empty(1, np.int32)
+    total = total or backend.empty(1, np.int32)
     with backend.pool.level():
         tile = SCAN_TILE * (1 + most_items(length) // (SCAN_TILE * MOST_TILES))
         sums = backend.empty(most_items(length) // tile + 1, np.int32)
@@ -26,10 +26,12 @@ def exclusive_scan(backend: Backend, values: Array, length: int | Count) -> Arra
     return total
 
 
-def list_flagged(backend: Backend, flags: Array, length: int | Count) -> tuple[Array, Count]:
+def list_flagged(
+    backend: Backend, flags: Array, length: int | Count, total: Array | None = None
+) -> tuple[Array, Count]:
     """The indices whose flag is 1, in rising order, and their number. The flags are scanned in place."""
     indices = backend.empty(most_items(length), np.int32)
-    count = Count(exclusive_scan(backend, flags, length), indices.size)
+    count = Count(exclusive_scan(backend, flags, length, total), indices.size)
     backend.kernels("compute").list_flagged(length, flags, indices)
     return indices, count
 

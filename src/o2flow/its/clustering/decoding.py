@@ -69,8 +69,7 @@ class Decoder:
                             backend.upload_into(target[first:end], source[first:end])
                         detector = (self._sensors, self.model)
                         kernels.decode_clusters(end - first, first, clusters, decoded.frame_starts, *detector, *outputs)
-            with_pattern, total = list_flagged(backend, needs_pattern, count)
-            kernels.copy_counts(1, total.value, needed)
+            with_pattern, _ = list_flagged(backend, needs_pattern, count, needed)
             located = {"stream": stream, "starts": starts, "clusters": with_pattern, "needed": needed}
             kernels.apply_patterns(Count(needed, starts.size), located, clusters, self._sensors, decoded.points, found)
         return Decoded(decoded, clusters, findings)
