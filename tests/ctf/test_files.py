@@ -106,7 +106,8 @@ def test_damage_is_named_with_its_file_timeframe_detector_and_column(tmp_path):
 
 def test_a_detectors_entries_must_be_those_that_the_headers_announce(path):
     with CtfFile(str(path)) as file:
-        file._numbers["TPC_wrapper.mANSHeader.majorVersion"] = np.ones(3, "u1")  # uproot cannot write such a branch
+        longer = SimpleNamespace(array=lambda library: np.ones(3, "u1"))  # uproot cannot write such a branch
+        file._branches["TPC_wrapper.mANSHeader.majorVersion"] = longer
         with pytest.raises(UserError, match="TPC, branches have 3 entries, but 2 timeframes announce this detector"):
             file.describe(TPC, 1)
 
