@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 from pipes import shell
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
