@@ -46,7 +46,7 @@ def cluster_fields(words: Records) -> tuple[Records, Records, Records]:
 
 def with_ranges(frames: Records, counts: NDArray[Any]) -> Records:
     """A copy of the frames, for a list that has so many items in each."""
-    frames = frames.copy()
+    frames = np.ascontiguousarray(frames).view(np.uint8).copy().view(FRAME)  # NumPy copies records field by field.
     frames["first"], frames["count"] = np.cumsum(counts) - counts, counts
     return frames
 

@@ -32,7 +32,10 @@ class Section:
     milliseconds: defaultdict[str, float]
 
     def plus(self, other: "Section") -> "Section":
-        return Section(self.counts + other.counts, summed([*self.milliseconds.items(), *other.milliseconds.items()]))
+        return Section(self.counts + other.counts, other.milliseconds).with_times(self.milliseconds)
+
+    def with_times(self, earlier: dict[str, float]) -> "Section":
+        return Section(self.counts, summed([*earlier.items(), *self.milliseconds.items()]))
 
 
 @dataclass(frozen=True)

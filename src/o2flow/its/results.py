@@ -1,6 +1,5 @@
 """Downloads the slices' tracks, vertices and counts, and joins them on the host."""
 
-from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
@@ -105,10 +104,11 @@ class Results:
             listed = fetch(vertices.contributors[: counts[-1]]) if vertices.contributors.size else None
         overall, *iterations = found.recorders.sections(tallies)
         self._fetch_health(piece, found, int(track_starts[-1]), overall)
-        backend.wait()
-        self._add_vertices(piece, records, listed, first_upc=vertex_starts[:-1] + standard_counts)
         self._flags[piece.own.start : piece.own.stop] = _own(piece, found.frame_flags)
-        sections = [Section(Counter(), timer.milliseconds()).plus(overall), *iterations]
+        first_upc = vertex_starts[:-1] + standard_counts
+        backend.wait()
+        self._add_vertices(piece, records, listed, first_upc)
+        sections = [overall.with_times(timer.milliseconds()), *iterations]
         self._sections = list(map(Section.plus, sections, self._sections)) or sections
 
     def _fetch_tracks(self, piece: Slice, tracks: FittedTracks, starts: Records, take_memory: TakeMemory) -> None:
@@ -136,7 +136,7 @@ class Results:
             listed["cluster"] += self._source.starts[piece.loaded.start]
             self._contributors.append(listed)
         frame += piece.loaded.start
-        self._vertices.append(records.compress(kept))
+        self._vertices.append(records if kept.all() else records.compress(kept))
         self._vertex_count += len(self._vertices[-1])
 
     def finish(self, model: np.void, seconds: float) -> tuple[Reconstruction, Report]:
