@@ -5,7 +5,6 @@ the dtype and the pitch say where everything is. compute/kernels/table.h is the 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any, NamedTuple, Self
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from o2flow.threads import thread_count
+from o2flow.threads import thread_count, workers
 
 _PITCH_STEP = 16  # rows, so that a column of floats begins on a cache line
 _BYTES_IN_CACHE = 2**19
@@ -160,11 +159,12 @@ class Table:
         return self.memory[start : start + self.size * dtype.itemsize].view(dtype)
 
     def _transpose(self, records: NDArray[Any], copy: Callable[[NDArray[Any], NDArray[Any]], None]) -> None:
-        """`copy` gets its columns and the same numbers of the records, in pieces that stay in the cache."""
-        rows, step = (
-            records.view(np.uint8).reshape(self.size, self.dtype.itemsize),
-            _BYTES_IN_CACHE // self.dtype.itemsize,
-        )
+        """`copy` gets its columns and the same numbers of the records, in pieces that stay in the cache.
+
+        It waits for the process's workers, so none of their tasks may call it.
+        """
+        rows = records.view(np.uint8).reshape(self.size, self.dtype.itemsize)
+        step = _BYTES_IN_CACHE // self.dtype.itemsize
         pairs = [
             (block, rows[:, run.offset : run.offset + run.size * run.columns].view(block.dtype).T)
             for run, block in zip(runs_of(self.dtype), self.blocks(), strict=True)
@@ -179,8 +179,8 @@ class Table:
         if self.nbytes < _LEAST_BYTES_FOR_THREADS:
             copy_pieces(firsts)
         else:
-            with ThreadPoolExecutor(threads := thread_count()) as pool:
-                list(pool.map(copy_pieces, (firsts[thread::threads] for thread in range(threads))))
+            threads = thread_count()
+            list(workers().map(copy_pieces, (firsts[thread::threads] for thread in range(threads))))
 
 
 Rows = Table | NDArray[Any]  # for code that only takes columns by name
