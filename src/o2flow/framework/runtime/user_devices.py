@@ -60,12 +60,13 @@ class UserProcessor(Processor):
 
     def _records(self, key: str, table: Table) -> Array:
         """Users' devices get a table as its records. Like a payload's, their memory is reused if they are large."""
-        room = self._rooms.get(key)
-        if room is None or room.dtype != table.dtype or len(room) < len(table) or table.nbytes < LARGE_PAYLOAD_BYTES:
-            room = np.zeros(len(table) + len(table) // 4, table.dtype)
-        if table.nbytes >= LARGE_PAYLOAD_BYTES:
-            self._rooms[key] = room
-        records = table.to_records(room)
+        if table.nbytes < LARGE_PAYLOAD_BYTES:
+            records = np.asarray(table)
+        else:
+            room = self._rooms.get(key)
+            if room is None or room.dtype != table.dtype or len(room) < len(table):
+                room = self._rooms[key] = np.zeros(len(table) + len(table) // 4, table.dtype)
+            records = table.to_records(room)
         records.setflags(write=False)
         return records
 
