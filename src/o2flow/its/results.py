@@ -16,7 +16,7 @@ from o2flow.its.records import CONTRIBUTOR, TRACK, FrameFlag, Reconstruction, Re
 from o2flow.its.report import Recorders, Report, Section
 from o2flow.its.seeding.dead_parts import find_dead_parts
 from o2flow.its.seeding.frame_mask import is_written
-from o2flow.its.seeding.vertexer import Vertices
+from o2flow.its.seeding.vertexer import Vertices, split_counts
 from o2flow.its.settings import Settings
 from o2flow.its.track_yield import Yield
 from o2flow.messages.table import Table, pitch_for
@@ -92,8 +92,7 @@ class Results:
         backend, fetch, vertices = self._backend, self._backend.fetch, found.vertices
         # Not asked for earlier: copies that wait for kernels could hold up another timeframe's download.
         verify, track_starts = self._source.fetch_check(), fetch(found.tracks.frame_starts)
-        counts, frames = fetch(vertices.counts), len(piece.loaded)
-        vertex_starts, standard_counts = counts[: frames + 1], counts[frames + 1 : 2 * frames + 1]
+        vertex_starts, standard_counts, _, contributor_count = split_counts(fetch(vertices.counts))
         tallies, self._findings = fetch(found.recorders.tallies), fetch(found.findings)
         backend.wait()
         verify()
@@ -101,7 +100,7 @@ class Results:
         with timer.stage("download"):
             self._fetch_tracks(piece, found.tracks, track_starts, take_memory)
             records = fetch(vertices.records[: vertex_starts[-1]])
-            listed = fetch(vertices.contributors[: counts[-1]]) if vertices.contributors.size else None
+            listed = fetch(vertices.contributors[: contributor_count[0]]) if vertices.contributors.size else None
         overall, *iterations = found.recorders.sections(tallies)
         self._fetch_health(piece, found, int(track_starts[-1]), overall)
         self._flags[piece.own.start : piece.own.stop] = _own(piece, found.frame_flags)

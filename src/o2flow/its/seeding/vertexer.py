@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import asdict, dataclass
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import exclusive_scan
 from o2flow.its.clustering.decoding import SpacePoints
 from o2flow.its.hit_table import HitTable
-from o2flow.its.records import CONTRIBUTOR, VERTEX
+from o2flow.its.records import CONTRIBUTOR, VERTEX, Records
 from o2flow.its.report import Recorder
 from o2flow.its.seeding.road_ends import RoadEnds
 from o2flow.its.settings import Settings
@@ -40,7 +41,16 @@ class Vertices:
     is_crowded: Array  # Per frame: whether it has too many collisions for each to seed its own tracks.
     contributors: Array  # CONTRIBUTOR, in no fixed order; empty unless asked for.
     contributor_count: Array
-    counts: Array  # The one array in which frame_starts, standard_counts, is_crowded and contributor_count lie in turn.
+    counts: Array  # What split_counts divides, so that one copy downloads it all.
+
+
+_Counts = TypeVar("_Counts", Array, Records)
+
+
+def split_counts(counts: _Counts) -> tuple[_Counts, _Counts, _Counts, _Counts]:
+    """Views of frame_starts, standard_counts, is_crowded and contributor_count, on the device or on the host."""
+    frames = (counts.size - 2) // 3
+    return counts[: frames + 1], counts[frames + 1 : 2 * frames + 1], counts[2 * frames + 1 : -1], counts[-1:]
 
 
 def line_cuts(settings: Settings, model: np.void, **changes: float) -> np.void:
@@ -111,15 +121,15 @@ class Vertexer:
         """With no vertex in it."""
         backend, frames = self._backend, decoded.frames
         records, counts = backend.empty(decoded.points.size // 2, VERTEX), backend.zeros(3 * frames + 2, np.int32)
-        starts = counts[: frames + 1]
+        starts, standard_counts, is_crowded, contributor_count = split_counts(counts)
         return Vertices(
             records=records,
             count=Count(starts[-1:], records.size),
             frame_starts=starts,
-            standard_counts=counts[frames + 1 : 2 * frames + 1],
-            is_crowded=counts[2 * frames + 1 : -1],
+            standard_counts=standard_counts,
+            is_crowded=is_crowded,
             contributors=backend.empty(decoded.points.size * lists_contributors, CONTRIBUTOR),
-            contributor_count=counts[-1:],
+            contributor_count=contributor_count,
             counts=counts,
         )
 
