@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from o2flow.compute.headers import dtype_of
 from o2flow.its.records import Records
 from o2flow.messages.table import Table
@@ -16,3 +19,12 @@ class Digits:
 
     digits: Table  # DIGIT
     frames: Records  # FRAME
+    layer_starts: NDArray[np.int32] | None = None  # If staggered: each layer's first frame, and the end.
+
+
+@dataclass(frozen=True)
+class DictionaryShapes:
+    """The pixels that the cluster dictionary's entries stand for."""
+
+    patterns: NDArray[np.uint8]  # One for each entry, as in the pattern stream.
+    groups: NDArray[np.int32]  # By entry: 32 * ((rows - 1) // 4) + (columns - 1) // 4 for a group, and else -1.
