@@ -24,12 +24,14 @@ KEY_PREFIXES = ("ITS", "fastMultConfig")
 _OVERRIDE_KEY = "ITSCATrackerParam.overrideBeamEstimation"
 
 # The bindings are the fields of Clusters, Reconstruction and Annotations.
+FRAME_LAYERS = DataSpec("layer_starts", "ITS/ROFLAYERS/0", optional=True)
 CLUSTERS = (
     DataSpec("compact", "ITS/COMPCLUSTERS/0"),
     DataSpec("patterns", "ITS/PATTERNS/0"),
     DataSpec("frames", "ITS/CLUSTERSROF/0"),
     DataSpec("labels", "ITS/CLUSTERSMCTR/0", optional=True),
     DataSpec("first_label", "ITS/CLUSTERSMCTR/1", optional=True),
+    FRAME_LAYERS,
 )
 _RECONSTRUCTION = (
     DataSpec("tracks", "ITS/TRACKS/0"),

@@ -58,6 +58,8 @@ class FrameFlag(IntFlag):
     MASKED_BY_VERTICES = 2
     UPC = 4  # It has a vertex of the second pass.
     DROPPED = 8  # With its whole timeframe.
+    REPEATED = 16  # Skipped, since another frame has the same time.
+    IMPOSSIBLE_TIME = 32  # Skipped, since it lies outside its timeframe or out of order.
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,12 @@ class Clusters:
     compact: Table  # COMPACT_CLUSTER
     patterns: NDArray[np.uint8]
     frames: Records  # FRAME
+    # If each layer has frames of its own, the layers follow each other. This is each one's first frame, and the end.
+    layer_starts: NDArray[np.int32] | None = None
+
+    def __post_init__(self) -> None:
+        if self.layer_starts is None:  # The class's default answers then, and vars() gives just the messages.
+            object.__delattr__(self, "layer_starts")
 
 
 @dataclass(frozen=True)

@@ -20,11 +20,13 @@ from o2flow.its.finding.iterations import (
 )
 
 VERTEXER, MASK = "ITSVertexerParam.", "fastMultConfig."
+READOUT, CLUSTERER = "ITSAlpideParam.", "ITSClustererParam."
 STREAMS_KEY, YIELD_KEY = GPU + "nStreams", TRACKER + "minTracksPerParticle"
 O2_MODE_NUMBERS = ("sync", "async", "cosmics")
 # Clusters per particle of the central unit of rapidity, on the layers of ITS2.
 _ACCEPTANCES = (2.95, 2.46, 2.19, 2.26, 2.06, 3.1, 3.1)
 _NO_LIMIT = 2**31 - 1
+_LONGEST_FRAME = 3564  # An orbit, in bunch crossings.
 
 
 @dataclass(frozen=True)
@@ -76,6 +78,7 @@ class Settings:
     outlier_weights: Mapping[str, float]
     fit: FitSettings
     mask: MaskSettings
+    readout_keys: Mapping[str, int]
     extra_variances_y: tuple[float, ...]
     extra_variances_z: tuple[float, ...]
     diamond: tuple[float, ...]
@@ -124,7 +127,9 @@ def make_settings(
 ) -> Settings:
     """Without a mode, ITSCATrackerParam.trackingMode chooses; without that too, it is sync."""
     detector = detector or load_detector()
-    keys, n_layers = Keys(key_values), len(detector.layers)
+    of_clusterer = tuple(key for key in key_values if key.startswith(CLUSTERER))
+    keys = Keys({key: text for key, text in key_values.items() if key not in of_clusterer})
+    n_layers = len(detector.layers)
     mode_number = keys.integer(TRACKER + "trackingMode", -1, -1, len(O2_MODE_NUMBERS) - 1)
     mode = mode or O2_MODE_NUMBERS[max(mode_number, 0)]
     launch = launch_shape(keys)
@@ -147,6 +152,7 @@ def make_settings(
         outlier_weights={name: one for table in load_config("its_outliers").values() for name, one in table.items()},
         fit=_fit(keys, detector),
         mask=_mask(keys, detector),
+        readout_keys=readout_keys(keys, n_layers),
         extra_variances_y=per_layer("sysErrY2"),
         extra_variances_z=per_layer("sysErrZ2"),
         diamond=tuple(keys.number(f"{TRACKER}diamondPos[{axis}]", 0, -100, 100) for axis in range(3)),
@@ -165,8 +171,15 @@ def make_settings(
         prints_memory=either("printMemory"),
         saves_times=either("saveTimeBenchmarks"),
         given_keys=tuple(key_values),
-        ignored_keys=keys.check_unread("its_keys"),  # Last, when every supported key has been asked for.
+        ignored_keys=(*keys.check_unread("its_keys"), *of_clusterer),  # Last, when every key has been asked for.
     )
+
+
+def readout_keys(keys: Keys, n_layers: int = 7) -> dict[str, int]:
+    """The frame lengths that keys set, for frames.Readout."""
+    names = {"roFrameLengthInBC": 1} | {f"roFrameLayerLengthInBC[{layer}]": 0 for layer in range(n_layers)}
+    values = {name: keys.integer(READOUT + name, low, low, _LONGEST_FRAME) for name, low in names.items()}
+    return {name: value for name, value in values.items() if READOUT + name in keys}
 
 
 def without_cuts(settings: Settings) -> Settings:
