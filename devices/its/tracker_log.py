@@ -24,11 +24,6 @@ def log_start(settings: Settings, backend: Backend, host: str | None) -> None:
     log.info("Its iterations: %s", ", ".join(f"{n} {one.name}" for n, one in enumerate(settings.iterations)))
     for key, reason in idle_keys(settings).items():
         log.warning("%s has no effect: %s", key, reason)
-    if settings.per_vertex or settings.frames_per_slice:
-        log.info(
-            "perPrimaryVertexProcessing and nROFsPerIterations cost time, most of all on a GPU, "
-            "and o2flow needs neither: maxMemory alone bounds its memory"
-        )
     if backend.kind == "CPU":
         if any(key.startswith(GPU) for key in settings.given_keys):
             log.info("The keys of ITSGpuTrackingParam have no effect on a CPU")

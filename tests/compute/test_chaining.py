@@ -14,7 +14,7 @@ from o2flow.tpc.clusters import ClustersByRow
 from o2flow.tpc.codec.decoder import Decoder, DecodingJob
 from o2flow.tpc.codec.encoder import Encoder
 
-SLICED = {TRACKER + "nROFsPerIterations": 5}
+SLICED = {TRACKER + "maxFramesPerSlice": 5}
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ from o2flow.framework.log import log
 from o2flow.its.finding.iterations import O2_ITERATIONS, STAGES
 from o2flow.its.tracker import open_tracker_backend
 
-FRAMES = TRACKER + "nROFsPerIterations"
+FRAMES = TRACKER + "maxFramesPerSlice"
 KERNEL_OF_STAGE = dict(
     zip(STAGES, ("find_cells", "list_flagged", "build_roads", "claim_hits", "collect_tracks"), strict=True)
 )

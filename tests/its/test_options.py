@@ -62,7 +62,7 @@ def test_particles_that_lose_a_layer_to_dead_chips_are_found(mode):
         ({"maxChi2ClusterAttachment": 4}, "point chi2"),
         ({"maxChi2NDF": 1.5}, "track chi2"),
         ({"minPtIterLgt[0]": 0.4}, "too soft"),
-        ({"maxChi2NDF": 1.5, "nROFsPerIterations": 7, "deltaRof": 1}, "track chi2"),
+        ({"maxChi2NDF": 1.5, "maxFramesPerSlice": 7, "deltaRof": 1}, "track chi2"),
     ],
 )
 def test_failed_fits_are_counted_by_reason(backend, keys, reason):
@@ -200,13 +200,6 @@ def test_a_narrow_diamond_takes_only_the_collision_at_its_place():
         assert events_of_tracks((*elsewhere, truth["event_z"][event]))[event] < 0.5 * found[event]
 
 
-def test_per_vertex_processing_searches_less_for_the_same_particles():
-    result, report = run(simulated(**PP), {TRACKER + "perPrimaryVertexProcessing": "true"})
-    assert report.iterations[0].counts["tracklets"] < 0.97 * plain()[1].iterations[0].counts["tracklets"]
-    assert score(result).efficiency > score(plain()[0]).efficiency - 0.01
-    assert not shares_clusters(result.track_clusters).any()
-
-
 @pytest.mark.parametrize("mode", ["sync", "async"])
 def test_only_the_upc_iteration_takes_upc_vertices(mode):
     keys = ONLY_UPC | {"mode": mode}
@@ -311,5 +304,5 @@ class TestPerClusterLimit:
 
     def test_the_overlap_of_slices_does_not_count_against_it(self, what):
         uncut = run(simulated(**PP), BOTH_DELTAS)
-        keys = BOTH_DELTAS | self.keys(what, 1.2, uncut[1]) | {TRACKER + "nROFsPerIterations": 6}
+        keys = BOTH_DELTAS | self.keys(what, 1.2, uncut[1]) | {TRACKER + "maxFramesPerSlice": 6}
         assert not differences(run(simulated(**PP), keys), uncut)

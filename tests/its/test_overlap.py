@@ -14,7 +14,7 @@ from o2flow.its.records import Clusters
 from o2flow.its.tracker import overlapping_trackers
 from o2flow.messages.table import Table
 
-SLICED = {TRACKER + "nROFsPerIterations": 3}
+SLICED = {TRACKER + "maxFramesPerSlice": 3}
 
 
 def sample():
@@ -30,7 +30,7 @@ def finishes(backend, keys, timeframes):
 
 
 @pytest.mark.parametrize(
-    "keys", [SLICED, *(OPTION_SETS[name] for name in ("plain", "upc", "cluster mask", "vertex mask", "per vertex"))]
+    "keys", [SLICED, *(OPTION_SETS[name] for name in ("plain", "upc", "cluster mask", "vertex mask"))]
 )
 def test_overlap_changes_no_bit(overlapping_backend, keys):
     timeframes, room = [one.clusters for one in sample().timeframes], HostBuffer()
@@ -64,7 +64,7 @@ def test_the_start_never_waits_and_the_finish_twice():
     assert (backend.waits, backend.queue) == (2, [])
 
 
-@pytest.mark.parametrize("keys", [{}, {TRACKER + "nROFsPerIterations": 7}])
+@pytest.mark.parametrize("keys", [{}, {TRACKER + "maxFramesPerSlice": 7}])
 def test_the_tracks_lie_in_the_one_memory_that_is_taken(backend, keys):
     taken = []
     finish = tracker_of(sample(), keys, backend).start(sample().timeframes[0].clusters)

@@ -90,9 +90,14 @@ def test_o2s_production_keys_are_accepted():
     keys = {TRACKER + "nROFsPerIterations": "12", TRACKER + "perPrimaryVertexProcessing": "true"}
     harmless = {TRACKER + "deltaRof": "0", TRACKER + "useDiamond": "False", TRACKER + "diamondPos[2]": "0."}
     settings = make_settings("async", "PbPb", keys | harmless | {TRACKER + "maxMemory": "12e9", VERTEXER + "zCut": "1"})
-    assert settings.ignored_keys == (VERTEXER + "zCut",)
-    assert (settings.frames_per_slice, settings.per_vertex) == (12, True)
-    assert settings.memory_limit == 12_000_000_000
+    assert set(settings.ignored_keys) == {*keys, VERTEXER + "zCut"}
+    assert (settings.frames_per_slice, settings.memory_limit) == (None, 12_000_000_000)
+
+
+def test_a_time_error_lets_tracks_cross_frames_unless_that_is_ruled_out():
+    keys = {TRACKER + "addTimeError[2]": "30"}
+    cases = [("async", keys), ("async", keys | {TRACKER + "deltaRof": "0"}), ("cosmics", keys)]
+    assert [make_settings(mode, "pp", given).tracks_across_frames for mode, given in cases] == [True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -173,7 +178,6 @@ def test_the_tracker_and_the_vertexer_share_these_keys(name, values, field, expe
     ("key", "idle_with", "effective_with"),
     [
         (TRACKER + "diamondPos[1]", {}, {TRACKER + "useDiamond": 1}),
-        (TRACKER + "perPrimaryVertexProcessing", {TRACKER + "useDiamond": 1}, {}),
         (TRACKER + "pvRes", {"mode": "cosmics"}, {}),
         (TRACKER + "overrideBeamEstimation", {"mode": "cosmics"}, {}),
         (TRACKER + "fataliseUponFailure", {}, {TRACKER + "cellsPerClusterLimit": 2}),

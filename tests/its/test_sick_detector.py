@@ -134,7 +134,7 @@ def test_hot_pixels_are_named_and_change_no_bit(backend, chips, count, chance):
     assert warning.startswith(f"{np.count_nonzero(earlier < 0)} clusters of {len(hot)} hot pixel(s) are left out: ")
 
 
-@pytest.mark.parametrize("keys", [{}, {TRACKER + "nROFsPerIterations": 4}])
+@pytest.mark.parametrize("keys", [{}, {TRACKER + "maxFramesPerSlice": 4}])
 def test_noise_at_the_start_takes_no_frames_from_the_survey(backend, keys):
     sample, rng = simulated(events=40, seed=63, beam_x=0.8), np.random.default_rng(4)
     own = sample.timeframes[0].clusters
@@ -185,7 +185,7 @@ def very_sick():
 @pytest.mark.parametrize(
     "keys", [{}, {TRACKER + "deltaRof": 1, "ITSVertexerParam.deltaRof": 1, "ITSVertexerParam.nIterations": 2}]
 )
-@pytest.mark.parametrize("cut", [{}, {"nROFsPerIterations": 1}, {"nROFsPerIterations": 10}, {"maxMemory": 3_500_000}])
+@pytest.mark.parametrize("cut", [{}, {"maxFramesPerSlice": 1}, {"nROFsPerIterations": 10}, {"maxMemory": 3_500_000}])
 def test_a_sick_timeframe_has_the_same_bits_on_any_back_end_and_in_any_slices(overlapping_backend, keys, cut):
     sample, timeframe = very_sick()
     expected = run(sample, keys, timeframe)

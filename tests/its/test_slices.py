@@ -33,7 +33,7 @@ from o2flow.its.records import FRAME, NO_TOPOLOGY, Clusters, Points, with_ranges
 from o2flow.its.tracker import Tracker
 from o2flow.messages.table import Table
 
-FRAMES, MEMORY = TRACKER + "nROFsPerIterations", TRACKER + "maxMemory"
+FRAMES, MEMORY = TRACKER + "maxFramesPerSlice", TRACKER + "maxMemory"
 
 
 @functools.cache
@@ -87,7 +87,7 @@ def test_points_give_the_bits_of_their_clusters():
 
 @settings(max_examples=25)
 @given(
-    st.sets(st.sampled_from(["sync", "cluster mask", "vertex mask", "upc", "single lines", "per vertex", "sharing"])),
+    st.sets(st.sampled_from(["sync", "cluster mask", "vertex mask", "upc", "single lines", "sharing"])),
     st.integers(1, 6),
     st.integers(6_000_000, 9_000_000),
     st.tuples(st.integers(0, 7), st.integers(0, 7)),
@@ -205,7 +205,7 @@ def test_damage_in_a_later_slice_is_named(keys):
 
 @pytest.mark.parametrize("frames", [0, 3])
 def test_the_log_has_the_whole_timeframes_counts(frames):
-    whole, (_, report) = run(small_sample(), {})[1], run(small_sample(), {TRACKER + "nROFsPerIterations": frames})
+    whole, (_, report) = run(small_sample(), {})[1], run(small_sample(), {TRACKER + "maxFramesPerSlice": frames})
     text, outliers = "\n".join(report.lines()), whole.overall.counts["outliers"]
     assert outliers > 0
     assert f"Outliers: {outliers} taken" in text

@@ -14,7 +14,7 @@ from o2flow.tracking import track_points
 PP = {"events": 40, "seed": 71}
 
 
-@pytest.mark.parametrize("keys", [{}, {"mode": "sync"}, {TRACKER + "nROFsPerIterations": 3}, {TRACKER + "minPt": 2}])
+@pytest.mark.parametrize("keys", [{}, {"mode": "sync"}, {TRACKER + "maxFramesPerSlice": 3}, {TRACKER + "minPt": 2}])
 def test_another_geometry_is_an_error_that_names_it(backend, keys):
     sample = simulated(**PP)
     with pytest.raises(UserError, match=r"clusters of about \d+ particles give only \d+ tracks.*geometry.*field.*beam"):

@@ -27,7 +27,6 @@ OPTION_SETS = {
     "upc": {TRACKER + "doUPCIteration": 1, VERTEXER + "phiCut": 0.001, VERTEXER + "vertPerRofThreshold": 1}
     | BOTH_DELTAS,
     "single lines": {VERTEXER + "allowSingleContribClusters": 1, VERTEXER + "deltaRof": 1},
-    "per vertex": {TRACKER + "perPrimaryVertexProcessing": 1},
     "sharing": {TRACKER + "clusterSharing": 4, TRACKER + "allowSharingFirstCluster": 1, TRACKER + "deltaRof": 1},
     "diamond": {TRACKER + "useDiamond": 1, TRACKER + "diamondPos[2]": 1, TRACKER + "deltaRof": 1},
     "refit": {TRACKER + "shiftRefToCluster": 0, TRACKER + "repeatRefitOut": 1, TRACKER + "reseedIfShorter": 8},

@@ -62,7 +62,7 @@ def test_labels_flags_memory_and_times_reach_the_user(work):
         "ITSVertexerParam.vertPerRofThreshold=1",
     )
     mask = ("fastMultConfig.cutRandomFraction=0.2", "fastMultConfig.cutMultVtxHigh=20")
-    chosen = keys(*vertexer, *mask, clusterSharing=4, nROFsPerIterations=3, printMemory=1, saveTimeBenchmarks=1)
+    chosen = keys(*vertexer, *mask, clusterSharing=4, maxFramesPerSlice=3, printMemory=1, saveTimeBenchmarks=1)
 
     log = succeed(work, f"{ALONE} --tracking-mode async {chosen}")
 

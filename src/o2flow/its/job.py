@@ -1,7 +1,7 @@
 """What the tracker takes up to the device and brings down again, for each slice of a timeframe.
 
 Every array is sized from the number of clusters, and every count stays on the device. So the host waits only at the
-end of a slice, unless it must mask frames or take vertices one by one.
+end of a slice, unless it must mask frames.
 """
 
 import time

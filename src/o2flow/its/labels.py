@@ -71,13 +71,19 @@ def encode_labels(labels: ClusterLabels) -> bytes:
 
 def parse_labels(data: bytes | memoryview) -> ClusterLabels:
     """The inverse of encode_labels."""
-    start = _WRAPPER.size + _HEADER.size
+    if len(data) >= _WRAPPER.size and (version := _WRAPPER.unpack_from(data)[1]) != _CONTAINER_VERSION:
+        raise FormatError(f"the MC labels have an unknown version (class {version})")
+    return parse_flat_labels(data, _WRAPPER.size)
+
+
+def parse_flat_labels(data: bytes | memoryview, offset: int = 0) -> ClusterLabels:
+    """The little-endian part, which begins at the offset. O2 stores the labels of digits without a wrapping."""
+    start = offset + _HEADER.size
     if len(data) < start:
         raise FormatError(f"the MC labels end after {len(data)} bytes, inside their header")
-    version = _WRAPPER.unpack_from(data)[1]
-    *layout, cluster_count, label_count = _HEADER.unpack_from(data, _WRAPPER.size)
-    if version != _CONTAINER_VERSION or tuple(layout) != _LAYOUT:
-        raise FormatError(f"the MC labels have an unknown version (class {version}, layout {layout})")
+    *layout, cluster_count, label_count = _HEADER.unpack_from(data, offset)
+    if tuple(layout) != _LAYOUT:
+        raise FormatError(f"the MC labels have an unknown version (layout {layout})")
     if len(data) != start + 4 * cluster_count + 8 * label_count:
         raise FormatError(f"{label_count} MC labels of {cluster_count} clusters do not fit their {len(data)} bytes")
     first = np.append(np.frombuffer(data, "<u4", cluster_count, start), np.uint32(label_count))

@@ -84,7 +84,6 @@ class Settings:
     diamond: tuple[float, ...]
     max_shared_clusters: int
     shares_first_cluster: bool
-    per_vertex: bool
     per_cluster_limits: Mapping[str, float]  # Of "tracklets" and "cells".
     limits_are_fatal: bool
     min_tracks_per_particle: float
@@ -158,12 +157,11 @@ def make_settings(
         diamond=tuple(keys.number(f"{TRACKER}diamondPos[{axis}]", 0, -100, 100) for axis in range(3)),
         max_shared_clusters=keys.integer(TRACKER + "clusterSharing", 0, 0, n_layers - 1),
         shares_first_cluster=keys.flag(TRACKER + "allowSharingFirstCluster"),
-        per_vertex=keys.flag(TRACKER + "perPrimaryVertexProcessing"),
         per_cluster_limits={what: limit for what, limit in limits.items() if limit >= 0},
         limits_are_fatal=keys.flag(TRACKER + "fataliseUponFailure", True) and mode != "sync",
         min_tracks_per_particle=keys.number(YIELD_KEY, 0.1, 0, 1),
         drops_failed_timeframes=either("dropTFUponFailure"),
-        frames_per_slice=max(keys.integer(TRACKER + "nROFsPerIterations", 0, -1, _NO_LIMIT), 0) or None,
+        frames_per_slice=keys.integer(TRACKER + "maxFramesPerSlice", 0, 0, _NO_LIMIT) or None,
         memory_limit=min(filter(None, memory_limits), default=None),
         threads=max(keys.integer(group + "nThreads", 1, 1, MAX_THREADS) for group in (TRACKER, VERTEXER)),
         streams=keys.integer(STREAMS_KEY, DEFAULT_STREAMS, 1, MAX_STREAMS),

@@ -51,7 +51,7 @@ class Tracker:
         for folder in ("compute", "its"):  # Compiles them now, not inside the first timeframe.
             backend.kernels(folder)
         mask = settings.mask
-        self.has_waits = bool(settings.per_vertex or mask.multiplicities or mask.random_fraction or mask.contributors)
+        self.has_waits = bool(mask.multiplicities or mask.random_fraction or mask.contributors)
 
     def set_conditions(self, conditions: Conditions) -> None:
         self._prepare(conditions.bz, conditions.chips, conditions.mean_vertex)

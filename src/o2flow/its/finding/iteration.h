@@ -51,14 +51,14 @@ O2FLOW_FN Origin origin_on_line(const Beam& beam, float z, float sigma_z, const 
   return {beam.x, beam.y, z, variance_xy, square(sigma_z), effort > 1 ? kScoreInCrowd : 0.f, 0.f, effort};
 }
 
-// A frame's vertices beyond its first `standard_counts` are UPC ones. A negative rank takes all of the right kind.
+// A frame's vertices beyond its first `standard_counts` are UPC ones.
 O2FLOW_KERNEL(origins_at_vertices, int index, Span<const Vertex> vertices, Span<const int> frame_starts,
               Span<const int> standard_counts, Span<const int> is_crowded, Span<const Beam> beams,
-              const IterationCuts& cuts, int rank, Span<Origin> origins) {
+              const IterationCuts& cuts, Span<Origin> origins) {
   const Vertex vertex = vertices[index];
   const int own_rank = index - frame_starts[vertex.frame];
   const bool is_upc = own_rank >= standard_counts[vertex.frame];
-  const bool is_used = is_upc == bool(cuts.upc) && (rank < 0 || rank == own_rank);
+  const bool is_used = is_upc == bool(cuts.upc);
   if (is_crowded[vertex.frame]) {
     const float sigma_z = kLuminousSigmaZ * at_most(kNSigmaInCrowd / cuts.n_sigma, 1.f);
     origins[index] = origin_on_line(beams[0], 0.f, sigma_z, cuts, (is_used && own_rank == 0) * kEffortInCrowd);

@@ -52,9 +52,11 @@ def make_iterations(mode: str, keys: Keys, n_layers: int, launch: LaunchShape) -
     if mode not in config["modes"]:
         raise UserError(f"tracking mode {mode} is not supported; the modes are {', '.join(config['modes'])}")
     tables = {name: config["defaults"] | config["iterations"][name] for name in config["modes"][mode]}
+    # Since 2026, O2 lets tracks cross frames by widening each layer's frames by so many bunch crossings.
+    time_errors = [keys.integer(f"{TRACKER}addTimeError[{layer}]", 0, 0, 2**32) for layer in range(n_layers)]
     wanted = {
         "": True,
-        "deltaRof": frames_apart(keys, TRACKER) > 0,
+        "deltaRof": frames_apart(keys, TRACKER, any(time_errors) and mode != "cosmics") > 0,
         "doUPCIteration": keys.flag(TRACKER + "doUPCIteration"),
     }
     switches = {name: table.pop("switch", "") for name, table in tables.items()}
@@ -77,9 +79,9 @@ def vertexing_iteration(beam_room: float) -> Iteration:
     return replace(iteration, origin_sigma_xy=beam_room * iteration.origin_sigma_xy)
 
 
-def frames_apart(keys: Keys, group: str) -> int:
+def frames_apart(keys: Keys, group: str, default: int = 0) -> int:
     """A track or a line lies in one frame, or reaches into the next."""
-    return keys.integer(group + "deltaRof", 0, 0, 1)
+    return keys.integer(group + "deltaRof", default, 0, 1)
 
 
 def launch_shape(keys: Keys, suffix: str = "") -> LaunchShape:

@@ -18,7 +18,6 @@ from o2flow.its.seeding.vertexer import Vertices
 from o2flow.its.settings import Settings
 
 DEVICE_WIDE_ROUNDS = 3
-ALL_VERTICES = -1
 
 
 class Sharing(NamedTuple):
@@ -94,16 +93,12 @@ class TrackFinder:
         self._diamond = backend.upload_lasting(np.array([record("its::Beam", diamond)]))
 
     def run(self, table: HitTable, inputs: SearchInput, recorders: list[Recorder]) -> None:
-        ranks = [ALL_VERTICES]
-        if self._settings.per_vertex:
-            ranks = list(range(np.diff(self._backend.download(inputs.vertices.frame_starts)).max(initial=0)))
         for number, (iteration, recorder) in enumerate(zip(self._settings.iterations, recorders, strict=True)):
             if iteration.across_frames:
                 for parity in (0, 1):
                     self._search_pairs(number, (inputs.first_frame + parity) % 2, table, inputs, recorder)
-                continue
-            for rank in ranks if iteration.origin == "vertices" else [ALL_VERTICES]:
-                self._search(number, rank, table, inputs, recorder)
+            else:
+                self._search(number, table, inputs, recorder)
 
     def _search_pairs(self, number: int, first: int, table: HitTable, inputs: SearchInput, recorder: Recorder) -> None:
         """Pairs do not overlap, so a choice in one has no say in frames further off, and slices stay independent."""
@@ -112,18 +107,18 @@ class TrackFinder:
                 pairs = HitTable(self._backend, self._model, inputs.decoded, table.coverage, pairs_from=first)
                 pairs.use_up_all_but(table)
                 pairs.drop_used_hits()
-            self._search(number, ALL_VERTICES, pairs, inputs, recorder)
+            self._search(number, pairs, inputs, recorder)
             table.use_up_all_but(pairs)
         with recorder.stage("index tables"):
             table.drop_used_hits()
 
-    def _search(self, number: int, rank: int, table: HitTable, inputs: SearchInput, recorder: Recorder) -> None:
+    def _search(self, number: int, table: HitTable, inputs: SearchInput, recorder: Recorder) -> None:
         backend, kernels, tally = self._backend, self._kernels, recorder.tally
         iteration, cuts = self._settings.iterations[number], self._cuts[number]
         launches, room = iteration.launches, table.capacity
         with backend.pool.level():
             with recorder.stage("cells"):
-                setting = (table.view, self._model, cuts, self._origins(iteration, cuts, rank, table, inputs))
+                setting = (table.view, self._model, cuts, self._origins(iteration, cuts, table, inputs))
                 cells, has_cell = backend.empty(room, dtype_of("its::CellSlots")), backend.empty(room + 1, np.int32)
                 find_cells = kernels.find_cosmic_cells if iteration.origin == "anywhere" else kernels.find_cells
                 with backend.launching(launches["LayerTracklets"]):
@@ -144,14 +139,12 @@ class TrackFinder:
         with recorder.stage("index tables"):
             table.drop_used_hits()
 
-    def _origins(
-        self, iteration: Iteration, cuts: np.void, rank: int, table: HitTable, inputs: SearchInput
-    ) -> dict[str, Array]:
+    def _origins(self, iteration: Iteration, cuts: np.void, table: HitTable, inputs: SearchInput) -> dict[str, Array]:
         backend, kernels, vertices = self._backend, self._kernels, inputs.vertices
         if iteration.origin == "vertices":
             origins = backend.empty(vertices.records.size, dtype_of("its::Origin"))
             listed = (vertices.records, vertices.frame_starts, vertices.standard_counts, vertices.is_crowded)
-            kernels.origins_at_vertices(vertices.count, *listed, inputs.beam, cuts, rank, origins)
+            kernels.origins_at_vertices(vertices.count, *listed, inputs.beam, cuts, origins)
             return {"all": origins, "frame_starts": table.grouped(vertices.frame_starts)}
         origins = backend.empty(table.frames, dtype_of("its::Origin"))
         frame_starts = backend.zeros(table.frames + 1, np.int32)
