@@ -7,27 +7,23 @@ from numpy.typing import NDArray
 
 from o2flow.configs.detector import MAX_FIELD
 from o2flow.errors import FormatError
-from o2flow.io.conditions.snapshots import Kind
-from o2flow.io.conditions.streamed import open_object
+from o2flow.io.conditions.snapshots import TableKind
 from o2flow.io.formats import Format
+from o2flow.io.root.objects import Layouts, read_object
 from o2flow.track.solenoid import central_field
 
 FIELD_PATH = "GLO/Config/GRPMagField"
 
 _CLASS = "o2::parameters::GRPMagField"
 _RECORD = np.dtype([("bz", "f8")])
-_MEMBERS_V1 = [("solenoid_current", ">f4"), ("dipole_current", ">f4"), ("is_uniform", "u1")]
-_MEMBERS = {1: _MEMBERS_V1, 2: [*_MEMBERS_V1, ("cached_rounded_field", "V2")]}  # by class version
 
 
-def decode_field(data: bytes | memoryview) -> NDArray[Any]:
-    field = open_object(data, _CLASS, versions=_MEMBERS)
-    (members,) = field.array(_MEMBERS[field.version], 1)
-    field.finish()
-    return np.array([(central_field(float(members["solenoid_current"]), bool(members["is_uniform"])),)], _RECORD)
+def decode_field(data: bytes | memoryview, layouts: Layouts) -> NDArray[Any]:
+    field = read_object(data, _CLASS, layouts)
+    return np.array([(central_field(field.number("mL3Current"), bool(field.number("mUniformField"))),)], _RECORD)
 
 
-FIELD = Kind(FIELD_PATH, _RECORD, Format("field", 1), _CLASS, decode_field)
+FIELD = TableKind(FIELD_PATH, Format("field", 1), _CLASS, dtype=_RECORD, decode_o2=decode_field)
 
 
 def parse_field(data: bytes) -> float:

@@ -1,11 +1,11 @@
-"""A snapshot file holds O2's object, or our own format under the same path.
+"""A snapshot file holds one conditions object: O2's, or a table of ours under the same key.
 
-Ours exists because uproot cannot write O2's classes. It is a TTree under the key of O2's object.
+The tables serve the objects of which o2flow knows only a part, such as the geometry.
 """
 
 import io
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,9 @@ from o2flow.errors import FormatError
 from o2flow.io.access import reading, writing
 from o2flow.io.formats import Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.io.root.reading import find_branch, find_tree, open_root, stored_format
+from o2flow.io.root.layouts import Layout, stored_layouts
+from o2flow.io.root.objects import Layouts, Streamed, object_bytes, read_object
+from o2flow.io.root.reading import find_branch, open_root, stored_format
 from o2flow.io.root.writer import RootWriter
 
 _OBJECT_KEY = "ccdb_object"
@@ -25,12 +27,12 @@ _OBJECT_KEY = "ccdb_object"
 
 @dataclass(frozen=True)
 class Kind:
+    """`layouts` serve for writing, and for the classes that ROOT has left out of a file's streamers."""
+
     path: str
-    dtype: np.dtype[Any]
     own_format: Format
     o2_class: str
-    decode_o2: Callable[..., NDArray[Any]]  # from the object's bytes, and the file's streamers if it needs them
-    needs_streamers: bool = False
+    layouts: tuple[Layout, ...] = ()
 
     def file_in(self, directory: Path) -> Path:
         return directory / self.path / "snapshot.root"
@@ -38,35 +40,76 @@ class Kind:
     def reading(self) -> AbstractContextManager[None]:
         return reading(f"the conditions object {self.path}")
 
-    def parse(self, content: bytes) -> NDArray[Any]:
+    def object_in(self, content: bytes) -> Streamed:
+        data, layouts = self.bytes_in(content)
+        return read_object(data, self.o2_class, layouts)
+
+    def bytes_in(self, content: bytes) -> tuple[memoryview, Layouts]:
+        with self._opened(content) as directory:
+            return self._o2_object(directory)
+
+    def write_object(self, directory: Path, members: Mapping[str, Any], provenance: Provenance) -> None:
+        self.write_bytes(directory, object_bytes(self.o2_class, members, self.layouts), provenance)
+
+    def write_bytes(self, directory: Path, data: bytes, provenance: Provenance) -> None:
+        with self._writer(directory, provenance) as file:
+            file.store(_OBJECT_KEY, self.o2_class, data, self.layouts)
+
+    @contextmanager
+    def _opened(self, content: bytes) -> Iterator[Any]:
         with open_root(io.BytesIO(content)) as directory:
-            if (stored := stored_format(directory)) is None:
-                streamers = [directory.file.streamers] if self.needs_streamers else []
-                records = self.decode_o2(_o2_object(directory, self.o2_class), *streamers)
-            else:
+            earlier = [f"{self.own_format.name} {version}" for version in range(1, self.own_format.version)]
+            if (stored := stored_format(directory)) is not None and stored not in earlier:
                 self.own_format.check(stored)
-                records = _read_table(find_tree(directory, _OBJECT_KEY), self.dtype)
+            yield directory
+
+    def _o2_object(self, directory: Any) -> tuple[memoryview, Layouts]:
+        if _OBJECT_KEY not in directory:
+            raise FormatError(f"it has no key {_OBJECT_KEY!r}")
+        key = directory.key(_OBJECT_KEY)
+        if key.fClassName.replace("Long64_t", "long") != self.o2_class:
+            raise FormatError(f"it holds a {key.fClassName}, and a {self.o2_class} is needed")
+        data = memoryview(key.get_uncompressed_chunk_cursor()[0].raw_data)
+        return data, [*stored_layouts(directory.file), *self.layouts]
+
+    def _writer(self, directory: Path, provenance: Provenance) -> RootWriter:
+        path = self.file_in(directory)
+        with writing(path.parent):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        return RootWriter(path, self.own_format, provenance)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableKind(Kind):
+    """An object that is read into records, and written as a table."""
+
+    dtype: np.dtype[Any]
+    decode_o2: Callable[[memoryview, Layouts], NDArray[Any]]
+
+    def parse(self, content: bytes) -> NDArray[Any]:
+        with self._opened(content) as directory, np.errstate(invalid="ignore"):  # widening a signalling NaN warns
+            if _has_own_table(directory):
+                records = _read_table(directory[_OBJECT_KEY], self.dtype)
+            else:
+                records = self.decode_o2(*self._o2_object(directory))
         for field in self.dtype.names or ():
             if not np.isfinite(records[field]).all():
                 raise FormatError(f"it has a value of {field} that is not finite")
         return records
 
+    def is_table(self, content: bytes) -> bool:
+        with self._opened(content) as directory:
+            return _has_own_table(directory)
+
     def write(self, directory: Path, rows: Any, provenance: Provenance = VERSION_ONLY) -> None:
-        """In our format, from records or a list of tuples."""
-        path, records = self.file_in(directory), np.asarray(rows, self.dtype)
-        with writing(path.parent):
-            path.parent.mkdir(parents=True, exist_ok=True)
-        with RootWriter(path, self.own_format, provenance) as file:
+        """From records or a list of tuples."""
+        records = np.asarray(rows, self.dtype)
+        with self._writer(directory, provenance) as file:
             file.extend(_OBJECT_KEY, {field: np.ascontiguousarray(records[field]) for field in self.dtype.names or ()})
 
 
-def _o2_object(directory: Any, class_name: str) -> memoryview:
-    if _OBJECT_KEY not in directory:
-        raise FormatError(f"it has no key {_OBJECT_KEY!r}")
-    key = directory.key(_OBJECT_KEY)
-    if key.fClassName != class_name:
-        raise FormatError(f"it holds a {key.fClassName}, and a {class_name} is needed")
-    return memoryview(key.get_uncompressed_chunk_cursor()[0].raw_data)
+def _has_own_table(directory: Any) -> bool:
+    return stored_format(directory) is not None and directory.classname_of(_OBJECT_KEY) == "TTree"
 
 
 def _read_table(tree: Any, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -1,7 +1,7 @@
 """New ROOT files of plain columns. Baskets are compressed in parallel, and written while the caller goes on."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,6 +11,7 @@ import awkward
 import numpy as np
 import uproot
 from numpy.typing import ArrayLike, NDArray
+from uproot.writing._cascade import RawStreamerInfo
 
 from o2flow.errors import UserError
 from o2flow.io.access import writing
@@ -18,6 +19,7 @@ from o2flow.io.formats import CUT_KEY, Format
 from o2flow.io.page_cache import PageRecycler
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.baskets import BasketMemory, Columns
+from o2flow.io.root.layouts import Layout, streamer_bytes
 from o2flow.io.root.seal import SealingFile
 from o2flow.io.root.tree_appender import MAX_BASKET_BYTES, TreeAppender
 from o2flow.io.root.tree_file import OpenFile
@@ -85,6 +87,17 @@ class RootWriter(OpenFile):
         write = self._trees[tree_name].prepare(plain, self._memories[0].fill(collections))
         self._writes.append(self._disk.submit(write))
         self._recycler.advance()
+
+    def store(self, key: str, class_name: str, data: bytes, layouts: Iterable[Layout]) -> None:
+        """Adds an object from the bytes that ROOT would stream it to, and the streamers of its classes."""
+        with writing(self._path):
+            self._await_writes(0)
+            file = self._directory.file
+            file.update_streamers(
+                [RawStreamerInfo(None, streamer_bytes(each), each.name, each.version or 1) for each in layouts]
+            )
+            packed = uproot.compression.compress(data, file.compression)
+            self._directory._cascading.add_object(file.sink, class_name, key, "", packed, len(data))
 
     def close(self) -> None:
         with writing(self._path), self._stream, self._directory, self._recycler, self._disk:

@@ -7,9 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from o2flow.errors import FormatError
-from o2flow.io.conditions.snapshots import Kind
+from o2flow.io.conditions.snapshots import TableKind
 from o2flow.io.formats import Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
+from o2flow.its.clustering.digits import DictionaryShapes
 from o2flow.its.files import o2_objects
 from o2flow.its.records import CHIP, NO_TOPOLOGY, TOPOLOGY, Conditions, MeanVertex, Records
 from o2flow.track.field_object import FIELD
@@ -21,18 +22,27 @@ MEAN_VERTEX_PATH = "GLO/Calib/MeanVertex"
 _ROTATION_TOLERANCE = 1e-3
 _BEAM_PIPE_RADIUS, _MAX_LENGTH = 1.8, 100.0  # cm
 
-
-_GEOMETRY = Kind(GEOMETRY_PATH, CHIP, Format("its-geometry", 1), o2_objects.GEOMETRY_CLASS, o2_objects.decode_geometry)
-_DICTIONARY = Kind(
-    DICTIONARY_PATH, TOPOLOGY, Format("its-dictionary", 1), o2_objects.DICTIONARY_CLASS, o2_objects.decode_dictionary
+_GEOMETRY = TableKind(
+    GEOMETRY_PATH,
+    Format("its-geometry", 1),
+    o2_objects.GEOMETRY_CLASS,
+    dtype=CHIP,
+    decode_o2=o2_objects.decode_geometry,
 )
-_MEAN_VERTEX = Kind(
+_DICTIONARY = TableKind(
+    DICTIONARY_PATH,
+    Format("its-dictionary", 2),
+    o2_objects.DICTIONARY_CLASS,
+    o2_objects.DICTIONARY_LAYOUTS,
+    dtype=TOPOLOGY,
+    decode_o2=o2_objects.decode_dictionary,
+)
+_MEAN_VERTEX = TableKind(
     MEAN_VERTEX_PATH,
-    o2_objects.MEAN_VERTEX,
     Format("mean-vertex", 1),
     o2_objects.MEAN_VERTEX_CLASS,
-    o2_objects.decode_mean_vertex,
-    needs_streamers=True,
+    dtype=o2_objects.MEAN_VERTEX,
+    decode_o2=o2_objects.decode_mean_vertex,
 )
 
 
@@ -61,6 +71,14 @@ def parse_dictionary(data: bytes) -> Records:
         return topologies
 
 
+def parse_dictionary_shapes(content: bytes) -> DictionaryShapes:
+    """From a whole snapshot file."""
+    with _DICTIONARY.reading():
+        if _DICTIONARY.is_table(content):
+            raise FormatError("it has no pixel patterns, which clustering needs. o2flow-sim now writes one that has.")
+        return o2_objects.decode_shapes(_DICTIONARY.object_in(content))
+
+
 def parse_mean_vertex(content: bytes) -> MeanVertex:
     """From a whole snapshot file."""
     with _MEAN_VERTEX.reading():
@@ -83,10 +101,18 @@ def snapshot_formats(directory: Path) -> dict[Path, Format]:
     return {kind.file_in(directory): kind.own_format for kind in (FIELD, _GEOMETRY, _DICTIONARY)}
 
 
-def write_conditions(directory: Path, conditions: Conditions, provenance: Provenance = VERSION_ONLY) -> None:
-    """Writes the snapshots in our format: three, and the mean vertex if there is one."""
+def write_conditions(
+    directory: Path,
+    conditions: Conditions,
+    provenance: Provenance = VERSION_ONLY,
+    shapes: DictionaryShapes | None = None,
+) -> None:
+    """Writes the snapshots in our format: three, and the mean vertex if there is one. Clustering needs the shapes."""
     FIELD.write(directory, [(conditions.bz,)], provenance)
     _GEOMETRY.write(directory, conditions.chips, provenance)
-    _DICTIONARY.write(directory, conditions.dictionary, provenance)
+    if shapes:
+        _DICTIONARY.write_object(directory, o2_objects.dictionary_members(conditions.dictionary, shapes), provenance)
+    else:
+        _DICTIONARY.write(directory, conditions.dictionary, provenance)
     if conditions.mean_vertex:
         _MEAN_VERTEX.write(directory, [astuple(conditions.mean_vertex)])

@@ -1,8 +1,4 @@
-"""O2's conditions objects for the ITS, from the big-endian bytes that ROOT streams.
-
-uproot cannot build vectors that are stored member by member, so the layouts are spelled out here. Nor can it
-build the mean vertex, whose position has a checksum in place of a class version; that follows the file's streamers.
-"""
+"""O2's geometry, dictionary and mean vertex as records."""
 
 from collections.abc import Mapping
 from dataclasses import fields
@@ -12,7 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
-from o2flow.io.conditions.streamed import Cursor, open_object
+from o2flow.io.root.cursor import Cursor, block_bytes
+from o2flow.io.root.layouts import NUMBER_TYPES, STREAMER_VERSION, layout, part_of
+from o2flow.io.root.objects import BY_MEMBER, Layouts, Streamed, read_object
+from o2flow.its.clustering.digits import DictionaryShapes
 from o2flow.its.records import CHIP, TOPOLOGY, MeanVertex, Records
 
 GEOMETRY_CLASS = "o2::its::GeometryTGeo"
@@ -20,106 +19,120 @@ DICTIONARY_CLASS = "o2::itsmft::TopologyDictionary"
 MEAN_VERTEX_CLASS = "o2::dataformats::MeanVertexObject"
 MEAN_VERTEX = np.dtype([(field.name, "f8") for field in fields(MeanVertex)])
 
-Streamers = Mapping[str, Mapping[int, Any]]  # uproot's descriptions of a file's classes, by name and version
-
-_SMALL_TOPOLOGIES = 2041
+_PATTERN_BYTES = 2050  # the two spans, and a bitmap of up to 128 by 128 pixels
+_PATTERN = layout("o2::itsmft::ClusterPattern", 1, f"unsigned char mBitmap[{_PATTERN_BYTES}]", 0x0EED5C73)
+_ENTRY = layout(  # a file of ROOT 6.36 may lack this streamer
+    "o2::itsmft::GroupStruct",
+    3,
+    "unsigned long mHash; float mErrX; float mErrZ; float mErr2X; float mErr2Z; float mXCOG; float mZCOG;"
+    f"int mNpixels; {_PATTERN.name} mPattern; double mFrequency; bool mIsGroup",
+    0xBC412E46,
+)
+DICTIONARY_LAYOUTS = (part_of(DICTIONARY_CLASS, f"vector<{_ENTRY.name}> mVectorOfIDs"), _ENTRY, _PATTERN)
 _TOPOLOGY_MEMBERS = {
-    "hash": ">u8",
-    "error_x": ">f4",
-    "error_z": ">f4",
-    "variance_x": ">f4",
-    "variance_z": ">f4",
-    "x": ">f4",
-    "z": ">f4",
-    "pixels": ">i4",
-    "pattern": "V2056",
-    "frequency": ">f8",
-    "is_group": "u1",
+    "x": "mXCOG",
+    "z": "mZCOG",
+    "variance_x": "mErr2X",
+    "variance_z": "mErr2Z",
+    "pixels": "mNpixels",
+    "is_group": "mIsGroup",
 }
+_MATRIX_CACHES = "o2::detectors::DetMatrixCache"
+_KNOWN_GEOMETRY_VERSION = 2
 
 
-def decode_dictionary(data: bytes | memoryview) -> Records:
-    dictionary = open_object(data, DICTIONARY_CLASS, versions=[4])
-    dictionary.block("the map of common topologies")
-    dictionary.block("the map of groups")
-    dictionary.take(4 * _SMALL_TOPOLOGIES)
-    entries = dictionary.vector("the list of topologies", element_version=3)
-    dictionary.finish()
-    count = entries.integer(4)
-    columns = {member: entries.array(dtype, count) for member, dtype in _TOPOLOGY_MEMBERS.items()}
-    entries.finish()
-    topologies = np.empty(count, TOPOLOGY)
-    for field in TOPOLOGY.names or ():
-        topologies[field] = columns[field]
+def decode_dictionary(data: bytes | memoryview, layouts: Layouts) -> Records:
+    columns = read_object(data, DICTIONARY_CLASS, layouts).columns("mVectorOfIDs")
+    topologies = np.empty(len(_column(columns, "mXCOG")), TOPOLOGY)
+    for field, member in _TOPOLOGY_MEMBERS.items():
+        topologies[field] = _column(columns, member)
     return topologies
 
 
-def decode_geometry(data: bytes | memoryview) -> Records:
-    geometry = open_object(data, GEOMETRY_CLASS, versions=[2])
-    caches = geometry.block("the geometry's base class", versions=[1]).block("the matrix caches", versions=[1])
-    caches.block("the detector ID")
-    count = caches.integer(4)
-    matrices = caches.block("the local-to-global cache", versions=[1]).vector("the list of matrices", element_version=1)
-    to_global = _per_chip(matrices, np.dtype((">f8", (3, 4))), count, "matrices")
-    geometry.skip_to_last(4 + 4 * count)
-    alpha = _per_chip(geometry, np.dtype(">f4"), count, "angles")
-    chips = np.empty(count, CHIP)
-    with np.errstate(invalid="ignore"):  # widening a signalling NaN warns; the caller refuses it
-        chips["to_global"], chips["alpha"] = to_global, alpha
+def decode_shapes(dictionary: Streamed) -> DictionaryShapes:
+    columns, patterns = dictionary.columns("mVectorOfIDs"), [np.empty(0, np.uint8)]
+    for entry, pattern in enumerate(columns["mPattern"]):
+        rows, width = (stored := pattern().numbers("mBitmap"))[:2].tolist()
+        if (size := _pattern_size(rows, width)) > len(stored) or not rows * width:
+            raise FormatError(f"entry {entry} has a pattern of {rows} by {width} pixels")
+        patterns.append(stored[:size])
+    groups = np.where(_column(columns, "mIsGroup"), (_column(columns, "mHash") >> 32).astype(np.int32), -1)
+    return DictionaryShapes(np.concatenate(patterns, dtype=np.uint8), groups)
+
+
+def dictionary_members(topologies: Records, shapes: DictionaryShapes) -> dict[str, bytes]:
+    """Without the tables by which O2 looks a shape up."""
+    columns = {member: topologies[field] for field, member in _TOPOLOGY_MEMBERS.items()}
+    columns |= {"mErrX": np.sqrt(columns["mErr2X"]), "mErrZ": np.sqrt(columns["mErr2Z"])}
+    columns |= {"mHash": shapes.groups.clip(0).astype(np.uint64) << 32, "mFrequency": np.zeros(len(topologies))}
+    stream, patterns = Cursor(shapes.patterns.tobytes(), "the patterns"), []
+    for _ in topologies:
+        pattern = bytes(stream.take(_pattern_size(*stream.rest[:2])))
+        patterns.append(block_bytes(_PATTERN.version, pattern.ljust(_PATTERN_BYTES, b"\0")))
+    parts = (
+        b"".join(patterns) if each.is_block else columns[each.name].astype(NUMBER_TYPES[each.type]).tobytes()
+        for each in _ENTRY.members
+    )
+    head = _ENTRY.version.to_bytes(2) + len(topologies).to_bytes(4)
+    return {"mVectorOfIDs": block_bytes(BY_MEMBER | STREAMER_VERSION, head, *parts)}
+
+
+def _pattern_size(rows: int, columns: int) -> int:
+    return 2 + (rows * columns + 7) // 8
+
+
+def decode_geometry(data: bytes | memoryview, layouts: Layouts) -> Records:
+    if any(each.name == GEOMETRY_CLASS for each in layouts):
+        geometry = read_object(data, GEOMETRY_CLASS, layouts)
+        return _chips(geometry, geometry.numbers("mCacheRefAlpha"))
+    return _geometry_without_streamer(Cursor(data, GEOMETRY_CLASS), layouts)
+
+
+def _geometry_without_streamer(whole: Cursor, layouts: Layouts) -> Records:
+    """O2 streams the two outer classes with compiled code, so ROOT stores no streamer of them.
+
+    Version 2 ends in a vector of the chips' angles. Another version is read if its matrices bear that out.
+    """
+    geometry = whole.sized(GEOMETRY_CLASS)
+    whole.finish()
+    version = geometry.integer(2)
+    base = geometry.sized("the geometry's base class")
+    base.take(2)
+    caches = Streamed(base.sized(_MATRIX_CACHES), _MATRIX_CACHES, layouts)
+    count = caches.number("mSize")
+    geometry.take(max(len(geometry.rest) - 4 * (count + 1), 0))
+    if geometry.integer(4) == count:
+        chips = _chips(caches, geometry.array(">f4", count))
+        normal_x, normal_y = chips["to_global"][:, :2, 1].clip(-2, 2).T
+        facing = np.cos(chips["alpha"]) * normal_x + np.sin(chips["alpha"]) * normal_y
+        if version == _KNOWN_GEOMETRY_VERSION or (np.abs(facing) > 0.999).all():
+            return chips
+    raise FormatError(f"version {version} of {GEOMETRY_CLASS} has no streamer, and does not end in its chips' angles")
+
+
+def _chips(caches: Streamed, alpha: NDArray[Any]) -> Records:
+    matrices = _column(caches.object("mL2G").columns("mCache"), "fM", 12)
+    for what, values in ("matrices", matrices), ("angles", alpha):
+        if len(values) != (count := caches.number("mSize")):
+            raise FormatError(f"the geometry has {count} chips, but {len(values)} {what}")
+    chips = np.empty(len(alpha), CHIP)
+    chips["to_global"], chips["alpha"] = matrices.reshape(-1, 3, 4), alpha
     return chips
 
 
-def _per_chip(cursor: Cursor, dtype: np.dtype[Any], chips: int, what: str) -> NDArray[Any]:
-    if (count := cursor.integer(4)) != chips:
-        raise FormatError(f"the geometry has {chips} chips, but {count} {what}")
-    values = cursor.array(dtype, count)
-    cursor.finish()
-    return values
-
-
-def decode_mean_vertex(data: bytes | memoryview, streamers: Streamers) -> Records:
-    whole = Cursor(data, MEAN_VERTEX_CLASS)
-    members = _float_members(whole, MEAN_VERTEX_CLASS, streamers)
-    whole.finish()
-    x, y, z = (_member(members, f"mPos.fCoordinates.f{axis}", 1)[0] for axis in "XYZ")
-    xx, _, yy, _, _, zz = _member(members, "mCov", 6)
-    for axis, variance in zip("xyz", (xx, yy, zz), strict=True):
+def decode_mean_vertex(data: bytes | memoryview, layouts: Layouts) -> Records:
+    vertex = read_object(data, MEAN_VERTEX_CLASS, layouts)
+    position = vertex.object("mPos").object("fCoordinates")
+    if len(covariance := vertex.numbers("mCov")) != 6:
+        raise FormatError(f"its covariance has {len(covariance)} values, not 6")
+    variances = covariance[[0, 2, 5]].astype("f8")
+    for axis, variance in zip("xyz", variances, strict=True):
         if variance < 0:
             raise FormatError(f"its variance of {axis} is negative: {variance:g}")
-    return np.array([(x, y, z, *np.sqrt([xx, yy, zz]))], MEAN_VERTEX)
+    return np.array([(*(position.number(f"f{axis}") for axis in "XYZ"), *np.sqrt(variances))], MEAN_VERTEX)
 
 
-def _member(members: Mapping[str, list[float]], name: str, size: int) -> list[float]:
-    if len(members.get(name, ())) != size:
-        raise FormatError(f"{MEAN_VERTEX_CLASS} has no member {name} of {size} floats")
-    return members[name]
-
-
-def _float_members(cursor: Cursor, class_name: str, streamers: Streamers) -> dict[str, list[float]]:
-    """An object that is made of floats, arrays of floats and other such objects, by the members' dotted names."""
-    content = cursor.sized(class_name)
-    members: dict[str, list[float]] = {}
-    for element in _streamer(content, class_name, streamers).elements:
-        if element.classname == "TStreamerBase":
-            members |= _float_members(content, element.name, streamers)
-        elif element.classname == "TStreamerObjectAny":
-            inner = _float_members(content, element.typename, streamers)
-            members |= {f"{element.name}.{name}": values for name, values in inner.items()}
-        elif element.typename == "float":
-            with np.errstate(invalid="ignore"):
-                members[element.name] = content.array(">f4", max(element.array_length, 1)).tolist()
-        else:
-            raise FormatError(f"{class_name} has a member of an unknown kind: {element.typename} {element.name}")
-    content.finish()
-    return members
-
-
-def _streamer(content: Cursor, class_name: str, streamers: Streamers) -> Any:
-    by_version = streamers.get(class_name, {})
-    if version := content.integer(2):
-        found = by_version.get(version)
-    else:
-        found = {each.member("fCheckSum"): each for each in by_version.values()}.get(content.integer(4))
-    if found is None:
-        raise FormatError(f"it has no streamer for its version of {class_name}")
-    return found
+def _column(columns: Mapping[str, NDArray[Any]], name: str, *shape: int) -> NDArray[Any]:
+    if name not in columns or np.shape(columns[name])[1:] != shape:
+        raise FormatError(f"its entries have no member {name} of {np.prod(shape, dtype=int)} numbers")
+    return columns[name]
