@@ -20,7 +20,7 @@ from o2flow.io.root.reading import find_branch, find_list_branch, view_list
 from o2flow.io.root.tree_file import TreeFile
 from o2flow.io.root.writer import Lists, RootWriter
 from o2flow.its.clustering.digits import DIGIT, MAX_DIGITS, Digits
-from o2flow.its.labels import ClusterLabels, encode_labels, parse_labels
+from o2flow.its.labels import ClusterLabels, encode_labels, parse_flat_labels, parse_labels
 from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS, FRAME, MAX_FRAMES, Records
 from o2flow.messages.table import Rows, Table
 
@@ -40,7 +40,6 @@ _FRAME_MEMBERS = {
 }
 _LABEL_PARTS = [f"part{number}" for number in range(1, 11)]
 _RAW_BYTES = uproot.AsJagged(uproot.AsDtype("u1"))
-_LABEL_WRAPPER = encode_labels(ClusterLabels(np.zeros(1, np.uint32), np.zeros(0, np.uint64)))[:40]
 
 
 @dataclass(frozen=True)
@@ -185,7 +184,7 @@ def _read_labels(branches: _Branches, entry: int, digits: int | None) -> Cluster
     if len(parts) == 1:
         labels = parse_labels(parts[0].data)
     else:  # Each part begins with ROOT's mark of a pointer that is set.
-        labels = parse_labels(b"".join([_LABEL_WRAPPER, *(part[1:].data for part in parts)]))
+        labels = parse_flat_labels(b"".join(part[1:].data for part in parts))
     if digits is None:
         digits = len(view_list(branches.digits["chip"], entry))
     if (labelled := len(labels.first) - 1) != digits:

@@ -1,0 +1,59 @@
+"""its-cluster-writer: one entry of the cluster file for each timeframe."""
+
+from o2flow.devices.common.inputs import check_layouts, naming_timeframe
+from o2flow.devices.common.options import in_directory
+from o2flow.errors import UserError
+from o2flow.framework.device import Arrays, Context, Processor
+from o2flow.framework.log import log
+from o2flow.io.root.reading import check_tree_name
+from o2flow.its.files.cluster_file import CLUSTER_FORMAT, ClusterWriter
+from o2flow.its.labels import ClusterLabels
+from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
+from o2flow.messages.headers import Timing
+from o2flow.messages.table import Table
+
+_LAYOUTS = {
+    "compact": COMPACT_CLUSTER,
+    "patterns": "u1",
+    "frames": FRAME,
+    "layer_starts": "i4",
+    "labels": "u8",
+    "first_label": "u4",
+}
+
+
+class ClusterWriterDevice(Processor):
+    def __init__(self, context: Context) -> None:
+        tree_name = context.options["treename"]
+        check_tree_name(tree_name)
+        final = in_directory(context.options["output-dir"], context.options["outfile"])
+        path = context.stage_output(final, CLUSTER_FORMAT.name)
+        self._context, self._writer = context, ClusterWriter(path, provenance=context.provenance(), tree_name=tree_name)
+        self._bindings: set[str] = set()
+
+    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        with naming_timeframe(timing):
+            check_layouts(inputs, _LAYOUTS)
+            self._bindings = self._bindings or set(inputs)
+            if set(inputs) != self._bindings:
+                raise UserError(
+                    "its clusters differ from the first timeframe's in having MC labels or staggered layers"
+                )
+            compact, frames = Table.of(inputs["compact"]), inputs["frames"]
+            log.info("ITSClusterWriter pulled %d clusters, in %d RO frames", len(compact), len(frames))
+            clusters = Clusters(compact, inputs["patterns"], frames, inputs.get("layer_starts"))
+            self._writer.write(clusters, _labels(inputs))
+        return {}
+
+    def finish(self) -> None:
+        self._writer.why_cut = self._context.provenance().cut
+        self._writer.close()
+
+
+def _labels(inputs: Arrays) -> ClusterLabels | None:
+    if not inputs.keys() & {"labels", "first_label"}:
+        return None
+    labels, first = inputs.get("labels", ()), inputs.get("first_label", ())
+    if len(first) != len(inputs["compact"]) + 1 or first[-1] != len(labels) or "labels" not in inputs:
+        raise UserError(f"the MC labels do not fit its {len(inputs['compact'])} clusters")
+    return ClusterLabels(first, labels)
