@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from o2flow.errors import UserError
 from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
-from o2flow.its.labels import ClusterLabels
+from o2flow.its.labels import ClusterLabels, encode_labels
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
 from o2flow.messages.table import Table
 
@@ -178,3 +178,56 @@ def test_damage_anywhere_raises_nothing_but_a_user_error(small_file, where, flip
 
     with contextlib.suppress(UserError):
         read_all(damaged)
+
+
+def test_a_file_that_got_no_timeframe_has_its_tree(tmp_path):
+    assert read_all(write(tmp_path / "clusters.root", [])) == []
+
+
+def layers_of_o2(layers=range(7)):
+    """Layer L has L + 1 clusters, of which its one frame lists all but the first."""
+    first_chips, leaves = [0, 108, 252, 432, 3120, 6480, 14712], {}
+    for layer in layers:
+        labels = ClusterLabels(np.arange(layer + 2, dtype=np.uint32), np.full(layer + 1, layer, np.uint64))
+        leaves |= {
+            f"ITSClusterComp_{layer}.mData": np.arange(layer + 1, dtype=np.uint32),
+            f"ITSClusterComp_{layer}.mChipID": np.full(layer + 1, first_chips[layer], np.uint16),
+            f"ITSClusterPatt_{layer}": np.uint8([1, 1, layer]),
+            f"ITSClusterMCTruth_{layer}": np.frombuffer(encode_labels(labels), np.uint8),
+            f"ITSClustersROF_{layer}.mBCData.orbit": np.uint32([5]),
+            f"ITSClustersROF_{layer}.mBCData.bc": np.uint16([10 * layer]),
+            f"ITSClustersROF_{layer}.mROFEntry.mFirstEntry": np.int32([1]),
+            f"ITSClustersROF_{layer}.mROFEntry.mEntries": np.int32([layer]),
+        }
+    return {name.replace("_0", ""): None for name in leaves if "_0" in name} | leaves
+
+
+def test_staggered_layers_are_joined_and_come_back_as_written(tmp_path):
+    [(clusters, labels)] = read_all(write_foreign(tmp_path / "o2.root", layers_of_o2()))
+    with ClusterWriter(tmp_path / "own.root") as writer:
+        writer.write(clusters, labels)
+        with pytest.raises(UserError, match=r"differs from the first one in .* staggered layers"):
+            writer.write(*timeframe(3))
+    [again] = read_all(tmp_path / "own.root")
+
+    assert clusters.layer_starts.tolist() == list(range(8))
+    assert clusters.frames.tolist() == [(5, 10 * n, first + 1, n) for n, first in enumerate([0, 1, 3, 6, 10, 15, 21])]
+    assert clusters.patterns[2::3].tolist() == list(range(7))
+    assert labels.labels[labels.first[:-1]].tolist() == [layer for layer in range(7) for _ in range(layer + 1)]
+    for one, other in zip((clusters, labels), again, strict=True):
+        assert all(map(np.array_equal, vars(one).values(), vars(other).values()))
+    with uproot.open(tmp_path / "own.root") as file:
+        assert file["o2sim"]["ITSClustersROF_6.mROFEntry.mFirstEntry"].array().tolist() == [[1]]
+
+
+@pytest.mark.parametrize(
+    ("leaves", "cause"),
+    [
+        (layers_of_o2(range(6)), "no branch 'ITSClusterComp_6.mData'"),
+        (layers_of_o2() | {"ITSClusterMCTruth_2": None}, "no branch 'ITSClusterMCTruth_2'"),
+        (layers_of_o2() | {"ITSClustersROF_2.mROFEntry.mEntries": np.int32([3])}, "frame 0 of layer 2 claims 3"),
+    ],
+)
+def test_a_bad_layer_is_named(tmp_path, leaves, cause):
+    with pytest.raises(UserError, match=cause):
+        read_all(write_foreign(tmp_path / "clusters.root", leaves))
