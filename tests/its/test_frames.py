@@ -42,6 +42,7 @@ def test_the_fuller_copy_stays_and_no_frame_precedes_its_timeframe_or_passes_its
     frames = frames_at([-1, 0, 1, 1, 2, 3])
     frames["count"], frames["bc"][4] = [1, 1, 1, 2, 1, 1], BC_PER_ORBIT
     assert stray_frames(frames, FIRST_ORBIT).tolist() == [WILD, 0, COPY, 0, WILD, 0]
+    assert not stray_frames(frames[:3], FIRST_ORBIT + 1).any()
     assert not stray_frames(np.zeros(5, FRAME), FIRST_ORBIT).any()
 
 

@@ -185,7 +185,7 @@ def very_sick():
 @pytest.mark.parametrize(
     "keys", [{}, {TRACKER + "deltaRof": 1, "ITSVertexerParam.deltaRof": 1, "ITSVertexerParam.nIterations": 2}]
 )
-@pytest.mark.parametrize("cut", [{}, {"maxFramesPerSlice": 1}, {"nROFsPerIterations": 10}, {"maxMemory": 3_500_000}])
+@pytest.mark.parametrize("cut", [{}, {"maxFramesPerSlice": 1}, {"maxFramesPerSlice": 10}, {"maxMemory": 3_500_000}])
 def test_a_sick_timeframe_has_the_same_bits_on_any_back_end_and_in_any_slices(overlapping_backend, keys, cut):
     sample, timeframe = very_sick()
     expected = run(sample, keys, timeframe)

@@ -40,7 +40,9 @@ def stray_frames(
     times, flags = frame_times(frames), np.zeros(len(frames), np.uint8)
     if not times.any():
         return flags
-    good = np.flatnonzero((frames["bc"] < BC_PER_ORBIT) & (frames["orbit"] >= (first_orbit or 0)))
+    is_early = frames["orbit"] < (first_orbit or 0)
+    is_early &= 2 * np.count_nonzero(is_early) <= len(frames)  # Otherwise it is the first orbit that is wrong.
+    good = np.flatnonzero((frames["bc"] < BC_PER_ORBIT) & ~is_early)
     if not _are_in_step(times[good]):
         good = good[~_are_far_off(times[good])]
         good = good[_fullest_of_each_run(times[good], frames["count"][good])]

@@ -174,9 +174,11 @@ def make_settings(
 
 
 def readout_keys(keys: Keys, n_layers: int = 7) -> dict[str, int]:
-    """The frame lengths that keys set, for frames.Readout."""
-    names = {"roFrameLengthInBC": 1} | {f"roFrameLayerLengthInBC[{layer}]": 0 for layer in range(n_layers)}
-    values = {name: keys.integer(READOUT + name, low, low, _LONGEST_FRAME) for name, low in names.items()}
+    """The frames' lengths and biases that keys set, for frames.Readout."""
+    lowest = {"roFrameLengthInBC": 1, "roFrameBiasInBC": -_LONGEST_FRAME}
+    for layer in range(n_layers):
+        lowest |= {f"roFrameLayerLengthInBC[{layer}]": 0, f"roFrameLayerBiasInBC[{layer}]": -_LONGEST_FRAME}
+    values = {name: keys.integer(READOUT + name, low, low, _LONGEST_FRAME) for name, low in lowest.items()}
     return {name: value for name, value in values.items() if READOUT + name in keys}
 
 

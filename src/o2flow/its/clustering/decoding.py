@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -62,7 +63,7 @@ class Decoder:
             needs_pattern = backend.empty(count + 1, np.int32)
             outputs = (decoded.points, needs_pattern, found)
             with backend.side_by_side(streams) as on_stream:
-                stream, starts = self._locate_patterns(patterns, count, found)
+                stream, starts = locate_patterns(backend, patterns, count, found)
                 for number, (first, end) in enumerate(itertools.pairwise(bounds), 1):
                     with on_stream(number):
                         for target, source in columns:
@@ -74,45 +75,61 @@ class Decoder:
             kernels.apply_patterns(Count(needed, starts.size), located, clusters, self._sensors, decoded.points, found)
         return Decoded(decoded, clusters, findings)
 
-    def _locate_patterns(self, patterns: NDArray[np.uint8], clusters: int, found: Array) -> tuple[Array, Array]:
-        backend, kernels = self._backend, self._kernels
-        stream = backend.lend(patterns)
-        chunk_size = math.isqrt(stream.size) + 1  # Balances the walk inside a chunk with the one across all.
-        chunks = -(-stream.size // chunk_size)
-        leaps, entries = (backend.empty(size, dtype_of("its::Leap")) for size in (stream.size, chunks))
-        starts = backend.empty(min(clusters, stream.size // 2), np.int32)
-        kernels.measure_leaps(chunks, stream, chunk_size, leaps)
-        kernels.follow_leaps(1, leaps, chunk_size, entries, found)
-        kernels.list_patterns(chunks, stream, chunk_size, entries, starts)
-        return stream, starts
+    def verify(
+        self, compact: Table, pattern_bytes: int, first_cluster: int, renumber: Callable[[Any], Any], findings: Records
+    ) -> None:
+        """Bad clusters give harmless points, so their check can wait until the device is idle."""
+        found, sizes = findings[:-1].view(_CHECK)[0], (pattern_bytes, self.chips, len(self.dictionary))
+        check_decoding(self._backend, compact, found, findings[-1], *sizes, first_cluster, renumber)
 
-    def verify(self, compact: Table, pattern_bytes: int, first_cluster: int, findings: Records) -> None:
-        """Bad clusters give harmless points, so their check can wait until the device is idle.
 
-        `first_cluster` is the number, in its timeframe, of the first one that was decoded.
-        """
+def locate_patterns(backend: Backend, patterns: NDArray[np.uint8], clusters: int, found: Array) -> tuple[Array, Array]:
+    """The stream on the device, and where each pattern begins in it. `found` is a DecodeCheck."""
+    kernels, stream = backend.kernels("its"), backend.lend(patterns)
+    chunk_size = math.isqrt(stream.size) + 1  # Balances the walk inside a chunk with the one across all.
+    chunks = -(-stream.size // chunk_size)
+    leaps, entries = (backend.empty(size, dtype_of("its::Leap")) for size in (stream.size, chunks))
+    starts = backend.empty(min(clusters, stream.size // 2), np.int32)
+    kernels.measure_leaps(chunks, stream, chunk_size, leaps)
+    kernels.follow_leaps(1, leaps, chunk_size, entries, found)
+    kernels.list_patterns(chunks, stream, chunk_size, entries, starts)
+    return stream, starts
 
-        def value(column: str, index: int) -> Any:
-            return self._backend.to_host(compact[column][index : index + 1])[0]
 
-        found, needed = findings[:-1].view(_CHECK)[0], findings[-1]
-        if (index := found["last_bad_chip"] - 1) >= 0:
-            raise UserError(
-                f"cluster {first_cluster + index} has chip number {value('chip', index)}, "
-                f"but the geometry has {self.chips} chips"
-            )
-        if (index := found["last_bad_topology"] - 1) >= 0:
-            _, _, pattern_id = cluster_fields(value("data", index))
-            raise UserError(
-                f"cluster {first_cluster + index} has pattern ID {pattern_id}, "
-                f"but the dictionary has {len(self.dictionary)} entries"
-            )
-        cut = found["stream_end"] != pattern_bytes
-        if cut or found["patterns_given"] != needed:
-            raise UserError(
-                f"the clusters{f' from number {first_cluster} on' * bool(first_cluster)} need {needed} patterns, "
-                f"but the pattern stream holds {found['patterns_given'] - cut}{' and a cut one' * bool(cut)}: "
-                "the cluster dictionary is not the one that they were made with, or the stream is damaged"
-            )
-        if (index := found["last_empty_pattern"] - 1) >= 0:
-            raise UserError(f"cluster {first_cluster + index} has a pattern without a pixel")
+def check_decoding(
+    backend: Backend,
+    compact: Table,
+    found: np.void,
+    needed: int,
+    pattern_bytes: int,
+    chips: int,
+    dictionary_entries: int,
+    first_cluster: int = 0,
+    renumber: Callable[[Any], Any] = int,
+) -> None:
+    """Refuses what a DecodeCheck has noted. The user knows cluster i as renumber(first_cluster + i)."""
+
+    def value(column: str, index: int) -> Any:
+        return backend.to_host(compact[column][index : index + 1])[0]
+
+    if (index := found["last_bad_chip"] - 1) >= 0:
+        raise UserError(
+            f"cluster {renumber(first_cluster + index)} has chip number {value('chip', index)}, "
+            f"but the geometry has {chips} chips"
+        )
+    if (index := found["last_bad_topology"] - 1) >= 0:
+        _, _, pattern_id = cluster_fields(value("data", index))
+        raise UserError(
+            f"cluster {renumber(first_cluster + index)} has pattern ID {pattern_id}, "
+            f"but the dictionary has {dictionary_entries} entries"
+        )
+    cut = found["stream_end"] != pattern_bytes
+    if cut or found["patterns_given"] != needed:
+        which = f" from number {renumber(first_cluster)} on" if first_cluster else ""
+        raise UserError(
+            f"the clusters{which} need {needed} patterns, "
+            f"but the pattern stream holds {found['patterns_given'] - cut}{' and a cut one' * bool(cut)}: "
+            "the cluster dictionary is not the one that they were made with, or the stream is damaged"
+        )
+    if (index := found["last_empty_pattern"] - 1) >= 0:
+        raise UserError(f"cluster {renumber(first_cluster + index)} has a pattern without a pixel")

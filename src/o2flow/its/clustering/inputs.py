@@ -73,7 +73,7 @@ class ClusterInput(Input):
         patterns = self._patterns[first : self._pattern_starts[frames.stop]]
         compact = self._compact[clusters]
         decoded, self._on_device, self._findings = self._decoder.decode(compact, patterns, starts, room)
-        self._verify = partial(self._decoder.verify, compact, patterns.size, int(clusters.start))
+        self._verify = partial(self._decoder.verify, compact, patterns.size, int(clusters.start), int)
         if self._noise:
             self._backend.upload_into(decoded.is_noise[: starts[-1]], self._noise[0][clusters])
         return decoded
