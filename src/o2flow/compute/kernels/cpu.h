@@ -57,6 +57,7 @@ O2FLOW_FN void atomic_max(T& target, T value) {
 O2FLOW_FN int atomic_replace_zero(int& target, int value) { return __sync_val_compare_and_swap(&target, 0, value); }
 
 O2FLOW_FN int count_bits(u64 bits) { return __builtin_popcountll(bits); }
+O2FLOW_FN int leading_zeros(u64 bits) { return __builtin_clzll(bits); }  // Some bit must be set.
 O2FLOW_FN float square_root(float value) { return __builtin_sqrtf(value); }
 O2FLOW_FN double square_root(double value) { return __builtin_sqrt(value); }
 O2FLOW_FN float magnitude(float value) { return __builtin_fabsf(value); }

@@ -87,6 +87,7 @@ O2FLOW_FN void atomic_max(T& target, T value) {
 
 O2FLOW_FN int atomic_replace_zero(int& target, int value) { return atomicCAS(&target, 0, value); }
 
+O2FLOW_FN int leading_zeros(u64 bits) { return __clzll(bits); }
 O2FLOW_FN float square_root(float value) { return sqrtf(value); }
 O2FLOW_FN double square_root(double value) { return sqrt(value); }
 O2FLOW_FN float magnitude(float value) { return fabsf(value); }

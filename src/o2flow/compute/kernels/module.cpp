@@ -1,6 +1,7 @@
 // Device-wide scan and sort. primitives.py gives the order of the steps.
 #include "compute/kernels/lanes.h"
 #include "compute/kernels/scan.h"
+#include "compute/kernels/sort.h"
 
 // These two let a CPU use all its threads.
 O2FLOW_KERNEL(clear_bytes, int item, int tile, Span<u8> bytes) {
@@ -48,19 +49,8 @@ O2FLOW_KERNEL(place_by_key, int item, Span<const int> keys, Span<const int> offs
   if (keys[item] >= 0) order[offsets[keys[item]] + arrival[item]] = item;
 }
 
-// Puts the items of one key in rising order, whatever the order of their arrival. A Shell sort: for the usual
-// handful it is an insertion sort, and a crowded key does not make it quadratic.
+// Puts the items of one key in rising order, whatever the order of their arrival.
 O2FLOW_KERNEL(order_equal_keys, int key, Span<const int> offsets, Span<int> order) {
-  const int first = offsets[key], end = offsets[key + 1];
-  if (end - first < 2) return;
-  int gap = 1;
-  while (gap < (end - first) / 9) gap = 3 * gap + 1;
-  for (; gap > 0; gap /= 3) {
-    for (int next = first + gap; next < end; ++next) {
-      const int item = order[next];
-      int place = next;
-      for (; place - gap >= first && order[place - gap] > item; place -= gap) order[place] = order[place - gap];
-      order[place] = item;
-    }
-  }
+  if (offsets[key + 1] - offsets[key] > 1)
+    sort_range(order, offsets[key], offsets[key + 1], [](int item) { return item; });
 }

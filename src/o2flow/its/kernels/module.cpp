@@ -1,5 +1,7 @@
 // Every ITS kernel. Units: cm, GeV, kG, rad.
 #include "its/clustering/decode.h"
+#include "its/clustering/digit_labels.h"
+#include "its/clustering/large_groups.h"
 #include "its/clustering/noise.h"
 #include "its/kernels/hit_table.h"
 #include "its/seeding/dead_parts.h"

@@ -1,0 +1,136 @@
+// The clusterer's input as patches: boxes of pixels in one frame of one chip. A digit is one, and so is a stored
+// cluster. Patches may overlap, touch or fall apart. Bad input is noted, and the host refuses it before the next step.
+#pragma once
+
+#include "compute/kernels/sort.h"
+#include "its/clustering/decode.h"
+#include "its/clustering/dictionary.h"
+#include "its/clustering/digit.h"
+
+namespace its {
+
+constexpr int kLoneDigit = 2048;  // In place of a pattern ID.
+
+struct Patch {
+  PixelKey corner;
+  int source;  // A digit's index, or where the pattern starts in the stream.
+  u16 id;      // kNoTopology if it has a pattern.
+  u8 rows, columns;
+
+  O2FLOW_FN int right() const { return corner.column() + columns - 1; }
+  O2FLOW_FN int bottom() const { return corner.row() + rows - 1; }
+};
+
+// Counted from 1, so that 0 means none.
+struct PatchCheck {
+  DecodeCheck decoding;
+  int last_off_chip, has_unordered_chips;
+};
+
+// A frame's patches follow those of the frame before, wherever their sources lie.
+struct PatchSources {
+  Span<const int> frame_starts, firsts;
+
+  template <class Visit>
+  O2FLOW_FN void each(Run run, Visit visit) const {
+    const int frames = int(firsts.size), earliest = frame_of(run.first, frame_starts, 0, frames);
+    const int latest = frame_of(run.end - 1, frame_starts, earliest, frames);
+    each_item(run, [&](int index) {
+      const int frame = frame_of(index, frame_starts, earliest, latest + 1);
+      visit(index, frame, firsts[frame] + index - frame_starts[frame]);
+    });
+  }
+};
+
+struct PatchPixels {
+  Outlines outlines;
+  Span<const u8> stream;
+
+  // Not for a digit.
+  O2FLOW_FN Bitmap bitmap(const Patch& patch) const {
+    const bool is_listed = patch.id != kNoTopology;
+    return Bitmap::in_stream(is_listed ? outlines.patterns : stream,
+                             is_listed ? outlines.entries[patch.id].start : patch.source);
+  }
+
+  // From the patch's corner. It must fit.
+  O2FLOW_FN u64 window(const Patch& patch) const {
+    if (patch.id < kNoTopology) return outlines.entries[patch.id].window;
+    return patch.id == kLoneDigit ? kFirstPixel : bitmap(patch).window();
+  }
+
+  template <class Visit>
+  O2FLOW_FN void each_pixel(const Patch& patch, Visit visit) const {
+    if (patch.id == kLoneDigit) return visit(patch.corner);
+    bitmap(patch).each_pixel([&](int row, int column) { visit(patch.corner.moved(0, column, row)); });
+  }
+
+  O2FLOW_FN int count(const Patch& patch) const { return patch.id == kLoneDigit ? 1 : bitmap(patch).sums().pixels; }
+};
+
+O2FLOW_KERNEL_ON_LANES(patch_digits, Run run, Table<const Digit> digits, const PatchSources& sources, int chips,
+                       Span<Patch> patches, Span<PatchCheck> check) {
+  sources.each(run, [&](int index, int frame, int source) {
+    const int chip = digits.column<u16>(0)[source], row = digits.column<u16>(2)[source];
+    const int column = digits.column<u16>(4)[source];
+    if (chip >= chips || row >= kChipRows || column >= kChipColumns) atomic_max(check[0].last_off_chip, source + 1);
+    patches[index] = {PixelKey::of(frame, chip, column, row), source, kLoneDigit, 1, 1};
+  });
+}
+
+O2FLOW_KERNEL(flag_patterns, int index, Table<const CompactCluster> clusters, const Outlines& outlines,
+              Span<int> needs_pattern) {
+  needs_pattern[index] = outlines.needs_pattern(clusters[index].topology());
+}
+
+// `numbers` is the scan of those flags, and `starts` has the patterns' places.
+O2FLOW_KERNEL_ON_LANES(patch_clusters, Run run, Table<const CompactCluster> clusters, const PatchSources& sources,
+                       int chips, const PatchPixels& pixels, Span<const int> numbers, Span<const int> starts,
+                       Span<Patch> patches, Span<PatchCheck> check) {
+  DecodeCheck& found = check[0].decoding;
+  const bool has_patterns = found.patterns_given == numbers[numbers.size - 1] && found.stream_end == pixels.stream.size;
+  sources.each(run, [&](int index, int frame, int source) {
+    const CompactCluster cluster = clusters[source];
+    const int id = cluster.topology();
+    int row = cluster.row(), column = cluster.column();
+    Patch patch{{}, 0, u16(id), 1, 1};
+    if (!pixels.outlines.needs_pattern(id)) {
+      patch.rows = pixels.outlines.entries[id].rows, patch.columns = pixels.outlines.entries[id].columns;
+    } else if (id != kNoTopology && id >= pixels.outlines.entries.size) {
+      atomic_max(found.last_bad_topology, source + 1);
+    } else if (has_patterns) {
+      const Bitmap bitmap = Bitmap::in_stream(pixels.stream, starts[numbers[source]]);
+      const PixelSums sums = bitmap.sums();
+      if (!sums.pixels) atomic_max(found.last_empty_pattern, source + 1);
+      if (id != kNoTopology) row -= sums.mean_row(), column -= sums.mean_column();
+      patch = {{}, starts[numbers[source]], kNoTopology, u8(bitmap.rows), u8(bitmap.columns)};
+    }
+    if (cluster.chip >= chips) atomic_max(found.last_bad_chip, source + 1);
+    if ((row | column) < 0 || row + patch.rows > kChipRows || column + patch.columns > kChipColumns) {
+      atomic_max(check[0].last_off_chip, source + 1);
+    }
+    patch.corner = PixelKey::of(frame, cluster.chip, column & 1023, row & 511);
+    patches[index] = patch;
+  });
+}
+
+O2FLOW_FN void sort_patches(Span<Patch> patches, int first, int end) {
+  sort_range(patches, first, end, [](const Patch& patch) { return patch.corner.bits >> 9; });
+}
+
+O2FLOW_KERNEL(sort_frames_patches, int frame, Span<const int> frame_starts, Span<Patch> patches) {
+  sort_patches(patches, frame_starts[frame], frame_starts[frame + 1]);
+}
+
+// These two turn patches into pixels, for those who want digits.
+O2FLOW_KERNEL(count_patch_pixels, int index, Span<const Patch> patches, const PatchPixels& pixels, Span<int> counts) {
+  counts[index] = pixels.count(patches[index]);
+}
+
+O2FLOW_KERNEL(list_patch_pixels, int index, Span<const Patch> patches, const PatchPixels& pixels,
+              Span<const i64> starts, Span<u64> keys) {
+  i64 place = starts[index];
+  pixels.each_pixel(patches[index], [&](PixelKey key) { keys[place++] = key.bits; });
+}
+
+}  // namespace its

@@ -1,0 +1,139 @@
+"""Brings digits or stored clusters to the device as patches (patches.h), and refuses damaged ones."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.headers import constant, dtype_of
+from o2flow.compute.memory import Array
+from o2flow.compute.primitives import exclusive_scan
+from o2flow.errors import FormatError, UserError
+from o2flow.its.clustering.decoding import check_decoding, locate_patterns
+from o2flow.its.clustering.digits import MAX_DIGITS, DictionaryShapes, Digits
+from o2flow.its.records import (
+    CHIP_COLUMNS,
+    CHIP_ROWS,
+    MAX_CLUSTERS,
+    MAX_FRAMES,
+    MAX_PATTERN_BYTES,
+    NO_TOPOLOGY,
+    Clusters,
+    Records,
+)
+
+CHIPS = 24120
+NO_SHAPES = DictionaryShapes(np.zeros(0, np.uint8), np.zeros(0, np.int32))
+
+_CHECK, _PATCH = dtype_of("its::PatchCheck"), dtype_of("its::Patch")
+_MOST_SPAN = constant("its::kMostClusterSpan")
+
+
+def index_dictionary(backend: Backend, shapes: DictionaryShapes, is_used: bool = True) -> dict[str, Array]:
+    """Struct Outlines, in lasting memory. Without `is_used`, new clusters get no pattern ID."""
+    starts = _pattern_starts(shapes)
+    outlines = {
+        "patterns": shapes.patterns,
+        "entries": np.zeros(len(starts), dtype_of("its::Outline")),
+        "slots": np.zeros(1 << constant("its::kDictionarySlotBits"), np.uint16),
+        "of_group": np.zeros(constant("its::kDictionaryGroups"), np.uint16),
+    }
+    lasting = {name: backend.upload_lasting(values) for name, values in outlines.items()}
+    with backend.pool.level():
+        listed = backend.upload(starts), backend.upload(shapes.groups)
+        backend.kernels("its").index_dictionary(1, *listed, int(is_used), lasting)
+        backend.wait()
+    return lasting
+
+
+def _pattern_starts(shapes: DictionaryShapes) -> NDArray[np.int32]:
+    stream, starts, end = shapes.patterns.tobytes(), [], 0
+    if len(shapes.groups) > NO_TOPOLOGY:
+        raise FormatError(f"the cluster dictionary has {len(shapes.groups)} entries; the most is {NO_TOPOLOGY}")
+    for entry, group in enumerate(shapes.groups.tolist()):
+        rows, columns = stream[end : end + 2].ljust(2, b"\0")
+        starts.append(end)
+        end += 2 + (rows * columns + 7) // 8
+        has_pixels = int.from_bytes(stream[starts[-1] + 2 : end]) >> -(rows * columns) % 8
+        if end > len(stream) or (group < 0 and (not has_pixels or max(rows, columns) > _MOST_SPAN)):
+            raise FormatError(f"entry {entry} of the cluster dictionary has a cut, empty or huge pattern")
+    return np.array(starts, np.int32)
+
+
+@dataclass(frozen=True)
+class Patches:
+    """Call `verify` with the fetched `check` before a kernel follows their pixels."""
+
+    source: Clusters | Digits
+    patches: Array
+    starts: NDArray[np.int32]  # By frame, with one entry for the end.
+    frame_starts: Array  # The same on the device.
+    pixels: dict[str, Any]  # struct PatchPixels
+    check: Array
+    patterns_needed: Array
+
+    def verify(self, backend: Backend) -> np.void:
+        """Waits for the device. Returns the struct PatchCheck."""
+        needed, check = backend.fetch(self.patterns_needed), backend.download(self.check)[0]
+        if isinstance(self.source, Clusters):
+            sizes = (self.source.patterns.size, CHIPS, self.pixels["outlines"]["entries"].size)
+            check_decoding(backend, self.source.compact, check["decoding"], needed[0], *sizes)
+        if (index := check["last_off_chip"] - 1) >= 0:
+            raise UserError(
+                f"cluster {index} reaches past the edge of its chip: it is damaged, or the dictionary is not its own"
+                if isinstance(self.source, Clusters)
+                else f"digit {index} lies outside the {CHIPS} chips of {CHIP_ROWS} rows and {CHIP_COLUMNS} columns"
+            )
+        found: np.void = check
+        return found
+
+
+def load_patches(backend: Backend, source: Clusters | Digits, outlines: dict[str, Array]) -> Patches:
+    """Those of its rows that a frame lists."""
+    kernels, rows = backend.kernels("its"), source.compact if isinstance(source, Clusters) else source.digits
+    starts = _patch_starts(source, len(rows))
+    sources = {"frame_starts": backend.upload(starts), "firsts": backend.upload(source.frames["first"])}
+    patches, check, needed = backend.empty(starts[-1], _PATCH), backend.zeros(1, _CHECK), backend.zeros(1, np.int32)
+    if isinstance(source, Digits):
+        pixels = {"outlines": outlines, "stream": backend.empty(0, np.uint8)}
+        with backend.pool.level():
+            kernels.patch_digits(patches.size, rows.rebased().moved(backend.lend), sources, CHIPS, patches, check)
+    else:
+        found = check.view(np.uint8)[: _CHECK["decoding"].itemsize].view(_CHECK["decoding"])
+        stream, pattern_starts = locate_patterns(backend, source.patterns, len(rows), found)
+        pixels = {"outlines": outlines, "stream": stream}
+        with backend.pool.level():
+            compact, numbers = rows.rebased().moved(backend.lend), backend.empty(len(rows) + 1, np.int32)
+            kernels.flag_patterns(len(rows), compact, outlines, numbers)
+            exclusive_scan(backend, numbers, len(rows), needed)
+            kernels.patch_clusters(
+                patches.size, compact, sources, CHIPS, pixels, numbers, pattern_starts, patches, check
+            )
+    return Patches(source, patches, starts, sources["frame_starts"], pixels, check, needed)
+
+
+def _patch_starts(source: Clusters | Digits, rows: int) -> NDArray[np.int32]:
+    what, most = ("clusters", MAX_CLUSTERS) if isinstance(source, Clusters) else ("digits", MAX_DIGITS)
+    sizes = [(what, rows, most), ("readout frames", len(source.frames), MAX_FRAMES)]
+    if isinstance(source, Clusters):
+        sizes.append(("bytes of patterns", source.patterns.size, MAX_PATTERN_BYTES))
+    for name, size, limit in sizes:
+        if size > limit:
+            raise UserError(f"the timeframe has {size} {name}; the limit is {limit}")
+    _check_ranges(source.frames, rows, what)
+    return np.concatenate([[0], np.cumsum(source.frames["count"])]).astype(np.int32)
+
+
+def _check_ranges(frames: Records, rows: int, what: str) -> None:
+    listing = np.flatnonzero(frames["count"])
+    listing = listing[np.argsort(frames["first"][listing], kind="stable")]
+    first, count = frames["first"][listing].astype(np.int64), frames["count"][listing]
+    is_wrong = (count < 0) | (first < 0) | (first + count > np.append(first[1:], rows).clip(max=rows))
+    if is_wrong.any():
+        frame = listing[is_wrong.argmax()]
+        raise UserError(
+            f"readout frame {frame} claims {frames['count'][frame]} {what} from number {frames['first'][frame]} on, "
+            f"which overlap another frame's or lie outside the timeframe's {rows}"
+        )
