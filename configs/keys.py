@@ -1,11 +1,15 @@
 """Reads O2's configuration keys, and accounts for every one that was given."""
 
 import math
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any
 
 from o2flow.configs.loader import load_config
-from o2flow.errors import UserError, did_you_mean
+from o2flow.errors import NotSupportedError, UserError, did_you_mean
 
+KEY_TABLES = ("dpl_keys", "its_keys", "tpc_keys")
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 
@@ -60,19 +64,53 @@ class Keys:
         """The default if the key is absent, or switched off in O2's way, by a value that is not positive."""
         return max(self.number(key, 0, -1e9, 1e9), 0) or default
 
-    def check_unread(self, config_name: str) -> tuple[str, ...]:
-        """Refuse the keys that nobody has asked for, but for those without meaning here, which are returned."""
-        config = load_config(config_name)
-        unsupported = {
-            f"{group}.{name}": value for group, table in config["unsupported"].items() for name, value in table.items()
+    def check_unread(self, table_name: str) -> tuple[str, ...]:
+        """Refuse the keys that nobody has asked for, but for the accepted ones, which are returned."""
+        table, unread = key_table(table_name), [key for key in self._values if key not in self._read]
+        for key in unread:
+            if not table.is_accepted(key, self._values[key]):
+                raise UserError(f"Inexistant ConfigurableParam key: {key}.{table.hint(key, self._read)}")
+        return tuple(unread)
+
+
+class KeyTable:
+    """O2's keys by their kind. configs/dpl_keys.toml describes the form."""
+
+    def __init__(self, configs: Sequence[Mapping[str, Any]]) -> None:
+        self.obeyed = {key for config in configs for key in _listed(config.get("obeyed", {}))}
+        self.accepted = {key for config in configs for entry in config["accepted"] for key in _listed(entry)}
+        self.refused = {
+            key: (harmless.split(","), entry["why"])
+            for config in configs
+            for entry in config.get("refused", ())
+            for key, _, harmless in (word.partition("=") for word in _listed(entry))
         }
-        for key, text in self._values.items():
-            if key in self._read or key in config["without_meaning"]:
-                continue
-            harmless = unsupported.get(key)
-            if harmless is None:
-                hint = did_you_mean(key, [*self._read, *unsupported, *config["without_meaning"]])
-                raise UserError(f"Inexistant ConfigurableParam key: {key}.{hint}")
-            if _TRUTH_VALUES.get(text.lower(), _number(text)) != harmless:
-                raise UserError(f"{key}={text} is an O2 setting that o2flow does not support")
-        return tuple(key for key in self._values if key in config["without_meaning"])
+
+    def is_obeyed(self, key: str) -> bool:
+        return _pattern(key) in self.obeyed
+
+    def is_accepted(self, key: str, text: str) -> bool:
+        """Raises NotSupportedError."""
+        pattern = _pattern(key)
+        if pattern not in self.refused:
+            return pattern in self.accepted or f"{key.partition('.')[0]}.*" in self.accepted
+        harmless, why = self.refused[pattern]
+        if _TRUTH_VALUES.get(text.lower(), _number(text)) not in map(_number, harmless):
+            raise NotSupportedError(f"{key}={text} is not supported: {why}")
+        return True
+
+    def hint(self, key: str, obeyed: Iterable[str] = ()) -> str:
+        return did_you_mean(key, [*(obeyed or self.obeyed), *self.accepted, *self.refused])
+
+
+@cache
+def key_table(*names: str) -> KeyTable:
+    return KeyTable([load_config(name) for name in names])
+
+
+def _listed(entry: Mapping[str, str]) -> list[str]:
+    return [f"{group}.{name}" for group, names in entry.items() if group != "why" for name in names.split()]
+
+
+def _pattern(key: str) -> str:
+    return re.sub(r"\[\d+\]$", "[]", key)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from o2flow.devices.o2_vocabulary import O2Vocabulary
 from o2flow.framework.declaring.command import Definition, WorkflowCommand
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 from o2flow.framework.declaring.workflow import Workflow
@@ -12,9 +13,10 @@ def workflow_command(
 ) -> Callable[[Definition], WorkflowCommand]:
     """`devices` are all that the command may add; their options become its own, beside `options`.
 
-    The decorated function gets the values of `options`, and returns the devices to add this time.
+    The decorated function gets the values of `options`, and returns the devices to add this time. It may note
+    in them what it accepts or refuses, or raise NotSupportedError. configs/o2_options.toml has O2's other options.
     """
-    return lambda definition: WorkflowCommand(definition, devices, options, _read_workflow)
+    return lambda definition: WorkflowCommand(definition, devices, options, _read_workflow, O2Vocabulary())
 
 
 def fixed_command(help_text: str, *devices: DeviceSpec) -> WorkflowCommand:

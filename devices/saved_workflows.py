@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import msgspec
 
 from o2flow.devices.catalogue import declare
+from o2flow.devices.o2_vocabulary import O2Vocabulary
 from o2flow.devices.old_workflows import OLD_VERSIONS, migrated
 from o2flow.errors import UserError
 from o2flow.framework.declaring.specs import DeviceSpec
@@ -34,7 +35,7 @@ def from_json(text: str) -> Workflow:
         devices = _converted(plain.get("workflow"), list[dict[str, Any]], "its devices")
         stages = _converted(plain.get("metadata"), tuple[Stage, ...], "its commands")
         workflow = Workflow(tuple(map(_device, devices)), stages)
-        return workflow if version == FORMAT_VERSION else migrated(workflow)
+        return replace(workflow if version == FORMAT_VERSION else migrated(workflow), vocabulary=O2Vocabulary())
     except (ValueError, TypeError, RecursionError) as error:
         raise UserError(f"the workflow on stdin is cut short or damaged: {error}") from None
 

@@ -1,13 +1,13 @@
 """o2flow-tpc-reco-workflow"""
 
 from collections.abc import Mapping
-from typing import Any
 
 from o2flow.devices.command import workflow_command
 from o2flow.devices.tpc import specs as tpc
 from o2flow.errors import UserError
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
-from o2flow.workflows.type_lists import LACKING_TPC_OPTIONS, parse_types
+from o2flow.framework.declaring.typed import Typed
+from o2flow.workflows.type_lists import parse_types
 
 _CLUSTERS, _COMPRESSED, _NO_WRITER = "clusters", "compressed-clusters", "disable-writer"
 
@@ -36,12 +36,11 @@ _OPTIONS = (
     OptionSpec("output-type", "text", f"Required. A comma list of {_CLUSTERS}, {_COMPRESSED} and {_NO_WRITER}."),
     OptionSpec("disable-root-input", "flag", "Add no reader: the input comes from an earlier command.", False),
     OptionSpec("disable-root-output", "flag", f"Add no writer, as {_NO_WRITER} does.", False),
-    *LACKING_TPC_OPTIONS,
 )
 
 
 @workflow_command(_DEVICES, _OPTIONS)
-def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
+def main(options: Typed) -> list[DeviceSpec]:
     """Decode TPC compressed clusters, or encode clusters.
 
     \b
@@ -50,10 +49,13 @@ def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
     --output-type disable-writer                              only reads, for a later command
     --input-type pass-through                                 only writes, for an earlier command
     """
-    input_type, *others = parse_types("input", options["input-type"], _CHAINS)
+    input_types = parse_types(options, "input", _CHAINS)
+    output_types = parse_types(options, "output", (_CLUSTERS, _COMPRESSED, _NO_WRITER))
+    if options.refusals:
+        return []
+    input_type, *others = input_types
     if others:
         raise UserError(f"--input-type takes one type, not {options['input-type']}")
-    output_types = parse_types("output", options["output-type"], (_CLUSTERS, _COMPRESSED, _NO_WRITER))
     reader, chains = _CHAINS[input_type]
     writes = _NO_WRITER not in output_types and not options["disable-root-output"]
     devices = [reader] if reader and not options["disable-root-input"] else []

@@ -3,34 +3,40 @@
 from collections.abc import Collection
 
 from o2flow.errors import UserError, did_you_mean
-from o2flow.framework.declaring.specs import lacking
+from o2flow.framework.declaring.typed import Typed
 
-LACKING_TPC_OPTIONS = (lacking("tpc-sectors", "all sectors are processed", but=("0-35",)),)
-
-_RAW, _NO_TRACKING = "o2flow starts from clusters", "o2flow does not track in the TPC"
-_LACKING = {
-    "input": {"digits": _RAW, "digitizer": _RAW, "zsraw": _RAW, "zsonthefly": _RAW, "clustershardware": _RAW},
+_RAW, _NO_TRACKING = "o2flow starts from the TPC's clusters", "o2flow does not track in the TPC"
+_REFUSED = {
+    "input": {
+        **dict.fromkeys(("digits", "digitizer", "zsraw", "zsonthefly", "clustershardware"), _RAW),
+        **dict.fromkeys(("clusters", "trd-tracklets"), _NO_TRACKING),
+    },
     "output": {
-        "tracks": _NO_TRACKING,
-        "qa": _NO_TRACKING,
-        "digits": _RAW,
-        "zsraw": _RAW,
-        "clustershardware": _RAW,
-        "send-clusters-per-sector": "all sectors travel in one message",
-        "encoded-clusters": "o2flow writes no CTF data",
-        "compressed-clusters-ctf": "o2flow writes no CTF data",
+        **dict.fromkeys(("digits", "zsraw", "clustershardware"), _RAW),
+        **dict.fromkeys(("tracks", "trd-tracks", "qa", "error-qa"), _NO_TRACKING),
+        **dict.fromkeys(
+            ("encoded-clusters", "compressed-clusters-ctf", "compressed-clusters-flat", "compressed-clusters-root"),
+            "o2flow writes no CTF data",
+        ),
+        "tpc-triggers": "o2flow neither finds nor writes the TPC's triggers",
     },
 }
+# All sectors travel in one message, and only tracks have shared clusters.
+_ACCEPTED = {"input": (), "output": ("send-clusters-per-sector", "no-shared-cluster-map")}
 
 
-def parse_types(direction: str, text: str | None, supported: Collection[str]) -> set[str]:
-    choices = f"--{direction}-type takes {', '.join(supported)}."
-    types = list(filter(None, map(str.strip, (text or "").split(","))))
+def parse_types(options: Typed, direction: str, supported: Collection[str]) -> set[str]:
+    """The supported ones. O2's others are noted in `options`."""
+    option = f"--{direction}-type"
+    choices = f"{option} takes {', '.join(supported)}."
+    types = list(filter(None, map(str.strip, (options[f"{direction}-type"] or "").split(","))))
     if not types:
-        raise UserError(f"--{direction}-type is required, because O2's default is not supported. {choices}")
-    for name in types:
-        if name in _LACKING[direction]:
-            raise UserError(f"--{direction}-type {name} is not supported: {_LACKING[direction][name]}. {choices}")
-        if name not in supported:
+        raise UserError(f"{option} is required, because O2's default is not supported. {choices}")
+    for name in (name for name in types if name not in supported):
+        if name in _ACCEPTED[direction]:
+            options.accepted.append(f"{option} {name}")
+        elif name in _REFUSED[direction]:
+            options.refuse(f"{option} {name}", _REFUSED[direction][name])
+        else:
             raise UserError(f"invalid {direction} type: {name}. {choices}{did_you_mean(name, supported)}")
-    return set(types)
+    return set(types).intersection(supported)

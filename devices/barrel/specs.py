@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 from o2flow.devices.common.options import GPU_DEVICE
 from o2flow.devices.its import specs as its_specs
 from o2flow.devices.tpc import specs as tpc_specs
-from o2flow.errors import UserError
 from o2flow.framework.declaring.specs import DeviceSpec, conditions_of
 from o2flow.tpc.keys import FIELD_KEY, STREAMS_KEY, THREADS_KEY, TIME_KEY
 
@@ -46,16 +45,14 @@ def hosts_tpc(options: Mapping[str, Any]) -> bool:
 
 
 def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":
-    """The settings of the one back end, in which the keys of both detectors have a say."""
+    """The settings of the one back end, in which the keys of both detectors have a say. The larger number holds."""
     settings = tpc_specs.tpc_settings(options, key_values)
     if hosts_its(options):
         its = its_specs.tracker_settings(options, key_values)
         for name, (own_key, its_keys) in _SHARED.items():
-            if given := [key for key in its_keys if key in key_values]:
-                if own_key in key_values and getattr(settings, name) != getattr(its, name):
-                    short = given[0].partition(".")[2]
-                    raise UserError(f"gpu-reconstruction has one set of {name}, but {own_key} and {short} differ")
-                settings = replace(settings, **{name: getattr(its, name)})
+            if any(key in key_values for key in its_keys):
+                own = getattr(settings, name) if own_key in key_values else 0
+                settings = replace(settings, **{name: max(own, getattr(its, name))})
         limits = filter(None, (settings.memory_limit, its.memory_limit))
         settings = replace(settings, memory_limit=min(limits, default=None))
     return settings

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from o2flow.framework.declaring.specs import OptionSpec, lacking
+from o2flow.framework.declaring.specs import OptionSpec
 
 BACKENDS = {"1": "cpu", "2": "cuda", "3": "hip", "cpu": "cpu", "cuda": "cuda", "hip": "hip"}
 GPU_DEVICE = OptionSpec(
@@ -15,10 +15,7 @@ REPLAY_OPTIONS = (
     OptionSpec("loop", "integer", "Passes over the input after the first; -1 for no end.", 0, minimum=-1),
     OptionSpec("delay", "number", "Seconds between timeframes.", 0.0, minimum=0, aliases=("--reader-delay",)),
 )
-LACKING_WRITER_OPTIONS = (
-    lacking("autosave", "the file appears only when it is complete", but=("-1",)),
-    lacking("terminate", "the run ends with its input", but=("process",)),
-)
+LACKING_WRITER_OPTIONS: tuple[OptionSpec, ...] = ()
 
 INPUT_DIR, OUTPUT_DIR = (
     OptionSpec(name, "text", "The file's directory; none is the working one.", "none")

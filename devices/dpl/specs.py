@@ -8,7 +8,7 @@ from o2flow.devices.common.options import INPUT_DIR, OUTPUT_DIR, REPLAY_OPTIONS
 from o2flow.devices.dpl.proxy_channel import DEFAULT_HOST, DEFAULT_PORT, input_channel, output_channel
 from o2flow.errors import UserError
 from o2flow.framework.declaring.queries import parse_query, query_of
-from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, OptionSpec, lacking
+from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, OptionSpec
 
 DATASPEC = OptionSpec("dataspec", "text", 'Which data, as "binding:ORIGIN/DESCRIPTION/subspec;…"; * is all.', "*")
 
@@ -30,7 +30,6 @@ OUTPUT_PROXY = DeviceSpec(
         ),
         OptionSpec("output-proxy-address", "text", "The host, unless --channel-config says.", DEFAULT_HOST),
         OptionSpec("default-port", "integer", "The port, unless --channel-config says.", DEFAULT_PORT),
-        lacking("default-transport", "shared memory does not reach beyond one workflow", but=("zeromq",)),
     ),
     check_settings=f"{__name__}:check_output_proxy",
 )
@@ -41,7 +40,6 @@ INPUT_PROXY = DeviceSpec(
         *_CHANNEL_OPTIONS,
         OptionSpec("inject-missing-data", "flag", "Send empty arrays for what --dataspec names and lacks.", False),
         OptionSpec("throwOnUnmatched", "flag", "Fail at data that --dataspec does not match.", False),
-        lacking("timeframes-shm-limit", "a proxy waits until shared memory is free", but=("0",)),
     ),
     check_settings=f"{__name__}:check_input_proxy",
 )

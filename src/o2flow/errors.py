@@ -28,6 +28,10 @@ class FormatError(UserError):
     """Data that does not follow its format. Whoever knows where it came from adds that."""
 
 
+class NotSupportedError(UserError):
+    """A setting asks for a result that o2flow cannot give. A pipe gathers these, and tells them all at once."""
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A sentence to append to an error, or nothing if no known name is near, in any letter case."""
     by_lower_case = {each.lower(): each for each in known}

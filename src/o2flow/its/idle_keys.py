@@ -44,8 +44,6 @@ def _idle_prefixes(settings: Settings) -> Iterator[tuple[tuple[str, ...], str]]:
     if not settings.has_vertexer:
         yield (VERTEXER, MASK + "cutMultVtx"), "cosmics mode has no vertexer"
         yield (TRACKER + "pvRes", TRACKER + "overrideBeamEstimation"), "cosmics have no origin"
-    if "vertices" not in origins:
-        yield (TRACKER + "perPrimaryVertexProcessing",), "no iteration starts from vertices"
     if "diamond" not in origins:
         yield (TRACKER + "diamondPos",), "useDiamond is off"
     if settings.vertexer.upc_threshold is None:

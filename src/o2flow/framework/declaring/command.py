@@ -3,20 +3,34 @@
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
-from o2flow.errors import UserError, without_passwords
+from o2flow.errors import NotSupportedError, UserError, without_passwords
 from o2flow.framework.declaring import common_options as common
 from o2flow.framework.declaring import pipe
 from o2flow.framework.declaring.graphs import to_graphviz, to_mermaid
 from o2flow.framework.declaring.merging import check_whole_pipe, configure, extended
-from o2flow.framework.declaring.options import SpecOption, given_values, listed_names, unknown_option
+from o2flow.framework.declaring.options import (
+    SpecOption,
+    first_of_each_name,
+    given_values,
+    listed_names,
+    unknown_option,
+)
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
-from o2flow.framework.declaring.stage import check_options_have_a_device, make_stage, split_off_quoted_options
-from o2flow.framework.declaring.workflow import Workflow, WorkflowReader, to_json
+from o2flow.framework.declaring.stage import (
+    check_options_have_a_device,
+    make_stage,
+    refuse_timing_from_root_file,
+    split_off_quoted_options,
+)
+from o2flow.framework.declaring.typed import Typed
+from o2flow.framework.declaring.vocabulary import Vocabulary
+from o2flow.framework.declaring.workflow import Stage, Workflow, WorkflowReader, to_json
 from o2flow.framework.planning.plan import Plan
 from o2flow.framework.planning.topology import build_topology
 from o2flow.framework.processes.standard_output import give_up_stdout
@@ -25,7 +39,7 @@ from o2flow.io.access import writing
 from o2flow.io.outputs import Outputs
 from o2flow.version import __version__
 
-Definition = Callable[[Mapping[str, Any]], Sequence[DeviceSpec]]
+Definition = Callable[[Typed], Sequence[DeviceSpec]]
 
 _EPILOG = """Pipe commands together to merge their devices; the last one runs them all.
 
@@ -42,14 +56,21 @@ _NOTHING_HAS_RUN = (
 
 class WorkflowCommand(click.Command):
     def __init__(
-        self, definition: Definition, devices: Sequence[DeviceSpec], options: Sequence[OptionSpec], read: WorkflowReader
+        self,
+        definition: Definition,
+        devices: Sequence[DeviceSpec],
+        options: Sequence[OptionSpec],
+        read: WorkflowReader,
+        vocabulary: Vocabulary,
     ) -> None:
-        self._definition, self._devices, self._own_options, self._read = definition, devices, options, read
+        self._definition, self._devices, self._own_options = definition, devices, options
+        self._read, self._vocabulary = read, vocabulary
         device_options = [option for device in devices for option in device.options]
         specs = {spec.name: spec for spec in (*options, *device_options, *common.SHARED_OPTIONS)}
+        others = vocabulary.options_of(device.name for device in devices)
         super().__init__(
             None,
-            params=[*map(SpecOption, specs.values())],
+            params=[*map(SpecOption, first_of_each_name([*specs.values(), *others]))],
             help=definition.__doc__,
             epilog=_EPILOG.format(", ".join(device.name for device in devices) or "none"),
             context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
@@ -72,6 +93,8 @@ class WorkflowCommand(click.Command):
             try:
                 return super().parse_args(ctx, arguments)
             except click.NoSuchOption as error:
+                if owners := self._vocabulary.commands_with(error.option_name):
+                    raise UserError(f"{error.option_name} is an option of {' and '.join(owners)}") from None
                 raise unknown_option(error.option_name, self._suggestions(ctx)) from None
             except click.UsageError as error:
                 raise UserError(error.format_message()) from None
@@ -84,16 +107,19 @@ class WorkflowCommand(click.Command):
             passes_on = not shown and common.RUN.name not in given and pipe.stdout_is_pipe()
             if passes_on:
                 pipe.greet_downstream()
-            devices = self._definition({spec.name: given.get(spec.name, spec.default) for spec in self._own_options})
-            check_options_have_a_device(given, devices, self._devices)
-            stage = make_stage(ctx.command_path, given, devices, ctx.meta[_QUOTED_OPTIONS], self._suggestions(ctx))
+            stage, devices = self._stage(ctx, given)
         with _setup_step(ctx, "unable to merge configurations in"):
             upstream = pipe.read_upstream(ctx.command_path, _can_run_alone(devices))
-            workflow = extended(self._read(upstream) if upstream else Workflow(), stage, devices)
-        if not workflow.devices:
-            _fail(ctx, "Empty workflow provided while running in batch mode.")
+            is_first = upstream in (None, "{}")  # O2's scripts may begin a pipe with that
+            earlier = Workflow(vocabulary=self._vocabulary) if is_first else self._read(str(upstream))
+            workflow = extended(earlier, stage, devices)
         with _setup_step(ctx, "error parsing options of"):
-            configuration = configure(workflow)
+            try:
+                configuration = configure(workflow)
+            except NotSupportedError as refusals:
+                _refuse(ctx, workflow, refusals, passes_on)
+            if not workflow.devices:
+                _fail(ctx, "Empty workflow provided while running in batch mode.")
             ctx.meta[_REPORT] = configuration[common.REPORT]
             if not passes_on and shown != common.DUMP:  # a dump may be continued
                 check_whole_pipe(workflow, configuration)
@@ -110,6 +136,19 @@ class WorkflowCommand(click.Command):
                 if passes_on and pipe.is_read_by_another_program():
                     click.echo(_NOTHING_HAS_RUN.format(ctx.command_path), err=True)
         _exit(ctx, 0)
+
+    def _stage(self, ctx: click.Context, given: Typed) -> tuple[Stage, Sequence[DeviceSpec]]:
+        given |= {spec.name: spec.default for spec in self._own_options if spec.name not in given}
+        refuse_timing_from_root_file(given)
+        try:
+            devices = self._definition(given)
+            if not given.refusals:  # else devices may be missing because they are refused
+                check_options_have_a_device(given, devices, self._devices, self._vocabulary)
+        except NotSupportedError as error:
+            devices = ()
+            given.refusals.append(str(error))
+        stage = make_stage(ctx.command_path, given, devices, ctx.meta[_QUOTED_OPTIONS], self._suggestions(ctx))
+        return replace(stage, accepted=tuple(given.accepted), refusals=tuple(given.refusals)), devices
 
     def _suggestions(self, ctx: click.Context) -> list[str]:
         return [*listed_names(self.get_params(ctx)), *(f"--{device.name}" for device in self._devices)]
@@ -141,6 +180,17 @@ def _show(shown: OptionSpec | None, given: Mapping[str, Any], workflow: Workflow
         kind = kinds.MERMAID if shown == common.MERMAID else kinds.WORKFLOW
         outputs.stage(Path(target), kind).write_text(text, encoding="utf-8")
         outputs.publish()
+
+
+def _refuse(ctx: click.Context, workflow: Workflow, refusals: NotSupportedError, passes_on: bool) -> NoReturn:
+    """The last command tells them, so that the user gets those of the whole pipe at once."""
+    if passes_on:
+        print(end=to_json(workflow), flush=True)
+        if not pipe.is_read_by_another_program():
+            _exit(ctx, 1)
+    for stage in workflow.stages:
+        ctx.meta[_REPORT] = stage.driver_options.get(common.REPORT.name, ctx.meta[_REPORT])
+    _fail(ctx, str(refusals))
 
 
 def _can_run_alone(devices: Sequence[DeviceSpec]) -> bool:

@@ -1,9 +1,10 @@
 """The options that every workflow command takes."""
 
-from o2flow.framework.declaring.specs import OptionSpec, lacking, lacking_flag
+from o2flow.framework.declaring.specs import OptionSpec
 from o2flow.framework.log import FAILURE_LEVELS, SEVERITIES
 
 DEFAULT_SHM_BYTES = 4_000_000_000  # four Pb-Pb timeframes of the TPC: three on a GPU, and one waiting
+_FOR_ALL = "it holds for the whole workflow, so give it outside the quotes"
 
 
 def _flag(name: str, help_text: str, *aliases: str) -> OptionSpec:
@@ -71,14 +72,14 @@ DRIVER_OPTIONS = (
 
 CHILD_DRIVER = OptionSpec("child-driver", "text", "A command to run this command's devices under.", "")
 ENVIRONMENT = OptionSpec(
-    "environment", "text", 'Variables for the devices, as "A=1 B=2"; {timeslice0} is the lane.', ""
+    "environment", "text", 'Variables for the devices, as "A=1 B=2"; {timesliceN} is the lane plus N.', ""
 )
 
 # These hold for the devices of the command that gives them, or for all if it has none.
 PROCESS_OPTIONS = (CHILD_DRIVER, ENVIRONMENT)
 
 RUN = _flag("run", "Run the workflow even though stdout is a pipe.")
-DUMP = _flag("dump-workflow", "Print the workflow as JSON, and run nothing.")
+DUMP = _flag("dump-workflow", "Print the workflow as JSON, and run nothing.", "--dump")
 DUMP_FILE = OptionSpec("dump-workflow-file", "text", "Save the workflow in this file, and run nothing.", "-")
 GRAPHVIZ = _flag("graphviz", "Print the graph of the devices for Graphviz, and run nothing.", "-g")
 MERMAID = OptionSpec("mermaid", "text", "Write the graph for Mermaid to this file; - is stdout.")
@@ -89,26 +90,14 @@ HBFUTILS_CONFIG = OptionSpec("hbfutils-config", "text", "Take the HBFUtils keys 
 # These act on the command that gives them.
 COMMAND_OPTIONS = (
     *(RUN, DUMP, DUMP_FILE, GRAPHVIZ, MERMAID, KEY_VALUES, CONFIG_FILE, HBFUTILS_CONFIG),
-    _flag("batch", "No effect: o2flow always runs without a GUI.", "-b"),
-    OptionSpec("timeframes-rate-limit-ipcid", "integer", "No effect: the rate limit needs no id."),
+    _flag("batch", "Run without a GUI, as o2flow always does.", "-b"),
 )
 
-_NO_RETRIES = "a device waits until shared memory is free"
-
-LACKING_OPTIONS = (
-    lacking_flag("no-batch", "o2flow has no GUI"),
-    lacking("bad-alloc-max-attempts", _NO_RETRIES),
-    lacking("bad-alloc-attempt-interval", _NO_RETRIES),
-    lacking_flag("no-cleanup", "shared memory ends with the run"),
-    lacking_flag("combine-devices", "each device has its own process"),
-    lacking("condition-time-tolerance", "conditions are looked up at the timeframe's creation time"),
-)
-
-SHARED_OPTIONS = (*COMMAND_OPTIONS, *PROCESS_OPTIONS, *DRIVER_OPTIONS, *LACKING_OPTIONS)
+SHARED_OPTIONS = (*COMMAND_OPTIONS, *PROCESS_OPTIONS, *DRIVER_OPTIONS)
 
 # What --<device> "…" takes besides the device's own options.
-PER_DEVICE_OPTIONS = (
-    SEVERITY,
-    *PROCESS_OPTIONS,
-    lacking(KEY_VALUES.name, "keys hold for the whole workflow, so give them outside the quotes"),
+PER_DEVICE_OPTIONS = (SEVERITY, *PROCESS_OPTIONS)
+NOT_PER_DEVICE = tuple(
+    OptionSpec(option.name, "flag" if option.kind == "flag" else "text", refusal=_FOR_ALL)
+    for option in (KEY_VALUES, *DRIVER_OPTIONS)
 )

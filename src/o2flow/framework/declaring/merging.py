@@ -6,12 +6,14 @@ from dataclasses import replace
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
-from o2flow.errors import UserError, did_you_mean
+from o2flow.errors import NotSupportedError, UserError
 from o2flow.framework.conditions.settings import check_settings_apply, make_condition_settings
 from o2flow.framework.declaring import common_options as common
 from o2flow.framework.declaring.key_values import keys_beginning
-from o2flow.framework.declaring.options import checked_values, parse_quoted_options
+from o2flow.framework.declaring.options import checked_values, option_hint, parse_quoted_options
 from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec, OptionValue
+from o2flow.framework.declaring.typed import Typed
+from o2flow.framework.declaring.vocabulary import Vocabulary
 from o2flow.framework.declaring.workflow import QuotedOptions, Stage, Workflow
 from o2flow.framework.planning import run_clock
 from o2flow.framework.planning.configuration import Configuration
@@ -21,7 +23,6 @@ from o2flow.framework.planning.topology import CONDITIONS_DEVICE
 
 T = TypeVar("T")
 
-_SCRIPT_KEY_PREFIX = "keyval."
 _NEEDED_OPTION = {common.CHECKPOINT_DIR: common.RESUME, common.MONITORING_DUMP: common.MONITORING}
 _CONDITIONS_SPEC = DeviceSpec(CONDITIONS_DEVICE, "")
 
@@ -30,7 +31,7 @@ def extended(workflow: Workflow, stage: Stage, devices: Sequence[DeviceSpec]) ->
     """A device that an earlier stage has declared is kept once, in the fuller form: that stage may be an old dump."""
     earlier = [next((new for new in devices if _covers(new, old)), old) for old in workflow.devices]
     added = [new for new in devices if not any(_covers(old, new) for old in earlier)]
-    return Workflow((*earlier, *added), (*workflow.stages, stage))
+    return replace(workflow, devices=(*earlier, *added), stages=(*workflow.stages, stage))
 
 
 def _covers(full: DeviceSpec, other: DeviceSpec) -> bool:
@@ -58,39 +59,47 @@ def _adds_only_optional(full: Sequence[DataSpec | ConditionSpec], other: Sequenc
 
 
 def configure(workflow: Workflow) -> Configuration:
-    """Raises UserError for conflicts and bad settings. What may be meant for a later stage is let through."""
-    stages = workflow.stages
+    """Raises UserError for conflicts and bad settings, and NotSupportedError with the refusals of all stages.
+
+    What may be meant for a later stage is let through.
+    """
+    stages, notes = workflow.stages, _Notes(workflow.stages)
     driver = _driver_options(stages)
-    all_keys = _agreed("", [(stage, _meaningful_keys(stage)) for stage in stages])
+    all_keys = _agreed("", [(stage, _keys_for_devices(stage, workflow.vocabulary, notes)) for stage in stages])
     key_values = {key: value for key, value in all_keys.items() if not key.startswith(run_clock.KEY_PREFIX)}
-    options = {device.name: _device_options(device, stages, driver) for device in (*workflow.devices, _CONDITIONS_SPEC)}
-    ignored = {key for stage in stages for key in stage.key_values if key not in all_keys}
-    for device in workflow.devices:
-        if device.check_settings:
-            own_keys = keys_beginning(device.key_prefixes, key_values)
-            ignored.update(resolve_name(device.check_settings)(options[device.name], own_keys))
+    devices = (*workflow.devices, _CONDITIONS_SPEC)
+    options = {device.name: _device_options(device, workflow, driver, notes) for device in devices}
+    notes.accepted += sorted(_unused_keys(workflow, options, key_values, notes))
     pipelines = [(stage, parse_pipeline(str(stage.driver_options.get(common.PIPELINE.name, "")))) for stage in stages]
+    lanes = _agreed("the lanes of ", pipelines)
+    for name in _absent_devices(workflow, lanes):
+        notes.accepted.append(f"--pipeline {name}:{lanes.pop(name)}")
+    named = (quoted.device for stage in stages for quoted in stage.quoted_options)
+    notes.accepted += [f"--{name}" for name in _absent_devices(workflow, named)]
+    notes.raise_refusals()
     return Configuration(
         driver_options=driver,
         device_options=options,
-        lanes=_agreed("the lanes of ", pipelines),
+        lanes=lanes,
         conditions=make_condition_settings(driver),
         clock=make_run_clock(all_keys),
         key_values=key_values,
-        ignored_keys=tuple(sorted(ignored)),
+        accepted=tuple(sorted(set(notes.accepted))),
         commands=tuple(stage.executable for stage in stages),
     )
 
 
 def check_whole_pipe(workflow: Workflow, configuration: Configuration) -> None:
-    """At the last stage: every option and every key must have reached something that it applies to."""
+    """At the last stage: every option and every key must have reached something that it applies to, or be O2's."""
     _check_quoted_options(workflow)
     check_lanes(configuration.lanes, workflow.devices)
     check_settings_apply(configuration.conditions, workflow.devices)
-    prefixes = tuple(dict.fromkeys(prefix for device in workflow.devices for prefix in device.key_prefixes))
-    for key in sorted(configuration.key_values.keys() - keys_beginning(prefixes, configuration.key_values).keys()):
-        hint = f" Their keys begin with {' or '.join(prefixes)}." if prefixes else ""
-        raise UserError(f"Inexistant ConfigurableParam key: {key}. No device of this workflow takes it.{hint}")
+    prefixes = tuple(prefix for device in workflow.devices for prefix in device.key_prefixes)
+    taken = keys_beginning(prefixes, configuration.key_values).keys() - configuration.accepted
+    for key in sorted(configuration.key_values.keys() - taken):
+        if not workflow.vocabulary.is_obeyed(key):
+            hint = workflow.vocabulary.key_hint(key)
+            raise UserError(f"Inexistant ConfigurableParam key: {key}. No device of this workflow takes it.{hint}")
     for option, needed in _NEEDED_OPTION.items():
         if configuration[option] != option.default and not configuration[needed]:
             raise UserError(f"--{option.name} needs --{needed.name}")
@@ -101,26 +110,67 @@ def check_whole_pipe(workflow: Workflow, configuration: Configuration) -> None:
                 raise UserError(f"--child-driver: there is no program '{program}'")
 
 
+class _Notes:
+    """What the whole pipe accepts without effect, and what it refuses."""
+
+    def __init__(self, stages: Sequence[Stage]) -> None:
+        self.accepted = [name for stage in stages for name in stage.accepted]
+        self.refusals = [(stage.executable, text) for stage in stages for text in stage.refusals]
+
+    def raise_refusals(self) -> None:
+        if lines := [f"\n  {where}: {text}" for where, text in dict.fromkeys(self.refusals)]:
+            raise NotSupportedError(f"o2flow cannot give all that this pipe asks for:{''.join(lines)}")
+
+
+def _keys_for_devices(stage: Stage, vocabulary: Vocabulary, notes: _Notes) -> dict[str, str]:
+    keys = {}
+    for key, value in stage.key_values.items():
+        try:
+            if vocabulary.is_accepted(key, value):
+                notes.accepted.append(key)
+            else:
+                keys[key] = value
+        except NotSupportedError as error:
+            notes.refusals.append((stage.executable, str(error)))
+    return keys
+
+
+def _unused_keys(
+    workflow: Workflow, options: Mapping[str, Mapping[str, Any]], key_values: Mapping[str, str], notes: _Notes
+) -> set[str]:
+    """Lets each device check its settings."""
+    unused = set(key_values)
+    for device in workflow.devices:
+        own_keys, ignored = keys_beginning(device.key_prefixes, key_values), ()
+        try:
+            if device.check_settings:
+                ignored = resolve_name(device.check_settings)(options[device.name], own_keys)
+        except NotSupportedError as error:
+            notes.refusals.append((device.name, str(error)))
+        unused -= own_keys.keys() - ignored
+    return unused
+
+
+def _device_names(workflow: Workflow) -> list[str]:
+    has_conditions = any(device.conditions for device in workflow.devices)
+    return [*(device.name for device in workflow.devices), *([CONDITIONS_DEVICE] if has_conditions else [])]
+
+
+def _absent_devices(workflow: Workflow, names: Iterable[str]) -> list[str]:
+    """Those that O2 has, and this pipe lacks."""
+    return [name for name in names if name not in _device_names(workflow) and workflow.vocabulary.has_device(name)]
+
+
 def _check_quoted_options(workflow: Workflow) -> None:
-    names = [device.name for device in workflow.devices]
-    if any(device.conditions for device in workflow.devices):
-        names.append(CONDITIONS_DEVICE)
+    names = _device_names(workflow)
     for stage in workflow.stages:
         for quoted in stage.quoted_options:
-            if quoted.device not in names:
-                hint = did_you_mean(f"--{quoted.device}", [*stage.option_names, *(f"--{name}" for name in names)])
+            if quoted.device not in names and not workflow.vocabulary.has_device(quoted.device):
+                hint = option_hint(f"--{quoted.device}", [*stage.option_names, *(f"--{name}" for name in names)])
                 raise UserError(
                     f"--{quoted.device} is neither an option of {stage.executable} "
                     f"nor a device of this workflow ({', '.join(names)}).{hint}"
                 )
-
-
-def _meaningful_keys(stage: Stage) -> dict[str, str]:
-    return {
-        key: value
-        for key, value in stage.key_values.items()
-        if not key.startswith(_SCRIPT_KEY_PREFIX) and key not in run_clock.IGNORED_KEYS
-    }
 
 
 def _driver_options(stages: Sequence[Stage]) -> dict[str, Any]:
@@ -137,29 +187,35 @@ def _driver_options(stages: Sequence[Stage]) -> dict[str, Any]:
     return _defaults(specs) | _agreed("--", given) | largest
 
 
-def _device_options(device: DeviceSpec, stages: Sequence[Stage], driver: dict[str, Any]) -> dict[str, OptionValue]:
+def _device_options(
+    device: DeviceSpec, workflow: Workflow, driver: dict[str, Any], notes: _Notes
+) -> dict[str, OptionValue]:
     specs = (*device.options, *common.PROCESS_OPTIONS)
-    plain = [(stage, checked_values(specs, stage.device_options.get(device.name, {}))) for stage in stages]
+    plain = [(stage, checked_values(specs, stage.device_options.get(device.name, {}))) for stage in workflow.stages]
     quoted = [
-        (stage, _parse(device, options))
-        for stage in stages
+        (stage, _parse(device, options, workflow.vocabulary))
+        for stage in workflow.stages
         for options in stage.quoted_options
         if options.device == device.name
     ]
+    for stage, typed in quoted:
+        notes.accepted += typed.accepted
+        notes.refusals += [(stage.executable, f"in --{device.name}, {text}") for text in typed.refusals]
     prefix = f"{device.name}'s --"
     inherited = {name: driver[name] for name in _defaults(common.PER_DEVICE_OPTIONS)}
     return _defaults(device.options) | inherited | _agreed(prefix, plain) | _agreed(prefix, quoted)
 
 
-def _parse(device: DeviceSpec, quoted: QuotedOptions) -> dict[str, OptionValue]:
+def _parse(device: DeviceSpec, quoted: QuotedOptions, vocabulary: Vocabulary) -> Typed:
+    specs = (*device.options, *common.PER_DEVICE_OPTIONS, *common.NOT_PER_DEVICE, *vocabulary.options_of([device.name]))
     try:
-        return parse_quoted_options((*device.options, *common.PER_DEVICE_OPTIONS), quoted.text)
+        return parse_quoted_options(specs, quoted.text)
     except UserError as error:
         raise UserError(f'in --{device.name} "{quoted.text}": {error}') from None
 
 
 def _defaults(specs: Iterable[OptionSpec]) -> dict[str, OptionValue]:
-    return {spec.name: spec.default for spec in specs if spec.refusal is None}
+    return {spec.name: spec.default for spec in specs if spec.is_obeyed}
 
 
 def _agreed(prefix: str, given: Iterable[tuple[Stage, Mapping[str, T]]]) -> dict[str, T]:

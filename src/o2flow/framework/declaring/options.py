@@ -3,6 +3,7 @@
 import math
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from difflib import SequenceMatcher
 from typing import Any
 
 import click
@@ -10,6 +11,9 @@ from click.core import ParameterSource
 
 from o2flow.errors import UserError, did_you_mean
 from o2flow.framework.declaring.specs import OptionSpec, OptionValue
+from o2flow.framework.declaring.typed import Typed
+
+_LEAST_LIKENESS = 0.7
 
 
 class SpecOption(click.Option):
@@ -21,21 +25,20 @@ class SpecOption(click.Option):
         if spec.separator:
             typed = {"multiple": True}
         names = [f"--{spec.name}", *spec.aliases, spec.name.replace("-", "_")]
-        super().__init__(names, help=spec.help, hidden=spec.refusal is not None, **typed)
+        super().__init__(names, help=spec.help, hidden=not spec.is_obeyed, **typed)
 
 
-def given_values(context: click.Context) -> dict[str, OptionValue]:
-    """The options that the user typed, by name. Refuses those that select something o2flow lacks."""
-    values = {}
+def given_values(context: click.Context) -> Typed:
+    typed = Typed()
     for option in context.command.params:
         name = option.name or ""
         if isinstance(option, SpecOption) and context.get_parameter_source(name) is ParameterSource.COMMANDLINE:
             spec = option.spec
             value = spec.separator.join(context.params[name]) if spec.separator else context.params[name]
-            _check(spec, value)
-            if spec.refusal is None:
-                values[spec.name] = value
-    return values
+            if isinstance(value, float) and not math.isfinite(value):
+                raise UserError(f"--{spec.name} must be finite, not {value}")
+            typed.add(spec, value)
+    return typed
 
 
 def checked_values(specs: Sequence[OptionSpec], values: Mapping[str, OptionValue]) -> dict[str, OptionValue]:
@@ -49,9 +52,9 @@ def checked_values(specs: Sequence[OptionSpec], values: Mapping[str, OptionValue
     return parse_quoted_options(specs, shlex.join(words)) if words else {}
 
 
-def parse_quoted_options(specs: Iterable[OptionSpec], text: str) -> dict[str, OptionValue]:
+def parse_quoted_options(specs: Iterable[OptionSpec], text: str) -> Typed:
     """Read the string of --<device> "…", split as a shell would."""
-    command = click.Command(None, params=[SpecOption(spec) for spec in specs], add_help_option=False)
+    command = click.Command(None, params=[*map(SpecOption, first_of_each_name(specs))], add_help_option=False)
     try:
         return given_values(command.make_context(None, shlex.split(text)))
     except click.NoSuchOption as error:
@@ -62,13 +65,27 @@ def parse_quoted_options(specs: Iterable[OptionSpec], text: str) -> dict[str, Op
         raise UserError(str(error)) from None
 
 
+def first_of_each_name(specs: Iterable[OptionSpec]) -> list[OptionSpec]:
+    by_name: dict[str, OptionSpec] = {}
+    for spec in specs:
+        by_name.setdefault(spec.name, spec)
+    return [*by_name.values()]
+
+
 def listed_names(options: Sequence[click.Parameter]) -> list[str]:
     """The spellings worth suggesting."""
     return [name for option in options if not getattr(option, "hidden", False) for name in option.opts]
 
 
 def unknown_option(name: str, known: Iterable[str]) -> UserError:
-    return UserError(f"unrecognised option '{name}'.{did_you_mean(name, known)}")
+    return UserError(f"unrecognised option '{name}'.{option_hint(name, known)}")
+
+
+def option_hint(name: str, known: Iterable[str]) -> str:
+    """The dashes that all options share must not make two of them alike."""
+    word = name.lstrip("-").lower()
+    near = (each for each in known if SequenceMatcher(None, word, each.lstrip("-").lower()).ratio() >= _LEAST_LIKENESS)
+    return did_you_mean(name, near)
 
 
 def _click_type(spec: OptionSpec) -> Any:
@@ -77,11 +94,3 @@ def _click_type(spec: OptionSpec) -> Any:
     if spec.kind == "number":
         return float if spec.minimum is None else click.FloatRange(min=spec.minimum)
     return click.Choice(spec.choices, case_sensitive=True) if spec.choices and spec.refusal is None else str
-
-
-def _check(spec: OptionSpec, value: OptionValue) -> None:
-    if spec.refusal is not None and value not in spec.choices:
-        typed = f"--{spec.name}" if spec.kind == "flag" else f"--{spec.name} {value}"
-        raise UserError(f"{typed} is not supported: {spec.refusal}")
-    if isinstance(value, float) and not math.isfinite(value):
-        raise UserError(f"--{spec.name} must be finite, not {value}")

@@ -19,6 +19,11 @@ class OptionSpec:
     aliases: tuple[str, ...] = ()  # with their dashes
     refusal: str | None = None  # why anything but the choices is refused
     separator: str = ""  # if the option may be repeated, this joins its values
+    is_idle: bool = False  # accepted with any value, without effect
+
+    @property
+    def is_obeyed(self) -> bool:
+        return self.refusal is None and not self.is_idle
 
 
 def lacking(name: str, reason: str, *, but: tuple[str, ...] = (), aliases: tuple[str, ...] = ()) -> OptionSpec:

@@ -11,6 +11,8 @@ from o2flow.framework.declaring import common_options as common
 from o2flow.framework.declaring.config_files import read_config_file
 from o2flow.framework.declaring.key_values import parse_key_values
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
+from o2flow.framework.declaring.typed import Typed
+from o2flow.framework.declaring.vocabulary import Vocabulary
 from o2flow.framework.declaring.workflow import QuotedOptions, Stage
 from o2flow.framework.planning import run_clock
 
@@ -32,14 +34,25 @@ def make_stage(
 
 
 def check_options_have_a_device(
-    given: Mapping[str, Any], devices: Sequence[DeviceSpec], possible_devices: Sequence[DeviceSpec]
+    given: Typed, devices: Sequence[DeviceSpec], possible_devices: Sequence[DeviceSpec], vocabulary: Vocabulary
 ) -> None:
+    """But for those that O2's command takes without their device."""
     in_use = {option.name for device in devices for option in device.options}
     for device in possible_devices:
-        for name in _values_of(device.options, given).keys() - in_use:
-            if device.name in [used.name for used in devices]:
+        for name in sorted(_values_of(device.options, given).keys() - in_use):
+            if any(option.name == name and option.is_idle for option in vocabulary.options_of([device.name])):
+                given.accepted.append(f"--{name}")
+            elif device.name in [used.name for used in devices]:
                 raise UserError(f"--{name} belongs to a job of {device.name} that this command line leaves out")
-            raise UserError(f"--{name} belongs to {device.name}, which this command line leaves out")
+            else:
+                raise UserError(f"--{name} belongs to {device.name}, which this command line leaves out")
+
+
+def refuse_timing_from_root_file(given: Typed) -> None:
+    text = str(given.get(common.HBFUTILS_CONFIG.name, ""))
+    if any(part == "upstream" or part.endswith(".root") for part in text.split(",")):
+        given.refuse(f"--hbfutils-config {text}", "timeframes are placed by their data and by the HBFUtils keys")
+        del given[common.HBFUTILS_CONFIG.name]
 
 
 def split_off_quoted_options(

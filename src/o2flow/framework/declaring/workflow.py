@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from o2flow.framework.declaring.specs import DeviceSpec, OptionValue
+from o2flow.framework.declaring.vocabulary import Vocabulary
 
 FORMAT_VERSION = 4
 _NOTE = "Nothing has run. Pipe this into another o2flow command, or give the last one --run."
@@ -29,12 +30,15 @@ class Stage:
     quoted_options: tuple[QuotedOptions, ...]
     key_values: dict[str, str]
     option_names: tuple[str, ...]  # to suggest, should a --<device> turn out to be a misspelt option
+    accepted: tuple[str, ...] = ()  # without effect
+    refusals: tuple[str, ...] = ()  # they travel down the pipe, whose last command tells them all
 
 
 @dataclass(frozen=True)
 class Workflow:
     devices: tuple[DeviceSpec, ...] = ()
     stages: tuple[Stage, ...] = ()
+    vocabulary: Vocabulary = field(default_factory=Vocabulary, compare=False)
 
 
 # The inverse of `to_json`. It must know the built-in devices, so the framework is given it.
@@ -51,4 +55,4 @@ def _saved(device: DeviceSpec) -> dict[str, Any]:
     """A built-in device is declared anew by the release that reads it. A user's is not, which would run its script."""
     if device.built_in:
         return {"name": device.name, "built_in": device.built_in}
-    return {field: value for field, value in asdict(device).items() if field != "built_in"}
+    return {name: value for name, value in asdict(device).items() if name != "built_in"}

@@ -38,8 +38,8 @@ def run_workflow(plan: Plan) -> int:
     """Return the exit code."""
     console, events = Console(), Events()
     start_driver_log(plan.configuration[SEVERITY], console.write)
-    if ignored := plan.configuration.ignored_keys:
-        log.info("These keys have no meaning in o2flow and are ignored: %s", ", ".join(ignored))
+    if accepted := plan.configuration.accepted:
+        log.info("These options and keys are accepted, and have no effect here: %s", ", ".join(accepted))
     with running_janitor() as janitor_pipe, ExitStack() as cleanup:
         outcome = _Run(Fleet(plan, console, cleanup), console, events).to_its_end(janitor_pipe)
     if console.error and outcome.fatal_failures:

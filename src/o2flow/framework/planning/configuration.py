@@ -12,6 +12,8 @@ from o2flow.framework.declaring import common_options as common
 from o2flow.framework.declaring.specs import OptionSpec, OptionValue
 from o2flow.framework.planning.run_clock import RunClock
 
+_LANE = re.compile(r"\{timeslice(\d{1,9})\}")
+
 
 @dataclass(frozen=True)
 class Configuration:
@@ -21,7 +23,7 @@ class Configuration:
     conditions: ConditionSettings
     clock: RunClock
     key_values: dict[str, str]  # without those that the framework reads or ignores
-    ignored_keys: tuple[str, ...]
+    accepted: tuple[str, ...]  # the options and keys that have no effect
     commands: tuple[str, ...]  # the stages of the pipe
 
     def __getitem__(self, option: OptionSpec) -> Any:
@@ -35,7 +37,7 @@ class Configuration:
         for word in words:
             if not re.match(r"\w+=", word):
                 raise UserError(f"--environment takes NAME=VALUE, not '{word}'")
-        return dict(word.replace("{timeslice0}", str(lane)).split("=", 1) for word in words)
+        return dict(_LANE.sub(lambda found: str(lane + int(found[1])), word).split("=", 1) for word in words)
 
 
 def _words(option: OptionSpec, values: Mapping[str, OptionValue]) -> list[str]:

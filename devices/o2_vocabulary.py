@@ -1,0 +1,60 @@
+"""O2's options, devices and keys, from the tables in configs/."""
+
+from collections.abc import Iterable
+from functools import cache
+from typing import Any
+
+import click
+
+from o2flow.configs.keys import KEY_TABLES, key_table
+from o2flow.configs.loader import load_config
+from o2flow.framework.declaring.specs import OptionSpec
+from o2flow.framework.declaring.vocabulary import Vocabulary
+
+
+@cache
+def option_table() -> dict[str, Any]:
+    return load_config("o2_options")
+
+
+def options_in(entry: dict[str, str], is_refused: bool) -> list[OptionSpec]:
+    sorting: dict[str, Any] = {"refusal": entry["why"]} if is_refused else {"is_idle": True}
+    options = (word.partition("=") for word in entry.get("options", "").split())
+    return [
+        *(OptionSpec(name, "flag", **sorting) for name in entry.get("flags", "").split()),
+        *(
+            OptionSpec(name, "text", choices=tuple(but.split(",")) if but else (), **sorting)
+            for name, _, but in options
+        ),
+    ]
+
+
+class O2Vocabulary(Vocabulary):
+    def options_of(self, devices: Iterable[str]) -> list[OptionSpec]:
+        names = set(devices)
+        return [
+            option
+            for kind in ("accepted", "refused")
+            for entry in option_table()[kind]
+            if "devices" not in entry or names.intersection(entry["devices"].split())
+            for option in options_in(entry, kind == "refused")
+        ]
+
+    def commands_with(self, option: str) -> list[str]:
+        from importlib.metadata import distribution  # slow, and only of use for an error
+
+        scripts = (script for script in distribution("o2flow").entry_points if script.name.endswith("-workflow"))
+        commands: dict[str, click.Command] = {script.name: script.load() for script in scripts}
+        return sorted(name for name, each in commands.items() if any(option in known.opts for known in each.params))
+
+    def has_device(self, name: str) -> bool:
+        return name in option_table()["devices"].split()
+
+    def is_accepted(self, key: str, value: str) -> bool:
+        return key_table(*KEY_TABLES).is_accepted(key, value)
+
+    def is_obeyed(self, key: str) -> bool:
+        return key_table(*KEY_TABLES).is_obeyed(key)
+
+    def key_hint(self, key: str) -> str:
+        return key_table(*KEY_TABLES).hint(key)
