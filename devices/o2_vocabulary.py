@@ -19,14 +19,10 @@ def option_table() -> dict[str, Any]:
 
 def options_in(entry: dict[str, str], is_refused: bool) -> list[OptionSpec]:
     sorting: dict[str, Any] = {"refusal": entry["why"]} if is_refused else {"is_idle": True}
-    options = (word.partition("=") for word in entry.get("options", "").split())
-    return [
-        *(OptionSpec(name, "flag", **sorting) for name in entry.get("flags", "").split()),
-        *(
-            OptionSpec(name, "text", choices=tuple(but.split(",")) if but else (), **sorting)
-            for name, _, but in options
-        ),
-    ]
+    options = [OptionSpec(name, "flag", **sorting) for name in entry.get("flags", "").split()]
+    for name, _, harmless in (word.partition("=") for word in entry.get("options", "").split()):
+        options.append(OptionSpec(name, "text", choices=tuple(filter(None, harmless.split(","))), **sorting))
+    return options
 
 
 class O2Vocabulary(Vocabulary):

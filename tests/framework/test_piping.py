@@ -52,7 +52,7 @@ def test_quoted_options_reach_their_device_from_any_stage_and_win(bench):
         ("toy counter --pipeline doubler:0", "from 1 to 64 lanes"),
         ("toy counter -g --dump-workflow", "--dump-workflow conflicts with --graphviz"),
         ("toy counter --dump-workflow-file saved --run", "--dump-workflow conflicts with --run"),
-        ("toy counter --combine-devices", "--combine-devices is not supported"),
+        ("toy counter --single-step | toy doubler", "toy-counter: --single-step is not supported"),
         ("toy counter --checkpoint-dir here", "--checkpoint-dir needs --resume"),
         ("toy counter --child-driver 'no-such-profiler -v'", "there is no program 'no-such-profiler'"),
         ("toy counter --environment A", "--environment takes NAME=VALUE"),

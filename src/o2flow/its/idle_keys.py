@@ -41,7 +41,10 @@ def conditions_warnings(settings: Settings, conditions: Conditions) -> list[str]
 
 def _idle_prefixes(settings: Settings) -> Iterator[tuple[tuple[str, ...], str]]:
     mask, origins = settings.mask, {iteration.origin for iteration in settings.iterations}
+    if TRACKER + "deltaRof" in settings.given_keys:
+        yield (TRACKER + "addTimeError",), "deltaRof overrides it"
     if not settings.has_vertexer:
+        yield (TRACKER + "addTimeError",), "cosmics mode does not track across frames"
         yield (VERTEXER, MASK + "cutMultVtx"), "cosmics mode has no vertexer"
         yield (TRACKER + "pvRes", TRACKER + "overrideBeamEstimation"), "cosmics have no origin"
     if "diamond" not in origins:

@@ -60,6 +60,12 @@ CONDITION_TF_PER_QUERY = _count("condition-tf-per-query", "Also ask the server e
 CONDITION_TIMEOUT = OptionSpec(
     "condition-timeout", "number", "Seconds for one object, with all hosts and retries.", 45.0, minimum=1
 )
+CONDITION_TIME_TOLERANCE = OptionSpec(
+    "condition-time-tolerance",
+    "integer",
+    "Use the creation time if the orbit's time is more ms away from it; always, if negative.",
+    5000,
+)
 
 # These hold for the merged workflow, whichever stage of the pipe gives them.
 DRIVER_OPTIONS = (
@@ -67,7 +73,7 @@ DRIVER_OPTIONS = (
     *(SEVERITY, QUIET, REPORT, MONITORING, MONITORING_DUMP),
     *(MIN_FAILURE_LEVEL, TIMEOUT, STALL_TIMEOUT, COMPLETION_POLICY, ERROR_POLICY, MAX_RESTARTS, RESUME, CHECKPOINT_DIR),
     *(CONDITION_BACKEND, CONDITION_REMAP, CONDITION_NOT_AFTER, CONDITION_NOT_BEFORE),
-    *(CONDITION_TF_PER_QUERY, CONDITION_TIMEOUT),
+    *(CONDITION_TF_PER_QUERY, CONDITION_TIMEOUT, CONDITION_TIME_TOLERANCE),
 )
 
 CHILD_DRIVER = OptionSpec("child-driver", "text", "A command to run this command's devices under.", "")

@@ -66,6 +66,7 @@ class ConditionSpec:
     path: str
     lookalike: Lookalike | None = None
     optional: bool = False
+    on_demand: bool = False  # fetched only when the device calls `Context.condition`
 
 
 @dataclass(frozen=True)
