@@ -143,12 +143,10 @@ def test_the_mean_vertex_seeds_the_beam_and_comes_from_where_the_required_object
     assert "[WARN]" not in log
 
 
-def test_a_host_has_one_number_of_streams_and_says_what_it_cannot_use(work):
-    assert "one set of streams" in fail(work, f"{HOSTED} {keys(f'{STREAMS}=7', f'{HOSTS_STREAMS}=2')}")
+def test_a_host_says_what_it_cannot_use(work):
+    log = succeed(work, f"{HOSTED} {keys(f'{STREAMS}=7', f'{HOSTS_STREAMS}=2', overrideBeamEstimation=1)}")
 
-    log = succeed(work, f"{HOSTED} {keys(f'{STREAMS}=7', f'{HOSTS_STREAMS}=7', overrideBeamEstimation=1)}")
-
-    assert f"are ignored: {HOSTS_STREAMS}" in log
+    assert f"no effect here: {HOSTS_STREAMS}" in log
     assert "The keys of ITSGpuTrackingParam have no effect on a CPU" in log
     assert "the conditions have no mean vertex" in log
     assert beams(log) == pytest.approx(np.array([[SAMPLE.beam_x, 0]] * 3), abs=0.01)

@@ -131,7 +131,7 @@ def test_keys_stand_in_for_conditions_that_are_not_recorded(work):
         work, f"{DECODE} --infile x.flat {ALLOW} --configKeyValues '{keys}GPU_proc.ompThreads=3;GPU_proc.debugLevel=1'"
     )
     assert "3 thread(s)" in log
-    assert "are ignored: GPU_proc.debugLevel" in log
+    assert "no effect here: GPU_proc.debugLevel" in log
 
 
 def test_nothing_to_decode_is_normal(tmp_path):
@@ -224,8 +224,8 @@ def test_a_damaged_timeframe_leaves_no_output(work):
         (f"{ENCODE} --verify", "--verify belongs to tpc-cluster-decoder"),
         (f"{DECODE} --gpu-device cpu --configKeyValues GPU_global.deviceType=CUDA", "asks for cpu, but"),
         (f"{DECODE} --configKeyValues GPU_global.deviceTyp=CUDA", "Did you mean GPU_global.deviceType?"),
-        (f"{DECODE} --configKeyValues GPU_global.forceDeviceType=false", "o2flow does not support"),
-        (f"{DECODE} --configKeyValues ITSCATrackerParam.nThreads=2", "Their keys begin with GPU_."),
+        (f"{DECODE} --configKeyValues GPU_global.forceDeviceType=false", "=false is not supported"),
+        (f"{DECODE} --configKeyValues ITSCATrackerParam.nThread=2", "Did you mean ITSCATrackerParam.nThreads?"),
         (f"{DECODE} --configKeyValues GPU_proc.forceMemoryPoolSize=9999", "Too much memory used"),
         (f"{DECODE} --infile absent.flat", "cannot read absent.flat: No such file"),
         (f"{DECODE} --infile {TRUTH}", "its format is 'tpc-clusters 1'"),
@@ -237,18 +237,8 @@ def test_a_damaged_timeframe_leaves_no_output(work):
         (f"{TPC_READER} | {GPU} --input-type its-clusters --output-type clusters", "does not fit"),
         (f"{TPC_READER} --max-tf 1 | {ITS_READER} | {BOTH_IN_ONE} | {TPC_WRITER}", "can never be completed"),
         (
-            f"{TPC_READER} | {ITS_READER} | {BOTH_IN_ONE} "
-            "--configKeyValues 'ITSCATrackerParam.nThreads=2;GPU_proc.ompThreads=3'",
-            "one set of threads",
-        ),
-        (
             f"{TPC_READER} | {GPU} --input-type compressed-clusters-root --output-type clusters --beam-type PbPb",
             "--beam-type belongs to a job of gpu-reconstruction",
-        ),
-        (
-            f"{TPC_READER} | {GPU} --input-type compressed-clusters-root --output-type clusters "
-            "--configKeyValues ITSCATrackerParam.nThreads=2",
-            "ITSCATrackerParam.nThreads",
         ),
     ],
 )

@@ -138,15 +138,18 @@ class WorkflowCommand(click.Command):
         _exit(ctx, 0)
 
     def _stage(self, ctx: click.Context, given: Typed) -> tuple[Stage, Sequence[DeviceSpec]]:
-        given |= {spec.name: spec.default for spec in self._own_options if spec.name not in given}
+        defaults = {spec.name: spec.default for spec in self._own_options if spec.name not in given}
         refuse_timing_from_root_file(given)
+        given |= defaults
         try:
             devices = self._definition(given)
-            if not given.refusals:  # else devices may be missing because they are refused
-                check_options_have_a_device(given, devices, self._devices, self._vocabulary)
         except NotSupportedError as error:
             devices = ()
             given.refusals.append(str(error))
+        for name in defaults:
+            del given[name]
+        if not given.refusals:  # else devices may be missing because they are refused
+            check_options_have_a_device(given, devices, self._devices, self._vocabulary)
         stage = make_stage(ctx.command_path, given, devices, ctx.meta[_QUOTED_OPTIONS], self._suggestions(ctx))
         return replace(stage, accepted=tuple(given.accepted), refusals=tuple(given.refusals)), devices
 
