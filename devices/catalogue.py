@@ -6,14 +6,16 @@ from functools import partial
 from o2flow.devices.barrel.specs import gpu_reconstruction
 from o2flow.devices.ctf import specs as ctf
 from o2flow.devices.dpl import specs as dpl
+from o2flow.devices.its import clustering_specs as clustering
 from o2flow.devices.its import specs as its
 from o2flow.devices.qc import specs as qc
 from o2flow.devices.tpc import specs as tpc
 from o2flow.errors import UserError, did_you_mean
-from o2flow.framework.declaring.specs import DeviceSpec
+from o2flow.framework.declaring.specs import DeviceSpec, conditions_of
 
 _FIXED = (
     *(its.CLUSTER_READER, its.TRACKER, its.GPU_TRACKER, its.TRACK_WRITER),
+    *(clustering.DIGIT_READER, clustering.CLUSTERER, clustering.CLUSTER_WRITER),
     *(tpc.COMPRESSED_READER, tpc.CLUSTER_READER, tpc.DECODER, tpc.FLAT_DECODER, tpc.ENCODER),
     *(tpc.CLUSTER_WRITER, tpc.COMPRESSED_WRITER, tpc.FLAT_WRITER),
     *(qc.QC, qc.ITS_ONLY_QC, qc.FILE_QC),
@@ -28,6 +30,8 @@ CATALOGUE: dict[str, Callable[..., DeviceSpec]] = {
     **{each.name: partial(dpl.taking, each, each.name) for each in (dpl.OUTPUT_PROXY, dpl.TIMEFRAME_WRITER)},
     **{each.name: partial(dpl.giving, each, each.name) for each in (dpl.INPUT_PROXY, dpl.TIMEFRAME_READER)},
 }
+
+ALL_CONDITIONS = (*conditions_of(_FIXED), clustering.NOISE_MAP)  # Whatever the options.
 
 
 def declare(built_in: Sequence[str]) -> DeviceSpec:

@@ -4,31 +4,33 @@ from collections.abc import Mapping
 from typing import Any
 
 from o2flow.devices.command import workflow_command
+from o2flow.devices.its.clustering_specs import CLUSTER_WRITER, CLUSTERER, DIGIT_READER
 from o2flow.devices.its.specs import GPU_TRACKER, TRACK_WRITER, TRACKER
 from o2flow.errors import UserError
-from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec, lacking, lacking_flag
-
-_FROM_CLUSTERS = "o2flow starts from clusters"
+from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 
 _OPTIONS = (
-    OptionSpec("clusters-from-upstream", "flag", "Take clusters from an earlier command. Required.", False),
+    OptionSpec("clusters-from-upstream", "flag", "Take clusters from an earlier command, and make none.", False),
+    OptionSpec("digits-from-upstream", "flag", "Take digits from an earlier command, and not from a file.", False),
+    OptionSpec("disable-tracking", "flag", "Only make clusters.", False),
     OptionSpec("use-gpu-workflow", "flag", "Name the device its-gpu-tracker. Needs --gpu-device.", False),
-    OptionSpec("disable-root-output", "flag", "Do not add the track writer.", False),
+    OptionSpec("disable-root-output", "flag", "Add no writer, of tracks or of clusters.", False),
     OptionSpec("trackerCA", "flag", "No effect: this is the only tracker.", False),
-    lacking_flag("digits-from-upstream", _FROM_CLUSTERS),
-    lacking_flag("disable-tracking", f"{_FROM_CLUSTERS}, so nothing would be left to do"),
-    lacking("select-with-triggers", "o2flow reads no triggers", but=("none",)),
-    lacking_flag("use-full-geometry", "the geometry comes from ITS/Config/Geometry"),
 )
 
 
-@workflow_command([TRACKER, GPU_TRACKER, TRACK_WRITER], _OPTIONS)
+@workflow_command([TRACKER, GPU_TRACKER, TRACK_WRITER, DIGIT_READER, CLUSTERER, CLUSTER_WRITER], _OPTIONS)
 def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
-    """Find ITS vertices and tracks in the clusters from an earlier command."""
-    if not options["clusters-from-upstream"]:
-        raise UserError(
-            f"a run from digits is not supported: {_FROM_CLUSTERS}. "
-            "Give --clusters-from-upstream, and pipe o2flow-its-cluster-reader-workflow into this command."
-        )
-    tracker = GPU_TRACKER if options["use-gpu-workflow"] else TRACKER
-    return [tracker] if options["disable-root-output"] else [tracker, TRACK_WRITER]
+    """Cluster ITS digits, and find vertices and tracks. By default the digits come from itsdigits.root."""
+    makes_clusters, tracks = not options["clusters-from-upstream"], not options["disable-tracking"]
+    writes = not options["disable-root-output"]
+    if not makes_clusters and options["digits-from-upstream"]:
+        raise UserError("--clusters-from-upstream and --digits-from-upstream exclude each other")
+    wanted = {
+        DIGIT_READER: makes_clusters and not options["digits-from-upstream"],
+        CLUSTERER: makes_clusters,
+        CLUSTER_WRITER: writes and (makes_clusters or not tracks),
+        GPU_TRACKER if options["use-gpu-workflow"] else TRACKER: tracks,
+        TRACK_WRITER: writes and tracks,
+    }
+    return [device for device, is_wanted in wanted.items() if is_wanted]

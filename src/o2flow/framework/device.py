@@ -35,6 +35,7 @@ class Context(Protocol):
     """The one argument of a device's constructor."""
 
     spec: DeviceSpec
+    consumers: tuple[DeviceSpec, ...]
     options: Mapping[str, Any]
     key_values: Mapping[str, str]
     clock: RunClock
@@ -47,6 +48,12 @@ class Context(Protocol):
     @property
     def is_draining(self) -> bool:
         """Whether the user has asked the run to stop reading."""
+
+    def condition(self, binding: str, timing: Timing) -> bytes | None:
+        """An object that is declared `on_demand`, or None if it is absent. It is the same `bytes` until it changes."""
+
+    def orbit_reset(self, timing: Timing) -> int | None:
+        """When orbit 0 was, in µs since 1970, if the conditions say so and the timeframe's creation time agrees."""
 
     def stage_output(self, path: Path, kind: str = DEVICE_OUTPUT) -> Path:
         """A temporary path to write to. It is renamed to `path` if the whole workflow succeeds, and else removed."""

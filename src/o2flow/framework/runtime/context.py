@@ -31,6 +31,7 @@ class DeviceContext:
         self._has_named_wait = False
         configuration = launch.plan.configuration
         self.spec = launch.spec
+        self.consumers = tuple(map(launch.plan.topology.device, launch.plan.topology.consumers(launch.seat.device)))
         self.options: Mapping[str, Any] = configuration.device_options[launch.seat.device]
         self.key_values: Mapping[str, str] = configuration.key_values
         self.clock = configuration.clock

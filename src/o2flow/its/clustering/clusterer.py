@@ -42,6 +42,18 @@ class Clustered:
     stray_frames: int  # They get no record, and what they hold is left out, unless it is squashed.
     in_stray_frames: int  # Digits, or stored clusters.
     in_no_frame: int
+    noisy_pixels: int
+
+    def remarks(self, what: str, settings: ClustererSettings) -> dict[str, int]:
+        """What a user should know of, and how often it has happened. `what` names the input's rows."""
+        fate = "dropped" if settings.drops_huge_clusters else "cut into tiles"
+        counts = {
+            f"huge cluster(s), of more than 128 rows or columns, were {fate}": self.huge_clusters,
+            "frame(s) that repeat or have an impossible time got no record": self.stray_frames,
+            f"{what} in such frames were left out or squashed": self.in_stray_frames,
+            f"{what} in no frame were left out": self.in_no_frame,
+        }
+        return {remark: count for remark, count in counts.items() if count}
 
 
 class _Large(NamedTuple):
@@ -129,14 +141,15 @@ class Clusterer:
         )
         large = self._cluster_large_groups(chart, patches, links, groups, bookings, large_groups)
         clusters, placed = self._publish(chart, patches, links, bookings, large)
-        frames = patches.source.frames
+        frames, counted = patches.source.frames, backend.download(tally)[0]
         return Clustered(
             clusters,
             self._label(chart, bookings, placed, labels) if labels else None,
-            huge_clusters=int(backend.download(tally)[0]["huge_clusters"]),
+            huge_clusters=int(counted["huge_clusters"]),
             stray_frames=np.count_nonzero(links.strays),
             in_stray_frames=int(frames["count"][links.strays != 0].sum()),
             in_no_frame=rows - count,
+            noisy_pixels=int(counted["noisy_pixels"]),
         )
 
     def _chart(self, patches: Patches, links: FrameLinks) -> Struct:
@@ -189,7 +202,7 @@ class Clusterer:
             raise UserError(f"the timeframe has more than {count} pixels; the limit is {MAX_DIGITS}")
         pixels = backend.empty(count, dtype_of("its::GroupPixel"))
         table = {"groups": large["all"], "pixels": pixels, "slots": backend.zeros(2 * count, np.int32)}
-        kernels.list_group_pixels(int(listed["large_groups"]), chart, patches.pixels, groups, self._noisy, table)
+        kernels.list_group_pixels(int(listed["large_groups"]), chart, patches.pixels, groups, self._noisy, table, tally)
         kernels.enter_pixels(count, table)
         if links.links["squash_depth"].any():
             self._squash(chart, table, large["long_ones"][: listed["long_groups"]])

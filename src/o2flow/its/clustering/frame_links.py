@@ -63,7 +63,7 @@ def _link_run(
     follows = np.abs(np.diff(times, prepend=times[:1])) <= length + settings.squash_bias_of(layer)
     depths = np.minimum(own - np.maximum.accumulate(np.where(follows, 0, own)), settings.squash_depth(length, layer))
     masking = own.copy()
-    if settings.mask_bias is not None and (window := length + settings.mask_bias) > 0:
+    if (window := length + settings.mask_bias) > 0:
         masking[kept] = kept[np.searchsorted(times[kept], times[kept] - window, side="right")]
     masking = np.minimum.accumulate(masking[::-1])[::-1]  # So that a search passes through the frames between.
     links["squash_depth"], links["first_masking"] = depths, first + masking

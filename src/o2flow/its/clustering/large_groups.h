@@ -79,15 +79,16 @@ struct PixelTable {
 };
 
 O2FLOW_KERNEL(list_group_pixels, int group, const Chart& chart, const PatchPixels& patterns, const Groups& groups,
-              const NoisyPixels& noisy, const PixelTable& table) {
+              const NoisyPixels& noisy, const PixelTable& table, Span<ClustererTally> tally) {
   const Members members = groups.of(table.groups[group].root);
   int place = table.groups[group].first_pixel;
   for (int member = 0; member < members.size; ++member) {
     const Patch patch = chart.patches[members[member]];
     const int chip_frame = chart.chip_frame_of(members[member]);
     patterns.each_pixel(patch, [&](PixelKey key) {
-      table.pixels[place++] = {key, group, chip_frame, patch.source,
-                               noisy.has_any(key.in_detector(), key.in_detector())};
+      const bool is_noisy = noisy.has_any(key.in_detector(), key.in_detector());
+      if (is_noisy) atomic_add(tally[0].noisy_pixels, 1);
+      table.pixels[place++] = {key, group, chip_frame, patch.source, is_noisy};
     });
   }
 }

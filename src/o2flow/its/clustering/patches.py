@@ -13,6 +13,7 @@ from o2flow.compute.primitives import exclusive_scan
 from o2flow.errors import FormatError, UserError
 from o2flow.its.clustering.decoding import check_decoding, locate_patterns
 from o2flow.its.clustering.digits import MAX_DIGITS, DictionaryShapes, Digits
+from o2flow.its.clustering.settings import LAYERS
 from o2flow.its.records import (
     CHIP_COLUMNS,
     CHIP_ROWS,
@@ -123,6 +124,10 @@ def _patch_starts(source: Clusters | Digits, rows: int) -> NDArray[np.int32]:
         if size > limit:
             raise UserError(f"the timeframe has {size} {name}; the limit is {limit}")
     _check_ranges(source.frames, rows, what)
+    if (starts := source.layer_starts) is not None and not (
+        len(starts) == LAYERS + 1 and (starts[0], starts[-1]) == (0, len(source.frames)) and np.diff(starts).min() >= 0
+    ):
+        raise UserError(f"the layers' first frames must be {LAYERS + 1} rising numbers from 0 to {len(source.frames)}")
     return np.concatenate([[0], np.cumsum(source.frames["count"])]).astype(np.int32)
 
 

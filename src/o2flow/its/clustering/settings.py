@@ -1,13 +1,13 @@
 """What steers the clusterer: O2's ITSClustererParam, from keys, else from the conditions, else by default."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from o2flow.configs.keys import Keys
 from o2flow.errors import UserError, did_you_mean
-from o2flow.its.frames import BC_PER_ORBIT
-from o2flow.its.settings import CLUSTERER
+from o2flow.its.frames import BC_PER_ORBIT, Readout
+from o2flow.its.settings import CLUSTERER, readout_keys
 
 LAYERS = 7
 MICROSECONDS_PER_BC = 1 / 40.079
@@ -24,7 +24,7 @@ _MEMBERS: dict[str, tuple[float, float, float]] = {
     "maxSOTMUS": (8, -1e9, 1000),
     "dropHugeClusters": (0, 0, 1),
 }
-KEYS = tuple(CLUSTERER + name for name in _MEMBERS)
+_KEYS = tuple(CLUSTERER + name for name in _MEMBERS)
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class ClustererSettings:
     """A bias is in bunch crossings, and counts on top of a frame's length."""
 
     distance: int  # Pixels are near if their rows and columns differ by at most this.
-    mask_bias: int | None  # None for no masking at all.
+    mask_bias: int  # Masking is on if it is positive.
     squash_bias: int  # Squashing is on if it is positive.
     layer_squash_biases: tuple[int, ...]  # For staggered layers; 0 stands for the common one.
     time_over_threshold: float  # The longest, in µs.
@@ -47,9 +47,14 @@ class ClustererSettings:
             return 0
         return 2 + int(self.time_over_threshold / (frame_length * MICROSECONDS_PER_BC))
 
-    def plain(self) -> "ClustererSettings":
-        """Every frame by itself, and nothing is dropped."""
-        return replace(self, mask_bias=None, time_over_threshold=0, drops_huge_clusters=False)
+    def __str__(self) -> str:
+        near = f"pixels within {self.distance} row(s) and column(s)"
+        if any(self.squash_depth(1, layer) for layer in (None, *range(LAYERS))):
+            return f"squashes {near} that stay fired for up to {self.time_over_threshold:g} µs"
+        return f"masks {near} of those in the frame before" if self.mask_bias > 0 else "neither masks nor squashes"
+
+
+PLAIN = ClustererSettings(1, _BIAS_RANGE[0], 0, (0,) * LAYERS, 0, False)  # Every frame by itself.
 
 
 def clusterer_settings(key_values: Mapping[str, str], stored: Mapping[str, Any] | None = None) -> ClustererSettings:
@@ -57,8 +62,8 @@ def clusterer_settings(key_values: Mapping[str, str], stored: Mapping[str, Any] 
     stored = dict(stored or {})
     stored |= dict(zip(_LAYER_SQUASH, stored.get(f"{_SQUASH}Layer", ()), strict=False))
     given = {key: text for key, text in key_values.items() if key.startswith(CLUSTERER)}
-    for key in given.keys() - set(KEYS):
-        raise UserError(f"Inexistant ConfigurableParam key: {key}.{did_you_mean(key, KEYS)}")
+    for key in given.keys() - set(_KEYS):
+        raise UserError(f"Inexistant ConfigurableParam key: {key}.{did_you_mean(key, _KEYS)}")
     keys = Keys({CLUSTERER + name: str(float(stored[name])) for name in _MEMBERS if name in stored} | given)
 
     def whole(name: str) -> int:
@@ -78,3 +83,15 @@ def clusterer_settings(key_values: Mapping[str, str], stored: Mapping[str, Any] 
         time_over_threshold=keys.number(CLUSTERER + "maxSOTMUS", *_MEMBERS["maxSOTMUS"]),
         drops_huge_clusters=keys.flag(CLUSTERER + "dropHugeClusters"),
     )
+
+
+def clusterer_readout(key_values: Mapping[str, str], stored: Mapping[str, Any] | None = None) -> Readout:
+    return Readout(readout_keys(Keys(key_values)), stored or {})
+
+
+def check_keys(key_values: Mapping[str, str]) -> tuple[str, ...]:
+    """Before the conditions are known, which may switch masking off. Returns the keys without meaning."""
+    clusterer_settings(key_values, {_MASK: 0})
+    keys = Keys({key: text for key, text in key_values.items() if not key.startswith(CLUSTERER)})
+    readout_keys(keys)
+    return keys.check_unread("its_keys")

@@ -14,7 +14,7 @@ struct LargeGroup {
 
 struct ClustererTally {
   u64 large_pixels, drawn_bytes;
-  int large_groups, long_groups, large_clusters, huge_clusters;
+  int large_groups, long_groups, large_clusters, huge_clusters, noisy_pixels;
 };
 
 struct LargeGroups {

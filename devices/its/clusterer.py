@@ -1,0 +1,86 @@
+"""its-clusterer: digits in, or stored clusters that stand for them, and new clusters out."""
+
+import time
+from collections import Counter
+from typing import Any
+
+from o2flow.compute.backends import open_backend
+from o2flow.compute.gpu import GpuChoice
+from o2flow.devices.common.inputs import check_layouts, naming_timeframe
+from o2flow.devices.common.options import BACKENDS
+from o2flow.errors import UserError
+from o2flow.framework.device import Arrays, Context, Processor
+from o2flow.framework.log import log
+from o2flow.its.clustering.clusterer import Clusterer
+from o2flow.its.clustering.digits import DIGIT, Digits
+from o2flow.its.clustering.patches import NO_SHAPES
+from o2flow.its.clustering.settings import clusterer_readout, clusterer_settings
+from o2flow.its.files.condition_files import parse_dictionary_shapes
+from o2flow.its.files.run_parameters import parse_alpide_param, parse_clusterer_param
+from o2flow.its.labels import ClusterLabels
+from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
+from o2flow.messages.headers import Timing
+from o2flow.messages.table import Table
+from o2flow.threads import thread_count
+
+_LAYOUTS = {"frames": FRAME, "patterns": "u1", "layer_starts": "i4", "labels": "u8", "first_label": "u4"}
+
+
+class ClustererDevice(Processor):
+    def __init__(self, context: Context) -> None:
+        self._context, options = context, context.options
+        threads = options["nthreads"] or thread_count()
+        self._backend = open_backend(BACKENDS[options["gpu-device"]], threads, None, GpuChoice(context.lane))
+        self._backend.kernels("its")  # Compiles them now, not inside the first timeframe.
+        log.info("ITSClusterer runs on the %s", self._backend.description)
+        self._conditions: dict[str, bytes] = {}
+        self._clusterer: Clusterer | None = None
+        self._remarks: Counter[str] = Counter()
+
+    def update_condition(self, binding: str, content: bytes) -> None:
+        self._conditions[binding], self._clusterer = content, None
+
+    def drop_condition(self, binding: str) -> None:
+        del self._conditions[binding]
+        self._clusterer = None
+
+    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        clusterer = self._clusterer = self._clusterer or self._make_clusterer(needs_shapes="patterns" in inputs)
+        start = time.perf_counter()
+        with naming_timeframe(timing):
+            source, labels = _source_of(inputs)
+            what = "digits" if isinstance(source, Digits) else "stored clusters"
+            log.info("ITSClusterer pulled %d %s, in %d RO frames", len(inputs["digits"]), what, len(source.frames))
+            made = clusterer.run(source, labels, timing.first_orbit, self._context.output_memory)
+        sizes = len(made.clusters.compact), len(made.clusters.frames), 1000 * (time.perf_counter() - start)
+        log.info("ITSClusterer pushed %d clusters, in %d RO frames, after %.2f ms", *sizes)
+        for remark, count in made.remarks(what, clusterer.settings).items():
+            if remark not in self._remarks:
+                log.warning("Timeframe %d: %d %s", timing.tf_counter, count, remark)
+            self._remarks[remark] += count
+        labelled = {"labels": made.labels.labels, "first_label": made.labels.first} if made.labels else {}
+        return vars(made.clusters) | labelled
+
+    def finish(self) -> None:
+        for remark, count in self._remarks.items():
+            log.warning("In all, %d %s", count, remark)
+
+    def _make_clusterer(self, needs_shapes: bool) -> Clusterer:
+        def stored(binding: str, parse: Any) -> Any:
+            return parse(self._conditions[binding]) if binding in self._conditions else None
+
+        keys, uses_dictionary = self._context.key_values, not self._context.options["ignore-cluster-dictionary"]
+        settings = clusterer_settings(keys, stored("parameters", parse_clusterer_param))
+        log.info("ITSClusterer %s", settings)
+        shapes = stored("dictionary", parse_dictionary_shapes) if uses_dictionary or needs_shapes else NO_SHAPES
+        readout = clusterer_readout(keys, stored("readout", parse_alpide_param))
+        return Clusterer(self._backend, settings, shapes, readout, uses_dictionary)
+
+
+def _source_of(inputs: Arrays) -> tuple[Clusters | Digits, ClusterLabels | None]:
+    check_layouts(inputs, _LAYOUTS | {"digits": COMPACT_CLUSTER if "patterns" in inputs else DIGIT})
+    if ("labels" in inputs) != ("first_label" in inputs):
+        raise UserError("MC labels need both ITS/DIGITSMCTR/0 and ITS/DIGITSMCTR/1")
+    rows, framing = Table.of(inputs["digits"]), (inputs["frames"], inputs.get("layer_starts"))
+    source = Clusters(rows, inputs["patterns"], *framing) if "patterns" in inputs else Digits(rows, *framing)
+    return source, ClusterLabels(inputs["first_label"], inputs["labels"]) if "labels" in inputs else None
