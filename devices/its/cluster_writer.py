@@ -29,16 +29,10 @@ class ClusterWriterDevice(Processor):
         final = in_directory(context.options["output-dir"], context.options["outfile"])
         path = context.stage_output(final, CLUSTER_FORMAT.name)
         self._context, self._writer = context, ClusterWriter(path, provenance=context.provenance(), tree_name=tree_name)
-        self._bindings: set[str] = set()
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         with naming_timeframe(timing):
             check_layouts(inputs, _LAYOUTS)
-            self._bindings = self._bindings or set(inputs)
-            if set(inputs) != self._bindings:
-                raise UserError(
-                    "its clusters differ from the first timeframe's in having MC labels or staggered layers"
-                )
             compact, frames = Table.of(inputs["compact"]), inputs["frames"]
             log.info("ITSClusterWriter pulled %d clusters, in %d RO frames", len(compact), len(frames))
             clusters = Clusters(compact, inputs["patterns"], frames, inputs.get("layer_starts"))

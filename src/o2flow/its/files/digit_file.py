@@ -3,54 +3,34 @@
 With staggered readout, each layer has branches of its own, whose names end in _0 to _6.
 """
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import itertools
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import uproot
-from numpy.typing import NDArray
 
 from o2flow.configs.loader import load_detector
 from o2flow.errors import FormatError
 from o2flow.io.formats import Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.io.root.reading import find_branch, find_list_branch, view_list
+from o2flow.io.root.reading import find_branch, view_list
 from o2flow.io.root.tree_file import TreeFile
 from o2flow.io.root.writer import Lists, RootWriter
 from o2flow.its.clustering.digits import DIGIT, MAX_DIGITS, Digits
+from o2flow.its.files.collections import FRAME_MEMBERS, RAW_BYTES, Collection, as_lists, layer_suffixes
 from o2flow.its.labels import ClusterLabels, encode_labels, parse_flat_labels, parse_labels
 from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS, FRAME, MAX_FRAMES, Records
-from o2flow.messages.table import Rows, Table
+from o2flow.its.staggered import join_frames, join_labels, labels_of, split_layers
+from o2flow.messages.table import Table
 
 DIGIT_FILE_NAME = "itsdigits.root"
 DIGIT_FORMAT = Format("its-digits", 1)
 
 _TREE = "o2sim"
 _DIGITS, _FRAMES, _LABELS = "ITSDigit", "ITSDigitROF", "ITSDigitMCTruth"
-# Our field, then O2's member and its stored type.
-_Members = Mapping[str, tuple[str, str]]
 _DIGIT_MEMBERS = {"chip": ("mChipIndex", "u2"), "row": ("mRow", "u2"), "column": ("mCol", "u2")}
-_FRAME_MEMBERS = {
-    "orbit": ("mBCData.orbit", "u4"),
-    "bc": ("mBCData.bc", "u2"),
-    "first": ("mROFEntry.mFirstEntry", "i4"),
-    "count": ("mROFEntry.mEntries", "i4"),
-}
-_LABEL_PARTS = [f"part{number}" for number in range(1, 11)]
-_RAW_BYTES = uproot.AsJagged(uproot.AsDtype("u1"))
-
-
-@dataclass(frozen=True)
-class _Branches:
-    """Of the whole detector, or of one layer."""
-
-    suffix: str
-    chips: range
-    digits: Mapping[str, Any]
-    frames: Mapping[str, Any]
-    labels: list[Any]  # One branch, the ten parts of an IOMCTruthContainerView, or none.
+_LABEL_PARTS = [f"part{number}" for number in range(1, 11)]  # of an IOMCTruthContainerView
 
 
 class DigitFile(TreeFile):
@@ -60,79 +40,61 @@ class DigitFile(TreeFile):
         super().__init__(path, DIGIT_FORMAT, _TREE)
 
     def _find_branches(self, tree: Any) -> None:
+        suffixes = layer_suffixes(tree, _FRAMES)
         starts = np.cumsum([0, *(layer.chips for layer in load_detector().layers)]).tolist()
-        if f"{_FRAMES}_0.mBCData.bc" in tree:
-            chips = {f"_{layer}": range(*starts[layer : layer + 2]) for layer in range(len(starts) - 1)}
-        else:
-            chips = {"": range(starts[-1])}
-        has_labels = any(_LABELS + suffix in tree for suffix in chips)
-        self._sets = [
-            _Branches(
-                suffix,
-                its_chips,
-                _find_members(tree, _DIGITS + suffix, _DIGIT_MEMBERS),
-                _find_members(tree, _FRAMES + suffix, _FRAME_MEMBERS),
-                _find_labels(tree, _LABELS + suffix) if has_labels else [],
-            )
-            for suffix, its_chips in chips.items()
-        ]
-
-    @property
-    def has_labels(self) -> bool:
-        return bool(self._sets[0].labels)
+        chips = [range(*pair) for pair in itertools.pairwise(starts)] if len(suffixes) > 1 else [range(starts[-1])]
+        has_labels = any(_LABELS + suffix in tree for suffix in suffixes)
+        self._parts = [_Part(tree, *each, has_labels) for each in zip(suffixes, chips, strict=True)]
+        self.has_labels = has_labels
 
     def read(self, entry: int) -> Digits:
         with self._reading(entry):
-            parts = [_read_digits(branches, entry) for branches in self._sets]
-            if len(parts) == 1:
-                return parts[0]
-            digits, frames = Table.joined([part.digits for part in parts]), [part.frames for part in parts]
-            _check_size(len(digits), sum(map(len, frames)))
-            for part, first in zip(parts, np.cumsum([0, *(len(part.digits) for part in parts)]), strict=False):
-                part.frames["first"] += first
-            return Digits(digits, np.concatenate(frames), np.cumsum([0, *map(len, frames)], dtype=np.int32))
+            digits, frames = zip(*(part.read(entry) for part in self._parts), strict=True)
+            _check_size(sum(map(len, digits)), sum(map(len, frames)))
+            if len(digits) == 1:
+                return Digits(digits[0], frames[0])
+            return Digits(Table.joined(digits), *join_frames(frames, list(map(len, digits))))
 
     def read_labels(self, entry: int, digit_count: int | None = None) -> ClusterLabels:
         """Without the number of the entry's digits, they are read and counted."""
         with self._reading(entry):
             if not self.has_labels:
                 raise FormatError(f"it has no MC labels (branch {_LABELS!r})")
-            if len(self._sets) == 1:
-                return _read_labels(self._sets[0], entry, digit_count)
-            parts = [_read_labels(branches, entry, None) for branches in self._sets]
-            counts = np.concatenate([np.zeros(1, np.uint32), *(np.diff(part.first) for part in parts)])
-            return ClusterLabels(np.cumsum(counts, dtype=np.uint32), np.concatenate([part.labels for part in parts]))
+            if len(self._parts) == 1:
+                return self._parts[0].read_labels(entry, digit_count)
+            return join_labels([part.read_labels(entry, None) for part in self._parts])
 
 
-def _find_members(tree: Any, name: str, members: _Members) -> dict[str, Any]:
-    return {field: find_list_branch(tree, f"{name}.{member}", dtype) for field, (member, dtype) in members.items()}
+class _Part:
+    """The branches of the whole detector, or of one layer."""
 
+    def __init__(self, tree: Any, suffix: str, chips: range, has_labels: bool) -> None:
+        self._chips = chips
+        self._digits = Collection(tree, _DIGITS + suffix, _DIGIT_MEMBERS)
+        self._frames = Collection(tree, _FRAMES + suffix, FRAME_MEMBERS)
+        pieces = [f"{_LABELS}{suffix}/{piece}" for piece in _LABEL_PARTS]
+        names = pieces if pieces[0] in tree else [_LABELS + suffix]
+        self._labels = [find_branch(tree, name) for name in names if has_labels]
 
-def _find_labels(tree: Any, name: str) -> list[Any]:
-    if f"{name}/{_LABEL_PARTS[0]}" in tree:
-        return [find_branch(tree, f"{name}/{part}") for part in _LABEL_PARTS]
-    return [find_branch(tree, name)]
+    def read(self, entry: int) -> tuple[Table, Records]:
+        digits = self._digits.read(entry, partial(Table.empty, dtype=DIGIT))
+        frames = self._frames.read(entry, partial(np.empty, dtype=FRAME))
+        _check_ranges(self._frames.name, frames, len(digits))
+        _check_pixels(self._digits.name, digits, self._chips)
+        _check_order(self._digits.name, digits, frames)
+        return digits, frames
 
-
-def _read_digits(branches: _Branches, entry: int) -> Digits:
-    digit_name, frame_name = _DIGITS + branches.suffix, _FRAMES + branches.suffix
-    digit_columns, frame_columns = _view(digit_name, branches.digits, entry), _view(frame_name, branches.frames, entry)
-    _check_size(len(digit_columns["chip"]), len(frame_columns["orbit"]))
-    digits, frames = Table.empty(len(digit_columns["chip"]), DIGIT), np.empty(len(frame_columns["orbit"]), FRAME)
-    for rows, columns in (digits, digit_columns), (frames, frame_columns):
-        for field, column in columns.items():
-            rows[field] = column
-    _check_ranges(frame_name, frames, len(digits))
-    _check_pixels(digit_name, digits, branches.chips)
-    _check_order(digit_name, digits, frames)
-    return Digits(digits, frames)
-
-
-def _view(name: str, branches: Mapping[str, Any], entry: int) -> dict[str, NDArray[Any]]:
-    columns = {field: view_list(branch, entry) for field, branch in branches.items()}
-    if len(lengths := sorted({len(column) for column in columns.values()})) > 1:
-        raise FormatError(f"the branches of {name} disagree on their length: {lengths}")
-    return columns
+    def read_labels(self, entry: int, digit_count: int | None) -> ClusterLabels:
+        pieces = [view_list(branch, entry, RAW_BYTES) for branch in self._labels]
+        if len(pieces) == 1:
+            labels = parse_labels(pieces[0].data)
+        else:  # Each begins with ROOT's mark of a pointer that is set.
+            labels = parse_flat_labels(b"".join(piece[1:].data for piece in pieces))
+        if digit_count is None:
+            digit_count = self._digits.length(entry, "chip")
+        if (labelled := len(labels.first) - 1) != digit_count:
+            raise FormatError(f"{self._digits.name} has {digit_count} digits, but MC labels for {labelled}")
+        return labels
 
 
 def _check_size(digits: int, frames: int) -> None:
@@ -179,36 +141,22 @@ def _check_order(name: str, digits: Table, frames: Records) -> None:
         )
 
 
-def _read_labels(branches: _Branches, entry: int, digits: int | None) -> ClusterLabels:
-    parts = [view_list(branch, entry, _RAW_BYTES) for branch in branches.labels]
-    if len(parts) == 1:
-        labels = parse_labels(parts[0].data)
-    else:  # Each part begins with ROOT's mark of a pointer that is set.
-        labels = parse_flat_labels(b"".join(part[1:].data for part in parts))
-    if digits is None:
-        digits = len(view_list(branches.digits["chip"], entry))
-    if (labelled := len(labels.first) - 1) != digits:
-        raise FormatError(f"{_DIGITS}{branches.suffix} has {digits} digits, but there are MC labels for {labelled}")
-    return labels
-
-
 class DigitWriter(RootWriter):
-    """Writes one entry per call. Either all entries have labels, or none."""
+    """Writes one entry per call. Either all entries have labels, or none, and so it is with staggered layers."""
 
     def __init__(self, path: str | Path, provenance: Provenance = VERSION_ONLY) -> None:
         super().__init__(Path(path), DIGIT_FORMAT, provenance)
 
     def write(self, digits: Digits, labels: ClusterLabels | None = None) -> None:
-        branches = {
-            _DIGITS: _collection(digits.digits, _DIGIT_MEMBERS),
-            _FRAMES: _collection(digits.frames, _FRAME_MEMBERS),
-        }
-        if labels is not None:
-            encoded = np.frombuffer(encode_labels(labels), np.uint8)
-            branches[_LABELS] = Lists([len(encoded)], encoded)
+        parts = {"": (slice(0, len(digits.digits)), digits.frames)}
+        if digits.layer_starts is not None:
+            layers = split_layers(digits.digits["chip"], digits.frames, digits.layer_starts)
+            parts = {f"_{number}": layer for number, layer in enumerate(layers)}
+        branches = {}
+        for suffix, (rows, frames) in parts.items():
+            branches[_DIGITS + suffix] = as_lists(digits.digits[rows], _DIGIT_MEMBERS)
+            branches[_FRAMES + suffix] = as_lists(frames, FRAME_MEMBERS)
+            if labels is not None:
+                encoded = np.frombuffer(encode_labels(labels_of(labels, rows)), np.uint8)
+                branches[_LABELS + suffix] = Lists([len(encoded)], encoded)
         self.extend(_TREE, branches, separator=".")
-
-
-def _collection(rows: Rows, members: _Members) -> Lists:
-    columns = {member: rows[field].astype(dtype, copy=False) for field, (member, dtype) in members.items()}
-    return Lists([len(rows)], columns)
