@@ -9,8 +9,8 @@ import click
 from o2flow.errors import UserError
 from o2flow.io.root.reading import is_root_file
 from o2flow.its.files.result_tables import read_track_table, read_vertex_table
-from o2flow.its.files.track_file import read_tracks
 from o2flow.its.records import Reconstruction
+from o2flow.simulation.matching import in_terms_of_truth, with_clusters
 from o2flow.simulation.scoring import Score, score_tracks
 from o2flow.simulation.table_scoring import score_plain_tracks
 from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth
@@ -22,30 +22,39 @@ from o2flow.workflows.tool import Tool, tool
 @click.argument("tracks_file", type=click.Path(path_type=Path))
 @click.option("--min-pt", type=float, help="Count only particles and tracks above this pT, in GeV/c.")
 @click.option("--vertices", type=click.Path(path_type=Path), help="The table of vertices beside a table of tracks.")
-def main(sample_dir: Path, tracks_file: Path, min_pt: float | None, vertices: Path | None) -> None:
+@click.option(
+    "--clusters",
+    type=click.Path(path_type=Path),
+    help="The tracks' clusters, if they were made anew. By default o2clus_its.root beside the tracks.",
+)
+def main(
+    sample_dir: Path, tracks_file: Path, min_pt: float | None, vertices: Path | None, clusters: Path | None
+) -> None:
     """Print efficiency and fake rate of the tracks in TRACKS_FILE, from SAMPLE_DIR/truth.npz.
 
     TRACKS_FILE is a ROOT file of the track writer, or a table of o2flow-track-points.
     """
-    score = _score(read_truth(sample_dir / TRUTH_FILE_NAME), tracks_file, vertices, min_pt)
+    score = _score(read_truth(sample_dir / TRUTH_FILE_NAME), tracks_file, vertices, clusters, min_pt)
     for name, value in _report(score).items():
         click.echo(f"{name:<26}{value:>10}")
 
 
-def _score(truth: Truth, tracks: Path, vertices: Path | None, min_pt: float | None) -> Score:
+def _score(truth: Truth, tracks: Path, vertices: Path | None, clusters: Path | None, min_pt: float | None) -> Score:
     if not is_root_file(tracks):
+        if clusters:
+            raise UserError(f"--clusters goes with a track file, and {tracks} is a table")
         found = read_vertex_table(vertices) if vertices else None
         return score_plain_tracks(truth, *read_track_table(tracks), found, min_pt)
     if vertices:
         raise UserError(f"--vertices goes with a table of tracks, and {tracks} has its own vertices")
-    return score_tracks(truth, _reconstructions(tracks), min_pt)
+    return score_tracks(truth, _reconstructions(truth, tracks, clusters), min_pt)
 
 
-def _reconstructions(path: Path) -> Iterator[Reconstruction]:
-    for number, entry in enumerate(read_tracks(path)):
+def _reconstructions(truth: Truth, path: Path, cluster_file: Path | None) -> Iterator[Reconstruction]:
+    for number, (entry, clusters) in enumerate(with_clusters(truth, path, cluster_file)):
         if entry.tf_counter != number:
             raise UserError(f"{path} has timeframe {entry.tf_counter} where {number} is due: scoring needs no gaps")
-        yield entry.reconstruction
+        yield in_terms_of_truth(truth, number, clusters, entry.reconstruction)
 
 
 def _report(score: Score) -> dict[str, str]:

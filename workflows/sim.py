@@ -6,6 +6,8 @@ from typing import Any
 import click
 
 from o2flow.configs.loader import load_detector
+from o2flow.its.files.digit_file import DIGIT_FILE_NAME
+from o2flow.simulation.ctf_sample import CTF_FILE_NAME
 from o2flow.simulation.options import BEAMS
 from o2flow.simulation.sample import SimulationOptions, write_sample
 from o2flow.workflows.tool import Tool, clean_up_at_sigterm, tool
@@ -44,6 +46,17 @@ _DEFAULT = SimulationOptions()
     metavar="FRACTION",
     help="The share of the hits that is read out in the next frame.",
 )
+@click.option(
+    "--digits", is_flag=True, help="Follow each pixel, and also write itsdigits.root. The next three imply it."
+)
+@click.option(
+    "--repeats",
+    default=_DEFAULT.repeats,
+    metavar="FRACTION",
+    help="The share of the hits whose pixels stay fired into the next frame.",
+)
+@click.option("--hot-pixels", default=_DEFAULT.hot_pixels, help="So many pixels fire in most frames.")
+@click.option("--ctf", is_flag=True, help="Also write the sample as a CTF file.")
 @click.option("--tpc-clusters", type=int, help="Also simulate the TPC, with so many clusters per timeframe.")
 @click.option(
     "--tpc-max-time-bin", default=_DEFAULT.tpc_max_time_bin, help="The TPC's last time bin; 0 gives triggered data."
@@ -52,7 +65,8 @@ def main(output_dir: Path, detector: str, **settings: Any) -> None:
     """Simulate ITS timeframes, and TPC timeframes if asked.
 
     Writes o2clus_its.root, truth.npz and the conditions in ccdb/; for a detector of plain cylinders, points.csv and
-    truth.npz; for the TPC, tpc-compclusters.root and tpc-true-clusters.root.
+    truth.npz; for the TPC, tpc-compclusters.root and tpc-true-clusters.root. The noise map in ccdb/ lists the hot
+    pixels, and the dead map the dead chips.
     """
     clean_up_at_sigterm()
     try:
@@ -65,5 +79,7 @@ def main(output_dir: Path, detector: str, **settings: Any) -> None:
         f"Wrote {options.timeframes} timeframe(s) with {len(truth['event_z']):,} {events}"
         f" and {len(truth['cluster_tf']):,} clusters to {output_dir}"
     )
+    if options.has_digits:
+        click.echo(f"Its digits are in {DIGIT_FILE_NAME}" + f", and its CTF is {CTF_FILE_NAME}" * options.ctf)
     if options.tpc_clusters is not None:
         click.echo(f"Each timeframe also has {options.tpc_clusters:,} TPC clusters")

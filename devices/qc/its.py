@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.common.options import in_directory
 from o2flow.devices.its.messages import track_entry
@@ -15,30 +17,35 @@ from o2flow.framework.log import log
 from o2flow.io.access import writing
 from o2flow.io.junit import read_junit
 from o2flow.io.kinds import QC_PAGE
-from o2flow.its.files.track_file import read_tracks
+from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
 from o2flow.messages.headers import Timing
+from o2flow.messages.table import Table
 from o2flow.qc.collector import Collector
 from o2flow.qc.curves import key_figures
 from o2flow.qc.run import Run
 from o2flow.qc.run_file import QC_FORMAT, is_run_file, read_run, write_run
+from o2flow.simulation.matching import with_clusters
 from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth
 from o2flow.tpc.files.cluster_file import ClusterFile
 
 _DEFAULT_LABEL = "this run"
-_INPUT_OPTIONS = ("infile", "tpc-infile", "truth", "overlay", "junit")
+_INPUT_OPTIONS = ("infile", "its-cluster-infile", "tpc-infile", "truth", "overlay", "junit")
 _KINDS = {"page": QC_PAGE, "outfile": QC_FORMAT.name}
 
 
 class QcDevice(Processor):
     def __init__(self, context: Context) -> None:
         self._context, truth = context, _truth(context)
-        self._outputs = _Outputs(context, truth)
+        self._outputs, self._has_truth = _Outputs(context, truth), truth is not None
         self._collector = Collector(context.options["label"] or _DEFAULT_LABEL, truth)
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         with naming_timeframe(timing):
-            check_layouts(inputs, {"labels": "u8", "frame_flags": "u1"})
-            self._collector.add(track_entry(timing, inputs))
+            check_layouts(inputs, {"labels": "u8", "frame_flags": "u1", "compact": COMPACT_CLUSTER, "frames": FRAME})
+            clusters = None
+            if self._has_truth and {"compact", "frames"} <= inputs.keys():
+                clusters = Clusters(Table.of(inputs["compact"]), np.empty(0, np.uint8), inputs["frames"])
+            self._collector.add(track_entry(timing, inputs), clusters)
             if {"native", "native_conditions"} <= inputs.keys():
                 self._collector.add_tpc(cluster_input(inputs).counts)
         return {}
@@ -53,12 +60,13 @@ class FileQc(Source):
 
     def __init__(self, context: Context) -> None:
         self._options = options = context.options
-        self._path, truth = Path(options["infile"]), _truth(context)
+        self._path = Path(options["infile"])
+        self._truth = truth = _truth(context)
         if context.keeps_checkpoint:
             raise UserError("--resume does not apply to --infile")
         self._collector = None if is_run_file(self._path) else Collector(str(self._path), truth)
         self._run = self._collector.run if self._collector else read_run(self._path)
-        for name in ("tpc-infile", "treename", "truth") if not self._collector else ():
+        for name in ("its-cluster-infile", "tpc-infile", "treename", "truth") if not self._collector else ():
             if options[name] is not None:
                 raise UserError(f"--{name} goes with a track file, and {self._path} has finished histograms")
         self._run.facts.label = options["label"] or self._run.facts.label
@@ -71,10 +79,11 @@ class FileQc(Source):
             with ClusterFile(self._options["tpc-infile"]) as file:
                 for number in range(len(file)):
                     self._collector.add_tpc(file.read_counts(number))
-        for entry in read_tracks(self._path, self._options["treename"] or "o2sim"):
+        named, tree_name = self._options["its-cluster-infile"], self._options["treename"] or "o2sim"
+        for entry, clusters in with_clusters(self._truth, self._path, named and Path(named), tree_name):
             timing = Timing(entry.tf_counter, entry.first_orbit, entry.run_number)
             with naming_timeframe(timing):
-                self._collector.add(entry)
+                self._collector.add(entry, clusters)
             yield timing, {}
 
     def finish(self) -> None:
@@ -137,9 +146,9 @@ def _overlay(path: Path, label: str | None, truth: Truth | None) -> Run:
         run = read_run(path)
     else:
         run = (collector := Collector(str(path), truth)).run
-        for entry in read_tracks(path):
+        for entry, clusters in with_clusters(truth, path):
             try:
-                collector.add(entry)
+                collector.add(entry, clusters)
             except UserError as error:
                 raise UserError(
                     f"--overlay {path}: {error}. For a run of another sample, give its histogram file"

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from o2flow.devices.common.options import OUTPUT_DIR
+from o2flow.devices.its.specs import CLUSTERS as ITS_CLUSTERS
 from o2flow.devices.its.specs import TRACK_WRITER
 from o2flow.devices.tpc.specs import CLUSTERS
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
@@ -22,11 +23,13 @@ _OPTIONS = (
     OptionSpec("junit", "text", "Also show the stages and checks in this file of the full system test."),
 )
 _ITS_BINDINGS = ("tracks", "track_clusters", "track_frames", "vertices", "vertex_frames", "labels", "frame_flags")
+# The truth finds its way to clusters that were made anew by their places.
+_CLUSTER_PLACES = tuple(replace(spec, optional=True) for spec in ITS_CLUSTERS if spec.binding in ("compact", "frames"))
 
 ITS_ONLY_QC = DeviceSpec(
     "its-qc",
     "o2flow.devices.qc.its:QcDevice",
-    inputs=tuple(spec for spec in TRACK_WRITER.inputs if spec.binding in _ITS_BINDINGS),
+    inputs=(*(spec for spec in TRACK_WRITER.inputs if spec.binding in _ITS_BINDINGS), *_CLUSTER_PLACES),
     options=_OPTIONS,
     built_in=("its-qc-without-tpc",),
 )
@@ -42,6 +45,11 @@ FILE_QC = DeviceSpec(
     options=(
         INFILE,
         OptionSpec("tpc-infile", "text", "With a track file: the decoded TPC clusters of the run."),
+        OptionSpec(
+            "its-cluster-infile",
+            "text",
+            "With --truth: the tracks' clusters, if they were made anew.  [default: o2clus_its.root beside the tracks]",
+        ),
         OptionSpec("treename", "text", "With a track file: the name of its tree.  [default: o2sim]"),
         *_OPTIONS,
     ),

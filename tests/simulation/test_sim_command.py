@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 
+from o2flow.configs.loader import load_detector
 from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.errors import UserError
 from o2flow.its.files.cluster_file import ClusterFile
@@ -65,6 +66,11 @@ def test_a_refusal_is_one_line(tmp_path):
         ({"misalignment": -1}, "misalignment"),
         ({"late_clusters": 0.1, "frames": 1}, "at least 2 frames"),
         ({"beam_type": "cosmics", "beam_x": 0.1}, "cosmics have no beam"),
+        ({"repeats": 1.5}, "share of repeats"),
+        ({"repeats": 0.1, "frames": 1}, "--repeats needs at least 2 frames"),
+        ({"hot_pixels": -1}, "number of hot pixels"),
+        ({"hot_pixels": 10**6, "frames": 500}, "a timeframe would have"),
+        ({"digits": True, "detector": load_detector("its3")}, "need chips"),
         ({"noise": 0.5}, "a timeframe would have"),
         ({"beam_type": "PbPb", "events": 100_000}, "a timeframe would have"),
         ({"beam_type": "PbPb", "events": 100, "timeframes": 5000}, "the sample would have"),

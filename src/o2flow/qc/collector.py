@@ -9,11 +9,12 @@ from o2flow.configs.loader import load_detector
 from o2flow.errors import UserError
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.labels import FAKE_FLAG
-from o2flow.its.records import Reconstruction, Records
+from o2flow.its.records import Clusters, Reconstruction, Records
 from o2flow.messages.table import Rows
 from o2flow.qc.facts import Display, Facts
 from o2flow.qc.kinematics import errors_at_birth
 from o2flow.qc.run import LAYERS, Run
+from o2flow.simulation.matching import in_terms_of_truth
 from o2flow.simulation.scoring import match_timeframe
 from o2flow.simulation.truth import AT_BIRTH, Truth
 from o2flow.tpc.geometry import ROWS_PER_SECTOR, SECTORS
@@ -35,7 +36,8 @@ class Collector:
         self._has_births = truth is not None and all(f"particle_{name}" in truth for name in AT_BIRTH)
 
     @np.errstate(all="ignore")  # without a field there is no momentum; such values land beyond the axes
-    def add(self, entry: TrackEntry) -> None:
+    def add(self, entry: TrackEntry, clusters: Clusters | None = None) -> None:
+        """The tracks' clusters are needed to compare with the truth if they were made anew."""
         result, facts = entry.reconstruction, self.run.facts
         _check_shapes(entry)
         facts.timeframes += 1
@@ -46,7 +48,8 @@ class Collector:
         self._add_vertices(result)
         self._offer_display(entry.tf_counter, result)
         if self._truth:
-            self._compare(self._truth, entry.tf_counter % self._sample_length, result, pt)  # --loop counts on
+            timeframe = entry.tf_counter % self._sample_length  # --loop counts on
+            self._compare(self._truth, timeframe, in_terms_of_truth(self._truth, timeframe, clusters, result), pt)
         elif entry.labels is not None:
             self._add_fakes(pt, entry.labels >= FAKE_FLAG)
 

@@ -27,6 +27,7 @@ _MAX_BEAM_OFFSET, _MAX_MISALIGNMENT = 1.0, 200.0
 _BEAM_CLEARANCE = 0.03  # cm: ten times the beam's width
 _CLUSTERS_PER_PRIMARY_AND_LAYER = 6 / 7
 _MAX_CLUSTERS_PER_TIMEFRAME, _MAX_CLUSTERS = 40e6, 1e9
+_MAX_CLUSTERS_WITH_DIGITS, _MAX_HOT_PIXELS = 10e6, 1_000_000
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class SimulationOptions:
     misalignment: float = 0.0  # µm: the standard deviation of a chip's shift along each of its sensor's axes
     late_clusters: float = 0.0  # the share of the hits that is read out in the next frame
     detector: Detector | None = None  # ITS2 by default
+    digits: bool = False  # The next three imply it; see has_digits.
+    repeats: float = 0.0  # the share of the hits whose pixels stay fired into the next frame
+    hot_pixels: int = 0
+    ctf: bool = False
 
     def __post_init__(self) -> None:
         if self.beam_type not in BEAMS:
@@ -64,8 +69,10 @@ class SimulationOptions:
         _check_range("the share of dead chips", self.dead_chips, 0, 1)
         _check_range("the misalignment in µm", self.misalignment, 0, _MAX_MISALIGNMENT)
         _check_range("the share of late clusters", self.late_clusters, 0, 1)
-        if self.late_clusters and self.frame_count < 2:
-            raise UserError("--late-clusters needs at least 2 frames")
+        _check_range("the share of repeats", self.repeats, 0, 1)
+        _check_range("the number of hot pixels", self.hot_pixels, 0, _MAX_HOT_PIXELS)
+        if (self.late_clusters or self.repeats) and self.frame_count < 2:
+            raise UserError(f"--{'late-clusters' if self.late_clusters else 'repeats'} needs at least 2 frames")
         if BEAMS[self.beam_type] is COSMICS and (self.beam_x or self.beam_y):
             raise UserError("cosmics have no beam: leave out --beam-x and --beam-y")
         if self.tpc_clusters is None and self.tpc_max_time_bin != NOMINAL_MAX_TIME_BIN:
@@ -77,6 +84,11 @@ class SimulationOptions:
     @property
     def provenance(self) -> Provenance:
         return Provenance(("o2flow-sim",), asdict(self) | {"bz": self.field, "frames": self.frame_count})
+
+    @property
+    def has_digits(self) -> bool:
+        """Whether each pixel is followed. The collisions and hits are the same either way."""
+        return bool(self.digits or self.repeats or self.hot_pixels or self.ctf)
 
     @property
     def field(self) -> float:
@@ -96,6 +108,8 @@ class SimulationOptions:
     def _check_detector(self, detector: Detector) -> None:
         if (self.dead_chips or self.misalignment) and not detector.has_chips:
             raise UserError(f"--dead-chips and --misalignment need chips, and {detector.name} has plain cylinders")
+        if self.has_digits and not detector.has_chips:
+            raise UserError(f"digits, repeats, hot pixels and CTFs need chips, and {detector.name} has plain cylinders")
         if math.hypot(self.beam_x, self.beam_y) + _BEAM_CLEARANCE > detector.beam_pipe.radius:
             raise UserError(f"the beam must lie inside the beam pipe, whose radius is {detector.beam_pipe.radius:g} cm")
 
@@ -104,9 +118,9 @@ class SimulationOptions:
         pixels = chips * CHIP_ROWS * CHIP_COLUMNS or count_pixels(detector.layers).sum()
         primaries = self.events * BEAMS[self.beam_type].mean_primaries
         signal = primaries * len(detector.layers) * _CLUSTERS_PER_PRIMARY_AND_LAYER
-        clusters = signal + self.noise * pixels * self.frame_count
+        clusters = signal * (1 + self.repeats) + (self.noise * pixels + self.hot_pixels) * self.frame_count
         for what, expected, limit in (
-            ("a timeframe", clusters, _MAX_CLUSTERS_PER_TIMEFRAME),
+            ("a timeframe", clusters, _MAX_CLUSTERS_WITH_DIGITS if self.has_digits else _MAX_CLUSTERS_PER_TIMEFRAME),
             ("the sample", clusters * self.timeframes, _MAX_CLUSTERS if chips else MAX_ROWS),
         ):
             if expected > limit:

@@ -36,8 +36,7 @@ def read_out(
     """`dead` has an entry for each chip."""
     chips = len(dead)
     repeated = (rng.random(len(hits)) < _REPEAT_CHANCE) & (frame + 1 < frames)
-    noise_hits = _draw_noise(rng, chips, rng.poisson(noise * frames * chips * CHIP_ROWS * CHIP_COLUMNS))
-    noise_hits = noise_hits[~dead[noise_hits["chip"]]]
+    noise_hits = draw_noise(rng, noise, frames, dead)
     hits = np.concatenate([hits, hits[repeated], noise_hits])
     frame = np.concatenate([frame, frame[repeated] + 1, rng.integers(frames, size=len(noise_hits))])
 
@@ -54,12 +53,13 @@ def read_out(
     return Readout(compact, patterns, frame[order[starts]], np.append(starts, len(hits)), hits)
 
 
-def _draw_noise(rng: Generator, chips: int, count: int) -> Records:
-    hits = np.zeros(count, HIT)
+def draw_noise(rng: Generator, noise: float, frames: int, dead: Mask) -> Records:
+    chips = len(dead)
+    hits = np.zeros(rng.poisson(noise * frames * chips * CHIP_ROWS * CHIP_COLUMNS), HIT)
     hits["particle"], hits["position"] = NO_PARTICLE, np.nan
     for name, limit in ("chip", chips), ("row", CHIP_ROWS), ("column", CHIP_COLUMNS):
-        hits[name] = rng.integers(limit, size=count)
-    return hits
+        hits[name] = rng.integers(limit, size=len(hits))
+    return hits[~dead[hits["chip"]]]
 
 
 def _merged(hits: Records, starts: Integers) -> Records:

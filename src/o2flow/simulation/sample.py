@@ -2,7 +2,7 @@
 
 import contextlib
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +10,16 @@ from o2flow.errors import UserError
 from o2flow.io.access import writing
 from o2flow.io.kinds import POINTS, is_own_file
 from o2flow.io.outputs import Output, Outputs, final_path
-from o2flow.io.provenance import Provenance
+from o2flow.its.clustering.digits import DictionaryShapes
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, CLUSTER_FORMAT, ClusterWriter
 from o2flow.its.files.condition_files import snapshot_formats, write_conditions
+from o2flow.its.files.digit_file import DIGIT_FILE_NAME, DIGIT_FORMAT, DigitWriter
 from o2flow.its.files.point_table import POINT_FILE_NAME, write_points
 from o2flow.its.records import Conditions
+from o2flow.simulation.ctf_sample import CTF_FILE_NAME, write_sample_ctf
+from o2flow.simulation.defects import ChipDefects
 from o2flow.simulation.options import SimulationOptions
+from o2flow.simulation.run_conditions import run_formats, write_run_conditions
 from o2flow.simulation.timeframes import ChipSimulator, CylinderSimulator, PointTimeframe, Timeframe, make_simulator
 from o2flow.simulation.tpc_sample import TPC_FILES, has_simulated_tpc, write_tpc_sample
 from o2flow.simulation.truth import TRUTH_FILE_NAME, TRUTH_FORMAT, Truth, write_truth
@@ -24,12 +28,13 @@ __all__ = ["Sample", "SimulationOptions", "simulate", "write_sample"]
 
 _CONDITIONS_FOLDER = Path("ccdb")
 # With their kinds.
-_CLUSTER_FILES = {
+_CLUSTER_FILES: dict[Path, str | None] = {
     **{path: its_format.name for path, its_format in snapshot_formats(_CONDITIONS_FOLDER).items()},
+    **{path: its_format.name for path, its_format in run_formats(_CONDITIONS_FOLDER).items()},
     Path(CLUSTER_FILE_NAME): CLUSTER_FORMAT.name,
     Path(TRUTH_FILE_NAME): TRUTH_FORMAT.name,
 }
-_POINT_FILES = {Path(POINT_FILE_NAME): POINTS, Path(TRUTH_FILE_NAME): TRUTH_FORMAT.name}
+_POINT_FILES: dict[Path, str | None] = {Path(POINT_FILE_NAME): POINTS, Path(TRUTH_FILE_NAME): TRUTH_FORMAT.name}
 
 
 @dataclass(frozen=True)
@@ -37,12 +42,16 @@ class Sample:
     conditions: Conditions  # of plain cylinders, only the field
     timeframes: list[Timeframe | PointTimeframe]
     truth: Truth
+    shapes: DictionaryShapes | None = None  # with digits
+    defects: ChipDefects | None = None  # with chips
 
 
 def simulate(options: SimulationOptions) -> Sample:
     simulator = make_simulator(options)
     timeframes: list[Timeframe | PointTimeframe] = list(simulator.timeframes())
-    return Sample(simulator.conditions, timeframes, simulator.truth())
+    if isinstance(simulator, CylinderSimulator):
+        return Sample(simulator.conditions, timeframes, simulator.truth())
+    return Sample(simulator.conditions, timeframes, simulator.truth(), simulator.shapes, simulator.defects)
 
 
 def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
@@ -54,13 +63,15 @@ def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
     has_tpc = options.tpc_clusters is not None
     simulator = make_simulator(options)
     has_points = isinstance(simulator, CylinderSimulator)
-    its_files = _POINT_FILES if has_points else _CLUSTER_FILES
+    its_files = dict(_POINT_FILES if has_points else _CLUSTER_FILES)
+    its_files |= {Path(DIGIT_FILE_NAME): DIGIT_FORMAT.name} if options.has_digits else {}
+    its_files |= {Path(CTF_FILE_NAME): None} if options.ctf else {}
     files = its_files | (TPC_FILES if has_tpc else {})
     with writing(directory), contextlib.ExitStack() as undo:
         truth_file = directory / TRUTH_FILE_NAME
         has_sample = truth_file.is_file() and is_own_file(truth_file, TRUTH_FORMAT.name)
         if has_sample:
-            _refuse_other_kind(directory, has_points)
+            _refuse_other_kind(directory, has_points, its_files)
         _refuse_foreign_files(directory, its_files, has_sample)
         if has_tpc:
             _refuse_foreign_files(directory, TPC_FILES, has_simulated_tpc(directory))
@@ -70,15 +81,17 @@ def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
             for file, kind in files.items():
                 _make_folders(directory / file.parent, undo)
                 outputs.add(Output(final_path(directory / file), kind, staging / file))
-            truth = _write_files(Path(staging), simulator, options.provenance)
+            truth = _write_files(Path(staging), simulator, options)
             if has_tpc:
                 write_tpc_sample(Path(staging), options)
+            if options.ctf:
+                write_sample_ctf(Path(staging), has_tpc)
             outputs.publish(options.provenance)
         undo.pop_all()
     return truth
 
 
-def _refuse_other_kind(directory: Path, has_points: bool) -> None:
+def _refuse_other_kind(directory: Path, has_points: bool, files: Collection[Path]) -> None:
     """Its files would stay, beside a truth that is not theirs."""
     had_clusters = (directory / CLUSTER_FILE_NAME).exists()
     had_points = not had_clusters and (directory / POINT_FILE_NAME).exists()
@@ -86,6 +99,9 @@ def _refuse_other_kind(directory: Path, has_points: bool) -> None:
         raise UserError(
             f"{directory} holds a sample of {'clusters' if had_clusters else 'points'}: choose another folder"
         )
+    for name in DIGIT_FILE_NAME, CTF_FILE_NAME:
+        if Path(name) not in files and (directory / name).exists():
+            raise UserError(f"{directory / name} would not fit the new sample: remove it, or choose another folder")
 
 
 def _refuse_foreign_files(directory: Path, files: Iterable[Path], replaceable: bool) -> None:
@@ -106,14 +122,23 @@ def _remove_if_empty(folder: Path) -> None:
         folder.rmdir()
 
 
-def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator, provenance: Provenance) -> Truth:
+def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator, options: SimulationOptions) -> Truth:
+    provenance = options.provenance
     if isinstance(simulator, CylinderSimulator):
         write_points(directory / POINT_FILE_NAME, (each.points for each in simulator.timeframes()))
     else:
-        write_conditions(directory / _CONDITIONS_FOLDER, simulator.conditions, provenance)
-        with ClusterWriter(directory / CLUSTER_FILE_NAME, provenance=provenance) as writer:
+        write_conditions(directory / _CONDITIONS_FOLDER, simulator.conditions, provenance, simulator.shapes)
+        write_run_conditions(directory / _CONDITIONS_FOLDER, options, simulator.defects)
+        with (
+            ClusterWriter(directory / CLUSTER_FILE_NAME, provenance=provenance) as writer,
+            DigitWriter(directory / DIGIT_FILE_NAME, provenance)
+            if options.has_digits
+            else contextlib.nullcontext() as digit_writer,
+        ):
             for timeframe in simulator.timeframes():
                 writer.write(timeframe.clusters, timeframe.labels)
+                if digit_writer and timeframe.digits:
+                    digit_writer.write(timeframe.digits, timeframe.digit_labels)
     truth = simulator.truth()
     write_truth(directory / TRUTH_FILE_NAME, truth, provenance)
     return truth

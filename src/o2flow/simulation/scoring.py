@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from o2flow.errors import UserError
 from o2flow.its.records import Reconstruction, Records
 from o2flow.messages.table import Rows
-from o2flow.simulation.truth import Truth
+from o2flow.simulation.truth import Truth, rows_of_timeframe
 
 _MIN_PT, _SOFT_PT, _HARD_PT, _MAX_FITTED_PT = 0.1, 0.2, 0.5, 2.0
 RESOLUTION_PT = (_HARD_PT, _MAX_FITTED_PT)
@@ -131,15 +131,18 @@ def _is_counted(truth: Truth, rows: slice | NDArray[np.int64], min_pt: float) ->
 
 
 def _clusters_of(truth: Truth, timeframe: int) -> Truth:
-    start, end = (np.searchsorted(truth["cluster_tf"], timeframe, side) for side in ("left", "right"))
-    return {name: truth[f"cluster_{name}"][start:end].astype(np.int64) for name in ("rof", "layer", "particle")}
+    rows = rows_of_timeframe(truth, timeframe)
+    return {name: truth[f"cluster_{name}"][rows].astype(np.int64) for name in ("rof", "layer", "particle")}
 
 
 def _match_tracks(clusters: Truth, reconstruction: Reconstruction, timeframe: int) -> Records:
     track, layer = np.nonzero(reconstruction.track_clusters >= 0)
     cluster = reconstruction.track_clusters[track, layer]
     if (cluster >= len(clusters["layer"])).any() or (clusters["layer"][cluster] != layer).any():
-        raise UserError(f"the tracks of timeframe {timeframe} use clusters that the sample does not have")
+        raise UserError(
+            f"the tracks of timeframe {timeframe} use clusters that the sample does not have. "
+            "If those were made anew, their file must be named, or lie beside the tracks"
+        )
     particle = clusters["particle"][cluster]
     matches = np.empty(len(reconstruction.tracks), _MATCH)
     matches["particle"] = _FAKE

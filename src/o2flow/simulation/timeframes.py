@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 import numpy as np
@@ -11,14 +11,18 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from o2flow.configs.loader import Detector, load_detector
+from o2flow.its.clustering.digits import DIGIT, Digits
+from o2flow.its.frames import frame_times
 from o2flow.its.labels import NOISE, ClusterLabels, make_labels
-from o2flow.its.records import CHIP, FRAME, TOPOLOGY, Clusters, Conditions, Points, Records, with_ranges
+from o2flow.its.records import CHIP, FRAME, TOPOLOGY, Clusters, Conditions, Points, Records, cluster_fields, with_ranges
 from o2flow.messages.table import Table
 from o2flow.simulation.barrel import build_barrel, layers_of, place_chips
 from o2flow.simulation.collisions import CollisionSystem, Indices, draw_collisions, draw_particles
 from o2flow.simulation.cosmics import draw_muons
 from o2flow.simulation.cylinders import measure_points
 from o2flow.simulation.defects import draw_defects, lost_layers
+from o2flow.simulation.digitizer import digitize, pixel_fields
+from o2flow.simulation.grouping import group_pixels
 from o2flow.simulation.options import BEAMS, BUNCH_CROSSINGS_PER_ORBIT, ORBITS_PER_TIMEFRAME, SimulationOptions
 from o2flow.simulation.readout import NO_PARTICLE, Readout, read_out
 from o2flow.simulation.topologies import calibrate
@@ -32,6 +36,8 @@ class Timeframe:
     labels: ClusterLabels  # a label's track number is the particle's row in the whole sample's truth
     truth: Truth  # this timeframe's rows; their references count through the whole sample
     true_positions: NDArray[np.float32]  # [cluster, xyz]: where its particle crossed the sensor; NaN for noise
+    digits: Digits | None = None
+    digit_labels: ClusterLabels | None = None
 
 
 @dataclass(frozen=True)
@@ -102,26 +108,59 @@ class ChipSimulator(Simulator[Timeframe]):
     def __init__(self, options: SimulationOptions, detector: Detector) -> None:
         super().__init__(options, detector)
         self._barrel = build_barrel(detector)
-        self._codebook, dictionary = calibrate()
+        self._codebook, dictionary = calibrate(options.has_digits)
         self.conditions = Conditions(options.field, place_chips(self._barrel), dictionary.copy())
-        self._defects = draw_defects(options.seed, len(self.conditions.chips), options.dead_chips, options.misalignment)
+        self.shapes = self._codebook.shapes()
+        chips = len(self.conditions.chips)
+        self.defects = draw_defects(options.seed, chips, options.dead_chips, options.misalignment, options.hot_pixels)
 
     def _simulate(self, rng: Generator, number: int, first_particle: int) -> Timeframe:
         options = self._options
         collisions, particles = self._generate(rng)
-        hits = transport(rng, particles, self._detector.beam_pipe, self._barrel, options.field, self._defects.shifts)
-        on_dead_chip = self._defects.dead[hits["chip"]]
+        hits = transport(rng, particles, self._detector.beam_pipe, self._barrel, options.field, self.defects.shifts)
+        on_dead_chip = self.defects.dead[hits["chip"]]
         lost = lost_layers(hits["particle"], layers_of(self._barrel, hits["chip"]), on_dead_chip, len(particles))
         hits = hits[~on_dead_chip]
         seen, frame, truth = self._keep_seen(rng, number, collisions, particles, hits)
         if options.dead_chips:
             truth["particle_lost_layers"] = lost[seen]
-        readout = read_out(rng, hits, frame, options.frame_count, options.noise, self._defects.dead, self._codebook)
+        if options.has_digits:
+            return self._with_digits(rng, number, first_particle, hits, frame, truth)
+        readout = read_out(rng, hits, frame, options.frame_count, options.noise, self.defects.dead, self._codebook)
+        return self._timeframe(number, first_particle, readout, truth)
+
+    def _with_digits(
+        self, rng: Generator, number: int, first_particle: int, hits: Records, frame: Indices, truth: Truth
+    ) -> Timeframe:
+        options, events = self._options, truth["particle_event"]
+        moment = rng.random(options.events)[events[hits["particle"]] - number * options.events]
+        fired = digitize(
+            rng,
+            hits,
+            frame,
+            moment,
+            frames=options.frame_count,
+            repeats=options.repeats,
+            noise=options.noise,
+            defects=self.defects,
+        )
+        readout = group_pixels(fired, self._codebook)
+        timeframe = self._timeframe(number, first_particle, readout, truth)
+        digits = Table.empty(len(fired.keys), DIGIT)
+        digit_frame, digits["chip"], digits["column"], digits["row"] = pixel_fields(fired.keys)
+        return replace(
+            timeframe,
+            truth=timeframe.truth | _places(readout, timeframe.clusters.frames),
+            digits=Digits(digits, self._frames(number, digit_frame)),
+            digit_labels=_labels(fired.first_source, fired.hits["particle"][fired.sources], events, first_particle),
+        )
+
+    def _timeframe(self, number: int, first_particle: int, readout: Readout, truth: Truth) -> Timeframe:
         first_hits = readout.hits[readout.first_hit[:-1]]
         layer = layers_of(self._barrel, readout.compact["chip"])
         return Timeframe(
             Clusters(Table.of(readout.compact), readout.patterns, self._frames(number, readout.frame)),
-            _labels(readout, truth["particle_event"], first_particle),
+            _labels(readout.first_hit, readout.hits["particle"], truth["particle_event"], first_particle),
             _cluster_truth(number, readout.frame, layer, first_hits["particle"], first_particle) | truth,
             first_hits["position"].copy(),
         )
@@ -159,10 +198,20 @@ def _cluster_truth(number: int, frame: Records, layer: Records, particle: Record
     }
 
 
-def _labels(readout: Readout, events: Records, first_particle: int) -> ClusterLabels:
+def _places(readout: Readout, frames: Records) -> Truth:
+    row, column, _ = cluster_fields(readout.compact["data"])
+    return {
+        "cluster_bc": frame_times(frames)[readout.frame],
+        "cluster_chip": readout.compact["chip"].astype(np.int32),
+        "cluster_column": column.astype(np.int16),
+        "cluster_row": row.astype(np.int16),
+    }
+
+
+def _labels(first: Indices, particles: Records, events: Records, first_particle: int) -> ClusterLabels:
     of_particle = make_labels(first_particle + np.arange(len(events)), events)
     # NO_PARTICLE is -1, and so picks the last element.
-    return ClusterLabels(readout.first_hit.astype(np.uint32), np.append(of_particle, NOISE)[readout.hits["particle"]])
+    return ClusterLabels(first.astype(np.uint32), np.append(of_particle, NOISE)[particles])
 
 
 def _particle_truth(particles: Records) -> Truth:

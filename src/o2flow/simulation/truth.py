@@ -27,6 +27,13 @@ _REQUIRED = {
 }
 AT_BIRTH = ("x", "y", "z", "phi", "tgl")  # truth that was made with O2 may lack these
 _OPTIONAL_OF_PARTICLES = {"lost_layers": "iu", **dict.fromkeys(AT_BIRTH, "iuf")}
+# Of the clusters of a sample with digits: the start of the frame, counted from orbit 0, and the stored pixel.
+PLACE = ("bc", "chip", "column", "row")
+
+
+def rows_of_timeframe(truth: Truth, timeframe: int) -> slice:
+    """Of its clusters."""
+    return slice(*(np.searchsorted(truth["cluster_tf"], timeframe, side) for side in ("left", "right")))
 
 
 def join_truth(parts: Sequence[Truth]) -> Truth:
@@ -49,7 +56,8 @@ def read_truth(path: Path) -> Truth:
 
 
 def _check_tables(truth: Truth) -> None:
-    for table, kinds in _REQUIRED.items():
+    places = dict.fromkeys(PLACE, "i") if any(f"cluster_{name}" in truth for name in PLACE) else {}
+    for table, kinds in (_REQUIRED | {"cluster": _REQUIRED["cluster"] | places}).items():
         for column, kind in kinds.items():
             values = truth.get(f"{table}_{column}")
             if values is None or values.ndim != 1 or values.dtype.kind != kind:
