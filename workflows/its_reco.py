@@ -1,28 +1,33 @@
 """o2flow-its-reco-workflow"""
 
-from collections.abc import Mapping
-from typing import Any
-
 from o2flow.devices.command import workflow_command
 from o2flow.devices.its.clustering_specs import CLUSTER_WRITER, CLUSTERER, DIGIT_READER
 from o2flow.devices.its.specs import GPU_TRACKER, TRACK_WRITER, TRACKER
 from o2flow.errors import UserError
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
+from o2flow.framework.declaring.typed import Typed
 
 _OPTIONS = (
     OptionSpec("clusters-from-upstream", "flag", "Take clusters from an earlier command, and make none.", False),
     OptionSpec("digits-from-upstream", "flag", "Take digits from an earlier command, and not from a file.", False),
-    OptionSpec("disable-tracking", "flag", "Only make clusters.", False),
+    OptionSpec("disable-tracking", "flag", "Only make clusters, as --tracking-mode off does.", False),
     OptionSpec("use-gpu-workflow", "flag", "Name the device its-gpu-tracker. Needs --gpu-device.", False),
     OptionSpec("disable-root-output", "flag", "Add no writer, of tracks or of clusters.", False),
-    OptionSpec("trackerCA", "flag", "No effect: this is the only tracker.", False),
 )
 
 
 @workflow_command([TRACKER, GPU_TRACKER, TRACK_WRITER, DIGIT_READER, CLUSTERER, CLUSTER_WRITER], _OPTIONS)
-def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
-    """Cluster ITS digits, and find vertices and tracks. By default the digits come from itsdigits.root."""
-    makes_clusters, tracks = not options["clusters-from-upstream"], not options["disable-tracking"]
+def main(options: Typed) -> list[DeviceSpec]:
+    """Cluster ITS digits, and find vertices and tracks. By default the digits come from itsdigits.root.
+
+    With both writers, --outfile and --treename are the track writer's. --its-cluster-writer "…" takes the other's.
+    """
+    mode = options.pop("tracking-mode", "unset").lower()
+    if mode not in ("unset", "off"):
+        options["tracking-mode"] = mode
+    makes_clusters, tracks = not options["clusters-from-upstream"], not options["disable-tracking"] and mode != "off"
+    if tracks:
+        options.only_for |= dict.fromkeys(("outfile", "treename"), TRACK_WRITER.name)
     writes = not options["disable-root-output"]
     if not makes_clusters and options["digits-from-upstream"]:
         raise UserError("--clusters-from-upstream and --digits-from-upstream exclude each other")

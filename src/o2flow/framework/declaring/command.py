@@ -151,6 +151,9 @@ class WorkflowCommand(click.Command):
         if not given.refusals:  # else devices may be missing because they are refused
             check_options_have_a_device(given, devices, self._devices, self._vocabulary)
         stage = make_stage(ctx.command_path, given, devices, ctx.meta[_QUOTED_OPTIONS], self._suggestions(ctx))
+        for name, its_device in given.only_for.items():
+            for device in stage.device_options.keys() - {its_device}:
+                stage.device_options[device].pop(name, None)
         return replace(stage, accepted=tuple(given.accepted), refusals=tuple(given.refusals)), devices
 
     def _suggestions(self, ctx: click.Context) -> list[str]:

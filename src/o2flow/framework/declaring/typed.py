@@ -12,6 +12,7 @@ class Typed(dict[str, Any]):
         super().__init__()
         self.accepted: list[str] = []
         self.refusals: list[str] = []
+        self.only_for: dict[str, str] = {}  # by option, its one device, where several of the command have it
 
     def add(self, spec: OptionSpec, value: OptionValue) -> None:
         if spec.is_obeyed:
