@@ -173,7 +173,8 @@ class Clusterer:
             "frame_starts": patches.frame_starts,
             "heads": heads,
             "chip_frames": backend.empty(chip_frames + 1, dtype_of("its::ChipFrame")),
-            "chips": backend.empty(chip_frames + 1, np.uint16)[:chip_frames],  # A search reads one past the end.
+            "chips": backend.empty(chip_frames, np.uint16),
+            "extents": backend.empty(count, np.uint16),
             "distance": self.settings.distance,
         }
         kernels.open_chip_frames(count + 1, chart)

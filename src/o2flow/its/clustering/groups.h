@@ -25,7 +25,6 @@ struct ChipFrame {
   int earlier;        // The chip's last one before, or -1.
   int masking_frame;  // Or -1.
   u16 squash_depth;
-  u8 widest;
   bool is_crowded;
 };
 
@@ -35,15 +34,16 @@ struct Chart {
   Span<const int> frame_starts;
   Span<const int> heads;  // Scanned: how many ChipFrames begin before each patch.
   Span<ChipFrame> chip_frames;
-  Span<u16> chips;  // By ChipFrame.
-  int distance;     // Up to which pixels are near, for squashing and masking.
+  Span<u16> chips;    // By ChipFrame.
+  Span<u16> extents;  // By patch: the last column that it or one before it on its chip reaches.
+  int distance;       // Up to which pixels are near, for squashing and masking.
 
   O2FLOW_FN int chip_frame_of(int patch) const { return heads[patch + 1] - 1; }
   O2FLOW_FN int end_of(int chip_frame) const { return chip_frames[chip_frame + 1].first; }
 
-  O2FLOW_FN int first_from_column(int chip_frame, int column) const {
+  O2FLOW_FN int first_reaching(int chip_frame, int column) const {
     return first_not_before(chip_frames[chip_frame].first, end_of(chip_frame),
-                            [&](int index) { return patches[index].corner.column() < column; });
+                            [&](int index) { return extents[index] < column; });
   }
 };
 
@@ -86,22 +86,26 @@ O2FLOW_KERNEL(open_chip_frames, int index, const Chart& chart) {
 
 O2FLOW_KERNEL(describe_chip_frames, int number, const Chart& chart) {
   ChipFrame& own = chart.chip_frames[number];
-  int widest = 0, column = 0;
-  bool is_sorted = true;
-  for (int index = own.first; index < chart.end_of(number); ++index) {
-    widest = at_least(widest, int(chart.patches[index].columns));
-    is_sorted &= chart.patches[index].corner.column() >= column;
-    column = chart.patches[index].corner.column();
-  }
-  if (!is_sorted) sort_patches(chart.patches, own.first, chart.end_of(number));
+  const int end = chart.end_of(number);
+  const auto measure_if_sorted = [&] {
+    bool is_sorted = true;
+    for (int index = own.first, column = 0, extent = 0; index < end; ++index) {
+      const Patch& patch = chart.patches[index];
+      is_sorted &= patch.corner.column() >= column;
+      column = patch.corner.column(), extent = at_least(extent, patch.right());
+      chart.extents[index] = u16(extent);
+    }
+    return is_sorted;
+  };
+  while (!measure_if_sorted()) sort_patches(chart.patches, own.first, end);
   const int frame = chart.patches[own.first].corner.frame(), chip = chart.chips[number];
   int earlier = -1;
   for (int before = frame - 1; earlier < 0 && before >= chart.links[frame].first_sought; --before) {
-    const int first = chart.heads[chart.frame_starts[before]], end = chart.heads[chart.frame_starts[before + 1]];
-    const int found = first_not_before(first, end, [&](int other) { return chart.chips[other] < chip; });
-    earlier = (found < end) & (chart.chips[found] == chip) ? found : -1;
+    const int first = chart.heads[chart.frame_starts[before]], last = chart.heads[chart.frame_starts[before + 1]];
+    const int found = first_not_before(first, last, [&](int other) { return chart.chips[other] < chip; });
+    earlier = found < last && chart.chips[found] == chip ? found : -1;
   }
-  own.frame = frame, own.earlier = earlier, own.widest = u8(widest), own.is_crowded = false;
+  own.frame = frame, own.earlier = earlier, own.is_crowded = false;
 }
 
 O2FLOW_KERNEL(trace_chip_frames, int number, const Chart& chart) {
@@ -149,7 +153,7 @@ O2FLOW_KERNEL(join_patches, int index, const Chart& chart, const Joints& joints,
     }
     chip_frame = chart.chip_frames[chip_frame].earlier;
     if (chip_frame < 0 || chart.chip_frames[chip_frame].frame < first_involved) return;
-    first = chart.first_from_column(chip_frame, left + 1 - chart.chip_frames[chip_frame].widest);
+    first = chart.first_reaching(chip_frame, left);
   }
 }
 

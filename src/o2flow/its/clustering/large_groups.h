@@ -210,7 +210,7 @@ O2FLOW_KERNEL(book_large_clusters, int index, const Chart& chart, const Outlines
   const PixelBox box = boxes[index];
   if (!box.before_first_pixel || (drops_huge && box.tiles() > 1)) return;
   const int chip_frame = pixels[index].chip_frame;
-  const int patch = at_most(chart.first_from_column(chip_frame, box.left()), chart.end_of(chip_frame) - 1);
+  const int patch = at_most(chart.first_reaching(chip_frame, box.left()), chart.end_of(chip_frame) - 1);
   for (int tile = 0; tile < box.tiles(); ++tile) {
     const i64 place = i64(box.place) + tile * box.bytes_per_tile();
     const Bitmap bitmap{drawn.data + place, box.tile_rows(tile), box.tile_columns(tile)};
