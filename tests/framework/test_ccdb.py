@@ -11,7 +11,7 @@ from o2flow.framework.conditions.settings import ConditionSettings, normal_url
 from o2flow.framework.conditions.sources import Sources
 from o2flow.framework.declaring.specs import ConditionSpec
 
-PATH = "TOY/Factor"
+PATH, FIRST_ASKED = "TOY/Factor", "CTP/Calib/OrbitReset"
 # A timeframe every 100 ms, from 1000.
 TIMES = "--configKeyValues 'HBFUtils.startTime=1000;HBFUtils.nHBFPerTF=1125'"
 
@@ -36,7 +36,7 @@ def test_an_object_is_fetched_once_for_each_range_and_replaced_in_every_lane(ben
 
     assert run.code == 0, run.log
     assert [doubled // plain for plain, doubled in bench.sums()] == [2] * 5 + [5] * 5
-    assert server.codes == [200, 200]
+    assert server.codes_of(PATH) == [200, 200]
     assert run.log.count("got factor") == 4
     assert re.search(
         rf"ccdb reads {server.url}/{PATH}/1450/upload-1 for 1\d+ \(download, agent_id: \S+-\d+-\w{{6}}\), ", run.log
@@ -63,7 +63,7 @@ def test_a_server_is_asked_again_every_so_many_timeframes(bench, server):
         f"toy counter --count 7 {TIMES} | toy calibrated --condition-backend {server.url} --condition-tf-per-query 3"
     )
 
-    assert server.codes == [200, 304, 304]
+    assert server.codes_of(PATH) == [200, 304, 304]
     assert run.log.count("got factor") == 1
 
 
@@ -77,7 +77,7 @@ def test_without_cache_valid_until_each_timeframe_is_asked_for_and_those_in_flig
     )
 
     assert [doubled // plain for plain, doubled in bench.sums()] == [2] * 7 + [5] + [2] * 2
-    assert len(server.codes) == 10
+    assert len(server.codes_of(PATH)) == 10
     assert max(run.numbers(r"(\d+) in hand now")) > 1
 
 
@@ -104,10 +104,10 @@ def test_a_silent_server_gives_o2s_report(bench, server):
     assert run.code == 1
     assert [line for line in re.findall(r"ccdb-backend\]: \[[\d:]+\](.*)", run.log) if "[WARN]" not in line] == [
         "[ERROR] CCDBDownloader CURL transfer error - Timeout was reached",
-        f"[ERROR] CcdbDownloader finished transfer {server.url}/{PATH} for 1000 "
+        f"[ERROR] CcdbDownloader finished transfer {server.url}/{FIRST_ASKED} for 1000 "
         f"(agent_id: {server.requests[0][1]['User-Agent']}) with http code: 0",
-        f"[ERROR] File {PATH} could not be retrieved. No more hosts to try.",
-        f"[FATAL] Unable to find object {PATH}/1000: {server.url}: Timeout was reached",
+        f"[ERROR] File {FIRST_ASKED} could not be retrieved. No more hosts to try.",
+        f"[FATAL] Unable to find object {FIRST_ASKED}/1000: {server.url}: Timeout was reached",
     ]
     assert "SEVERE: Device internal-dpl-ccdb-backend" in run.log
 

@@ -4,19 +4,22 @@ import math
 import os
 import queue
 import socket
+import ssl
 import threading
 import time
 from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import NamedTuple
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 import requests
 from requests.structures import CaseInsensitiveDict
 from tenacity import Retrying, retry_if_result, stop_after_attempt, stop_before_delay, wait_exponential
+from urllib3.exceptions import HTTPError
 
 from o2flow.errors import UserError
-from o2flow.framework.conditions.objects import EARLIEST, LATEST, ConditionObject, Validity, not_found
+from o2flow.framework.conditions.connections import Connections
+from o2flow.framework.conditions.objects import EARLIEST, LATEST, ConditionObject, Validity, not_found, split_query
 from o2flow.framework.conditions.settings import ConditionSettings
 from o2flow.framework.log import log
 from o2flow.io.names import for_log
@@ -26,6 +29,8 @@ _MAX_REQUESTS = 16  # of one attempt, with its redirects and replicas
 _ROUNDS, _FIRST_PAUSE = 6, 0.25  # over the hosts; each pause, in seconds, is twice the last
 _SHORT_SECONDS = 5  # for hosts that the run can do without
 _PASSING_CODES = (HTTPStatus.REQUEST_TIMEOUT, HTTPStatus.TOO_MANY_REQUESTS, *range(500, 600))
+_REFUSING_CODES = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN)
+_SHORT_REPLY_BYTES = 1 << 16
 _TIMED_OUT = "Timeout was reached"
 
 _Headers = CaseInsensitiveDict[str]
@@ -54,11 +59,13 @@ class _Question(NamedTuple):
     timestamp: int
     held: ConditionObject | None
     is_optional: bool
+    wants_content: bool = True
 
 
 class Servers:
     def __init__(self, hosts: Sequence[str], settings: ConditionSettings) -> None:
         self._hosts, self._settings = list(hosts), settings
+        self._connections = Connections()
         self._failing: set[str] = set()  # the hosts that did not answer their last question
         self.is_needed = False  # whether they have given the run a required object
         self.is_down = False  # whether the run has given them up for what the cache has
@@ -80,6 +87,11 @@ class Servers:
     ) -> ConditionObject | None:
         """For an optional object: None after a 404."""
         return self._ask(_Question(path, timestamp, held, is_optional=True), can_do_without_hosts)
+
+    def describe(self, path: str, timestamp: int) -> Mapping[str, str] | None:
+        """Only an object's headers, for which no replica is needed. None after a 404."""
+        found = self._ask(_Question(path, timestamp, None, is_optional=True, wants_content=False), False)
+        return found.headers if found else None
 
     def _ask(self, question: _Question, can_do_without_hosts: bool) -> ConditionObject | None:
         """Raises OutOfReachError only if the caller can do without hosts."""
@@ -125,11 +137,11 @@ class Servers:
     def _attempt_within(self, seconds: float, host: str, question: _Question) -> ConditionObject:
         """The library's time-outs cover silence, but neither a name look-up nor a reply that trickles."""
         outcome: queue.SimpleQueue[ConditionObject | Exception] = queue.SimpleQueue()
-        attempt = _Attempt(self._headers, self._settings.seconds_of_silence, question.held)
+        attempt = _Attempt(self._connections, self._headers, self._settings.seconds_of_silence, host, question)
 
         def run() -> None:
             try:
-                outcome.put(attempt.get(host, question.path, question.timestamp))
+                outcome.put(attempt.get())
             except Exception as error:
                 outcome.put(error)
 
@@ -166,55 +178,88 @@ def _causes(failures: _Failures) -> str:
 class _Attempt:
     """One question to one host."""
 
-    def __init__(self, headers: Mapping[str, str], seconds_of_silence: float, held: ConditionObject | None) -> None:
+    def __init__(
+        self,
+        connections: Connections,
+        headers: Mapping[str, str],
+        seconds_of_silence: float,
+        host: str,
+        question: _Question,
+    ) -> None:
+        self._connections, self._host, self._question, held = connections, host, question, question.held
         self._held = held if held and held.etag else None
         self._headers = dict(headers) | ({"If-None-Match": held.etag} if held and held.etag else {})
         self._seconds_of_silence = seconds_of_silence
         self._requests = 0
         self.is_abandoned = False
 
-    def get(self, host: str, path: str, timestamp: int) -> ConditionObject:
-        content, headers = self._follow(f"{host}/{path}/{timestamp}/", CaseInsensitiveDict())
+    def get(self) -> ConditionObject:
+        (path, run_filter), timestamp = split_query(self._question.path), self._question.timestamp
+        content, headers = self._follow(f"{self._host}/{path}/{timestamp}/{run_filter}", CaseInsensitiveDict(), True)
         earlier, etag = Validity(), headers.get("ETag")
         if content is None:
             assert self._held
             content, earlier, etag = self._held.content, self._held.validity, self._held.etag
         validity = _validity(headers, timestamp, earlier)
         version = (etag or "").strip('"')
-        location = f"{for_log(host)}/{path}/{max(validity.valid_from, 0)}/{version}"
-        return ConditionObject(content, location, validity, etag)
+        location = f"{for_log(self._host)}/{path}/{max(validity.valid_from, 0)}/{version}"
+        return ConditionObject(content, location, validity, etag, headers)
 
-    def _follow(self, url: str, kept: _Headers) -> tuple[bytes | None, _Headers]:
-        """No content means that the held object is right. A redirect's headers win over those of its replica."""
+    def _follow(self, url: str, kept: _Headers, is_vouched: bool) -> tuple[bytes | None, _Headers]:
+        """No content means that the held object is right. A redirect's headers win over those of its replica.
+
+        The token is for the host that the user has named, and for those that it vouches for by redirects over TLS.
+        """
         self._requests += 1
         if self._requests > _MAX_REQUESTS or self.is_abandoned:
             raise _AttemptError(f"more than {_MAX_REQUESTS} redirects", HTTPStatus.FOUND, may_pass=False)
+        has_tls, shows_token = url.startswith("https://"), False
         try:
-            with (
-                _Session() as session,
-                session.get(
-                    url, headers=self._headers, timeout=self._seconds_of_silence, stream=True, allow_redirects=False
-                ) as reply,
-            ):
+            shows_token = has_tls and (is_vouched or urlsplit(url).hostname == urlsplit(self._host).hostname)
+            with self._connections.get(url, self._headers, self._seconds_of_silence, shows_token) as reply:
                 code, headers = reply.status_code, CaseInsensitiveDict(reply.headers)
                 headers.update(kept)
+                if not self._question.wants_content and (code == HTTPStatus.OK or "Valid-From" in headers):
+                    return b"", headers
                 if code == HTTPStatus.OK:
                     return self._content(reply), headers
                 replicas = [*reply.raw.headers.getlist("Location"), *reply.raw.headers.getlist("Content-Location")]
-        except (requests.RequestException, ValueError) as error:
-            raise _AttemptError(_cause(error)) from None
+                if (reply.raw.length_remaining or 0) < _SHORT_REPLY_BYTES and not reply.raw.chunked:
+                    reply.raw.read(_SHORT_REPLY_BYTES)  # so the connection serves again
+        except (OSError, ValueError, HTTPError) as error:
+            raise self._failure(error, has_tls, shows_token) from None
         if code == HTTPStatus.NOT_MODIFIED and self._held:
             return None, headers
         if code // 100 != 3 or not replicas:
-            raise _AttemptError(f"HTTP {code} {reply.reason}".strip(), code, code in _PASSING_CODES)
-        return self._first_replica(url, code, replicas, headers)
+            token = f". {self._connections.about_token(shows_token)}" if has_tls and code in _REFUSING_CODES else ""
+            raise _AttemptError(f"HTTP {code} {reply.reason}".strip() + token, code, code in _PASSING_CODES)
+        return self._first_replica(url, code, replicas, headers, shows_token)
 
-    def _first_replica(self, url: str, code: int, replicas: list[str], kept: _Headers) -> tuple[bytes | None, _Headers]:
-        failure = _AttemptError(f"its replicas, such as {replicas[0]:.80}, need the grid", code, may_pass=False)
+    def _failure(self, error: BaseException, has_tls: bool, shows_token: bool) -> _AttemptError:
+        while inner := error.__cause__ or error.__context__:  # the library wraps the system's error several times
+            error = inner
+        if isinstance(error, TimeoutError):
+            return _AttemptError(_TIMED_OUT)
+        if isinstance(error, ssl.SSLCertVerificationError):
+            advice = "X509_CERT_DIR names the folder of the grid's certificate authorities"
+            return _AttemptError(f"its certificate is not trusted ({error.verify_message}). {advice}", may_pass=False)
+        cause = getattr(error, "strerror", None) or f"{error}"[:200]
+        if has_tls and isinstance(error, ssl.SSLError | ConnectionResetError | BrokenPipeError):
+            # A server that wants another client certificate sends an alert, or just hangs up.
+            reason = (getattr(error, "reason", None) or cause).lower().replace("_", " ")
+            token = self._connections.about_token(shows_token)
+            return _AttemptError(f"the TLS connection has failed ({reason}). {token}", may_pass="alert" not in reason)
+        return _AttemptError(cause)
+
+    def _first_replica(
+        self, url: str, code: int, replicas: list[str], kept: _Headers, is_vouched: bool
+    ) -> tuple[bytes | None, _Headers]:
+        reason = f"its replicas, such as {replicas[0]:.80}, need the grid's own client, and o2flow reads only HTTP"
+        failure = _AttemptError(reason, code, may_pass=False)
         for replica in dict.fromkeys(replicas):
             if "://" not in replica or replica.startswith(("http://", "https://")):
                 try:
-                    return self._follow(replica if "://" in replica else urljoin(url, replica), kept)
+                    return self._follow(replica if "://" in replica else urljoin(url, replica), kept, is_vouched)
                 except _AttemptError as error:
                     failure = _AttemptError(str(error), error.code, error.may_pass or failure.may_pass)
                     failure.has_object = error.has_object
@@ -233,11 +278,6 @@ class _Attempt:
         return bytes(content)
 
 
-class _Session(requests.Session):
-    def get_redirect_target(self, resp: requests.Response) -> None:
-        """CCDB lists several replicas, of which the library would look at the first, whatever its scheme."""
-
-
 def _validity(headers: _Headers, timestamp: int, earlier: Validity) -> Validity:
     def milliseconds(name: str, default: int) -> int:
         try:
@@ -252,12 +292,3 @@ def _validity(headers: _Headers, timestamp: int, earlier: Validity) -> Validity:
         return Validity(start, end, timestamp, timestamp + 1)
     good_from = min(max(milliseconds("Cache-Valid-From", timestamp), start), timestamp)
     return Validity(start, end, good_from, max(min(milliseconds("Cache-Valid-Until", end), end), timestamp + 1))
-
-
-def _cause(error: BaseException) -> str:
-    """The library wraps the system's error several times."""
-    while inner := error.__cause__ or error.__context__:
-        error = inner
-    if isinstance(error, TimeoutError):
-        return _TIMED_OUT
-    return getattr(error, "strerror", None) or f"{error}"[:200]

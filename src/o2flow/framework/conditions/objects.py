@@ -2,7 +2,8 @@
 
 import hashlib
 import time
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 from o2flow.errors import UserError
@@ -11,6 +12,9 @@ from o2flow.messages.headers import NO_TIME
 EARLIEST, LATEST = -(2**63), 2**63 - 1
 LOOK_AHEAD_MS = 10_000
 ABSENT = "absent"  # the version of an optional object that is not there
+RUN_RECORD_PATH = "GLO/Config/GRPECS"
+
+_RUN_FILTER = "runNumber="
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,7 @@ class ConditionObject:
     location: str
     validity: Validity
     etag: str | None = None
+    headers: Mapping[str, str] = field(default_factory=dict, compare=False)  # of a server's reply
 
 
 @dataclass(frozen=True)
@@ -53,6 +58,17 @@ class Absence:
     @classmethod
     def between(cls, location: str, start: int = EARLIEST, end: int = LATEST) -> "Absence":
         return cls(location, Validity(start, end, start, end))
+
+
+def query_of(path: str, run: int) -> str:
+    """Runs overlap in time, so the one object that describes a run is asked for by its number too."""
+    return f"{path}/{_RUN_FILTER}{run}" if run and path == RUN_RECORD_PATH else path
+
+
+def split_query(query: str) -> tuple[str, str]:
+    """The path, and the filter that follows the time in a request."""
+    path, _, run = query.partition(f"/{_RUN_FILTER}")
+    return path, run and f"{_RUN_FILTER}{run}/"
 
 
 @lru_cache(maxsize=8)

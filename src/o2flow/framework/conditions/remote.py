@@ -7,7 +7,7 @@ from pathlib import Path
 
 from o2flow.errors import UserError
 from o2flow.framework.conditions.http import OutOfReachError, Servers
-from o2flow.framework.conditions.objects import LOOK_AHEAD_MS, Absence, ConditionObject, no_time, now_ms
+from o2flow.framework.conditions.objects import LOOK_AHEAD_MS, Absence, ConditionObject, no_time, now_ms, split_query
 from o2flow.framework.conditions.settings import ConditionSettings
 from o2flow.framework.conditions.snapshot import ObjectDirectory
 from o2flow.framework.declaring.specs import ConditionSpec
@@ -19,11 +19,13 @@ _ANSWERS_IN_MEMORY = 8  # lanes and devices do not cross a boundary at the same 
 
 
 class RemoteObject:
-    def __init__(self, servers: Servers, settings: ConditionSettings, spec: ConditionSpec, url: str) -> None:
-        self._servers, self._path, self._is_optional = servers, spec.path, spec.optional
-        self._location = f"{for_log(url)}/{spec.path}"
+    def __init__(
+        self, servers: Servers, settings: ConditionSettings, spec: ConditionSpec, url: str, query: str
+    ) -> None:
+        self._servers, self._query, self._is_optional = servers, query, spec.optional
+        self._location = f"{for_log(url)}/{query}"
         bounds = (settings.not_before, settings.not_after)
-        upload_bounds = "" if bounds == (None, None) else repr(bounds)
+        upload_bounds = ("" if bounds == (None, None) else repr(bounds)) + split_query(query)[1]
         self._cache = ObjectDirectory(Path(settings.cache), spec, upload_bounds) if settings.cache else None
         self._can_store = bool(self._cache)
         self._recent: deque[ConditionObject] = deque(maxlen=_ANSWERS_IN_MEMORY)
@@ -33,7 +35,7 @@ class RemoteObject:
     def find(self, timestamp: int, must_ask_server: bool) -> ConditionObject | Absence:
         """A run that has all else from the cache must not depend on a server for an optional object."""
         if timestamp == NO_TIME:
-            raise no_time(self._path, f"{self._location} is on a server")
+            raise no_time(self._query, f"{self._location} is on a server")
         held = self._held(timestamp)
         if held and held.validity.is_good_at(timestamp) and not must_ask_server:
             return self._cached(held, timestamp)
@@ -54,9 +56,9 @@ class RemoteObject:
     ) -> ConditionObject | Absence:
         own = self._cache.own_snapshot(timestamp) if self._cache and not held else None
         if not self._is_optional and not own:
-            return self._keep(self._servers.fetch(self._path, timestamp, held, can_do_without), timestamp, held)
+            return self._keep(self._servers.fetch(self._query, timestamp, held, can_do_without), timestamp, held)
         absence = next((each for each in self._absences if each.validity.is_good_at(timestamp)), None)
-        if (must_ask or not absence) and (found := self._servers.find(self._path, timestamp, held, can_do_without)):
+        if (must_ask or not absence) and (found := self._servers.find(self._query, timestamp, held, can_do_without)):
             if absence:  # a new upload
                 self._absences.clear()
             return self._keep(found, timestamp, held)
@@ -73,7 +75,7 @@ class RemoteObject:
         with suppress(OutOfReachError):
             while end - 1 > timestamp:
                 held = self._held(end - 1) or answer or self._likeliest(end - 1)[0]
-                later = self._servers.find(self._path, end - 1, held, can_do_without_hosts=True)
+                later = self._servers.find(self._query, end - 1, held, can_do_without_hosts=True)
                 if (later and later.content) == (answer and answer.content):
                     return end
                 if not later:

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 from urllib.parse import urlsplit
 
 from o2flow.errors import UserError, did_you_mean
@@ -14,9 +15,12 @@ from o2flow.framework.declaring.specs import ConditionSpec, DeviceSpec, conditio
 
 FILE_SCHEME = "file://"
 USAGE_FILE = "o2flow-conditions.jsonl"
+BACKEND_VARIABLE = "DPL_CONDITION_BACKEND"
 CACHE_VARIABLE = "ALICEO2_CCDB_LOCALCACHE"
 SILENCE_VARIABLE = "ALICEO2_CCDB_CURL_TIMEOUT_DOWNLOAD"
+ORBIT_RESET_SPEC = ConditionSpec("orbit_reset", "CTP/Calib/OrbitReset", optional=True, on_demand=True)
 _DEFAULT_SILENCE_SECONDS = 15.0
+_LIKENESS_OF_A_SLIP = 0.9
 
 
 @dataclass(frozen=True)
@@ -29,13 +33,15 @@ class ConditionSettings:
     timeframes_per_query: int = 0
     seconds_per_object: float = 45.0
     seconds_of_silence: float = _DEFAULT_SILENCE_SECONDS
+    time_tolerance: int = cast(int, common.CONDITION_TIME_TOLERANCE.default)  # in ms
     usage_file: str | None = None  # where the devices note which objects they get
 
     def urls_of(self, specs: Sequence[ConditionSpec]) -> dict[str, str]:
-        """By path. A back end that serves no required object is not asked for an optional one either."""
+        """By path, with the orbit reset. A back end that serves no required object is asked for no optional one."""
         in_use = [self.remapped.get(spec.path, self.backend) for spec in specs if not spec.optional] or [self.backend]
         default = self.backend if self.backend in in_use else in_use[0]
-        return {spec.path: self.remapped.get(spec.path, default) for spec in specs}
+        paths = [spec.path for spec in (*specs, ORBIT_RESET_SPEC) if specs]
+        return {path: self.remapped.get(path, default) for path in paths}
 
     def folders_of(self, specs: Sequence[ConditionSpec]) -> list[Path]:
         """One for each object that comes from a directory."""
@@ -50,8 +56,9 @@ def make_condition_settings(given: Mapping[str, Any]) -> ConditionSettings:
         return None if given.get(option.name) == option.default else given.get(option.name)
 
     cache = os.environ.get(CACHE_VARIABLE) or None
+    named = given.get(common.CONDITION_BACKEND.name) or os.environ.get(BACKEND_VARIABLE)
     return ConditionSettings(
-        backend=normal_url(given.get(common.CONDITION_BACKEND.name) or FILE_SCHEME + (cache or "ccdb")),
+        backend=normal_url(named or FILE_SCHEME + (cache or "ccdb")),
         remapped=_parse_remap(changed(common.CONDITION_REMAP) or ""),
         cache=cache,
         not_before=changed(common.CONDITION_NOT_BEFORE),
@@ -59,23 +66,27 @@ def make_condition_settings(given: Mapping[str, Any]) -> ConditionSettings:
         timeframes_per_query=changed(common.CONDITION_TF_PER_QUERY) or 0,
         seconds_per_object=float(changed(common.CONDITION_TIMEOUT) or common.CONDITION_TIMEOUT.default or 0),
         seconds_of_silence=_seconds_of_silence(),
+        time_tolerance=given.get(common.CONDITION_TIME_TOLERANCE.name, ConditionSettings.time_tolerance),
         usage_file=str(Path(given[common.CHECKPOINT_DIR.name], USAGE_FILE)) if given.get(common.RESUME.name) else None,
     )
 
 
-def check_settings_apply(settings: ConditionSettings, devices: Sequence[DeviceSpec]) -> None:
+def check_settings_apply(settings: ConditionSettings, devices: Sequence[DeviceSpec]) -> list[str]:
+    """Returns those without effect. Production passes the same ones to all detectors, so only a slip is an error."""
     urls = settings.urls_of(conditions_of(devices))
-    paths = sorted(urls)
-    for path in sorted(settings.remapped.keys() - paths):
-        raise UserError(f"--condition-remap names {path}, which no device asks for.{did_you_mean(path, paths)}")
-    if paths and all(url.startswith(FILE_SCHEME) for url in urls.values()):
-        for option, value in (
-            (common.CONDITION_NOT_BEFORE, settings.not_before),
-            (common.CONDITION_NOT_AFTER, settings.not_after),
-            (common.CONDITION_TF_PER_QUERY, settings.timeframes_per_query or None),
-        ):
-            if value is not None:
-                raise UserError(f"--{option.name} needs a server, but conditions come from {urls[paths[0]]}")
+    unused = sorted(settings.remapped.keys() - urls.keys())
+    for path in unused:
+        related = [each for each in urls if each[:3].lower() == path[:3].lower()]
+        if get_close_matches(path.lower(), [*map(str.lower, related)], cutoff=_LIKENESS_OF_A_SLIP):
+            raise UserError(f"--condition-remap names {path}, which no device asks for.{did_you_mean(path, related)}")
+    for_servers = {
+        common.CONDITION_NOT_BEFORE: settings.not_before,
+        common.CONDITION_NOT_AFTER: settings.not_after,
+        common.CONDITION_TF_PER_QUERY: settings.timeframes_per_query or None,
+    }
+    has_server = not all(url.startswith(FILE_SCHEME) for url in urls.values())
+    idle = [f"--{option.name}" for option, value in for_servers.items() if value is not None and not has_server]
+    return idle + [f"--{common.CONDITION_REMAP.name} {path}" for path in unused]
 
 
 def normal_url(text: str) -> str:

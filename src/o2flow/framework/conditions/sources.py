@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from o2flow.framework.conditions.objects import Absence, ConditionObject
-from o2flow.framework.conditions.settings import FILE_SCHEME, ConditionSettings
+from o2flow.framework.conditions.objects import Absence, ConditionObject, split_query
+from o2flow.framework.conditions.settings import FILE_SCHEME, ORBIT_RESET_SPEC, ConditionSettings
 from o2flow.framework.conditions.snapshot import ObjectDirectory
+from o2flow.framework.conditions.times import OrbitClock
 from o2flow.framework.declaring.specs import ConditionSpec
 from o2flow.messages.headers import NO_TIME
 
@@ -18,22 +19,37 @@ if TYPE_CHECKING:
 class Sources:
     def __init__(self, settings: ConditionSettings, specs: Sequence[ConditionSpec], start_time: int = NO_TIME) -> None:
         """Looks into directories at once, so that a missing object is reported while other devices still start up."""
-        self._sources: dict[str, ObjectDirectory | RemoteObject] = {}
-        servers: dict[str, Servers] = {}
-        urls = settings.urls_of(specs)
-        # An object is optional only if all devices say so.
-        required = {spec.path: spec for spec in specs if not spec.optional}
-        for path, spec in ({spec.path: spec for spec in specs} | required).items():
-            if (url := urls[path]).startswith(FILE_SCHEME):
-                self._sources[path] = directory = ObjectDirectory(Path(url.removeprefix(FILE_SCHEME)), spec)
-                if not spec.optional:
-                    directory.check_exists(start_time)
-            else:
-                from o2flow.framework.conditions import http, remote  # these take a tenth of a second
+        self._settings, self._urls, self._specs = settings, settings.urls_of(specs), specs_by_path(specs)
+        self._servers: dict[str, Servers] = {}
+        self._sources = {path: self._source(path) for path in self._urls}
+        for path, source in self._sources.items():
+            if isinstance(source, ObjectDirectory) and not self._specs[path].optional:
+                source.check_exists(start_time)
+        url = self._urls.get(ORBIT_RESET_SPEC.path, settings.backend)
+        self.clock = OrbitClock(self._orbit_reset, url, settings.time_tolerance)
 
-                servers.setdefault(url, http.Servers(url.split(","), settings))
-                self._sources[path] = remote.RemoteObject(servers[url], settings, spec, url)
+    def find(self, query: str, timestamp: int, must_ask_server: bool = False) -> ConditionObject | Absence:
+        """`query` is a path, or what `query_of` gives. Raises UserError if a required object is absent."""
+        if query not in self._sources:
+            self._sources[query] = self._source(query)
+        return self._sources[query].find(timestamp, must_ask_server)
 
-    def find(self, path: str, timestamp: int, must_ask_server: bool = False) -> ConditionObject | Absence:
-        """Raises UserError if a required object is absent."""
-        return self._sources[path].find(timestamp, must_ask_server)
+    def _orbit_reset(self, timestamp: int) -> bytes | None:
+        found = self.find(ORBIT_RESET_SPEC.path, timestamp)
+        return None if isinstance(found, Absence) else found.content
+
+    def _source(self, query: str) -> "ObjectDirectory | RemoteObject":
+        path, _ = split_query(query)
+        if (url := self._urls[path]).startswith(FILE_SCHEME):
+            return ObjectDirectory(Path(url.removeprefix(FILE_SCHEME)), self._specs[path])
+        from o2flow.framework.conditions import http, remote  # these take a tenth of a second
+
+        if url not in self._servers:
+            self._servers[url] = http.Servers(url.split(","), self._settings)
+        return remote.RemoteObject(self._servers[url], self._settings, self._specs[path], url, query)
+
+
+def specs_by_path(specs: Sequence[ConditionSpec]) -> dict[str, ConditionSpec]:
+    """With the orbit reset. An object is optional only if all devices say so."""
+    required = {spec.path: spec for spec in specs if not spec.optional}
+    return {spec.path: spec for spec in (ORBIT_RESET_SPEC, *specs)} | required

@@ -22,7 +22,7 @@ _Line = tuple[int, str, int, int, dict[str, str]]
 
 @dataclass(frozen=True)
 class Usage:
-    versions: dict[str, str]  # by path
+    versions: dict[str, str]  # by query
     times: tuple[int, ...]
 
 

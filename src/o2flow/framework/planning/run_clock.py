@@ -9,8 +9,7 @@ from o2flow.errors import UserError, did_you_mean
 from o2flow.messages.headers import NO_TIME, Timing
 
 KEY_PREFIX = "HBFUtils."
-IGNORED_KEYS = ("HBFUtils.maxNOrbits", "HBFUtils.obligatorySOR")
-ORBIT_MS = 88.9246e-3
+ORBIT_US = 3564 * 10 / 400.789  # bunch crossings, each ten periods of the LHC's 400.789 MHz
 
 _FIELDS_AND_BITS = {
     "HBFUtils.startTime": ("start_time", 63),
@@ -35,7 +34,7 @@ class RunClock:
         return (first + entry * self.orbits_per_timeframe) % 2**32
 
     def timing(self, tf_counter: int, first_orbit: int) -> Timing:
-        elapsed = math.ceil((first_orbit - self.orbit_at_start) * ORBIT_MS)
+        elapsed = math.ceil((first_orbit - self.orbit_at_start) * ORBIT_US / 1000)
         creation = NO_TIME if self.start_time == NO_TIME else self.start_time + elapsed
         return Timing(tf_counter, first_orbit, self.run_number, creation)
 
@@ -47,7 +46,7 @@ class RunClock:
 
 
 def make_run_clock(key_values: Mapping[str, str]) -> RunClock:
-    keys = [key for key in key_values if key.startswith(KEY_PREFIX) and key not in IGNORED_KEYS]
+    keys = [key for key in key_values if key.startswith(KEY_PREFIX)]
     return RunClock(**dict(_field(key, key_values[key]) for key in keys))
 
 

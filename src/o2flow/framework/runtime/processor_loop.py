@@ -12,7 +12,7 @@ from o2flow.framework.processes.board import State, Tally
 from o2flow.framework.processes.checkpoint import Checkpoint
 from o2flow.framework.processes.launch import Launch
 from o2flow.framework.processes.reports import Dropped, send_report
-from o2flow.framework.runtime.context import DeviceContext
+from o2flow.framework.runtime.conditions_context import ConditionsContext
 from o2flow.framework.runtime.loading import load_implementation
 from o2flow.framework.runtime.mailbox import Mailbox
 from o2flow.framework.runtime.processing_lines import reported
@@ -48,7 +48,7 @@ class ProcessorLoop:
         self._conditions = ConditionsClient(launch, mailbox)
         self._sender = Sender(launch, mailbox, self._release) if self._holds_inputs else Sender(launch, mailbox)
         construct = load_implementation(spec.implementation)
-        self.device: Processor = construct(DeviceContext(launch, mailbox, self._sender))
+        self.device: Processor = construct(ConditionsContext(launch, mailbox, self._sender, self._conditions))
 
     def run(self) -> None:
         if self._launch.plan.keeps_journal(self._launch.seat.device):
@@ -150,11 +150,11 @@ class ProcessorLoop:
 
     def _fetch_conditions(self, timeslice: int, timing: Timing) -> bool:
         self._row.enter(State.TAKING_CONDITIONS, timeslice, timing.tf_counter)
-        return self._conditions.fetch(timing.creation)
+        return self._conditions.fetch(timing)
 
     def _take_conditions(self, timeslice: int, timing: Timing) -> None:
         self._row.enter(State.TAKING_CONDITIONS, timeslice, timing.tf_counter)
-        self._conditions.hand_over(self.device, timeslice, timing.creation)
+        self._conditions.hand_over(self.device)
         self._row.state = State.PROCESSING
 
     def _note_drop(self, drop: Dropped) -> None:

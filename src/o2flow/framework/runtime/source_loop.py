@@ -1,10 +1,11 @@
 """Drives a Source until it ends or the run drains."""
 
+from o2flow.framework.conditions.service import ConditionsClient
 from o2flow.framework.declaring.common_options import RATE_LIMIT
 from o2flow.framework.device import Drop, Handover, Source
 from o2flow.framework.processes.board import NONE, Phase, State, Tally
 from o2flow.framework.processes.launch import Launch
-from o2flow.framework.runtime.context import DeviceContext
+from o2flow.framework.runtime.conditions_context import ConditionsContext
 from o2flow.framework.runtime.loading import load_implementation
 from o2flow.framework.runtime.mailbox import Mailbox
 from o2flow.framework.runtime.processing_lines import reported
@@ -21,7 +22,8 @@ class SourceLoop:
         self._sources = [self._board[name] for name in topology.chain_of(launch.id) if not topology.producers(name)]
         self._sender = Sender(launch, mailbox)
         construct = load_implementation(launch.spec.implementation)
-        self.device: Source = construct(DeviceContext(launch, mailbox, self._sender))
+        context = ConditionsContext(launch, mailbox, self._sender, ConditionsClient(launch, mailbox))
+        self.device: Source = construct(context)
 
     def run(self) -> None:
         row = self._row

@@ -75,7 +75,7 @@ def parse_dictionary_shapes(content: bytes) -> DictionaryShapes:
     """From a whole snapshot file."""
     with _DICTIONARY.reading():
         if _DICTIONARY.is_table(content):
-            raise FormatError("it has no pixel patterns, which clustering needs. o2flow-sim now writes one that has.")
+            raise FormatError("it has no pixel patterns, which clustering needs. `o2flow-sim --digits` writes them.")
         return o2_objects.decode_shapes(_DICTIONARY.object_in(content))
 
 
