@@ -18,7 +18,6 @@ import sys
 import tempfile
 import time
 import traceback
-import tracemalloc
 import warnings
 import weakref
 from dataclasses import dataclass
@@ -28,6 +27,7 @@ from unittest import mock
 
 import click
 import numpy as np
+import psutil
 from fuzz_tools import TARGETS, Target, Trial
 
 from o2flow.compute.cpu import INSTRUCTIONS_VARIABLE, CpuBackend, usable_instructions
@@ -35,8 +35,8 @@ from o2flow.compute.gpu_source import ROOT
 from o2flow.compute.memory import ALIGNMENT, Block
 from o2flow.errors import UserError
 
-HANG_SECONDS, MOST_BYTES, MOST_CRASHES = 120, 512 << 20, 3
-_FENCE_MB = 4000  # keeps a finding from taking the machine's memory
+_HANG_SECONDS, _MOST_CRASHES = 120, 3
+_MOST_MB, _MOST_SANITIZED_MB = 512, 3000  # that a trial may ask for; that a process may hold, with the sanitizer's own
 _COMPILER = os.environ.get("CXX", "g++")
 _FLAGS = (
     *("-std=c++17", "-O1", "-g1", "-fPIC", "-fopenmp", "-ffp-contract=off", "-fno-math-errno", "-fwrapv"),
@@ -79,7 +79,7 @@ def run_again_sanitized(libraries: list[Path]) -> int:
     first = (
         subprocess.check_output([_COMPILER, f"-print-file-name={name}"]) for name in ("libasan.so", "libstdc++.so")
     )
-    limits = f"max_allocation_size_mb={_FENCE_MB}:hard_rss_limit_mb={_FENCE_MB}:allocator_may_return_null=1"
+    limits = f"max_allocation_size_mb={_MOST_MB}:hard_rss_limit_mb={_MOST_SANITIZED_MB}:allocator_may_return_null=1"
     environment = {
         "LD_PRELOAD": " ".join(path.decode().strip() for path in first),
         "ASAN_OPTIONS": f"detect_leaks=0:malloc_context_size=2:{limits}",
@@ -99,7 +99,7 @@ def use_sanitized_kernels(folders: list[Path]) -> None:
 def allocate_exactly(_: CpuBackend, nbytes: int) -> Block:
     """The back end pads a block in order to align it, which would hide a small overrun."""
     libc, address = ctypes.CDLL(None), ctypes.c_void_p()
-    if nbytes > MOST_BYTES or libc.posix_memalign(ctypes.byref(address), ALIGNMENT, ctypes.c_size_t(nbytes)):
+    if libc.posix_memalign(ctypes.byref(address), ALIGNMENT, ctypes.c_size_t(nbytes)):
         raise MemoryError(f"the back end was asked for {nbytes:,} bytes")
     memory = np.frombuffer((ctypes.c_uint8 * nbytes).from_address(address.value), np.uint8)
     weakref.finalize(memory, libc.free, address)
@@ -108,8 +108,6 @@ def allocate_exactly(_: CpuBackend, nbytes: int) -> Block:
 
 def attempt(trial: Trial, rng: Random, counts: Counts) -> None:
     """Raises what is a finding."""
-    tracemalloc.reset_peak()
-    before = tracemalloc.get_traced_memory()[0]
     try:
         trial(rng)
         counts.taken += 1
@@ -119,8 +117,6 @@ def attempt(trial: Trial, rng: Random, counts: Counts) -> None:
         while cause := cause.__cause__ or cause.__context__:
             if isinstance(cause, MemoryError):  # A reader calls it damage, but a larger machine would have tried.
                 raise cause from None
-    if (peak := tracemalloc.get_traced_memory()[1] - before) > MOST_BYTES:
-        raise MemoryError(f"it took {peak:,} bytes")
 
 
 def run_trials(name: str, prepare: Target, folder: Path, budget: Budget, counts: Counts) -> None:
@@ -129,11 +125,12 @@ def run_trials(name: str, prepare: Target, folder: Path, budget: Budget, counts:
     with mock.patch("uproot.compression.compress", lambda content, _: content):
         trial = prepare(folder)
     counts.is_prepared, places, end = True, set(), time.process_time() + budget.seconds
-    tracemalloc.start()
+    if _LIBRARIES_VARIABLE not in os.environ:
+        resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + (_MOST_MB << 20),) * 2)
     while counts.started < budget.trials and time.process_time() < end:
         number = budget.first + counts.started
         counts.started += 1
-        faulthandler.dump_traceback_later(HANG_SECONDS, exit=True)
+        faulthandler.dump_traceback_later(_HANG_SECONDS, exit=True)
         try:
             attempt(trial, Random(f"{name} {number}"), counts)
         except Exception as error:
@@ -151,7 +148,7 @@ def report(name: str, number: int, what: str) -> None:
 def fuzz(name: str, budget: Budget) -> Counts:
     processes = multiprocessing.get_context("fork")
     counts = processes.RawValue(Counts)
-    for _ in range(MOST_CRASHES):
+    for _ in range(_MOST_CRASHES):
         counts.is_prepared = False
         with tempfile.TemporaryDirectory() as folder:
             process = processes.Process(target=run_trials, args=(name, TARGETS[name], Path(folder), budget, counts))
@@ -188,11 +185,9 @@ def main(
         importlib.import_module(file.stem)
     if unknown := set(targets) - TARGETS.keys():
         raise click.UsageError(f"{', '.join(sorted(unknown))}: the targets are {', '.join(TARGETS)}")
-    if not sanitize:
-        resource.setrlimit(resource.RLIMIT_DATA, (_FENCE_MB << 20, resource.getrlimit(resource.RLIMIT_DATA)[1]))
-    elif _LIBRARIES_VARIABLE in os.environ:
+    if _LIBRARIES_VARIABLE in os.environ:
         use_sanitized_kernels(list(map(Path, os.environ[_LIBRARIES_VARIABLE].split(os.pathsep))))
-    else:
+    elif sanitize:
         with tempfile.TemporaryDirectory() as temporary:
             sys.exit(run_again_sanitized(build_kernels(build_dir or Path(temporary), native)))
     os.environ["O2FLOW_SEPARATE_ALLOCATIONS"] = "1"

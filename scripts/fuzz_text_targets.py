@@ -1,6 +1,7 @@
 """Fuzz targets: what users type or edit, which is tables, lists, keys, queries, detectors and saved workflows."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -128,9 +129,12 @@ def detector_file(folder: Path) -> Trial:
 
 @target
 def saved_workflow(folder: Path) -> Trial:
-    command = [Path(sys.executable).with_name("o2flow-its-reco-workflow"), "--clusters-from-upstream"]
-    options = ["--configKeyValues", _ITS_KEYS, "--pipeline", "its-tracker:2", "--dump-workflow"]
-    (path := folder / "workflow.json").write_bytes(subprocess.check_output(command + options, stdin=subprocess.DEVNULL))
+    pipe = (
+        "o2flow-its-cluster-reader-workflow --max-tf 2 < /dev/null | o2flow-its-reco-workflow --clusters-from-upstream "
+        f"--configKeyValues '{_ITS_KEYS}' --pipeline its-tracker:2 --dump-workflow"
+    )
+    environment = os.environ | {"PATH": str(Path(sys.executable).parent)}
+    (path := folder / "workflow.json").write_bytes(subprocess.check_output(pipe, shell=True, env=environment))
     return file_trial(path, lambda path: configure(from_json(path.read_text(errors="replace"))), spoilt_json)
 
 

@@ -24,7 +24,7 @@ from o2flow.simulation.topologies import calibrate
 from o2flow.simulation.transport import HIT
 
 EVENTS = {"events": 20, "frames": 8, "seed": 4}
-CROWDED = {"beam_type": "PbPb", "events": 1, "frames": 3, "seed": 3, "repeats": 0.6, "hot_pixels": 20}
+CROWDED = {"beam_type": "PbPb", "events": 1, "frames": 3, "seed": 9, "repeats": 0.6, "hot_pixels": 20}
 
 
 def pixels_of(timeframe):
