@@ -54,6 +54,7 @@ def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
 @click.option("--tracking-mode", help="sync (the default), async or cosmics.")
 @click.option("--max-tf", type=click.IntRange(1), help="Take only the first so many timeframes.")
 @click.option("--repeat-frames", type=click.IntRange(1), help="Join so many copies of all frames into one timeframe.")
+@click.option("--cluster-anew", is_flag=True, help="First cluster anew, by default with squashing, as production does.")
 @click.option("--configKeyValues", "key_values", default="", help='Parameters, as "Group.key=value;Group.key=value".')
 @_GPU_DEVICE
 @_THREADS

@@ -2,21 +2,17 @@
 
 import time
 from collections import Counter
-from typing import Any
 
 from o2flow.compute.backends import open_backend
 from o2flow.compute.gpu import GpuChoice
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.common.options import BACKENDS
+from o2flow.devices.its.clusterer_conditions import make_clusterer
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.its.clustering.clusterer import Clusterer
 from o2flow.its.clustering.digits import DIGIT, Digits
-from o2flow.its.clustering.patches import NO_SHAPES
-from o2flow.its.clustering.settings import clusterer_readout, clusterer_settings
-from o2flow.its.files.condition_files import parse_dictionary_shapes
-from o2flow.its.files.run_parameters import parse_alpide_param, parse_clusterer_param
 from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
 from o2flow.messages.headers import Timing
@@ -45,7 +41,7 @@ class ClustererDevice(Processor):
         self._clusterer = None
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
-        clusterer = self._clusterer = self._clusterer or self._make_clusterer(needs_shapes="patterns" in inputs)
+        clusterer = self._clusterer = self._clusterer or self._make_clusterer(takes_clusters="patterns" in inputs)
         start = time.perf_counter()
         with naming_timeframe(timing):
             source, labels = _source_of(inputs)
@@ -65,16 +61,11 @@ class ClustererDevice(Processor):
         for remark, count in self._remarks.items():
             log.warning("In all, %d %s", count, remark)
 
-    def _make_clusterer(self, needs_shapes: bool) -> Clusterer:
-        def stored(binding: str, parse: Any) -> Any:
-            return parse(self._conditions[binding]) if binding in self._conditions else None
-
+    def _make_clusterer(self, takes_clusters: bool) -> Clusterer:
         keys, uses_dictionary = self._context.key_values, not self._context.options["ignore-cluster-dictionary"]
-        settings = clusterer_settings(keys, stored("parameters", parse_clusterer_param))
-        log.info("ITSClusterer %s", settings)
-        shapes = stored("dictionary", parse_dictionary_shapes) if uses_dictionary or needs_shapes else NO_SHAPES
-        readout = clusterer_readout(keys, stored("readout", parse_alpide_param))
-        return Clusterer(self._backend, settings, shapes, readout, uses_dictionary)
+        clusterer = make_clusterer(self._backend, self._conditions, keys, uses_dictionary, takes_clusters)
+        log.info("ITSClusterer %s", clusterer.settings)
+        return clusterer
 
 
 def _source_of(inputs: Arrays) -> tuple[Clusters | Digits, ClusterLabels | None]:

@@ -13,6 +13,11 @@ from o2flow.its.records import Clusters
 from o2flow.threads import thread_count
 
 
+def as_digit_messages(clusters: Clusters) -> Arrays:
+    """Only for the clusterer."""
+    return {"digits" if name == "compact" else name: array for name, array in vars(clusters).items()}
+
+
 class DecodedOutput:
     def __init__(self, context: Context) -> None:
         self._uses_dictionary = not context.options.get(IGNORE_DICTIONARY.name)
@@ -33,7 +38,7 @@ class DecodedOutput:
         if not self._gives_digits:
             return vars(clusters)
         if not self._spreads:
-            return {"digits" if name == "compact" else name: array for name, array in vars(clusters).items()}
+            return as_digit_messages(clusters)
         self._spreader = self._spreader or Spreader(parse_dictionary_shapes(self._conditions["dictionary"]))
         return {name: array for name, array in vars(self._spreader.digits_of(clusters)).items() if array is not None}
 

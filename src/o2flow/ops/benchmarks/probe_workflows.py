@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from o2flow.devices.command import workflow_command
+from o2flow.devices.its.clustering_specs import CLUSTERER
 from o2flow.devices.its.specs import TRACKER
 from o2flow.devices.tpc.specs import DECODER
 from o2flow.errors import UserError
@@ -18,7 +19,7 @@ SCRATCH_PREFIX = "o2flow-benchmark-"
 REPLAY, TRANSPORT = f"{__name__}:replay", f"{__name__}:transport"
 
 _DEVICES = "o2flow.ops.benchmarks.probe_devices"
-_TIMED = {device.name: device for device in (TRACKER, DECODER)}
+_TIMED = {device.name: device for device in (CLUSTERER, TRACKER, DECODER)}
 _ARRIVALS, _REFILL = OptionSpec("arrivals", "text"), OptionSpec("refill", "flag")
 _REPEATER = DeviceSpec(
     "source", f"{_DEVICES}:Repeater", options=(OptionSpec("workload", "text"), OptionSpec("timeframes", "integer"))

@@ -27,6 +27,7 @@ class Replay(NamedTuple):
     stage: str  # The command that adds the device.
     workload: Sequence[Arrays]
     figure_of_output: Mapping[str, str]  # By binding: the plain benchmark's figure for its mean length.
+    first_device: DeviceSpec | None = None  # If the stage has one ahead of the other.
 
 
 def benchmark_in_workflow(replay: Replay, plain: Figures, seconds: float) -> Figures:
@@ -55,7 +56,7 @@ def check_counts(replay: Replay, lengths: Sequence[Mapping[str, int]], plain: Fi
 
 
 def _arrivals(replay: Replay, length: int) -> list[Arrival]:
-    device = replay.device
+    device = replay.first_device or replay.device
     types = {spec.binding: DataType.parse(spec.data_type) for spec in device.inputs}
     largest = max(sum(array.nbytes for array in arrays.values()) for arrays in replay.workload)
     shared_bytes = max(_SHARED_BYTES_PER_INPUT_BYTE * largest, DEFAULT_SHM_BYTES)
@@ -66,7 +67,7 @@ def _arrivals(replay: Replay, length: int) -> list[Arrival]:
             writer.write(Timeframe(Timing(counter), {types[binding]: array for binding, array in arrays.items()}))
         writer.close()
         source = command(REPLAY, "--source-of", device.name, "--workload", workload, "--timeframes", length)
-        sink = command(REPLAY, "--sink-of", device.name, "--arrivals", arrivals, "--shm-segment-size", shared_bytes)
+        sink = command(REPLAY, "--sink-of", replay.device.name, "--arrivals", arrivals, "--shm-segment-size", shared_bytes)
         # In the working directory, since the path of the conditions may be relative.
         run_pipe(Path(), source, replay.stage, sink)
         return read_arrivals(arrivals)

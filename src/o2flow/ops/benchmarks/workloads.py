@@ -70,5 +70,9 @@ def join_frames(timeframes: Sequence[Clusters], copies: int) -> Clusters:
     frames = np.concatenate([part.frames for part in parts])
     offsets = np.cumsum([0, *(len(part.compact) for part in parts[:-1])])
     frames["first"] += np.repeat(offsets, [len(part.frames) for part in parts])
+    # Each part gets later times, after a gap: otherwise the tracker would skip the copies.
+    orbits = [part.frames["orbit"] - part.frames["orbit"].min() for part in parts if len(part.frames)]
+    starts = np.cumsum([0, *(own.max() + 3 for own in orbits)], dtype=np.uint32)
+    frames["orbit"] = np.concatenate([starts[:0], *map(np.add, orbits, starts)])
     compact, patterns = [part.compact for part in parts], [part.patterns for part in parts]
     return Clusters(Table.joined(compact), np.concatenate(patterns), frames)
