@@ -1,4 +1,4 @@
-"""o2flow: lists the commands, checks the installation, and says what has made a file."""
+"""o2flow: lists the commands, checks the installation, fetches conditions, and says what has made a file."""
 
 import json
 import sys
@@ -10,6 +10,7 @@ import click
 
 from o2flow.framework.declaring.command import WorkflowCommand
 from o2flow.version import __version__
+from o2flow.workflows.snapshot import snapshot
 from o2flow.workflows.tool import ToolGroup, tool
 
 _SUMMARY_CHARACTERS = 200
@@ -39,6 +40,9 @@ def main(context: click.Context) -> None:
             ]
             formatter.write_dl(rows, col_max=40)
     click.echo(f"o2flow {__version__}. Each command has --help.\n\n{formatter.getvalue()}", nl=False)
+
+
+main.add_command(snapshot)
 
 
 @main.command()

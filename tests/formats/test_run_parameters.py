@@ -6,6 +6,7 @@ from streamed_objects import block, snapshot
 
 from o2flow.errors import UserError
 from o2flow.io.conditions.orbit_reset import ORBIT_RESET, parse_orbit_reset, write_orbit_reset
+from o2flow.io.conditions.run_record import parse_run_record
 from o2flow.io.root.layouts import layout
 from o2flow.its.files import run_parameters as run
 
@@ -76,3 +77,7 @@ def test_impossible_beams_and_times_are_refused():
     for data, cause in (bytes(4), "holds no time"), (struct.pack(">Iq", 1, -5), "-5 µs"), (b"\0\0\0\2", "ends early"):
         with pytest.raises(UserError, match=f"OrbitReset: .*{cause}"):
             parse_orbit_reset(snapshot("vector<Long64_t>", data))
+
+
+def test_the_runs_record_is_read_between_members_that_are_never_built():
+    assert parse_run_record(by_root("run")) == (544772, 1700000000000, 1700000600000, 32)

@@ -52,6 +52,9 @@ DEVICES = {
     "calibrated-overlapper": replace(DOUBLER, implementation="toy_devices:OverlappingDoubler", conditions=(FACTOR,)),
     "overlapping-summer": replace(SUMMER, implementation="toy_devices:OverlappingSummer"),
     "lenient": replace(DOUBLER, conditions=(replace(FACTOR, optional=True),)),
+    "demanding": replace(
+        DOUBLER, implementation="toy_devices:DemandingDoubler", conditions=(replace(FACTOR, on_demand=True),)
+    ),
     "second-counter": replace(
         COUNTER, name="second", outputs=(replace(DOUBLED, binding="records"), replace(ODD, data_type="TOY/ODD/1"))
     ),

@@ -104,6 +104,15 @@ class Doubler(Processor):
         misbehave(self.context, "end")
 
 
+class DemandingDoubler(Doubler):
+    """Only odd timeframes need the factor."""
+
+    def process(self, timing, inputs):
+        self.factor = int(self.context.condition("factor", timing)) if timing.tf_counter % 2 else 2
+        log.info("orbit reset %s", self.context.orbit_reset(timing))
+        return super().process(timing, inputs)
+
+
 class Redoubler(Doubler):
     def process(self, timing, inputs):
         return super().process(timing, {"records": {"counter": inputs["doubled"]}})

@@ -1,6 +1,7 @@
 """The cache's record of what servers have given for one path, and for which times."""
 
 import json
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -92,6 +93,27 @@ class Downloads:
                 (self._folder / old.file_name).unlink(missing_ok=True)
         with suppress(OSError):  # an earlier snapshot.root stays
             (self._folder / SNAPSHOT).symlink_to(f"{new.sha256}.root")
+
+    def exchange(self, old: Sequence[Download], new: Sequence[Download], contents: Mapping[str, bytes]) -> None:
+        """For a caller that knows which records belong here. `contents` has, by checksum, the objects that are new."""
+        for download in {each.sha256: each for each in new if each.sha256 in contents}.values():
+            if not self.read(download):
+                self._folder.mkdir(parents=True, exist_ok=True)
+                write_whole(self._folder / f"{download.sha256}.root", contents[download.sha256], kind=None)
+        listing = self.list()
+        for download in set(new) - listing.stored_at.keys():
+            write_whole(self._folder / download.file_name, json.dumps(asdict(download), indent=1), kind=None)
+        for download in set(old) - set(new):
+            (self._folder / download.file_name).unlink(missing_ok=True)
+        unused = {each.sha256 for each in old} - {each.sha256 for each in self.list().stored_at}
+        link = self._folder / SNAPSHOT
+        if link.exists() and digest(link.read_bytes()) in unused:
+            link.unlink()
+        for checksum in unused:
+            (self._folder / f"{checksum}.root").unlink(missing_ok=True)
+        if longest := max(new, key=lambda each: each.validity.good_until - each.validity.good_from, default=None):
+            with suppress(OSError):
+                link.symlink_to(f"{longest.sha256}.root")
 
 
 def _adjoins(old: Download, new: Download) -> bool:

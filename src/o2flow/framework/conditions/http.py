@@ -236,8 +236,7 @@ class _Attempt:
         return self._first_replica(url, code, replicas, headers, shows_token)
 
     def _failure(self, error: BaseException, has_tls: bool, shows_token: bool) -> _AttemptError:
-        while inner := error.__cause__ or error.__context__:  # the library wraps the system's error several times
-            error = inner
+        error = _innermost(error)
         if isinstance(error, TimeoutError):
             return _AttemptError(_TIMED_OUT)
         if isinstance(error, ssl.SSLCertVerificationError):
@@ -276,6 +275,12 @@ class _Attempt:
             if len(content) > MAX_OBJECT_BYTES or self.is_abandoned:
                 raise too_large
         return bytes(content)
+
+
+def _innermost(error: BaseException) -> BaseException:
+    """The libraries wrap the system's error several times."""
+    wrapped = (each for each in (error.__cause__, error.__context__, *error.args) if isinstance(each, BaseException))
+    return _innermost(inner) if (inner := next(wrapped, None)) else error
 
 
 def _validity(headers: _Headers, timestamp: int, earlier: Validity) -> Validity:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from pathlib import Path
@@ -72,13 +72,8 @@ def make_condition_settings(given: Mapping[str, Any]) -> ConditionSettings:
 
 
 def check_settings_apply(settings: ConditionSettings, devices: Sequence[DeviceSpec]) -> list[str]:
-    """Returns those without effect. Production passes the same ones to all detectors, so only a slip is an error."""
+    """Returns the names of those without effect."""
     urls = settings.urls_of(conditions_of(devices))
-    unused = sorted(settings.remapped.keys() - urls.keys())
-    for path in unused:
-        related = [each for each in urls if each[:3].lower() == path[:3].lower()]
-        if get_close_matches(path.lower(), [*map(str.lower, related)], cutoff=_LIKENESS_OF_A_SLIP):
-            raise UserError(f"--condition-remap names {path}, which no device asks for.{did_you_mean(path, related)}")
     for_servers = {
         common.CONDITION_NOT_BEFORE: settings.not_before,
         common.CONDITION_NOT_AFTER: settings.not_after,
@@ -86,7 +81,17 @@ def check_settings_apply(settings: ConditionSettings, devices: Sequence[DeviceSp
     }
     has_server = not all(url.startswith(FILE_SCHEME) for url in urls.values())
     idle = [f"--{option.name}" for option, value in for_servers.items() if value is not None and not has_server]
-    return idle + [f"--{common.CONDITION_REMAP.name} {path}" for path in unused]
+    return idle + [f"--{common.CONDITION_REMAP.name} {path}" for path in unused_remaps(settings, urls)]
+
+
+def unused_remaps(settings: ConditionSettings, paths: Collection[str]) -> list[str]:
+    """Production remaps the objects of all detectors at once, so only what looks like a slip is an error."""
+    unused = sorted(settings.remapped.keys() - paths)
+    for path in unused:
+        related = [each for each in paths if each[:3].lower() == path[:3].lower()]
+        if get_close_matches(path.lower(), [*map(str.lower, related)], cutoff=_LIKENESS_OF_A_SLIP):
+            raise UserError(f"--condition-remap names {path}, which no device asks for.{did_you_mean(path, related)}")
+    return unused
 
 
 def normal_url(text: str) -> str:

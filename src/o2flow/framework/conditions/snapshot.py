@@ -108,7 +108,7 @@ class ObjectDirectory:
                 self._spec.path,
                 timestamp,
                 f"{self._folder} has the server's answer only {known}, and another object may hold at this time. "
-                "Name the server with --condition-backend.",
+                "Name the server with --condition-backend, or add this run with `o2flow snapshot`.",
             )
         if not self._has_warned:
             self._has_warned = True
