@@ -26,12 +26,13 @@ _FIXED = (
 CATALOGUE: dict[str, Callable[..., DeviceSpec]] = {
     **{spec.built_in[0]: partial(lambda spec: spec, spec) for spec in _FIXED},
     "ctf-reader": ctf.ctf_reader,
+    "its-entropy-decoder": ctf.its_decoder,
     "gpu-reconstruction": lambda *hosted: gpu_reconstruction(*(declare([name]) for name in hosted)),
     **{each.name: partial(dpl.taking, each, each.name) for each in (dpl.OUTPUT_PROXY, dpl.TIMEFRAME_WRITER)},
     **{each.name: partial(dpl.giving, each, each.name) for each in (dpl.INPUT_PROXY, dpl.TIMEFRAME_READER)},
 }
 
-ALL_CONDITIONS = (*conditions_of(_FIXED), clustering.NOISE_MAP)  # Whatever the options.
+ALL_CONDITIONS = (*conditions_of((*_FIXED, ctf.ctf_reader())), clustering.NOISE_MAP)  # Whatever the options.
 
 
 def declare(built_in: Sequence[str]) -> DeviceSpec:

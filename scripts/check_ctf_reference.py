@@ -1,12 +1,16 @@
 """Checks the CTF reader against files that O2 has written: every timeframe must decode to its source, bit for bit.
 
-FOLDER holds reference/{ctf,its,tpc,ccdb} and tools/check_tpc.py.
+FOLDER holds reference/{ctf,ctf-legacy,its,tpc,quirks,ccdb,ccdb-extra} and tools/check_tpc.py.
 """
 
 import json
+import re
 import shlex
+import subprocess
 import sys
 import tempfile
+import tracemalloc
+from collections import defaultdict
 from pathlib import Path
 
 import click
@@ -15,15 +19,22 @@ from check_reference import branch_bytes
 from check_tpc_reference import run
 
 from o2flow.compute.backends import BACKEND_NAMES
-from o2flow.ctf.tpc import TRIGGER
+from o2flow.compute.host_memory import mapped_bytes
+from o2flow.ctf.codec import Codec
+from o2flow.ctf.dictionary_file import read_dictionary
+from o2flow.ctf.file import CtfFile
+from o2flow.ctf.tpc import TPC, TRIGGER, TpcDecoder
 from o2flow.io.timeframe_file import TimeframeFile
 from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.records import COMPACT_CLUSTER, FRAME
 from o2flow.messages.arrays import Array
 from o2flow.messages.headers import Timing
 from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.codec.conditions import NOT_RECORDED
+from o2flow.tpc.codec.header import Header
 from o2flow.tpc.files.compressed_file import open_compressed
 
+MOST_DICTIONARY_MB = 50
 ITS_TYPES = ("ITS/COMPCLUSTERS/0", "ITS/PATTERNS/0", "ITS/CLUSTERSROF/0")
 TPC_TYPES = ("TPC/COMPCLUSTERSFLAT/0", "TPC/TRIGGERWORDS/0")
 
@@ -46,16 +57,17 @@ def expected_its(folder: Path, part: dict) -> list[Array]:
 
 def expected_tpc(folder: Path, part: dict) -> list[Array]:
     triggers = [((each["words"] + [0] * 8)[:8], each["orbit"]) for each in part["triggers"]]
-    return [open_compressed(folder / part["vector"]).read(0).message, np.array(triggers, TRIGGER)]
+    members = open_compressed(folder / part["vector"]).read(0).members()
+    members |= dict.fromkeys(part.get("notStored", ()), NOT_RECORDED)
+    return [CompressedClusters.gather(Header.from_fields(members), members.get).message, np.array(triggers, TRIGGER)]
 
 
-def check_entries(folder: Path, scratch: Path) -> None:
-    files = json.loads((folder / "index.json").read_text())["files"]
+def check_entries(folder: Path, files: dict, scratch: Path, *options: object) -> None:
     entries = [(name, number, entry) for name, file in files.items() for number, entry in enumerate(file["entries"])]
     inputs, recording = ",".join(str(folder / name) for name in files), scratch / "decoded.o2tf"
     types = ";".join(f"x{number}:{name}" for number, name in enumerate(ITS_TYPES + TPC_TYPES))
     run_pipe(
-        ["o2flow-ctf-reader-workflow", "--ctf-input", inputs, "--allow-missing-detectors"],
+        ["o2flow-ctf-reader-workflow", "--ctf-input", inputs, "--allow-missing-detectors", *options],
         ["o2flow-timeframe-writer-workflow", "--dataspec", types, "--outfile", recording],
     )
     with TimeframeFile(recording) as file:
@@ -75,6 +87,51 @@ def check_entries(folder: Path, scratch: Path) -> None:
             if wrong:
                 raise click.ClickException(f"timeframe {number} of {name} differs in {', '.join(wrong)}")
     click.echo(f"All {len(entries)} timeframes of {', '.join(files)} decode to their sources")
+
+
+def indexed(folder: Path) -> dict:
+    return json.loads((folder / "index.json").read_text())["files"]
+
+
+def check_older_files(reference: Path, scratch: Path) -> None:
+    folder, by_dictionary = reference / "ctf-legacy", defaultdict(dict)
+    for name, file in indexed(folder).items():
+        by_dictionary[file["dictionaries"].get("ITS")][name] = file
+    for name, files in by_dictionary.items():
+        check_entries(folder, files, scratch, "--ctf-dict", folder / name if name else "none")
+    conditions = ["--ans-version", "compat", "--condition-backend", f"file://{reference}/ccdb-extra"]
+    check_entries(folder, by_dictionary["dictionary-2024.root"], scratch, *conditions)
+
+    reader = ["o2flow-ctf-reader-workflow", "--run", "--onlyDet", "ITS", "--skip-damaged-tf", "--ctf-input"]
+    for name, words in {"2024": "time stamp 1665792000 .* 1690000000", "2022-its-flat": "convCTFDict.C"}.items():
+        command = [*reader, folder / "ans01-2022-external.root", "--ctf-dict", folder / f"dictionary-{name}.root"]
+        result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, check=False)
+        if result.returncode != 1 or not re.search(words, result.stdout + result.stderr):
+            raise click.ClickException(f"dictionary-{name}.root is not refused with '{words}': {result.stderr}")
+    click.echo("A wrong dictionary and a flat one are refused")
+
+
+def check_dictionary_memory(path: Path) -> None:
+    tracemalloc.start()
+    with path.open("rb") as stream:
+        dictionary = read_dictionary(stream, TPC, path.name)
+    held, peak = (size / 1e6 for size in tracemalloc.get_traced_memory())
+    tracemalloc.stop()
+    if not dictionary or peak > MOST_DICTIONARY_MB:
+        raise click.ClickException(f"the TPC's part of {path.name} is absent, or takes {peak:.0f} MB while it is read")
+    click.echo(f"The TPC's part of {path.name} takes {held:.0f} MB, and {peak:.0f} MB while it is read")
+
+
+def check_triggers(reference: Path) -> None:
+    with CtfFile(str(reference / "quirks/ctf-two-triggers-in-an-orbit.root")) as file:
+        compressed, triggers = TpcDecoder(Codec()).decode(file.read([TPC], 0, mapped_bytes)[0], mapped_bytes)
+    found = [(orbit, word % 4096) for words, orbit in triggers.tolist() for word in words if word]
+    is_tiny = (
+        compressed.message.tobytes() == open_compressed(reference / "tpc/tiny/input.npz").read(0).message.tobytes()
+    )
+    if not is_tiny or found != [(2, 3000), (9, 100), (9, (100 + 200 - 3000) % 4096)]:
+        raise click.ClickException(f"two triggers in an orbit give {found}, or other clusters")
+    click.echo("Two triggers in an orbit decode as in O2")
 
 
 def check_tracks(reference: Path, device: str, scratch: Path) -> None:
@@ -103,7 +160,7 @@ def check_clusters(folder: Path, device: str, scratch: Path) -> None:
         ["o2flow-ctf-reader-workflow", "--onlyDet", "TPC", "--ctf-input", ctf / "uncombined.root"],
         ["o2flow-tpc-reco-workflow", *types, "--gpu-device", device, "--outfile", output, "-b"],
     )
-    entries = json.loads((ctf / "index.json").read_text())["files"]["uncombined.root"]["entries"]
+    entries = indexed(ctf)["uncombined.root"]["entries"]
     expected = [(ctf / entry["TPC"]["vector"]).with_name("expected.npz") for entry in entries]
     verdict = run(sys.executable, folder / "tools/check_tpc.py", output, *expected)
     click.echo(f"uncombined.root on {device}: {verdict}")
@@ -114,7 +171,10 @@ def check_clusters(folder: Path, device: str, scratch: Path) -> None:
 @click.option("--gpu-device", type=click.Choice(BACKEND_NAMES), default="cpu")
 def main(folder: Path, gpu_device: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        check_entries(folder / "reference/ctf", Path(scratch))
+        check_entries(folder / "reference/ctf", indexed(folder / "reference/ctf"), Path(scratch))
+        check_older_files(folder / "reference", Path(scratch))
+        check_dictionary_memory(folder / "reference/ctf-legacy/dictionary-2024.root")
+        check_triggers(folder / "reference")
         check_tracks(folder / "reference", gpu_device, Path(scratch))
         check_clusters(folder, gpu_device, Path(scratch))
 

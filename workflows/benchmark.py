@@ -96,6 +96,12 @@ def tpc(**options: Any) -> Figures:
 )
 @click.option("--infile", type=click.Path(path_type=Path), help="Take this file's first TPC timeframe instead.")
 @click.option("--threads", type=click.IntRange(1, MAX_THREADS), default=1, help="Columns to decode at a time.")
+@click.option(
+    "--ans-version",
+    type=click.Choice(["1.0", "0.1", "compat"]),
+    default="1.0",
+    help="The entropy coder. 0.1 and compat are the older one, with an external dictionary.",
+)
 @_job
 def ctf(**options: Any) -> Figures:
     """Entropy-decode the columns of an ITS and a TPC timeframe. The results are compared with their sources."""

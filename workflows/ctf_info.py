@@ -55,11 +55,21 @@ def _lines(summary: Summary, with_columns: bool) -> Iterator[str]:
         for name, detector in timeframe["detectors"].items():
             figures = detector.get("counts", {}) | {key: detector[key] for key in detector.keys() & {"bytes"}}
             totals[name].update({"timeframes": 1, **figures})
-            yield f"    {name}: {_listed(figures) or 'not readable'}"
+            yield f"    {name}: {_listed(figures) or 'not readable'}{_coding(detector)}"
             for column, facts in detector.get("columns", {}).items() if with_columns else ():
                 yield f"      {column:18}{facts['storage']:7}{facts['values']:11} values{facts['bytes']:11} bytes"
     for name, total in totals.items():
         yield f"  All {name}: {_listed(total)}"
+
+
+def _coding(detector: Summary) -> str:
+    """What sets it apart from a plain CTF of version 1.0."""
+    facts = [f"ANS {version}"] if (version := detector.get("ansVersion", "1.0")) != "1.0" else []
+    if stamp := detector.get("dictTimeStamp"):
+        facts.append(f"needs the dictionary of time stamp {stamp}{_date(1000 * stamp)}")
+    if detector.get("staggered"):
+        facts.append("staggered layers")
+    return "".join(f"; {fact}" for fact in facts)
 
 
 def _listed(figures: Mapping[str, int]) -> str:

@@ -5,12 +5,14 @@ from typing import Any
 
 from o2flow.ctf.detectors import DECODED, choose_detectors
 from o2flow.devices.command import workflow_command
-from o2flow.devices.ctf.specs import DECODERS, ctf_reader
+from o2flow.devices.ctf.specs import DECODERS, ITS_DIGITS, MASK_NOISE, ctf_reader, its_decoder
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 
 _OPTIONS = (
     OptionSpec("onlyDet", "text", "A comma list of the detectors to read: ITS, TPC.", "all"),
     OptionSpec("skipDet", "text", "A comma list of detectors to leave out.", "none"),
+    ITS_DIGITS,
+    MASK_NOISE,
 )
 
 
@@ -18,8 +20,8 @@ _OPTIONS = (
 def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
     """Read CTF files, and decode their ITS clusters and compressed TPC clusters.
 
-    The files must have ANS version 1.0 and their tables inside, so --ans-version takes only 1.0 and --ctf-dict only
-    none.
+    Older files need an external dictionary, which is then taken from the conditions or from --ctf-dict.
     """
     detectors = choose_detectors(options["onlyDet"], options["skipDet"])
-    return [ctf_reader(*detectors), *(DECODERS[name] for name in detectors)]
+    decoders = DECODERS | {"ITS": its_decoder(*(flag.name for flag in (ITS_DIGITS, MASK_NOISE) if options[flag.name]))}
+    return [ctf_reader(*detectors), *(decoders[name] for name in detectors)]

@@ -31,6 +31,10 @@ _POLL_SECONDS, _QUIET_SECONDS = 0.05, 5
 _SHOWN_BYTES = 500
 
 
+class FetchError(UserError):
+    """--copy-cmd has failed on a file."""
+
+
 class CopyCommand:
     def __init__(self, options: Mapping[str, Any]) -> None:
         text = options["copy-cmd"]
@@ -107,7 +111,7 @@ class Copy:
                 context.wait_for_network(has_news, f"the copy of {self._name}")
         if self._process.returncode or not self._path.exists():
             ending = f"has ended with {self._process.returncode}" if self._process.returncode else "has made no file"
-            raise UserError(f"cannot fetch {self._name}: --copy-cmd {ending}. {self._last_words()}".strip())
+            raise FetchError(f"cannot fetch {self._name}: --copy-cmd {ending}. {self._last_words()}".strip())
         return self._path
 
     def remove(self) -> None:

@@ -2,13 +2,18 @@
 
 import time
 from abc import abstractmethod
+from functools import partial
 
-from o2flow.ctf.blocks import WORD
+from o2flow.ctf.blocks import WORD, Refusal
 from o2flow.ctf.codec import Codec
-from o2flow.ctf.encoded import Encoded, Layout
+from o2flow.ctf.dictionary import Dictionary
+from o2flow.ctf.encoded import Layout, Share, from_messages
 from o2flow.ctf.its import ITS, ItsDecoder
 from o2flow.ctf.tpc import TPC, TpcDecoder
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
+from o2flow.devices.ctf.dictionaries import Dictionaries
+from o2flow.devices.ctf.specs import DICTIONARIES
+from o2flow.devices.its.decoded_output import DecodedOutput
 from o2flow.errors import FormatError, UserError
 from o2flow.framework.device import Arrays, Context, Drop, Processor
 from o2flow.framework.log import log
@@ -21,21 +26,31 @@ class _EntropyDecoder(Processor):
         self._context, self._layout = context, layout
         self._codec = Codec(context.options["decoder-threads"] or thread_count())
         log.info("Columns are decoded with %s, on %d thread(s)", self._codec.backend.instructions, self._codec.threads)
+        fetch = partial(context.condition, DICTIONARIES[layout.detector].binding)
+        self._dictionaries = Dictionaries(layout, context.options["ctf-dict"], fetch)
+        self._announced: object = None
+        if self._dictionaries.file:
+            context.note_input(self._dictionaries.file)
 
     @abstractmethod
-    def _decode(self, encoded: Encoded) -> tuple[Arrays, str]:
+    def _decode(self, encoded: Share, dictionary: Dictionary | None) -> tuple[Arrays, str]:
         """The outputs, and what they hold in words."""
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         with naming_timeframe(timing):
             check_layouts(inputs, {"words": WORD, "description": "u1"})
-            encoded = Encoded.from_messages(self._layout, inputs["description"], inputs["words"])
-        start = time.perf_counter()
+            encoded = from_messages(self._layout, inputs["description"], inputs["words"])
         try:
-            outputs, content = self._decode(encoded)
-        except FormatError as error:
-            reason = f"cannot read {encoded.origin}: {self._layout.detector}, {error}"
-            raise (Drop if self._context.options["skip-damaged-tf"] else UserError)(reason) from None
+            dictionary = self._dictionaries.needed_by(encoded, timing)
+            start = time.perf_counter()
+            outputs, content = self._decode(encoded, dictionary)
+        except (FormatError, Refusal) as error:
+            reason = f"cannot read {encoded.parts[0].origin}: {self._layout.detector}, {error}"
+            is_skipped = self._context.options["skip-damaged-tf"] and isinstance(error, FormatError)
+            raise (Drop if is_skipped else UserError)(reason) from None
+        if dictionary and dictionary.stamp != self._announced:
+            self._announced = dictionary.stamp
+            log.info("Tables come from %s, of %s", dictionary.origin, dictionary.stamp)
         log.info("Decoded %s in %.2f ms", content, 1000 * (time.perf_counter() - start))
         return outputs
 
@@ -43,11 +58,14 @@ class _EntropyDecoder(Processor):
 class ItsEntropyDecoder(_EntropyDecoder):
     def __init__(self, context: Context) -> None:
         super().__init__(context, ITS)
-        self._decoder = ItsDecoder(self._codec)
+        self._decoder, self._output = ItsDecoder(self._codec), DecodedOutput(context)
 
-    def _decode(self, encoded: Encoded) -> tuple[Arrays, str]:
-        clusters = self._decoder.decode(encoded, self._context.output_memory)
-        return vars(clusters), f"{len(clusters.compact)} clusters in {len(clusters.frames)} RO frames"
+    def update_condition(self, binding: str, content: bytes) -> None:
+        self._output.update_condition(binding, content)
+
+    def _decode(self, encoded: Share, dictionary: Dictionary | None) -> tuple[Arrays, str]:
+        clusters = self._decoder.decode(encoded, self._context.output_memory, dictionary)
+        return self._output.outputs(clusters), f"{len(clusters.compact)} clusters in {len(clusters.frames)} RO frames"
 
 
 class TpcEntropyDecoder(_EntropyDecoder):
@@ -55,7 +73,7 @@ class TpcEntropyDecoder(_EntropyDecoder):
         super().__init__(context, TPC)
         self._decoder = TpcDecoder(self._codec)
 
-    def _decode(self, encoded: Encoded) -> tuple[Arrays, str]:
-        compressed, triggers = self._decoder.decode(encoded, self._context.output_memory)
-        content = f"{compressed.header.clusters} TPC clusters and {encoded.fields['nTriggers']} triggers"
+    def _decode(self, encoded: Share, dictionary: Dictionary | None) -> tuple[Arrays, str]:
+        compressed, triggers = self._decoder.decode(encoded, self._context.output_memory, dictionary)
+        content = f"{compressed.header.clusters} TPC clusters and {encoded.parts[0].fields['nTriggers']} triggers"
         return {"compressed": compressed.message, "triggers": triggers}, content

@@ -3,17 +3,20 @@
 import itertools
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
-from o2flow.ctf.encoded import Encoded
+from o2flow.ctf.blocks import Refusal
+from o2flow.ctf.encoded import Encoded, description_of
 from o2flow.ctf.file import CtfFile
 from o2flow.ctf.its import ITS
 from o2flow.ctf.tpc import TPC
-from o2flow.devices.ctf.copies import Copy, CopyCommand
+from o2flow.devices.ctf.copies import Copy, CopyCommand, FetchError
+from o2flow.devices.ctf.selection import Selection
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Drop, Source, Timeframes
 from o2flow.framework.log import log
-from o2flow.framework.planning.run_clock import RunClock
+from o2flow.framework.planning.run_clock import ORBIT_US, RunClock
 from o2flow.framework.runtime.replay import paced
 from o2flow.io.input_lists import Inputs
 from o2flow.messages.headers import Timing
@@ -68,12 +71,13 @@ class CtfReader(Source):
         bindings = {spec.binding for spec in context.spec.outputs}
         self._layouts = [layout for layout in (ITS, TPC) if f"{layout.detector}_words" in bindings]
         self._skipped_detectors: set[str] = set()
-        context.note_input(*inputs.local_files)
+        self._selection, self._failed_copies = Selection(context), set[str]()
+        context.note_input(*inputs.local_files, *self._selection.files)
         if command.is_given and not any(map(command.takes, self._names)):
             log.warning("--copy-cmd has no effect, since --remote-regex matches no input")
         if self._options["remote-regex"] and not command.is_given:
             log.warning("--remote-regex has no effect without --copy-cmd: all inputs are opened where they are")
-        if context.clock != RunClock():
+        if replace(context.clock, orbits_per_timeframe=RunClock.orbits_per_timeframe) != RunClock():
             log.warning("The HBFUtils keys have no effect on a CTF that stores its run, orbit and time")
 
     def timeframes(self) -> Timeframes:
@@ -87,6 +91,7 @@ class CtfReader(Source):
 
     def finish(self) -> None:
         self._shelf.keep_only([])
+        self._selection.report()
 
     def _all_passes(self) -> Iterator[_Entry | Drop]:
         for number in itertools.count():
@@ -101,7 +106,7 @@ class CtfReader(Source):
         """A file that cannot be opened is one drop, and its timeframes get no ids."""
         names, next_id, has_dropped = self._names, 0, False
         last_id = max(ids[-1] for ids in self._ids) if self._ids else None
-        ahead = min(self._options["max-cached-files"], len(names))
+        ahead, most_per_file = min(self._options["max-cached-files"], len(names)), self._options["max-tf-per-file"]
         for position, name in enumerate(names):
             window = names[position : position + ahead]
             self._shelf.keep_only(window if is_last else window + names[: ahead - len(window)])
@@ -110,10 +115,10 @@ class CtfReader(Source):
                     return
             except UserError as error:
                 has_dropped = True
-                yield self._drop(error, "; the whole file is skipped")
+                yield self._drop_file(name, error)
                 continue
-            for number in range(len(file)):
-                if not self._ids or any(next_id in ids for ids in self._ids):
+            for number in range(len(file))[: most_per_file if most_per_file > 0 else None]:
+                if (not self._ids or any(next_id in ids for ids in self._ids)) and self._is_selected(file, number):
                     yield _Entry(file, number)
                 if next_id == last_id:
                     return
@@ -122,6 +127,19 @@ class CtfReader(Source):
             raise UserError(f"--select-ctf-ids selects nothing, since the input has only {next_id} timeframes")
         if last_id is not None:
             log.warning("--select-ctf-ids goes up to %d, but the input has only %d timeframes", last_id, next_id)
+
+    def _is_selected(self, file: CtfFile, entry: int) -> bool:
+        try:
+            timing = self._timing(file, entry)
+        except UserError:
+            return True  # so that the damage is reported when it is read
+        if not (is_kept := self._selection.keeps(file, timing)):
+            log.info("Skipping %s, at orbit %d, by the selection", file.place_of(entry), timing.first_orbit)
+        return is_kept
+
+    def _timing(self, file: CtfFile, entry: int) -> Timing:
+        timing, start = file.timing(entry), self._options["impose-run-start-timstamp"]
+        return timing._replace(creation=start + int(timing.first_orbit * ORBIT_US / 1000)) if start else timing
 
     def _read(self, count: int, file: CtfFile, entry: int) -> tuple[Timing, Arrays | Drop]:
         stored = file.detectors(entry)
@@ -135,23 +153,41 @@ class CtfReader(Source):
             )
         timing = Timing(count)
         try:
-            timing = file.timing(entry)
-            if self._options["local-tf-counter"]:
+            timing = self._timing(file, entry)
+            if self._options["local-tf-counter"] or not file.has_counters:
                 timing = timing._replace(tf_counter=count % 2**32)
-            encoded = [*file.read(present, entry, self._context.output_memory), *map(Encoded.empty, missing)]
+            shares = [*file.read(present, entry, self._context.output_memory), *map(Encoded.empty, missing)]
         except UserError as error:
             return timing, self._drop(error)
         log.info(
             "Read CTF %d, %s: run %d, orbit %d, %d bytes%s",
             *(count, file.place_of(entry), timing.run_number, timing.first_orbit),
-            sum(each.words.nbytes for each in encoded),
+            sum(each.words.nbytes for each in shares),
             "".join(f", no {layout.detector} data" for layout in missing),
         )
-        outputs = {f"{each.layout.detector}_words": each.words for each in encoded}
-        return timing, outputs | {f"{each.layout.detector}_description": each.description() for each in encoded}
+        outputs = self._selection.outputs(file, timing)
+        for layout, share in zip(present + missing, shares, strict=True):
+            outputs |= {
+                f"{layout.detector}_words": share.words,
+                f"{layout.detector}_description": description_of(share),
+            }
+        return timing, outputs
+
+    def _drop_file(self, name: str, error: UserError) -> Drop:
+        threshold, remark = self._options["fetch-failure-threshold"], "; the whole file is skipped"
+        if threshold is None or not isinstance(error, FetchError):
+            return self._drop(error, remark)
+        self._failed_copies.add(name)
+        failed, files = len(self._failed_copies), len(self._names)
+        if threshold and (failed > -threshold if threshold < 0 else failed / files > threshold):
+            raise UserError(
+                f"{failed} of {files} files could not be fetched, which is over --fetch-failure-threshold "
+                f"{threshold:g}. The last: {error}"
+            )
+        return Drop(f"{error}{remark}")
 
     def _drop(self, error: UserError, remark: str = "") -> Drop:
-        if not self._options["skip-damaged-tf"]:
+        if not self._options["skip-damaged-tf"] or isinstance(error, Refusal):
             raise error
         return Drop(f"{error}{remark}")
 

@@ -1,19 +1,26 @@
 """The declarations of the CTF devices. Every command of a pipe imports this, so it must not import numpy."""
 
+from o2flow.ctf.detectors import DECODED
 from o2flow.devices.common.options import REPLAY_OPTIONS
-from o2flow.devices.its.specs import CLUSTERS
+from o2flow.devices.its.clustering_specs import IGNORE_DICTIONARY, decoder_conditions, decoder_outputs
 from o2flow.devices.tpc.specs import COMPRESSED_FLAT
-from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, OptionSpec, lacking, lacking_flag
+from o2flow.framework.conditions.settings import ORBIT_RESET_SPEC
+from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec
 
 FILE_REGEX = OptionSpec("ctf-file-regex", "text", "Which files of a directory are read.", r".*o2_ctf_run.+\.root$")
 NO_COPY = "no-copy"
 DEFAULT_REMOTE_REGEX = r"\w+://|/alice/data/"
+FROM_CONDITIONS, NO_DICTIONARY = "ccdb", "none"
+RUN_RECORD = ConditionSpec("run_record", "GLO/Config/GRPECS", optional=True, on_demand=True)
+DICTIONARIES = {
+    name: ConditionSpec("ctf_dictionary", f"{name}/Calib/CTFDictionaryTree", optional=True, on_demand=True)
+    for name in DECODED
+}
+# They decide what the ITS's decoder declares, so they belong to the command.
+ITS_DIGITS = OptionSpec("its-digits", "flag", "Turn the ITS's clusters back into digits, for the clusterer.", False)
+MASK_NOISE = OptionSpec("mask-noise", "flag", "Take the noise map's pixels out of the ITS's clusters or digits.", False)
 
 _SKIP_DAMAGED = OptionSpec("skip-damaged-tf", "flag", "Drop damaged timeframes and files, and list them.", False)
-_FORMAT_OPTIONS = (
-    lacking("ans-version", "o2flow reads only version 1.0", but=("1.0", "1")),
-    lacking("ctf-dict", "o2flow reads only tables inside the blocks, so give none", but=("none",)),
-)
 _READER_OPTIONS = (
     OptionSpec(
         "ctf-input", "text", "Required. A comma list of files, directories, URLs and text lists.", separator=","
@@ -26,15 +33,32 @@ _READER_OPTIONS = (
     OptionSpec("copy-cmd", "text", 'Fetch remote files with this, such as "xrdcp ?src ?dst".', NO_COPY),
     OptionSpec("remote-regex", "text", f"The names that --copy-cmd fetches.  [default: {DEFAULT_REMOTE_REGEX}]"),
     OptionSpec("max-cached-files", "integer", "The most copies at a time, with the one being read.", 3, minimum=1),
+    OptionSpec(
+        "fetch-failure-threshold",
+        "number",
+        "Drop the files that --copy-cmd fails on: up to this share of all, up to so many if negative, or any for 0.",
+    ),
     _SKIP_DAMAGED,
-    *_FORMAT_OPTIONS,
+    OptionSpec(
+        "max-tf-per-file", "integer", "Only the first so many timeframes of each file; all if not positive.", -1
+    ),
+    OptionSpec(
+        "impose-run-start-timstamp", "integer", "Time the timeframes from this time of orbit 0, in ms.", 0, minimum=0
+    ),
+    OptionSpec("ir-frames-files", "path", "A ROOT file with the ranges of bunch crossings that are selected."),
+    OptionSpec("skip-skimmed-out-tf", "flag", "Leave out the timeframes that touch none of those ranges.", False),
+    OptionSpec("run-time-span-file", "path", "Read only timeframes that touch a span of this list: RUN FROM TO."),
+    OptionSpec("invert-irframe-selection", "flag", "Leave out the timeframes that do touch a range or span.", False),
 )
 _DECODER_OPTIONS = (
     OptionSpec(
         "decoder-threads", "integer", "Columns to decode at a time; by default half the cores, up to 8.", minimum=1
     ),
     _SKIP_DAMAGED,
-    *_FORMAT_OPTIONS,
+    OptionSpec(
+        "ctf-dict", "text", "For CTFs that need an external dictionary: ccdb, none, or its file.", FROM_CONDITIONS
+    ),
+    OptionSpec("ans-version", "text", "Each file's own version counts.", choices=("compat", "0.1", "1.0", "1")),
 )
 
 
@@ -49,30 +73,35 @@ def ctf_reader(*detectors: str) -> DeviceSpec:
     return DeviceSpec(
         "ctf-reader",
         "o2flow.devices.ctf.reader:CtfReader",
-        outputs=outputs,
+        outputs=(*outputs, DataSpec("selected_frames", "CTF/SELIRFRAMES/0", optional=True)),
+        conditions=(ORBIT_RESET_SPEC, RUN_RECORD),
         options=_READER_OPTIONS,
         built_in=("ctf-reader", *detectors),
     )
 
 
-DECODERS = {
-    "ITS": DeviceSpec(
+def its_decoder(*flags: str) -> DeviceSpec:
+    """By the names of those of ITS_DIGITS and MASK_NOISE that are given."""
+    digits, masks_noise = ITS_DIGITS.name in flags, MASK_NOISE.name in flags
+    return DeviceSpec(
         "its-entropy-decoder",
         "o2flow.devices.ctf.decoders:ItsEntropyDecoder",
         inputs=_encoded("ITS"),
-        outputs=tuple(spec for spec in CLUSTERS if not spec.optional),
-        options=(
-            *_DECODER_OPTIONS,
-            lacking_flag("mask-noise", "o2flow has no noise map"),
-            lacking_flag("its-digits", "o2flow starts from clusters, and makes no digits"),
-        ),
-        built_in=("its-entropy-decoder",),
-    ),
+        outputs=decoder_outputs(digits),
+        conditions=(*decoder_conditions(digits, masks_noise), DICTIONARIES["ITS"]),
+        options=(*_DECODER_OPTIONS, IGNORE_DICTIONARY),
+        built_in=("its-entropy-decoder", *flags),
+    )
+
+
+DECODERS = {
+    "ITS": its_decoder(),
     "TPC": DeviceSpec(
         "tpc-entropy-decoder",
         "o2flow.devices.ctf.decoders:TpcEntropyDecoder",
         inputs=_encoded("TPC"),
         outputs=(COMPRESSED_FLAT, DataSpec("triggers", "TPC/TRIGGERWORDS/0")),
+        conditions=(DICTIONARIES["TPC"],),
         options=_DECODER_OPTIONS,
         built_in=("tpc-entropy-decoder",),
     ),

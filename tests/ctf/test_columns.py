@@ -4,18 +4,15 @@ import contextlib
 
 import numpy as np
 import pytest
+from ctf_inputs import BACKENDS, columns
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from o2flow.compute.cpu import CpuBackend, usable_instructions
 from o2flow.ctf.blocks import WORD, Block, Metadata, Storage, parse_metadata, stream_metadata
 from o2flow.ctf.column_decoder import ColumnDecoder
 from o2flow.ctf.column_encoder import encode_column, encode_packed, encode_rans
 from o2flow.errors import FormatError
 
-BACKENDS = [CpuBackend() for _ in usable_instructions()]
-for each, name in zip(BACKENDS, usable_instructions(), strict=True):
-    each.instructions = name
 FASTEST = BACKENDS[0]
 SKEWED = np.random.default_rng(1).zipf(1.5, 5000).astype("u2")
 SOUND = encode_rans(FASTEST, SKEWED, bits=10)
@@ -34,18 +31,6 @@ def decode(block, dtype, length, backend=FASTEST):
 def assert_decodes_to(block, values):
     for backend in BACKENDS:
         np.testing.assert_array_equal(decode(block, values.dtype, len(values), backend), values, backend.instructions)
-
-
-@st.composite
-def columns(draw):
-    """A few frequent values and many rare ones, from any part of the type's range."""
-    dtype = np.dtype(draw(st.sampled_from(["u1", "u2", "i2", "u4", "i4"])))
-    rng, limits = np.random.default_rng(draw(st.integers(0, 2**32))), np.iinfo(dtype)
-    anywhere = st.integers(limits.min, limits.max) | st.sampled_from([limits.min, limits.max])
-    low, high = sorted(draw(st.tuples(anywhere, anywhere)))
-    alphabet = np.append([low, high], rng.integers(low, high, 2000, endpoint=True))
-    length = draw(st.integers(1, 70) | st.sampled_from([2047, 2048, 2049, 9001]))
-    return alphabet[rng.zipf(draw(st.sampled_from([1.1, 2, 6])), length) % len(alphabet) - 1].astype(dtype)
 
 
 @settings(max_examples=200)
@@ -136,7 +121,7 @@ def spoilt(table=None, data=None, literal_words=None, **members):
         (spoilt(length=4999), "it has 4999 values, but the header gives it 5000"),
         (spoilt(opt=Storage.EMPTY), "stored as empty"),
         (spoilt(value_bytes=4), "have 4 bytes each, and must have 2"),
-        (spoilt(table=lambda _: []), "needs an external dictionary"),
+        (spoilt(table=lambda _: []), "has no frequency table, and the header names no external dictionary"),
         (spoilt(table=lambda _: [0, 0]), "broken code"),
         (spoilt(table=lambda words: words[1:]), "broken code|add up to"),
         (spoilt(bits=11), r"add up to 1024, not to 2\^11"),

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from o2flow.compute.cpu import usable_instructions
 from o2flow.ctf import codec
-from o2flow.ctf.blocks import EMPTY_BLOCK, Block, Metadata, Storage
-from o2flow.ctf.encoded import Encoded
+from o2flow.ctf.blocks import EMPTY_BLOCK, Block, Metadata, Refusal, Storage, stream_metadata
+from o2flow.ctf.encoded import Encoded, Staggered, description_of, from_messages, share_of
 from o2flow.ctf.its import ITS, ItsDecoder, encode_its
-from o2flow.ctf.tpc import TPC, TpcDecoder, encode_tpc
+from o2flow.ctf.tpc import TPC, TpcDecoder, encode_tpc, tpc_columns
 from o2flow.errors import FormatError
 from o2flow.tpc.codec.conditions import Conditions
 
@@ -49,10 +49,10 @@ def test_a_chip_may_have_more_clusters_than_a_run_holds():
 def test_its_columns_mean_what_the_rules_say():
     columns = [[5, 9, 20], [10, -4, 7], [0, 0, -2], [3, 0, 1], [99, -2, 99], [2, 1, 1]]
     columns += [[1, 2, 3, 511], [10, -3, 1023, 0], [0, 1, 2, 2047], [8]]
-    blocks = CODEC.encode([np.array(values, each.dtype) for values, each in zip(columns, ITS.columns, strict=True)])
+    arrays = {each.name: np.array(values, each.dtype) for values, each in zip(columns, ITS.columns, strict=True)}
     fields = {"nROFs": 3, "nChips": 3, "nClusters": 4, "nPatternBytes": 1, "firstOrbit": 1, "firstBC": 100}
 
-    clusters = decode(Encoded.of_blocks(ITS, fields, blocks))
+    clusters = decode(CODEC.encode(ITS, fields, arrays))
 
     assert clusters.frames.tolist() == [(1, 110, 0, 3), (1, 106, 3, 0), (2**32 - 1, 7, 3, 1)]
     assert clusters.compact["chip"].tolist() == [5, 5, 3, 20]
@@ -83,6 +83,41 @@ def test_a_missing_detector_decodes_to_nothing():
     assert (compressed.header.clusters, compressed.header.conditions, len(triggers)) == (0, Conditions(), 0)
 
 
+def decoded_triggers(orbit_steps, bc_steps):
+    fields, columns = tpc_columns(tpc_timeframe())
+    columns |= {"orbitInc": np.array(orbit_steps, "i4"), "bcInc": np.array(bc_steps, "i2")}
+    columns["type"] = np.ones(len(bc_steps), "u1")
+    encoded = CODEC.encode(TPC, fields | {"firstOrbitTrig": 2, "nTriggers": len(bc_steps)}, columns)
+    return [(orbit, [word - 0x9000 for word in words if word]) for words, orbit in decode(encoded).triggers.tolist()]
+
+
+def test_no_trigger_costs_a_timeframe():
+    # O2 steps to (9, 200) from the 3000 of orbit 2, and its decoder keeps 12 bits of 100 - 2800.
+    assert decoded_triggers([0, 7, 0], [3000, 100, -2800]) == [(2, [3000]), (9, [100, 1396])]
+    assert decoded_triggers([0] * 9 + [1], [1] * 10) == [(2, [1, 2, 3, 4, 5, 6, 7, 8]), (2, [9]), (3, [1])]
+
+
+def test_unknown_flags_are_refused_and_are_no_damage():
+    with pytest.raises(Refusal, match="its flags are 0x3"):
+        decode(replace(SOUND[0], fields=SOUND[0].fields | {"flags": 3}))
+
+
+def test_staggered_layers_follow_each_other():
+    layers = [its_clusters(layer, counts=[3, 0, 20][: 1 + layer % 3]) for layer in range(7)]
+    parts = [encode_its(CODEC, layer) for layer in layers]
+    share = share_of(parts, np.concatenate([part.words for part in parts], dtype=">u4"))
+
+    clusters = decode(from_messages(ITS, description_of(share), share.words))
+
+    assert clusters.layer_starts.tolist() == [0, 1, 3, 6, 7, 9, 12, 13]
+    assert clusters.frames["first"].tolist() == [0, 3, 6, 6, 9, 9, 29, 32, 35, 35, 38, 38, 58]
+    assert clusters.frames["bc"].tolist() == [bc for layer in layers for bc in layer.frames["bc"]]
+    assert clusters.compact["data"].tolist() == [word for layer in layers for word in layer.compact["data"]]
+    assert clusters.patterns.tobytes() == b"".join(layer.patterns.tobytes() for layer in layers)
+    with pytest.raises(FormatError, match="layer 6, column row: value 9 is 512"):
+        decode(Staggered((*parts[:6], with_values("ITS", "row", setting(9, 512))), share.words))
+
+
 def setting(index, value):
     return lambda values: values.__setitem__(index, value)
 
@@ -110,8 +145,6 @@ def run_across_frames(lengths):
         ("TPC", "sliceA", setting(1, 36), r"column sliceA\[1\] is 36"),
         ("TPC", "rowDiffA", setting(1, 152 << 7), r"column rowDiffA\[1\] is 152"),
         ("TPC", "qTotU", setting(1, 2**26), "column qTotU: the upper part of a joint value does not fit 16 bits"),
-        ("TPC", "bcInc", setting(0, -1), "column bcInc: trigger 0 has the bc -1"),
-        ("TPC", "orbitInc", setting(3, 0), "column orbitInc: an orbit has 11 triggers"),
     ],
 )
 def test_values_that_cannot_be_are_named(detector, column, change, message):
@@ -153,14 +186,16 @@ def test_damage_on_another_thread_is_named_too(monkeypatch):
 @given(st.booleans(), st.integers(0, 2**32))
 def test_a_damaged_message_is_decoded_or_refused(is_its, seed):
     rng, encoded = np.random.default_rng(seed), SOUND[is_its]
-    description, words = encoded.description().copy(), encoded.words.copy()
+    description, words = description_of(encoded).copy(), encoded.words.copy()
     damaged = description if rng.random() < 0.5 else words.view(np.uint8)
     damaged[rng.integers(len(damaged), size=2)] = rng.integers(256, size=2)
 
     try:
-        decoded = decode(Encoded.from_messages(encoded.layout, description, words))
-    except FormatError as error:
-        assert str(error).startswith(("column", "header", "metadata", f"{encoded.layout.detector}/CTFDATA/1"))
+        decoded = decode(from_messages(encoded.layout, description, words))
+    except (FormatError, Refusal) as error:
+        assert str(error).startswith(
+            ("column", "header", "metadata", "it needs", f"{encoded.layout.detector}/CTFDATA/1")
+        )
     else:
         assert decoded.frames["count"].sum() == 1001 if is_its else decoded.compressed.header.tracks == 200
 
@@ -168,12 +203,15 @@ def test_a_damaged_message_is_decoded_or_refused(is_its, seed):
 SOUND = encode_tpc(CODEC, tpc_timeframe()), encode_its(CODEC, its_clusters())
 
 
-def test_the_message_has_a_version():
-    encoded = replace(SOUND[1], origin="somewhere")
-    version, *content = msgpack.unpackb(encoded.description().tobytes())
-    later = np.frombuffer(msgpack.packb([2, *content]), np.uint8)
+def test_the_message_has_a_version_and_the_first_is_still_read():
+    encoded = SOUND[1]
 
-    assert version == 1
-    assert Encoded.from_messages(ITS, encoded.description(), encoded.words).origin == "somewhere"
-    with pytest.raises(FormatError, match="ITS/CTFDATA/1 has version 2"):
-        Encoded.from_messages(ITS, later, encoded.words)
+    def read(*content):
+        return from_messages(ITS, np.frombuffer(msgpack.packb(content), np.uint8), encoded.words)
+
+    first = read(1, "somewhere", encoded.fields, stream_metadata(encoded.metadata))
+    assert first.origin == "somewhere" and as_bytes(decode(first)) == as_bytes(its_clusters())
+    version, *content = msgpack.unpackb(description_of(encoded).tobytes())
+    assert version == 2
+    with pytest.raises(FormatError, match="ITS/CTFDATA/1 has version 3"):
+        read(3, *content)

@@ -10,10 +10,21 @@ import numpy as np
 import pytest
 import uproot
 from click.testing import CliRunner
-from ctf_inputs import CODEC, dirty_memory, its_clusters, timeframe
+from ctf_inputs import (
+    CODEC,
+    decode,
+    dictionaries,
+    dirty_memory,
+    its_clusters,
+    older_timeframe,
+    timeframe,
+    tpc_timeframe,
+)
 from file_server import FileServer
 
 from o2flow.ctf import branch_entries
+from o2flow.ctf.blocks import Coder, Refusal, stream_metadata
+from o2flow.ctf.encoded import share_of
 from o2flow.ctf.file import CtfFile
 from o2flow.ctf.file_writer import CtfTimeframe, entry_of, write_ctf, write_entries
 from o2flow.ctf.its import ITS, encode_its
@@ -62,14 +73,45 @@ def test_baskets_may_be_shared_or_compressed(tmp_path, per_basket, compression):
     assert_holds(tmp_path / "a", timeframes)
 
 
-def test_older_files_have_no_field_and_no_time_range(tmp_path):
-    entry = {name: values for name, values in entry_of(TIMEFRAMES[1]).items() if not name.endswith(("Bz", "TimeBin"))}
-    write_entries(tmp_path / "a", [entry])
+def test_a_file_of_early_2022_is_read_by_its_branches(tmp_path):
+    written = older_timeframe(3, Coder.OLD_ANS_0_1)
+    later = ("solenoidBz", "maxTimeBin", "nTriggers", "firstOrbitTrig", "tfCounter", "[26]")
+    later += tuple(f".{slot}.payload" for slot in (23, 24, 25))
+    entry = {name: values for name, values in entry_of(written).items() if not name.endswith(later)}
+    entry["TPC_wrapper.mMetadata[23]"] = np.frombuffer(stream_metadata(written.detectors[1].metadata[:23], 2), "u1")
+    write_entries(tmp_path / "a", [entry, entry])
 
     with CtfFile(str(tmp_path / "a")) as file:
-        fields, _ = file.describe(TPC, 0)
+        assert file.timing(1) == written.timing._replace(tf_counter=1)
+        (encoded,) = file.read([TPC], 1, dirty_memory)
+    compressed, triggers = decode(encoded, dictionary=dictionaries()[1][1])
 
-    assert fields["solenoidBz"] == fields["maxTimeBin"] == NOT_RECORDED
+    assert encoded.coder == Coder.OLD_ANS_0_1 and not len(triggers)
+    assert encoded.fields["solenoidBz"] == encoded.fields["maxTimeBin"] == NOT_RECORDED
+    np.testing.assert_equal(compressed.arrays, tpc_timeframe().compressed.arrays)
+    assert "ANS 0.1; needs the dictionary of time stamp 1665792000 (2022-10-15" in info(tmp_path / "a").stdout
+
+
+def test_staggered_layers_are_read_and_what_is_unknown_is_refused_by_name(tmp_path):
+    parts = [encode_its(CODEC, its_clusters(layer, [layer])) for layer in range(7)]
+    share = share_of(parts, np.concatenate([part.words for part in parts], dtype=">u4"))
+    entry = entry_of(CtfTimeframe(Timing(0), [share]))
+    plain = entry_of(TIMEFRAMES[0])
+    write_entries(tmp_path / "a", [entry | {"ITS_3_wrapper.mHeader.maxStreams": np.array(7, "u1")}])
+
+    with CtfFile(str(tmp_path / "a")) as file:
+        (found,) = file.read([ITS], 0, dirty_memory)
+    assert decode(found).frames["count"].tolist() == list(range(7))
+    assert re.search("ITS: 7 frames, 21 clusters, .*; staggered layers", info(tmp_path / "a").stdout)
+    unknown = {
+        "it is split into ITS_0, ITS_1, ": {name: each for name, each in entry.items() if "ITS_6" not in name},
+        "header: maxStreams is 7, but": plain | {"ITS_wrapper.mHeader.maxStreams": np.array(7, "u1")},
+        "it has 11 columns": {name.replace("[10]", "[11]"): each for name, each in plain.items()},
+    }
+    for message, entry in unknown.items():
+        write_entries(tmp_path / "b", [entry])
+        with CtfFile(str(tmp_path / "b")) as file, pytest.raises(Refusal, match=f"timeframe 0 .*/b: ITS, {message}"):
+            file.read([ITS], 0, pytest.fail)
 
 
 METADATA, ROWS = "ITS_wrapper.mMetadata[10]", "ITS_block.6.payload"
@@ -81,8 +123,7 @@ def with_bytes(position, *values):
 
 DAMAGES = [
     ("ITS_wrapper.mANSHeader.majorVersion", lambda one: one - one, "ITS, columns have ANS version 0.0"),
-    ("ITS_wrapper.mHeader.dictTimeStamp", lambda zero: zero + 9, "ITS, header: it needs an external dictionary"),
-    (METADATA, with_bytes(5, 2), "ITS, metadata has class version 2"),
+    (METADATA, with_bytes(5, 9), "ITS, metadata has class version 9, which no streamer describes"),
     (METADATA, lambda stored: stored[:-1], "ITS, metadata has 559 bytes"),
     (METADATA, lambda stored: stored[:-56], "ITS, metadata describes 9 columns, not 10"),
     (METADATA, with_bytes(30, 9), "ITS, column firstChipROF: its opt is 9"),
@@ -108,7 +149,7 @@ def test_damage_is_named_with_its_file_timeframe_detector_and_column(tmp_path):
 def test_a_detectors_entries_must_be_those_that_the_headers_announce(path):
     with CtfFile(str(path)) as file:
         longer = SimpleNamespace(array=lambda library: np.ones(3, "u1"))  # uproot cannot write such a branch
-        file._branches["TPC_wrapper.mANSHeader.majorVersion"] = longer
+        file._containers.branches["TPC_wrapper.mANSHeader.majorVersion"] = longer
         with pytest.raises(UserError, match="TPC, branches have 3 entries, but 2 timeframes announce this detector"):
             file.describe(TPC, 1)
 

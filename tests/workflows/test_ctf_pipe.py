@@ -13,7 +13,7 @@ import psutil
 import pytest
 import uproot
 from ccdb_server import CcdbServer
-from ctf_inputs import CODEC, timeframe, with_flipped_bit
+from ctf_inputs import CODEC, ITS_READER, READER, decoded_counters, timeframe, with_flipped_bit
 from file_server import FileServer
 from its_runs import small_sample, tracker_of
 
@@ -32,9 +32,6 @@ from o2flow.tpc.codec.encoder import Encoder
 from o2flow.tpc.files.cluster_file import ClusterFile
 from o2flow.track.field_object import FIELD_PATH
 
-READER = "o2flow-ctf-reader-workflow"
-ITS_READER = f"DPL_REPORT_PROCESSING=1 {READER} --onlyDet ITS"
-
 
 @pytest.fixture(scope="module")
 def files(tmp_path_factory):
@@ -42,10 +39,6 @@ def files(tmp_path_factory):
     for name, counters in {"a": (10, 11, 12), "b": (21, 20)}.items():
         write_ctf(folder / f"o2_ctf_run1_{name}.root", [timeframe(counter, ["ITS"]) for counter in counters])
     return folder
-
-
-def decoded_counters(log):
-    return list(map(int, re.findall(r"its-entropy-decoder.*Done processing.*tfCounter:(\d+)", log)))
 
 
 @pytest.mark.parametrize("on_gpu", [False, True])
@@ -113,10 +106,8 @@ def test_a_file_that_is_named_again_is_read_once_in_each_pass(tmp_path, files):
 def test_damage_fails_the_run_or_is_skipped_counted_and_listed(tmp_path, files):
     sound = timeframe(1, ["ITS"])
     flipped = CtfTimeframe(Timing(2), [with_flipped_bit(sound.detectors[0], "pattID")])
-    old = entry_of(sound._replace(timing=Timing(3))) | {
-        f"ITS_wrapper.mANSHeader.{part}Version": np.array(number, "u1") for part, number in (("major", 0), ("minor", 1))
-    }
-    write_entries(tmp_path / "damaged", [entry_of(sound), entry_of(flipped), old, entry_of(sound)])
+    short = entry_of(sound._replace(timing=Timing(3))) | {"ITS_block.6.payload": np.zeros(5, "u1")}
+    write_entries(tmp_path / "damaged", [entry_of(sound), entry_of(flipped), short, entry_of(sound)])
     (tmp_path / "cut").write_bytes((tmp_path / "damaged").read_bytes()[:5000])
     pipe = f"{ITS_READER} --ctf-input damaged,cut,{files}/o2_ctf_run1_b.root | o2flow-timeframe-writer-workflow"
     pipe += " --dataspec x:ITS/CLUSTERSROF --outfile frames.o2tf"
@@ -126,7 +117,7 @@ def test_damage_fails_the_run_or_is_skipped_counted_and_listed(tmp_path, files):
 
     reasons = [
         "cannot read timeframe 1 (tfCounter 2) of damaged: ITS, column pattID: its stream",
-        "cannot read timeframe 2 (tfCounter 3) of damaged: ITS, columns have ANS version 0.1",
+        "cannot read timeframe 2 (tfCounter 3) of damaged: ITS, column row: its payload has 4 bytes",
         "cannot read cut: it is cut short after 5000 bytes; the whole file is skipped",
     ]
     assert re.search(f"First failure: .*{re.escape(reasons[0])}", failed)
@@ -150,10 +141,7 @@ def test_a_run_that_skips_all_its_input_fails(tmp_path, files):
     [
         ("--ctf-input {}", "a.root has no TPC data; it has ITS. Choose with --onlyDet, or give --allow-missing"),
         ("--onlyDet ITS", "--ctf-input is required"),
-        ("--ctf-input {} --mask-noise", "--mask-noise is not supported"),
-        ("--ctf-input {} --its-entropy-decoder '--its-digits'", "--its-digits is not supported"),
-        ("--ctf-input {} --ans-version compat", "--ans-version compat is not supported"),
-        ("--ctf-input {} --ctf-dict ccdb", "--ctf-dict ccdb is not supported"),
+        ("--ctf-input {} --onlyDet ITS --ctf-dict absent.root", "cannot read the dictionary absent.root: No such file"),
     ],
 )
 def test_what_cannot_be_done_is_named(tmp_path, files, options, message):

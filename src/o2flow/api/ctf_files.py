@@ -1,14 +1,21 @@
 """One detector's timeframes in a CTF file."""
 
+import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from o2flow.compute.host_memory import TakeMemory, mapped_bytes
 from o2flow.compute.memory import Result
-from o2flow.ctf.encoded import Encoded, Layout
+from o2flow.ctf.dictionary import Dictionary
+from o2flow.ctf.encoded import Layout, Share
 from o2flow.ctf.file import TREE, CtfFile
+from o2flow.devices.ctf.dictionaries import Dictionaries
+from o2flow.devices.ctf.specs import DICTIONARIES, FROM_CONDITIONS
 from o2flow.errors import UserError
-from o2flow.io.access import reading
+from o2flow.framework.conditions.objects import Absence
+from o2flow.framework.conditions.settings import make_condition_settings
+from o2flow.framework.conditions.sources import Sources
+from o2flow.framework.declaring.common_options import CONDITION_BACKEND
 from o2flow.io.names import is_url
 from o2flow.io.root.reading import root_directory
 from o2flow.messages.headers import Timing
@@ -26,13 +33,24 @@ def is_ctf(name: str) -> bool:
 
 
 def ctf_timeframes(
-    name: str, layout: Layout, decode: Callable[[Encoded, TakeMemory], Result]
+    name: str,
+    layout: Layout,
+    decode: Callable[[Share, TakeMemory, Dictionary | None], Result],
+    ctf_dict: str | os.PathLike[str] = FROM_CONDITIONS,
+    condition_backend: str | None = None,
 ) -> Iterator[tuple[Timing, Result]]:
+    def fetch(timing: Timing) -> bytes | None:
+        spec = DICTIONARIES[layout.detector]
+        sources = Sources(make_condition_settings({CONDITION_BACKEND.name: condition_backend}), [spec])
+        found = sources.find(spec.path, sources.clock.time_of(timing))
+        return None if isinstance(found, Absence) else found.content
+
+    dictionaries = Dictionaries(layout, os.fspath(ctf_dict), fetch)
     with CtfFile(name) as file:
         for entry in range(len(file)):
             if layout.detector not in file.detectors(entry):
                 raise UserError(f"{file.place_of(entry)} has no {layout.detector} data")
             timing, (encoded,) = file.timing(entry), file.read([layout], entry, mapped_bytes)
-            with reading(encoded.origin):
-                decoded = decode(encoded, mapped_bytes)
+            with file.reading(layout.detector, entry):
+                decoded = decode(encoded, mapped_bytes, dictionaries.needed_by(encoded, timing))
             yield timing, decoded

@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import uproot
 from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
@@ -15,6 +16,7 @@ _DIRECT_BYTES = 1 << 16
 _PIECE_BYTES = 8 << 20  # so that threads share a long column
 _OFFSETS_OF_ONE_ENTRY = 12  # bytes, at the end of its basket
 _MARKER_BYTES = 1
+_FRAME_HEADER_BYTES = 9  # of each piece that ROOT compresses; it ends with two sizes of three bytes
 
 Bytes = NDArray[np.uint8]
 # Gives the tasks that together fill this memory, and may run side by side.
@@ -42,26 +44,61 @@ class BranchEntries:
         """Makes sure that the entry is a marker and so many bytes."""
         if nbytes >= _DIRECT_BYTES and (place := self._place_in_file(entry, _MARKER_BYTES + nbytes)):
             return partial(self._reads, place + _MARKER_BYTES)
+        stored = self._payload(entry, nbytes)
+        return lambda target: iter([partial(np.copyto, target, stored)])
+
+    def payload_pieces(self, entry: int, nbytes: int) -> Iterator[Bytes]:
+        """Of a payload that may be too large to hold at once. ROOT compresses in pieces of up to 16 MB."""
+        if not (found := self._lone_basket(entry, _MARKER_BYTES + nbytes)):
+            yield self._payload(entry, nbytes)
+            return
+        position = -_MARKER_BYTES
+        for piece in self._basket_pieces(*found):
+            yield piece[max(0, -position) : max(0, nbytes - position)]
+            position += len(piece)
+        if position != nbytes + _OFFSETS_OF_ONE_ENTRY:
+            raise FormatError(f"its basket unpacks to {position} bytes, but its metadata announces {nbytes}")
+
+    def _basket_pieces(self, key: Any, place: int) -> Iterator[Bytes]:
+        source, end = self._branch.file.source, place + key.data_compressed_bytes
+        while place < end:
+            if key.is_compressed:
+                header = source.chunk(place, place + _FRAME_HEADER_BYTES).raw_data.tobytes()
+                size, unpacked = _FRAME_HEADER_BYTES + int.from_bytes(header[3:6], "little"), header[6:]
+                chunk, cursor = source.chunk(place, place + size), uproot.Cursor(place)
+                chunk = uproot.compression.decompress(chunk, cursor, {}, size, int.from_bytes(unpacked, "little"))
+            else:
+                size = min(_PIECE_BYTES, end - place)
+                chunk = source.chunk(place, place + size)
+            place += size
+            yield chunk.raw_data
+
+    def _payload(self, entry: int, nbytes: int) -> Bytes:
         stored = self.read(entry)[_MARKER_BYTES:]
         if len(stored) != nbytes:
             raise FormatError(f"its payload has {len(stored)} bytes, but its metadata announces {nbytes}")
-        return lambda target: iter([partial(np.copyto, target, stored)])
+        return stored
 
     def _basket_of(self, entry: int) -> int:
         if entry >= self._starts[-1]:
             raise FormatError(f"branch {self._branch.name} has {self._starts[-1]} entries, and lacks number {entry}")
         return bisect.bisect_right(self._starts, entry) - 1
 
-    def _place_in_file(self, entry: int, nbytes: int) -> int | None:
-        """If the entry has this size, and lies alone in an uncompressed basket."""
+    def _lone_basket(self, entry: int, nbytes: int) -> tuple[Any, int] | None:
+        """Its key and where its content begins, if the entry has this size and lies alone in it."""
         number = self._basket_of(entry)
-        is_alone = self._starts[number + 1] - self._starts[number] == 1
-        if self._descriptor is None or not is_alone or number >= self._branch.member("fWriteBasket"):
+        if self._starts[number + 1] - self._starts[number] > 1 or number >= self._branch.member("fWriteBasket"):
             return None
         key = self._branch.basket_key(number)
         place = int(self._branch.member("fBasketSeek")[number]) + int(key.fKeylen)
-        fits = key.fObjlen == nbytes + _OFFSETS_OF_ONE_ENTRY and place + nbytes <= os.fstat(self._descriptor).st_size
-        return place if fits and not key.is_compressed else None
+        return (key, place) if key.fObjlen == nbytes + _OFFSETS_OF_ONE_ENTRY else None
+
+    def _place_in_file(self, entry: int, nbytes: int) -> int | None:
+        """If the entry can be read from there as it is."""
+        if self._descriptor is None or not (found := self._lone_basket(entry, nbytes)):
+            return None
+        key, place = found
+        return place if place + nbytes <= os.fstat(self._descriptor).st_size and not key.is_compressed else None
 
     def _reads(self, place: int, target: Bytes) -> Iterator[Callable[[], None]]:
         for start in range(0, len(target), _PIECE_BYTES):

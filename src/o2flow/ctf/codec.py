@@ -1,17 +1,20 @@
 """Decodes and encodes the columns of a timeframe side by side."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.cpu import CpuBackend
-from o2flow.ctf.blocks import Block, naming_column
-from o2flow.ctf.column_decoder import ColumnDecoder
+from o2flow.ctf.blocks import Block, Coder, Refusal, naming_column
+from o2flow.ctf.column_decoder import ColumnDecoder, Target
 from o2flow.ctf.column_encoder import encode_column
-from o2flow.ctf.encoded import Column, Encoded
+from o2flow.ctf.dictionary import Dictionary
+from o2flow.ctf.encoded import Column, Encoded, Fields, Layout
 from o2flow.errors import FormatError
 
 _COST_OF_A_THREAD = 1_000_000  # A column below it is done before another thread would have woken.
@@ -32,10 +35,36 @@ class CheckedColumn(NamedTuple):
     decoder: ColumnDecoder
     joint: Joint | None
 
-    def decode_into(self, arrays: Arrays) -> None:
-        second = (arrays[self.joint.second], self.joint.second_bits) if self.joint else ()
-        with naming_column(self.name):
-            self.decoder.decode_into(arrays[self.name], *second)
+    def target(self, arrays: Arrays) -> Target:
+        joint = self.joint
+        return (
+            Target(arrays[self.name], arrays[joint.second], joint.second_bits) if joint else Target(arrays[self.name])
+        )
+
+
+def _decode_group(columns: list[CheckedColumn], arrays: Arrays) -> None:
+    first, targets = columns[0], [column.target(arrays) for column in columns]
+    if len(columns) == 1:
+        with naming_column(first.name):
+            first.decoder.decode_into(*targets[0])
+        return
+    findings = first.decoder.decode_beside(targets[0], columns[1].decoder, targets[1])
+    for column, target, own in zip(columns, targets, findings, strict=True):
+        with naming_column(column.name):
+            target.check(own)
+
+
+def _grouped(ordered: list[CheckedColumn], threads: int) -> list[list[CheckedColumn]]:
+    """Neighbours of two streams go in step, unless that would leave threads idle."""
+    may_pair = threads == 1 or sum(column.decoder.cost >= _COST_OF_A_THREAD for column in ordered) >= 2 * threads
+    groups: list[list[CheckedColumn]] = []
+    for column in ordered:
+        last = groups[-1] if groups else []
+        if may_pair and len(last) == 1 and last[0].decoder.has_two_streams and column.decoder.has_two_streams:
+            last.append(column)
+        else:
+            groups.append([column])
+    return groups
 
 
 class Codec:
@@ -43,32 +72,64 @@ class Codec:
         self.backend, self.threads = CpuBackend(), threads
         self._pool = ThreadPoolExecutor(threads, "column")
 
-    def check(self, encoded: Encoded, joints: Mapping[str, Joint]) -> dict[str, CheckedColumn]:
+    def check(
+        self, encoded: Encoded, joints: Mapping[str, Joint], dictionary: Dictionary | None
+    ) -> dict[str, CheckedColumn]:
         """By name, without the second of a joint."""
         seconds, checked = {joint.second for joint in joints.values()}, {}
-        for (name, dtype, counter), block in zip(encoded.layout.columns, encoded.blocks(), strict=True):
+        blocks, dictionary = encoded.blocks(), _fitting(encoded, dictionary)
+        for slot, ((name, dtype, counter), block) in enumerate(zip(encoded.layout.columns, blocks, strict=True)):
             joint, length = joints.get(name), 0 if name in seconds else encoded.fields[counter]
+            stored = joint.dtype if joint else dtype
+            external_table = (
+                partial(dictionary.table, self.backend, slot, encoded.coder, stored) if dictionary else None
+            )
             with naming_column(name):
-                decoder = ColumnDecoder(self.backend, block, joint.dtype if joint else dtype, length)
+                decoder = ColumnDecoder(self.backend, block, stored, length, encoded.coder, external_table)
             if name not in seconds:
                 checked[name] = CheckedColumn(name, decoder, joint)
         return checked
 
     def decode(self, columns: Iterable[CheckedColumn], arrays: Arrays) -> None:
         """Of several damaged columns, the longest is named, with any number of threads."""
-        ordered = sorted(columns, key=lambda column: -column.decoder.cost)
-        shared = [column for column in ordered if self.threads > 1 and column.decoder.cost >= _COST_OF_A_THREAD]
-        tasks = [self._pool.submit(column.decode_into, arrays) for column in shared]
+        groups = _grouped(sorted(columns, key=lambda column: -column.decoder.cost), self.threads)
+        shared = [group for group in groups if self.threads > 1 and group[0].decoder.cost >= _COST_OF_A_THREAD]
+        tasks = [self._pool.submit(_decode_group, group, arrays) for group in shared]
         try:
-            for column in ordered[len(shared) :]:
-                column.decode_into(arrays)
+            for group in groups[len(shared) :]:
+                _decode_group(group, arrays)
         finally:
             wait(tasks)  # also after an error, since the memory is then used again
             for task in tasks:
                 task.result()
 
-    def encode(self, columns: Sequence[NDArray[Any]]) -> list[Block]:
-        return list(self._pool.map(lambda values: encode_column(self.backend, values), columns))
+    def encode(
+        self,
+        layout: Layout,
+        fields: Fields,
+        columns: Arrays,
+        coder: Coder = Coder.ANS_1_0,
+        dictionary: Dictionary | None = None,
+    ) -> Encoded:
+        """Columns beyond the dictionary's last slot get tables of their own."""
+
+        def encode_slot(slot: int, values: NDArray[Any]) -> Block:
+            is_external = dictionary and slot < len(dictionary.counts)
+            counts = dictionary.counts_for(slot, coder, values.dtype) if dictionary and is_external else None
+            return encode_column(self.backend, values, coder, counts)
+
+        blocks = list(self._pool.map(encode_slot, range(len(columns)), columns.values()))
+        encoded = replace(Encoded.of_blocks(layout, fields, blocks), coder=coder)
+        return replace(encoded, stamp=dictionary.stamp) if dictionary else encoded
+
+
+def _fitting(encoded: Encoded, dictionary: Dictionary | None) -> Dictionary | None:
+    if not encoded.needs_dictionary:
+        return None
+    if not dictionary:
+        raise Refusal(f"it needs the external dictionary of {encoded.stamp}, and none is given")
+    dictionary.check_fits(encoded)
+    return dictionary
 
 
 def shapes_of(encoded: Encoded, columns: Iterable[Column]) -> dict[str, tuple[int, DTypeLike]]:

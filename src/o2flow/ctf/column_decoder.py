@@ -1,7 +1,8 @@
 """Decodes one column. Its metadata is checked first, so that no memory is taken for a length that cannot be true."""
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -9,15 +10,11 @@ from numpy.typing import DTypeLike, NDArray
 from o2flow.compute.arguments import Argument
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.headers import dtype_of, enumerators, record
-from o2flow.ctf.blocks import STATE_BITS, Block, Storage, Words
+from o2flow.ctf.blocks import Block, Coder, Storage, Words
+from o2flow.ctf.tables import Counts, Table
 from o2flow.errors import FormatError
 
-# By the enums TableFault and StreamFault.
-_TABLE_FAULTS = {
-    "bad code": "its frequency table has a broken code",
-    "no marker": "its frequency table does not begin with its marker",
-    "too frequent": "its frequencies add up to more than 2^probabilityBits",
-}
+# By the enum StreamFault.
 _STREAM_FAULTS = {
     "bad states": "its stream begins with a state that no encoder leaves",
     "ends early": "its stream ends early",
@@ -28,8 +25,29 @@ _STREAM_FAULTS = {
 _NO_ARRAY = np.zeros(0, np.uint8)
 
 
+class Target(NamedTuple):
+    first: NDArray[Any]
+    second: NDArray[Any] = _NO_ARRAY
+    second_bits: int = 0
+
+    def check(self, findings: np.void) -> None:
+        if fault := findings["fault"]:
+            raise FormatError(_STREAM_FAULTS[enumerators("ctf::StreamFault")[fault]])
+        if int(findings["bits_seen"]) >> 8 * self.first.itemsize:
+            raise FormatError(f"the upper part of a joint value does not fit {8 * self.first.itemsize} bits")
+
+
 class ColumnDecoder:
-    def __init__(self, backend: CpuBackend, block: Block, dtype: DTypeLike, length: int) -> None:
+    def __init__(
+        self,
+        backend: CpuBackend,
+        block: Block,
+        dtype: DTypeLike,
+        length: int,
+        coder: Coder = Coder.ANS_1_0,
+        external_table: Callable[[int], Table] | None = None,
+    ) -> None:
+        """`external_table` gives the dictionary's table for so many bits."""
         self._backend, self._kernels, self._block = backend, backend.kernels("ctf"), block
         self._value_bytes, self._storage = np.dtype(dtype).itemsize, block.metadata.storage
         metadata = block.metadata
@@ -43,12 +61,15 @@ class ColumnDecoder:
             raise FormatError(f"its values have {metadata.value_bytes} bytes each, and must have {self._value_bytes}")
         table, self._data, literals = block.parts()
         if self._storage == Storage.RANS:
-            self._read_table(table)
+            self._coder, self._streams = coder, metadata.streams if coder == Coder.ANS_1_0 else 2
+            self._data = self._data[1:] if coder == Coder.OLD_ANS_0_1 else self._data  # It left a word unused.
+            self._table = self._find_table(table, external_table)
             self._check_stream()
             if metadata.literals > length:
                 raise FormatError(f"it has {metadata.literals} literals for {length} values")
-            count, bits = metadata.literals, metadata.literal_bits
-            self._packed = self._packed_values("literals", literals, count, bits, metadata.literal_offset)
+            is_packed = coder == Coder.ANS_1_0
+            bits, offset = (metadata.literal_bits, metadata.literal_offset) if is_packed else (8 * self._value_bytes, 0)
+            self._packed = self._packed_values("literals", literals, metadata.literals, bits, offset)
         elif self._storage == Storage.PACKED:
             self._packed = self._packed_values("values", self._data, length, metadata.bits, metadata.min)
         else:
@@ -59,58 +80,66 @@ class ColumnDecoder:
         """In proportion to the time that decoding takes."""
         return self._block.metadata.length * (8 if self._storage == Storage.RANS else 1)
 
+    @property
+    def has_two_streams(self) -> bool:
+        return bool(self._block.metadata.length) and self._storage == Storage.RANS and self._streams == 2
+
     def decode_into(self, first: NDArray[Any], second: NDArray[Any] = _NO_ARRAY, second_bits: int = 0) -> None:
         """The low bits of a joint column go into the second array. It runs without the interpreter's lock."""
-        metadata, lend, stand_in = self._block.metadata, self._backend.lend, self._backend.stand_in
-        assert len(first) == metadata.length and len(second) == (len(first) if second_bits else 0)
-        if not metadata.length:
+        if not self._block.metadata.length:
             return
+        target, findings = Target(first, second, second_bits), np.zeros(1, dtype_of("ctf::ColumnFindings"))
+        if self._storage == Storage.RANS:
+            self._kernels.decode_rans(1, self._coded_column(target), self._backend.lend(findings))
+        else:
+            self._kernels.decode_packed(1, self._packed, self._argument(target), self._backend.lend(findings))
+        target.check(findings[0])
+
+    def decode_beside(self, target: Target, other: "ColumnDecoder", others: Target) -> NDArray[Any]:
+        """Two columns of two streams each, which is faster than one after the other. Returns each target's findings."""
+        assert self.has_two_streams and other.has_two_streams
+        findings, columns = (
+            np.zeros(2, dtype_of("ctf::ColumnFindings")),
+            (self._coded_column(target), other._coded_column(others)),
+        )
+        self._kernels.decode_rans_in_step(1, *columns, self._backend.lend(findings))
+        return findings
+
+    def _argument(self, target: Target) -> Argument:
+        (first, second, second_bits), stand_in = target, self._backend.stand_in
+        assert len(first) == self._block.metadata.length and len(second) == (len(first) if second_bits else 0)
         widths = {"value_bytes": self._value_bytes, "first_bytes": first.itemsize, "second_bytes": second.itemsize}
         arrays = {"first": stand_in(first.view(np.uint8)), "second": stand_in(second.view(np.uint8))}
-        target = {**arrays, **widths, "second_bits": second_bits}
-        findings = np.zeros(1, dtype_of("ctf::ColumnFindings"))
-        if self._storage == Storage.RANS:
-            buckets = np.empty(-(-(2**metadata.bits) // 32), dtype_of("ctf::Bucket"))
-            coding = record("ctf::Coding", metadata._asdict() | {"escape": self._escape % 2**32})
-            stream = map(lend, (self._data, self._symbols, buckets))
-            self._kernels.decode_rans(1, *stream, coding, self._packed, target, lend(findings))
-        else:
-            self._kernels.decode_packed(1, self._packed, target, lend(findings))
-        if fault := findings["fault"][0]:
-            raise FormatError(_STREAM_FAULTS[enumerators("ctf::StreamFault")[fault]])
-        if int(findings["bits_seen"][0]) >> 8 * first.itemsize:
-            raise FormatError(f"the upper part of a joint value does not fit {8 * first.itemsize} bits")
+        return {**arrays, **widths, "second_bits": second_bits}
 
-    def _read_table(self, words: Words) -> None:
-        metadata, lend = self._block.metadata, self._backend.lend
+    def _coded_column(self, target: Target) -> Argument:
+        table, lend = self._table, self._backend.lend
+        settled = {"escape": table.escape, "state_bits": self._coder.state_bits, "streams": self._streams}
+        coding = record("ctf::Coding", self._block.metadata._asdict() | settled)
+        arrays = {"stack": lend(self._data), "symbols": lend(table.symbols), "buckets": lend(table.buckets)}
+        return {**arrays, "coding": coding, "literals": self._packed, "target": self._argument(target)}
+
+    def _find_table(self, words: Words, external_table: Callable[[int], Table] | None) -> Table:
+        metadata, coder = self._block.metadata, self._coder
+        if metadata.bits > coder.most_bits:
+            raise FormatError(f"its probabilityBits is {metadata.bits}, and the limit is {coder.most_bits}")
         if not len(words):
-            raise FormatError("it needs an external dictionary, and o2flow reads only tables inside the blocks")
-        if metadata.bits > STATE_BITS:
-            raise FormatError(f"its probabilityBits is {metadata.bits}, and the limit is {STATE_BITS}")
-        most_symbols = min(2**metadata.bits, 16 * len(words))  # A symbol takes 2 bits or more.
-        symbols = np.empty(most_symbols + 2, dtype_of("ctf::Symbol"))
-        findings = np.zeros(1, dtype_of("ctf::TableFindings"))
-        self._kernels.read_table(1, lend(words), metadata.bits, metadata.max, lend(symbols), lend(findings))
-        fault, first, total, span = (int(findings[name][0]) for name in ("fault", "first", "total", "span"))
-        self._most_frequent, self._escape = int(findings["most_frequent"][0]), int(findings["escape"][0])
-        self._symbols = symbols[first:]
-        if fault:
-            raise FormatError(_TABLE_FAULTS[enumerators("ctf::TableFault")[fault]])
-        if total != 2**metadata.bits:
-            raise FormatError(f"its frequencies add up to {total}, not to 2^{metadata.bits}")
-        escapes_all = len(self._symbols) == 2 and self._symbols[0]["value"] == self._escape
-        if not escapes_all and span != (metadata.max - metadata.min) % 256**self._value_bytes:
-            raise FormatError(f"its table's symbols span {span}, but min is {metadata.min} and max {metadata.max}")
+            if not external_table:
+                raise FormatError("it has no frequency table, and the header names no external dictionary")
+            return external_table(metadata.bits)
+        if coder == Coder.ANS_1_0:
+            return Table.of_codes(self._backend, words, metadata)
+        return Table.of_counts(self._backend, Counts.of_words(words, metadata.min), coder, metadata.bits)
 
     def _check_stream(self) -> None:
-        metadata = self._block.metadata
-        if metadata.streams < 2 or metadata.streams.bit_count() != 1:
-            raise FormatError(f"it has {metadata.streams} streams, and must have 2 or a higher power of 2")
-        if metadata.state_bits != STATE_BITS:
-            raise FormatError(f"its streamSize is {metadata.state_bits}, and o2flow reads only {STATE_BITS}")
+        metadata, most_frequent = self._block.metadata, self._table.most_frequent
+        if self._streams < 2 or self._streams.bit_count() != 1:
+            raise FormatError(f"it has {self._streams} streams, and must have 2 or a higher power of 2")
+        if self._coder == Coder.ANS_1_0 and metadata.state_bits != self._coder.state_bits:
+            raise FormatError(f"its streamSize is {metadata.state_bits}, and must be {self._coder.state_bits}")
         # A value of probability p leaves at most 2p / (1 + p) of a state, and a word multiplies it by less than 2^33.
-        least_bits = metadata.length * math.log2((2**metadata.bits + self._most_frequent) / (2 * self._most_frequent))
-        if metadata.data_words < max(2 * metadata.streams, least_bits / 33):
+        least_bits = metadata.length * math.log2((2**metadata.bits + most_frequent) / (2 * most_frequent))
+        if len(self._data) < max(2 * self._streams, least_bits / 33):
             raise FormatError(f"its stream ends early: {metadata.data_words} words for {metadata.length} values")
 
     def _packed_values(self, what: str, words: Words, count: int, bits: int, offset: int) -> Argument:

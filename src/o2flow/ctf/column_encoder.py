@@ -7,19 +7,24 @@ from numpy.typing import NDArray
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.headers import dtype_of
-from o2flow.ctf.blocks import EMPTY_BLOCK, STATE_BITS, WORD, Block, Metadata, Storage, Words
+from o2flow.ctf.blocks import EMPTY_BLOCK, WORD, Block, Coder, Metadata, Storage, Words
+from o2flow.ctf.tables import Counts
 
-_LEAST_BITS = 10
+_LEAST_BITS, _MOST_BITS = 10, 20
 _COVERED_SHARE = 0.999  # of the values have a symbol that gets two slots or more
 _CODE = dtype_of("ctf::Code")
 
 Values = NDArray[Any]
 
 
-def encode_column(backend: CpuBackend, values: Values) -> Block:
-    """In the way that takes fewer words."""
+def encode_column(
+    backend: CpuBackend, values: Values, coder: Coder = Coder.ANS_1_0, external: Counts | None = None
+) -> Block:
+    """Version 1.0 without a dictionary's counts takes the way that needs fewer words."""
     if not len(values):
         return EMPTY_BLOCK
+    if external or coder != Coder.ANS_1_0:
+        return encode_counted(backend, values, coder, external)
     coded = encode_rans(backend, values)
     return coded if 32 * len(coded.words) < len(values) * _range_of(values)[1] else encode_packed(backend, values)
 
@@ -35,27 +40,70 @@ def encode_rans(backend: CpuBackend, values: Values, streams: int = 16, bits: in
     """A value that is too rare for one of the 2**bits slots is escaped."""
     symbols, counts = np.unique(values, return_counts=True)
     bits = _precision(counts) if bits is None else bits
-    literal_offset, literal_bits = _range_of(symbols)
     is_kept = counts << bits >= len(values)
-    symbols = symbols[is_kept]
-    codes = np.zeros(len(symbols) + 1, _CODE)
-    codes["value"][:-1] = symbols.astype(np.uint32)
-    codes["frequency"] = frequencies = _frequencies(np.append(counts[is_kept], counts[~is_kept].sum()), bits)
-    codes["start"] = np.cumsum(frequencies) - frequencies
+    symbols, frequencies = symbols[is_kept], _frequencies(np.append(counts[is_kept], counts[~is_kept].sum()), bits)
+    least, most = map(_signed, symbols[[0, -1]]) if len(symbols) else (0, 0)
+    metadata = Metadata(streams, bits=bits, min=least, max=most)
+    return _coded(backend, values, Coder.ANS_1_0, metadata, symbols, frequencies, _table(symbols, frequencies))
+
+
+def encode_counted(
+    backend: CpuBackend, values: Values, coder: Coder, external: Counts | None = None, bits: int | None = None
+) -> Block:
+    """With a dictionary's counts, or in version 0.1 with the column's own, which the block then holds."""
+    counts = external or counts_of(values)
+    bits = bits or int(np.clip((len(counts.symbols).bit_length() - 1) * 3 // 2, _LEAST_BITS, _MOST_BITS))
+    least, table = (0, EMPTY_BLOCK.words) if external else dense_counts(counts)
+    metadata = Metadata(2, bits=bits, min=least, max=_signed(least + len(table) - 1))
+    return _coded(backend, values, coder, metadata, counts.symbols, counts.frequencies(coder, bits), table)
+
+
+def counts_of(values: Values) -> Counts:
+    return Counts(*(array.astype(np.uint32) for array in np.unique(values, return_counts=True)))
+
+
+def dense_counts(counts: Counts) -> tuple[int, Words]:
+    """The first symbol, and a word for it and each later one."""
+    places = counts.symbols - counts.symbols[:1]
+    words = np.zeros(int(places[-1]) + 1 if len(places) else 0, WORD)
+    words[places] = counts.counts
+    return _signed(counts.symbols[:1].sum()), words
+
+
+def _coded(
+    backend: CpuBackend,
+    values: Values,
+    coder: Coder,
+    begun: Metadata,
+    symbols: Values,
+    frequencies: Values,
+    table: Words,
+) -> Block:
+    """The frequencies end with the escape's."""
+    codes = np.zeros(len(frequencies), _CODE)
+    codes["value"][:-1] = symbols.astype(values.dtype).astype(np.uint32)
+    codes["frequency"], codes["start"] = frequencies, np.cumsum(frequencies) - frequencies
+    codes = codes[np.append(frequencies[:-1] > 0, True)]
 
     lend, places = backend.lend, np.zeros(4 << len(codes).bit_length(), _CODE)
-    stack, escaped = np.empty(len(values) + 2 * streams, WORD), np.empty(counts[~is_kept].sum(), np.uint32)
-    used = np.zeros(2, np.int64)
-    inputs = map(lend, (values.astype(np.uint32), codes, places))
-    backend.kernels("ctf").encode_rans(1, *inputs, bits, streams, lend(stack), lend(escaped), lend(used))
+    stack, escaped = np.empty(len(values) + 2 * begun.streams, WORD), np.empty(len(values), np.uint32)
+    inputs, used = map(lend, (values.astype(np.uint32), codes, places)), np.zeros(2, np.int64)
+    outputs = map(lend, (stack, escaped, used))
+    backend.kernels("ctf").encode_rans(1, *inputs, begun.bits, coder.state_bits, begun.streams, *outputs)
 
-    parts = _table(symbols, frequencies), stack[: used[0]], _pack(backend, escaped, literal_offset, literal_bits)
-    ends = map(_signed, symbols[[0, -1]]) if len(symbols) else (0, 0)
-    metadata = Metadata(
-        *(streams, len(values), len(escaped), values.itemsize, 8, STATE_BITS, bits, Storage.RANS),
-        *(*ends, literal_offset, literal_bits, *map(len, parts)),
+    data = np.concatenate([np.zeros(int(coder == Coder.OLD_ANS_0_1), WORD), stack[: used[0]]])
+    if coder == Coder.ANS_1_0:
+        offset, width = _range_of(values)
+        literals = _pack(backend, escaped[: used[1]], offset, width)
+        begun = begun._replace(state_bits=coder.state_bits, literal_offset=offset, literal_bits=width)
+    else:
+        literals = _pack(backend, escaped[: used[1]].astype(f"u{values.itemsize}"), 0, 8 * values.itemsize)
+        begun = begun._replace(state_bits=WORD.itemsize, streams=0 if coder == Coder.OLD_ANS_0_1 else 2)
+    sizes = {"table_words": len(table), "data_words": len(data), "literal_words": len(literals)}
+    metadata = begun._replace(
+        length=len(values), literals=int(used[1]), value_bytes=values.itemsize, coder=8, opt=Storage.RANS, **sizes
     )
-    return Block(metadata, np.concatenate(parts, dtype=WORD))
+    return Block(metadata, np.concatenate([table, data, literals], dtype=WORD))
 
 
 def _signed(value: Any) -> int:
@@ -76,7 +124,7 @@ def _pack(backend: CpuBackend, values: Values, offset: int, bits: int) -> Words:
 def _precision(counts: Values) -> int:
     shares = np.sort(counts)[::-1] / counts.sum()
     rarest = shares[np.searchsorted(np.cumsum(shares), _COVERED_SHARE)]
-    return int(np.clip(np.ceil(-np.log2(rarest)) + 1, _LEAST_BITS, STATE_BITS))
+    return int(np.clip(np.ceil(-np.log2(rarest)) + 1, _LEAST_BITS, _MOST_BITS))
 
 
 def _frequencies(counts: Values, bits: int) -> Values:

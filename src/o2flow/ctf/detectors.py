@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from o2flow.errors import UserError, did_you_mean
+from o2flow.errors import NotSupportedError, UserError, did_you_mean
 
 # By their bit in a timeframe's header.
 DETECTORS = (
@@ -10,6 +10,7 @@ DETECTORS = (
     *("MCH", "MID", "ZDC", "FT0", "FV0", "FDD", "TST", "CTP", "FOC"),
 )
 DECODED = ("ITS", "TPC")
+DETECTORS_BRANCH = "detectors.v"
 
 
 def detectors_in(mask: int) -> list[str]:
@@ -25,7 +26,9 @@ def choose_detectors(only: str, skipped: str) -> list[str]:
     """From the texts of --onlyDet and --skipDet."""
     chosen = _parse("--onlyDet", only, DECODED) - _parse("--skipDet", skipped, DETECTORS)
     if lacking := [name for name in DETECTORS if name in chosen and name not in DECODED]:
-        raise UserError(f"--onlyDet {','.join(lacking)} is not supported: o2flow decodes {' and '.join(DECODED)}")
+        raise NotSupportedError(
+            f"--onlyDet {','.join(lacking)} is not supported: o2flow decodes {' and '.join(DECODED)}"
+        )
     if not chosen:
         raise UserError(f"--onlyDet {only} and --skipDet {skipped} leave neither {' nor '.join(DECODED)}")
     return [name for name in DECODED if name in chosen]

@@ -1,17 +1,27 @@
 """One detector's share of a timeframe, still encoded, and its form as messages."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
 import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.ctf.blocks import EMPTY_BLOCK, WORD, Block, Metadata, Words, naming_column, parse_metadata, stream_metadata
+from o2flow.ctf.blocks import (
+    EMPTY_BLOCK,
+    WORD,
+    Block,
+    Coder,
+    Metadata,
+    Words,
+    naming_column,
+    parse_metadata,
+    stream_metadata,
+)
 from o2flow.errors import FormatError
 
-MESSAGE_VERSION = 1
+MESSAGE_VERSION = 2
 
 Fields = Mapping[str, Any]
 
@@ -30,6 +40,8 @@ class Layout:
     fields: Mapping[str, str]  # of its header, with their types
     columns: tuple[Column, ...]  # by slot
     defaults: Fields = field(default_factory=dict)  # for the fields that older files lack
+    older_slots: int = 0  # how many columns older files have, if fewer
+    layers: int = 1  # that a staggered readout stores apart
 
     def check(self, metadata: list[Metadata]) -> None:
         if len(metadata) != len(self.columns):
@@ -39,6 +51,17 @@ class Layout:
                 record.check()
 
 
+class DictionaryStamp(NamedTuple):
+    """What tells one external dictionary from another."""
+
+    seconds: int = 0  # 0 for none
+    major: int = 1
+    minor: int = 0
+
+    def __str__(self) -> str:
+        return f"time stamp {self.seconds} (version {self.major}.{self.minor})"
+
+
 @dataclass(frozen=True)
 class Encoded:
     layout: Layout
@@ -46,6 +69,16 @@ class Encoded:
     metadata: list[Metadata]
     words: Words  # of all blocks in turn
     origin: str = "a timeframe"  # for errors
+    coder: Coder = Coder.ANS_1_0
+    stamp: DictionaryStamp = DictionaryStamp()  # noqa: RUF009
+
+    @property
+    def parts(self) -> tuple["Encoded", ...]:
+        return (self,)
+
+    @property
+    def needs_dictionary(self) -> bool:
+        return bool(self.stamp.seconds) and any(record.needs_dictionary for record in self.metadata)
 
     @classmethod
     def of_blocks(cls, layout: Layout, fields: Fields, blocks: list[Block]) -> Self:
@@ -65,21 +98,47 @@ class Encoded:
             raise FormatError(f"metadata announces {sum(counts)} words, but there are {len(self.words)}")
         return list(map(Block, self.metadata, np.split(self.words, np.cumsum(counts[:-1]))))
 
-    def description(self) -> NDArray[np.uint8]:
-        """All but the words. Users may record it in a timeframe file, so it has a version."""
-        packed = msgpack.packb((MESSAGE_VERSION, self.origin, self.fields, stream_metadata(self.metadata)))
-        return np.frombuffer(packed, np.uint8)
 
-    @classmethod
-    def from_messages(cls, layout: Layout, description: NDArray[np.uint8], words: Words) -> Self:
-        name = f"{layout.detector}/CTFDATA/1"
-        try:
-            version, *content = msgpack.unpackb(description.data)
-            if version != MESSAGE_VERSION:
-                raise FormatError(f"{name} has version {version!r:.20}, and this o2flow reads {MESSAGE_VERSION}")
-            origin, stored, metadata = content
-            with np.errstate(over="raise"):
-                fields = {key: np.dtype(dtype).type(stored[key]).item() for key, dtype in layout.fields.items()}
-            return cls(layout, fields, parse_metadata(bytes(memoryview(metadata))), words, str(origin))
-        except (ValueError, TypeError, KeyError, ArithmeticError):
-            raise FormatError(f"{name} is not as ctf-reader sends it") from None
+@dataclass(frozen=True)
+class Staggered:
+    """A detector whose layers have their own readout frames, and are stored apart."""
+
+    parts: tuple[Encoded, ...]  # by layer
+    words: Words  # of all in turn
+
+
+Share = Encoded | Staggered
+
+
+def share_of(parts: list[Encoded], words: Words) -> Share:
+    """Gives each part its words. The last gets all that are left, so that it notices a wrong length."""
+    ends = np.cumsum([sum(record.words for record in part.metadata) for part in parts[:-1]], dtype=np.int64)
+    parts = [replace(part, words=own) for part, own in zip(parts, np.split(words, ends), strict=True)]
+    return parts[0] if len(parts) == 1 else Staggered(tuple(parts), words)
+
+
+def description_of(share: Share) -> NDArray[np.uint8]:
+    """All but the words. Users may record it in a timeframe file, so it has a version."""
+    parts = [(part.fields, stream_metadata(part.metadata), int(part.coder), part.stamp) for part in share.parts]
+    return np.frombuffer(msgpack.packb((MESSAGE_VERSION, share.parts[0].origin, *parts)), np.uint8)
+
+
+def from_messages(layout: Layout, description: NDArray[np.uint8], words: Words) -> Share:
+    name = f"{layout.detector}/CTFDATA/1"
+
+    def part(stored: Fields, metadata: bytes, coder: int = Coder.ANS_1_0, stamp: tuple[int, ...] = ()) -> Encoded:
+        with np.errstate(over="raise"):
+            fields = {key: np.dtype(dtype).type(stored[key]).item() for key, dtype in layout.fields.items()}
+        layout.check(records := parse_metadata(bytes(memoryview(metadata))))
+        return Encoded(layout, fields, records, words, str(origin), Coder(coder), DictionaryStamp(*map(int, stamp)))
+
+    try:
+        version, origin, *content = msgpack.unpackb(description.data)
+        if version not in (1, MESSAGE_VERSION):
+            raise FormatError(f"{name} has version {version!r:.20}, and this o2flow reads up to {MESSAGE_VERSION}")
+        parts = [part(*each) for each in ([content] if version == 1 else content)]
+        if len(parts) not in (1, layout.layers):
+            raise FormatError(f"{name} describes {len(parts)} layers")
+        return share_of(parts, words)
+    except (ValueError, TypeError, KeyError, IndexError, ArithmeticError):
+        raise FormatError(f"{name} is not as ctf-reader sends it") from None

@@ -1,33 +1,34 @@
 """A CTF file: the tree `ctf`, with one entry for each timeframe. A branch is read only when it is needed."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from o2flow.compute.host_memory import TakeMemory, take_arrays
-from o2flow.ctf.blocks import WORD, Metadata, Storage, naming, naming_column, parse_metadata
-from o2flow.ctf.branch_entries import BranchEntries, Filler
-from o2flow.ctf.detectors import detectors_in, mask_of
-from o2flow.ctf.encoded import Encoded, Fields, Layout
+from o2flow.ctf.blocks import WORD, Metadata, Refusal, naming, naming_column
+from o2flow.ctf.branch_entries import Filler
+from o2flow.ctf.containers import Containers
+from o2flow.ctf.detectors import DETECTORS_BRANCH, detectors_in, mask_of
+from o2flow.ctf.encoded import Encoded, Layout, Share, share_of
 from o2flow.errors import FormatError
 from o2flow.io.access import explained, open_regular_file, reading
 from o2flow.io.names import for_log, is_url
-from o2flow.io.numbers import converted
 from o2flow.io.root.reading import find_tree, open_root
 from o2flow.io.root.tree_file import OpenFile
 from o2flow.io.root.urls import open_root_url
-from o2flow.messages.headers import Timing
+from o2flow.messages.headers import NO_TIME, Timing
 
 TREE = "ctf"
-ANS_VERSION = (1, 0)
 TIMING_BRANCHES = {"tfCounter": "u4", "firstTForbit": "u4", "run": "u4", "creationTime": "i8"}  # as Timing has them
-DETECTORS_BRANCH = "detectors.v"
 
+_LATER_BRANCHES = ("tfCounter", "creationTime")
+_MOST_ORBITS = 512  # of a timeframe
 _THREADS = 8  # They wait for the disk or the server.
 
 Result = TypeVar("Result")
@@ -45,12 +46,12 @@ class CtfFile(OpenFile):
                 descriptor, directory = stream.fileno(), resources.enter_context(open_root(stream))
             self._threads = resources.enter_context(ThreadPoolExecutor(_THREADS, "reader"))
             tree = find_tree(directory, TREE)
-            self._branches = branches = {branch.name: branch for branch in tree.itervalues()}
-            self._all_numbers = cache(lambda name: _branch(branches, name).array(library="np"))
-            self._branch_entries = cache(lambda name: BranchEntries(_branch(branches, name), descriptor))
-            self._masks = self._all_numbers(DETECTORS_BRANCH)
+            self._containers = containers = Containers(tree, descriptor)
+            self._masks = containers.numbers(DETECTORS_BRANCH)
+            self.has_counters = "tfCounter" in containers.branches  # Files before April 2022 have none.
             for branch in (DETECTORS_BRANCH, *TIMING_BRANCHES):
-                if len(self._all_numbers(branch)) != tree.num_entries:
+                is_there = branch in containers.branches or branch not in _LATER_BRANCHES
+                if is_there and len(containers.numbers(branch)) != tree.num_entries:
                     raise FormatError(f"branch {branch} does not have the {tree.num_entries} entries of its tree")
             self._resources = resources.pop_all()
 
@@ -58,63 +59,75 @@ class CtfFile(OpenFile):
         return len(self._masks)
 
     def place_of(self, entry: int) -> str:
-        return f"timeframe {entry} (tfCounter {self._all_numbers('tfCounter')[entry]}) of {self.name}"
+        counter = f" (tfCounter {self._containers.numbers('tfCounter')[entry]})" if self.has_counters else ""
+        return f"timeframe {entry}{counter} of {self.name}"
 
     def timing(self, entry: int) -> Timing:
+        """Without a stored tfCounter, that is the entry."""
+        number, defaults = self._containers.number, {"tfCounter": entry, "creationTime": NO_TIME}
         with reading(self.place_of(entry)):
-            return Timing(*(self._number(name, dtype, entry) for name, dtype in TIMING_BRANCHES.items()))
+            return Timing(*(number(name, dtype, entry, defaults.get(name)) for name, dtype in TIMING_BRANCHES.items()))
+
+    def orbits_per_timeframe(self, run: int) -> int | None:
+        """If the headers of this run show it: each step of the counter must come with the same number of orbits."""
+        if not self.has_counters:
+            return None
+        numbers = self._containers.numbers
+        counters, orbits = (
+            np.diff(numbers(name)[numbers("run") == run].astype(np.int64)) for name in ("tfCounter", "firstTForbit")
+        )
+        lengths = set(orbits[counters != 0] / counters[counters != 0])
+        return int(lengths.pop()) if len(lengths) == 1 and lengths <= set(range(1, _MOST_ORBITS + 1)) else None
 
     def detectors(self, entry: int) -> list[str]:
         return detectors_in(int(self._masks[entry]))
 
     def metadata(self, detector: str, entry: int) -> list[Metadata]:
         """Of any detector that the timeframe holds."""
-        with self._reading(detector, entry):
-            return self._metadata(detector, self._own_entry(detector, entry))
+        containers, own_entry = self._containers, self._own_entry(detector, entry)
+        with self.reading(detector, entry):
+            return [record for name in containers.names_of(detector) for record in containers.metadata(name, own_entry)]
 
-    def describe(self, layout: Layout, entry: int) -> tuple[Fields, list[Metadata]]:
-        """The header and the metadata of a detector that the timeframe holds."""
-        wrapper, own_entry = f"{layout.detector}_wrapper", self._own_entry(layout.detector, entry)
-        with self._reading(layout.detector, entry):
-            major, minor = (
-                self._number(f"{wrapper}.mANSHeader.{part}Version", "u1", own_entry) for part in ("major", "minor")
-            )
-            if (major, minor) != ANS_VERSION:
-                raise FormatError(f"columns have ANS version {major}.{minor}, and o2flow reads only version 1.0")
-            self._check_entries(layout.detector, f"{wrapper}.mANSHeader.majorVersion")
-            fields = dict(layout.defaults)
-            for name, dtype in layout.fields.items():
-                if name not in fields or f"{wrapper}.mHeader.{name}" in self._branches:
-                    fields[name] = self._number(f"{wrapper}.mHeader.{name}", dtype, own_entry)
-            metadata = self._metadata(layout.detector, own_entry)
-            layout.check(metadata)
-            if stamp := self._number(f"{wrapper}.mHeader.dictTimeStamp", "u4", own_entry):
-                _refuse_dictionary(layout, metadata, stamp)
-            return fields, metadata
+    def describe(self, layout: Layout, entry: int) -> dict[str, Encoded]:
+        """All but the words of a detector that the timeframe holds: by container, of which each layer may have one."""
+        with self.reading(layout.detector, entry):
+            names = self._containers.checked_names(layout)
+        parts, own_entry = {}, self._own_entry(layout.detector, entry)
+        for name in names:
+            with self.reading(name, entry):
+                self._check_entries(layout.detector, f"{name}_wrapper.mANSHeader.majorVersion")
+                parts[name] = replace(self._containers.describe(name, layout, own_entry), origin=self.place_of(entry))
+        return parts
 
-    def read(self, layouts: list[Layout], entry: int, take_memory: TakeMemory) -> list[Encoded]:
+    def read(self, layouts: list[Layout], entry: int, take_memory: TakeMemory) -> list[Share]:
         """Memory is taken once, and only for words that the file has."""
-        found = {layout.detector: self._locate(layout, entry) for layout in layouts}
-        sizes = {name: [record.words for record in metadata] for name, (_, metadata, _) in found.items()}
-        words = take_arrays(take_memory, {name: (sum(counts), WORD) for name, counts in sizes.items()})
-        for name, (_, _, fillers) in found.items():
-            targets = (part.view(np.uint8) for part in np.split(words[name], np.cumsum(sizes[name][:-1])))
-            tasks = [task for filler, target in zip(fillers, targets, strict=True) for task in filler(target)]
-            with self._reading(name, entry):
+        parts = {layout.detector: self.describe(layout, entry) for layout in layouts}
+        payloads = {
+            detector: [each for name, part in own.items() for each in self._locate(name, part, entry)]
+            for detector, own in parts.items()
+        }
+        shapes = {detector: (sum(size for size, _ in own), WORD) for detector, own in payloads.items()}
+        words = take_arrays(take_memory, shapes)
+        for detector, own in payloads.items():
+            targets = np.split(
+                words[detector].view(np.uint8), WORD.itemsize * np.cumsum([size for size, _ in own[:-1]])
+            )
+            tasks = [task for (_, filler), target in zip(own, targets, strict=True) for task in filler(target)]
+            with self.reading(detector, entry):
                 self._run(tasks)
-        origin = self.place_of(entry)
-        return [Encoded(each, *found[each.detector][:2], words[each.detector], origin) for each in layouts]
+        return [share_of(list(own.values()), words[detector]) for detector, own in parts.items()]
 
-    def _locate(self, layout: Layout, entry: int) -> tuple[Fields, list[Metadata], list[Filler]]:
-        (fields, metadata), own_entry = self.describe(layout, entry), self._own_entry(layout.detector, entry)
+    def _locate(self, name: str, part: Encoded, entry: int) -> list[tuple[int, Filler]]:
+        """Each payload, with its number of words."""
+        own_entry = self._own_entry(part.layout.detector, entry)
 
-        def locate(slot: int) -> Filler:
-            with naming_column(layout.columns[slot].name), explained():
-                payloads = self._branch_entries(f"{layout.detector}_block.{slot}.payload")
-                return payloads.locate_payload(own_entry, WORD.itemsize * metadata[slot].words)
+        def locate(slot: int) -> tuple[int, Filler]:
+            size = part.metadata[slot].words
+            with naming_column(part.layout.columns[slot].name), explained():
+                return size, self._containers.payloads(name, slot).locate_payload(own_entry, WORD.itemsize * size)
 
-        with self._reading(layout.detector, entry):
-            return fields, metadata, self._run([partial(locate, slot) for slot in range(len(metadata))])
+        with self.reading(name, entry):
+            return self._run([partial(locate, slot) for slot in range(self._containers.count_slots(name, part.layout))])
 
     def _run(self, tasks: list[Callable[[], Result]]) -> list[Result]:
         """All end before an error is raised."""
@@ -123,8 +136,10 @@ class CtfFile(OpenFile):
         return [future.result() for future in futures]
 
     @contextmanager
-    def _reading(self, detector: str, entry: int) -> Iterator[None]:
-        with reading(self.place_of(entry)), naming(detector, ", "), explained():
+    def reading(self, detector: str, entry: int) -> Iterator[None]:
+        """Whatever goes wrong inside is an error that names the file, the timeframe and the detector."""
+        place = self.place_of(entry)
+        with reading(place), naming(f"cannot read {place}", ": ", Refusal), naming(detector, ", "), explained():
             yield
 
     def _own_entry(self, detector: str, entry: int) -> int:
@@ -133,31 +148,6 @@ class CtfFile(OpenFile):
 
     def _check_entries(self, detector: str, branch: str) -> None:
         """A wrong bit in one header would give all later timeframes their neighbour's data."""
-        stored, announced = len(self._all_numbers(branch)), self._own_entry(detector, len(self))
+        stored, announced = len(self._containers.numbers(branch)), self._own_entry(detector, len(self))
         if stored not in (announced, len(self)):  # uproot fills up the branches that it writes
             raise FormatError(f"branches have {stored} entries, but {announced} timeframes announce this detector")
-
-    def _metadata(self, detector: str, own_entry: int) -> list[Metadata]:
-        prefix = f"{detector}_wrapper.mMetadata["
-        name = next((name for name in self._branches if name.startswith(prefix)), f"{prefix}]")
-        return parse_metadata(self._branch_entries(name).read(own_entry).tobytes())
-
-    def _number(self, name: str, dtype: str, entry: int) -> Any:
-        if entry >= len(values := self._all_numbers(name)):
-            raise FormatError(f"branch {name} has {len(values)} entries, and lacks number {entry}")
-        return converted(name, values[entry : entry + 1], dtype).item()
-
-
-def _branch(branches: Mapping[str, Any], name: str) -> Any:
-    if name not in branches:
-        raise FormatError(f"the tree {TREE!r} has no branch {name}")
-    return branches[name]
-
-
-def _refuse_dictionary(layout: Layout, metadata: list[Metadata], stamp: int) -> None:
-    slots = (slot for slot, record in enumerate(metadata) if record.storage == Storage.RANS and not record.table_words)
-    place = next((f"column {layout.columns[slot].name}" for slot in slots), "header")
-    raise FormatError(
-        f"{place}: it needs an external dictionary (dictTimeStamp {stamp}), "
-        "and o2flow reads only tables inside the blocks"
-    )

@@ -6,10 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.headers import dtype_of, enumerators
-from o2flow.compute.host_memory import HostBuffer, TakeMemory, take_arrays
+from o2flow.compute.host_memory import HostBuffer, TakeMemory, mapped_bytes, take_arrays
 from o2flow.configs.loader import load_detector
+from o2flow.ctf.blocks import Coder, naming
 from o2flow.ctf.codec import Arrays, Codec, check_sum, running_sums, shapes_of
-from o2flow.ctf.encoded import Column, Encoded, Fields, Layout
+from o2flow.ctf.dictionary import Dictionary
+from o2flow.ctf.encoded import Column, Encoded, Fields, Layout, Share, Staggered
 from o2flow.errors import FormatError
 from o2flow.its.records import (
     CHIP_COLUMNS,
@@ -25,6 +27,7 @@ from o2flow.its.records import (
     cluster_fields,
     with_ranges,
 )
+from o2flow.its.staggered import join_layers
 from o2flow.messages.table import Table, pitch_for
 
 _FRAME_COLUMNS = (
@@ -45,6 +48,7 @@ ITS = Layout(
     "ITS",
     {"nROFs": "u4", "nClusters": "u4", "nChips": "u4", "nPatternBytes": "u4", "firstOrbit": "u4", "firstBC": "u2"},
     (*_FRAME_COLUMNS, *_CLUSTER_COLUMNS, _PATTERNS),
+    layers=7,
 )
 
 _LIMITS = {"nROFs": MAX_FRAMES, "nClusters": MAX_CLUSTERS, "nPatternBytes": MAX_PATTERN_BYTES}
@@ -66,9 +70,11 @@ class ItsDecoder:
         self._codec, self._scratch = codec, HostBuffer()
         self._chips = sum(layer.chips for layer in load_detector().layers)
 
-    def decode(self, encoded: Encoded, take_memory: TakeMemory) -> Clusters:
+    def decode(self, encoded: Share, take_memory: TakeMemory, dictionary: Dictionary | None = None) -> Clusters:
+        if isinstance(encoded, Staggered):
+            return self._decode_layers(encoded.parts, take_memory, dictionary)
         codec, fields = self._codec, encoded.fields
-        columns = codec.check(encoded, {})
+        columns = codec.check(encoded, {}, dictionary)
         _check_counters(fields)
         arrays = {name: np.empty(*shape) for name, shape in shapes_of(encoded, _FRAME_COLUMNS).items()}
         codec.decode([columns.pop(name) for name in arrays], arrays)
@@ -83,6 +89,16 @@ class ItsDecoder:
         compact = Table.empty(fields["nClusters"], COMPACT_CLUSTER, lambda _: arrays["compact"].view(np.uint8))
         self._assemble(arrays, compact)
         return Clusters(compact, arrays["pattMap"], _frames(fields, arrays))
+
+    def _decode_layers(
+        self, parts: tuple[Encoded, ...], take_memory: TakeMemory, dictionary: Dictionary | None
+    ) -> Clusters:
+        _check_counters({name: sum(part.fields[name] for part in parts) for name in ITS.fields})
+        layers = []
+        for number, part in enumerate(parts):
+            with naming(f"layer {number}", ", "):
+                layers.append(self.decode(part, mapped_bytes, dictionary))
+        return join_layers(layers)
 
     def _assemble(self, arrays: Arrays, compact: Table) -> None:
         backend = self._codec.backend
@@ -144,6 +160,7 @@ def its_columns(clusters: Clusters) -> tuple[dict[str, int], dict[str, NDArray[A
     return fields | {"firstOrbit": int(orbits[:1].sum()), "firstBC": int(bcs[:1].sum())}, columns
 
 
-def encode_its(codec: Codec, clusters: Clusters) -> Encoded:
-    fields, columns = its_columns(clusters)
-    return Encoded.of_blocks(ITS, fields, codec.encode(list(columns.values())))
+def encode_its(
+    codec: Codec, clusters: Clusters, coder: Coder = Coder.ANS_1_0, dictionary: Dictionary | None = None
+) -> Encoded:
+    return codec.encode(ITS, *its_columns(clusters), coder, dictionary)

@@ -47,19 +47,28 @@ def _timeframe(file: CtfFile, entry: int) -> Summary:
 
 def _decoded(file: CtfFile, layout: Layout, entry: int) -> Summary:
     try:
-        fields, metadata = file.describe(layout, entry)
+        parts = file.describe(layout, entry)
     except UserError as error:
         return {"error": str(error)}
     columns = {
-        column.name: {
+        column.name + name.removeprefix(layout.detector): {
             "storage": _STORAGE_NAMES.get(record.storage, "plain"),
             "values": record.length,
             "bytes": WORD.itemsize * record.words,
         }
-        for column, record in zip(layout.columns, metadata, strict=True)
+        for name, part in parts.items()
+        for column, record in zip(layout.columns, part.metadata, strict=True)
     }
-    counts = {name: sum(map(fields.__getitem__, parts)) for name, parts in _COUNTS[layout.detector].items()}
-    return {"counts": counts, "bytes": sum(column["bytes"] for column in columns.values()), "columns": columns}
+    counts = {
+        name: sum(part.fields[field] for part in parts.values() for field in fields)
+        for name, fields in _COUNTS[layout.detector].items()
+    }
+    coding = {
+        "ansVersion": "{}.{}".format(*next(iter(parts.values())).coder.version),
+        "dictTimeStamp": next((part.stamp.seconds for part in parts.values() if part.needs_dictionary), 0),
+        "staggered": len(parts) > 1,
+    }
+    return {"counts": counts, "bytes": sum(each["bytes"] for each in columns.values()), **coding, "columns": columns}
 
 
 def _other(file: CtfFile, detector: str, entry: int) -> Summary:

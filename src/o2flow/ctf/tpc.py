@@ -6,9 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.host_memory import TakeMemory
-from o2flow.ctf.blocks import naming
+from o2flow.ctf.blocks import Coder, Refusal, naming
 from o2flow.ctf.codec import Arrays, Codec, Joint, check_sum, running_sums, shapes_of
-from o2flow.ctf.encoded import Column, Encoded, Layout
+from o2flow.ctf.dictionary import Dictionary
+from o2flow.ctf.encoded import Column, Encoded, Layout, Share
 from o2flow.errors import FormatError
 from o2flow.tpc.codec.compressed import CompressedClusters
 from o2flow.tpc.codec.conditions import NOT_RECORDED
@@ -27,7 +28,8 @@ TPC = Layout(
     "TPC",
     FIELDS | {"flags": "u4", "firstOrbitTrig": "u4", "nTriggers": "u2"},
     (*(Column(name, *array) for name, array in ARRAYS.items()), *_TRIGGER_COLUMNS),
-    defaults={"solenoidBz": NOT_RECORDED, "maxTimeBin": NOT_RECORDED},
+    defaults={"solenoidBz": NOT_RECORDED, "maxTimeBin": NOT_RECORDED, "firstOrbitTrig": 0, "nTriggers": 0},
+    older_slots=len(ARRAYS),
 )
 
 _HAS_JOINTS = 1
@@ -51,9 +53,14 @@ class TpcDecoder:
     def __init__(self, codec: Codec) -> None:
         self._codec = codec
 
-    def decode(self, encoded: Encoded, take_memory: TakeMemory) -> TpcTimeframe:
+    def decode(self, share: Share, take_memory: TakeMemory, dictionary: Dictionary | None = None) -> TpcTimeframe:
+        (encoded,) = share.parts
         codec, fields = self._codec, encoded.fields
-        columns = codec.check(encoded, _JOINTS if fields["flags"] & _HAS_JOINTS else {})
+        if fields["flags"] & ~_HAS_JOINTS:
+            raise Refusal(
+                f"header: its flags are {fields['flags']:#x}, and o2flow knows only the one for joint columns"
+            )
+        columns = codec.check(encoded, _JOINTS if fields["flags"] else {}, dictionary)
         with naming("header"):
             header = Header.from_fields(fields)
         # These are short, and vouch for the length of all others.
@@ -73,18 +80,16 @@ class TpcDecoder:
 
 
 def _triggers(first_orbit: int, arrays: Arrays) -> NDArray[Any]:
-    opens_record = arrays["orbitInc"] != 0
-    opens_record[:1] = True
-    bcs = running_sums(arrays["bcInc"], opens_record)
-    places = running_sums(np.ones(len(opens_record), int), opens_record)
-    if (wrong := np.flatnonzero(bcs >> _BC_BITS)).size:
-        raise FormatError(f"column bcInc: trigger {wrong[0]} has the bc {bcs[wrong[0]]}, which does not fit its word")
-    if places.max(initial=0) > (most := TRIGGER["words"].shape[0]):
-        raise FormatError(f"column orbitInc: an orbit has {places.max()} triggers, and its record holds {most}")
+    """O2's encoder may step from a bc of an earlier orbit. That sum is wrong, and is cut to its bits as O2 cuts it."""
+    opens_orbit, most = arrays["orbitInc"] != 0, TRIGGER["words"].shape[0]
+    opens_orbit[:1] = True
+    bcs = running_sums(arrays["bcInc"], opens_orbit) % 2**_BC_BITS
+    places = (running_sums(np.ones(len(opens_orbit), int), opens_orbit) - 1) % most
+    opens_record = places == 0
     triggers = np.zeros(opens_record.sum(), TRIGGER)
     triggers["orbit"] = (first_orbit + np.cumsum(arrays["orbitInc"][opens_record], dtype=np.int64)) % 2**32
     types = arrays["type"].astype(np.int64) & _TYPE_MASK
-    triggers["words"][np.cumsum(opens_record) - 1, places - 1] = _VALID | types << _BC_BITS | bcs
+    triggers["words"][np.cumsum(opens_record) - 1, places] = _VALID | types << _BC_BITS | bcs
     return triggers
 
 
@@ -104,6 +109,11 @@ def tpc_columns(timeframe: TpcTimeframe, joins: bool = True) -> tuple[dict[str, 
     return timeframe.compressed.header.fields() | fields, columns
 
 
-def encode_tpc(codec: Codec, timeframe: TpcTimeframe, joins: bool = True) -> Encoded:
-    fields, columns = tpc_columns(timeframe, joins)
-    return Encoded.of_blocks(TPC, fields, codec.encode(list(columns.values())))
+def encode_tpc(
+    codec: Codec,
+    timeframe: TpcTimeframe,
+    joins: bool = True,
+    coder: Coder = Coder.ANS_1_0,
+    dictionary: Dictionary | None = None,
+) -> Encoded:
+    return codec.encode(TPC, *tpc_columns(timeframe, joins), coder, dictionary)

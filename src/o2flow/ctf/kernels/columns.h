@@ -56,7 +56,7 @@ O2FLOW_KERNEL(decode_packed, int, PackedValues packed, Target target, Span<Colum
 }
 
 struct Coding {
-  int bits, streams, literals;
+  int bits, state_bits, streams, literals;
   u32 escape;
 };
 
@@ -82,24 +82,70 @@ O2FLOW_FN bool replace_escapes(u32* values, int count, u32 escape, const PackedV
   return true;
 }
 
-O2FLOW_KERNEL(decode_rans, int, Span<const u32> stack, Span<const Symbol> symbols, Span<Bucket> buckets, Coding coding,
-              PackedValues literals, Target target, Span<ColumnFindings> findings) {
-  fill_buckets(symbols, buckets);
-  RansDecoder decoder({symbols.data, buckets.data, coding.bits}, stack, coding.streams);
-  u32 values[kBlock], seen = 0;
-  const auto decode_all = [&] {
-    if (!decoder.has_sound_states()) return kBadStates;
-    for (i64 start = 0; start < target.length(); start += kBlock) {
-      const int count = int(std::min<i64>(kBlock, target.length() - start));
-      decoder.decode(count, values);
-      if (decoder.has_run_dry) return kEndsEarly;
-      if (!replace_escapes(values, count, coding.escape, literals, coding.literals)) return kTooFewLiterals;
-      seen |= target.store(start, count, values);
+struct CodedColumn {
+  Span<const u32> stack;
+  Span<const Symbol> symbols;
+  Span<const Bucket> buckets;
+  Coding coding;
+  PackedValues literals;
+  Target target;
+};
+
+// A coded column on its way, block by block.
+class ColumnRun {
+  const CodedColumn& column;
+  i64 start = 0;
+  int literals_left = column.coding.literals;
+  u32 seen = 0;
+
+ public:
+  RansDecoder decoder{{column.symbols.data, column.buckets.data, column.coding.bits},
+                      column.stack,
+                      column.coding.streams,
+                      column.coding.state_bits};
+  StreamFault fault = decoder.has_sound_states() ? kSoundStream : kBadStates;
+  u32 values[kBlock];
+
+  explicit ColumnRun(const CodedColumn& column) : column(column) {}
+
+  // Of the next block; 0 at the end, and after a fault.
+  int count() const { return fault ? 0 : int(std::min<i64>(kBlock, column.target.length() - start)); }
+
+  // Its first `done` values are there already.
+  void finish_block(int done) {
+    const int size = count();
+    decoder.decode(size - done, values + done);
+    if (decoder.has_run_dry) {
+      fault = kEndsEarly;
+    } else if (!replace_escapes(values, size, column.coding.escape, column.literals, literals_left)) {
+      fault = kTooFewLiterals;
+    } else {
+      seen |= column.target.store(start, size, values);
+      start += size;
     }
-    return !decoder.has_ended_cleanly() ? kUncleanEnd : coding.literals ? kTooManyLiterals : kSoundStream;
-  };
-  const StreamFault fault = decode_all();
-  findings[0] = {fault, seen};
+  }
+
+  ColumnFindings finish() {
+    while (count()) finish_block(0);
+    if (!fault) fault = !decoder.has_ended_cleanly() ? kUncleanEnd : literals_left ? kTooManyLiterals : kSoundStream;
+    return {fault, seen};
+  }
+};
+
+O2FLOW_KERNEL(decode_rans, int, CodedColumn column, Span<ColumnFindings> findings) {
+  findings[0] = ColumnRun(column).finish();
+}
+
+// Both have two streams.
+O2FLOW_KERNEL(decode_rans_in_step, int, CodedColumn one, CodedColumn other, Span<ColumnFindings> findings) {
+  ColumnRun first(one), second(other);
+  while (const int count = std::min(first.count(), second.count())) {
+    const int done = first.decoder.decode_beside(second.decoder, count, first.values, second.values);
+    first.finish_block(done);
+    second.finish_block(done);
+  }
+  findings[0] = first.finish();
+  findings[1] = second.finish();
 }
 
 }  // namespace ctf

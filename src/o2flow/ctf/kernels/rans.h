@@ -5,8 +5,6 @@
 
 namespace ctf {
 
-constexpr int kStateBits = 20;  // No frequency has more bits.
-constexpr u64 kLeastState = 1 << kStateBits;
 constexpr int kMostStreams = 128;
 
 #ifdef __AVX2__
@@ -31,6 +29,7 @@ class RansDecoder {
   const DecodingTable table;
   const u32 *const bottom, *top;
   const int streams;
+  const u64 least_state;
 
   u32 pop() {
     if (top > bottom) return swapped(*--top);
@@ -38,20 +37,50 @@ class RansDecoder {
     return 0;
   }
 
-  // Whether a state pops cannot be predicted, so that takes no branch.
+  // Whether a state pops cannot be predicted, so that takes no branch. Returns 1 if it has taken the word.
+  static u64 advance(const DecodingTable& table, u64 least, u64& state, u32 word, u32& value) {
+    const Symbol* symbol = table.symbol_of(u32(state));
+    value = symbol->value;
+    const u64 frequency = symbol[1].start - symbol->start;
+    const u64 shrunk = frequency * (state >> table.bits) + ((state & table.slot_mask()) - symbol->start);
+    const u64 pops = shrunk < least;
+    state = shrunk << (pops << 5) | (-pops & word);
+    return pops;
+  }
+
+  // A decoder of two states, as a copy that stays in registers.
+  struct Pair {
+    RansDecoder& owner;
+    const DecodingTable table = owner.table;
+    const u64 least = owner.least_state;
+    const u32 *next = owner.top, *const bottom = owner.bottom;
+    u64 even = owner.states[0], odd = owner.states[1];
+
+    bool is_deep() const { return next - bottom >= 2; }
+
+    void step(u32* __restrict two) {
+      next -= advance(table, least, even, swapped(next[-1]), two[0]);
+      next -= advance(table, least, odd, swapped(next[-1]), two[1]);
+    }
+
+    ~Pair() { owner.states[0] = even, owner.states[1] = odd, owner.top = next; }
+  };
+
+  // While the stack is deep enough to need no checks. Returns how many values it has decoded.
+  int decode_pairs(int count, u32* __restrict values) {
+    Pair pair{*this};
+    int done = 0;
+    for (; done + 2 <= count && pair.is_deep(); done += 2) pair.step(values + done);
+    return done;
+  }
+
   void decode_singly(int count, u32* __restrict values) {
     const DecodingTable own = table;  // Copies stay in registers.
     const int last_stream = streams - 1;
     i64 left = top - bottom;
     for (int index = 0; index < count; ++index) {
-      u64& state = states[index & last_stream];
-      const Symbol* symbol = own.symbol_of(u32(state));
-      values[index] = symbol->value;
-      const u64 frequency = symbol[1].start - symbol->start;
-      const u64 shrunk = frequency * (state >> own.bits) + (state & own.slot_mask()) - symbol->start;
-      const u64 pops = -u64(shrunk < kLeastState), word = left > 0 ? swapped(bottom[left - 1]) : 0;
-      state = shrunk << (pops & 32) | (pops & word);
-      left += i64(pops);
+      const u32 word = left > 0 ? swapped(bottom[left - 1]) : 0;
+      left -= advance(own, least_state, states[index & last_stream], word, values[index]);
     }
     has_run_dry |= left < 0;
     top = bottom + std::max<i64>(left, 0);
@@ -67,6 +96,7 @@ class RansDecoder {
     const u32* next = top;
     const int step = streams;
     const __m256i bits = _mm256_set1_epi64x(own.bits), slot_mask = _mm256_set1_epi64x(own.slot_mask());
+    const __m256i least = _mm256_set1_epi64x(least_state);
     int done = 0;
     for (; done + step <= count && next - bottom >= step; done += step) {
       for (int first = 0; first < step; first += 4) {
@@ -87,7 +117,7 @@ class RansDecoder {
         const Four high = Four(_mm256_mul_epu32(_mm256_srli_epi64(quotient, 32), frequency));
         const Four shrunk = low + Four(_mm256_sub_epi32(state, symbol) & slot_mask) + (high << 32);
 
-        const __m256i pops = _mm256_cmpgt_epi64(_mm256_set1_epi64x(kLeastState), __m256i(shrunk));
+        const __m256i pops = _mm256_cmpgt_epi64(least, __m256i(shrunk));
         const int set = _mm256_movemask_pd(__m256d(pops));
         const __m256i stack = _mm256_broadcastsi128_si256(_mm_loadu_si128(reinterpret_cast<const __m128i*>(next - 4)));
         const __m256i popped = _mm256_shuffle_epi8(stack, *reinterpret_cast<const __m256i*>(kPops.by_set[set]));
@@ -103,8 +133,12 @@ class RansDecoder {
  public:
   bool has_run_dry = false;
 
-  RansDecoder(DecodingTable table, Span<const u32> stack, int streams)
-      : table(table), bottom(stack.data), top(stack.data + stack.size), streams(streams) {
+  RansDecoder(DecodingTable table, Span<const u32> stack, int streams, int state_bits)
+      : table(table),
+        bottom(stack.data),
+        top(stack.data + stack.size),
+        streams(streams),
+        least_state(1ull << state_bits) {
     for (int stream = 0; stream < streams; ++stream) {
       states[stream] = pop();
       states[stream] |= u64(pop()) << 32;
@@ -114,16 +148,27 @@ class RansDecoder {
   // A state never grows past this limit, and the vector code compares states as signed numbers.
   bool has_sound_states() const {
     return std::all_of(states, states + streams,
-                       [](u64 state) { return state >= kLeastState && !(state >> (kStateBits + 32)); });
+                       [&](u64 state) { return state >= least_state && state >> 32 < least_state; });
   }
 
   bool has_ended_cleanly() const {
-    return top == bottom && std::count(states, states + streams, kLeastState) == streams;
+    return top == bottom && std::count(states, states + streams, least_state) == streams;
+  }
+
+  // Two states leave the processor waiting for its look-ups, so this fills the time with another column's two.
+  int decode_beside(RansDecoder& other, int count, u32* __restrict values, u32* __restrict others) {
+    Pair first{*this}, second{other};
+    int done = 0;
+    for (; done + 2 <= count && first.is_deep() && second.is_deep(); done += 2) {
+      first.step(values + done);
+      second.step(others + done);
+    }
+    return done;
   }
 
   // `count` is a multiple of the streams, but in the last call.
   void decode(int count, u32* __restrict values) {
-    int done = 0;
+    int done = streams == 2 ? decode_pairs(count, values) : 0;
 #ifdef __AVX2__
     if (streams >= 4) done = decode_steps(count, values);
 #endif
@@ -139,7 +184,7 @@ struct Code {
 // `codes` ends with the escape, and `places` is zeroed and has 2^n > codes.size places. Values are encoded last first,
 // and so are the literals listed. Leaves the numbers of words and of literals in `counts`.
 O2FLOW_KERNEL(encode_rans, int, Span<const u32> values, Span<const Code> codes, Span<Code> places, int bits,
-              int streams, Span<u32> stack, Span<u32> literals, Span<i64> counts) {
+              int state_bits, int streams, Span<u32> stack, Span<u32> literals, Span<i64> counts) {
   const auto place_of = [&](u32 value) -> Code& {
     for (u64 place = value * 0x9e3779b97f4a7c15ull >> 32;; ++place) {
       Code& code = places[place & (places.size - 1)];
@@ -148,13 +193,14 @@ O2FLOW_KERNEL(encode_rans, int, Span<const u32> values, Span<const Code> codes, 
   };
   for (i64 index = 0; index + 1 < codes.size; ++index) place_of(codes[index].value) = codes[index];
   u64 states[kMostStreams];
-  std::fill_n(states, streams, kLeastState);
+  const u64 least_state = 1ull << state_bits;
+  std::fill_n(states, streams, least_state);
   i64 words = 0, escaped = 0;
   for (i64 index = values.size - 1; index >= 0; --index) {
     Code code = place_of(values[index]);
     if (!code.frequency) code = codes[codes.size - 1], literals[escaped++] = values[index];
     u64& state = states[index & (streams - 1)];
-    const bool pushes = state >= (kLeastState >> bits << 32) * code.frequency;
+    const bool pushes = state >= (least_state >> bits << 32) * code.frequency;
     stack[words] = swapped(u32(state));
     words += pushes, state >>= 32 * pushes;
     state = (state / code.frequency << bits) + state % code.frequency + code.start;

@@ -88,7 +88,7 @@ struct Bucket {
   u32 last;  // The symbol of slot 31.
 };
 
-O2FLOW_FN void fill_buckets(Span<const Symbol> symbols, Span<Bucket> buckets) {
+O2FLOW_KERNEL(fill_buckets, int, Span<const Symbol> symbols, Span<Bucket> buckets) {
   for (u32 bucket = 0, next = 1; bucket < buckets.size; ++bucket) {
     u32 ends = 0;
     for (; next + 1 < symbols.size && symbols[next].start < 32 * bucket + 32; ++next) {

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from o2flow.compute.cpu import processor_name
 from o2flow.compute.host_memory import HostBuffer, TakeMemory
-from o2flow.ctf.blocks import Storage
+from o2flow.ctf.blocks import Coder, Storage
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.detectors import choose_detectors
-from o2flow.ctf.encoded import Encoded
-from o2flow.ctf.its import ItsDecoder, encode_its
-from o2flow.ctf.tpc import TpcDecoder, TpcTimeframe, encode_tpc
+from o2flow.ctf.dictionary import Dictionary
+from o2flow.ctf.encoded import Encoded, Fields, Layout
+from o2flow.ctf.file_writer import make_dictionary
+from o2flow.ctf.its import ITS, ItsDecoder, its_columns
+from o2flow.ctf.tpc import TPC, TpcDecoder, TpcTimeframe, tpc_columns
 from o2flow.errors import UserError
 from o2flow.its.records import Clusters
 from o2flow.ops.benchmarks.timing import Figures, peak_host_mb
@@ -30,7 +32,8 @@ Arrays = dict[str, NDArray[Any]]
 
 class _Job(NamedTuple):
     encoded: Encoded
-    decode: Callable[[Encoded, TakeMemory], Arrays]
+    dictionary: Dictionary | None
+    decode: Callable[[Encoded, TakeMemory, Dictionary | None], Arrays]
     source: Arrays
     clusters: int
 
@@ -43,19 +46,26 @@ def benchmark_ctf(options: Mapping[str, Any]) -> Figures:
             raise UserError(f"--{given[0].replace('_', '-')} belongs to the {detector}, which --onlyDet leaves out")
     clusters = its_workload(*(options[name] for name in its_options)) if "ITS" in detectors else None
     compressed = tpc_workload(options["infile"], options["clusters"])[0] if "TPC" in detectors else None
-    return _time_decoders(clusters, compressed, options["threads"], options["seconds"])
+    return _time_decoders(clusters, compressed, options)
 
 
-def _time_decoders(its: Clusters | None, tpc: CompressedClusters | None, threads: int, seconds: float) -> Figures:
+def _time_decoders(its: Clusters | None, tpc: CompressedClusters | None, options: Mapping[str, Any]) -> Figures:
     """Encodes the timeframes, and times their decoding, whose result must be the source."""
+    threads, coder = options["threads"], Coder.ANS_1_0 if options["ans_version"] == "1.0" else Coder.ANS_0_1
     encoder, codec, jobs = Codec(thread_count()), Codec(threads), {}
+
+    def encode(layout: Layout, fields: Fields, columns: Arrays) -> tuple[Encoded, Dictionary | None]:
+        """Version 0.1 takes a dictionary, as in recorded data."""
+        dictionary = make_dictionary(layout, fields, columns, 1) if coder == Coder.ANS_0_1 else None
+        return encoder.encode(layout, fields, columns, coder, dictionary), dictionary
+
     if its:
-        decode_its = ItsDecoder(codec).decode
-        jobs["ITS"] = _Job(encode_its(encoder, its), lambda *job: vars(decode_its(*job)), vars(its), len(its.compact))
+        decode_its, encoded = ItsDecoder(codec).decode, encode(ITS, *its_columns(its))
+        jobs["ITS"] = _Job(*encoded, lambda *job: vars(decode_its(*job)), vars(its), len(its.compact))
     if tpc:
-        decode_tpc, encoded = TpcDecoder(codec).decode, encode_tpc(encoder, TpcTimeframe(tpc))
-        jobs["TPC"] = _Job(encoded, lambda *job: decode_tpc(*job).compressed.arrays, tpc.arrays, tpc.header.clusters)
-    parts = {detector: _time(job, seconds) for detector, job in jobs.items()}
+        decode_tpc, encoded = TpcDecoder(codec).decode, encode(TPC, *tpc_columns(TpcTimeframe(tpc)))
+        jobs["TPC"] = _Job(*encoded, lambda *job: decode_tpc(*job).compressed.arrays, tpc.arrays, tpc.header.clusters)
+    parts = {detector: _time(job, options["seconds"]) for detector, job in jobs.items()}
     totals = {name: sum(part[name] for part in parts.values()) for name in ("values", "bytes_in", "bytes_out")}
     return {
         **_speed(totals["values"], sum(part["ms_per_timeframe"] for part in parts.values())),
@@ -70,11 +80,11 @@ def _time_decoders(its: Clusters | None, tpc: CompressedClusters | None, threads
 def _time(job: _Job, seconds: float) -> Figures:
     room = HostBuffer().take
     times: list[float] = []
-    decoded = job.decode(job.encoded, room)  # is the first to touch the memory
+    decoded = job.decode(job.encoded, room, job.dictionary)  # builds its tables, and touches the memory
     end = time.perf_counter() + seconds
     while len(times) < _LEAST_PASSES or time.perf_counter() < end:
         start = time.perf_counter()
-        decoded = job.decode(job.encoded, room)
+        decoded = job.decode(job.encoded, room, job.dictionary)
         times.append(1000 * (time.perf_counter() - start))
     if wrong := [name for name, values in job.source.items() if not np.array_equal(decoded[name], values)]:
         raise UserError(f"the decoded {job.encoded.layout.detector} data differs from its source in {', '.join(wrong)}")

@@ -1,0 +1,131 @@
+"""The branches in which O2 stores a detector's header, metadata and blocks, in a CTF and in a dictionary alike."""
+
+import re
+from functools import cache
+from typing import Any
+
+from uproot import const
+
+from o2flow.ctf.blocks import (
+    EMPTY_BLOCK,
+    KNOWN_MEMBERS,
+    Coder,
+    Members,
+    Metadata,
+    Refusal,
+    is_of_old_coder,
+    parse_metadata,
+)
+from o2flow.ctf.branch_entries import BranchEntries
+from o2flow.ctf.encoded import DictionaryStamp, Encoded, Layout
+from o2flow.errors import FormatError
+from o2flow.io.numbers import converted
+
+STAMP_FIELDS = {"dictTimeStamp": "u4", "majorVersion": "u1", "minorVersion": "u1"}  # as DictionaryStamp has them
+
+_METADATA_CLASS = "o2::ctf::Metadata"
+_METADATA_BRANCH = re.compile(r"(\w+)_wrapper\.mMetadata\[(\d+)\]")
+_MEMBER_TYPES = {const.kBool: "u1", const.kChar: "i1", const.kUChar: "u1", const.kShort: ">i2", const.kUShort: ">u2"}
+_MEMBER_TYPES |= {const.kInt: ">i4", const.kUInt: ">u4", const.kLong: ">i8", const.kULong: ">u8"}
+_MEMBER_TYPES |= {const.kLong64: ">i8", const.kULong64: ">u8"}
+
+
+class Containers:
+    """A container has its detector's name, or `ITS_0` to `ITS_6` for staggered layers. It counts its own entries."""
+
+    def __init__(self, tree: Any, descriptor: int | None = None) -> None:
+        """`descriptor` is that of the file, if it is local."""
+        self.branches = {branch.name: branch for branch in tree.itervalues()}
+        self._tree = tree
+        self.numbers = cache(lambda name: self._branch(name).array(library="np"))
+        self._entries = cache(lambda name: BranchEntries(self._branch(name), descriptor))
+        self._metadata_versions = cache(lambda: _metadata_versions(tree.file))
+        found = filter(None, map(_METADATA_BRANCH.fullmatch, self.branches))
+        self._slots = {each[1]: int(each[2]) for each in found}
+
+    def names_of(self, detector: str) -> list[str]:
+        return sorted(name for name in self._slots if name.partition("_")[0] == detector) or [detector]
+
+    def checked_names(self, layout: Layout) -> list[str]:
+        names, layers = self.names_of(layout.detector), [f"{layout.detector}_{each}" for each in range(layout.layers)]
+        if names != [layout.detector] and (names != layers or layout.layers == 1):
+            raise Refusal(f"it is split into {', '.join(names)}, which is no split that o2flow knows")
+        return names
+
+    def number(self, branch: str, dtype: str, entry: int, default: Any = None) -> Any:
+        if default is not None and branch not in self.branches:
+            return default
+        if entry >= len(values := self.numbers(branch)):
+            raise FormatError(f"branch {branch} has {len(values)} entries, and lacks number {entry}")
+        return converted(branch, values[entry : entry + 1], dtype).item()
+
+    def field(self, name: str, field: str, dtype: str, entry: int, default: Any = None) -> Any:
+        return self.number(f"{name}_wrapper.mHeader.{field}", dtype, entry, default)
+
+    def stamp(self, name: str, entry: int) -> DictionaryStamp:
+        if not (seconds := self.field(name, "dictTimeStamp", "u4", entry)):
+            return DictionaryStamp()
+        return DictionaryStamp(
+            seconds, *(self.field(name, f"{part}Version", "u1", entry) for part in ("major", "minor"))
+        )
+
+    def metadata(self, name: str, entry: int) -> list[Metadata]:
+        return parse_metadata(self._streamed_metadata(name, entry), self._metadata_versions())
+
+    def payloads(self, name: str, slot: int) -> BranchEntries:
+        return self._entries(f"{name}_block.{slot}.payload")
+
+    def count_slots(self, name: str, layout: Layout) -> int:
+        if name not in self._slots:
+            raise FormatError(f"the tree {self._tree.name!r} has no branch {name}_wrapper.mMetadata")
+        if (slots := self._slots[name]) not in (len(layout.columns), layout.older_slots or None):
+            raise Refusal(f"it has {slots} columns, and o2flow knows the meaning of {len(layout.columns)}")
+        return slots
+
+    def checked_metadata(self, name: str, layout: Layout, entry: int) -> list[Metadata]:
+        """The slots that an older file lacks are empty."""
+        lacking = len(layout.columns) - self.count_slots(name, layout)
+        layout.check(metadata := self.metadata(name, entry) + [Metadata()] * lacking)
+        return metadata
+
+    def describe(self, name: str, layout: Layout, entry: int) -> Encoded:
+        """Without its words."""
+        coder, metadata = self._coder(name, entry), self.checked_metadata(name, layout, entry)
+        stored = len(self.names_of(layout.detector))
+        if (announced := self.field(name, "maxStreams", "u4", entry, stored)) != stored:
+            raise Refusal(f"header: maxStreams is {announced}, but the file has branches for {stored}")
+        fields = {
+            field: self.field(name, field, dtype, entry, layout.defaults.get(field))
+            for field, dtype in layout.fields.items()
+        }
+        return Encoded(layout, fields, metadata, EMPTY_BLOCK.words, coder=coder, stamp=self.stamp(name, entry))
+
+    def _coder(self, name: str, entry: int) -> Coder:
+        major, minor = (
+            self.number(f"{name}_wrapper.mANSHeader.{part}Version", "u1", entry) for part in ("major", "minor")
+        )
+        if (major, minor) == Coder.ANS_1_0.version:
+            return Coder.ANS_1_0
+        if (major, minor) != Coder.ANS_0_1.version:
+            raise Refusal(f"columns have ANS version {major}.{minor}, and o2flow reads 0.1 and 1.0")
+        is_old = is_of_old_coder(self._streamed_metadata(name, entry), self._metadata_versions())
+        return Coder.OLD_ANS_0_1 if is_old else Coder.ANS_0_1
+
+    def _streamed_metadata(self, name: str, entry: int) -> bytes:
+        return self._entries(f"{name}_wrapper.mMetadata[{self._slots.get(name, '')}]").read(entry).tobytes()
+
+    def _branch(self, name: str) -> Any:
+        if name not in self.branches:
+            raise FormatError(f"the tree {self._tree.name!r} has no branch {name}")
+        return self.branches[name]
+
+
+def _metadata_versions(file: Any) -> dict[int, Members]:
+    streamers = file.streamers.get(_METADATA_CLASS, {})
+    return {version: dict(map(_member, each.elements)) for version, each in streamers.items()} or dict(KNOWN_MEMBERS)
+
+
+def _member(element: Any) -> tuple[str, str]:
+    if (kind := element.member("fType")) not in _MEMBER_TYPES:
+        raise Refusal(f"metadata has the member {element.name}, which is no whole number")
+    return element.name, _MEMBER_TYPES[kind]
