@@ -11,13 +11,14 @@ from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.common.overlap_log import log_overlap
 from o2flow.devices.tpc.messages import cluster_outputs
 from o2flow.devices.tpc.specs import ALLOW_DROPPED, tpc_settings
+from o2flow.devices.tpc.steering import SteeringSource
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, OverlappingProcessor
 from o2flow.framework.log import log
 from o2flow.messages.headers import Timing
 from o2flow.tpc.clusters import NativeClusters, first_difference
 from o2flow.tpc.codec.compressed import CompressedClusters
-from o2flow.tpc.codec.decoder import Decoder, Report
+from o2flow.tpc.codec.decoder import Decoder, Report, Steering
 from o2flow.tpc.settings import open_tpc_backend
 
 
@@ -35,7 +36,8 @@ class DecoderDevice(OverlappingProcessor):
         self._output_memory, self._note_stage_times = context.output_memory, context.note_stage_times
         self._verifier = make_decoder(open_backend("cpu", settings.threads)) if context.options["verify"] else None
         self._verifier_room = HostBuffer()
-        self._clusters = self._dropped = self._timeframes_with_drops = 0
+        self._clusters = self._dropped = self._timeframes_with_drops = self._cut = 0
+        self._steering = SteeringSource(context, settings)
 
     def has_room(self) -> bool:
         return self._decoders.has_room()
@@ -44,10 +46,13 @@ class DecoderDevice(OverlappingProcessor):
         with naming_timeframe(timing):
             check_layouts(inputs, {"compressed": "u1"})
             compressed = CompressedClusters(inputs["compressed"])
-        finish = self._decoders.start(lambda decoder: decoder.start(compressed))
-        return partial(self._outputs, timing, compressed, finish)
+            steering = self._steering.of(timing, compressed.header)
+        finish = self._decoders.start(lambda decoder: decoder.start(compressed, steering))
+        return partial(self._outputs, timing, compressed, steering, finish)
 
     def finish(self) -> None:
+        if self._cut:
+            log.info("In all, the time-bin cut has left out %d of %d clusters", self._cut, self._clusters)
         if self._dropped:
             log.warning(
                 "In all, the track model has dropped %d of %d clusters, in %d timeframe(s)",
@@ -57,16 +62,23 @@ class DecoderDevice(OverlappingProcessor):
             )
 
     def _outputs(
-        self, timing: Timing, compressed: CompressedClusters, finish: Finish[tuple[NativeClusters, Report]]
+        self,
+        timing: Timing,
+        compressed: CompressedClusters,
+        steering: Steering,
+        finish: Finish[tuple[NativeClusters, Report]],
     ) -> Arrays:
         with naming_timeframe(timing):
             native, report = finish(self._output_memory)
             if self._verifier:
-                on_cpu, _ = self._verifier.decode(compressed, self._verifier_room.take)
+                on_cpu, _ = self._verifier.decode(compressed, self._verifier_room.take, steering)
                 if difference := first_difference({"the GPU": native, "the CPU": on_cpu}):
                     raise UserError(f"--verify has failed: {difference}")
                 log.info("Verified: all %d clusters are the same on the GPU and the CPU", len(native.clusters))
         self._clusters += compressed.header.clusters
+        self._cut += report.cut
+        if cut := steering.time_bin_cut:
+            log.info("Timeframe %d: %d clusters from time bin %d on are cut", timing.tf_counter, report.cut, cut)
         if report.dropped:
             self._dropped += report.dropped
             self._timeframes_with_drops += 1

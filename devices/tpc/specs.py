@@ -8,14 +8,13 @@ from o2flow.devices.common.options import (
     BACKENDS,
     GPU_DEVICE,
     INPUT_DIR,
-    LACKING_WRITER_OPTIONS,
     OUTPUT_DIR,
     REPLAY_OPTIONS,
 )
 from o2flow.errors import UserError
 from o2flow.framework.declaring.key_values import keys_beginning
-from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, OptionSpec
-from o2flow.tpc.keys import MODES_KEY, NUMBER_KEY, STREAMS_KEY, THREADS_KEY
+from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec
+from o2flow.tpc.keys import CUT_KEY, HOST_THREADS_KEY, MODES_KEY, NUMBER_KEY, STREAMS_KEY, SYNC_SIGNAL_PATH, THREADS_KEY
 
 if TYPE_CHECKING:
     from o2flow.tpc.settings import Settings
@@ -49,7 +48,6 @@ _WRITER_OPTIONS = (
     ),
     OUTPUT_DIR,
     _TREE_NAME,
-    *LACKING_WRITER_OPTIONS,
 )
 VERIFY = OptionSpec("verify", "flag", "Decode on the CPU as well as on the GPU, and fail at any difference.", False)
 ALLOW_DROPPED = OptionSpec(
@@ -57,6 +55,12 @@ ALLOW_DROPPED = OptionSpec(
     "flag",
     "Go on, as O2 does, if the track model drops more than one cluster in 10,000. Many others are then wrong.",
     False,
+)
+# Only data from before December 2022 needs the last two.
+_DECODER_CONDITIONS = (
+    ConditionSpec("tpc_sync_signal", SYNC_SIGNAL_PATH, optional=True, on_demand=True),
+    ConditionSpec("tpc_field", "GLO/Config/GRPMagField", optional=True, on_demand=True),
+    ConditionSpec("tpc_run", "GLO/Config/GRPECS", optional=True, on_demand=True),
 )
 
 COMPRESSED_READER = DeviceSpec(
@@ -84,6 +88,7 @@ DECODER = DeviceSpec(
     "o2flow.devices.tpc.decoder:DecoderDevice",
     inputs=(COMPRESSED,),
     outputs=CLUSTERS,
+    conditions=_DECODER_CONDITIONS,
     options=(GPU_DEVICE, VERIFY, ALLOW_DROPPED),
     check_settings="o2flow.devices.tpc.specs:check_decoder_settings",
     key_prefixes=KEY_PREFIXES,
@@ -124,17 +129,22 @@ def tpc_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "
     return make_settings(BACKENDS.get(options["gpu-device"]), keys_beginning(KEY_PREFIXES, key_values))
 
 
-def check_encoder_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+def check_codec_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
     settings = tpc_settings(options, key_values)
     uses_threads = settings.backend == "cpu" or options.get(VERIFY.name)
-    unused = {THREADS_KEY: not uses_threads, NUMBER_KEY: settings.backend == "cpu", STREAMS_KEY: True}
+    unused = {NUMBER_KEY: settings.backend == "cpu", STREAMS_KEY: True}
+    unused |= {HOST_THREADS_KEY: not uses_threads, THREADS_KEY: not uses_threads or HOST_THREADS_KEY in key_values}
     return (*settings.ignored_keys, *(key for key in key_values if unused.get(key)))
+
+
+def check_encoder_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+    return (*check_codec_settings(options, key_values), *key_values.keys() & {CUT_KEY})
 
 
 def check_decoder_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
     if options.get(VERIFY.name):
         check_can_verify(tpc_settings(options, key_values).backend)
-    return (*check_encoder_settings(options, key_values), *key_values.keys() & {MODES_KEY})  # the data has its modes
+    return (*check_codec_settings(options, key_values), *key_values.keys() & {MODES_KEY})  # the data has its modes
 
 
 def check_can_verify(backend: str) -> None:

@@ -23,6 +23,8 @@ def as_stored(cluster, modes):
     time_flags, pad, *rest = cluster
     rules = ((3, 255), (3, 255), (4, 1023), (4, 25599))
     rounded = [truncated(value, *rule) for value, rule in zip(rest, rules, strict=True)]
+    if rest[3] >= 25600:  # It is saturated.
+        rounded = [*rest[:2], rounded[2], rest[3]]
     return (time_flags, pad, *(rounded if modes & 1 else rest))
 
 
@@ -78,10 +80,21 @@ def test_the_model_predicts_clusters_to_about_their_resolution(simulated_tpc):
 
 
 def test_truncation_keeps_the_leading_bits_and_is_off_by_default(backend, decode):
-    rows = {0: [(0, 0, 9, 27, 1000, 17), (1, 0, 240, 7, 31, 100), (2, 0, 0, 0, 65535, 65535)]}
+    rows = {0: [(0, 0, 9, 27, 1000, 17), (1, 0, 240, 7, 31, 100), (2, 0, 0, 0, 65535, 25599)]}
     decoded = by_row(decode(Encoder(backend, 7).encode(native_of(rows), Tracks())))
-    assert decoded == {0: [(0, 0, 10, 28, 1023, 18), (1, 0, 255, 7, 32, 104), (2, 0, 0, 0, 1023, 25599)]}
+    assert decoded == {0: [(0, 0, 10, 28, 1023, 18), (1, 0, 255, 7, 32, 104), (2, 0, 0, 0, 1023, 24576)]}
     assert by_row(decode(Encoder(backend).encode(native_of(rows), Tracks()))) == rows
+
+
+@pytest.mark.parametrize("modes", [6, 7])
+def test_a_saturated_cluster_keeps_its_packed_words(backend, decode, modes):
+    rows = {
+        0: [(640, 2000, 201, 27, 1023, 25600), (900, 2000, 9, 9, 1023, 40001)],
+        1: [(640, 2000, 33, 9, 1023, 65535)],
+    }
+    compressed = Encoder(backend, modes).encode(native_of(rows), tracks_of([0.5], [[0, 2]]))
+    assert compressed.header.attached == 2
+    assert by_row(decode(compressed)) == rows
 
 
 def test_what_a_track_stores(backend):

@@ -10,11 +10,19 @@ from pipes import fail, shell, succeed
 
 import pytest
 import uproot
-from tpc_inputs import rough_input, with_dropped_clusters
+from numpy import float32 as f32
+from tpc_inputs import compressed_of, rough_input, with_dropped_clusters
 
+from o2flow.framework.planning.topology import CONDITIONS_DEVICE
+from o2flow.io.conditions.run_record import RunRecord, write_run_record
+from o2flow.io.conditions.snapshots import Kind
+from o2flow.io.provenance import VERSION_ONLY
+from o2flow.io.root.layouts import part_of
 from o2flow.tpc.codec.compressed import FLAT_HEADER
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.files.compressed_file import CompressedTreeWriter, open_compressed, write_flat
+from o2flow.tpc.files.condition_files import SyncSignal, write_sync_signal
+from o2flow.track.field_object import FIELD
 
 TPC, GPU = "o2flow-tpc-reco-workflow", "o2flow-gpu-reco-workflow"
 DECODE = f"{TPC} --input-type compressed-clusters --output-type clusters"
@@ -56,7 +64,7 @@ def tracks_in(directory):
 
 
 def devices_in(log):
-    return set(re.findall(r"Starting (\S+) on pid", log))
+    return set(re.findall(r"Starting (\S+) on pid", log)) - {CONDITIONS_DEVICE}
 
 
 def test_decoding_gives_the_true_clusters(work):
@@ -244,3 +252,27 @@ def test_a_damaged_timeframe_leaves_no_output(work):
 )
 def test_a_mistake_is_named_and_leaves_no_file(work, pipe, message):
     assert message in fail(work, pipe)
+
+
+def test_the_conditions_give_the_cut_and_what_old_data_lacks(tmp_path):
+    folder, current = tmp_path / "ccdb", {"mL3Current": -11999.7}
+    field = Kind(FIELD.path, FIELD.own_format, FIELD.o2_class, (part_of(FIELD.o2_class, "float mL3Current"),))
+    field.write_object(folder, current, VERSION_ONLY)
+    write_run_record(folder, RunRecord(1, 0, 0, 128))
+    write_sync_signal(folder, SyncSignal(period=2, time_bin=100))
+    arrays = {"nTrackClusters": [1], "nSliceRowClusters": [2], "timeDiffU": [6399, 1]}
+    with CompressedTreeWriter(tmp_path / "tpc-compclusters.root") as writer:
+        for _ in range(5):
+            writer.write(compressed_of(7, Conditions(), **arrays))
+
+    log = succeed(tmp_path, TPC_ONLY.replace(GPU, f"{TPC_READER} | {GPU}") + f" | {TPC_WRITER}")
+
+    assert re.findall(r"Event has (\d+) TPC", log) == ["3", "3", "3", "2", "3"]
+    assert "Timeframe 3: 1 clusters from time bin 100 on are cut" in log
+    assert "the time-bin cut has left out 1 of 15 clusters" in log
+    with uproot.open(tmp_path / DECODED) as file:
+        used = {name: set(file["tpcrec"][name].array().tolist()) for name in ("solenoidBz", "maxTimeBin")}
+    assert used == {"solenoidBz": {float(f32(5.00668) / f32(30000) * f32(-11999.7))}, "maxTimeBin": {57025}}
+
+    log = succeed(tmp_path, f"{DECODE} --configKeyValues GPU_global.overrideTPCTimeBinCur=1")
+    assert re.findall(r"Event has (\d+) TPC", log) == ["1"] * 5

@@ -16,7 +16,7 @@ from o2flow.ctf.tpc import TPC, TpcDecoder
 from o2flow.errors import UserError
 from o2flow.messages.arrays import on_host
 from o2flow.threads import thread_count
-from o2flow.tpc.clusters import CLUSTER, TRACK_COLUMNS, ClustersByRow, NativeClusters, Tracks
+from o2flow.tpc.clusters import CLUSTER, FIRST_SATURATED_Q_TOT, TRACK_COLUMNS, ClustersByRow, NativeClusters, Tracks
 from o2flow.tpc.codec.compressed import COUNTS, CompressedArrays, checked_array
 from o2flow.tpc.codec.conditions import NOT_RECORDED, Conditions
 from o2flow.tpc.codec.header import Header, check_members, check_size
@@ -56,7 +56,7 @@ class TpcClusters:
     counts: [36, 152], the clusters in each sector and pad row.
     time_flags: per cluster, the time in 1/64 time bin in bits 0 to 23, and the flags in 24 to 31.
     pad, sigma_time, sigma_pad: in 1/64 pad, 1/32 time bin and 1/32 pad.
-    q_max, q_tot: the peak and the total charge.
+    q_max, q_tot: the peak and the total charge. See `is_saturated`.
     bz, max_time_bin: the field in kG, and the last time bin or 0 for triggered data. Tracks need both.
     tracks: for the encoder. The decoder gives none.
     """
@@ -71,6 +71,14 @@ class TpcClusters:
     bz: float | None = None
     max_time_bin: int | None = None
     tracks: TpcTracks | None = None
+
+    @property
+    def is_saturated(self) -> NDArray[np.bool_]:
+        """Per cluster of data since June 2026: whether it stands for a signal that has saturated the electronics.
+
+        Its q_tot is then no charge and its sigma_time no width, but words that O2 has packed. They stay as they are.
+        """
+        return self.q_tot >= FIRST_SATURATED_Q_TOT
 
 
 def read_tpc_clusters(path: str | os.PathLike[str], *, treename: str = "tpcrec") -> Iterator[TpcClusters]:

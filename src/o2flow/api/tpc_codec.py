@@ -8,9 +8,9 @@ from numpy.typing import NDArray
 
 from o2flow.api.arguments import Keys, check_device, key_texts
 from o2flow.api.tpc_clusters import TpcClusters, as_columns, as_compressed, as_records, as_tracks
-from o2flow.devices.tpc.specs import check_encoder_settings
+from o2flow.devices.tpc.specs import check_codec_settings
 from o2flow.io.access import reading
-from o2flow.tpc.codec.decoder import Decoder
+from o2flow.tpc.codec.decoder import Decoder, Steering
 from o2flow.tpc.codec.encoder import Encoder
 from o2flow.tpc.settings import make_settings, open_tpc_backend
 
@@ -19,11 +19,12 @@ class TpcCodec:
     """Decodes and encodes TPC clusters, to the same bits as o2flow-tpc-reco-workflow. Keep one for many timeframes.
 
     keys: O2's keys. The encoder is lossless, unless {"GPU_rec_tpc.compressionTypeMask": 7} asks for O2's rounding.
+        The decoder leaves out the clusters from the time bin GPU_global.overrideTPCTimeBinCur on.
     device: "cpu", "cuda" or "hip"; by default that of GPU_global.deviceType, or else "cpu".
     allow_dropped_clusters: decode, as O2 does, also where the track model drops more than one cluster in 10,000.
 
     It raises UserError for bad input, a bad setting or a missing GPU. It warns of keys without effect, and counts in a
-    warning any clusters that the track model drops.
+    warning any clusters that the track model drops, or that the time-bin cut leaves out.
     """
 
     def __init__(
@@ -33,17 +34,22 @@ class TpcCodec:
             check_device(device)
         texts = key_texts(keys)
         settings = make_settings(device, texts)
-        for key in check_encoder_settings({"gpu-device": device}, texts):
+        for key in check_codec_settings({"gpu-device": device}, texts):
             warnings.warn(f"the key {key} has no effect", stacklevel=2)
         backend = open_tpc_backend(settings, lane=0)
         self._decoder = Decoder(backend, settings.conditions, allow_dropped_clusters)
         self._encoder = Encoder(backend, settings.modes, settings.conditions)
-        self._dropped = 0
+        self._steering = Steering(settings.time_bin_cut)
+        self._dropped = self._cut = 0
 
     def decode(self, compressed: Mapping[str, Any]) -> TpcClusters:
         """From O2's header fields and arrays by name, as read_tpc_compressed, encode or numpy.load give them."""
         with reading("the compressed clusters"):
-            native, report = self._decoder.decode(as_compressed(compressed, self._decoder.backend))
+            arrays = as_compressed(compressed, self._decoder.backend)
+            native, report = self._decoder.decode(arrays, steering=self._steering)
+        if report.cut:
+            self._cut += report.cut
+            warnings.warn(f"the time-bin cut leaves out {report.cut} clusters ({self._cut} in all)", stacklevel=2)
         if report.dropped:
             self._dropped += report.dropped  # With the total, Python hides no warning as a repeat.
             warnings.warn(

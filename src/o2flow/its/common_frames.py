@@ -105,6 +105,11 @@ class CommonFrames:
         filed.vertices["frame"] = vertex_frames
         return filed, self._refiled_report(report, filed, vertices, timing.common, clock)
 
+    def given_numbers(self) -> NDArray[np.int32]:
+        """Of each cluster that is tracked, in the staggered input."""
+        count = len(self.clusters.compact)
+        return np.arange(count, dtype=np.int32) + np.repeat(self._shifts, np.diff(self._starts, append=count))
+
     def _refiled_report(
         self, report: Report, filed: Reconstruction, vertices: Records, common: Spans, clock: Spans
     ) -> Report:

@@ -13,7 +13,7 @@ from o2flow.tpc.geometry import ROWS, ROWS_PER_SECTOR
 
 CLUSTER = dtype_of("tpc::Cluster")
 COUNTS_BYTES = 4 * ROWS
-TIME_BITS = constant("tpc::kTimeBits")
+TIME_BITS, FIRST_SATURATED_Q_TOT = constant("tpc::kTimeBits"), constant("tpc::kFirstSaturatedQTot")
 
 
 def message_size(clusters: int) -> int:

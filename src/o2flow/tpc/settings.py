@@ -12,7 +12,19 @@ from o2flow.configs.keys import Keys
 from o2flow.errors import UserError
 from o2flow.tpc.codec.conditions import MAX_FIELD, MAX_TIME_BIN, NOT_RECORDED, Conditions
 from o2flow.tpc.codec.header import Modes
-from o2flow.tpc.keys import DEVICE_KEY, FIELD_KEY, MODES_KEY, NUMBER_KEY, POOL_KEY, STREAMS_KEY, THREADS_KEY, TIME_KEY
+from o2flow.tpc.keys import (
+    CUT_KEY,
+    DEVICE_KEY,
+    FIELD_KEY,
+    HOST_THREADS_KEY,
+    MODES_KEY,
+    NUMBER_KEY,
+    OLD_TIME_KEY,
+    POOL_KEY,
+    STREAMS_KEY,
+    THREADS_KEY,
+    TIME_KEY,
+)
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,7 @@ class Settings:
     streams: int
     memory_limit: int | None
     conditions: Conditions
+    time_bin_cut: int | None  # Of every timeframe.
     modes: int
     ignored_keys: tuple[str, ...]
 
@@ -39,10 +52,13 @@ def make_settings(backend: str | None, key_values: Mapping[str, str]) -> Setting
     if backend and device_type and backend != device_type.lower():
         raise UserError(f"--gpu-device asks for {backend}, but {DEVICE_KEY} for {device_type}")
     # In O2, -1 threads are all, a pool of 0 or 1 bytes grows as needed, and a negative last time bin is automatic.
-    threads = keys.integer(THREADS_KEY, -1, -1, MAX_THREADS)
+    threads = keys.integer(HOST_THREADS_KEY, keys.integer(THREADS_KEY, -1, -1, MAX_THREADS), -1, MAX_THREADS)
     gpu_number = keys.integer(NUMBER_KEY, -1, -2, 1023)  # -1 is automatic, and -2 by lane
     pool_size = keys.integer(POOL_KEY, 0, 0, 2**64)
-    max_time_bin = keys.integer(TIME_KEY, -1, -2, MAX_TIME_BIN)
+    old_last_bin = keys.integer(OLD_TIME_KEY, -1, -2, MAX_TIME_BIN)
+    max_time_bin = keys.integer(TIME_KEY, old_last_bin, -2, MAX_TIME_BIN)
+    if OLD_TIME_KEY in keys and max_time_bin != old_last_bin:
+        raise UserError(f"{TIME_KEY} and {OLD_TIME_KEY} are two names of one key, but differ")
     bz = keys.number(FIELD_KEY, NOT_RECORDED, -MAX_FIELD, MAX_FIELD)
     return Settings(
         backend=backend or (device_type or "CPU").lower(),
@@ -51,6 +67,7 @@ def make_settings(backend: str | None, key_values: Mapping[str, str]) -> Setting
         streams=keys.integer(STREAMS_KEY, DEFAULT_STREAMS, 1, MAX_STREAMS),
         memory_limit=pool_size if pool_size > 1 else None,
         conditions=Conditions(bz, max_time_bin if max_time_bin >= 0 else NOT_RECORDED),
+        time_bin_cut=max(keys.integer(CUT_KEY, 0, -1, 2**31 - 1), 0) or None,
         modes=keys.integer(MODES_KEY, Modes.LOSSLESS, 0, Modes.ALL),
         ignored_keys=keys.check_unread("tpc_keys"),  # Last, when every supported key has been asked for.
     )

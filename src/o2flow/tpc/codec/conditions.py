@@ -34,19 +34,30 @@ class Conditions:
             raise FormatError(f"maxTimeBin is {self.max_time_bin}, and must lie between 0 and {MAX_TIME_BIN}")
         object.__setattr__(self, "bz", float(np.float32(self.bz)))
 
-    def completed_by(self, configured: "Conditions", has_tracks: bool) -> "Conditions":
-        """Tracks need both values, and are lost with wrong ones. Without tracks, the values are only passed on."""
+    def completed_by(
+        self, configured: "Conditions", has_tracks: bool, of_run: "Conditions | None" = None
+    ) -> "Conditions":
+        """Tracks need both values, and are lost with wrong ones. Without tracks, the values are only passed on.
 
-        def settle(name: str, key: str, recorded: float, given: float, hint: str = "") -> float:
+        Those of the run count only where neither the data nor the keys have one.
+        """
+
+        def settle(name: str, key: str, recorded: float, given: float, last: float, hint: str = "") -> float:
+            if recorded == given == NOT_RECORDED:
+                given = last
             if has_tracks and recorded == given == NOT_RECORDED:
-                raise UserError(f"the data does not record its {name}, which tracks need: give the key {key}{hint}")
+                raise UserError(
+                    f"the data does not record its {name}, which tracks need, and no conditions object gives it: "
+                    f"give the key {key}{hint}"
+                )
             if has_tracks and NOT_RECORDED not in (recorded, given) and recorded != given:
                 raise UserError(f"the data has {name} {recorded:.8g}, but {key} is {given:.8g}")
             return given if recorded == NOT_RECORDED else recorded
 
+        of_run = of_run or UNKNOWN_CONDITIONS
         return Conditions(
-            settle("solenoidBz", FIELD_KEY, self.bz, configured.bz, _FIELD_HINT),
-            int(settle("maxTimeBin", TIME_KEY, self.max_time_bin, configured.max_time_bin)),
+            settle("solenoidBz", FIELD_KEY, self.bz, configured.bz, of_run.bz, _FIELD_HINT),
+            int(settle("maxTimeBin", TIME_KEY, self.max_time_bin, configured.max_time_bin, of_run.max_time_bin)),
         )
 
     def to_record(self) -> NDArray[np.void]:

@@ -1,7 +1,7 @@
 """Decodes a compressed timeframe into clusters, grouped by row and sorted.
 
 Tracks first give each attached cluster its position. That fixes the size of every row, so all clusters then go
-straight to their rows in the output message, where they are sorted.
+straight to their rows in the output message, where they are sorted. A cut in time comes last.
 """
 
 from functools import partial
@@ -19,12 +19,12 @@ from o2flow.compute.primitives import exclusive_scan
 from o2flow.compute.slices import Slice
 from o2flow.compute.timing import StageTimer
 from o2flow.errors import FormatError
-from o2flow.tpc.clusters import CLUSTER, COUNTS_BYTES, NativeClusters, message_size, starts_of
+from o2flow.tpc.clusters import CLUSTER, COUNTS_BYTES, TIME_BITS, NativeClusters, message_size, starts_of
 from o2flow.tpc.codec.compressed import Bytes, CompressedArrays
-from o2flow.tpc.codec.conditions import UNKNOWN_CONDITIONS, Conditions
+from o2flow.tpc.codec.conditions import NOT_RECORDED, UNKNOWN_CONDITIONS, Conditions
 from o2flow.tpc.codec.header import Modes, structs_of
 from o2flow.tpc.codec.model import Model
-from o2flow.tpc.geometry import ROWS
+from o2flow.tpc.geometry import ROWS, STEPS_PER_UNIT
 from o2flow.tpc.keys import FIELD_KEY, TIME_KEY
 
 _POSITION = dtype_of("tpc::Position")
@@ -35,6 +35,7 @@ _TOLERATED_ONE_IN = 10_000  # Rounding on the machine that has encoded recorded 
 class Report(NamedTuple):
     dropped: int  # Clusters beyond the point at which their track's model failed.
     milliseconds: dict[str, float]
+    cut: int = 0  # Clusters at or after the time bin that was asked for.
 
 
 class Decoded(NamedTuple):
@@ -42,6 +43,7 @@ class Decoded(NamedTuple):
 
     message: Array
     total: Array
+    uncut_total: Array | None = None  # If there is a cut in time.
 
     @property
     def counts(self) -> Array:
@@ -52,6 +54,16 @@ class Decoded(NamedTuple):
         return self.message[COUNTS_BYTES:].view(CLUSTER)
 
 
+class Steering(NamedTuple):
+    """What may change from one timeframe to the next."""
+
+    time_bin_cut: int | None = None  # Clusters from this time bin on are left out.
+    of_run: Conditions = UNKNOWN_CONDITIONS  # For what neither the data nor the keys give.
+
+
+_PLAIN = Steering()
+
+
 class Decoder:
     def __init__(
         self, backend: Backend, configured: Conditions = UNKNOWN_CONDITIONS, allows_dropped: bool = False
@@ -60,28 +72,31 @@ class Decoder:
         self.model, self._runner = Model(backend), Runner(backend)
 
     def decode(
-        self, compressed: CompressedArrays, take_memory: TakeMemory = mapped_bytes
+        self, compressed: CompressedArrays, take_memory: TakeMemory = mapped_bytes, steering: Steering = _PLAIN
     ) -> tuple[NativeClusters, Report]:
         """The result lies in the memory taken. Reusing that spares touching and locking fresh pages each time."""
-        return self.start(compressed)(take_memory)
+        return self.start(compressed, steering)(take_memory)
 
-    def start(self, compressed: CompressedArrays) -> Finish[tuple[NativeClusters, Report]]:
+    def start(self, compressed: CompressedArrays, steering: Steering = _PLAIN) -> Finish[tuple[NativeClusters, Report]]:
         if self.backend.kind != "CPU":
-            return self._runner.start(DecodingJob(self, compressed))
+            return self._runner.start(DecodingJob(self, compressed, steering))
 
         def finish(take_memory: TakeMemory) -> tuple[NativeClusters, Report]:
             # A CPU's kernels write into the result's memory, so they wait for that.
             room = take_memory(message_size(compressed.header.clusters))
-            return self._runner.start(DecodingJob(self, compressed, room))(lambda _: room)
+            return self._runner.start(DecodingJob(self, compressed, steering, room))(lambda _: room)
 
         return finish
 
 
 class DecodingJob(Job[Decoded, tuple[NativeClusters, Report]]):
-    def __init__(self, decoder: Decoder, compressed: CompressedArrays, room: Bytes | None = None) -> None:
+    def __init__(
+        self, decoder: Decoder, compressed: CompressedArrays, steering: Steering = _PLAIN, room: Bytes | None = None
+    ) -> None:
         self._decoder, self._backend, self._compressed, self._room = decoder, decoder.backend, compressed, room
         self._header = header = compressed.header
-        self.conditions = header.conditions.completed_by(decoder.configured, header.tracks > 0)
+        self._time_bin_cut, configured = steering.time_bin_cut, decoder.configured
+        self.conditions = header.conditions.completed_by(configured, header.tracks > 0, steering.of_run)
 
     def load(self, piece: Slice) -> Chain[Decoded]:
         backend, arrays, self._timer = self._backend, self._compressed.arrays, StageTimer(self._backend)
@@ -95,7 +110,9 @@ class DecodingJob(Job[Decoded, tuple[NativeClusters, Report]]):
         return Chain(partial(self._decode, first_of_track, first_unattached, first_of_row))
 
     def collect(self, piece: Slice, output: Decoded, take_memory: TakeMemory) -> None:
-        size = message_size(int(self._backend.download(output.total)[0]))
+        total = int(self._backend.download(output.total)[0])
+        self._cut = int(self._backend.download(output.uncut_total)[0]) - total if output.uncut_total else 0
+        size = message_size(total)
         self._message = take_memory(output.message.size)[:size]
         self._timer.resume()
         with self._timer.stage("download"):
@@ -107,10 +124,10 @@ class DecodingJob(Job[Decoded, tuple[NativeClusters, Report]]):
 
     def result(self) -> tuple[NativeClusters, Report]:
         native = NativeClusters(self._message, self.conditions)
-        dropped = self._header.clusters - len(native.clusters)
+        dropped = self._header.clusters - len(native.clusters) - self._cut
         if dropped * _TOLERATED_ONE_IN > self._header.clusters and not self._decoder.allows_dropped:
             raise FormatError(self._explain(dropped))
-        return native, Report(dropped, self._timer.milliseconds())
+        return native, Report(dropped, self._timer.milliseconds(), self._cut)
 
     def _decode(self, first_of_track: Array, first_unattached: Array, first_of_row: Array) -> Decoded:
         """`first_of_row` comes with each row's unattached clusters, and becomes the scan of all."""
@@ -134,12 +151,29 @@ class DecodingJob(Job[Decoded, tuple[NativeClusters, Report]]):
             kernels.place_unattached(ROWS, has_differences, *left_over, first_of_row, decoded.clusters)
         with timer.stage("sort"), backend.pool.level():
             kernels.sort_rows(ROWS, first_of_row, decoded.clusters, backend.empty(header.clusters, CLUSTER))
-        return decoded
+        if self._time_bin_cut is None:
+            return decoded
+        with timer.stage("time-bin cut"):
+            return self._cut_rows(decoded, first_of_row, min(self._time_bin_cut * STEPS_PER_UNIT, 2**TIME_BITS))
+
+    def _cut_rows(self, decoded: Decoded, first_of_row: Array, end_time: int) -> Decoded:
+        backend, kernels = self._backend, self._decoder.model.kernels
+        first_kept = backend.empty(ROWS + 1, np.int32)
+        kernels.count_before(ROWS, end_time, first_of_row, decoded.clusters, decoded.counts, first_kept)
+        with backend.pool.level():
+            exclusive_scan(backend, first_kept, ROWS)
+            kept = backend.empty(self._header.clusters, CLUSTER)
+            kernels.copy_rows(ROWS, first_of_row, decoded.clusters, first_kept, kept)
+            kernels.copy_rows(ROWS, first_kept, kept, first_kept, decoded.clusters)
+        return Decoded(decoded.message, first_kept[ROWS:], decoded.total)
 
     def _explain(self, dropped: int) -> str:
-        recorded, used = self._header.conditions, self.conditions
-        field_origin = "the data" if recorded.bz == used.bz else FIELD_KEY
-        time_origin = "the data" if recorded.max_time_bin == used.max_time_bin else TIME_KEY
+        def origin(name: str, key: str) -> str:
+            if getattr(self._header.conditions, name) != NOT_RECORDED:
+                return "the data"
+            return "the conditions" if getattr(self._decoder.configured, name) == NOT_RECORDED else key
+
+        used, field_origin, time_origin = self.conditions, origin("bz", FIELD_KEY), origin("max_time_bin", TIME_KEY)
         return (
             f"the track model drops {dropped:,} of its {self._header.clusters:,} clusters, more than one in "
             f"{_TOLERATED_ONE_IN:,}, so many others are likely wrong. Either the data is damaged, or it was not "

@@ -12,17 +12,19 @@ struct Tracks {
   Span<const u8> legs;
 };
 
-// The value that is stored in place of each.
+// The value that is stored in place of each. A saturated cluster has other things packed into qTot and its widths,
+// which rounding would spoil.
 struct Rounding {
   Span<const u16> q_tot, q_max;
   Span<const u8> width;
 
   O2FLOW_FN void store(const Cluster& cluster, const Properties& properties, int index) const {
-    properties.q_tot[index] = q_tot[cluster.q_tot()];
+    const bool stays = cluster.is_saturated();
+    properties.q_tot[index] = stays ? cluster.q_tot() : q_tot[cluster.q_tot()];
     properties.q_max[index] = q_max[cluster.q_max()];
     properties.flags[index] = cluster.flags();
-    properties.sigma_pad[index] = width[cluster.sigma_pad()];
-    properties.sigma_time[index] = width[cluster.sigma_time()];
+    properties.sigma_pad[index] = stays ? cluster.sigma_pad() : width[cluster.sigma_pad()];
+    properties.sigma_time[index] = stays ? cluster.sigma_time() : width[cluster.sigma_time()];
   }
 };
 

@@ -12,6 +12,8 @@ constexpr float kDriftLength = 250.f, kTimeBinsPerCm = 2.048f;  // cm; the compr
 // A track's q/pT, in 1/GeV, is stored as a byte: up to kMaxQ2pt in kQ2ptSteps, on either side of the code kQ2ptSteps.
 constexpr float kMaxQ2pt = 20.f;
 constexpr int kQ2ptSteps = 127;
+// No ordinary cluster has so large a qTot. Since 2026, O2 packs the charge of a saturated signal into these values.
+constexpr int kFirstSaturatedQTot = 25 * 1024;
 
 // O2's ClusterNative. It is kept in whole words, which a GPU moves in three steps and not in six.
 struct Cluster {
@@ -26,6 +28,7 @@ struct Cluster {
   O2FLOW_FN u8 sigma_pad() const { return u8(pad_widths >> 24); }
   O2FLOW_FN u16 q_max() const { return u16(charges); }
   O2FLOW_FN u16 q_tot() const { return u16(charges >> 16); }
+  O2FLOW_FN bool is_saturated() const { return q_tot() >= kFirstSaturatedQTot; }
 };
 
 // Where a cluster lies. `row` counts through all sectors.
