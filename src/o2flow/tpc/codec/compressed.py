@@ -18,6 +18,7 @@ FLAT_HEADER = np.dtype(
     [*FIELDS.items(), ("offsets", "<u8", len(ARRAYS)), ("totalDataSize", "<u8"), ("pointer", "<u8")], align=True
 )
 COUNTS = ("nTrackClusters", "nSliceRowClusters")  # The host adds them up.
+_WITNESSES = ("flagsA", "flagsU")  # They confirm the counters, before memory is taken for all arrays.
 _ALIGNMENT = 64
 _O2_ORDER = (*range(14, 21), 22, *range(14), 21)
 
@@ -124,6 +125,8 @@ class CompressedClusters(CompressedArrays):
     @classmethod
     def gather(cls, header: Header, array: Callable[[str], NDArray[Any]]) -> Self:
         """Takes one array at a time, each of any type whose values fit."""
+        for name in _WITNESSES:
+            checked_array(name, array(name), header.lengths()[name])
         compressed = cls.unfilled(header, lambda size: np.empty(size, np.uint8))
         for name, target in compressed.arrays.items():
             target[:] = checked_array(name, array(name), len(target))

@@ -65,12 +65,15 @@ class ClusterFile(TreeFile):
             self._column(name, entry, dtype).item() if name in self._branches else NOT_RECORDED
             for name, dtype in _CONDITIONS.items()
         )
-        native = NativeClusters.with_counts(counts, Conditions(bz, int(max_time_bin)))
+        native, total = None, int(counts.sum())
         for name, field in _COLUMNS.items():
             values = self._column(name, entry, CLUSTER[field])
-            if len(values) != len(native.clusters):
-                raise FormatError(f"{name} has {len(values)} values, but {_COUNTS} adds up to {len(native.clusters)}")
+            if len(values) != total:
+                raise FormatError(f"{name} has {len(values)} values, but {_COUNTS} adds up to {total}")
+            # Only now, since damaged counts could ask for gigabytes.
+            native = native or NativeClusters.with_counts(counts, Conditions(bz, int(max_time_bin)))
             native.clusters[field] = values
+        assert native
         return native
 
     def _read_tracks(self, entry: int) -> Tracks:
