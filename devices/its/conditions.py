@@ -1,6 +1,7 @@
 """The tracker's conditions, parsed. Outside a workflow they are also fetched here."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from o2flow.devices.its.specs import TRACKER
@@ -9,8 +10,10 @@ from o2flow.framework.conditions.settings import make_condition_settings
 from o2flow.framework.conditions.sources import Sources
 from o2flow.framework.declaring.common_options import CONDITION_BACKEND
 from o2flow.its.files.condition_files import parse_dictionary, parse_geometry, parse_mean_vertex
+from o2flow.its.files.pixel_maps import DEAD_MAP, parse_noise_map, parse_time_dead_map
+from o2flow.its.files.run_parameters import parse_alpide_param, parse_beam_type
 from o2flow.its.records import Conditions
-from o2flow.messages.headers import NO_TIME
+from o2flow.messages.headers import Timing
 from o2flow.track.field_object import parse_field
 
 # By binding, which is also the field of Conditions.
@@ -19,7 +22,12 @@ CONDITION_PARSERS: dict[str, Callable[[bytes], Any]] = {
     "chips": parse_geometry,
     "dictionary": parse_dictionary,
     "mean_vertex": parse_mean_vertex,
+    "beam_type": parse_beam_type,
+    "alpide_param": parse_alpide_param,
+    "dead_map": partial(parse_noise_map, kind=DEAD_MAP),
+    "time_dead_map": parse_time_dead_map,
 }
+_WITHOUT_TIME = Timing(0)
 
 
 class ConditionsReader:
@@ -27,8 +35,9 @@ class ConditionsReader:
         self._sources = Sources(make_condition_settings({CONDITION_BACKEND.name: url}), TRACKER.conditions)
         self._latest: tuple[dict[str, bytes], Conditions] | None = None
 
-    def at(self, timestamp: int = NO_TIME) -> Conditions:
+    def at(self, timing: Timing = _WITHOUT_TIME) -> Conditions:
         """The same object as the last time, unless they have changed. Without a time, only a snapshot will do."""
+        timestamp = self._sources.clock.time_of(timing)
         found = {spec.binding: self._sources.find(spec.path, timestamp) for spec in TRACKER.conditions}
         contents = {name: each.content for name, each in found.items() if not isinstance(each, Absence)}
         if not self._latest or self._latest[0] != contents:

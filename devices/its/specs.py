@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from o2flow.devices.common.options import GPU_DEVICE, INPUT_DIR, LACKING_WRITER_OPTIONS, OUTPUT_DIR, REPLAY_OPTIONS
+from o2flow.devices.common.options import GPU_DEVICE, INPUT_DIR, OUTPUT_DIR, REPLAY_OPTIONS
 from o2flow.errors import UserError
 from o2flow.framework.declaring.key_values import keys_beginning
 from o2flow.framework.declaring.specs import (
@@ -13,8 +13,6 @@ from o2flow.framework.declaring.specs import (
     DeviceSpec,
     Lookalike,
     OptionSpec,
-    lacking,
-    lacking_flag,
 )
 
 if TYPE_CHECKING:
@@ -58,6 +56,10 @@ _CONDITIONS = (
     ConditionSpec("chips", "ITS/Config/Geometry", _FULL_GEOMETRY),
     ConditionSpec("dictionary", "ITS/Calib/ClusterDictionary"),
     ConditionSpec("mean_vertex", "GLO/Calib/MeanVertex", optional=True),
+    ConditionSpec("beam_type", "GLO/Config/GRPLHCIF", optional=True),
+    ConditionSpec("alpide_param", "ITS/Config/AlpideParam", optional=True),
+    ConditionSpec("dead_map", "ITS/Calib/DeadMap", optional=True),
+    ConditionSpec("time_dead_map", "ITS/Calib/TimeDeadMap", optional=True),
 )
 
 CLUSTER_READER = DeviceSpec(
@@ -70,14 +72,19 @@ CLUSTER_READER = DeviceSpec(
         OptionSpec("with-mc", "flag", "Fail if the file has no MC labels.", False),
         OptionSpec("suppress-triggers-output", "flag", "No effect: the reader sends no triggers.", False),
         *REPLAY_OPTIONS,
-        lacking_flag("without-patterns", "clusters cannot be decoded without their patterns"),
     ),
     built_in=("its-cluster-reader",),
 )
 
 _TRACKING_OPTIONS = (
     OptionSpec("tracking-mode", "text", "sync (the default), async or cosmics."),
-    OptionSpec("beam-type", "text", "The collision system, which selects the vertexer's cuts.", "pp", ("pp", "PbPb")),
+    OptionSpec(
+        "beam-type",
+        "text",
+        "Selects the vertexer's cuts. By default the conditions tell, or else the data.",
+        None,
+        ("pp", "PbPb"),
+    ),
     OptionSpec("ccdb-meanvertex-seed", "flag", f"The same as {_OVERRIDE_KEY}=true."),
 )
 
@@ -108,8 +115,6 @@ TRACK_WRITER = DeviceSpec(
         OptionSpec("outfile", "text", "The track file.", "o2trac_its.root"),
         OUTPUT_DIR,
         OptionSpec("treename", "text", "The name of its tree.", "o2sim"),
-        lacking("nevents", "every timeframe is written; use the reader's --max-tf", but=("-1",)),
-        *LACKING_WRITER_OPTIONS,
     ),
     built_in=("its-track-writer",),
 )

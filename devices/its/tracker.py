@@ -45,6 +45,7 @@ _LAYOUTS = {
     "frames": FRAME,
     "labels": np.dtype("u8"),
     "first_label": np.dtype("u4"),
+    "layer_starts": np.dtype("i4"),
 }
 
 
@@ -86,9 +87,14 @@ class TrackerDevice(OverlappingProcessor):
             check_layouts(inputs, _LAYOUTS)
             if "labels" in inputs and len(inputs.get("first_label", ())) != len(inputs["compact"]) + 1:
                 raise UserError("ITS/CLUSTERSMCTR/1 must give the first label of each cluster, and the end")
-        clusters = Clusters(Table.of(inputs["compact"]), inputs["patterns"], inputs["frames"])
+        clusters = Clusters(
+            Table.of(inputs["compact"]), inputs["patterns"], inputs["frames"], inputs.get("layer_starts")
+        )
         log.info("ITSTracker pulled %d clusters, %d RO frames", len(clusters.compact), len(clusters.frames))
-        finish = self._trackers.start(lambda tracker: tracker.start(clusters, lists_contributors="labels" in inputs))
+        with naming_timeframe(timing):
+            finish = self._trackers.start(
+                lambda tracker: tracker.start(clusters, "labels" in inputs, timing.first_orbit)
+            )
         return partial(self._complete, timing, inputs, finish)
 
     def _complete(self, timing: Timing, inputs: Arrays, finish: Finish[tuple[Reconstruction, Report]]) -> Arrays:

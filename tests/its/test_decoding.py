@@ -98,9 +98,12 @@ def test_clusters_know_their_frame_past_empty_ones(tracker):
         (timeframe([LISTED], pattern([[1]])), "need 0 patterns, but the pattern stream holds 1:"),
         (timeframe([GROUP], pattern(np.ones((9, 9)))[:-1]), "holds 0 and a cut one"),
         (timeframe([GROUP], pattern([[0]])), "cluster 0 has a pattern without a pixel"),
-        (timeframe([LISTED] * 3, frames=[(0, 2), (1, 2)]), "frame 1 claims 2 clusters from number 1"),
+        (timeframe([LISTED] * 3, frames=[(0, 2), (1, 2)]), "frames 0 and 1 both claim cluster 1"),
         (timeframe([LISTED], frames=[(0, -1), (-1, 2)]), "frame 0 claims -1 clusters"),
-        (timeframe([LISTED], frames=[(0, 2**31 - 1)]), "hold 2147483647 clusters, but the timeframe has 1"),
+        (
+            timeframe([LISTED], frames=[(0, 2**31 - 1)]),
+            "claims 2147483647 clusters from number 0 on, but the timeframe has 1",
+        ),
     ],
 )
 def test_bad_clusters_are_named(tracker, clusters, message):

@@ -107,7 +107,7 @@ def test_a_time_error_lets_tracks_cross_frames_unless_that_is_ruled_out():
         (TRACKER + "NTHREADS", "2", "Did you mean ITSCATrackerParam.nThreads"),
         (TRACKER + "sysErrY2[7]", "0", "Inexistant ConfigurableParam key"),
         (TRACKER + "deltaRof[0]", "0", "Inexistant ConfigurableParam key"),
-        (TRACKER + "useTrackFollower", "1", "useTrackFollower=1 is an O2 setting that o2flow does not support"),
+        (TRACKER + "useTrackFollower", "1", "useTrackFollower=1 is not supported"),
         (TRACKER + "deltaRof", "2", "from 0 to 1"),
         (TRACKER + "trackingMode", "3", "from -1 to 2"),
         (TRACKER + "minTrackLgtIter[1]", "3", "at least 4 clusters"),

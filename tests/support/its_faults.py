@@ -1,7 +1,10 @@
 """Timeframes of a sick detector, made from healthy ones."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from o2flow.its.frames import BC_PER_ORBIT
 from o2flow.its.records import (
     CHIP_COLUMNS,
     CHIP_ROWS,
@@ -17,6 +20,12 @@ from o2flow.messages.table import Table
 
 def frame_numbers(clusters):
     return np.repeat(np.arange(len(clusters.frames)), clusters.frames["count"])
+
+
+def at_times(clusters, bunch_crossings):
+    frames = clusters.frames.copy()
+    frames["orbit"], frames["bc"] = np.divmod(bunch_crossings, BC_PER_ORBIT)
+    return replace(clusters, frames=frames)
 
 
 def only(sample, is_kept, timeframe=0):

@@ -50,10 +50,10 @@ def settings_of(keys, beam_type="pp", detector=None):
     return make_settings(texts.pop("mode", "async"), beam_type, texts, detector)
 
 
-def tracker_of(sample, keys, backend=None, beam_type="pp", **conditions):
+def tracker_of(sample, keys, backend=None, beam_type="pp", beam_type_of_run=None, **conditions):
     settings = settings_of(keys, beam_type)
     tracker = Tracker(backend or CpuBackend(1, settings.memory_limit), settings)
-    tracker.set_conditions(replace(sample.conditions, **conditions))
+    tracker.set_conditions(replace(sample.conditions, beam_type=beam_type_of_run, **conditions))
     return tracker
 
 

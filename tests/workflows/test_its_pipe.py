@@ -180,7 +180,7 @@ def test_a_gpu_that_is_absent_is_an_error_even_without_use_gpu_workflow(work):
         ),
         (f"{READER} | {TRACKING} --configKeyValues ITSCATrackerParam.nThread=2", "ITSCATrackerParam.nThreads"),
         (f"{READER} | {TRACKING} | {WRITER} --configKeyValues ITSCATrackerParam.nThreads=x", "nThreads"),
-        (f"{READER} | {TRACKING} --select-with-triggers phys", "--select-with-triggers phys is not supported"),
+        (f"{READER} | {TRACKING} --select-with-triggers trd", "--select-with-triggers trd is not supported"),
         (f"{READER} | {TRACKING} --disable-root-output --outfile x", "--outfile belongs to its-track-writer"),
         (f"{READER} | {TRACKING} --outfile x | {WRITER} --outfile y", "conflicting values"),
         (f"{READER} --input-dri . | {TRACKING} | {WRITER}", "Did you mean --input-dir?"),

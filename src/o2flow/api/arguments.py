@@ -26,7 +26,9 @@ def key_texts(keys: Keys | None) -> dict[str, str]:
     return {key: str(value) for key, value in (keys or {}).items()}
 
 
-def its_settings(mode: str | None, beam_type: str, keys: Keys | None, detector: Detector | None = None) -> Settings:
+def its_settings(
+    mode: str | None, beam_type: str | None, keys: Keys | None, detector: Detector | None = None
+) -> Settings:
     if mode is None and "ITSCATrackerParam.trackingMode" not in (keys or {}):
         mode = "async"
     settings = make_settings(mode, beam_type, key_texts(keys), detector)

@@ -18,6 +18,8 @@ from o2flow.framework.planning.run_clock import make_run_clock
 from o2flow.io.access import reading
 from o2flow.its.clustering.inputs import frame_starts
 from o2flow.its.files.cluster_file import ClusterFile
+from o2flow.its.frames import first_good_orbit
+from o2flow.its.framing import check_ranges
 from o2flow.its.records import (
     CHIP_COLUMNS,
     CHIP_ROWS,
@@ -27,6 +29,7 @@ from o2flow.its.records import (
     Clusters,
     cluster_fields,
     cluster_words,
+    omit_absent,
     with_ranges,
 )
 from o2flow.messages.headers import NO_TIME, Timing
@@ -43,6 +46,8 @@ class ItsClusters:
     patterns: the bytes of the pixel patterns that the dictionary does not give.
     frame_counts, frame_orbit, frame_bc: per readout frame, its number of clusters and its start.
     timing: which timeframe it is. Its `creation` chooses the conditions.
+    frame_firsts: per readout frame, its first cluster. It is needed only if some clusters lie in no frame.
+    layer_starts: if each layer has frames of its own, each layer's first frame, and the end.
     """
 
     chip: NDArray[Any]
@@ -54,6 +59,11 @@ class ItsClusters:
     frame_orbit: NDArray[Any]
     frame_bc: NDArray[Any]
     timing: Timing = _FIRST_TIMEFRAME
+    frame_firsts: NDArray[Any] | None = None
+    layer_starts: NDArray[Any] | None = None
+
+    def __post_init__(self) -> None:
+        omit_absent(self, "frame_firsts", "layer_starts")
 
 
 def read_its_clusters(
@@ -74,24 +84,27 @@ def read_its_clusters(
         for entry in range(len(file)):
             clusters = file.read(entry)
             with reading(f"entry {entry} of {name}"):
-                frame_starts(clusters.frames, len(clusters.compact))  # only their counts are passed on
-            orbits = clusters.frames["orbit"]
-            yield _unpacked(clusters, clock.timing(entry, int(orbits[0]) if len(orbits) else start_orbit))
+                check_ranges(clusters.frames, len(clusters.compact))
+            orbit = first_good_orbit(clusters.frames, clusters.layer_starts)
+            yield _unpacked(clusters, clock.timing(entry, start_orbit if orbit is None else orbit))
 
 
 def _unpacked(clusters: Clusters, timing: Timing) -> ItsClusters:
     rows, columns, pattern_ids = (field.astype(np.uint16) for field in cluster_fields(clusters.compact["data"]))
-    frames = clusters.frames
+    frames, counts = clusters.frames, clusters.frames["count"]
+    is_in_turn = (counts == 0) | (frames["first"] == np.cumsum(counts) - counts)
     return ItsClusters(
         chip=clusters.compact["chip"].copy(),
         row=rows,
         column=columns,
         pattern_id=pattern_ids,
         patterns=clusters.patterns.copy(),
-        frame_counts=frames["count"].copy(),
+        frame_counts=counts.copy(),
         frame_orbit=frames["orbit"].copy(),
         frame_bc=frames["bc"].astype(np.uint16),
         timing=timing,
+        frame_firsts=None if is_in_turn.all() and counts.sum() == len(rows) else frames["first"].copy(),
+        layer_starts=clusters.layer_starts,
     )
 
 
@@ -110,4 +123,9 @@ def packed(clusters: ItsClusters, backend: Backend) -> Clusters:
     frames = with_ranges(np.zeros(len(counts), FRAME), counts)
     frames["orbit"] = column("frame_orbit", clusters.frame_orbit, "u4", len(counts))
     frames["bc"] = column("frame_bc", clusters.frame_bc, "u2", len(counts))
-    return Clusters(compact, own_column("patterns", clusters.patterns, "u1"), frames)
+    if clusters.frame_firsts is None:
+        frame_starts(frames, len(chip))  # Counts that do not add up are then a mistake.
+    else:
+        frames["first"] = column("frame_firsts", clusters.frame_firsts, "i4", len(counts))
+    layer_starts = None if clusters.layer_starts is None else column("layer_starts", clusters.layer_starts, "i4")
+    return Clusters(compact, own_column("patterns", clusters.patterns, "u1"), frames, layer_starts)

@@ -23,12 +23,12 @@ class ItsTracker:
 
     conditions: a folder of snapshots, or a CCDB server's URL; by default $ALICEO2_CCDB_LOCALCACHE, else ./ccdb.
     mode: "async", the quicker "sync", or "cosmics"; by default that of ITSCATrackerParam.trackingMode, or else "async".
-    beam_type: "pp" or "PbPb", which chooses the vertexer's cuts.
+    beam_type: "pp" or "PbPb", which chooses the vertexer's cuts; by default the conditions tell, or else the data.
     keys: O2's keys, such as {"ITSCATrackerParam.nThreads": 8}.
     device: "cpu", "cuda" or "hip".
 
     It raises UserError for bad input, a bad setting, a missing GPU, or many clusters that give almost no tracks. It
-    warns of keys without effect, of dead parts and of noise that it has left out.
+    warns of keys without effect, of dead parts, and of noise and frames that it has left out.
     """
 
     def __init__(
@@ -36,7 +36,7 @@ class ItsTracker:
         conditions: str | os.PathLike[str] | None = None,
         *,
         mode: str | None = None,
-        beam_type: str = "pp",
+        beam_type: str | None = None,
         keys: Keys | None = None,
         device: str = "cpu",
     ) -> None:
@@ -52,12 +52,12 @@ class ItsTracker:
     def track(self, clusters: ItsClusters, *, vertex: Point | None = None) -> awkward.Record:
         """Return one timeframe of what read_tracks gives, with the same meaning of `vertex`."""
         timing = clusters.timing
-        if (conditions := self._reader.at(timing.creation)) is not self._conditions:
+        if (conditions := self._reader.at(timing)) is not self._conditions:
             self._tracker.set_conditions(conditions)
             self._conditions = conditions
             for text in conditions_warnings(self._settings, conditions):
                 warnings.warn(text, stacklevel=2)
-        result, report = self._tracker.run(packed(clusters, self._tracker.backend))
+        result, report = self._tracker.run(packed(clusters, self._tracker.backend), first_orbit=timing.first_orbit)
         for text in filter(None, (*report.warnings(), report.error)):
             warnings.warn(f"timeframe {timing.tf_counter}: {text}", stacklevel=2)
         annotations = Annotations(frame_flags=report.frame_flags, bz=np.array([conditions.bz], np.float32))

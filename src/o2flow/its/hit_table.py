@@ -1,5 +1,7 @@
 """The index table of the hits that are no noise, and that no track has taken yet (kernels/hit_table.h)."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -13,13 +15,20 @@ GRIDS_PER_FRAME = constant("its::kGridsPerFrame")
 _HIT, _SOURCE = dtype_of("its::Hit"), dtype_of("its::Source")
 
 
+class DeadMaps(NamedTuple):
+    """Members of the struct HitTable."""
+
+    coverages: Array
+    chips_off: Array
+
+
 class HitTable:
     def __init__(
         self,
         backend: Backend,
         model: np.void,
         decoded: SpacePoints,
-        coverage: Array,
+        dead_maps: DeadMaps,
         pairs_from: int | None = None,
         multi_pixel: Array | None = None,
     ) -> None:
@@ -27,7 +36,7 @@ class HitTable:
 
         `multi_pixel` gets, by frame and layer, the hits that are no single pixels.
         """
-        self._backend, self._n_layers, self.coverage = backend, int(model["n_layers"]), coverage
+        self._backend, self._n_layers, self.dead_maps = backend, int(model["n_layers"]), dead_maps
         self._kernels = kernels = backend.kernels("its")
         offset, shift = (0, 0) if pairs_from is None else (pairs_from, 1)
         self._grouping = grouping = {"offset": offset, "shift": shift}
@@ -49,7 +58,7 @@ class HitTable:
     def view(self) -> dict[str, Array]:
         """The struct HitTable."""
         index = {"bins": self._bins, "grids": self._grids, "frame_starts": self._frame_starts}
-        return {"hits": self._hits, "sources": self.sources, **index, "coverages": self.coverage}
+        return {"hits": self._hits, "sources": self.sources, **index, **self.dead_maps._asdict()}
 
     def grouped(self, frame_starts: Array) -> Array:
         """Where the table's frames start in a list, given where the readout frames do."""

@@ -5,6 +5,7 @@ end of a slice, unless it must mask frames.
 """
 
 import time
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from o2flow.compute.host_memory import TakeMemory
 from o2flow.compute.jobs import Chain, Job
 from o2flow.compute.slices import Slice, Slicer
 from o2flow.compute.timing import StageTimer
+from o2flow.its.beam_type import BeamType
 from o2flow.its.clustering.inputs import Input
 from o2flow.its.limits import check_cosmics_density, memory_needs
 from o2flow.its.records import Reconstruction
@@ -28,9 +30,12 @@ if TYPE_CHECKING:
 class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
     slicer: Slicer
 
-    def __init__(self, tracker: "Tracker", source: Input, lists_contributors: bool) -> None:
+    def __init__(
+        self, tracker: "Tracker", source: Input, beam_type: BeamType, chips_off: int, lists_contributors: bool
+    ) -> None:
         self._started, self._tracker, self._source = time.perf_counter(), tracker, source
         self._backend, settings = tracker.backend, tracker.settings
+        self._beam_type, self._chips_off = beam_type, chips_off
         check_cosmics_density(settings, source)
         # How far the frames lie that have a say in a frame's tracks: two for each step that crosses a border.
         neighbours = 2 * (settings.tracks_across_frames + settings.vertexer.delta_frames)
@@ -49,15 +54,16 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
                 surveyed_frames = int(np.searchsorted(hit_starts[:-1], SURVEY_CLUSTERS))
                 self._must_survey = surveyed_frames <= piece.loaded.stop
                 if not self._must_survey:
-                    self._tracker.survey_in_slices(self._source, self.slicer.head(surveyed_frames), hit_starts)
+                    head = self.slicer.head(surveyed_frames)
+                    self._tracker.survey_in_slices(self._source, self._beam_type.name, head, hit_starts)
 
     def load(self, piece: Slice) -> Chain[Found]:
-        source, lists_contributors = self._source, self._lists_contributors
+        source, choices = self._source, (self._beam_type.name, self._lists_contributors)
         repeats = self._backend.can_record and not self._tracker.has_waits and self.slicer.is_whole(piece)
         with self._timer.stage("decoding"):
             points = source.load(piece.loaded, self.slicer.steady_room() if repeats else 0)
-        stages = partial(self._tracker.find, source, piece.loaded, points, self._must_survey, lists_contributors)
-        return Chain(stages, (type(source), points.points.size, points.frames, lists_contributors) if repeats else None)
+        stages = partial(self._tracker.find, source, piece.loaded, points, self._must_survey, *choices)
+        return Chain(stages, (type(source), points.points.size, points.frames, choices) if repeats else None)
 
     def meanwhile(self, piece: Slice) -> None:
         if piece.own.stop < len(self._source.frames):
@@ -67,4 +73,5 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
         self.results.collect(piece, output, self._timer, take_memory)
 
     def result(self) -> tuple[Reconstruction, Report]:
-        return self.results.finish(self._tracker.model, time.perf_counter() - self._started)
+        result, report = self.results.finish(self._tracker.model, time.perf_counter() - self._started)
+        return self._source.restored(result, replace(report, beam_type=self._beam_type, chips_off=self._chips_off))

@@ -1,14 +1,18 @@
 """What goes into and comes out of ITS reconstruction. Units: cm, GeV, kG, rad."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntFlag
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.headers import constant, dtype_of
 from o2flow.messages.table import Table
+
+if TYPE_CHECKING:
+    from o2flow.its.files.pixel_maps import PixelMap, TimeDeadMap
 
 Records = NDArray[Any]
 
@@ -51,6 +55,13 @@ def with_ranges(frames: Records, counts: NDArray[Any]) -> Records:
     return frames
 
 
+def omit_absent(instance: object, *names: str) -> None:
+    """Fields that are None leave vars(), which then gives just arrays. The dataclass's default answers for them."""
+    for name in names:
+        if getattr(instance, name) is None:
+            object.__delattr__(instance, name)
+
+
 class FrameFlag(IntFlag):
     """How a readout frame was treated."""
 
@@ -73,8 +84,7 @@ class Clusters:
     layer_starts: NDArray[np.int32] | None = None
 
     def __post_init__(self) -> None:
-        if self.layer_starts is None:  # The class's default answers then, and vars() gives just the messages.
-            object.__delattr__(self, "layer_starts")
+        omit_absent(self, "layer_starts")
 
 
 @dataclass(frozen=True)
@@ -103,6 +113,10 @@ class Conditions:
     chips: Records  # CHIP
     dictionary: Records  # TOPOLOGY
     mean_vertex: MeanVertex | None = None
+    beam_type: str | None = None
+    alpide_param: Mapping[str, Any] | None = None  # For frames.Readout.
+    dead_map: "PixelMap | None" = None
+    time_dead_map: "TimeDeadMap | None" = None
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,8 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.headers import constant, enumerators
 from o2flow.compute.memory import Array
 from o2flow.compute.timing import StageTimer, summed
+from o2flow.its.beam_type import BeamType
+from o2flow.its.frames import FrameLength
 from o2flow.its.records import FrameFlag, Records
 from o2flow.its.seeding.dead_parts import DeadPart, first_few
 from o2flow.its.track_yield import Yield
@@ -19,6 +21,7 @@ STAGES = (
     *("decoding", "noise", "index tables", "beam", "lines", "vertices"),
     *("cells", "roads", "selection", "outliers", "fit"),
 )
+SKIPPED_FRAMES = {FrameFlag.REPEATED: "a repeated time", FrameFlag.IMPOSSIBLE_TIME: "an impossible time"}
 _COUNTED = [*enumerators("its::Counted")[:-1], *FAILURES]
 _CACHE_LINES, _LINE_LENGTH = constant("its::Tally::kCacheLines"), constant("its::Tally::kLineLength")
 _TALLY_SIZE = _CACHE_LINES * _LINE_LENGTH
@@ -53,6 +56,12 @@ class Report:
     noise: Records  # NOISE_SOURCE
     dead_parts: list[DeadPart]
     track_yield: Yield
+    repeats: int
+    in_no_frame: int = 0  # Clusters.
+    beam_type: BeamType | None = None
+    frame_length: FrameLength | None = None
+    doubts_frame_length: bool = False
+    chips_off: int = 0
     error: str = ""
     tracks_without_keys: int | None = None  # If the keys leave almost none.
 
@@ -67,7 +76,36 @@ class Report:
         return {reason: self.overall.counts[reason] for reason in FAILURES if self.overall.counts[reason]}
 
     def warnings(self) -> list[str]:
-        return [*map(str, self.dead_parts), *noise_warnings(self.noise), *self.key_warnings()]
+        return [
+            *map(str, self.dead_parts),
+            *noise_warnings(self.noise),
+            *self.frame_warnings().values(),
+            *self.key_warnings(),
+        ]
+
+    def run_facts(self, has_vertexer: bool) -> list[str]:
+        facts = []
+        if self.beam_type and has_vertexer:
+            facts.append(f"the beam type is {self.beam_type.name}, from {self.beam_type.source}")
+        if self.frame_length:
+            facts.append(f"a readout frame is {self.frame_length.bc} BC long, from {self.frame_length.source}")
+        return [*facts, f"the dead maps have {self.chips_off} chip(s) off"] if self.chips_off else facts
+
+    def frames_with(self, flag: FrameFlag) -> Records:
+        return np.flatnonzero(self.frame_flags & int(flag))
+
+    def frame_warnings(self) -> dict[str, str]:
+        """By the kind of fault."""
+        warnings = {}
+        for flag, fault in SKIPPED_FRAMES.items():
+            if numbers := list(map(str, self.frames_with(flag))):
+                warnings[fault] = f"{len(numbers)} readout frame(s) with {fault} are skipped: {first_few(numbers)}"
+        if self.in_no_frame:
+            warnings["no frame"] = f"{self.in_no_frame} clusters lie in no readout frame, and are left out"
+        if self.frame_length and self.doubts_frame_length:
+            length, source = self.frame_length
+            warnings["length"] = f"no frame begins {length} BC after another, although that is their length by {source}"
+        return warnings
 
     def key_warnings(self) -> list[str]:
         if self.tracks_without_keys is None:
@@ -82,6 +120,8 @@ class Report:
         lines = [
             f" - Cluster decoding completed in: {times['decoding']:.2f} ms",
             f" - Noise: {self.noise['clusters'].sum()} clusters left out in {times['noise']:.2f} ms",
+            f" - Repeats: {self.repeats} clusters of pixels that have stayed fired left out",
+            *(f" - {text}" for text in self.frame_warnings().values()),
             f" - TimeFrame initialisation completed in: {times['index tables']:.2f} ms",
             f"=== ITS {self.device} Seeding vertexer iteration 0 summary:",
             f" - {self.device} Vertexer: selected {counts['lines']} tracklets in: {times['lines']:.2f} ms",

@@ -162,6 +162,7 @@ class Results:
             noise=self._source.noise_sources(self._noise),
             dead_parts=find_dead_parts(findings["coverage"], model, result, self._settings.has_vertexer),
             track_yield=Yield(len(result.tracks), self._searched_multi_pixel(), model),
+            repeats=overall.counts["repeats"],
         )
 
     def _searched_multi_pixel(self) -> NDArray[np.int64]:

@@ -25,6 +25,7 @@ STREAMS_KEY, YIELD_KEY = GPU + "nStreams", TRACKER + "minTracksPerParticle"
 O2_MODE_NUMBERS = ("sync", "async", "cosmics")
 # Clusters per particle of the central unit of rapidity, on the layers of ITS2.
 _ACCEPTANCES = (2.95, 2.46, 2.19, 2.26, 2.06, 3.1, 3.1)
+_LIGHT_BEAMS, _HEAVY_BEAMS = "pp", "PbPb"
 _NO_LIMIT = 2**31 - 1
 _LONGEST_FRAME = 3564  # An orbit, in bunch crossings.
 
@@ -71,14 +72,16 @@ class MaskSettings:
 @dataclass(frozen=True)
 class Settings:
     mode: str
-    beam_type: str
+    beam_type: str | None  # Without one, the conditions or the data tell.
     detector: Detector
-    vertexer: VertexerSettings
+    vertexer: VertexerSettings  # Without a beam type, pp's.
+    other_vertexers: Mapping[str, VertexerSettings]  # By beam type, if none is given.
     iterations: tuple[Iteration, ...]
     outlier_weights: Mapping[str, float]
     fit: FitSettings
     mask: MaskSettings
     readout_keys: Mapping[str, int]
+    drops_repeats: bool
     extra_variances_y: tuple[float, ...]
     extra_variances_z: tuple[float, ...]
     diamond: tuple[float, ...]
@@ -120,9 +123,14 @@ class Settings:
         """That a track has to itself. However much it may share, no other is seeded from its outermost one."""
         return max(MIN_TRACK_LENGTH - self.max_shared_clusters - self.shares_first_cluster, 1)
 
+    def by_beam_type(self) -> dict[str, "Settings"]:
+        """For each that it may turn out to be."""
+        vertexers = {self.beam_type or _LIGHT_BEAMS: self.vertexer, **self.other_vertexers}
+        return {name: replace(self, beam_type=name, vertexer=cuts) for name, cuts in vertexers.items()}
+
 
 def make_settings(
-    mode: str | None, beam_type: str, key_values: Mapping[str, str], detector: Detector | None = None
+    mode: str | None, beam_type: str | None, key_values: Mapping[str, str], detector: Detector | None = None
 ) -> Settings:
     """Without a mode, ITSCATrackerParam.trackingMode chooses; without that too, it is sync."""
     detector = detector or load_detector()
@@ -146,12 +154,14 @@ def make_settings(
         mode=mode,
         beam_type=beam_type,
         detector=detector,
-        vertexer=_vertexer(beam_type, mode, keys),
+        vertexer=_vertexer(_LIGHT_BEAMS if beam_type is None else beam_type, mode, keys),
+        other_vertexers={} if beam_type else {_HEAVY_BEAMS: _vertexer(_HEAVY_BEAMS, mode, keys)},
         iterations=iterations,
         outlier_weights={name: one for table in load_config("its_outliers").values() for name, one in table.items()},
         fit=_fit(keys, detector),
         mask=_mask(keys, detector),
         readout_keys=readout_keys(keys, n_layers),
+        drops_repeats=keys.flag(TRACKER + "dropRepeats", True),
         extra_variances_y=per_layer("sysErrY2"),
         extra_variances_z=per_layer("sysErrZ2"),
         diamond=tuple(keys.number(f"{TRACKER}diamondPos[{axis}]", 0, -100, 100) for axis in range(3)),
@@ -184,9 +194,11 @@ def readout_keys(keys: Keys, n_layers: int = 7) -> dict[str, int]:
 
 def without_cuts(settings: Settings) -> Settings:
     """With the defaults for all that chooses among tracks. It equals `settings` if no key does."""
-    plain = make_settings(settings.mode, settings.beam_type, {}, settings.detector)
-    vertexer = replace(plain.vertexer, uses_mean_vertex=settings.vertexer.uses_mean_vertex)
-    return replace(settings, iterations=plain.iterations, fit=plain.fit, vertexer=vertexer)
+    beam_key = {TRACKER + "overrideBeamEstimation": str(settings.vertexer.uses_mean_vertex)}
+    plain = make_settings(settings.mode, settings.beam_type, beam_key, settings.detector)
+    return replace(
+        settings, **{name: getattr(plain, name) for name in ("iterations", "fit", "vertexer", "other_vertexers")}
+    )
 
 
 def _vertexer(beam_type: str, mode: str, keys: Keys) -> VertexerSettings:

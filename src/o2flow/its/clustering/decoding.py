@@ -46,7 +46,7 @@ class Decoder:
     def __init__(self, backend: Backend, conditions: Conditions, model: np.void) -> None:
         self._backend, self._kernels, self.model = backend, backend.kernels("its"), model
         self.dictionary, self.chips = conditions.dictionary, len(conditions.chips)
-        self._sensors = {name: backend.upload_lasting(getattr(conditions, name)) for name in ("dictionary", "chips")}
+        self.sensors = {name: backend.upload_lasting(getattr(conditions, name)) for name in ("dictionary", "chips")}
 
     def decode(self, compact: Table, patterns: NDArray[np.uint8], frame_starts: Records, room: int) -> Decoded:
         """One stream finds the patterns, while the others each upload and decode a share of the clusters."""
@@ -68,11 +68,11 @@ class Decoder:
                     with on_stream(number):
                         for target, source in columns:
                             backend.upload_into(target[first:end], source[first:end])
-                        detector = (self._sensors, self.model)
+                        detector = (self.sensors, self.model)
                         kernels.decode_clusters(end - first, first, clusters, decoded.frame_starts, *detector, *outputs)
             with_pattern, _ = list_flagged(backend, needs_pattern, count, needed)
             located = {"stream": stream, "starts": starts, "clusters": with_pattern, "needed": needed}
-            kernels.apply_patterns(Count(needed, starts.size), located, clusters, self._sensors, decoded.points, found)
+            kernels.apply_patterns(Count(needed, starts.size), located, clusters, self.sensors, decoded.points, found)
         return Decoded(decoded, clusters, findings)
 
     def verify(

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property, partial
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,14 +15,30 @@ from o2flow.compute.memory import Array
 from o2flow.errors import UserError
 from o2flow.its.clustering import noise
 from o2flow.its.clustering.decoding import Decoder, SpacePoints
-from o2flow.its.records import MAX_CLUSTERS, MAX_FRAMES, MAX_PATTERN_BYTES, Clusters, Points, Records
+from o2flow.its.clustering.gathering import gather_clusters
+from o2flow.its.clustering.repeats import Timeframe
+from o2flow.its.frames import Readout
+from o2flow.its.framing import Framing
+from o2flow.its.records import MAX_CLUSTERS, MAX_FRAMES, MAX_PATTERN_BYTES, Clusters, Points, Reconstruction, Records
+from o2flow.its.report import Report
+from o2flow.its.settings import Settings
 from o2flow.messages.table import Table
 
 
+class Reading(NamedTuple):
+    """What timeframes of clusters are read with."""
+
+    settings: Settings
+    readout: Readout
+    decoder: Decoder
+    backend: Backend
+    host: CpuBackend
+
+
 class Input(ABC):
+    needs_contributors = False  # For `restored`.
+
     def __init__(self, frames: Records, clusters: int) -> None:
-        _check_size("clusters", clusters, MAX_CLUSTERS)
-        _check_size("readout frames", len(frames), MAX_FRAMES)
         self.frames, self.clusters = frames, clusters
         self.starts = frame_starts(frames, clusters)
 
@@ -43,6 +61,14 @@ class Input(ABC):
         """NOISE_SOURCE records, from what flag_noise has listed, or else from find_noise."""
         return noise.NO_NOISE
 
+    def chips(self, clusters: slice) -> Records:
+        """A number for each cluster's chip. Clusters without one each get their own."""
+        return np.arange(clusters.start, clusters.stop)
+
+    def restored(self, result: Reconstruction, report: Report) -> tuple[Reconstruction, Report]:
+        """In terms of the frames and clusters that were given."""
+        return result, report
+
     def prepare(self, end_frame: int) -> None:  # noqa: B027
         """Does the host's share of loading the frames up to this one, say while the device is busy."""
 
@@ -56,12 +82,21 @@ class Input(ABC):
 
 
 class ClusterInput(Input):
-    def __init__(self, clusters: Clusters, decoder: Decoder, backend: Backend, host: CpuBackend) -> None:
+    def __init__(self, given: Clusters, first_orbit: int | None, reading: Reading) -> None:
+        settings, readout, decoder, backend, host = reading
+
+        def gather(firsts: Records, ends: Records) -> tuple[Table, NDArray[np.uint8]]:
+            on_host = given.compact.moved(backend.to_host), backend.to_host(given.patterns)
+            return gather_clusters(*on_host, decoder.dictionary, firsts, ends)
+
+        marks_gaps = bool(settings.tracks_across_frames or settings.vertexer.delta_frames)
+        self._framing = framing = Framing(given, first_orbit, readout, marks_gaps, gather)
+        clusters = framing.clusters
         super().__init__(clusters.frames, len(clusters.compact))
-        _check_size("bytes of patterns", clusters.patterns.size, MAX_PATTERN_BYTES)
+        self._follows = framing.follows if settings.drops_repeats else framing.follows[:0]
         self._compact, self._patterns, self._decoder = clusters.compact.rebased(), clusters.patterns, decoder
         self._backend, self._host = backend, host
-        self._noise: tuple[NDArray[np.uint8], Records] | None = None
+        self._noise: noise.Noise | None = None
         # Where each frame's patterns begin. Only a timeframe that is sliced needs any but the first and the last.
         self._pattern_starts, self._prepared = np.zeros(len(self.frames) + 1, np.int32), 0
         self._pattern_starts[-1] = clusters.patterns.size
@@ -73,32 +108,41 @@ class ClusterInput(Input):
         patterns = self._patterns[first : self._pattern_starts[frames.stop]]
         compact = self._compact[clusters]
         decoded, self._on_device, self._findings = self._decoder.decode(compact, patterns, starts, room)
-        self._verify = partial(self._decoder.verify, compact, patterns.size, int(clusters.start), int)
+        self._verify = partial(
+            self._decoder.verify, compact, patterns.size, int(clusters.start), self._framing.given_numbers
+        )
         if self._noise:
-            self._backend.upload_into(decoded.is_noise[: starts[-1]], self._noise[0][clusters])
+            self._backend.upload_into(decoded.is_noise[: starts[-1]], self._noise.flags[clusters])
+        else:
+            self._follows_on_device = self._backend.lend(self._follows)
         return decoded
 
     def flag_noise(self, decoded: SpacePoints, tally: Array) -> Array | None:
         if self._noise:
             return None
-        timeframe = (self._on_device, decoded.frame_starts, decoded.is_noise)
-        return noise.flag_noise(self._backend, self._decoder.model, self._decoder.chips, *timeframe, tally)
+        decoder, frames = self._decoder, (decoded.frame_starts, self._follows_on_device)
+        timeframe = Timeframe(self._on_device, *frames, decoder.sensors["dictionary"], decoded.is_noise)
+        return noise.flag_noise(self._backend, decoder.model, decoder.chips, timeframe, tally)
 
     def find_noise(self) -> None:
-        """It needs all clusters at once, so the host does it for a timeframe of very many slices."""
         if not self._noise:
-            fits = noise.bytes_needed(self.clusters, len(self.frames)) < self._backend.pool.capacity
-            detector = (self._decoder.model, self._decoder.chips)
-            backend, compact = (self._backend, self._compact) if fits else (self._host, self._compact_on_host)
-            self._noise = noise.find_noise(backend, *detector, compact, self.starts)
+            backend = self._backend_for_all()
+            compact = self._compact if backend is self._backend else self._compact_on_host
+            self._noise = noise.find_noise(backend, self._decoder, compact, self.starts, self._follows)
 
     def hit_starts(self) -> NDArray[np.integer]:
         assert self._noise
-        return self.starts - np.searchsorted(np.flatnonzero(self._noise[0]), self.starts)
+        return self.starts - np.searchsorted(np.flatnonzero(self._noise.flags), self.starts)
 
     def noise_sources(self, fetched: Records | None) -> Records:
-        found = self._noise[1] if self._noise else fetched
+        found = self._noise.sources if self._noise else fetched
         return noise.NO_NOISE if found is None else noise.describe_sources(found, self._compact_on_host, self.starts)
+
+    def chips(self, clusters: slice) -> Records:
+        return self._backend.to_host(self._compact["chip"][clusters])
+
+    def restored(self, result: Reconstruction, report: Report) -> tuple[Reconstruction, Report]:
+        return self._framing.restored(result, replace(report, repeats=self._noise.repeats) if self._noise else report)
 
     def prepare(self, end_frame: int) -> None:
         frames, host = range(self._prepared, min(end_frame, len(self.frames) - 1)), self._host
@@ -111,6 +155,11 @@ class ClusterInput(Input):
 
     def fetch_check(self) -> Callable[[], None]:
         return partial(self._verify, self._backend.fetch(self._findings))
+
+    def _backend_for_all(self) -> Backend:
+        """For work on all clusters at once. The host does it for a timeframe of very many slices."""
+        fits = noise.bytes_needed(self.clusters, len(self.frames)) < self._backend.pool.capacity
+        return self._backend if fits else self._host
 
     @cached_property
     def _compact_on_host(self) -> Table:
@@ -139,9 +188,17 @@ class PointInput(Input):
         return SpacePoints(array, self._backend.upload(starts), self._backend.zeros(array.size, np.uint8))
 
 
-def _check_size(what: str, size: int, limit: int) -> None:
-    if size > limit:
-        raise UserError(f"the timeframe has {size} {what}; the limit is {limit}")
+def check_size(timeframe: Clusters | Points) -> None:
+    clusters, patterns = (
+        (timeframe.points, 0) if isinstance(timeframe, Points) else (timeframe.compact, timeframe.patterns.size)
+    )
+    for what, size, limit in (
+        ("clusters", len(clusters), MAX_CLUSTERS),
+        ("readout frames", len(timeframe.frames), MAX_FRAMES),
+        ("bytes of patterns", patterns, MAX_PATTERN_BYTES),
+    ):
+        if size > limit:
+            raise UserError(f"the timeframe has {size} {what}; the limit is {limit}")
 
 
 def frame_starts(frames: Records, clusters: int) -> NDArray[np.int32]:

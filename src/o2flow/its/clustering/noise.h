@@ -2,8 +2,7 @@
 // those of a chip that bursts into noise in one frame.
 #pragma once
 
-#include "its/clustering/decode.h"
-#include "its/kernels/tally.h"
+#include "its/clustering/repeats.h"
 
 namespace its {
 

@@ -1,5 +1,7 @@
 """Flags the clusters of hot pixels and of chips that burst into noise (noise.h)."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,6 +9,8 @@ from o2flow.compute.arguments import member_of
 from o2flow.compute.backend import Backend
 from o2flow.compute.headers import constant, dtype_of
 from o2flow.compute.memory import Array, Count
+from o2flow.its.clustering.decoding import Decoder
+from o2flow.its.clustering.repeats import Timeframe, flag_repeats
 from o2flow.its.records import Records, cluster_fields
 from o2flow.its.report import counts_of, new_tallies
 from o2flow.messages.table import Table
@@ -19,10 +23,15 @@ _FOUND, _COUNTS = dtype_of("its::NoiseSource"), dtype_of("its::NoiseCounts")
 _FEWEST_CLUSTERS_OF_SOURCE, _PROBE_STRIDE = constant("its::kFewestHotFirings"), constant("its::kBurstProbeStride")
 
 
-def flag_noise(
-    backend: Backend, model: np.void, chips: int, clusters: Table, frame_starts: Array, is_noise: Array, tally: Array
-) -> Array:
-    """Of a whole timeframe. Returns room for the sources, in no fixed order; the tally gets their number."""
+class Noise(NamedTuple):
+    flags: NDArray[np.uint8]  # By cluster, with the repeats.
+    sources: Records
+    repeats: int
+
+
+def flag_noise(backend: Backend, model: np.void, chips: int, timeframe: Timeframe, tally: Array) -> Array:
+    """And the repeats. Returns room for the sources, in no fixed order; the tally gets their number."""
+    clusters, frame_starts, is_noise = timeframe.clusters, timeframe.frame_starts, timeframe.is_noise
     kernels, room = backend.kernels("its"), clusters.size
     count, sources = Count(frame_starts[-1:], room), backend.empty(room // _FEWEST_CLUSTERS_OF_SOURCE, _FOUND)
     with backend.pool.level():
@@ -37,24 +46,28 @@ def flag_noise(
         kernels.count_suspects(suspected, search, *suspects)
         kernels.flag_hot_pixels(suspected, search, *suspects)
         kernels.flag_bursts(room // _PROBE_STRIDE, search, model, chips)
+    flag_repeats(backend, model, timeframe, tally)
     return sources
 
 
 def bytes_needed(clusters: int, frames: int) -> int:
     """By find_noise."""
-    return 36 * clusters + 4 * frames + 10_000
+    return 36 * clusters + 40 * frames + 60_000
 
 
 def find_noise(
-    backend: Backend, model: np.void, chips: int, compact: Table, frame_starts: NDArray[np.int32]
-) -> tuple[NDArray[np.uint8], Records]:
-    """The same for a timeframe that is not loaded: its flags and its sources. It waits for the device."""
+    backend: Backend, decoder: Decoder, compact: Table, frame_starts: NDArray[np.int32], follows: NDArray[np.bool_]
+) -> Noise:
+    """The same for a timeframe that is not loaded. It waits for the device."""
     with backend.pool.level():
         is_noise, tally = backend.empty(len(compact), np.uint8), new_tallies(backend)
-        timeframe = compact.moved(backend.lend), backend.lend(frame_starts)
-        sources = flag_noise(backend, model, chips, *timeframe, is_noise, tally)
-        count = counts_of(backend.download(tally))[0]["noise sources"]
-        return backend.download(is_noise), backend.download(sources[:count])
+        starts, followers, dictionary = map(backend.lend, (frame_starts, follows, decoder.dictionary))
+        timeframe = Timeframe(compact.moved(backend.lend), starts, followers, dictionary, is_noise)
+        sources = flag_noise(backend, decoder.model, decoder.chips, timeframe, tally)
+        (counts,) = counts_of(backend.download(tally))
+        return Noise(
+            backend.download(is_noise), backend.download(sources[: counts["noise sources"]]), counts["repeats"]
+        )
 
 
 def describe_sources(found: Records, compact: Table, frame_starts: NDArray[np.int32]) -> Records:

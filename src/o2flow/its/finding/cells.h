@@ -61,7 +61,7 @@ struct CellFinder {
   const OriginList& origins;
   const Span<CellSlots> slots;
   const Span<int> has_cell;
-  const DeadParts dead{table.coverage()};
+  const DeadParts dead = table.dead_parts();
   Queue<Tracklet> queue{};
   int tracklets = 0, cells = 0, cut_short = 0;
 

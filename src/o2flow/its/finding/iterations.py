@@ -7,7 +7,7 @@ from typing import Any
 from o2flow.compute.launches import MAX_BLOCKS, MAX_THREADS_PER_BLOCK, LaunchShape
 from o2flow.configs.keys import Keys
 from o2flow.configs.loader import load_config
-from o2flow.errors import UserError
+from o2flow.errors import NotSupportedError, UserError
 
 TRACKER = "ITSCATrackerParam."
 GPU = "ITSGpuTrackingParam."
@@ -50,7 +50,7 @@ class Iteration:
 def make_iterations(mode: str, keys: Keys, n_layers: int, launch: LaunchShape) -> tuple[Iteration, ...]:
     config = load_config("its_modes")
     if mode not in config["modes"]:
-        raise UserError(f"tracking mode {mode} is not supported; the modes are {', '.join(config['modes'])}")
+        raise NotSupportedError(f"tracking mode {mode} is not supported; the modes are {', '.join(config['modes'])}")
     tables = {name: config["defaults"] | config["iterations"][name] for name in config["modes"][mode]}
     # Since 2026, O2 lets tracks cross frames by widening each layer's frames by so many bunch crossings.
     time_errors = [keys.integer(f"{TRACKER}addTimeError[{layer}]", 0, 0, 2**32) for layer in range(n_layers)]

@@ -31,7 +31,7 @@ struct OutlierFinder {
   const OutlierWeights& weights;
   const BrokenLine& line;
   Competitor* const competitors;
-  const DeadParts dead{unused.coverage()};
+  const DeadParts dead = unused.dead_parts();
   const Ints pixels = all_pixels();
 
   // The layer of the cluster that is likeliest a wrong hit, and the odds of that.

@@ -86,7 +86,7 @@ struct RoadBuilder {
   const Candidates& candidates;
   const Span<float> curvatures;
   BestStepsOf<float>* const best_steps;
-  const DeadParts dead{table.coverage()};
+  const DeadParts dead = table.dead_parts();
   int neighbours = 0, cut_short = 0;
 
   O2FLOW_FN void build(Mask is_real, Ints candidate, Ints outer, Span<const CellSlots> slots) {

@@ -104,7 +104,7 @@ class TrackFinder:
         """Pairs do not overlap, so a choice in one has no say in frames further off, and slices stay independent."""
         with self._backend.pool.level():
             with recorder.stage("index tables"):
-                pairs = HitTable(self._backend, self._model, inputs.decoded, table.coverage, pairs_from=first)
+                pairs = HitTable(self._backend, self._model, inputs.decoded, table.dead_maps, pairs_from=first)
                 pairs.use_up_all_but(table)
                 pairs.drop_used_hits()
             self._search(number, pairs, inputs, recorder)

@@ -51,7 +51,9 @@ struct HitTable {
   Span<const Grid> grids;
   Span<const int> frame_starts;  // Among all clusters, with the noise and the used ones.
   Span<const Coverage> coverages;
+  Span<const ChipsOff> chips_off;
 
+  O2FLOW_FN DeadParts dead_parts() const { return {coverages[0], chips_off[0]}; }
   O2FLOW_FN const Coverage& coverage() const { return coverages[0]; }
   O2FLOW_FN Grid grid(int frame, int layer) const { return grids[frame * kGridsPerFrame + layer]; }
   O2FLOW_FN int first_hit(const Grid& grid) const { return bins[grid.first_bin]; }

@@ -15,6 +15,7 @@ enum Counted : int {
   kCutShort,
   kOutliers,
   kNoiseSources,
+  kRepeats,
   kOvercrowded,
   kFailedFits,  // The first of a count for each track::Failure.
 };

@@ -29,7 +29,8 @@ O2FLOW_KERNEL_ON_LANES(mark_occupied_cells, Run run, const HitTable& table, cons
     const Mask counts = is_real && gather(table.bins.data, table.grid_beside(grid, Ints{}).first_bin) < hits;
     const Hits hit = table.hit(index);
     const Layers layer = model.layer(number);
-    const Ints cell = Coverage::cell(number, layer.z_min, layer.z_max, hit.x, hit.y, hit.z);
+    const Ints cell =
+        Coverage::cell(number, (hit.z - layer.z_min) / (layer.z_max - layer.z_min), turns_of(hit.x, hit.y));
     each_lane(counts, [&](Own own) {
       if (!seen.has_hit[own(cell)]) seen.has_hit[own(cell)] = 1;  // Threads would fight over a line that all write.
     });

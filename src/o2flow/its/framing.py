@@ -1,0 +1,111 @@
+"""Gives the tracker only the good frames, with their clusters one behind the other, and undoes that in its results."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.errors import UserError
+from o2flow.its.frames import Readout, frame_times, stray_frames
+from o2flow.its.records import Clusters, Reconstruction, Records, with_ranges
+from o2flow.its.report import Report
+from o2flow.messages.table import Table
+
+_LONGEST_STEP = 1.5  # In frame lengths, from a frame to one that follows it.
+_FEWEST_STEPS_TO_DOUBT = 10
+
+# gather_clusters, with the clusters, patterns and dictionary already given.
+Gather = Callable[[Records, Records], tuple[Table, NDArray[np.uint8]]]
+
+
+def check_ranges(frames: Records, clusters: int) -> None:
+    first, count = frames["first"].astype(np.int64), frames["count"]
+    if (is_wrong := (count < 0) | (count > 0) & ((first < 0) | (first + count > clusters))).any():
+        frame = is_wrong.argmax()
+        raise UserError(
+            f"readout frame {frame} claims {count[frame]} clusters from number {first[frame]} on, "
+            f"but the timeframe has {clusters}"
+        )
+
+
+def clusters_in_no_frame(clusters: Clusters) -> int:
+    """Stray frames may claim the same clusters as others."""
+    frames = np.sort(clusters.frames[clusters.frames["count"] > 0], order="first")
+    reached = np.maximum.accumulate(np.append(0, frames["first"] + frames["count"]))
+    return int(np.maximum(np.append(frames["first"], len(clusters.compact)) - reached, 0).sum())
+
+
+class Framing:
+    def __init__(
+        self, given: Clusters, first_orbit: int | None, readout: Readout, marks_gaps: bool, gather: Gather
+    ) -> None:
+        """With `marks_gaps`, an empty frame stands in each gap of time, so that no track or vertex crosses it."""
+        self._given = frames = given.frames
+        check_ranges(frames, len(given.compact))
+        self._flags = stray_frames(frames, first_orbit)
+        self._origins = np.flatnonzero(self._flags == 0)  # Of each frame that is tracked; -1 for a gap.
+        if len(self._origins) < len(frames):
+            frames = frames[self._origins]
+        self._length, times = readout.frame_length(frames), frame_times(frames)
+        steps = np.diff(times)
+        self._is_at_odds = bool(len(steps) >= _FEWEST_STEPS_TO_DOUBT and times.any() and self._length.bc not in steps)
+        self.follows = np.append(False, steps < _LONGEST_STEP * self._length.bc)[: len(frames)]
+
+        self._firsts, self._ends = self._stretches(frames)
+        self._sizes = self._ends - self._firsts
+        self._is_gathered = len(self._sizes) > 1 or self._sizes.sum() < len(given.compact)
+        self._in_no_frame = clusters_in_no_frame(given) if self._is_gathered else 0
+        self.clusters = Clusters(*gather(self._firsts, self._ends), frames) if self._is_gathered else given
+        if marks_gaps and len(gaps := np.flatnonzero(~self.follows)[1:]):
+            self._origins, self.follows = np.insert(self._origins, gaps, -1), np.insert(self.follows, gaps, False)
+            frames = np.insert(frames, gaps, np.zeros(1, frames.dtype))
+        self._is_renumbered = frames is not self._given
+        if self._is_gathered or self._is_renumbered:
+            self.clusters = replace(self.clusters, frames=with_ranges(frames, frames["count"]))
+
+    def given_numbers(self, clusters: Records) -> Records:
+        """Of tracked clusters, where -1 stays."""
+        if not self._is_gathered:
+            return clusters
+        starts = np.cumsum(self._sizes) - self._sizes
+        shifts = np.repeat(np.append(self._firsts - starts, 0).astype(np.int32), np.append(self._sizes, 1))
+        numbers: Records = clusters + shifts[clusters]
+        return numbers
+
+    def restored(self, result: Reconstruction, report: Report) -> tuple[Reconstruction, Report]:
+        """In terms of the given frames and clusters. The arrays change in place, since they may be messages already."""
+        if self._is_gathered:
+            for numbers in (result.track_clusters, report.contributors["cluster"]):
+                numbers[...] = self.given_numbers(numbers)
+        if self._is_renumbered:
+            for table in (result.tracks, result.vertices, report.noise):
+                table["frame"] = np.append(self._origins, -1)[table["frame"]]
+            report = replace(report, frame_flags=self._flags | self._by_given_frame(report.frame_flags))
+            result = replace(
+                result,
+                track_frames=with_ranges(self._given, self._by_given_frame(result.track_frames["count"])),
+                vertex_frames=with_ranges(self._given, self._by_given_frame(result.vertex_frames["count"])),
+            )
+        return result, replace(
+            report, frame_length=self._length, doubts_frame_length=self._is_at_odds, in_no_frame=self._in_no_frame
+        )
+
+    def _by_given_frame(self, values: Records) -> Records:
+        spread = np.zeros(len(self._given) + 1, values.dtype)  # The last takes the gaps.
+        spread[self._origins] = values
+        return spread[:-1]
+
+    def _stretches(self, frames: Records) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The firsts and ends of the frames' clusters, as few as can be."""
+        filled = np.flatnonzero(frames["count"])
+        firsts = frames["first"][filled].astype(np.int64)
+        ends = firsts + frames["count"][filled]
+        if not (breaks := firsts[1:] != ends[:-1]).any():
+            return firsts[:1], ends[-1:]
+        order = np.argsort(firsts, kind="stable")
+        if (overlaps := firsts[order[1:]] < ends[order[:-1]]).any():
+            pair = order[overlaps.argmax() :][:2]
+            one, other = sorted(self._origins[filled[pair]])
+            raise UserError(f"the readout frames {one} and {other} both claim cluster {firsts[pair[1]]}")
+        return firsts[np.append(True, breaks)], ends[np.append(breaks, True)]
