@@ -1,17 +1,20 @@
 """its-clusterer: digits in, or stored clusters that stand for them, and new clusters out."""
 
-import time
 from collections import Counter
+from collections.abc import Callable
+from functools import partial
 
+from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.compute.gpu import GpuChoice
+from o2flow.compute.overlap import Finish, Overlap
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.common.options import BACKENDS
 from o2flow.devices.its.clusterer_conditions import make_clusterer
 from o2flow.errors import UserError
-from o2flow.framework.device import Arrays, Context, Processor
+from o2flow.framework.device import Arrays, Context, OverlappingProcessor
 from o2flow.framework.log import log
-from o2flow.its.clustering.clusterer import Clusterer
+from o2flow.its.clustering.clusterer import Clustered, Clusterer
 from o2flow.its.clustering.digits import DIGIT, Digits
 from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
@@ -22,7 +25,7 @@ from o2flow.threads import thread_count
 _LAYOUTS = {"frames": FRAME, "patterns": "u1", "layer_starts": "i4", "labels": "u8", "first_label": "u4"}
 
 
-class ClustererDevice(Processor):
+class ClustererDevice(OverlappingProcessor):
     def __init__(self, context: Context) -> None:
         self._context, options = context, context.options
         threads = options["nthreads"] or thread_count()
@@ -30,27 +33,34 @@ class ClustererDevice(Processor):
         self._backend.kernels("its")  # Compiles them now, not inside the first timeframe.
         log.info("ITSClusterer runs on the %s", self._backend.description)
         self._conditions: dict[str, bytes] = {}
-        self._clusterer: Clusterer | None = None
+        self._clusterers: Overlap[Clusterer] | None = None
         self._remarks: Counter[str] = Counter()
 
     def update_condition(self, binding: str, content: bytes) -> None:
-        self._conditions[binding], self._clusterer = content, None
+        self._conditions[binding], self._clusterers = content, None
 
     def drop_condition(self, binding: str) -> None:
         del self._conditions[binding]
-        self._clusterer = None
+        self._clusterers = None
 
-    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
-        clusterer = self._clusterer = self._clusterer or self._make_clusterer(takes_clusters="patterns" in inputs)
-        start = time.perf_counter()
+    def has_room(self) -> bool:
+        return not self._clusterers or self._clusterers.has_room()
+
+    def start(self, timing: Timing, inputs: Arrays) -> Callable[[], Arrays]:
+        self._clusterers = self._clusterers or self._make_clusterers(takes_clusters="patterns" in inputs)
         with naming_timeframe(timing):
             source, labels = _source_of(inputs)
-            what = "digits" if isinstance(source, Digits) else "stored clusters"
-            log.info("ITSClusterer pulled %d %s, in %d RO frames", len(inputs["digits"]), what, len(source.frames))
-            made = clusterer.run(source, labels, timing.first_orbit, self._context.output_memory)
-        sizes = len(made.clusters.compact), len(made.clusters.frames), 1000 * (time.perf_counter() - start)
-        log.info("ITSClusterer pushed %d clusters, in %d RO frames, after %.2f ms", *sizes)
-        for remark, count in made.remarks(what, clusterer.settings).items():
+        what = "digits" if isinstance(source, Digits) else "stored clusters"
+        log.info("ITSClusterer pulled %d %s, in %d RO frames", len(inputs["digits"]), what, len(source.frames))
+        finish = self._clusterers.start(lambda clusterer: clusterer.start(source, labels, timing.first_orbit))
+        return partial(self._complete, timing, finish)
+
+    def _complete(self, timing: Timing, finish: Finish[Clustered]) -> Arrays:
+        with naming_timeframe(timing):
+            made = finish(self._context.output_memory)
+        sizes = len(made.clusters.compact), len(made.clusters.frames)
+        log.info("ITSClusterer pushed %d clusters, in %d RO frames", *sizes)
+        for remark, count in made.remarks.items():
             if remark not in self._remarks:
                 log.warning("Timeframe %d: %d %s", timing.tf_counter, count, remark)
             self._remarks[remark] += count
@@ -61,11 +71,16 @@ class ClustererDevice(Processor):
         for remark, count in self._remarks.items():
             log.warning("In all, %d %s", count, remark)
 
-    def _make_clusterer(self, takes_clusters: bool) -> Clusterer:
+    def _make_clusterers(self, takes_clusters: bool) -> Overlap[Clusterer]:
         keys, uses_dictionary = self._context.key_values, not self._context.options["ignore-cluster-dictionary"]
-        clusterer = make_clusterer(self._backend, self._conditions, keys, uses_dictionary, takes_clusters)
-        log.info("ITSClusterer %s", clusterer.settings)
-        return clusterer
+
+        def make(backend: Backend) -> Clusterer:
+            clusterer = make_clusterer(backend, self._conditions, keys, uses_dictionary, takes_clusters)
+            if backend is self._backend:
+                log.info("ITSClusterer %s", clusterer.settings)
+            return clusterer
+
+        return Overlap(self._backend, make, self._context.may_overlap)
 
 
 def _source_of(inputs: Arrays) -> tuple[Clusters | Digits, ClusterLabels | None]:

@@ -48,7 +48,7 @@ class DecodedOutput:
             shapes = parse_dictionary_shapes(self._conditions["dictionary"])
             noisy = parse_noise_map(self._conditions[NOISE_MAP.binding]).keys
             self._masker = Clusterer(CpuBackend(thread_count()), PLAIN, shapes, None, self._uses_dictionary, noisy)
-        made = self._masker.run(clusters, keeps_frames=True)
+        made = self._masker.regroup(clusters)
         sizes = made.noisy_pixels, len(clusters.compact), len(made.clusters.compact)
         log.info("Masked %d noisy pixels, which leaves of %d clusters %d", *sizes)
         return made.clusters

@@ -7,8 +7,10 @@ import clusterer_model as model
 import numpy as np
 import pytest
 from clusterer_model import Dictionary, Stored, as_clusters, as_digits, assert_same_clusters
+from late_backend import LateBackend, in_a_stream
 
 from o2flow.compute.cpu import CpuBackend
+from o2flow.compute.overlap import Overlap
 from o2flow.errors import UserError
 from o2flow.its.clustering.clusterer import Clusterer
 from o2flow.its.clustering.digits import DictionaryShapes, Digits
@@ -118,7 +120,7 @@ def test_stored_clusters_may_overlap_touch_fall_apart_and_come_in_any_order(back
 def test_huge_clusters_keep_their_last_row_and_column(backend, mode):
     cross = {(300 + step, 200) for step in range(257)} | {(300, 100 + step) for step in range(129)}
     _, made = check_against_model(backend, frames_of(cross, {(0, 0), (557, 201)}), MODES[mode])
-    assert made.huge_clusters == 1
+    assert list(made.remarks.values()) == [1]
     assert len(made.clusters.compact) == (5 if mode == "squashed" else 1)
 
 
@@ -142,7 +144,7 @@ def test_a_crowded_chip(backend):
 def test_without_a_dictionary_every_cluster_has_a_pattern(backend):
     frames = random_frames(4)
     _, made = check_against_model(backend, frames, SQUASHING, Dictionary(has_groups=False))
-    stored = make_clusterer(backend, MODES["plain"]).run(as_digits(frames)[0], keeps_frames=True).clusters
+    stored = make_clusterer(backend, MODES["plain"]).regroup(as_digits(frames)[0]).clusters
     assert_same_clusters(make_clusterer(backend, uses_dictionary=False).run(stored).clusters, made.clusters)
 
 
@@ -161,8 +163,8 @@ def test_noisy_pixels_are_dropped_and_the_rest_is_grouped(backend):
     ]
     plain, digits = Clusterer(backend, PLAIN, DICTIONARY.shapes), as_digits(frames)[0]
     masker = Clusterer(backend, PLAIN, DICTIONARY.shapes, noisy_pixels=keys)
-    made = masker.run(plain.run(digits, keeps_frames=True).clusters, keeps_frames=True)
-    assert_same_clusters(made.clusters, plain.run(as_digits(clean)[0], keeps_frames=True).clusters)
+    made = masker.regroup(plain.regroup(digits).clusters)
+    assert_same_clusters(made.clusters, plain.regroup(as_digits(clean)[0]).clusters)
     assert made.noisy_pixels == len(digits.digits) - len(as_digits(clean)[0].digits) > 0
 
 
@@ -172,7 +174,12 @@ def test_stray_frames_and_digits_in_no_frame_are_counted(backend):
     frames["orbit"][1], frames["bc"][4] = 4_000_000_000, frames["bc"][3]
     made = make_clusterer(backend).run(Digits(digits.digits, frames[:-1]))
     assert made.clusters.frames["bc"].tolist() == [198, 594, 792, 1188]
-    assert (len(made.clusters.compact), made.stray_frames, made.in_stray_frames, made.in_no_frame) == (8, 2, 4, 2)
+    assert len(made.clusters.compact) == 8
+    assert made.remarks == {
+        "frame(s) that repeat or have an impossible time got no record": 2,
+        "digit(s) in such frames were left out or squashed": 4,
+        "digit(s) in no frame were left out": 2,
+    }
 
 
 def test_staggered_layers_are_clustered_each_by_its_own_frames(backend):
@@ -193,8 +200,22 @@ def test_no_state_passes_between_timeframes(backend):
     assert_same_clusters(clusterer.run(digits).clusters, first)
 
 
-def test_nothing_is_read_before_the_device_has_finished(overlapping_backend):
-    check_against_model(overlapping_backend, random_frames(2), SQUASHING)
+def test_timeframes_in_flight_give_what_each_gives_alone(overlapping_backend):
+    timeframes = [as_digits(random_frames(seed)[: 4 + 3 * seed]) for seed in range(5)]
+    overlap = Overlap(overlapping_backend, make_clusterer)
+    jobs = [lambda clusterer, each=each: clusterer.start(*each) for each in timeframes]
+    for finish, timeframe in zip(in_a_stream(overlap, jobs), timeframes, strict=True):
+        made, alone = finish(overlapping_backend.host_bytes), make_clusterer(CpuBackend()).run(*timeframe)
+        assert_same_clusters(made.clusters, alone.clusters)
+        assert made.labels.labels.tolist() == alone.labels.labels.tolist()
+    assert len(overlap.backends) == 3
+
+
+def test_starting_does_not_wait_for_the_device():
+    clusterer = make_clusterer(backend := LateBackend())
+    waits, finish = backend.waits, clusterer.start(as_digits(random_frames(0))[0])
+    assert backend.waits == waits
+    finish(backend.host_bytes)
 
 
 def test_all_builds_give_the_same_bits(builds):

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <string>
 #include <type_traits>
+#include <utility>
 
 #include "compute/kernels/cpu_lanes.h"
 
@@ -40,13 +41,17 @@ struct WarmScratch {
 O2FLOW_FN void prefetch(const void* address) { __builtin_prefetch(address); }
 O2FLOW_FN void prefetch_to_write(const void* address) { __builtin_prefetch(address, 1); }
 
+// A kernel's only thread needs no locked instructions, which cost it twenty cycles each.
+static thread_local bool works_alone __attribute__((tls_model("initial-exec")));
+
 template <class T>
 O2FLOW_FN T atomic_add(T& target, T value) {
-  return __atomic_fetch_add(&target, value, __ATOMIC_RELAXED);
+  return works_alone ? std::exchange(target, target + value) : __atomic_fetch_add(&target, value, __ATOMIC_RELAXED);
 }
 
 template <class T>
 O2FLOW_FN void atomic_max(T& target, T value) {
+  if (works_alone) return void(target = std::max(target, value));
   T seen = __atomic_load_n(&target, __ATOMIC_RELAXED);
   while (seen < value &&
          !__atomic_compare_exchange_n(&target, &seen, value, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
@@ -54,7 +59,10 @@ O2FLOW_FN void atomic_max(T& target, T value) {
 }
 
 // Returns the earlier value.
-O2FLOW_FN int atomic_replace_zero(int& target, int value) { return __sync_val_compare_and_swap(&target, 0, value); }
+O2FLOW_FN int atomic_replace_zero(int& target, int value) {
+  return works_alone ? std::exchange(target, int(target ? target : value))
+                     : __sync_val_compare_and_swap(&target, 0, value);
+}
 
 O2FLOW_FN int count_bits(u64 bits) { return __builtin_popcountll(bits); }
 O2FLOW_FN int leading_zeros(u64 bits) { return __builtin_clzll(bits); }  // Some bit must be set.
@@ -118,6 +126,7 @@ void run_kernel(const Launch<Function>& shared, int threads) {
 #pragma omp parallel num_threads(threads) if (items > run)
   {
     const FlushDenormals flush;
+    works_alone = threads == 1 || items <= run;
 #pragma omp for schedule(dynamic) nowait
     for (i64 first = 0; first < items; first += run) {
       const int end = int(std::min<i64>(first + run, items));

@@ -3,21 +3,27 @@
 
 #include "compute/kernels/kernel.h"
 
-// A Shell sort: for the usual handful it is an insertion sort, and a crowd does not make it quadratic.
+// Sorts the items that lie `gap` apart. It gives up after so many moves, and then returns false.
+template <class T, class KeyOf>
+O2FLOW_FN bool insertion_sort(Span<T> items, int first, int end, int gap, i64 most_moves, KeyOf key_of) {
+  for (int next = first + gap; next < end && most_moves >= 0; ++next) {
+    const T item = items[next];
+    int place = next;
+    for (; place - gap >= first && key_of(items[place - gap]) > key_of(item); place -= gap, --most_moves) {
+      items[place] = items[place - gap];
+    }
+    if (place != next) items[place] = item;
+  }
+  return most_moves >= 0;
+}
+
+// One pass for a handful, or for what is nearly sorted. Else a Shell sort, so that a crowd does not make it quadratic.
 template <class T, class KeyOf>
 O2FLOW_FN void sort_range(Span<T> items, int first, int end, KeyOf key_of) {
+  if (insertion_sort(items, first, end, 1, 2 * i64(end - first) + 64, key_of)) return;
   int gap = 1;
   while (gap < (end - first) / 9) gap = 3 * gap + 1;
-  for (; gap > 0; gap /= 3) {
-    for (int next = first + gap; next < end; ++next) {
-      const T item = items[next];
-      int place = next;
-      for (; place - gap >= first && key_of(items[place - gap]) > key_of(item); place -= gap) {
-        items[place] = items[place - gap];
-      }
-      if (place != next) items[place] = item;
-    }
-  }
+  for (; gap > 0; gap /= 3) insertion_sort(items, first, end, gap, 1ll << 62, key_of);
 }
 
 // The first index for which `is_before` fails, or `end`. It does not branch on the answers.

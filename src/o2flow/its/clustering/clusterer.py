@@ -1,69 +1,41 @@
-"""The ITS clusterer: from digits, or from stored clusters, to O2's clusters, with masking and squashing.
+"""The ITS clusterer: from digits, or from stored clusters, to O2's clusters. stages.py is the method."""
 
-Stored clusters are never spread into digits. Either kind of input becomes patches of pixels, those near each other in
-space and time form groups, and each group is clustered alone: nearly all of them by a few operations on one word.
-"""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.compute.arguments import member_of
 from o2flow.compute.backend import Backend
-from o2flow.compute.headers import constant, dtype_of
 from o2flow.compute.host_memory import TakeMemory, take_arrays
-from o2flow.compute.memory import Array, Count
-from o2flow.compute.primitives import exclusive_scan, sort_by_key
+from o2flow.compute.jobs import Chain, Job, Runner
+from o2flow.compute.memory import HEADROOM, Array
+from o2flow.compute.overlap import Finish
+from o2flow.compute.slices import Slice
 from o2flow.errors import UserError
+from o2flow.its.clustering.digit_labels import check_labels, label_clusters
 from o2flow.its.clustering.digits import MAX_DIGITS, DictionaryShapes, Digits
 from o2flow.its.clustering.frame_links import FrameLinks, link_frames, unlinked
-from o2flow.its.clustering.patches import Patches, index_dictionary, load_patches
+from o2flow.its.clustering.patches import check_source, index_dictionary, load_patches, rows_of
 from o2flow.its.clustering.settings import ClustererSettings
+from o2flow.its.clustering.stages import NewClusters, Room, Stages
 from o2flow.its.frames import Readout
 from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import COMPACT_CLUSTER, MAX_CLUSTERS, MAX_PATTERN_BYTES, Clusters, with_ranges
 from o2flow.messages.table import Table, pitch_for
 
-_NEW_CLUSTER = dtype_of("its::NewCluster")
-_FRAMES_IN_STEP = constant("its::kFramesInStep")
-
-Struct = dict[str, Any]
+_MOST_ROOM = Room(MAX_DIGITS, MAX_PATTERN_BYTES, MAX_PATTERN_BYTES)
 
 
 @dataclass(frozen=True)
 class Clustered:
     clusters: Clusters
     labels: ClusterLabels | None
-    huge_clusters: int  # They are cut into tiles, or dropped.
-    stray_frames: int  # They get no record, and what they hold is left out, unless it is squashed.
-    in_stray_frames: int  # Digits, or stored clusters.
-    in_no_frame: int
     noisy_pixels: int
-
-    def remarks(self, what: str, settings: ClustererSettings) -> dict[str, int]:
-        """What a user should know of, and how often it has happened. `what` names the input's rows."""
-        fate = "dropped" if settings.drops_huge_clusters else "cut into tiles"
-        counts = {
-            f"huge cluster(s), of more than 128 rows or columns, were {fate}": self.huge_clusters,
-            "frame(s) that repeat or have an impossible time got no record": self.stray_frames,
-            f"{what} in such frames were left out or squashed": self.in_stray_frames,
-            f"{what} in no frame were left out": self.in_no_frame,
-        }
-        return {remark: count for remark, count in counts.items() if count}
-
-
-class _Large(NamedTuple):
-    clusters: Array
-    count: Count | int
-    drawn: Array
+    remarks: dict[str, int]  # What a user should know of, and how often it has happened.
 
 
 class Clusterer:
-    """No state passes from one timeframe to the next. It waits for the device several times in each."""
+    """From one timeframe to the next it remembers only how much room they need, which changes no result."""
 
     def __init__(
         self,
@@ -76,209 +48,100 @@ class Clusterer:
     ) -> None:
         """Without `uses_dictionary`, the shapes only serve to read stored clusters. Noisy pixels are dropped."""
         self.backend, self.settings, self._readout = backend, settings, readout or Readout()
-        self._kernels = backend.kernels("its")
-        self._outlines = index_dictionary(backend, shapes, uses_dictionary)
-        self._noisy = backend.upload_lasting(np.zeros(0, np.uint64) if noisy_pixels is None else noisy_pixels)
+        self.outlines = index_dictionary(backend, shapes, uses_dictionary)
+        self.noisy: Array = backend.upload_lasting(np.zeros(0, np.uint64) if noisy_pixels is None else noisy_pixels)
+        self.room, self._runner = Room(0, 0, 0), Runner(backend)
 
-    def run(
-        self,
-        source: Clusters | Digits,
-        labels: ClusterLabels | None = None,
-        first_orbit: int | None = None,
-        take_memory: TakeMemory | None = None,
-        keeps_frames: bool = False,
-    ) -> Clustered:
-        """The result is on the host. With `keeps_frames`, every frame keeps its record and is clustered by itself."""
-        backend = self.backend
-        with self.on_device(source, labels, first_orbit, keeps_frames) as made:
-            rows, stream = made.clusters.compact, made.clusters.patterns
-            sizes = {"compact": pitch_for(len(rows)) * COMPACT_CLUSTER.itemsize, "patterns": stream.size}
-            room = take_arrays(take_memory or backend.host_bytes, {name: (size, "u1") for name, size in sizes.items()})
-            compact = Table.empty(len(rows), COMPACT_CLUSTER, lambda _: room["compact"])
-            backend.fetch_rows(rows, compact)
-            backend.download_into(stream, room["patterns"])
-        clusters = Clusters(compact, room["patterns"], made.clusters.frames, made.clusters.layer_starts)
-        return Clustered(**vars(made) | {"clusters": clusters})
+    def run(self, source: Clusters | Digits, labels: ClusterLabels | None = None) -> Clustered:
+        return self.start(source, labels)(self.backend.host_bytes)
 
-    @contextmanager
-    def on_device(
-        self,
-        source: Clusters | Digits,
-        labels: ClusterLabels | None = None,
-        first_orbit: int | None = None,
-        keeps_frames: bool = False,
-    ) -> Iterator[Clustered]:
-        """Its clusters and patterns lie on the device, for further stages, and last until the block ends."""
-        rows = len(source.compact if isinstance(source, Clusters) else source.digits)
-        if labels and (isinstance(source, Clusters) or not _fit(labels, rows)):
-            raise UserError(f"the MC labels do not fit the {rows} digits: each needs a first label, in rising order")
-        with self.backend.pool.level():
-            patches = load_patches(self.backend, source, self._outlines)
-            links = (
-                unlinked(len(source.frames))
-                if keeps_frames
-                else link_frames(source.frames, source.layer_starts, self.settings, self._readout, first_orbit)
+    def start(
+        self, source: Clusters | Digits, labels: ClusterLabels | None = None, first_orbit: int | None = None
+    ) -> Finish[Clustered]:
+        """The clusters and their patterns will lie in the memory taken."""
+        check_source(source)
+        if labels:
+            check_labels(labels, source)
+        links = link_frames(source.frames, source.layer_starts, self.settings, self._readout, first_orbit)
+        return self._start(source, labels, links)
+
+    def regroup(self, source: Clusters | Digits) -> Clustered:
+        """Every frame keeps its record, whatever its time, and is clustered by itself."""
+        check_source(source)
+        return self._start(source, None, unlinked(len(source.frames)))(self.backend.host_bytes)
+
+    def _start(self, source: Clusters | Digits, labels: ClusterLabels | None, links: FrameLinks) -> Finish[Clustered]:
+        rows = len(rows_of(source))
+        self.make_room(Room(rows // (4 if isinstance(source, Clusters) else 16), rows // 8, rows // 8))
+        finish = self._runner.start(_ClusteringJob(self, source, labels, links))
+        return lambda take_memory: finish(take_memory) or self._start(source, labels, links)(take_memory)
+
+    def make_room(self, needed: Room) -> bool:
+        """Whether there was enough."""
+        if any(not 0 <= size <= most for size, most in zip(needed, _MOST_ROOM, strict=True)):
+            raise UserError(
+                f"the timeframe has over {MAX_DIGITS} pixels, or gives {MAX_PATTERN_BYTES} bytes of patterns"
             )
-            yield self._cluster(patches, links, labels, rows)
+        had, sizes = self.room, zip(self.room, needed, _MOST_ROOM, strict=True)
+        self.room = Room(*(room if size <= room else min(int(size * HEADROOM), most) for room, size, most in sizes))
+        return self.room == had
 
-    def _cluster(self, patches: Patches, links: FrameLinks, labels: ClusterLabels | None, rows: int) -> Clustered:
-        backend, count = self.backend, patches.patches.size
-        chart = self._chart(patches, links)
-        roots, groups = self._group(chart)
-        tally = backend.zeros(1, dtype_of("its::ClustererTally"))
-        bookings = {
-            "counts": backend.zeros(count + 1, np.int32),
-            "small": backend.empty(count, _NEW_CLUSTER),
-            "homes": backend.upload(np.full(2 * rows if labels else 0, -1, np.int32)).view(dtype_of("its::DigitHome")),
+
+class _ClusteringJob(Job[NewClusters, Clustered | None]):
+    """It gives None if the room was too small."""
+
+    def __init__(
+        self, clusterer: Clusterer, source: Clusters | Digits, labels: ClusterLabels | None, links: FrameLinks
+    ) -> None:
+        self._clusterer, self._source, self._labels, self._links = clusterer, source, labels, links
+        self._backend = clusterer.backend
+        self._result: Clustered | None = None
+
+    def load(self, piece: Slice) -> Chain[NewClusters]:
+        own = self._clusterer
+        self._patches = load_patches(self._backend, self._source, own.outlines)
+        stages = Stages(self._backend, own.settings, own.noisy, self._patches, self._links.links, own.room)
+        return Chain(lambda: stages.run(traces_digits=self._labels is not None))
+
+    def collect(self, piece: Slice, output: NewClusters, take_memory: TakeMemory) -> None:
+        backend = self._backend
+        tally, pattern_bytes, starts = map(backend.fetch, (output.tally, output.pattern_bytes, output.frame_starts))
+        self._patches.verify(backend)
+        needed = Room(int(tally["pixels_needed"][0]), int(tally["drawn_bytes_needed"][0]), int(pattern_bytes[0]))
+        if (count := int(starts[-1])) > MAX_CLUSTERS:
+            raise UserError(f"the timeframe gives {count} clusters; the limit is {MAX_CLUSTERS}")
+        if self._clusterer.make_room(needed):
+            self._result = Clustered(
+                self._download(output, np.diff(starts), needed.pattern_bytes, take_memory),
+                label_clusters(backend, output, count, self._labels) if self._labels else None,
+                int(tally["noisy_pixels"][0]),
+                self._remarks(int(tally["huge_clusters"][0])),
+            )
+
+    def _remarks(self, huge_clusters: int) -> dict[str, int]:
+        source, is_stray = self._source, self._links.strays != 0
+        rows = "digit(s)" if isinstance(source, Digits) else "stored cluster(s)"
+        fate = "dropped" if self._clusterer.settings.drops_huge_clusters else "cut into tiles"
+        counts = {
+            f"huge cluster(s), of more than 128 rows or columns, were {fate}": huge_clusters,
+            "frame(s) that repeat or have an impossible time got no record": is_stray.sum(),
+            f"{rows} in such frames were left out or squashed": source.frames["count"][is_stray].sum(),
+            f"{rows} in no frame were left out": len(rows_of(source)) - self._patches.patches.size,
         }
-        large_groups = {
-            "all": backend.empty(count, dtype_of("its::LargeGroup")),
-            "long_ones": backend.empty(count // 2, np.int32),
-            "tally": tally,
-        }
-        self._kernels.cluster_small_groups(
-            count, chart, patches.pixels, roots, groups, self._noisy, bookings, large_groups
-        )
-        large = self._cluster_large_groups(chart, patches, links, groups, bookings, large_groups)
-        clusters, placed = self._publish(chart, patches, links, bookings, large)
-        frames, counted = patches.source.frames, backend.download(tally)[0]
-        return Clustered(
-            clusters,
-            self._label(chart, bookings, placed, labels) if labels else None,
-            huge_clusters=int(counted["huge_clusters"]),
-            stray_frames=np.count_nonzero(links.strays),
-            in_stray_frames=int(frames["count"][links.strays != 0].sum()),
-            in_no_frame=rows - count,
-            noisy_pixels=int(counted["noisy_pixels"]),
-        )
+        return {remark: int(count) for remark, count in counts.items() if count}
 
-    def _chart(self, patches: Patches, links: FrameLinks) -> Struct:
-        """Lists each chip's frames, with their patches in order of column."""
-        backend, kernels, count = self.backend, self._kernels, patches.patches.size
-        heads = backend.empty(count + 1, np.int32)
+    def result(self) -> Clustered | None:
+        return self._result
 
-        def count_chip_frames() -> NDArray[np.int32]:
-            kernels.flag_chip_frames(count, patches.patches, heads, patches.check)
-            return backend.fetch(exclusive_scan(backend, heads, count))
-
-        total = count_chip_frames()
-        if patches.verify(backend)["has_unordered_chips"]:
-            kernels.sort_frames_patches(len(links.links), patches.frame_starts, patches.patches)
-            total = count_chip_frames()
-            backend.wait()
-        chip_frames = int(total[0])
-        chart = {
-            "patches": patches.patches,
-            "links": backend.upload(links.links),
-            "frame_starts": patches.frame_starts,
-            "heads": heads,
-            "chip_frames": backend.empty(chip_frames + 1, dtype_of("its::ChipFrame")),
-            "chips": backend.empty(chip_frames, np.uint16),
-            "extents": backend.empty(count, np.uint16),
-            "distance": self.settings.distance,
-        }
-        kernels.open_chip_frames(count + 1, chart)
-        kernels.describe_chip_frames(chip_frames, chart)
-        kernels.trace_chip_frames(chip_frames, chart)
-        return chart
-
-    def _group(self, chart: Struct) -> tuple[Array, Struct]:
-        backend, kernels, count = self.backend, self._kernels, chart["patches"].size
-        roots = backend.empty(count, np.int32)
-        with backend.pool.level():
-            joints = {"forest": backend.zeros(count, np.int32), "is_joined": backend.zeros(count, np.uint8)}
-            crowded = backend.zeros(1, np.int32)
-            kernels.join_patches(count, chart, joints, crowded)
-            kernels.join_crowds(Count(crowded, count), chart, joints)
-            kernels.name_groups(count, joints, roots)
-        members, starts = sort_by_key(backend, roots, count, count)
-        return roots, {"members": members, "starts": starts}
-
-    def _cluster_large_groups(
-        self, chart: Struct, patches: Patches, links: FrameLinks, groups: Struct, bookings: Struct, large: Struct
-    ) -> _Large:
-        backend, kernels, tally = self.backend, self._kernels, large["tally"]
-        listed = backend.download(tally)[0]
-        if (count := int(listed["large_pixels"])) > MAX_DIGITS:
-            raise UserError(f"the timeframe has more than {count} pixels; the limit is {MAX_DIGITS}")
-        pixels = backend.empty(count, dtype_of("its::GroupPixel"))
-        table = {"groups": large["all"], "pixels": pixels, "slots": backend.zeros(2 * count, np.int32)}
-        kernels.list_group_pixels(int(listed["large_groups"]), chart, patches.pixels, groups, self._noisy, table, tally)
-        kernels.enter_pixels(count, table)
-        if links.links["squash_depth"].any():
-            self._squash(chart, table, large["long_ones"][: listed["long_groups"]])
-        forest, boxes = backend.zeros(count, np.int32), backend.zeros(count, dtype_of("its::PixelBox"))
-        kernels.sift_pixels(count, chart, table)
-        kernels.join_pixels(count, table, 1, forest)
-        kernels.box_pixels(count, pixels, forest, boxes)
-        kernels.reserve_bitmaps(count, boxes, tally)
-        drawn_bytes = int(backend.download(tally)[0]["drawn_bytes"])
-        _check_result(0, drawn_bytes // 2)  # Tiles have room to spare.
-        drawn, drops_huge = backend.zeros(drawn_bytes, np.uint8), int(self.settings.drops_huge_clusters)
-        clusters = backend.empty(count, dtype_of("its::LargeCluster"))
-        kernels.draw_pixels(count, pixels, forest, boxes, drawn.view(np.uint32), drops_huge, bookings["homes"])
-        kernels.book_large_clusters(
-            count, chart, self._outlines, pixels, boxes, drawn, drops_huge, bookings["counts"], clusters, tally
-        )
-        return _Large(clusters, Count(member_of(tally, "large_clusters"), count), drawn)
-
-    def _squash(self, chart: Struct, table: Struct, long_groups: Array) -> None:
-        """Moves each pixel into the frame that takes it."""
-        backend, kernels, count = self.backend, self._kernels, table["pixels"].size
-        with backend.pool.level():
-            squashing = {"blobs": backend.zeros(count, np.int32), "steps": backend.zeros(count, np.int32)}
-            kernels.join_pixels(count, table, self.settings.distance, squashing["blobs"])
-            for age in range(1, _FRAMES_IN_STEP):
-                kernels.squash_pixels(count, age, chart, table, squashing)
-            kernels.squash_long_groups(long_groups.size, long_groups, chart, table, squashing)
-            kernels.move_pixels(count, chart, table, squashing)
-        backend.clear(table["slots"])
-        kernels.enter_pixels(count, table)
-
-    def _publish(
-        self, chart: Struct, patches: Patches, links: FrameLinks, bookings: Struct, large: _Large
-    ) -> tuple[Clusters, Array]:
-        backend, kernels, starts = self.backend, self._kernels, bookings["counts"]
-        exclusive_scan(backend, starts, patches.patches.size)
-        new_starts = backend.empty(patches.frame_starts.size, np.int32)
-        kernels.publish_frames(new_starts.size, patches.frame_starts, starts, new_starts)
-        counts = np.diff(backend.download(new_starts))
-        _check_result(count := int(counts.sum()), 0)
-        placed, compact = backend.empty(count, _NEW_CLUSTER), backend.empty_table(count, COMPACT_CLUSTER)
-        pattern_starts = backend.empty(count + 1, np.int32)
-        kernels.place_small_clusters(patches.patches.size, bookings, placed)
-        kernels.place_large_clusters(large.count, large.clusters, starts, placed)
-        kernels.publish_clusters(chart["chips"].size, chart, self._outlines, starts, placed, compact, pattern_starts)
-        _check_result(count, pattern_bytes := int(backend.download(exclusive_scan(backend, pattern_starts, count))[0]))
-        stream = backend.empty(pattern_bytes, np.uint8)
-        kernels.publish_patterns(count, placed, pattern_starts, large.drawn, stream)
-        source, kept = patches.source, np.flatnonzero(links.links["is_kept"])
-        layer_starts = source.layer_starts
-        if layer_starts is not None:
-            layer_starts = np.searchsorted(kept, layer_starts).astype(np.int32)
-        frames = with_ranges(source.frames[kept], counts[kept])
-        return Clusters(compact, stream, frames, layer_starts), placed  # type: ignore[arg-type]
-
-    def _label(self, chart: Struct, bookings: Struct, placed: Array, labels: ClusterLabels) -> ClusterLabels:
-        backend, kernels, homes = self.backend, self._kernels, bookings["homes"]
-        clusters, first = backend.empty(homes.size, np.int32), backend.empty(placed.size + 1, np.int32)
-        kernels.find_digits_clusters(homes.size, homes, chart, bookings["counts"], placed, clusters)
-        members, starts = sort_by_key(backend, clusters, homes.size, placed.size)
-        inputs = ({"members": members, "starts": starts}, backend.lend(labels.first), backend.lend(labels.labels))
-        kernels.label_clusters(placed.size, *inputs, first, backend.empty(0, np.uint64))
-        found = backend.empty(backend.download(exclusive_scan(backend, first, placed.size))[0], np.uint64)
-        kernels.label_clusters(placed.size if found.size else 0, *inputs, first, found)
-        return ClusterLabels(backend.fetch(first).view(np.uint32), backend.download(found))
-
-
-def _fit(labels: ClusterLabels, digits: int) -> bool:
-    first = labels.first
-    return len(first) == digits + 1 and first[-1] <= len(labels.labels) and bool((first[1:] >= first[:-1]).all())
-
-
-def _check_result(clusters: int, pattern_bytes: int) -> None:
-    """A sum of sizes that has overflowed is negative."""
-    if clusters > MAX_CLUSTERS or not 0 <= pattern_bytes <= MAX_PATTERN_BYTES:
-        raise UserError(
-            f"the timeframe gives more than {MAX_CLUSTERS} clusters or {MAX_PATTERN_BYTES} bytes of patterns"
-        )
+    def _download(
+        self, output: NewClusters, counts: NDArray[np.int32], pattern_bytes: int, take_memory: TakeMemory
+    ) -> Clusters:
+        count, kept = int(counts.sum()), np.flatnonzero(self._links.links["is_kept"])
+        sizes = {"compact": pitch_for(count) * COMPACT_CLUSTER.itemsize, "patterns": pattern_bytes}
+        room = take_arrays(take_memory, {name: (size, np.uint8) for name, size in sizes.items()})
+        compact = Table.empty(count, COMPACT_CLUSTER, lambda _: room["compact"])
+        self._backend.fetch_rows(output.placement["clusters"][:count], compact)
+        self._backend.download_into(output.patterns[:pattern_bytes], room["patterns"])
+        layers = self._source.layer_starts
+        layer_starts = None if layers is None else np.searchsorted(kept, layers).astype(np.int32)
+        return Clusters(compact, room["patterns"], with_ranges(self._source.frames[kept], counts[kept]), layer_starts)

@@ -7,14 +7,15 @@ namespace its {
 
 constexpr int kMostClusterLabels = 10;
 
-O2FLOW_KERNEL(find_digits_clusters, int digit, Span<const DigitHome> homes, const Chart& chart, Span<const int> starts,
-              Span<const NewCluster> placed, Span<int> clusters) {
+O2FLOW_KERNEL(find_digits_clusters, int digit, Span<const DigitHome> homes, const Chart& chart,
+              const Placement& placement, Span<int> clusters) {
   const DigitHome home = homes[digit];
   clusters[digit] = -1;
   if (home.chip_frame < 0) return;
+  const int first = placement.starts[chart.chip_frames[home.chip_frame].first],
+            end = placement.starts[chart.end_of(home.chip_frame)];
   clusters[digit] =
-      first_not_before(starts[chart.chip_frames[home.chip_frame].first], starts[chart.end_of(home.chip_frame)],
-                       [&](int index) { return placed[index].first_pixel() < home.first_pixel; });
+      first_not_before(first, end, [&](int index) { return placement.placed[index].first_pixel() < home.first_pixel; });
 }
 
 // Counts them if `labels` is empty, and else writes them where the scanned counts say. Only the first tile of a huge

@@ -10,6 +10,8 @@ namespace its {
 constexpr int kMostPatchesTried =
     256;  // Past that, all of a chip's patches form one group, which keeps the time linear.
 
+constexpr int kUsualWidth = 4;
+
 // How a frame stands to those before it (frame_links.py).
 struct FrameLink {
   int squash_depth;    // How many frames back it can be squashed, if its chip fires in all of them.
@@ -34,16 +36,18 @@ struct Chart {
   Span<const int> frame_starts;
   Span<const int> heads;  // Scanned: how many ChipFrames begin before each patch.
   Span<ChipFrame> chip_frames;
-  Span<u16> chips;    // By ChipFrame.
-  Span<u16> extents;  // By patch: the last column that it or one before it on its chip reaches.
-  int distance;       // Up to which pixels are near, for squashing and masking.
+  // By ChipFrame. The last two start at 0.
+  Span<u16> chips;
+  Span<int> extra_widths;  // By how much its widest patch exceeds the usual.
+  Span<u8> is_unsorted;
+  int distance;  // Up to which pixels are near, for squashing and masking.
 
   O2FLOW_FN int chip_frame_of(int patch) const { return heads[patch + 1] - 1; }
   O2FLOW_FN int end_of(int chip_frame) const { return chip_frames[chip_frame + 1].first; }
 
-  O2FLOW_FN int first_reaching(int chip_frame, int column) const {
+  O2FLOW_FN int first_from(int chip_frame, int column) const {
     return first_not_before(chip_frames[chip_frame].first, end_of(chip_frame),
-                            [&](int index) { return extents[index] < column; });
+                            [&](int index) { return patches[index].corner.column() < column; });
   }
 };
 
@@ -67,37 +71,25 @@ struct Forest {
   }
 };
 
-O2FLOW_KERNEL(flag_chip_frames, int index, Span<const Patch> patches, Span<int> heads, Span<PatchCheck> check) {
-  const u64 own = patches[index].corner.frame_and_chip(),
-            before = patches[at_least(index - 1, 0)].corner.frame_and_chip();
-  heads[index] = (own != before) | (index == 0);
-  if (own < before) check[0].has_unordered_chips = 1;
+O2FLOW_KERNEL(flag_chip_frames, int index, Span<const Patch> patches, Span<int> heads) {
+  const u64 before = patches[at_least(index - 1, 0)].corner.frame_and_chip();
+  heads[index] = (patches[index].corner.frame_and_chip() != before) | (index == 0);
 }
 
-// Takes one item more than there are patches, for the end.
 O2FLOW_KERNEL(open_chip_frames, int index, const Chart& chart) {
-  if (index == chart.patches.size) {
-    chart.chip_frames[chart.heads[index]].first = index;
-  } else if (chart.heads[index + 1] != chart.heads[index]) {
-    chart.chip_frames[chart.heads[index]].first = index;
-    chart.chips[chart.heads[index]] = u16(chart.patches[index].corner.chip());
-  }
+  const Patch own = chart.patches[index];
+  const int number = chart.chip_frame_of(index);
+  const bool is_first = chart.heads[index] == number;
+  if (is_first) chart.chip_frames[number].first = index, chart.chips[number] = u16(own.corner.chip());
+  if (own.corner.bits >> 9 < chart.patches[at_least(index - 1, 0)].corner.bits >> 9) chart.is_unsorted[number] = 1;
+  if (own.columns > kUsualWidth) atomic_max(chart.extra_widths[number], own.columns - kUsualWidth);
+  if (index + 1 == chart.patches.size) chart.chip_frames[number + 1].first = index + 1;
 }
 
 O2FLOW_KERNEL(describe_chip_frames, int number, const Chart& chart) {
   ChipFrame& own = chart.chip_frames[number];
-  const int end = chart.end_of(number);
-  const auto measure_if_sorted = [&] {
-    bool is_sorted = true;
-    for (int index = own.first, column = 0, extent = 0; index < end; ++index) {
-      const Patch& patch = chart.patches[index];
-      is_sorted &= patch.corner.column() >= column;
-      column = patch.corner.column(), extent = at_least(extent, patch.right());
-      chart.extents[index] = u16(extent);
-    }
-    return is_sorted;
-  };
-  while (!measure_if_sorted()) sort_patches(chart.patches, own.first, end);
+  if (chart.is_unsorted[number]) sort_patches(chart.patches, own.first, chart.end_of(number));
+  chart.is_unsorted[number] = 0;  // Its new clusters use it next.
   const int frame = chart.patches[own.first].corner.frame(), chip = chart.chips[number];
   int earlier = -1;
   for (int before = frame - 1; earlier < 0 && before >= chart.links[frame].first_sought; --before) {
@@ -153,7 +145,7 @@ O2FLOW_KERNEL(join_patches, int index, const Chart& chart, const Joints& joints,
     }
     chip_frame = chart.chip_frames[chip_frame].earlier;
     if (chip_frame < 0 || chart.chip_frames[chip_frame].frame < first_involved) return;
-    first = chart.first_reaching(chip_frame, left);
+    first = chart.first_from(chip_frame, left + 1 - kUsualWidth - chart.extra_widths[chip_frame]);
   }
 }
 

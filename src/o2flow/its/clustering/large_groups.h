@@ -14,7 +14,7 @@ constexpr int kLastPixel = 0x7fffffff;
 
 struct GroupPixel {
   PixelKey key;
-  int group, chip_frame, digit;
+  int group, chip_frame, patch;
   int is_left_out;  // As noise, as a repeat, by masking, or with its frame.
 };
 
@@ -64,13 +64,14 @@ struct PixelTable {
     return found;
   }
 
-  // Visits the pixels near one, so many frames before it. `columns_ahead` limits them on the right.
+  // Visits the pixels near one, so many frames before it. In its own frame, only those before it.
   template <class Visit>
-  O2FLOW_FN void each_near(const GroupPixel& pixel, int frames, int distance, int columns_ahead, Visit visit) const {
+  O2FLOW_FN void each_near(const GroupPixel& pixel, int frames, int distance, Visit visit) const {
     const int row = pixel.key.row(), column = pixel.key.column();
-    for (int across = -at_most(distance, column); across <= at_most(columns_ahead, kChipColumns - 1 - column);
-         ++across) {
-      for (int down = -at_most(distance, row); down <= at_most(distance, kChipRows - 1 - row); ++down) {
+    const int ahead = frames ? at_most(distance, kChipColumns - 1 - column) : 0;
+    for (int across = -at_most(distance, column); across <= ahead; ++across) {
+      const int below = frames || across ? at_most(distance, kChipRows - 1 - row) : -1;
+      for (int down = -at_most(distance, row); down <= below; ++down) {
         const int other = find(pixel.group, pixel.key.moved(-frames, across, down));
         if (other >= 0) visit(other);
       }
@@ -88,7 +89,7 @@ O2FLOW_KERNEL(list_group_pixels, int group, const Chart& chart, const PatchPixel
     patterns.each_pixel(patch, [&](PixelKey key) {
       const bool is_noisy = noisy.has_any(key.in_detector(), key.in_detector());
       if (is_noisy) atomic_add(tally[0].noisy_pixels, 1);
-      table.pixels[place++] = {key, group, chip_frame, patch.source, is_noisy};
+      table.pixels[place++] = {key, group, chip_frame, members[member], is_noisy};
     });
   }
 }
@@ -104,11 +105,22 @@ O2FLOW_KERNEL(enter_pixels, int index, const PixelTable& table) {
   });
 }
 
-O2FLOW_KERNEL(join_pixels, int index, const PixelTable& table, int distance, const Forest& forest) {
-  if (table.pixels[index].is_left_out) return;
-  table.each_near(table.pixels[index], 0, distance, 0, [&](int other) {
-    if (other != index && !table.pixels[other].is_left_out) forest.join(index, other);
+O2FLOW_FN void join_neighbours(int index, const PixelTable& table, int distance, const Forest& forest) {
+  table.each_near(table.pixels[index], 0, distance, [&](int other) {
+    if (!table.pixels[other].is_left_out) forest.join(index, other);
   });
+}
+
+O2FLOW_KERNEL(join_pixels, int index, const PixelTable& table, const Forest& forest) {
+  if (!table.pixels[index].is_left_out) join_neighbours(index, table, 1, forest);
+}
+
+// A group's first frame has nowhere to move to.
+O2FLOW_KERNEL(join_blobs, int index, const PixelTable& table, int distance, const Forest& blobs) {
+  const GroupPixel& own = table.pixels[index];
+  if (own.is_left_out || own.key.frame() == table.groups[own.group].first_frame) return;
+  blobs.join(index, table.find(own.group, own.key));
+  join_neighbours(index, table, distance, blobs);
 }
 
 struct Squashing {
@@ -122,7 +134,7 @@ O2FLOW_FN void squash_pixel(int index, const Chart& chart, const PixelTable& tab
   const int depth = chart.chip_frames[own.chip_frame].squash_depth;
   int most = 0;
   for (int back = 1; back <= at_most(depth, own.key.frame() - table.groups[own.group].first_frame); ++back) {
-    table.each_near(own, back, chart.distance, chart.distance, [&](int other) {
+    table.each_near(own, back, chart.distance, [&](int other) {
       const int steps = back + squashing.steps[squashing.blobs.root(other)];
       if (steps <= depth && chart.links[own.key.frame() - steps].is_kept) most = at_least(most, steps);
     });
@@ -167,8 +179,7 @@ O2FLOW_KERNEL(sift_pixels, int index, const Chart& chart, const PixelTable& tabl
   bool is_left_out = !chart.links[own.key.frame()].is_kept || table.find(own.group, own.key) != index;
   const int masking_frame = chart.chip_frames[own.chip_frame].masking_frame;
   if (!is_left_out && masking_frame >= table.groups[own.group].first_frame) {
-    table.each_near(own, own.key.frame() - masking_frame, chart.distance, chart.distance,
-                    [&](int) { is_left_out = true; });
+    table.each_near(own, own.key.frame() - masking_frame, chart.distance, [&](int) { is_left_out = true; });
   }
   own.is_left_out = is_left_out;
 }
@@ -183,21 +194,25 @@ O2FLOW_KERNEL(box_pixels, int index, Span<const GroupPixel> pixels, const Forest
   atomic_max(box.bottom, key.row());
 }
 
-O2FLOW_KERNEL(reserve_bitmaps, int index, Span<PixelBox> boxes, Span<ClustererTally> tally) {
+O2FLOW_KERNEL(reserve_bitmaps, int index, Span<PixelBox> boxes, Span<const u8> drawn, int drops_huge,
+              Span<ClustererTally> tally) {
   PixelBox& box = boxes[index];
   if (!box.before_first_pixel) return;
-  box.place = atomic_add(tally[0].drawn_bytes, u64(box.tiles() * box.bytes_per_tile()));
-  if (box.tiles() > 1) atomic_add(tally[0].huge_clusters, 1);
+  const u64 bytes = box.tiles() * box.bytes_per_tile();
+  const bool is_huge = box.tiles() > 1;
+  if (is_huge) atomic_add(tally[0].huge_clusters, 1);
+  box.place = atomic_add(tally[0].drawn_bytes_needed, bytes);
+  if ((is_huge && drops_huge) || box.place + bytes > u64(drawn.size)) box.before_first_pixel = 0;
 }
 
 // No two pixels have the same bit, so a sum sets them. Words are little-endian.
-O2FLOW_KERNEL(draw_pixels, int index, Span<const GroupPixel> pixels, const Forest& forest, Span<const PixelBox> boxes,
-              Span<u32> drawn, int drops_huge, Span<DigitHome> homes) {
+O2FLOW_KERNEL(draw_pixels, int index, Span<const Patch> patches, Span<const GroupPixel> pixels, const Forest& forest,
+              Span<const PixelBox> boxes, Span<u32> drawn, Span<DigitHome> homes) {
   const GroupPixel own = pixels[index];
-  if (homes.size) homes[own.digit].chip_frame = kNoChipFrame;
-  if (own.is_left_out) return;
   const PixelBox box = boxes[forest.root(index)];
-  if (homes.size && !(drops_huge && box.tiles() > 1)) homes[own.digit] = {own.chip_frame, box.first_pixel()};
+  if (homes.size)
+    homes[patches[own.patch].source] = {box.before_first_pixel ? own.chip_frame : kNoChipFrame, box.first_pixel()};
+  if (!box.before_first_pixel) return;
   const int row = own.key.row() - box.top(), column = own.key.column() - box.left();
   const int tile = column / kMostClusterSpan * box.tiles_down() + row / kMostClusterSpan;
   const int bit = row % kMostClusterSpan * box.tile_columns(tile) + column % kMostClusterSpan;
@@ -205,12 +220,14 @@ O2FLOW_KERNEL(draw_pixels, int index, Span<const GroupPixel> pixels, const Fores
 }
 
 O2FLOW_KERNEL(book_large_clusters, int index, const Chart& chart, const Outlines& outlines,
-              Span<const GroupPixel> pixels, Span<const PixelBox> boxes, Span<const u8> drawn, int drops_huge,
-              Span<int> counts, Span<LargeCluster> large, Span<ClustererTally> tally) {
+              Span<const GroupPixel> pixels, Span<const PixelBox> boxes, Span<const u8> drawn, Span<int> counts,
+              Span<LargeCluster> large, Span<ClustererTally> tally) {
   const PixelBox box = boxes[index];
-  if (!box.before_first_pixel || (drops_huge && box.tiles() > 1)) return;
-  const int chip_frame = pixels[index].chip_frame;
-  const int patch = at_most(chart.first_reaching(chip_frame, box.left()), chart.end_of(chip_frame) - 1);
+  if (!box.before_first_pixel) return;
+  const int chip_frame = pixels[index].chip_frame, own = pixels[index].patch;
+  const int patch = chart.chip_frame_of(own) == chip_frame
+                        ? own
+                        : at_most(chart.first_from(chip_frame, box.left()), chart.end_of(chip_frame) - 1);
   for (int tile = 0; tile < box.tiles(); ++tile) {
     const i64 place = i64(box.place) + tile * box.bytes_per_tile();
     const Bitmap bitmap{drawn.data + place, box.tile_rows(tile), box.tile_columns(tile)};

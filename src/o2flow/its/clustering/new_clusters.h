@@ -42,34 +42,58 @@ struct LargeCluster {
   int patch, arrival;
 };
 
-// The counts are scanned by now. A large cluster then overwrites what is copied for it here.
-O2FLOW_KERNEL(place_small_clusters, int index, const Bookings& bookings, Span<NewCluster> placed) {
-  if (bookings.counts[index + 1] != bookings.counts[index]) placed[bookings.counts[index]] = bookings.small[index];
+struct Placement {
+  Span<const int> starts;  // By patch: the scan of the counts.
+  Span<NewCluster> placed;
+  Table<CompactCluster> clusters;
+
+  O2FLOW_FN u16& chip(int index) const { return clusters.column<u16>(sizeof(u32))[index]; }
+};
+
+// Where a patch has only large clusters, the first of them then overwrites what is copied here.
+O2FLOW_KERNEL(place_small_clusters, int patch, const Chart& chart, Span<const NewCluster> small,
+              const Placement& placement) {
+  const int index = placement.starts[patch];
+  if (placement.starts[patch + 1] == index) return;
+  placement.placed[index] = small[patch];
+  placement.chip(index) = chart.chips[chart.chip_frame_of(patch)];
 }
 
-O2FLOW_KERNEL(place_large_clusters, int index, Span<const LargeCluster> large, Span<const int> starts,
-              Span<NewCluster> placed) {
-  placed[starts[large[index].patch] + large[index].arrival] = large[index].cluster;
+O2FLOW_KERNEL(place_large_clusters, int number, const Chart& chart, Span<const LargeCluster> large,
+              const Placement& placement) {
+  const LargeCluster own = large[number];
+  const int index = placement.starts[own.patch] + own.arrival;
+  placement.placed[index] = own.cluster;
+  placement.chip(index) = chart.chips[chart.chip_frame_of(own.patch)];
 }
 
-O2FLOW_KERNEL(publish_clusters, int number, const Chart& chart, const Outlines& outlines, Span<const int> starts,
-              Span<NewCluster> placed, Table<CompactCluster> clusters, Span<int> pattern_sizes) {
-  const int first = starts[chart.chip_frames[number].first], end = starts[chart.end_of(number)];
-  bool is_sorted = true;
-  for (int index = first + 1; index < end; ++index) is_sorted &= placed[index - 1].rank < placed[index].rank;
-  if (!is_sorted) sort_range(placed, first, end, [](const NewCluster& cluster) { return cluster.rank; });
-  for (int index = first; index < end; ++index) {
-    const NewCluster cluster = placed[index];
-    clusters.column<u32>(0)[index] = cluster.data;
-    clusters.column<u16>(sizeof cluster.data)[index] = chart.chips[number];
-    pattern_sizes[index] = outlines.needs_pattern(cluster.id()) ? 2 + (cluster.rows() * cluster.columns() + 7) / 8 : 0;
-  }
+O2FLOW_KERNEL(find_misplaced_clusters, int index, const Chart& chart, const Placement& placement) {
+  const int before = at_least(index - 1, 0);
+  if ((placement.placed[before].rank <= placement.placed[index].rank) |
+      (placement.chip(before) != placement.chip(index)))
+    return;
+  const int patch =
+      first_not_before(0, int(chart.patches.size), [&](int other) { return placement.starts[other + 1] <= index; });
+  chart.is_unsorted[chart.chip_frame_of(patch)] = 1;
+}
+
+O2FLOW_KERNEL(sort_new_clusters, int number, const Chart& chart, const Placement& placement) {
+  if (!chart.is_unsorted[number]) return;
+  const int first = placement.starts[chart.chip_frames[number].first], end = placement.starts[chart.end_of(number)];
+  sort_range(placement.placed, first, end, [](const NewCluster& cluster) { return cluster.rank; });
+}
+
+O2FLOW_KERNEL(publish_clusters, int index, const Placement& placement, const Outlines& outlines,
+              Span<int> pattern_sizes) {
+  const NewCluster cluster = placement.placed[index];
+  placement.clusters.column<u32>(0)[index] = cluster.data;
+  pattern_sizes[index] = outlines.needs_pattern(cluster.id()) ? 2 + (cluster.rows() * cluster.columns() + 7) / 8 : 0;
 }
 
 O2FLOW_KERNEL(publish_patterns, int index, Span<const NewCluster> placed, Span<const int> starts, Span<const u8> drawn,
               Span<u8> stream) {
   const int start = starts[index], size = starts[index + 1] - start;
-  if (!size) return;
+  if (!size || start < 0 || start > stream.size - size) return;
   const NewCluster cluster = placed[index];
   stream[start] = u8(cluster.rows()), stream[start + 1] = u8(cluster.columns());
   for (int byte = 0; byte < size - 2; ++byte) {

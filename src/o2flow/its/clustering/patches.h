@@ -1,5 +1,5 @@
 // The clusterer's input as patches: boxes of pixels in one frame of one chip. A digit is one, and so is a stored
-// cluster. Patches may overlap, touch or fall apart. Bad input is noted, and the host refuses it before the next step.
+// cluster. Patches may overlap, touch or fall apart. Bad input is noted, and gives a harmless patch.
 #pragma once
 
 #include "compute/kernels/sort.h"
@@ -24,7 +24,8 @@ struct Patch {
 // Counted from 1, so that 0 means none.
 struct PatchCheck {
   DecodeCheck decoding;
-  int last_off_chip, has_unordered_chips;
+  int last_off_chip;
+  int frames_to_sort;  // All, if the chips of any are out of order.
 };
 
 // A frame's patches follow those of the frame before, wherever their sources lie.
@@ -37,7 +38,7 @@ struct PatchSources {
     const int latest = frame_of(run.end - 1, frame_starts, earliest, frames);
     each_item(run, [&](int index) {
       const int frame = frame_of(index, frame_starts, earliest, latest + 1);
-      visit(index, frame, firsts[frame] + index - frame_starts[frame]);
+      visit(index, frame, firsts[frame] + index - frame_starts[frame], index == frame_starts[frame]);
     });
   }
 };
@@ -70,12 +71,20 @@ struct PatchPixels {
 
 O2FLOW_KERNEL_ON_LANES(patch_digits, Run run, Table<const Digit> digits, const PatchSources& sources, int chips,
                        Span<Patch> patches, Span<PatchCheck> check) {
-  sources.each(run, [&](int index, int frame, int source) {
-    const int chip = digits.column<u16>(0)[source], row = digits.column<u16>(2)[source];
-    const int column = digits.column<u16>(4)[source];
-    if (chip >= chips || row >= kChipRows || column >= kChipColumns) atomic_max(check[0].last_off_chip, source + 1);
-    patches[index] = {PixelKey::of(frame, chip, column, row), source, kLoneDigit, 1, 1};
+  sources.each(run, [&](int index, int frame, int source, bool is_first) {
+    const u16* const chip = digits.column<u16>(0) + source;
+    const int row = digits.column<u16>(2)[source], column = digits.column<u16>(4)[source];
+    if (*chip >= chips || row >= kChipRows || column >= kChipColumns) atomic_max(check[0].last_off_chip, source + 1);
+    if (!is_first && *chip < chip[-1]) check[0].frames_to_sort = int(sources.firsts.size);
+    patches[index] = {PixelKey::of(frame, *chip, column % kChipColumns, row % kChipRows), source, kLoneDigit, 1, 1};
   });
+}
+
+// For the host. Each pattern's place follows from the one before, which a GPU would have to work around.
+O2FLOW_KERNEL(walk_patterns, int, Span<const u8> stream, Span<int> starts, Span<PatchCheck> check) {
+  int patterns = 0, position = 0;
+  for (; position < stream.size; position = end_of_pattern(stream, position)) starts[patterns++] = position;
+  check[0].decoding.patterns_given = patterns, check[0].decoding.stream_end = position;
 }
 
 O2FLOW_KERNEL(flag_patterns, int index, Table<const CompactCluster> clusters, const Outlines& outlines,
@@ -89,27 +98,30 @@ O2FLOW_KERNEL_ON_LANES(patch_clusters, Run run, Table<const CompactCluster> clus
                        Span<Patch> patches, Span<PatchCheck> check) {
   DecodeCheck& found = check[0].decoding;
   const bool has_patterns = found.patterns_given == numbers[numbers.size - 1] && found.stream_end == pixels.stream.size;
-  sources.each(run, [&](int index, int frame, int source) {
+  sources.each(run, [&](int index, int frame, int source, bool is_first) {
     const CompactCluster cluster = clusters[source];
     const int id = cluster.topology();
     int row = cluster.row(), column = cluster.column();
-    Patch patch{{}, 0, u16(id), 1, 1};
+    const Patch harmless{{}, 0, kLoneDigit, 1, 1};
+    Patch patch = harmless;
     if (!pixels.outlines.needs_pattern(id)) {
-      patch.rows = pixels.outlines.entries[id].rows, patch.columns = pixels.outlines.entries[id].columns;
+      patch = {{}, 0, u16(id), pixels.outlines.entries[id].rows, pixels.outlines.entries[id].columns};
     } else if (id != kNoTopology && id >= pixels.outlines.entries.size) {
       atomic_max(found.last_bad_topology, source + 1);
     } else if (has_patterns) {
       const Bitmap bitmap = Bitmap::in_stream(pixels.stream, starts[numbers[source]]);
       const PixelSums sums = bitmap.sums();
-      if (!sums.pixels) atomic_max(found.last_empty_pattern, source + 1);
       if (id != kNoTopology) row -= sums.mean_row(), column -= sums.mean_column();
-      patch = {{}, starts[numbers[source]], kNoTopology, u8(bitmap.rows), u8(bitmap.columns)};
+      if (sums.pixels) patch = {{}, starts[numbers[source]], kNoTopology, u8(bitmap.rows), u8(bitmap.columns)};
+      if (!sums.pixels) atomic_max(found.last_empty_pattern, source + 1);
     }
     if (cluster.chip >= chips) atomic_max(found.last_bad_chip, source + 1);
+    if (!is_first && cluster.chip < clusters[source - 1].chip) check[0].frames_to_sort = int(sources.firsts.size);
     if ((row | column) < 0 || row + patch.rows > kChipRows || column + patch.columns > kChipColumns) {
       atomic_max(check[0].last_off_chip, source + 1);
+      patch = harmless, row = column = 0;
     }
-    patch.corner = PixelKey::of(frame, cluster.chip, column & 1023, row & 511);
+    patch.corner = PixelKey::of(frame, cluster.chip, column, row);
     patches[index] = patch;
   });
 }

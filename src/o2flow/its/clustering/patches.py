@@ -1,17 +1,20 @@
 """Brings digits or stored clusters to the device as patches (patches.h), and refuses damaged ones."""
 
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.arguments import member_of
 from o2flow.compute.backend import Backend
+from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.headers import constant, dtype_of
-from o2flow.compute.memory import Array
+from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import exclusive_scan
 from o2flow.errors import FormatError, UserError
-from o2flow.its.clustering.decoding import check_decoding, locate_patterns
+from o2flow.its.clustering.decoding import check_decoding
 from o2flow.its.clustering.digits import MAX_DIGITS, DictionaryShapes, Digits
 from o2flow.its.clustering.settings import LAYERS
 from o2flow.its.records import (
@@ -24,12 +27,14 @@ from o2flow.its.records import (
     Clusters,
     Records,
 )
+from o2flow.messages.table import Table
 
 CHIPS = 24120
 NO_SHAPES = DictionaryShapes(np.zeros(0, np.uint8), np.zeros(0, np.int32))
 
 _CHECK, _PATCH = dtype_of("its::PatchCheck"), dtype_of("its::Patch")
 _MOST_SPAN = constant("its::kMostClusterSpan")
+_host = cache(CpuBackend)
 
 
 def index_dictionary(backend: Backend, shapes: DictionaryShapes, is_used: bool = True) -> dict[str, Array]:
@@ -65,18 +70,15 @@ def _pattern_starts(shapes: DictionaryShapes) -> NDArray[np.int32]:
 
 @dataclass(frozen=True)
 class Patches:
-    """Call `verify` with the fetched `check` before a kernel follows their pixels."""
-
     source: Clusters | Digits
-    patches: Array
-    starts: NDArray[np.int32]  # By frame, with one entry for the end.
-    frame_starts: Array  # The same on the device.
+    patches: Array  # In order of frame and chip.
+    frame_starts: Array  # With one entry for the end.
     pixels: dict[str, Any]  # struct PatchPixels
     check: Array
     patterns_needed: Array
 
-    def verify(self, backend: Backend) -> np.void:
-        """Waits for the device. Returns the struct PatchCheck."""
+    def verify(self, backend: Backend) -> None:
+        """Waits for the device. Bad input gives harmless patches, so this can come last."""
         needed, check = backend.fetch(self.patterns_needed), backend.download(self.check)[0]
         if isinstance(self.source, Clusters):
             sizes = (self.source.patterns.size, CHIPS, self.pixels["outlines"]["entries"].size)
@@ -87,35 +89,45 @@ class Patches:
                 if isinstance(self.source, Clusters)
                 else f"digit {index} lies outside the {CHIPS} chips of {CHIP_ROWS} rows and {CHIP_COLUMNS} columns"
             )
-        found: np.void = check
-        return found
+
+
+def rows_of(source: Clusters | Digits) -> Table:
+    return source.compact if isinstance(source, Clusters) else source.digits
 
 
 def load_patches(backend: Backend, source: Clusters | Digits, outlines: dict[str, Array]) -> Patches:
     """Those of its rows that a frame lists."""
-    kernels, rows = backend.kernels("its"), source.compact if isinstance(source, Clusters) else source.digits
-    starts = _patch_starts(source, len(rows))
+    kernels, rows = backend.kernels("its"), rows_of(source)
+    starts = np.concatenate([[0], np.cumsum(source.frames["count"])]).astype(np.int32)
+    stream = backend.to_host(source.patterns) if isinstance(source, Clusters) else np.zeros(0, np.uint8)
+    pattern_starts, walked = _walk_patterns(stream)
     sources = {"frame_starts": backend.upload(starts), "firsts": backend.upload(source.frames["first"])}
-    patches, check, needed = backend.empty(starts[-1], _PATCH), backend.zeros(1, _CHECK), backend.zeros(1, np.int32)
-    if isinstance(source, Digits):
-        pixels = {"outlines": outlines, "stream": backend.empty(0, np.uint8)}
-        with backend.pool.level():
-            kernels.patch_digits(patches.size, rows.rebased().moved(backend.lend), sources, CHIPS, patches, check)
-    else:
-        found = check.view(np.uint8)[: _CHECK["decoding"].itemsize].view(_CHECK["decoding"])
-        stream, pattern_starts = locate_patterns(backend, source.patterns, len(rows), found)
-        pixels = {"outlines": outlines, "stream": stream}
-        with backend.pool.level():
-            compact, numbers = rows.rebased().moved(backend.lend), backend.empty(len(rows) + 1, np.int32)
-            kernels.flag_patterns(len(rows), compact, outlines, numbers)
+    patches, check, needed = backend.empty(starts[-1], _PATCH), backend.upload(walked), backend.zeros(1, np.int32)
+    pixels = {"outlines": outlines, "stream": backend.lend(stream)}
+    with backend.pool.level():
+        inputs = (patches.size, table := rows.rebased().moved(backend.lend), sources, CHIPS)
+        if isinstance(source, Digits):
+            kernels.patch_digits(*inputs, patches, check)
+        else:
+            numbers = backend.empty(len(rows) + 1, np.int32)
+            kernels.flag_patterns(len(rows), table, outlines, numbers)
             exclusive_scan(backend, numbers, len(rows), needed)
-            kernels.patch_clusters(
-                patches.size, compact, sources, CHIPS, pixels, numbers, pattern_starts, patches, check
-            )
-    return Patches(source, patches, starts, sources["frame_starts"], pixels, check, needed)
+            kernels.patch_clusters(*inputs, pixels, numbers, backend.lend(pattern_starts), patches, check)
+    unsorted = Count(member_of(check, "frames_to_sort"), len(source.frames))
+    kernels.sort_frames_patches(unsorted, sources["frame_starts"], patches)
+    return Patches(source, patches, sources["frame_starts"], pixels, check, needed)
 
 
-def _patch_starts(source: Clusters | Digits, rows: int) -> NDArray[np.int32]:
+def _walk_patterns(stream: NDArray[np.uint8]) -> tuple[NDArray[np.int32], Records]:
+    """Where each begins, and a struct PatchCheck that says how the stream ends."""
+    host, starts, check = _host(), np.empty(stream.size // 2 + 1, np.int32), np.zeros(1, _CHECK)
+    host.kernels("its").walk_patterns(1, host.lend(stream), host.stand_in(starts), host.stand_in(check))
+    return starts[: check["decoding"]["patterns_given"][0]], check
+
+
+def check_source(source: Clusters | Digits) -> None:
+    """What load_patches relies on."""
+    rows = len(rows_of(source))
     what, most = ("clusters", MAX_CLUSTERS) if isinstance(source, Clusters) else ("digits", MAX_DIGITS)
     sizes = [(what, rows, most), ("readout frames", len(source.frames), MAX_FRAMES)]
     if isinstance(source, Clusters):
@@ -128,7 +140,6 @@ def _patch_starts(source: Clusters | Digits, rows: int) -> NDArray[np.int32]:
         len(starts) == LAYERS + 1 and (starts[0], starts[-1]) == (0, len(source.frames)) and np.diff(starts).min() >= 0
     ):
         raise UserError(f"the layers' first frames must be {LAYERS + 1} rising numbers from 0 to {len(source.frames)}")
-    return np.concatenate([[0], np.cumsum(source.frames["count"])]).astype(np.int32)
 
 
 def _check_ranges(frames: Records, rows: int, what: str) -> None:

@@ -9,18 +9,20 @@ namespace its {
 constexpr int kFramesInStep = 4;  // A large group's first frames are squashed by a launch each, and the rest by a team.
 
 struct LargeGroup {
-  int root, first_pixel, pixels, first_frame;
+  int root, first_pixel, pixels, first_frame, last_frame;
 };
 
+// What does not fit its room is only counted, and the host then starts again with more.
 struct ClustererTally {
-  u64 large_pixels, drawn_bytes;
-  int large_groups, long_groups, large_clusters, huge_clusters, noisy_pixels;
+  u64 pixels_needed, drawn_bytes_needed;
+  int large_pixels, large_groups, long_groups, large_clusters, huge_clusters, noisy_pixels;
 };
 
 struct LargeGroups {
   Span<LargeGroup> all;
   Span<int> long_ones;
   Span<ClustererTally> tally;
+  int pixel_room;
 };
 
 struct NoisyPixels {
@@ -31,6 +33,16 @@ struct NoisyPixels {
     return found < keys.size && keys[found] <= last;
   }
 };
+
+O2FLOW_FN bool is_settled(const Patch& patch, const Outlines& outlines) {
+  return patch.id < kNoTopology && outlines.entries[patch.id].is_settled;
+}
+
+O2FLOW_FN NewCluster as_it_is(const Patch& settled, const Outlines& outlines) {
+  const u32 first_pixel = settled.corner.on_chip() + outlines.entries[settled.id].first_row;
+  return {0, NewCluster::data_of(settled.corner.row(), settled.corner.column(), settled.id),
+          NewCluster::rank_of(first_pixel, 0)};
+}
 
 struct SmallGroup {
   const Chart& chart;
@@ -106,8 +118,10 @@ struct SmallGroup {
       masking = fired, masking_frame = own_frame;
       for (int place = first; rest; ++place) {
         if (place == end) return false;
-        const u64 connected = flood(rest & -rest, rest);
-        const NewCluster made = bookings.small[members[place]] = describe(connected);
+        const bool is_unchanged = is_settled(patch(place), pixels.outlines) && rest == window(place);
+        const u64 connected = is_unchanged ? rest : flood(first_pixel_of(rest), rest);
+        const NewCluster made = is_unchanged ? as_it_is(patch(place), pixels.outlines) : describe(connected);
+        bookings.small[members[place]] = made;
         bookings.counts[members[place]] = 1;
         rest ^= connected;
         for (int member = first; bookings.homes.size && member < end_of_squashed; ++member) {
@@ -129,11 +143,13 @@ O2FLOW_RARE_FN void list_large_group(const Members& members, const Chart& chart,
     bookings.counts[members[member]] = 0;
   }
   ClustererTally& tally = large.tally[0];
-  const int number = atomic_add(tally.large_groups, 1), first_frame = chart.patches[members.root].corner.frame();
-  large.all[number] = {members.root, int(atomic_add(tally.large_pixels, count)), int(count), first_frame};
-  if (chart.patches[members[members.size - 1]].corner.frame() - first_frame >= kFramesInStep) {
-    large.long_ones[atomic_add(tally.long_groups, 1)] = number;
-  }
+  const u64 first = atomic_add(tally.pixels_needed, count);
+  if (first + count > u64(large.pixel_room)) return;
+  atomic_max(tally.large_pixels, int(first + count));
+  const auto frame = [&](int member) { return chart.patches[members[member]].corner.frame(); };
+  const int number = atomic_add(tally.large_groups, 1), first_frame = frame(0), last_frame = frame(members.size - 1);
+  large.all[number] = {members.root, int(first), int(count), first_frame, last_frame};
+  if (last_frame - first_frame >= kFramesInStep) large.long_ones[atomic_add(tally.long_groups, 1)] = number;
 }
 
 // The counts start at 0.
@@ -142,10 +158,8 @@ O2FLOW_KERNEL(cluster_small_groups, int index, const Chart& chart, const PatchPi
   const Patch own = chart.patches[index];
   const int root = roots[index];
   if (root >= 0 && root != index) return;
-  if (root < 0 && !noisy.keys.size && own.id < kNoTopology && pixels.outlines.entries[own.id].is_settled) {
-    const u32 first_pixel = own.corner.on_chip() + pixels.outlines.entries[own.id].first_row;
-    const u32 data = NewCluster::data_of(own.corner.row(), own.corner.column(), own.id);
-    bookings.small[index] = {0, data, NewCluster::rank_of(first_pixel, 0)};
+  if (root < 0 && !noisy.keys.size && is_settled(own, pixels.outlines)) {
+    bookings.small[index] = as_it_is(own, pixels.outlines);
     bookings.counts[index] = chart.links[own.corner.frame()].is_kept;
     return;
   }

@@ -97,15 +97,25 @@ O2FLOW_FN u64 flood(u64 seeds, u64 pixels, int distance = 1) {
   return seeds;
 }
 
+// In its highest byte, the columns that have pixels.
+O2FLOW_FN u64 columns_of(u64 window) {
+  window |= window << 32;
+  window |= window << 16;
+  return (window | window << 8) & 0xffull << 56;
+}
+
+// The top one in the left column.
+O2FLOW_FN u64 first_pixel_of(u64 window) {
+  return kFirstPixel >> leading_zeros(window & kFirstColumn >> leading_zeros(columns_of(window)));
+}
+
 // Where the pixels of a window lie. It must have some.
 struct WindowBox {
   int top, left, rows, columns, first_row;  // The last is that of the first pixel in the left column.
   u64 bitmap;                               // As the head of a Bitmap.
 
   O2FLOW_FN static WindowBox around(u64 window) {
-    u64 used = window | window << 32;
-    used |= used << 16;
-    used = (used | used << 8) & 0xffull << 56;
+    const u64 used = columns_of(window);
     WindowBox box{leading_zeros(window) / 8, leading_zeros(used), 0, 0, 0, 0};
     box.rows = leading_zeros(window & -window) / 8 + 1 - box.top;
     box.columns = leading_zeros(used & -used) + 1 - box.left;

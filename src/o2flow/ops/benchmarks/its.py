@@ -98,7 +98,7 @@ def _clustering_first(url: str | None, keys: Mapping[str, str]) -> _Start:
 
     def start(stored: Clusters, tracker: Tracker) -> Finish[Outcome]:
         (clusterer, room), began = clusterer_for(tracker), time.perf_counter()
-        clusters = clusterer.run(stored, take_memory=room.take).clusters
+        clusters = clusterer.start(stored)(room.take).clusters
         stage = {"clustering": 1000 * (time.perf_counter() - began)}
         counts = {"stored_clusters": len(stored.compact), "clusterer_pool_mb": clusterer.backend.pool.capacity / 1e6}
         finish = _start(clusters, tracker)
