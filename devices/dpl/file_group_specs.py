@@ -16,6 +16,7 @@ class InputOption(NamedTuple):
 INPUT_OPTIONS = {
     "ctf-reader": InputOption("ctf-input", None),
     "its-cluster-reader": InputOption("its-cluster-infile", r".*o2clus_its[^/]*\.root"),
+    "its-digit-reader": InputOption("its-digit-infile", r".*itsdigits[^/]*\.root"),
     "tpc-compressed-cluster-reader": InputOption("infile", r".*(compclusters[^/]*\.root|\.flat)"),
     "tpc-native-cluster-reader": InputOption("infile", r".*-(native|true)-clusters[^/]*\.root"),
     "timeframe-reader": InputOption("infile", r".*\.o2tf"),

@@ -7,17 +7,19 @@ from its_runs import run, small_sample
 from o2flow.errors import UserError
 from o2flow.io.provenance import VERSION_ONLY
 from o2flow.io.root.tree_merging import merge_trees
+from o2flow.its.files import cluster_file as its_clusters
 from o2flow.its.files.track_file import TRACK_FORMAT, TrackEntry, TrackWriter, read_tracks
 from o2flow.its.labels import label_tracks
+from o2flow.ops.farm.merge import _mergers
 from o2flow.simulation.sample import SimulationOptions
 from o2flow.simulation.tpc_sample import write_tpc_sample
 from o2flow.tpc.files.cluster_file import CLUSTER_FORMAT
 from o2flow.tpc.files.compressed_file import COMPRESSED_FORMAT
 
 
-def entries(*paths):
-    trees = [uproot.open(path)["tpcrec"].arrays(library="np") for path in paths]
-    return {name: [(each.dtype, each.tobytes()) for tree in trees for each in tree[name]] for name in trees[0]}
+def entries(*paths, tree="tpcrec"):
+    trees = [uproot.open(path)[tree].arrays(library="np") for path in paths]
+    return {name: [(each.dtype, each.tobytes()) for one in trees for each in one[name]] for name in trees[0]}
 
 
 @pytest.mark.parametrize(
@@ -32,6 +34,16 @@ def test_every_branch_of_tpc_files_is_joined(tmp_path, name, file_format):
     merge_trees(file_format, parts, tmp_path / "merged.root", VERSION_ONLY)
 
     assert entries(tmp_path / "merged.root") == entries(*parts)
+
+
+def test_its_cluster_files_keep_the_names_of_their_branches(tmp_path):
+    timeframe = small_sample().timeframes[0]
+    with its_clusters.ClusterWriter(part := tmp_path / "part.root") as writer:
+        writer.write(timeframe.clusters, timeframe.labels)
+
+    _mergers()[its_clusters.CLUSTER_FORMAT.name]([part, part], tmp_path / "merged.root", VERSION_ONLY)
+
+    assert entries(tmp_path / "merged.root", tree="o2sim") == entries(part, part, tree="o2sim")
 
 
 def test_an_empty_track_file_joins_any_and_others_must_have_the_same_branches(tmp_path):

@@ -3,7 +3,7 @@
 import pytest
 
 from o2flow.errors import UserError
-from o2flow.framework.conditions.objects import RUN_RECORD_PATH, query_of
+from o2flow.framework.conditions.objects import RUN_RECORD_PATH, Absence, query_of
 from o2flow.framework.conditions.settings import ConditionSettings, check_settings_apply, make_condition_settings
 from o2flow.framework.conditions.sources import Sources
 from o2flow.framework.declaring.specs import ConditionSpec, DeviceSpec
@@ -62,6 +62,14 @@ def test_a_device_gets_what_it_demands_for_the_orbits_time_and_nothing_else(benc
     assert [doubled // plain for plain, doubled in bench.sums()] == [2, 3, 2, 3, 2, 5]
     assert [path for path, _ in server.requests] == [f"/{ORBIT_RESET.path}/1000/", f"/{PATH}/3101/", f"/{PATH}/3501/"]
     assert run.log.count("orbit reset 3000000") == 6
+
+
+def test_data_without_a_time_does_without_an_optional_object_on_demand(server, caplog):
+    server.upload(PATH, b"bytes")
+    sources = Sources(ConditionSettings(server.url), [ConditionSpec("factor", PATH, optional=True, on_demand=True)])
+
+    assert (type(sources.find(PATH, NO_TIME)), server.requests) == (Absence, [])
+    assert f"no time, by which to choose its {PATH}" in caplog.text
 
 
 def test_runs_at_the_same_time_get_their_own_records_also_from_the_cache(server, dead_url, tmp_path):

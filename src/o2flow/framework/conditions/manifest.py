@@ -3,10 +3,12 @@
 import json
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
 from o2flow.errors import FormatError
+from o2flow.framework.conditions.objects import LATEST
 from o2flow.io.access import reading
 
 MANIFEST = "o2flow-snapshot.json"
@@ -20,12 +22,12 @@ class RunSpan:
     run: int
     start: int
     end: int
-    orbit_reset: int | None = None  # in µs
+    orbit_reset: Annotated[int, msgspec.Meta(ge=0, le=LATEST)] | None = None  # in µs
 
 
 @dataclass(frozen=True)
 class Upload:
-    sha256: str
+    sha256: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]  # it names a file
     etag: str | None
     valid_from: int
     valid_until: int

@@ -60,6 +60,10 @@ class Absence:
         return cls(location, Validity(start, end, start, end))
 
 
+class NoTimeError(UserError):
+    """Only the data's time could tell which object is its own."""
+
+
 def query_of(path: str, run: int) -> str:
     """Runs overlap in time, so the one object that describes a run is asked for by its number too."""
     return f"{path}/{_RUN_FILTER}{run}" if run and path == RUN_RECORD_PATH else path
@@ -88,10 +92,9 @@ def not_found(path: str, timestamp: int, reason: str) -> UserError:
     return UserError(f"Unable to find object {path}/{now_ms() if timestamp == NO_TIME else timestamp}: {reason}")
 
 
-def no_time(path: str, choice: str) -> UserError:
-    return not_found(
-        path,
-        NO_TIME,
+def no_time(path: str, choice: str) -> NoTimeError:
+    reason = (
         f"the data has no time, and {choice}, so nobody can tell which is its own. Give the time of its first orbit in "
-        "ms, as --configKeyValues HBFUtils.startTime=… or in Python as start_time, or name a snapshot of its run.",
+        "ms, as --configKeyValues HBFUtils.startTime=… or in Python as start_time, or name a snapshot of its run."
     )
+    return NoTimeError(*not_found(path, NO_TIME, reason).args)

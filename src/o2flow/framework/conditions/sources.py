@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from o2flow.framework.conditions.objects import Absence, ConditionObject, split_query
+from o2flow.framework.conditions.objects import Absence, ConditionObject, NoTimeError, split_query
 from o2flow.framework.conditions.settings import FILE_SCHEME, ORBIT_RESET_SPEC, ConditionSettings
 from o2flow.framework.conditions.snapshot import ObjectDirectory
 from o2flow.framework.conditions.times import OrbitClock
 from o2flow.framework.declaring.specs import ConditionSpec
+from o2flow.framework.log import log
+from o2flow.io.names import for_log
 from o2flow.messages.headers import NO_TIME
 
 if TYPE_CHECKING:
@@ -32,7 +34,14 @@ class Sources:
         """`query` is a path, or what `query_of` gives. Raises UserError if a required object is absent."""
         if query not in self._sources:
             self._sources[query] = self._source(query)
-        return self._sources[query].find(timestamp, must_ask_server)
+        try:
+            return self._sources[query].find(timestamp, must_ask_server)
+        except NoTimeError:
+            spec = self._specs[split_query(query)[0]]
+            if not (spec.optional and spec.on_demand):
+                raise
+            log.warning("The data has no time, by which to choose its %s, so it gets none", spec.path)
+            return Absence.between(f"{for_log(self._urls[spec.path])}/{spec.path}")
 
     def _orbit_reset(self, timestamp: int) -> bytes | None:
         found = self.find(ORBIT_RESET_SPEC.path, timestamp)

@@ -15,7 +15,9 @@ from o2flow.io.root.reading import root_directory, stored_format
 from o2flow.io.root.writer import Branches, Lists, RootWriter
 
 
-def merge_trees(file_format: Format, parts: Sequence[Path], target: Path, provenance: Provenance) -> None:
+def merge_trees(
+    file_format: Format, parts: Sequence[Path], target: Path, provenance: Provenance, separator: str = "_"
+) -> None:
     """Each part has one tree. One without entries has no say in the branches."""
     first: tuple[Path, dict[str, str]] | None = None
     with RootWriter(target, file_format, provenance) as writer:
@@ -30,9 +32,9 @@ def merge_trees(file_format: Format, parts: Sequence[Path], target: Path, proven
                             f"cannot merge {part} with {first[0]}: they differ in the branch {differing[0]}"
                         )
                     for start, stop in itertools.pairwise(tree.common_entry_offsets()):
-                        writer.extend(tree.name, _branches(tree, start, stop))
+                        writer.extend(tree.name, _branches(tree, start, stop), separator)
                 elif not first and part == parts[-1]:
-                    writer.declare(tree.name, _branches(tree, 0, 0))
+                    writer.declare(tree.name, _branches(tree, 0, 0), separator)
 
 
 def _branches(tree: Any, start: int, stop: int) -> Branches:

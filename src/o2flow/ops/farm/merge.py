@@ -19,6 +19,7 @@ from o2flow.io.root.tree_merging import merge_trees
 from o2flow.io.sidecars import is_sidecar, sidecar
 from o2flow.io.stored_provenance import read_provenance
 from o2flow.io.timeframe_file import TimeframeFile, TimeframeWriter
+from o2flow.its.files.cluster_file import CLUSTER_FORMAT as ITS_CLUSTER_FORMAT
 from o2flow.its.files.track_file import TRACK_FORMAT
 from o2flow.ops.farm.manifest import Manifest
 from o2flow.ops.farm.output_directory import OutputDirectory
@@ -113,6 +114,7 @@ def _mergers() -> dict[str, _Merger]:
     from o2flow.qc.run_file import QC_FORMAT, merge_runs  # a farm that merges nothing needs no histograms
 
     trees = {each.name: partial(merge_trees, each) for each in (TRACK_FORMAT, CLUSTER_FORMAT, COMPRESSED_FORMAT)}
+    trees[ITS_CLUSTER_FORMAT.name] = partial(merge_trees, ITS_CLUSTER_FORMAT, separator=".")
     return {TIMEFRAMES: _merge_timeframes, QC_FORMAT.name: merge_runs, **trees}
 
 

@@ -22,6 +22,7 @@ from o2flow.ops.farm.records import LOG_FILE, RECORD_FILE, REPORT_FILE
 from o2flow.tpc.keys import DEVICE_KEY
 
 _OUTPUT_OPTIONS, _PATH_OPTIONS = ("outfile", "page"), ("truth", "overlay", "junit")
+_DICTIONARY_OPTION, _DICTIONARY_WORDS = "ctf-dict", ("", "ccdb", "none")  # any other value is a file
 _WAITS = "a task must end by itself"
 _REFUSED = {
     common.RESUME: "the same command skips the finished tasks",
@@ -108,7 +109,7 @@ def _only_reader(devices: Sequence[DeviceSpec]) -> DeviceSpec:
     sources = [device for device in devices if not device.inputs]
     if len(sources) != 1 or not sources[0].built_in or sources[0].built_in[0] not in INPUT_OPTIONS:
         raise UserError(
-            "the workflow must have one source, a reader of CTF, cluster or timeframe files, "
+            "the workflow must have one source, a reader of CTF, digit, cluster or timeframe files, "
             f"but it has {' and '.join(source.name for source in sources)}"
         )
     return sources[0]
@@ -126,6 +127,8 @@ def _in_a_task(device: DeviceSpec, option: OptionSpec, value: OptionValue) -> Op
                 f"{device.name} has --{option.name} {value}, but each task writes into a folder of its own: "
                 f"give a name without a directory, and none of {LOG_FILE}, {REPORT_FILE} and {RECORD_FILE}"
             )
+    elif option.name == _DICTIONARY_OPTION:
+        return value if value in _DICTIONARY_WORDS else str(Path(value).absolute())
     elif (option.name in _PATH_OPTIONS or option.kind == "path") and os.path.lexists(value):
         return str(Path(value).absolute())
     return value
