@@ -14,17 +14,19 @@ from numpy.typing import NDArray
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.headers import dtype_of, enumerators
 from o2flow.errors import UserError
+from o2flow.its.clustering.gathering import gather_clusters
 from o2flow.its.finding.track_finder import NO_SHARING, resolve_ambiguities
 from o2flow.its.frame_spans import Spans, bias_of, layer_spans
 from o2flow.its.frames import Readout, Times, frame_times, stray_frames
-from o2flow.its.records import COMPACT_CLUSTER, Clusters, FrameFlag, Reconstruction, Records, with_ranges
+from o2flow.its.framing import check_ranges
+from o2flow.its.records import Clusters, FrameFlag, Reconstruction, Records, with_ranges
 from o2flow.its.report import Report
 from o2flow.its.staggered import frames_by_layer
-from o2flow.messages.table import Table
 
 Mask = NDArray[np.bool_]
 
 _ACCEPTED = enumerators("its::CandidateStatus").index("accepted")
+_SAME_VERTEX_Z = 0.1  # cm. Within one frame, too, the vertexer would not part peaks that lie so close.
 
 
 class _Pieces(NamedTuple):
@@ -52,6 +54,7 @@ class CommonFrames:
     ) -> None:
         assert staggered.layer_starts is not None
         self._host, frames = CpuBackend(), staggered.frames
+        check_ranges(frames, len(staggered.compact))
         layers = frames_by_layer(frames, staggered.layer_starts, n_layers)
         self._timing: _Timing | None = None
         if _have_the_same_frames(layers, readout):
@@ -64,12 +67,13 @@ class CommonFrames:
             pieces, self._timing = _match(staggered, flags == 0, readout)
             common = self._timing.common.records()
         first, counts = (frames[name][pieces.frame].astype(np.int64) for name in ("first", "count"))
-        _check_ranges(frames, len(staggered.compact))
+        _check_apart(frames, np.unique(pieces.frame))
         self._starts = np.cumsum(counts) - counts
         self._shifts = (first - self._starts).astype(np.int32)
         self._is_copied = np.bincount(pieces.frame, minlength=len(frames))[pieces.frame] > 1
         sizes = np.bincount(pieces.common_frame, counts, len(common)).astype(np.int64)
-        self.clusters = Clusters(*gather(staggered, dictionary, first, first + counts), with_ranges(common, sizes))
+        gathered = gather_clusters(staggered.compact, staggered.patterns, dictionary, first, first + counts)
+        self.clusters = Clusters(*gathered, with_ranges(common, sizes))
 
     def restore(self, result: Reconstruction, report: Report) -> tuple[Reconstruction, Report]:
         """The report must list the vertices' contributors. Stray frames follow the clock's, with their flags."""
@@ -90,6 +94,7 @@ class CommonFrames:
         vertex_times = _vertex_times(result.vertices["frame"], contributors, timing.starts[line_pieces], timing.common)
         clock = timing.clock.covering(np.append(track_times, vertex_times[vertices]), timing.earliest)
 
+        vertices = vertices[_stands_alone(result.vertices[vertices], clock.place_of(vertex_times[vertices]))]
         track_order, track_frames = _by_frame(clock.place_of(track_times))
         vertex_order, vertex_frames = _by_frame(clock.place_of(vertex_times[vertices]))
         tracks, vertices = tracks[track_order], vertices[vertex_order]
@@ -151,24 +156,6 @@ class CommonFrames:
         return is_best
 
 
-def gather(staggered: Clusters, dictionary: Records, first: Records, end: Records) -> tuple[Table, NDArray[np.uint8]]:
-    host, compact, patterns = CpuBackend(), staggered.compact.rebased(), staggered.patterns
-    borders = np.unique(np.concatenate([[0, len(compact)], first, end])).astype(np.int32)
-    pattern_borders = np.zeros(len(borders), np.int32)
-    inputs = (compact.moved(host.lend), *map(host.lend, (borders, dictionary, patterns)))
-    host.kernels("its").find_pattern_ends(1, *inputs, host.stand_in(pattern_borders))
-    if pattern_borders[-1] != len(patterns):
-        raise UserError(
-            f"the clusters need {pattern_borders[-1]} bytes of patterns, but the stream holds {len(patterns)}: "
-            "the cluster dictionary is not the one that they were made with, or the stream is damaged"
-        )
-    gathered = Table.empty(int((end - first).sum()), COMPACT_CLUSTER)
-    for name in COMPACT_CLUSTER.names or ():
-        np.concatenate(_ranges(compact[name], first, end), out=gathered[name])
-    pattern_first, pattern_end = pattern_borders[np.searchsorted(borders, [first, end])]
-    return gathered, np.concatenate(_ranges(patterns, pattern_first, pattern_end))
-
-
 def _have_the_same_frames(layers: list[Records], readout: Readout) -> bool:
     times, bias = frame_times(layers[0]), bias_of(readout, 0)
     return all(
@@ -185,10 +172,11 @@ def _match(staggered: Clusters, is_good: Mask, readout: Readout) -> tuple[_Piece
     earliest, is_filled = int(frame_times(good).min(initial=np.iinfo(np.int64).max)), good["count"] != 0
     starts = np.maximum(np.concatenate([spans.starts for spans in layers])[is_filled], earliest)
     ends = np.maximum(np.concatenate([spans.ends for spans in layers])[is_filled], starts + 1)
-    longest = max(spans.length for spans in layers if len(spans.starts) or not len(good))
+    present = [spans for spans in layers if len(spans.starts)] or [clock]
+    longest, times = max(spans.length for spans in present), np.concatenate([starts, ends - 1, clock.starts])
     choices = [
-        Spans(np.unique(np.maximum(spans.starts, earliest)), longest).covering(np.append(starts, ends - 1), earliest)
-        for spans in layers
+        Spans(np.unique(np.maximum(spans.starts, earliest)), longest).covering(times, earliest)
+        for spans in present
         if spans.length == longest
     ]
     counts = good["count"][is_filled]
@@ -203,21 +191,12 @@ def _match(staggered: Clusters, is_good: Mask, readout: Readout) -> tuple[_Piece
     return _Pieces(rows[is_filled][frame], common_frame[order]), timing
 
 
-def _check_ranges(frames: Records, clusters: int) -> None:
-    filled = np.flatnonzero(frames["count"])
-    filled = filled[np.argsort(frames["first"][filled], kind="stable")]
-    first, count = frames["first"][filled].astype(np.int64), frames["count"][filled]
-    earlier_ends = np.append(0, first + count)[:-1]
-    if (wrong := np.flatnonzero((count < 0) | (first < earlier_ends) | (first + count > clusters))).size:
-        at = wrong[0]
-        raise UserError(
-            f"readout frame {filled[at]} claims {count[at]} clusters from number {first[at]} on, "
-            f"but another frame ends at {earlier_ends[at]}, and the clusters at {clusters}"
-        )
-
-
-def _ranges(values: Records, first: Records, end: Records) -> list[Records]:
-    return [values[:0], *(values[a:b] for a, b in zip(first.tolist(), end.tolist(), strict=True))]
+def _check_apart(frames: Records, rows: Records) -> None:
+    rows = rows[np.argsort(frames["first"][rows], kind="stable")]
+    first, count = frames["first"][rows], frames["count"][rows]
+    if (overlaps := np.flatnonzero(first[1:] - count[:-1] < first[:-1])).size:
+        at = overlaps[0]
+        raise UserError(f"the readout frames {rows[at]} and {rows[at + 1]} both claim cluster {first[at + 1]}")
 
 
 def _is_best_vertex(count: int, contributors: Records, is_copied: Mask) -> Mask:
@@ -227,6 +206,16 @@ def _is_best_vertex(count: int, contributors: Records, is_copied: Mask) -> Mask:
     shared = shared[np.lexsort((shared["vertex"], -sizes[shared["vertex"]], shared["cluster"]))]
     losers = shared["vertex"][1:][np.diff(shared["cluster"]) == 0]
     return 2 * np.bincount(losers, minlength=count) <= sizes
+
+
+def _stands_alone(vertices: Table, clock_frames: Records) -> Mask:
+    """Two common frames may each get some lines of one collision. The vertex with fewer goes."""
+    order = np.lexsort((vertices["z"], clock_frames))
+    z, common_frames, sizes = (vertices[name][order] for name in ("z", "frame", "contributors"))
+    is_pair = (np.diff(clock_frames[order]) == 0) & (np.diff(common_frames) != 0) & (np.diff(z) < _SAME_VERTEX_Z)
+    stays = np.ones(len(order), bool)
+    stays[np.where(sizes[:-1] < sizes[1:], order[:-1], order[1:])[is_pair]] = False
+    return stays
 
 
 def _vertex_times(frames: Records, contributors: Records, line_times: Times, common: Spans) -> Times:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from o2flow.its.common_frames import gather
+from o2flow.its.clustering.gathering import gather_clusters
 from o2flow.its.frames import BC_PER_ORBIT
 from o2flow.its.records import FRAME, Clusters, Records, with_ranges
 
@@ -35,5 +35,5 @@ def regroup(
     frames["orbit"], frames["bc"] = np.divmod(np.concatenate(starts), BC_PER_ORBIT)
     frames = with_ranges(frames, np.bincount(frame[order], end - first, len(frames)).astype(int))
     origins = np.arange(len(layers)) + np.repeat(end - np.cumsum(end - first), end - first)
-    compact, patterns = gather(clusters, dictionary, first, end)
+    compact, patterns = gather_clusters(clusters.compact, clusters.patterns, dictionary, first, end)
     return Regrouped(Clusters(compact, patterns, frames, layer_starts if len(readout) > 1 else None), origins)
