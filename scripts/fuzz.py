@@ -42,6 +42,7 @@ _FLAGS = (
     *("-std=c++17", "-O1", "-g1", "-fPIC", "-fopenmp", "-ffp-contract=off", "-fno-math-errno", "-fwrapv"),
     *("-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{ROOT}"),
 )
+_SOURCES = {source.parents[1].name: source for source in sorted(ROOT.glob("*/kernels/*module.cpp"))}
 _LIBRARIES_VARIABLE = "O2FLOW_FUZZ_LIBRARIES"
 
 
@@ -58,10 +59,10 @@ class Budget:
     seconds: float
 
 
-def build_kernels(folder: Path, is_native: bool) -> list[Path]:
+def build_kernels(folder: Path, subjects: tuple[str, ...], is_native: bool) -> list[Path]:
     """Each library lies in a folder that is named after its source, so that one built earlier is found again."""
     libraries, instructions = [], usable_instructions()[0 if is_native else -1]
-    for source in sorted(ROOT.glob("*/kernels/*module.cpp")):
+    for source in (_SOURCES[subject] for subject in subjects or _SOURCES):
         command = [_COMPILER, *_FLAGS, *["-march=native"] * is_native, source]
         digest = hashlib.sha256(subprocess.check_output([*command, "-E", "-P"])).hexdigest()[:16]
         library = folder / digest / source.parents[1].name / f"_kernels_{instructions}.so"
@@ -170,6 +171,12 @@ def fuzz(name: str, budget: Budget) -> Counts:
 @click.option("--trials", default=1_000_000, help="The most trials for each target.")
 @click.option("--first", default=0, help="The number of the first trial.")
 @click.option("--sanitize/--no-sanitize", default=True, help="Without, the installed kernels run.")
+@click.option(
+    "--kernels",
+    multiple=True,
+    type=click.Choice(list(_SOURCES)),
+    help="Sanitize only these. All take minutes to build.",
+)
 @click.option("--native", is_flag=True, help="Build for this processor. The sanitizers see less of its vector code.")
 @click.option("--build-dir", type=click.Path(path_type=Path), help="Keep the sanitized kernels here for the next run.")
 def main(
@@ -178,6 +185,7 @@ def main(
     trials: int,
     first: int,
     sanitize: bool,
+    kernels: tuple[str, ...],
     native: bool,
     build_dir: Path | None,
 ) -> None:
@@ -189,7 +197,7 @@ def main(
         use_sanitized_kernels(list(map(Path, os.environ[_LIBRARIES_VARIABLE].split(os.pathsep))))
     elif sanitize:
         with tempfile.TemporaryDirectory() as temporary:
-            sys.exit(run_again_sanitized(build_kernels(build_dir or Path(temporary), native)))
+            sys.exit(run_again_sanitized(build_kernels(build_dir or Path(temporary), kernels, native)))
     os.environ["O2FLOW_SEPARATE_ALLOCATIONS"] = "1"
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
