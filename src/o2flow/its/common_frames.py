@@ -22,6 +22,7 @@ from o2flow.its.framing import check_ranges
 from o2flow.its.records import Clusters, FrameFlag, Reconstruction, Records, with_ranges
 from o2flow.its.report import Report
 from o2flow.its.staggered import frames_by_layer
+from o2flow.messages.table import Table
 
 Mask = NDArray[np.bool_]
 
