@@ -22,6 +22,7 @@ from o2flow.io.input_lists import Inputs
 from o2flow.messages.headers import Timing
 
 _IDS = re.compile(r"(\d{1,18})(?:\s*-\s*(\d{1,18}))?", re.ASCII)
+_SIGN_OF_LIFE_SECONDS = 0.0005  # Passing over many files of which nothing is selected is no stall.
 
 
 class _Entry(NamedTuple):
@@ -108,6 +109,9 @@ class CtfReader(Source):
         last_id = max(ids[-1] for ids in self._ids) if self._ids else None
         ahead, most_per_file = min(self._options["max-cached-files"], len(names)), self._options["max-tf-per-file"]
         for position, name in enumerate(names):
+            self._context.pause(_SIGN_OF_LIFE_SECONDS)
+            if self._context.is_draining:
+                return
             window = names[position : position + ahead]
             self._shelf.keep_only(window if is_last else window + names[: ahead - len(window)])
             try:

@@ -5,13 +5,14 @@ from pathlib import Path
 import numpy as np
 
 from o2flow.ctf.file import CtfFile
-from o2flow.ctf.selections import BC_PER_ORBIT, IR_FRAME, Frames, IrFrames, read_ir_frames, read_time_spans
+from o2flow.ctf.selections import IR_FRAME, Frames, IrFrames, read_ir_frames, read_time_spans
 from o2flow.devices.ctf.specs import RUN_RECORD
 from o2flow.errors import UserError
 from o2flow.framework.device import Context
 from o2flow.framework.log import log
 from o2flow.framework.planning.run_clock import ORBIT_US
 from o2flow.io.conditions.run_record import parse_run_record
+from o2flow.its.frames import BC_PER_ORBIT
 from o2flow.messages.headers import NO_TIME, Timing
 
 _LENGTH_KEY = "HBFUtils.nHBFPerTF"

@@ -73,9 +73,11 @@ class CtfFile(OpenFile):
         if not self.has_counters:
             return None
         numbers = self._containers.numbers
-        counters, orbits = (
-            np.diff(numbers(name)[numbers("run") == run].astype(np.int64)) for name in ("tfCounter", "firstTForbit")
-        )
+        with reading(self.name):
+            of_run = numbers("run") == run
+            counters, orbits = (
+                np.diff(numbers(name)[of_run].astype(np.int64)) for name in ("tfCounter", "firstTForbit")
+            )
         lengths = set(orbits[counters != 0] / counters[counters != 0])
         return int(lengths.pop()) if len(lengths) == 1 and lengths <= set(range(1, _MOST_ORBITS + 1)) else None
 

@@ -17,8 +17,8 @@ from o2flow.io.root.layouts import stored_layouts
 from o2flow.io.root.objects import Streamed
 from o2flow.io.root.reading import find_branch, root_directory
 from o2flow.io.text_files import checked_lines, open_text
+from o2flow.its.frames import BC_PER_ORBIT
 
-BC_PER_ORBIT = 3564
 IR_FRAME = np.dtype([("first", "i8"), ("last", "i8")])  # in bunch crossings since the orbit reset; both belong to it
 
 _IR_FRAME_CLASS, _BRANCH, _RANGES_TREE = "o2::dataformats::IRFrame", "IRFrames", "O2bcranges"
@@ -99,7 +99,7 @@ def _from_vector(directory: Any, name: str) -> NDArray[Any]:
 class TimeSpans:
     by_run: dict[int, list[tuple[int, int]]]
     are_times: bool  # in ms since 1970, and else orbits
-    skipped_lines: list[int]  # which begin with no number, such as titles
+    skipped_lines: list[int]  # titles, ahead of the first span
 
 
 def read_time_spans(path: Path) -> TimeSpans:
@@ -111,7 +111,7 @@ def read_time_spans(path: Path) -> TimeSpans:
             words = [word for found in _WORD.findall(line) if (word := "".join(found).strip())]
             if not words or words[0].startswith("#"):
                 continue
-            if not by_run and not any(map(_NUMBER.fullmatch, words[:3])):
+            if not by_run and not words[0][0].isdigit() and not all(map(_NUMBER.fullmatch, words[1:3] or [""])):
                 skipped.append(number)
                 continue
             run, first, last = _span(number, words)
@@ -119,7 +119,7 @@ def read_time_spans(path: Path) -> TimeSpans:
             if len(units) > 1:
                 raise FormatError(f"line {number} mixes orbits with times in ms, and a file may have only one of them")
             by_run[run].append((first, last))
-        if skipped and not by_run and len(skipped) > 1:
+        if not by_run and len(skipped) > 1:
             raise FormatError("no line has three whole numbers: a run, and the first and last orbit or time in ms")
     return TimeSpans(dict(by_run), True in units, skipped)
 
