@@ -9,6 +9,7 @@ from tables import print_table
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.configs.loader import load_detector
+from o2flow.its.files.pixel_maps import PixelMap
 from o2flow.its.records import Points, Records, with_ranges
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
@@ -76,6 +77,35 @@ def dead_part_rows() -> Iterator[list[str]]:
         yield [name, *(" / ".join(f"{100 * rate:.1f}" for rate in rates) for rates in zip(*figures, strict=True))]
 
 
+def recorded_rows() -> Iterator[list[str]]:
+    """The sample's faults, and whether the tracker is told of them or looks for them."""
+    cases = {
+        "no fault": ({"digits": True}, True),
+        "60% repeats": ({"repeats": 0.6}, True),
+        "the same, with `dropRepeats=false`": ({"repeats": 0.6}, False),
+        **{
+            f"{share:.0%} of the chips dead, {'with' if has_map else 'without'} their map": (
+                {"dead_chips": share},
+                has_map,
+            )
+            for share in (0.03, 0.1)
+            for has_map in (False, True)
+        },
+    }
+    for name, (options, is_handled) in cases.items():
+        figures = []
+        for beam_type, events in EVENTS.items():
+            sample = simulate(SimulationOptions(beam_type=beam_type, events=events, seed=5, **options))
+            dead_chips = np.flatnonzero(sample.defects.dead & is_handled).astype(np.uint16)
+            keys = {"ITSCATrackerParam.dropRepeats": str(is_handled)}
+            tracker = Tracker(CpuBackend(), make_settings("async", beam_type, keys))
+            tracker.set_conditions(replace(sample.conditions, dead_map=PixelMap(np.zeros(0, np.uint64), dead_chips)))
+            ours = score_tracks(sample.truth, [tracker.run(sample.timeframes[0].clusters)[0]])
+            rates = (ours.efficiency, ours.fake_rate, ours.duplicate_rate)
+            figures.append([f"{ours.good_tracks:,}", *(f"{100 * rate:.1f}" for rate in rates)])
+        yield [name, *map(" / ".join, zip(*figures, strict=True))]
+
+
 def pile_up_rows() -> Iterator[list[str]]:
     detector = load_detector("alice3")
     for events in (12, 100, 400, 800):
@@ -93,6 +123,7 @@ def main() -> None:
     print_table(["Sample", "Good tracks", *rates, "q/pT pull width"], variation_rows())
     print_table(["Efficiency, %", *EVENTS], defect_rows())
     print_table(["Dead: pp / Pb-Pb", "Tracks, %", *rates, "Vertex efficiency, %"], dead_part_rows())
+    print_table(["pp / Pb-Pb", "Good tracks", *rates, "Duplicates, %"], recorded_rows())
     print_table(["pp collisions in a frame of ALICE 3", *rates, "Vertices"], pile_up_rows())
 
 

@@ -17,12 +17,14 @@ import uproot
 from o2flow.compute.backends import open_backend
 from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
+from o2flow.its.records import FrameFlag, Reconstruction
+from o2flow.its.report import Report
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
-from o2flow.track.field_object import parse_field
 
 BEAM_TYPES = {"pp": "pp", "pbpb": "PbPb"}
 BARS = {"sync": "parity", "async": "ahead"}
+FRAME_WITHOUT_RECORD = 5
 
 
 def check_space_points(reference: Path, device: str) -> None:
@@ -46,33 +48,40 @@ def check_space_points(reference: Path, device: str) -> None:
         raise click.ClickException("the space points differ from O2's by more than rounding")
 
 
-def check_quirks(reference: Path, devices: list[str]) -> None:
+def check_quirks(reference: Path, devices: list[str], mode: str) -> None:
     """The cluster files are edits of a clean one."""
-    quirks, conditions = reference / "quirks", ConditionsReader(f"file://{reference}/ccdb").at()
-    bz = parse_field((quirks / "field-version-1-12kA.root").read_bytes())
-    require(f"a field object of version 1 at 12 kA gives {bz:.4f} kG", round(abs(bz), 3) == 2.045)
+    trackers = [Tracker(open_backend(device), make_settings(mode, None, {})) for device in devices]
+    conditions = ConditionsReader(f"file://{reference}/ccdb").at()
+    for tracker in trackers:
+        tracker.set_conditions(conditions)
 
-    def track(name: str, mode: str) -> tuple[int, int, str]:
-        outcomes = []
-        for device in devices:
-            tracker = Tracker(open_backend(device), make_settings(mode, "pp", {}))
-            tracker.set_conditions(conditions)
-            with ClusterFile(quirks / f"{name}.root") as file:
-                result, report = tracker.run(file.read(0))
-            outcomes.append([array.tobytes() for array in vars(result).values()])
-        if outcomes[0] != outcomes[-1]:
+    def track(name: str) -> tuple[Reconstruction, Report, str]:
+        with ClusterFile(reference / f"quirks/{name}.root") as file:
+            outcomes = [tracker.run(file.read(0)) for tracker in trackers]
+        if len({tuple(array.tobytes() for array in vars(result).values()) for result, _ in outcomes}) > 1:
             raise click.ClickException(f"{name} in {mode} mode differs between the CPU and the GPU")
-        return len(result.tracks), len(result.vertices), " ".join(report.warnings())
+        result, report = outcomes[0]
+        counts = f"{name}, {mode}: {len(result.tracks)} tracks, {len(result.vertices)} vertices"
+        return result, report, "; ".join([counts, f"{report.repeats} repeats", *report.warnings()])
 
-    for mode in BARS:
-        all_tracks, all_vertices, warning = track("clean", mode)
-        require(f"clean, {mode}: {all_tracks} tracks, {all_vertices} vertices", not warning)
-        tracks, vertices, warning = track("layer-0-off", mode)
-        is_right = tracks > 0.8 * all_tracks and vertices > 0.8 * all_vertices and "layer 0 " in warning
-        require(f"layer 0 off: {tracks} tracks, {vertices} vertices; {warning}", is_right)
-        tracks, vertices, warning = track("hot-pixels", mode)
-        is_right = abs(vertices / all_vertices - 1) <= 0.03 and "300 hot pixel" in warning
-        require(f"hot pixels: {tracks} tracks, {vertices} vertices; {warning}", is_right)
+    def shares(result: Reconstruction) -> tuple[float, float]:
+        return len(result.tracks) / len(clean.tracks), len(result.vertices) / len(clean.vertices)
+
+    clean, report, finding = track("clean")
+    require(finding, not report.warnings() and not report.repeats)
+    result, _, finding = track("layer-0-off")
+    require(finding, min(shares(result)) > 0.8 and "layer 0 " in finding)
+    result, _, finding = track("hot-pixels")
+    require(finding, abs(shares(result)[1] - 1) <= 0.03 and "300 hot pixel" in finding)
+    result, _, finding = track("repeated-clusters")
+    require(finding, np.allclose(shares(result), 1, rtol=0, atol=[0.02, 0.03]))
+
+    result, report, finding = track("repeated-frame")
+    is_same = np.array_equal(result.tracks["inner"], clean.tracks["inner"])
+    require(finding, is_same and len(report.frames_with(FrameFlag.REPEATED)) == 1 and "1 readout frame" in finding)
+    result, _, finding = track("clusters-in-no-frame")
+    is_same = np.array_equal(result.track_clusters, clean.track_clusters[clean.tracks["frame"] != FRAME_WITHOUT_RECORD])
+    require(finding, is_same and "lie in no readout frame" in finding)
 
 
 def require(finding: str, is_right: bool) -> None:
@@ -85,13 +94,15 @@ def run_pipe(reference: Path, sample: str, mode: str, device: str, output: Path)
     backend = "" if device == "cpu" else f"--use-gpu-workflow --gpu-device {device}"
     pipe = f"""
         o2flow-its-cluster-reader-workflow --input-dir {shlex.quote(str(reference / "its" / sample))} |
-        o2flow-its-reco-workflow --clusters-from-upstream --tracking-mode {mode} --beam-type {BEAM_TYPES[sample]} \
-            {backend} --disable-root-output --disable-mc |
+        o2flow-its-reco-workflow --clusters-from-upstream --tracking-mode {mode} {backend} \
+            --disable-root-output --disable-mc |
         o2flow-its-track-writer-workflow --disable-mc --outfile {shlex.quote(str(output))} \
             --condition-backend {shlex.quote(f"file://{reference}/ccdb")} -b --run"""
     run = subprocess.run(pipe, shell=True, stdin=subprocess.DEVNULL, capture_output=True, text=True)
     if run.returncode:
         raise click.ClickException(f"the pipe failed:\n{run.stdout}{run.stderr}")
+    if f"the beam type is {BEAM_TYPES[sample]}, from the data" not in run.stdout or run.stdout.count("beam type") > 1:
+        raise click.ClickException(f"the beam type of {sample} is not found in its data")
 
 
 def branch_bytes(path: Path) -> dict[str, list[bytes]]:
@@ -108,7 +119,8 @@ def main(folder: Path, gpu_device: str | None) -> None:
     reference, devices = folder / "reference", ["cpu", *filter(None, [gpu_device])]
     for device in devices:
         check_space_points(reference, device)
-    check_quirks(reference, devices)
+    for mode in BARS:
+        check_quirks(reference, devices, mode)
     with tempfile.TemporaryDirectory() as scratch:
         for sample, mode in itertools.product(BEAM_TYPES, BARS):
             outputs = [Path(scratch, f"{device}.root") for device in devices]

@@ -47,16 +47,16 @@ def test_o2s_bytes_are_parsed_and_written_alike():
 
     assert (labels.first.tolist(), labels.labels.tolist()) == ([0, 1, 1, 3], [7, 8, 9])
     assert encode_labels(labels) == data
+    assert parse_labels(o2_bytes([0], [7], version=3)).labels.tolist() == [7]
 
 
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"", "inside their header"),
-        (o2_bytes([0], [7])[:-1], "do not fit"),
+        (b"", "ends early"),
+        (o2_bytes([0], [7])[:-1], "ends early"),
         (o2_bytes([0], [7], counts=(2**32 - 1, 2**32 - 1)), "do not fit"),
         (o2_bytes([0], [7], layout=(2, 4, 8)), "unknown version"),
-        (o2_bytes([0], [7], version=3), "unknown version"),
         (o2_bytes([0, 2, 1], [7, 8]), "out of order"),
         (o2_bytes([0, 3], [7, 8]), "out of order"),
     ],

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from o2flow.errors import FormatError
+from o2flow.io.root.cursor import Cursor
 from o2flow.threads import workers
 
 Labels = NDArray[np.uint64]
@@ -71,17 +72,21 @@ def encode_labels(labels: ClusterLabels) -> bytes:
 
 def parse_labels(data: bytes | memoryview) -> ClusterLabels:
     """The inverse of encode_labels."""
-    if len(data) >= _WRAPPER.size and (version := _WRAPPER.unpack_from(data)[1]) != _CONTAINER_VERSION:
-        raise FormatError(f"the MC labels have an unknown version (class {version})")
-    return parse_flat_labels(data, _WRAPPER.size)
+    members = Cursor(data, "the MC labels' object").sized("the MC labels' object")
+    members.take(2)  # The class's version. The flat part has one of its own.
+    for name in ("mHeaderArray", "mTruthArray"):
+        members.sized(name)
+    streamed = members.sized("mStreamerData")
+    streamed.take(2)
+    return parse_flat_labels(streamed.counted("u1").data)
 
 
-def parse_flat_labels(data: bytes | memoryview, offset: int = 0) -> ClusterLabels:
-    """The little-endian part, which begins at the offset. O2 stores the labels of digits without a wrapping."""
-    start = offset + _HEADER.size
+def parse_flat_labels(data: bytes | memoryview) -> ClusterLabels:
+    """The little-endian part. O2 stores the labels of digits without a wrapping."""
+    start = _HEADER.size
     if len(data) < start:
         raise FormatError(f"the MC labels end after {len(data)} bytes, inside their header")
-    *layout, cluster_count, label_count = _HEADER.unpack_from(data, offset)
+    *layout, cluster_count, label_count = _HEADER.unpack_from(data)
     if tuple(layout) != _LAYOUT:
         raise FormatError(f"the MC labels have an unknown version (layout {layout})")
     if len(data) != start + 4 * cluster_count + 8 * label_count:
