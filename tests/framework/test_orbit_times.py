@@ -90,3 +90,11 @@ def test_settings_for_other_detectors_and_for_servers_are_idle_but_a_slip_is_an_
     assert idle(f"{PATH},MFT/Factor,{ORBIT_RESET.path}") == ["--condition-not-after", "--condition-remap MFT/Factor"]
     with pytest.raises(UserError, match=f"Did you mean {PATH}"):
         idle("TOY/Facto")
+
+
+def test_a_back_end_whose_required_objects_are_all_remapped_still_serves_those_on_demand():
+    specs = [ConditionSpec("a", "A"), ConditionSpec("b", "B", optional=True), ConditionSpec("c", "C", None, True, True)]
+
+    urls = ConditionSettings("file://main", {"A": "file://other"}).urls_of(specs)
+
+    assert urls == {"C": "file://main"} | dict.fromkeys(["A", "B", ORBIT_RESET.path], "file://other")

@@ -61,6 +61,14 @@ def test_a_workflow_that_cannot_be_a_task_is_refused(devices, given, cause):
         template(devices, **given)
 
 
+def test_a_dictionarys_file_is_found_from_a_tasks_folder(tmp_path):
+    (tmp_path / "ccdb").mkdir()
+    plans = [template(CTF, ctf_dict=value).plan_for(["file"]) for value in ("ccdb", "none", "counts.root")]
+
+    values = [plan.configuration.device_options["its-entropy-decoder"]["ctf-dict"] for plan in plans]
+    assert values == ["ccdb", "none", str(tmp_path / "counts.root")]
+
+
 def test_a_gpu_is_a_resource_however_it_is_asked_for():
     assert template().gpu_platform is None
     assert template(gpu_device="2").gpu_platform == "cuda"

@@ -37,11 +37,12 @@ class ConditionSettings:
     usage_file: str | None = None  # where the devices note which objects they get
 
     def urls_of(self, specs: Sequence[ConditionSpec]) -> dict[str, str]:
-        """By path, with the orbit reset. A back end that serves no required object is asked for no optional one."""
+        """By path, with the orbit reset. A back end that serves no required object is asked only on demand."""
         in_use = [self.remapped.get(spec.path, self.backend) for spec in specs if not spec.optional] or [self.backend]
         default = self.backend if self.backend in in_use else in_use[0]
-        paths = [spec.path for spec in (*specs, ORBIT_RESET_SPEC) if specs]
-        return {path: self.remapped.get(path, default) for path in paths}
+        urls = {spec.path: self.backend if spec.on_demand else default for spec in specs}
+        urls |= {ORBIT_RESET_SPEC.path: default} if specs else {}
+        return {path: self.remapped.get(path, url) for path, url in urls.items()}
 
     def folders_of(self, specs: Sequence[ConditionSpec]) -> list[Path]:
         """One for each object that comes from a directory."""

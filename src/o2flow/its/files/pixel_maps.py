@@ -57,8 +57,8 @@ def _no_chips() -> Chips:
 
 def pixel_keys(chip: ArrayLike, row: ArrayLike, column: ArrayLike) -> NDArray[np.uint64]:
     """They sort as digits do: by chip, column and row."""
-    chip, row, column = (np.asarray(each).astype(np.uint64) for each in (chip, row, column))
-    return chip << _CHIP_SHIFT | column << _COLUMN_SHIFT | row
+    chips, rows, columns = (np.asarray(each, np.int64) for each in (chip, row, column))
+    return np.asarray(chips << _CHIP_SHIFT | columns << _COLUMN_SHIFT | rows, np.uint64)
 
 
 @dataclass(frozen=True, eq=False)
