@@ -20,8 +20,7 @@ folder=${1:-$root/quickstart}
 o2flow-sim --output-dir "$folder" --beam-type PbPb --timeframes 2 --events 10 --tpc-clusters 1000000
 cd "$folder"
 o2flow-its-cluster-reader-workflow < /dev/null |
-    o2flow-its-reco-workflow --clusters-from-upstream --tracking-mode async --beam-type PbPb "${backend[@]}" \
-        --disable-root-output |
+    o2flow-its-reco-workflow --clusters-from-upstream --tracking-mode async "${backend[@]}" --disable-root-output |
     o2flow-its-track-writer-workflow --condition-backend file://ccdb -b --run > reco.log ||
     { cat reco.log; exit 1; }
 
