@@ -135,7 +135,12 @@ def saved_workflow(folder: Path) -> Trial:
     )
     environment = os.environ | {"PATH": str(Path(sys.executable).parent)}
     (path := folder / "workflow.json").write_bytes(subprocess.check_output(pipe, shell=True, env=environment))
-    return file_trial(path, lambda path: configure(from_json(path.read_text(errors="replace"))), spoilt_json)
+
+    def read(path: Path) -> None:
+        """A command passes on only what follows a brace."""
+        configure(from_json("{" + path.read_text(errors="replace").partition("{")[2]))
+
+    return file_trial(path, read, spoilt_json)
 
 
 @target
