@@ -201,12 +201,13 @@ def _check_apart(frames: Records, rows: Records) -> None:
 
 
 def _is_best_vertex(count: int, contributors: Records, is_copied: Mask) -> Mask:
-    """A vertex goes if larger ones have most of its lines."""
+    """A vertex goes if larger ones have most of its lines, or if it is two copies of one line."""
     sizes = np.bincount(contributors["vertex"], minlength=count)
     shared = contributors[is_copied]
     shared = shared[np.lexsort((shared["vertex"], -sizes[shared["vertex"]], shared["cluster"]))]
-    losers = shared["vertex"][1:][np.diff(shared["cluster"]) == 0]
-    return 2 * np.bincount(losers, minlength=count) <= sizes
+    is_second, is_own = np.diff(shared["cluster"]) == 0, np.diff(shared["vertex"]) == 0
+    lost, doubled = (np.bincount(shared["vertex"][1:][is_second & own], minlength=count) for own in (~is_own, is_own))
+    return (2 * lost <= sizes - doubled) & ((doubled == 0) | (sizes - doubled > 1))
 
 
 def _stands_alone(vertices: Table, clock_frames: Records) -> Mask:
