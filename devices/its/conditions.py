@@ -5,10 +5,7 @@ from functools import partial
 from typing import Any
 
 from o2flow.devices.its.specs import TRACKER
-from o2flow.framework.conditions.objects import Absence
-from o2flow.framework.conditions.settings import make_condition_settings
-from o2flow.framework.conditions.sources import Sources
-from o2flow.framework.declaring.common_options import CONDITION_BACKEND
+from o2flow.framework.conditions.contents import WITHOUT_TIME, ConditionContents
 from o2flow.its.files.condition_files import parse_dictionary, parse_geometry, parse_mean_vertex
 from o2flow.its.files.pixel_maps import DEAD_MAP, parse_noise_map, parse_time_dead_map
 from o2flow.its.files.run_parameters import parse_alpide_param, parse_beam_type
@@ -27,19 +24,16 @@ CONDITION_PARSERS: dict[str, Callable[[bytes], Any]] = {
     "dead_map": partial(parse_noise_map, kind=DEAD_MAP),
     "time_dead_map": parse_time_dead_map,
 }
-_WITHOUT_TIME = Timing(0)
 
 
 class ConditionsReader:
     def __init__(self, url: str | None) -> None:
-        self._sources = Sources(make_condition_settings({CONDITION_BACKEND.name: url}), TRACKER.conditions)
+        self._contents = ConditionContents(url, TRACKER.conditions)
         self._latest: tuple[dict[str, bytes], Conditions] | None = None
 
-    def at(self, timing: Timing = _WITHOUT_TIME) -> Conditions:
+    def at(self, timing: Timing = WITHOUT_TIME) -> Conditions:
         """The same object as the last time, unless they have changed. Without a time, only a snapshot will do."""
-        timestamp = self._sources.clock.time_of(timing)
-        found = {spec.binding: self._sources.find(spec.path, timestamp) for spec in TRACKER.conditions}
-        contents = {name: each.content for name, each in found.items() if not isinstance(each, Absence)}
+        contents = self._contents.at(timing)
         if not self._latest or self._latest[0] != contents:
             parsed = {name: CONDITION_PARSERS[name](content) for name, content in contents.items()}
             self._latest = contents, Conditions(**parsed)

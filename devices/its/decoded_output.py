@@ -1,5 +1,7 @@
 """What its-entropy-decoder sends of a CTF's clusters, by --mask-noise and --its-digits."""
 
+from typing import Any
+
 from o2flow.compute.cpu import CpuBackend
 from o2flow.devices.its.clustering_specs import CLUSTERER, IGNORE_DICTIONARY, NOISE_MAP
 from o2flow.framework.device import Arrays, Context
@@ -25,30 +27,28 @@ class DecodedOutput:
         self._masks_noise = NOISE_MAP in context.spec.conditions
         # The clusterer takes stored clusters as they are, which spares making and moving five times as many digits.
         self._spreads = self._gives_digits and any(each.built_in != CLUSTERER.built_in for each in context.consumers)
-        self._conditions: dict[str, bytes] = {}
+        self._parsed: dict[str, Any] = {}
         self._masker: Clusterer | None = None
         self._spreader: Spreader | None = None
 
     def update_condition(self, binding: str, content: bytes) -> None:
-        self._conditions[binding], self._masker, self._spreader = content, None, None
+        """As in O2, only single pixels are masked, and no whole chips."""
+        if not (self._masks_noise or self._spreads):
+            return
+        parsed, is_map = self._parsed, binding == NOISE_MAP.binding
+        parsed[binding] = parse_noise_map(content).keys if is_map else parse_dictionary_shapes(content)
+        if self._spreads and not is_map:
+            self._spreader = Spreader(parsed[binding])
+        if NOISE_MAP.binding in parsed and "dictionary" in parsed:
+            backend, noisy = CpuBackend(thread_count()), parsed[NOISE_MAP.binding]
+            self._masker = Clusterer(backend, PLAIN, parsed["dictionary"], None, self._uses_dictionary, noisy)
 
     def outputs(self, clusters: Clusters) -> Arrays:
-        if self._masks_noise:
-            clusters = self._without_noise(clusters)
-        if not self._gives_digits:
-            return vars(clusters)
-        if not self._spreads:
-            return as_digit_messages(clusters)
-        self._spreader = self._spreader or Spreader(parse_dictionary_shapes(self._conditions["dictionary"]))
-        return {name: array for name, array in vars(self._spreader.digits_of(clusters)).items() if array is not None}
-
-    def _without_noise(self, clusters: Clusters) -> Clusters:
-        """As in O2, only single pixels are masked, and no whole chips."""
-        if not self._masker:
-            shapes = parse_dictionary_shapes(self._conditions["dictionary"])
-            noisy = parse_noise_map(self._conditions[NOISE_MAP.binding]).keys
-            self._masker = Clusterer(CpuBackend(thread_count()), PLAIN, shapes, None, self._uses_dictionary, noisy)
-        made = self._masker.regroup(clusters)
-        sizes = made.noisy_pixels, len(clusters.compact), len(made.clusters.compact)
-        log.info("Masked %d noisy pixels, which leaves of %d clusters %d", *sizes)
-        return made.clusters
+        if self._masker:
+            made = self._masker.regroup(clusters)
+            sizes = made.noisy_pixels, len(clusters.compact), len(made.clusters.compact)
+            log.info("Masked %d noisy pixels, which turns %d clusters into %d", *sizes)
+            clusters = made.clusters
+        if self._spreader:
+            return {name: each for name, each in vars(self._spreader.digits_of(clusters)).items() if each is not None}
+        return as_digit_messages(clusters) if self._gives_digits else vars(clusters)

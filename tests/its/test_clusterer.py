@@ -182,6 +182,14 @@ def test_stray_frames_and_digits_in_no_frame_are_counted(backend):
     }
 
 
+def test_a_frame_whose_record_comes_twice_counts_once(backend):
+    digits, _ = as_digits(random_frames(7))
+    twice = Digits(digits.digits, digits.frames[[0, 1, 2, 2, *range(3, 16)]])
+    clusterer = make_clusterer(backend, MODES["masked"])
+    assert digits.frames["count"][2]
+    assert_same_clusters(clusterer.run(twice).clusters, clusterer.run(digits).clusters)
+
+
 def test_staggered_layers_are_clustered_each_by_its_own_frames(backend):
     inner, outer = frames_of(*[{(1, 1)}] * 6, chip=0), frames_of(*[{(1, 1)}] * 6, chip=24000)
     outer = [(3 * time, chips) for time, chips in outer] + [(3564 * 2, {})]
@@ -236,7 +244,7 @@ def _digits(chip=0, row=0, column=0, **frame):
         (_digits(chip=24120), "digit 1 lies outside"),
         (_digits(row=512), "digit 1 lies outside"),
         (_digits(column=65535), "digit 1 lies outside"),
-        (_digits(first=0), "readout frame 0 claims 1 digits .* overlap"),
+        (_digits(first=0), "the readout frames 0 and 1 claim the same digits"),
         (_digits(count=2), "readout frame 1 claims 2 digits"),
         (_digits(count=-1), "readout frame 1 claims -1 digits"),
         (replace(_digits(), layer_starts=np.array([0, 3], "i4")), "the layers' first frames"),

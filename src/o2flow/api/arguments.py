@@ -1,5 +1,6 @@
 """Checks what callers pass in."""
 
+import os
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
@@ -10,6 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 from o2flow.compute.backends import BACKEND_NAMES
 from o2flow.configs.detector import Detector
 from o2flow.errors import UserError
+from o2flow.framework.conditions.settings import FILE_SCHEME
+from o2flow.io.names import is_url
 from o2flow.io.numbers import converted
 from o2flow.its.settings import Settings, make_settings
 from o2flow.messages.arrays import given_array
@@ -20,6 +23,11 @@ Keys = Mapping[str, str | float]
 def check_device(device: str) -> None:
     if device not in BACKEND_NAMES:
         raise UserError(f"the device must be one of {', '.join(BACKEND_NAMES)}, not {device!r}")
+
+
+def conditions_url(conditions: str | os.PathLike[str] | None) -> str | None:
+    place = None if conditions is None else os.fspath(conditions)
+    return place if place is None or is_url(place) else FILE_SCHEME + place
 
 
 def key_texts(keys: Keys | None) -> dict[str, str]:

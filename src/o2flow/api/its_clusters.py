@@ -78,7 +78,7 @@ def read_its_clusters(
     clock = make_run_clock({"HBFUtils.startTime": str(start_time or NO_TIME), "HBFUtils.orbitFirst": str(start_orbit)})
     if is_ctf(name):
         for timing, clusters in ctf_timeframes(name, ITS, ItsDecoder(Codec()).decode):
-            yield _unpacked(clusters, clock.with_time(timing))
+            yield unpacked(clusters, clock.with_time(timing))
         return
     with ClusterFile(name) as file:
         for entry in range(len(file)):
@@ -86,10 +86,10 @@ def read_its_clusters(
             with reading(f"entry {entry} of {name}"):
                 check_ranges(clusters.frames, len(clusters.compact))
             orbit = first_good_orbit(clusters.frames, clusters.layer_starts)
-            yield _unpacked(clusters, clock.timing(entry, start_orbit if orbit is None else orbit))
+            yield unpacked(clusters, clock.timing(entry, start_orbit if orbit is None else orbit))
 
 
-def _unpacked(clusters: Clusters, timing: Timing) -> ItsClusters:
+def unpacked(clusters: Clusters, timing: Timing) -> ItsClusters:
     rows, columns, pattern_ids = (field.astype(np.uint16) for field in cluster_fields(clusters.compact["data"]))
     frames, counts = clusters.frames, clusters.frames["count"]
     is_in_turn = (counts == 0) | (frames["first"] == np.cumsum(counts) - counts)

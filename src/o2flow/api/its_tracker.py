@@ -6,12 +6,10 @@ import warnings
 import awkward
 import numpy as np
 
-from o2flow.api.arguments import Keys, check_device, its_settings
+from o2flow.api.arguments import Keys, check_device, conditions_url, its_settings
 from o2flow.api.its_clusters import ItsClusters, packed
 from o2flow.api.track_arrays import Point, as_awkward
 from o2flow.devices.its.conditions import ConditionsReader
-from o2flow.framework.conditions.settings import FILE_SCHEME
-from o2flow.io.names import is_url
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.idle_keys import conditions_warnings, key_warnings
 from o2flow.its.records import Annotations, Conditions
@@ -44,8 +42,7 @@ class ItsTracker:
         self._settings = settings = its_settings(mode, beam_type, keys)
         for text in key_warnings(settings):
             warnings.warn(text, stacklevel=2)
-        place = None if conditions is None else os.fspath(conditions)
-        self._reader = ConditionsReader(place if place is None or is_url(place) else FILE_SCHEME + place)
+        self._reader = ConditionsReader(conditions_url(conditions))
         self._tracker = Tracker(open_tracker_backend(device, settings), settings)
         self._conditions: Conditions | None = None
 

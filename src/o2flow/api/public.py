@@ -1,5 +1,6 @@
 """The names that `o2flow` exports. Each is a promise to users."""
 
+from o2flow.api.its_clusterer import ItsClusterer
 from o2flow.api.its_clusters import ItsClusters, read_its_clusters
 from o2flow.api.its_tracker import ItsTracker
 from o2flow.api.propagator import Propagator
@@ -12,6 +13,7 @@ from o2flow.track.state import TrackFailure
 
 __all__ = [
     "Field",
+    "ItsClusterer",
     "ItsClusters",
     "ItsTracker",
     "Propagator",

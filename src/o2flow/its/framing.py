@@ -19,12 +19,12 @@ _FEWEST_STEPS_TO_DOUBT = 10
 Gather = Callable[[Records, Records], tuple[Table, NDArray[np.uint8]]]
 
 
-def check_ranges(frames: Records, clusters: int) -> None:
+def check_ranges(frames: Records, clusters: int, what: str = "clusters") -> None:
     first, count = frames["first"].astype(np.int64), frames["count"]
     if (is_wrong := (count < 0) | (count > 0) & ((first < 0) | (first + count > clusters))).any():
         frame = is_wrong.argmax()
         raise UserError(
-            f"readout frame {frame} claims {count[frame]} clusters from number {first[frame]} on, "
+            f"readout frame {frame} claims {count[frame]} {what} from number {first[frame]} on, "
             f"but the timeframe has {clusters}"
         )
 

@@ -15,7 +15,7 @@ from o2flow.errors import UserError
 from o2flow.its.clustering.digit_labels import check_labels, label_clusters
 from o2flow.its.clustering.digits import MAX_DIGITS, DictionaryShapes, Digits
 from o2flow.its.clustering.frame_links import FrameLinks, link_frames, unlinked
-from o2flow.its.clustering.patches import check_source, index_dictionary, load_patches, rows_of
+from o2flow.its.clustering.patches import checked, index_dictionary, load_patches, rows_of
 from o2flow.its.clustering.settings import ClustererSettings
 from o2flow.its.clustering.stages import NewClusters, Room, Stages
 from o2flow.its.frames import Readout
@@ -59,7 +59,7 @@ class Clusterer:
         self, source: Clusters | Digits, labels: ClusterLabels | None = None, first_orbit: int | None = None
     ) -> Finish[Clustered]:
         """The clusters and their patterns will lie in the memory taken."""
-        check_source(source)
+        source = checked(source, first_orbit)
         if labels:
             check_labels(labels, source)
         links = link_frames(source.frames, source.layer_starts, self.settings, self._readout, first_orbit)
@@ -67,8 +67,7 @@ class Clusterer:
 
     def regroup(self, source: Clusters | Digits) -> Clustered:
         """Every frame keeps its record, whatever its time, and is clustered by itself."""
-        check_source(source)
-        return self._start(source, None, unlinked(len(source.frames)))(self.backend.host_bytes)
+        return self._start(checked(source), None, unlinked(len(source.frames)))(self.backend.host_bytes)
 
     def _start(self, source: Clusters | Digits, labels: ClusterLabels | None, links: FrameLinks) -> Finish[Clustered]:
         rows = len(rows_of(source))

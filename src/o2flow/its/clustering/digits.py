@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.headers import dtype_of
-from o2flow.its.records import Records
+from o2flow.errors import FormatError
+from o2flow.its.records import MAX_FRAMES, Records
 from o2flow.messages.table import Table
 
 DIGIT = dtype_of("its::Digit")
@@ -28,3 +29,9 @@ class DictionaryShapes:
 
     patterns: NDArray[np.uint8]  # One for each entry, as in the pattern stream.
     groups: NDArray[np.int32]  # By entry: 32 * ((rows - 1) // 4) + (columns - 1) // 4 for a group, and else -1.
+
+
+def check_digit_counts(digits: int, frames: int) -> None:
+    for what, size, limit in (("digits", digits, MAX_DIGITS), ("readout frames", frames, MAX_FRAMES)):
+        if size > limit:
+            raise FormatError(f"the timeframe has {size} {what}; the limit is {limit}")

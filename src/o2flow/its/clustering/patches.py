@@ -1,8 +1,8 @@
 """Brings digits or stored clusters to the device as patches (patches.h), and refuses damaged ones."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,14 +15,14 @@ from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import exclusive_scan
 from o2flow.errors import FormatError, UserError
 from o2flow.its.clustering.decoding import check_decoding
-from o2flow.its.clustering.digits import MAX_DIGITS, DictionaryShapes, Digits
+from o2flow.its.clustering.digits import DictionaryShapes, Digits, check_digit_counts
+from o2flow.its.clustering.inputs import check_size
 from o2flow.its.clustering.settings import LAYERS
+from o2flow.its.frames import stray_frames
+from o2flow.its.framing import check_ranges
 from o2flow.its.records import (
     CHIP_COLUMNS,
     CHIP_ROWS,
-    MAX_CLUSTERS,
-    MAX_FRAMES,
-    MAX_PATTERN_BYTES,
     NO_TOPOLOGY,
     Clusters,
     Records,
@@ -34,6 +34,7 @@ NO_SHAPES = DictionaryShapes(np.zeros(0, np.uint8), np.zeros(0, np.int32))
 
 _CHECK, _PATCH = dtype_of("its::PatchCheck"), dtype_of("its::Patch")
 _MOST_SPAN = constant("its::kMostClusterSpan")
+Source = TypeVar("Source", Clusters, Digits)
 _host = cache(CpuBackend)
 
 
@@ -125,31 +126,31 @@ def _walk_patterns(stream: NDArray[np.uint8]) -> tuple[NDArray[np.int32], Record
     return starts[: check["decoding"]["patterns_given"][0]], check
 
 
-def check_source(source: Clusters | Digits) -> None:
-    """What load_patches relies on."""
-    rows = len(rows_of(source))
-    what, most = ("clusters", MAX_CLUSTERS) if isinstance(source, Clusters) else ("digits", MAX_DIGITS)
-    sizes = [(what, rows, most), ("readout frames", len(source.frames), MAX_FRAMES)]
+def checked(source: Source, first_orbit: int | None = None) -> Source:
+    """Fit for load_patches. Where frames claim the same rows, the stray ones among them are emptied."""
+    rows, frames = len(rows_of(source)), source.frames
+    what = "clusters" if isinstance(source, Clusters) else "digits"
     if isinstance(source, Clusters):
-        sizes.append(("bytes of patterns", source.patterns.size, MAX_PATTERN_BYTES))
-    for name, size, limit in sizes:
-        if size > limit:
-            raise UserError(f"the timeframe has {size} {name}; the limit is {limit}")
-    _check_ranges(source.frames, rows, what)
+        check_size(source)
+    else:
+        check_digit_counts(rows, len(frames))
+    check_ranges(frames, rows, what)
     if (starts := source.layer_starts) is not None and not (
-        len(starts) == LAYERS + 1 and (starts[0], starts[-1]) == (0, len(source.frames)) and np.diff(starts).min() >= 0
+        len(starts) == LAYERS + 1 and (starts[0], starts[-1]) == (0, len(frames)) and np.diff(starts).min() >= 0
     ):
-        raise UserError(f"the layers' first frames must be {LAYERS + 1} rising numbers from 0 to {len(source.frames)}")
+        raise UserError(f"the layers' first frames must be {LAYERS + 1} rising numbers from 0 to {len(frames)}")
+    if not len(overlapping := _overlapping(frames)):
+        return source
+    frames, involved = frames.copy(), overlapping.ravel()
+    frames["count"][involved[stray_frames(frames, first_orbit, starts)[involved] != 0]] = 0
+    for one, other in _overlapping(frames):
+        raise UserError(f"the readout frames {one} and {other} claim the same {what}")
+    return replace(source, frames=frames)
 
 
-def _check_ranges(frames: Records, rows: int, what: str) -> None:
+def _overlapping(frames: Records) -> NDArray[np.intp]:
+    """Pairs of frames."""
     listing = np.flatnonzero(frames["count"])
     listing = listing[np.argsort(frames["first"][listing], kind="stable")]
-    first, count = frames["first"][listing].astype(np.int64), frames["count"][listing]
-    is_wrong = (count < 0) | (first < 0) | (first + count > np.append(first[1:], rows).clip(max=rows))
-    if is_wrong.any():
-        frame = listing[is_wrong.argmax()]
-        raise UserError(
-            f"readout frame {frame} claims {frames['count'][frame]} {what} from number {frames['first'][frame]} on, "
-            f"which overlap another frame's or lie outside the timeframe's {rows}"
-        )
+    first, count = frames["first"][listing], frames["count"][listing]
+    return np.stack([listing[:-1], listing[1:]], axis=1)[(first + count)[:-1] > first[1:]]

@@ -24,6 +24,7 @@ _MEMBERS: dict[str, tuple[float, float, float]] = {
     "maxSOTMUS": (8, -1e9, 1000),
     "dropHugeClusters": (0, 0, 1),
 }
+SQUASHING = {CLUSTERER + _MASK: "-10", CLUSTERER + _SQUASH: "10"}  # Production's keys.
 _KEYS = tuple(CLUSTERER + name for name in _MEMBERS)
 
 

@@ -5,7 +5,7 @@ import numpy as np
 from o2flow.compute.cpu import CpuBackend
 from o2flow.errors import UserError
 from o2flow.its.clustering.digits import DIGIT, MAX_DIGITS, DictionaryShapes, Digits
-from o2flow.its.clustering.patches import check_source, index_dictionary, load_patches
+from o2flow.its.clustering.patches import checked, index_dictionary, load_patches
 from o2flow.its.records import Clusters, with_ranges
 from o2flow.messages.table import Table
 
@@ -18,7 +18,7 @@ class Spreader:
     def digits_of(self, clusters: Clusters) -> Digits:
         """Every frame keeps its record. A pixel that two clusters of a frame have gives one digit."""
         backend, kernels = self._backend, self._backend.kernels("its")
-        check_source(clusters)
+        clusters = checked(clusters)
         with backend.pool.level():
             patches = load_patches(backend, clusters, self._outlines)
             patches.verify(backend)

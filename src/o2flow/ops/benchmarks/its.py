@@ -20,6 +20,7 @@ from o2flow.devices.its.specs import TRACKER
 from o2flow.framework.conditions.contents import ConditionContents
 from o2flow.framework.declaring.key_values import parse_key_values
 from o2flow.its.clustering.clusterer import Clusterer
+from o2flow.its.clustering.settings import SQUASHING
 from o2flow.its.idle_keys import idle_keys
 from o2flow.its.records import Clusters, Conditions, Reconstruction
 from o2flow.its.settings import CLUSTERER as CLUSTERER_GROUP
@@ -30,13 +31,11 @@ from o2flow.ops.benchmarks.replay import Replay, benchmark_in_workflow
 from o2flow.ops.benchmarks.timing import Figures, Outcome, benchmark
 from o2flow.ops.benchmarks.workloads import join_frames, read_timeframes
 
-_SQUASHING = {f"{CLUSTERER_GROUP}maxBCDiffToMaskBias": "-10", f"{CLUSTERER_GROUP}maxBCDiffToSquashBias": "10"}
-
 _Start = Callable[[Clusters, Tracker], Finish[Outcome]]
 
 
 def benchmark_its(options: Mapping[str, Any]) -> Figures:
-    keys = (_SQUASHING if options["cluster_anew"] else {}) | parse_key_values(options["key_values"])
+    keys = (SQUASHING if options["cluster_anew"] else {}) | parse_key_values(options["key_values"])
     own_keys = {key: keys[key] for key in keys if not (options["cluster_anew"] and key.startswith(CLUSTERER_GROUP))}
     settings = make_settings(options["tracking_mode"], options["beam_type"], own_keys)
     if settings.needs_workflow:
