@@ -9,7 +9,7 @@ from o2flow.workflows.tool import Tool, tool
 
 @tool(Tool)
 def main() -> None:
-    """Simulate ITS and TPC timeframes, reconstruct them in two passes, and check the results.
+    """Simulate ITS and TPC timeframes, reconstruct them in two passes with production's lines, and check them.
 
     It works in the current directory. Each stage leaves a log there, and a rerun skips the stages that are done.
     At the end there are its-qc.html, full_system_test.xml (JUnit) and metrics.dat. O2's variables steer it:

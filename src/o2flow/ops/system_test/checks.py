@@ -10,6 +10,8 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+import numpy as np
+
 from o2flow.errors import UserError
 from o2flow.framework.log import log, start_driver_log
 from o2flow.framework.processes.whole_files import write_whole
@@ -17,15 +19,19 @@ from o2flow.io.access import reading
 from o2flow.io.junit import FAILED, PASSED, SKIPPED, Case, to_junit
 from o2flow.io.kinds import JUNIT
 from o2flow.io.timeframe_file import TimeframeFile
+from o2flow.its.files.cluster_file import ClusterFile as ItsClusterFile
 from o2flow.its.files.track_file import read_tracks
+from o2flow.messages.data_type import DataType
 from o2flow.ops.system_test import stages
 from o2flow.ops.system_test.settings import Settings, read_settings
 from o2flow.ops.system_test.stages import Pass
+from o2flow.simulation.matching import in_terms_of_truth, with_clusters
 from o2flow.simulation.scoring import Score, score_tracks, wilson_interval
 from o2flow.simulation.tpc_sample import TRUE_CLUSTERS_FILE_NAME
 from o2flow.simulation.truth import TRUTH_FILE_NAME, read_truth
 from o2flow.tpc.clusters import first_difference
 from o2flow.tpc.files.cluster_file import ClusterFile
+from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME, open_compressed
 
 # By beam type and mode: the lowest efficiency and the highest fake rate. docs/how-to/quality.md has the measured ones.
 _BOUNDS = {
@@ -37,6 +43,10 @@ _BOUNDS = {
 _SIGMAS = 4  # by which a count must miss its bound, so that a small sample does not fail by chance
 _BY_CHANCE = ", which so few can miss by chance"
 _PULL_WIDTHS, _PARTICLES_FOR_A_PULL = (0.8, 1.25), 1000
+_HIGHEST_DUPLICATE_RATE = 0.01
+_SHARE_OF_REPEATS, _STRAY_CLUSTERS = 0.1, 5  # by which the clusters may miss their number, since some merge
+_CLUSTER_ARRAYS = ("compact", "patterns", "frames")
+_COMPRESSED = DataType.parse("TPC/COMPCLUSTERS/0")
 
 _read_truth = cache(read_truth)
 
@@ -57,12 +67,17 @@ def _checks_of(settings: Settings, this: Pass) -> Iterator[tuple[str, Callable[[
     yield "every timeframe has arrived", partial(_all_arrived, count=count)
     if this.mode == "sync":
         yield "the timeframe file is whole", partial(_stored_timeframes, count=count)
+        if settings.has_tpc:
+            yield "encoded TPC clusters equal those of the CTF", _encoded_tpc
     elif settings.has_tpc:
         yield "decoded TPC clusters equal the simulated ones", _tpc_clusters
+    yield "ITS clusters", _its_clusters
     yield "efficiency", partial(_efficiency, lowest=lowest_efficiency)
     yield "fake rate", partial(_fake_rate, highest=highest_fake_rate)
+    yield "no particle has a second track", _duplicates
     yield "momentum", _momentum
     if this.on_gpu:
+        yield "the GPU's ITS clusters equal the CPU's", _same_clusters
         yield "the GPU's tracks equal the CPU's", _same_tracks
         if this.mode == "sync":
             yield "the GPU's timeframe file equals the CPU's", _same_timeframes
@@ -101,6 +116,28 @@ def _in_order(name: str, counters: Sequence[int], count: int) -> Case:
     return _judged(True, f"{name} has all {count}")
 
 
+def _its_clusters(this: Pass) -> Case:
+    """The synchronous pass keeps the repeats, and the asynchronous one squashes them."""
+    truth = _read_truth(Path(TRUTH_FILE_NAME))
+    particle, chip = truth["cluster_particle"], truth["cluster_chip"]
+    hits = np.stack([particle, chip])[:, particle >= 0]
+    repeats = hits.shape[1] - np.unique(hits, axis=1).shape[1]
+    with ItsClusterFile(Path(this.its_clusters)) as file:
+        made = sum(len(file.read(entry).compact) for entry in range(len(file)))
+    due = len(particle) - (repeats if this.mode == "async" else 0)
+    message = f"{made:,}, where the sample has {len(particle):,} with {repeats:,} repeats"
+    return _judged(abs(made - due) <= _SHARE_OF_REPEATS * repeats + _STRAY_CLUSTERS, message, itsclusters=made)
+
+
+def _encoded_tpc(this: Pass) -> Case:
+    """The asynchronous pass shows that these decode to the simulated clusters."""
+    with TimeframeFile(Path(this.timeframes)) as ours, open_compressed(Path(COMPRESSED_FILE_NAME)) as simulated:
+        for entry in range(min(len(ours), len(simulated))):
+            if not np.array_equal(ours.read(entry).messages[_COMPRESSED], simulated.read(entry).message):
+                return _judged(False, f"timeframe {entry} differs")
+        return _judged(len(ours) == len(simulated), f"{len(ours)} of {len(simulated)} timeframes, bit for bit")
+
+
 def _tpc_clusters(this: Pass) -> Case:
     total = 0
     with ClusterFile(TRUE_CLUSTERS_FILE_NAME) as simulated, ClusterFile(this.tpc_clusters) as decoded:
@@ -117,7 +154,11 @@ def _tpc_clusters(this: Pass) -> Case:
 @cache
 def _score(this: Pass) -> Score:
     truth = _read_truth(Path(TRUTH_FILE_NAME))
-    return score_tracks(truth, (entry.reconstruction for entry in read_tracks(this.tracks)))
+    entries = enumerate(with_clusters(truth, Path(this.tracks), Path(this.its_clusters)))
+    results = (
+        in_terms_of_truth(truth, number, clusters, entry.reconstruction) for number, (entry, clusters) in entries
+    )
+    return score_tracks(truth, results)
 
 
 def _efficiency(this: Pass, lowest: float) -> Case:
@@ -140,6 +181,15 @@ def _fake_rate(this: Pass, highest: float) -> Case:
     return _judged(at_best <= highest, message, itstracks=score.tracks, itsfakerate=score.fake_rate)
 
 
+def _duplicates(this: Pass) -> Case:
+    score = _score(this)
+    if not (found := round(score.efficiency * score.long_particles) if score.long_particles else 0):
+        return _judged(False, "no particle was found")
+    at_best, _ = wilson_interval(round(score.duplicate_rate * found), found, _SIGMAS)
+    message = f"{score.duplicate_rate:.2%} of {found:,} particles have one; the bound is {_HIGHEST_DUPLICATE_RATE:.0%}"
+    return _judged(at_best <= _HIGHEST_DUPLICATE_RATE, message)
+
+
 def _momentum(this: Pass) -> Case:
     """The right clusters are found in a wrong field too."""
     score, (low, high) = _score(this), _PULL_WIDTHS
@@ -149,8 +199,21 @@ def _momentum(this: Pass) -> Case:
     return _judged(low <= score.q2pt_pull_width <= high, message)
 
 
+def _on_cpu(this: Pass) -> Pass:
+    return stages.NOGPU if this.mode == "sync" else stages.ASYNC
+
+
+def _same_clusters(this: Pass) -> Case:
+    with ItsClusterFile(Path(this.its_clusters)) as ours, ItsClusterFile(Path(_on_cpu(this).its_clusters)) as theirs:
+        for entry in range(min(len(ours), len(theirs))):
+            one, other = ours.read(entry), theirs.read(entry)
+            if any(getattr(one, name).tobytes() != getattr(other, name).tobytes() for name in _CLUSTER_ARRAYS):
+                return _judged(False, f"timeframe {entry} differs")
+        return _judged(len(ours) == len(theirs), f"{len(ours)} of {len(theirs)} timeframes, bit for bit")
+
+
 def _same_tracks(this: Pass) -> Case:
-    tracks, other = 0, stages.NOGPU if this.mode == "sync" else stages.ASYNC
+    tracks, other = 0, _on_cpu(this)
     for ours, theirs in itertools.zip_longest(read_tracks(this.tracks), read_tracks(other.tracks)):
         if ours is None or theirs is None:
             return _judged(False, f"{this.tracks} and {other.tracks} differ in their number of timeframes")

@@ -17,7 +17,7 @@ from o2flow.tpc.codec.conditions import MAX_TIME_BIN
 # The commands that users can give options and keys of their own, by O2's names for them.
 COMMANDS = {
     f"o2_{name.replace('-', '_')}_workflow": f"o2flow-{name}-workflow"
-    for name in ("its-cluster-reader", "its-reco", "its-qc", "tpc-reco", "timeframe-reader", "timeframe-writer")
+    for name in ("ctf-reader", "its-reco", "its-qc", "gpu-reco", "tpc-reco", "timeframe-writer")
 }
 # Set for the real detector's data or for O2's own script. The stages run without them.
 WITHOUT_EFFECT = {
@@ -28,7 +28,7 @@ WITHOUT_EFFECT = {
 }
 
 _NOMINAL_ORBITS = 128
-_RUN_NUMBERS = {"PbPb": 310000, "pp": 303000}
+_REPEATS = 0.6
 _TPC_CLUSTERS_PER_EVENT = {"PbPb": 100_000, "pp": 1_500}  # about a quarter of the real numbers
 _ARGUMENTS_PREFIX, _KEYS_PREFIX = "ARGS_EXTRA_PROCESS_", "CONFIG_EXTRA_PROCESS_"
 # Those that are passed on to every workflow.
@@ -58,10 +58,6 @@ class Settings:
     @property
     def has_tpc(self) -> bool:
         return self.sample.tpc_clusters is not None
-
-    @property
-    def run_number(self) -> int:
-        return _RUN_NUMBERS[self.sample.beam_type]
 
 
 def read_settings(environment: Mapping[str, str]) -> Settings:
@@ -131,7 +127,7 @@ def _gpu(variables: _Variables) -> str | None:
 
 def _sample(variables: _Variables, orbits: int) -> SimulationOptions:
     """The collisions come at the nominal rate, unless they are too many for the timeframe."""
-    beam_type, events = variables.choice("BEAMTYPE", *_RUN_NUMBERS), variables.whole("NEvents", 10, 1)
+    beam_type, events = variables.choice("BEAMTYPE", *_TPC_CLUSTERS_PER_EVENT), variables.whole("NEvents", 10, 1)
     beam = BEAMS[beam_type]
     room = orbits * BUNCH_CROSSINGS_PER_ORBIT // beam.frame_length
     detectors = set(variables.get("WORKFLOW_DETECTORS", "ALL").upper().replace(",", " ").split())
@@ -144,6 +140,8 @@ def _sample(variables: _Variables, orbits: int) -> SimulationOptions:
         events=events,
         frames=min(max(math.ceil(events / beam.collisions_per_frame), 2), room),
         seed=variables.whole("O2SIMSEED", 0, 0),
+        repeats=_REPEATS,
+        ctf=True,
         tpc_clusters=events * _TPC_CLUSTERS_PER_EVENT[beam_type] if has_tpc else None,
         tpc_max_time_bin=NOMINAL_MAX_TIME_BIN * orbits // _NOMINAL_ORBITS if has_tpc else NOMINAL_MAX_TIME_BIN,
     )

@@ -2,17 +2,22 @@
 
 import shlex
 import sys
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME
+from o2flow.its.files.digit_file import DIGIT_FILE_NAME
+from o2flow.ops.system_test import production
 from o2flow.ops.system_test.settings import Settings
+from o2flow.simulation.ctf_sample import CTF_FILE_NAME
+from o2flow.simulation.run_conditions import ORBIT_RESET_MS, RUN_NUMBER
 from o2flow.simulation.tpc_sample import TRUE_CLUSTERS_FILE_NAME
 from o2flow.simulation.truth import TRUTH_FILE_NAME
+from o2flow.tpc.codec.header import Modes
+from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME
+from o2flow.tpc.keys import MODES_KEY, POOL_KEY, THREADS_KEY
 
 CONDITIONS_FOLDER, SERVER_VARIABLE = "ccdb", "O2FLOW_TEST_CCDB"
 JUNIT_FILE, CHECKS_FILE, PAGE_FILE = "full_system_test.xml", "checks.xml", "its-qc.html"
-
-_START_TIME = 1_700_000_000_000  # ms; any will do, but without one no server can be asked
 
 
 class Stage(NamedTuple):
@@ -24,6 +29,12 @@ class Stage(NamedTuple):
     may_be_skipped: bool = True
 
 
+class _Command(NamedTuple):
+    name: str
+    options: str  # for the shell
+    keys: Sequence[str] = ()
+
+
 class Pass:
     """One reconstruction of the sample, with the names of its files."""
 
@@ -31,10 +42,11 @@ class Pass:
         self.name, self.mode, self.on_gpu = name, mode, on_gpu
         mark = "" if name == "ASYNC" else f"_{name}"  # the final pass has the usual names
         self.tracks = f"o2trac_its{mark}.root"
+        self.its_clusters = f"o2clus_its_{name}.root"  # the usual name is the sample's
         self.tpc_clusters = f"tpc-native-clusters{mark}.root"
         self.histograms = f"its-qc{mark}.root"
         self.report = f"reco_{name}.json"
-        # A synchronous pass writes it, and an asynchronous one reads it.
+        # What a synchronous pass would put into a CTF.
         self.timeframes = "timeframes_WITHGPU.o2tf" if on_gpu else "timeframes.o2tf"
 
 
@@ -47,25 +59,26 @@ def passes(settings: Settings) -> list[Pass]:
 
 
 def simulation(settings: Settings) -> Stage:
-    names = ["beam_type", "timeframes", "events", "frames", "seed"]
+    names = ["beam_type", "timeframes", "events", "frames", "seed", "repeats"]
     names += ["tpc_clusters", "tpc_max_time_bin"] if settings.has_tpc else []
     options = [f"--{name.replace('_', '-')} {getattr(settings.sample, name)}" for name in names]
-    return Stage(
-        "SIM", "sim.log", " ".join(["o2flow-sim", *options]), outputs=(*_sample_files(settings), TRUTH_FILE_NAME)
-    )
+    outputs = (DIGIT_FILE_NAME, CTF_FILE_NAME, CONDITIONS_FOLDER, TRUTH_FILE_NAME)
+    tpc_files = (TRUE_CLUSTERS_FILE_NAME, COMPRESSED_FILE_NAME) * settings.has_tpc
+    return Stage("SIM", "sim.log", " ".join(["o2flow-sim", *options, "--ctf"]), outputs=(*outputs, *tpc_files))
 
 
 def reconstruction(settings: Settings, this: Pass) -> Stage:
-    outputs = [this.tracks, this.histograms, this.report]
+    inputs, outputs = [CONDITIONS_FOLDER, TRUTH_FILE_NAME], [this.tracks, this.its_clusters, this.histograms]
     if this.mode == "sync":
-        commands, inputs = _synchronous(settings, this), _sample_files(settings)
+        commands = _synchronous(settings, this)
+        inputs += [DIGIT_FILE_NAME, *[TRUE_CLUSTERS_FILE_NAME] * settings.has_tpc]
         outputs += [this.timeframes]
     else:
-        commands, inputs = _asynchronous(settings, this), (this.timeframes, CONDITIONS_FOLDER)
+        commands = _asynchronous(settings, this)
+        inputs += [CTF_FILE_NAME]
         outputs += [this.tpc_clusters] * settings.has_tpc
-    pipe = [shlex.join([*command, *settings.extra_arguments.get(command[0], [])]) for command in commands]
-    command = " | ".join([*pipe, _driver(settings, this, [command[0] for command in commands])])
-    return Stage(this.name, f"reco_{this.name}.log", command, (*inputs, TRUTH_FILE_NAME), tuple(outputs))
+    pipe = _pipe(settings, [*commands, _qc(settings, this), _driver(settings, this)])
+    return Stage(this.name, f"reco_{this.name}.log", f"{pipe} -b --run", tuple(inputs), (*outputs, this.report))
 
 
 def checks() -> Stage:
@@ -78,57 +91,70 @@ def page() -> Stage:
     return Stage("QC", "qc.log", f"o2flow-its-qc-workflow {files} -b --run", may_be_skipped=False)
 
 
-def _sample_files(settings: Settings) -> tuple[str, ...]:
-    return CLUSTER_FILE_NAME, CONDITIONS_FOLDER, *[TRUE_CLUSTERS_FILE_NAME] * settings.has_tpc
-
-
-def _synchronous(settings: Settings, this: Pass) -> list[list[str]]:
-    reader = ["o2flow-its-cluster-reader-workflow", *_pace(settings)]
-    encoder = ["o2flow-tpc-reco-workflow", *_device(settings, this), "--input-type", "clusters"]
-    encoder += ["--output-type", "compressed-clusters,disable-writer", "--infile", TRUE_CLUSTERS_FILE_NAME]
+def _synchronous(settings: Settings, this: Pass) -> list[_Command]:
+    """Digits and TPC clusters stand in for the raw data, and a timeframe file for the CTF."""
+    options = (
+        f"--input-type clusters --output-type compressed-clusters,disable-writer --infile {TRUE_CLUSTERS_FILE_NAME}"
+    )
+    keys = [f"{MODES_KEY}={Modes.ALL:d}", *_resources(settings, this, THREADS_KEY, POOL_KEY)]
+    encoder = _Command("o2flow-tpc-reco-workflow", options + _device(settings, this), keys)
     stored = "ITS/COMPCLUSTERS;ITS/PATTERNS;ITS/CLUSTERSROF" + ";TPC/COMPCLUSTERS" * settings.has_tpc
-    writer = ["o2flow-timeframe-writer-workflow", "--dataspec", stored, "--outfile", this.timeframes]
-    return [reader, *[encoder] * settings.has_tpc, _tracker(settings, this), writer, _qc(settings, this)]
+    writer = _Command("o2flow-timeframe-writer-workflow", f"--dataspec '{stored}' --outfile {this.timeframes}")
+    return [_its_reco(settings, this, f"--delay {settings.delay:g}"), *[encoder] * settings.has_tpc, writer]
 
 
-def _asynchronous(settings: Settings, this: Pass) -> list[list[str]]:
-    reader = ["o2flow-timeframe-reader-workflow", "--infile", this.timeframes, *_pace(settings)]
-    decoder = ["o2flow-tpc-reco-workflow", *_device(settings, this), "--input-type", "compressed-clusters"]
-    decoder += ["--output-type", "clusters", "--disable-root-input", "--outfile", this.tpc_clusters]
-    return [reader, *[decoder] * settings.has_tpc, _tracker(settings, this), _qc(settings, this)]
+def _asynchronous(settings: Settings, this: Pass) -> list[_Command]:
+    detectors = "ITS,TPC" if settings.has_tpc else "ITS"
+    source = f"--ctf-input {CTF_FILE_NAME} --onlyDet {detectors} --its-digits --delay {settings.delay:g}"
+    keys = [*production.GPU_RECO_KEYS, *_resources(settings, this, THREADS_KEY, POOL_KEY)]
+    written = f"--input-type pass-through --output-type clusters --outfile {this.tpc_clusters}"
+    tpc = [
+        _Command("o2flow-gpu-reco-workflow", production.GPU_RECO + _device(settings, this), keys),
+        _Command("o2flow-tpc-reco-workflow", written),
+    ]
+    reader = _Command("o2flow-ctf-reader-workflow", f"{production.CTF_READER} {source}")
+    return [reader, _its_reco(settings, this), *tpc * settings.has_tpc]
 
 
-def _tracker(settings: Settings, this: Pass) -> list[str]:
-    command = ["o2flow-its-reco-workflow", "--clusters-from-upstream", "--tracking-mode", this.mode]
-    command += _device(settings, this) + ["--use-gpu-workflow"] * this.on_gpu
-    return [*command, "--beam-type", settings.sample.beam_type, "--outfile", this.tracks]
+def _its_reco(settings: Settings, this: Pass, *more: str) -> _Command:
+    options = [production.ITS_RECO[this.mode], "--disable-mc --pipeline its-tracker:1,its-clusterer:1", *more]
+    options += [f"--outfile {this.tracks} --its-cluster-writer '--outfile {this.its_clusters}'"]
+    options += ["--use-gpu-workflow" if this.on_gpu else f"--nthreads {settings.threads}"]
+    keys = production.its_keys(this.mode, settings.sample.beam_type)
+    keys += _resources(settings, this, "ITSCATrackerParam.nThreads", "ITSCATrackerParam.maxMemory")
+    return _Command("o2flow-its-reco-workflow", " ".join(options) + _device(settings, this), keys)
 
 
-def _qc(settings: Settings, this: Pass) -> list[str]:
-    command = ["o2flow-its-qc-workflow", "--truth", TRUTH_FILE_NAME, "--page", "none", "--outfile", this.histograms]
-    return [*command, "--label", f"{settings.sample.beam_type}, {this.mode}{' on the GPU' * this.on_gpu}"]
+def _qc(settings: Settings, this: Pass) -> _Command:
+    label = f"{settings.sample.beam_type}, {this.mode}{' on the GPU' * this.on_gpu}"
+    options = f"--truth {TRUTH_FILE_NAME} --page none --outfile {this.histograms} --label '{label}'"
+    return _Command("o2flow-its-qc-workflow", options)
 
 
-def _device(settings: Settings, this: Pass) -> list[str]:
-    return ["--gpu-device", settings.gpu] if this.on_gpu and settings.gpu else []
-
-
-def _pace(settings: Settings) -> list[str]:
-    return ["--delay", f"{settings.delay:g}"] if settings.delay else []
-
-
-def _driver(settings: Settings, this: Pass, commands: list[str]) -> str:
-    """The user's options and keys come last, and so win."""
-    keys = [f"HBFUtils.startTime={_START_TIME}", f"HBFUtils.runNumber={settings.run_number}"]
-    keys += [f"HBFUtils.nHBFPerTF={settings.orbits}"]
-    if not this.on_gpu:
-        keys += [f"ITSCATrackerParam.nThreads={settings.threads}"]
-        keys += [f"GPU_proc.ompThreads={settings.threads}"] * settings.has_tpc
-    elif settings.gpu_memory:
-        keys += [f"ITSCATrackerParam.maxMemory={settings.gpu_memory}"]
-        keys += [f"GPU_proc.forceMemoryPoolSize={settings.gpu_memory}"] * settings.has_tpc
-    keys += filter(None, [settings.keys_for_all, *(settings.extra_keys.get(command) for command in commands)])
+def _driver(settings: Settings, this: Pass) -> _Command:
     # The server's port is new in each run. As a variable it leaves the command the same, and a rerun can skip it.
     backend = f'--condition-backend "${{{SERVER_VARIABLE}:-file://{CONDITIONS_FOLDER}}}"'
-    arguments = ["--report", this.report, "--configKeyValues", ";".join(keys), *settings.driver_arguments]
-    return f"o2flow-dpl-run {backend} {shlex.join(arguments)} -b --run"
+    clock = {"startTime": ORBIT_RESET_MS, "runNumber": RUN_NUMBER, "nHBFPerTF": settings.orbits}
+    keys = [f"HBFUtils.{name}={value}" for name, value in clock.items()]
+    return _Command("o2flow-dpl-run", f"{backend} --report {this.report}", keys)
+
+
+def _device(settings: Settings, this: Pass) -> str:
+    return f" --gpu-device {settings.gpu}" if this.on_gpu else ""
+
+
+def _resources(settings: Settings, this: Pass, threads_key: str, memory_key: str) -> list[str]:
+    if not this.on_gpu:
+        return [f"{threads_key}={settings.threads}"]
+    return [f"{memory_key}={settings.gpu_memory}"] if settings.gpu_memory else []
+
+
+def _pipe(settings: Settings, commands: Sequence[_Command]) -> str:
+    """The user's options and keys come last on each command, and so win."""
+    users_keys = [settings.keys_for_all, *(settings.extra_keys.get(command.name) for command in commands)]
+    lines = []
+    for command in commands:
+        keys = ";".join(filter(None, ["keyval.input_dir=.", *command.keys, *users_keys]))
+        last = ["--configKeyValues", keys, *settings.driver_arguments, *settings.extra_arguments.get(command.name, [])]
+        lines.append(f"{command.name} {production.OPTIONS_FOR_ALL} {command.options} {shlex.join(last)}")
+    return " | ".join(lines)
