@@ -6,18 +6,22 @@ import re
 import tomllib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack
 from importlib.metadata import distribution
 from pathlib import Path
 from unittest import mock
 
 import click
 
-from o2flow.configs.keys import Keys
+from o2flow.configs.keys import KEY_TABLES, Keys, key_table
 from o2flow.configs.loader import load_config
+from o2flow.devices.o2_vocabulary import option_table as o2_options
+from o2flow.devices.o2_vocabulary import options_in
 from o2flow.framework.declaring.command import WorkflowCommand
 from o2flow.framework.declaring.common_options import SHARED_OPTIONS
 from o2flow.framework.declaring.options import SpecOption
 from o2flow.its import settings as its_settings
+from o2flow.its.clustering import settings as clusterer_settings
 from o2flow.its.finding.iterations import STAGES
 from o2flow.tpc import settings as tpc_settings
 from o2flow.tpc.codec.conditions import NOT_RECORDED
@@ -26,6 +30,8 @@ DOCS = Path(__file__).parents[1] / "docs"
 MEANINGS = DOCS / "key_meanings.toml"
 CASES = list(itertools.product(("pp", "PbPb"), ("sync", "async")))
 UNBOUNDED = 1e9
+KINDS = ("accepted", "refused")
+LONGEST_OPEN_LIST = 30
 
 Uses = dict[str, dict[tuple[str, str], dict[str, tuple[str, str]]]]  # by pattern, case and key: default and range
 
@@ -66,14 +72,25 @@ def command_parts(name: str, command: click.Command) -> Iterator[str]:
         yield from command_parts(f"{name} {subname}", subcommand)
 
 
-def refusal_table(workflows: Iterable[click.Command]) -> str:
-    options = (option for command in workflows for option in command.params if isinstance(option, SpecOption))
-    rows = {
-        (f"`--{spec.name}`", ", ".join(f"`{choice}`" for choice in spec.choices), markdown(spec.refusal))
-        for option in options
-        if (spec := option.spec).refusal
-    }
-    return table(["Option", "Accepted values", "Why it is refused otherwise"], sorted(rows))
+def words(names: Iterable[str]) -> str:
+    return "`" + "`, `".join(names) + "`"
+
+
+def other_options(kind: str, workflows: dict[str, WorkflowCommand]) -> str:
+    rows = []
+    for entry in o2_options()[kind]:
+        options = options_in(entry, kind == "refused")
+        devices = set(entry.get("devices", "").split())
+        commands = [name for name, command in workflows.items() if devices & {each.name for each in command.devices}]
+        where = ", ".join(name.removeprefix("o2flow-").removesuffix("-workflow") for name in commands) or "all"
+        names = (f"--{each.name}{' ' * bool(each.choices)}{','.join(each.choices)}" for each in options)
+        rows.append((where, words(names), markdown(sentence(entry["why"]))))
+    return table(["Commands", "Options", "Why"], rows)
+
+
+def sentence(reason: str) -> str:
+    capital = reason if reason.startswith(("o2flow", "GPU")) else reason[0].upper() + reason[1:]
+    return capital.removesuffix(".") + "."
 
 
 def command_tables() -> dict[str, str]:
@@ -88,7 +105,7 @@ def command_tables() -> dict[str, str]:
         for kind, chosen in (("workflows", workflows), ("tools", tools))
     }
     common = option_table(map(SpecOption, SHARED_OPTIONS), click.Context(commands["o2flow"]))
-    return tables | {"common options": common, "refused options": refusal_table(workflows.values())}
+    return tables | {"common options": common} | {kind: other_options(kind, workflows) for kind in KINDS}
 
 
 def figure(value: float) -> str:
@@ -120,9 +137,12 @@ def note_uses() -> Uses:
             note(key, "", ", ".join(choices).lower())
             return super().choice(key, choices)
 
-    with mock.patch.object(its_settings, "Keys", NotingKeys), mock.patch.object(tpc_settings, "Keys", NotingKeys):
+    with ExitStack() as patches:
+        for module in (its_settings, clusterer_settings, tpc_settings):
+            patches.enter_context(mock.patch.object(module, "Keys", NotingKeys))
         for case in CASES:
             its_settings.make_settings(case[1], case[0], {})
+            clusterer_settings.clusterer_settings({})
             tpc_settings.make_settings(None, {})
     return uses
 
@@ -154,18 +174,31 @@ def key_rows(group: str, meanings: dict[str, str], uses: Uses) -> Iterator[list[
         yield [", ".join(shown), default, allowed, meaning]
 
 
-def other_key_rows() -> Iterator[list[str]]:
-    for config in map(load_config, ("its_keys", "tpc_keys")):
-        yield ["accepted", ", ".join(f"`{key}`" for key in config["without_meaning"])]
-        harmless = ((group, *pair) for group, of in config["unsupported"].items() for pair in of.items())
-        yield [
-            "refused, but for this value",
-            ", ".join(f"`{group}.{name}={str(value).lower()}`" for group, name, value in harmless),
-        ]
+def other_keys(kind: str) -> str:
+    """A list for each entry. The long ones are folded."""
+    parts = []
+    for entry in (entry for name in KEY_TABLES for entry in load_config(name).get(kind, ())):
+        groups = {group: names.split() for group, names in entry.items() if group != "why"}
+        lines = [f"- `{group}.`: {'all keys' if names == ['*'] else words(names)}" for group, names in groups.items()]
+        why, count = markdown(sentence(entry["why"])), sum(map(len, groups.values()))
+        if count > LONGEST_OPEN_LIST:
+            shown = "\n".join(f"<p><b>{group}.</b> {' '.join(names)}</p>" for group, names in groups.items())
+            parts.append(f"{why}\n\n<details><summary>The keys of {', '.join(groups)}</summary>\n{shown}\n</details>")
+        else:
+            parts.append("\n".join([why, "", *lines]))
+    return "\n\n".join(parts)
+
+
+def check_obeyed(uses: Uses) -> None:
+    """The tables' lists tell a key whose device a pipe lacks from a typo."""
+    read = {re.sub(r"\[\d+\]", "[]", key) for cases in uses.values() for keys in cases.values() for key in keys}
+    keys = key_table(*KEY_TABLES)
+    if wrong := (read ^ keys.obeyed) | (read & {*keys.accepted, *keys.refused}):
+        raise click.ClickException(f"configs/*_keys.toml and the code disagree on {', '.join(sorted(wrong))}")
 
 
 def key_tables() -> dict[str, str]:
-    uses = note_uses()
+    check_obeyed(uses := note_uses())
     tables = {
         name: "\n\n".join(
             table([f"`{group}`", "Default", "Range", "Meaning"], key_rows(group, meanings, uses))
@@ -175,7 +208,7 @@ def key_tables() -> dict[str, str]:
     }
     if uses:
         raise click.ClickException(f"{MEANINGS.name} lacks {', '.join(uses)}")
-    return tables | {"other": table(["They are", "Keys"], other_key_rows())}
+    return tables | {kind: other_keys(kind) for kind in KINDS}
 
 
 @click.command(help=__doc__)

@@ -63,7 +63,7 @@ class WorkflowCommand(click.Command):
         read: WorkflowReader,
         vocabulary: Vocabulary,
     ) -> None:
-        self._definition, self._devices, self._own_options = definition, devices, options
+        self._definition, self.devices, self._own_options = definition, devices, options
         self._read, self._vocabulary = read, vocabulary
         device_options = [option for device in devices for option in device.options]
         specs = {spec.name: spec for spec in (*options, *device_options, *common.SHARED_OPTIONS)}
@@ -89,7 +89,7 @@ class WorkflowCommand(click.Command):
         pipe.prepare_standard_streams()
         ctx.meta[_IS_LAST] = f"--{common.RUN.name}" in args
         with _setup_step(ctx, "error parsing options of"):
-            arguments, ctx.meta[_QUOTED_OPTIONS] = split_off_quoted_options(args, self.get_params(ctx), self._devices)
+            arguments, ctx.meta[_QUOTED_OPTIONS] = split_off_quoted_options(args, self.get_params(ctx), self.devices)
             try:
                 return super().parse_args(ctx, arguments)
             except click.NoSuchOption as error:
@@ -149,7 +149,7 @@ class WorkflowCommand(click.Command):
         for name in defaults:
             del given[name]
         if not given.refusals:  # else devices may be missing because they are refused
-            check_options_have_a_device(given, devices, self._devices, self._vocabulary)
+            check_options_have_a_device(given, devices, self.devices, self._vocabulary)
         stage = make_stage(ctx.command_path, given, devices, ctx.meta[_QUOTED_OPTIONS], self._suggestions(ctx))
         for name, its_device in given.only_for.items():
             for device in stage.device_options.keys() - {its_device}:
@@ -157,7 +157,7 @@ class WorkflowCommand(click.Command):
         return replace(stage, accepted=tuple(given.accepted), refusals=tuple(given.refusals)), devices
 
     def _suggestions(self, ctx: click.Context) -> list[str]:
-        return [*listed_names(self.get_params(ctx)), *(f"--{device.name}" for device in self._devices)]
+        return [*listed_names(self.get_params(ctx)), *(f"--{device.name}" for device in self.devices)]
 
 
 def _what_to_show(given: Mapping[str, Any]) -> OptionSpec | None:

@@ -133,7 +133,7 @@ def _encoded_tpc(this: Pass) -> Case:
     """The asynchronous pass shows that these decode to the simulated clusters."""
     with TimeframeFile(Path(this.timeframes)) as ours, open_compressed(Path(COMPRESSED_FILE_NAME)) as simulated:
         for entry in range(min(len(ours), len(simulated))):
-            if not np.array_equal(ours.read(entry).messages[_COMPRESSED], simulated.read(entry).message):
+            if not np.array_equal(ours.read(entry).arrays[_COMPRESSED], simulated.read(entry).message):
                 return _judged(False, f"timeframe {entry} differs")
         return _judged(len(ours) == len(simulated), f"{len(ours)} of {len(simulated)} timeframes, bit for bit")
 
