@@ -58,7 +58,6 @@ def test_quoted_options_reach_their_device_from_any_stage_and_win(bench):
         ("toy counter --environment A", "--environment takes NAME=VALUE"),
         ("toy counter --configFile absent.ini", "absent.ini : config file does not exist!"),
         ("toy counter --condition-backend ccdb", "conditions come from file://DIR, or from http://HOST"),
-        ("toy counter | toy calibrated --condition-not-after 5", "--condition-not-after needs a server"),
         ("toy counter | toy calibrated --condition-remap file://a=TOY/Facter", "Did you mean TOY/Factor?"),
         ("""toy counter -t 5 | sed 's/5.0/"soon"/' | o2flow-dpl-run""", "'--timeout' / '-t': 'soon' is not a valid"),
         ("o2flow-dpl-run", "Empty workflow provided while running in batch mode."),

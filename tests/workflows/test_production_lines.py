@@ -60,12 +60,12 @@ def test_the_asynchronous_pass_on_a_ctf_equals_the_simulations_step_on_its_digit
     )
     step_log = succeed(
         simulated,
-        "o2flow-its-reco-workflow -b --condition-not-after 3385078236000 --no-IPC --tracking-mode async --disable-mc "
+        "o2flow-its-reco-workflow -b --condition-not-after 1800000000000 --no-IPC --tracking-mode async --disable-mc "
         f'--configKeyValues "{ITS_KEYS};NameConf.mDirMatLUT=..;GPU_proc.deviceNum=0"',
     )
 
     assert accepted(step_log) == {
-        *("--no-IPC", "NameConf.mDirMatLUT", "ITSCATrackerParam.nROFsPerIterations"),
+        *("--no-IPC", "--condition-not-after", "NameConf.mDirMatLUT", "ITSCATrackerParam.nROFsPerIterations"),
         "GPU_proc.deviceNum",  # obeyed where there is a TPC
     }
     assert accepted(pass_log) == {

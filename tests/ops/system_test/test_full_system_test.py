@@ -16,6 +16,7 @@ from o2flow.messages.headers import Timing
 from o2flow.ops.system_test import stages
 from o2flow.ops.system_test.checks import run_checks
 from o2flow.ops.system_test.settings import read_settings
+from o2flow.simulation.ctf_sample import CTF_FILE_NAME
 from o2flow.tpc.files.cluster_file import ClusterFile, ClusterWriter
 
 SMALL = {"BEAMTYPE": "pp", "NEvents": "60", "NTIMEFRAMES": "2", "NJOBS": "1"}
@@ -76,7 +77,7 @@ def sabotaged_decoder(directory, statement):
     (directory / "fault").mkdir()
     (directory / "fault" / "sitecustomize.py").write_text(
         "import sys, time\n"
-        "if sys.orig_argv[-1] == 'tpc-cluster-decoder':\n"
+        "if sys.orig_argv[-1] == 'gpu-reconstruction':\n"
         "    from o2flow.devices.tpc.decoder import DecoderDevice\n"
         "    start = DecoderDevice.start\n"
         "    def sabotaged(self, timing, inputs):\n"
@@ -97,12 +98,13 @@ def test_it_passes_and_leaves_o2s_logs_and_its_reports(passed):
         assert log.endswith("TASK-EXIT-CODE: 0\n")
         assert "[WARN]" not in log.replace("[WARN] Timed out sending", "")
         assert (passed / f"{name}.log_done").exists()
+    assert "squashes pixels" in (passed / "reco_ASYNC.log").read_text()
     assert "ccdb reads http://127.0.0.1:" in (passed / "reco_ASYNC.log").read_text()
     metrics = dict(line.split(",")[::2] for line in (passed / "metrics.dat").read_text().splitlines())
     assert metrics["tpcclusters_ASYNC"].endswith(" value=180000")
     page = (passed / "its-qc.html").read_text()
     assert "No stage and no check of the full system test has failed" in page
-    assert "tpc-cluster-decoder" in page
+    assert "gpu-reconstruction" in page and "its-clusterer" in page
 
 
 def test_a_conditions_server_that_times_out(work):
@@ -129,9 +131,9 @@ def test_a_decoder_that_raises(work):
     assert "Detected critical problem in logfile reco_ASYNC.log" in output
     assert "[ERROR] Exception while running: ValueError: <bad>" in log
     assert "[ERROR] Workflow crashed - PID" in log
-    assert "[ERROR] SEVERE: Device tpc-cluster-decoder" in log
+    assert "[ERROR] SEVERE: Device gpu-reconstruction" in log
     assert "Exception while running" in (work / "encountered_exceptions_list").read_text()
-    assert message.startswith("tpc-cluster-decoder")
+    assert message.startswith("gpu-reconstruction")
     assert message.endswith("raised ValueError: <bad> ? row")
 
 
@@ -143,26 +145,24 @@ def test_a_hung_device(work):
     variables = f"TMPDIR=$PWD/tmp JOBUTILS_JOB_TIMEOUT={limit} {sabotaged_decoder(work, 'time.sleep(600)')}"
     output, _, message = fails_in("ASYNC", work, variables)
 
-    assert "task timeout reached .. killing all processes\n  tpc-cluster-decoder (pid " in output
+    assert "task timeout reached .. killing all processes\n  gpu-reconstruction (pid " in output
     assert "killing child " in output
-    assert message == "tpc-cluster-decoder: task timeout reached .. killing all processes"
+    assert message == "gpu-reconstruction: task timeout reached .. killing all processes"
     state = (work / "reco_ASYNC.log_state").read_text()
     assert state.splitlines()[0].endswith("is processing, with timeslice 1 (tfCounter 1) in hand")
     assert 'sitecustomize.py", line 6 in sabotaged' in state
-    assert "is waiting for input from tpc-cluster-decoder" in state
+    assert "is waiting for input from gpu-reconstruction" in state
     assert not [*work.glob(".*.partial"), *(work / "tmp").iterdir()]
 
 
-def test_one_flipped_bit_in_a_stored_timeframe(work):
-    content = bytearray((work / "timeframes.o2tf").read_bytes())
-    content[-len(content) // 4] ^= 0x10
-    (work / "timeframes.o2tf").write_bytes(content)
+def test_a_ctf_that_is_cut_short(work):
+    (work / CTF_FILE_NAME).write_bytes((work / CTF_FILE_NAME).read_bytes()[:-1000])
     output, log, message = fails_in("ASYNC", work)
 
-    assert "since timeframes.o2tf has changed" in output
+    assert f"since {CTF_FILE_NAME} has changed" in output
     assert "Detected critical problem in logfile reco_ASYNC.log" in output
-    assert "[ERROR] SEVERE: Device timeframe-reader" in log
-    assert "TPC/COMPCLUSTERS/0 does not match its checksum" in message
+    assert "[ERROR] SEVERE: Device ctf-reader" in log
+    assert CTF_FILE_NAME in message
 
 
 def test_a_tracker_cut_that_ruins_the_efficiency(work):
@@ -174,6 +174,23 @@ def test_a_tracker_cut_that_ruins_the_efficiency(work):
     assert message.startswith("Check failed: NOGPU: efficiency: ")
     assert outcomes(work)["ASYNC"] is None  # its exit code alone would have passed
     assert "✗ ASYNC: efficiency" in (work / "its-qc.html").read_text()
+
+
+def test_the_checks_notice_repeats_and_other_clusters(work, monkeypatch):
+    """The synchronous pass's files, which have the repeats, stand in for those of a GPU's asynchronous one."""
+    monkeypatch.chdir(work)
+    twice = stages.ASYNC_WITHGPU
+    shutil.copy(stages.NOGPU.its_clusters, twice.its_clusters)
+    with TrackWriter(twice.tracks) as writer:
+        for entry in read_tracks(stages.NOGPU.tracks):
+            for array in (entry.reconstruction.tracks, entry.reconstruction.track_clusters):
+                array[1::2] = array[:-1:2]
+            writer.write(entry)
+
+    cases = run_checks(read_settings(SMALL | {"ENABLE_GPU_TEST": "1"}))
+    failed = {case.name.partition(": ")[2] for case in cases if case.outcome == "failure" and case.group == twice.name}
+
+    assert {"ITS clusters", "no particle has a second track", "the GPU's ITS clusters equal the CPU's"} <= failed
 
 
 def test_both_passes_on_the_gpu(gpu, work):
@@ -209,6 +226,7 @@ def test_the_checks_notice_wrong_results(work, monkeypatch):
     rewrite(stages.ASYNC.tracks, stages.ASYNC_WITHGPU.tracks, spoil)
     for this in (stages.WITHGPU, stages.ASYNC_WITHGPU):
         shutil.copy(stages.ASYNC.report, this.report)
+        shutil.copy((stages.NOGPU if this.mode == "sync" else stages.ASYNC).its_clusters, this.its_clusters)
     Path(stages.WITHGPU.timeframes).write_bytes(Path(stages.NOGPU.timeframes).read_bytes()[:-1])
     with (
         ClusterFile(stages.ASYNC.tpc_clusters) as file,
@@ -224,6 +242,7 @@ def test_the_checks_notice_wrong_results(work, monkeypatch):
 
     assert failed.pop("WITHGPU: every timeframe has arrived").endswith("has none where timeframe 1 is due")
     assert "cut short" in failed.pop("WITHGPU: the timeframe file is whole")
+    assert "cut short" in failed.pop("WITHGPU: encoded TPC clusters equal those of the CTF")
     assert "number of timeframes" in failed.pop("WITHGPU: the GPU's tracks equal the CPU's")
     assert "differs from" in failed.pop("WITHGPU: the GPU's timeframe file equals the CPU's")
     assert failed.pop("ASYNC_WITHGPU: the GPU's tracks equal the CPU's") == "the tracks of timeframe 0 differ"
@@ -246,9 +265,10 @@ def test_the_variables_reach_the_commands_as_text(tmp_path):
         "NEventsQED has no effect",
         "--beam-type PbPb --timeframes 3 --events 200 --frames 192 --seed 0",
         "--tpc-clusters 20000000 --tpc-max-time-bin 14256",
-        "--delay 0.5",
+        "--its-digits --delay 0.5",
+        "ITSCATrackerParam.nROFsPerIterations=12",
         "--shm-segment-size=8000000000",
-        "--gpu-device hip --use-gpu-workflow",
+        "--use-gpu-workflow --gpu-device hip",
         "--label '$(touch x)'",
     ):
         assert expected in result.stdout

@@ -122,7 +122,7 @@ class WorkflowCommand(click.Command):
                 _fail(ctx, "Empty workflow provided while running in batch mode.")
             ctx.meta[_REPORT] = configuration[common.REPORT]
             if not passes_on and shown != common.DUMP:  # a dump may be continued
-                check_whole_pipe(workflow, configuration)
+                configuration = check_whole_pipe(workflow, configuration)
         with _setup_step(ctx, "invalid workflow in"):
             plan = Plan(build_topology(workflow.devices), configuration)
         if not shown and not passes_on:

@@ -51,7 +51,8 @@ CHECKPOINT_DIR = OptionSpec("checkpoint-dir", "text", "Where --resume keeps its 
 CONDITION_BACKEND = OptionSpec(
     "condition-backend",
     "text",
-    "file://DIR, or CCDB servers as http://HOST,http://HOST.  [default: $ALICEO2_CCDB_LOCALCACHE, else ./ccdb]",
+    "file://DIR, or CCDB servers as https://HOST,http://HOST.  "
+    "[default: $DPL_CONDITION_BACKEND, else $ALICEO2_CCDB_LOCALCACHE, else ./ccdb]",
 )
 CONDITION_REMAP = OptionSpec("condition-remap", "text", '"URL=PATH,PATH;URL=PATH" takes objects from elsewhere.', "")
 CONDITION_NOT_AFTER = _count("condition-not-after", "Ignore uploads after this time, in ms.", 3385078236000)

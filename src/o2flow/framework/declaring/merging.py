@@ -89,11 +89,14 @@ def configure(workflow: Workflow) -> Configuration:
     )
 
 
-def check_whole_pipe(workflow: Workflow, configuration: Configuration) -> None:
-    """At the last stage: every option and every key must have reached something that it applies to, or be O2's."""
+def check_whole_pipe(workflow: Workflow, configuration: Configuration) -> Configuration:
+    """At the last stage: every option and every key must have reached something that it applies to, or be O2's.
+
+    The result lists as accepted those too that only the whole pipe shows to have no effect.
+    """
     _check_quoted_options(workflow)
     check_lanes(configuration.lanes, workflow.devices)
-    check_settings_apply(configuration.conditions, workflow.devices)
+    idle = check_settings_apply(configuration.conditions, workflow.devices)
     prefixes = tuple(prefix for device in workflow.devices for prefix in device.key_prefixes)
     taken = keys_beginning(prefixes, configuration.key_values).keys() - configuration.accepted
     for key in sorted(configuration.key_values.keys() - taken):
@@ -108,6 +111,7 @@ def check_whole_pipe(workflow: Workflow, configuration: Configuration) -> None:
         for program in configuration.command_prefix(device)[:1]:
             if not shutil.which(program):
                 raise UserError(f"--child-driver: there is no program '{program}'")
+    return replace(configuration, accepted=tuple(sorted({*configuration.accepted, *idle})))
 
 
 class _Notes:

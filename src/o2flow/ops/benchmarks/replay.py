@@ -67,7 +67,9 @@ def _arrivals(replay: Replay, length: int) -> list[Arrival]:
             writer.write(Timeframe(Timing(counter), {types[binding]: array for binding, array in arrays.items()}))
         writer.close()
         source = command(REPLAY, "--source-of", device.name, "--workload", workload, "--timeframes", length)
-        sink = command(REPLAY, "--sink-of", replay.device.name, "--arrivals", arrivals, "--shm-segment-size", shared_bytes)
+        sink = command(
+            REPLAY, "--sink-of", replay.device.name, "--arrivals", arrivals, "--shm-segment-size", shared_bytes
+        )
         # In the working directory, since the path of the conditions may be relative.
         run_pipe(Path(), source, replay.stage, sink)
         return read_arrivals(arrivals)

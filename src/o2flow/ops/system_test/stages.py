@@ -135,7 +135,7 @@ def _driver(settings: Settings, this: Pass) -> _Command:
     # The server's port is new in each run. As a variable it leaves the command the same, and a rerun can skip it.
     backend = f'--condition-backend "${{{SERVER_VARIABLE}:-file://{CONDITIONS_FOLDER}}}"'
     clock = {"startTime": ORBIT_RESET_MS, "runNumber": RUN_NUMBER, "nHBFPerTF": settings.orbits}
-    keys = [f"HBFUtils.{name}={value}" for name, value in clock.items()]
+    keys = [f"HBFUtils.{name}={value}" for name, value in clock.items() if this.mode == "sync"]  # a CTF has times
     return _Command("o2flow-dpl-run", f"{backend} --report {this.report}", keys)
 
 
