@@ -72,7 +72,7 @@ def test_the_asynchronous_pass_on_a_ctf_equals_the_simulations_step_on_its_digit
         *("--shm-segment-id", "--early-forward-policy", "--bad-alloc-max-attempts", "--no-cleanup", "--mft-digits"),
         *("--pipeline its-tracker:2", "--io-threads", "--gpu-reconstruction-prepare"),
         *("--output-type send-clusters-per-sector", "ITSCATrackerParam.nROFsPerIterations"),
-        *("GPU_rec_tpc.clustersShiftTimebins", "trackTuneParams.tpcCovInner[3]"),
+        *("GPU_rec_tpc.clustersShiftTimebins", "trackTuneParams.tpcCovInner[]"),
     }
     clusters, tracks = results(recorded)
     assert (clusters, tracks) == results(simulated) and tracks

@@ -1,5 +1,6 @@
 """Merges the stages of a pipe: their devices into one list, and their options into one configuration."""
 
+import re
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
@@ -131,7 +132,7 @@ def _keys_for_devices(stage: Stage, vocabulary: Vocabulary, notes: _Notes) -> di
     for key, value in stage.key_values.items():
         try:
             if vocabulary.is_accepted(key, value):
-                notes.accepted.append(key)
+                notes.accepted.append(re.sub(r"\[\d+\]$", "[]", key))  # an array is listed once
             else:
                 keys[key] = value
         except NotSupportedError as error:
