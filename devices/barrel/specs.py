@@ -8,15 +8,15 @@ from o2flow.devices.common.options import GPU_DEVICE
 from o2flow.devices.its import specs as its_specs
 from o2flow.devices.tpc import specs as tpc_specs
 from o2flow.framework.declaring.specs import DeviceSpec, conditions_of
-from o2flow.tpc.keys import FIELD_KEY, STREAMS_KEY, THREADS_KEY, TIME_KEY
+from o2flow.tpc.keys import CUT_KEY, FIELD_KEY, HOST_THREADS_KEY, OLD_TIME_KEY, STREAMS_KEY, THREADS_KEY, TIME_KEY
 
 if TYPE_CHECKING:
     from o2flow.tpc.settings import Settings
 
-# By setting: the host's key, and the tracker's.
+# By setting: the host's keys, and the tracker's.
 _SHARED = {
-    "threads": (THREADS_KEY, ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")),
-    "streams": (STREAMS_KEY, ("ITSGpuTrackingParam.nStreams",)),
+    "threads": ((THREADS_KEY, HOST_THREADS_KEY), ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")),
+    "streams": ((STREAMS_KEY,), ("ITSGpuTrackingParam.nStreams",)),
 }
 
 
@@ -49,9 +49,9 @@ def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) ->
     settings = tpc_specs.tpc_settings(options, key_values)
     if hosts_its(options):
         its = its_specs.tracker_settings(options, key_values)
-        for name, (own_key, its_keys) in _SHARED.items():
-            if any(key in key_values for key in its_keys):
-                own = getattr(settings, name) if own_key in key_values else 0
+        for name, (own_keys, its_keys) in _SHARED.items():
+            if key_values.keys() & its_keys:
+                own = getattr(settings, name) if key_values.keys() & own_keys else 0
                 settings = replace(settings, **{name: max(own, getattr(its, name))})
         limits = filter(None, (settings.memory_limit, its.memory_limit))
         settings = replace(settings, memory_limit=min(limits, default=None))
@@ -64,5 +64,5 @@ def check_settings_with_its(options: Mapping[str, Any], key_values: Mapping[str,
         *its_specs.tracker_settings(options, key_values).ignored_keys,
         *(key for key in tpc_specs.check_decoder_settings(options, key_values) if key != STREAMS_KEY),
         *(() if has_streams else key_values.keys() & {STREAMS_KEY}),
-        *(() if hosts_tpc(options) else key_values.keys() & {FIELD_KEY, TIME_KEY}),
+        *(() if hosts_tpc(options) else key_values.keys() & {FIELD_KEY, TIME_KEY, OLD_TIME_KEY, CUT_KEY}),
     )

@@ -15,7 +15,6 @@ REPLAY_OPTIONS = (
     OptionSpec("loop", "integer", "Passes over the input after the first; -1 for no end.", 0, minimum=-1),
     OptionSpec("delay", "number", "Seconds between timeframes.", 0.0, minimum=0, aliases=("--reader-delay",)),
 )
-LACKING_WRITER_OPTIONS: tuple[OptionSpec, ...] = ()
 
 INPUT_DIR, OUTPUT_DIR = (
     OptionSpec(name, "text", "The file's directory; none is the working one.", "none")

@@ -26,15 +26,6 @@ class OptionSpec:
         return self.refusal is None and not self.is_idle
 
 
-def lacking(name: str, reason: str, *, but: tuple[str, ...] = (), aliases: tuple[str, ...] = ()) -> OptionSpec:
-    """An O2 option that is refused, but for the values that ask for what o2flow does anyway."""
-    return OptionSpec(name, "text", choices=but, aliases=aliases, refusal=reason)
-
-
-def lacking_flag(name: str, reason: str, *, aliases: tuple[str, ...] = ()) -> OptionSpec:
-    return OptionSpec(name, "flag", aliases=aliases, refusal=reason)
-
-
 @dataclass(frozen=True)
 class DataSpec:
     """An input or an output.
