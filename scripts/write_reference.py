@@ -121,7 +121,8 @@ def note_uses() -> Uses:
     class NotingKeys(Keys):
         def number(self, key: str, default: float, low: float, high: float) -> float:
             bounds = f"{figure(low)} to {figure(high)}" if high < UNBOUNDED else f"from {figure(low)}"
-            note(key, figure(default), bounds if low > -UNBOUNDED else "any")
+            shown = "" if key.startswith(its_settings.READOUT) else figure(default)  # the conditions have it
+            note(key, shown, bounds if low > -UNBOUNDED else "any")
             return super().number(key, default, low, high)
 
         def positive(self, key: str, default: float = 0) -> float:

@@ -183,8 +183,7 @@ def test_the_checks_notice_repeats_and_other_clusters(work, monkeypatch):
     shutil.copy(stages.NOGPU.its_clusters, twice.its_clusters)
     with TrackWriter(twice.tracks) as writer:
         for entry in read_tracks(stages.NOGPU.tracks):
-            for array in (entry.reconstruction.tracks, entry.reconstruction.track_clusters):
-                array[1::2] = array[:-1:2]
+            entry.reconstruction.track_clusters[1::2] = entry.reconstruction.track_clusters[:-1:2]
             writer.write(entry)
 
     cases = run_checks(read_settings(SMALL | {"ENABLE_GPU_TEST": "1"}))
