@@ -11,13 +11,15 @@ from o2flow.ctf.its import ITS
 from o2flow.errors import UserError
 from o2flow.io.conditions.orbit_reset import ORBIT_RESET, parse_orbit_reset
 from o2flow.its.files import pixel_maps, run_parameters
+from o2flow.its.files.cluster_file import ClusterWriter
 from o2flow.its.files.digit_file import DigitFile
+from o2flow.its.files.track_file import TrackEntry, TrackWriter
 from o2flow.its.labels import NOISE
-from o2flow.its.records import FRAME, NO_TOPOLOGY, Clusters, cluster_fields, with_ranges
+from o2flow.its.records import FRAME, NO_TOPOLOGY, Clusters, cluster_fields, empty_reconstruction, with_ranges
 from o2flow.simulation.ctf_sample import CTF_FILE_NAME
 from o2flow.simulation.digitizer import FiredPixels, pixel_fields, pixel_keys
 from o2flow.simulation.grouping import group_pixels
-from o2flow.simulation.matching import in_terms_of_truth
+from o2flow.simulation.matching import in_terms_of_truth, with_clusters
 from o2flow.simulation.sample import SimulationOptions, simulate, write_sample
 from o2flow.simulation.scoring import score_tracks
 from o2flow.simulation.topologies import calibrate
@@ -189,3 +191,22 @@ def test_tracks_of_other_clusters_get_the_same_score():
         score_tracks(sample.truth, [other])
     with pytest.raises(UserError, match="chips where the sample has none"):
         in_terms_of_truth(simulated(**EVENTS | {"seed": 5}, digits=True).truth, 0, clusters, other)
+
+
+def test_a_track_file_with_gaps_or_loops_finds_its_clusters(tmp_path):
+    sample = simulated(events=2, timeframes=3, digits=True)
+    stored = [timeframe.clusters for timeframe in sample.timeframes]
+    with ClusterWriter(tmp_path / "o2clus_its.root") as writer, TrackWriter(tmp_path / "tracks.root") as tracks:
+        for clusters in stored:
+            writer.write(clusters)
+        for counter, source in (0, 0), (2, 2), (4, 1), (5, 0):
+            frames = stored[source].frames[: 1 if counter == 5 else None]
+            tracks.write(TrackEntry(counter, 0, 0, empty_reconstruction(frames, 7)))
+
+    found = with_clusters(sample.truth, tmp_path / "tracks.root")
+
+    assert [next(found)[1].compact.tobytes() for _ in range(3)] == [
+        stored[each].compact.tobytes() for each in (0, 2, 1)
+    ]
+    with pytest.raises(UserError, match="does not have the readout frames of the tracks of timeframe 5"):
+        next(found)

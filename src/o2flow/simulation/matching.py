@@ -85,6 +85,16 @@ def with_clusters(
     path = named or tracks.parent / CLUSTER_FILE_NAME
     with ClusterFile(path) if named or (may_be_new and path.exists()) else nullcontext() as file:
         for number, entry in enumerate(read_tracks(tracks, tree_name)):
-            if file is not None and number >= len(file):
-                raise UserError(f"{tracks} has more timeframes than {path}, so it was not made from those clusters")
-            yield entry, None if file is None else file.read(number)
+            yield entry, None if file is None else _clusters_of(entry, number, file)
+
+
+def _clusters_of(entry: TrackEntry, number: int, file: ClusterFile) -> Clusters:
+    """A file that was written with the tracks has their order. One that was read has their timeframes' counters."""
+    times = frame_times(entry.reconstruction.track_frames)
+    for candidate in (number % len(file), entry.tf_counter % len(file)) if len(file) else ():
+        if np.array_equal(frame_times((clusters := file.read(candidate)).frames), times):
+            return clusters
+    raise UserError(
+        f"{file.path} does not have the readout frames of the tracks of timeframe {entry.tf_counter}: "
+        "name the file of the clusters that they were made from"
+    )
