@@ -22,7 +22,14 @@ from o2flow.workflows.tool import clean_up_at_sigterm
     show_envvar=True,
     help="CCDB servers, as https://HOST,http://HOST.",
 )
-@click.option("-o", "--output-dir", type=click.Path(file_okay=False, path_type=Path), default="ccdb", show_default=True)
+@click.option(
+    "-o",
+    "--output-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="ccdb",
+    show_default=True,
+    help="The folder: a new one, or that of an earlier snapshot.",
+)
 @click.option("--also", metavar="PATH", multiple=True, help="An object that a device of yours needs. May be repeated.")
 @click.option("--condition-remap", default="", help=common.CONDITION_REMAP.help)
 @click.option("--condition-not-after", type=click.IntRange(0), help=common.CONDITION_NOT_AFTER.help)

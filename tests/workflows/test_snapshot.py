@@ -126,13 +126,15 @@ def test_a_rerun_downloads_only_what_has_changed_and_keeps_other_runs(server, tm
     server.upload(RCT, b"", RUN + 1, RUN + 2, SOX=START + 10**6, EOX=END + 10**6)
     server.upload(MEAN_VERTEX_PATH, root_file("first"), START, END)
     server.upload(MEAN_VERTEX_PATH, root_file("other run"), START + 10**6, END + 10**6)
-    assert "1 object, 0.0 kB; absent for 20 s" in snapshot(server, "--run", RUN + 1, "--run", RUN)
+    assert "1 object, 0.0 kB; absent for 20 s" in snapshot(server, "--run", RUN + 1)
+    assert "Downloaded 1 of 5 objects" in snapshot(server, "--run", RUN)
     before = files_in(tmp_path)
 
     assert "Downloaded 0 of 5 objects" in snapshot(server, "--run", RUN)
     assert files_in(tmp_path) == before
     server.upload(MEAN_VERTEX_PATH, root_file("better"), START, END, created=9)
     assert "Downloaded 1 of 5 objects" in snapshot(server, "--run", RUN)
+    assert server.codes_of(MEAN_VERTEX_PATH).count(200) == 3
     assert [content_at(offline(tmp_path), START + later)[20:] for later in (0, 10**6)] == [b"better", b"other run"]
     assert not any(b"first" in file.read_bytes() for file in (tmp_path / "ccdb" / MEAN_VERTEX_PATH).iterdir())
     next((tmp_path / "ccdb" / FIELD_PATH).glob("[0-9a-f]*.root")).write_text("damaged")

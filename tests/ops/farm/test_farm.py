@@ -69,7 +69,7 @@ def test_a_group_with_a_bad_file_is_split_and_a_rerun_does_only_what_has_changed
     assert "First failure" in (runs / "farm" / bad["log"]).read_text()
     assert merged.tf_counter.tolist() == [0, 1, 2, 0, 0, 1]
     assert manifest["counts"]["tracks"] == sum(map(len, merged.tracks)) > 100
-    assert manifest["provenance"]["settings"]["devices"]["its-tracker"]["beam-type"] == "pp"
+    assert manifest["provenance"]["settings"]["devices"]["its-tracker"]["beam-type"] is None
     with pytest.warns(UserWarning, match="its-qc.root has only a part of its run"):
         assert read_run(runs / "farm/its-qc.root").entries("pt") == manifest["counts"]["tracks"]
 

@@ -195,7 +195,7 @@ def test_other_settings_are_refused_unless_they_change_no_result(directory):
         return OutputDirectory(Path("out"), template(**given).provenance).finished_tasks(listed("ab"), unchanged)
 
     assert reopened(delay=1.0, pipeline="its-tracker:2", gpu_device="cuda")
-    with pytest.raises(UserError, match="its-tracker's --beam-type was pp, and is now PbPb"):
+    with pytest.raises(UserError, match="its-tracker's --beam-type was None, and is now PbPb"):
         reopened(beam_type="PbPb")
     with pytest.raises(UserError, match=r"ITSVertexerParam\.phiCut was None"):
         reopened(configKeyValues="ITSVertexerParam.phiCut=0.01")

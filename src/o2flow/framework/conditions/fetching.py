@@ -27,7 +27,7 @@ class Fetcher:
             raise UserError(f"a snapshot is fetched from servers, and {url} is a folder")
         self._settings, self._step, self._stored = settings, step, stored
         self._servers = {url: Servers(url.split(","), settings) for url in urls}
-        self._latest: dict[str, ConditionObject] = {}  # by query
+        self._latest: dict[tuple[str, str | None], ConditionObject] = {}  # by query, and what was stored for its time
         self.contents: dict[str, bytes] = {}  # by checksum
         self.downloads: set[str] = set()  # the checksums of those that have travelled
 
@@ -53,11 +53,11 @@ class Fetcher:
         return min(starts), (starts[0] + ends[0]) // 2, max(ends)
 
     def find(self, path: str, run: int, timestamp: int) -> ConditionObject | None:
-        query = query_of(path, run)
-        latest = self._latest.get(query)
-        held = self._stored(path, timestamp) or (latest if latest and latest.validity.is_valid_at(timestamp) else None)
+        query, stored = query_of(path, run), self._stored(path, timestamp)
+        latest = self._latest.get(key := (query, stored.location if stored else None))
+        held = latest if latest and latest.validity.is_valid_at(timestamp) else stored
         if found := self._servers[self.url_of(path)].find(query, timestamp, held):
-            self._latest[query] = found
+            self._latest[key] = found
             self.contents[digest(found.content)] = found.content
             if not held or found.content is not held.content:
                 self.downloads.add(digest(found.content))

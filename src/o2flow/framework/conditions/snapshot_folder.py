@@ -25,12 +25,14 @@ class SnapshotFolder:
         self._read: dict[Download, ConditionObject | None] = {}
 
     def stored(self, path: str, timestamp: int) -> ConditionObject | None:
-        stretches = [each for each in self._manifest.objects.get(path, ()) if each.start <= timestamp < each.end]
-        for download in _records(stretches):
-            if download not in self._read:
-                self._read[download] = Downloads(self._folder / path).read(download)
-            return self._read[download]
-        return None
+        """The object for this time, or else one of another run that is valid at it."""
+        records = _records(self._manifest.objects.get(path, ()))
+        valid = [each for each in records if each.validity.is_valid_at(timestamp)]
+        if not (download := max(valid, key=lambda each: each.is_vouched_for(timestamp), default=None)):
+            return None
+        if download not in self._read:
+            self._read[download] = Downloads(self._folder / path).read(download)
+        return self._read[download]
 
     def add(self, runs: Sequence[RunSpan], objects: Mapping[str, list[Stretch]], contents: Mapping[str, bytes]) -> None:
         """A new folder appears whole. An old one is changed in the order of `objects`, and keeps its other times."""
