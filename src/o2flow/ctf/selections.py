@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ _IR_FRAME_CLASS, _BRANCH, _RANGES_TREE = "o2::dataformats::IRFrame", "IRFrames",
 _LEAST_TIME_MS = 1_514_761_200_000  # O2 takes a number up to this one for an orbit.
 _MAX_LINES, _MAX_CHARACTERS = 1_000_000, 100_000_000
 _WORD = re.compile(r'"([^"]*)"|([^\s,;]+)')
+_COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # but not a spreadsheet's error in place of the run
 _NUMBER = re.compile(r"(\d{1,15})(\.0*)?", re.ASCII)
 
 Frames = NDArray[Any]
@@ -109,7 +111,7 @@ def read_time_spans(path: Path) -> TimeSpans:
     with reading(path), open_regular_file(path) as stream, open_text(stream) as text:
         for number, line in enumerate(checked_lines(text, _MAX_LINES, _MAX_CHARACTERS), 1):
             words = [word for found in _WORD.findall(line) if (word := "".join(found).strip())]
-            if not words or words[0].startswith("#"):
+            if not words or _COMMENT.match(words[0]):
                 continue
             if not by_run and not words[0][0].isdigit() and not all(map(_NUMBER.fullmatch, words[1:3] or [""])):
                 skipped.append(number)
@@ -126,7 +128,8 @@ def read_time_spans(path: Path) -> TimeSpans:
 
 def _span(number: int, words: list[str]) -> list[int]:
     found = list(filter(None, map(_NUMBER.fullmatch, words[:3])))
-    has_digit_groups = [len(word) for word in words[2:4] if word.isdigit()] == [3, 3]
+    lengths = [len(word) for word in words[:4] if word.isdigit()]
+    has_digit_groups = len(lengths) == 4 and any(one <= 3 == other for one, other in pairwise(lengths))
     if len(found) < 3 or has_digit_groups:
         raise FormatError(
             f"line {number} must begin with a run, and the first and last orbit or time in ms, "
