@@ -10,6 +10,7 @@ from pipes import fail, shell, succeed
 
 import pytest
 import uproot
+from ccdb_server import CcdbServer
 from numpy import float32 as f32
 from tpc_inputs import compressed_of, rough_input, with_dropped_clusters
 
@@ -276,3 +277,9 @@ def test_the_conditions_give_the_cut_and_what_old_data_lacks(tmp_path):
 
     log = succeed(tmp_path, f"{DECODE} --configKeyValues GPU_global.overrideTPCTimeBinCur=1")
     assert re.findall(r"Event has (\d+) TPC", log) == ["1"] * 5
+
+
+def test_data_without_a_time_needs_nothing_of_a_server_that_is_named(work):
+    with CcdbServer() as server:
+        succeed(work, f"{DECODE} --condition-backend {server.url}")
+    assert entries(work / DECODED) == entries(work / TRUTH)

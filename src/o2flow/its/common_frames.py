@@ -17,7 +17,7 @@ from o2flow.errors import UserError
 from o2flow.its.clustering.gathering import gather_clusters
 from o2flow.its.finding.track_finder import NO_SHARING, resolve_ambiguities
 from o2flow.its.frame_spans import Spans, bias_of, layer_spans
-from o2flow.its.frames import Readout, Times, frame_times, stray_frames
+from o2flow.its.frames import FrameLength, Readout, Times, frame_times, stray_frames
 from o2flow.its.framing import check_ranges
 from o2flow.its.records import Clusters, FrameFlag, Reconstruction, Records, with_ranges
 from o2flow.its.report import Report
@@ -134,6 +134,7 @@ class CommonFrames:
             frames_with_vertices=int(np.count_nonzero(filed.vertex_frames["count"])),
             contributors=contributors[contributors["vertex"] >= 0],
             noise=noise,
+            frame_length=FrameLength(clock.length, "the staggered layer with the shortest frames"),
         )
 
     def _piece_of(self, clusters: Records) -> Records:
