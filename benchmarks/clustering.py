@@ -24,7 +24,7 @@ from o2flow.messages.table import Table
 from o2flow.ops.benchmarks.workloads import read_timeframes
 
 REPEATED_CLUSTERS, REPEATED_PIXELS = 0.6, 0.85
-HEADER = ["Timeframe", "Stored clusters", "On", "Tracking, ms", "Added, ms", "Added, %", "As two devices", "Pool, MB"]
+HEADER = ["Timeframe", "Stored clusters", "On", "Tracking, ms", "Added, ms", "Added, %", "Pool, MB"]
 
 
 def with_repeats(clusters: Clusters, shapes: DictionaryShapes) -> Clusters:
@@ -45,14 +45,17 @@ def with_repeats(clusters: Clusters, shapes: DictionaryShapes) -> Clusters:
 
 
 def measure(name: str, device: Device, options: list[object]) -> list[object]:
+    """On a GPU, the devices' pace with and without the clusterer. A core's speed varies, so there one run has both."""
     command = ["o2flow-benchmark", "its", "--json", "--tracking-mode", "async", *options, *device.options]
-    command += ["--in-workflow"] * bool(device.gpu)
-    alone, anew = output_of(*command), output_of(*command, "--cluster-anew")
-    added = anew["ms_per_timeframe"] - alone["ms_per_timeframe"]
-    key = "workflow_ms_per_timeframe"
-    times = [alone["ms_per_timeframe"], added, 100 * added / alone["ms_per_timeframe"]]
-    in_workflow = anew[key] - alone[key] if device.gpu else ""
-    return [name, f"{anew['stored_clusters']:,}", device, *times, in_workflow, f"{anew['clusterer_pool_mb']:,}"]
+    if device.gpu:
+        alone, anew = (output_of(*command, "--in-workflow", *more) for more in ([], ["--cluster-anew"]))
+        tracking = alone["workflow_ms_per_timeframe"]
+        added = anew["workflow_ms_per_timeframe"] - tracking
+    else:
+        anew = output_of(*command, "--cluster-anew")
+        tracking = anew["ms_per_timeframe"] - (added := anew["stage_ms"]["clustering"])
+    times = [tracking, added, 100 * added / tracking]
+    return [name, f"{anew['stored_clusters']:,}", device, *times, f"{anew['clusterer_pool_mb']:,}"]
 
 
 @click.command(help=__doc__)
