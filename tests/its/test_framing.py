@@ -1,11 +1,12 @@
 """Frames that are skipped, clusters in no frame, and gaps in time."""
 
+import contextlib
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from its_faults import at_times, frame_numbers, only
-from its_runs import BOTH_DELTAS, TRACKER, differences, run, small_sample
+from its_runs import BOTH_DELTAS, TRACKER, differences, run, small_sample, tracker_of
 
 from o2flow.errors import UserError
 from o2flow.its.records import FrameFlag
@@ -64,6 +65,23 @@ def test_the_frames_ranges_may_come_in_any_order():
     result, expected = run(small_sample(), {}, replace(twice, frames=frames))[0], run(small_sample(), {})[0]
     is_moved = (expected.tracks["frame"] % 2 == 0)[:, None] & (expected.track_clusters >= 0)
     assert np.array_equal(result.track_clusters, expected.track_clusters + is_moved * len(clusters().compact))
+
+
+def test_any_frame_records_give_a_refusal_or_tracks_within_their_frames():
+    rng, tracker, tracked = np.random.default_rng(2), tracker_of(small_sample(), {"mode": "sync"} | BOTH_DELTAS), 0
+    for size in range(40):
+        frames = clusters().frames[rng.choice(16, size // 4)] if size % 2 else clusters().frames[: size // 2].copy()
+        words = frames.view(np.uint32)
+        damaged = rng.choice(len(words), min(len(words), 2))
+        words[damaged] ^= (1 << rng.integers(32, size=len(damaged))).astype(np.uint32)
+        with contextlib.suppress(UserError):
+            result, _ = tracker.run(replace(clusters(), frames=frames))
+            own, lowest = frames[result.tracks["frame"]], result.track_clusters.view(np.uint32).min(axis=1)
+            is_within = (own["first"] <= lowest) & (lowest < own["first"] + own["count"])
+            assert (is_within | (result.tracks["next_frame"] != 0)).all()
+            assert np.array_equal(result.track_frames[["orbit", "bc"]], frames[["orbit", "bc"]])
+            tracked += 1
+    assert 10 < tracked < 40
 
 
 def test_damage_is_named_by_its_place_in_the_input():

@@ -14,6 +14,8 @@ import uproot
 from o2flow.devices.its.specs import TRACKER
 from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.its.files.condition_files import DICTIONARY_PATH, GEOMETRY_PATH, MEAN_VERTEX_PATH
+from o2flow.its.files.pixel_maps import DEAD_MAP_PATH, TIME_DEAD_MAP_PATH
+from o2flow.its.files.run_parameters import ALPIDE_PARAM_PATH, BEAMS_PATH
 from o2flow.its.records import Clusters
 from o2flow.messages.table import Table
 from o2flow.simulation.options import SimulationOptions
@@ -170,7 +172,7 @@ def test_a_gpu_that_is_absent_is_an_error_even_without_use_gpu_workflow(work):
 @pytest.mark.parametrize(
     ("pipe", "message"),
     [
-        (f"{READER} | {RECO} | {WRITER}", "a run from digits is not supported"),
+        (f"{READER} | {RECO} | {WRITER}", "Found duplicate outputs ITS/COMPCLUSTERS/0"),
         (f"{READER} | {TRACKING} --use-gpu-workflow | {WRITER}", "--use-gpu-workflow needs --gpu-device"),
         (f"{READER} | {TRACKING} --tracking-mode fast | {WRITER}", "the modes are sync, async, cosmics"),
         (
@@ -212,4 +214,11 @@ def test_the_commands_import_nothing_heavy(tmp_path):
 
 
 def test_the_tracker_asks_for_the_objects_that_the_library_parses():
-    assert [spec.path for spec in TRACKER.conditions] == [FIELD_PATH, GEOMETRY_PATH, DICTIONARY_PATH, MEAN_VERTEX_PATH]
+    of_run = [BEAMS_PATH, ALPIDE_PARAM_PATH, DEAD_MAP_PATH, TIME_DEAD_MAP_PATH]
+    assert [spec.path for spec in TRACKER.conditions] == [
+        FIELD_PATH,
+        GEOMETRY_PATH,
+        DICTIONARY_PATH,
+        MEAN_VERTEX_PATH,
+        *of_run,
+    ]

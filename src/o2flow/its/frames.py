@@ -115,7 +115,8 @@ def _are_far_off(times: Times) -> NDArray[np.bool_]:
 
 def _fullest_of_each_run(times: Times, counts: Records) -> NDArray[np.intp]:
     begins_run = np.diff(times, prepend=-1) != 0
-    return np.lexsort((-counts.astype(np.int64), np.cumsum(begins_run)))[begins_run]
+    order: NDArray[np.intp] = np.lexsort((-counts.astype(np.int64), np.cumsum(begins_run)))
+    return order.compress(begins_run)
 
 
 def _longest_rise(times: list[int]) -> list[int]:
