@@ -54,7 +54,7 @@ def _cumulative_shares(counts: Integers, slots: int) -> Integers:
     total = counts.sum()
     has_slot = np.sort(counts) * (slots - np.arange(len(counts))) >= total
     shared = slots - np.append(has_slot, True).argmax()
-    return np.diff(np.cumsum(counts) * shared // total, prepend=0) + (counts * shared < total)
+    return np.asarray(np.diff(np.cumsum(counts) * shared // total, prepend=0) + (counts * shared < total))
 
 
 def _rounded_shares(counts: Integers, slots: int) -> Integers:
