@@ -18,7 +18,6 @@ class SteeringSource:
 
     def __init__(self, context: Context, settings: Settings) -> None:
         self._condition, self._settings = context.condition, settings
-        self._signal_in, self._field_in, self._last_bin_in = map(lru_cache(1), (parse_sync_signal, _field, _last_bin))
 
     def of(self, timing: Timing, header: Header) -> Steering:
         def is_lacking(name: str) -> bool:
@@ -27,20 +26,25 @@ class SteeringSource:
 
         cut, bz, last_bin = self._settings.time_bin_cut, float(NOT_RECORDED), NOT_RECORDED
         if not cut and (content := self._condition("tpc_sync_signal", timing)):
-            cut = self._signal_in(content).cut_of(timing.tf_counter)
+            cut = _signal(content).cut_of(timing.tf_counter)
         if is_lacking("bz") and (content := self._condition("tpc_field", timing)):
-            bz = self._field_in(content)
+            bz = _field(content)
         if is_lacking("max_time_bin") and (content := self._condition("tpc_run", timing)):
-            last_bin = self._last_bin_in(content)
+            last_bin = _last_bin(content)
         return Steering(cut, Conditions(bz, last_bin))
 
 
+_signal = lru_cache(1)(parse_sync_signal)
+
+
+@lru_cache(1)
 def _field(content: bytes) -> float:
     bz = parse_encoding_field(content)
     log.info("The TPC's data does not record its solenoidBz, so it is %.8g kG, from the magnet's current", bz)
     return bz
 
 
+@lru_cache(1)
 def _last_bin(content: bytes) -> int:
     last_bin = last_time_bin(orbits := parse_run_record(content).orbits_per_timeframe)
     log.info("The TPC's data does not record its maxTimeBin, so it is %d, from the run's %d orbits", last_bin, orbits)

@@ -73,12 +73,13 @@ class TpcClusters:
     tracks: TpcTracks | None = None
 
     @property
-    def is_saturated(self) -> NDArray[np.bool_]:
+    def is_saturated(self) -> NDArray[Any]:
         """Per cluster of data since June 2026: whether it stands for a signal that has saturated the electronics.
 
         Its q_tot is then no charge and its sigma_time no width, but words that O2 has packed. They stay as they are.
         """
-        return self.q_tot >= FIRST_SATURATED_Q_TOT
+        is_saturated: NDArray[Any] = self.q_tot >= FIRST_SATURATED_Q_TOT
+        return is_saturated
 
 
 def read_tpc_clusters(path: str | os.PathLike[str], *, treename: str = "tpcrec") -> Iterator[TpcClusters]:

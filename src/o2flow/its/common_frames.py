@@ -27,7 +27,7 @@ from o2flow.messages.table import Table
 Mask = NDArray[np.bool_]
 
 _ACCEPTED = enumerators("its::CandidateStatus").index("accepted")
-_SAME_VERTEX_Z = 0.1  # cm. Within one frame, too, the vertexer would not part peaks that lie so close.
+_SAME_VERTEX_Z = 0.1  # cm. The vertexer hardly parts two peaks of one frame that lie so close.
 
 
 class _Pieces(NamedTuple):
@@ -208,7 +208,7 @@ def _is_best_vertex(count: int, contributors: Records, is_copied: Mask) -> Mask:
     shared = shared[np.lexsort((shared["vertex"], -sizes[shared["vertex"]], shared["cluster"]))]
     is_second, is_own = np.diff(shared["cluster"]) == 0, np.diff(shared["vertex"]) == 0
     lost, doubled = (np.bincount(shared["vertex"][1:][is_second & own], minlength=count) for own in (~is_own, is_own))
-    return (2 * lost <= sizes - doubled) & ((doubled == 0) | (sizes - doubled > 1))
+    return np.asarray((2 * lost <= sizes - doubled) & ((doubled == 0) | (sizes - doubled > 1)))
 
 
 def _stands_alone(vertices: Table, clock_frames: Records) -> Mask:

@@ -21,7 +21,8 @@ class Spans:
 
     @property
     def ends(self) -> Times:
-        return np.minimum(self.starts + self.length, np.append(self.starts[1:], np.iinfo(np.int64).max))
+        ends: Times = np.minimum(self.starts + self.length, np.append(self.starts[1:], np.iinfo(np.int64).max))
+        return ends
 
     def covering(self, times: Times, earliest: int) -> "Spans":
         """With further frames, in step with these, wherever one of the times lies in none."""
