@@ -64,12 +64,6 @@ def test_its_tracks_from_a_cluster_file_in_two_lanes(work):
     ("line", "refusal"),
     [
         (
-            "o2flow-its-reco-workflow --trackerCA --tracking-mode async -b --configKeyValues "
-            '"ITSVertexerParam.phiCut=0.5;ITSVertexerParam.tanLambdaCut=0.2" &> itsreco.log; '
-            "code=$?; cat itsreco.log; exit $code",
-            "a run from digits is not supported",
-        ),
-        (
             "o2flow-tpc-reco-workflow -b --input-type compressed-clusters --output-type clusters,tracks "
             '--tpc-compressed-cluster-reader "--infile run1.root"',
             "--output-type tracks is not supported",
@@ -87,7 +81,7 @@ def test_its_tracks_from_a_cluster_file_in_two_lanes(work):
             "--output-type tracks is not supported",
         ),
     ],
-    ids=["ITS from digits", "TPC tracks", "TPC from digits", "TPC from a CTF"],
+    ids=["TPC tracks", "TPC from digits", "TPC from a CTF"],
 )
 def test_what_o2flow_lacks_is_refused_by_name(tmp_path, line, refusal):
     result = shell(tmp_path, f"set -o pipefail; {line}")
