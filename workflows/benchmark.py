@@ -50,7 +50,7 @@ def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
 @main.command()
 @click.option("--input-dir", type=click.Path(path_type=Path), default=".", help=f"Holds {CLUSTER_FILE_NAME}.")
 @click.option("--condition-backend", metavar="URL", help="By default $ALICEO2_CCDB_LOCALCACHE, else ./ccdb.")
-@click.option("--beam-type", type=click.Choice(["pp", "PbPb"]), default="pp", help="Chooses the vertexer's cuts.")
+@click.option("--beam-type", type=click.Choice(["pp", "PbPb"]), help="By default the conditions or the data tell.")
 @click.option("--tracking-mode", help="sync (the default), async or cosmics.")
 @click.option("--max-tf", type=click.IntRange(1), help="Take only the first so many timeframes.")
 @click.option("--repeat-frames", type=click.IntRange(1), help="Join so many copies of all frames into one timeframe.")

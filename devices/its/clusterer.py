@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
+from numpy.typing import DTypeLike
+
 from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.compute.gpu import GpuChoice
@@ -22,7 +24,13 @@ from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
 from o2flow.threads import thread_count
 
-_LAYOUTS = {"frames": FRAME, "patterns": "u1", "layer_starts": "i4", "labels": "u8", "first_label": "u4"}
+_LAYOUTS: dict[str, DTypeLike] = {
+    "frames": FRAME,
+    "patterns": "u1",
+    "layer_starts": "i4",
+    "labels": "u8",
+    "first_label": "u4",
+}
 
 
 class ClustererDevice(OverlappingProcessor):

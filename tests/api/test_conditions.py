@@ -2,8 +2,10 @@
 
 import pytest
 from ccdb_server import CcdbServer
+from ctf_inputs import dictionaries, its_clusters, older_timeframe, tpc_timeframe
 
 import o2flow
+from o2flow.ctf.file_writer import dictionary_entry, write_ctf, write_dictionary, write_entries
 from o2flow.simulation.sample import SimulationOptions, write_sample
 from o2flow.track.field_object import FIELD_PATH
 
@@ -25,3 +27,17 @@ def test_a_cluster_file_needs_a_time_for_a_server_and_then_gets_its_own_field(tm
         with pytest.raises(o2flow.UserError, match=f"the data has no time, and {server.url}/.* start_time"):
             tracker.track(next(o2flow.read_its_clusters(tmp_path / "then/o2clus_its.root")))
         assert tracker.track(next(o2flow.read_its_clusters(tmp_path / "then/o2clus_its.root", start_time=THEN))).bz == 2
+
+
+def test_an_older_ctf_takes_its_dictionary_from_a_file_or_the_conditions(tmp_path):
+    write_ctf(ctf := tmp_path / "ctf.root", [older_timeframe(1)])
+    write_dictionary(tmp_path / "dictionary.root", dictionaries())
+    for layout, dictionary in dictionaries():
+        (folder := tmp_path / "ccdb" / layout.detector / "Calib/CTFDictionaryTree").mkdir(parents=True)
+        write_entries(folder / "snapshot.root", [dictionary_entry([(layout, dictionary)])], tree_name="ccdb_object")
+    for where in ({"ctf_dict": tmp_path / "dictionary.root"}, {"conditions": tmp_path / "ccdb"}):
+        assert next(o2flow.read_its_clusters(ctf, **where)).chip.tolist() == its_clusters().compact["chip"].tolist()
+        expected = tpc_timeframe().compressed.members()["qMaxU"]
+        assert next(o2flow.read_tpc_compressed(ctf, **where))["qMaxU"].tolist() == expected.tolist()
+    with pytest.raises(o2flow.UserError, match="needs the external dictionary"):
+        next(o2flow.read_its_clusters(ctf, conditions=tmp_path))

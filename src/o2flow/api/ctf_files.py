@@ -2,20 +2,20 @@
 
 import os
 from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+from o2flow.api.arguments import conditions_url
 from o2flow.compute.host_memory import TakeMemory, mapped_bytes
 from o2flow.compute.memory import Result
 from o2flow.ctf.dictionary import Dictionary
 from o2flow.ctf.encoded import Layout, Share
 from o2flow.ctf.file import TREE, CtfFile
 from o2flow.devices.ctf.dictionaries import Dictionaries
-from o2flow.devices.ctf.specs import DICTIONARIES, FROM_CONDITIONS
+from o2flow.devices.ctf.specs import DICTIONARIES
 from o2flow.errors import UserError
-from o2flow.framework.conditions.objects import Absence
-from o2flow.framework.conditions.settings import make_condition_settings
-from o2flow.framework.conditions.sources import Sources
-from o2flow.framework.declaring.common_options import CONDITION_BACKEND
+from o2flow.framework.conditions.contents import ConditionContents
 from o2flow.io.names import is_url
 from o2flow.io.root.reading import root_directory
 from o2flow.messages.headers import Timing
@@ -36,16 +36,12 @@ def ctf_timeframes(
     name: str,
     layout: Layout,
     decode: Callable[[Share, TakeMemory, Dictionary | None], Result],
-    ctf_dict: str | os.PathLike[str] = FROM_CONDITIONS,
-    condition_backend: str | None = None,
+    ctf_dict: str | os.PathLike[str],
+    conditions: str | os.PathLike[str] | None,
 ) -> Iterator[tuple[Timing, Result]]:
-    def fetch(timing: Timing) -> bytes | None:
-        spec = DICTIONARIES[layout.detector]
-        sources = Sources(make_condition_settings({CONDITION_BACKEND.name: condition_backend}), [spec])
-        found = sources.find(spec.path, sources.clock.time_of(timing))
-        return None if isinstance(found, Absence) else found.content
-
-    dictionaries = Dictionaries(layout, os.fspath(ctf_dict), fetch)
+    spec = replace(DICTIONARIES[layout.detector], on_demand=False)
+    contents = cache(lambda: ConditionContents(conditions_url(conditions), [spec]))  # Most files need none.
+    dictionaries = Dictionaries(layout, os.fspath(ctf_dict), lambda timing: contents().at(timing).get(spec.binding))
     with CtfFile(name) as file:
         for entry in range(len(file)):
             if layout.detector not in file.detectors(entry):

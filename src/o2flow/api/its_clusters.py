@@ -67,17 +67,23 @@ class ItsClusters:
 
 
 def read_its_clusters(
-    path: str | os.PathLike[str], *, start_time: int | None = None, start_orbit: int = 0
+    path: str | os.PathLike[str],
+    *,
+    start_time: int | None = None,
+    start_orbit: int = 0,
+    ctf_dict: str | os.PathLike[str] = "ccdb",
+    conditions: str | os.PathLike[str] | None = None,
 ) -> Iterator[ItsClusters]:
     """Yield the timeframes of an o2clus_its.root, or of a CTF file or its URL. Raises UserError for a bad file.
 
     start_time, start_orbit: the time of an orbit, in ms since the epoch, as HBFUtils.startTime and orbitFirst give it.
         A cluster file has no time of its own, and needs one for conditions from a server. A CTF keeps its own.
+    ctf_dict, conditions: for an older CTF, the file of its dictionary, or else the snapshots or server that have it.
     """
     name = os.fspath(path)
     clock = make_run_clock({"HBFUtils.startTime": str(start_time or NO_TIME), "HBFUtils.orbitFirst": str(start_orbit)})
     if is_ctf(name):
-        for timing, clusters in ctf_timeframes(name, ITS, ItsDecoder(Codec()).decode):
+        for timing, clusters in ctf_timeframes(name, ITS, ItsDecoder(Codec()).decode, ctf_dict, conditions):
             yield unpacked(clusters, clock.with_time(timing))
         return
     with ClusterFile(name) as file:

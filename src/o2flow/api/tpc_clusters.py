@@ -93,14 +93,24 @@ def read_tpc_clusters(path: str | os.PathLike[str], *, treename: str = "tpcrec")
             yield as_columns(native, TpcTracks(**vars(tracks)) if file.has_tracks else None)
 
 
-def read_tpc_compressed(path: str | os.PathLike[str], *, treename: str = "tpcrec") -> Iterator[dict[str, NDArray[Any]]]:
+def read_tpc_compressed(
+    path: str | os.PathLike[str],
+    *,
+    treename: str = "tpcrec",
+    ctf_dict: str | os.PathLike[str] = "ccdb",
+    conditions: str | os.PathLike[str] | None = None,
+) -> Iterator[dict[str, NDArray[Any]]]:
     """Yield the timeframes of a ROOT, .npz or .flat file of compressed clusters, or of a CTF file or its URL.
 
     Each has O2's 8 header fields and 23 arrays, by O2's names. Raises UserError for a bad file.
+
+    ctf_dict, conditions: for an older CTF, the file of its dictionary, or else the snapshots or server that have it.
     """
     name = os.fspath(path)
     if is_ctf(name):
-        for _, (compressed, _) in ctf_timeframes(name, TPC, TpcDecoder(Codec(thread_count())).decode):
+        for _, (compressed, _) in ctf_timeframes(
+            name, TPC, TpcDecoder(Codec(thread_count())).decode, ctf_dict, conditions
+        ):
             yield compressed.members()
         return
     with open_compressed(name, treename) as file:

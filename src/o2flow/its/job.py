@@ -35,7 +35,7 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
     ) -> None:
         self._started, self._tracker, self._source = time.perf_counter(), tracker, source
         self._backend, settings = tracker.backend, tracker.settings
-        self._beam_type, self._chips_off = beam_type, chips_off
+        self.beam_type, self._chips_off = beam_type, chips_off
         check_cosmics_density(settings, source)
         # How far the frames lie that have a say in a frame's tracks: two for each step that crosses a border.
         neighbours = 2 * (settings.tracks_across_frames + settings.vertexer.delta_frames)
@@ -55,10 +55,10 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
                 self._must_survey = surveyed_frames <= piece.loaded.stop
                 if not self._must_survey:
                     head = self.slicer.head(surveyed_frames)
-                    self._tracker.survey_in_slices(self._source, self._beam_type.name, head, hit_starts)
+                    self._tracker.survey_in_slices(self._source, self.beam_type.name, head, hit_starts)
 
     def load(self, piece: Slice) -> Chain[Found]:
-        source, choices = self._source, (self._beam_type.name, self._lists_contributors)
+        source, choices = self._source, (self.beam_type.name, self._lists_contributors)
         repeats = self._backend.can_record and not self._tracker.has_waits and self.slicer.is_whole(piece)
         with self._timer.stage("decoding"):
             points = source.load(piece.loaded, self.slicer.steady_room() if repeats else 0)
@@ -74,4 +74,4 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
 
     def result(self) -> tuple[Reconstruction, Report]:
         result, report = self.results.finish(self._tracker.model, time.perf_counter() - self._started)
-        return self._source.restored(result, replace(report, beam_type=self._beam_type, chips_off=self._chips_off))
+        return self._source.restored(result, replace(report, beam_type=self.beam_type, chips_off=self._chips_off))

@@ -72,12 +72,12 @@ class SealingFile(io.FileIO):
         self._open_blocks = {block for block, content in contents.items() if len(content) < BLOCK_BYTES}
 
 
-def checked(stream: BinaryIO, root_end: int) -> "BinaryIO | _CheckedStream":
-    """A sealed file as a stream that gives no changed byte, and any other as it is. `root_end` is from its header."""
+def checked(stream: BinaryIO, root_end: int) -> "_BoundedStream":
+    """A stream that gives no changed byte, if the file is sealed. `root_end` is from its header."""
     size = stream.seek(0, os.SEEK_END)
     stream.seek(max(size - _FOOTER.size, 0))
     if not (footer := stream.read()).endswith(_MAGIC) or len(footer) < _FOOTER.size:
-        return stream
+        return _BoundedStream(stream, size)
     sealed_bytes, digest, version, _ = _FOOTER.unpack(footer)
     if version != _VERSION:
         raise FormatError(f"its checksums have version {version}, and this o2flow reads version {_VERSION}")
@@ -86,21 +86,29 @@ def checked(stream: BinaryIO, root_end: int) -> "BinaryIO | _CheckedStream":
         if _digest(table := stream.read()[: -_FOOTER.size]) == digest:
             return _CheckedStream(stream, sealed_bytes, table)
         if root_end > sealed_bytes:  # ROOT has added to the file, over the start of the seal
-            return stream
+            return _BoundedStream(stream, size)
     raise FormatError("it is damaged (its checksums do not match their own)")
 
 
-class _CheckedStream:
+class _BoundedStream:
+    """A file's `read` takes as much memory as it is asked for, which a damaged size can make gigabytes."""
+
+    def __init__(self, stream: BinaryIO, size: int) -> None:
+        self._stream, self._size, self.seek = stream, size, stream.seek
+
+    def read(self, count: int) -> bytes:
+        return self._stream.read(max(min(count, self._size - self._stream.tell()), 0))
+
+
+class _CheckedStream(_BoundedStream):
     """Only the blocks that a read touches are checked, each once."""
 
     def __init__(self, stream: BinaryIO, size: int, table: bytes) -> None:
-        self._stream, self._size, self._table = stream, size, table
-        self._good_blocks: set[int] = set()
-        self.seek = stream.seek
+        super().__init__(stream, size)
+        self._table, self._good_blocks = table, set[int]()
 
     def read(self, count: int) -> bytes:
-        start = self._stream.tell()
-        data = self._stream.read(max(min(count, self._size - start), 0))
+        start, data = self._stream.tell(), super().read(count)
         for block in _blocks(start, start + len(data)):
             if block not in self._good_blocks:
                 first, end = block * BLOCK_BYTES, min((block + 1) * BLOCK_BYTES, self._size)

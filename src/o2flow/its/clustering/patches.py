@@ -34,7 +34,7 @@ NO_SHAPES = DictionaryShapes(np.zeros(0, np.uint8), np.zeros(0, np.int32))
 
 _CHECK, _PATCH = dtype_of("its::PatchCheck"), dtype_of("its::Patch")
 _MOST_SPAN = constant("its::kMostClusterSpan")
-Source = TypeVar("Source", Clusters, Digits)
+Source = TypeVar("Source", bound=Clusters | Digits)
 _host = cache(CpuBackend)
 
 
@@ -153,4 +153,5 @@ def _overlapping(frames: Records) -> NDArray[np.intp]:
     listing = np.flatnonzero(frames["count"])
     listing = listing[np.argsort(frames["first"][listing], kind="stable")]
     first, count = frames["first"][listing], frames["count"][listing]
-    return np.stack([listing[:-1], listing[1:]], axis=1)[(first + count)[:-1] > first[1:]]
+    pairs: NDArray[np.intp] = np.stack([listing[:-1], listing[1:]], axis=1)[(first + count)[:-1] > first[1:]]
+    return pairs

@@ -71,7 +71,8 @@ def _time_tracker(
     trackers.set_up(lambda tracker: tracker.set_conditions(conditions))
     messages = [Clusters(one.compact.moved(in_a_map), in_a_map(one.patterns), one.frames) for one in timeframes]
     figures = benchmark(trackers, [partial(start, clusters) for clusters in messages], seconds)
-    return figures | {"timeframes": len(timeframes), "tracking_mode": settings.mode, "beam_type": settings.beam_type}
+    beam_type = trackers.start(lambda tracker: lambda _: tracker.job(messages[0]).beam_type.name)(backend.host_bytes)
+    return figures | {"timeframes": len(timeframes), "tracking_mode": settings.mode, "beam_type": beam_type}
 
 
 def _start(clusters: Clusters, tracker: Tracker) -> Finish[Outcome]:
