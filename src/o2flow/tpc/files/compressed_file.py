@@ -88,7 +88,7 @@ class CompressedTree(TreeFile):
 
     def _read_object(self, entry: int) -> CompressedClusters:
         stored = self._branches[self._object_name].array(None, entry, entry + 1, library="np")[0]
-        if stored.class_version != 3:
+        if stored.class_version != 3:  # No streamer tells the order of the arrays inside flatdata.
             raise FormatError(f"its {_O2_CLASS} has class version {stored.class_version}, and o2flow reads version 3")
         header, flatdata = Header.from_fields(stored.all_members), stored.member("flatdata")
         sizes, names = header.sizes(), [list(ARRAYS)[number] for number in _FLATDATA_ORDER]
