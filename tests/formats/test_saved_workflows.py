@@ -30,12 +30,17 @@ SAVED = Workflow((CLUSTER_READER, MINE), (Stage("reader", {}, {}, (), {}, ()),))
 
 @pytest.mark.parametrize("pipe", OLD, ids=range(len(OLD)))
 def test_an_old_workflow_is_that_of_the_same_commands_today(tmp_path, pipe):
+    """But that it keeps the beam type pp, which was the default then."""
     today = from_json(shell(tmp_path, f"{pipe} --dump-workflow").stdout)
+    expected = configure(today)
+    for options in expected.device_options.values():
+        if "beam-type" in options:
+            options["beam-type"] = options["beam-type"] or "pp"
 
     old = from_json(OLD[pipe])
 
     assert old.devices == today.devices
-    assert configure(old) == configure(today)
+    assert configure(old) == expected
     assert from_json(to_json(old)) == old
     assert "o2flow.devices" not in to_json(old)
 
