@@ -21,6 +21,7 @@ validation:
 
 nav:
   - index.md
+  - from-o2.md
   - Tutorial:
       - tutorial/first-run.md
   - How to:
@@ -37,6 +38,7 @@ nav:
       - reference/files.md
       - reference/limits.md
   - Method:
+      - method/its-clustering.md
       - method/its-tracking.md
       - method/compression.md
       - method/physics.md
