@@ -52,6 +52,8 @@ _read_truth = cache(read_truth)
 
 
 def run_checks(settings: Settings) -> Iterator[Case]:
+    for remembered in (_read_truth, _score):  # the files may have changed since an earlier call
+        remembered.cache_clear()
     for this in stages.passes(settings):
         for name, check in _checks_of(settings, this):
             try:
