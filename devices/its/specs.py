@@ -18,7 +18,7 @@ from o2flow.framework.declaring.specs import (
 if TYPE_CHECKING:
     from o2flow.its.settings import Settings
 
-KEY_PREFIXES = ("ITS", "fastMultConfig")
+KEY_PREFIXES = ("ITS", "fastMultConfig", "mvbias")
 _OVERRIDE_KEY = "ITSCATrackerParam.overrideBeamEstimation"
 
 # The bindings are the fields of Clusters, Reconstruction and Annotations.

@@ -82,6 +82,12 @@ def test_the_mean_vertex_replaces_the_survey_if_asked_and_else_guides_it():
         assert found.vertices["contributors"].sum() == pytest.approx(unguided.vertices["contributors"].sum(), rel=0.03)
 
 
+def test_a_bias_shifts_the_mean_vertex():
+    sample, mean = simulated(events=30, seed=46, beam_x=0.7, beam_y=-0.3), MeanVertex(0.5, -0.125, 0, 0.01, 0.01, 5)
+    _, report = run(sample, OVERRIDE | {"mvbias.xyz[0]": "0.2", "mvbias.xyz[1]": "-0.175"}, mean_vertex=mean)
+    assert report.beam == pytest.approx((0.7, -0.3), abs=1e-6)
+
+
 def test_without_a_mean_vertex_the_beam_is_searched_for_even_if_that_was_to_be_spared():
     _, report = run(simulated(events=30, seed=46, beam_x=0.7, beam_y=-0.3), OVERRIDE)
     assert report.beam == pytest.approx((0.7, -0.3), abs=0.005)

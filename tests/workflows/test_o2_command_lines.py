@@ -144,3 +144,10 @@ def test_lanes_on_the_gpus_give_the_cpus_tracks(gpu, work):
 
     assert log.count(f"mode on {gpu.upper()} GPU") == 3
     assert_plain_tracks(work)
+
+
+def test_productions_variable_for_the_mean_vertex_gives_keys(work):
+    succeed(
+        work, f"export O2_DPL_MVBIAS=';mvbias.xyz[1]=-0.1825;mvbias.slopeX=-4e-05;'; {READER} | {TRACKER} | {WRITER}"
+    )
+    assert '"mvbias.xyz[1]": "-0.1825"' in shell(work, "o2flow provenance o2trac_its.root").stdout

@@ -81,6 +81,7 @@ class Settings:
     fit: FitSettings
     mask: MaskSettings
     readout_keys: Mapping[str, int]
+    mean_vertex_shift: tuple[float, ...]
     drops_repeats: bool
     extra_variances_y: tuple[float, ...]
     extra_variances_z: tuple[float, ...]
@@ -160,6 +161,7 @@ def make_settings(
         outlier_weights={name: one for table in load_config("its_outliers").values() for name, one in table.items()},
         fit=_fit(keys, detector),
         mask=_mask(keys, detector),
+        mean_vertex_shift=tuple(keys.number(f"mvbias.xyz[{axis}]", 0, -1, 1) for axis in range(3)),
         readout_keys=readout_keys(keys, n_layers),
         drops_repeats=keys.flag(TRACKER + "dropRepeats", True),
         extra_variances_y=per_layer("sysErrY2"),

@@ -1,5 +1,6 @@
 """What the user has typed on one command, sorted by where it applies."""
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from o2flow.framework.declaring.vocabulary import Vocabulary
 from o2flow.framework.declaring.workflow import QuotedOptions, Stage
 from o2flow.framework.planning import run_clock
 
+_KEYS_VARIABLE = "O2_DPL_MVBIAS"  # Production gives the keys that shift the mean vertex in it.
 _NO_TIMING_FILE = (None, "hbfutils", "none")
 
 
@@ -93,4 +95,5 @@ def _key_values(given: Mapping[str, Any]) -> dict[str, str]:
         if not (in_file := read_config_file(config_file)):
             click.echo(f"[WARN] --configFile {config_file} has no keys", err=True)
         values |= in_file
-    return values | parse_key_values(given.get(common.KEY_VALUES.name, ""))
+    values |= parse_key_values(given.get(common.KEY_VALUES.name, ""))
+    return values | parse_key_values(os.environ.get(_KEYS_VARIABLE, ""))

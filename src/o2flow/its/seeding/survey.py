@@ -107,7 +107,8 @@ class Surveyor:
 
 
 def _assumed_beam(settings: Settings, mean: MeanVertex | None, is_given: bool, scale: float) -> np.void:
-    x, y, sigma = (mean.x, mean.y, max(mean.sigma_x, mean.sigma_y)) if mean else (0, 0, 0)
+    shift_x, shift_y, _ = settings.mean_vertex_shift
+    x, y, sigma = (mean.x + shift_x, mean.y + shift_y, max(mean.sigma_x, mean.sigma_y)) if mean else (0, 0, 0)
     sigma, tolerance = (
         (max(sigma, FOUND_BEAM_SIGMA), 0) if is_given else (settings.vertexer.radius_sigma, scale * UNSURE_BEAM_OFFSET)
     )
