@@ -13,9 +13,7 @@ from o2flow.compute.cpu import CpuBackend
 from o2flow.errors import UserError
 from o2flow.io.timeframe_file import TimeframeFile, TimeframeWriter
 from o2flow.its.clustering.clusterer import Clusterer
-from o2flow.its.clustering.digits import DictionaryShapes
 from o2flow.its.clustering.settings import clusterer_settings
-from o2flow.its.clustering.spreading import Spreader
 from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.its.files.digit_file import DigitFile, DigitWriter
 from o2flow.its.files.track_file import TrackEntry, TrackWriter, read_tracks
@@ -39,12 +37,6 @@ def small_sample() -> tuple[Sample, Tracker]:
     return sample, tracker
 
 
-def clusterers(shapes: DictionaryShapes) -> list[Clusterer]:
-    """One that masks, and one that squashes."""
-    squashing = {"ITSClustererParam.maxBCDiffToMaskBias": "-10", "ITSClustererParam.maxBCDiffToSquashBias": "10"}
-    return [Clusterer(CpuBackend(), clusterer_settings(keys), shapes) for keys in ({}, squashing)]
-
-
 def track_entry(sample: Sample, tracker: Tracker) -> TrackEntry:
     timeframe = sample.timeframes[0]
     result = tracker.run(timeframe.clusters)[0]
@@ -55,7 +47,7 @@ def track_entry(sample: Sample, tracker: Tracker) -> TrackEntry:
 def digit_file(folder: Path) -> Trial:
     """What is read is clustered."""
     sample = small_sample()[0]
-    timeframe, clusterer = sample.timeframes[0], clusterers(sample.shapes)[0]
+    timeframe, clusterer = sample.timeframes[0], Clusterer(CpuBackend(), clusterer_settings({}), sample.shapes)
     with DigitWriter(path := folder / "itsdigits.root") as writer:
         writer.write(timeframe.digits, timeframe.digit_labels)
 
@@ -65,21 +57,6 @@ def digit_file(folder: Path) -> Trial:
                 clusterer.run(file.read(entry), file.read_labels(entry))
 
     return file_trial(path, read)
-
-
-@target
-def clusterer_arrays(_: Path) -> Trial:
-    """Digits, stored clusters, labels and the dictionary's patterns, as messages and conditions may bring them."""
-    sample = small_sample()[0]
-    timeframe, sound = sample.timeframes[0], clusterers(sample.shapes)
-    trials = (
-        lambda rng: rng.choice(sound).run(spoilt_fields(rng, timeframe.digits), timeframe.digit_labels),
-        lambda rng: rng.choice(sound).run(timeframe.digits, spoilt_fields(rng, timeframe.digit_labels)),
-        lambda rng: rng.choice(sound).run(spoilt_fields(rng, timeframe.clusters)),
-        lambda rng: rng.choice(clusterers(spoilt_fields(rng, sample.shapes))).run(timeframe.clusters),
-        lambda rng: Spreader(sample.shapes).digits_of(spoilt_fields(rng, timeframe.clusters)),
-    )
-    return lambda rng: rng.choice(trials)(rng)
 
 
 @target

@@ -32,7 +32,7 @@ def test_it_finds_planted_faults_and_none_in_the_parsers(tmp_path):
     for name in "fuzz.py", "fuzz_tools.py", "fuzz_file_targets.py", "fuzz_text_targets.py":
         shutil.copy(SCRIPTS / name, tmp_path)
     (tmp_path / "fuzz_faulty_targets.py").write_text(FAULTS)
-    sound = ["digit_file", "clusterer_arrays", "record_header", "ini_file"]
+    sound = ["digit_file", "cluster_arrays", "record_header", "ini_file"]
     command = [sys.executable, tmp_path / "fuzz.py", "--no-sanitize", "--trials", "20", "raises", "crashes", "hoards"]
 
     result = subprocess.run(command + sound, capture_output=True, text=True)

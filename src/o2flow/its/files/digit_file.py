@@ -17,10 +17,10 @@ from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.reading import find_branch, view_list
 from o2flow.io.root.tree_file import TreeFile
 from o2flow.io.root.writer import Lists, RootWriter
-from o2flow.its.clustering.digits import DIGIT, MAX_DIGITS, Digits
+from o2flow.its.clustering.digits import DIGIT, Digits, check_digit_counts
 from o2flow.its.files.collections import FRAME_MEMBERS, RAW_BYTES, Collection, as_lists, layer_suffixes
 from o2flow.its.labels import ClusterLabels, encode_labels, parse_flat_labels, parse_labels
-from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS, FRAME, MAX_FRAMES, Records
+from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS, FRAME, Records
 from o2flow.its.staggered import join_frames, join_labels, labels_of, split_layers
 from o2flow.messages.table import Table
 
@@ -50,7 +50,7 @@ class DigitFile(TreeFile):
     def read(self, entry: int) -> Digits:
         with self._reading(entry):
             digits, frames = zip(*(part.read(entry) for part in self._parts), strict=True)
-            _check_size(sum(map(len, digits)), sum(map(len, frames)))
+            check_digit_counts(sum(map(len, digits)), sum(map(len, frames)))
             if len(digits) == 1:
                 return Digits(digits[0], frames[0])
             return Digits(Table.joined(digits), *join_frames(frames, list(map(len, digits))))
@@ -95,12 +95,6 @@ class _Part:
         if (labelled := len(labels.first) - 1) != digit_count:
             raise FormatError(f"{self._digits.name} has {digit_count} digits, but MC labels for {labelled}")
         return labels
-
-
-def _check_size(digits: int, frames: int) -> None:
-    for what, size, limit in ("digits", digits, MAX_DIGITS), ("readout frames", frames, MAX_FRAMES):
-        if size > limit:
-            raise FormatError(f"it has {size} {what}; the limit is {limit}")
 
 
 def _check_ranges(name: str, frames: Records, digits: int) -> None:
