@@ -54,7 +54,7 @@ def test_the_public_names_are_these_and_cost_nothing_until_used():
 
     assert lines == [
         "False device",
-        "Field ItsClusters ItsTracker Propagator TpcClusters TpcCodec TpcTracks TrackFailure UserError "
+        "Field ItsClusterer ItsClusters ItsTracker Propagator TpcClusters TpcCodec TpcTracks TrackFailure UserError "
         "read_its_clusters read_tpc_clusters read_tpc_compressed read_tracks",
     ]
     assert all(getattr(o2flow, name).__doc__ for name in o2flow.__all__)

@@ -31,7 +31,10 @@ def test_the_files_hold_the_sample(tmp_path):
     expected = simulate(SimulationOptions(timeframes=2, events=4, seed=9, bz=2, beam_x=0.1, beam_y=-0.2))
     assert sorted(path.name for path in folder.iterdir()) == ["ccdb", "o2clus_its.root", "truth.npz"]
     np.testing.assert_equal(read_truth(folder / "truth.npz"), expected.truth)
-    np.testing.assert_equal(vars(ConditionsReader(f"file://{folder}/ccdb").at()), vars(expected.conditions))
+    stored = ConditionsReader(f"file://{folder}/ccdb").at()
+    for name in ("bz", "chips", "dictionary", "mean_vertex"):
+        np.testing.assert_equal(getattr(stored, name), getattr(expected.conditions, name))
+    assert (stored.beam_type, stored.alpide_param["roFrameLengthInBC"]) == ("pp", 198)
     with ClusterFile(folder / "o2clus_its.root") as file:
         assert len(file) == 2
         assert all(map(np.array_equal, vars(file.read(1)).values(), vars(expected.timeframes[1].clusters).values()))

@@ -2,7 +2,10 @@
 
 import json
 
+import dask
 from distributed import LocalCluster
+
+dask.config.set({"distributed.diagnostics.nvml": False})  # Tests invent GPUs, which a real driver would deny.
 
 
 def cluster(**options):

@@ -64,7 +64,12 @@ def test_contraction_makes_clusters_wrong_on_the_gpu_too(gpu, compressed, simula
 def test_verify_names_the_first_wrong_cluster(fused, compressed, simulated_tpc):
     options = {"gpu-device": None, "verify": True, "allow-dropped-clusters": False}
     context = SimpleNamespace(
-        options=options, key_values={}, output_memory=mapped_bytes, may_overlap=True, note_stage_times=lambda _: None
+        options=options,
+        key_values={},
+        output_memory=mapped_bytes,
+        may_overlap=True,
+        note_stage_times=lambda _: None,
+        condition=lambda *_: None,
     )
     inputs, truth = {"compressed": compressed.message}, simulated_tpc[0]
     assert (
