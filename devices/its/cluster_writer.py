@@ -1,5 +1,7 @@
 """its-cluster-writer: one entry of the cluster file for each timeframe."""
 
+from numpy.typing import DTypeLike
+
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.common.options import in_directory
 from o2flow.errors import UserError
@@ -12,7 +14,7 @@ from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
 
-_LAYOUTS = {
+_LAYOUTS: dict[str, DTypeLike] = {
     "compact": COMPACT_CLUSTER,
     "patterns": "u1",
     "frames": FRAME,

@@ -1,6 +1,5 @@
 """The CTF of a simulated sample, made from its other files."""
 
-from contextlib import ExitStack
 from pathlib import Path
 
 from o2flow.ctf.codec import Codec
@@ -15,13 +14,14 @@ CTF_FILE_NAME = f"o2_ctf_run{RUN_NUMBER:08}_orbit{0:010}_tf{0:010}_sim.root"
 
 
 def write_sample_ctf(directory: Path, with_tpc: bool) -> None:
-    codec, timeframes = Codec(), []
-    with ClusterFile(directory / CLUSTER_FILE_NAME) as its, ExitStack() as files:
-        tpc = files.enter_context(open_compressed(directory / COMPRESSED_FILE_NAME)) if with_tpc else None
+    codec, timings, encoded = Codec(), [], []
+    with ClusterFile(directory / CLUSTER_FILE_NAME) as its:
         for entry in range(len(its)):
             clusters = its.read(entry)
-            encoded = [encode_its(codec, clusters)]
-            if tpc is not None:
-                encoded.append(encode_tpc(codec, TpcTimeframe(tpc.read(entry))))
-            timeframes.append(CtfTimeframe(timing_of(entry, int(clusters.frames["orbit"][0])), encoded))
-    write_ctf(directory / CTF_FILE_NAME, timeframes)
+            timings.append(timing_of(entry, int(clusters.frames["orbit"][0])))
+            encoded.append([encode_its(codec, clusters)])
+    if with_tpc:
+        with open_compressed(directory / COMPRESSED_FILE_NAME) as tpc:
+            for entry, detectors in enumerate(encoded):
+                detectors.append(encode_tpc(codec, TpcTimeframe(tpc.read(entry))))
+    write_ctf(directory / CTF_FILE_NAME, list(map(CtfTimeframe, timings, encoded)))

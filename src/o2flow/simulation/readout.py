@@ -59,7 +59,7 @@ def draw_noise(rng: Generator, noise: float, frames: int, dead: Mask) -> Records
     hits["particle"], hits["position"] = NO_PARTICLE, np.nan
     for name, limit in ("chip", chips), ("row", CHIP_ROWS), ("column", CHIP_COLUMNS):
         hits[name] = rng.integers(limit, size=len(hits))
-    return hits[~dead[hits["chip"]]]
+    return hits.compress(~dead[hits["chip"]])
 
 
 def _merged(hits: Records, starts: Integers) -> Records:
