@@ -91,17 +91,20 @@ def decoder_of(values, coder, bits, backend):
 
 
 @settings(max_examples=60)
-@given(columns(), columns(), st.sampled_from(Coder), st.sampled_from([12, 16, 20, 22]))
-def test_columns_come_back_alone_and_in_step(one, other, coder, bits):
+@given(st.lists(columns(), min_size=1, max_size=4), st.sampled_from(Coder), st.sampled_from([12, 16, 20, 22]))
+def test_columns_come_back_alone_and_in_step(several, coder, bits):
     for backend in BACKENDS:
-        first, second = (decoder_of(values, coder, min(bits, coder.most_bits), backend) for values in (one, other))
-        alone, targets = np.zeros_like(one), [Target(np.zeros_like(values)) for values in (one, other)]
+        decoders = [
+            decoder_of(values, coder, min(bits + number, coder.most_bits), backend)
+            for number, values in enumerate(several)
+        ]
+        alone, targets = np.zeros_like(several[0]), [Target(np.zeros_like(values)) for values in several]
 
-        first.decode_into(alone)
-        findings = first.decode_beside(targets[0], second, targets[1])
+        decoders[0].decode_into(alone)
+        findings = ColumnDecoder.decode_in_step(decoders, targets)
 
         assert not findings["fault"].any()
-        np.testing.assert_equal([alone, targets[0].first, targets[1].first], [one, one, other])
+        np.testing.assert_equal([alone, *(target.first for target in targets)], [several[0], *several])
 
 
 @pytest.mark.parametrize(("coder", "unused"), [(Coder.ANS_0_1, []), (Coder.OLD_ANS_0_1, [123])])

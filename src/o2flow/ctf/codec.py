@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.ctf.blocks import Block, Coder, Refusal, naming_column
-from o2flow.ctf.column_decoder import ColumnDecoder, Target
+from o2flow.ctf.column_decoder import MOST_IN_STEP, ColumnDecoder, Target
 from o2flow.ctf.column_encoder import encode_column
 from o2flow.ctf.dictionary import Dictionary
 from o2flow.ctf.encoded import Column, Encoded, Fields, Layout
@@ -44,11 +44,11 @@ class CheckedColumn(NamedTuple):
 
 def _decode_group(columns: list[CheckedColumn], arrays: Arrays) -> None:
     first, targets = columns[0], [column.target(arrays) for column in columns]
-    if len(columns) == 1:
+    if not first.decoder.has_two_streams:
         with naming_column(first.name):
             first.decoder.decode_into(*targets[0])
         return
-    findings = first.decoder.decode_beside(targets[0], columns[1].decoder, targets[1])
+    findings = ColumnDecoder.decode_in_step([column.decoder for column in columns], targets)
     for column, target, own in zip(columns, targets, findings, strict=True):
         with naming_column(column.name):
             target.check(own)
@@ -56,11 +56,12 @@ def _decode_group(columns: list[CheckedColumn], arrays: Arrays) -> None:
 
 def _grouped(ordered: list[CheckedColumn], threads: int) -> list[list[CheckedColumn]]:
     """Neighbours of two streams go in step, unless that would leave threads idle."""
-    may_pair = threads == 1 or sum(column.decoder.cost >= _COST_OF_A_THREAD for column in ordered) >= 2 * threads
+    long_columns = sum(column.decoder.cost >= _COST_OF_A_THREAD for column in ordered)
+    most = MOST_IN_STEP if threads == 1 else min(long_columns // threads, MOST_IN_STEP)
     groups: list[list[CheckedColumn]] = []
     for column in ordered:
         last = groups[-1] if groups else []
-        if may_pair and len(last) == 1 and last[0].decoder.has_two_streams and column.decoder.has_two_streams:
+        if 0 < len(last) < most and last[0].decoder.has_two_streams and column.decoder.has_two_streams:
             last.append(column)
         else:
             groups.append([column])

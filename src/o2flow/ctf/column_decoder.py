@@ -1,7 +1,7 @@
 """Decodes one column. Its metadata is checked first, so that no memory is taken for a length that cannot be true."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,10 +9,12 @@ from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.arguments import Argument
 from o2flow.compute.cpu import CpuBackend
-from o2flow.compute.headers import dtype_of, enumerators, record
+from o2flow.compute.headers import constant, dtype_of, enumerators, record
 from o2flow.ctf.blocks import Block, Coder, Storage, Words
 from o2flow.ctf.tables import Counts, Table
 from o2flow.errors import FormatError
+
+MOST_IN_STEP: int = constant("ctf::kMostInStep")
 
 # By the enum StreamFault.
 _STREAM_FAULTS = {
@@ -95,14 +97,14 @@ class ColumnDecoder:
             self._kernels.decode_packed(1, self._packed, self._argument(target), self._backend.lend(findings))
         target.check(findings[0])
 
-    def decode_beside(self, target: Target, other: "ColumnDecoder", others: Target) -> NDArray[Any]:
-        """Two columns of two streams each, which is faster than one after the other. Returns each target's findings."""
-        assert self.has_two_streams and other.has_two_streams
-        findings, columns = (
-            np.zeros(2, dtype_of("ctf::ColumnFindings")),
-            (self._coded_column(target), other._coded_column(others)),
-        )
-        self._kernels.decode_rans_in_step(1, *columns, self._backend.lend(findings))
+    @staticmethod
+    def decode_in_step(decoders: Sequence["ColumnDecoder"], targets: Sequence[Target]) -> NDArray[Any]:
+        """Up to MOST_IN_STEP columns of two streams each, which is faster than in turn. Returns their findings."""
+        assert all(decoder.has_two_streams for decoder in decoders)
+        first, findings = decoders[0], np.zeros(len(decoders), dtype_of("ctf::ColumnFindings"))
+        columns = [decoder._coded_column(target) for decoder, target in zip(decoders, targets, strict=True)]
+        unused = columns[:1] * (MOST_IN_STEP - len(columns))
+        first._kernels.decode_rans_in_step(1, *columns, *unused, first._backend.lend(findings))
         return findings
 
     def _argument(self, target: Target) -> Argument:

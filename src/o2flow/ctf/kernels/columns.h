@@ -136,16 +136,31 @@ O2FLOW_KERNEL(decode_rans, int, CodedColumn column, Span<ColumnFindings> finding
   findings[0] = ColumnRun(column).finish();
 }
 
-// Both have two streams.
-O2FLOW_KERNEL(decode_rans_in_step, int, CodedColumn one, CodedColumn other, Span<ColumnFindings> findings) {
-  ColumnRun first(one), second(other);
-  while (const int count = std::min(first.count(), second.count())) {
-    const int done = first.decoder.decode_beside(second.decoder, count, first.values, second.values);
-    first.finish_block(done);
-    second.finish_block(done);
+constexpr int kMostInStep = 4;
+
+// As many columns as there are findings, all of two streams.
+O2FLOW_KERNEL(decode_rans_in_step, int, CodedColumn first, CodedColumn second, CodedColumn third, CodedColumn fourth,
+              Span<ColumnFindings> findings) {
+  using Step = int (*)(RansDecoder* const*, int, u32* const*);
+  constexpr Step kSteps[] = {RansDecoder::decode_in_step<1>, RansDecoder::decode_in_step<2>,
+                             RansDecoder::decode_in_step<3>, RansDecoder::decode_in_step<kMostInStep>};
+  ColumnRun runs[] = {ColumnRun(first), ColumnRun(second), ColumnRun(third), ColumnRun(fourth)};
+  for (int going = 1; going;) {
+    RansDecoder* decoders[kMostInStep];
+    u32* values[kMostInStep];
+    int count = kBlock;
+    going = 0;
+    for (ColumnRun* run = runs; run < runs + findings.size; ++run) {
+      if (!run->count()) continue;
+      count = std::min(count, run->count());
+      decoders[going] = &run->decoder, values[going++] = run->values;
+    }
+    const int done = going ? kSteps[going - 1](decoders, count, values) : 0;
+    for (ColumnRun* run = runs; run < runs + findings.size; ++run) {
+      if (run->count()) run->finish_block(done);
+    }
   }
-  findings[0] = first.finish();
-  findings[1] = second.finish();
+  for (int which = 0; which < findings.size; ++which) findings[which] = runs[which].finish();
 }
 
 }  // namespace ctf
