@@ -86,18 +86,33 @@ O2FLOW_KERNEL(open_chip_frames, int index, const Chart& chart) {
   if (index + 1 == chart.patches.size) chart.chip_frames[number + 1].first = index + 1;
 }
 
-O2FLOW_KERNEL(describe_chip_frames, int number, const Chart& chart) {
-  ChipFrame& own = chart.chip_frames[number];
-  if (chart.is_unsorted[number]) sort_patches(chart.patches, own.first, chart.end_of(number));
-  chart.is_unsorted[number] = 0;  // Its new clusters use it next.
-  const int frame = chart.patches[own.first].corner.frame(), chip = chart.chips[number];
-  int earlier = -1;
-  for (int before = frame - 1; earlier < 0 && before >= chart.links[frame].first_sought; --before) {
-    const int first = chart.heads[chart.frame_starts[before]], last = chart.heads[chart.frame_starts[before + 1]];
-    const int found = first_not_before(first, last, [&](int other) { return chart.chips[other] < chip; });
-    earlier = found < last && chart.chips[found] == chip ? found : -1;
+// A search of one frame's chips, which is short if the chip lies close behind the one that was last sought.
+struct ChipSearch {
+  static constexpr int kClose = 8;
+  int last = 0;
+
+  O2FLOW_FN int find(Span<const u16> chips, int first, int end, int chip) {
+    const auto is_before = [&](int index) { return chips[index] < chip; };
+    const bool is_close = first < last && last + kClose < end && is_before(last - 1) && !is_before(last + kClose);
+    last = is_close ? first_not_before(last, last + kClose, is_before) : first_not_before(first, end, is_before);
+    return (last < end) & (chips[at_most(last, int(chips.size) - 1)] == chip) ? last : -1;
   }
-  own.frame = frame, own.earlier = earlier, own.is_crowded = false;
+};
+
+O2FLOW_KERNEL_ON_LANES(describe_chip_frames, Run run, const Chart& chart) {
+  ChipSearch search;
+  each_item(run, [&](int number) {
+    ChipFrame& own = chart.chip_frames[number];
+    if (chart.is_unsorted[number]) sort_patches(chart.patches, own.first, chart.end_of(number));
+    chart.is_unsorted[number] = 0;  // Its new clusters use it next.
+    const int frame = chart.patches[own.first].corner.frame();
+    int earlier = -1;
+    for (int before = frame - 1; before >= chart.links[frame].first_sought && earlier < 0; --before) {
+      const int first = chart.heads[chart.frame_starts[before]], end = chart.heads[chart.frame_starts[before + 1]];
+      earlier = search.find({chart.chips.data, chart.heads[chart.patches.size]}, first, end, chart.chips[number]);
+    }
+    own.frame = frame, own.earlier = earlier, own.is_crowded = false;
+  });
 }
 
 O2FLOW_KERNEL(trace_chip_frames, int number, const Chart& chart) {

@@ -69,9 +69,9 @@ O2FLOW_KERNEL(place_large_clusters, int number, const Chart& chart, Span<const L
 
 O2FLOW_KERNEL(find_misplaced_clusters, int index, const Chart& chart, const Placement& placement) {
   const int before = at_least(index - 1, 0);
-  if ((placement.placed[before].rank <= placement.placed[index].rank) |
-      (placement.chip(before) != placement.chip(index)))
-    return;
+  // One comparison, since a branch on the chip alone cannot be predicted.
+  const auto key = [&](int of) { return u64(placement.chip(of)) << 32 | placement.placed[of].rank; };
+  if (key(before) <= key(index)) return;
   const int patch =
       first_not_before(0, int(chart.patches.size), [&](int other) { return placement.starts[other + 1] <= index; });
   chart.is_unsorted[chart.chip_frame_of(patch)] = 1;

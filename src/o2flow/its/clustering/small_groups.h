@@ -75,10 +75,7 @@ struct SmallGroup {
     const int id = pixels.outlines.find({nullptr, box.rows, box.columns}, box.bitmap);
     int row = box.top, column = box.left;
     if (id != kNoTopology && pixels.outlines.entries[id].is_group) {
-      PixelSums sums{};
-      for (; window; window ^= kFirstPixel >> leading_zeros(window)) {
-        sums.add(leading_zeros(window) / 8, leading_zeros(window) % 8);
-      }
+      const PixelSums sums = PixelSums::in_window(window);
       row = sums.mean_row(), column = sums.mean_column();
     }
     const u32 rank = NewCluster::rank_of(u32((left + box.left) << 9 | (top + box.first_row)), 0);

@@ -32,6 +32,14 @@ struct PixelKey {
 struct PixelSums {
   int pixels, rows, columns;
 
+  O2FLOW_FN static PixelSums in_window(u64 window) {
+    const auto weigh = [&](u64 ones, u64 twos, u64 fours) {
+      return count_bits(window & ones) + 2 * count_bits(window & twos) + 4 * count_bits(window & fours);
+    };
+    return {count_bits(window), weigh(0x00ff00ff00ff00ffull, 0x0000ffff0000ffffull, 0xffffffffull),
+            weigh(0x55 * kLastColumn, 0x33 * kLastColumn, 0x0f * kLastColumn)};
+  }
+
   O2FLOW_FN void add(int row, int column) { ++pixels, rows += row, columns += column; }
   // Halves round up.
   O2FLOW_FN int mean_row() const { return (2 * rows + pixels) / (2 * at_least(pixels, 1)); }
@@ -61,6 +69,7 @@ struct Bitmap {
   }
 
   O2FLOW_FN PixelSums sums() const {
+    if (rows && columns && fits_window()) return PixelSums::in_window(window());
     PixelSums sums{};
     each_pixel([&](int row, int column) { sums.add(row, column); });
     return sums;
