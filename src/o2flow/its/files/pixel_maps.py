@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -83,7 +84,7 @@ class TimeDeadMap:
         index = max(int(np.searchsorted(self.orbits, np.uint64(orbit), "right")) - 1, 0)
         is_near = abs(int(self.orbits[index]) - int(orbit)) <= _LARGEST_ORBIT_GAP
         words = self.lists[self.starts[index] : self.starts[index + is_near]]
-        return chips_of(np.concatenate([words, self.static_list]))
+        return _remembered_chips(np.concatenate([words, self.static_list], dtype=np.uint16).tobytes())
 
 
 def parse_noise_map(content: bytes, kind: Kind = NOISE_MAP) -> PixelMap:
@@ -174,6 +175,12 @@ def _first_bad_range(words: NDArray[np.uint16], ends: NDArray[Any]) -> int | Non
     following = words[np.minimum(opening + 1, len(words) - 1)]
     is_bad = np.isin(opening + 1, ends) | (following % _OPENS_RANGE < words[opening] % _OPENS_RANGE)
     return int(opening[is_bad.argmax()]) if is_bad.any() else None
+
+
+@lru_cache(maxsize=1)
+def _remembered_chips(words: bytes) -> Chips:
+    """A list holds for many timeframes, and unfolding it takes a tenth of the time of one of pp on a GPU."""
+    return chips_of(np.frombuffer(words, np.uint16))
 
 
 def chips_of(words: NDArray[np.uint16]) -> Chips:
