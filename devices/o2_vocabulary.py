@@ -1,6 +1,7 @@
 """O2's options, devices and keys, from the tables in configs/."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Any
 
@@ -8,8 +9,10 @@ import click
 
 from o2flow.configs.keys import KEY_TABLES, key_table
 from o2flow.configs.loader import load_config
-from o2flow.framework.declaring.specs import OptionSpec
+from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 from o2flow.framework.declaring.vocabulary import Vocabulary
+
+_CLUSTERS, _DIGITS = "ITS/COMPCLUSTERS/0", "ITS/DIGITS/0"
 
 
 @cache
@@ -54,3 +57,16 @@ class O2Vocabulary(Vocabulary):
 
     def key_hint(self, key: str) -> str:
         return key_table(*KEY_TABLES).hint(key)
+
+    def wiring_hint(self, devices: Collection[DeviceSpec]) -> str:
+        """Three options decide where the ITS's chain begins, and they are easily forgotten."""
+        made = Counter(spec.data_type for device in devices for spec in device.outputs)
+        needed = {spec.data_type for device in devices for spec in device.inputs if not spec.optional}
+        if made[_CLUSTERS] > 1:
+            return (
+                "\nTo track an earlier command's clusters, give o2flow-its-reco-workflow --clusters-from-upstream. "
+                "To cluster a CTF anew, give it --digits-from-upstream, and the reader --its-digits."
+            )
+        if made[_DIGITS] > 1 or (made[_DIGITS] and _CLUSTERS in needed and not made[_CLUSTERS]):
+            return "\nAn earlier command sends digits, so o2flow-its-reco-workflow needs --digits-from-upstream."
+        return ""

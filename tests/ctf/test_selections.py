@@ -73,6 +73,7 @@ def test_spans_may_be_typed_in_many_ways(tmp_path, text):
         ("7;1,700,000;1,800,000", "without separators"),
         ("550 000;1 700;1 800", "without separators"),
         ("#REF!,1,2", "line 1 must begin with a run"),
+        ("550.000;0;40", "line 1 must begin with a run"),
         ("7 9 8", "line 1 has a span from 9 back to 8"),
         ("7 1 2\n7 1700000000000 1700000000001", "line 2 mixes orbits with times"),
         ("7 1 1000000000000", "too large for an orbit and too small for a time"),

@@ -90,6 +90,17 @@ def test_masking_with_squashing_fails_the_run(folder):
     assert "To squash, also set ITSClustererParam.maxBCDiffToMaskBias=-10" in log
 
 
+@pytest.mark.parametrize(
+    ("reader", "reco", "hint"),
+    [
+        ("", "--digits-from-upstream", "and the reader --its-digits"),
+        ("--its-digits", "", "needs --digits-from-upstream"),
+    ],
+)
+def test_a_forgotten_option_is_named(tmp_path, reader, reco, hint):
+    assert hint in fail(tmp_path, f"{READER} {reader} | o2flow-its-reco-workflow {reco}")
+
+
 def test_python_names_a_foreign_key(tmp_path):
     with pytest.raises(o2flow.UserError, match="is no key of the clusterer"):
         o2flow.ItsClusterer(tmp_path, keys={"ITSCATrackerParam.nThreads": 2})

@@ -27,7 +27,7 @@ _LEAST_TIME_MS = 1_514_761_200_000  # O2 takes a number up to this one for an or
 _MAX_LINES, _MAX_CHARACTERS = 1_000_000, 100_000_000
 _WORD = re.compile(r'"([^"]*)"|([^\s,;]+)')
 _COMMENT = re.compile(r"#(?!N/A$|[A-Z/0]+[!?]$)")  # but not a spreadsheet's error in place of the run
-_NUMBER = re.compile(r"(\d{1,15})(\.0*)?", re.ASCII)
+_NUMBER = re.compile(r"(?![1-9]\d{0,2}\.000$)(\d{1,15})(\.0*)?", re.ASCII)  # 550.000 may have a thousands point.
 
 Frames = NDArray[Any]
 

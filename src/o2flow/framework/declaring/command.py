@@ -124,7 +124,10 @@ class WorkflowCommand(click.Command):
             if not passes_on and shown != common.DUMP:  # a dump may be continued
                 configuration = check_whole_pipe(workflow, configuration)
         with _setup_step(ctx, "invalid workflow in"):
-            plan = Plan(build_topology(workflow.devices), configuration)
+            try:
+                plan = Plan(build_topology(workflow.devices), configuration)
+            except UserError as error:
+                raise UserError(f"{error}{self._vocabulary.wiring_hint(workflow.devices)}") from None
         if not shown and not passes_on:
             from o2flow.framework.driver.run import run_workflow  # of no use to the other stages
 

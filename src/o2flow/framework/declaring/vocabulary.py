@@ -1,8 +1,8 @@
 """What O2 has besides what the devices declare. It knows detectors, so the framework is given it."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
-from o2flow.framework.declaring.specs import OptionSpec
+from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 
 
 class Vocabulary:
@@ -27,4 +27,8 @@ class Vocabulary:
         return False
 
     def key_hint(self, key: str) -> str:
+        return ""
+
+    def wiring_hint(self, devices: Collection[DeviceSpec]) -> str:
+        """For a pipe whose devices do not fit together."""
         return ""
