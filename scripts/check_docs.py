@@ -34,6 +34,7 @@ EMPTY_TABLE = re.compile(r"<!-- table: (.*) -->\s*<!-- end of table -->")
 def prepare(folder: Path) -> None:
     """What the examples take for granted: the sample here and in sample/ and run/, and CTF files in files.txt."""
     write_sample(folder, SimulationOptions(events=20, tpc_clusters=5000, digits=True))
+    (folder / "itsdigits.root").unlink()  # Only their dictionary is needed, and a new sample must be able to follow.
     for name in ("sample", "run"):
         shutil.copytree(folder, folder / name, ignore=shutil.ignore_patterns("sample", "run"))
     with ClusterFile(folder / "o2clus_its.root") as its, open_compressed(folder / "tpc-compclusters.root") as tpc:

@@ -96,8 +96,10 @@ class ConditionsClient:
                 held.is_due = True
         self._timeframes += 1
         self._used = {}
+        if self._pushed:
+            self._timestamp = self.clock.time_of(timing)
         for spec in self._pushed:
-            held = self._use(spec, timing)
+            held = self._use(spec, timing.run_number)
             if held.header.version != self._given.get(spec.binding, ABSENT):
                 self._given[spec.binding], self._changes[spec.binding] = held.header.version, held
         return bool(self._changes)
@@ -116,12 +118,13 @@ class ConditionsClient:
         self._note_usage()
 
     def demand(self, binding: str, timing: Timing) -> bytes | None:
-        content = self._use(self._specs[binding], timing).content
+        self._timestamp = self.clock.time_of(timing)
+        content = self._use(self._specs[binding], timing.run_number).content
         self._note_usage()
         return content
 
-    def _use(self, spec: ConditionSpec, timing: Timing) -> _Held:
-        query, self._timestamp = query_of(spec.path, timing.run_number), self.clock.time_of(timing)
+    def _use(self, spec: ConditionSpec, run_number: int) -> _Held:
+        query = query_of(spec.path, run_number)
         held = self._get(query, self._timestamp)
         self._used[query] = held.header.version
         return held
