@@ -308,9 +308,28 @@ def ctf(release: Release) -> None:
     release.run(f"{CTF_READER} | {record} old.o2tf")
     run_shell(
         f"""o2flow-timeframe-reader-workflow --infile old.o2tf | {record} replayed.o2tf
-        {CTF_READER} | {record} new.o2tf
-        cmp replayed.o2tf new.o2tf"""
+        {CTF_READER} | {record} new.o2tf"""
     )
+    assert encoded_timeframes("replayed.o2tf") == encoded_timeframes("new.o2tf") != []
+
+
+def encoded_timeframes(name: str) -> list[object]:
+    """As the entropy decoders take them, whatever the version of their messages."""
+    # The release imports this module too, and has none of these.
+    from o2flow.ctf.encoded import description_of, from_messages
+    from o2flow.ctf.its import ITS
+    from o2flow.ctf.tpc import TPC
+    from o2flow.io.timeframe_file import TimeframeFile
+    from o2flow.messages.data_type import DataType
+
+    found: list[object] = []
+    with TimeframeFile(Path(name)) as file:
+        for timeframe in map(file.read, range(len(file))):
+            for layout in (ITS, TPC):
+                words, described = (timeframe.arrays[DataType.parse(f"{layout.detector}/CTFDATA/{n}")] for n in (0, 1))
+                share = from_messages(layout, described, words)
+                found.append((timeframe.timing, words.tobytes(), description_of(share).tobytes()))
+    return found
 
 
 @opens("o2clus_its.root", "o2trac_its.root", "truth.npz")

@@ -16,6 +16,7 @@ WITHOUT_EFFECT_ON_RESULTS = {
     "delay",
     "decoder-threads",
     "max-cached-files",
+    "nthreads",
     "skip-damaged-tf",
     *(option.name for option in common.PER_DEVICE_OPTIONS),
 }
