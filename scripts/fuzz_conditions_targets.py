@@ -66,7 +66,7 @@ def root_trial(folder: Path, name: str, kind: Kind, parse: Parser) -> Trial:
 @target
 def noise_map(folder: Path) -> Trial:
     pixels = pixel_maps.PixelMap(pixel_maps.pixel_keys([0, 0, 3], [1, 511, 7], [2, 2, 1023]), np.uint16([2]))
-    with mock.patch.object(pixel_maps, "_ITS_CHIPS", 5):
+    with mock.patch.object(pixel_maps, "ITS_CHIPS", 5):
         pixel_maps.write_noise_map(folder, pixels)
     return object_trial(folder, pixel_maps.NOISE_MAP, pixel_maps.parse_noise_map)
 

@@ -1,27 +1,15 @@
 """its-cluster-writer: one entry of the cluster file for each timeframe."""
 
-from numpy.typing import DTypeLike
-
-from o2flow.devices.common.inputs import check_layouts, naming_timeframe
+from o2flow.devices.common.inputs import naming_timeframe
 from o2flow.devices.common.options import in_directory
+from o2flow.devices.its.cluster_messages import clusters_of
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.io.root.reading import check_tree_name
 from o2flow.its.files.cluster_file import CLUSTER_FORMAT, ClusterWriter
 from o2flow.its.labels import ClusterLabels
-from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
 from o2flow.messages.headers import Timing
-from o2flow.messages.table import Table
-
-_LAYOUTS: dict[str, DTypeLike] = {
-    "compact": COMPACT_CLUSTER,
-    "patterns": "u1",
-    "frames": FRAME,
-    "layer_starts": "i4",
-    "labels": "u8",
-    "first_label": "u4",
-}
 
 
 class ClusterWriterDevice(Processor):
@@ -34,10 +22,9 @@ class ClusterWriterDevice(Processor):
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         with naming_timeframe(timing):
-            check_layouts(inputs, _LAYOUTS)
-            compact, frames = Table.of(inputs["compact"]), inputs["frames"]
-            log.info("ITSClusterWriter pulled %d clusters, in %d RO frames", len(compact), len(frames))
-            clusters = Clusters(compact, inputs["patterns"], frames, inputs.get("layer_starts"))
+            clusters = clusters_of(inputs)
+            sizes = len(clusters.compact), len(clusters.frames)
+            log.info("ITSClusterWriter pulled %d clusters, in %d RO frames", *sizes)
             self._writer.write(clusters, _labels(inputs))
         return {}
 

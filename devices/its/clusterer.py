@@ -4,14 +4,13 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from numpy.typing import DTypeLike
-
 from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.compute.gpu import GpuChoice
 from o2flow.compute.overlap import Finish, Overlap
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.common.options import BACKENDS
+from o2flow.devices.its.cluster_messages import COMPANION_LAYOUTS
 from o2flow.devices.its.clusterer_conditions import make_clusterer
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, OverlappingProcessor
@@ -19,18 +18,10 @@ from o2flow.framework.log import log
 from o2flow.its.clustering.clusterer import Clustered, Clusterer
 from o2flow.its.clustering.digits import DIGIT, Digits
 from o2flow.its.labels import ClusterLabels
-from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
+from o2flow.its.records import COMPACT_CLUSTER, Clusters
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
 from o2flow.threads import thread_count
-
-_LAYOUTS: dict[str, DTypeLike] = {
-    "frames": FRAME,
-    "patterns": "u1",
-    "layer_starts": "i4",
-    "labels": "u8",
-    "first_label": "u4",
-}
 
 
 class ClustererDevice(OverlappingProcessor):
@@ -92,7 +83,7 @@ class ClustererDevice(OverlappingProcessor):
 
 
 def _source_of(inputs: Arrays) -> tuple[Clusters | Digits, ClusterLabels | None]:
-    check_layouts(inputs, _LAYOUTS | {"digits": COMPACT_CLUSTER if "patterns" in inputs else DIGIT})
+    check_layouts(inputs, COMPANION_LAYOUTS | {"digits": COMPACT_CLUSTER if "patterns" in inputs else DIGIT})
     if ("labels" in inputs) != ("first_label" in inputs):
         raise UserError("MC labels need both ITS/DIGITSMCTR/0 and ITS/DIGITSMCTR/1")
     rows, framing = Table.of(inputs["digits"]), (inputs["frames"], inputs.get("layer_starts"))

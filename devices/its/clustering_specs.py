@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from o2flow.devices.common.options import GPU_DEVICE, INPUT_DIR, OUTPUT_DIR, REPLAY_OPTIONS
-from o2flow.devices.its.specs import CLUSTERS, FRAME_LAYERS
+from o2flow.devices.its.specs import CLUSTERS, DICTIONARY, FRAME_LAYERS
 from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec
 
 # The bindings are the fields of Digits.
@@ -22,7 +22,6 @@ DIGITS = (
 # A decoder that only the clusterer listens to sends its stored clusters as the digits, and their patterns with this.
 _PATTERNS = DataSpec("patterns", "ITS/DIGITS/1", optional=True)
 
-_DICTIONARY = ConditionSpec("dictionary", "ITS/Calib/ClusterDictionary")
 NOISE_MAP = ConditionSpec("noise_map", "ITS/Calib/NoiseMap")
 
 IGNORE_DICTIONARY = OptionSpec(
@@ -43,7 +42,7 @@ CLUSTERER = DeviceSpec(
     inputs=(*DIGITS, _PATTERNS),
     outputs=CLUSTERS,
     conditions=(
-        _DICTIONARY,
+        DICTIONARY,
         ConditionSpec("parameters", "ITS/Config/ClustererParam", optional=True),
         ConditionSpec("readout", "ITS/Config/AlpideParam", optional=True),
     ),
@@ -77,7 +76,7 @@ def decoder_outputs(digits: bool) -> tuple[DataSpec, ...]:
 
 
 def decoder_conditions(digits: bool, masks_noise: bool) -> tuple[ConditionSpec, ...]:
-    return (_DICTIONARY,) * (digits or masks_noise) + (NOISE_MAP,) * masks_noise
+    return (DICTIONARY,) * (digits or masks_noise) + (NOISE_MAP,) * masks_noise
 
 
 def check_clusterer_settings(_: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:

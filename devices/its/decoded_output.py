@@ -50,5 +50,5 @@ class DecodedOutput:
             log.info("Masked %d noisy pixels, which turns %d clusters into %d", *sizes)
             clusters = made.clusters
         if self._spreader:
-            return {name: each for name, each in vars(self._spreader.digits_of(clusters)).items() if each is not None}
+            return vars(self._spreader.digits_of(clusters))
         return as_digit_messages(clusters) if self._gives_digits else vars(clusters)

@@ -17,7 +17,7 @@ class ItsFileReader(ReadAheadSource):
         self._file, self._labelled = file, labelled
 
     def load(self, entry: int) -> Arrays:
-        outputs = {name: part for name, part in vars(self._file.read(entry)).items() if part is not None}
+        outputs = dict(vars(self._file.read(entry)))
         if self._context.use_mc and self._file.has_labels:
             labels = self._file.read_labels(entry, len(outputs[self._labelled]))
             outputs |= {"labels": labels.labels, "first_label": labels.first}

@@ -51,10 +51,11 @@ _FULL_GEOMETRY = Lookalike(
     "The snapshot has GLO/Config/GeometryAligned, a TGeoManager that only ROOT can read; "
     "o2flow needs the object ITS/Config/Geometry.",
 )
+DICTIONARY = ConditionSpec("dictionary", "ITS/Calib/ClusterDictionary")
 _CONDITIONS = (
     ConditionSpec("bz", "GLO/Config/GRPMagField"),
     ConditionSpec("chips", "ITS/Config/Geometry", _FULL_GEOMETRY),
-    ConditionSpec("dictionary", "ITS/Calib/ClusterDictionary"),
+    DICTIONARY,
     ConditionSpec("mean_vertex", "GLO/Calib/MeanVertex", optional=True),
     ConditionSpec("beam_type", "GLO/Config/GRPLHCIF", optional=True),
     ConditionSpec("alpide_param", "ITS/Config/AlpideParam", optional=True),

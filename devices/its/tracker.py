@@ -11,9 +11,10 @@ from o2flow.compute.host_memory import HostBuffer
 from o2flow.compute.overlap import Finish
 from o2flow.compute.slices import RefusedTimeframeError
 from o2flow.devices.barrel.specs import hosts_tpc
-from o2flow.devices.common.inputs import check_layouts, naming_timeframe
+from o2flow.devices.common.inputs import naming_timeframe
 from o2flow.devices.common.options import BACKENDS
 from o2flow.devices.common.overlap_log import log_overlap
+from o2flow.devices.its.cluster_messages import clusters_of
 from o2flow.devices.its.conditions import CONDITION_PARSERS
 from o2flow.devices.its.health_log import HealthLog
 from o2flow.devices.its.specs import tracker_settings
@@ -23,10 +24,7 @@ from o2flow.framework.device import Arrays, Context, Drop, OverlappingProcessor
 from o2flow.framework.log import log
 from o2flow.its.labels import ClusterLabels, label_tracks, label_vertices
 from o2flow.its.records import (
-    COMPACT_CLUSTER,
     CONTRIBUTOR,
-    FRAME,
-    Clusters,
     Conditions,
     FrameFlag,
     Reconstruction,
@@ -37,16 +35,6 @@ from o2flow.its.report import STAGES, Report
 from o2flow.its.results import shares_clusters
 from o2flow.its.tracker import open_tracker_backend, overlapping_trackers
 from o2flow.messages.headers import Timing
-from o2flow.messages.table import Table
-
-_LAYOUTS = {
-    "compact": COMPACT_CLUSTER,
-    "patterns": np.dtype("u1"),
-    "frames": FRAME,
-    "labels": np.dtype("u8"),
-    "first_label": np.dtype("u4"),
-    "layer_starts": np.dtype("i4"),
-}
 
 
 class TrackerDevice(OverlappingProcessor):
@@ -84,12 +72,9 @@ class TrackerDevice(OverlappingProcessor):
             self._trackers.set_up(lambda tracker: tracker.set_conditions(conditions))
             self._has_new_conditions = False
         with naming_timeframe(timing):
-            check_layouts(inputs, _LAYOUTS)
+            clusters = clusters_of(inputs)
             if "labels" in inputs and len(inputs.get("first_label", ())) != len(inputs["compact"]) + 1:
                 raise UserError("ITS/CLUSTERSMCTR/1 must give the first label of each cluster, and the end")
-        clusters = Clusters(
-            Table.of(inputs["compact"]), inputs["patterns"], inputs["frames"], inputs.get("layer_starts")
-        )
         log.info("ITSTracker pulled %d clusters, %d RO frames", len(clusters.compact), len(clusters.frames))
         with naming_timeframe(timing):
             finish = self._trackers.start(

@@ -18,7 +18,7 @@ from o2flow.its.clustering.gathering import gather_clusters
 from o2flow.its.finding.track_finder import NO_SHARING, resolve_ambiguities
 from o2flow.its.frame_spans import Spans, bias_of, layer_spans
 from o2flow.its.frames import FrameLength, Readout, Times, frame_times, stray_frames
-from o2flow.its.framing import check_ranges
+from o2flow.its.framing import check_ranges, overlapping_frames
 from o2flow.its.records import Clusters, FrameFlag, Reconstruction, Records, with_ranges
 from o2flow.its.report import Report
 from o2flow.its.staggered import frames_by_layer
@@ -68,7 +68,9 @@ class CommonFrames:
             pieces, self._timing = _match(staggered, flags == 0, readout)
             common = self._timing.common.records()
         first, counts = (frames[name][pieces.frame].astype(np.int64) for name in ("first", "count"))
-        _check_apart(frames, np.unique(pieces.frame))
+        used = np.unique(pieces.frame)
+        for one, other in used[overlapping_frames(frames[used])]:
+            raise UserError(f"the readout frames {one} and {other} both claim cluster {frames['first'][other]}")
         self._starts = np.cumsum(counts) - counts
         self._shifts = (first - self._starts).astype(np.int32)
         self._is_copied = np.bincount(pieces.frame, minlength=len(frames))[pieces.frame] > 1
@@ -191,14 +193,6 @@ def _match(staggered: Clusters, is_good: Mask, readout: Readout) -> tuple[_Piece
     frame = frame[order]
     timing = _Timing(starts[frame], ends[frame], common, clock, earliest)
     return _Pieces(rows[is_filled][frame], common_frame[order]), timing
-
-
-def _check_apart(frames: Records, rows: Records) -> None:
-    rows = rows[np.argsort(frames["first"][rows], kind="stable")]
-    first, count = frames["first"][rows], frames["count"][rows]
-    if (overlaps := np.flatnonzero(first[1:] - count[:-1] < first[:-1])).size:
-        at = overlaps[0]
-        raise UserError(f"the readout frames {rows[at]} and {rows[at + 1]} both claim cluster {first[at + 1]}")
 
 
 def _is_best_vertex(count: int, contributors: Records, is_copied: Mask) -> Mask:

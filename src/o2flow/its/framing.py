@@ -29,6 +29,15 @@ def check_ranges(frames: Records, clusters: int, what: str = "clusters") -> None
         )
 
 
+def overlapping_frames(frames: Records) -> NDArray[np.intp]:
+    """Pairs that claim the same rows; the first row of the second is one of them. The ranges must be checked."""
+    listing = np.flatnonzero(frames["count"])
+    listing = listing[np.argsort(frames["first"][listing], kind="stable")]
+    first, count = frames["first"][listing].astype(np.int64), frames["count"][listing]
+    pairs: NDArray[np.intp] = np.stack([listing[:-1], listing[1:]], axis=1)[(first + count)[:-1] > first[1:]]
+    return pairs
+
+
 def clusters_in_no_frame(clusters: Clusters) -> int:
     """Stray frames may claim the same clusters as others."""
     frames = np.sort(clusters.frames[clusters.frames["count"] > 0], order="first")
@@ -103,9 +112,7 @@ class Framing:
         ends = firsts + frames["count"][filled]
         if not (breaks := firsts[1:] != ends[:-1]).any():
             return firsts[:1], ends[-1:]
-        order = np.argsort(firsts, kind="stable")
-        if (overlaps := firsts[order[1:]] < ends[order[:-1]]).any():
-            pair = order[overlaps.argmax() :][:2]
-            one, other = sorted(self._origins[filled[pair]])
-            raise UserError(f"the readout frames {one} and {other} both claim cluster {firsts[pair[1]]}")
+        for pair in overlapping_frames(frames):
+            one, other = sorted(self._origins[pair])
+            raise UserError(f"the readout frames {one} and {other} both claim cluster {frames['first'][pair[1]]}")
         return firsts[np.append(True, breaks)], ends[np.append(breaks, True)]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Records = NDArray[Any]
 
-CHIP_ROWS, CHIP_COLUMNS = 512, 1024
+ITS_CHIPS, CHIP_ROWS, CHIP_COLUMNS = 24120, 512, 1024
 ROW_PITCH, COLUMN_PITCH = constant("its::kRowPitch"), constant("its::kColumnPitch")
 FIRST_ROW_X, FIRST_COLUMN_Z = constant("its::kFirstRowX"), constant("its::kFirstColumnZ")
 NO_TOPOLOGY = constant("its::kNoTopology")

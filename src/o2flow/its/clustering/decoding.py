@@ -63,7 +63,7 @@ class Decoder:
             needs_pattern = backend.empty(count + 1, np.int32)
             outputs = (decoded.points, needs_pattern, found)
             with backend.side_by_side(streams) as on_stream:
-                stream, starts = locate_patterns(backend, patterns, count, found)
+                stream, starts = _locate_patterns(backend, patterns, count, found)
                 for number, (first, end) in enumerate(itertools.pairwise(bounds), 1):
                     with on_stream(number):
                         for target, source in columns:
@@ -83,7 +83,7 @@ class Decoder:
         check_decoding(self._backend, compact, found, findings[-1], *sizes, first_cluster, renumber)
 
 
-def locate_patterns(backend: Backend, patterns: NDArray[np.uint8], clusters: int, found: Array) -> tuple[Array, Array]:
+def _locate_patterns(backend: Backend, patterns: NDArray[np.uint8], clusters: int, found: Array) -> tuple[Array, Array]:
     """The stream on the device, and where each pattern begins in it. `found` is a DecodeCheck."""
     kernels, stream = backend.kernels("its"), backend.lend(patterns)
     chunk_size = math.isqrt(stream.size) + 1  # Balances the walk inside a chunk with the one across all.

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from o2flow.compute.headers import dtype_of
 from o2flow.errors import FormatError
-from o2flow.its.records import MAX_FRAMES, Records
+from o2flow.its.records import MAX_FRAMES, Records, omit_absent
 from o2flow.messages.table import Table
 
 DIGIT = dtype_of("its::Digit")
@@ -21,6 +21,9 @@ class Digits:
     digits: Table  # DIGIT
     frames: Records  # FRAME
     layer_starts: NDArray[np.int32] | None = None  # If staggered: each layer's first frame, and the end.
+
+    def __post_init__(self) -> None:
+        omit_absent(self, "layer_starts")
 
 
 @dataclass(frozen=True)

@@ -19,17 +19,17 @@ from o2flow.its.clustering.digits import DictionaryShapes, Digits, check_digit_c
 from o2flow.its.clustering.inputs import check_size
 from o2flow.its.clustering.settings import LAYERS
 from o2flow.its.frames import stray_frames
-from o2flow.its.framing import check_ranges
+from o2flow.its.framing import check_ranges, overlapping_frames
 from o2flow.its.records import (
     CHIP_COLUMNS,
     CHIP_ROWS,
+    ITS_CHIPS,
     NO_TOPOLOGY,
     Clusters,
     Records,
 )
 from o2flow.messages.table import Table
 
-CHIPS = 24120
 NO_SHAPES = DictionaryShapes(np.zeros(0, np.uint8), np.zeros(0, np.int32))
 
 _CHECK, _PATCH = dtype_of("its::PatchCheck"), dtype_of("its::Patch")
@@ -82,13 +82,13 @@ class Patches:
         """Waits for the device. Bad input gives harmless patches, so this can come last."""
         needed, check = backend.fetch(self.patterns_needed), backend.download(self.check)[0]
         if isinstance(self.source, Clusters):
-            sizes = (self.source.patterns.size, CHIPS, self.pixels["outlines"]["entries"].size)
+            sizes = (self.source.patterns.size, ITS_CHIPS, self.pixels["outlines"]["entries"].size)
             check_decoding(backend, self.source.compact, check["decoding"], needed[0], *sizes)
         if (index := check["last_off_chip"] - 1) >= 0:
             raise UserError(
                 f"cluster {index} reaches past the edge of its chip: it is damaged, or the dictionary is not its own"
                 if isinstance(self.source, Clusters)
-                else f"digit {index} lies outside the {CHIPS} chips of {CHIP_ROWS} rows and {CHIP_COLUMNS} columns"
+                else f"digit {index} lies outside the {ITS_CHIPS} chips of {CHIP_ROWS} rows and {CHIP_COLUMNS} columns"
             )
 
 
@@ -106,7 +106,7 @@ def load_patches(backend: Backend, source: Clusters | Digits, outlines: dict[str
     patches, check, needed = backend.empty(starts[-1], _PATCH), backend.upload(walked), backend.zeros(1, np.int32)
     pixels = {"outlines": outlines, "stream": backend.lend(stream)}
     with backend.pool.level():
-        inputs = (patches.size, table := rows.rebased().moved(backend.lend), sources, CHIPS)
+        inputs = (patches.size, table := rows.rebased().moved(backend.lend), sources, ITS_CHIPS)
         if isinstance(source, Digits):
             kernels.patch_digits(*inputs, patches, check)
         else:
@@ -139,19 +139,10 @@ def checked(source: Source, first_orbit: int | None = None) -> Source:
         len(starts) == LAYERS + 1 and (starts[0], starts[-1]) == (0, len(frames)) and np.diff(starts).min() >= 0
     ):
         raise UserError(f"the layers' first frames must be {LAYERS + 1} rising numbers from 0 to {len(frames)}")
-    if not len(overlapping := _overlapping(frames)):
+    if not len(overlapping := overlapping_frames(frames)):
         return source
     frames, involved = frames.copy(), overlapping.ravel()
     frames["count"][involved[stray_frames(frames, first_orbit, starts)[involved] != 0]] = 0
-    for one, other in _overlapping(frames):
+    for one, other in overlapping_frames(frames):
         raise UserError(f"the readout frames {one} and {other} claim the same {what}")
     return replace(source, frames=frames)
-
-
-def _overlapping(frames: Records) -> NDArray[np.intp]:
-    """Pairs of frames."""
-    listing = np.flatnonzero(frames["count"])
-    listing = listing[np.argsort(frames["first"][listing], kind="stable")]
-    first, count = frames["first"][listing], frames["count"][listing]
-    pairs: NDArray[np.intp] = np.stack([listing[:-1], listing[1:]], axis=1)[(first + count)[:-1] > first[1:]]
-    return pairs

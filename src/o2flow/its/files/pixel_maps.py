@@ -17,7 +17,7 @@ from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.cursor import Cursor, block_bytes, counted_bytes
 from o2flow.io.root.layouts import STREAMER_VERSION, layout
 from o2flow.io.root.objects import BY_MEMBER, Streamed
-from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS
+from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS, ITS_CHIPS
 
 NOISE_MAP_PATH = "ITS/Calib/NoiseMap"
 DEAD_MAP_PATH = "ITS/Calib/DeadMap"
@@ -43,7 +43,6 @@ TIME_DEAD_MAP = Kind(
     TIME_DEAD_MAP_PATH, Format("its-time-dead-map", 1), _TIME_DEAD_MAP.name, (_TIME_DEAD_MAP, _LIST_BY_ORBIT)
 )
 
-_ITS_CHIPS = 24120
 _CHIP_SHIFT, _COLUMN_SHIFT = 19, 9
 _WHOLE_CHIP = -CHIP_COLUMNS - 1  # O2's key of row -1 and column -1
 _OPENS_RANGE = 0x8000
@@ -125,7 +124,7 @@ def write_noise_map(
     chips = np.concatenate([pixels.whole_chips, keys >> _CHIP_SHIFT])
     in_chip = keys % CHIP_ROWS * CHIP_COLUMNS + (keys >> _COLUMN_SHIFT) % CHIP_COLUMNS
     in_chip = np.concatenate([np.full(len(pixels.whole_chips), _WHOLE_CHIP), in_chip])
-    counts = np.bincount(chips, minlength=_ITS_CHIPS)
+    counts = np.bincount(chips, minlength=ITS_CHIPS)
     pairs = np.column_stack([in_chip[np.lexsort([in_chip, chips])], np.ones_like(in_chip)])
     words = np.insert(pairs.ravel(), 2 * (np.cumsum(counts) - counts), counts)
     maps = block_bytes(STREAMER_VERSION, len(counts).to_bytes(4), words.astype(">i4").tobytes())
