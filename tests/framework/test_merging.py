@@ -5,9 +5,11 @@ from dataclasses import replace
 
 import pytest
 
-from o2flow.framework.declaring.merging import extended
+from o2flow.errors import UserError
+from o2flow.framework.declaring.merging import check_whole_pipe, configure, extended
 from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec
 from o2flow.framework.declaring.workflow import Stage, Workflow
+from o2flow.framework.planning.recorded_settings import first_difference
 
 STAGE = Stage("toy", {}, {}, (), {}, ())
 DATA, EXTRA = DataSpec("data", "TOY/DATA/0"), DataSpec("extra", "TOY/EXTRA/0", optional=True)
@@ -64,3 +66,25 @@ def test_an_older_dump_runs_with_the_fuller_devices_of_fresh_commands(bench):
 
     assert "### Devices started: 4" in run.log
     assert [row["odd"] for row in bench.rows("old")] == [None, 1]
+
+
+def configured(writer, *layouts):
+    stages = tuple(replace(STAGE, driver_options={"root-layout": layout} if layout else {}) for layout in layouts)
+    workflow = Workflow((replace(PLAIN, obeys_root_layout=writer),), stages)
+    return check_whole_pipe(workflow, configure(workflow))
+
+
+def test_the_root_layout_of_any_command_reaches_the_writers():
+    assert configured(True, None).device_options["device"]["root-layout"] == "columns"
+    assert configured(True, "o2", None, "o2").device_options["device"]["root-layout"] == "o2"
+    assert (configured(True, "o2").accepted, configured(False, "o2").accepted) == ((), ("--root-layout",))
+    with pytest.raises(UserError, match="conflicting values for --root-layout: 'o2' on toy and 'columns'"):
+        configured(True, "o2", "columns")
+
+
+def test_a_run_that_has_recorded_no_root_layout_has_written_columns():
+    def settings(**options):
+        return {"devices": {"writer": options}, "disable-mc": False}
+
+    assert first_difference(settings(), settings(**{"root-layout": "columns"})) is None
+    assert first_difference(settings(), settings(**{"root-layout": "o2"})) == "--root-layout was columns, and is now o2"

@@ -2,6 +2,7 @@
 
 from o2flow.framework.declaring.specs import OptionSpec
 from o2flow.framework.log import FAILURE_LEVELS, SEVERITIES
+from o2flow.io.root_layout import RootLayout
 
 DEFAULT_SHM_BYTES = 4_000_000_000  # four Pb-Pb timeframes of the TPC: three on a GPU, and one waiting
 _FOR_ALL = "it holds for the whole workflow, so give it outside the quotes"
@@ -30,6 +31,13 @@ SHM_SEGMENT_SIZE = OptionSpec(
     "shm-segment-size", "integer", "Bytes of shared memory that each device may fill.", DEFAULT_SHM_BYTES, minimum=1
 )
 DISABLE_MC = _flag("disable-mc", "Leave out MC labels, in the whole workflow.")
+ROOT_LAYOUT = OptionSpec(
+    "root-layout",
+    "text",
+    "Write tracks and clusters as plain columns, or as O2's classes, in the whole workflow.",
+    RootLayout.COLUMNS.value,
+    tuple(map(str, RootLayout)),
+)
 
 SEVERITY = OptionSpec("severity", "text", "The lowest level that is logged.", "info", choices=tuple(SEVERITIES))
 QUIET = _flag("quiet", "Hide the devices' log lines.", "-q")
@@ -70,7 +78,7 @@ CONDITION_TIME_TOLERANCE = OptionSpec(
 
 # These hold for the merged workflow, whichever stage of the pipe gives them.
 DRIVER_OPTIONS = (
-    *(PIPELINE, RATE_LIMIT, SESSION, SHM_SEGMENT_SIZE, DISABLE_MC),
+    *(PIPELINE, RATE_LIMIT, SESSION, SHM_SEGMENT_SIZE, DISABLE_MC, ROOT_LAYOUT),
     *(SEVERITY, QUIET, REPORT, MONITORING, MONITORING_DUMP),
     *(MIN_FAILURE_LEVEL, TIMEOUT, STALL_TIMEOUT, COMPLETION_POLICY, ERROR_POLICY, MAX_RESTARTS, RESUME, CHECKPOINT_DIR),
     *(CONDITION_BACKEND, CONDITION_REMAP, CONDITION_NOT_AFTER, CONDITION_NOT_BEFORE),

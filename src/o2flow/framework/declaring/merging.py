@@ -97,7 +97,10 @@ def check_whole_pipe(workflow: Workflow, configuration: Configuration) -> Config
     """
     _check_quoted_options(workflow)
     check_lanes(configuration.lanes, workflow.devices)
-    idle = check_settings_apply(configuration.conditions, workflow.devices)
+    idle = [*check_settings_apply(configuration.conditions, workflow.devices)]
+    has_writer = any(device.obeys_root_layout for device in workflow.devices)
+    if configuration[common.ROOT_LAYOUT] != common.ROOT_LAYOUT.default and not has_writer:
+        idle.append(f"--{common.ROOT_LAYOUT.name}")
     prefixes = tuple(prefix for device in workflow.devices for prefix in device.key_prefixes)
     taken = keys_beginning(prefixes, configuration.key_values).keys() - configuration.accepted
     for key in sorted(configuration.key_values.keys() - taken):
@@ -207,7 +210,8 @@ def _device_options(
         notes.accepted += typed.accepted
         notes.refusals += [(stage.executable, f"in --{device.name}, {text}") for text in typed.refusals]
     prefix = f"{device.name}'s --"
-    inherited = {name: driver[name] for name in _defaults(common.PER_DEVICE_OPTIONS)}
+    shared = (*common.PER_DEVICE_OPTIONS, *[common.ROOT_LAYOUT] * device.obeys_root_layout)
+    inherited = {name: driver[name] for name in _defaults(shared)}
     return _defaults(device.options) | inherited | _agreed(prefix, plain) | _agreed(prefix, quoted)
 
 

@@ -69,6 +69,7 @@ class DeviceSpec:
     the keys that it accepts and ignores. It gets those of --configKeyValues that begin with one of `key_prefixes`.
     `built_in` is all that a saved workflow holds of one of o2flow's own devices: its stable name, and then the
     arguments with which the catalogue declares it again.
+    One that `obeys_root_layout` finds the pipe's --root-layout among its options, also in `check_settings`.
     """
 
     name: str
@@ -82,6 +83,7 @@ class DeviceSpec:
     keeps_state: bool = False  # from one timeframe to the next; a device without outputs always does
     key_prefixes: tuple[str, ...] = ()
     built_in: tuple[str, ...] = ()
+    obeys_root_layout: bool = False
 
     @property
     def is_stateless(self) -> bool:

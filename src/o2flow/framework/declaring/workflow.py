@@ -55,4 +55,4 @@ def _saved(device: DeviceSpec) -> dict[str, Any]:
     """A built-in device is declared anew by the release that reads it. A user's is not, which would run its script."""
     if device.built_in:
         return {"name": device.name, "built_in": device.built_in}
-    return {name: value for name, value in asdict(device).items() if name != "built_in"}
+    return {name: value for name, value in asdict(device).items() if name not in ("built_in", "obeys_root_layout")}

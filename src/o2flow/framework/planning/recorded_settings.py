@@ -57,5 +57,12 @@ def first_difference(earlier: Mapping[str, Any], present: Mapping[str, Any]) -> 
     for group in ("keys", "clock", "conditions"):
         one, other = earlier.get(group, {}), present.get(group, {})
         pairs |= {name: (one.get(name), other.get(name)) for name in one | other}
+    pairs["--root-layout"] = _root_layout(old), _root_layout(new)
     pairs["--disable-mc"] = earlier[common.DISABLE_MC.name], present[common.DISABLE_MC.name]
     return next((f"{name} was {was}, and is now {now}" for name, (was, now) in pairs.items() if was != now), None)
+
+
+def _root_layout(devices: Mapping[str, Mapping[str, Any]]) -> Any:
+    """A release that lacks the option has written columns."""
+    option = common.ROOT_LAYOUT
+    return next((values[option.name] for values in devices.values() if option.name in values), option.default)
