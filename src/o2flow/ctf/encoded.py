@@ -8,6 +8,7 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.host_memory import TakeMemory
 from o2flow.ctf.blocks import (
     EMPTY_BLOCK,
     WORD,
@@ -115,6 +116,12 @@ def share_of(parts: list[Encoded], words: Words) -> Share:
     ends = np.cumsum([sum(record.words for record in part.metadata) for part in parts[:-1]], dtype=np.int64)
     parts = [replace(part, words=own) for part, own in zip(parts, np.split(words, ends), strict=True)]
     return parts[0] if len(parts) == 1 else Staggered(tuple(parts), words)
+
+
+def joined(parts: list[Encoded], take_memory: TakeMemory) -> Share:
+    """With all words in one piece of this memory."""
+    words = take_memory(sum(part.words.nbytes for part in parts)).view(WORD)
+    return share_of(parts, np.concatenate([part.words for part in parts], out=words))
 
 
 def description_of(share: Share) -> NDArray[np.uint8]:

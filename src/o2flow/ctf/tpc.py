@@ -93,6 +93,14 @@ def _triggers(first_orbit: int, arrays: Arrays) -> NDArray[Any]:
     return triggers
 
 
+def unjoinable(compressed: CompressedClusters) -> str | None:
+    """Why joint columns cannot hold these clusters."""
+    for name, (second, _, bits) in _JOINTS.items():
+        if (most := int(compressed.arrays[second].max(initial=0))) >> bits:
+            return f"{second} has the value {most}, and beside {name} there is room for {bits} bits"
+    return None
+
+
 def tpc_columns(timeframe: TpcTimeframe, joins: bool = True) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
     """The header's fields and the columns. Trigger records must have a word each, and differ from the next in orbit."""
     columns = dict(timeframe.compressed.arrays)

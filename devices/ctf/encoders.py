@@ -1,0 +1,85 @@
+"""its-entropy-encoder and tpc-entropy-encoder: a detector's data in, and its share of a CTF out."""
+
+import time
+from abc import abstractmethod
+
+from o2flow.ctf.codec import Codec
+from o2flow.ctf.encoded import Share, description_of, joined
+from o2flow.ctf.its import encode_its
+from o2flow.ctf.tpc import NO_TRIGGERS, TRIGGER, TpcTimeframe, encode_tpc, unjoinable
+from o2flow.devices.common.inputs import check_layouts, naming_timeframe
+from o2flow.devices.ctf.encoder_specs import SEPARATE_COLUMNS, TOPOLOGIES
+from o2flow.devices.its.cluster_messages import clusters_of
+from o2flow.errors import UserError
+from o2flow.framework.device import Arrays, Context, Processor
+from o2flow.framework.log import log
+from o2flow.its.files.condition_files import parse_dictionary
+from o2flow.its.layer_patterns import clusters_by_layer
+from o2flow.its.records import Records
+from o2flow.messages.headers import Timing
+from o2flow.threads import thread_count
+from o2flow.tpc.codec.compressed import CompressedClusters
+
+
+class _EntropyEncoder(Processor):
+    def __init__(self, context: Context, detector: str) -> None:
+        self._context, self._detector = context, detector
+        self._codec = Codec(context.options["encoder-threads"] or thread_count())
+        log.info("Columns are encoded with %s, on %d thread(s)", self._codec.backend.instructions, self._codec.threads)
+        self._cpu_seconds, self._real_seconds, self._timeframes = 0.0, 0.0, 0
+
+    @abstractmethod
+    def _encode(self, timing: Timing, inputs: Arrays) -> Share: ...
+
+    def process(self, timing: Timing, inputs: Arrays) -> Arrays:
+        cpu_start, real_start = time.process_time(), time.perf_counter()
+        with naming_timeframe(timing):
+            share = self._encode(timing, inputs)
+        cpu_seconds = time.process_time() - cpu_start
+        self._cpu_seconds += cpu_seconds
+        self._real_seconds += time.perf_counter() - real_start
+        self._timeframes += 1
+        raw = sum(len(values) * values.dtype.itemsize for values in inputs.values())
+        columns = sum(record.length * record.value_bytes for part in share.parts for record in part.metadata)
+        sizes = raw, columns, share.words.nbytes
+        log.info("raw input:%d/input to encode:%d/ctf size:%d bytes in %.3g s", *sizes, cpu_seconds)
+        return {"words": share.words, "description": description_of(share)}
+
+    def finish(self) -> None:
+        totals = self._cpu_seconds, self._real_seconds, self._timeframes
+        log.info("%s Entropy Encoding total timing: Cpu: %.3e Real: %.3e s in %d slots", self._detector, *totals)
+
+
+class ItsEntropyEncoder(_EntropyEncoder):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context, "ITS")
+        self._parsed: tuple[bytes, Records] | None = None
+
+    def _encode(self, timing: Timing, inputs: Arrays) -> Share:
+        clusters = clusters_of(inputs)
+        layers = [clusters] if clusters.layer_starts is None else clusters_by_layer(clusters, self._topologies(timing))
+        return joined([encode_its(self._codec, layer) for layer in layers], self._context.output_memory)
+
+    def _topologies(self, timing: Timing) -> Records:
+        if (content := self._context.condition(TOPOLOGIES.binding, timing)) is None:
+            raise UserError(
+                f"staggered layers are stored apart, and to share out their patterns takes {TOPOLOGIES.path}, "
+                "which the conditions lack. Name a snapshot or a server with --condition-backend"
+            )
+        if not self._parsed or self._parsed[0] is not content:
+            self._parsed = content, parse_dictionary(content)
+        return self._parsed[1]
+
+
+class TpcEntropyEncoder(_EntropyEncoder):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context, "TPC")
+
+    def _encode(self, timing: Timing, inputs: Arrays) -> Share:
+        check_layouts(inputs, {"compressed": "u1", "triggers": TRIGGER})
+        timeframe = TpcTimeframe(CompressedClusters(inputs["compressed"]), inputs.get("triggers", NO_TRIGGERS))
+        joins = not self._context.options[SEPARATE_COLUMNS.name]
+        if joins and (why := unjoinable(timeframe.compressed)):
+            joins = False
+            log.warning("Timeframe %d: %s, so it is stored without joint columns", timing.tf_counter, why)
+        return joined([encode_tpc(self._codec, timeframe, joins)], self._context.output_memory)
