@@ -20,11 +20,13 @@ if TYPE_CHECKING:
     from o2flow.tpc.settings import Settings
 
 KEY_PREFIXES = ("GPU_",)
+TRIGGER_FILE_NAME = "tpctriggers.root"
 
 # Both hold O2's flat message.
 COMPRESSED = DataSpec("compressed", "TPC/COMPCLUSTERS/0")
 COMPRESSED_FLAT = DataSpec("compressed", "TPC/COMPCLUSTERSFLAT/0")
 CLUSTERS = (DataSpec("native", "TPC/CLUSTERNATIVE/36"), DataSpec("native_conditions", "TPC/CLUSTERSETUP/0"))
+TRIGGERS = DataSpec("triggers", "TPC/TRIGGERWORDS/0", optional=True)
 # The bindings are the fields of Tracks.
 _TRACKS = (
     DataSpec("q2pt", "TPC/TRACKQ2PT/0", optional=True),
