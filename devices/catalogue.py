@@ -5,6 +5,7 @@ from functools import partial
 
 from o2flow.devices.barrel.specs import gpu_reconstruction
 from o2flow.devices.ctf import specs as ctf
+from o2flow.devices.ctf.writer_specs import ctf_writer
 from o2flow.devices.dpl import specs as dpl
 from o2flow.devices.its import clustering_specs as clustering
 from o2flow.devices.its import specs as its
@@ -27,6 +28,8 @@ CATALOGUE: dict[str, Callable[..., DeviceSpec]] = {
     **{spec.built_in[0]: partial(lambda spec: spec, spec) for spec in _FIXED},
     "ctf-reader": ctf.ctf_reader,
     "its-entropy-decoder": ctf.its_decoder,
+    "tpc-entropy-decoder": ctf.tpc_decoder,
+    "ctf-writer": ctf_writer,
     "gpu-reconstruction": lambda *hosted: gpu_reconstruction(*(declare([name]) for name in hosted)),
     **{each.name: partial(dpl.taking, each, each.name) for each in (dpl.OUTPUT_PROXY, dpl.TIMEFRAME_WRITER)},
     **{each.name: partial(dpl.giving, each, each.name) for each in (dpl.INPUT_PROXY, dpl.TIMEFRAME_READER)},

@@ -5,7 +5,7 @@ from typing import Any
 
 from o2flow.ctf.detectors import DECODED, choose_detectors
 from o2flow.devices.command import workflow_command
-from o2flow.devices.ctf.specs import DECODERS, ITS_DIGITS, MASK_NOISE, ctf_reader, its_decoder
+from o2flow.devices.ctf.specs import DECODERS, ITS_DIGITS, MASK_NOISE, ctf_reader, its_decoder, tpc_decoder
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 
 _OPTIONS = (
@@ -13,6 +13,7 @@ _OPTIONS = (
     OptionSpec("skipDet", "text", "A comma list of detectors to leave out.", "none"),
     ITS_DIGITS,
     MASK_NOISE,
+    OptionSpec("ctf-data-subspec", "integer", "1 leaves the usual CTFDATA to encoders in this pipe.", 0, minimum=0),
 )
 
 
@@ -23,5 +24,7 @@ def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
     Older files need an external dictionary, which is then taken from the conditions or from --ctf-dict.
     """
     detectors = choose_detectors(options["onlyDet"], options["skipDet"])
-    decoders = DECODERS | {"ITS": its_decoder(*(flag.name for flag in (ITS_DIGITS, MASK_NOISE) if options[flag.name]))}
-    return [ctf_reader(*detectors), *(decoders[name] for name in detectors)]
+    flags = [flag.name for flag in (ITS_DIGITS, MASK_NOISE) if options[flag.name]]
+    subspec = [str(options["ctf-data-subspec"])] if options["ctf-data-subspec"] else []
+    decoders = {"ITS": its_decoder(*flags, *subspec), "TPC": tpc_decoder(*subspec)}
+    return [ctf_reader(*detectors, *subspec), *(decoders[name] for name in detectors)]

@@ -4,14 +4,15 @@ import time
 from abc import abstractmethod
 from functools import partial
 
-from o2flow.ctf.blocks import WORD, Refusal
+from o2flow.ctf.blocks import Refusal
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.dictionary import Dictionary
-from o2flow.ctf.encoded import Layout, Share, from_messages
+from o2flow.ctf.encoded import Encoded, Layout, Share
 from o2flow.ctf.its import ITS, ItsDecoder
 from o2flow.ctf.tpc import TPC, TpcDecoder
-from o2flow.devices.common.inputs import check_layouts, naming_timeframe
+from o2flow.devices.common.inputs import naming_timeframe
 from o2flow.devices.ctf.dictionaries import Dictionaries
+from o2flow.devices.ctf.messages import share_in
 from o2flow.devices.ctf.specs import DICTIONARIES
 from o2flow.devices.its.decoded_output import DecodedOutput
 from o2flow.errors import FormatError, UserError
@@ -38,8 +39,7 @@ class _EntropyDecoder(Processor):
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         with naming_timeframe(timing):
-            check_layouts(inputs, {"words": WORD, "description": "u1"})
-            encoded = from_messages(self._layout, inputs["description"], inputs["words"])
+            encoded = share_in(inputs, self._layout) or Encoded.empty(self._layout)
         try:
             dictionary = self._dictionaries.needed_by(encoded, timing)
             start = time.perf_counter()

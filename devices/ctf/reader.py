@@ -7,11 +7,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from o2flow.ctf.blocks import Refusal
-from o2flow.ctf.encoded import Encoded, description_of
 from o2flow.ctf.file import CtfFile
 from o2flow.ctf.its import ITS
 from o2flow.ctf.tpc import TPC
 from o2flow.devices.ctf.copies import Copy, CopyCommand, FetchError
+from o2flow.devices.ctf.messages import messages_of
 from o2flow.devices.ctf.selection import Selection
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Drop, Source, Timeframes
@@ -160,7 +160,7 @@ class CtfReader(Source):
             timing = self._timing(file, entry)
             if self._options["local-tf-counter"] or not file.has_counters:
                 timing = timing._replace(tf_counter=count % 2**32)
-            shares = [*file.read(present, entry, self._context.output_memory), *map(Encoded.empty, missing)]
+            shares = file.read(present, entry, self._context.output_memory)
         except UserError as error:
             return timing, self._drop(error)
         log.info(
@@ -170,11 +170,8 @@ class CtfReader(Source):
             "".join(f", no {layout.detector} data" for layout in missing),
         )
         outputs = self._selection.outputs(file, timing)
-        for layout, share in zip(present + missing, shares, strict=True):
-            outputs |= {
-                f"{layout.detector}_words": share.words,
-                f"{layout.detector}_description": description_of(share),
-            }
+        for layout, share in itertools.zip_longest(present + missing, shares):
+            outputs |= messages_of(share, f"{layout.detector}_")
         return timing, outputs
 
     def _drop_file(self, name: str, error: UserError) -> Drop:

@@ -1,5 +1,7 @@
 """The declarations of the CTF devices. Every command of a pipe imports this, so it must not import numpy."""
 
+from collections.abc import Sequence
+
 from o2flow.ctf.detectors import DECODED
 from o2flow.devices.common.options import REPLAY_OPTIONS
 from o2flow.devices.its.clustering_specs import IGNORE_DICTIONARY, decoder_conditions, decoder_outputs
@@ -62,21 +64,25 @@ _DECODER_OPTIONS = (
 )
 
 
-def _encoded(detector: str, prefix: str = "") -> tuple[DataSpec, ...]:
-    return DataSpec(f"{prefix}words", f"{detector}/CTFDATA/0"), DataSpec(
-        f"{prefix}description", f"{detector}/CTFDATA/1"
+def encoded_messages(detector: str, prefix: str = "", arguments: Sequence[str] = ()) -> tuple[DataSpec, ...]:
+    """A number among a device's arguments is its --ctf-data-subspec, which O2 also counts in hundreds."""
+    first = 100 * next((int(word) for word in arguments if word.isdecimal()), 0)
+    return tuple(
+        DataSpec(prefix + name, f"{detector}/CTFDATA/{number}")
+        for number, name in enumerate(("words", "description"), first)
     )
 
 
-def ctf_reader(*detectors: str) -> DeviceSpec:
-    outputs = tuple(spec for detector in detectors for spec in _encoded(detector, f"{detector}_"))
+def ctf_reader(*arguments: str) -> DeviceSpec:
+    detectors = (word for word in arguments if not word.isdecimal())
+    outputs = tuple(spec for detector in detectors for spec in encoded_messages(detector, f"{detector}_", arguments))
     return DeviceSpec(
         "ctf-reader",
         "o2flow.devices.ctf.reader:CtfReader",
         outputs=(*outputs, DataSpec("selected_frames", "CTF/SELIRFRAMES/0", optional=True)),
         conditions=(ORBIT_RESET_SPEC, RUN_RECORD),
         options=_READER_OPTIONS,
-        built_in=("ctf-reader", *detectors),
+        built_in=("ctf-reader", *arguments),
     )
 
 
@@ -86,7 +92,7 @@ def its_decoder(*flags: str) -> DeviceSpec:
     return DeviceSpec(
         "its-entropy-decoder",
         "o2flow.devices.ctf.decoders:ItsEntropyDecoder",
-        inputs=_encoded("ITS"),
+        inputs=encoded_messages("ITS", "", flags),
         outputs=decoder_outputs(digits),
         conditions=(*decoder_conditions(digits, masks_noise), DICTIONARIES["ITS"]),
         options=(*_DECODER_OPTIONS, IGNORE_DICTIONARY),
@@ -94,15 +100,16 @@ def its_decoder(*flags: str) -> DeviceSpec:
     )
 
 
-DECODERS = {
-    "ITS": its_decoder(),
-    "TPC": DeviceSpec(
+def tpc_decoder(*arguments: str) -> DeviceSpec:
+    return DeviceSpec(
         "tpc-entropy-decoder",
         "o2flow.devices.ctf.decoders:TpcEntropyDecoder",
-        inputs=_encoded("TPC"),
+        inputs=encoded_messages("TPC", "", arguments),
         outputs=(COMPRESSED_FLAT, DataSpec("triggers", "TPC/TRIGGERWORDS/0")),
         conditions=(DICTIONARIES["TPC"],),
         options=_DECODER_OPTIONS,
-        built_in=("tpc-entropy-decoder",),
-    ),
-}
+        built_in=("tpc-entropy-decoder", *arguments),
+    )
+
+
+DECODERS = {"ITS": its_decoder(), "TPC": tpc_decoder()}

@@ -18,13 +18,14 @@ from o2flow.ctf.detectors import DETECTORS_BRANCH, detectors_in, mask_of
 from o2flow.ctf.encoded import Encoded, Layout, Share, share_of
 from o2flow.errors import FormatError
 from o2flow.io.access import explained, open_regular_file, reading
+from o2flow.io.formats import Format
 from o2flow.io.names import for_log, is_url
 from o2flow.io.root.reading import find_tree, open_root
 from o2flow.io.root.tree_file import OpenFile
 from o2flow.io.root.urls import open_root_url
 from o2flow.messages.headers import NO_TIME, Timing
 
-TREE = "ctf"
+TREE, CTF_FORMAT = "ctf", Format("ctf", 1)
 TIMING_BRANCHES = {"tfCounter": "u4", "firstTForbit": "u4", "run": "u4", "creationTime": "i8"}  # as Timing has them
 
 _LATER_BRANCHES = ("tfCounter", "creationTime")

@@ -28,6 +28,29 @@ class CtfTimeframe(NamedTuple):
     detectors: Sequence[Share]
 
 
+def file_name(first: Timing, host: str) -> str:
+    return f"o2_ctf_run{first.run_number:08}_orbit{first.first_orbit:010}_tf{first.tf_counter:010}_{host}.root"
+
+
+def stored_bytes(share: Share) -> int:
+    """With each column's metadata and counters."""
+    return share.words.nbytes + 73 * sum(len(part.metadata) for part in share.parts)
+
+
+class CtfWriter:
+    def __init__(self, path: Path, provenance: Any = None) -> None:
+        self._path, self._entries = path, list[Entry]()
+
+    def takes(self, timeframe: CtfTimeframe) -> bool:
+        return not self._entries or self._entries[0].keys() == entry_of(timeframe).keys()
+
+    def write(self, timeframe: CtfTimeframe) -> None:
+        self._entries.append(entry_of(timeframe))
+
+    def close(self) -> None:
+        write_entries(self._path, self._entries)
+
+
 def entry_of(timeframe: CtfTimeframe) -> Entry:
     timing = zip(TIMING_BRANCHES.items(), timeframe.timing, strict=True)
     entry = {name: np.array(value, dtype) for (name, dtype), value in timing}

@@ -27,8 +27,22 @@ class Drop(Exception):
         self.stand_in = stand_in or {}
 
 
+SERIES_TEMPORARIES = ".series.*.partial"  # how a folder shows the open files of all runs' series
+
 Arrays = Mapping[str, Any]  # by binding: NumPy arrays, and column tables (messages/table.py)
 Timeframes = Iterator[tuple[Timing, Arrays | Drop]]
+
+
+class FileSeries(Protocol):
+    """Files that get their names one after the other, and stay if the run fails later. None replaces anything."""
+
+    done_timeslices: int  # So many are in the closed files of the run that this one resumes.
+
+    def begin(self, path: Path) -> Path:
+        """A temporary path to write to, from the timeframe in hand on. Until `close`, these count as not written."""
+
+    def close(self, last_timeslice: int, companions: Mapping[Path, str]) -> None:
+        """Names the file, and then adds the companions with their texts."""
 
 
 class Context(Protocol):
@@ -48,6 +62,13 @@ class Context(Protocol):
     @property
     def is_draining(self) -> bool:
         """Whether the user has asked the run to stop reading."""
+
+    @property
+    def timeslice(self) -> int:
+        """The number of the timeframe in hand."""
+
+    def file_series(self) -> FileSeries:
+        """Called once, by a SeriesWriter."""
 
     def condition(self, binding: str, timing: Timing) -> bytes | None:
         """An object that is declared `on_demand`, or None if it is absent. It is the same `bytes` until it changes."""
@@ -124,6 +145,10 @@ class Processor(ABC):
 
     def finish(self) -> None:  # noqa: B027
         """Called after the last timeframe, unless the run has failed."""
+
+
+class SeriesWriter(Processor):
+    """One that keeps its timeframes in a FileSeries. It gets no stand-ins, and nothing again from a journal."""
 
 
 class OverlappingProcessor(Processor):

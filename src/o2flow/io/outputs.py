@@ -168,6 +168,24 @@ def check_replaceable(path: Path, kind: str | None) -> None:
             )
 
 
+def check_free(path: Path) -> None:
+    """For an output that replaces nothing at all."""
+    if os.path.lexists(path):
+        raise TakenNameError(path, "it exists, and a file of this kind is never replaced")
+
+
+def give_free_name(temporary: Path, final: Path) -> None:
+    """Unlike a rename, a link fails on a name that another process has just taken."""
+    with writing(final):
+        try:
+            final.hardlink_to(temporary)
+        except OSError:  # which is also the answer of a file system without links
+            check_free(final)
+            temporary.rename(final)
+        else:
+            temporary.unlink()
+
+
 def temporary_beside(final: Path) -> Path:
     return final.parent / f".{final.name[:_NAME_CHARACTERS]}.{os.urandom(6).hex()}.partial"
 

@@ -100,5 +100,5 @@ def _socket_directory() -> Iterator[Path]:
 
 def _clear_away(process: DeviceProcess) -> None:
     process.kill()
-    for output in process.staged:
-        remove(Path(output.temporary))
+    for temporary in process.temporaries:
+        remove(Path(temporary))

@@ -18,7 +18,7 @@ from o2flow.framework.log import FAILURE_LEVELS
 from o2flow.framework.processes.launch import DEVICE_MODULE, Launch
 from o2flow.framework.processes.memory_files import as_stdin
 from o2flow.framework.processes.parent_death import die_with_parent
-from o2flow.framework.processes.reports import Dropped, Failed, Reads, Ready, Staged, parse_report
+from o2flow.framework.processes.reports import Closed, Dropped, Failed, Reads, Ready, Scratch, Staged, parse_report
 
 _FORCED_EXIT_CODE = 128
 # numpy's idle threads would spin on every core for a tenth of a second, just when all devices start.
@@ -35,6 +35,8 @@ class DeviceProcess:
         )
         self.output, self.reports = LinePipe(self.log.take), LinePipe(self._take_reports)
         self.staged: list[Staged] = []
+        self.temporaries: list[str] = []
+        self.closed: list[str] = []  # the files of a series
         self.inputs: list[str] = []  # until the driver has taken them up
         self.dropped: list[Dropped] = []
         self.failed: Failed | None = None
@@ -105,6 +107,11 @@ class DeviceProcess:
         for report in map(parse_report, lines):
             if isinstance(report, Staged):
                 self.staged.append(report)
+                self.temporaries.append(report.temporary)
+            elif isinstance(report, Scratch):
+                self.temporaries.append(report.temporary)
+            elif isinstance(report, Closed):
+                self.closed.append(report.final)
             elif isinstance(report, Reads):
                 self.inputs += report.paths
             elif isinstance(report, Ready):

@@ -141,14 +141,20 @@ class _Run:
         fleet, outcome, processes = self._fleet, self._outcome, list(self._fleet.current.values())
         drops = (drop for process in fleet.all for drop in process.dropped)
         outcome.accounts = count_timeframes(fleet.plan, fleet.board, drops, is_final=True)
-        outcome.outputs = list(map(str, self._files.outputs.published))
+        published = list(map(str, self._files.outputs.published))
+        closed = [name for process in processes for name in process.closed]
+        outcome.outputs = closed + published
         log_summary(processes)
         outcome.exit_code = self._verdict()
         log_causes(outcome, processes)
-        if fleet.staged and not outcome.outputs:
-            log.error("No output file is kept, and older files of their names are untouched.")
-        elif outcome.why_cut and outcome.outputs:
-            names = ", ".join(name for name in outcome.outputs if not is_sidecar(name))
+        if closed and outcome.exit_code:
+            log.error("The %d files that were closed are whole, and stay. The last is %s", len(closed), closed[-1])
+        if fleet.staged and not published:
+            log.error(
+                "No %soutput file is kept, and older files of their names are untouched.", "other " * bool(closed)
+            )
+        elif outcome.why_cut and published:
+            names = ", ".join(name for name in published if not is_sidecar(name))
             log.error("The run was cut short, and has replaced no file. The timeframes that were read are in %s", names)
         if checkpoint := self._checkpoint:
             if outcome.exit_code and checkpoint.has_timeframes():

@@ -2,7 +2,7 @@
 
 Each device that keeps state, such as a writer, appends the inputs that it has finished to a journal. The successor
 feeds the journals to these devices again, and its sources skip as many timeframes. So nothing upstream is redone, and
-no output format has to survive a kill.
+no output format has to survive a kill. A writer of a series of files needs no data in its journal (series_record.py).
 """
 
 import json
@@ -21,6 +21,7 @@ from o2flow.framework.declaring import common_options as common
 from o2flow.framework.declaring.specs import OptionValue, conditions_of
 from o2flow.framework.planning.plan import Plan
 from o2flow.framework.planning.recorded_settings import NOT_RECORDED, WITHOUT_EFFECT_ON_RESULTS
+from o2flow.framework.processes.series_record import SERIES_SUFFIX, SeriesRecord
 from o2flow.framework.processes.whole_files import claim_directory, write_whole
 from o2flow.io.access import reading, writing
 from o2flow.io.kinds import CHECKPOINT, is_own_file
@@ -43,6 +44,9 @@ class Checkpoint:
     def journal(self, device: str) -> Path:
         return self.directory / f"{device}{JOURNAL_SUFFIX}"
 
+    def series(self, device: str) -> SeriesRecord:
+        return SeriesRecord(self.directory / f"{device}{SERIES_SUFFIX}")
+
     def open(self) -> dict[str, int]:
         """In the driver, which then has the directory to itself. Returns how many timeframes each device has done."""
         if not claim_directory(self.directory):
@@ -53,7 +57,10 @@ class Checkpoint:
         self._compare_or_store(self._settings_file, self._settings())
         done: dict[str, int] = {}
         for chain in self._plan.topology.chains():
-            counts = [_whole_timeframes(self.journal(device)) for device in chain if self._plan.keeps_journal(device)]
+            keepers = filter(self._plan.keeps_journal, chain)
+            counts = [
+                self.series(device).safe_timeframes(_whole_timeframes(self.journal(device))) for device in keepers
+            ]
             done |= dict.fromkeys(chain, min(counts, default=0))
         self._check_conditions(done)
         return done
@@ -78,7 +85,9 @@ class Checkpoint:
             (self.directory / path.name).with_suffix(".partial-link").symlink_to(path)
 
     def has_timeframes(self) -> bool:
-        return any(_whole_timeframes(path, most=1) for path in self.directory.glob(f"*{JOURNAL_SUFFIX}"))
+        has_closed_files = any(SeriesRecord(path).closed for path in self.directory.glob(f"*{SERIES_SUFFIX}"))
+        journals = self.directory.glob(f"*{JOURNAL_SUFFIX}")
+        return has_closed_files or any(_whole_timeframes(path, most=1) for path in journals)
 
     def remove(self) -> None:
         """Files that are not ours stay."""
@@ -101,7 +110,8 @@ class Checkpoint:
         for path in self.directory.glob(f"*{JOURNAL_SUFFIX}"):
             if path in own_journals or not _whole_timeframes(path, most=1):
                 path.unlink()
-        (self.directory / USAGE_FILE).unlink(missing_ok=True)
+        for name in (USAGE_FILE, *(f"{device.name}{SERIES_SUFFIX}" for device in self._plan.topology.devices)):
+            (self.directory / name).unlink(missing_ok=True)
 
     def _settings(self) -> dict[str, Any]:
         configuration, devices = self._plan.configuration, self._plan.topology.devices

@@ -11,6 +11,18 @@ class Staged(msgspec.Struct, frozen=True, tag=True):
     kind: str
 
 
+class Scratch(msgspec.Struct, frozen=True, tag=True):
+    """A temporary file that the device names itself."""
+
+    temporary: str
+
+
+class Closed(msgspec.Struct, frozen=True, tag=True):
+    """A file of a series has its name."""
+
+    final: str
+
+
 class Reads(msgspec.Struct, frozen=True, tag=True):
     paths: list[str]
 
@@ -39,7 +51,7 @@ class Finished(msgspec.Struct, frozen=True, tag=True):
     outlasts_publishing: bool = False  # it has business with another workflow once the outputs have their names
 
 
-Report = Staged | Reads | Ready | Dropped | Failed | Finished
+Report = Staged | Scratch | Closed | Reads | Ready | Dropped | Failed | Finished
 
 
 def send_report(pipe: int, report: Report) -> None:

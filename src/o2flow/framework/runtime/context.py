@@ -14,6 +14,7 @@ from o2flow.framework.processes.checkpoint import Checkpoint
 from o2flow.framework.processes.launch import Launch
 from o2flow.framework.processes.overview import Overview, make_overview
 from o2flow.framework.processes.reports import Reads, send_report
+from o2flow.framework.runtime.file_series import OpenFileSeries
 from o2flow.framework.runtime.mailbox import Mailbox
 from o2flow.framework.runtime.sender import Sender
 from o2flow.framework.runtime.staging import stage_output
@@ -44,6 +45,13 @@ class DeviceContext:
     @property
     def is_draining(self) -> bool:
         return self._mailbox.board.phase == Phase.DRAINING
+
+    @property
+    def timeslice(self) -> int:
+        return int(self._mailbox.row.timeslice)
+
+    def file_series(self) -> OpenFileSeries:
+        return OpenFileSeries(self._launch, self._mailbox.row)
 
     def stage_output(self, path: Path, kind: str = DEVICE_OUTPUT) -> Path:
         temporary = stage_output(self._launch.report_pipe, path, kind)
@@ -78,6 +86,7 @@ class DeviceContext:
             Checkpoint(self._launch.plan).note_input(self._launch.id, paths)
 
     def pause(self, seconds: float) -> None:
+        self._mailbox.row.beat += 1
         with self._mailbox.row.off_the_clock():
             self._mailbox.serve_until(lambda: self.is_draining, State.PAUSING, seconds)
 

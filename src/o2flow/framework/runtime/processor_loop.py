@@ -6,7 +6,7 @@ from copy import deepcopy
 
 from o2flow.framework.conditions.service import ConditionsClient
 from o2flow.framework.declaring.common_options import RATE_LIMIT
-from o2flow.framework.device import Arrays, Drop, Handover, OverlappingProcessor, Processor
+from o2flow.framework.device import Arrays, Drop, Handover, OverlappingProcessor, Processor, SeriesWriter
 from o2flow.framework.log import log
 from o2flow.framework.processes.board import State, Tally
 from o2flow.framework.processes.checkpoint import Checkpoint
@@ -49,6 +49,7 @@ class ProcessorLoop:
         self._sender = Sender(launch, mailbox, self._release) if self._holds_inputs else Sender(launch, mailbox)
         construct = load_implementation(spec.implementation)
         self.device: Processor = construct(ConditionsContext(launch, mailbox, self._sender, self._conditions))
+        self._writes_series = isinstance(self.device, SeriesWriter)
 
     def run(self) -> None:
         if self._launch.plan.keeps_journal(self._launch.seat.device):
@@ -118,7 +119,7 @@ class ProcessorLoop:
     def _handle(self, timeslice: int, inputs: Timeframe) -> None:
         timing, why_dropped = inputs.timing, inputs.why_dropped
         outputs: Arrays = self._early_outputs.pop(timeslice, {})
-        has_data = not why_dropped or bool(inputs.arrays)
+        has_data = not why_dropped or (bool(inputs.arrays) and not self._writes_series)
         if has_data and timeslice in self._launch.set_aside:
             self._row.enter(State.RECOVERING, timeslice, timing.tf_counter)
             has_data, why_dropped = False, set_aside(self._launch.seat.device, inputs)
@@ -137,7 +138,7 @@ class ProcessorLoop:
             self._note_drop(Dropped(timeslice, inputs.timing.tf_counter, why_dropped))
         arrays = {} if why_dropped and not outputs else self._sender.routes.by_type(timeslice, outputs)
         if self._journal:
-            self._journal.write(inputs)
+            self._journal.write(inputs._replace(arrays={}) if self._writes_series else inputs)
         # Outputs may be views of the inputs, so these are released only after sending.
         self._sender.send(timeslice, Timeframe(inputs.timing, arrays, why_dropped))
         if not self._holds_inputs:
@@ -183,7 +184,7 @@ class ProcessorLoop:
                     timing, arrays, why_dropped = journal.read(timeslice)
                     if why_dropped:
                         self._note_drop(Dropped(timeslice, timing.tf_counter, why_dropped))
-                    if arrays or not why_dropped:
+                    if (arrays or not why_dropped) and not self._writes_series:
                         self._process(timeslice, timing, self._inputs.by_binding(arrays))
                     self._count(timeslice, done)
         with writing(path):

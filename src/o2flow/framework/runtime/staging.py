@@ -14,12 +14,16 @@ def stage_output(report_pipe: int, path: Path, kind: str) -> Path:
     """The temporary file is announced before it exists, so no kill can leave it behind."""
     final = final_path(path)
     temporary = temporary_beside(final)
-    _final_names[str(temporary)] = str(final)
+    call_by_final_name(temporary, final)
     remove_after_run(temporary)
     send_report(report_pipe, Staged(str(temporary), str(final), kind))
     with writing(path):
         create_temporary(Output(final, kind, temporary))
     return temporary
+
+
+def call_by_final_name(temporary: Path, final: Path) -> None:
+    _final_names[str(temporary)] = str(final)
 
 
 def last_output() -> str | None:
