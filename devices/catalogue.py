@@ -5,6 +5,7 @@ from functools import partial
 
 from o2flow.devices.barrel.specs import gpu_reconstruction
 from o2flow.devices.ctf import specs as ctf
+from o2flow.devices.ctf.encoder_specs import ENCODERS
 from o2flow.devices.ctf.writer_specs import ctf_writer
 from o2flow.devices.dpl import specs as dpl
 from o2flow.devices.its import clustering_specs as clustering
@@ -21,6 +22,7 @@ _FIXED = (
     *(tpc.CLUSTER_WRITER, tpc.COMPRESSED_WRITER, tpc.FLAT_WRITER),
     *(qc.QC, qc.ITS_ONLY_QC, qc.FILE_QC),
     *ctf.DECODERS.values(),
+    *ENCODERS,
 )
 
 # Each takes what follows the stable name in `DeviceSpec.built_in`.

@@ -27,9 +27,10 @@ def paced(context: Context, items: Iterable[Item]) -> Iterator[Item]:
 
 
 class FileSource(Source):
-    def __init__(self, context: Context, path: Path, entries: int) -> None:
+    def __init__(self, context: Context, path: Path, entries: int, *beside: Path) -> None:
+        """`beside` are the other files that it reads."""
         self._context, self._entries = context, entries
-        context.note_input(path)
+        context.note_input(path, *beside)
         if entries and context.options["max-tf"] == 0:
             raise UserError(f"--max-tf 0 would skip all of {path}. For all timeframes, give -1")
 
