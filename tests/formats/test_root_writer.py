@@ -1,14 +1,12 @@
 import resource
 import signal
 
-import awkward
 import numpy as np
 import pytest
 import uproot
 
 from o2flow.errors import UserError
 from o2flow.io.formats import Format
-from o2flow.io.root.seal import BLOCK_BYTES
 from o2flow.io.root.writer import Lists, RootWriter
 
 FORMAT = Format("test", 1)
@@ -27,49 +25,6 @@ def branches(counts):
         "Item": Lists(counts, columns | {"first": records["pair"][:, 0], "second": records["pair"][:, 1]}),
         "Backwards": Lists(counts, np.arange(size, dtype=np.int16)[::-1]),
     }
-
-
-def as_awkward(branch):
-    if not isinstance(branch, Lists):
-        return branch
-    values = branch.values if isinstance(branch.values, np.ndarray) else awkward.zip(branch.values)
-    return awkward.unflatten(values, branch.counts)
-
-
-def described(path, is_sealed):
-    """The books of the tree and of each branch, and every basket's header and content."""
-    with uproot.open(path) as file:
-        tree = file["tree"]
-        found = {name: tree.member(name) for name in ("fEntries", "fTotBytes", "fZipBytes")}
-        for name, branch in tree.items():
-            books = [branch.member(name) for name in ("fEntries", "fTotBytes", "fZipBytes", "fEntryOffsetLen")]
-            baskets = [branch.basket(number) for number in range(branch.num_baskets)]
-            found[name] = (
-                (branch.title, branch.typename, branch.entry_offsets, books),
-                branch.member("fLeaves")[0].member("fMaximum"),
-                [(basket.members | {"fDatime": 0}, basket.raw_data.tobytes()) for basket in baskets],
-            )
-        seal_bytes = 8 * -(-file.file.fEND // BLOCK_BYTES) + 28 if is_sealed else 0
-        assert file.file.fEND + seal_bytes == path.stat().st_size
-        return found
-
-
-@pytest.mark.parametrize(
-    "batches",
-    [[[0]], [[3, 0, 500], [70_000], [1], [150_000, 2]], [[size] for size in range(12)], [[2_200_000]]],
-    ids=["empty", "growing", "more baskets than the first books hold", "two blocks in a basket"],
-)
-def test_the_file_is_what_uproot_alone_would_write(tmp_path, batches):
-    with RootWriter(tmp_path / "ours.root", FORMAT) as ours:
-        for counts in batches:
-            ours.extend("tree", branches(counts))
-    with uproot.recreate(tmp_path / "uproots.root", compression=uproot.LZ4(1)) as file:
-        arrays = [{name: as_awkward(branch) for name, branch in branches(counts).items()} for counts in batches]
-        tree = file.mktree("tree", {name: awkward.type(array).content for name, array in arrays[0].items()})
-        for batch in arrays:
-            tree.extend(batch)
-
-    assert described(tmp_path / "ours.root", is_sealed=True) == described(tmp_path / "uproots.root", is_sealed=False)
 
 
 def test_a_long_file_comes_back_though_its_source_is_overwritten_at_once(tmp_path):

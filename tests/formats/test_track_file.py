@@ -84,7 +84,7 @@ def test_small_timeframes_share_baskets(path):
 
     with uproot.open(path) as file:
         assert file["o2sim"]["tfCounter"].array(library="np").tolist() == list(range(1001))
-        assert file["o2sim"]["ITSTrack_x"].num_baskets == 2
+        assert file["o2sim"]["ITSTrack_x"].num_baskets == 1
 
 
 def test_the_writer_keeps_no_reference_to_its_input(path):

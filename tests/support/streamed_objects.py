@@ -1,12 +1,10 @@
 """Conditions objects as ROOT streams O2's classes, built from their bytes."""
 
-import io
 import struct
+import tempfile
+from pathlib import Path
 
-import uproot
-from uproot.writing._cascade import RawStreamerInfo
-
-from o2flow.io.root.layouts import streamer_bytes
+from o2flow.io.root.writer import RootWriter
 
 ROOT_6_32, ROOT_6_36 = 9, 10  # the version that heads a container
 
@@ -21,9 +19,12 @@ def vector(element_version, count, *columns, root=ROOT_6_32):
 
 
 def snapshot(class_name, data, layouts=(), key="ccdb_object"):
-    """uproot has no public call that stores bytes under a class name of our choice."""
-    stream = io.BytesIO()
-    file = uproot.recreate(stream)
-    file.file.update_streamers([RawStreamerInfo(None, streamer_bytes(each), *each[:2]) for each in layouts])
-    file._cascading.add_object(file.file.sink, class_name, key, "", data, len(data))
-    return stream.getvalue()
+    with tempfile.TemporaryDirectory() as folder:
+        with RootWriter(path := Path(folder, "snapshot.root"), None) as writer:
+            writer.store(key, class_name, data, layouts)
+        return unsealed(path.read_bytes())
+
+
+def unsealed(content):
+    """As ROOT would have left it."""
+    return content[: int.from_bytes(content[12:20])]

@@ -9,7 +9,8 @@ from o2flow.configs.detector import MAX_FIELD
 from o2flow.errors import FormatError
 from o2flow.io.conditions.snapshots import TableKind
 from o2flow.io.formats import Format
-from o2flow.io.root.objects import Layouts, read_object
+from o2flow.io.root.layouts import Layouts
+from o2flow.io.root.objects import read_object
 from o2flow.track.solenoid import central_field
 
 FIELD_PATH = "GLO/Config/GRPMagField"

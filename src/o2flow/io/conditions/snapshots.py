@@ -17,9 +17,10 @@ from o2flow.errors import FormatError
 from o2flow.io.access import reading, writing
 from o2flow.io.formats import Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.io.root.layouts import Layout, stored_layouts
-from o2flow.io.root.objects import Layouts, Streamed, object_bytes, read_object
+from o2flow.io.root.layouts import Layout, Layouts, stored_layouts
+from o2flow.io.root.objects import Streamed, read_object
 from o2flow.io.root.reading import find_branch, open_root, stored_format
+from o2flow.io.root.streaming import object_bytes
 from o2flow.io.root.writer import RootWriter
 
 _OBJECT_KEY = "ccdb_object"

@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from o2flow.errors import FormatError
 
-_BYTE_COUNT_FLAG = 1 << 30
+BYTE_COUNT_FLAG = 1 << 30
 _LONG_TEXT = 255
 
 
@@ -40,7 +40,7 @@ class Cursor:
 
     def sized(self, name: str) -> "Cursor":
         """Steps over a byte count and the bytes that it counts, and gives a cursor on those."""
-        return Cursor(self.take(self.integer(4) & (_BYTE_COUNT_FLAG - 1)), name)
+        return Cursor(self.take(self.integer(4) & (BYTE_COUNT_FLAG - 1)), name)
 
     def finish(self) -> None:
         if self.rest:
@@ -49,7 +49,7 @@ class Cursor:
 
 def sized_bytes(*parts: bytes) -> bytes:
     content = b"".join(parts)
-    return struct.pack(">I", _BYTE_COUNT_FLAG | len(content)) + content
+    return struct.pack(">I", BYTE_COUNT_FLAG | len(content)) + content
 
 
 def block_bytes(version: int, *parts: bytes) -> bytes:

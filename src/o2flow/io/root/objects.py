@@ -4,7 +4,6 @@ uproot cannot build vectors that are stored member by member, nor classes that g
 an object holds. Here a member that is never asked for is only stepped over.
 """
 
-from collections.abc import Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -12,12 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
-from o2flow.io.root.cursor import Cursor, block_bytes, counted_bytes, text_bytes
-from o2flow.io.root.layouts import BASE, NUMBER_TYPES, STREAMER_VERSION, Layout, Member
+from o2flow.io.root.cursor import Cursor
+from o2flow.io.root.layouts import BASE, NUMBER_TYPES, Layout, Layouts, Member, known, named, plain_name
 
 BY_MEMBER = 0x4000  # in a container's version: each member's values lie together
-
-Layouts = Sequence[Layout]  # the first that fits counts
 
 
 class Streamed:
@@ -31,13 +28,18 @@ class Streamed:
 
     def _split(self, content: Cursor, layout: Layout) -> None:
         for member in layout.members:
-            data = _step_over(content, member, layout)
+            data = self._behind_pointer(content, member) if member.counter else _step_over(content, member, layout)
             if member.type != BASE:
                 self._members[member.name] = member, data
-            elif any(each.name == member.name for each in self.layouts):
+            elif known(member.name, self.layouts):
                 base = Cursor(data, member.name)
                 self._split(base, find_layout(base, member.name, self.layouts))
         content.finish()
+
+    def _behind_pointer(self, content: Cursor, member: Member) -> memoryview:
+        if (dtype := NUMBER_TYPES.get(member.element)) is None or (count := self.number(member.counter)) < 0:
+            raise self._wrong_type(member, f"numbers, as many as {member.counter} says")
+        return content.take(count * dtype.itemsize if content.integer(1) else 0)
 
     def __contains__(self, name: str) -> bool:
         return name in self._members
@@ -51,11 +53,11 @@ class Streamed:
         }
 
     def numbers(self, name: str) -> NDArray[Any]:
-        """Of an array or a vector."""
+        """Of an array, a pointer or a vector."""
         member, content = self._open(name)
-        if member.type in NUMBER_TYPES:
-            return np.frombuffer(content.rest, NUMBER_TYPES[member.type])
-        if (dtype := NUMBER_TYPES.get(_element_type(member))) is None:
+        if member.type in NUMBER_TYPES or member.counter:
+            return np.frombuffer(content.rest, NUMBER_TYPES[member.element or member.type])
+        if (dtype := NUMBER_TYPES.get(member.element)) is None:
             raise self._wrong_type(member, "numbers")
         content.take(2)
         values = content.counted(dtype)
@@ -83,7 +85,7 @@ class Streamed:
     def container(self, name: str, type_name: str) -> tuple[Cursor, bool]:
         """A cursor on its count, and whether it is stored member by member."""
         member, content = self._open(name)
-        if member.type.replace(" ", "") != type_name.replace(" ", ""):
+        if plain_name(member.type) != plain_name(type_name):
             raise self._wrong_type(member, f"a {type_name}")
         if (is_by_member := bool(content.integer(2) & BY_MEMBER)) and not content.integer(2):
             content.take(4)  # the checksum of a map's pairs
@@ -92,7 +94,7 @@ class Streamed:
     def columns(self, name: str) -> dict[str, Any]:
         """Of a vector of objects, by member: an array of numbers, or a list of objects that are yet to be read."""
         member, content = self._open(name)
-        if not (class_name := _element_type(member)) or not content.integer(2) & BY_MEMBER:
+        if not (class_name := member.element) or not content.integer(2) & BY_MEMBER:
             raise self._wrong_type(member, "a vector of objects that is stored member by member")
         layout = find_layout(content, class_name, self.layouts)
         columns = self._columns(content, layout, content.integer(4))
@@ -106,10 +108,8 @@ class Streamed:
                 values = content.array(dtype, count * max(member.length, 1))
                 columns[member.name] = values.reshape(count, member.length) if member.length else values
             elif member.type == BASE:  # it has no version here
-                if (base := next((each for each in self.layouts if each.name == member.name), None)) is None:
-                    raise FormatError(f"it has no streamer for {member.name}")
-                columns |= self._columns(content, base, count)
-            elif not (_element_type(member) or member.type == "string"):
+                columns |= self._columns(content, named(member.name, self.layouts), count)
+            elif not (member.element or member.type == "string"):
                 blocks = [Cursor(_step_over(content, member, layout), member.name) for _ in range(count)]
                 columns[member.name] = [partial(Streamed, block, member.type, self.layouts) for block in blocks]
             elif count:  # containers share one block
@@ -139,7 +139,7 @@ def find_layout(content: Cursor, class_name: str, layouts: Layouts) -> Layout:
     checksum = None if version else content.integer(4)
     for each in layouts:
         is_meant = each.version == version if version else each.checksum == checksum or not each.version + each.checksum
-        if is_meant and each.name.replace(" ", "") == class_name.replace(" ", ""):
+        if is_meant and plain_name(each.name) == plain_name(class_name):
             return each
     raise FormatError(f"it has no streamer for {f'version {version}' if version else 'its version'} of {class_name}")
 
@@ -150,27 +150,3 @@ def _step_over(content: Cursor, member: Member, layout: Layout) -> memoryview:
     if not member.is_block:
         raise FormatError(f"{layout.name} has a member of an unknown kind: {member.type} {member.name}")
     return content.sized(member.name).rest
-
-
-def _element_type(member: Member) -> str:
-    """Empty for what is no vector."""
-    return member.type[len("vector<") : -1].strip() if member.type.startswith("vector<") else ""
-
-
-def object_bytes(class_name: str, values: Mapping[str, Any], layouts: Layouts) -> bytes:
-    """The reverse of `read_object`. A member is given as numbers, as text, as a mapping, or as its finished block."""
-    layout = next(each for each in layouts if each.name == class_name)
-    parts = [] if layout.version else [layout.checksum.to_bytes(4)]
-    for member in layout.members:
-        value = values if member.type == BASE else values[member.name]
-        if isinstance(value, Mapping):
-            parts.append(object_bytes(member.name if member.type == BASE else member.type, value, layouts))
-        elif isinstance(value, bytes):
-            parts.append(value)
-        elif isinstance(value, str):
-            parts.append(block_bytes(STREAMER_VERSION, text_bytes(value)))
-        elif dtype := NUMBER_TYPES.get(member.type):
-            parts.append(np.asarray(value, dtype).tobytes())
-        else:
-            parts.append(block_bytes(STREAMER_VERSION, counted_bytes(value, NUMBER_TYPES[_element_type(member)])))
-    return block_bytes(layout.version, *parts)

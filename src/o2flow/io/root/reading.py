@@ -19,12 +19,26 @@ from o2flow.errors import FormatError, UserError
 from o2flow.io.access import open_regular_file, reading
 from o2flow.io.cut_files import warn_if_cut
 from o2flow.io.formats import CUT_KEY, FORMAT_KEY, PROVENANCE_KEY
-from o2flow.io.root.seal import checked
+from o2flow.io.root.seal import BLOCK_BYTES, BoundedStream, CheckedStream, checked
+
+RAW_BYTES = uproot.AsJagged(uproot.AsDtype("u1"))  # reads a branch's entries as they are stored
 
 
-def open_root(stream: BinaryIO) -> Any:
-    """The top directory of a complete ROOT file. Nothing that is read from it is cached, and a seal is obeyed."""
-    return uproot.open(checked(stream, check_whole_root(stream)), object_cache=None, array_cache=None)
+def open_root(stream: BinaryIO, obeys_seal: bool = True) -> Any:
+    """The top directory of a complete ROOT file. Nothing that is read from it is cached."""
+    root_end = check_whole_root(stream)
+    source = checked(stream, root_end) if obeys_seal else BoundedStream(stream, stream.seek(0, os.SEEK_END))
+    return uproot.open(source, object_cache=None, array_cache=None)
+
+
+def check_seal(stream: BinaryIO) -> bool:
+    """Reads the whole file. False if it has no seal."""
+    source = checked(stream, check_whole_root(stream))
+    if is_sealed := isinstance(source, CheckedStream):
+        source.seek(0)
+        while source.read(BLOCK_BYTES):
+            pass
+    return is_sealed
 
 
 def check_whole_root(stream: BinaryIO) -> int:

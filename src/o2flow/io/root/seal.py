@@ -6,6 +6,7 @@ Both sides are streams that know only bytes and places, so they serve any writer
 import io
 import os
 import struct
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -30,6 +31,33 @@ def _digest(content: Any) -> bytes:
 
 def _blocks(start: int, stop: int) -> range:
     return range(start // BLOCK_BYTES, -(-stop // BLOCK_BYTES))
+
+
+class Sealer:
+    """Takes a file's bytes in order."""
+
+    def __init__(self) -> None:
+        self._table, self._hasher, self._size = bytearray(), xxhash.xxh3_64(), 0
+
+    def add(self, buffers: Iterable[Any]) -> None:
+        for buffer in buffers:
+            left = memoryview(buffer)
+            while left:
+                room = BLOCK_BYTES - self._size % BLOCK_BYTES
+                part, left = left[:room], left[room:]
+                self._hasher.update(part)
+                self._size += len(part)
+                if len(part) == room:
+                    self._table += self._hasher.digest()
+                    self._hasher.reset()
+
+    def seal(self, descriptor: int, changed: Iterable[range]) -> bytes:
+        """The bytes that have changed since are read from the file."""
+        table = self._table + (self._hasher.digest() if self._size % BLOCK_BYTES else b"")
+        for block in {block for each in changed for block in _blocks(each.start, each.stop)}:
+            content = os.pread(descriptor, BLOCK_BYTES, block * BLOCK_BYTES)
+            table[block * _DIGEST_BYTES : (block + 1) * _DIGEST_BYTES] = _digest(content)
+        return bytes(table) + _FOOTER.pack(self._size, _digest(table), _VERSION, _MAGIC)
 
 
 class SealingFile(io.FileIO):
@@ -72,25 +100,25 @@ class SealingFile(io.FileIO):
         self._open_blocks = {block for block, content in contents.items() if len(content) < BLOCK_BYTES}
 
 
-def checked(stream: BinaryIO, root_end: int) -> "_BoundedStream":
+def checked(stream: BinaryIO, root_end: int) -> "BoundedStream":
     """A stream that gives no changed byte, if the file is sealed. `root_end` is from its header."""
     size = stream.seek(0, os.SEEK_END)
     stream.seek(max(size - _FOOTER.size, 0))
     if not (footer := stream.read()).endswith(_MAGIC) or len(footer) < _FOOTER.size:
-        return _BoundedStream(stream, size)
+        return BoundedStream(stream, size)
     sealed_bytes, digest, version, _ = _FOOTER.unpack(footer)
     if version != _VERSION:
         raise FormatError(f"its checksums have version {version}, and this o2flow reads version {_VERSION}")
     stream.seek(min(sealed_bytes, size))
     if size == sealed_bytes + _DIGEST_BYTES * -(-sealed_bytes // BLOCK_BYTES) + _FOOTER.size:
         if _digest(table := stream.read()[: -_FOOTER.size]) == digest:
-            return _CheckedStream(stream, sealed_bytes, table)
+            return CheckedStream(stream, sealed_bytes, table)
         if root_end > sealed_bytes:  # ROOT has added to the file, over the start of the seal
-            return _BoundedStream(stream, size)
+            return BoundedStream(stream, size)
     raise FormatError("it is damaged (its checksums do not match their own)")
 
 
-class _BoundedStream:
+class BoundedStream:
     """A file's `read` takes as much memory as it is asked for, which a damaged size can make gigabytes."""
 
     def __init__(self, stream: BinaryIO, size: int) -> None:
@@ -100,7 +128,7 @@ class _BoundedStream:
         return self._stream.read(max(min(count, self._size - self._stream.tell()), 0))
 
 
-class _CheckedStream(_BoundedStream):
+class CheckedStream(BoundedStream):
     """Only the blocks that a read touches are checked, each once."""
 
     def __init__(self, stream: BinaryIO, size: int, table: bytes) -> None:

@@ -1,51 +1,55 @@
-"""Joins ROOT files that RootWriter has made, basket by basket, so that memory does not grow with their number."""
+"""Joins the trees of ROOT files, whatever their branches hold. Memory does not grow with the number of files."""
 
-import itertools
-from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
-from o2flow.errors import UserError
+from o2flow.errors import FormatError, UserError
 from o2flow.io.formats import Format
 from o2flow.io.provenance import Provenance
+from o2flow.io.root.copied_branches import Copied, Kind
 from o2flow.io.root.reading import root_directory, stored_format
-from o2flow.io.root.writer import Branches, Lists, RootWriter
+from o2flow.io.root.writer import RootWriter
 
 
-def merge_trees(
-    file_format: Format, parts: Sequence[Path], target: Path, provenance: Provenance, separator: str = "_"
-) -> None:
-    """Each part has one tree. One without entries has no say in the branches."""
-    first: tuple[Path, dict[str, str]] | None = None
-    with RootWriter(target, file_format, provenance) as writer:
+def merge_trees(file_format: Format, parts: Sequence[Path], target: Path, provenance: Provenance) -> None:
+    """The result keeps the parts' version. O2's own files count as the newest, which has O2's classes.
+
+    A part without entries has no say in that, or in the branches.
+    """
+    model = next((part for part in parts if _survey(part, file_format)[1]), parts[-1])
+    version, _, kinds = _survey(model, file_format)
+    with RootWriter(target, replace(file_format, version=version), provenance) as writer:
         for part in parts:
             with root_directory(part) as directory:
-                file_format.check(stored_format(directory))
-                (tree,) = directory.values(filter_classname="TTree")
-                if tree.num_entries:
-                    first = first or (part, tree.typenames())
-                    if differing := sorted(name for name, _ in first[1].items() ^ tree.typenames().items()):
-                        raise UserError(
-                            f"cannot merge {part} with {first[0]}: they differ in the branch {differing[0]}"
-                        )
-                    for start, stop in itertools.pairwise(tree.common_entry_offsets()):
-                        writer.extend(tree.name, _branches(tree, start, stop), separator)
-                elif not first and part == parts[-1]:
-                    writer.declare(tree.name, _branches(tree, 0, 0), separator)
+                _version(directory, file_format)
+                if not any((trees := _trees(directory)).values()) and part != model:
+                    continue
+                if differing := kinds ^ _kinds(trees):
+                    branch = min(each[0] for each in differing)
+                    raise UserError(f"cannot merge {part} with {model}: they differ in the branch {branch}")
+                for name, whole in trees.items():
+                    for entries in whole.in_steps():
+                        writer.extend(name, {name: entries})
 
 
-def _branches(tree: Any, start: int, stop: int) -> Branches:
-    plain: dict[str, Any] = {}
-    columns: dict[str, dict[str, Any]] = defaultdict(dict)  # by collection
-    for branch in tree.branches:
-        values = branch.array(None, start, stop, library="np")
-        if branch.count_branch is None:
-            plain[branch.name] = values
-        else:
-            name, dtype = branch.count_branch.name.removeprefix("n"), branch.interpretation.content.to_dtype
-            columns[name][branch.name.removeprefix(name)[1:]] = np.concatenate([np.empty(0, dtype), *values])
-    lists = {name: Lists(plain.pop(f"n{name}"), found.get("", found)) for name, found in columns.items()}
-    return plain | lists
+def _survey(part: Path, file_format: Format) -> tuple[int, bool, frozenset[Kind]]:
+    with root_directory(part) as directory:
+        trees = _trees(directory)
+        return _version(directory, file_format), any(trees.values()), _kinds(trees)
+
+
+def _version(directory: Any, file_format: Format) -> int:
+    stored = stored_format(directory)
+    return max((file_format.version, *file_format.also_read)) if stored is None else file_format.check(stored)
+
+
+def _trees(directory: Any) -> dict[str, Copied]:
+    if not (names := directory.keys(filter_classname="TTree", cycle=False)):
+        raise FormatError("it has no TTree")
+    return {name: Copied.of(directory[name]) for name in names}
+
+
+def _kinds(trees: dict[str, Copied]) -> frozenset[Kind]:
+    return frozenset((*kind, name) for name, tree in trees.items() for kind in tree.kind())

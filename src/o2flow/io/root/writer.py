@@ -1,137 +1,186 @@
-"""New ROOT files of plain columns. Baskets are compressed in parallel, and written while the caller goes on."""
+"""The one writer of ROOT files. Baskets are compressed in parallel, and written while the caller goes on."""
 
 from collections import deque
-from collections.abc import Iterable, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-import awkward
 import numpy as np
-import uproot
-from numpy.typing import ArrayLike, NDArray
-from uproot.writing._cascade import RawStreamerInfo
+from numpy.typing import NDArray
 
-from o2flow.errors import UserError
+from o2flow.errors import FormatError, UserError
 from o2flow.io.access import writing
 from o2flow.io.formats import CUT_KEY, Format
-from o2flow.io.page_cache import PageRecycler
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.io.root.baskets import BasketMemory, Columns
-from o2flow.io.root.layouts import Layout, streamer_bytes
-from o2flow.io.root.seal import SealingFile
-from o2flow.io.root.tree_appender import MAX_BASKET_BYTES, TreeAppender
+from o2flow.io.root.branches import Branch, Content, Lists, Numbers, Value
+from o2flow.io.root.class_branches import Objects, Vectors
+from o2flow.io.root.compression import Compression, Packer
+from o2flow.io.root.layouts import Layout, Layouts, plain_name
+from o2flow.io.root.pieces import raw_piece, size_of
+from o2flow.io.root.records import RecordFile, key_length, key_names
+from o2flow.io.root.root_classes import ROOT_CLASSES
+from o2flow.io.root.streamers import streamers_of
+from o2flow.io.root.streaming import Instance, Stream
+from o2flow.io.root.tree import Tree
 from o2flow.io.root.tree_file import OpenFile
 
-FAST_COMPRESSION = uproot.LZ4(1)
+__all__ = ["Branches", "Compression", "Lists", "Objects", "RootWriter", "Vectors"]
+
+Branches = Mapping[str, NDArray[Any] | Value]
+
 _WRITES_IN_FLIGHT = 2  # one goes to the disk while the next is gathered and compressed
-
-
-@dataclass(frozen=True)
-class Lists:
-    """A branch with counts[i] values in entry i. Several columns make a collection, which shares one counter."""
-
-    counts: ArrayLike
-    values: NDArray[Any] | Columns
-
-
-Branches = Mapping[str, NDArray[Any] | Lists]
+_LARGE_BYTES = 4 << 20  # Entries wait for each other until they are this large, since a basket has a fixed cost.
+_MOST_HELD_BYTES = 64 << 20  # of all trees
+_TEXT_TITLE = "Collectable string class"
 
 
 class RootWriter(OpenFile):
-    """A new file with a format version. A failed write is reported by a later `extend`, or by `close`."""
+    """A new file. 'folder/name' lies in a directory. A failed write is reported by a later call, or by `close`."""
 
     def __init__(
         self,
         path: Path,
-        file_format: Format,
+        file_format: Format | None,
         provenance: Provenance = VERSION_ONLY,
-        compression: Any = FAST_COMPRESSION,
+        compression: Compression = Compression.LZ4,
     ) -> None:
-        self._path = path
-        with writing(path):
-            self._stream = SealingFile(path)
-            self._directory = uproot.recreate(self._stream, compression=compression)
-            self._directory.update(file_format.labels(provenance))
+        self._path, self._compression = path, compression
         self.why_cut: str | None = None  # for `close` to record
-        self._trees: dict[str, TreeAppender] = {}
-        self._disk = ThreadPoolExecutor(1, "disk")
-        self._recycler = PageRecycler(self._stream)
-        self._writes: deque[Future[None]] = deque()
-        self._memories = deque(BasketMemory() for _ in range(_WRITES_IN_FLIGHT))
+        self._trees: dict[str, tuple[Tree, dict[str, tuple[Hashable, list[Branch]]]]] = {}
+        self._classes: dict[tuple[str, int], Layout] = {}
+        self._packers = deque(Packer() for _ in range(_WRITES_IN_FLIGHT))
+        self._held_bytes, self._is_closed = 0, False
+        with self._writing():
+            self._file = RecordFile(path, compression)
+        for key, text in file_format.labels(provenance).items() if file_format else ():
+            self.store_text(key, text)
 
-    def declare(self, tree_name: str, example: Branches, separator: str = "_") -> None:
+    @property
+    def size(self) -> int:
+        """In bytes so far. Entries that wait for a basket count as they are before compression."""
+        return self._file.disk.end + self._held_bytes
+
+    def declare(self, tree_name: str, example: Branches, separator: str = "_", title: str = "") -> None:
         """Makes a tree with these branches and no entries. A collection's columns are named with the separator."""
-        with writing(self._path):
-            self._await_writes(0)
-            types = {name: _entry_type(branch) for name, branch in example.items()}
-            tree = self._directory.mktree(tree_name, types, field_name=lambda *names: separator.join(names))
-            self._trees[tree_name] = TreeAppender(tree, tree_name)
+        folder, _, name = tree_name.rpartition("/")
+        values = _values(example)
+        with self._writing():
+            made = {key: value.branches(key, separator) for key, value in values.items()}
+        tree = Tree(
+            name, title, [branch for own in made.values() for branch in own], self._file.directory(folder).place
+        )
+        fed = {key: [each for top in own for each in top.walk() if each.content] for key, own in made.items()}
+        self._trees[tree_name] = tree, {key: (value.kind(), fed[key]) for key, value in values.items()}
+        self._describe([each for value in values.values() for each in value.classes()])
 
     def extend(self, tree_name: str, branches: Branches, separator: str = "_") -> None:
         """Adds entries, and keeps no reference to them. A tree that is not declared gets their layout."""
         if tree_name not in self._trees:
             self.declare(tree_name, branches, separator)
-        plain, collections = {}, []
-        for name, branch in branches.items():
-            if isinstance(branch, Lists):
-                plain[f"n{name}"] = counts = np.asarray(branch.counts, np.int32)
-                offsets = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
-                collections.append((offsets, self._columns(name, branch, separator)))
-            else:
-                plain[name] = branch
-        with writing(self._path):
-            self._await_writes(_WRITES_IN_FLIGHT - 1)
-        self._memories.rotate()
-        write = self._trees[tree_name].prepare(plain, self._memories[0].fill(collections))
-        self._writes.append(self._disk.submit(write))
-        self._recycler.advance()
+        (tree, declared), values = self._trees[tree_name], _values(branches)
+        with self._writing():
+            entries = _checked_entries(values, {key: kind for key, (kind, _) in declared.items()})
+            contents = [each.content(values[key]) for key, (_, fed) in declared.items() for each in fed if each.content]
+            if (size := tree.measure(contents, entries)) >= _LARGE_BYTES:
+                self._write_held(tree)
+                self._write_baskets(tree, contents, entries)
+            elif entries:
+                self._hold(tree, contents, entries, size)
 
-    def store(self, key: str, class_name: str, data: bytes, layouts: Iterable[Layout]) -> None:
-        """Adds an object from the bytes that ROOT would stream it to, and the streamers of its classes."""
-        with writing(self._path):
-            self._await_writes(0)
-            file = self._directory.file
-            file.update_streamers(
-                [RawStreamerInfo(None, streamer_bytes(each), each.name, each.version or 1) for each in layouts]
-            )
-            packed = uproot.compression.compress(data, file.compression)
-            self._directory._cascading.add_object(file.sink, class_name, key, "", packed, len(data))
+    def store(self, key: str, class_name: str, value: Any, layouts: Layouts = (), title: str = "") -> None:
+        """Adds an object, given as streaming.py says or as its finished bytes, and the streamers of its classes."""
+        folder, _, name = key.rpartition("/")
+        names, directory = key_names(class_name, name, title), self._file.directory(folder)
+        stream = Stream([*layouts, *ROOT_CLASSES], key_length(names))
+        with self._writing():
+            if not isinstance(value, bytes):
+                stream.object(class_name, value)
+            pieces = [raw_piece(value)] if isinstance(value, bytes) else stream.pieces()
+            directory.keys[name] = self._add_record(names, pieces, directory.place)
+        self._describe(layouts if isinstance(value, bytes) else list(stream.used.values()))
+
+    def store_text(self, key: str, text: str) -> None:
+        self.store(key, "TObjString", {"fString": text}, title=_TEXT_TITLE)
+
+    def store_map(self, key: str, texts: Mapping[str, str]) -> None:
+        self.store(key, "TMap", [Instance("TObjString", {"fString": text}) for pair in texts.items() for text in pair])
+
+    def finish_tree(self, tree_name: str) -> None:
+        """Frees its memory. `close` does this for the rest."""
+        tree, _ = self._trees.pop(tree_name)
+        with self._writing():
+            self._write_held(tree)
+        self.store(tree_name, "TTree", tree.record(self._compression), title=tree.title)
 
     def close(self) -> None:
-        with writing(self._path), self._stream, self._directory, self._recycler, self._disk:
-            self._await_writes(0)
-            for tree in self._trees.values():
-                tree.finish()
+        if self._is_closed:
+            return
+        self._is_closed = True
+        with self._writing(), closing(self._file.disk):
+            for name in list(self._trees):
+                self.finish_tree(name)
             if self.why_cut:
-                self._directory[CUT_KEY] = self.why_cut
+                self.store_text(CUT_KEY, self.why_cut)
+            names, place = key_names("TList", "StreamerInfo", "Doubly linked list"), self._file.disk.end
+            stream, classes = Stream(ROOT_CLASSES, key_length(names)), list(self._classes.values())
+            stream.object("TList", streamers_of(classes, [*classes, *ROOT_CLASSES]))
+            self._add_record(names, stream.pieces(), self._file.directory("").place)
+            self._file.finish(place)
 
-    def _await_writes(self, most_left: int) -> None:
-        while len(self._writes) > most_left or (self._writes and self._writes[0].done()):
-            self._writes.popleft().result()
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with writing(self._path):
+                yield
+        except FormatError as error:
+            raise UserError(f"cannot write {self._path}: {error}") from error
 
-    def _columns(self, name: str, lists: Lists, separator: str) -> Columns:
-        columns = (
-            {name: lists.values}
-            if isinstance(lists.values, np.ndarray)
-            else {f"{name}{separator}{column}": values for column, values in lists.values.items()}
-        )
-        length = int(np.sum(lists.counts))
-        for branch, values in columns.items():
-            if values.shape != (length,):
-                raise UserError(f"cannot write {self._path}: {branch} has {values.size} values for {length} rows")
-            if values.nbytes > MAX_BASKET_BYTES:
-                raise UserError(f"cannot write {self._path}: {branch} exceeds the 2 GiB that ROOT allows an entry")
-        return columns
+    def _describe(self, classes: Layouts) -> None:
+        self._classes = {(plain_name(each.name), each.version): each for each in classes} | self._classes
+
+    def _add_record(self, names: bytes, pieces: list[Any], directory_place: int) -> bytes:
+        """Descriptions repeat themselves, so they are compressed also where baskets are not."""
+        (stored,) = Packer().pack([pieces], Compression.ZSTD)
+        return self._file.add(names, [each.tobytes() for each in stored], size_of(pieces), directory_place)
+
+    def _hold(self, tree: Tree, contents: Sequence[Content], entries: int, size: int) -> None:
+        for baskets, content in zip(tree.filled, contents, strict=True):
+            baskets.hold(content)
+        tree.held_entries += entries
+        tree.held_bytes += size
+        self._held_bytes += size
+        if self._held_bytes >= _MOST_HELD_BYTES:
+            for each, _ in self._trees.values():
+                self._write_held(each)
+        elif tree.held_bytes >= _LARGE_BYTES:
+            self._write_held(tree)
+
+    def _write_held(self, tree: Tree) -> None:
+        if entries := tree.held_entries:
+            self._held_bytes -= tree.held_bytes
+            self._write_baskets(tree, list(tree.take_held()), entries)
+
+    def _write_baskets(self, tree: Tree, contents: Sequence[Content], entries: int) -> None:
+        records = [baskets.pieces(content) for baskets, content in zip(tree.filled, contents, strict=True)]
+        self._file.disk.wait(_WRITES_IN_FLIGHT - 1)
+        self._packers.rotate()
+        packed = self._packers[0].pack(records, self._compression)
+        for baskets, content, stored in zip(tree.filled, contents, packed, strict=True):
+            baskets.add(self._file, tree.directory_place, content, entries, stored)
+        tree.entries += entries
+        self._file.disk.send()
 
 
-def _entry_type(branch: NDArray[Any] | Lists) -> Any:
-    if not isinstance(branch, Lists):
-        return awkward.type(branch).content
-    if isinstance(branch.values, np.ndarray):
-        return awkward.types.ListType(_entry_type(branch.values))
-    columns = branch.values
-    return awkward.types.ListType(
-        awkward.types.RecordType([_entry_type(columns[name][:0]) for name in columns], list(columns))
-    )
+def _values(branches: Branches) -> dict[str, Value]:
+    return {name: Numbers(value) if isinstance(value, np.ndarray) else value for name, value in branches.items()}
+
+
+def _checked_entries(values: Mapping[str, Value], kinds: Mapping[str, Hashable]) -> int:
+    found = {name: value.kind() for name, value in values.items()}
+    if found != kinds:
+        name = min(name for name, _ in found.items() ^ kinds.items())
+        raise FormatError(f"these entries differ from the first ones in the branch {name}")
+    if len(lengths := {len(value) for value in values.values()}) != 1:
+        raise FormatError(f"its branches get different numbers of entries: {sorted(lengths)}")
+    return lengths.pop()

@@ -16,7 +16,7 @@ from o2flow.io.formats import Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.reading import find_branch, find_list_branch, view_list
 from o2flow.io.root.tree_file import TreeFile
-from o2flow.io.root.writer import FAST_COMPRESSION, Lists, RootWriter
+from o2flow.io.root.writer import Compression, Lists, RootWriter
 from o2flow.its.files.collections import FRAME_MEMBERS, RAW_BYTES, Collection, as_lists, layer_suffixes
 from o2flow.its.labels import ClusterLabels, encode_labels, parse_labels
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
@@ -84,7 +84,7 @@ class ClusterWriter(RootWriter):
     def __init__(
         self,
         path: str | Path,
-        compression: Any = FAST_COMPRESSION,
+        compression: Compression = Compression.LZ4,
         provenance: Provenance = VERSION_ONLY,
         tree_name: str = _TREE,
     ) -> None:

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
 from o2flow.io.root.cursor import Cursor, block_bytes
-from o2flow.io.root.layouts import NUMBER_TYPES, STREAMER_VERSION, layout, part_of
-from o2flow.io.root.objects import BY_MEMBER, Layouts, Streamed, read_object
+from o2flow.io.root.layouts import NUMBER_TYPES, STREAMER_VERSION, Layouts, layout, part_of
+from o2flow.io.root.objects import BY_MEMBER, Streamed, read_object
 from o2flow.its.clustering.digits import DictionaryShapes
 from o2flow.its.records import CHIP, TOPOLOGY, MeanVertex, Records
 

@@ -114,7 +114,7 @@ def _mergers() -> dict[str, _Merger]:
     from o2flow.qc.run_file import QC_FORMAT, merge_runs  # a farm that merges nothing needs no histograms
 
     trees = {each.name: partial(merge_trees, each) for each in (TRACK_FORMAT, CLUSTER_FORMAT, COMPRESSED_FORMAT)}
-    trees[ITS_CLUSTER_FORMAT.name] = partial(merge_trees, ITS_CLUSTER_FORMAT, separator=".")
+    trees[ITS_CLUSTER_FORMAT.name] = partial(merge_trees, ITS_CLUSTER_FORMAT)
     return {TIMEFRAMES: _merge_timeframes, QC_FORMAT.name: merge_runs, **trees}
 
 

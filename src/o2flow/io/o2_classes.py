@@ -1,0 +1,158 @@
+"""The classes in O2's files of October 2024, for reading and writing.
+
+A checksum is given where the members here do not settle it: the class has no version, or one member is a std::array.
+"""
+
+from o2flow.io.root.layouts import layout
+
+_STATE = "o2::track::TrackParametrizationWithError<float>"
+_TIME_STAMP = "o2::dataformats::TimeStamp<int>"
+_CARTESIAN = "ROOT::Math::Cartesian3D<float>"
+_POSITION = f"ROOT::Math::PositionVector3D<{_CARTESIAN},ROOT::Math::DefaultCoordinateSystemTag>"
+
+_TRACKS = (
+    layout(
+        "o2::its::TrackITS",
+        6,
+        f"BASE {_STATE}; {_STATE} mParamOut; o2::dataformats::RangeRefComp<4> mClusRef; float mChi2;"
+        "unsigned int mPattern; unsigned int mClusterSizes",
+    ),
+    layout(_STATE, 2, "BASE o2::track::TrackParametrization<float>; float mC[15]", 0xF956940F),
+    layout(
+        "o2::track::TrackParametrization<float>",
+        3,
+        "float mX; float mAlpha; float mP[5]; char mAbsCharge; o2::track::PID mPID; unsigned short mUserField",
+    ),
+    layout("o2::track::PID", 2, "unsigned char mID", can_split=False),
+    layout("o2::dataformats::RangeRefComp<4>", 1, "unsigned int mData"),
+    layout(
+        f"o2::dataformats::Vertex<{_TIME_STAMP} >",
+        3,
+        "BASE o2::dataformats::VertexBase; float mChi2; unsigned short mNContributors; unsigned short mBits;"
+        f"{_TIME_STAMP} mTimeStamp",
+    ),
+    layout("o2::dataformats::VertexBase", 1, f"{_POSITION} mPos; float mCov[6]", 0x93C7A057),
+    layout(_POSITION, 0, f"{_CARTESIAN} fCoordinates", 0x835A7586),
+    layout(_CARTESIAN, 0, "float fX; float fY; float fZ", 0xEAFBA00A),
+    layout(_TIME_STAMP, 1, "int mTimeStamp"),
+)
+
+_ITS_READOUT = (
+    layout(
+        "o2::itsmft::ROFRecord",
+        3,
+        "o2::InteractionRecord mBCData; o2::dataformats::RangeReference<int,int> mROFEntry; unsigned int mROFrame;"
+        "unsigned int mBits",
+    ),
+    layout("o2::InteractionRecord", 3, "unsigned short bc; unsigned int orbit"),
+    layout("o2::dataformats::RangeReference<int,int>", 1, "int mFirstEntry; int mEntries"),
+    layout(
+        "o2::itsmft::MC2ROFRecord", 1, "int eventRecordID; int rofRecordID; unsigned int minROF; unsigned int maxROF"
+    ),
+    layout("o2::itsmft::CompClusterExt", 1, "BASE o2::itsmft::CompCluster; unsigned short mChipID"),
+    layout("o2::itsmft::CompCluster", 2, "unsigned int mData"),
+    layout(
+        "o2::itsmft::Digit",
+        2,
+        "unsigned short mChipIndex; unsigned short mRow; unsigned short mCol; unsigned short mCharge",
+    ),
+)
+
+_LABELS = (
+    layout("o2::MCCompLabel", 1, "unsigned long mLabel"),
+    layout(
+        "o2::dataformats::MCTruthContainer<o2::MCCompLabel>",
+        2,
+        "vector<o2::dataformats::MCTruthHeaderElement> mHeaderArray; vector<o2::MCCompLabel> mTruthArray;"
+        "vector<char> mStreamerData",
+    ),
+    layout("o2::dataformats::MCTruthHeaderElement", 1, "unsigned int index"),
+    layout(
+        "o2::dataformats::IOMCTruthContainerView",
+        1,
+        "int N1; int N2;" + "".join(f"const char* part{part}[N1];" for part in range(1, 10)) + "const char* part10[N2]",
+    ),
+)
+
+_POINTERS = "o2::tpc::CompressedClustersPtrs_x<unsigned char*,unsigned short*,unsigned int*>"
+_TPC = (
+    layout(
+        "o2::tpc::CompressedClustersROOT",
+        3,
+        "BASE o2::tpc::CompressedClusters; int flatdataSize; char* flatdata[flatdataSize]",
+    ),
+    layout(
+        "o2::tpc::CompressedClusters",
+        3,
+        "BASE o2::tpc::CompressedClustersCounters; BASE o2::tpc::CompressedClustersPtrs",
+    ),
+    layout(
+        "o2::tpc::CompressedClustersCounters",
+        3,
+        "unsigned int nTracks; unsigned int nAttachedClusters; unsigned int nUnattachedClusters;"
+        "unsigned int nAttachedClustersReduced; unsigned int nSliceRows; unsigned char nComppressionModes;"
+        "float solenoidBz; int maxTimeBin",
+    ),
+    layout("o2::tpc::CompressedClustersPtrs", 0, f"BASE {_POINTERS}", 0xBD16E62B),
+    layout(_POINTERS, 3, ""),
+    layout("o2::tpc::TriggerWordDLBZS", 1, "unsigned short triggerEntries[8]"),
+    layout("o2::tpc::TriggerInfoDLBZS", 1, "o2::tpc::TriggerWordDLBZS triggerWord; unsigned int orbit"),
+)
+
+_CTF = (
+    layout(
+        "o2::ctf::CTFHeader",
+        4,
+        "unsigned long run; unsigned long creationTime; unsigned int firstTForbit; unsigned int tfCounter;"
+        "o2::gpu::gpustd::bitset<32> detectors",
+    ),
+    layout("o2::gpu::gpustd::bitset<32>", 1, "unsigned int v"),
+    *(
+        layout(
+            f"o2::ctf::EncodedBlocks<{header},{slots},unsigned int>",
+            3,
+            f"o2::ctf::Registry mRegistry; o2::ctf::ANSHeader mANSHeader; {header} mHeader;"
+            f"o2::ctf::Metadata mMetadata[{slots}]",
+            checksum,
+        )
+        for header, slots, checksum in [
+            ("o2::itsmft::CTFHeader", 10, 0xA2C09B06),
+            ("o2::tpc::CTFHeader", 26, 0x8A2C959E),
+        ]
+    ),
+    layout("o2::ctf::Registry", 1, "int nFilledBlocks; unsigned long size"),
+    layout("o2::ctf::ANSHeader", 2, "unsigned char majorVersion; unsigned char minorVersion"),
+    layout(
+        "o2::ctf::CTFDictHeader",
+        2,
+        "o2::detectors::DetID det; unsigned int dictTimeStamp; unsigned char majorVersion; unsigned char minorVersion",
+    ),
+    layout("o2::detectors::DetID", 4, "int mID"),
+    layout(
+        "o2::itsmft::CTFHeader",
+        2,
+        "BASE o2::ctf::CTFDictHeader; unsigned int nROFs; unsigned int nClusters; unsigned int nChips;"
+        "unsigned int nPatternBytes; unsigned int firstOrbit; unsigned short firstBC",
+    ),
+    layout(
+        "o2::tpc::CTFHeader",
+        3,
+        "BASE o2::ctf::CTFDictHeader; BASE o2::tpc::CompressedClustersCounters; unsigned int flags;"
+        "unsigned int firstOrbitTrig; unsigned short nTriggers",
+    ),
+    layout(
+        "o2::ctf::Metadata",
+        3,
+        "unsigned char nStreams; unsigned long messageLength; unsigned long nLiterals; unsigned char messageWordSize;"
+        "unsigned char coderType; unsigned char streamSize; unsigned char probabilityBits;"
+        "enum o2::ctf::Metadata::OptStore opt; int min; int max; int literalsPackingOffset;"
+        "unsigned char literalsPackingWidth; int nDictWords; int nDataWords; int nLiteralWords",
+    ),
+    layout(
+        "o2::ctf::Block<unsigned int>",
+        1,
+        "int nDict; int nData; int nLiterals; int nStored; unsigned int* payload[nStored]",
+    ),
+)
+
+O2_CLASSES = (*_TRACKS, *_ITS_READOUT, *_LABELS, *_TPC, *_CTF)

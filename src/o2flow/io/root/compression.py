@@ -1,0 +1,137 @@
+"""The content of ROOT's records: raw, or a row of frames that are compressed each by itself, by several threads."""
+
+import threading
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import cramjam
+import numpy as np
+import xxhash
+
+from o2flow.io.root.pieces import Bytes, Piece, gather, size_of
+from o2flow.threads import thread_count, workers
+
+FRAME_HEADER_BYTES = 9  # the method, then the sizes after and before compression, in three bytes each
+
+_FRAME_BYTES = 1 << 20  # so that a frame stays in the core's cache between gathering and compressing
+_LEAST_BYTES = 256  # as in ROOT, which leaves shorter records raw
+_LZ4_CHECKSUM_BYTES = 8
+_ALIGNMENT = 64
+_scratch = threading.local()
+
+
+class Compression(IntEnum):
+    """The values are ROOT's settings: 100 times the method, plus the level."""
+
+    NONE = 100
+    ZLIB = 101
+    LZ4 = 401
+    ZSTD = 501
+
+
+_METHODS = {Compression.ZLIB: b"ZL\x08", Compression.LZ4: b"L4\x01", Compression.ZSTD: b"ZS\x01"}
+
+
+@dataclass(slots=True)
+class _Frame:
+    pieces: list[Piece]
+    size: int
+    room: Bytes
+    stored: Bytes
+
+    def copy(self) -> None:
+        self.stored = gather(self.pieces, self.room)
+
+    def compress(self, compression: Compression) -> None:
+        if len(getattr(_scratch, "memory", ())) < self.size:
+            _scratch.memory = np.empty(max(self.size, _FRAME_BYTES), np.uint8)
+        size = _compress(gather(self.pieces, _scratch.memory), self.room[FRAME_HEADER_BYTES:], compression)
+        header = _METHODS[compression] + size.to_bytes(3, "little") + self.size.to_bytes(3, "little")
+        self.room.data[:FRAME_HEADER_BYTES] = header
+        self.stored = self.room[: FRAME_HEADER_BYTES + size]
+
+
+def _compress(content: Bytes, target: Bytes, compression: Compression) -> int:
+    if compression == Compression.ZSTD:
+        return int(cramjam.zstd.compress_into(content.data, target.data, level=1))
+    if compression == Compression.ZLIB:
+        packed = zlib.compress(content.data, 1)
+        target.data[: len(packed)] = packed
+        return len(packed)
+    size = cramjam.lz4.compress_block_into(content.data, target[_LZ4_CHECKSUM_BYTES:].data, store_size=False)
+    hasher = xxhash.xxh64()
+    hasher.update(target[_LZ4_CHECKSUM_BYTES : _LZ4_CHECKSUM_BYTES + size].data)
+    target.data[:_LZ4_CHECKSUM_BYTES] = hasher.digest()
+    return int(_LZ4_CHECKSUM_BYTES + size)
+
+
+class Packer:
+    """It keeps its memory from call to call, because fresh pages cost more than filling them."""
+
+    def __init__(self) -> None:
+        self._memory = np.empty(0, np.uint8)
+
+    def pack(self, records: Sequence[list[Piece]], compression: Compression) -> list[list[Bytes]]:
+        """What to write for each record. That lasts until the next call. One that does not shrink stays raw."""
+        frames, sizes = self._frames(records), list(map(size_of, records))
+        is_tried = [compression != Compression.NONE and size > _LEAST_BYTES for size in sizes]
+        tried = [frame for own, is_chosen in zip(frames, is_tried, strict=True) if is_chosen for frame in own]
+        _share(lambda frame: frame.compress(compression), tried)
+        raw = [
+            frame
+            for own, size, is_chosen in zip(frames, sizes, is_tried, strict=True)
+            if not is_chosen or sum(len(each.stored) for each in own) >= size
+            for frame in own
+        ]
+        _share(_Frame.copy, raw)
+        return [[frame.stored for frame in own] for own in frames]
+
+    def _frames(self, records: Sequence[list[Piece]]) -> list[list[_Frame]]:
+        groups = [list(_grouped(pieces)) for pieces in records]
+        needed = sum(_room(size) for own in groups for _, size in own)
+        if needed > len(self._memory):
+            self._memory = np.empty(needed + needed // 4, np.uint8)
+        frames: list[list[_Frame]] = []
+        end = 0
+        for own in groups:
+            frames.append([])
+            for pieces, size in own:
+                room = self._memory[end : (end := end + _room(size))]
+                frames[-1].append(_Frame(pieces, size, room, room))
+        return frames
+
+
+def _room(size: int) -> int:
+    """More than any of the methods can make of it."""
+    return (size + size // 128 + 1024) // _ALIGNMENT * _ALIGNMENT
+
+
+def _grouped(pieces: list[Piece]) -> Iterator[tuple[list[Piece], int]]:
+    group: list[Piece] = []
+    size = 0
+    for piece in pieces:
+        step = max(_FRAME_BYTES // max(piece.row_bytes, 1), 1)
+        for part in [piece] if piece.rows <= step else (piece.part(at, step) for at in range(0, piece.rows, step)):
+            if size >= _FRAME_BYTES // 2 and part.nbytes >= _LEAST_BYTES:
+                yield group, size
+                group, size = [], 0
+            group.append(part)
+            size += part.nbytes
+            if size >= 2 * _FRAME_BYTES:  # of many short pieces
+                yield group, size
+                group, size = [], 0
+    if size:
+        yield group, size
+
+
+def _share(work: Callable[[_Frame], None], frames: list[_Frame]) -> None:
+    waiting = iter(frames)
+
+    def take_turns(_: int) -> None:
+        for frame in waiting:
+            work(frame)
+
+    threads = min(thread_count(), sum(frame.size for frame in frames) // _FRAME_BYTES)
+    list(workers().map(take_turns, range(threads)) if threads > 1 else map(take_turns, [0]))
