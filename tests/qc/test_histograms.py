@@ -91,6 +91,13 @@ def test_the_file_gives_back_the_run_and_has_roots_histograms(nominal, tmp_path)
         assert (file["pt"].classname, file["eta_phi"].classname) == ("TH1D", "TH2D")
         assert np.allclose(file["pt"].axis().edges(), np.geomspace(0.02, 20, 41))
         assert file["eta"].axis().member("fTitle") == "#eta"
+        assert np.array_equal(file["eta_phi"].values(flow=True), run.histograms["eta_phi"].values(flow=True))
+        statistics = [file["clusters"].member(name) for name in ("fEntries", "fTsumw", "fTsumwx")]
+        assert statistics == [run.entries("pt"), run.entries("pt"), run.histograms["layers"].sum()]
+        checksums = [
+            file.file.streamer_named(name).member("fCheckSum") for name in ("TH1D", "TH2D", "TProfile", "TAxis")
+        ]
+        assert checksums == [4189148831, 2142929648, 1273884244, 1514761840]  # ROOT's
         efficiency = 100 * file["found_pt"].values()[5] / file["findable_pt"].values()[5]
         assert file["efficiency_pt"].values()[5] == pytest.approx(efficiency)
 

@@ -3,24 +3,22 @@
 from typing import Any
 
 import numpy as np
-import uproot
 from hist import Hist
-from uproot.writing.identify import to_TProfile
+from hist.axis import Regular
 
+from o2flow.io.root.histograms import Axis, store_histogram, store_profile
+from o2flow.io.root.writer import RootWriter
 from o2flow.qc.curves import Curve
 
+# ROOT draws no UTF-8.
 _ROOT_SPELLING = str.maketrans({"η": "#eta", "φ": "#phi", "χ": "#chi", "λ": "#lambda", "µ": "#mu", "²": "^{2}"})
 
 
-def for_root(histogram: Hist) -> Hist:
-    """ROOT draws no UTF-8."""
-    copy = histogram.copy()
-    for axis in copy.axes:
-        axis.label = axis.label.translate(_ROOT_SPELLING)
-    return copy
+def store_counts(writer: RootWriter, name: str, histogram: Hist) -> None:
+    store_histogram(writer, name, [_for_root(axis) for axis in histogram.axes], histogram.values(flow=True))
 
 
-def as_profile(curve: Curve) -> Any:
+def store_curve(writer: RootWriter, name: str, curve: Curve) -> None:
     """hadd would add the values of a TH1D. Those of a TProfile it averages, weighted by their entries."""
     is_known = np.isfinite(curve.values)
     entries, values, errors = (
@@ -28,20 +26,8 @@ def as_profile(curve: Curve) -> Any:
         for column in (curve.entries, curve.values, (curve.high - curve.low) / 2)
     )
     sums, squares = entries * values, entries * (values**2 + entries * errors**2)
-    total, x = entries.sum(), np.pad(curve.axis.centers, 1)
-    return to_TProfile(
-        fName=None,
-        fTitle=curve.label.translate(_ROOT_SPELLING),
-        data=sums,
-        fEntries=total,
-        fTsumw=total,
-        fTsumw2=total,
-        fTsumwx=entries @ x,
-        fTsumwx2=entries @ x**2,
-        fTsumwy=sums.sum(),
-        fTsumwy2=squares.sum(),
-        fSumw2=squares,
-        fBinEntries=entries,
-        fBinSumw2=entries,
-        fXaxis=uproot.to_writable(for_root(Hist(curve.axis))).member("fXaxis"),
-    )
+    store_profile(writer, name, curve.label.translate(_ROOT_SPELLING), _for_root(curve.axis), entries, sums, squares)
+
+
+def _for_root(axis: Any) -> Axis:
+    return Axis(axis.label.translate(_ROOT_SPELLING), axis.edges, isinstance(axis, Regular) and not axis.transform)

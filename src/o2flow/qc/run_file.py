@@ -13,23 +13,20 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import uproot
 from hist import Hist, axis
 
 from o2flow.errors import FormatError
-from o2flow.io.access import writing
 from o2flow.io.formats import FORMAT_KEY, Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.reading import root_directory, stored_format
-from o2flow.io.root.seal import SealingFile
+from o2flow.io.root.writer import Compression, RootWriter
 from o2flow.qc.curves import CURVES, Floats
 from o2flow.qc.facts import TIMEFRAME_COUNTS, Display, Facts, joined
-from o2flow.qc.root_objects import as_profile, for_root
+from o2flow.qc.root_objects import store_counts, store_curve
 from o2flow.qc.run import Run
 from o2flow.track.helix import Helices
 
-QC_FORMAT = Format("its-qc", 2)
-_FIRST_FORMAT = replace(QC_FORMAT, version=1)
+QC_FORMAT = Format("its-qc", 2, also_read=(1,))
 _FACTS, _TIMEFRAMES = "facts", "timeframes"
 _TIMEFRAMES_AXIS = axis.Regular(
     len(TIMEFRAME_COUNTS), 0, len(TIMEFRAME_COUNTS), label="all, dropped, with TPC clusters"
@@ -38,13 +35,14 @@ _TIMEFRAMES_AXIS = axis.Regular(
 
 def write_run(path: Path, run: Run, provenance: Provenance = VERSION_ONLY) -> None:
     """Histograms without an entry are left out."""
-    curves = {name: curve for name, make in CURVES.items() if np.isfinite((curve := make(run)).values).any()}
-    with writing(path), SealingFile(path) as stream, uproot.recreate(stream, compression=uproot.ZLIB(1)) as file:
-        file.update(QC_FORMAT.labels(provenance))
-        file[_FACTS] = json.dumps({"version": QC_FORMAT.version, **asdict(run.facts)})
-        file[_TIMEFRAMES] = Hist(_TIMEFRAMES_AXIS, data=np.array(run.facts.counts, float))
-        file.update({name: for_root(each) for name, each in run.histograms.items() if run.entries(name)})
-        file.update({name: as_profile(curve) for name, curve in curves.items()})
+    with RootWriter(path, QC_FORMAT, provenance, Compression.ZLIB) as writer:  # hadd warns of any other
+        writer.store_text(_FACTS, json.dumps({"version": QC_FORMAT.version, **asdict(run.facts)}))
+        store_counts(writer, _TIMEFRAMES, Hist(_TIMEFRAMES_AXIS, data=np.array(run.facts.counts, float)))
+        for name in filter(run.entries, run.histograms):
+            store_counts(writer, name, run.histograms[name])
+        for name, make in CURVES.items():
+            if np.isfinite((curve := make(run)).values).any():
+                store_curve(writer, name, curve)
 
 
 def is_run_file(path: Path) -> bool:
@@ -55,7 +53,7 @@ def is_run_file(path: Path) -> bool:
 def read_run(path: Path) -> Run:
     with root_directory(path) as directory:
         formats: set[str | None] = {*_all_cycles(directory, FORMAT_KEY)} or {None}
-        for stored in formats - {str(_FIRST_FORMAT)}:
+        for stored in formats:
             QC_FORMAT.check(stored)
         texts = _all_cycles(directory, _FACTS)
         run = Run(_total_facts(directory, texts))
