@@ -87,7 +87,8 @@ class Vectors:
 
     def _number_content(self) -> Content:
         assert not isinstance(self.values, Mapping)
-        entries = [self.values] if len(self) == 1 else np.split(self.values, np.cumsum(self.counts, dtype=int))[:-1]
+        ends = np.cumsum(self.counts, dtype=int)
+        entries = [self.values] if len(self) == 1 else np.split(self.values, ends[:-1])[: len(self)]
         content = _streamed(entries, self.layouts, lambda stream, each: stream.vector(self.element, each))
         assert content.sizes is not None
         found = (content.sizes - _VECTOR_HEADER_BYTES) // NUMBER_TYPES[self.element].itemsize

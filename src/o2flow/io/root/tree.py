@@ -2,10 +2,11 @@
 
 import struct
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
 from o2flow.io.root.branches import Branch, Content
@@ -43,10 +44,10 @@ class Baskets:
         self.unpacked_bytes = self.maximum = 0
         self._held, self._held_sizes = bytearray(), bytearray()
 
-    def hold(self, content: Content) -> None:
-        self._held += joined(content.pieces).data
-        if content.sizes is not None:
-            self._held_sizes += content.sizes.astype(np.int64, copy=False).data
+    def hold(self, values: Bytes, sizes: NDArray[np.int64] | None) -> None:
+        self._held += values.data
+        if sizes is not None:
+            self._held_sizes += sizes.data
 
     def take_held(self) -> Content:
         held, sizes, self._held, self._held_sizes = self._held, self._held_sizes, bytearray(), bytearray()
@@ -109,6 +110,17 @@ class Tree:
             baskets.maximum = max(baskets.maximum, content.maximum)
         return sum(sizes)
 
+    def hold(self, contents: Sequence[Content], entries: int, size: int) -> None:
+        copies = [joined(content.pieces) for content in contents]
+        for baskets, values, content in zip(self.filled, copies, contents, strict=True):
+            baskets.hold(values, content.sizes)
+        self.held_entries += entries
+        self.held_bytes += size
+
+    def take_held(self) -> list[Content]:
+        self.held_entries = self.held_bytes = 0
+        return [baskets.take_held() for baskets in self.filled]
+
     def record(self, compression: Compression) -> dict[str, Any]:
         """The members of its TTree."""
         branches = {branch: Instance(branch.class_name, None) for branch in self._baskets}
@@ -135,7 +147,3 @@ class Tree:
             "fBranches": [branches[top] for top in self._branches],
             "fLeaves": list(leaves.values()),
         }
-
-    def take_held(self) -> Iterator[Content]:
-        self.held_entries = self.held_bytes = 0
-        return (baskets.take_held() for baskets in self.filled)

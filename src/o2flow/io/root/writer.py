@@ -145,10 +145,7 @@ class RootWriter(OpenFile):
         return self._file.add(names, [each.tobytes() for each in stored], size_of(pieces), directory_place)
 
     def _hold(self, tree: Tree, contents: Sequence[Content], entries: int, size: int) -> None:
-        for baskets, content in zip(tree.filled, contents, strict=True):
-            baskets.hold(content)
-        tree.held_entries += entries
-        tree.held_bytes += size
+        tree.hold(contents, entries, size)
         self._held_bytes += size
         if self._held_bytes >= _MOST_HELD_BYTES:
             for each, _ in self._trees.values():
@@ -159,13 +156,13 @@ class RootWriter(OpenFile):
     def _write_held(self, tree: Tree) -> None:
         if entries := tree.held_entries:
             self._held_bytes -= tree.held_bytes
-            self._write_baskets(tree, list(tree.take_held()), entries)
+            self._write_baskets(tree, tree.take_held(), entries)
 
     def _write_baskets(self, tree: Tree, contents: Sequence[Content], entries: int) -> None:
         records = [baskets.pieces(content) for baskets, content in zip(tree.filled, contents, strict=True)]
         self._file.disk.wait(_WRITES_IN_FLIGHT - 1)
-        self._packers.rotate()
         packed = self._packers[0].pack(records, self._compression)
+        self._packers.rotate()
         for baskets, content, stored in zip(tree.filled, contents, packed, strict=True):
             baskets.add(self._file, tree.directory_place, content, entries, stored)
         tree.entries += entries
