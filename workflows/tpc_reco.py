@@ -3,24 +3,34 @@
 from collections.abc import Mapping
 
 from o2flow.devices.command import workflow_command
+from o2flow.devices.ctf.encoder_specs import FLAT_TPC_ENCODER, TPC_ENCODER
 from o2flow.devices.tpc import specs as tpc
 from o2flow.errors import UserError
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 from o2flow.framework.declaring.typed import Typed
 from o2flow.workflows.type_lists import parse_types
 
-_CLUSTERS, _COMPRESSED, _NO_WRITER = "clusters", "compressed-clusters", "disable-writer"
+_CLUSTERS, _COMPRESSED, _ENCODED, _NO_WRITER = "clusters", "compressed-clusters", "encoded-clusters", "disable-writer"
+_OUTPUT_TYPES = (_CLUSTERS, _COMPRESSED, _ENCODED, _NO_WRITER)
 
-# By input type: the reader, and for each output type the devices that make it, with its writer last.
-_FROM_FLAT = (None, {_CLUSTERS: (tpc.FLAT_DECODER, tpc.CLUSTER_WRITER), _COMPRESSED: (tpc.FLAT_WRITER,)})
+# By input type: the reader, and for each output type the devices that make it and write it.
+_FROM_FLAT = {
+    _CLUSTERS: (tpc.FLAT_DECODER, tpc.CLUSTER_WRITER),
+    _COMPRESSED: (tpc.FLAT_WRITER,),
+    _ENCODED: (FLAT_TPC_ENCODER,),
+}
 _CHAINS: dict[str, tuple[DeviceSpec | None, Mapping[str, tuple[DeviceSpec, ...]]]] = {
     _COMPRESSED: (
         tpc.COMPRESSED_READER,
-        {_CLUSTERS: (tpc.DECODER, tpc.CLUSTER_WRITER), _COMPRESSED: (tpc.COMPRESSED_WRITER,)},
+        {_CLUSTERS: (tpc.DECODER, tpc.CLUSTER_WRITER), _COMPRESSED: (tpc.COMPRESSED_WRITER,), _ENCODED: (TPC_ENCODER,)},
     ),
-    _CLUSTERS: (tpc.CLUSTER_READER, {_COMPRESSED: (tpc.ENCODER, tpc.COMPRESSED_WRITER)}),
-    "compressed-clusters-ctf": _FROM_FLAT,
-    "compressed-clusters-flat": _FROM_FLAT,
+    _CLUSTERS: (
+        tpc.CLUSTER_READER,
+        {_COMPRESSED: (tpc.ENCODER, tpc.COMPRESSED_WRITER), _ENCODED: (tpc.ENCODER, TPC_ENCODER)},
+    ),
+    "compressed-clusters-ctf": (None, _FROM_FLAT),
+    "compressed-clusters-flat": (None, _FROM_FLAT),
+    "compressed-clusters-flat-for-encode": (None, _FROM_FLAT),
     "pass-through": (None, {_CLUSTERS: (tpc.CLUSTER_WRITER,), _COMPRESSED: (tpc.COMPRESSED_WRITER,)}),
 }
 _DEVICES = (
@@ -28,12 +38,13 @@ _DEVICES = (
     tpc.CLUSTER_READER,
     tpc.DECODER,
     tpc.ENCODER,
+    TPC_ENCODER,
     tpc.CLUSTER_WRITER,
     tpc.COMPRESSED_WRITER,
 )
 _OPTIONS = (
     OptionSpec("input-type", "text", f"Required. One of {', '.join(_CHAINS)}."),
-    OptionSpec("output-type", "text", f"Required. A comma list of {_CLUSTERS}, {_COMPRESSED} and {_NO_WRITER}."),
+    OptionSpec("output-type", "text", f"Required. A comma list of {', '.join(_OUTPUT_TYPES)}."),
     OptionSpec("disable-root-input", "flag", "Add no reader: the input comes from an earlier command.", False),
     OptionSpec("disable-root-output", "flag", f"Add no writer, as {_NO_WRITER} does.", False),
 )
@@ -46,11 +57,12 @@ def main(options: Typed) -> list[DeviceSpec]:
     \b
     --input-type compressed-clusters --output-type clusters   decodes
     --input-type clusters --output-type compressed-clusters   encodes
+    --output-type encoded-clusters                            encodes for o2flow-ctf-writer-workflow
     --output-type disable-writer                              only reads, for a later command
     --input-type pass-through                                 only writes, for an earlier command
     """
     input_types = parse_types(options, "input", _CHAINS)
-    output_types = parse_types(options, "output", (_CLUSTERS, _COMPRESSED, _NO_WRITER))
+    output_types = parse_types(options, "output", _OUTPUT_TYPES)
     if options.refusals:
         return []
     input_type, *others = input_types
@@ -61,8 +73,13 @@ def main(options: Typed) -> list[DeviceSpec]:
     devices = [reader] if reader and not options["disable-root-input"] else []
     for output_type in sorted(output_types - {_NO_WRITER}):
         if output_type not in chains:
-            raise UserError(f"--output-type {output_type} would only copy the input: ask for {' or '.join(chains)}")
-        devices += chains[output_type] if writes else chains[output_type][:-1]
+            why = (
+                f"does not go with --input-type {input_type}"
+                if output_type == _ENCODED
+                else "would only copy the input"
+            )
+            raise UserError(f"--output-type {output_type} {why}: ask for {' or '.join(chains)}")
+        devices += [device for device in chains[output_type] if device not in devices and (writes or device.outputs)]
     if not devices:
         raise UserError("these options leave no reader, no writer and nothing to compute")
     return devices

@@ -14,10 +14,6 @@ _REFUSED = {
     "output": {
         **dict.fromkeys(("digits", "zsraw", "clustershardware"), _RAW),
         **dict.fromkeys(("tracks", "trd-tracks", "qa", "error-qa"), _NO_TRACKING),
-        **dict.fromkeys(
-            ("encoded-clusters", "compressed-clusters-ctf", "compressed-clusters-flat", "compressed-clusters-root"),
-            "o2flow writes no CTF data",
-        ),
         "tpc-triggers": "o2flow neither finds nor writes the TPC's triggers",
     },
 }

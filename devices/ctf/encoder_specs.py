@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from o2flow.devices.ctf.specs import encoded_messages
 from o2flow.devices.its.specs import CLUSTERS, DICTIONARY
-from o2flow.devices.tpc.specs import COMPRESSED, COMPRESSED_FLAT, ENCODER
+from o2flow.devices.tpc.specs import COMPRESSED, COMPRESSED_FLAT, ENCODER, TRIGGERS
 from o2flow.errors import NotSupportedError
-from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, OptionSpec
+from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 
 SEPARATE_COLUMNS = OptionSpec("no-ctf-columns-combining", "flag", "Store each of the TPC's arrays apart.", False)
 # They say which clusters have a pattern in the stream, which only staggered layers need to know.
@@ -32,31 +33,26 @@ def check_format(options: Mapping[str, Any], _: Mapping[str, str]) -> tuple[str,
     return ()
 
 
-def _outputs(detector: str) -> tuple[DataSpec, ...]:
-    return DataSpec("words", f"{detector}/CTFDATA/0"), DataSpec("description", f"{detector}/CTFDATA/1")
-
-
 ITS_ENCODER = DeviceSpec(
     "its-entropy-encoder",
     "o2flow.devices.ctf.encoders:ItsEntropyEncoder",
     inputs=tuple(spec for spec in CLUSTERS if "label" not in spec.binding),
-    outputs=_outputs("ITS"),
+    outputs=encoded_messages("ITS"),
     conditions=(TOPOLOGIES,),
     options=_OPTIONS,
     check_settings=f"{__name__}:check_format",
     built_in=("its-entropy-encoder",),
 )
-_TRIGGERS = DataSpec("triggers", "TPC/TRIGGERWORDS/0", optional=True)
 TPC_ENCODER = DeviceSpec(
     "tpc-entropy-encoder",
     "o2flow.devices.ctf.encoders:TpcEntropyEncoder",
-    inputs=(COMPRESSED, _TRIGGERS),
-    outputs=_outputs("TPC"),
+    inputs=(COMPRESSED, TRIGGERS),
+    outputs=encoded_messages("TPC"),
     options=(*_OPTIONS, SEPARATE_COLUMNS),
     check_settings=f"{__name__}:check_format",
     built_in=("tpc-entropy-encoder",),
 )
-FLAT_TPC_ENCODER = replace(TPC_ENCODER, inputs=(COMPRESSED_FLAT, _TRIGGERS), built_in=("tpc-entropy-encoder-flat",))
+FLAT_TPC_ENCODER = replace(TPC_ENCODER, inputs=(COMPRESSED_FLAT, TRIGGERS), built_in=("tpc-entropy-encoder-flat",))
 FLAT_CLUSTER_ENCODER = replace(ENCODER, outputs=(COMPRESSED_FLAT,), built_in=("tpc-cluster-encoder-flat",))
 
 ENCODERS = (ITS_ENCODER, TPC_ENCODER, FLAT_TPC_ENCODER, FLAT_CLUSTER_ENCODER)

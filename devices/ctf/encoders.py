@@ -4,11 +4,12 @@ import time
 from abc import abstractmethod
 
 from o2flow.ctf.codec import Codec
-from o2flow.ctf.encoded import Share, description_of, joined
-from o2flow.ctf.its import encode_its
-from o2flow.ctf.tpc import NO_TRIGGERS, TRIGGER, TpcTimeframe, encode_tpc, unjoinable
+from o2flow.ctf.encoded import Share
+from o2flow.ctf.its import ItsEncoder
+from o2flow.ctf.tpc import TpcTimeframe, encode_tpc, unjoinable
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.ctf.encoder_specs import SEPARATE_COLUMNS, TOPOLOGIES
+from o2flow.devices.ctf.messages import messages_of
 from o2flow.devices.its.cluster_messages import clusters_of
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor
@@ -19,6 +20,7 @@ from o2flow.its.records import Records
 from o2flow.messages.headers import Timing
 from o2flow.threads import thread_count
 from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.triggers import NO_TRIGGERS, TRIGGER
 
 
 class _EntropyEncoder(Processor):
@@ -43,7 +45,7 @@ class _EntropyEncoder(Processor):
         columns = sum(record.length * record.value_bytes for part in share.parts for record in part.metadata)
         sizes = raw, columns, share.words.nbytes
         log.info("raw input:%d/input to encode:%d/ctf size:%d bytes in %.3g s", *sizes, cpu_seconds)
-        return {"words": share.words, "description": description_of(share)}
+        return messages_of(share, "")
 
     def finish(self) -> None:
         totals = self._cpu_seconds, self._real_seconds, self._timeframes
@@ -53,12 +55,15 @@ class _EntropyEncoder(Processor):
 class ItsEntropyEncoder(_EntropyEncoder):
     def __init__(self, context: Context) -> None:
         super().__init__(context, "ITS")
+        self._encoder = ItsEncoder(self._codec)
         self._parsed: tuple[bytes, Records] | None = None
 
     def _encode(self, timing: Timing, inputs: Arrays) -> Share:
         clusters = clusters_of(inputs)
-        layers = [clusters] if clusters.layer_starts is None else clusters_by_layer(clusters, self._topologies(timing))
-        return joined([encode_its(self._codec, layer) for layer in layers], self._context.output_memory)
+        if clusters.layer_starts is None:
+            return self._encoder.encode(clusters, self._context.output_memory)
+        layers = clusters_by_layer(clusters, self._topologies(timing))
+        return self._encoder.encode_layers(layers, self._context.output_memory)
 
     def _topologies(self, timing: Timing) -> Records:
         if (content := self._context.condition(TOPOLOGIES.binding, timing)) is None:
@@ -79,7 +84,8 @@ class TpcEntropyEncoder(_EntropyEncoder):
         check_layouts(inputs, {"compressed": "u1", "triggers": TRIGGER})
         timeframe = TpcTimeframe(CompressedClusters(inputs["compressed"]), inputs.get("triggers", NO_TRIGGERS))
         joins = not self._context.options[SEPARATE_COLUMNS.name]
-        if joins and (why := unjoinable(timeframe.compressed)):
-            joins = False
-            log.warning("Timeframe %d: %s, so it is stored without joint columns", timing.tf_counter, why)
-        return joined([encode_tpc(self._codec, timeframe, joins)], self._context.output_memory)
+        encoded = encode_tpc(self._codec, timeframe, joins, take_memory=self._context.output_memory)
+        if joins and not encoded.fields["flags"]:
+            why = unjoinable(timeframe.compressed)
+            log.info("Timeframe %d is stored without joint columns: %s", timing.tf_counter, why)
+        return encoded

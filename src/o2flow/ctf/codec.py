@@ -1,24 +1,26 @@
 """Decodes and encodes the columns of a timeframe side by side."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.cpu import CpuBackend
-from o2flow.ctf.blocks import Block, Coder, Refusal, naming_column
+from o2flow.compute.host_memory import TakeMemory, mapped_bytes
+from o2flow.ctf.blocks import WORD, Block, Coder, Refusal, naming_column
 from o2flow.ctf.column_decoder import MOST_IN_STEP, ColumnDecoder, Target
-from o2flow.ctf.column_encoder import encode_column
+from o2flow.ctf.column_encoder import Source, counts_of, encode_column, encode_counted
 from o2flow.ctf.dictionary import Dictionary
-from o2flow.ctf.encoded import Column, Encoded, Fields, Layout
+from o2flow.ctf.encoded import Column, DictionaryStamp, Encoded, Fields, Layout
 from o2flow.errors import FormatError
 
 _COST_OF_A_THREAD = 1_000_000  # A column below it is done before another thread would have woken.
+_COST_OF_A_VALUE = 16  # to encode, by the measure of ColumnDecoder.cost
 
+_Result = TypeVar("_Result")
 Arrays = Mapping[str, NDArray[Any]]
 
 
@@ -94,34 +96,55 @@ class Codec:
     def decode(self, columns: Iterable[CheckedColumn], arrays: Arrays) -> None:
         """Of several damaged columns, the longest is named, with any number of threads."""
         groups = _grouped(sorted(columns, key=lambda column: -column.decoder.cost), self.threads)
-        shared = [group for group in groups if self.threads > 1 and group[0].decoder.cost >= _COST_OF_A_THREAD]
-        tasks = [self._pool.submit(_decode_group, group, arrays) for group in shared]
-        try:
-            for group in groups[len(shared) :]:
-                _decode_group(group, arrays)
-        finally:
-            wait(tasks)  # also after an error, since the memory is then used again
-            for task in tasks:
-                task.result()
+        self._each(lambda number: _decode_group(groups[number], arrays), [group[0].decoder.cost for group in groups])
 
     def encode(
         self,
         layout: Layout,
         fields: Fields,
-        columns: Arrays,
+        columns: Mapping[str, NDArray[Any] | Source],
         coder: Coder = Coder.ANS_1_0,
         dictionary: Dictionary | None = None,
+        take_memory: TakeMemory = mapped_bytes,
     ) -> Encoded:
         """Columns beyond the dictionary's last slot get tables of their own."""
+        sources = [column if isinstance(column, Source) else Source(column) for column in columns.values()]
+        costs = [_COST_OF_A_VALUE * len(source.first) for source in sources]
 
-        def encode_slot(slot: int, values: NDArray[Any]) -> Block:
-            is_external = dictionary and slot < len(dictionary.counts)
-            counts = dictionary.counts_for(slot, coder, values.dtype) if dictionary and is_external else None
-            return encode_column(self.backend, values, coder, counts)
+        def encode_slot(slot: int) -> Block:
+            source, is_external = sources[slot], dictionary and slot < len(dictionary.counts)
+            if not is_external and coder == Coder.ANS_1_0:
+                return encode_column(self.backend, source)
+            counts = dictionary.counts_for(slot, coder, source.dtype) if dictionary and is_external else None
+            return encode_counted(self.backend, source.values(), coder, counts)
 
-        blocks = list(self._pool.map(encode_slot, range(len(columns)), columns.values()))
-        encoded = replace(Encoded.of_blocks(layout, fields, blocks), coder=coder)
-        return replace(encoded, stamp=dictionary.stamp) if dictionary else encoded
+        blocks = self._each(encode_slot, costs)
+        ends = np.cumsum([len(block.words) for block in blocks])
+        words = take_memory(int(ends[-1]) * WORD.itemsize).view(WORD)
+        places = np.split(words, ends[:-1])
+        self._each(lambda slot: np.copyto(places[slot], blocks[slot].words), [place.nbytes for place in places])
+        stamp = dictionary.stamp if dictionary else DictionaryStamp()
+        return Encoded(
+            layout, layout.typed(fields), [block.metadata for block in blocks], words, coder=coder, stamp=stamp
+        )
+
+    def _each(self, work: Callable[[int], _Result], costs: Sequence[int]) -> list[_Result]:
+        """By number. Threads take the costliest first, and the caller does the cheap ones meanwhile."""
+        numbers = sorted(range(len(costs)), key=lambda number: -costs[number])
+        shared = [number for number in numbers if self.threads > 1 and costs[number] >= _COST_OF_A_THREAD]
+        tasks = {number: self._pool.submit(work, number) for number in shared}
+        try:
+            results = {number: work(number) for number in numbers[len(shared) :]}
+        finally:
+            wait(tasks.values())  # also after an error, since the memory is then used again
+            from_threads = {number: task.result() for number, task in tasks.items()}
+        return [result for _, result in sorted((results | from_threads).items())]
+
+
+def make_dictionary(layout: Layout, fields: Fields, columns: Arrays, seconds: int) -> Dictionary:
+    """From the columns of a timeframe, but for the TPC's triggers."""
+    counts = list(map(counts_of, columns.values()))[: layout.older_slots or None]
+    return Dictionary(DictionaryStamp(seconds), fields.get("flags", 0), counts)
 
 
 def _fitting(encoded: Encoded, dictionary: Dictionary | None) -> Dictionary | None:

@@ -1,61 +1,168 @@
-"""Encodes one column in O2's format, with tables of the precision that O2 would choose. For tests and benchmarks."""
+"""Encodes one column in O2's format. The kernels run without the interpreter's lock."""
 
-from typing import Any
+import math
+import threading
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.arguments import Argument
 from o2flow.compute.cpu import CpuBackend
-from o2flow.compute.headers import dtype_of
+from o2flow.compute.headers import constant, dtype_of, record
+from o2flow.compute.host_memory import mapped_bytes, take_arrays
 from o2flow.ctf.blocks import EMPTY_BLOCK, WORD, Block, Coder, Metadata, Storage, Words
 from o2flow.ctf.tables import Counts
 
-_LEAST_BITS, _MOST_BITS = 10, 20
-_COVERED_SHARE = 0.999  # of the values have a symbol that gets two slots or more
-_CODE = dtype_of("ctf::Code")
+_LEAST_BITS, _MOST_BITS = 8, Coder.ANS_1_0.most_bits
+# A stream costs 6 bytes, and a short column is soon decoded with few.
+_STREAMS, _FEW_STREAMS, _LEAST_FOR_ALL_STREAMS = constant("ctf::kVectorStreams"), 4, 4096
+_LEAST_GAIN = 1 / 512  # over packing, which decodes several times faster
+_SLACK_WORDS: int = constant("ctf::kSlackWords")
+_STATE_BYTES = 8  # O2's `coderType`
+_CODE, _PLAN = dtype_of("ctf::Code"), dtype_of("ctf::ColumnPlan")
 
 Values = NDArray[Any]
 
 
-def encode_column(
-    backend: CpuBackend, values: Values, coder: Coder = Coder.ANS_1_0, external: Counts | None = None
-) -> Block:
-    """Version 1.0 without a dictionary's counts takes the way that needs fewer words."""
-    if not len(values):
+class Source(NamedTuple):
+    """A column. The values of a joint one are put together as they are read, and the second's must fit its bits."""
+
+    first: Values
+    second: Values = np.zeros(0, np.uint8)
+    second_bits: int = 0
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return np.dtype(f"u{2 * self.first.itemsize}") if self.second_bits else self.first.dtype
+
+    def values(self) -> Values:
+        return self.first.astype(self.dtype) << self.second_bits | self.second if self.second_bits else self.first
+
+
+class _Workspace(threading.local):
+    """Of 80 MB, a column touches what its distinct values need."""
+
+    def __init__(self) -> None:
+        pages, most_codes = constant("ctf::kPages"), 2**_MOST_BITS + 1
+        shapes = {"pages": (pages + 1, "u4"), "opened": (pages // 64, "u8"), "places": (constant("ctf::kPlaces"), "u8")}
+        self.arrays = take_arrays(
+            mapped_bytes, shapes | {"codes": (most_codes, _CODE), "table": (3 * most_codes, WORD)}
+        )
+        self.codes, self.table = self.arrays.pop("codes"), self.arrays.pop("table")
+
+
+_WORKSPACE = _Workspace()
+
+
+class _Plan(NamedTuple):
+    """Its arrays last until the thread makes the next."""
+
+    packed: Metadata
+    coded: Metadata  # with the most words that the stream can take
+    codes: Values
+    table: Words
+    coded_words: float  # as expected
+
+
+class _Column:
+    def __init__(self, backend: CpuBackend, column: Values | Source) -> None:
+        self._backend, self._kernels = backend, backend.kernels("ctf")
+        source = column if isinstance(column, Source) else Source(column)
+        first, second, second_bits = source
+        assert len(second) == (len(first) if second_bits else 0)
+        self.length, self.limits, self._value_bytes = len(first), np.iinfo(source.dtype), source.dtype.itemsize
+        self._source: Argument = {
+            "first": backend.lend(np.require(first, requirements="CA").view(np.uint8)),
+            "second": backend.lend(np.require(second, requirements="CA").view(np.uint8)),
+            **{"value_bytes": self._value_bytes, "first_bytes": first.itemsize, "second_bytes": second.itemsize},
+            **{"second_bits": second_bits, "offset": self.limits.min % 2**32},
+        }
+        self._space = {name: backend.stand_in(array) for name, array in _WORKSPACE.arrays.items()}
+
+    def plan(self, streams: int, least_bits: int = _LEAST_BITS, most_bits: int = _MOST_BITS) -> _Plan:
+        plans, length = np.zeros(1, _PLAN), self.length
+        outputs = map(self._backend.stand_in, (_WORKSPACE.codes, _WORKSPACE.table, plans))
+        self._kernels.plan_column(1, self._source, self._space, least_bits, most_bits, *outputs)
+        least, width, bits, symbols, table_words, literals, literal_offset, literal_bits, data_bits = plans.item()
+        codes = _WORKSPACE.codes[: symbols + 1]
+        lowest, highest = codes["value"][[0, -2]].astype(np.int32).tolist() if symbols else (0, 0)
+        # A value of probability p multiplies a state by less than (1 + 2^(bits - 20)) / p. The logarithms are rounded.
+        most_data_bits = data_bits + length * (math.log2(1 + 2 ** (bits - Coder.ANS_1_0.state_bits)) + 1e-3)
+        sizes = table_words, math.ceil(most_data_bits / 32) + 2 * streams, _words_for(literals, literal_bits)
+        stream = Coder.ANS_1_0.state_bits, bits, Storage.RANS, lowest, highest, literal_offset, literal_bits
+        packed = Metadata(1, length, 0, self._value_bytes, bits=width, opt=Storage.PACKED, min=least)
+        coded = Metadata(streams, length, literals, self._value_bytes, _STATE_BYTES, *stream, *sizes)
+        expected = table_words + data_bits / 32 + 1.5 * streams + coded.literal_words
+        packed = packed._replace(data_words=_words_for(length, width))
+        return _Plan(packed, coded, codes, _WORKSPACE.table[:table_words], expected)
+
+    def pack(self, metadata: Metadata) -> Block:
+        words = np.empty(metadata.data_words + _SLACK_WORDS, WORD)
+        self._kernels.pack_column(1, self._source, metadata.bits, metadata.min, self._backend.stand_in(words))
+        return Block(metadata, words[: metadata.data_words])
+
+    def code(self, room: Metadata, codes: Values, table: Words, coder: Coder = Coder.ANS_1_0) -> Block:
+        """`room` has the most words that the data and the literals can take."""
+        words, counts = np.empty(room.words + 1 + 2 * _SLACK_WORDS, WORD), np.zeros(2, np.int64)
+        start = len(table) + (coder == Coder.OLD_ANS_0_1)  # It left a word unused.
+        words[len(table)], words[: len(table)] = 0, table
+        stack, literals = words[start:], words[start + room.data_words + _SLACK_WORDS :]
+        encoding = record("ctf::Encoding", room._asdict() | {"state_bits": coder.state_bits})
+        outputs = map(self._backend.stand_in, (stack, literals, counts))
+        self._kernels.encode_column(1, self._source, self._space, self._backend.lend(codes), encoding, *outputs)
+        stacked, escaped = counts.tolist()
+        literal_words = _words_for(escaped, room.literal_bits)
+        assert stacked <= room.data_words and literal_words <= room.literal_words
+        stack[stacked : stacked + literal_words] = literals[:literal_words]
+        metadata = room._replace(literals=escaped, data_words=start - len(table) + stacked, literal_words=literal_words)
+        return Block(metadata, words[: metadata.words])
+
+
+def encode_column(backend: CpuBackend, values: Values | Source) -> Block:
+    """In version 1.0, with a table of its own or packed, whichever takes fewer words."""
+    column = _Column(backend, values)
+    if not column.length:
         return EMPTY_BLOCK
-    if external or coder != Coder.ANS_1_0:
-        return encode_counted(backend, values, coder, external)
-    coded = encode_rans(backend, values)
-    return coded if 32 * len(coded.words) < len(values) * _range_of(values)[1] else encode_packed(backend, values)
+    plan = column.plan(_STREAMS if column.length >= _LEAST_FOR_ALL_STREAMS else _FEW_STREAMS)
+    # O2 checks any table as if it had a word for each value from `min` on, and throws if those leave the type.
+    o2_takes_table = column.limits.min <= plan.coded.min <= column.limits.max + 1 - len(plan.table)
+    if o2_takes_table and plan.coded_words < (1 - _LEAST_GAIN) * plan.packed.data_words:
+        return column.code(plan.coded, plan.codes, plan.table)
+    return column.pack(plan.packed)
 
 
 def encode_packed(backend: CpuBackend, values: Values) -> Block:
-    offset, bits = _range_of(values)
-    words = _pack(backend, values, offset, bits)
-    metadata = Metadata(1, len(values), 0, values.itemsize, bits=bits, opt=Storage.PACKED, min=offset)
-    return Block(metadata._replace(data_words=len(words)), words)
+    column = _Column(backend, values)
+    return column.pack(column.plan(_STREAMS).packed)
 
 
-def encode_rans(backend: CpuBackend, values: Values, streams: int = 16, bits: int | None = None) -> Block:
-    """A value that is too rare for one of the 2**bits slots is escaped."""
-    symbols, counts = np.unique(values, return_counts=True)
-    bits = _precision(counts) if bits is None else bits
-    is_kept = counts << bits >= len(values)
-    symbols, frequencies = symbols[is_kept], _frequencies(np.append(counts[is_kept], counts[~is_kept].sum()), bits)
-    least, most = map(_signed, symbols[[0, -1]]) if len(symbols) else (0, 0)
-    metadata = Metadata(streams, bits=bits, min=least, max=most)
-    return _coded(backend, values, Coder.ANS_1_0, metadata, symbols, frequencies, _table(symbols, frequencies))
+def encode_rans(backend: CpuBackend, values: Values, streams: int = _STREAMS, bits: int | None = None) -> Block:
+    column = _Column(backend, values)
+    plan = column.plan(streams) if bits is None else column.plan(streams, bits, bits)
+    return column.code(plan.coded, plan.codes, plan.table)
 
 
 def encode_counted(
     backend: CpuBackend, values: Values, coder: Coder, external: Counts | None = None, bits: int | None = None
 ) -> Block:
-    """With a dictionary's counts, or in version 0.1 with the column's own, which the block then holds."""
+    """As in older data, for tests and benchmarks: with a dictionary's counts, or in version 0.1 with its own."""
+    if not len(values):
+        return EMPTY_BLOCK
     counts = external or counts_of(values)
-    bits = bits or int(np.clip((len(counts.symbols).bit_length() - 1) * 3 // 2, _LEAST_BITS, _MOST_BITS))
+    bits = bits or int(np.clip((len(counts.symbols).bit_length() - 1) * 3 // 2, 10, _MOST_BITS))
     least, table = (0, EMPTY_BLOCK.words) if external else dense_counts(counts)
-    metadata = Metadata(2, bits=bits, min=least, max=_signed(least + len(table) - 1))
-    return _coded(backend, values, coder, metadata, counts.symbols, counts.frequencies(coder, bits), table)
+    frequencies = counts.frequencies(coder, bits)
+    codes = np.zeros(len(frequencies), _CODE)
+    codes["value"][:-1] = counts.symbols
+    codes["frequency"], codes["start"] = frequencies, np.cumsum(frequencies) - frequencies
+    stream = coder.state_bits, bits, Storage.RANS, least, _signed(least + len(table) - 1), 0, 8 * values.itemsize
+    sizes = len(table), len(values) + 4, len(values)
+    room = Metadata(2, len(values), 0, values.itemsize, _STATE_BYTES, *stream, *sizes)
+    metadata, words = _Column(backend, values).code(room, codes[np.append(frequencies[:-1] > 0, True)], table, coder)
+    if coder != Coder.ANS_1_0:
+        metadata = metadata._replace(state_bits=WORD.itemsize, streams=2 * (coder == Coder.ANS_0_1), literal_bits=0)
+    return Block(metadata, words)
 
 
 def counts_of(values: Values) -> Counts:
@@ -70,79 +177,9 @@ def dense_counts(counts: Counts) -> tuple[int, Words]:
     return _signed(counts.symbols[:1].sum()), words
 
 
-def _coded(
-    backend: CpuBackend,
-    values: Values,
-    coder: Coder,
-    begun: Metadata,
-    symbols: Values,
-    frequencies: Values,
-    table: Words,
-) -> Block:
-    """The frequencies end with the escape's."""
-    codes = np.zeros(len(frequencies), _CODE)
-    codes["value"][:-1] = symbols.astype(values.dtype).astype(np.uint32)
-    codes["frequency"], codes["start"] = frequencies, np.cumsum(frequencies) - frequencies
-    codes = codes[np.append(frequencies[:-1] > 0, True)]
-
-    lend, places = backend.lend, np.zeros(4 << len(codes).bit_length(), _CODE)
-    stack, escaped = np.empty(len(values) + 2 * begun.streams, WORD), np.empty(len(values), np.uint32)
-    inputs, used = map(lend, (values.astype(np.uint32), codes, places)), np.zeros(2, np.int64)
-    outputs = map(lend, (stack, escaped, used))
-    backend.kernels("ctf").encode_rans(1, *inputs, begun.bits, coder.state_bits, begun.streams, *outputs)
-
-    data = np.concatenate([np.zeros(int(coder == Coder.OLD_ANS_0_1), WORD), stack[: used[0]]])
-    if coder == Coder.ANS_1_0:
-        offset, width = _range_of(values)
-        literals = _pack(backend, escaped[: used[1]], offset, width)
-        begun = begun._replace(state_bits=coder.state_bits, literal_offset=offset, literal_bits=width)
-    else:
-        literals = _pack(backend, escaped[: used[1]].astype(f"u{values.itemsize}"), 0, 8 * values.itemsize)
-        begun = begun._replace(state_bits=WORD.itemsize, streams=0 if coder == Coder.OLD_ANS_0_1 else 2)
-    sizes = {"table_words": len(table), "data_words": len(data), "literal_words": len(literals)}
-    metadata = begun._replace(
-        length=len(values), literals=int(used[1]), value_bytes=values.itemsize, coder=8, opt=Storage.RANS, **sizes
-    )
-    return Block(metadata, np.concatenate([table, data, literals], dtype=WORD))
-
-
 def _signed(value: Any) -> int:
     return int(np.asarray(value).astype(np.int32))
 
 
-def _range_of(values: Values) -> tuple[int, int]:
-    """The offset and the width for packing."""
-    return _signed(values.min()), (int(values.max()) - int(values.min())).bit_length()
-
-
-def _pack(backend: CpuBackend, values: Values, offset: int, bits: int) -> Words:
-    words = np.zeros(-(-len(values) * bits // 32), WORD)
-    backend.kernels("ctf").pack(1, backend.lend(values.astype(np.uint32)), bits, offset, backend.lend(words))
-    return words
-
-
-def _precision(counts: Values) -> int:
-    shares = np.sort(counts)[::-1] / counts.sum()
-    rarest = shares[np.searchsorted(np.cumsum(shares), _COVERED_SHARE)]
-    return int(np.clip(np.ceil(-np.log2(rarest)) + 1, _LEAST_BITS, _MOST_BITS))
-
-
-def _frequencies(counts: Values, bits: int) -> Values:
-    """In proportion, and at least 1 for any count. What rounding down leaves goes to the largest remainders."""
-    frequencies, remainders = np.divmod(counts << bits, counts.sum())
-    remainders[(frequencies == 0) & (counts > 0)] = counts.sum()
-    frequencies[np.argsort(-remainders, kind="stable")[: 2**bits - frequencies.sum()]] += 1
-    return np.asarray(frequencies)
-
-
-def _table(symbols: Values, frequencies: Values) -> Words:
-    falling = symbols[::-1].astype(np.int64)
-    pairs = np.column_stack([-np.diff(falling, prepend=0), frequencies[-2::-1]])
-    numbers = [1, int(frequencies[-1]) + 1, *pairs.ravel()[1:].tolist()]
-    table = int("".join(map(_delta_code, numbers)), 2)
-    return np.frombuffer(table.to_bytes(-(-table.bit_length() // 32) * 4, "little"), "<u4").astype(WORD)
-
-
-def _delta_code(number: int) -> str:
-    length = f"{number.bit_length():b}"
-    return "0" * (len(length) - 1) + length + f"{number:b}"[1:]
+def _words_for(count: int, bits: int) -> int:
+    return -(-count * bits // 32)

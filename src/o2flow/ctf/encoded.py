@@ -8,7 +8,6 @@ import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.compute.host_memory import TakeMemory
 from o2flow.ctf.blocks import (
     EMPTY_BLOCK,
     WORD,
@@ -43,6 +42,10 @@ class Layout:
     defaults: Fields = field(default_factory=dict)  # for the fields that older files lack
     older_slots: int = 0  # how many columns older files have, if fewer
     layers: int = 1  # that a staggered readout stores apart
+
+    def typed(self, fields: Fields) -> Fields:
+        """Those that are not given are 0."""
+        return {name: np.asarray(fields.get(name, 0), dtype).item() for name, dtype in self.fields.items()}
 
     def check(self, metadata: list[Metadata]) -> None:
         if len(metadata) != len(self.columns):
@@ -83,10 +86,8 @@ class Encoded:
 
     @classmethod
     def of_blocks(cls, layout: Layout, fields: Fields, blocks: list[Block]) -> Self:
-        """Fields that are not given are 0."""
-        fields = {name: np.asarray(fields.get(name, 0), dtype).item() for name, dtype in layout.fields.items()}
         words = np.concatenate([block.words for block in blocks], dtype=WORD)
-        return cls(layout, fields, [block.metadata for block in blocks], words)
+        return cls(layout, layout.typed(fields), [block.metadata for block in blocks], words)
 
     @classmethod
     def empty(cls, layout: Layout) -> Self:
@@ -116,12 +117,6 @@ def share_of(parts: list[Encoded], words: Words) -> Share:
     ends = np.cumsum([sum(record.words for record in part.metadata) for part in parts[:-1]], dtype=np.int64)
     parts = [replace(part, words=own) for part, own in zip(parts, np.split(words, ends), strict=True)]
     return parts[0] if len(parts) == 1 else Staggered(tuple(parts), words)
-
-
-def joined(parts: list[Encoded], take_memory: TakeMemory) -> Share:
-    """With all words in one piece of this memory."""
-    words = take_memory(sum(part.words.nbytes for part in parts)).view(WORD)
-    return share_of(parts, np.concatenate([part.words for part in parts], out=words))
 
 
 def description_of(share: Share) -> NDArray[np.uint8]:

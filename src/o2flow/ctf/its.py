@@ -1,5 +1,6 @@
 """The ITS's ten columns, to and from compact clusters, patterns and frames."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,23 +9,23 @@ from numpy.typing import NDArray
 from o2flow.compute.headers import dtype_of, enumerators
 from o2flow.compute.host_memory import HostBuffer, TakeMemory, mapped_bytes, take_arrays
 from o2flow.configs.loader import load_detector
-from o2flow.ctf.blocks import Coder, naming
+from o2flow.ctf.blocks import WORD, Coder, naming
 from o2flow.ctf.codec import Arrays, Codec, check_sum, running_sums, shapes_of
 from o2flow.ctf.dictionary import Dictionary
-from o2flow.ctf.encoded import Column, Encoded, Fields, Layout, Share, Staggered
+from o2flow.ctf.encoded import Column, Encoded, Fields, Layout, Share, Staggered, share_of
 from o2flow.errors import FormatError
 from o2flow.its.records import (
     CHIP_COLUMNS,
     CHIP_ROWS,
     COMPACT_CLUSTER,
     FRAME,
+    ITS_CHIPS,
     MAX_CLUSTERS,
     MAX_FRAMES,
     MAX_PATTERN_BYTES,
     NO_TOPOLOGY,
     Clusters,
     Records,
-    cluster_fields,
     with_ranges,
 )
 from o2flow.its.staggered import join_layers
@@ -52,7 +53,7 @@ ITS = Layout(
 )
 
 _LIMITS = {"nROFs": MAX_FRAMES, "nClusters": MAX_CLUSTERS, "nPatternBytes": MAX_PATTERN_BYTES}
-_LONGEST_RUN = 2**16 - 1
+_STORED_BITS = 30  # of a cluster's word
 # By the enum ClusterFault.
 _FAULTS = {
     "run leaves frame": "column chipMul: a run reaches {value} clusters beyond readout frame {frame}",
@@ -136,28 +137,78 @@ def _frames(fields: Fields, arrays: Arrays) -> Records:
     return with_ranges(frames, arrays["nclusROF"].astype(np.int32))
 
 
+class ItsEncoder:
+    """What a CTF cannot hold, or would give back changed, is refused."""
+
+    def __init__(self, codec: Codec) -> None:
+        self._codec, self._scratch = codec, HostBuffer()
+
+    def encode(self, clusters: Clusters, take_memory: TakeMemory) -> Encoded:
+        return self._codec.encode(ITS, *self.columns_of(clusters), take_memory=take_memory)
+
+    def encode_layers(self, layers: Sequence[Clusters], take_memory: TakeMemory) -> Share:
+        parts = []
+        for number, layer in enumerate(layers):
+            with naming(f"layer {number}"):
+                parts.append(self.encode(layer, mapped_bytes))
+        words = take_memory(sum(part.words.nbytes for part in parts)).view(WORD)
+        return share_of(parts, np.concatenate([part.words for part in parts], out=words))
+
+    def columns_of(self, clusters: Clusters) -> tuple[dict[str, int], dict[str, NDArray[Any]]]:
+        """The header's fields, and the columns, which last until the next call."""
+        assert clusters.layer_starts is None
+        frames, compact = clusters.frames, clusters.compact
+        fields = {"nROFs": len(frames), "nClusters": len(compact), "nPatternBytes": len(clusters.patterns)}
+        _check_counters(fields | {"nChips": 0})
+        _check_frames(frames, len(compact))
+        is_filled, first_chips = frames["count"] > 0, np.zeros(len(frames), np.uint16)
+        first_chips[is_filled] = compact["chip"][frames["first"][is_filled]]
+        orbits, bcs = frames["orbit"].astype(np.int64), frames["bc"].astype(np.int64)
+        orbit_steps = np.diff(orbits, prepend=orbits[:1])
+        values = first_chips, np.where(orbit_steps, bcs, np.diff(bcs, prepend=bcs[:1])), orbit_steps, frames["count"]
+        columns = {name: array.astype(dtype) for (name, dtype, _), array in zip(_FRAME_COLUMNS, values, strict=True)}
+        columns |= self._split(compact, columns["nclusROF"]) | {_PATTERNS.name: clusters.patterns}
+        fields |= {
+            "nChips": len(columns["chipMul"]),
+            "firstOrbit": int(orbits[:1].sum()),
+            "firstBC": int(bcs[:1].sum()),
+        }
+        return fields, columns
+
+    def _split(self, compact: Table, frame_sizes: NDArray[np.uint32]) -> dict[str, NDArray[Any]]:
+        backend, findings = self._codec.backend, np.zeros(1, dtype_of("ctf::SplitFindings"))
+        arrays = take_arrays(self._scratch.take, {name: (len(compact), dtype) for name, dtype, _ in _CLUSTER_COLUMNS})
+        outputs = {member: backend.stand_in(arrays[name]) for member, name in _MEMBERS.items() if name in arrays}
+        inputs = compact.rebased().moved(backend.lend), backend.lend(frame_sizes)
+        backend.kernels("ctf").split_clusters(1, *inputs, outputs, backend.stand_in(findings))
+        runs, highest_chip, bits_seen = findings.item()
+        if highest_chip >= ITS_CHIPS:
+            cluster = compact["chip"].argmax()
+            raise FormatError(f"cluster {cluster} is on chip {highest_chip}, and the ITS has {ITS_CHIPS} chips")
+        if bits_seen >> _STORED_BITS:
+            cluster = compact["data"].argmax()
+            bit = int(compact["data"][cluster]).bit_length() - 1
+            raise FormatError(f"cluster {cluster} has bit {bit} of mData set, for which a CTF has no room")
+        return arrays | {name: arrays[name][:runs] for name in ("chipInc", "chipMul")}
+
+
+def _check_frames(frames: Records, clusters: int) -> None:
+    first, count = frames["first"], frames["count"].astype(np.int64)
+    due, rule = np.cumsum(count) - count, "a CTF holds only clusters that the frames list once each, and in their order"
+    if (is_wrong := (count < 0) | (count > 0) & (first != due)).any():
+        frame = is_wrong.argmax()
+        raise FormatError(
+            f"readout frame {frame} claims {count[frame]} clusters from number {first[frame]} on, "
+            f"where number {due[frame]} is due: {rule}"
+        )
+    if count.sum() != clusters:
+        raise FormatError(f"the readout frames list {count.sum()} clusters, but there are {clusters}: {rule}")
+    if (bc := frames["bc"].max(initial=0)) >> 16:
+        raise FormatError(f"readout frame {frames['bc'].argmax()} has the bc {bc}, and a CTF has 16 bits for it")
+
+
 def its_columns(clusters: Clusters) -> tuple[dict[str, int], dict[str, NDArray[Any]]]:
-    """The header's fields and the columns. The frames must list the clusters in their order."""
-    frames, chips = clusters.frames, clusters.compact["chip"].astype(np.int32)
-    rows, pixel_columns, pattern_ids = cluster_fields(clusters.compact["data"])
-    is_filled = frames["count"] > 0
-    frame_starts = frames["first"][is_filled]
-    opens_run = np.diff(chips, prepend=-1) != 0
-    opens_run[frame_starts] = True
-    opens_run |= (running_sums(np.ones(len(chips), int), opens_run) - 1) % _LONGEST_RUN == 0
-    run_starts = np.flatnonzero(opens_run)
-    chip_steps, first_chips = np.diff(chips, prepend=0), np.zeros(len(frames), int)
-    chip_steps[frame_starts], first_chips[is_filled] = 0, chips[frame_starts]
-    orbits, bcs, pixel_columns = (values.astype(np.int64) for values in (frames["orbit"], frames["bc"], pixel_columns))
-    orbit_steps = np.diff(orbits, prepend=orbits[:1])
-    values = (
-        *(first_chips, np.where(orbit_steps, bcs, np.diff(bcs, prepend=bcs[:1])), orbit_steps, frames["count"]),
-        *(chip_steps[run_starts], np.diff(run_starts, append=len(chips)), rows),
-        *(np.where(opens_run, pixel_columns, np.diff(pixel_columns, prepend=0)), pattern_ids, clusters.patterns),
-    )
-    columns = {name: array.astype(dtype) for (name, dtype, _), array in zip(ITS.columns, values, strict=True)}
-    fields = {counter: len(columns[name]) for name, _, counter in ITS.columns}
-    return fields | {"firstOrbit": int(orbits[:1].sum()), "firstBC": int(bcs[:1].sum())}, columns
+    return ItsEncoder(Codec()).columns_of(clusters)
 
 
 def encode_its(

@@ -5,19 +5,17 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.compute.host_memory import TakeMemory
+from o2flow.compute.host_memory import TakeMemory, mapped_bytes
 from o2flow.ctf.blocks import Coder, Refusal, naming
 from o2flow.ctf.codec import Arrays, Codec, Joint, check_sum, running_sums, shapes_of
+from o2flow.ctf.column_encoder import Source
 from o2flow.ctf.dictionary import Dictionary
 from o2flow.ctf.encoded import Column, Encoded, Layout, Share
 from o2flow.errors import FormatError
 from o2flow.tpc.codec.compressed import CompressedClusters
 from o2flow.tpc.codec.conditions import NOT_RECORDED
 from o2flow.tpc.codec.header import ARRAYS, FIELDS, Header
-
-# O2's TriggerInfoDLBZS. A word is 0, or 0x8000 | type << 12 | bc.
-TRIGGER = np.dtype([("words", "<u2", (8,)), ("orbit", "<u4")])
-NO_TRIGGERS = np.zeros(0, TRIGGER)
+from o2flow.tpc.triggers import NO_TRIGGERS, TRIGGER
 
 _TRIGGER_COLUMNS = (
     Column("orbitInc", "i4", "nTriggers"),
@@ -42,6 +40,7 @@ _JOINTS = {
 }
 _TOTALS = {"nTrackClusters": "nAttachedClusters", "nSliceRowClusters": "nUnattachedClusters"}
 _VALID, _BC_BITS, _TYPE_MASK = 0x8000, 12, 7
+_MOST_TRIGGERS = np.iinfo(TPC.fields["nTriggers"]).max
 
 
 class TpcTimeframe(NamedTuple):
@@ -96,25 +95,49 @@ def _triggers(first_orbit: int, arrays: Arrays) -> NDArray[Any]:
 def unjoinable(compressed: CompressedClusters) -> str | None:
     """Why joint columns cannot hold these clusters."""
     for name, (second, _, bits) in _JOINTS.items():
-        if (most := int(compressed.arrays[second].max(initial=0))) >> bits:
+        values = compressed.arrays[second]
+        if bits < 8 * values.itemsize and (most := int(values.max(initial=0))) >> bits:
             return f"{second} has the value {most}, and beside {name} there is room for {bits} bits"
     return None
 
 
-def tpc_columns(timeframe: TpcTimeframe, joins: bool = True) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
-    """The header's fields and the columns. Trigger records must have a word each, and differ from the next in orbit."""
-    columns = dict(timeframe.compressed.arrays)
-    for name, (second, dtype, bits) in _JOINTS.items() if joins else ():
-        if int(columns[second].max(initial=0)) >> bits:
-            raise FormatError(f"{second} has a value of over {bits} bits, so it cannot be joined with {name}")
-        columns[name], columns[second] = columns[name].astype(dtype) << bits | columns[second], columns[second][:0]
-    records, places = np.nonzero(timeframe.triggers["words"] & _VALID)
-    words, orbits = timeframe.triggers["words"][records, places], timeframe.triggers["orbit"][records].astype(np.int64)
+def _trigger_columns(triggers: NDArray[Any]) -> tuple[int, dict[str, NDArray[Any]]]:
+    """Also the first orbit. Records that would come back changed are refused."""
+    records, places = np.nonzero(triggers["words"] & _VALID)
+    if len(records) > _MOST_TRIGGERS:
+        raise FormatError(f"it has {len(records)} triggers, and a CTF holds at most {_MOST_TRIGGERS}")
+    words, orbits = triggers["words"][records, places], triggers["orbit"][records].astype(np.int64)
     bcs, orbit_steps = (words % 2**_BC_BITS).astype(np.int64), np.diff(orbits, prepend=orbits[:1])
     values = orbit_steps, np.where(orbit_steps, bcs, np.diff(bcs, prepend=0)), words >> _BC_BITS & _TYPE_MASK
-    columns |= {name: array.astype(dtype) for (name, dtype, _), array in zip(_TRIGGER_COLUMNS, values, strict=True)}
-    fields = {"flags": _HAS_JOINTS * joins, "firstOrbitTrig": orbits[:1].sum(), "nTriggers": len(words)}
-    return timeframe.compressed.header.fields() | fields, columns
+    is_valid = triggers["words"] >= _VALID
+    is_wrong = ~is_valid[:, 0] | (np.logical_and.accumulate(is_valid, axis=1) != (triggers["words"] != 0)).any(axis=1)
+    is_wrong[1:] |= triggers["orbit"][1:] == triggers["orbit"][:-1]  # O2's decoder would overrun a record.
+    if is_wrong.any():
+        raise FormatError(
+            f"trigger record {is_wrong.argmax()} cannot be stored: a CTF holds one record for an orbit, "
+            "with one or more valid words and then zeros"
+        )
+    columns = {name: array.astype(dtype) for (name, dtype, _), array in zip(_TRIGGER_COLUMNS, values, strict=True)}
+    return int(orbits[:1].sum()), columns
+
+
+def _sources(timeframe: TpcTimeframe, joins: bool) -> tuple[dict[str, Any], dict[str, Source]]:
+    compressed, triggers = timeframe
+    compressed.check()
+    first_orbit, trigger_columns = _trigger_columns(triggers)
+    sources = {name: Source(values) for name, values in (compressed.arrays | trigger_columns).items()}
+    joins = joins and not unjoinable(compressed)
+    for name, (second, _, bits) in _JOINTS.items() if joins else ():
+        low = compressed.arrays[second]
+        sources[name], sources[second] = Source(compressed.arrays[name], low, bits), Source(low[:0])
+    fields = {"flags": _HAS_JOINTS * joins, "firstOrbitTrig": first_orbit, "nTriggers": len(trigger_columns["type"])}
+    return compressed.header.fields() | fields, sources
+
+
+def tpc_columns(timeframe: TpcTimeframe, joins: bool = True) -> tuple[dict[str, Any], dict[str, NDArray[Any]]]:
+    """The header's fields and the columns."""
+    fields, sources = _sources(timeframe, joins)
+    return fields, {name: source.values() for name, source in sources.items()}
 
 
 def encode_tpc(
@@ -123,5 +146,7 @@ def encode_tpc(
     joins: bool = True,
     coder: Coder = Coder.ANS_1_0,
     dictionary: Dictionary | None = None,
+    take_memory: TakeMemory = mapped_bytes,
 ) -> Encoded:
-    return codec.encode(TPC, *tpc_columns(timeframe, joins), coder, dictionary)
+    """Columns are stored apart if they are `unjoinable`, and the header's flags then say so."""
+    return codec.encode(TPC, *_sources(timeframe, joins), coder, dictionary, take_memory)

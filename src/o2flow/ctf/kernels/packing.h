@@ -51,16 +51,38 @@ struct PackedValues {
   }
 };
 
-O2FLOW_KERNEL(pack, int, Span<const u32> values, int width, int offset, Span<u32> words) {
+// Appends values, block by block. It may write one word past the last that it fills.
+class Packer {
+  u32* next;
+  const int width;
   u64 pending = 0;
-  i64 written = 0;
-  for (i64 index = 0, bits = 0; index < values.size; ++index) {
-    pending |= u64(values[index] - u32(offset)) << bits;
-    if ((bits += width) < 32) continue;
-    words[written++] = swapped(u32(pending));
-    pending >>= 32, bits -= 32;
+  int bits = 0;
+
+ public:
+  Packer(u32* words, int width) : next(words), width(width) {}
+
+  // Takes the low bits of each value less `offset`.
+  void add(const u32* values, int count, u32 offset) {
+    u32 one[kBlock], other[kBlock / 2], *items = one, *spare = other;
+    const u32 mask = u32((1ull << width) - 1);
+    for (int index = 0; index < count; ++index) items[index] = (values[index] - offset) & mask;
+    // The last loop is one chain of dependent steps, so vectors first join neighbours as far as a word holds them.
+    int size = width;
+    for (; size <= 16 && count > 1 && count % 2 == 0; size *= 2, std::swap(items, spare)) {
+      count /= 2;
+      for (int index = 0; index < count; ++index) spare[index] = items[2 * index] | items[2 * index + 1] << size;
+    }
+    u32* word = next;
+    u64 held = pending;
+    int used = bits;
+    for (int index = 0; index < count; ++index) {
+      held |= u64(items[index]) << used, used += size;
+      *word = swapped(u32(held));
+      word += used / 32u, held >>= used & 32, used &= 31;
+    }
+    *word = swapped(u32(held));
+    next = word, pending = held, bits = used;
   }
-  if (written < words.size) words[written] = swapped(u32(pending));
-}
+};
 
 }  // namespace ctf

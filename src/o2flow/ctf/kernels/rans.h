@@ -208,40 +208,4 @@ class RansDecoder {
   }
 };
 
-// A value's slots. The encoder finds them by open addressing; no frequency marks a free place.
-struct Code {
-  u32 value, start, frequency;
-};
-
-// `codes` ends with the escape, and `places` is zeroed and has 2^n > codes.size places. Values are encoded last first,
-// and so are the literals listed. Leaves the numbers of words and of literals in `counts`.
-O2FLOW_KERNEL(encode_rans, int, Span<const u32> values, Span<const Code> codes, Span<Code> places, int bits,
-              int state_bits, int streams, Span<u32> stack, Span<u32> literals, Span<i64> counts) {
-  const auto place_of = [&](u32 value) -> Code& {
-    for (u64 place = value * 0x9e3779b97f4a7c15ull >> 32;; ++place) {
-      Code& code = places[place & (places.size - 1)];
-      if (code.value == value || !code.frequency) return code;
-    }
-  };
-  for (i64 index = 0; index + 1 < codes.size; ++index) place_of(codes[index].value) = codes[index];
-  u64 states[kMostStreams];
-  const u64 least_state = 1ull << state_bits;
-  std::fill_n(states, streams, least_state);
-  i64 words = 0, escaped = 0;
-  for (i64 index = values.size - 1; index >= 0; --index) {
-    Code code = place_of(values[index]);
-    if (!code.frequency) code = codes[codes.size - 1], literals[escaped++] = values[index];
-    u64& state = states[index & (streams - 1)];
-    const bool pushes = state >= (least_state >> bits << 32) * code.frequency;
-    stack[words] = swapped(u32(state));
-    words += pushes, state >>= 32 * pushes;
-    state = (state / code.frequency << bits) + state % code.frequency + code.start;
-  }
-  for (int stream = streams - 1; stream >= 0; --stream) {
-    stack[words++] = swapped(u32(states[stream] >> 32));
-    stack[words++] = swapped(u32(states[stream]));
-  }
-  counts[0] = words, counts[1] = escaped;
-}
-
 }  // namespace ctf

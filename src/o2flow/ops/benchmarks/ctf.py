@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from o2flow.compute.cpu import processor_name
 from o2flow.compute.host_memory import HostBuffer, TakeMemory
 from o2flow.ctf.blocks import Coder, Storage
-from o2flow.ctf.codec import Codec
+from o2flow.ctf.codec import Codec, make_dictionary
 from o2flow.ctf.detectors import choose_detectors
 from o2flow.ctf.dictionary import Dictionary
 from o2flow.ctf.encoded import Encoded, Fields, Layout
-from o2flow.ctf.file_writer import make_dictionary
 from o2flow.ctf.its import ITS, ItsDecoder, its_columns
 from o2flow.ctf.tpc import TPC, TpcDecoder, TpcTimeframe, tpc_columns
 from o2flow.errors import UserError
