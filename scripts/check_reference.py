@@ -1,14 +1,16 @@
 """Checks o2flow against samples that O2 itself has written and reconstructed.
 
-FOLDER holds reference/its/{smoke,pp,pbpb}, reference/{ccdb,quirks} and tools/score_its.py.
+FOLDER holds reference/its/{smoke,pp,pbpb}, reference/{ccdb,quirks,o2-files} and tools/score_its.py.
 """
 
 import itertools
+import json
 import shlex
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import click
 import numpy as np
@@ -16,7 +18,9 @@ import uproot
 
 from o2flow.compute.backends import open_backend
 from o2flow.devices.its.conditions import ConditionsReader
+from o2flow.its import event_frames
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
+from o2flow.its.files.track_file import TrackEntry, read_tracks
 from o2flow.its.records import FrameFlag, Reconstruction
 from o2flow.its.report import Report
 from o2flow.its.settings import make_settings
@@ -84,6 +88,81 @@ def check_quirks(reference: Path, devices: list[str], mode: str) -> None:
     require(finding, is_same and "lie in no readout frame" in finding)
 
 
+def check_track_files(reference: Path) -> None:
+    """The JSON has what O2's classes read back from either file."""
+    expected = json.loads((reference / "o2-files/o2trac_its.json").read_text())
+    for name in "o2trac_its.root", "o2trac_its-unsplit.root":
+        entries = list(read_tracks(reference / "o2-files" / name))
+        for entry, theirs in zip(entries, expected, strict=True):
+            np.testing.assert_equal(in_terms_of_o2(entry), known_to_o2flow(theirs))
+        tracks = sum(len(entry.reconstruction.tracks) for entry in entries)
+        require(f"{name}: {tracks} tracks in {len(entries)} entries, as O2 reads them", tracks > 0)
+
+
+def in_terms_of_o2(entry: TrackEntry) -> dict[str, Any]:
+    result, notes = entry.reconstruction, entry.annotations
+    lists = {"ITSTrackMCTruth": entry.labels, "ITSVertexMCTruth": notes.vertex_labels}
+
+    def state(values: np.void) -> list[Any]:
+        return [
+            values["x"],
+            values["alpha"],
+            [values[name] for name in ("y", "z", "snp", "tgl", "q2pt")],
+            values["cov"],
+        ]
+
+    def track(values: np.void, clusters: Any, is_shared: bool) -> list[Any]:
+        sizes = int(values["cluster_sizes"]) | int(values["next_frame"]) << 28 | int(is_shared) << 29
+        layers = sum(1 << layer for layer in np.flatnonzero(clusters >= 0))
+        return [*map(state, values[["inner", "outer"]]), values["chi2"], layers, sizes, clusters[clusters >= 0][::-1]]
+
+    def vertex(values: np.void, is_upc: bool) -> list[Any]:
+        return [[values[axis] for axis in "xyz"], values["cov"], values["contributors"], 2 * is_upc, values["frame"]]
+
+    assert notes.shares_clusters is not None and notes.vertex_is_upc is not None
+    return lists | {
+        "ITSVertexMCPurity": notes.vertex_purities,
+        "ITSTrack": list(map(track, np.asarray(result.tracks), result.track_clusters, notes.shares_clusters)),
+        "Vertices": list(map(vertex, np.asarray(result.vertices), notes.vertex_is_upc)),
+        "ITSTracksROF": result.track_frames.tolist(),
+        "VerticesROF": result.vertex_frames.tolist(),
+    }
+
+
+def known_to_o2flow(entry: dict[str, Any]) -> dict[str, Any]:
+    def members(values: dict[str, Any], names: str) -> list[Any]:
+        return [values[name] for name in names.split()]
+
+    def track(values: dict[str, Any]) -> list[Any]:
+        states = [members(each, "mX mAlpha mP mC") for each in (values, values["mParamOut"])]
+        clusters = entry["ITSTrackClusIdx"][values["firstClusterEntry"] :][: values["nClusters"]]
+        return [*states, values["mChi2"], values["mPattern"] & 0xFFFF, values["mClusterSizes"], clusters]
+
+    return {
+        **{name: np.array(entry[name], np.uint64) for name in ("ITSTrackMCTruth", "ITSVertexMCTruth")},
+        "ITSVertexMCPurity": entry["ITSVertexMCPurity"],
+        "ITSTrack": list(map(track, entry["ITSTrack"])),
+        "Vertices": [members(each, "mPos mCov mNContributors mBits mTimeStamp") for each in entry["Vertices"]],
+        **{
+            name: [members(each, "orbit bc mFirstEntry mEntries") for each in entry[name]]
+            for name in ("ITSTracksROF", "VerticesROF")
+        },
+    }
+
+
+def check_event_frames(reference: Path) -> None:
+    """O2's digitiser also counts frames that a collision might have reached, so the labels' must lie within its own."""
+    with ClusterFile(reference / "its/pp" / CLUSTER_FILE_NAME) as file:
+        ours, theirs = event_frames.of_clusters(file.read(0).frames, file.read_labels(0)), file.read_event_frames(0)
+    assert theirs is not None
+    ours = ours[ours["first_frame"] >= 0]
+    theirs = theirs[ours["event"]]
+    is_within = (theirs["min_rof"] <= ours["min_rof"]) & (ours["max_rof"] <= theirs["max_rof"])
+    require(
+        f"the frames of {is_within.sum()} of {len(ours)} collisions lie within O2's", 0 < is_within.sum() == len(ours)
+    )
+
+
 def require(finding: str, is_right: bool) -> None:
     if not is_right:
         raise click.ClickException(f"wrong: {finding}")
@@ -117,6 +196,8 @@ def branch_bytes(path: Path) -> dict[str, list[bytes]]:
 @click.option("--gpu-device", type=click.Choice(["cuda", "hip"]), help="Also run on this GPU, and compare the bits.")
 def main(folder: Path, gpu_device: str | None) -> None:
     reference, devices = folder / "reference", ["cpu", *filter(None, [gpu_device])]
+    check_track_files(reference)
+    check_event_frames(reference)
     for device in devices:
         check_space_points(reference, device)
     for mode in BARS:

@@ -4,7 +4,7 @@ from numpy.typing import DTypeLike
 
 from o2flow.devices.common.inputs import check_layouts
 from o2flow.framework.device import Arrays
-from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
+from o2flow.its.records import COMPACT_CLUSTER, EVENT_FRAMES, FRAME, Clusters
 from o2flow.messages.table import Table
 
 # What comes with clusters, and with digits too.
@@ -14,6 +14,7 @@ COMPANION_LAYOUTS: dict[str, DTypeLike] = {
     "layer_starts": "i4",
     "labels": "u8",
     "first_label": "u4",
+    "event_frames": EVENT_FRAMES,
 }
 
 

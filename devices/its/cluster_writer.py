@@ -3,10 +3,12 @@
 from o2flow.devices.common.inputs import naming_timeframe
 from o2flow.devices.common.options import in_directory
 from o2flow.devices.its.cluster_messages import clusters_of
+from o2flow.devices.its.topologies import topologies_at
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.io.root.reading import check_tree_name
+from o2flow.io.root_layout import RootLayout
 from o2flow.its.files.cluster_file import CLUSTER_FORMAT, ClusterWriter
 from o2flow.its.labels import ClusterLabels
 from o2flow.messages.headers import Timing
@@ -18,14 +20,18 @@ class ClusterWriterDevice(Processor):
         check_tree_name(tree_name)
         final = in_directory(context.options["output-dir"], context.options["outfile"])
         path = context.stage_output(final, CLUSTER_FORMAT.name)
-        self._context, self._writer = context, ClusterWriter(path, provenance=context.provenance(), tree_name=tree_name)
+        self._context, layout = context, context.options["root-layout"]
+        self._writer = ClusterWriter(path, provenance=context.provenance(), tree_name=tree_name, root_layout=layout)
+        self._has_classes = layout == RootLayout.O2
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         with naming_timeframe(timing):
             clusters = clusters_of(inputs)
             sizes = len(clusters.compact), len(clusters.frames)
             log.info("ITSClusterWriter pulled %d clusters, in %d RO frames", *sizes)
-            self._writer.write(clusters, _labels(inputs))
+            parts_patterns = self._has_classes and clusters.layer_starts is not None
+            topologies = topologies_at(self._context, timing) if parts_patterns else None
+            self._writer.write(clusters, _labels(inputs), inputs.get("event_frames"), topologies)
         return {}
 
     def finish(self) -> None:

@@ -17,6 +17,7 @@ from o2flow.framework.device import Arrays, Context, OverlappingProcessor
 from o2flow.framework.log import log
 from o2flow.its.clustering.clusterer import Clustered, Clusterer
 from o2flow.its.clustering.digits import DIGIT, Digits
+from o2flow.its.event_frames import refiled
 from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import COMPACT_CLUSTER, Clusters
 from o2flow.messages.headers import Timing
@@ -52,9 +53,9 @@ class ClustererDevice(OverlappingProcessor):
         what = "digits" if isinstance(source, Digits) else "stored clusters"
         log.info("ITSClusterer pulled %d %s, in %d RO frames", len(inputs["digits"]), what, len(source.frames))
         finish = self._clusterers.start(lambda clusterer: clusterer.start(source, labels, timing.first_orbit))
-        return partial(self._complete, timing, finish)
+        return partial(self._complete, timing, inputs, finish)
 
-    def _complete(self, timing: Timing, finish: Finish[Clustered]) -> Arrays:
+    def _complete(self, timing: Timing, inputs: Arrays, finish: Finish[Clustered]) -> Arrays:
         with naming_timeframe(timing):
             made = finish(self._context.output_memory)
         sizes = len(made.clusters.compact), len(made.clusters.frames)
@@ -64,6 +65,8 @@ class ClustererDevice(OverlappingProcessor):
                 log.warning("Timeframe %d: %d %s", timing.tf_counter, count, remark)
             self._remarks[remark] += count
         labelled = {"labels": made.labels.labels, "first_label": made.labels.first} if made.labels else {}
+        if "event_frames" in inputs and "layer_starts" not in inputs:
+            labelled["event_frames"] = refiled(inputs["event_frames"], inputs["frames"], made.clusters.frames)
         return vars(made.clusters) | labelled
 
     def finish(self) -> None:

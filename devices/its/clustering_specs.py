@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from o2flow.devices.common.options import GPU_DEVICE, INPUT_DIR, OUTPUT_DIR, REPLAY_OPTIONS
-from o2flow.devices.its.specs import CLUSTERS, DICTIONARY, FRAME_LAYERS
+from o2flow.devices.its.specs import CLUSTERS, DICTIONARY, FRAME_LAYERS, TOPOLOGIES
 from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec
 
 # The bindings are the fields of Digits.
@@ -18,6 +18,7 @@ DIGITS = (
     *_PIXELS,
     DataSpec("labels", "ITS/DIGITSMCTR/0", optional=True),
     DataSpec("first_label", "ITS/DIGITSMCTR/1", optional=True),
+    DataSpec("event_frames", "ITS/DIGITSMC2ROF/0", optional=True),
 )
 # A decoder that only the clusterer listens to sends its stored clusters as the digits, and their patterns with this.
 _PATTERNS = DataSpec("patterns", "ITS/DIGITS/1", optional=True)
@@ -62,12 +63,14 @@ CLUSTER_WRITER = DeviceSpec(
     "its-cluster-writer",
     "o2flow.devices.its.cluster_writer:ClusterWriterDevice",
     inputs=CLUSTERS,
+    conditions=(TOPOLOGIES,),
     options=(
         OptionSpec("outfile", "text", "The cluster file.", "o2clus_its.root"),
         OptionSpec("treename", "text", "The name of its tree.", "o2sim"),
         OUTPUT_DIR,
     ),
     built_in=("its-cluster-writer",),
+    obeys_root_layout=True,
 )
 
 

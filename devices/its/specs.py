@@ -30,6 +30,7 @@ CLUSTERS = (
     DataSpec("labels", "ITS/CLUSTERSMCTR/0", optional=True),
     DataSpec("first_label", "ITS/CLUSTERSMCTR/1", optional=True),
     FRAME_LAYERS,
+    DataSpec("event_frames", "ITS/CLUSTERSMC2ROF/0", optional=True),
 )
 _RECONSTRUCTION = (
     DataSpec("tracks", "ITS/TRACKS/0"),
@@ -44,6 +45,11 @@ _RECONSTRUCTION = (
     DataSpec("vertex_labels", "ITS/VERTICESMCTR/0", optional=True),
     DataSpec("vertex_purities", "ITS/VERTICESMCPUR/0", optional=True),
     DataSpec("bz", "ITS/TRACKFIELD/0", optional=True),
+    DataSpec("vertexing_modes", "ITS/ROFMODES/0", optional=True),
+    DataSpec("frame_length", "ITS/ROFLENGTH/0", optional=True),
+    DataSpec("labelled_layers", "ITS/TRACKSMCLAYERS/0", optional=True),
+    DataSpec("event_frames", "ITS/ITSTrackMC2ROF/0", optional=True),
+    DataSpec("layer_firsts", "ITS/LAYERFIRSTS/0", optional=True),
 )
 
 _FULL_GEOMETRY = Lookalike(
@@ -52,6 +58,8 @@ _FULL_GEOMETRY = Lookalike(
     "o2flow needs the object ITS/Config/Geometry.",
 )
 DICTIONARY = ConditionSpec("dictionary", "ITS/Calib/ClusterDictionary")
+# It says which clusters have a pattern in the stream, which only those need to know who part staggered layers.
+TOPOLOGIES = replace(DICTIONARY, optional=True, on_demand=True)
 _CONDITIONS = (
     ConditionSpec("bz", "GLO/Config/GRPMagField"),
     ConditionSpec("chips", "ITS/Config/Geometry", _FULL_GEOMETRY),
@@ -118,6 +126,7 @@ TRACK_WRITER = DeviceSpec(
         OptionSpec("treename", "text", "The name of its tree.", "o2sim"),
     ),
     built_in=("its-track-writer",),
+    obeys_root_layout=True,
 )
 
 

@@ -22,7 +22,7 @@ from o2flow.devices.its.tracker_log import log_conditions, log_start, log_timefr
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Drop, OverlappingProcessor
 from o2flow.framework.log import log
-from o2flow.its.labels import ClusterLabels, label_tracks, label_vertices
+from o2flow.its.labels import ClusterLabels, label_vertices, labels_and_layers
 from o2flow.its.records import (
     CONTRIBUTOR,
     Conditions,
@@ -32,7 +32,8 @@ from o2flow.its.records import (
     empty_reconstruction,
 )
 from o2flow.its.report import STAGES, Report
-from o2flow.its.results import shares_clusters
+from o2flow.its.results import shares_clusters, vertexing_modes
+from o2flow.its.staggered import layer_firsts
 from o2flow.its.tracker import open_tracker_backend, overlapping_trackers
 from o2flow.messages.headers import Timing
 
@@ -96,6 +97,8 @@ class TrackerDevice(OverlappingProcessor):
                 log_timeframe(timing.tf_counter, report, self._settings, self._trackers)
                 self._health.add(timing.tf_counter, report)
                 flagged = {"frame_flags": report.frame_flags, "vertex_is_upc": report.vertex_is_upc}
+                if report.frame_length:
+                    flagged["frame_length"] = np.array([report.frame_length.bc], np.int32)
                 return self._annotated(vars(result) | flagged, inputs, report.contributors)
         raise self._drop(timing.tf_counter, inputs, why_dropped)
 
@@ -109,11 +112,16 @@ class TrackerDevice(OverlappingProcessor):
     def _annotated(self, outputs: dict[str, Records], inputs: Arrays, contributors: Records) -> Arrays:
         log.info("ITSTracker pushed %d tracks and %d vertices", len(outputs["tracks"]), len(outputs["vertices"]))
         outputs["bz"] = np.array([self._conditions["bz"]], np.float32)
+        outputs["vertexing_modes"] = vertexing_modes(self._settings, outputs["vertex_frames"], outputs["frame_flags"])
+        if "layer_starts" in inputs:
+            outputs["layer_firsts"] = layer_firsts(inputs["compact"]["chip"])
+        elif "event_frames" in inputs:
+            outputs["event_frames"] = inputs["event_frames"].copy()
         if self._settings.shares_clusters:
             outputs["shares_clusters"] = shares_clusters(outputs["track_clusters"])
         if "labels" in inputs:
             labels = ClusterLabels(inputs["first_label"], inputs["labels"])
-            outputs["labels"] = label_tracks(outputs["track_clusters"], labels)
+            outputs["labels"], outputs["labelled_layers"] = labels_and_layers(outputs["track_clusters"], labels)
             outputs["vertex_labels"], outputs["vertex_purities"] = label_vertices(
                 len(outputs["vertices"]), contributors["vertex"], contributors["cluster"], labels
             )

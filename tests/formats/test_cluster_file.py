@@ -147,7 +147,7 @@ def damaged_basket(path):
         (lambda path: write_foreign(path, {"ITSClusterPatt": None}), "no branch 'ITSClusterPatt'"),
         (lambda path: write_foreign(path, {"ITSClusterComp.mData": np.float32([1, 2])}), "not a list of uint32"),
         (lambda path: write_foreign(path, {"ITSClusterComp.mData": np.uint32([1])}), "disagree on their length"),
-        (lambda path: write_foreign(path, format_version="its-clusters 2"), "version 2, and .* version 1"),
+        (lambda path: write_foreign(path, format_version="its-clusters 3"), "version 3, and .* 1 or 2"),
         (lambda path: write_foreign(path, format_version="its-tracks 1"), "not its-clusters"),
         (too_few_labels, "4 clusters, but MC labels for 3"),
         (damaged_basket, "damaged .*checksum"),

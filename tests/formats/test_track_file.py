@@ -131,9 +131,9 @@ def test_annotations_come_back_and_may_be_absent_from_a_timeframe(path):
 
     given, absent = (entry.annotations for entry in read_tracks(path))
     assert_same(given, annotations())
-    *lists, bz = vars(absent).values()
+    lists = [values for values in vars(absent).values() if values is not None]
     assert [array.tolist() for array in lists] == [[0, 0], [False], [False], [NOT_SET], [0]]
-    assert bz is None
+    assert absent.bz is None
     with uproot.open(path) as file:
         parts = file["o2sim"].arrays(["Vertices_mcEvent", "Vertices_mcSource", "Vertices_mcFake"])
         assert [list(entry.values()) for entry in parts.tolist()] == [[[12], [0], [True]], [[-1], [-1], [True]]]
@@ -193,7 +193,7 @@ def test_a_path_that_cannot_be_written_is_named(tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
-    [(b"its-tracks 1", b"its-tracks 2", "version 2"), (b"o2flow_format", b"another_thing", "no format version")],
+    [(b"its-tracks 1", b"its-tracks 3", "version 3"), (b"o2flow_format", b"another_thing", "no format version")],
 )
 def test_the_reader_checks_the_version(path, old, new, cause):
     with TrackWriter(path):

@@ -6,12 +6,14 @@ from pipes import fail, succeed
 
 import numpy as np
 import pytest
+import uproot
 from click.testing import CliRunner
 
 from o2flow.io.stored_provenance import read_provenance
 from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.files.digit_file import DigitFile, DigitWriter
 from o2flow.its.files.track_file import read_tracks
+from o2flow.its.labels import FAKE_FLAG
 from o2flow.qc.run_file import read_run
 from o2flow.simulation.sample import SimulationOptions, write_sample
 from o2flow.workflows import its_score
@@ -40,7 +42,7 @@ def score(*arguments):
 
 
 def test_tracks_from_digits_are_judged_by_the_truth(sample, folder):
-    qc = "o2flow-its-qc-workflow --truth ../sample --page none"
+    qc = "o2flow-its-qc-workflow --truth ../sample --page none --root-layout o2"
 
     log = succeed(folder, f"{RECO} --configKeyValues '{SQUASH}' | {qc}")
 
@@ -51,6 +53,12 @@ def test_tracks_from_digits_are_judged_by_the_truth(sample, folder):
     assert f"ITSClusterWriter pulled {len(clusters.compact)} clusters, in {len(clusters.frames)} RO frames" in log
     assert re.search(r"ITSDigitReader pushes 60 ROFRecords, \d+ digits at entry 1", log)
     assert SQUASH.partition("=")[0] in str(read_provenance(folder / "o2clus_its.root"))
+    with uproot.open(folder / "o2trac_its.root") as tracks, uproot.open(folder / "o2_its_irframe.root") as spans:
+        is_fake = tracks["o2sim/ITSTrackMCTruth.mLabel"].array(library="np")[1] >= FAKE_FLAG
+        pattern = tracks["o2sim/ITSTrack.mPattern"].array(library="np")[1]
+        assert np.array_equal(pattern >> 16 != pattern & 0xFFFF, is_fake)
+        assert spans["o2sim/IRFrames.info"].array(library="np")[1].sum() == len(pattern) > 0
+        assert spans["o2sim/IRFrames.mMax.bc"].array()[1].tolist() == (clusters.frames["bc"] + 197).tolist()
     figures = score(sample, folder / "o2trac_its.root")
     assert float(figures["efficiency"]) > 95 and float(figures["vertex efficiency"]) > 80
     assert float(figures["fake rate"]) < 2 and float(figures["duplicates"]) < 2

@@ -47,3 +47,18 @@ def test_a_staggered_file_is_tracked_with_its_labels(tmp_path):
     with pytest.warns(UserWarning, match="impossible"):
         tracks = o2flow.ItsTracker(tmp_path / "ccdb").track(read).tracks
     assert np.array_equal(awkward.to_numpy(tracks.clusters), used)
+
+    reco = "o2flow-its-reco-workflow --clusters-from-upstream --output-dir o2"
+    (tmp_path / "o2").mkdir()
+    reader = "o2flow-its-cluster-reader-workflow --root-layout o2"
+    succeed(tmp_path, f"{reader} | {reco} --disable-tracking | {reco} --tracking-mode async")
+
+    with uproot.open(tmp_path / "o2/o2trac_its.root") as tracks, uproot.open(tmp_path / "o2/o2clus_its.root") as file:
+        indices = tracks["o2sim/ITSTrackClusIdx"].array(library="np")[0]
+        chips = [file[f"o2sim/ITSClusterComp_{layer}.mChipID"].array(library="np")[0] for layer in range(7)]
+    _, inward = np.nonzero(used[:, ::-1] >= 0)
+    found = [chips[6 - step][index] for step, index in zip(inward, indices, strict=True)]
+    assert found == clusters.compact["chip"][used[:, ::-1][used[:, ::-1] >= 0]].tolist()
+    assert np.array_equal(
+        awkward.to_numpy(o2flow.read_tracks(tmp_path / "o2/o2trac_its.root")[0].tracks.clusters), used
+    )

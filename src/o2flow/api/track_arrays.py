@@ -36,6 +36,9 @@ def read_tracks(
     vertices: x, y, z, sigma_x, sigma_y, sigma_z, contributors and frame.
     frames: orbit, bc and flags.
 
+    The file may have either of o2flow's layouts, or be O2's own. The entries of that one count from 0, have the run
+    number 0, and take their field from the tracks' bending.
+
     timeframes: the entries to read, such as slice(100, 200).
     vertex: the point (x, y, z) to which phi, dca_xy and dca_z refer. By default each track takes the nearest vertex of
         its readout frame, whose index is its field `vertex`. Where there is none, that is -1 and the distances are NaN.

@@ -7,6 +7,7 @@ from o2flow.io.root.layouts import layout
 
 _STATE = "o2::track::TrackParametrizationWithError<float>"
 _TIME_STAMP = "o2::dataformats::TimeStamp<int>"
+_BRACKET = "o2::math_utils::detail::Bracket<o2::InteractionRecord>"
 _CARTESIAN = "ROOT::Math::Cartesian3D<float>"
 _POSITION = f"ROOT::Math::PositionVector3D<{_CARTESIAN},ROOT::Math::DefaultCoordinateSystemTag>"
 
@@ -45,6 +46,8 @@ _ITS_READOUT = (
         "unsigned int mBits",
     ),
     layout("o2::InteractionRecord", 3, "unsigned short bc; unsigned int orbit"),
+    layout("o2::dataformats::IRFrame", 2, f"BASE {_BRACKET}; unsigned long info"),
+    layout(_BRACKET, 2, "o2::InteractionRecord mMin; o2::InteractionRecord mMax"),
     layout("o2::dataformats::RangeReference<int,int>", 1, "int mFirstEntry; int mEntries"),
     layout(
         "o2::itsmft::MC2ROFRecord", 1, "int eventRecordID; int rofRecordID; unsigned int minROF; unsigned int maxROF"

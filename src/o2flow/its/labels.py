@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from o2flow.errors import FormatError
+from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.root.cursor import Cursor
+from o2flow.io.root.streaming import object_bytes
 from o2flow.threads import workers
 
 Labels = NDArray[np.uint64]
@@ -24,13 +26,9 @@ EVENT_SHIFT, SOURCE_SHIFT = 31, 50
 MAX_EVENTS = 1 << (SOURCE_SHIFT - EVENT_SHIFT)
 QED_SOURCE = 99
 WHOLE_EVENT = np.uint64((1 << EVENT_SHIFT) - 1)  # In place of a track.
+LABEL_CONTAINER = "o2::dataformats::MCTruthContainer<o2::MCCompLabel>"
 
 _ITEMS_PER_PART = 1 << 15  # for one thread at a time
-_BYTE_COUNT_FLAG = 1 << 30
-_CONTAINER_VERSION = 2
-_EMPTY_VECTOR = struct.pack(">IHHI", _BYTE_COUNT_FLAG | 8, 0x4009, 1, 0)
-# ROOT's wrapping: the object's size and version, two unused vectors, then a byte vector's size, version and length.
-_WRAPPER = struct.Struct(">IH12s12sIHI")
 # Layout version, bytes per offset, bytes per label, a spare byte, clusters, labels.
 _HEADER = struct.Struct("<BBBxII")
 _LAYOUT = (1, 4, 8)
@@ -60,14 +58,20 @@ def split_labels(labels: Labels) -> tuple[NDArray[np.int32], ...]:
     return tuple(np.where(named, field.astype(np.int32), np.int32(-1)) for field in fields)
 
 
+def flat_labels(labels: ClusterLabels) -> list[NDArray[Any]]:
+    """O2's little-endian form is the bytes of these, one after the other."""
+    header = np.frombuffer(_HEADER.pack(*_LAYOUT, len(labels.first) - 1, len(labels.labels)), np.uint8)
+    return [header, np.asarray(labels.first[:-1], "<u4"), np.asarray(labels.labels, "<u8")]
+
+
+def label_container(labels: ClusterLabels) -> dict[str, Any]:
+    """The members of O2's LABEL_CONTAINER."""
+    return {"mHeaderArray": [], "mTruthArray": [], "mStreamerData": flat_labels(labels)}
+
+
 def encode_labels(labels: ClusterLabels) -> bytes:
     """One entry of the branch ITSClusterMCTruth."""
-    header = _HEADER.pack(*_LAYOUT, len(labels.first) - 1, len(labels.labels))
-    body = header + labels.first[:-1].astype("<u4").tobytes() + labels.labels.astype("<u8").tobytes()
-    object_size, vector_size = _BYTE_COUNT_FLAG | _WRAPPER.size - 4 + len(body), _BYTE_COUNT_FLAG | 6 + len(body)
-    return (
-        _WRAPPER.pack(object_size, _CONTAINER_VERSION, _EMPTY_VECTOR, _EMPTY_VECTOR, vector_size, 9, len(body)) + body
-    )
+    return object_bytes(LABEL_CONTAINER, label_container(labels), O2_CLASSES)
 
 
 def parse_labels(data: bytes | memoryview) -> ClusterLabels:
@@ -98,18 +102,23 @@ def parse_flat_labels(data: bytes | memoryview) -> ClusterLabels:
 
 
 def label_tracks(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> Labels:
-    """Per track, the particle that most of its clusters have, flagged as fake unless all have it.
+    return labels_and_layers(track_clusters, labels)[0]
+
+
+def labels_and_layers(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> tuple[Labels, NDArray[np.uint16]]:
+    """Per track, the particle that most of its clusters have, flagged as fake unless all have it, and their layers.
 
     A tie goes to the particle that is met first, from the innermost cluster outward. Noise does not vote, and a
-    track of nothing else is NOISE.
+    track of nothing else is NOISE. Layers are bits.
     """
     if not len(labels.labels):
-        return np.full(len(track_clusters), NOISE)
+        return np.full(len(track_clusters), NOISE), np.zeros(len(track_clusters), np.uint16)
     parts = np.array_split(track_clusters, len(track_clusters) // _ITEMS_PER_PART + 1)
-    return np.concatenate(list(workers().map(lambda part: _label_part(part, labels), parts)))
+    particles, layers = zip(*workers().map(lambda part: _label_part(part, labels), parts), strict=True)
+    return np.concatenate(particles), np.concatenate(layers)
 
 
-def _label_part(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> Labels:
+def _label_part(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> tuple[Labels, NDArray[np.uint16]]:
     # Most tracks have the same leading label on every cluster, and need no count.
     by_layer = track_clusters.T.astype(np.intp, order="C")
     first = labels.first.take(by_layer)
@@ -119,27 +128,28 @@ def _label_part(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> Lab
     dissents = (leading != result) | (labels.first[1:].take(by_layer) == first)
     disputed = np.flatnonzero((dissents & present).any(axis=0) | ~is_particle(result))
     result &= IDENTITY_MASK
-    result[disputed] = _vote(track_clusters[disputed], labels)
-    return result
+    layers = np.bitwise_or.reduce(present << np.arange(len(present), dtype=np.uint16)[:, None])
+    result[disputed], layers[disputed] = _vote(track_clusters[disputed], labels)
+    return result, layers
 
 
-def _vote(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> Labels:
-    result = np.full(len(track_clusters), NOISE)
+def _vote(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> tuple[Labels, NDArray[np.uint16]]:
+    result, layers = np.full(len(track_clusters), NOISE), np.zeros(len(track_clusters), np.uint16)
     track, layer, particle = _ballots(track_clusters, labels)
     if not len(track):
-        return result
+        return result, layers
     order = np.argsort(particle, kind="stable")
     starts = np.flatnonzero(np.append(True, (np.diff(particle[order]) != 0) | (np.diff(track[order]) != 0)))
     # Layers are counted as bits, so that a label repeated within a cluster votes once.
-    votes = np.zeros(len(track), np.int64)
-    votes[order[starts]] = np.bitwise_count(np.bitwise_or.reduceat(1 << layer[order], starts))
-    most_votes = np.zeros(len(result), np.int64)
+    voters = np.zeros(len(track), np.uint16)
+    voters[order[starts]] = np.bitwise_or.reduceat(1 << layer[order], starts)
+    votes, most_votes = np.bitwise_count(voters), np.zeros(len(result), np.uint8)
     np.maximum.at(most_votes, track, votes)
     leaders = np.flatnonzero(votes == most_votes[track])
     winners = leaders[np.append(True, np.diff(track[leaders]) != 0)]
-    result[track[winners]] = particle[winners]
+    result[track[winners]], layers[track[winners]] = particle[winners], voters[winners]
     result[most_votes < (track_clusters >= 0).sum(axis=1)] |= FAKE_FLAG
-    return result
+    return result, layers
 
 
 def _ballots(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from o2flow.errors import FormatError
-from o2flow.its.clustering.patches import _walk_patterns
+from o2flow.its.clustering.patches import walk_patterns
 from o2flow.its.records import NO_TOPOLOGY, Clusters, Records, cluster_fields
 from o2flow.its.staggered import split_layers
 
@@ -16,7 +16,7 @@ def clusters_by_layer(clusters: Clusters, topologies: Records) -> list[Clusters]
     has_pattern[: len(topologies)], has_pattern[NO_TOPOLOGY] = topologies["is_group"], True
     is_listed = has_pattern[cluster_fields(clusters.compact["data"])[2]]
     needed = np.cumsum([np.count_nonzero(is_listed[rows]) for rows, _ in layers])
-    starts, _ = _walk_patterns(clusters.patterns)
+    starts, _ = walk_patterns(clusters.patterns)
     if len(starts) != needed[-1]:
         raise FormatError(
             f"the clusters need {needed[-1]} patterns, but the stream has {len(starts)}: "

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from enum import IntFlag
+from enum import IntEnum, IntFlag
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 Records = NDArray[Any]
 
-ITS_CHIPS, CHIP_ROWS, CHIP_COLUMNS = 24120, 512, 1024
+ITS_LAYERS, ITS_CHIPS, CHIP_ROWS, CHIP_COLUMNS = 7, 24120, 512, 1024
 ROW_PITCH, COLUMN_PITCH = constant("its::kRowPitch"), constant("its::kColumnPitch")
 FIRST_ROW_X, FIRST_COLUMN_Z = constant("its::kFirstRowX"), constant("its::kFirstColumnZ")
 NO_TOPOLOGY = constant("its::kNoTopology")
@@ -26,6 +26,8 @@ MAX_CLUSTERS, MAX_PATTERN_BYTES, MAX_FRAMES = 200_000_000, 2**30, 1_000_000
 
 # A readout frame: its start, and its range in a list of clusters, tracks or vertices.
 FRAME = np.dtype([("orbit", "u4"), ("bc", "u4"), ("first", "i4"), ("count", "i4")])
+# A simulated collision: the row of the first frame with its signals, or -1, and the numbers of its first and last.
+EVENT_FRAMES = np.dtype([("event", "i4"), ("first_frame", "i4"), ("min_rof", "u4"), ("max_rof", "u4")])
 
 COMPACT_CLUSTER = dtype_of("its::CompactCluster")
 TOPOLOGY = dtype_of("its::Topology")
@@ -71,6 +73,14 @@ class FrameFlag(IntFlag):
     DROPPED = 8  # With its whole timeframe.
     REPEATED = 16  # Skipped, since another frame has the same time.
     IMPOSSIBLE_TIME = 32  # Skipped, since it lies outside its timeframe or out of order.
+
+
+class VertexingMode(IntEnum):
+    """The last pass of the vertexer that tracks of a frame may rest on, as the bits of O2's frames say it."""
+
+    NONE = 0
+    STANDARD = 1
+    UPC = 2
 
 
 @dataclass(frozen=True)
@@ -146,6 +156,12 @@ class Annotations:
     vertex_labels: NDArray[np.uint64] | None = None
     vertex_purities: NDArray[np.float32] | None = None
     bz: NDArray[np.float32] | None = None  # The field in which the tracks were fitted.
+    # Only O2's classes need the rest, so no track file gives them back.
+    vertexing_modes: NDArray[np.uint8] | None = None  # VertexingMode
+    frame_length: NDArray[np.int32] | None = None  # In bunch crossings.
+    labelled_layers: NDArray[np.uint16] | None = None  # A bit for each layer whose cluster has the track's label.
+    event_frames: Records | None = None  # EVENT_FRAMES, for each collision.
+    layer_firsts: NDArray[np.int32] | None = None  # For each staggered layer, its first cluster.
 
     @property
     def is_dropped(self) -> bool:

@@ -12,7 +12,7 @@ from o2flow.compute.slices import Slice
 from o2flow.compute.timing import StageTimer
 from o2flow.its.clustering.inputs import Input
 from o2flow.its.finding.track_fitter import FittedTracks
-from o2flow.its.records import CONTRIBUTOR, TRACK, FrameFlag, Reconstruction, Records, with_ranges
+from o2flow.its.records import CONTRIBUTOR, TRACK, FrameFlag, Reconstruction, Records, VertexingMode, with_ranges
 from o2flow.its.report import Recorders, Report, Section
 from o2flow.its.seeding.dead_parts import find_dead_parts
 from o2flow.its.seeding.frame_mask import is_written
@@ -29,6 +29,15 @@ def shares_clusters(track_clusters: NDArray[np.int32]) -> NDArray[np.bool_]:
     uses = np.bincount(track_clusters.ravel() + 1, minlength=1)
     uses[0] = 0  # A layer without a cluster.
     return np.asarray((uses[track_clusters + 1] > 1).any(axis=1))
+
+
+def vertexing_modes(settings: Settings, vertex_frames: Records, flags: Records) -> NDArray[np.uint8]:
+    """As in O2, the UPC iteration also claims the frames in which neither pass has found a vertex."""
+    modes = np.full(len(flags), VertexingMode.STANDARD if settings.has_vertexer else VertexingMode.NONE, np.uint8)
+    if any(iteration.upc for iteration in settings.iterations):
+        has_none = (vertex_frames["count"] == 0) & (flags & FrameFlag.MASKED_BY_VERTICES == 0)
+        modes[has_none | (flags & FrameFlag.UPC != 0)] = VertexingMode.UPC
+    return modes
 
 
 class Found(NamedTuple):

@@ -42,10 +42,15 @@ def frames_by_layer(frames: Records, layer_starts: Records, n_layers: int) -> li
     return [frames[first:end] for first, end in itertools.pairwise(starts)]
 
 
+def layer_firsts(chips: Records) -> NDArray[np.int32]:
+    """Of the clusters or digits on these chips: each layer's first row."""
+    first_chips = np.cumsum([0, *(layer.chips for layer in load_detector().layers[:-1])], dtype=chips.dtype)
+    return np.searchsorted(chips, first_chips).astype(np.int32)
+
+
 def split_layers(chips: Records, frames: Records, layer_starts: Records) -> list[tuple[slice, Records]]:
-    """Of the clusters or digits on these chips: each layer's rows, and its frames, which count from those."""
-    first_chips = np.cumsum([layer.chips for layer in load_detector().layers[:-1]], dtype=chips.dtype)
-    bounds = [0, *np.searchsorted(chips, first_chips).tolist(), len(chips)]
+    """Each layer's rows, and its frames, which count from those."""
+    bounds = [*layer_firsts(chips).tolist(), len(chips)]
     layers = []
     for layer, own in enumerate(frames_by_layer(frames, layer_starts, len(bounds) - 1)):
         first, end, moved = bounds[layer], bounds[layer + 1], own.copy()

@@ -10,6 +10,7 @@ from o2flow.errors import UserError
 from o2flow.io.access import writing
 from o2flow.io.kinds import POINTS, is_own_file
 from o2flow.io.outputs import Output, Outputs, final_path
+from o2flow.its import event_frames
 from o2flow.its.clustering.digits import DictionaryShapes
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, CLUSTER_FORMAT, ClusterWriter
 from o2flow.its.files.condition_files import snapshot_formats, write_conditions
@@ -136,7 +137,8 @@ def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator, 
             else contextlib.nullcontext() as digit_writer,
         ):
             for timeframe in simulator.timeframes():
-                writer.write(timeframe.clusters, timeframe.labels)
+                events = event_frames.of_clusters(timeframe.clusters.frames, timeframe.labels)
+                writer.write(timeframe.clusters, timeframe.labels, events)
                 if digit_writer and timeframe.digits:
                     digit_writer.write(timeframe.digits, timeframe.digit_labels)
     truth = simulator.truth()

@@ -18,6 +18,8 @@ WITHOUT_EFFECT_ON_RESULTS = {
     "max-cached-files",
     "nthreads",
     "skip-damaged-tf",
+    *("output-dir-alt", "require-free-disk", "wait-for-free-disk", "max-wait-for-free-disk"),
+    "report-data-size-interval",
     *(option.name for option in common.PER_DEVICE_OPTIONS),
 }
 # Commands and variables may hold a user's secrets, and outputs are passed around.

@@ -101,7 +101,7 @@ def load_patches(backend: Backend, source: Clusters | Digits, outlines: dict[str
     kernels, rows = backend.kernels("its"), rows_of(source)
     starts = np.concatenate([[0], np.cumsum(source.frames["count"])]).astype(np.int32)
     stream = backend.to_host(source.patterns) if isinstance(source, Clusters) else np.zeros(0, np.uint8)
-    pattern_starts, walked = _walk_patterns(stream)
+    pattern_starts, walked = walk_patterns(stream)
     sources = {"frame_starts": backend.upload(starts), "firsts": backend.upload(source.frames["first"])}
     patches, check, needed = backend.empty(starts[-1], _PATCH), backend.upload(walked), backend.zeros(1, np.int32)
     pixels = {"outlines": outlines, "stream": backend.lend(stream)}
@@ -119,7 +119,7 @@ def load_patches(backend: Backend, source: Clusters | Digits, outlines: dict[str
     return Patches(source, patches, sources["frame_starts"], pixels, check, needed)
 
 
-def _walk_patterns(stream: NDArray[np.uint8]) -> tuple[NDArray[np.int32], Records]:
+def walk_patterns(stream: NDArray[np.uint8]) -> tuple[NDArray[np.int32], Records]:
     """Where each begins, and a struct PatchCheck that says how the stream ends."""
     host, starts, check = _host(), np.empty(stream.size // 2 + 1, np.int32), np.zeros(1, _CHECK)
     host.kernels("its").walk_patterns(1, host.lend(stream), host.stand_in(starts), host.stand_in(check))

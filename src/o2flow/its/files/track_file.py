@@ -1,29 +1,37 @@
-"""o2trac_its.root: one entry per timeframe, in plain columns."""
+"""o2trac_its.root: one entry per timeframe, in plain columns or in O2's classes."""
 
-import copy
-import itertools
 from collections.abc import Iterator, Sized
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.configs.loader import load_detector
 from o2flow.errors import FormatError, UserError
+from o2flow.io.access import reading
 from o2flow.io.formats import Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.reading import find_branch, find_tree, root_directory, stored_format
+from o2flow.io.root.vector_reader import Columns, ListReader
 from o2flow.io.root.writer import Branches, Lists, RootWriter
+from o2flow.io.root_layout import RootLayout
+from o2flow.its.files.o2_tracks import TRACKS, O2TrackBranches, o2_branches
+from o2flow.its.frames import first_good_orbit
 from o2flow.its.labels import FAKE_FLAG, NOT_SET, Labels, split_labels
-from o2flow.its.records import FRAME, Annotations, Reconstruction, Records, empty_reconstruction, with_ranges
+from o2flow.its.records import (
+    FRAME,
+    ITS_LAYERS,
+    Annotations,
+    Reconstruction,
+    Records,
+    empty_reconstruction,
+    with_ranges,
+)
 from o2flow.messages.table import Table
 
-TRACK_FORMAT = Format("its-tracks", 1)
+TRACK_FORMAT, O2_TRACK_FORMAT = Format("its-tracks", 1, also_read=(2,)), Format("its-tracks", 2)
 
-# uproot takes milliseconds for a write of any size, so small timeframes wait for each other.
-_BATCH_BYTES, _BATCH_TIMEFRAMES = 8 << 20, 1000
 _SCALARS = ("tfCounter", "firstTForbit", "runNumber")
 _FIELD = "solenoidBz"
 _LAYERS_IN_32_BITS = 8
@@ -36,8 +44,6 @@ _ANNOTATIONS = {
     "vertex_labels": "Vertices_mcLabel",
     "vertex_purities": "Vertices_mcPurity",
 }
-
-Columns = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -89,127 +95,158 @@ def _label_columns(labels: Labels) -> Columns:
 
 def _given_or(values: Records | None, records: Sized, default: Any) -> Records:
     if values is not None and len(values) != len(records):
-        raise UserError(f"{len(values)} flags or labels do not fit {len(records)} frames, tracks or vertices")
-    return np.full(len(records), default) if values is None else values.astype(type(default))
+        raise FormatError(f"{len(values)} flags or labels do not fit {len(records)} frames, tracks or vertices")
+    return np.full(len(records), default) if values is None else values.astype(type(default), copy=False)
 
 
-def _collections(entry: TrackEntry) -> dict[str, Columns]:
-    """Everything that is stored, in the stored types. Most columns are views of the entry."""
-    reconstruction, labels, extra = entry.reconstruction, entry.labels, entry.annotations
-    frames = _frame_views(reconstruction.track_frames)
+def _completed(entry: TrackEntry) -> Annotations:
+    """With all that both layouts store."""
+    notes, (tracks, clusters, frames, vertices, _) = entry.annotations, vars(entry.reconstruction).values()
+    for values, records in (
+        *((each, tracks) for each in (clusters, entry.labels, notes.labelled_layers)),
+        (notes.vertexing_modes, frames),
+    ):
+        if values is not None and len(values) != len(records):
+            raise FormatError(f"{len(values)} rows of clusters, labels or modes do not fit {len(records)} of their own")
+    if notes.bz is not None and notes.bz.shape != (1,):
+        raise FormatError(f"it has {notes.bz.size} values of the field, not one")
+    return replace(
+        notes,
+        frame_flags=_given_or(notes.frame_flags, frames, np.uint8(0)),
+        shares_clusters=_given_or(notes.shares_clusters, tracks, np.False_),
+        vertex_is_upc=_given_or(notes.vertex_is_upc, vertices, np.False_),
+        vertex_labels=_given_or(notes.vertex_labels, vertices, NOT_SET),
+        vertex_purities=_given_or(notes.vertex_purities, vertices, np.float32(0)),
+        bz=np.full(1, np.nan, np.float32) if notes.bz is None else notes.bz.astype(np.float32),
+    )
+
+
+def _column_branches(result: Reconstruction, labels: Labels | None, notes: Annotations) -> dict[str, Lists]:
+    """One entry, in the stored types. Most columns are views of the result."""
+    frames: dict[str, Any] = _frame_views(result.track_frames) | {"flags": notes.frame_flags}
+    tracks: dict[str, Any] = _track_views(result.tracks, result.track_clusters)
+    vertices: dict[str, Any] = _vertex_views(result.vertices) | {"upc": notes.vertex_is_upc}
     frames["bc"] = frames["bc"].astype(np.uint16)
-    tracks = _track_views(reconstruction.tracks, reconstruction.track_clusters)
-    tracks["nextRof"] = tracks["nextRof"] != 0
-    if reconstruction.track_clusters.shape[1] <= _LAYERS_IN_32_BITS:
+    tracks |= {"nextRof": tracks["nextRof"] != 0, "sharesClusters": notes.shares_clusters}
+    if result.track_clusters.shape[1] <= _LAYERS_IN_32_BITS:
         tracks["clusterSizes"] = tracks["clusterSizes"].astype(np.uint32)
-    vertices = _vertex_views(reconstruction.vertices)
-    frames["flags"] = _given_or(extra.frame_flags, reconstruction.track_frames, np.uint8(0))
-    tracks["sharesClusters"] = _given_or(extra.shares_clusters, reconstruction.tracks, np.False_)
-    vertices["upc"] = _given_or(extra.vertex_is_upc, reconstruction.vertices, np.False_)
     if labels is not None:
+        assert notes.vertex_labels is not None
         tracks |= _label_columns(labels)
-        vertices |= _label_columns(_given_or(extra.vertex_labels, reconstruction.vertices, NOT_SET))
-        vertices["mcPurity"] = _given_or(extra.vertex_purities, reconstruction.vertices, np.float32(0))
+        vertices |= _label_columns(notes.vertex_labels) | {"mcPurity": notes.vertex_purities}
         del vertices["mcTrack"]
-    return {"ITSROF": frames, "ITSTrack": tracks, "Vertices": vertices}
-
-
-def _blank_collections(layers: int) -> dict[str, Columns]:
-    return _collections(TrackEntry(0, 0, 0, empty_reconstruction(np.zeros(0, FRAME), layers)))
+    return {
+        "ITSROF": Lists([len(result.track_frames)], frames),
+        "ITSTrack": Lists([len(result.tracks)], tracks),
+        "Vertices": Lists([len(result.vertices)], vertices),
+    }
 
 
 class TrackWriter(RootWriter):
     """The first timeframe fixes the number of layers, and whether there are labels."""
 
-    def __init__(self, path: str | Path, tree_name: str = "o2sim", provenance: Provenance = VERSION_ONLY) -> None:
-        super().__init__(Path(path), TRACK_FORMAT, provenance)
+    def __init__(
+        self,
+        path: str | Path,
+        tree_name: str = "o2sim",
+        provenance: Provenance = VERSION_ONLY,
+        root_layout: str = RootLayout.COLUMNS,
+    ) -> None:
+        self._has_classes = RootLayout(root_layout) == RootLayout.O2
+        super().__init__(Path(path), O2_TRACK_FORMAT if self._has_classes else TRACK_FORMAT, provenance)
         self._tree_name = tree_name
-        self._track_columns: list[str] | None = None
-        self._scalars: list[tuple[int, int, int]] = []
-        self._fields: list[float] = []
-        self._batch: list[dict[str, Columns]] = []
-        self._batch_bytes = 0
+        self._kind: tuple[int, bool] | None = None
 
     def write(self, entry: TrackEntry) -> None:
         """Keeps no reference to it."""
-        collections, tf_counter, bz = _collections(entry), entry.tf_counter, entry.annotations.bz
-        self._track_columns = self._track_columns or list(collections["ITSTrack"])
-        if list(collections["ITSTrack"]) != self._track_columns:
+        kind = entry.reconstruction.track_clusters.shape[1], entry.labels is None
+        if kind != (self._kind or kind):
             raise UserError(
-                f"cannot write {self._path}: timeframe {tf_counter} differs from the first one"
+                f"cannot write {self._path}: timeframe {entry.tf_counter} differs from the first one"
                 " in its number of layers or in having MC labels"
             )
-        if bz is not None and bz.shape != (1,):
-            raise UserError(f"timeframe {tf_counter} has {bz.size} values of the field, not one")
-        self._scalars.append((tf_counter, entry.first_orbit, entry.run_number))
-        self._fields.append(np.nan if bz is None else float(bz[0]))
-        self._batch_bytes += sum(column.nbytes for columns in collections.values() for column in columns.values())
-        if self._batch_bytes >= _BATCH_BYTES or len(self._scalars) >= _BATCH_TIMEFRAMES:
-            self._batch.append(collections)
-            self._flush()
-        else:
-            self._batch.append(copy.deepcopy(collections))
+        try:
+            branches = self._branches(entry)
+        except FormatError as error:
+            raise UserError(f"cannot write timeframe {entry.tf_counter} to {self._path}: {error}") from error
+        self._kind = kind
+        self.extend(self._tree_name, branches)
 
     def close(self) -> None:
         try:
-            if self._batch:
-                self._flush()
-            elif self._track_columns is None:
-                # Without any timeframe, the tree gets the columns of the default detector.
-                self.declare(self._tree_name, self._branches([_blank_collections(len(load_detector().layers))]))
+            if not self._kind:
+                blank = empty_reconstruction(np.zeros(0, FRAME), ITS_LAYERS)
+                self.declare(self._tree_name, self._branches(TrackEntry(0, 0, 0, blank)))
         finally:
             super().close()
 
-    def _flush(self) -> None:
-        self.extend(self._tree_name, self._branches(self._batch))
-        self._scalars, self._fields, self._batch, self._batch_bytes = [], [], [], 0
-
-    def _branches(self, batch: list[dict[str, Columns]]) -> Branches:
-        collections = {name: _joined([entry[name] for entry in batch]) for name in batch[0]}
-        scalars = np.array(self._scalars, np.uint32).reshape(-1, len(_SCALARS)).T.copy()
-        return dict(zip(_SCALARS, scalars, strict=True)) | {_FIELD: np.array(self._fields, np.float32)} | collections
-
-
-def _joined(entries: list[Columns]) -> Lists:
-    counts = [len(next(iter(entry.values()))) for entry in entries]
-    if len(entries) == 1:
-        return Lists(counts, entries[0])
-    return Lists(counts, {name: np.concatenate([entry[name] for entry in entries]) for name in entries[0]})
+    def _branches(self, entry: TrackEntry) -> Branches:
+        notes, numbers = _completed(entry), (entry.tf_counter, entry.first_orbit, entry.run_number)
+        scalars: dict[str, Any] = {
+            name: np.array([value], np.uint32) for name, value in zip(_SCALARS, numbers, strict=True)
+        }
+        rows = (o2_branches if self._has_classes else _column_branches)(entry.reconstruction, entry.labels, notes)
+        return {**scalars, _FIELD: notes.bz, **rows}
 
 
 def read_tracks(path: str | Path, tree_name: str = "o2sim", entries: slice = slice(None)) -> Iterator[TrackEntry]:
-    """The entries of a file that TrackWriter wrote, read batch by batch."""
+    """The entries of a file that TrackWriter or O2 wrote, one at a time.
+
+    O2's have no field. They are numbered by their place, start with their first frame, and belong to run 0.
+    """
     with root_directory(Path(path)) as directory:
-        TRACK_FORMAT.check(stored_format(directory))
+        if (stored := stored_format(directory)) is not None:
+            TRACK_FORMAT.check(stored)
         tree = find_tree(directory, tree_name)
-        layers = len(tree.keys(filter_name=r"/^ITSTrack_cluster\d+$/"))
-        layout = _blank_collections(max(layers, 1))
-        names = [*_SCALARS, *(f"{name}_{column}" for name, columns in layout.items() for column in columns)]
-        names = [name for name in names if name not in _ANNOTATIONS.values()]
-        names += tree.keys(filter_name=["ITSTrack_mcLabel", "ITSTrack_mcTrack", _FIELD, *_ANNOTATIONS.values()])
-        branches = {name: find_branch(tree, name) for name in names}
+        if stored is None and TRACKS not in tree:
+            raise FormatError(f"it has no format version, and no branch {TRACKS!r} as O2's track files have")
+        rows = _ColumnBranches(tree) if stored == str(TRACK_FORMAT) else O2TrackBranches(tree)
         first, end, _ = entries.indices(tree.num_entries)
-        borders = np.unique(np.clip(branches["tfCounter"].entry_offsets, first, end))
-        for start, stop in itertools.pairwise(borders.tolist()):
-            batch = [branch.array(None, start, stop, library="np") for branch in branches.values()]
-            for values in zip(*batch, strict=True):
-                yield _track_entry(dict(zip(names, values, strict=True)), layers)
+        names = [*(_SCALARS if stored else ()), *tree.keys(filter_name=_FIELD)]
+        scalars = {name: find_branch(tree, name).array(None, first, max(first, end), library="np") for name in names}
+        for place, number in enumerate(range(first, end)):
+            with reading(f"entry {number} of {path}"):
+                result, labels, notes = rows.read(number)
+            if _FIELD in scalars and not np.isnan(bz := scalars[_FIELD][place : place + 1]):
+                notes = replace(notes, bz=bz)
+            if stored:
+                tf_counter, first_orbit, run_number = (int(scalars[name][place]) for name in _SCALARS)
+            else:
+                tf_counter, first_orbit, run_number = number, first_good_orbit(result.track_frames) or 0, 0
+            yield TrackEntry(tf_counter, first_orbit, run_number, result, labels, notes)
 
 
-def _track_entry(values: Columns, layers: int) -> TrackEntry:
-    frames, tracks, vertices = (len(values[name]) for name in ("ITSROF_orbit", "ITSTrack_rof", "Vertices_rof"))
-    result = empty_reconstruction(np.zeros(frames, FRAME), layers, tracks, vertices)
-    _fill(_track_views(result.tracks, result.track_clusters), values, "ITSTrack")
-    _fill(_vertex_views(result.vertices), values, "Vertices")
-    for ranges, records in (result.track_frames, result.tracks), (result.vertex_frames, result.vertices):
-        if ((records["frame"] < 0) | (records["frame"] >= frames)).any():
-            raise FormatError(f"a track or vertex lies outside the {frames} frames of its timeframe")
-        _fill(_frame_views(ranges), values, "ITSROF")
-        ranges[:] = with_ranges(ranges, np.bincount(records["frame"], minlength=frames))
-    tf_counter, first_orbit, run_number = (int(values[name]) for name in _SCALARS)
-    bz = None if np.isnan(values.get(_FIELD, np.nan)) else np.atleast_1d(values[_FIELD])
-    annotations = Annotations(**{name: values.get(branch) for name, branch in _ANNOTATIONS.items()}, bz=bz)
-    return TrackEntry(tf_counter, first_orbit, run_number, result, _labels(values), annotations)
+class _ColumnBranches:
+    def __init__(self, tree: Any) -> None:
+        self._layers = len(tree.keys(filter_name=r"/^ITSTrack_cluster\d+$/"))
+        blank = empty_reconstruction(np.zeros(0, FRAME), max(self._layers, 1))
+        names = [f"{name}_{column}" for name, views in _views(blank).items() for column in views]
+        names += tree.keys(filter_name=["ITSTrack_mcLabel", "ITSTrack_mcTrack", *_ANNOTATIONS.values()])
+        self._lists = {name: ListReader(find_branch(tree, name)) for name in names}
+
+    def read(self, entry: int) -> tuple[Reconstruction, Labels | None, Annotations]:
+        values = {name: lists[entry] for name, lists in self._lists.items()}
+        frames, tracks, vertices = (len(values[name]) for name in ("ITSROF_orbit", "ITSTrack_rof", "Vertices_rof"))
+        result = empty_reconstruction(np.zeros(frames, FRAME), self._layers, tracks, vertices)
+        for collection, views in _views(result).items():
+            for name, view in views.items():
+                if len(column := values.pop(f"{collection}_{name}")) != len(view):
+                    raise FormatError(f"the branches of {collection} disagree on their length")
+                view[:] = column
+        for ranges, records in (result.track_frames, result.tracks), (result.vertex_frames, result.vertices):
+            if ((records["frame"] < 0) | (records["frame"] >= frames)).any():
+                raise FormatError(f"a track or vertex lies outside the {frames} frames of its timeframe")
+            ranges[:] = with_ranges(result.track_frames, np.bincount(records["frame"], minlength=frames))
+        values = {name: column.astype(column.dtype.newbyteorder("=")) for name, column in values.items()}
+        return result, _labels(values), Annotations(**{name: values.get(each) for name, each in _ANNOTATIONS.items()})
+
+
+def _views(result: Reconstruction) -> dict[str, Columns]:
+    return {
+        "ITSROF": _frame_views(result.track_frames),
+        "ITSTrack": _track_views(result.tracks, result.track_clusters),
+        "Vertices": _vertex_views(result.vertices),
+    }
 
 
 def _labels(values: Columns) -> Labels | None:
@@ -218,11 +255,3 @@ def _labels(values: Columns) -> Labels | None:
     if labels is not None and not np.array_equal(split_labels(labels)[0], values.get("ITSTrack_mcTrack", ())):
         raise FormatError("its MC labels contradict each other, as when hadd has joined files with and without them")
     return labels
-
-
-def _fill(views: Columns, values: Columns, collection: str) -> None:
-    for name, view in views.items():
-        column = values[f"{collection}_{name}"]
-        if len(column) != len(view):
-            raise FormatError(f"the branches of {collection} disagree on their length")
-        view[:] = column

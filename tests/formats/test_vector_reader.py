@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from o2flow.errors import FormatError
+from o2flow.io.root.cursor import block_bytes
+from o2flow.io.root.layouts import layout, member_types
+from o2flow.io.root.pieces import joined
+from o2flow.io.root.streaming import Stream, object_bytes
+from o2flow.io.root.vector_reader import unsplit_columns
+
+LAYOUTS = (
+    layout("Track", 3, "BASE Point; State out; unsigned short flags"),
+    layout("State", 2, "BASE Point; float cov[3]; char charge"),
+    layout("Point", 0, "double x", 0xABCDEF),
+)
+
+
+def track(number):
+    return {"x": number / 2, "out": {"x": -number, "cov": [number, 1, 2], "charge": -1}, "flags": 65535 - number}
+
+
+def by_member(tracks):
+    (stream := Stream(LAYOUTS)).vector("Track", tracks)
+    return joined(stream.pieces()).tobytes()
+
+
+def by_object(tracks):
+    return block_bytes(9, len(tracks).to_bytes(4), *(object_bytes("Track", each, LAYOUTS) for each in tracks))
+
+
+@pytest.mark.parametrize("streamed", [by_member, by_object])
+@settings(max_examples=15)
+@given(numbers=st.lists(st.integers(0, 65535), min_size=1, max_size=9))
+def test_an_unsplit_vector_gives_the_columns_of_a_split_one(streamed, numbers):
+    columns = unsplit_columns(streamed(list(map(track, numbers))), "Track", LAYOUTS)
+
+    assert list(columns) == list(member_types("Track", LAYOUTS))
+    assert {path: column.tolist() for path, column in columns.items()} == {
+        "x": [number / 2 for number in numbers],
+        "out.x": [-number for number in numbers],
+        "out.cov": [[number, 1, 2] for number in numbers],
+        "out.charge": [-1] * len(numbers),
+        "flags": [65535 - number for number in numbers],
+    }
+    assert unsplit_columns(streamed([]), "Track", LAYOUTS) is None
+
+
+@pytest.mark.parametrize("streamed", [by_member, by_object])
+def test_every_changed_byte_changes_a_value_or_is_refused(streamed):
+    sound = streamed([track(1), track(2)])
+    expected = unsplit_columns(sound, "Track", LAYOUTS)
+    for place in set(range(len(sound))) - {4, 5}:  # there ROOT has its own version
+        spoilt = bytearray(sound)
+        spoilt[place] ^= 1
+        try:
+            found = unsplit_columns(spoilt, "Track", LAYOUTS)
+        except FormatError:
+            continue
+        assert sum(not np.array_equal(found[path], expected[path]) for path in expected) == 1, place
