@@ -2,6 +2,7 @@
 
 import io
 import shutil
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from o2flow.ctf.dictionary import Dictionary
 from o2flow.ctf.dictionary_file import read_dictionary
 from o2flow.ctf.encoded import Layout, Share, description_of, from_messages, share_of
 from o2flow.ctf.file import CtfFile
-from o2flow.ctf.file_writer import CtfTimeframe, make_dictionary, write_ctf, write_dictionary
+from o2flow.ctf.file_writer import CtfTimeframe, make_dictionary, write_ctf
 from o2flow.ctf.its import ITS, ItsDecoder, its_columns
 from o2flow.ctf.selections import read_ir_frames, read_time_spans
 from o2flow.ctf.tables import Counts
@@ -27,6 +28,9 @@ from o2flow.simulation.sample import SimulationOptions, simulate
 from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.codec.encoder import Encoder
+
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
+from ctf_files import entry_of, write_dictionary, write_entries
 
 Sample = tuple[Layout, Share, Dictionary | None]
 
@@ -82,7 +86,9 @@ def ctf_blocks(_: Path) -> Trial:
 @target
 def ctf_file(folder: Path) -> Trial:
     (_, old, dictionary), decode = samples(codec := Codec())[Coder.OLD_ANS_0_1], decoder(codec)
-    write_ctf(path := folder / "ctf.root", [CtfTimeframe(Timing(counter, 32 * counter), [old]) for counter in (1, 2)])
+    timeframes = [CtfTimeframe(Timing(counter, 32 * counter), [old]) for counter in (1, 2)]
+    write_ctf(checked := folder / "ctf.root", timeframes)
+    write_entries(unchecked := folder / "plain.root", list(map(entry_of, timeframes)))
 
     def read(path: Path) -> None:
         with CtfFile(str(path)) as file:
@@ -92,7 +98,8 @@ def ctf_file(folder: Path) -> Trial:
                 if "ITS" in file.detectors(entry):
                     decode(ITS, file.read([ITS], entry, exact_memory)[0], dictionary)
 
-    return file_trial(path, read)
+    trials = [file_trial(path, read) for path in (checked, unchecked)]
+    return lambda rng: rng.choice(trials)(rng)
 
 
 @target

@@ -8,12 +8,13 @@ from datetime import UTC, datetime, timedelta
 
 import click
 
-from o2flow.ctf.summary import Summary, summarise_file
+from o2flow.ctf.summary import Summary, errors_in, summarise_file
 from o2flow.devices.ctf.specs import FILE_REGEX
 from o2flow.io.input_lists import Inputs
 from o2flow.workflows.tool import Tool, tool
 
 _JSON_VERSION = 1
+_CHECKSUMS = {"all": "with checksums", "none": "without checksums", "incomplete": "with too few checksums to use"}
 _EPOCH, _YEAR_10000_MS = datetime(1970, 1, 1, tzinfo=UTC), 253_402_300_800_000
 
 
@@ -22,8 +23,9 @@ _EPOCH, _YEAR_10000_MS = datetime(1970, 1, 1, tzinfo=UTC), 253_402_300_800_000
 @click.option(f"--{FILE_REGEX.name}", "file_regex", default=FILE_REGEX.default, show_default=True, help=FILE_REGEX.help)
 @click.option("--columns", is_flag=True, help="Also list each column, with its size and how it is stored.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, which always has the columns.")
-def main(inputs: tuple[str, ...], file_regex: str, columns: bool, as_json: bool) -> None:
-    """List the timeframes of CTF files, with their detectors, counts and sizes.
+@click.option("--verify", is_flag=True, help="Read all data, and fail unless it matches the file's checksums.")
+def main(inputs: tuple[str, ...], file_regex: str, columns: bool, as_json: bool, verify: bool) -> None:
+    """List the timeframes of CTF files, with their detectors, counts and sizes, and verify their checksums.
 
     INPUTS are files, directories, URLs and text lists, as for --ctf-input. No column is decoded. The exit code is 1 if
     anything cannot be read.
@@ -32,24 +34,27 @@ def main(inputs: tuple[str, ...], file_regex: str, columns: bool, as_json: bool)
     for warning in files.warnings:
         click.echo(f"Warning: {warning}", err=True)
     summaries, has_failed = [], False
-    for summary in map(summarise_file, files.names):
+    for summary in (summarise_file(name, verify) for name in files.names):
         if as_json:
             summaries.append(summary)
-        elif "error" not in summary:
+        elif "checksums" in summary:
             click.echo("\n".join(_lines(summary, columns)))
-        for part in (summary, *(each for one in summary["timeframes"] for each in one["detectors"].values())):
-            if "error" in part:
-                click.echo(f"Error: {part['error']}", err=True)
-                has_failed = True
+        for error in errors_in(summary):
+            click.echo(f"Error: {error}", err=True)
+            has_failed = True
     if as_json:
         click.echo(json.dumps({"version": _JSON_VERSION, "files": summaries}))
     sys.exit(int(has_failed))
 
 
 def _lines(summary: Summary, with_columns: bool) -> Iterator[str]:
-    yield f"{summary['file']}: {len(summary['timeframes'])} timeframes"
+    checksums = "checksums verified" if summary.get("verified") else _CHECKSUMS[summary["checksums"]]
+    yield f"{summary['file']}: {len(summary['timeframes'])} timeframes, {checksums}"
     totals: dict[str, Counter[str]] = defaultdict(Counter)
     for timeframe in summary["timeframes"]:
+        if "error" in timeframe:
+            yield f"  Timeframe {timeframe['entry']}: not readable"
+            continue
         timing = "run {run}, tfCounter {tfCounter}, firstTForbit {firstTForbit}, creationTime {creationTime}"
         yield f"  Timeframe {timeframe['entry']}: {timing.format_map(timeframe)}{_date(timeframe['creationTime'])}"
         for name, detector in timeframe["detectors"].items():

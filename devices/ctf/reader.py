@@ -55,6 +55,8 @@ class _Shelf:
                 return None
             file = self._files[name] = CtfFile(name, copy)
             log.info("%s has %d timeframes", file.name, len(file))
+            if file.coverage == "incomplete":
+                log.warning("%s is read unchecked, since it lacks the checksums of some timeframes", file.name)
         return self._files[name]
 
 
@@ -146,7 +148,10 @@ class CtfReader(Source):
         return timing._replace(creation=start + int(timing.first_orbit * ORBIT_US / 1000)) if start else timing
 
     def _read(self, count: int, file: CtfFile, entry: int) -> tuple[Timing, Arrays | Drop]:
-        stored = file.detectors(entry)
+        try:
+            stored = file.detectors(entry)
+        except UserError as error:
+            return Timing(count), self._drop(error)
         self._note_skipped(stored)
         present = [layout for layout in self._layouts if layout.detector in stored]
         missing = [layout for layout in self._layouts if layout.detector not in stored]

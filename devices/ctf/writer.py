@@ -55,6 +55,8 @@ class CtfSeriesWriter(SeriesWriter):
         if number < self._series.done_timeslices:
             return {}
         with naming_timeframe(timing):
+            if not inputs:  # Only behind a wildcard can the pipe's check have missed this.
+                raise UserError("it has neither ITS/CTFDATA nor TPC/CTFDATA, so the pipe lacks an entropy encoder")
             shares = {layout.detector: share_in(inputs, layout, f"{layout.detector}_") for layout in (ITS, TPC)}
         timeframe = CtfTimeframe(timing, [share for share in shares.values() if share])
         sizes = {name: stored_bytes(share) for name, share in shares.items() if share}
@@ -110,8 +112,7 @@ class CtfSeriesWriter(SeriesWriter):
             temporary = self._series.begin(final)
             if self._meta_folder:
                 check_free(self._meta_folder / (final.name + META_SUFFIX))
-            detectors = [share.parts[0].layout.detector for share in timeframe.detectors]
-            self._open = _OpenFile(final, temporary, CtfWriter(temporary, self._context.provenance()), detectors)
+            self._open = _OpenFile(final, temporary, CtfWriter(temporary, self._context.provenance()), timeframe.names)
         return self._open
 
     def _close(self) -> None:

@@ -2,10 +2,11 @@
 
 import pytest
 from ccdb_server import CcdbServer
+from ctf_files import write_dictionary
 from ctf_inputs import dictionaries, its_clusters, older_timeframe, tpc_timeframe
 
 import o2flow
-from o2flow.ctf.file_writer import dictionary_entry, write_ctf, write_dictionary, write_entries
+from o2flow.ctf.file_writer import write_ctf
 from o2flow.simulation.sample import SimulationOptions, write_sample
 from o2flow.track.field_object import FIELD_PATH
 
@@ -34,7 +35,7 @@ def test_an_older_ctf_takes_its_dictionary_from_a_file_or_the_conditions(tmp_pat
     write_dictionary(tmp_path / "dictionary.root", dictionaries())
     for layout, dictionary in dictionaries():
         (folder := tmp_path / "ccdb" / layout.detector / "Calib/CTFDictionaryTree").mkdir(parents=True)
-        write_entries(folder / "snapshot.root", [dictionary_entry([(layout, dictionary)])], tree_name="ccdb_object")
+        write_dictionary(folder / "snapshot.root", [(layout, dictionary)], "ccdb_object")
     for where in ({"ctf_dict": tmp_path / "dictionary.root"}, {"conditions": tmp_path / "ccdb"}):
         assert next(o2flow.read_its_clusters(ctf, **where)).chip.tolist() == its_clusters().compact["chip"].tolist()
         expected = tpc_timeframe().compressed.members()["qMaxU"]

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import uproot
+from ctf_files import dictionary_entry, write_dictionary, write_entries
 from ctf_inputs import (
     BACKENDS,
     CODEC,
@@ -29,11 +29,11 @@ from o2flow.ctf.column_encoder import counts_of, encode_counted
 from o2flow.ctf.dictionary import Dictionary
 from o2flow.ctf.dictionary_file import read_dictionary
 from o2flow.ctf.encoded import DictionaryStamp
-from o2flow.ctf.file_writer import dictionary_entry, write_dictionary, write_entries
 from o2flow.ctf.its import ITS, encode_its
 from o2flow.ctf.tables import Counts, Table
 from o2flow.ctf.tpc import TPC, TpcDecoder
 from o2flow.errors import FormatError, UserError
+from o2flow.io.root.writer import Compression, RootWriter
 
 COUNTS = st.lists(st.integers(1, 5) | st.integers(1, 2**32 - 1) | st.integers(1, 3000), min_size=1, max_size=12)
 
@@ -170,7 +170,7 @@ def read(path, layout):
     return read_dictionary(io.BytesIO(path.read_bytes()), layout, path.name)
 
 
-@pytest.mark.parametrize("compression", [None, uproot.ZSTD(1)])
+@pytest.mark.parametrize("compression", [Compression.NONE, Compression.ZSTD])
 def test_a_file_is_thinned_out_without_being_held_whole(tmp_path, compression):
     (_, tpc), symbols = dictionaries()[1], np.array([7, 2**22 - 1, 2**22, 2**24 + 5], "u4")
     tpc = replace(tpc, counts=[Counts(symbols, np.array([1, 2**32 - 1, 3, 4], "u4")), *tpc.counts[1:]])
@@ -190,20 +190,12 @@ def test_a_file_is_thinned_out_without_being_held_whole(tmp_path, compression):
 
 def test_damaged_and_flat_dictionaries_are_named(tmp_path):
     write_dictionary(tmp_path / "sound", dictionaries()[:1])
-    (tmp_path / "cut").write_bytes((tmp_path / "sound").read_bytes()[:-9])
+    (tmp_path / "cut").write_bytes((tmp_path / "sound").read_bytes()[:2000])
     entry = dictionary_entry(dictionaries()[:1])
     write_entries(tmp_path / "short", [entry | {"ITS_block.6.payload": np.zeros(5, "u1")}], tree_name="ctf_dictionary")
     write_entries(tmp_path / "other", [entry])
-    with uproot.recreate(tmp_path / "flat") as file:
-        file["ccdb_object"] = "x"
-    (tmp_path / "flat").write_bytes(
-        (tmp_path / "flat")
-        .read_bytes()
-        .replace(
-            b"\x0aTObjString\x0bccdb_object\x18Collectable string class",
-            b"\x0cvector<char>\x0bccdb_object\x16" + b" " * 22,
-        )
-    )
+    with RootWriter(tmp_path / "flat", None) as file:
+        file.store("ccdb_object", "vector<char>", bytes(10))
 
     for name, message in {
         "cut": "cannot read the dictionary cut: it is cut short",

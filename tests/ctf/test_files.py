@@ -1,5 +1,6 @@
 """CTF files on a disk and on servers, and what o2flow-ctf-info says of them."""
 
+import io
 import json
 import re
 import shutil
@@ -10,6 +11,7 @@ import numpy as np
 import pytest
 import uproot
 from click.testing import CliRunner
+from ctf_files import entry_of, write_entries
 from ctf_inputs import (
     CODEC,
     decode,
@@ -26,10 +28,12 @@ from o2flow.ctf import branch_entries
 from o2flow.ctf.blocks import Coder, Refusal, stream_metadata
 from o2flow.ctf.encoded import share_of
 from o2flow.ctf.file import CtfFile
-from o2flow.ctf.file_writer import CtfTimeframe, entry_of, write_ctf, write_entries
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import ITS, encode_its
 from o2flow.ctf.tpc import TPC
 from o2flow.errors import UserError
+from o2flow.io.root.reading import check_whole_root
+from o2flow.io.root.writer import Compression
 from o2flow.messages.headers import Timing
 from o2flow.tpc.codec.conditions import NOT_RECORDED
 from o2flow.workflows import ctf_info
@@ -41,7 +45,7 @@ TIMEFRAMES = [timeframe(7, ["ITS"]), timeframe(3, ["TPC"]), LARGE, timeframe(4)]
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     path = tmp_path_factory.mktemp("ctf") / "a.root"
-    write_ctf(path, TIMEFRAMES)
+    write_entries(path, list(map(entry_of, TIMEFRAMES)))
     return path
 
 
@@ -56,19 +60,23 @@ def assert_holds(name, timeframes):
                 np.testing.assert_array_equal(found.words, wanted.words)
 
 
-def test_each_detector_counts_its_own_entries_and_large_ones_are_read_in_place(path, monkeypatch):
+def test_each_detector_counts_its_own_entries(path):
+    assert_holds(path, TIMEFRAMES)
+
+
+def test_an_entry_that_lies_alone_in_its_basket_is_read_in_place(tmp_path, monkeypatch):
+    write_ctf(tmp_path / "a", [LARGE])
     pieces, read = [], branch_entries.os.preadv
     monkeypatch.setattr(branch_entries, "_PIECE_BYTES", 50_000)
     monkeypatch.setattr(branch_entries.os, "preadv", lambda *piece: pieces.append(piece) or read(*piece))
 
-    assert_holds(path, TIMEFRAMES)
+    assert_holds(tmp_path / "a", [LARGE])
     assert len(pieces) == 4  # of row and colInc
 
 
-@pytest.mark.parametrize(("per_basket", "compression"), [(2, None), (1, uproot.ZLIB(1))])
-def test_baskets_may_be_shared_or_compressed(tmp_path, per_basket, compression):
-    timeframes = [TIMEFRAMES[0], LARGE, TIMEFRAMES[0]]
-    write_entries(tmp_path / "a", list(map(entry_of, timeframes)), per_basket, compression)
+@pytest.mark.parametrize("timeframes", [[LARGE], [TIMEFRAMES[0], LARGE, TIMEFRAMES[0]]])
+def test_baskets_may_be_compressed(tmp_path, timeframes):
+    write_entries(tmp_path / "a", list(map(entry_of, timeframes)), Compression.ZLIB)
 
     assert_holds(tmp_path / "a", timeframes)
 
@@ -97,10 +105,12 @@ def test_staggered_layers_are_read_and_what_is_unknown_is_refused_by_name(tmp_pa
     share = share_of(parts, np.concatenate([part.words for part in parts], dtype=">u4"))
     entry = entry_of(CtfTimeframe(Timing(0), [share]))
     plain = entry_of(TIMEFRAMES[0])
-    write_entries(tmp_path / "a", [entry | {"ITS_3_wrapper.mHeader.maxStreams": np.array(7, "u1")}])
+    write_ctf(tmp_path / "a", [CtfTimeframe(Timing(0), [share])])
 
     with CtfFile(str(tmp_path / "a")) as file:
         (found,) = file.read([ITS], 0, dirty_memory)
+    with uproot.open(tmp_path / "a") as file:
+        assert file["ctf"]["ITS_3_wrapper.mHeader.maxStreams"].array().tolist() == [7]
     assert decode(found).frames["count"].tolist() == list(range(7))
     assert re.search("ITS: 7 frames, 21 clusters, .*; staggered layers", info(tmp_path / "a").stdout)
     unknown = {
@@ -137,7 +147,7 @@ DAMAGES = [
 def test_damage_is_named_with_its_file_timeframe_detector_and_column(tmp_path):
     sound = entry_of(TIMEFRAMES[0]) | {"run": np.array(550_000, "u8")}
     entries = [sound | {branch: np.asarray(change(sound[branch]))} for branch, change, _ in DAMAGES]
-    write_entries(tmp_path / "a", entries, len(entries))
+    write_entries(tmp_path / "a", entries)
 
     with CtfFile(str(tmp_path / "a")) as file:
         for entry, (_, _, message) in enumerate(DAMAGES):
@@ -148,7 +158,7 @@ def test_damage_is_named_with_its_file_timeframe_detector_and_column(tmp_path):
 
 def test_a_detectors_entries_must_be_those_that_the_headers_announce(path):
     with CtfFile(str(path)) as file:
-        longer = SimpleNamespace(array=lambda library: np.ones(3, "u1"))  # uproot cannot write such a branch
+        longer = SimpleNamespace(array=lambda library: np.ones(3, "u1"))  # RootWriter makes no such branch
         file._containers.branches["TPC_wrapper.mANSHeader.majorVersion"] = longer
         with pytest.raises(UserError, match="TPC, branches have 3 entries, but 2 timeframes announce this detector"):
             file.describe(TPC, 1)
@@ -156,7 +166,7 @@ def test_a_detectors_entries_must_be_those_that_the_headers_announce(path):
 
 def test_a_cut_file_is_refused(path, tmp_path):
     content = path.read_bytes()
-    for size in (3, 4, 100, len(content) // 2, len(content) - 1):
+    for size in (3, 4, 100, len(content) // 2, check_whole_root(io.BytesIO(content)) - 1):
         (tmp_path / "cut").write_bytes(content[:size])
         with pytest.raises(UserError, match=f"cannot read {tmp_path}/cut: it is (cut short|not a ROOT file)"):
             CtfFile(str(tmp_path / "cut"))
@@ -228,7 +238,7 @@ def test_info_goes_on_after_what_it_cannot_read(path, tmp_path):
     assert result.exit_code == 1
     assert "empty: it is empty" in result.stderr and "ITS, columns have ANS version 1.1" in result.stderr
     assert f"TOF: not readable\n    MFT: {TIMEFRAMES[0].detectors[0].words.nbytes} bytes" in result.stdout
-    assert "a.root: 4 timeframes" in result.stdout
+    assert "a.root: 4 timeframes, without checksums" in result.stdout
 
 
 @pytest.mark.skipif(not shutil.which("xrootd"), reason="needs an XRootD server")

@@ -13,12 +13,13 @@ import psutil
 import pytest
 import uproot
 from ccdb_server import CcdbServer
+from ctf_files import entry_of, write_entries
 from ctf_inputs import CODEC, ITS_READER, READER, decoded_counters, timeframe, with_flipped_bit
 from file_server import FileServer
 from its_runs import small_sample, tracker_of
 
 from o2flow.compute.cpu import CpuBackend
-from o2flow.ctf.file_writer import CtfTimeframe, entry_of, write_ctf, write_entries
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
 from o2flow.ctf.tpc import TpcTimeframe, encode_tpc
 from o2flow.io.timeframe_file import TimeframeFile

@@ -7,10 +7,11 @@ from pipes import fail, succeed
 import numpy as np
 import uproot
 from ccdb_server import CcdbServer
+from ctf_files import write_dictionary
 from ctf_inputs import ITS_READER, READER, decoded_counters, dictionaries, its_clusters, older_timeframe, timeframe
 
 from o2flow.ctf.blocks import Coder
-from o2flow.ctf.file_writer import write_ctf, write_dictionary
+from o2flow.ctf.file_writer import write_ctf
 from o2flow.io.conditions.orbit_reset import write_orbit_reset
 from o2flow.io.conditions.run_record import RunRecord, write_run_record
 from o2flow.io.timeframe_file import TimeframeFile

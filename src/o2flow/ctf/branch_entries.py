@@ -11,12 +11,12 @@ import uproot
 from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
+from o2flow.io.root.compression import FRAME_HEADER_BYTES
 
 _DIRECT_BYTES = 1 << 16
 _PIECE_BYTES = 8 << 20  # so that threads share a long column
 _OFFSETS_OF_ONE_ENTRY = 12  # bytes, at the end of its basket
 _MARKER_BYTES = 1
-_FRAME_HEADER_BYTES = 9  # of each piece that ROOT compresses; it ends with two sizes of three bytes
 
 Bytes = NDArray[np.uint8]
 # Gives the tasks that together fill this memory, and may run side by side.
@@ -63,8 +63,8 @@ class BranchEntries:
         source, end = self._branch.file.source, place + key.data_compressed_bytes
         while place < end:
             if key.is_compressed:
-                header = source.chunk(place, place + _FRAME_HEADER_BYTES).raw_data.tobytes()
-                size, unpacked = _FRAME_HEADER_BYTES + int.from_bytes(header[3:6], "little"), header[6:]
+                header = source.chunk(place, place + FRAME_HEADER_BYTES).raw_data.tobytes()
+                size, unpacked = FRAME_HEADER_BYTES + int.from_bytes(header[3:6], "little"), header[6:]
                 chunk, cursor = source.chunk(place, place + size), uproot.Cursor(place)
                 chunk = uproot.compression.decompress(chunk, cursor, {}, size, int.from_bytes(unpacked, "little"))
             else:

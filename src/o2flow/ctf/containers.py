@@ -4,8 +4,6 @@ import re
 from functools import cache
 from typing import Any
 
-from uproot import const
-
 from o2flow.ctf.blocks import (
     EMPTY_BLOCK,
     KNOWN_MEMBERS,
@@ -20,14 +18,18 @@ from o2flow.ctf.branch_entries import BranchEntries
 from o2flow.ctf.encoded import DictionaryStamp, Encoded, Layout
 from o2flow.errors import FormatError
 from o2flow.io.numbers import converted
+from o2flow.io.root.layouts import NUMBER_TYPES, Member, stored_layouts
 
 STAMP_FIELDS = {"dictTimeStamp": "u4", "majorVersion": "u1", "minorVersion": "u1"}  # as DictionaryStamp has them
+METADATA_CLASS = "o2::ctf::Metadata"
 
-_METADATA_CLASS = "o2::ctf::Metadata"
 _METADATA_BRANCH = re.compile(r"(\w+)_wrapper\.mMetadata\[(\d+)\]")
-_MEMBER_TYPES = {const.kBool: "u1", const.kChar: "i1", const.kUChar: "u1", const.kShort: ">i2", const.kUShort: ">u2"}
-_MEMBER_TYPES |= {const.kInt: ">i4", const.kUInt: ">u4", const.kLong: ">i8", const.kULong: ">u8"}
-_MEMBER_TYPES |= {const.kLong64: ">i8", const.kULong64: ">u8"}
+
+
+def block_counters(record: Metadata) -> dict[str, int]:
+    """The members of O2's Block, but for its payload."""
+    parts = {"nDict": record.table_words, "nData": record.data_words, "nLiterals": record.literal_words}
+    return {**parts, "nStored": record.words}
 
 
 class Containers:
@@ -71,6 +73,24 @@ class Containers:
 
     def metadata(self, name: str, entry: int) -> list[Metadata]:
         return parse_metadata(self._streamed_metadata(name, entry), self._metadata_versions())
+
+    def wrapper_members(self, name: str, entry: int) -> dict[str, Any]:
+        """As they are stored, by the name of their branch."""
+        prefix = f"{name}_wrapper."
+        numbers = (
+            key
+            for key, branch in self.branches.items()
+            if key.startswith(prefix) and not branch.branches and not _METADATA_BRANCH.fullmatch(key)
+        )
+        members = {key: self.numbers(key)[entry].item() for key in numbers}
+        return members | {f"{prefix}mMetadata": self._streamed_metadata(name, entry)}
+
+    def check_block_counters(self, name: str, metadata: list[Metadata], entry: int) -> None:
+        """Only O2's reader needs them."""
+        for slot, record in enumerate(metadata):
+            for counter, wanted in block_counters(record).items():
+                if (found := self.number(branch := f"{name}_block.{slot}.{counter}", "i4", entry)) != wanted:
+                    raise FormatError(f"{branch} is {found}, but its metadata announces {wanted}")
 
     def payloads(self, name: str, slot: int) -> BranchEntries:
         return self._entries(f"{name}_block.{slot}.payload")
@@ -121,11 +141,11 @@ class Containers:
 
 
 def _metadata_versions(file: Any) -> dict[int, Members]:
-    streamers = file.streamers.get(_METADATA_CLASS, {})
-    return {version: dict(map(_member, each.elements)) for version, each in streamers.items()} or dict(KNOWN_MEMBERS)
+    layouts = [each for each in stored_layouts(file) if each.name == METADATA_CLASS]
+    return {each.version: dict(map(_member, each.members)) for each in layouts} or dict(KNOWN_MEMBERS)
 
 
-def _member(element: Any) -> tuple[str, str]:
-    if (kind := element.member("fType")) not in _MEMBER_TYPES:
-        raise Refusal(f"metadata has the member {element.name}, which is no whole number")
-    return element.name, _MEMBER_TYPES[kind]
+def _member(member: Member) -> tuple[str, str]:
+    if member.length or member.type not in NUMBER_TYPES or NUMBER_TYPES[member.type].kind == "f":
+        raise Refusal(f"metadata has the member {member.name}, which is no whole number")
+    return member.name, NUMBER_TYPES[member.type].str

@@ -6,13 +6,21 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from o2flow.compute.host_memory import TakeMemory, take_arrays
 from o2flow.ctf.blocks import WORD, Metadata, Refusal, naming, naming_column
 from o2flow.ctf.branch_entries import Filler
+from o2flow.ctf.checksums import (
+    CHECKSUM_TREE,
+    HEADER,
+    Coverage,
+    StoredChecksums,
+    checksum_of_members,
+    checksum_of_words,
+)
 from o2flow.ctf.containers import Containers
 from o2flow.ctf.detectors import DETECTORS_BRANCH, detectors_in, mask_of
 from o2flow.ctf.encoded import Encoded, Layout, Share, share_of
@@ -20,7 +28,7 @@ from o2flow.errors import FormatError
 from o2flow.io.access import explained, open_regular_file, reading
 from o2flow.io.formats import Format
 from o2flow.io.names import for_log, is_url
-from o2flow.io.root.reading import find_tree, open_root
+from o2flow.io.root.reading import find_tree, open_root, stored_format
 from o2flow.io.root.tree_file import OpenFile
 from o2flow.io.root.urls import open_root_url
 from o2flow.messages.headers import NO_TIME, Timing
@@ -44,9 +52,11 @@ class CtfFile(OpenFile):
                 descriptor, directory = None, resources.enter_context(open_root_url(name))
             else:
                 stream = resources.enter_context(open_regular_file(copy or Path(name)))
-                descriptor, directory = stream.fileno(), resources.enter_context(open_root(stream))
+                # A seal would blame a changed bit on all timeframes near it, and the checksums say whose it is.
+                descriptor, directory = stream.fileno(), resources.enter_context(open_root(stream, obeys_seal=False))
             self._threads = resources.enter_context(ThreadPoolExecutor(_THREADS, "reader"))
             tree = find_tree(directory, TREE)
+            self._checksums, self.coverage = _checksums_of(directory, tree.num_entries)
             self._containers = containers = Containers(tree, descriptor)
             self._masks = containers.numbers(DETECTORS_BRANCH)
             self.has_counters = "tfCounter" in containers.branches  # Files before April 2022 have none.
@@ -66,6 +76,7 @@ class CtfFile(OpenFile):
     def timing(self, entry: int) -> Timing:
         """Without a stored tfCounter, that is the entry."""
         number, defaults = self._containers.number, {"tfCounter": entry, "creationTime": NO_TIME}
+        self._check_header(entry)
         with reading(self.place_of(entry)):
             return Timing(*(number(name, dtype, entry, defaults.get(name)) for name, dtype in TIMING_BRANCHES.items()))
 
@@ -83,6 +94,7 @@ class CtfFile(OpenFile):
         return int(lengths.pop()) if len(lengths) == 1 and lengths <= set(range(1, _MOST_ORBITS + 1)) else None
 
     def detectors(self, entry: int) -> list[str]:
+        self._check_header(entry)
         return detectors_in(int(self._masks[entry]))
 
     def metadata(self, detector: str, entry: int) -> list[Metadata]:
@@ -94,6 +106,7 @@ class CtfFile(OpenFile):
     def describe(self, layout: Layout, entry: int) -> dict[str, Encoded]:
         """All but the words of a detector that the timeframe holds: by container, of which each layer may have one."""
         with self.reading(layout.detector, entry):
+            self._check_wrappers(layout.detector, entry)
             names = self._containers.checked_names(layout)
         parts, own_entry = {}, self._own_entry(layout.detector, entry)
         for name in names:
@@ -118,7 +131,31 @@ class CtfFile(OpenFile):
             tasks = [task for (_, filler), target in zip(own, targets, strict=True) for task in filler(target)]
             with self.reading(detector, entry):
                 self._run(tasks)
+                if self._checksums:
+                    found = checksum_of_words(words[detector], self._threads)
+                    self._checksums.check(f"{detector}_words", entry, found, "words")
         return [share_of(list(own.values()), words[detector]) for detector, own in parts.items()]
+
+    def verify(self, layout: Layout, entry: int, take_memory: TakeMemory) -> None:
+        """Reads a detector of a file that has checksums, and also checks what only O2 reads of it."""
+        (share,) = self.read([layout], entry, take_memory)
+        with self.reading(layout.detector, entry):
+            for name, part in zip(self._containers.names_of(layout.detector), share.parts, strict=True):
+                self._containers.check_block_counters(name, part.metadata, entry)
+
+    def _check_header(self, entry: int) -> None:
+        if self._checksums:
+            with self.reading(HEADER, entry):
+                branches = (*TIMING_BRANCHES, DETECTORS_BRANCH)
+                found = checksum_of_members({name: self._containers.numbers(name)[entry].item() for name in branches})
+                self._checksums.check(HEADER, entry, found, "numbers")
+
+    def _check_wrappers(self, detector: str, entry: int) -> None:
+        """Ahead of their use, in which damage could pass for a format that o2flow does not know."""
+        if self._checksums:
+            wrappers = (self._containers.wrapper_members(name, entry) for name in self._containers.names_of(detector))
+            found = checksum_of_members({name: value for members in wrappers for name, value in members.items()})
+            self._checksums.check(f"{detector}_wrapper", entry, found, "header and metadata")
 
     def _locate(self, name: str, part: Encoded, entry: int) -> list[tuple[int, Filler]]:
         """Each payload, with its number of words."""
@@ -146,11 +183,21 @@ class CtfFile(OpenFile):
             yield
 
     def _own_entry(self, detector: str, entry: int) -> int:
-        """A detector's branches have entries only for the timeframes that hold it."""
-        return int(np.count_nonzero(self._masks[:entry] & mask_of([detector])))
+        """A detector's branches have entries only for the timeframes that hold it. In o2flow's files, all do."""
+        return entry if self._checksums else int(np.count_nonzero(self._masks[:entry] & mask_of([detector])))
 
     def _check_entries(self, detector: str, branch: str) -> None:
         """A wrong bit in one header would give all later timeframes their neighbour's data."""
         stored, announced = len(self._containers.numbers(branch)), self._own_entry(detector, len(self))
-        if stored not in (announced, len(self)):  # uproot fills up the branches that it writes
+        if stored not in (announced, len(self)):  # release 0.2.0's simulator fills its branches up
             raise FormatError(f"branches have {stored} entries, but {announced} timeframes announce this detector")
+
+
+def _checksums_of(directory: Any, entries: int) -> tuple[StoredChecksums | None, Coverage]:
+    """After hadd has joined files with and without checksums, nothing tells which timeframes they belong to."""
+    if (label := stored_format(directory)) is not None:
+        CTF_FORMAT.check(label)
+    if CHECKSUM_TREE not in directory.keys(recursive=False, cycle=False):
+        return None, "incomplete" if label else "none"
+    tree = find_tree(directory, CHECKSUM_TREE)
+    return (StoredChecksums(tree), "all") if tree.num_entries == entries else (None, "incomplete")

@@ -1,31 +1,42 @@
-"""Writes CTF files for tests and benchmarks. They have O2's branch names as plain branches, so O2 cannot read them."""
+"""Writes a CTF file with O2's classes, one timeframe after the other."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import awkward
 import numpy as np
-import uproot
-from numpy.typing import NDArray
 
-from o2flow.ctf.blocks import Block, Coder, Metadata, Storage, stream_metadata
-from o2flow.ctf.column_encoder import counts_of, dense_counts
-from o2flow.ctf.containers import STAMP_FIELDS
-from o2flow.ctf.detectors import DETECTORS_BRANCH, mask_of
+from o2flow.ctf.blocks import KNOWN_MEMBERS, Block, Coder, stream_metadata
+from o2flow.ctf.checksums import CHECKSUM_BRANCHES, CHECKSUM_TREE, HEADER, checksum_of_members, checksum_of_words
+from o2flow.ctf.column_encoder import counts_of
+from o2flow.ctf.containers import METADATA_CLASS, STAMP_FIELDS, block_counters
+from o2flow.ctf.detectors import DETECTORS, mask_of
 from o2flow.ctf.dictionary import Dictionary
-from o2flow.ctf.dictionary_file import FILE_TREE
-from o2flow.ctf.encoded import DictionaryStamp, Encoded, Fields, Layout, Share
-from o2flow.ctf.file import TIMING_BRANCHES, TREE
+from o2flow.ctf.encoded import DictionaryStamp, Encoded, Share
+from o2flow.ctf.file import CTF_FORMAT, TIMING_BRANCHES, TREE
+from o2flow.errors import UserError
+from o2flow.io.o2_classes import O2_CLASSES
+from o2flow.io.provenance import VERSION_ONLY, Provenance
+from o2flow.io.root.layouts import Layouts, Member, named
+from o2flow.io.root.tree_file import OpenFile
+from o2flow.io.root.writer import Compression, Objects, RootWriter
 from o2flow.messages.headers import Timing
+from o2flow.threads import workers
 
-Entry = dict[str, NDArray[Any]]  # by branch: a number, or a list of bytes
+_HEADER_CLASSES = {"ITS": "o2::itsmft::CTFHeader", "TPC": "o2::tpc::CTFHeader"}
+_COLUMN_BYTES = 73  # of a column's metadata, counters and marker
+# Of the ITS's header with maxStreams. With a version that O2 has not used, ROOT matches the members by their names.
+_STAGGERED_VERSION = 100
 
 
 class CtfTimeframe(NamedTuple):
     timing: Timing
     detectors: Sequence[Share]
+
+    @property
+    def names(self) -> list[str]:
+        return [share.parts[0].layout.detector for share in self.detectors]
 
 
 def file_name(first: Timing, host: str) -> str:
@@ -33,90 +44,125 @@ def file_name(first: Timing, host: str) -> str:
 
 
 def stored_bytes(share: Share) -> int:
-    """With each column's metadata and counters."""
-    return share.words.nbytes + 73 * sum(len(part.metadata) for part in share.parts)
+    return share.words.nbytes + _COLUMN_BYTES * sum(len(part.metadata) for part in share.parts)
 
 
-class CtfWriter:
-    def __init__(self, path: Path, provenance: Any = None) -> None:
-        self._path, self._entries = path, list[Entry]()
+class CtfWriter(OpenFile):
+    """It keeps no reference to a timeframe."""
+
+    def __init__(self, path: Path, provenance: Provenance = VERSION_ONLY) -> None:
+        self._path, self._file = path, RootWriter(path, CTF_FORMAT, provenance, Compression.NONE)
+        self._form: dict[str, int] | None = None
 
     def takes(self, timeframe: CtfTimeframe) -> bool:
-        return not self._entries or self._entries[0].keys() == entry_of(timeframe).keys()
+        """O2 reads the same entry of every branch, so all timeframes of a file must fill the same branches."""
+        return self._form in (None, _form_of(timeframe))
 
     def write(self, timeframe: CtfTimeframe) -> None:
-        self._entries.append(entry_of(timeframe))
+        refusal = f"cannot write timeframe {timeframe.timing.tf_counter} to {self._path}"
+        if not self.takes(timeframe):
+            raise UserError(f"{refusal}: its detectors, their layers or their coders are not those of the first")
+        if len(versions := set((form := _form_of(timeframe)).values())) > 1:
+            raise UserError(f"{refusal}: only one detector has the coder of before September 2023. Encode both anew")
+        if min(timeframe.timing) < 0 or max(timeframe.timing[:3]) >= 2**32:
+            raise UserError(f"{refusal}: a CTF cannot hold its {timeframe.timing}")
+        checksums = dict.fromkeys(CHECKSUM_BRANCHES, 0)
+        classes = _classes(min(versions, default=max(KNOWN_MEMBERS)), form.keys() != set(timeframe.names))
+        branches: dict[str, Objects] = {}
+        for detector, share in zip(timeframe.names, timeframe.detectors, strict=True):
+            members: dict[str, Any] = {}
+            for name, part in containers_of(share).items():
+                wrapper = wrapper_of(part, len(share.parts))
+                members |= by_branch(wrapper, f"{name}_wrapper.")
+                branches |= _container_branches(name, part, wrapper, classes)
+            checksums[f"{detector}_wrapper"] = checksum_of_members(members)
+            checksums[f"{detector}_words"] = checksum_of_words(share.words, workers())
+        header = header_of(timeframe)
+        checksums[HEADER] = checksum_of_members(dict(by_branch(header)))
+        branches[HEADER] = Objects("o2::ctf::CTFHeader", [header], classes)
+        if self._form is None:
+            self._form = form
+            self._file.declare(TREE, branches, title="O2 CTF tree")
+        self._file.extend(TREE, branches)
+        self._file.extend(CHECKSUM_TREE, {name: np.array([value], np.uint64) for name, value in checksums.items()})
 
     def close(self) -> None:
-        write_entries(self._path, self._entries)
+        self._file.close()
 
 
-def entry_of(timeframe: CtfTimeframe) -> Entry:
-    timing = zip(TIMING_BRANCHES.items(), timeframe.timing, strict=True)
-    entry = {name: np.array(value, dtype) for (name, dtype), value in timing}
-    entry[DETECTORS_BRANCH] = np.array(mask_of(each.parts[0].layout.detector for each in timeframe.detectors), "u4")
-    for share in timeframe.detectors:
-        for layer, part in enumerate(share.parts):
-            entry |= _container(part.layout.detector + (f"_{layer}" if len(share.parts) > 1 else ""), part)
-    return entry
+def write_ctf(path: Path, timeframes: Iterable[CtfTimeframe], provenance: Provenance = VERSION_ONLY) -> None:
+    with CtfWriter(path, provenance) as writer:
+        for timeframe in timeframes:
+            writer.write(timeframe)
 
 
-def _container(name: str, encoded: Encoded) -> Entry:
-    entry, wrapper, blocks = {}, f"{name}_wrapper", encoded.blocks()
-    for part, number in zip(("major", "minor"), encoded.coder.version, strict=True):
-        entry[f"{wrapper}.mANSHeader.{part}Version"] = np.array(number, "u1")
-    fields = {**dict(zip(STAMP_FIELDS, encoded.stamp, strict=True)), **encoded.fields}
-    for field, dtype in {**STAMP_FIELDS, **encoded.layout.fields}.items():
-        entry[f"{wrapper}.mHeader.{field}"] = np.array(fields[field], dtype)
-    streamed = stream_metadata(encoded.metadata, 2 if encoded.coder == Coder.OLD_ANS_0_1 else 3)
-    entry[f"{wrapper}.mMetadata[{len(blocks)}]"] = np.frombuffer(streamed, "u1")
-    for slot, block in enumerate(blocks):
-        marker = np.array([len(block.words) > 0], "u1")
-        entry[f"{name}_block.{slot}.payload"] = np.concatenate([marker, block.words.view("u1")])
-    return entry
-
-
-def make_dictionary(layout: Layout, fields: Fields, columns: Mapping[str, NDArray[Any]], seconds: int) -> Dictionary:
-    """From the columns of a timeframe, but for the TPC's triggers."""
+def make_dictionary(layout: Any, fields: Any, columns: Any, seconds: int) -> Dictionary:
     counts = list(map(counts_of, columns.values()))[: layout.older_slots or None]
     return Dictionary(DictionaryStamp(seconds), fields.get("flags", 0), counts)
 
 
-def dictionary_entry(dictionaries: Sequence[tuple[Layout, Dictionary]]) -> Entry:
-    parts = []
-    for layout, dictionary in dictionaries:
-        blocks = [
-            Block(Metadata(opt=Storage.PLAIN, min=least, table_words=len(words)), words)
-            for least, words in map(dense_counts, dictionary.counts)
-        ]
-        counted = replace(layout, columns=layout.columns[: len(blocks)])
-        parts.append(replace(Encoded.of_blocks(counted, {"flags": dictionary.flags}, blocks), stamp=dictionary.stamp))
-    return entry_of(CtfTimeframe(Timing(0), parts))
+def containers_of(share: Share) -> dict[str, Encoded]:
+    is_staggered = len(share.parts) > 1
+    return {part.layout.detector + f"_{layer}" * is_staggered: part for layer, part in enumerate(share.parts)}
 
 
-def write_dictionary(path: Path, dictionaries: Sequence[tuple[Layout, Dictionary]], tree: str = FILE_TREE) -> None:
-    write_entries(path, [dictionary_entry(dictionaries)], compression=uproot.ZSTD(1), tree_name=tree)
+def header_of(timeframe: CtfTimeframe) -> dict[str, Any]:
+    timing = dict(zip(TIMING_BRANCHES, map(int, timeframe.timing), strict=True))
+    return {**timing, "detectors": {"v": mask_of(timeframe.names)}}
 
 
-def write_entries(
-    path: Path, entries: Sequence[Entry], per_basket: int = 1, compression: Any = None, tree_name: str = TREE
-) -> None:
-    """As in O2's files, a branch's entries are those of the timeframes that have it. Filler makes up the rest."""
-    examples = {name: values for entry in entries for name, values in entry.items()}
-    branches = {name: [entry[name] for entry in entries if name in entry] for name in examples}
-    for name, values in branches.items():
-        values += [examples[name][:0] if examples[name].ndim else examples[name]] * (len(entries) - len(values))
-    types = {name: f"var * {values.dtype.name}" if values.ndim else values.dtype for name, values in examples.items()}
-    counters = {name: f"size{number}" for number, name in enumerate(examples)}
-    with path.open("w+b") as stream, uproot.recreate(stream, compression=compression) as directory:
-        tree = directory.mktree(tree_name, types, counter_name=counters.get)
-        for first in range(0, len(entries), per_basket):
-            tree.extend({name: _column(values[first : first + per_basket]) for name, values in branches.items()})
+def wrapper_of(part: Encoded, layers: int) -> dict[str, Any]:
+    """The members of O2's EncodedBlocks. Its reader works out the registry's size by itself."""
+    fields = {name: np.asarray(part.fields[name], dtype).item() for name, dtype in part.layout.fields.items()}
+    return {
+        "mRegistry": {"nFilledBlocks": len(part.metadata), "size": 0},
+        "mANSHeader": dict(zip(("majorVersion", "minorVersion"), part.coder.version, strict=True)),
+        "mHeader": {
+            "det": {"mID": DETECTORS.index(part.layout.detector)},
+            **dict(zip(STAMP_FIELDS, part.stamp, strict=True)),
+            **fields,
+            **({"maxStreams": layers} if layers > 1 else {}),
+        },
+        "mMetadata": stream_metadata(part.metadata, _metadata_version(part)),
+    }
 
 
-def write_ctf(path: Path, timeframes: Sequence[CtfTimeframe]) -> None:
-    write_entries(path, list(map(entry_of, timeframes)))
+def by_branch(members: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in members.items():
+        yield from by_branch(value, f"{prefix}{name}.") if isinstance(value, Mapping) else [(prefix + name, value)]
 
 
-def _column(values: list[NDArray[Any]]) -> Any:
-    return awkward.unflatten(np.concatenate(values), list(map(len, values))) if values[0].ndim else np.array(values)
+def _container_branches(name: str, part: Encoded, wrapper: Mapping[str, Any], classes: Layouts) -> dict[str, Objects]:
+    blocks = part.blocks()
+    wrapper_class = f"o2::ctf::EncodedBlocks<{_HEADER_CLASSES[part.layout.detector]},{len(blocks)},unsigned int>"
+    return {f"{name}_wrapper.": Objects(wrapper_class, [wrapper], classes)} | {
+        f"{name}_block.{slot}.": Objects("o2::ctf::Block<unsigned int>", [_block_members(block)], classes)
+        for slot, block in enumerate(blocks)
+    }
+
+
+def _block_members(block: Block) -> dict[str, Any]:
+    return {**block_counters(block.metadata), "payload": block.words}
+
+
+def _metadata_version(part: Encoded) -> int:
+    """Readers tell the old coder by it."""
+    return min(KNOWN_MEMBERS) if part.coder == Coder.OLD_ANS_0_1 else max(KNOWN_MEMBERS)
+
+
+def _form_of(timeframe: CtfTimeframe) -> dict[str, int]:
+    """By container, the version of its metadata."""
+    parts = (each for share in timeframe.detectors for each in containers_of(share).items())
+    return {name: _metadata_version(part) for name, part in parts}
+
+
+@cache
+def _classes(metadata_version: int, is_staggered: bool) -> Layouts:
+    metadata, header = named(METADATA_CLASS, O2_CLASSES), named(_HEADER_CLASSES["ITS"], O2_CLASSES)
+    members = tuple(member for member in metadata.members if member.name in KNOWN_MEMBERS[metadata_version])
+    if members != metadata.members:
+        metadata = metadata._replace(version=metadata_version, members=members, checksum=0)
+    if is_staggered:
+        members = (*header.members, Member("maxStreams", "unsigned char", is_block=False))
+        header = header._replace(version=_STAGGERED_VERSION, members=members, checksum=0)
+    return (metadata, header, *O2_CLASSES)

@@ -1,0 +1,49 @@
+"""Checksums of each timeframe of a CTF file. docs/reference/files.md defines them.
+
+They cover what the branches hold and not where it lies, and have a tree of their own, which O2 never opens. So they
+hold on a server, and in a file that ROOT's hadd has joined.
+"""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from typing import Any, Literal
+
+import numpy as np
+import xxhash
+
+from o2flow.ctf.blocks import Words
+from o2flow.ctf.detectors import DECODED
+from o2flow.errors import FormatError
+
+CHECKSUM_TREE, HEADER = "o2flow_checksums", "CTFHeader"
+CHECKSUM_BRANCHES = (HEADER, *(f"{detector}_{part}" for detector in DECODED for part in ("wrapper", "words")))
+
+_PIECE_WORDS = 1 << 20  # so that threads share them
+
+Coverage = Literal["all", "none", "incomplete"]
+Members = Mapping[str, int | float | bytes]  # by the name of their branch
+
+
+def checksum_of_members(members: Members) -> int:
+    texts = {name: value.hex() if isinstance(value, bytes) else repr(value) for name, value in members.items()}
+    return int(xxhash.xxh3_64_intdigest("".join(f"{name}={texts[name]}\n" for name in sorted(texts)).encode()))
+
+
+def checksum_of_words(words: Words, threads: Executor) -> int:
+    pieces = [words[first : first + _PIECE_WORDS] for first in range(0, len(words), _PIECE_WORDS)]
+    return int(xxhash.xxh3_64_intdigest(b"".join(threads.map(_digest, pieces) if pieces[1:] else map(_digest, pieces))))
+
+
+def _digest(words: Words) -> bytes:
+    hasher = xxhash.xxh3_64()
+    hasher.update(words.view(np.uint8).data)  # this call, unlike the shorter ones, lets other threads run
+    return bytes(hasher.digest())
+
+
+class StoredChecksums:
+    def __init__(self, tree: Any) -> None:
+        self._stored = {name: tree[name].array(library="np") for name in CHECKSUM_BRANCHES}
+
+    def check(self, branch: str, entry: int, found: int, subject: str) -> None:
+        if found != int(self._stored[branch][entry]):
+            raise FormatError(f"it is damaged (the checksum of its {subject} does not match)")
