@@ -1,6 +1,7 @@
 """Checks the TPC commands against O2: the decoder on what O2 has encoded, and the encoder on what O2 has decoded.
 
-FOLDER holds reference/{tpc,quirks} and tools/check_tpc.py.
+What they write in O2's layout must have the bytes and classes of O2's own files.
+FOLDER holds reference/{tpc,o2-files,quirks} and tools/check_tpc.py.
 """
 
 import hashlib
@@ -13,14 +14,21 @@ from typing import Any
 
 import click
 import numpy as np
+import uproot
 from numpy.typing import NDArray
 
 from o2flow.compute.backends import BACKEND_NAMES, open_backend
+from o2flow.io.root.layouts import Layout, stored_layouts
+from o2flow.io.root.reading import RAW_BYTES
 from o2flow.simulation.tpc_timeframes import simulate_tpc
-from o2flow.tpc.clusters import NativeClusters, Tracks
+from o2flow.tpc.clusters import COUNTS_BYTES, NativeClusters, Tracks
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.codec.encoder import Encoder
+from o2flow.tpc.files.cluster_file import ClusterFile
 from o2flow.tpc.files.compressed_file import open_compressed, write_flat, write_npz
+from o2flow.tpc.geometry import SECTORS
+
+VECTOR_HEAD_BYTES = 10  # its byte count, version and length
 
 # For each of timeframes_to_encode, the digests of the input and of the flat message that o2flow 0.2.0 made of it.
 # O2's CPU decoder of October 2024 has turned each of those messages back into its input.
@@ -80,6 +88,46 @@ def check_vectors(folder: Path, device: str, scratch: Path) -> None:
         click.echo(f"{path.relative_to(vectors)} on {device}: {verdict}")
 
 
+def entry_bytes(path: Path, branch: str) -> list[bytes]:
+    with uproot.open(path) as file:
+        return [each.tobytes() for each in file["tpcrec"][branch].array(RAW_BYTES, library="np")]
+
+
+def o2_classes(path: Path) -> set[Layout]:
+    with uproot.open(path) as file:
+        return {each for each in stored_layouts(file.file) if each.name.startswith("o2::")}
+
+
+def require(holds: bool, what: str) -> None:
+    if not holds:
+        raise click.ClickException(f"it is not so that {what}")
+    click.echo(what[0].upper() + what[1:])
+
+
+def check_o2_layout(folder: Path, device: str, scratch: Path) -> None:
+    theirs, ours = folder / "reference/tpc/root-file/tpc-compclusters.root", scratch / "copy.root"
+    types = ("--input-type", "compressed-clusters", "--output-type", "compressed-clusters")
+    run("o2flow-tpc-reco-workflow", *types, "--infile", theirs, "--outfile", ours, "--root-layout", "o2", "--run")
+    require(
+        entry_bytes(ours, "TPCCompClusters_0") == entry_bytes(theirs, "TPCCompClusters_0")
+        and o2_classes(ours) == o2_classes(theirs),
+        "a copy of O2's compressed clusters has O2's bytes, classes and checksums",
+    )
+
+    theirs, ours = folder / "reference/o2-files/tpc-native-clusters.root", scratch / "sectors.root"
+    decode(folder / "reference/tpc/tiny/input.flat", ours, device, "--root-layout", "o2")
+    (message,) = (each[VECTOR_HEAD_BYTES:] for each in entry_bytes(theirs, "TPCClusterNative"))
+    sectors = [entry_bytes(ours, f"TPCClusterNative_{sector}")[0][VECTOR_HEAD_BYTES:] for sector in range(SECTORS)]
+    counts = np.sum([np.frombuffer(each[:COUNTS_BYTES], "<u4") for each in sectors], axis=0, dtype="<u4")
+    require(
+        counts.tobytes() + b"".join(each[COUNTS_BYTES:] for each in sectors) == message,
+        "the sectors' branches together are O2's one branch",
+    )
+    with ClusterFile(theirs) as their_file, ClusterFile(ours) as our_file:
+        read = {file.read(0)[0].message.tobytes() for file in (their_file, our_file)}
+    require(read == {message}, "the reader gets those clusters from either file")
+
+
 def timeframes_to_encode() -> Iterator[tuple[int, NativeClusters, Tracks]]:
     """Every combination of modes, each with tracks as they are simulated and with tracks that turn and jump."""
     rng = np.random.default_rng(1)
@@ -123,6 +171,7 @@ def check_encoder(device: str, scratch: Path) -> None:
 def main(folder: Path, gpu_device: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         check_vectors(folder, gpu_device, Path(scratch))
+        check_o2_layout(folder, gpu_device, Path(scratch))
         check_wrong_field(folder, gpu_device, Path(scratch))
         check_encoder(gpu_device, Path(scratch))
 

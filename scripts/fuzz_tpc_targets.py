@@ -11,6 +11,7 @@ import o2flow
 from o2flow.compute.cpu import CpuBackend
 from o2flow.io.provenance import VERSION_ONLY
 from o2flow.io.root.layouts import part_of
+from o2flow.io.root_layout import RootLayout
 from o2flow.messages.headers import Timing
 from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.clusters import NativeClusters, Tracks
@@ -21,7 +22,9 @@ from o2flow.tpc.codec.encoder import Encoder
 from o2flow.tpc.files import condition_files
 from o2flow.tpc.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.tpc.files.compressed_file import CompressedTreeWriter, open_compressed, write_flat, write_npz
+from o2flow.tpc.files.trigger_file import TriggerFile, TriggerWriter
 from o2flow.tpc.keys import CUT_KEY
+from o2flow.tpc.triggers import TRIGGER
 from o2flow.track.field_object import FIELD
 
 
@@ -66,16 +69,45 @@ def tpc_compressed_tree(folder: Path) -> Trial:
 
 
 @target
-def tpc_cluster_file(folder: Path) -> Trial:
+def tpc_compressed_object(folder: Path) -> Trial:
+    with CompressedTreeWriter(path := folder / "x.root", layout=RootLayout.O2) as writer:
+        writer.write(small_timeframe()[2])
+    return decoding_trial(path)
+
+
+def encoding_trial(folder: Path, layout: RootLayout) -> Trial:
     """What is read is encoded."""
     encoder = Encoder(CpuBackend(), 7)
-    with ClusterWriter(path := folder / "x.root", with_tracks=True) as writer:
+    with ClusterWriter(path := folder / "x.root", with_tracks=True, layout=layout) as writer:
         writer.write(Timing(0), *small_timeframe()[:2])
 
     def read(path: Path) -> None:
         with ClusterFile(path) as file:
             for entry in range(len(file)):
                 encoder.encode(*file.read(entry))
+
+    return file_trial(path, read)
+
+
+@target
+def tpc_cluster_file(folder: Path) -> Trial:
+    return encoding_trial(folder, RootLayout.COLUMNS)
+
+
+@target
+def tpc_sector_branches(folder: Path) -> Trial:
+    return encoding_trial(folder, RootLayout.O2)
+
+
+@target
+def tpc_trigger_file(folder: Path) -> Trial:
+    with TriggerWriter(path := folder / "x.root") as writer:
+        writer.write(np.ones(5, TRIGGER))
+
+    def read(path: Path) -> None:
+        with TriggerFile(path) as file:
+            for entry in range(len(file)):
+                file.read(entry)
 
     return file_trial(path, read)
 

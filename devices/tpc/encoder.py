@@ -1,5 +1,6 @@
 """tpc-cluster-encoder: clusters and their tracks in, compressed clusters out."""
 
+from o2flow.compute.backend import Backend
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.tpc.messages import cluster_input
 from o2flow.devices.tpc.specs import tpc_settings
@@ -14,9 +15,10 @@ from o2flow.tpc.settings import open_tpc_backend
 
 
 class EncoderDevice(Processor):
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, backend: Backend | None = None) -> None:
+        """A device that hosts this one lends it its back end."""
         settings = tpc_settings(context.options, context.key_values)
-        backend = open_tpc_backend(settings, context.lane)
+        backend = backend or open_tpc_backend(settings, context.lane)
         log.info("TPC clusters are encoded with compression modes %d on %s", settings.modes, backend.description)
         if settings.modes & Modes.TRUNCATION:
             log.info("Charges and widths are rounded to their leading bits, as %s asks", MODES_KEY)

@@ -4,12 +4,14 @@ from pathlib import Path
 
 from o2flow.devices.common.options import in_directory
 from o2flow.devices.tpc.messages import cluster_outputs
+from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context
 from o2flow.framework.log import log
 from o2flow.framework.runtime.replay import FileSource
 from o2flow.messages.headers import Timing
 from o2flow.tpc.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME, open_compressed
+from o2flow.tpc.files.trigger_file import TriggerFile
 
 
 class CompressedReader(FileSource):
@@ -27,13 +29,21 @@ class CompressedReader(FileSource):
 
 class ClusterReader(FileSource):
     def __init__(self, context: Context) -> None:
-        self._file = ClusterFile(_input_path(context, CLUSTER_FILE_NAME), context.options["treename"])
-        super().__init__(context, self._file.path, len(self._file))
+        path, options = _input_path(context, CLUSTER_FILE_NAME), context.options
+        self._file = ClusterFile(path, options["treename"], options["clusterbranch"])
+        name = options["trigger-infile"]
+        self._triggers = None if name is None else TriggerFile(path.parent / name)
+        if self._triggers is not None and len(self._triggers) != len(self._file):
+            raise UserError(
+                f"{self._triggers.path} has {len(self._triggers)} timeframes, but {path} has {len(self._file)}"
+            )
+        super().__init__(context, path, len(self._file), *([] if name is None else [path.parent / name]))
 
     def read(self, count: int, entry: int) -> tuple[Timing, Arrays]:
         native, tracks = self._file.read(entry)
         log.info("Pushing %d clusters and %d tracks at entry %d", len(native.clusters), len(tracks.lengths), entry)
-        return _timing(self._context, count, entry), cluster_outputs(native) | vars(tracks)
+        triggers = {} if self._triggers is None else {"triggers": self._triggers.read(entry)}
+        return _timing(self._context, count, entry), cluster_outputs(native) | vars(tracks) | triggers
 
 
 def _input_path(context: Context, default_name: str) -> Path:

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from o2flow.tpc.settings import Settings
 
 KEY_PREFIXES = ("GPU_",)
-TRIGGER_FILE_NAME = "tpctriggers.root"
+TRIGGER_FILE_NAME, NO_FILE = "tpctriggers.root", "none"
 
 # Both hold O2's flat message.
 COMPRESSED = DataSpec("compressed", "TPC/COMPCLUSTERS/0")
@@ -51,6 +51,17 @@ _WRITER_OPTIONS = (
     OUTPUT_DIR,
     _TREE_NAME,
 )
+_BRANCH_NAME = OptionSpec(
+    "clusterbranch",
+    "text",
+    "The branch in O2's layout, without its _0.  [default: TPCCompClusters or TPCClusterNative]",
+)
+_TRIGGER_INFILE = OptionSpec("trigger-infile", "text", f"Also read this file beside the clusters: {TRIGGER_FILE_NAME}.")
+_TRIGGER_OUTFILE = OptionSpec(
+    "trigger-outfile",
+    "text",
+    f"The triggers' file beside the decoded clusters, or {NO_FILE}.  [default: {TRIGGER_FILE_NAME} in O2's layout]",
+)
 VERIFY = OptionSpec("verify", "flag", "Decode on the CPU as well as on the GPU, and fail at any difference.", False)
 ALLOW_DROPPED = OptionSpec(
     "allow-dropped-clusters",
@@ -69,19 +80,14 @@ COMPRESSED_READER = DeviceSpec(
     "tpc-compressed-cluster-reader",
     "o2flow.devices.tpc.readers:CompressedReader",
     outputs=(COMPRESSED,),
-    options=(
-        *_READER_OPTIONS,
-        OptionSpec(
-            "clusterbranch", "text", "The branch of O2's ROOT file, without its _0.  [default: TPCCompClusters]"
-        ),
-    ),
+    options=(*_READER_OPTIONS, _BRANCH_NAME),
     built_in=("tpc-compressed-cluster-reader",),
 )
 CLUSTER_READER = DeviceSpec(
     "tpc-native-cluster-reader",
     "o2flow.devices.tpc.readers:ClusterReader",
-    outputs=(*CLUSTERS, *_TRACKS),
-    options=_READER_OPTIONS,
+    outputs=(*CLUSTERS, *_TRACKS, TRIGGERS),
+    options=(*_READER_OPTIONS, _BRANCH_NAME, _TRIGGER_INFILE),
     built_in=("tpc-native-cluster-reader",),
 )
 
@@ -111,9 +117,10 @@ ENCODER = DeviceSpec(
 CLUSTER_WRITER = DeviceSpec(
     "tpc-native-cluster-writer",
     "o2flow.devices.tpc.writers:ClusterWriterDevice",
-    inputs=CLUSTERS,
-    options=_WRITER_OPTIONS,
+    inputs=(*CLUSTERS, TRIGGERS),
+    options=(*_WRITER_OPTIONS, _TRIGGER_OUTFILE),
     built_in=("tpc-native-cluster-writer",),
+    obeys_root_layout=True,
 )
 COMPRESSED_WRITER = DeviceSpec(
     "tpc-compcluster-writer",
@@ -121,6 +128,7 @@ COMPRESSED_WRITER = DeviceSpec(
     inputs=(COMPRESSED,),
     options=_WRITER_OPTIONS,
     built_in=("tpc-compcluster-writer",),
+    obeys_root_layout=True,
 )
 FLAT_WRITER = replace(COMPRESSED_WRITER, inputs=(COMPRESSED_FLAT,), built_in=("tpc-compcluster-writer-flat",))
 

@@ -3,14 +3,16 @@
 from dataclasses import replace
 from pathlib import Path
 
-from o2flow.devices.common.inputs import check_layouts
+from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.common.options import in_directory
 from o2flow.devices.tpc.messages import cluster_input
+from o2flow.devices.tpc.specs import NO_FILE, TRIGGER_FILE_NAME
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.io.kinds import FLAT
 from o2flow.io.root.reading import check_tree_name
+from o2flow.io.root_layout import RootLayout
 from o2flow.messages.headers import Timing
 from o2flow.tpc.codec.compressed import CompressedClusters
 from o2flow.tpc.files.cluster_file import CLUSTER_FILE_NAME, CLUSTER_FORMAT, ClusterWriter
@@ -21,6 +23,8 @@ from o2flow.tpc.files.compressed_file import (
     write_flat,
     write_npz,
 )
+from o2flow.tpc.files.trigger_file import TRIGGER_FORMAT, TriggerWriter
+from o2flow.tpc.triggers import NO_TRIGGERS, TRIGGER
 
 _SUFFIXES_OF_ONE = (".flat", ".npz")
 _COUNTER_MARK = "{tf}"
@@ -31,22 +35,33 @@ class ClusterWriterDevice(Processor):
         path = _output_path(context, CLUSTER_FILE_NAME)
         if path.suffix.lower() in _SUFFIXES_OF_ONE or _COUNTER_MARK in path.name:
             raise UserError(f"cannot write {path}: decoded clusters go into one ROOT file")
-        self._context = context
+        self._context, layout = context, RootLayout(context.options["root-layout"])
         self._writer = ClusterWriter(
             context.stage_output(path, CLUSTER_FORMAT.name),
             context.options["treename"],
             provenance=context.provenance(),
+            layout=layout,
         )
+        name = context.options["trigger-outfile"] or (TRIGGER_FILE_NAME if layout == RootLayout.O2 else NO_FILE)
+        self._triggers = None
+        if name != NO_FILE:
+            staged = context.stage_output(path.parent / name, TRIGGER_FORMAT.name)
+            self._triggers = TriggerWriter(staged, context.provenance())
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         native = cluster_input(inputs)
         log.info("Writing %d TPC clusters", len(native.clusters))
-        self._writer.write(timing, native)
+        with naming_timeframe(timing):
+            self._writer.write(timing, native)
+            if self._triggers:
+                check_layouts(inputs, {"triggers": TRIGGER})
+                self._triggers.write(inputs.get("triggers", NO_TRIGGERS))
         return {}
 
     def finish(self) -> None:
-        self._writer.why_cut = self._context.provenance().cut
-        self._writer.close()
+        for writer in filter(None, (self._writer, self._triggers)):
+            writer.why_cut = self._context.provenance().cut
+            writer.close()
 
 
 class CompressedWriterDevice(Processor):
@@ -63,6 +78,7 @@ class CompressedWriterDevice(Processor):
                 context.stage_output(self._path, COMPRESSED_FORMAT.name),
                 context.options["treename"],
                 context.provenance(),
+                RootLayout(context.options["root-layout"]),
             )
         elif suffix not in _SUFFIXES_OF_ONE:
             raise UserError(
@@ -77,7 +93,8 @@ class CompressedWriterDevice(Processor):
         compressed = CompressedClusters(inputs["compressed"])
         log.info("Writing %d compressed TPC clusters", compressed.header.clusters)
         if self._tree:
-            self._tree.write(compressed)
+            with naming_timeframe(timing):
+                self._tree.write(compressed)
         elif self._written and _COUNTER_MARK not in self._path.name:
             raise UserError(
                 f"cannot write {self._path}: it holds one timeframe, and there are more. Write a .root file, "

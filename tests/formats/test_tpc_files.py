@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from tpc_inputs import NOMINAL, rough_input
 
 from o2flow.errors import UserError
+from o2flow.io.root_layout import RootLayout
 from o2flow.messages.headers import Timing
 from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.codec.conditions import Conditions
@@ -22,8 +23,8 @@ MEMBERS = GOOD.header.fields() | GOOD.arrays
 NATIVE, TRACKS = simulate_tpc(2000, NOMINAL, (1,))
 
 
-def write_root(path, *timeframes):
-    with CompressedTreeWriter(path) as writer:
+def write_root(path, *timeframes, layout=RootLayout.COLUMNS):
+    with CompressedTreeWriter(path, layout=layout) as writer:
         for compressed in timeframes:
             writer.write(compressed)
 
@@ -45,9 +46,10 @@ def test_compressed_clusters_come_back_under_any_name(tmp_path, suffix, name):
 
 
 @pytest.mark.parametrize("tracks", [[], [0], [5, 0, 30]])
-def test_a_root_file_holds_any_number_of_timeframes(tmp_path, tracks):
+@pytest.mark.parametrize("layout", RootLayout)
+def test_a_root_file_holds_any_number_of_timeframes(tmp_path, tracks, layout):
     timeframes = [rough_input(count, count, conditions=Conditions(count, count)) for count in tracks]
-    write_root(tmp_path / "a.root", *timeframes)
+    write_root(tmp_path / "a.root", *timeframes, layout=layout)
     assert messages_in(tmp_path / "a.root") == [compressed.message.tobytes() for compressed in timeframes]
 
 
@@ -71,7 +73,7 @@ def test_an_npz_may_have_wider_types_and_more_arrays(tmp_path):
         ({"nTracks": -1}, "nTracks has the value -1"),
         ({"nTracks": [20, 20]}, "nTracks has 2 values, not one"),
         ({"solenoidBz": 1e300}, "solenoidBz is inf"),
-        ({"o2flow_format": "tpc-compressed-clusters 2"}, "format version 2"),
+        ({"o2flow_format": "tpc-compressed-clusters 3"}, "format version 3"),
     ],
 )
 def test_a_bad_npz_is_refused_by_name(tmp_path, changes, message):

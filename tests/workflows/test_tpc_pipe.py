@@ -8,6 +8,7 @@ import shutil
 from pathlib import Path
 from pipes import fail, shell, succeed
 
+import numpy as np
 import pytest
 import uproot
 from ccdb_server import CcdbServer
@@ -21,8 +22,11 @@ from o2flow.io.provenance import VERSION_ONLY
 from o2flow.io.root.layouts import part_of
 from o2flow.tpc.codec.compressed import FLAT_HEADER
 from o2flow.tpc.codec.conditions import Conditions
+from o2flow.tpc.files.cluster_file import ClusterFile
 from o2flow.tpc.files.compressed_file import CompressedTreeWriter, open_compressed, write_flat
 from o2flow.tpc.files.condition_files import SyncSignal, write_sync_signal
+from o2flow.tpc.files.trigger_file import TriggerFile, TriggerWriter
+from o2flow.tpc.triggers import TRIGGER
 from o2flow.track.field_object import FIELD
 
 TPC, GPU = "o2flow-tpc-reco-workflow", "o2flow-gpu-reco-workflow"
@@ -60,6 +64,11 @@ def entries(path, tree="tpcrec", names=("TPCRow_*", "TPCCluster_*")):
     ]
 
 
+def read_format(path):
+    with uproot.open(path) as file:
+        return str(file["o2flow_format"])
+
+
 def tracks_in(directory):
     return entries(directory / "o2trac_its.root", "o2sim", "*")
 
@@ -87,6 +96,28 @@ def test_the_round_trip_is_exact(work, name):
     assert re.search(r"Encoded 20000 clusters: \d{4,} on \d{3} tracks", log)
     succeed(work, f"{DECODE} --infile {name} --outfile back.root")
     assert entries(work / "back.root") == entries(work / TRUTH)[:1]
+
+
+def test_o2s_layout_replaces_ours_and_gives_the_same_clusters_with_their_triggers(work):
+    timeframes = [np.full(count, count, TRIGGER) for count in (0, 2)]
+    with TriggerWriter(work / "seen.root") as writer:
+        for triggers in timeframes:
+            writer.write(triggers)
+    reading = f"{ENCODE} --infile {TRUTH} --trigger-infile seen.root"
+
+    succeed(work, f"{reading} | {TPC_WRITER} --root-layout o2")
+
+    with TriggerFile(work / "tpctriggers.root") as file:
+        assert [file.read(entry).tobytes() for entry in range(len(file))] == [each.tobytes() for each in timeframes]
+    with ClusterFile(work / DECODED) as written, ClusterFile(work / TRUTH) as truth:
+        np.testing.assert_equal(vars(written.read(1)[0]), vars(truth.read(1)[0]))
+    assert len(entries(work / DECODED, names="TPCClusterNative_*")[0]) == 2 * 36
+    assert read_format(work / "tpc-compclusters.root") == "tpc-compressed-clusters 2"
+
+    (work / "tpctriggers.root").unlink()
+    succeed(work, DECODE)
+    assert entries(work / DECODED) == entries(work / TRUTH)
+    assert not (work / "tpctriggers.root").exists()
 
 
 def test_clusters_without_tracks_are_encoded_without_loss_unless_the_key_asks(work):

@@ -83,7 +83,7 @@ class TpcClusters:
 
 
 def read_tpc_clusters(path: str | os.PathLike[str], *, treename: str = "tpcrec") -> Iterator[TpcClusters]:
-    """Yield the timeframes of a file of decoded clusters, with their tracks if it has them.
+    """Yield the timeframes of a file of decoded clusters, of either layout or O2's own, with any tracks that it has.
 
     Raises UserError for a bad file.
     """

@@ -8,24 +8,32 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.errors import FormatError
+from o2flow.errors import FormatError, UserError
 from o2flow.io.access import open_regular_file, reading, writing
 from o2flow.io.formats import Format
 from o2flow.io.npz_file import open_npz
+from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.io.root.reading import find_branch, read_entry
+from o2flow.io.root.cursor import Cursor
+from o2flow.io.root.layouts import stored_layouts
+from o2flow.io.root.objects import read_object
+from o2flow.io.root.reading import RAW_BYTES, find_branch, read_entry, view_list
 from o2flow.io.root.tree_file import OpenFile, TreeFile
-from o2flow.io.root.writer import Lists, RootWriter
+from o2flow.io.root.writer import Branches, Lists, Objects, RootWriter
+from o2flow.io.root_layout import RootLayout
 from o2flow.io.sidecars import check_by_sidecar
 from o2flow.tpc.codec.compressed import FLAT_HEADER, CompressedClusters, read_flat_header
 from o2flow.tpc.codec.header import ARRAYS, FIELDS, Header, check_members
 
 COMPRESSED_FILE_NAME = "tpc-compclusters.root"
-COMPRESSED_FORMAT = Format("tpc-compressed-clusters", 1)
+COMPRESSED_FORMAT = Format("tpc-compressed-clusters", 1, also_read=(2,))
+O2_COMPRESSED_FORMAT = Format(COMPRESSED_FORMAT.name, 2)
 
 _SUFFIXES = {b"root": ".root", b"PK\x03\x04": ".npz"}
 _O2_CLASS = "o2::tpc::CompressedClustersROOT"
-_FLATDATA_ORDER = (0, 1, 2, 7, 8, *range(14, 21), *range(3, 7), *range(9, 14), 21, 22)
+_O2_BRANCH_NAME = "TPCCompClusters"
+_FLATDATA_ORDER = [list(ARRAYS)[at] for at in (0, 1, 2, 7, 8, *range(14, 21), *range(3, 7), *range(9, 14), 21, 22)]
+_MOST_FLATDATA_BYTES = (1 << 30) - 1024  # with room for the counters and the basket's own header
 _NPY_HEADER_BYTES, _WIDEST_NUMBER_BYTES = 4096, 8
 
 
@@ -61,10 +69,10 @@ class CompressedTimeframe(OpenFile):
 
 
 class CompressedTree(TreeFile):
-    """O2's file has an object in each entry. Ours has a branch for each of the object's members."""
+    """O2's layout has an object in each entry. That of columns has a branch for each of the object's members."""
 
     def __init__(self, path: Path, tree_name: str, branch_name: str | None) -> None:
-        self._object_name, self._may_be_ours = f"{branch_name or 'TPCCompClusters'}_0", not branch_name
+        self._object_name, self._may_be_ours = f"{branch_name or _O2_BRANCH_NAME}_0", not branch_name
         super().__init__(path, COMPRESSED_FORMAT, tree_name)
 
     def _find_branches(self, tree: Any) -> None:
@@ -74,7 +82,7 @@ class CompressedTree(TreeFile):
         objects = find_branch(tree, self._object_name)
         if objects.typename != _O2_CLASS:
             raise FormatError(f"branch {self._object_name!r} holds {objects.typename}, not {_O2_CLASS}")
-        self._branches = {self._object_name: objects}
+        self._branches, self._layouts = {self._object_name: objects}, (*stored_layouts(tree.file), *O2_CLASSES)
 
     def read(self, entry: int) -> CompressedClusters:
         with self._reading(entry):
@@ -87,11 +95,13 @@ class CompressedTree(TreeFile):
         return CompressedClusters.gather(header, lambda name: read_entry(self._branches[name], entry))
 
     def _read_object(self, entry: int) -> CompressedClusters:
-        stored = self._branches[self._object_name].array(None, entry, entry + 1, library="np")[0]
-        if stored.class_version != 3:  # No streamer tells the order of the arrays inside flatdata.
-            raise FormatError(f"its {_O2_CLASS} has class version {stored.class_version}, and o2flow reads version 3")
-        header, flatdata = Header.from_fields(stored.all_members), stored.member("flatdata")
-        sizes, names = header.sizes(), [list(ARRAYS)[number] for number in _FLATDATA_ORDER]
+        data = view_list(self._branches[self._object_name], entry, RAW_BYTES).data
+        version = Cursor(data, _O2_CLASS).sized(_O2_CLASS).integer(2)
+        if version != 3:  # No streamer tells the order of the arrays inside flatdata.
+            raise FormatError(f"its {_O2_CLASS} has class version {version}, and o2flow reads version 3")
+        stored = read_object(data, _O2_CLASS, self._layouts)
+        header = Header.from_fields({name: stored.number(name) for name in FIELDS})
+        flatdata, sizes, names = stored.numbers("flatdata"), header.sizes(), _FLATDATA_ORDER
         if len(flatdata) != sum(sizes.values()):
             raise FormatError(f"its flatdata has {len(flatdata)} bytes, but its counters need {sum(sizes.values())}")
         parts = dict(zip(names, np.split(flatdata, np.cumsum([sizes[name] for name in names])[:-1]), strict=True))
@@ -125,17 +135,38 @@ def _read_npz(stream: BinaryIO) -> CompressedClusters:
 
 
 class CompressedTreeWriter(RootWriter):
-    def __init__(self, path: Path, tree_name: str = "tpcrec", provenance: Provenance = VERSION_ONLY) -> None:
-        super().__init__(path, COMPRESSED_FORMAT, provenance)
-        self._tree_name = tree_name
-        fields = {name: np.empty(0, dtype) for name, dtype in FIELDS.items()}
-        arrays = {name: Lists([], np.empty(0, dtype)) for name, (dtype, _) in ARRAYS.items()}
-        self.declare(tree_name, fields | arrays)
+    def __init__(
+        self,
+        path: Path,
+        tree_name: str = "tpcrec",
+        provenance: Provenance = VERSION_ONLY,
+        layout: RootLayout = RootLayout.COLUMNS,
+    ) -> None:
+        super().__init__(path, O2_COMPRESSED_FORMAT if layout == RootLayout.O2 else COMPRESSED_FORMAT, provenance)
+        self._tree_name, self._entry = tree_name, _o2_branches if layout == RootLayout.O2 else _column_branches
+        self.declare(tree_name, self._entry(CompressedClusters(np.zeros(FLAT_HEADER.itemsize, np.uint8))))
 
     def write(self, compressed: CompressedClusters) -> None:
-        fields = {name: value.reshape(1) for name, value in compressed.header.fields().items()}
-        arrays = {name: Lists([len(values)], values) for name, values in compressed.arrays.items()}
-        self.extend(self._tree_name, fields | arrays)
+        self.extend(self._tree_name, self._entry(compressed))
+
+
+def _column_branches(compressed: CompressedClusters) -> Branches:
+    fields = {name: value.reshape(1) for name, value in compressed.header.fields().items()}
+    return fields | {name: Lists([len(values)], values) for name, values in compressed.arrays.items()}
+
+
+def _o2_branches(compressed: CompressedClusters) -> Branches:
+    header = compressed.header
+    if (size := sum(header.sizes().values())) > _MOST_FLATDATA_BYTES:
+        raise UserError(
+            f"{header.clusters:,} compressed clusters take {size:,} bytes, and O2's layout has them in one ROOT "
+            "object, which holds 1 GiB. Write a CTF, or give --root-layout columns"
+        )
+    members = header.fields() | {
+        "flatdataSize": size,
+        "flatdata": [compressed.arrays[name] for name in _FLATDATA_ORDER],
+    }
+    return {f"{_O2_BRANCH_NAME}_0": Objects(_O2_CLASS, [members], O2_CLASSES, is_split=False)}
 
 
 def write_flat(path: Path, compressed: CompressedClusters) -> None:
