@@ -12,6 +12,7 @@ from dask_jobqueue.htcondor import HTCondorJob
 from dask_jobqueue.slurm import SLURMJob
 
 from o2flow.devices.ctf.specs import DECODERS, ctf_reader
+from o2flow.devices.ctf.writer_specs import ctf_writer
 from o2flow.devices.its.specs import CLUSTER_READER, TRACK_WRITER, TRACKER
 from o2flow.devices.tpc.specs import CLUSTER_WRITER, COMPRESSED_READER, DECODER
 from o2flow.errors import UserError
@@ -28,6 +29,7 @@ from o2flow.workflows import farm
 ITS = (CLUSTER_READER, TRACKER, TRACK_WRITER)
 CTF = (ctf_reader("ITS"), DECODERS["ITS"], TRACKER, TRACK_WRITER)
 TPC = (COMPRESSED_READER, DECODER, CLUSTER_WRITER)
+TO_CTF = (ctf_reader("ITS"), ctf_writer("ITS"))
 
 
 @pytest.fixture(autouse=True)
@@ -54,6 +56,9 @@ def template(devices=ITS, **given):
         (ITS, {"outfile": "../tracks.root"}, "a name without a directory"),
         (ITS, {"outfile": "task.json"}, "none of workflow.log"),
         (CTF, {"max_cached_files": 5}, "one file at a time"),
+        (TPC, {"trigger_outfile": "../t.root"}, "a name without a directory"),
+        (TO_CTF, {"output_dir_alt": "/data"}, "--output-dir-alt does not go"),
+        (TO_CTF, {"meta_output_dir": "meta"}, "--meta-output-dir does not go"),
     ],
 )
 def test_a_workflow_that_cannot_be_a_task_is_refused(devices, given, cause):

@@ -3,12 +3,14 @@
 A merged file stays in the output directory only while it has just the finished tasks.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from o2flow.devices.ctf.specs import FILE_REGEX as CTF_FILE_REGEX
 from o2flow.errors import UserError
 from o2flow.framework.log import log
 from o2flow.framework.processes.whole_files import whole_file
@@ -20,11 +22,15 @@ from o2flow.io.sidecars import is_sidecar, sidecar
 from o2flow.io.stored_provenance import read_provenance
 from o2flow.io.timeframe_file import TimeframeFile, TimeframeWriter
 from o2flow.its.files.cluster_file import CLUSTER_FORMAT as ITS_CLUSTER_FORMAT
+from o2flow.its.files.ir_frame_file import IR_FRAME_FORMAT
 from o2flow.its.files.track_file import TRACK_FORMAT
 from o2flow.ops.farm.manifest import Manifest
 from o2flow.ops.farm.output_directory import OutputDirectory
 from o2flow.tpc.files.cluster_file import CLUSTER_FORMAT
 from o2flow.tpc.files.compressed_file import COMPRESSED_FORMAT
+from o2flow.tpc.files.trigger_file import TRIGGER_FORMAT
+
+_TREE_FORMATS = (TRACK_FORMAT, IR_FRAME_FORMAT, ITS_CLUSTER_FORMAT, CLUSTER_FORMAT, COMPRESSED_FORMAT, TRIGGER_FORMAT)
 
 _Merger = Callable[[Sequence[Path], Path, Provenance], None]
 
@@ -59,6 +65,8 @@ def check_targets(manifest: Manifest) -> None:
 
 def merge_outputs(output: OutputDirectory, manifest: Manifest, provenance: Provenance) -> None:
     directory = output.path
+    if ctfs := sum(_is_ctf(name) for task in manifest.tasks for name in task.outputs):
+        log.info("The %d CTF file(s) stay in their tasks' folders.", ctfs)
     for name, kind in _kinds(manifest).items():
         if not kind:
             log.warning("%s is not merged: only o2flow's ROOT files and timeframe files are.", name)
@@ -74,13 +82,17 @@ def merge_outputs(output: OutputDirectory, manifest: Manifest, provenance: Prove
 
 
 def _kinds(manifest: Manifest) -> dict[str, str | None]:
-    """By the outputs' names. None for what cannot be merged."""
+    """By the outputs' names. None for what cannot be merged. CTFs are a series, and need not be."""
     examples = {name: manifest.path.parent / task.folder / name for task in manifest.tasks for name in task.outputs}
     return {
         name: next((kind for kind in _mergers() if is_own_file(path, kind)), None)
         for name, path in examples.items()
-        if not is_sidecar(name)
+        if not is_sidecar(name) and not _is_ctf(name)
     }
+
+
+def _is_ctf(name: str) -> bool:
+    return bool(re.fullmatch(str(CTF_FILE_REGEX.default), name))
 
 
 def _record_now(manifest: Manifest, name: str, provenance: Provenance) -> Provenance:
@@ -113,8 +125,7 @@ def _mergers() -> dict[str, _Merger]:
     """By the kind of file."""
     from o2flow.qc.run_file import QC_FORMAT, merge_runs  # a farm that merges nothing needs no histograms
 
-    trees = {each.name: partial(merge_trees, each) for each in (TRACK_FORMAT, CLUSTER_FORMAT, COMPRESSED_FORMAT)}
-    trees[ITS_CLUSTER_FORMAT.name] = partial(merge_trees, ITS_CLUSTER_FORMAT)
+    trees = {each.name: partial(merge_trees, each) for each in _TREE_FORMATS}
     return {TIMEFRAMES: _merge_timeframes, QC_FORMAT.name: merge_runs, **trees}
 
 

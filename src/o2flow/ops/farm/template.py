@@ -21,7 +21,8 @@ from o2flow.framework.planning.topology import build_topology
 from o2flow.ops.farm.records import LOG_FILE, RECORD_FILE, REPORT_FILE
 from o2flow.tpc.keys import DEVICE_KEY
 
-_OUTPUT_OPTIONS, _PATH_OPTIONS = ("outfile", "page"), ("truth", "overlay", "junit")
+_OUTPUT_OPTIONS, _PATH_OPTIONS = ("outfile", "trigger-outfile", "page"), ("truth", "overlay", "junit")
+_FURTHER_CTF_DIRECTORIES = ("output-dir-alt", "meta-output-dir")
 _DICTIONARY_OPTION, _DICTIONARY_WORDS = "ctf-dict", ("", "ccdb", "none")  # any other value is a file
 _WAITS = "a task must end by itself"
 _REFUSED = {
@@ -121,6 +122,10 @@ def _in_a_task(device: DeviceSpec, option: OptionSpec, value: OptionValue) -> Op
         return value
     if option.name == OUTPUT_DIR.name and value not in (OUTPUT_DIR.default, "."):
         raise UserError(f"{device.name} has --output-dir {value}: give that option to o2flow-farm instead")
+    if option.name in _FURTHER_CTF_DIRECTORIES and value != option.default:
+        raise UserError(
+            f"--{option.name} does not go with o2flow-farm: a task may run twice, and its CTFs move with its folder"
+        )
     if option.name in _OUTPUT_OPTIONS or option.kind == "output-file":
         if os.sep in value or value in (LOG_FILE, REPORT_FILE, RECORD_FILE):
             raise UserError(
