@@ -23,7 +23,7 @@ from o2flow.compute.host_memory import mapped_bytes
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.dictionary_file import read_dictionary
 from o2flow.ctf.file import CtfFile
-from o2flow.ctf.tpc import TPC, TRIGGER, TpcDecoder
+from o2flow.ctf.tpc import TPC, TpcDecoder
 from o2flow.io.timeframe_file import TimeframeFile
 from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.records import COMPACT_CLUSTER, FRAME
@@ -33,6 +33,7 @@ from o2flow.tpc.codec.compressed import CompressedClusters
 from o2flow.tpc.codec.conditions import NOT_RECORDED
 from o2flow.tpc.codec.header import Header
 from o2flow.tpc.files.compressed_file import open_compressed
+from o2flow.tpc.triggers import TRIGGER
 
 MOST_DICTIONARY_MB = 50
 ITS_TYPES = ("ITS/COMPCLUSTERS/0", "ITS/PATTERNS/0", "ITS/CLUSTERSROF/0")

@@ -10,13 +10,14 @@ from tpc_inputs import rough_input
 
 from o2flow.compute.cpu import CpuBackend, usable_instructions
 from o2flow.ctf.blocks import Coder
-from o2flow.ctf.codec import Codec
-from o2flow.ctf.file_writer import CtfTimeframe, make_dictionary
+from o2flow.ctf.codec import Codec, make_dictionary
+from o2flow.ctf.file_writer import CtfTimeframe
 from o2flow.ctf.its import ITS, ItsDecoder, encode_its, its_columns
-from o2flow.ctf.tpc import TPC, TRIGGER, TpcDecoder, TpcTimeframe, encode_tpc, tpc_columns
+from o2flow.ctf.tpc import TPC, TpcDecoder, TpcTimeframe, encode_tpc, tpc_columns
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters, with_ranges
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
+from o2flow.tpc.triggers import TRIGGER
 
 CODEC = Codec()
 DECODERS = {"ITS": ItsDecoder(CODEC), "TPC": TpcDecoder(CODEC)}

@@ -1,5 +1,6 @@
 """Decodes and encodes the columns of a timeframe side by side."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import partial
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.cpu import CpuBackend
-from o2flow.compute.host_memory import TakeMemory, mapped_bytes
+from o2flow.compute.host_memory import HostBuffer, TakeMemory, mapped_bytes
 from o2flow.ctf.blocks import WORD, Block, Coder, Refusal, naming_column
 from o2flow.ctf.column_decoder import MOST_IN_STEP, ColumnDecoder, Target
 from o2flow.ctf.column_encoder import Source, counts_of, encode_column, encode_counted
@@ -74,6 +75,7 @@ class Codec:
     def __init__(self, threads: int = 1) -> None:
         self.backend, self.threads = CpuBackend(), threads
         self._pool = ThreadPoolExecutor(threads, "column")
+        self._rooms: dict[int, HostBuffer] = defaultdict(HostBuffer)  # by slot: fresh memory takes long to touch
 
     def check(
         self, encoded: Encoded, joints: Mapping[str, Joint], dictionary: Dictionary | None
@@ -114,7 +116,7 @@ class Codec:
         def encode_slot(slot: int) -> Block:
             source, is_external = sources[slot], dictionary and slot < len(dictionary.counts)
             if not is_external and coder == Coder.ANS_1_0:
-                return encode_column(self.backend, source)
+                return encode_column(self.backend, source, self._rooms[slot].take)
             counts = dictionary.counts_for(slot, coder, source.dtype) if dictionary and is_external else None
             return encode_counted(self.backend, source.values(), coder, counts)
 
@@ -123,10 +125,8 @@ class Codec:
         words = take_memory(int(ends[-1]) * WORD.itemsize).view(WORD)
         places = np.split(words, ends[:-1])
         self._each(lambda slot: np.copyto(places[slot], blocks[slot].words), [place.nbytes for place in places])
-        stamp = dictionary.stamp if dictionary else DictionaryStamp()
-        return Encoded(
-            layout, layout.typed(fields), [block.metadata for block in blocks], words, coder=coder, stamp=stamp
-        )
+        metadata, stamp = [block.metadata for block in blocks], dictionary.stamp if dictionary else DictionaryStamp()
+        return Encoded(layout, layout.typed(fields), metadata, words, coder=coder, stamp=stamp)
 
     def _each(self, work: Callable[[int], _Result], costs: Sequence[int]) -> list[_Result]:
         """By number. Threads take the costliest first, and the caller does the cheap ones meanwhile."""

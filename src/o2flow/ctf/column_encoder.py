@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from o2flow.compute.arguments import Argument
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.headers import constant, dtype_of, record
-from o2flow.compute.host_memory import mapped_bytes, take_arrays
+from o2flow.compute.host_memory import TakeMemory, mapped_bytes, take_arrays
 from o2flow.ctf.blocks import EMPTY_BLOCK, WORD, Block, Coder, Metadata, Storage, Words
 from o2flow.ctf.tables import Counts
 
@@ -46,10 +46,9 @@ class _Workspace(threading.local):
     def __init__(self) -> None:
         pages, most_codes = constant("ctf::kPages"), 2**_MOST_BITS + 1
         shapes = {"pages": (pages + 1, "u4"), "opened": (pages // 64, "u8"), "places": (constant("ctf::kPlaces"), "u8")}
-        self.arrays = take_arrays(
-            mapped_bytes, shapes | {"codes": (most_codes, _CODE), "table": (3 * most_codes, WORD)}
-        )
-        self.codes, self.table = self.arrays.pop("codes"), self.arrays.pop("table")
+        planned = {"codes": (most_codes, _CODE), "table": (3 * most_codes, WORD)}
+        self.arrays = take_arrays(mapped_bytes, shapes)
+        self.codes, self.table = take_arrays(mapped_bytes, planned).values()
 
 
 _WORKSPACE = _Workspace()
@@ -66,8 +65,8 @@ class _Plan(NamedTuple):
 
 
 class _Column:
-    def __init__(self, backend: CpuBackend, column: Values | Source) -> None:
-        self._backend, self._kernels = backend, backend.kernels("ctf")
+    def __init__(self, backend: CpuBackend, column: Values | Source, take_memory: TakeMemory = mapped_bytes) -> None:
+        self._backend, self._kernels, self._take_memory = backend, backend.kernels("ctf"), take_memory
         source = column if isinstance(column, Source) else Source(column)
         first, second, second_bits = source
         assert len(second) == (len(first) if second_bits else 0)
@@ -98,13 +97,13 @@ class _Column:
         return _Plan(packed, coded, codes, _WORKSPACE.table[:table_words], expected)
 
     def pack(self, metadata: Metadata) -> Block:
-        words = np.empty(metadata.data_words + _SLACK_WORDS, WORD)
+        words = self._take_words(metadata.data_words + _SLACK_WORDS)
         self._kernels.pack_column(1, self._source, metadata.bits, metadata.min, self._backend.stand_in(words))
         return Block(metadata, words[: metadata.data_words])
 
     def code(self, room: Metadata, codes: Values, table: Words, coder: Coder = Coder.ANS_1_0) -> Block:
         """`room` has the most words that the data and the literals can take."""
-        words, counts = np.empty(room.words + 1 + 2 * _SLACK_WORDS, WORD), np.zeros(2, np.int64)
+        words, counts = self._take_words(room.words + 1 + 2 * _SLACK_WORDS), np.zeros(2, np.int64)
         start = len(table) + (coder == Coder.OLD_ANS_0_1)  # It left a word unused.
         words[len(table)], words[: len(table)] = 0, table
         stack, literals = words[start:], words[start + room.data_words + _SLACK_WORDS :]
@@ -118,10 +117,13 @@ class _Column:
         metadata = room._replace(literals=escaped, data_words=start - len(table) + stacked, literal_words=literal_words)
         return Block(metadata, words[: metadata.words])
 
+    def _take_words(self, count: int) -> Words:
+        return self._take_memory(count * WORD.itemsize).view(WORD)
 
-def encode_column(backend: CpuBackend, values: Values | Source) -> Block:
+
+def encode_column(backend: CpuBackend, values: Values | Source, take_memory: TakeMemory = mapped_bytes) -> Block:
     """In version 1.0, with a table of its own or packed, whichever takes fewer words."""
-    column = _Column(backend, values)
+    column = _Column(backend, values, take_memory)
     if not column.length:
         return EMPTY_BLOCK
     plan = column.plan(_STREAMS if column.length >= _LEAST_FOR_ALL_STREAMS else _FEW_STREAMS)

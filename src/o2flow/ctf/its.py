@@ -168,12 +168,8 @@ class ItsEncoder:
         values = first_chips, np.where(orbit_steps, bcs, np.diff(bcs, prepend=bcs[:1])), orbit_steps, frames["count"]
         columns = {name: array.astype(dtype) for (name, dtype, _), array in zip(_FRAME_COLUMNS, values, strict=True)}
         columns |= self._split(compact, columns["nclusROF"]) | {_PATTERNS.name: clusters.patterns}
-        fields |= {
-            "nChips": len(columns["chipMul"]),
-            "firstOrbit": int(orbits[:1].sum()),
-            "firstBC": int(bcs[:1].sum()),
-        }
-        return fields, columns
+        fields["nChips"] = len(columns["chipMul"])
+        return fields | {"firstOrbit": int(orbits[:1].sum()), "firstBC": int(bcs[:1].sum())}, columns
 
     def _split(self, compact: Table, frame_sizes: NDArray[np.uint32]) -> dict[str, NDArray[Any]]:
         backend, findings = self._codec.backend, np.zeros(1, dtype_of("ctf::SplitFindings"))

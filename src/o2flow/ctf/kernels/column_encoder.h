@@ -9,20 +9,29 @@ namespace ctf {
 constexpr int kVectorStreams = 16;
 constexpr int kSlackWords = 4;  // Stores reach so far past the words that count.
 
-// Takes the values last first. A code comes as its start in the upper half, and its frequency in the lower.
+struct Encoding {
+  int bits, state_bits, streams, literal_offset, literal_bits;
+};
+
+// Takes the values last first. A code has its start in the upper half, and its frequency in the lower.
 class RansEncoder {
   alignas(32) u64 states[kMostStreams];
+  const u64 *const codes, escape;
   u32* top;
   const int bits, state_bits, streams;
 
-  void encode_singly(const u64* codes, int first, int end) {
+  void encode_singly(const u32* places, int first, int end) {
+    u32* next = top;  // Copies stay in registers.
+    int listed = escapes;
     for (int index = end - 1; index >= first; --index) {
-      const u64 frequency = u32(codes[index]), start = codes[index] >> 32;
+      const u64 code = codes[places[index]], frequency = u32(code), start = code >> 32;
+      if (code == escape) escaped[listed++] = index;
       u64& state = states[index & (streams - 1)];
       const u64 pushes = state >> (32 + state_bits - bits) >= frequency, kept = state >> 32 * pushes;
-      *top = swapped(u32(state)), top += pushes;
+      *next = swapped(u32(state)), next += pushes;
       state = (kept / frequency << bits) + kept % frequency + start;
     }
+    top = next, escapes = listed;
   }
 
 #ifdef __AVX2__
@@ -41,7 +50,7 @@ class RansEncoder {
 
   // Vectors divide only floats. A state of ANS 1.0 is below 2^52, so a double holds it exactly. A quotient that is no
   // integer is at least 2^-bits from the next, and is rounded by less than that.
-  void encode_steps(const u64* codes, int end) {
+  void encode_steps(const u32* places, int end) {
     static constexpr Pushes kPushes;
     constexpr int kVectors = kVectorStreams / 4;
     const __m256d two_to_52 = _mm256_set1_pd(0x1p52), slots = _mm256_set1_pd(1 << bits);
@@ -50,11 +59,17 @@ class RansEncoder {
     __m256i vectors[kVectors];
     std::memcpy(vectors, states, sizeof vectors);
     u32* next = top;
-    for (const u64* step = codes + end; step > codes; step -= kVectorStreams) {
+    const u64* const by_place = codes;
+    const __m256i escapes_four = _mm256_set1_epi64x(escape);
+    for (int first = end - kVectorStreams; first >= 0; first -= kVectorStreams) {
+      u32 escaping = 0;
       O2FLOW_UNROLL
       for (int vector = kVectors - 1; vector >= 0; --vector) {
         __m256i& state = vectors[vector];
-        const __m256i code = _mm256_loadu_si256(reinterpret_cast<const __m256i*>(step - kVectorStreams) + vector);
+        const auto code_of = [&](int lane) { return by_place[places[first + 4 * vector + lane]]; };
+        const __m256i code = _mm256_setr_epi64x(code_of(0), code_of(1), code_of(2), code_of(3));
+        escaping |= _mm256_movemask_pd(__m256d(_mm256_cmpeq_epi64(code, escapes_four))) << 4 * vector;
+
         const __m256i frequency = code & _mm256_set1_epi64x(~0u);
         const __m256i stays = _mm256_cmpgt_epi64(_mm256_sllv_epi64(frequency, limit_shift), state);
         const int set = _mm256_movemask_pd(__m256d(stays));
@@ -69,6 +84,7 @@ class RansEncoder {
         const __m256d started = __m256d(kept + _mm256_srli_epi64(code, 32));
         state = __m256i(quotient * (slots - divisor) + started) ^ exponent;
       }
+      for (int lane; escaping; escaping ^= 1u << lane) escaped[escapes++] = first + (lane = bit_length(escaping) - 1);
     }
     std::memcpy(states, vectors, sizeof vectors);
     top = next;
@@ -76,21 +92,30 @@ class RansEncoder {
 #endif
 
  public:
-  RansEncoder(u32* stack, int bits, int state_bits, int streams)
-      : top(stack), bits(bits), state_bits(state_bits), streams(streams) {
+  u32 escaped[kBlock];  // Where the last block has its escapes.
+  int escapes = 0;
+
+  RansEncoder(const u64* codes, u64 escape, u32* stack, Encoding encoding)
+      : codes(codes),
+        escape(escape),
+        top(stack),
+        bits(encoding.bits),
+        state_bits(encoding.state_bits),
+        streams(encoding.streams) {
     std::fill_n(states, streams, 1ull << state_bits);
   }
 
-  // `count` is a multiple of the streams, but in the first call.
-  void encode(const u64* codes, int count) {
+  // By the places of their codes. `count` is a multiple of the streams, but in the first call.
+  void encode_block(const u32* places, int count) {
+    escapes = 0;
 #ifdef __AVX2__
     if (streams == kVectorStreams && state_bits == kStateBits) {
       const int in_steps = count - count % kVectorStreams;
-      encode_singly(codes, in_steps, count);
-      return encode_steps(codes, in_steps);
+      encode_singly(places, in_steps, count);
+      return encode_steps(places, in_steps);
     }
 #endif
-    encode_singly(codes, 0, count);
+    encode_singly(places, 0, count);
   }
 
   u32* finish() {
@@ -131,10 +156,6 @@ O2FLOW_KERNEL(pack_column, int, Source source, int width, int offset, Span<u32> 
   }
 }
 
-struct Encoding {
-  int bits, state_bits, streams, literal_offset, literal_bits;
-};
-
 // A value without a code is escaped. Leaves the numbers of words on the stack and of literals in `counts`.
 O2FLOW_KERNEL(encode_column, int, Source source, Workspace space, Span<const Code> codes, Encoding encoding,
               Span<u32> stack, Span<u32> literals, Span<i64> counts) {
@@ -147,28 +168,22 @@ O2FLOW_KERNEL(encode_column, int, Source source, Workspace space, Span<const Cod
   std::fill_n(by_place, is_paged ? kPageKeys : keys_of_type, escape);
   for (i64 index = 0; index + 1 < codes.size; ++index) {
     u32 place = (codes[index].value - source.offset) & u32(keys_of_type - 1);
-    if (is_paged) pages.place_opening(&place, 1, [=](u32 first) { std::fill_n(by_place + first, kPageKeys, escape); });
+    if (is_paged)
+      place = pages.place_opening(place, [=](u32 first) { std::fill_n(by_place + first, kPageKeys, escape); });
     if (!is_paged || place >= kPageKeys) by_place[place] = joined(codes[index]);
   }
 
-  RansEncoder encoder(stack.data, encoding.bits, encoding.state_bits, encoding.streams);
+  RansEncoder encoder(by_place, escape, stack.data, encoding);
   Packer packer(literals.data, encoding.literal_bits);
-  u32 keys[kBlock], paged[kBlock], escaped[kBlock];
-  u64 found[kBlock];
+  u32 keys[kBlock], places[kBlock];
   counts[1] = 0;
   for (i64 start = (source.length() - 1) / kBlock * kBlock; start >= 0; start -= kBlock) {
     const int count = source.load(start, keys);
-    if (is_paged) pages.place(keys, count, paged);
-    const u32* places = is_paged ? paged : keys;
-    int escapes = 0;
-#pragma GCC unroll 4
-    for (int index = count - 1; index >= 0; --index) {
-      found[index] = by_place[places[index]];
-      escaped[escapes] = keys[index], escapes += found[index] == escape;
-    }
-    encoder.encode(found, count);
-    packer.add(escaped, escapes, encoding.literal_offset - source.offset);
-    counts[1] += escapes;
+    if (is_paged) pages.place(keys, count, places);
+    encoder.encode_block(is_paged ? places : keys, count);
+    for (int index = 0; index < encoder.escapes; ++index) encoder.escaped[index] = keys[encoder.escaped[index]];
+    packer.add(encoder.escaped, encoder.escapes, encoding.literal_offset - source.offset);
+    counts[1] += encoder.escapes;
   }
   counts[0] = encoder.finish() - stack.data;
 }

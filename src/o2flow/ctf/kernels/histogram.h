@@ -77,25 +77,24 @@ class Pages {
 
   u32 page_of(u32 key) const { return std::min<u32>((key - first_key) / kPageKeys, kPages); }
 
-  // Replaces each key by its place. `on_opening` gets the first place of each new page.
+  // `on_opening` gets the first place of a new page.
   template <class OnOpening>
-  void place_opening(u32* __restrict keys, int count, OnOpening on_opening) {
-    u32 pages[kBlock];
-    for (int index = 0; index < count; ++index) pages[index] = page_of(keys[index]), keys[index] %= kPageKeys;
-    for (int index = 0; index < count; ++index) {
-      const u32 page = pages[index];
-      if (__builtin_expect(!space.pages[page], false) && page < kPages && taken < kPlaces) {
-        on_opening(space.pages[page] = std::exchange(taken, taken + kPageKeys));
-        space.opened[page / 64] |= 1ull << page % 64;
-        lowest = std::min(lowest, page), highest = std::max(highest, page);
-      }
-      keys[index] += space.pages[page];
+  u32 place_opening(u32 key, OnOpening on_opening) {
+    const u32 page = page_of(key);
+    if (!space.pages[page] && page < kPages && taken < kPlaces) {
+      on_opening(space.pages[page] = std::exchange(taken, taken + kPageKeys));
+      space.opened[page / 64] |= 1ull << page % 64;
+      lowest = std::min(lowest, page), highest = std::max(highest, page);
     }
+    return space.pages[page] + key % kPageKeys;
   }
 
   void place(const u32* __restrict keys, int count, u32* __restrict places) const {
+    const u32* const firsts = space.pages.data;
     for (int index = 0; index < count; ++index) places[index] = page_of(keys[index]);
-    for (int index = 0; index < count; ++index) places[index] = space.pages[places[index]] + keys[index] % kPageKeys;
+#pragma GCC unroll 4
+    for (int index = 0; index < count; ++index) places[index] = firsts[places[index]];
+    for (int index = 0; index < count; ++index) places[index] += keys[index] % kPageKeys;
   }
 
   // With each page's first key and first place, by rising key.
@@ -145,7 +144,8 @@ struct Histogram {
     for (i64 start = 0; start < length; start += kBlock) {
       const u32 count = source.load(start, keys);
       for (u32 index = 0; index < count; ++index) keys[index] = kCopies * keys[index] + index % kCopies;
-      add_ones(keys, count, counts);
+#pragma GCC unroll 4
+      for (u32 index = 0; index < count; ++index) ++counts[keys[index]];
     }
     for (u32 key = 0; key < size; ++key, counts += kCopies) {
       if (const u32 count = counts[0] + counts[1] + counts[2] + counts[3]) symbols.push_back({key, count});
@@ -154,13 +154,18 @@ struct Histogram {
   }
 
   void count_in_pages(const Source& source, Pages&& pages, u32* counts) {
-    u32 keys[kBlock];
+    const auto clear = [=](u32 first) { std::fill_n(counts + first, kPageKeys, 0); };
+    u32 keys[kBlock], places[kBlock];
     KeyRange seen;
     for (i64 start = 0; start < length; start += kBlock) {
       const int count = source.load(start, keys);
       for (int index = 0; index < count; ++index) seen.add({keys[index], keys[index]});
-      pages.place_opening(keys, count, [=](u32 place) { std::fill_n(counts + place, kPageKeys, 0); });
-      add_ones(keys, count, counts);
+      pages.place(keys, count, places);
+#pragma GCC unroll 4
+      for (int index = 0; index < count; ++index) {
+        ++counts[__builtin_expect(places[index] >= kPageKeys, true) ? places[index]
+                                                                    : pages.place_opening(keys[index], clear)];
+      }
     }
     pages.for_each([&](u32 key, u32 place) {
       for (u32 own = 0; own < kPageKeys; ++own) {
@@ -168,11 +173,6 @@ struct Histogram {
       }
     });
     range = seen;
-  }
-
-  static void add_ones(const u32* __restrict places, int count, u32* __restrict counts) {
-#pragma GCC unroll 4
-    for (int index = 0; index < count; ++index) ++counts[places[index]];
   }
 };
 
