@@ -13,12 +13,12 @@ from fuzz_tools import Trial, file_trial, spoilt_array, spoilt_bytes, spoilt_tex
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.ctf.blocks import WORD, Coder
-from o2flow.ctf.codec import Codec
+from o2flow.ctf.codec import Codec, make_dictionary
 from o2flow.ctf.dictionary import Dictionary
 from o2flow.ctf.dictionary_file import read_dictionary
 from o2flow.ctf.encoded import Layout, Share, description_of, from_messages, share_of
 from o2flow.ctf.file import CtfFile
-from o2flow.ctf.file_writer import CtfTimeframe, make_dictionary, write_ctf
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import ITS, ItsDecoder, its_columns
 from o2flow.ctf.selections import read_ir_frames, read_time_spans
 from o2flow.ctf.tables import Counts

@@ -9,11 +9,9 @@ import numpy as np
 
 from o2flow.ctf.blocks import KNOWN_MEMBERS, Block, Coder, stream_metadata
 from o2flow.ctf.checksums import CHECKSUM_BRANCHES, CHECKSUM_TREE, HEADER, checksum_of_members, checksum_of_words
-from o2flow.ctf.column_encoder import counts_of
 from o2flow.ctf.containers import METADATA_CLASS, STAMP_FIELDS, block_counters
 from o2flow.ctf.detectors import DETECTORS, mask_of
-from o2flow.ctf.dictionary import Dictionary
-from o2flow.ctf.encoded import DictionaryStamp, Encoded, Share
+from o2flow.ctf.encoded import Encoded, Share
 from o2flow.ctf.file import CTF_FORMAT, TIMING_BRANCHES, TREE
 from o2flow.errors import UserError
 from o2flow.io.o2_classes import O2_CLASSES
@@ -94,11 +92,6 @@ def write_ctf(path: Path, timeframes: Iterable[CtfTimeframe], provenance: Proven
     with CtfWriter(path, provenance) as writer:
         for timeframe in timeframes:
             writer.write(timeframe)
-
-
-def make_dictionary(layout: Any, fields: Any, columns: Any, seconds: int) -> Dictionary:
-    counts = list(map(counts_of, columns.values()))[: layout.older_slots or None]
-    return Dictionary(DictionaryStamp(seconds), fields.get("flags", 0), counts)
 
 
 def containers_of(share: Share) -> dict[str, Encoded]:
