@@ -11,11 +11,18 @@ from fuzz_tools import Trial, file_trial, spoilt_array, spoilt_bytes, spoilt_fie
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.errors import UserError
+from o2flow.io.o2_classes import O2_CLASSES
+from o2flow.io.root.pieces import joined
+from o2flow.io.root.streaming import Stream
+from o2flow.io.root.vector_reader import unsplit_columns
+from o2flow.io.root.writer import Compression, RootWriter
 from o2flow.io.timeframe_file import TimeframeFile, TimeframeWriter
 from o2flow.its.clustering.clusterer import Clusterer
 from o2flow.its.clustering.settings import clusterer_settings
+from o2flow.its.event_frames import of_clusters, refiled
 from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.its.files.digit_file import DigitFile, DigitWriter
+from o2flow.its.files.o2_tracks import o2_branches
 from o2flow.its.files.track_file import TrackEntry, TrackWriter, read_tracks
 from o2flow.its.labels import encode_labels, label_tracks, parse_labels
 from o2flow.its.settings import make_settings
@@ -108,6 +115,45 @@ def track_file(folder: Path) -> Trial:
         score_tracks(sample.truth, [entry.reconstruction for entry in entries])
 
     return file_trial(path, read)
+
+
+@target
+def o2_track_file(folder: Path) -> Trial:
+    """As O2 has it, and without compression, whose checksums would refuse most spoilt bytes."""
+    sample, tracker = small_sample()
+    with TrackWriter(path := folder / "o2trac_its.root", root_layout="o2") as writer:
+        writer.write(track_entry(sample, tracker))
+    (entry,) = read_tracks(path)
+    with RootWriter(path, None, compression=Compression.NONE) as plain:
+        plain.extend("o2sim", o2_branches(entry.reconstruction, entry.labels, entry.annotations))
+    return file_trial(
+        path, lambda path: score_tracks(sample.truth, [each.reconstruction for each in read_tracks(path)])
+    )
+
+
+@target
+def unsplit_vector(_: Path) -> Trial:
+    state = {
+        "mX": 1,
+        "mAlpha": 2,
+        "mP": range(5),
+        "mAbsCharge": 1,
+        "mPID": {"mID": 2},
+        "mUserField": 0,
+        "mC": range(15),
+    }
+    track = state | {"mParamOut": state, "mClusRef": {"mData": 7}, "mChi2": 3, "mPattern": 127, "mClusterSizes": 0}
+    (stream := Stream(O2_CLASSES)).vector("o2::its::TrackITS", [track] * 3)
+    sound = joined(stream.pieces()).tobytes()
+    return lambda rng: unsplit_columns(spoilt_bytes(rng, sound), "o2::its::TrackITS", O2_CLASSES)
+
+
+@target
+def event_frames(_: Path) -> Trial:
+    timeframe = small_sample()[0].timeframes[0]
+    frames = timeframe.clusters.frames
+    sound = of_clusters(frames, timeframe.labels)
+    return lambda rng: refiled(spoilt_array(rng, sound), frames, frames[1:])
 
 
 @target

@@ -123,7 +123,8 @@ def test_a_bad_chip_in_a_later_timeframe_leaves_no_file(work):
     assert re.search(r"FATAL\] Timeframe 1: .*chip", fail(work, f"{READER} | {TRACKING}"))
 
 
-def test_a_damaged_entry_ends_the_run_in_its_turn_unless_it_is_not_asked_for(work):
+def test_a_damaged_entry_ends_the_run_in_its_turn_unless_it_is_not_asked_for(work, monkeypatch):
+    monkeypatch.setattr("o2flow.io.root.writer._LARGE_BYTES", 0)  # each entry gets its own baskets
     rewrite_clusters(work, lambda first: [first] * 4)
     with uproot.open(work / "o2clus_its.root") as file:
         place = int(file["o2sim"]["ITSClusterComp.mChipID"].member("fBasketSeek")[2])
@@ -141,7 +142,7 @@ def test_a_damaged_entry_ends_the_run_in_its_turn_unless_it_is_not_asked_for(wor
 
 
 def test_a_full_disk_is_named_and_leaves_no_file(work):
-    log = fail(work, f"ulimit -f 100; {READER} | {TRACKING}")
+    log = fail(work, f"ulimit -f 50; {READER} | {TRACKING}")
 
     assert re.search(r"cannot write .*o2trac_its.root: File too large", log)
 

@@ -5,16 +5,13 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import uproot
 from numpy.typing import DTypeLike, NDArray
 
 from o2flow.errors import FormatError
 from o2flow.io.root.cursor import Cursor
 from o2flow.io.root.layouts import BASE, NUMBER_TYPES, Layout, Layouts, Member, named, stored_layouts
 from o2flow.io.root.objects import BY_MEMBER, find_layout
-from o2flow.io.root.reading import find_branch, find_list_branch, view_list
-
-RAW_BYTES = uproot.AsJagged(uproot.AsDtype("u1"))
+from o2flow.io.root.reading import RAW_BYTES, find_branch, find_list_branch, view_list
 
 Columns = dict[str, NDArray[Any]]
 

@@ -15,9 +15,9 @@ from o2flow.errors import FormatError, UserError
 from o2flow.io.formats import Format
 from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.io.root.reading import find_branch, find_list_branch
+from o2flow.io.root.reading import RAW_BYTES, find_branch, find_list_branch
 from o2flow.io.root.tree_file import TreeFile
-from o2flow.io.root.vector_reader import RAW_BYTES, ListReader
+from o2flow.io.root.vector_reader import ListReader
 from o2flow.io.root.writer import Branches, Compression, Lists, Objects, RootWriter
 from o2flow.io.root_layout import RootLayout
 from o2flow.its import event_frames

@@ -34,6 +34,7 @@ from o2flow.its.records import (
     with_ranges,
 )
 from o2flow.messages.table import Rows
+from o2flow.threads import workers
 
 TRACKS = "ITSTrack"
 UNKNOWN_ITERATION = -1
@@ -53,6 +54,7 @@ _LABELLED_SHIFT = 16  # in mPattern: below it the layers with a cluster, and abo
 _NEXT_FRAME_BIT, _SHARED_BIT = 28, 29  # in mClusterSizes, above the sizes
 _UPC_VERTEX = 2
 _PION = 2
+_TRACKS_PER_PART = 1 << 14  # for one thread at a time
 
 
 def o2_branches(result: Reconstruction, labels: Labels | None, notes: Annotations) -> dict[str, Vectors]:
@@ -65,10 +67,12 @@ def o2_branches(result: Reconstruction, labels: Labels | None, notes: Annotation
     if modes is None:
         modes = np.where(notes.frame_flags & FrameFlag.UPC, VertexingMode.UPC, VertexingMode.STANDARD)
     layer_firsts = np.zeros(0, np.int32) if notes.layer_firsts is None else notes.layer_firsts
-    pattern, indices = _listed(result.track_clusters, layer_firsts)
+    parts = np.array_split(result.track_clusters, len(tracks) // _TRACKS_PER_PART + 1)
+    patterns, indices = zip(*workers().map(partial(_listed, layer_firsts=layer_firsts), parts), strict=True)
+    members = _track_members(tracks, np.concatenate(patterns, dtype=np.uint32), labels, notes)
     branches = {
-        TRACKS: Vectors(_TRACK, [len(tracks)], _track_members(tracks, pattern, labels, notes), O2_CLASSES),
-        _INDICES: number_vector("int", indices),
+        TRACKS: Vectors(_TRACK, [len(tracks)], members, O2_CLASSES),
+        _INDICES: Vectors("int", [sum(map(len, indices))], indices),
         _VERTICES: Vectors(_VERTEX, [len(vertices)], _vertex_members(vertices, notes), O2_CLASSES),
         _VERTEX_FRAMES: frame_vector(_ranges(frames, vertices, "vertices"), modes),
         _TRACK_FRAMES: frame_vector(_ranges(frames, tracks, "tracks"), modes),
@@ -91,17 +95,15 @@ def o2_branches(result: Reconstruction, labels: Labels | None, notes: Annotation
     }
 
 
-def _listed(clusters: NDArray[np.int32], layer_firsts: Records) -> tuple[NDArray[np.uint32], NDArray[np.int32]]:
+def _listed(clusters: NDArray[np.int32], layer_firsts: Records) -> tuple[Records, NDArray[np.int32]]:
     """Each track's layers as bits, and all clusters, each track's outermost first. Staggered layers count from 0."""
-    pattern, inward = np.zeros(len(clusters), np.uint32), np.empty_like(clusters, order="C")
+    inward = np.full((len(clusters), 8), -1, np.int32)  # a track's flags then pack into one byte
     for layer, column in enumerate(clusters.T):
         inward[:, -1 - layer] = column
-    is_present = inward >= 0
-    for column in is_present.T:
-        pattern += pattern + column
+    is_present = inward.ravel() >= 0
     if len(layer_firsts):
-        inward -= layer_firsts[::-1]
-    return pattern, inward[is_present]
+        inward[:, 1:] -= layer_firsts[::-1]
+    return np.packbits(is_present), inward.compress(is_present)
 
 
 def _track_members(tracks: Rows, pattern: Records, labels: Labels | None, notes: Annotations) -> dict[str, Any]:
