@@ -16,7 +16,8 @@ from o2flow.ops.benchmarks.its import benchmark_its
 from o2flow.ops.benchmarks.timing import Figures
 from o2flow.ops.benchmarks.tpc import benchmark_tpc
 from o2flow.ops.benchmarks.transport import benchmark_transport
-from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS
+from o2flow.ops.benchmarks.workloads import STANDARD_PBPB_COLLISIONS, STANDARD_TPC_CLUSTERS
+from o2flow.ops.benchmarks.writer import benchmark_writer
 from o2flow.tpc.codec.header import MAX_CLUSTERS
 from o2flow.workflows.tool import ToolGroup, tool
 
@@ -106,6 +107,20 @@ def tpc(**options: Any) -> Figures:
 def ctf(**options: Any) -> Figures:
     """Entropy-decode the columns of an ITS and a TPC timeframe. The results are compared with their sources."""
     return benchmark_ctf(options)
+
+
+@main.command()
+@click.option("--output-dir", type=click.Path(path_type=Path), default=".", help="Write here, into a temporary folder.")
+@click.option(
+    "--events", type=click.IntRange(1, 1000), default=STANDARD_PBPB_COLLISIONS, help="Pb-Pb collisions to track."
+)
+@click.option("--clusters", type=click.IntRange(0, MAX_CLUSTERS), default=STANDARD_TPC_CLUSTERS, help="TPC clusters.")
+@click.option("--megabytes", type=click.FloatRange(0, 100_000), default=10_000.0, help="The size of each file.")
+@click.option("--timeframes", type=click.IntRange(1), help="Write so many into each file instead.")
+@_job
+def writer(**options: Any) -> Figures:
+    """Write tracks, TPC clusters and CTFs, in turns with plain writes of as many bytes."""
+    return benchmark_writer(options)
 
 
 @main.command()

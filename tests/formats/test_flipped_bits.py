@@ -1,5 +1,6 @@
 """A flipped bit in a file of ours is an error, or changes no value."""
 
+import itertools
 import pickle
 import random
 from pathlib import Path
@@ -14,6 +15,7 @@ from o2flow.errors import FormatError, UserError
 from o2flow.framework.processes.whole_files import whole_file
 from o2flow.io.kinds import FLAT
 from o2flow.io.root import seal
+from o2flow.io.root.disk import Disk
 from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.files.condition_files import parse_dictionary
 from o2flow.its.files.result_tables import read_track_table
@@ -92,14 +94,20 @@ def test_no_flip_gives_another_value(folder, name):
     assert noticed > FLIPS / 2
 
 
-def test_a_seal_holds_for_writes_and_reads_in_any_order(tmp_path, monkeypatch):
+def test_a_seal_holds_for_any_writes_and_reads(tmp_path, monkeypatch):
     monkeypatch.setattr(seal, "BLOCK_BYTES", 64)
-    dice, content = random.Random(1), bytearray(9000)
-    with seal.SealingFile(tmp_path / "file") as file:
-        for start, length in [*((dice.randrange(8000), dice.randrange(300)) for _ in range(80)), (8999, 1)]:
-            file.seek(start)
-            content[start : start + length] = dice.randbytes(length)
-            file.write(content[start : start + length])
+    dice = random.Random(1)
+    content = bytearray(dice.randbytes(9000))
+    disk, ends = Disk(tmp_path / "file"), sorted(dice.sample(range(9000), 80))
+    for start, end in itertools.pairwise([0, *ends, 9000]):
+        disk.append([bytes(content[start:end])])
+        if dice.random() < 0.3:
+            disk.send()
+    rewritten = {start: dice.randbytes(dice.randrange(1, 200)) for start in (0, 700, 5000, 8800)}
+    disk.finish(rewritten)
+    disk.close()
+    for start, part in rewritten.items():
+        content[start : start + len(part)] = part
 
     with (tmp_path / "file").open("r+b") as file:
         for start in range(0, 9000, 97):

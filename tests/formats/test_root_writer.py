@@ -121,6 +121,7 @@ def test_small_entries_share_a_basket_and_a_large_one_lies_alone(tmp_path):
 
     with root_directory(tmp_path / "file.root") as file:
         assert file["tree/values"].entry_offsets == [0, 3, 4, 6]
+        assert file["tree/nvalues"].entry_offsets == [0, 6]
 
 
 def test_a_long_file_comes_back_though_its_source_is_overwritten_at_once(tmp_path):

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 from o2flow.errors import FormatError
 from o2flow.io.root.cursor import block_bytes
 from o2flow.io.root.layouts import layout, member_types
-from o2flow.io.root.pieces import joined
 from o2flow.io.root.streaming import Stream, object_bytes
 from o2flow.io.root.vector_reader import unsplit_columns
 
@@ -23,7 +22,7 @@ def track(number):
 
 def by_member(tracks):
     (stream := Stream(LAYOUTS)).vector("Track", tracks)
-    return joined(stream.pieces()).tobytes()
+    return b"".join(piece.to_bytes() for piece in stream.pieces())
 
 
 def by_object(tracks):

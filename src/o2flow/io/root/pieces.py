@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.errors import FormatError
+
 Bytes = NDArray[np.uint8]
 Values = NDArray[Any] | Sequence[NDArray[Any]]
 
@@ -29,6 +31,10 @@ class Piece(NamedTuple):
         values = [each[taken] for each in self.values] if isinstance(self.values, list) else self.values[taken]
         return Piece(values, self.stored, min(rows, self.rows - first), self.row_bytes)
 
+    def to_bytes(self) -> bytes:
+        values = np.stack(self.values, axis=1) if isinstance(self.values, list) else self.values
+        return values.astype(self.stored, copy=False).tobytes()
+
     def copy_to(self, target: Bytes) -> None:
         if isinstance(self.values, list):
             for column, values in zip(target.view(self.stored).reshape(self.rows, -1).T, self.values, strict=True):
@@ -39,6 +45,8 @@ class Piece(NamedTuple):
 
 def piece_of(values: NDArray[Any] | list[NDArray[Any]], stored: np.dtype[Any]) -> Piece:
     if isinstance(values, list):
+        if len(lengths := set(map(len, values))) != 1:
+            raise FormatError(f"the columns of an array have {sorted(lengths)} values")
         return Piece(values, stored, len(values[0]), stored.itemsize * len(values))
     return Piece(values, stored, len(values), stored.itemsize * values[:1].size)
 
@@ -69,7 +77,3 @@ def gather(pieces: Iterable[Piece], target: Bytes) -> Bytes:
             piece.copy_to(target[end : end + size])
             end += size
     return target[:end]
-
-
-def joined(pieces: Sequence[Piece]) -> Bytes:
-    return gather(pieces, np.empty(size_of(pieces), _BYTE))

@@ -1,13 +1,8 @@
-"""Checksums of every byte of a ROOT file. They lie behind the file's end, where ROOT and uproot never look.
+"""Checksums of every byte of a ROOT file. They lie behind the file's end, where ROOT and uproot never look."""
 
-Both sides are streams that know only bytes and places, so they serve any writer and any reader.
-"""
-
-import io
 import os
 import struct
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any, BinaryIO
 
 import xxhash
@@ -20,7 +15,6 @@ _MAGIC, _VERSION = b"O2FLOWSEAL", 1
 _DIGEST_BYTES = 8
 # The bytes that are sealed, the checksum of the blocks' checksums, the version, the magic.
 _FOOTER = struct.Struct(f">Q{_DIGEST_BYTES}sH{len(_MAGIC)}s")
-_MOST_OPEN_BLOCKS = 16  # so that they are read back while the page cache still has them
 
 
 def _digest(content: Any) -> bytes:
@@ -58,46 +52,6 @@ class Sealer:
             content = os.pread(descriptor, BLOCK_BYTES, block * BLOCK_BYTES)
             table[block * _DIGEST_BYTES : (block + 1) * _DIGEST_BYTES] = _digest(content)
         return bytes(table) + _FOOTER.pack(self._size, _digest(table), _VERSION, _MAGIC)
-
-
-class SealingFile(io.FileIO):
-    """A new file, which may be written in any order. Closing it appends the seal."""
-
-    def __init__(self, path: Path) -> None:
-        self._digests: dict[int, bytes] = {}
-        self._open_blocks: set[int] = set()  # written in part since their checksum was taken
-        super().__init__(path, "w+")
-
-    def write(self, content: Any) -> int:
-        data, start = memoryview(content).cast("B"), self.tell()
-        self._write_all(data)
-        for block in _blocks(start, start + len(data)):
-            if 0 <= (offset := block * BLOCK_BYTES - start) <= len(data) - BLOCK_BYTES:
-                self._digests[block] = _digest(data[offset : offset + BLOCK_BYTES])
-            else:
-                self._open_blocks.add(block)
-        if len(self._open_blocks) > _MOST_OPEN_BLOCKS:
-            self._read_back(self._open_blocks)
-        return len(data)
-
-    def close(self) -> None:
-        try:
-            if not self.closed and (size := self.seek(0, os.SEEK_END)):
-                blocks = _blocks(0, size)
-                self._read_back(self._open_blocks | (blocks - self._digests.keys()))
-                table = b"".join(self._digests[block] for block in blocks)
-                self._write_all(memoryview(table + _FOOTER.pack(size, _digest(table), _VERSION, _MAGIC)))
-        finally:
-            super().close()
-
-    def _write_all(self, data: memoryview) -> None:
-        while data:
-            data = data[super().write(data) :]
-
-    def _read_back(self, blocks: set[int]) -> None:
-        contents = {block: os.pread(self.fileno(), BLOCK_BYTES, block * BLOCK_BYTES) for block in blocks}
-        self._digests |= {block: _digest(content) for block, content in contents.items()}
-        self._open_blocks = {block for block, content in contents.items() if len(content) < BLOCK_BYTES}
 
 
 def checked(stream: BinaryIO, root_end: int) -> "BoundedStream":

@@ -30,7 +30,7 @@ from o2flow.io.root.layouts import (
     reached,
 )
 from o2flow.io.root.objects import BY_MEMBER
-from o2flow.io.root.pieces import Piece, Values, joined, pieces_of, raw_piece, size_of
+from o2flow.io.root.pieces import Piece, Values, pieces_of, raw_piece, size_of
 
 MOST_OBJECT_BYTES = BYTE_COUNT_FLAG - 2
 
@@ -176,4 +176,4 @@ class Stream:
 def object_bytes(class_name: str, value: Any, layouts: Layouts) -> bytes:
     stream = Stream(layouts)
     stream.object(class_name, value)
-    return joined(stream.pieces()).tobytes()
+    return b"".join(piece.to_bytes() for piece in stream.pieces())

@@ -1,22 +1,21 @@
 """A tree that is being written: the entries that wait for a basket, the list of its baskets, and its record."""
 
+import itertools
 import struct
 from array import array
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
 from o2flow.io.root.branches import Branch, Content
 from o2flow.io.root.compression import Compression
-from o2flow.io.root.pieces import Bytes, Piece, joined, piece_of, raw_piece, size_of
+from o2flow.io.root.pieces import Bytes, Piece, raw_piece, size_of
 from o2flow.io.root.records import RecordFile, key_length, key_names
 from o2flow.io.root.streaming import Instance
 
-MOST_BASKET_BYTES = 2**31 - 2**16
-
+_FULL_BYTES, _MOST_BASKET_BYTES = 64 << 10, 2**31 - 2**16
 # It ends a basket's key: version, buffer size, bytes of an entry or room for their places, entries, end of the values.
 _BASKET = struct.Struct(">Hiiiix")
 _BASKET_VERSION, _BUFFER_SIZE, _ENTRY_PLACES = 3, 32000, 1000
@@ -34,34 +33,50 @@ _TREE_DEFAULTS = {
 }
 
 
+class Basket(NamedTuple):
+    """One that is due."""
+
+    owner: "Baskets"
+    content: Content
+    entries: int
+
+
 class Baskets:
-    """Those of one branch."""
+    """Those of one branch. Small entries share a basket, which has a fixed cost, and a large one lies alone."""
 
-    def __init__(self, branch: Branch, tree_name: str) -> None:
+    def __init__(self, branch: Branch, tree_name: str, directory_place: int) -> None:
         self.branch, self._names = branch, key_names("TBasket", branch.members["fName"], tree_name)
-        self._key_bytes = key_length(self._names) + _BASKET.size
+        self._directory_place, self._key_bytes = directory_place, key_length(self._names) + _BASKET.size
         self._places, self._lengths, self._first_entries = array("q"), array("q"), array("q", [0])
-        self.unpacked_bytes = self.maximum = 0
-        self._held, self._held_sizes = bytearray(), bytearray()
+        self._unpacked_bytes = self.maximum = self._held_entries = 0
+        self.held, self._held_sizes = bytearray(), bytearray()
 
-    def hold(self, values: Bytes, sizes: NDArray[np.int64] | None) -> None:
-        self._held += values.data
-        if sizes is not None:
-            self._held_sizes += sizes.data
+    def take(self, content: Content, entries: int) -> list[Basket]:
+        """It copies what is not due."""
+        self.maximum = max(self.maximum, content.maximum)
+        if size_of(content.pieces) >= _FULL_BYTES:
+            return [*self.release(), Basket(self, content, entries)]
+        for piece in content.pieces:
+            self.held += piece.to_bytes()
+        if content.sizes is not None:
+            self._held_sizes += content.sizes.data
+        self._held_entries += entries
+        return self.release() if len(self.held) + len(self._held_sizes) >= _FULL_BYTES else []
 
-    def take_held(self) -> Content:
-        held, sizes, self._held, self._held_sizes = self._held, self._held_sizes, bytearray(), bytearray()
-        return Content([raw_piece(held)], np.frombuffer(sizes, np.int64) if self.branch.has_sizes else None)
+    def release(self) -> list[Basket]:
+        sizes = np.frombuffer(self._held_sizes, np.int64) if self.branch.has_sizes else None
+        basket = Basket(self, Content([raw_piece(self.held)], sizes), self._held_entries)
+        self.held, self._held_sizes, self._held_entries = bytearray(), bytearray(), 0
+        return [basket] if basket.entries else []
 
     def pieces(self, content: Content) -> list[Piece]:
         """Entries of different sizes are followed by a table of their places."""
         if content.sizes is None:
             return content.pieces
-        table = np.zeros(len(content.sizes) + 2, np.int64)
-        table[0], table[1:-1] = len(content.sizes) + 1, self._key_bytes + content.sizes.cumsum() - content.sizes
-        return [*content.pieces, piece_of(table, _PLACE)]
+        places = list(itertools.accumulate(content.sizes.tolist(), initial=self._key_bytes))
+        return [*content.pieces, raw_piece(np.array([len(places), *places[:-1], 0], _PLACE))]
 
-    def add(self, file: RecordFile, directory_place: int, content: Content, entries: int, stored: list[Bytes]) -> None:
+    def add(self, file: RecordFile, content: Content, entries: int, stored: list[Bytes]) -> None:
         value_bytes = size_of(content.pieces)
         if content.sizes is None:
             size, entry_room = value_bytes, value_bytes // entries
@@ -70,11 +85,11 @@ class Baskets:
         buffer_size = max(_BUFFER_SIZE, self._key_bytes + size)
         layout = _BASKET.pack(_BASKET_VERSION, buffer_size, entry_room, entries, self._key_bytes + value_bytes)
         place = file.disk.end
-        file.add(self._names + layout, stored, size, directory_place, cycle=0)
+        file.add(self._names + layout, stored, size, self._directory_place, cycle=0)
         self._places.append(place)
         self._lengths.append(file.disk.end - place)
         self._first_entries.append(self._first_entries[-1] + entries)
-        self.unpacked_bytes += self._key_bytes + size
+        self._unpacked_bytes += self._key_bytes + size
 
     def members(self) -> dict[str, Any]:
         """ROOT wants room for the basket that it would write next."""
@@ -85,41 +100,33 @@ class Baskets:
             "fBasketBytes": np.append(self._lengths, 0),
             "fBasketEntry": np.array(self._first_entries),
             "fEntryNumber": self._first_entries[-1],
-            "fTotBytes": self.unpacked_bytes,
+            "fTotBytes": self._unpacked_bytes,
             "fZipBytes": sum(self._lengths),
             "fMaximum": self.maximum,
         }
 
 
 class Tree:
-    """All its branches begin their baskets at the same entries."""
-
     def __init__(self, name: str, title: str, branches: Sequence[Branch], directory_place: int) -> None:
-        self._name, self.title, self._branches, self.directory_place = name, title, branches, directory_place
-        self._baskets = {branch: Baskets(branch, name) for top in branches for branch in top.walk()}
-        self.filled = [baskets for branch, baskets in self._baskets.items() if branch.content]
-        self.entries = self.held_entries = self.held_bytes = 0
+        self._name, self.title, self._branches, self._entries = name, title, branches, 0
+        self._baskets = {each: Baskets(each, name, directory_place) for top in branches for each in top.walk()}
+        self._filled = [baskets for branch, baskets in self._baskets.items() if branch.content]
 
-    def measure(self, contents: Sequence[Content], entries: int) -> int:
-        """Returns their bytes. Nothing changes if one is too large."""
-        sizes = [size_of(content.pieces) + _PLACE.itemsize * entries for content in contents]
-        if max(sizes, default=0) > MOST_BASKET_BYTES:
-            name = self.filled[sizes.index(max(sizes))].branch.members["fName"]
-            raise FormatError(f"{name} exceeds the 2 GiB that ROOT allows an entry")
-        for baskets, content in zip(self.filled, contents, strict=True):
-            baskets.maximum = max(baskets.maximum, content.maximum)
-        return sum(sizes)
+    @property
+    def held_bytes(self) -> int:
+        return sum(len(baskets.held) for baskets in self._filled)
 
-    def hold(self, contents: Sequence[Content], entries: int, size: int) -> None:
-        copies = [joined(content.pieces) for content in contents]
-        for baskets, values, content in zip(self.filled, copies, contents, strict=True):
-            baskets.hold(values, content.sizes)
-        self.held_entries += entries
-        self.held_bytes += size
+    def take(self, contents: Sequence[Content], entries: int) -> list[Basket]:
+        """One content for each branch that has baskets. Nothing changes if one is too large."""
+        pairs = list(zip(self._filled, contents, strict=True))
+        for baskets, content in pairs:
+            if size_of(content.pieces) + _PLACE.itemsize * entries > _MOST_BASKET_BYTES:
+                raise FormatError(f"{baskets.branch.members['fName']} exceeds the 2 GiB that ROOT allows an entry")
+        self._entries += entries
+        return [basket for baskets, content in pairs for basket in baskets.take(content, entries)]
 
-    def take_held(self) -> list[Content]:
-        self.held_entries = self.held_bytes = 0
-        return [baskets.take_held() for baskets in self.filled]
+    def release(self) -> list[Basket]:
+        return [basket for baskets in self._filled for basket in baskets.release()]
 
     def record(self, compression: Compression) -> dict[str, Any]:
         """The members of its TTree."""
@@ -132,7 +139,7 @@ class Tree:
                 **branch.members,
                 **baskets.members(),
                 **{"fCompress": compression, "fBasketSize": _BUFFER_SIZE, "fFileName": "", "fBaskets": ()},
-                **{"fEntries": self.entries, "fFirstEntry": 0, "fEntryOffsetLen": _ENTRY_PLACES * branch.has_sizes},
+                **{"fEntries": self._entries, "fFirstEntry": 0, "fEntryOffsetLen": _ENTRY_PLACES * branch.has_sizes},
                 **{"fBranchCount": counter and branches[counter], "fBranchCount2": None},
                 "fBranches": [branches[child] for child in branch.children],
                 "fLeaves": [leaves[branch]] if branch in leaves else [],
@@ -142,7 +149,7 @@ class Tree:
                 leaves[branch].value = branch.leaf | limits
         return {
             **_TREE_DEFAULTS,
-            **{"fName": self._name, "fTitle": self.title, "fEntries": self.entries},
+            **{"fName": self._name, "fTitle": self.title, "fEntries": self._entries},
             **{total: sum(each.value[total] for each in branches.values()) for total in ("fTotBytes", "fZipBytes")},
             "fBranches": [branches[top] for top in self._branches],
             "fLeaves": list(leaves.values()),

@@ -13,7 +13,7 @@ from o2flow.errors import FormatError, UserError
 from o2flow.io.access import writing
 from o2flow.io.formats import CUT_KEY, Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.io.root.branches import Branch, Content, Lists, Numbers, Value
+from o2flow.io.root.branches import Branch, Lists, Numbers, Value
 from o2flow.io.root.class_branches import Objects, Vectors
 from o2flow.io.root.compression import Compression, Packer
 from o2flow.io.root.layouts import Layout, Layouts, plain_name
@@ -22,7 +22,7 @@ from o2flow.io.root.records import RecordFile, key_length, key_names
 from o2flow.io.root.root_classes import ROOT_CLASSES
 from o2flow.io.root.streamers import streamers_of
 from o2flow.io.root.streaming import Instance, Stream
-from o2flow.io.root.tree import Tree
+from o2flow.io.root.tree import Basket, Tree
 from o2flow.io.root.tree_file import OpenFile
 
 __all__ = ["Branches", "Compression", "Lists", "Objects", "RootWriter", "Vectors"]
@@ -30,8 +30,6 @@ __all__ = ["Branches", "Compression", "Lists", "Objects", "RootWriter", "Vectors
 Branches = Mapping[str, NDArray[Any] | Value]
 
 _WRITES_IN_FLIGHT = 2  # one goes to the disk while the next is gathered and compressed
-_LARGE_BYTES = 4 << 20  # Entries wait for each other until they are this large, since a basket has a fixed cost.
-_MOST_HELD_BYTES = 64 << 20  # of all trees
 _TEXT_TITLE = "Collectable string class"
 
 
@@ -50,7 +48,7 @@ class RootWriter(OpenFile):
         self._trees: dict[str, tuple[Tree, dict[str, tuple[Hashable, list[Branch]]]]] = {}
         self._classes: dict[tuple[str, int], Layout] = {}
         self._packers = deque(Packer() for _ in range(_WRITES_IN_FLIGHT))
-        self._held_bytes, self._is_closed = 0, False
+        self._is_closed = False
         with self._writing():
             self._file = RecordFile(path, compression)
         for key, text in file_format.labels(provenance).items() if file_format else ():
@@ -59,7 +57,7 @@ class RootWriter(OpenFile):
     @property
     def size(self) -> int:
         """In bytes so far. Entries that wait for a basket count as they are before compression."""
-        return self._file.disk.end + self._held_bytes
+        return self._file.disk.end + sum(tree.held_bytes for tree, _ in self._trees.values())
 
     def declare(self, tree_name: str, example: Branches, separator: str = "_", title: str = "") -> None:
         """Makes a tree with these branches and no entries. A collection's columns are named with the separator."""
@@ -82,11 +80,7 @@ class RootWriter(OpenFile):
         with self._writing():
             entries = _checked_entries(values, {key: kind for key, (kind, _) in declared.items()})
             contents = [each.content(values[key]) for key, (_, fed) in declared.items() for each in fed if each.content]
-            if (size := tree.measure(contents, entries)) >= _LARGE_BYTES:
-                self._write_held(tree)
-                self._write_baskets(tree, contents, entries)
-            elif entries:
-                self._hold(tree, contents, entries, size)
+            self._write(tree.take(contents, entries))
 
     def store(self, key: str, class_name: str, value: Any, layouts: Layouts = (), title: str = "") -> None:
         """Adds an object, given as streaming.py says or as its finished bytes, and the streamers of its classes."""
@@ -110,7 +104,7 @@ class RootWriter(OpenFile):
         """Frees its memory. `close` does this for the rest."""
         tree, _ = self._trees.pop(tree_name)
         with self._writing():
-            self._write_held(tree)
+            self._write(tree.release())
         self.store(tree_name, "TTree", tree.record(self._compression), title=tree.title)
 
     def close(self) -> None:
@@ -144,29 +138,14 @@ class RootWriter(OpenFile):
         (stored,) = Packer().pack([pieces], Compression.ZSTD)
         return self._file.add(names, [each.tobytes() for each in stored], size_of(pieces), directory_place)
 
-    def _hold(self, tree: Tree, contents: Sequence[Content], entries: int, size: int) -> None:
-        tree.hold(contents, entries, size)
-        self._held_bytes += size
-        if self._held_bytes >= _MOST_HELD_BYTES:
-            for each, _ in self._trees.values():
-                self._write_held(each)
-        elif tree.held_bytes >= _LARGE_BYTES:
-            self._write_held(tree)
-
-    def _write_held(self, tree: Tree) -> None:
-        if entries := tree.held_entries:
-            self._held_bytes -= tree.held_bytes
-            self._write_baskets(tree, tree.take_held(), entries)
-
-    def _write_baskets(self, tree: Tree, contents: Sequence[Content], entries: int) -> None:
-        records = [baskets.pieces(content) for baskets, content in zip(tree.filled, contents, strict=True)]
+    def _write(self, due: Sequence[Basket]) -> None:
         self._file.disk.wait(_WRITES_IN_FLIGHT - 1)
-        packed = self._packers[0].pack(records, self._compression)
-        self._packers.rotate()
-        for baskets, content, stored in zip(tree.filled, contents, packed, strict=True):
-            baskets.add(self._file, tree.directory_place, content, entries, stored)
-        tree.entries += entries
-        self._file.disk.send()
+        if due:
+            packed = self._packers[0].pack([each.owner.pieces(each.content) for each in due], self._compression)
+            self._packers.rotate()
+            for (owner, content, entries), stored in zip(due, packed, strict=True):
+                owner.add(self._file, content, entries, stored)
+            self._file.disk.send()
 
 
 def _values(branches: Branches) -> dict[str, Value]:

@@ -22,7 +22,7 @@ from o2flow.tpc.codec.header import Modes
 from o2flow.tpc.files.compressed_file import open_compressed
 
 STANDARD_TPC_CLUSTERS = 53_175_874
-_STANDARD_PBPB_COLLISIONS = 180  # They give about the 2.7 million clusters of the ITS workload.
+STANDARD_PBPB_COLLISIONS = 180  # They give about the 2.7 million clusters of the ITS workload.
 
 
 def tpc_workload(path: Path | None, clusters: int | None) -> tuple[CompressedClusters, dict[str, NativeClusters]]:
@@ -45,7 +45,7 @@ def its_workload(folder: Path | None, most: int | None, copies: int | None) -> C
     elif most:
         raise UserError("--max-tf needs --input-dir")
     else:
-        sample = simulate(SimulationOptions("PbPb", events=_STANDARD_PBPB_COLLISIONS))
+        sample = simulate(SimulationOptions("PbPb", events=STANDARD_PBPB_COLLISIONS))
         timeframes = [each.clusters for each in sample.timeframes if isinstance(each, Timeframe)]
     return join_frames(timeframes, copies or 1)
 
