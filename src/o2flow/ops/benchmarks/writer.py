@@ -69,7 +69,8 @@ def _time(output: _Output, path: Path, options: Mapping[str, Any]) -> Figures:
     _write(output, path, 1)
     content = path.read_bytes()
     timeframes = options["timeframes"] or min(max(int(options["megabytes"] * 1e6 / len(content)), 1), 1000)
-    rounds, end = [], time.perf_counter() + options["seconds"]
+    rounds: list[tuple[float, float]] = []
+    end = time.perf_counter() + options["seconds"]
     while len(rounds) < _LEAST_ROUNDS or time.perf_counter() < end:
         path.unlink()
         seconds, memory = _write(output, path, timeframes)
