@@ -10,9 +10,11 @@ from tpc_inputs import NOMINAL, rough_input
 import o2flow
 from o2flow.errors import UserError
 from o2flow.io.o2_classes import O2_CLASSES
+from o2flow.io.provenance import VERSION_ONLY
 from o2flow.io.root.writer import Objects, RootWriter, Vectors
 from o2flow.io.root_layout import RootLayout
 from o2flow.messages.headers import Timing
+from o2flow.ops.farm.merge import _mergers
 from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.clusters import COUNTS_BYTES, NativeClusters
 from o2flow.tpc.codec.compressed import CompressedClusters
@@ -44,6 +46,11 @@ def write_as_o2(path, messages, sizes=()):
     return path
 
 
+def twice(path, kind):
+    _mergers()[kind]([path, path], merged := path.with_name("merged.root"), VERSION_ONLY)
+    return merged
+
+
 @settings(max_examples=5)
 @given(st.lists(st.dictionaries(st.sampled_from([0, 151, 152, 3000, 5471]), st.integers(0, 99)), max_size=2))
 def test_any_timeframes_come_back(tmp_path_factory, timeframes):
@@ -68,7 +75,8 @@ def test_each_sector_has_a_message_of_its_own_beside_our_branches(tmp_path):
     assert np.array_equal([part.counts for part in parts], NATIVE.counts * np.repeat(np.eye(36), 152, axis=1))
     assert b"".join(part.clusters.tobytes() for part in parts) == NATIVE.clusters.tobytes()
     assert [entry[name] for name in ("tfCounter", "firstTForbit", "runNumber", "nTPCCluster")] == [7, 8, 9, 2000]
-    (read,) = o2flow.read_tpc_clusters(tmp_path / "a.root")
+    _, read = o2flow.read_tpc_clusters(twice(tmp_path / "a.root", "tpc-clusters"))
+    assert np.array_equal(read.q_tot, NATIVE.clusters["qTot"])
     assert Conditions(read.bz, read.max_time_bin) == NOMINAL
     np.testing.assert_equal(vars(read.tracks), vars(TRACKS))
 
@@ -127,6 +135,8 @@ def test_compressed_clusters_lie_in_flatdata_in_o2s_order(tmp_path):
     )
     assert stored.member("flatdata").tobytes() == b"".join(compressed.arrays[name].tobytes() for name in order.split())
     assert {name: stored.member(name) for name in compressed.header.fields()} == compressed.header.fields()
+    _, read = o2flow.read_tpc_compressed(twice(tmp_path / "a.root", "tpc-compressed-clusters"))
+    np.testing.assert_equal(read, compressed.members())
 
 
 @pytest.mark.parametrize(
@@ -148,12 +158,12 @@ def test_compressed_clusters_beyond_one_root_object_are_refused_with_a_way_out(t
         writer.write(untouched)
 
 
-def test_triggers_come_back(tmp_path):
+def test_triggers_come_back_also_from_the_farms_merge(tmp_path):
     timeframes = [
         np.random.default_rng(count).integers(0, 256, 20 * count, np.uint8).view(TRIGGER) for count in (3, 0, 1)
     ]
     with TriggerWriter(tmp_path / "a.root") as writer:
         for triggers in timeframes:
             writer.write(triggers)
-    with TriggerFile(tmp_path / "a.root") as file:
-        assert [file.read(entry).tobytes() for entry in range(len(file))] == [each.tobytes() for each in timeframes]
+    with TriggerFile(twice(tmp_path / "a.root", "tpc-triggers")) as file:
+        assert [file.read(entry).tobytes() for entry in range(len(file))] == [each.tobytes() for each in timeframes] * 2

@@ -9,6 +9,7 @@ from pipes import is_gone, shell, shell_environment, wait_for
 
 import psutil
 import pytest
+import uproot
 from farms import cluster, manifest_of
 
 import o2flow
@@ -50,7 +51,7 @@ def test_a_killed_worker_and_a_corrupt_file_leave_the_tracks_of_a_serial_run(tmp
 def test_a_group_with_a_bad_file_is_split_and_a_rerun_does_only_what_has_changed(runs, scheduler):
     farm = f"o2flow-farm --scheduler {scheduler.scheduler_address} --files-per-task 2 --retries 1 --merge"
     command = (
-        f"{ITS} --condition-backend file://run1/ccdb | o2flow-its-qc-workflow --page none | "
+        f"{ITS} --condition-backend file://run1/ccdb | o2flow-its-qc-workflow --page none --root-layout o2 | "
         f"{farm} run3,run1 run2 ./run3/o2clus_its.root bad.root missing.root"
     )
     (runs / "bad.root").write_text("Error 404\n")
@@ -69,6 +70,7 @@ def test_a_group_with_a_bad_file_is_split_and_a_rerun_does_only_what_has_changed
     assert "First failure" in (runs / "farm" / bad["log"]).read_text()
     assert merged.tf_counter.tolist() == [0, 1, 2, 0, 0, 1]
     assert manifest["counts"]["tracks"] == sum(map(len, merged.tracks)) > 100
+    assert manifest["counts"]["vertices"] == sum(map(len, merged.vertices)) > 0
     assert manifest["provenance"]["settings"]["devices"]["its-tracker"]["beam-type"] is None
     with pytest.warns(UserWarning, match="its-qc.root has only a part of its run"):
         assert read_run(runs / "farm/its-qc.root").entries("pt") == manifest["counts"]["tracks"]
@@ -81,6 +83,7 @@ def test_a_group_with_a_bad_file_is_split_and_a_rerun_does_only_what_has_changed
     assert manifest_of(runs)["tasks"][0] == manifest["tasks"][0]
     assert manifest_of(runs)["counts"]["files_skipped"] == 2
     assert o2flow.read_tracks(runs / "farm/o2trac_its.root").tf_counter.tolist() == [0, 1, 2, 0, 0]
+    assert uproot.open(runs / "farm/o2_its_irframe.root")["o2sim"].num_entries == 5
     assert len(list(runs.glob("farm/tasks/*"))) == 2
     assert len(list(runs.glob("farm/outdated/o2clus_its*/o2trac_its.root"))) == 1
 
@@ -131,13 +134,17 @@ def test_tasks_on_a_worker_with_two_gpus_get_one_each(runs, scheduler, monkeypat
     assert manifest_of(runs)["pending"] == [str(runs / "run3/o2clus_its.root")]
 
 
-def test_a_full_stdout_does_not_end_the_farm(runs, scheduler):
-    result = shell(
-        runs, f"{RECORDING.format('')} | o2flow-farm --scheduler {scheduler.scheduler_address} run1 > /dev/full"
-    )
+def test_ctfs_stay_with_their_task_and_a_full_stdout_does_not_end_the_farm(runs, scheduler):
+    pipe = "o2flow-its-cluster-reader-workflow | o2flow-itsmft-entropy-encoder-workflow | o2flow-ctf-writer-workflow"
+
+    result = shell(runs, f"{pipe} | o2flow-farm --scheduler {scheduler.scheduler_address} --merge run2 > /dev/full")
 
     assert result.returncode == 0, result.stdout
-    assert manifest_of(runs)["counts"]["files_finished"] == 1
+    manifest = manifest_of(runs)
+    assert (manifest["counts"]["files_finished"], manifest["merged"]) == (1, {})
+    ctfs = sorted(runs.glob("farm/tasks/*/o2_ctf_run*.root"))
+    assert [path.name for path in ctfs] == list(manifest["tasks"][0]["outputs"])
+    assert [uproot.open(path)["ctf"].num_entries for path in ctfs] == [1, 1]
 
 
 def test_ctrl_c_keeps_the_finished_tasks_and_leaves_no_process(runs):

@@ -17,6 +17,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import uproot
 from distributed import get_worker
 
 from o2flow.devices.dpl.file_group_specs import COUNTS_FILE
@@ -33,6 +34,7 @@ from o2flow.version import __version__
 GPU_RESOURCE, VISIBLE_GPUS = "GPU", "CUDA_VISIBLE_DEVICES"  # HIP obeys it too
 
 _COUNTERS = {"nITSTrack": "tracks", "nVertices": "vertices", "nTPCCluster": "tpc_clusters"}
+_COUNTERS |= {"ITSTrack": "tracks", "Vertices": "vertices"}  # a split vector's own branch holds its length
 _LOOK_SECONDS = 1
 _busy_gpus: set[int] = set()
 _choosing_gpu = threading.Condition()
@@ -180,7 +182,7 @@ def _warnings(report: dict[str, Any]) -> Iterator[str]:
 def _count_rows(path: Path) -> dict[str, Any]:
     with root_directory(path) as directory:
         return {
-            name: int(tree[counter].array(library="np").sum())
+            name: int(tree[counter].array(uproot.AsDtype(">i4"), library="np").sum())
             for tree in directory.values(filter_classname="TTree")
             for counter, name in _COUNTERS.items()
             if counter in tree
