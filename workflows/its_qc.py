@@ -17,7 +17,8 @@ _WITHOUT_TPC = OptionSpec(
 def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
     """Make a page of quality-control plots, and a ROOT file of their histograms.
 
-    It takes the tracks and vertices of an earlier command, or with --infile those of a finished run.
+    It takes the tracks and vertices of an earlier command, or with --infile those of a finished run. To compare
+    the two trackers, give O2's track file as --overlay.
     """
     if options[INFILE.name] is None:
         return [ITS_ONLY_QC if options[_WITHOUT_TPC.name] else QC]

@@ -1,6 +1,6 @@
 """its-qc: histograms and a page, from the tracks in the pipe or from a finished file."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,11 +17,13 @@ from o2flow.framework.log import log
 from o2flow.io.access import writing
 from o2flow.io.junit import read_junit
 from o2flow.io.kinds import QC_PAGE
+from o2flow.io.root.reading import root_directory, stored_format
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
 from o2flow.qc.collector import Collector
 from o2flow.qc.curves import key_figures
+from o2flow.qc.facts import O2, O2FLOW
 from o2flow.qc.run import Run
 from o2flow.qc.run_file import QC_FORMAT, is_run_file, read_run, write_run
 from o2flow.simulation.matching import with_clusters
@@ -64,10 +66,11 @@ class FileQc(Source):
         self._truth = truth = _truth(context)
         if context.keeps_checkpoint:
             raise UserError("--resume does not apply to --infile")
-        self._collector = None if is_run_file(self._path) else Collector(str(self._path), truth)
+        self._collector = None if is_run_file(self._path) else _collector_for(self._path, truth)
         self._run = self._collector.run if self._collector else read_run(self._path)
-        for name in ("its-cluster-infile", "tpc-infile", "treename", "truth") if not self._collector else ():
-            if options[name] is not None:
+        overlays_tracks = options["overlay"] is not None and not is_run_file(Path(options["overlay"]))
+        for name in () if self._collector else ("its-cluster-infile", "tpc-infile", "treename", "truth"):
+            if options[name] is not None and not (name == "truth" and overlays_tracks):
                 raise UserError(f"--{name} goes with a track file, and {self._path} has finished histograms")
         self._run.facts.label = options["label"] or self._run.facts.label
         self._outputs = _Outputs(context, truth, HISTOGRAM_FILE_NAME if self._collector else NO_FILE)
@@ -109,9 +112,12 @@ class _Outputs:
 
     def write(self, run: Run) -> None:
         provenance = self._context.provenance()
+        self._name_by_tracker([run, *self._overlays])
         if provenance.cut:
             run.facts.label += f" (cut short: {provenance.cut})"
-        log.info("ITS QC: %s", ", ".join(f"{name} {value}" for name, value in key_figures(run).items() if value))
+        log.info("ITS QC: %s", _summary(run))
+        for overlay in self._overlays:
+            log.info("Overlaid, %s: %s", overlay.facts.label, _summary(overlay))
         if path := self._staged.get("outfile"):
             write_run(path, run, provenance)
         if path := self._staged.get("page"):
@@ -120,6 +126,14 @@ class _Outputs:
             with writing(path):
                 page = render_page([run, *self._overlays], self._cases, provenance)
                 path.write_bytes(page.encode(errors="replace"))
+
+    def _name_by_tracker(self, runs: Sequence[Run]) -> None:
+        """Where the trackers differ, they say more than the files' names."""
+        files = (self._context.options.get(name) for name in ("infile", "overlay"))
+        defaults = {_DEFAULT_LABEL, *(str(Path(name)) for name in files if name)}
+        for run in runs if len({run.facts.tracker for run in runs}) > 1 else ():
+            if run.facts.label in defaults:
+                run.facts.label = run.facts.tracker
 
 
 def _output_paths(options: Mapping[str, Any], default_outfile: str) -> dict[str, Path]:
@@ -141,11 +155,20 @@ def _truth(context: Context) -> Truth | None:
     return read_truth(_file_meant_by(Path(context.options["truth"])))
 
 
+def _summary(run: Run) -> str:
+    return ", ".join(f"{name} {value}" for name, value in key_figures(run).items() if value)
+
+
+def _collector_for(tracks: Path, truth: Truth | None) -> Collector:
+    with root_directory(tracks) as directory:
+        return Collector(str(tracks), truth, O2 if stored_format(directory) is None else O2FLOW)
+
+
 def _overlay(path: Path, label: str | None, truth: Truth | None) -> Run:
     if is_run_file(path):
         run = read_run(path)
     else:
-        run = (collector := Collector(str(path), truth)).run
+        run = (collector := _collector_for(path, truth)).run
         for entry, clusters in with_clusters(truth, path):
             try:
                 collector.add(entry, clusters)

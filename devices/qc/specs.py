@@ -17,7 +17,7 @@ _OPTIONS = (
     ),
     replace(OUTPUT_DIR, help="The outputs' directory; none is the working one."),
     OptionSpec("truth", "text", "A simulated sample's folder or truth.npz, for efficiency, resolution and pulls."),
-    OptionSpec("overlay", "text", "A second run: its histogram file, or its track file."),
+    OptionSpec("overlay", "text", "A second run: its histogram file, or its track file, which may be O2's."),
     OptionSpec("label", "text", "The name of this run on the page."),
     OptionSpec("overlay-label", "text", "The name of the second run."),
     OptionSpec("junit", "text", "Also show the stages and checks in this file of the full system test."),
@@ -38,7 +38,9 @@ QC = replace(
     inputs=(*ITS_ONLY_QC.inputs, *(replace(spec, optional=True) for spec in CLUSTERS)),
     built_in=("its-qc",),
 )
-INFILE = OptionSpec("infile", "text", "Take a finished track file, or a histogram file, in place of the pipe's tracks.")
+INFILE = OptionSpec(
+    "infile", "text", "Take a track file of o2flow or O2, or a histogram file, in place of the pipe's tracks."
+)
 FILE_QC = DeviceSpec(
     "its-qc",
     "o2flow.devices.qc.its:FileQc",

@@ -1,5 +1,6 @@
 """The QC's histograms against the scorer, and their file."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -108,7 +109,10 @@ def test_a_page_is_made_without_a_field_and_without_tracks(nominal):
 
     assert key_figures(empty)["tracks per timeframe"] == "0"
     assert "There are no tracks." in render_page([empty])
-    assert "Efficiency against pT" in render_page([collect(truth, results), empty])
+    both = render_page([collect(truth, results), empty])
+    for text in "Efficiency against pT", "run: there is no truth", "differ in their number of timeframes":
+        assert text in both
+    assert "O2" not in re.sub('src=".*?"', "", both)
 
 
 def test_a_width_is_half_the_central_68_percent():

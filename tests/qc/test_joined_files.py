@@ -95,6 +95,12 @@ def test_repeated_or_lost_facts_change_no_figure_and_are_refused_in_version_1(ha
         hadd((write_version_1, A), (write_version_1, B), kept=kept)
 
 
+def test_a_joined_file_remembers_its_trackers(hadd):
+    theirs = replace(B, facts=replace(B.facts, tracker="O2"))
+    facts = hadd((write_run, A), (write_run, theirs)).facts
+    assert (facts.tracker, facts.has_o2s_tracks, A.facts.has_o2s_tracks) == ("o2flow + O2", True, False)
+
+
 def test_the_farm_joins_as_hadd_does(hadd, tmp_path):
     parts = [tmp_path / "a.root", tmp_path / "b.root"]
     write_version_1(parts[0], A)

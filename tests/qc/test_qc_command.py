@@ -1,6 +1,7 @@
 """o2flow-its-qc-workflow, in the pipe and on finished files."""
 
 import base64
+import re
 import shutil
 from html.parser import HTMLParser
 from pipes import fail, succeed
@@ -8,6 +9,9 @@ from xml.etree import ElementTree
 
 import pytest
 
+from o2flow.io.formats import Format
+from o2flow.io.root_layout import RootLayout
+from o2flow.its.files.track_file import TrackWriter, read_tracks
 from o2flow.qc.run_file import read_run
 from o2flow.simulation.sample import SimulationOptions, write_sample
 
@@ -57,14 +61,20 @@ def test_a_finished_file_gives_the_histograms_of_the_pipe(work):
     assert 0 < tracker.stages["cells"] < sum(tracker.stages.values()) <= tracker.milliseconds
 
 
-def test_the_page_stands_alone_and_labels_stay_text(work):
+def test_the_page_stands_alone_compares_with_o2_and_labels_stay_text(work, monkeypatch):
+    monkeypatch.setattr(Format, "labels", lambda *_: {})  # as in O2's own file
+    with TrackWriter(work / "theirs.root", root_layout=RootLayout.O2) as writer:
+        for entry in read_tracks(work / "o2trac_its.root"):
+            writer.write(entry)
     before = (work / "its-qc.root").read_bytes()
-    log = succeed(work, f"{QC} --infile its-qc.root --overlay o2trac_its.root --label '{LABEL}'")
+    log = succeed(work, f"{QC} --infile its-qc.root --overlay theirs.root --truth . --label '{LABEL}'")
     page = Page(work / "its-qc.html")
 
     assert (work / "its-qc.root").read_bytes() == before
     assert "Warning" not in log
-    assert f"ITS quality control: {LABEL}" in page.text
+    ours, theirs = re.findall(r"(?:ITS QC|Overlaid, O2): (.*efficiency.*)", log)
+    assert ours.startswith(theirs)
+    assert f"ITS quality control: {LABEL} against O2" in page.text
     assert not {"script", "link"} & {tag for tag, _ in page.tags}
     assert all(attributes["href"].startswith("#") for _, attributes in page.tags if "href" in attributes)
     pictures = {attributes["alt"]: attributes["src"] for tag, attributes in page.tags if tag == "img"}
@@ -84,7 +94,7 @@ def test_the_page_stands_alone_and_labels_stay_text(work):
         "per pad",
     ):
         assert any(topic in caption for caption in pictures), topic
-    for text in ("Overlaid: o2trac_its.root", "TPC track model", "its-tracker → its-qc", "2 lanes"):
+    for text in ("O2: the track file has no run number", "TPC track model", "its-tracker → its-qc", "2 lanes"):
         assert text in page.text
 
 

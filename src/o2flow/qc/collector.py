@@ -11,7 +11,7 @@ from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.labels import FAKE_FLAG
 from o2flow.its.records import Clusters, Reconstruction, Records
 from o2flow.messages.table import Rows
-from o2flow.qc.facts import Display, Facts
+from o2flow.qc.facts import O2FLOW, Display, Facts
 from o2flow.qc.kinematics import errors_at_birth
 from o2flow.qc.run import LAYERS, Run
 from o2flow.simulation.matching import in_terms_of_truth
@@ -27,8 +27,8 @@ _FRAME_APART = 1e3  # cm: further than any two vertices of one frame
 
 
 class Collector:
-    def __init__(self, label: str, truth: Truth | None) -> None:
-        self.run = Run(Facts(label, __version__))
+    def __init__(self, label: str, truth: Truth | None, tracker: str = O2FLOW) -> None:
+        self.run = Run(Facts(label, __version__, tracker=tracker))
         self._truth, self._detector = truth, load_detector()
         self._sample_length = (
             1 + max(int(truth[f"{of}_tf"].max(initial=0)) for of in ("cluster", "event")) if truth else 0

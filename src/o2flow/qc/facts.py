@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from o2flow.framework.processes.overview import DeviceTimes, Overview
 
 TIMEFRAME_COUNTS = ("timeframes", "dropped_timeframes", "tpc_timeframes")
+O2FLOW, O2 = "o2flow", "O2"
 _MOST_NAMES, _BETWEEN_NAMES, _FURTHER_NAMES = 3, " + ", "…"
 
 
@@ -29,6 +30,11 @@ class Facts:
     tpc_timeframes: int = 0
     display: Display | None = None
     overview: Overview | None = None
+    tracker: str = O2FLOW
+
+    @property
+    def has_o2s_tracks(self) -> bool:
+        return O2 in self.tracker.split(_BETWEEN_NAMES)
 
     @property
     def counts(self) -> list[int]:
@@ -49,6 +55,7 @@ def joined(one: Facts, other: Facts) -> Facts:
         one.tpc_timeframes + other.tpc_timeframes,
         max(displays, key=lambda display: display.tracks_in_frame, default=None),
         _joined_overviews(one.overview, other.overview),
+        _joined_names(one.tracker, other.tracker),
     )
 
 

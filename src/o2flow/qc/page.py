@@ -15,6 +15,11 @@ from o2flow.qc.drawing import COLOURS, WIDTH, as_data_url, page_style
 from o2flow.qc.run import PULLS, Run
 
 _TEMPLATE = Path(__file__).with_name("page.html")
+_LACKS = {
+    "vertex_z": "there are no vertices",
+    "findable_pt": "there is no truth, so no efficiency, resolutions or pulls",
+    "judged_pt": "there are no tracks with MC labels, so no fake rate",
+}
 
 _Plots = Iterator[tuple[str, Figure | None]]
 
@@ -48,6 +53,7 @@ def render_page(runs: Sequence[Run], cases: Sequence[Case] = (), provenance: Pro
     return environment.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
         runs=[run.facts for run in runs],
         colours=COLOURS,
+        caveats=list(_caveats(runs)),
         figures={name: row for name in by_run[0] if any(row := [each[name] for each in by_run])},
         pictures=shown,
         times=_time_rows(runs),
@@ -56,6 +62,24 @@ def render_page(runs: Sequence[Run], cases: Sequence[Case] = (), provenance: Pro
         provenance=provenance,
         failures=[case for case in cases if case.outcome == FAILED],
     )
+
+
+def _caveats(runs: Sequence[Run]) -> Iterator[str]:
+    """What a reader would otherwise take for a difference between the runs."""
+    for run in runs:
+        label = run.facts.label
+        if run.facts.has_o2s_tracks:
+            yield (
+                f"{label}: the track file has no run number, times or timeframe counters, and a timeframe that O2 "
+                "has dropped looks like an empty one."
+                + " Its entries are taken for the sample's timeframes, in order."
+                * bool(run.entries("findable_pt"))
+            )
+        for name, lack in _LACKS.items():
+            if not run.entries(name) and any(other.entries(name) for other in runs):
+                yield f"{label}: {lack}."
+    if len({run.facts.timeframes for run in runs}) > 1:
+        yield "The runs differ in their number of timeframes, so they do not show just the same data."
 
 
 def _gallery(section: _Plots) -> list[_Picture]:
