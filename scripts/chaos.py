@@ -19,7 +19,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -28,9 +28,15 @@ import click
 import psutil
 from chaos_workflow import TIMEFRAMES, order_file
 
+from o2flow.compute.host_memory import mapped_bytes
+from o2flow.ctf.file import CtfFile
+from o2flow.ctf.its import ITS
+from o2flow.errors import UserError
+
 WORKFLOW = Path(__file__).with_name("chaos_workflow.py")
 CONDITIONS = "internal-dpl-ccdb-backend"
 OUTPUT, CHECKPOINT = "digests.txt", "o2flow-checkpoint"
+CTF_WRITER = ["o2flow-ctf-writer-workflow", "--output-dir", "../ctf", "--min-file-size", "1500000"]
 PATIENCE_SECONDS = 120
 TOO_LATE = "came too late, and were repeated earlier"
 # What each blow must be reported as.
@@ -38,7 +44,7 @@ SIGNALS = {"SIGKILL": "signal", "SIGTERM": "signal", "SIGSEGV": "signal", "SIGST
 ORDERS = {"raise": "python-error", "exit": "exit", "crash": "signal", "hang": "stall"}
 BLOWS = {
     **dict.fromkeys(("source", "scale", "fold", "writer"), (*SIGNALS, *ORDERS)),
-    CONDITIONS: tuple(SIGNALS),
+    **dict.fromkeys(("ctf-writer", CONDITIONS), tuple(SIGNALS)),
     "driver": ("SIGKILL", "SIGTERM", "SIGINT", "SIGSTOP"),
     "janitor": ("SIGKILL", "SIGSTOP"),
 }
@@ -67,7 +73,7 @@ class Trial:
     @classmethod
     def draw(cls, seed: int, number: int) -> "Trial":
         dice = random.Random(f"{seed}/{number}")
-        (victim,) = dice.choices(list(BLOWS), weights=(2, 4, 4, 2, 1, 2, 0.5))
+        (victim,) = dice.choices(list(BLOWS), weights=(2, 4, 4, 2, 3, 1, 2, 0.5))
         (moment,) = dice.choices((None, dice.randrange(TIMEFRAMES - 1), TIMEFRAMES - 1), weights=(2, 7, 1))
         return cls(
             number, victim, dice.choice(BLOWS[victim]), moment, dice.random(), dice.randint(1, 3), number % 2 == 1
@@ -77,6 +83,7 @@ class Trial:
 @dataclass(frozen=True)
 class Baseline:
     output: str
+    stored: list[tuple[int, int]]
     seconds: float
 
     @property
@@ -85,23 +92,31 @@ class Baseline:
         return round(max(2.0, 1.5 * self.seconds), 1)
 
 
+@cache
+def saved_workflow() -> bytes:
+    command = [sys.executable, str(WORKFLOW), "--dump-workflow"]
+    return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=True).stdout
+
+
 class Run:
     def __init__(self, root: Path, options: list[str]) -> None:
         self.root, self.work, self._temporary = root, root / "work", root / "tmp"
-        for folder in (self.work, self._temporary, root / "ccdb/TEST/Factor"):
+        for folder in (self.work, self._temporary, root / "ctf", root / "ccdb/TEST/Factor"):
             folder.mkdir(parents=True, exist_ok=True)
         (root / "ccdb/TEST/Factor/snapshot.root").write_text("3")
         self._log_file = root / f"log-{len(list(root.glob('log-*')))}"
-        with self._log_file.open("w") as log:
+        (root / "workflow").write_bytes(saved_workflow())
+        with self._log_file.open("w") as log, (root / "workflow").open() as workflow:
             self.driver = psutil.Popen(
-                [sys.executable, WORKFLOW, "--condition-backend", "file://../ccdb", "--report", "../report", *options],
+                [*CTF_WRITER, "--condition-backend", "file://../ccdb", "--report", "../report", *options],
                 cwd=self.work,
                 env=os.environ | {"TMPDIR": str(self._temporary)},
-                stdin=subprocess.DEVNULL,
+                stdin=workflow,
                 stdout=log,
                 stderr=log,
             )
         self.wait_for_log("Starting writer")
+        self.wait_for_log("Starting ctf-writer")
         self.processes = self.driver.children()
 
     @property
@@ -115,6 +130,19 @@ class Run:
     @property
     def output(self) -> str | None:
         return (self.work / OUTPUT).read_text() if (self.work / OUTPUT).exists() else None
+
+    @property
+    def stored(self) -> list[tuple[int, int]]:
+        """Each timeframe of the CTF files, with the sum of its words. They must be whole, however the run has ended."""
+        stored = []
+        try:
+            for path in sorted((self.root / "ctf").iterdir()):
+                with CtfFile(str(path)) as file:
+                    sums = (int(file.read([ITS], entry, mapped_bytes)[0].words.sum()) for entry in range(len(file)))
+                    stored += [(file.timing(entry).tf_counter, total) for entry, total in enumerate(sums)]
+        except UserError as error:
+            raise WrongEndingError(error) from None
+        return stored
 
     def wait_for_log(self, text: str) -> None:
         wait_until(lambda: text in self.log or self.driver.poll() is not None, f"the log never had '{text}'")
@@ -191,11 +219,13 @@ def check_driver_ending(trial: Trial, run: Run, code: int, was_over: bool, basel
     require(code == 128 + number or (was_over and code in (0, -number)), f"an interrupted run has the code {code}")
     require(run.report["timeframes"]["read"] == written, "a drained run has lost timeframes")
     require((run.output or "").splitlines() == baseline.output.splitlines()[:written], "a drained output is wrong")
+    require(len(run.stored) == written, "a drained run has not closed its CTF")
     return "drained"
 
 
 def check_ending(trial: Trial, run: Run, pid: int | None, was_over: bool, baseline: Baseline) -> str:
-    code = run.finish()
+    code, stored = run.finish(), run.stored
+    require(stored == baseline.stored[: len(stored) if code else None], f"the CTFs hold {stored}")
     if trial.victim == "driver" and trial.blow != "SIGSTOP":
         return check_driver_ending(trial, run, code, was_over, baseline)
     if trial.blow in ORDERS:
@@ -218,11 +248,12 @@ def check_ending(trial: Trial, run: Run, pid: int | None, was_over: bool, baseli
 
 
 def check_resumption(root: Path, options: list[str], earlier: Run, baseline: Baseline) -> None:
-    finished = len(re.findall(r"wrote \d+\.", earlier.log))
+    finished = min(len(re.findall(r"wrote \d+\.", earlier.log)), len(earlier.stored))
     for order in root.glob("order-*"):
         order.unlink()
     run = Run(root, options)
     require(run.finish() == 0 and run.output == baseline.output, "the resumed run has another output")
+    require(run.stored == baseline.stored, "the resumed run has other CTFs")
     skipped = sum(map(int, re.findall(r"source skips (\d+) finished", run.log)))
     # The last line may have come just ahead of the journal's entry.
     require(skipped >= finished - 1, f"{finished} timeframes were finished, but only {skipped} are skipped")
@@ -259,11 +290,13 @@ def run_until_struck(folder: Path, baseline: Baseline, trial: Trial) -> list[str
 
 
 def undisturbed(root: Path) -> Baseline:
+    saved_workflow()
     start = time.monotonic()
     run = Run(root, ["--pipeline", "scale:3,fold:2"])
-    if run.finish() or len((run.output or "").splitlines()) != TIMEFRAMES:
+    code, seconds = run.finish(), time.monotonic() - start
+    if code or not len((run.output or "").splitlines()) == len(run.stored) == TIMEFRAMES:
         raise click.ClickException(f"an undisturbed run has failed:\n{run.log}")
-    return Baseline(run.output or "", time.monotonic() - start)
+    return Baseline(run.output or "", run.stored, seconds)
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})

@@ -1,4 +1,7 @@
-"""The workflow that chaos.py disturbs. It has lanes, conditions, a join, and both small and shared payloads."""
+"""The workflow that chaos.py disturbs. It has lanes, conditions, a join, and both small and shared payloads.
+
+chaos.py adds ctf-writer, for which `fold` wraps its numbers as a CTF's column.
+"""
 
 import ctypes
 import hashlib
@@ -6,10 +9,14 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.ctf.blocks import EMPTY_BLOCK, WORD, Block, Metadata, Storage
+from o2flow.ctf.encoded import Encoded, description_of
+from o2flow.ctf.its import ITS
 from o2flow.dpl import Timing, device, log, main, output_file
 
 TIMEFRAMES = 40
@@ -55,10 +62,12 @@ def scale(numbers: Numbers, factor: bytes) -> Numbers:
     return numbers * int(factor)
 
 
-@device("scaled:TEST/SCALED/0", "summed:TEST/SUMMED/0")
-def fold(scaled: Numbers) -> Numbers:
+@device("scaled:TEST/SCALED/0", "summed:TEST/SUMMED/0;words:ITS/CTFDATA/0;description:ITS/CTFDATA/1")
+def fold(scaled: Numbers) -> dict[str, NDArray[Any]]:
     _work("fold")
-    return np.cumsum(scaled)
+    column = Block(Metadata(opt=Storage.PLAIN, data_words=len(scaled)), scaled.astype(WORD))
+    encoded = Encoded.of_blocks(ITS, {}, [column, *[EMPTY_BLOCK] * (len(ITS.columns) - 1)])
+    return {"summed": np.cumsum(scaled), "words": encoded.words, "description": description_of(encoded)}
 
 
 @device("numbers:TEST/NUMBERS/0;summed:TEST/SUMMED/0")
