@@ -55,7 +55,8 @@ class ClusterWriterDevice(Processor):
             self._writer.write(timing, native)
             if self._triggers:
                 check_layouts(inputs, {"triggers": TRIGGER})
-                self._triggers.write(inputs.get("triggers", NO_TRIGGERS))
+                self._triggers.write(triggers := inputs.get("triggers", NO_TRIGGERS))
+                log.info("Writing %d TPC triggers", len(triggers))
         return {}
 
     def finish(self) -> None:
