@@ -32,7 +32,7 @@ def main(
 ) -> None:
     """Print efficiency and fake rate of the tracks in TRACKS_FILE, from SAMPLE_DIR/truth.npz.
 
-    TRACKS_FILE is a ROOT file of the track writer, or a table of o2flow-track-points.
+    TRACKS_FILE is a ROOT file of the track writer or of O2, or a table of o2flow-track-points.
     """
     score = _score(read_truth(sample_dir / TRUTH_FILE_NAME), tracks_file, vertices, clusters, min_pt)
     for name, value in _report(score).items():

@@ -21,7 +21,7 @@ class ItsFileReader(ReadAheadSource):
         if self._context.use_mc and self._file.has_labels:
             labels = self._file.read_labels(entry, len(outputs[self._labelled]))
             outputs |= {"labels": labels.labels, "first_label": labels.first}
-            if isinstance(self._file, ClusterFile) and (events := self._file.read_event_frames(entry)) is not None:
+            if (events := self._file.read_event_frames(entry)) is not None:
                 outputs["event_frames"] = events
         return outputs
 

@@ -10,6 +10,7 @@ import uproot
 from click.testing import CliRunner
 
 from o2flow.io.stored_provenance import read_provenance
+from o2flow.its import event_frames
 from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.files.digit_file import DigitFile, DigitWriter
 from o2flow.its.files.track_file import read_tracks
@@ -50,6 +51,8 @@ def test_tracks_from_digits_are_judged_by_the_truth(sample, folder):
         clusters = new.read(1)
         assert len(new) == 2 and len(clusters.frames) < 60
         assert len(new.read_labels(1).first) - 1 == len(clusters.compact) < 0.7 * len(stored.read(1).compact)
+        events, reached = new.read_event_frames(1), event_frames.of_clusters(clusters.frames, new.read_labels(1))
+    assert events["first_frame"].tolist() == reached["first_frame"].tolist()
     assert f"ITSClusterWriter pulled {len(clusters.compact)} clusters, in {len(clusters.frames)} RO frames" in log
     assert re.search(r"ITSDigitReader pushes 60 ROFRecords, \d+ digits at entry 1", log)
     assert SQUASH.partition("=")[0] in str(read_provenance(folder / "o2clus_its.root"))
@@ -57,6 +60,7 @@ def test_tracks_from_digits_are_judged_by_the_truth(sample, folder):
         is_fake = tracks["o2sim/ITSTrackMCTruth.mLabel"].array(library="np")[1] >= FAKE_FLAG
         pattern = tracks["o2sim/ITSTrack.mPattern"].array(library="np")[1]
         assert np.array_equal(pattern >> 16 != pattern & 0xFFFF, is_fake)
+        assert tracks["o2sim/ITSTracksMC2ROF.maxROF"].array()[1].tolist() == events["max_rof"].tolist()
         assert spans["o2sim/IRFrames.info"].array(library="np")[1].sum() == len(pattern) > 0
         assert spans["o2sim/IRFrames.mMax.bc"].array()[1].tolist() == (clusters.frames["bc"] + 197).tolist()
     figures = score(sample, folder / "o2trac_its.root")

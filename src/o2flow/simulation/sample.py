@@ -86,7 +86,7 @@ def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
             if has_tpc:
                 write_tpc_sample(Path(staging), options)
             if options.ctf:
-                write_sample_ctf(Path(staging), has_tpc)
+                write_sample_ctf(Path(staging), has_tpc, options.provenance)
             outputs.publish(options.provenance)
         undo.pop_all()
     return truth
@@ -140,7 +140,7 @@ def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator, 
                 events = event_frames.of_clusters(timeframe.clusters.frames, timeframe.labels)
                 writer.write(timeframe.clusters, timeframe.labels, events)
                 if digit_writer and timeframe.digits:
-                    digit_writer.write(timeframe.digits, timeframe.digit_labels)
+                    digit_writer.write(timeframe.digits, timeframe.digit_labels, events)  # their frames are the same
     truth = simulator.truth()
     write_truth(directory / TRUTH_FILE_NAME, truth, provenance)
     return truth

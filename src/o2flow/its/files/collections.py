@@ -10,7 +10,6 @@ from numpy.typing import DTypeLike
 from o2flow.errors import FormatError
 from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.root.layouts import member_types
-from o2flow.io.root.reading import RAW_BYTES as RAW_BYTES
 from o2flow.io.root.vector_reader import VectorReader
 from o2flow.io.root.writer import Lists, Vectors
 from o2flow.its.records import EVENT_FRAMES, ITS_LAYERS, Records

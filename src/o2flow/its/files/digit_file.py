@@ -14,11 +14,20 @@ from o2flow.configs.loader import load_detector
 from o2flow.errors import FormatError
 from o2flow.io.formats import Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.io.root.reading import find_branch, view_list
+from o2flow.io.root.reading import RAW_BYTES, find_branch
 from o2flow.io.root.tree_file import TreeFile
+from o2flow.io.root.vector_reader import ListReader
 from o2flow.io.root.writer import Lists, RootWriter
 from o2flow.its.clustering.digits import DIGIT, Digits, check_digit_counts
-from o2flow.its.files.collections import FRAME_MEMBERS, RAW_BYTES, Collection, as_lists, layer_suffixes
+from o2flow.its.files.collections import (
+    EVENT_MEMBERS,
+    FRAME_MEMBERS,
+    Collection,
+    EventFrames,
+    as_lists,
+    layer_suffixes,
+    members_of,
+)
 from o2flow.its.labels import ClusterLabels, encode_labels, parse_flat_labels, parse_labels
 from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS, FRAME, Records
 from o2flow.its.staggered import join_frames, join_labels, labels_of, split_layers
@@ -28,8 +37,8 @@ DIGIT_FILE_NAME = "itsdigits.root"
 DIGIT_FORMAT = Format("its-digits", 1)
 
 _TREE = "o2sim"
-_DIGITS, _FRAMES, _LABELS = "ITSDigit", "ITSDigitROF", "ITSDigitMCTruth"
-_DIGIT_MEMBERS = {"chip": ("mChipIndex", "u2"), "row": ("mRow", "u2"), "column": ("mCol", "u2")}
+_DIGITS, _FRAMES, _LABELS, _EVENTS = "ITSDigit", "ITSDigitROF", "ITSDigitMCTruth", "ITSDigitMC2ROF"
+_DIGIT_MEMBERS = members_of("o2::itsmft::Digit", chip="mChipIndex", row="mRow", column="mCol")
 _LABEL_PARTS = [f"part{number}" for number in range(1, 11)]  # of an IOMCTruthContainerView
 
 
@@ -45,7 +54,7 @@ class DigitFile(TreeFile):
         chips = [range(*pair) for pair in itertools.pairwise(starts)] if len(suffixes) > 1 else [range(starts[-1])]
         has_labels = any(_LABELS + suffix in tree for suffix in suffixes)
         self._parts = [_Part(tree, *each, has_labels) for each in zip(suffixes, chips, strict=True)]
-        self.has_labels = has_labels
+        self.has_labels, self._events = has_labels, EventFrames(tree, _EVENTS)
 
     def read(self, entry: int) -> Digits:
         with self._reading(entry):
@@ -64,6 +73,10 @@ class DigitFile(TreeFile):
                 return self._parts[0].read_labels(entry, digit_count)
             return join_labels([part.read_labels(entry, None) for part in self._parts])
 
+    def read_event_frames(self, entry: int) -> Records | None:
+        with self._reading(entry):
+            return self._events.read(entry)
+
 
 class _Part:
     """The branches of the whole detector, or of one layer."""
@@ -74,7 +87,7 @@ class _Part:
         self._frames = Collection(tree, _FRAMES + suffix, FRAME_MEMBERS)
         pieces = [f"{_LABELS}{suffix}/{piece}" for piece in _LABEL_PARTS]
         names = pieces if pieces[0] in tree else [_LABELS + suffix]
-        self._labels = [find_branch(tree, name) for name in names if has_labels]
+        self._labels = [ListReader(find_branch(tree, name), RAW_BYTES) for name in names if has_labels]
 
     def read(self, entry: int) -> tuple[Table, Records]:
         digits = self._digits.read(entry, partial(Table.empty, dtype=DIGIT))
@@ -85,7 +98,7 @@ class _Part:
         return digits, frames
 
     def read_labels(self, entry: int, digit_count: int | None) -> ClusterLabels:
-        pieces = [view_list(branch, entry, RAW_BYTES) for branch in self._labels]
+        pieces = [piece[entry] for piece in self._labels]
         if len(pieces) == 1:
             labels = parse_labels(pieces[0].data)
         else:  # Each begins with ROOT's mark of a pointer that is set.
@@ -141,12 +154,12 @@ class DigitWriter(RootWriter):
     def __init__(self, path: str | Path, provenance: Provenance = VERSION_ONLY) -> None:
         super().__init__(Path(path), DIGIT_FORMAT, provenance)
 
-    def write(self, digits: Digits, labels: ClusterLabels | None = None) -> None:
+    def write(self, digits: Digits, labels: ClusterLabels | None = None, events: Records | None = None) -> None:
         parts = {"": (slice(0, len(digits.digits)), digits.frames)}
         if digits.layer_starts is not None:
             layers = split_layers(digits.digits["chip"], digits.frames, digits.layer_starts)
             parts = {f"_{number}": layer for number, layer in enumerate(layers)}
-        branches = {}
+        branches = {} if events is None else {_EVENTS: as_lists(events, EVENT_MEMBERS)}
         for suffix, (rows, frames) in parts.items():
             branches[_DIGITS + suffix] = as_lists(digits.digits[rows], _DIGIT_MEMBERS)
             branches[_FRAMES + suffix] = as_lists(frames, FRAME_MEMBERS)
