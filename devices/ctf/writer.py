@@ -17,8 +17,10 @@ from o2flow.devices.ctf.meta_file import META_SUFFIX, md5_of, meta_text
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, SeriesWriter
 from o2flow.framework.log import log
-from o2flow.io.outputs import check_free
+from o2flow.io.outputs import TakenNameError, check_free
 from o2flow.messages.headers import Timing
+
+_ADVICE = "Choose another folder. If the input repeats its timeframes, give its reader --local-tf-counter"
 
 
 @dataclass
@@ -43,6 +45,7 @@ class CtfSeriesWriter(SeriesWriter):
         self._series, self._host = context.file_series(), socket.gethostname().partition(".")[0]
         self._open: _OpenFile | None = None
         self._files = self._stored = self._left_out = 0
+        self._cpu_start, self._real_seconds = time.process_time(), 0.0
         if not self._least and (self._most or self._most_timeframes > 1):
             log.warning("Each timeframe gets a file of its own, since --min-file-size is 0")
         elif options["max-file-size"] and not self._most:
@@ -80,10 +83,13 @@ class CtfSeriesWriter(SeriesWriter):
         log.info("TF#%d: wrote CTF{%s} of size %d to %s in %.3f s", number, header, size, file.final, seconds)
         if file.size >= self._least or len(file.timings) == self._most_timeframes:
             self._close()
+        self._real_seconds += time.perf_counter() - start
         return {}
 
     def finish(self) -> None:
         self._close()
+        totals = time.process_time() - self._cpu_start, self._real_seconds, self._stored + self._left_out
+        log.info("CTF writing total timing: Cpu: %.3e Real: %.3e s in %d slots", *totals)
         left_out = f", and left out {self._left_out} as asked" if self._left_out else ""
         log.info("Wrote %d timeframes into %d CTF files%s", self._stored, self._files, left_out)
 
@@ -109,9 +115,12 @@ class CtfSeriesWriter(SeriesWriter):
             raise UserError(f"cannot write timeframe {timeframe.timing.tf_counter}: {lack}")
         if not self._open:
             final = folder / file_name(timeframe.timing, self._host)
-            temporary = self._series.begin(final)
-            if self._meta_folder:
-                check_free(self._meta_folder / (final.name + META_SUFFIX))
+            try:
+                temporary = self._series.begin(final)
+                if self._meta_folder:
+                    check_free(self._meta_folder / (final.name + META_SUFFIX))
+            except TakenNameError as error:
+                raise UserError(f"{error}. {_ADVICE}") from None
             self._open = _OpenFile(final, temporary, CtfWriter(temporary, self._context.provenance()), timeframe.names)
         return self._open
 

@@ -111,7 +111,7 @@ def test_a_full_disk_spares_the_closed_files_and_the_run_is_resumed_behind_them(
     resumed = succeed(work, pipe)
 
     assert failed.returncode == 1 and f"cannot write {work}/out/{name_of(3)}: File too large" in failed.stdout
-    assert "The 1 files that were closed are whole, and stay" in failed.stdout
+    assert "Closed files are whole, and stay: 1, " in failed.stdout
     assert report["outputs"] == [str(work / "out" / name_of(0))] and report["timeframes"]["written"] == 3
     assert "skips 3 finished timeframes" in resumed and "7 read, 7 written" in resumed
     assert counters_in(work / "out") == [[3, 4, 5], [6]]

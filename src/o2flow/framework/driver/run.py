@@ -148,7 +148,7 @@ class _Run:
         outcome.exit_code = self._verdict()
         log_causes(outcome, processes)
         if closed and outcome.exit_code:
-            log.error("The %d files that were closed are whole, and stay. The last is %s", len(closed), closed[-1])
+            log.error("Closed files are whole, and stay: %d, of which the last is %s", len(closed), closed[-1])
         if fleet.staged and not published:
             log.error(
                 "No %soutput file is kept, and older files of their names are untouched.", "other " * bool(closed)
