@@ -56,7 +56,9 @@ _BRANCH_NAME = OptionSpec(
     "text",
     "The branch in O2's layout, without its _0.  [default: TPCCompClusters or TPCClusterNative]",
 )
-_TRIGGER_INFILE = OptionSpec("trigger-infile", "text", f"Also read this file beside the clusters: {TRIGGER_FILE_NAME}.")
+_TRIGGER_INFILE = OptionSpec(
+    "trigger-infile", "text", f"Also read the triggers in this file beside the clusters, such as {TRIGGER_FILE_NAME}."
+)
 _TRIGGER_OUTFILE = OptionSpec(
     "trigger-outfile",
     "text",

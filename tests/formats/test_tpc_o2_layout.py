@@ -11,6 +11,7 @@ import o2flow
 from o2flow.errors import UserError
 from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.provenance import VERSION_ONLY
+from o2flow.io.root.layouts import named
 from o2flow.io.root.writer import Objects, RootWriter, Vectors
 from o2flow.io.root_layout import RootLayout
 from o2flow.messages.headers import Timing
@@ -137,6 +138,16 @@ def test_compressed_clusters_lie_in_flatdata_in_o2s_order(tmp_path):
     assert {name: stored.member(name) for name in compressed.header.fields()} == compressed.header.fields()
     _, read = o2flow.read_tpc_compressed(twice(tmp_path / "a.root", "tpc-compressed-clusters"))
     np.testing.assert_equal(read, compressed.members())
+
+
+def test_older_compressed_clusters_record_no_conditions(tmp_path):
+    counters = named("o2::tpc::CompressedClustersCounters", O2_CLASSES)
+    layouts = [counters._replace(version=2, members=counters.members[:-2]), *O2_CLASSES]
+    members = Header(0, 0, 0, 1, 7, NOMINAL).fields() | {"flatdataSize": 4, "flatdata": np.zeros(4, np.int8)}
+    with RootWriter(tmp_path / "a.root", None) as writer:
+        writer.extend("tpcrec", {"TPCCompClusters_0": Objects(COMPRESSED, [members], layouts, is_split=False)})
+    with open_compressed(tmp_path / "a.root") as file:
+        assert file.read(0).header == Header(0, 0, 0, 1, 7, Conditions())
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,6 @@ def converted(name: str, values: NDArray[Any], dtype: DTypeLike) -> NDArray[Any]
         raise FormatError(f"{name} holds {values.dtype}, not numbers")
     with np.errstate(all="ignore"):
         result = values.astype(wanted, copy=False)
-    if wanted.kind != "f" and values.dtype != wanted and (changed := result != values).any():
+    if wanted.kind != "f" and not np.can_cast(values.dtype, wanted) and (changed := result != values).any():
         raise FormatError(f"{name} has the value {values.ravel()[changed.argmax()]}, which is no {wanted}")
     return result

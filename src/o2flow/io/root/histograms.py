@@ -52,15 +52,8 @@ _AXIS_DEFAULTS = {
     **{"fNdivisions": 510, "fAxisColor": 1, "fTickLength": 0.03},
     **{"fLabelColor": 1, "fLabelFont": 42, "fLabelOffset": 0.005, "fLabelSize": 0.035},
     **{"fTitleColor": 1, "fTitleFont": 42, "fTitleOffset": 1, "fTitleSize": 0.035},
-    **{
-        "fFirst": 0,
-        "fLast": 0,
-        "fBits2": 0,
-        "fTimeDisplay": False,
-        "fTimeFormat": "",
-        "fLabels": None,
-        "fModLabs": None,
-    },
+    **{"fFirst": 0, "fLast": 0, "fBits2": 0, "fTimeDisplay": False, "fTimeFormat": ""},
+    **{"fLabels": None, "fModLabs": None},
 }
 _DEFAULTS = {
     **{"fLineColor": 602, "fLineStyle": 1, "fLineWidth": 1, "fFillColor": 0, "fFillStyle": 1001},

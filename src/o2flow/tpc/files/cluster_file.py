@@ -10,8 +10,9 @@ from o2flow.errors import FormatError
 from o2flow.io.formats import Format
 from o2flow.io.numbers import converted
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.io.root.reading import find_branch, read_entry
+from o2flow.io.root.reading import find_branch
 from o2flow.io.root.tree_file import TreeFile
+from o2flow.io.root.vector_reader import ListReader
 from o2flow.io.root.writer import Branches, Lists, RootWriter
 from o2flow.io.root_layout import RootLayout
 from o2flow.messages.headers import Timing
@@ -49,7 +50,7 @@ class ClusterFile(TreeFile):
             raise FormatError(f"its tree {tree.name!r} has no branch {ours}{o2_name!r} or '{o2_name}_<sector>'")
         required = [*((_COUNTS, *_COLUMNS) if has_columns else ()), *(_TRACKS.values() if self.has_tracks else ())]
         optional = [name for name in (*_CONDITIONS, _LEGS) if name in tree]
-        self._branches = {name: find_branch(tree, name) for name in required + optional}
+        self._branches = {name: ListReader(find_branch(tree, name)) for name in required + optional}
 
     def read(self, entry: int) -> tuple[NativeClusters, Tracks]:
         with self._reading(entry):
@@ -63,7 +64,7 @@ class ClusterFile(TreeFile):
         """Per row. Of plain columns, the clusters are not read."""
         with self._reading(entry):
             if self._messages:
-                return np.sum([branch.read(entry)[0] for branch in self._messages], axis=0, dtype=np.uint32)
+                return sum((branch.read(entry)[0] for branch in self._messages), np.zeros(ROWS, np.uint32))
             counts = self._column(_COUNTS, entry, np.uint32)
             if len(counts) != ROWS:
                 raise FormatError(f"{_COUNTS} has {len(counts)} values, but the TPC has {ROWS} rows")
@@ -71,7 +72,7 @@ class ClusterFile(TreeFile):
             return counts
 
     def _column(self, name: str, entry: int, dtype: DTypeLike) -> NDArray[Any]:
-        return converted(name, read_entry(self._branches[name], entry).ravel(), dtype)
+        return converted(name, self._branches[name][entry].ravel(), dtype)
 
     def _read_conditions(self, entry: int) -> Conditions:
         bz, max_time_bin = (

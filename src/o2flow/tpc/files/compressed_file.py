@@ -17,12 +17,14 @@ from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.cursor import Cursor
 from o2flow.io.root.layouts import stored_layouts
 from o2flow.io.root.objects import read_object
-from o2flow.io.root.reading import RAW_BYTES, find_branch, read_entry, view_list
+from o2flow.io.root.reading import RAW_BYTES, find_branch
 from o2flow.io.root.tree_file import OpenFile, TreeFile
+from o2flow.io.root.vector_reader import ListReader
 from o2flow.io.root.writer import Branches, Lists, Objects, RootWriter
 from o2flow.io.root_layout import RootLayout
 from o2flow.io.sidecars import check_by_sidecar
 from o2flow.tpc.codec.compressed import FLAT_HEADER, CompressedClusters, read_flat_header
+from o2flow.tpc.codec.conditions import CONDITIONS, NOT_RECORDED
 from o2flow.tpc.codec.header import ARRAYS, FIELDS, Header, check_members
 
 COMPRESSED_FILE_NAME = "tpc-compclusters.root"
@@ -77,12 +79,13 @@ class CompressedTree(TreeFile):
 
     def _find_branches(self, tree: Any) -> None:
         if self._may_be_ours and "nTracks" in tree:
-            self._branches = {name: find_branch(tree, name) for name in (*FIELDS, *ARRAYS)}
+            self._branches = {name: ListReader(find_branch(tree, name)) for name in (*FIELDS, *ARRAYS)}
             return
         objects = find_branch(tree, self._object_name)
         if objects.typename != _O2_CLASS:
             raise FormatError(f"branch {self._object_name!r} holds {objects.typename}, not {_O2_CLASS}")
-        self._branches, self._layouts = {self._object_name: objects}, (*stored_layouts(tree.file), *O2_CLASSES)
+        self._branches = {self._object_name: ListReader(objects, RAW_BYTES)}
+        self._layouts = (*stored_layouts(tree.file), *O2_CLASSES)
 
     def read(self, entry: int) -> CompressedClusters:
         with self._reading(entry):
@@ -91,16 +94,17 @@ class CompressedTree(TreeFile):
             return compressed
 
     def _read_columns(self, entry: int) -> CompressedClusters:
-        header = Header.from_members(lambda name: read_entry(self._branches[name], entry))
-        return CompressedClusters.gather(header, lambda name: read_entry(self._branches[name], entry))
+        header = Header.from_members(lambda name: self._branches[name][entry])
+        return CompressedClusters.gather(header, lambda name: self._branches[name][entry])
 
     def _read_object(self, entry: int) -> CompressedClusters:
-        data = view_list(self._branches[self._object_name], entry, RAW_BYTES).data
+        data = self._branches[self._object_name][entry].data
         version = Cursor(data, _O2_CLASS).sized(_O2_CLASS).integer(2)
         if version != 3:  # No streamer tells the order of the arrays inside flatdata.
             raise FormatError(f"its {_O2_CLASS} has class version {version}, and o2flow reads version 3")
         stored = read_object(data, _O2_CLASS, self._layouts)
-        header = Header.from_fields({name: stored.number(name) for name in FIELDS})
+        lacking = {name: NOT_RECORDED for name in CONDITIONS.names or () if name not in stored}  # before December 2022
+        header = Header.from_fields(lacking | {name: stored.number(name) for name in FIELDS if name not in lacking})
         flatdata, sizes, names = stored.numbers("flatdata"), header.sizes(), _FLATDATA_ORDER
         if len(flatdata) != sum(sizes.values()):
             raise FormatError(f"its flatdata has {len(flatdata)} bytes, but its counters need {sum(sizes.values())}")

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
 from o2flow.io.root.cursor import Cursor
-from o2flow.io.root.reading import RAW_BYTES, find_branch, find_list_branch, read_entry
+from o2flow.io.root.reading import RAW_BYTES, find_branch, find_list_branch
 from o2flow.io.root.vector_reader import ListReader
 from o2flow.io.root.writer import Branches, Vectors
 from o2flow.tpc.clusters import CLUSTER, COUNTS_BYTES, NativeClusters, message_size, starts_of
@@ -59,10 +59,10 @@ class MessageBranch:
     def __init__(self, tree: Any, name: str, sector: int | None) -> None:
         self._name, self._sector = name, sector
         self._bytes = ListReader(find_list_branch(tree, name, np.int8), RAW_BYTES)
-        self._sizes = find_branch(tree, f"{name}Size")
+        self._sizes = ListReader(find_branch(tree, f"{name}Size"))
 
     def size(self, entry: int) -> int:
-        return int(read_entry(self._sizes, entry))
+        return int(self._sizes[entry])
 
     def read(self, entry: int) -> tuple[NDArray[np.uint32], NDArray[np.uint8]]:
         """The counts of all rows, and the clusters' bytes. O2 may leave a message empty, or longer than it needs."""
