@@ -7,6 +7,7 @@ from o2flow.errors import FormatError
 from o2flow.io.root.branches import Content
 from o2flow.io.root.cursor import block_bytes
 from o2flow.io.root.layouts import layout, member_types, vector_of
+from o2flow.io.root.pieces import raw_piece
 from o2flow.io.root.reading import root_directory
 from o2flow.io.root.streaming import Stream, object_bytes
 from o2flow.io.root.vector_reader import VectorReader, unsplit_columns
