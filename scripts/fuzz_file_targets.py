@@ -12,7 +12,6 @@ from fuzz_tools import Trial, file_trial, spoilt_array, spoilt_bytes, spoilt_fie
 from o2flow.compute.cpu import CpuBackend
 from o2flow.errors import UserError
 from o2flow.io.o2_classes import O2_CLASSES
-from o2flow.io.root.pieces import joined
 from o2flow.io.root.streaming import Stream
 from o2flow.io.root.vector_reader import unsplit_columns
 from o2flow.io.root.writer import Compression, RootWriter
@@ -144,7 +143,7 @@ def unsplit_vector(_: Path) -> Trial:
     }
     track = state | {"mParamOut": state, "mClusRef": {"mData": 7}, "mChi2": 3, "mPattern": 127, "mClusterSizes": 0}
     (stream := Stream(O2_CLASSES)).vector("o2::its::TrackITS", [track] * 3)
-    sound = joined(stream.pieces()).tobytes()
+    sound = b"".join(piece.to_bytes() for piece in stream.pieces())
     return lambda rng: unsplit_columns(spoilt_bytes(rng, sound), "o2::its::TrackITS", O2_CLASSES)
 
 
