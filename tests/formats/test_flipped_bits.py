@@ -95,12 +95,13 @@ def test_no_flip_gives_another_value(folder, name):
 
 
 def test_a_seal_holds_for_any_writes_and_reads(tmp_path, monkeypatch):
-    monkeypatch.setattr(seal, "BLOCK_BYTES", 64)
+    monkeypatch.setattr("o2flow.io.root.disk._SHORT_BYTES", 64)
     dice = random.Random(1)
     content = bytearray(dice.randbytes(9000))
     disk, ends = Disk(tmp_path / "file"), sorted(dice.sample(range(9000), 80))
     for start, end in itertools.pairwise([0, *ends, 9000]):
-        disk.append([bytes(content[start:end])])
+        part = bytes(content[start:end])
+        disk.append(dice.choice([part, seal.Checked(part, seal.checksum_of(part))]))
         if dice.random() < 0.3:
             disk.send()
     rewritten = {start: dice.randbytes(dice.randrange(1, 200)) for start in (0, 700, 5000, 8800)}

@@ -3,7 +3,7 @@
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 
 import cramjam
@@ -11,12 +11,14 @@ import numpy as np
 import xxhash
 
 from o2flow.io.root.pieces import Bytes, Piece, gather, size_of
+from o2flow.io.root.seal import Checked, checksum_of
 from o2flow.threads import thread_count, workers
 
 FRAME_HEADER_BYTES = 9  # the method, then the sizes after and before compression, in three bytes each
 
 _FRAME_BYTES = 1 << 20  # so that a frame stays in the core's cache between gathering and compressing
 _LEAST_BYTES = 256  # as in ROOT, which leaves shorter records raw
+_SAMPLE_BYTES, _WORTHWHILE_SHARE = 4 << 10, 0.6
 _LZ4_CHECKSUM_BYTES = 8
 _ALIGNMENT = 64
 _scratch = threading.local()
@@ -39,18 +41,25 @@ class _Frame:
     pieces: list[Piece]
     size: int
     room: Bytes
-    stored: Bytes
+    compression: Compression = Compression.NONE
+    stored: Checked = field(init=False)
 
     def copy(self) -> None:
-        self.stored = gather(self.pieces, self.room)
+        self._keep(gather(self.pieces, self.room))
 
-    def compress(self, compression: Compression) -> None:
+    def fill(self) -> None:
+        if (compression := self.compression) == Compression.NONE:
+            self.copy()
+            return
         if len(getattr(_scratch, "memory", ())) < self.size:
             _scratch.memory = np.empty(max(self.size, _FRAME_BYTES), np.uint8)
         size = _compress(gather(self.pieces, _scratch.memory), self.room[FRAME_HEADER_BYTES:], compression)
         header = _METHODS[compression] + size.to_bytes(3, "little") + self.size.to_bytes(3, "little")
         self.room.data[:FRAME_HEADER_BYTES] = header
-        self.stored = self.room[: FRAME_HEADER_BYTES + size]
+        self._keep(self.room[: FRAME_HEADER_BYTES + size])
+
+    def _keep(self, content: Bytes) -> None:
+        self.stored = Checked(content, checksum_of(content.data))
 
 
 def _compress(content: Bytes, target: Bytes, compression: Compression) -> int:
@@ -67,25 +76,32 @@ def _compress(content: Bytes, target: Bytes, compression: Compression) -> int:
     return int(_LZ4_CHECKSUM_BYTES + size)
 
 
+def _is_worth_trying(pieces: list[Piece], compression: Compression) -> bool:
+    """LZ4 stands for speed. It is slower than a disk on values that it shrinks only a little, so a sample decides."""
+    if compression == Compression.NONE or size_of(pieces) <= _LEAST_BYTES:
+        return False
+    longest = max(pieces, key=lambda piece: piece.nbytes)
+    if compression != Compression.LZ4 or longest.nbytes < _SAMPLE_BYTES:
+        return True
+    sample = longest.part(longest.rows // 2, max(_SAMPLE_BYTES // longest.row_bytes, 1)).to_bytes()
+    return len(cramjam.lz4.compress_block(sample)) <= _WORTHWHILE_SHARE * len(sample)
+
+
 class Packer:
     """It keeps its memory from call to call, because fresh pages cost more than filling them."""
 
     def __init__(self) -> None:
         self._memory = np.empty(0, np.uint8)
 
-    def pack(self, records: Sequence[list[Piece]], compression: Compression) -> list[list[Bytes]]:
+    def pack(self, records: Sequence[list[Piece]], compression: Compression) -> list[list[Checked]]:
         """What to write for each record. That lasts until the next call. One that does not shrink stays raw."""
-        frames, sizes = self._frames(records), list(map(size_of, records))
-        is_tried = [compression != Compression.NONE and size > _LEAST_BYTES for size in sizes]
-        tried = [frame for own, is_chosen in zip(frames, is_tried, strict=True) if is_chosen for frame in own]
-        _share(lambda frame: frame.compress(compression), tried)
-        raw = [
-            frame
-            for own, size, is_chosen in zip(frames, sizes, is_tried, strict=True)
-            if not is_chosen or sum(len(each.stored) for each in own) >= size
-            for frame in own
-        ]
-        _share(_Frame.copy, raw)
+        frames = self._frames(records)
+        tried = [own for own, pieces in zip(frames, records, strict=True) if _is_worth_trying(pieces, compression)]
+        for own in tried:
+            for frame in own:
+                frame.compression = compression
+        _share(_Frame.fill, frames)
+        _share(_Frame.copy, [own for own in tried if sum(len(each.stored.content) - each.size for each in own) >= 0])
         return [[frame.stored for frame in own] for own in frames]
 
     def _frames(self, records: Sequence[list[Piece]]) -> list[list[_Frame]]:
@@ -99,7 +115,7 @@ class Packer:
             frames.append([])
             for pieces, size in own:
                 room = self._memory[end : (end := end + _room(size))]
-                frames[-1].append(_Frame(pieces, size, room, room))
+                frames[-1].append(_Frame(pieces, size, room))
         return frames
 
 
@@ -126,7 +142,8 @@ def _grouped(pieces: list[Piece]) -> Iterator[tuple[list[Piece], int]]:
         yield group, size
 
 
-def _share(work: Callable[[_Frame], None], frames: list[_Frame]) -> None:
+def _share(work: Callable[[_Frame], None], records: list[list[_Frame]]) -> None:
+    frames = [frame for own in records for frame in own]
     waiting = iter(frames)
 
     def take_turns(_: int) -> None:

@@ -19,7 +19,7 @@ from o2flow.errors import FormatError, UserError
 from o2flow.io.access import open_regular_file, reading
 from o2flow.io.cut_files import warn_if_cut
 from o2flow.io.formats import CUT_KEY, FORMAT_KEY, PROVENANCE_KEY
-from o2flow.io.root.seal import BLOCK_BYTES, BoundedStream, CheckedStream, checked
+from o2flow.io.root.seal import BoundedStream, CheckedStream, checked
 
 RAW_BYTES = uproot.AsJagged(uproot.AsDtype("u1"))  # reads a branch's entries as they are stored
 
@@ -36,7 +36,7 @@ def check_seal(stream: BinaryIO) -> bool:
     source = checked(stream, check_whole_root(stream))
     if is_sealed := isinstance(source, CheckedStream):
         source.seek(0)
-        while source.read(BLOCK_BYTES):
+        while source.read(1 << 24):
             pass
     return is_sealed
 

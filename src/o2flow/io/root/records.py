@@ -9,11 +9,11 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from o2flow.io.root.compression import Compression
 from o2flow.io.root.cursor import text_bytes
 from o2flow.io.root.disk import Disk
+from o2flow.io.root.seal import Checked, checksum_of
 
 FILE_VERSION = 1_062_400  # as of ROOT 6.24, plus a million for the wide places
 
@@ -60,7 +60,7 @@ class RecordFile:
         now = time.localtime()
         self._date = (now.tm_year - 1995) << 26 | now.tm_mon << 22 | now.tm_mday << 17
         self._date |= now.tm_hour << 12 | now.tm_min << 6 | now.tm_sec
-        self.disk.append([bytes(_BEGIN)])
+        self.disk.append(bytes(_BEGIN))
         names, own_names = key_names("TFile", "", ""), text_bytes("") * 2
         self._directories = {"": Directory(names, _BEGIN, 0, key_length(names) + len(own_names))}
         self._add_plain(names, own_names + bytes(_DIRECTORY.size + _UUID_BYTES), 0)
@@ -74,12 +74,13 @@ class RecordFile:
             parent.keys[name] = self._add_plain(names, bytes(_DIRECTORY.size + _UUID_BYTES), parent.place)
         return self._directories[path]
 
-    def add(self, names: bytes, stored: Sequence[Any], size: int, directory_place: int, cycle: int = 1) -> bytes:
+    def add(self, names: bytes, stored: Sequence[Checked], size: int, directory_place: int, cycle: int = 1) -> bytes:
         """`size` is that before compression. Returns the key."""
         length = key_length(names)
-        total = length + sum(map(len, stored))
+        total = length + sum(len(each.content) for each in stored)
         key = _KEY.pack(total, _KEY_VERSION, size, self._date, length, cycle, self.disk.end, directory_place) + names
-        self.disk.append([key, *stored])
+        for part in (key, *stored):
+            self.disk.append(part)
         return key
 
     def finish(self, streamers_place: int) -> None:
@@ -103,4 +104,4 @@ class RecordFile:
         self.disk.finish(rewritten | {0: header + _identity()})
 
     def _add_plain(self, names: bytes, content: bytes, directory_place: int) -> bytes:
-        return self.add(names, [content], len(content), directory_place)
+        return self.add(names, [Checked(content, checksum_of(content))], len(content), directory_place)

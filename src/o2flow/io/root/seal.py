@@ -1,57 +1,58 @@
-"""Checksums of every byte of a ROOT file. They lie behind the file's end, where ROOT and uproot never look."""
+"""Checksums of every byte of a ROOT file. They lie behind the file's end, where ROOT and uproot never look.
 
+The file is cut into stretches, each with its own checksum: a frame of a large basket, or all that lies between two.
+"""
+
+import bisect
 import os
 import struct
-from collections.abc import Iterable
-from typing import Any, BinaryIO
+from collections.abc import Mapping
+from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
 import xxhash
 
 from o2flow.errors import FormatError
 
-BLOCK_BYTES = 256 << 10
-
-_MAGIC, _VERSION = b"O2FLOWSEAL", 1
-_DIGEST_BYTES = 8
-# The bytes that are sealed, the checksum of the blocks' checksums, the version, the magic.
-_FOOTER = struct.Struct(f">Q{_DIGEST_BYTES}sH{len(_MAGIC)}s")
+_MAGIC, _VERSION = b"O2FLOWSEAL", 2
+_STRETCH = np.dtype([("end", ">u8"), ("checksum", ">u8")])
+# The bytes that are sealed, the number of stretches, the checksum of their list, the version, the magic.
+_FOOTER = struct.Struct(f">QQQH{len(_MAGIC)}s")
 
 
-def _digest(content: Any) -> bytes:
+class Checked(NamedTuple):
+    content: Any
+    checksum: int
+
+
+def checksum_of(content: Any) -> int:
     hasher = xxhash.xxh3_64()
     hasher.update(content)  # this call, unlike the shorter ones, lets other threads run
-    return hasher.digest()
-
-
-def _blocks(start: int, stop: int) -> range:
-    return range(start // BLOCK_BYTES, -(-stop // BLOCK_BYTES))
+    return hasher.intdigest()
 
 
 class Sealer:
-    """Takes a file's bytes in order."""
+    """Takes a file's stretches in order."""
 
     def __init__(self) -> None:
-        self._table, self._hasher, self._size = bytearray(), xxhash.xxh3_64(), 0
+        self._table, self._size = bytearray(), 0
 
-    def add(self, buffers: Iterable[Any]) -> None:
-        for buffer in buffers:
-            left = memoryview(buffer)
-            while left:
-                room = BLOCK_BYTES - self._size % BLOCK_BYTES
-                part, left = left[:room], left[room:]
-                self._hasher.update(part)
-                self._size += len(part)
-                if len(part) == room:
-                    self._table += self._hasher.digest()
-                    self._hasher.reset()
+    def add(self, stretch: Checked) -> None:
+        self._size += len(stretch.content)
+        self._table += self._size.to_bytes(8) + stretch.checksum.to_bytes(8)
 
-    def seal(self, descriptor: int, changed: Iterable[range]) -> bytes:
-        """The bytes that have changed since are read from the file."""
-        table = self._table + (self._hasher.digest() if self._size % BLOCK_BYTES else b"")
-        for block in {block for each in changed for block in _blocks(each.start, each.stop)}:
-            content = os.pread(descriptor, BLOCK_BYTES, block * BLOCK_BYTES)
-            table[block * _DIGEST_BYTES : (block + 1) * _DIGEST_BYTES] = _digest(content)
-        return bytes(table) + _FOOTER.pack(self._size, _digest(table), _VERSION, _MAGIC)
+    def seal(self, descriptor: int, rewritten: Mapping[int, bytes]) -> bytes:
+        """The stretches that have changed since are read from the file."""
+        table = np.frombuffer(self._table, _STRETCH)
+        borders = [0, *table["end"].tolist()]
+        for number in {each for at, part in rewritten.items() for each in _touched(borders, at, at + len(part))}:
+            start, end = borders[number : number + 2]
+            table["checksum"][number] = checksum_of(os.pread(descriptor, end - start, start))
+        return table.tobytes() + _FOOTER.pack(self._size, len(table), checksum_of(self._table), _VERSION, _MAGIC)
+
+
+def _touched(borders: list[int], start: int, stop: int) -> range:
+    return range(bisect.bisect_right(borders, start) - 1, bisect.bisect_left(borders, stop))
 
 
 def checked(stream: BinaryIO, root_end: int) -> "BoundedStream":
@@ -60,13 +61,13 @@ def checked(stream: BinaryIO, root_end: int) -> "BoundedStream":
     stream.seek(max(size - _FOOTER.size, 0))
     if not (footer := stream.read()).endswith(_MAGIC) or len(footer) < _FOOTER.size:
         return BoundedStream(stream, size)
-    sealed_bytes, digest, version, _ = _FOOTER.unpack(footer)
+    sealed_bytes, stretches, checksum, version, _ = _FOOTER.unpack(footer)
     if version != _VERSION:
         raise FormatError(f"its checksums have version {version}, and this o2flow reads version {_VERSION}")
-    stream.seek(min(sealed_bytes, size))
-    if size == sealed_bytes + _DIGEST_BYTES * -(-sealed_bytes // BLOCK_BYTES) + _FOOTER.size:
-        if _digest(table := stream.read()[: -_FOOTER.size]) == digest:
-            return CheckedStream(stream, sealed_bytes, table)
+    if size == sealed_bytes + _STRETCH.itemsize * stretches + _FOOTER.size:
+        stream.seek(sealed_bytes)
+        if checksum_of(table := stream.read()[: -_FOOTER.size]) == checksum:
+            return CheckedStream(stream, sealed_bytes, np.frombuffer(table, _STRETCH))
         if root_end > sealed_bytes:  # ROOT has added to the file, over the start of the seal
             return BoundedStream(stream, size)
     raise FormatError("it is damaged (its checksums do not match their own)")
@@ -83,25 +84,26 @@ class BoundedStream:
 
 
 class CheckedStream(BoundedStream):
-    """Only the blocks that a read touches are checked, each once."""
+    """Only the stretches that a read touches are checked, each once."""
 
-    def __init__(self, stream: BinaryIO, size: int, table: bytes) -> None:
+    def __init__(self, stream: BinaryIO, size: int, table: Any) -> None:
         super().__init__(stream, size)
-        self._table, self._good_blocks = table, set[int]()
+        self._borders, self._checksums = [0, *table["end"].tolist()], table["checksum"]
+        self._is_good = np.zeros(len(table), bool)
 
     def read(self, count: int) -> bytes:
         start, data = self._stream.tell(), super().read(count)
-        for block in _blocks(start, start + len(data)):
-            if block not in self._good_blocks:
-                first, end = block * BLOCK_BYTES, min((block + 1) * BLOCK_BYTES, self._size)
+        for number in _touched(self._borders, start, start + len(data)) if data else ():
+            if not self._is_good[number]:
+                first, end = self._borders[number : number + 2]
                 self._stream.seek(first)
                 is_inside = start <= first and end <= start + len(data)
-                content = memoryview(data)[first - start : end - start] if is_inside else self._stream.read(end - first)
-                if _digest(content) != self._table[block * _DIGEST_BYTES : (block + 1) * _DIGEST_BYTES]:
+                content = memoryview(data)[first - start : end - start] if is_inside else super().read(end - first)
+                if checksum_of(content) != self._checksums[number]:
                     raise FormatError(
                         f"it is damaged (its bytes {first} to {end} do not match their checksum), "
                         "or another program has changed it in place"
                     )
-                self._good_blocks.add(block)
+                self._is_good[number] = True
         self._stream.seek(start + len(data))
         return data

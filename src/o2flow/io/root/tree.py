@@ -11,8 +11,9 @@ import numpy as np
 from o2flow.errors import FormatError
 from o2flow.io.root.branches import Branch, Content
 from o2flow.io.root.compression import Compression
-from o2flow.io.root.pieces import Bytes, Piece, raw_piece, size_of
+from o2flow.io.root.pieces import Piece, raw_piece, size_of
 from o2flow.io.root.records import RecordFile, key_length, key_names
+from o2flow.io.root.seal import Checked
 from o2flow.io.root.streaming import Instance
 
 _FULL_BYTES, _MOST_BASKET_BYTES = 64 << 10, 2**31 - 2**16
@@ -76,7 +77,7 @@ class Baskets:
         places = list(itertools.accumulate(content.sizes.tolist(), initial=self._key_bytes))
         return [*content.pieces, raw_piece(np.array([len(places), *places[:-1], 0], _PLACE))]
 
-    def add(self, file: RecordFile, content: Content, entries: int, stored: list[Bytes]) -> None:
+    def add(self, file: RecordFile, content: Content, entries: int, stored: list[Checked]) -> None:
         value_bytes = size_of(content.pieces)
         if content.sizes is None:
             size, entry_room = value_bytes, value_bytes // entries

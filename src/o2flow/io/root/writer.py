@@ -17,7 +17,7 @@ from o2flow.io.root.branches import Branch, Lists, Numbers, Value
 from o2flow.io.root.class_branches import Objects, Vectors
 from o2flow.io.root.compression import Compression, Packer
 from o2flow.io.root.layouts import Layout, Layouts, plain_name
-from o2flow.io.root.pieces import raw_piece, size_of
+from o2flow.io.root.pieces import Piece, raw_piece, size_of
 from o2flow.io.root.records import RecordFile, key_length, key_names
 from o2flow.io.root.root_classes import ROOT_CLASSES
 from o2flow.io.root.streamers import streamers_of
@@ -133,10 +133,10 @@ class RootWriter(OpenFile):
     def _describe(self, classes: Layouts) -> None:
         self._classes = {(plain_name(each.name), each.version): each for each in classes} | self._classes
 
-    def _add_record(self, names: bytes, pieces: list[Any], directory_place: int) -> bytes:
+    def _add_record(self, names: bytes, pieces: list[Piece], directory_place: int) -> bytes:
         """Descriptions repeat themselves, so they are compressed also where baskets are not."""
         (stored,) = Packer().pack([pieces], Compression.ZSTD)
-        return self._file.add(names, [each.tobytes() for each in stored], size_of(pieces), directory_place)
+        return self._file.add(names, stored, size_of(pieces), directory_place)
 
     def _write(self, due: Sequence[Basket]) -> None:
         self._file.disk.wait(_WRITES_IN_FLIGHT - 1)
