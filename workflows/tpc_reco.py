@@ -11,7 +11,8 @@ from o2flow.framework.declaring.typed import Typed
 from o2flow.workflows.type_lists import parse_types
 
 _CLUSTERS, _COMPRESSED, _ENCODED, _NO_WRITER = "clusters", "compressed-clusters", "encoded-clusters", "disable-writer"
-_OUTPUT_TYPES = (_CLUSTERS, _COMPRESSED, _ENCODED, _NO_WRITER)
+_TRIGGERS = "tpc-triggers"
+_OUTPUT_TYPES = (_CLUSTERS, _COMPRESSED, _ENCODED, _TRIGGERS, _NO_WRITER)
 
 # By input type: the reader, and for each output type the devices that make it and write it.
 _FROM_FLAT = {
@@ -71,7 +72,7 @@ def main(options: Typed) -> list[DeviceSpec]:
     reader, chains = _CHAINS[input_type]
     writes = _NO_WRITER not in output_types and not options["disable-root-output"]
     devices = [reader] if reader and not options["disable-root-input"] else []
-    for output_type in sorted(output_types - {_NO_WRITER}):
+    for output_type in sorted(output_types - {_TRIGGERS, _NO_WRITER}):
         if output_type not in chains:
             why = (
                 f"does not go with --input-type {input_type}"
@@ -80,6 +81,11 @@ def main(options: Typed) -> list[DeviceSpec]:
             )
             raise UserError(f"--output-type {output_type} {why}: ask for {' or '.join(chains)}")
         devices += [device for device in chains[output_type] if device not in devices and (writes or device.outputs)]
+    if _TRIGGERS in output_types:
+        if _CLUSTERS not in output_types:
+            raise UserError(f"--output-type {_TRIGGERS} needs {_CLUSTERS} beside it, whose writer writes them")
+        if writes:
+            options.setdefault("trigger-outfile", tpc.TRIGGER_FILE_NAME)
     if not devices:
         raise UserError("these options leave no reader, no writer and nothing to compute")
     return devices

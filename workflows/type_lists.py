@@ -9,12 +9,12 @@ _RAW, _NO_TRACKING = "o2flow starts from the TPC's clusters", "o2flow does not t
 _REFUSED = {
     "input": {
         **dict.fromkeys(("digits", "digitizer", "zsraw", "zsonthefly", "clustershardware"), _RAW),
-        **dict.fromkeys(("clusters", "trd-tracklets"), _NO_TRACKING),
+        "trd-tracklets": _NO_TRACKING,
     },
     "output": {
         **dict.fromkeys(("digits", "zsraw", "clustershardware"), _RAW),
         **dict.fromkeys(("tracks", "trd-tracks", "qa", "error-qa"), _NO_TRACKING),
-        "tpc-triggers": "o2flow neither finds nor writes the TPC's triggers",
+        "tpc-triggers": "o2flow finds no triggers; o2flow-tpc-reco-workflow writes those of a CTF",
     },
 }
 # All sectors travel in one message, and only tracks have shared clusters.

@@ -1,8 +1,9 @@
-"""gpu-reconstruction: TPC decoding and ITS tracking in turn, on one back end, and so with one pool and its streams."""
+"""gpu-reconstruction: the TPC's codec and ITS tracking in turn, on one back end, with one pool and its streams."""
 
-from o2flow.devices.barrel.specs import hosts_its, hosts_tpc, shared_backend
+from o2flow.devices.barrel.specs import hosts_decoder, hosts_encoder, hosts_its, shared_backend
 from o2flow.devices.its.tracker import TrackerDevice
 from o2flow.devices.tpc.decoder import DecoderDevice
+from o2flow.devices.tpc.encoder import EncoderDevice
 from o2flow.framework.device import Arrays, Context, Drop, Processor
 from o2flow.framework.log import log
 from o2flow.messages.arrays import Array
@@ -14,8 +15,10 @@ class GpuReconstruction(Processor):
     def __init__(self, context: Context) -> None:
         self._backend = backend = open_tpc_backend(shared_backend(context.options, context.key_values), context.lane)
         self._hosted: list[Processor] = []
-        if hosts_tpc(context.options):
+        if hosts_decoder(context.options):
             self._hosted.append(DecoderDevice(context, backend))
+        if hosts_encoder(context.spec.inputs):
+            self._hosted.append(EncoderDevice(context, backend))
         if hosts_its(context.options):
             self._tracker = TrackerDevice(context, backend)
             self._hosted.append(self._tracker)

@@ -5,14 +5,12 @@ from dataclasses import replace
 from typing import Any
 
 from o2flow.devices.ctf.specs import encoded_messages
-from o2flow.devices.its.specs import CLUSTERS, DICTIONARY
+from o2flow.devices.its.specs import CLUSTERS, FRAME_LAYERS, TOPOLOGIES
 from o2flow.devices.tpc.specs import COMPRESSED, COMPRESSED_FLAT, ENCODER, TRIGGERS
 from o2flow.errors import NotSupportedError
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 
 SEPARATE_COLUMNS = OptionSpec("no-ctf-columns-combining", "flag", "Store each of the TPC's arrays apart.", False)
-# They say which clusters have a pattern in the stream, which only staggered layers need to know.
-TOPOLOGIES = replace(DICTIONARY, optional=True, on_demand=True)
 
 _OPTIONS = (
     OptionSpec(
@@ -36,7 +34,7 @@ def check_format(options: Mapping[str, Any], _: Mapping[str, str]) -> tuple[str,
 ITS_ENCODER = DeviceSpec(
     "its-entropy-encoder",
     "o2flow.devices.ctf.encoders:ItsEntropyEncoder",
-    inputs=tuple(spec for spec in CLUSTERS if "label" not in spec.binding),
+    inputs=tuple(spec for spec in CLUSTERS if not spec.optional or spec == FRAME_LAYERS),
     outputs=encoded_messages("ITS"),
     conditions=(TOPOLOGIES,),
     options=_OPTIONS,

@@ -8,15 +8,13 @@ from o2flow.ctf.encoded import Share
 from o2flow.ctf.its import ItsEncoder
 from o2flow.ctf.tpc import TpcTimeframe, encode_tpc, unjoinable
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
-from o2flow.devices.ctf.encoder_specs import SEPARATE_COLUMNS, TOPOLOGIES
+from o2flow.devices.ctf.encoder_specs import SEPARATE_COLUMNS
 from o2flow.devices.ctf.messages import messages_of
 from o2flow.devices.its.cluster_messages import clusters_of
-from o2flow.errors import UserError
+from o2flow.devices.its.topologies import topologies_at
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
-from o2flow.its.files.condition_files import parse_dictionary
 from o2flow.its.layer_patterns import clusters_by_layer
-from o2flow.its.records import Records
 from o2flow.messages.headers import Timing
 from o2flow.threads import thread_count
 from o2flow.tpc.codec.compressed import CompressedClusters
@@ -56,24 +54,13 @@ class ItsEntropyEncoder(_EntropyEncoder):
     def __init__(self, context: Context) -> None:
         super().__init__(context, "ITS")
         self._encoder = ItsEncoder(self._codec)
-        self._parsed: tuple[bytes, Records] | None = None
 
     def _encode(self, timing: Timing, inputs: Arrays) -> Share:
         clusters = clusters_of(inputs)
         if clusters.layer_starts is None:
             return self._encoder.encode(clusters, self._context.output_memory)
-        layers = clusters_by_layer(clusters, self._topologies(timing))
+        layers = clusters_by_layer(clusters, topologies_at(self._context, timing))
         return self._encoder.encode_layers(layers, self._context.output_memory)
-
-    def _topologies(self, timing: Timing) -> Records:
-        if (content := self._context.condition(TOPOLOGIES.binding, timing)) is None:
-            raise UserError(
-                f"staggered layers are stored apart, and to share out their patterns takes {TOPOLOGIES.path}, "
-                "which the conditions lack. Name a snapshot or a server with --condition-backend"
-            )
-        if not self._parsed or self._parsed[0] is not content:
-            self._parsed = content, parse_dictionary(content)
-        return self._parsed[1]
 
 
 class TpcEntropyEncoder(_EntropyEncoder):
