@@ -11,8 +11,9 @@ from o2flow.workflows.tool import Tool, tool
 def main() -> None:
     """Simulate ITS and TPC timeframes, reconstruct them in two passes with production's lines, and check them.
 
-    It works in the current directory. Each stage leaves a log there, and a rerun skips the stages that are done.
-    At the end there are its-qc.html, full_system_test.xml (JUnit) and metrics.dat. O2's variables steer it:
+    The first pass writes CTFs, and the second starts from those. The test works in the current directory. Each stage
+    leaves a log there, and a rerun skips the stages that are done. At the end there are its-qc.html,
+    full_system_test.xml (JUnit) and metrics.dat. O2's variables steer it:
 
     \b
     BEAMTYPE=PbPb        or pp
@@ -28,7 +29,7 @@ def main() -> None:
     JOBUTILS_JOB_TIMEOUT seconds for each stage; o2flow-taskwrapper has more such variables
 
     Also NHBPERTF, TFDELAY, SHMSIZE, GPUMEMSIZE, WORKFLOW_DETECTORS, SEVERITY, TIMEFRAME_RATE_LIMIT, PRINT_WORKFLOW,
-    WORKFLOWMODE and DISABLE_PROCESSING.
+    CTF_MINSIZE, CTF_MAX_PER_FILE, WORKFLOWMODE and DISABLE_PROCESSING.
     """
     from o2flow.ops.system_test.run import run_system_test  # --help needs no numpy
     from o2flow.ops.system_test.settings import read_settings

@@ -9,14 +9,21 @@ from xml.etree import ElementTree
 
 import pytest
 from ccdb_server import CcdbServer
+from ctf_inputs import CODEC, decode
 
+from o2flow.compute.host_memory import mapped_bytes
+from o2flow.ctf.file import CtfFile
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
+from o2flow.ctf.its import ITS, encode_its
+from o2flow.ctf.tpc import TPC
 from o2flow.errors import UserError
+from o2flow.its.files.cluster_file import ClusterFile as ItsClusterFile
+from o2flow.its.files.cluster_file import ClusterWriter as ItsClusterWriter
 from o2flow.its.files.track_file import TrackWriter, read_tracks
 from o2flow.messages.headers import Timing
 from o2flow.ops.system_test import stages
 from o2flow.ops.system_test.checks import run_checks
 from o2flow.ops.system_test.settings import read_settings
-from o2flow.simulation.ctf_sample import CTF_FILE_NAME
 from o2flow.tpc.files.cluster_file import ClusterFile, ClusterWriter
 
 SMALL = {"BEAMTYPE": "pp", "NEvents": "60", "NTIMEFRAMES": "2", "NJOBS": "1"}
@@ -98,6 +105,9 @@ def test_it_passes_and_leaves_o2s_logs_and_its_reports(passed):
         assert log.endswith("TASK-EXIT-CODE: 0\n")
         assert "[WARN]" not in log.replace("[WARN] Timed out sending", "")
         assert (passed / f"{name}.log_done").exists()
+    assert "--ctf-input ctf_NOGPU" in (passed / "reco_ASYNC.log").read_text()
+    for line in ("ITS Entropy Encoding total timing", "TPC Entropy Encoding total timing", "Wrote 2 timeframes"):
+        assert line in (passed / "reco_NOGPU.log").read_text()
     assert "squashes pixels" in (passed / "reco_ASYNC.log").read_text()
     assert "ccdb reads http://127.0.0.1:" in (passed / "reco_ASYNC.log").read_text()
     metrics = dict(line.split(",")[::2] for line in (passed / "metrics.dat").read_text().splitlines())
@@ -156,13 +166,14 @@ def test_a_hung_device(work):
 
 
 def test_a_ctf_that_is_cut_short(work):
-    (work / CTF_FILE_NAME).write_bytes((work / CTF_FILE_NAME).read_bytes()[:-1000])
+    (ctf,) = (work / stages.NOGPU.ctfs).iterdir()
+    ctf.write_bytes(ctf.read_bytes()[:-1000])
     output, log, message = fails_in("ASYNC", work)
 
-    assert f"since {CTF_FILE_NAME} has changed" in output
+    assert f"since {stages.NOGPU.ctfs} has changed" in output
     assert "Detected critical problem in logfile reco_ASYNC.log" in output
     assert "[ERROR] SEVERE: Device ctf-reader" in log
-    assert CTF_FILE_NAME in message
+    assert ctf.name in message
 
 
 def test_a_tracker_cut_that_ruins_the_efficiency(work):
@@ -177,10 +188,14 @@ def test_a_tracker_cut_that_ruins_the_efficiency(work):
 
 
 def test_the_checks_notice_repeats_and_other_clusters(work, monkeypatch):
-    """The synchronous pass's files, which have the repeats, stand in for those of a GPU's asynchronous one."""
+    """The synchronous pass's files, with their repeats and a moved cluster, stand in for a GPU's asynchronous one."""
     monkeypatch.chdir(work)
     twice = stages.ASYNC_WITHGPU
-    shutil.copy(stages.NOGPU.its_clusters, twice.its_clusters)
+    with ItsClusterFile(Path(stages.NOGPU.its_clusters)) as file, ItsClusterWriter(Path(twice.its_clusters)) as writer:
+        for entry in range(2):
+            clusters = file.read(entry)
+            clusters.compact["chip"][-1] -= entry
+            writer.write(clusters)
     with TrackWriter(twice.tracks) as writer:
         for entry in read_tracks(stages.NOGPU.tracks):
             entry.reconstruction.track_clusters[1::2] = entry.reconstruction.track_clusters[:-1:2]
@@ -190,6 +205,7 @@ def test_the_checks_notice_repeats_and_other_clusters(work, monkeypatch):
     failed = {case.name.partition(": ")[2] for case in cases if case.outcome == "failure" and case.group == twice.name}
 
     assert {"ITS clusters", "no particle has a second track", "the GPU's ITS clusters equal the CPU's"} <= failed
+    assert "the ITS's clusters have the pixels of the simulated digits" in failed
 
 
 def test_both_passes_on_the_gpu(gpu, work):
@@ -226,7 +242,14 @@ def test_the_checks_notice_wrong_results(work, monkeypatch):
     for this in (stages.WITHGPU, stages.ASYNC_WITHGPU):
         shutil.copy(stages.ASYNC.report, this.report)
         shutil.copy((stages.NOGPU if this.mode == "sync" else stages.ASYNC).its_clusters, this.its_clusters)
-    Path(stages.WITHGPU.timeframes).write_bytes(Path(stages.NOGPU.timeframes).read_bytes()[:-1])
+    (ctf,) = Path(stages.NOGPU.ctfs).iterdir()
+    with CtfFile(str(ctf)) as file:
+        first = CtfTimeframe(file.timing(0), file.read([ITS, TPC], 0, mapped_bytes))
+    clusters = decode(first.detectors[0])
+    clusters.compact["data"][7] ^= 1
+    Path(stages.WITHGPU.ctfs).mkdir()
+    changed = first._replace(detectors=[encode_its(CODEC, clusters), first.detectors[1]])
+    write_ctf(Path(stages.WITHGPU.ctfs, ctf.name), [changed])
     with (
         ClusterFile(stages.ASYNC.tpc_clusters) as file,
         ClusterWriter(Path(stages.ASYNC_WITHGPU.tpc_clusters)) as writer,
@@ -240,10 +263,10 @@ def test_the_checks_notice_wrong_results(work, monkeypatch):
     failed = {case.name: case.message for case in cases if case.outcome == "failure"}
 
     assert failed.pop("WITHGPU: every timeframe has arrived").endswith("has none where timeframe 1 is due")
-    assert "cut short" in failed.pop("WITHGPU: the timeframe file is whole")
-    assert "cut short" in failed.pop("WITHGPU: encoded TPC clusters equal those of the CTF")
+    assert failed.pop("WITHGPU: the CTFs are whole") == "ctf_WITHGPU has none where timeframe 1 is due"
+    assert failed.pop("WITHGPU: the CTFs give back the pass's ITS clusters") == "timeframe 0 differs in compact"
+    assert failed.pop("WITHGPU: the CTFs give back the simulated compressed TPC clusters").endswith("has timeframe 1")
     assert "number of timeframes" in failed.pop("WITHGPU: the GPU's tracks equal the CPU's")
-    assert "differs from" in failed.pop("WITHGPU: the GPU's timeframe file equals the CPU's")
     assert failed.pop("ASYNC_WITHGPU: the GPU's tracks equal the CPU's") == "the tracks of timeframe 0 differ"
     assert failed.pop("ASYNC_WITHGPU: decoded TPC clusters equal the simulated ones").startswith(
         "timeframe 1: 1 row(s)"
@@ -254,7 +277,7 @@ def test_the_checks_notice_wrong_results(work, monkeypatch):
 def test_the_variables_reach_the_commands_as_text(tmp_path):
     variables = (
         "WORKFLOWMODE=print BEAMTYPE=pbpb NEvents=200 NHBPERTF=32 TFDELAY=0.5 SHMSIZE=8000000000 GPUTYPE=HIP "
-        "NEventsQED=5 ARGS_EXTRA_PROCESS_o2_its_qc_workflow='--label \"$(touch x)\"'"
+        "CTF_MINSIZE=5 NEventsQED=5 ARGS_EXTRA_PROCESS_o2_its_qc_workflow='--label \"$(touch x)\"'"
     )
     result = shell(tmp_path, f"{variables} o2flow-full-system-test")
 
@@ -265,6 +288,7 @@ def test_the_variables_reach_the_commands_as_text(tmp_path):
         "--beam-type PbPb --timeframes 3 --events 200 --frames 192 --seed 0",
         "--tpc-clusters 20000000 --tpc-max-time-bin 14256",
         "--its-digits --delay 0.5",
+        "--min-file-size 5 --max-ctf-per-file 2 --onlyDet ITS,TPC",
         "ITSCATrackerParam.nROFsPerIterations=12",
         "--shm-segment-size=8000000000",
         "--use-gpu-workflow --gpu-device hip",

@@ -1,11 +1,10 @@
 """The stage CHECK, which judges the files that the passes have written. It reads the same variables as the test."""
 
-import filecmp
 import itertools
 import json
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -16,22 +15,17 @@ from o2flow.errors import UserError
 from o2flow.framework.log import log, start_driver_log
 from o2flow.framework.processes.whole_files import write_whole
 from o2flow.io.access import reading
-from o2flow.io.junit import FAILED, PASSED, SKIPPED, Case, to_junit
+from o2flow.io.junit import FAILED, SKIPPED, Case, to_junit
 from o2flow.io.kinds import JUNIT
-from o2flow.io.timeframe_file import TimeframeFile
-from o2flow.its.files.cluster_file import ClusterFile as ItsClusterFile
+from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.files.track_file import read_tracks
-from o2flow.messages.data_type import DataType
-from o2flow.ops.system_test import stages
+from o2flow.ops.system_test import losses, stages
 from o2flow.ops.system_test.settings import Settings, read_settings
 from o2flow.ops.system_test.stages import Pass
+from o2flow.ops.system_test.verdicts import in_order, judged, same_timeframes
 from o2flow.simulation.matching import in_terms_of_truth, with_clusters
 from o2flow.simulation.scoring import Score, score_tracks, wilson_interval
-from o2flow.simulation.tpc_sample import TRUE_CLUSTERS_FILE_NAME
 from o2flow.simulation.truth import TRUTH_FILE_NAME, read_truth
-from o2flow.tpc.clusters import first_difference
-from o2flow.tpc.files.cluster_file import ClusterFile
-from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME, open_compressed
 
 # By beam type and mode: the lowest efficiency and the highest fake rate. docs/how-to/quality.md has the measured ones.
 _BOUNDS = {
@@ -45,8 +39,6 @@ _BY_CHANCE = ", which so few can miss by chance"
 _PULL_WIDTHS, _PARTICLES_FOR_A_PULL = (0.8, 1.25), 1000
 _HIGHEST_DUPLICATE_RATE = 0.01
 _SHARE_OF_REPEATS, _STRAY_CLUSTERS = 0.1, 5  # by which the clusters may miss their number, since some merge
-_CLUSTER_ARRAYS = ("compact", "patterns", "frames")
-_COMPRESSED = DataType.parse("TPC/COMPCLUSTERS/0")
 
 _read_truth = cache(read_truth)
 
@@ -59,7 +51,7 @@ def run_checks(settings: Settings) -> Iterator[Case]:
             try:
                 case = check(this)
             except UserError as error:
-                case = _judged(False, str(error))
+                case = judged(False, str(error))
             yield replace(case, group=this.name, name=f"{this.name}: {name}")
 
 
@@ -68,11 +60,14 @@ def _checks_of(settings: Settings, this: Pass) -> Iterator[tuple[str, Callable[[
     lowest_efficiency, highest_fake_rate = _BOUNDS[settings.sample.beam_type, this.mode]
     yield "every timeframe has arrived", partial(_all_arrived, count=count)
     if this.mode == "sync":
-        yield "the timeframe file is whole", partial(_stored_timeframes, count=count)
+        yield "the CTFs are whole", partial(losses.whole_ctfs, count=count)
+        yield "the CTFs give back the pass's ITS clusters", losses.stored_its_clusters
         if settings.has_tpc:
-            yield "encoded TPC clusters equal those of the CTF", _encoded_tpc
-    elif settings.has_tpc:
-        yield "decoded TPC clusters equal the simulated ones", _tpc_clusters
+            yield "the CTFs give back the simulated compressed TPC clusters", losses.stored_tpc_clusters
+    else:
+        yield "the ITS's clusters have the pixels of the simulated digits", losses.its_pixels
+        if settings.has_tpc:
+            yield "decoded TPC clusters equal the simulated ones", losses.tpc_clusters
     yield "ITS clusters", _its_clusters
     yield "efficiency", partial(_efficiency, lowest=lowest_efficiency)
     yield "fake rate", partial(_fake_rate, highest=highest_fake_rate)
@@ -81,13 +76,6 @@ def _checks_of(settings: Settings, this: Pass) -> Iterator[tuple[str, Callable[[
     if this.on_gpu:
         yield "the GPU's ITS clusters equal the CPU's", _same_clusters
         yield "the GPU's tracks equal the CPU's", _same_tracks
-        if this.mode == "sync":
-            yield "the GPU's timeframe file equals the CPU's", _same_timeframes
-
-
-def _judged(holds: object, message: str, **figures: float) -> Case:
-    """`run_checks` names it."""
-    return Case("", "", PASSED if holds else FAILED, message, figures=figures)
 
 
 def _all_arrived(this: Pass, count: int) -> Case:
@@ -95,62 +83,26 @@ def _all_arrived(this: Pass, count: int) -> Case:
         accounts = json.loads(Path(this.report).read_bytes())["timeframes_by_last_device"]
     for device, account in accounts.items():
         if account["written"] != count:
-            return _judged(False, f"{device} has taken {account['written']} of {count} timeframes")
+            return judged(False, f"{device} has taken {account['written']} of {count} timeframes")
     counters = []
     for entry in read_tracks(this.tracks):
         if entry.annotations.is_dropped:
-            return _judged(False, f"the tracker has dropped timeframe {entry.tf_counter}")
+            return judged(False, f"the tracker has dropped timeframe {entry.tf_counter}")
         counters.append(entry.tf_counter)
-    return _in_order(this.tracks, counters, count)
-
-
-def _stored_timeframes(this: Pass, count: int) -> Case:
-    """Reading checks every checksum."""
-    with TimeframeFile(Path(this.timeframes)) as file:
-        return _in_order(this.timeframes, [file.read(entry).timing.tf_counter for entry in range(len(file))], count)
-
-
-def _in_order(name: str, counters: Sequence[int], count: int) -> Case:
-    for found, due in itertools.zip_longest(counters, range(count)):
-        if found != due:
-            has, expected = ("none" if number is None else f"timeframe {number}" for number in (found, due))
-            return _judged(False, f"{name} has {has} where {expected} is due")
-    return _judged(True, f"{name} has all {count}")
+    return in_order(this.tracks, counters, count)
 
 
 def _its_clusters(this: Pass) -> Case:
     """The synchronous pass keeps the repeats, and the asynchronous one squashes them."""
     truth = _read_truth(Path(TRUTH_FILE_NAME))
     particle, chip = truth["cluster_particle"], truth["cluster_chip"]
-    hits = np.stack([particle, chip])[:, particle >= 0]
-    repeats = hits.shape[1] - np.unique(hits, axis=1).shape[1]
-    with ItsClusterFile(Path(this.its_clusters)) as file:
+    hits = np.sort((particle.astype(np.int64) << 16 | chip)[particle >= 0])
+    repeats = np.count_nonzero(hits[1:] == hits[:-1])
+    with ClusterFile(Path(this.its_clusters)) as file:
         made = sum(len(file.read(entry).compact) for entry in range(len(file)))
     due = len(particle) - (repeats if this.mode == "async" else 0)
     message = f"{made:,}, where the sample has {len(particle):,} with {repeats:,} repeats"
-    return _judged(abs(made - due) <= _SHARE_OF_REPEATS * repeats + _STRAY_CLUSTERS, message, itsclusters=made)
-
-
-def _encoded_tpc(this: Pass) -> Case:
-    """The asynchronous pass shows that these decode to the simulated clusters."""
-    with TimeframeFile(Path(this.timeframes)) as ours, open_compressed(Path(COMPRESSED_FILE_NAME)) as simulated:
-        for entry in range(min(len(ours), len(simulated))):
-            if not np.array_equal(ours.read(entry).arrays[_COMPRESSED], simulated.read(entry).message):
-                return _judged(False, f"timeframe {entry} differs")
-        return _judged(len(ours) == len(simulated), f"{len(ours)} of {len(simulated)} timeframes, bit for bit")
-
-
-def _tpc_clusters(this: Pass) -> Case:
-    total = 0
-    with ClusterFile(TRUE_CLUSTERS_FILE_NAME) as simulated, ClusterFile(this.tpc_clusters) as decoded:
-        if len(decoded) != len(simulated):
-            return _judged(False, f"{this.tpc_clusters} has {len(decoded)} of {len(simulated)} timeframes")
-        for entry in range(len(simulated)):
-            sides = {"the simulation": simulated.read(entry)[0], "the decoder": decoded.read(entry)[0]}
-            if difference := first_difference(sides):
-                return _judged(False, f"timeframe {entry}: {difference}")
-            total += len(sides["the decoder"].clusters)
-    return _judged(total, f"{total:,} clusters, bit for bit", tpcclusters=total)
+    return judged(abs(made - due) <= _SHARE_OF_REPEATS * repeats + _STRAY_CLUSTERS, message, itsclusters=made)
 
 
 @cache
@@ -166,30 +118,30 @@ def _score(this: Pass) -> Score:
 def _efficiency(this: Pass, lowest: float) -> Case:
     score = _score(this)
     if not (particles := score.long_particles):
-        return _judged(False, "no particle could have been found: raise NEvents")
+        return judged(False, "no particle could have been found: raise NEvents")
     _, at_best = wilson_interval(round(score.efficiency * particles), particles, _SIGMAS)
     message = f"{score.efficiency:.2%} of {particles:,} particles; the bound is {lowest:.0%}"
     message += _BY_CHANCE if score.efficiency < lowest <= at_best else ""
-    return _judged(at_best >= lowest, message, itsefficiency=score.efficiency)
+    return judged(at_best >= lowest, message, itsefficiency=score.efficiency)
 
 
 def _fake_rate(this: Pass, highest: float) -> Case:
     score = _score(this)
     if not score.tracks:
-        return _judged(False, "there is no track", itstracks=0)
+        return judged(False, "there is no track", itstracks=0)
     at_best, _ = wilson_interval(score.tracks - score.good_tracks, score.tracks, _SIGMAS)
     message = f"{score.fake_rate:.2%} of {score.tracks:,} tracks; the bound is {highest:.0%}"
     message += _BY_CHANCE if at_best <= highest < score.fake_rate else ""
-    return _judged(at_best <= highest, message, itstracks=score.tracks, itsfakerate=score.fake_rate)
+    return judged(at_best <= highest, message, itstracks=score.tracks, itsfakerate=score.fake_rate)
 
 
 def _duplicates(this: Pass) -> Case:
     score = _score(this)
     if not (found := round(score.efficiency * score.long_particles) if score.long_particles else 0):
-        return _judged(False, "no particle was found")
+        return judged(False, "no particle was found")
     at_best, _ = wilson_interval(round(score.duplicate_rate * found), found, _SIGMAS)
     message = f"{score.duplicate_rate:.2%} of {found:,} particles have one; the bound is {_HIGHEST_DUPLICATE_RATE:.0%}"
-    return _judged(at_best <= _HIGHEST_DUPLICATE_RATE, message)
+    return judged(at_best <= _HIGHEST_DUPLICATE_RATE, message)
 
 
 def _momentum(this: Pass) -> Case:
@@ -198,7 +150,7 @@ def _momentum(this: Pass) -> Case:
     if score.long_particles < _PARTICLES_FOR_A_PULL:
         return Case("", "", SKIPPED, f"the width of the q/pT pull needs {_PARTICLES_FOR_A_PULL:,} particles")
     message = f"the q/pT pull has a width of {score.q2pt_pull_width:.2f}; the bounds are {low} and {high}"
-    return _judged(low <= score.q2pt_pull_width <= high, message)
+    return judged(low <= score.q2pt_pull_width <= high, message)
 
 
 def _on_cpu(this: Pass) -> Pass:
@@ -206,31 +158,21 @@ def _on_cpu(this: Pass) -> Pass:
 
 
 def _same_clusters(this: Pass) -> Case:
-    with ItsClusterFile(Path(this.its_clusters)) as ours, ItsClusterFile(Path(_on_cpu(this).its_clusters)) as theirs:
-        for entry in range(min(len(ours), len(theirs))):
-            one, other = ours.read(entry), theirs.read(entry)
-            if any(getattr(one, name).tobytes() != getattr(other, name).tobytes() for name in _CLUSTER_ARRAYS):
-                return _judged(False, f"timeframe {entry} differs")
-        return _judged(len(ours) == len(theirs), f"{len(ours)} of {len(theirs)} timeframes, bit for bit")
+    return same_timeframes(
+        losses.its_clusters_in(this.its_clusters), losses.its_clusters_in(_on_cpu(this).its_clusters)
+    )
 
 
 def _same_tracks(this: Pass) -> Case:
     tracks, other = 0, _on_cpu(this)
     for ours, theirs in itertools.zip_longest(read_tracks(this.tracks), read_tracks(other.tracks)):
         if ours is None or theirs is None:
-            return _judged(False, f"{this.tracks} and {other.tracks} differ in their number of timeframes")
+            return judged(False, f"{this.tracks} and {other.tracks} differ in their number of timeframes")
         for name, values in vars(ours.reconstruction).items():
             if values.tobytes() != getattr(theirs.reconstruction, name).tobytes():
-                return _judged(False, f"the {name.replace('_', ' ')} of timeframe {ours.tf_counter} differ")
+                return judged(False, f"the {name.replace('_', ' ')} of timeframe {ours.tf_counter} differ")
         tracks += len(ours.reconstruction.tracks)
-    return _judged(tracks, f"{tracks:,} tracks and their vertices, bit for bit")
-
-
-def _same_timeframes(this: Pass) -> Case:
-    name, other = this.timeframes, stages.NOGPU.timeframes
-    with reading(f"{name} or {other}"):
-        is_same = filecmp.cmp(name, other, shallow=False)
-    return _judged(is_same, f"{name} {'equals' if is_same else 'differs from'} {other}")
+    return judged(tracks, f"{tracks:,} tracks and their vertices, bit for bit")
 
 
 def main() -> int:

@@ -7,15 +7,23 @@ OPTIONS_FOR_ALL = (
     "--session default --severity info --shm-segment-id 0 --early-forward-policy noraw --monitoring-backend no-op:// "
     "--fairmq-rate-logging 0 --timeframes-rate-limit-ipcid 0"
 )
-CTF_READER = "--ans-version 1.0 --ctf-dict none --loop 0 --allow-missing-detectors --pipeline tpc-entropy-decoder:1"
+_CODER = "--ans-version 1.0 --ctf-dict none"
+ITS_ENCODER = f"{_CODER} --mem-factor 1.5 --pipeline its-entropy-encoder:1"
+TPC_ENCODER = (
+    f"{_CODER} --mem-factor 1. --input-type compressed-clusters-flat --output-type encoded-clusters,disable-writer "
+    "--pipeline tpc-entropy-encoder:1"
+)
+CTF_WRITER = "--report-data-size-interval 1 --output-type ctf --meta-output-dir /dev/null"
+CTF_READER = f"{_CODER} --loop 0 --allow-missing-detectors --pipeline tpc-entropy-decoder:1"
 ITS_RECO = {
     "sync": "--trackerCA --tracking-mode sync --select-with-triggers phys",
     "async": "--trackerCA --tracking-mode async --digits-from-upstream",
 }
-GPU_RECO = (
-    "--gpu-reconstruction '--severity info' --input-type=compressed-clusters-flat "
-    "--output-type clusters,send-clusters-per-sector --pipeline gpu-reconstruction:1,gpu-reconstruction-prepare:1"
-)
+_GPU_RECO = "--gpu-reconstruction '--severity info' --pipeline gpu-reconstruction:1,gpu-reconstruction-prepare:1"
+GPU_RECO = {
+    "sync": f"{_GPU_RECO} --input-type=clusters --output-type compressed-clusters-ctf",  # production's input is zsraw
+    "async": f"{_GPU_RECO} --input-type=compressed-clusters-flat --output-type clusters,send-clusters-per-sector",
+}
 GPU_RECO_KEYS = (
     "GPU_proc.debugLevel=0",
     "GPU_proc.tpcInputWithClusterRejection=1",

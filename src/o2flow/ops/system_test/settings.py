@@ -17,7 +17,7 @@ from o2flow.tpc.codec.conditions import MAX_TIME_BIN
 # The commands that users can give options and keys of their own, by O2's names for them.
 COMMANDS = {
     f"o2_{name.replace('-', '_')}_workflow": f"o2flow-{name}-workflow"
-    for name in ("ctf-reader", "its-reco", "its-qc", "gpu-reco", "tpc-reco", "timeframe-writer")
+    for name in ("ctf-reader", "ctf-writer", "its-reco", "itsmft-entropy-encoder", "its-qc", "gpu-reco", "tpc-reco")
 }
 # Set for the real detector's data or for O2's own script. The stages run without them.
 WITHOUT_EFFECT = {
@@ -47,6 +47,8 @@ class Settings:
     gpu_memory: int | None
     threads: int
     delay: float
+    least_ctf_bytes: int
+    timeframes_per_ctf: int
     stops_after_data: bool
     prints_workflows: bool
     runs: bool
@@ -58,6 +60,10 @@ class Settings:
     @property
     def has_tpc(self) -> bool:
         return self.sample.tpc_clusters is not None
+
+    @property
+    def detectors(self) -> str:
+        return "ITS,TPC" if self.has_tpc else "ITS"
 
 
 def read_settings(environment: Mapping[str, str]) -> Settings:
@@ -75,6 +81,8 @@ def read_settings(environment: Mapping[str, str]) -> Settings:
         gpu_memory=variables.typed("GPUMEMSIZE", click.IntRange(min=1), None),
         threads=variables.whole("NJOBS", all_cores(), 1, MAX_THREADS),
         delay=delay,
+        least_ctf_bytes=variables.whole("CTF_MINSIZE", 10**10, 0),
+        timeframes_per_ctf=variables.whole("CTF_MAX_PER_FILE", 2, 0),  # O2's 40000 would never begin a second file
         stops_after_data=variables.flag("DISABLE_PROCESSING"),
         prints_workflows=variables.flag("PRINT_WORKFLOW") or mode == "print",
         runs=mode == "run",
@@ -141,7 +149,6 @@ def _sample(variables: _Variables, orbits: int) -> SimulationOptions:
         frames=min(max(math.ceil(events / beam.collisions_per_frame), 2), room),
         seed=variables.whole("O2SIMSEED", 0, 0),
         repeats=_REPEATS,
-        ctf=True,
         tpc_clusters=events * _TPC_CLUSTERS_PER_EVENT[beam_type] if has_tpc else None,
         tpc_max_time_bin=NOMINAL_MAX_TIME_BIN * orbits // _NOMINAL_ORBITS if has_tpc else NOMINAL_MAX_TIME_BIN,
     )

@@ -17,6 +17,7 @@ from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME
 from o2flow.tpc.keys import MODES_KEY, POOL_KEY, THREADS_KEY
 
 CONDITIONS_FOLDER, SERVER_VARIABLE = "ccdb", "O2FLOW_TEST_CCDB"
+CTF_NAMES = f"o2_ctf_run{RUN_NUMBER:08}_*.root"
 JUNIT_FILE, CHECKS_FILE, PAGE_FILE = "full_system_test.xml", "checks.xml", "its-qc.html"
 
 
@@ -46,8 +47,7 @@ class Pass:
         self.tpc_clusters = f"tpc-native-clusters{mark}.root"
         self.histograms = f"its-qc{mark}.root"
         self.report = f"reco_{name}.json"
-        # What a synchronous pass would put into a CTF.
-        self.timeframes = "timeframes_WITHGPU.o2tf" if on_gpu else "timeframes.o2tf"
+        self.ctfs = "ctf_WITHGPU" if on_gpu else "ctf_NOGPU"  # the folder from the synchronous pass to the other
 
 
 NOGPU, WITHGPU = Pass("NOGPU", "sync", False), Pass("WITHGPU", "sync", True)
@@ -62,22 +62,26 @@ def simulation(settings: Settings) -> Stage:
     names = ["beam_type", "timeframes", "events", "frames", "seed", "repeats"]
     names += ["tpc_clusters", "tpc_max_time_bin"] if settings.has_tpc else []
     options = [f"--{name.replace('_', '-')} {getattr(settings.sample, name)}" for name in names]
-    outputs = (DIGIT_FILE_NAME, CTF_FILE_NAME, CONDITIONS_FOLDER, TRUTH_FILE_NAME)
+    outputs = (DIGIT_FILE_NAME, CONDITIONS_FOLDER, TRUTH_FILE_NAME)
     tpc_files = (TRUE_CLUSTERS_FILE_NAME, COMPRESSED_FILE_NAME) * settings.has_tpc
-    return Stage("SIM", "sim.log", " ".join(["o2flow-sim", *options, "--ctf"]), outputs=(*outputs, *tpc_files))
+    # A sample that is replaced here may have a CTF, which would not fit the new one.
+    command = f"rm -f {CTF_FILE_NAME} && o2flow-sim {' '.join(options)} --digits"
+    return Stage("SIM", "sim.log", command, outputs=(*outputs, *tpc_files))
 
 
 def reconstruction(settings: Settings, this: Pass) -> Stage:
     inputs, outputs = [CONDITIONS_FOLDER, TRUTH_FILE_NAME], [this.tracks, this.its_clusters, this.histograms]
     if this.mode == "sync":
+        # The writer replaces no CTF, so those of an earlier run must go.
+        preparation = f"mkdir -p {this.ctfs} && rm -f {this.ctfs}/{CTF_NAMES} && "
         commands = _synchronous(settings, this)
         inputs += [DIGIT_FILE_NAME, *[TRUE_CLUSTERS_FILE_NAME] * settings.has_tpc]
-        outputs += [this.timeframes]
+        outputs += [this.ctfs]
     else:
-        commands = _asynchronous(settings, this)
-        inputs += [CTF_FILE_NAME]
+        preparation, commands = "", _asynchronous(settings, this)
+        inputs += [this.ctfs]
         outputs += [this.tpc_clusters] * settings.has_tpc
-    pipe = _pipe(settings, [*commands, _qc(settings, this), _driver(settings, this)])
+    pipe = preparation + _pipe(settings, [*commands, _qc(settings, this), _driver(settings, this)])
     return Stage(this.name, f"reco_{this.name}.log", f"{pipe} -b --run", tuple(inputs), (*outputs, this.report))
 
 
@@ -92,28 +96,34 @@ def page() -> Stage:
 
 
 def _synchronous(settings: Settings, this: Pass) -> list[_Command]:
-    """Digits and TPC clusters stand in for the raw data, and a timeframe file for the CTF."""
-    options = (
-        f"--input-type clusters --output-type compressed-clusters,disable-writer --infile {TRUE_CLUSTERS_FILE_NAME}"
-    )
-    keys = [f"{MODES_KEY}={Modes.ALL:d}", *_resources(settings, this, THREADS_KEY, POOL_KEY)]
-    encoder = _Command("o2flow-tpc-reco-workflow", options + _device(settings, this), keys)
-    stored = "ITS/COMPCLUSTERS;ITS/PATTERNS;ITS/CLUSTERSROF" + ";TPC/COMPCLUSTERS" * settings.has_tpc
-    writer = _Command("o2flow-timeframe-writer-workflow", f"--dataspec '{stored}' --outfile {this.timeframes}")
-    return [_its_reco(settings, this, f"--delay {settings.delay:g}"), *[encoder] * settings.has_tpc, writer]
+    """Digits and TPC clusters stand in for the raw data."""
+    read = f"--input-type clusters --output-type disable-writer --infile {TRUE_CLUSTERS_FILE_NAME}"
+    tpc = [
+        _Command("o2flow-tpc-reco-workflow", read),
+        _gpu_reco(settings, this, f"{MODES_KEY}={Modes.ALL:d}"),
+        _Command("o2flow-tpc-reco-workflow", production.TPC_ENCODER),
+    ]
+    limits = f"--min-file-size {settings.least_ctf_bytes} --max-ctf-per-file {settings.timeframes_per_ctf}"
+    written = f"--output-dir {this.ctfs} {production.CTF_WRITER} {limits} --onlyDet {settings.detectors}"
+    return [
+        _its_reco(settings, this, f"--delay {settings.delay:g}"),
+        _Command("o2flow-itsmft-entropy-encoder-workflow", production.ITS_ENCODER),
+        *tpc * settings.has_tpc,
+        _Command("o2flow-ctf-writer-workflow", written),
+    ]
 
 
 def _asynchronous(settings: Settings, this: Pass) -> list[_Command]:
-    detectors = "ITS,TPC" if settings.has_tpc else "ITS"
-    source = f"--ctf-input {CTF_FILE_NAME} --onlyDet {detectors} --its-digits --delay {settings.delay:g}"
-    keys = [*production.GPU_RECO_KEYS, *_resources(settings, this, THREADS_KEY, POOL_KEY)]
+    source = f"--ctf-input {this.ctfs} --onlyDet {settings.detectors} --its-digits --delay {settings.delay:g}"
     written = f"--input-type pass-through --output-type clusters --outfile {this.tpc_clusters}"
-    tpc = [
-        _Command("o2flow-gpu-reco-workflow", production.GPU_RECO + _device(settings, this), keys),
-        _Command("o2flow-tpc-reco-workflow", written),
-    ]
+    tpc = [_gpu_reco(settings, this, *production.GPU_RECO_KEYS), _Command("o2flow-tpc-reco-workflow", written)]
     reader = _Command("o2flow-ctf-reader-workflow", f"{production.CTF_READER} {source}")
     return [reader, _its_reco(settings, this), *tpc * settings.has_tpc]
+
+
+def _gpu_reco(settings: Settings, this: Pass, *keys: str) -> _Command:
+    options = production.GPU_RECO[this.mode] + _device(settings, this)
+    return _Command("o2flow-gpu-reco-workflow", options, [*keys, *_resources(settings, this, THREADS_KEY, POOL_KEY)])
 
 
 def _its_reco(settings: Settings, this: Pass, *more: str) -> _Command:
