@@ -11,7 +11,7 @@ import o2flow
 from o2flow.compute.cpu import CpuBackend
 from o2flow.io.provenance import VERSION_ONLY
 from o2flow.io.root.layouts import part_of
-from o2flow.io.root_layout import RootLayout
+from o2flow.io.root.writer import Branches, Compression, RootWriter
 from o2flow.messages.headers import Timing
 from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.clusters import NativeClusters, Tracks
@@ -21,7 +21,14 @@ from o2flow.tpc.codec.decoder import Decoder, Steering
 from o2flow.tpc.codec.encoder import Encoder
 from o2flow.tpc.files import condition_files
 from o2flow.tpc.files.cluster_file import ClusterFile, ClusterWriter
-from o2flow.tpc.files.compressed_file import CompressedTreeWriter, open_compressed, write_flat, write_npz
+from o2flow.tpc.files.compressed_file import (
+    CompressedTreeWriter,
+    object_branches,
+    open_compressed,
+    write_flat,
+    write_npz,
+)
+from o2flow.tpc.files.sector_branches import sector_branches
 from o2flow.tpc.files.trigger_file import TriggerFile, TriggerWriter
 from o2flow.tpc.keys import CUT_KEY
 from o2flow.tpc.triggers import TRIGGER
@@ -68,18 +75,21 @@ def tpc_compressed_tree(folder: Path) -> Trial:
     return decoding_trial(path)
 
 
+def uncompressed_file(folder: Path, branches: Branches) -> Path:
+    """So that no checksum of LZ4 keeps the damage from the parser."""
+    with RootWriter(path := folder / "x.root", None, compression=Compression.NONE) as writer:
+        writer.extend("tpcrec", branches)
+    return path
+
+
 @target
 def tpc_compressed_object(folder: Path) -> Trial:
-    with CompressedTreeWriter(path := folder / "x.root", layout=RootLayout.O2) as writer:
-        writer.write(small_timeframe()[2])
-    return decoding_trial(path)
+    return decoding_trial(uncompressed_file(folder, object_branches(small_timeframe()[2])))
 
 
-def encoding_trial(folder: Path, layout: RootLayout) -> Trial:
+def encoding_trial(path: Path) -> Trial:
     """What is read is encoded."""
     encoder = Encoder(CpuBackend(), 7)
-    with ClusterWriter(path := folder / "x.root", with_tracks=True, layout=layout) as writer:
-        writer.write(Timing(0), *small_timeframe()[:2])
 
     def read(path: Path) -> None:
         with ClusterFile(path) as file:
@@ -91,12 +101,15 @@ def encoding_trial(folder: Path, layout: RootLayout) -> Trial:
 
 @target
 def tpc_cluster_file(folder: Path) -> Trial:
-    return encoding_trial(folder, RootLayout.COLUMNS)
+    with ClusterWriter(path := folder / "x.root", with_tracks=True) as writer:
+        writer.write(Timing(0), *small_timeframe()[:2])
+    return encoding_trial(path)
 
 
 @target
 def tpc_sector_branches(folder: Path) -> Trial:
-    return encoding_trial(folder, RootLayout.O2)
+    two_sectors = list(sector_branches(small_timeframe()[0]).items())[:4]
+    return encoding_trial(uncompressed_file(folder, dict(two_sectors)))
 
 
 @target

@@ -147,7 +147,7 @@ class CompressedTreeWriter(RootWriter):
         layout: RootLayout = RootLayout.COLUMNS,
     ) -> None:
         super().__init__(path, O2_COMPRESSED_FORMAT if layout == RootLayout.O2 else COMPRESSED_FORMAT, provenance)
-        self._tree_name, self._entry = tree_name, _o2_branches if layout == RootLayout.O2 else _column_branches
+        self._tree_name, self._entry = tree_name, object_branches if layout == RootLayout.O2 else _column_branches
         self.declare(tree_name, self._entry(CompressedClusters(np.zeros(FLAT_HEADER.itemsize, np.uint8))))
 
     def write(self, compressed: CompressedClusters) -> None:
@@ -159,7 +159,7 @@ def _column_branches(compressed: CompressedClusters) -> Branches:
     return fields | {name: Lists([len(values)], values) for name, values in compressed.arrays.items()}
 
 
-def _o2_branches(compressed: CompressedClusters) -> Branches:
+def object_branches(compressed: CompressedClusters) -> Branches:
     header = compressed.header
     if (size := sum(header.sizes().values())) > _MOST_FLATDATA_BYTES:
         raise UserError(
