@@ -21,7 +21,7 @@ def refuse_link(*_):
 def test_a_name_that_is_taken_while_the_file_is_open_stays_the_others(tmp_path, monkeypatch, has_links):
     if not has_links:
         monkeypatch.setattr(Path, "hardlink_to", refuse_link)
-    with open(os.devnull, "w") as reports:
+    with Path(os.devnull).open("w") as reports:
         plan, seat = SimpleNamespace(keeps_journal=lambda _: False), SimpleNamespace(device="writer")
         series = OpenFileSeries(SimpleNamespace(plan=plan, seat=seat, report_pipe=reports.fileno()), Row())
         series.begin(tmp_path / "a.root").write_text("first")
