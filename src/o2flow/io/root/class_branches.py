@@ -25,7 +25,7 @@ from o2flow.io.root.layouts import (
     reached,
     vector_of,
 )
-from o2flow.io.root.pieces import Piece, Values, piece_of, raw_piece
+from o2flow.io.root.pieces import Piece, Values, piece_of
 from o2flow.io.root.streamers import type_code
 from o2flow.io.root.streaming import Stream, object_bytes
 
@@ -119,12 +119,14 @@ def _whole_objects(class_name: str, prefix: str, own: Vectors, rows: int) -> Pie
     members = named(class_name, own.layouts).members
     blank = object_bytes(class_name, {member.name: 0 for member in members}, own.layouts)
     fields = np.dtype([(member.name, NUMBER_TYPES[member.type]) for member in members])
-    head = raw_piece(blank[: -fields.itemsize])
-    records = np.empty(rows, [("head", f"V{head.rows}"), ("fields", fields)])
-    records["head"] = blank[: head.rows]
-    for member in members:
-        records["fields"][member.name] = own.values[prefix + member.name]
-    return piece_of(records.view(np.uint8).reshape(rows, len(blank)), head.stored)
+    values = {member.name: own.values[prefix + member.name] for member in members}
+    head = blank[: -fields.itemsize]
+    records = np.empty(max(map(np.size, values.values())), [("head", f"V{len(head)}"), ("fields", fields)])
+    records["head"] = head
+    for name, column in values.items():
+        records["fields"][name] = column
+    whole = records.view(f"V{len(blank)}")
+    return piece_of(np.broadcast_to(whole, rows) if all(map(np.isscalar, values.values())) else whole, whole.dtype)
 
 
 @dataclass(frozen=True)

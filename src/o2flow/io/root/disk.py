@@ -4,11 +4,9 @@ import os
 from collections import deque
 from collections.abc import Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from o2flow.io.page_cache import PageRecycler
 from o2flow.io.root.seal import Checked, Sealer, checksum_of
 
 _MOST_BUFFERS = os.sysconf("SC_IOV_MAX")
@@ -19,10 +17,7 @@ class Disk:
     """A failed write is raised by every later wait."""
 
     def __init__(self, path: Path) -> None:
-        self._resources = resources = ExitStack()
-        self._stream = resources.enter_context(path.open("w+b", buffering=0))
-        self._recycler = resources.enter_context(PageRecycler(self._stream))
-        self._writing = resources.enter_context(ThreadPoolExecutor(1, "disk"))
+        self._stream, self._writing = path.open("w+b", buffering=0), ThreadPoolExecutor(1, "disk")
         self._sealer, self._short = Sealer(), bytearray()
         self._unsent: list[Any] = []
         self._sent: deque[Future[None]] = deque()
@@ -44,7 +39,6 @@ class Disk:
         self._end_short()
         self._sent.append(self._writing.submit(self._write, self._unsent, self._sent_bytes))
         self._unsent, self._sent_bytes = [], self.end
-        self._recycler.advance()
 
     def wait(self, most_left: int = 0) -> None:
         """Until so many sendings are left."""
@@ -60,7 +54,8 @@ class Disk:
         self._write([self._sealer.seal(self._stream.fileno(), rewritten)], self.end)
 
     def close(self) -> None:
-        self._resources.close()
+        self._writing.shutdown()
+        self._stream.close()
 
     def _end_short(self) -> None:
         if short := self._short:

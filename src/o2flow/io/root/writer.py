@@ -30,6 +30,7 @@ __all__ = ["Branches", "Compression", "Lists", "Objects", "RootWriter", "Vectors
 Branches = Mapping[str, NDArray[Any] | Value]
 
 _WRITES_IN_FLIGHT = 2  # one goes to the disk while the next is gathered and compressed
+_BATCH_BYTES = 64 << 20  # of one write, so that memory does not grow with a timeframe's branches
 _TEXT_TITLE = "Collectable string class"
 
 
@@ -139,13 +140,22 @@ class RootWriter(OpenFile):
         return self._file.add(names, stored, size_of(pieces), directory_place)
 
     def _write(self, due: Sequence[Basket]) -> None:
-        self._file.disk.wait(_WRITES_IN_FLIGHT - 1)
-        if due:
-            packed = self._packers[0].pack([each.owner.pieces(each.content) for each in due], self._compression)
+        for batch in _batches(due):
+            self._file.disk.wait(_WRITES_IN_FLIGHT - 1)
+            packed = self._packers[0].pack([each.owner.pieces(each.content) for each in batch], self._compression)
             self._packers.rotate()
-            for (owner, content, entries), stored in zip(due, packed, strict=True):
+            for (owner, content, entries), stored in zip(batch, packed, strict=True):
                 owner.add(self._file, content, entries, stored)
             self._file.disk.send()
+
+
+def _batches(baskets: Sequence[Basket]) -> Iterator[Sequence[Basket]]:
+    start = size = 0
+    for end, basket in enumerate(baskets, 1):
+        size += size_of(basket.content.pieces)
+        if size >= _BATCH_BYTES or end == len(baskets):
+            yield baskets[start:end]
+            start, size = end, 0
 
 
 def _values(branches: Branches) -> dict[str, Value]:
