@@ -1,4 +1,5 @@
 """Checks the CTF reader against files that O2 has written: every timeframe must decode to its source, bit for bit.
+Encoded anew, it must do so again, and its words and its file may be at most 1% larger than O2's.
 
 FOLDER holds reference/{ctf,ctf-legacy,its,tpc,quirks,ccdb,ccdb-extra} and tools/check_tpc.py.
 """
@@ -22,8 +23,11 @@ from o2flow.compute.backends import BACKEND_NAMES
 from o2flow.compute.host_memory import mapped_bytes
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.dictionary_file import read_dictionary
+from o2flow.ctf.encoded import Encoded, Layout
 from o2flow.ctf.file import CtfFile
-from o2flow.ctf.tpc import TPC, TpcDecoder
+from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
+from o2flow.ctf.its import ITS, ItsDecoder, encode_its
+from o2flow.ctf.tpc import TPC, TpcDecoder, encode_tpc
 from o2flow.io.timeframe_file import TimeframeFile
 from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.records import COMPACT_CLUSTER, FRAME
@@ -36,6 +40,7 @@ from o2flow.tpc.files.compressed_file import open_compressed
 from o2flow.tpc.triggers import TRIGGER
 
 MOST_DICTIONARY_MB = 50
+MOST_GROWTH = 0.01
 ITS_TYPES = ("ITS/COMPCLUSTERS/0", "ITS/PATTERNS/0", "ITS/CLUSTERSROF/0")
 TPC_TYPES = ("TPC/COMPCLUSTERSFLAT/0", "TPC/TRIGGERWORDS/0")
 
@@ -63,9 +68,9 @@ def expected_tpc(folder: Path, part: dict) -> list[Array]:
     return [CompressedClusters.gather(Header.from_fields(members), members.get).message, np.array(triggers, TRIGGER)]
 
 
-def check_entries(folder: Path, files: dict, scratch: Path, *options: object) -> None:
+def check_entries(folder: Path, files: dict, scratch: Path, *options: object, stored_in: Path | None = None) -> None:
     entries = [(name, number, entry) for name, file in files.items() for number, entry in enumerate(file["entries"])]
-    inputs, recording = ",".join(str(folder / name) for name in files), scratch / "decoded.o2tf"
+    inputs, recording = ",".join(str((stored_in or folder) / name) for name in files), scratch / "decoded.o2tf"
     types = ";".join(f"x{number}:{name}" for number, name in enumerate(ITS_TYPES + TPC_TYPES))
     run_pipe(
         ["o2flow-ctf-reader-workflow", "--ctf-input", inputs, "--allow-missing-detectors", *options],
@@ -92,6 +97,38 @@ def check_entries(folder: Path, files: dict, scratch: Path, *options: object) ->
 
 def indexed(folder: Path) -> dict:
     return json.loads((folder / "index.json").read_text())["files"]
+
+
+def encoded_anew(file: CtfFile, entry: int, layouts: list[Layout]) -> CtfTimeframe:
+    """O2 needs the same detectors throughout a file, so one that a timeframe lacks is stored as empty."""
+    codec, shares = Codec(), []
+    for layout in layouts:
+        is_there = layout.detector in file.detectors(entry)
+        theirs = file.read([layout], entry, mapped_bytes)[0] if is_there else Encoded.empty(layout)
+        if layout == ITS:
+            ours = encode_its(codec, ItsDecoder(codec).decode(theirs, mapped_bytes))
+        else:
+            ours = encode_tpc(codec, TpcDecoder(codec).decode(theirs, mapped_bytes), bool(theirs.fields["flags"]))
+        # O2's small files are mostly its tree, which could hide a poor encoder.
+        if len(ours.words) > (1 + MOST_GROWTH) * len(theirs.words):
+            sizes = f"{len(ours.words):,} words, and O2's {len(theirs.words):,}"
+            raise click.ClickException(f"our {layout.detector} data of {file.place_of(entry)} takes {sizes}")
+        shares.append(ours)
+    return CtfTimeframe(file.timing(entry), shares)
+
+
+def check_encoding(folder: Path, scratch: Path) -> None:
+    files = indexed(folder)
+    for name, indexed_file in files.items():
+        layouts = [each for each in (ITS, TPC) if any(each.detector in entry for entry in indexed_file["entries"])]
+        with CtfFile(str(folder / name)) as file:
+            write_ctf(scratch / name, (encoded_anew(file, entry, layouts) for entry in range(len(file))))
+        ours, theirs = ((each / name).stat().st_size for each in (scratch, folder))
+        verdict = f"Encoded anew, {name} has {ours:,} bytes, which is {ours / theirs:.1%} of O2's {theirs:,}"
+        if ours > (1 + MOST_GROWTH) * theirs:
+            raise click.ClickException(verdict)
+        click.echo(verdict)
+    check_entries(folder, files, scratch, stored_in=scratch)
 
 
 def check_older_files(reference: Path, scratch: Path) -> None:
@@ -173,6 +210,7 @@ def check_clusters(folder: Path, device: str, scratch: Path) -> None:
 def main(folder: Path, gpu_device: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         check_entries(folder / "reference/ctf", indexed(folder / "reference/ctf"), Path(scratch))
+        check_encoding(folder / "reference/ctf", Path(scratch))
         check_older_files(folder / "reference", Path(scratch))
         check_dictionary_memory(folder / "reference/ctf-legacy/dictionary-2024.root")
         check_triggers(folder / "reference")
