@@ -8,9 +8,10 @@ from ctf_inputs import BACKENDS, columns
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from o2flow.compute.headers import constant
 from o2flow.ctf.blocks import WORD, Block, Metadata, Storage, parse_metadata, stream_metadata
 from o2flow.ctf.column_decoder import ColumnDecoder
-from o2flow.ctf.column_encoder import encode_column, encode_packed, encode_rans
+from o2flow.ctf.column_encoder import Source, encode_column, encode_packed, encode_rans
 from o2flow.errors import FormatError
 
 FASTEST = BACKENDS[0]
@@ -93,6 +94,61 @@ def test_the_encoder_takes_the_shorter_way():
     stored = [encode_column(FASTEST, values).metadata.storage for values in (SKEWED, noise, noise[:0])]
 
     assert stored == [Storage.RANS, Storage.PACKED, Storage.EMPTY]
+
+
+def assert_encodes_as_o2_needs(source):
+    """And to the same words in every build."""
+    values = source.values()
+    block, *others = (encode_column(backend, source) for backend in BACKENDS)
+    assert {(each.metadata, each.words.tobytes()) for each in others} <= {(block.metadata, block.words.tobytes())}
+    assert_decodes_to(block, values)
+    record, limits = block.metadata, np.iinfo(values.dtype)
+    assert record.words <= encode_packed(FASTEST, values).metadata.words + 4
+    if record.opt != Storage.PACKED:
+        assert (record.opt, record.state_bits) == (Storage.RANS, 20) and record.streams in (4, 16)
+        assert 8 <= record.bits <= 20 and 1 <= record.literal_bits <= limits.bits
+        assert limits.min <= record.min <= record.min + record.table_words - 1 <= limits.max
+    return record
+
+
+@settings(max_examples=150)
+@given(columns(), st.sampled_from([1, 1, 1, 9]))
+def test_any_column_is_encoded_as_o2_needs(values, repeats):
+    assert_encodes_as_o2_needs(Source(np.tile(values, repeats)))
+
+
+@pytest.mark.parametrize(("dtype", "bits"), [("u1", 7), ("u1", 8), ("u2", 10)])
+@pytest.mark.parametrize("length", [50, 70_001])
+def test_a_joint_column_is_put_together_as_it_is_read(dtype, bits, length):
+    first, second = (np.random.default_rng(3).zipf(1.4, (2, length)) - 1).astype(dtype)
+
+    assert_encodes_as_o2_needs(Source(first, second & 2**bits - 1, bits))
+
+
+def test_a_table_that_o2_would_throw_at_is_not_written():
+    """It would take its `min` for negative."""
+    records = [assert_encodes_as_o2_needs(Source(SKEWED.astype("u4") + least)) for least in (0, 2**31)]
+
+    assert [record.opt for record in records] == [Storage.RANS, Storage.PACKED]
+
+
+def test_values_beyond_the_encoders_counters_are_escaped():
+    """Rare values take all pages before a frequent one turns up."""
+    values = np.concatenate([np.zeros(700_000), np.arange(300_000) * 16, np.full(1000, 2**25)]).astype("u4")
+
+    assert assert_encodes_as_o2_needs(Source(values)).literals >= 1000 + 300_000 - constant("ctf::kPlaces") // 16
+    assert assert_encodes_as_o2_needs(Source(values[-2000:])).literals <= 1000  # The pages are free again.
+
+
+@pytest.mark.parametrize(("dtype", "scale"), [("u1", 0.2), ("i2", 300), ("u4", 30)])
+def test_a_long_column_takes_little_more_than_its_entropy(dtype, scale):
+    """Residuals in 24 bits lie at both ends of their range."""
+    values = (np.random.default_rng(5).laplace(0, scale, 400_000).round().astype(int) % 2**24).astype(dtype)
+    counts = np.unique(values, return_counts=True)[1]
+
+    entropy = -(counts * np.log2(counts / len(values))).sum() / 32
+
+    assert entropy < encode_column(FASTEST, values).metadata.words < 1.01 * entropy
 
 
 def test_a_joint_column_is_split_and_must_fit():

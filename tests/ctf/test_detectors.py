@@ -8,15 +8,17 @@ import pytest
 from ctf_inputs import CODEC, decode, dirty_memory, its_clusters, tpc_timeframe, with_flipped_bit, with_values
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tpc_inputs import rough_input
 
 from o2flow.compute.cpu import usable_instructions
 from o2flow.ctf import codec
 from o2flow.ctf.blocks import EMPTY_BLOCK, Block, Metadata, Refusal, Storage, stream_metadata
 from o2flow.ctf.encoded import Encoded, Staggered, description_of, from_messages, share_of
-from o2flow.ctf.its import ITS, ItsDecoder, encode_its
-from o2flow.ctf.tpc import TPC, TpcDecoder, encode_tpc, tpc_columns
+from o2flow.ctf.its import ITS, ItsDecoder, ItsEncoder, encode_its, its_columns
+from o2flow.ctf.tpc import TPC, TpcDecoder, TpcTimeframe, encode_tpc, tpc_columns
 from o2flow.errors import FormatError
 from o2flow.tpc.codec.conditions import Conditions
+from o2flow.tpc.triggers import TRIGGER
 
 
 def as_bytes(clusters):
@@ -24,26 +26,58 @@ def as_bytes(clusters):
 
 
 @pytest.fixture(scope="module", params=usable_instructions())
-def its_decoder(request):
+def own_codec(request):
     own = codec.Codec()
     own.backend.instructions = request.param
-    return ItsDecoder(own)
+    return own
 
 
 @settings(max_examples=30)
 @given(seed=st.integers(0, 2**32), counts=st.lists(st.integers(0, 40), max_size=6), chips=st.sampled_from([1, 24120]))
-def test_its_clusters_come_back(its_decoder, seed, counts, chips):
+def test_its_clusters_come_back(own_codec, seed, counts, chips):
     clusters = its_clusters(seed, counts, chips)
+    encoded = ItsEncoder(own_codec).encode(clusters, dirty_memory)
 
-    assert as_bytes(its_decoder.decode(encode_its(CODEC, clusters), dirty_memory)) == as_bytes(clusters)
+    assert as_bytes(ItsDecoder(own_codec).decode(encoded, dirty_memory)) == as_bytes(clusters)
+    assert encoded.words.tobytes() == encode_its(CODEC, clusters).words.tobytes()
 
 
-def test_a_chip_may_have_more_clusters_than_a_run_holds():
-    clusters = its_clusters(counts=[70_000], chips=1)
-    encoded = encode_its(CODEC, clusters)
+@pytest.mark.parametrize(
+    ("runs", "stored"),
+    [
+        ([70_000], [65_535, 4465]),
+        ([65_535, 1], [65_535, 1]),
+        ([3, 65_535, 131_071, 2], [3, 65_535, 65_535, 65_535, 1, 2]),
+        ([40_000, 25_535, 40_000], [40_000, 25_535, 40_000]),
+    ],
+)
+def test_a_chip_may_have_more_clusters_than_a_run_holds(runs, stored):
+    clusters = its_clusters(counts=[sum(runs)])
+    clusters.compact["chip"] = np.repeat(np.arange(len(runs)), runs)
 
-    assert encoded.fields["nChips"] == 2
-    assert as_bytes(decode(encoded)) == as_bytes(clusters)
+    assert its_columns(clusters)[1]["chipMul"].tolist() == stored
+    assert as_bytes(decode(encode_its(CODEC, clusters))) == as_bytes(clusters)
+
+
+@pytest.mark.parametrize(
+    ("array", "name", "index", "value", "message"),
+    [
+        ("compact", "data", 9, 2**30, "cluster 9 has bit 30 of mData set"),
+        ("compact", "chip", 1000, 24120, "cluster 1000 is on chip 24120"),
+        ("frames", "first", 2, 0, "frame 2 claims 1 clusters from number 0 on, where number 300 is due"),
+        ("frames", "count", 1, 299, "frame 2 claims 1 clusters from number 300 on, where number 299 is due"),
+        ("frames", "count", 0, -1, "frame 0 claims -1 clusters"),
+        ("frames", "count", 4, 699, "frames list 1000 clusters, but there are 1001"),
+        ("frames", "count", 4, 701, "frames list 1002 clusters, but there are 1001"),
+        ("frames", "bc", 3, 2**16, "frame 3 has the bc 65536"),
+    ],
+)
+def test_its_clusters_that_a_ctf_would_change_are_refused(array, name, index, value, message):
+    clusters = its_clusters()
+    getattr(clusters, array)[name][index] = value
+
+    with pytest.raises(FormatError, match=message):
+        encode_its(CODEC, clusters)
 
 
 def test_its_columns_mean_what_the_rules_say():
@@ -69,11 +103,50 @@ def test_a_tpc_timeframe_comes_back_with_its_triggers(monkeypatch, joins, thread
         memories.append(dirty_memory(nbytes))
         return memories[-1]
 
-    compressed, triggers = TpcDecoder(codec.Codec(threads)).decode(encode_tpc(CODEC, source, joins), take_memory)
+    encoded = encode_tpc(own := codec.Codec(threads), source, joins, take_memory=dirty_memory)
+    compressed, triggers = TpcDecoder(own).decode(encoded, take_memory)
 
+    assert encoded.words.tobytes() == CODEC.encode(TPC, *tpc_columns(source, joins)).words.tobytes()
     assert [memory.tobytes() for memory in memories] == [source.compressed.message.tobytes()]
     assert compressed.message is memories[0]
     assert triggers.tobytes() == source.triggers.tobytes()
+
+
+@settings(max_examples=15)
+@given(st.integers(0, 2**32), st.sampled_from([1023, 1024]), st.lists(st.integers(1, 8), max_size=4))
+def test_any_tpc_timeframe_comes_back_and_is_joined_if_its_charges_fit(seed, highest_charge, words_per_orbit):
+    rng, compressed = np.random.default_rng(seed), rough_input(seed)
+    for name in ("qMaxA", "qMaxU"):
+        compressed.arrays[name] %= 1024
+    compressed.arrays[rng.choice(["qMaxA", "qMaxU"])][-1] = highest_charge
+    triggers = np.zeros(len(words_per_orbit), TRIGGER)
+    triggers["orbit"] = rng.choice(2**32, len(triggers), replace=False)
+    for words, count in zip(triggers["words"], words_per_orbit, strict=True):
+        words[:count] = rng.integers(0x8000, 2**16, count)
+
+    decoded = decode(encoded := encode_tpc(CODEC, TpcTimeframe(compressed, triggers)))
+
+    assert encoded.fields["flags"] == (highest_charge < 1024)
+    assert decoded.compressed.message.tobytes() == compressed.message.tobytes()
+    assert decoded.triggers.tobytes() == triggers.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("records", "message"),
+    [
+        ([([0x8001], 5), ([0x8002], 5)], "trigger record 1 cannot be stored"),
+        ([([0x8001], 5), ([], 6)], "trigger record 1 cannot be stored"),
+        ([([0x8001, 0, 0x8002], 5)], "trigger record 0 cannot be stored"),
+        ([([0x8001, 7], 5)], "trigger record 0 cannot be stored"),
+        ([([0x8001] * 8, orbit) for orbit in range(8192)], "it has 65536 triggers"),
+    ],
+    ids=["one orbit twice", "no word", "a gap", "an invalid word", "too many"],
+)
+def test_triggers_that_a_ctf_would_change_are_refused(records, message):
+    triggers = np.array([((words + [0] * 8)[:8], orbit) for words, orbit in records], TRIGGER)
+
+    with pytest.raises(FormatError, match=message):
+        encode_tpc(CODEC, tpc_timeframe()._replace(triggers=triggers))
 
 
 def test_a_missing_detector_decodes_to_nothing():

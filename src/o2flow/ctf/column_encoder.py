@@ -2,6 +2,7 @@
 
 import math
 import threading
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,12 +44,11 @@ class Source(NamedTuple):
 class _Workspace(threading.local):
     """Of 80 MB, a column touches what its distinct values need."""
 
-    def __init__(self) -> None:
-        pages, most_codes = constant("ctf::kPages"), 2**_MOST_BITS + 1
-        shapes = {"pages": (pages + 1, "u4"), "opened": (pages // 64, "u8"), "places": (constant("ctf::kPlaces"), "u8")}
-        planned = {"codes": (most_codes, _CODE), "table": (3 * most_codes, WORD)}
-        self.arrays = take_arrays(mapped_bytes, shapes)
-        self.codes, self.table = take_arrays(mapped_bytes, planned).values()
+    @cached_property
+    def arrays(self) -> dict[str, Values]:
+        pages, places, codes = constant("ctf::kPages"), constant("ctf::kPlaces"), 2**_MOST_BITS + 1
+        counters = {"pages": (pages + 1, "u4"), "opened": (pages // 64, "u8"), "places": (places, "u8")}
+        return take_arrays(mapped_bytes, {**counters, "codes": (codes, _CODE), "table": (3 * codes, WORD)})
 
 
 _WORKSPACE = _Workspace()
@@ -72,19 +72,20 @@ class _Column:
         assert len(second) == (len(first) if second_bits else 0)
         self.length, self.limits, self._value_bytes = len(first), np.iinfo(source.dtype), source.dtype.itemsize
         self._source: Argument = {
-            "first": backend.lend(np.require(first, requirements="CA").view(np.uint8)),
-            "second": backend.lend(np.require(second, requirements="CA").view(np.uint8)),
+            "first": backend.lend(np.require(first, requirements=["C", "ALIGNED"]).view(np.uint8)),
+            "second": backend.lend(np.require(second, requirements=["C", "ALIGNED"]).view(np.uint8)),
             **{"value_bytes": self._value_bytes, "first_bytes": first.itemsize, "second_bytes": second.itemsize},
             **{"second_bits": second_bits, "offset": self.limits.min % 2**32},
         }
-        self._space = {name: backend.stand_in(array) for name, array in _WORKSPACE.arrays.items()}
+        self._space = {name: backend.stand_in(_WORKSPACE.arrays[name]) for name in ("pages", "opened", "places")}
 
     def plan(self, streams: int, least_bits: int = _LEAST_BITS, most_bits: int = _MOST_BITS) -> _Plan:
         plans, length = np.zeros(1, _PLAN), self.length
-        outputs = map(self._backend.stand_in, (_WORKSPACE.codes, _WORKSPACE.table, plans))
+        codes, table = _WORKSPACE.arrays["codes"], _WORKSPACE.arrays["table"]
+        outputs = map(self._backend.stand_in, (codes, table, plans))
         self._kernels.plan_column(1, self._source, self._space, least_bits, most_bits, *outputs)
         least, width, bits, symbols, table_words, literals, literal_offset, literal_bits, data_bits = plans.item()
-        codes = _WORKSPACE.codes[: symbols + 1]
+        codes = codes[: symbols + 1]
         lowest, highest = codes["value"][[0, -2]].astype(np.int32).tolist() if symbols else (0, 0)
         # A value of probability p multiplies a state by less than (1 + 2^(bits - 20)) / p. The logarithms are rounded.
         most_data_bits = data_bits + length * (math.log2(1 + 2 ** (bits - Coder.ANS_1_0.state_bits)) + 1e-3)
@@ -94,7 +95,7 @@ class _Column:
         coded = Metadata(streams, length, literals, self._value_bytes, _STATE_BYTES, *stream, *sizes)
         expected = table_words + data_bits / 32 + 1.5 * streams + coded.literal_words
         packed = packed._replace(data_words=_words_for(length, width))
-        return _Plan(packed, coded, codes, _WORKSPACE.table[:table_words], expected)
+        return _Plan(packed, coded, codes, table[:table_words], expected)
 
     def pack(self, metadata: Metadata) -> Block:
         words = self._take_words(metadata.data_words + _SLACK_WORDS)
@@ -103,7 +104,8 @@ class _Column:
 
     def code(self, room: Metadata, codes: Values, table: Words, coder: Coder = Coder.ANS_1_0) -> Block:
         """`room` has the most words that the data and the literals can take."""
-        words, counts = self._take_words(room.words + 1 + 2 * _SLACK_WORDS), np.zeros(2, np.int64)
+        words: Values = self._take_words(room.words + 1 + 2 * _SLACK_WORDS)
+        counts: Values = np.zeros(2, np.int64)
         start = len(table) + (coder == Coder.OLD_ANS_0_1)  # It left a word unused.
         words[len(table)], words[: len(table)] = 0, table
         stack, literals = words[start:], words[start + room.data_words + _SLACK_WORDS :]

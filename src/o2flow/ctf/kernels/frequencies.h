@@ -122,10 +122,11 @@ class TableChooser {
   TableChooser(const Histogram& histogram, int least_bits, int most_bits) : histogram(histogram) {
     const size_t shared = std::min<i64>(histogram.length + 1, 1024);  // A higher count gets a group of its own.
     groups.resize(shared);
-    u32 last_key = histogram.range.least - 1;
+    u32 last_key = histogram.range.least;
     for (const auto [key, count] : histogram.symbols) {
       Group& group = count < shared ? groups[count] : groups.emplace_back();
-      group.count = count, ++group.symbols, group.step_bits += delta_code_bits(key - std::exchange(last_key, key) ?: 1);
+      group.count = count, ++group.symbols, group.step_bits += delta_code_bits(std::max(key - last_key, 1u));
+      last_key = key;
       group.range.add({key, key});
       uncounted -= count;
     }

@@ -97,7 +97,7 @@ def _its_clusters(this: Pass) -> Case:
     truth = _read_truth(Path(TRUTH_FILE_NAME))
     particle, chip = truth["cluster_particle"], truth["cluster_chip"]
     hits = np.sort((particle.astype(np.int64) << 16 | chip)[particle >= 0])
-    repeats = np.count_nonzero(hits[1:] == hits[:-1])
+    repeats = int(np.count_nonzero(hits[1:] == hits[:-1]))
     with ClusterFile(Path(this.its_clusters)) as file:
         made = sum(len(file.read(entry).compact) for entry in range(len(file)))
     due = len(particle) - (repeats if this.mode == "async" else 0)
