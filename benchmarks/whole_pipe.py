@@ -9,6 +9,7 @@ import numpy as np
 import uproot
 from runs import timed_pipe
 
+from o2flow.io.root.writer import Compression
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile, ClusterWriter
 from o2flow.its.labels import ClusterLabels
 from o2flow.ops.benchmarks.workloads import join_frames
@@ -29,13 +30,11 @@ class Start(NamedTuple):
 
 
 def write_standard_timeframe(sample: Path, folder: Path, copies: int = 4) -> None:
-    """Makes `folder` an input with one timeframe: copies of the sample's first, with its labels and compression."""
+    """Makes `folder` an input with one timeframe: copies of the sample's first, with its labels, in ZSTD as O2's."""
     with ClusterFile(sample / CLUSTER_FILE_NAME) as file:
         clusters = join_frames([file.read(0)], copies)
         labels = _repeated(file.read_labels(0), copies) if file.has_labels else None
-    with file.path.open("rb") as stream, uproot.open(stream) as directory:
-        compression = directory.file.compression
-    with ClusterWriter(folder / CLUSTER_FILE_NAME, compression) as writer:
+    with ClusterWriter(folder / CLUSTER_FILE_NAME, Compression.ZSTD) as writer:
         writer.write(clusters, labels)
 
 

@@ -123,7 +123,7 @@ def attempt(trial: Trial, rng: Random, counts: Counts) -> None:
 def run_trials(name: str, prepare: Target, folder: Path, budget: Budget, counts: Counts) -> None:
     """In a process of its own. Each place in the code is reported once."""
     os.chdir(folder)
-    with mock.patch("uproot.compression.compress", lambda content, _: content):
+    with mock.patch("o2flow.io.root.compression._is_worth_trying", return_value=False):
         trial = prepare(folder)
     counts.is_prepared, places, end = True, set(), time.process_time() + budget.seconds
     if _LIBRARIES_VARIABLE not in os.environ:

@@ -76,7 +76,7 @@ def test_an_entry_that_lies_alone_in_its_basket_is_read_in_place(tmp_path, monke
 
 @pytest.mark.parametrize("timeframes", [[LARGE], [TIMEFRAMES[0], LARGE, TIMEFRAMES[0]]])
 def test_baskets_may_be_compressed(tmp_path, timeframes):
-    write_entries(tmp_path / "a", list(map(entry_of, timeframes)), Compression.ZLIB)
+    write_entries(tmp_path / "a", list(map(entry_of, timeframes)), Compression.ZSTD)
 
     assert_holds(tmp_path / "a", timeframes)
 

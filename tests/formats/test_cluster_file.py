@@ -142,7 +142,7 @@ def damaged_basket(path):
         (lambda path: path.touch(), "is empty"),
         (lambda path: path.write_text("some text"), "not a ROOT file"),
         (lambda path: path.write_text("root"), "cut short"),
-        (lambda path: path.write_bytes(write(path, [9]).read_bytes()[:-50]), "cut short"),
+        (lambda path: path.write_bytes(write(path, [9]).read_bytes()[:-500]), "cut short"),
         (other_root_file, "no TTree 'o2sim'"),
         (lambda path: write_foreign(path, {"ITSClusterPatt": None}), "no branch 'ITSClusterPatt'"),
         (lambda path: write_foreign(path, {"ITSClusterComp.mData": np.float32([1, 2])}), "not a list of uint32"),

@@ -83,7 +83,7 @@ def test_any_columns_come_back(tmp_path, seed):
         return {"Item": lists, **{f"plain{number}": column(number, len(counts)) for number in range(len(types))}}
 
     batches = [batch() for _ in range(rng.integers(1, 6))]
-    with RootWriter(tmp_path / "file.root", FORMAT, compression=list(Compression)[seed % 4]) as writer:
+    with RootWriter(tmp_path / "file.root", FORMAT, compression=list(Compression)[seed % 3]) as writer:
         for each in batches:
             writer.extend("tree", each)
 

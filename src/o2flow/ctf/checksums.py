@@ -9,11 +9,11 @@ from concurrent.futures import Executor
 from typing import Any, Literal
 
 import numpy as np
-import xxhash
 
 from o2flow.ctf.blocks import Words
 from o2flow.ctf.detectors import DECODED
 from o2flow.errors import FormatError
+from o2flow.io.root.seal import checksum_of
 
 CHECKSUM_TREE, HEADER = "o2flow_checksums", "CTFHeader"
 CHECKSUM_BRANCHES = (HEADER, *(f"{detector}_{part}" for detector in DECODED for part in ("wrapper", "words")))
@@ -26,18 +26,13 @@ Members = Mapping[str, int | float | bytes]  # by the name of their branch
 
 def checksum_of_members(members: Members) -> int:
     texts = {name: value.hex() if isinstance(value, bytes) else repr(value) for name, value in members.items()}
-    return int(xxhash.xxh3_64_intdigest("".join(f"{name}={texts[name]}\n" for name in sorted(texts)).encode()))
+    return checksum_of("".join(f"{name}={texts[name]}\n" for name in sorted(texts)).encode())
 
 
 def checksum_of_words(words: Words, threads: Executor) -> int:
     pieces = [words[first : first + _PIECE_WORDS] for first in range(0, len(words), _PIECE_WORDS)]
-    return int(xxhash.xxh3_64_intdigest(b"".join(threads.map(_digest, pieces) if pieces[1:] else map(_digest, pieces))))
-
-
-def _digest(words: Words) -> bytes:
-    hasher = xxhash.xxh3_64()
-    hasher.update(words.view(np.uint8).data)  # this call, unlike the shorter ones, lets other threads run
-    return bytes(hasher.digest())
+    checksums = (threads.map if pieces[1:] else map)(checksum_of, (piece.view(np.uint8).data for piece in pieces))
+    return checksum_of(b"".join(each.to_bytes(8) for each in checksums))
 
 
 class StoredChecksums:

@@ -40,8 +40,8 @@ _BEGINNINGS = {
     TASK_STATE: rb"[^\n]* \(pid \d+\) is ",
 }
 _HEAD_BYTES, _PAGE_BYTES = 4096, 64 << 20  # a page has its record at its foot
-# uproot's version in the header tells our files from those that ROOT's hadd has made of them.
-_UPROOT_VERSIONS = (62400, 1_062_400)
+# The version in the header tells our files from those that ROOT's hadd has made of them.
+_OWN_ROOT_VERSIONS = (62400, 1_062_400)
 
 
 def is_own_file(path: Path, kind: str) -> bool:
@@ -57,5 +57,5 @@ def is_own_file(path: Path, kind: str) -> bool:
     key = FORMAT_KEY.encode()
     if head.startswith(b"root\0"):
         label = key + rb"\x18Collectable string class.{17}" + re.escape(kind.encode()) + rb" \d"
-        return int.from_bytes(head[4:8]) in _UPROOT_VERSIONS and bool(re.search(label, head, re.DOTALL))
+        return int.from_bytes(head[4:8]) in _OWN_ROOT_VERSIONS and bool(re.search(label, head, re.DOTALL))
     return head.startswith(b"PK") and key + b".npy" in head and f"{kind} ".encode("utf-32-le") in head

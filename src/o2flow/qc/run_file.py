@@ -19,7 +19,7 @@ from o2flow.errors import FormatError
 from o2flow.io.formats import FORMAT_KEY, Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.reading import root_directory, stored_format
-from o2flow.io.root.writer import Compression, RootWriter
+from o2flow.io.root.writer import RootWriter
 from o2flow.qc.curves import CURVES, Floats
 from o2flow.qc.facts import TIMEFRAME_COUNTS, Display, Facts, joined
 from o2flow.qc.root_objects import store_counts, store_curve
@@ -35,7 +35,7 @@ _TIMEFRAMES_AXIS = axis.Regular(
 
 def write_run(path: Path, run: Run, provenance: Provenance = VERSION_ONLY) -> None:
     """Histograms without an entry are left out."""
-    with RootWriter(path, QC_FORMAT, provenance, Compression.ZLIB) as writer:  # hadd warns of any other
+    with RootWriter(path, QC_FORMAT, provenance) as writer:
         writer.store_text(_FACTS, json.dumps({"version": QC_FORMAT.version, **asdict(run.facts)}))
         store_counts(writer, _TIMEFRAMES, Hist(_TIMEFRAMES_AXIS, data=np.array(run.facts.counts, float)))
         for name in filter(run.entries, run.histograms):

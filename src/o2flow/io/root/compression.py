@@ -1,7 +1,6 @@
 """The content of ROOT's records: raw, or a row of frames that are compressed each by itself, by several threads."""
 
 import threading
-import zlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
@@ -28,12 +27,11 @@ class Compression(IntEnum):
     """The values are ROOT's settings: 100 times the method, plus the level."""
 
     NONE = 100
-    ZLIB = 101
     LZ4 = 401
     ZSTD = 501
 
 
-_METHODS = {Compression.ZLIB: b"ZL\x08", Compression.LZ4: b"L4\x01", Compression.ZSTD: b"ZS\x01"}
+_METHODS = {Compression.LZ4: b"L4\x01", Compression.ZSTD: b"ZS\x01"}
 
 
 @dataclass(slots=True)
@@ -65,10 +63,6 @@ class _Frame:
 def _compress(content: Bytes, target: Bytes, compression: Compression) -> int:
     if compression == Compression.ZSTD:
         return int(cramjam.zstd.compress_into(content.data, target.data, level=1))
-    if compression == Compression.ZLIB:
-        packed = zlib.compress(content.data, 1)
-        target.data[: len(packed)] = packed
-        return len(packed)
     size = cramjam.lz4.compress_block_into(content.data, target[_LZ4_CHECKSUM_BYTES:].data, store_size=False)
     hasher = xxhash.xxh64()
     hasher.update(target[_LZ4_CHECKSUM_BYTES : _LZ4_CHECKSUM_BYTES + size].data)

@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from o2flow.io.root.compression import Compression
 from o2flow.io.root.cursor import text_bytes
 from o2flow.io.root.disk import Disk
 from o2flow.io.root.seal import Checked, checksum_of
 
-FILE_VERSION = 1_062_400  # as of ROOT 6.24, plus a million for the wide places
-
+_FILE_VERSION = 1_062_400  # as of ROOT 6.24, plus a million for the wide places
+# It holds only for what ROOT may add. With any other, a plain hadd warns, and compresses every basket anew.
+_FILE_COMPRESSION = 101
 _BEGIN = 100
 # Magic, version, first record, end, the free list's place, bytes and count, bytes before the top directory,
 # bytes of a place, compression, the streamers' place and bytes.
@@ -55,8 +55,8 @@ class Directory:
 class RecordFile:
     """Records only ever go to the end. Closing writes the few places that were not known before."""
 
-    def __init__(self, path: Path, compression: Compression) -> None:
-        self.disk, self._compression = Disk(path), compression
+    def __init__(self, path: Path) -> None:
+        self.disk = Disk(path)
         now = time.localtime()
         self._date = (now.tm_year - 1995) << 26 | now.tm_mon << 22 | now.tm_mday << 17
         self._date |= now.tm_hour << 12 | now.tm_min << 6 | now.tm_sec
@@ -99,7 +99,7 @@ class RecordFile:
         self._add_plain(top.names, _FREE_RANGE.pack(_FREE_VERSION, end, end + _FREE_BYTES), top.place)
         free, streamers = (free_place, end - free_place, 1), (streamers_place, streamers_bytes)
         header = _HEADER.pack(
-            b"root", FILE_VERSION, _BEGIN, end, *free, top.header_bytes, 8, self._compression, *streamers
+            b"root", _FILE_VERSION, _BEGIN, end, *free, top.header_bytes, 8, _FILE_COMPRESSION, *streamers
         )
         self.disk.finish(rewritten | {0: header + _identity()})
 

@@ -51,7 +51,7 @@ class RootWriter(OpenFile):
         self._packers = deque(Packer() for _ in range(_WRITES_IN_FLIGHT))
         self._is_closed = False
         with self._writing():
-            self._file = RecordFile(path, compression)
+            self._file = RecordFile(path)
         for key, text in file_format.labels(provenance).items() if file_format else ():
             self.store_text(key, text)
 
