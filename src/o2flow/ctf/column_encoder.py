@@ -18,7 +18,8 @@ from o2flow.ctf.tables import Counts
 _LEAST_BITS, _MOST_BITS = 8, Coder.ANS_1_0.most_bits
 # A stream costs 6 bytes, and a short column is soon decoded with few.
 _STREAMS, _FEW_STREAMS, _LEAST_FOR_ALL_STREAMS = constant("ctf::kVectorStreams"), 4, 4096
-_LEAST_GAIN = 1 / 512  # over packing, which decodes several times faster
+# Packing decodes several times faster, so coding must save this share, these words, and a bit for each literal.
+_LEAST_GAIN, _LEAST_SAVED_WORDS = 1 / 512, 16
 _SLACK_WORDS: int = constant("ctf::kSlackWords")
 _STATE_BYTES = 8  # O2's `coderType`
 _CODE, _PLAN = dtype_of("ctf::Code"), dtype_of("ctf::ColumnPlan")
@@ -124,14 +125,15 @@ class _Column:
 
 
 def encode_column(backend: CpuBackend, values: Values | Source, take_memory: TakeMemory = mapped_bytes) -> Block:
-    """In version 1.0, with a table of its own or packed, whichever takes fewer words."""
+    """In version 1.0, with a table of its own if that pays, and else packed."""
     column = _Column(backend, values, take_memory)
     if not column.length:
         return EMPTY_BLOCK
     plan = column.plan(_STREAMS if column.length >= _LEAST_FOR_ALL_STREAMS else _FEW_STREAMS)
     # O2 checks any table as if it had a word for each value from `min` on, and throws if those leave the type.
     o2_takes_table = column.limits.min <= plan.coded.min <= column.limits.max + 1 - len(plan.table)
-    if o2_takes_table and plan.coded_words < (1 - _LEAST_GAIN) * plan.packed.data_words:
+    least_saved = _LEAST_GAIN * plan.packed.data_words + _LEAST_SAVED_WORDS + plan.coded.literals / 32
+    if o2_takes_table and plan.packed.data_words - plan.coded_words > least_saved:
         return column.code(plan.coded, plan.codes, plan.table)
     return column.pack(plan.packed)
 
