@@ -1,6 +1,6 @@
 """gpu-reconstruction: the TPC's codec and ITS tracking in turn, on one back end, with one pool and its streams."""
 
-from o2flow.devices.barrel.specs import hosts_decoder, hosts_encoder, hosts_its, shared_backend
+from o2flow.devices.barrel.specs import hosts_encoder, hosts_its, hosts_tpc, shared_backend
 from o2flow.devices.its.tracker import TrackerDevice
 from o2flow.devices.tpc.decoder import DecoderDevice
 from o2flow.devices.tpc.encoder import EncoderDevice
@@ -15,7 +15,7 @@ class GpuReconstruction(Processor):
     def __init__(self, context: Context) -> None:
         self._backend = backend = open_tpc_backend(shared_backend(context.options, context.key_values), context.lane)
         self._hosted: list[Processor] = []
-        if hosts_decoder(context.options):
+        if hosts_tpc(context.options):
             self._hosted.append(DecoderDevice(context, backend))
         if hosts_encoder(context.spec.inputs):
             self._hosted.append(EncoderDevice(context, backend))

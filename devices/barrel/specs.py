@@ -42,16 +42,9 @@ def hosts_its(options: Mapping[str, Any]) -> bool:
     return "tracking-mode" in options
 
 
-def hosts_decoder(options: Mapping[str, Any]) -> bool:
-    return tpc_specs.VERIFY.name in options
-
-
 def hosts_tpc(options: Mapping[str, Any]) -> bool:
-    return hosts_decoder(options)
-
-
-def sends_tpc_data(device: DeviceSpec) -> bool:
-    return any(spec.data_type.startswith("TPC/") for spec in device.outputs)
+    """Its decoder, that is."""
+    return tpc_specs.VERIFY.name in options
 
 
 def hosts_encoder(inputs: Iterable[DataSpec]) -> bool:
@@ -73,7 +66,7 @@ def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) ->
 
 
 def check_settings_with_its(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
-    unused = () if hosts_decoder(options) else key_values.keys() & {FIELD_KEY, TIME_KEY, OLD_TIME_KEY, CUT_KEY}
+    unused = () if hosts_tpc(options) else key_values.keys() & {FIELD_KEY, TIME_KEY, OLD_TIME_KEY, CUT_KEY}
     return _with_its(options, key_values, (*tpc_specs.check_decoder_settings(options, key_values), *unused))
 
 
