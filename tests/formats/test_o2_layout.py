@@ -165,7 +165,7 @@ def test_other_detectors_too_many_indices_and_unknown_layouts_are_refused(path, 
     with pytest.raises(UserError, match="the ROOT layout is columns or o2, not 'O2'"):
         written(path, layout="O2")
     monkeypatch.setattr(o2_tracks, "_FIRST_INDEX_BITS", 2)
-    with pytest.raises(UserError, match="clusters in ITSTrackClusIdx is 7, and O2's classes hold 0 to 3"):
+    with pytest.raises(UserError, match="length of ITSTrackClusIdx is 11, and O2's classes hold 0 to 3"):
         written(path, two_tracks())
 
 

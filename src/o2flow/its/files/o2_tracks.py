@@ -54,7 +54,7 @@ _LABELLED_SHIFT = 16  # in mPattern: below it the layers with a cluster, and abo
 _NEXT_FRAME_BIT, _SHARED_BIT = 28, 29  # in mClusterSizes, above the sizes
 _UPC_VERTEX = 2
 _PION = 2
-_TRACKS_PER_PART = 1 << 14  # for one thread at a time
+_TRACKS_PER_PART = 1 << 15  # for one thread at a time
 
 
 def o2_branches(result: Reconstruction, labels: Labels | None, notes: Annotations) -> dict[str, Vectors]:
@@ -67,9 +67,8 @@ def o2_branches(result: Reconstruction, labels: Labels | None, notes: Annotation
     if modes is None:
         modes = np.where(notes.frame_flags & FrameFlag.UPC, VertexingMode.UPC, VertexingMode.STANDARD)
     layer_firsts = np.zeros(0, np.int32) if notes.layer_firsts is None else notes.layer_firsts
-    parts = np.array_split(result.track_clusters, len(tracks) // _TRACKS_PER_PART + 1)
-    patterns, indices = zip(*workers().map(partial(_listed, layer_firsts=layer_firsts), parts), strict=True)
-    members = _track_members(tracks, np.concatenate(patterns, dtype=np.uint32), labels, notes)
+    words, indices = _packed_members(result, labels, notes, layer_firsts)
+    members = words | _state_members(tracks)
     branches = {
         TRACKS: Vectors(_TRACK, [len(tracks)], members, O2_CLASSES),
         _INDICES: Vectors("int", [sum(map(len, indices))], indices),
@@ -95,6 +94,37 @@ def o2_branches(result: Reconstruction, labels: Labels | None, notes: Annotation
     }
 
 
+def _packed_members(
+    result: Reconstruction, labels: Labels | None, notes: Annotations, layer_firsts: Records
+) -> tuple[dict[str, Any], list[NDArray[np.int32]]]:
+    """The members that pack several values, and the cluster indices in parts. Threads share the tracks."""
+    tracks, is_shared = result.tracks, notes.shares_clusters
+    assert is_shared is not None
+    references, patterns, sizes = np.empty((3, len(tracks)), np.uint32)
+
+    def pack(rows: slice) -> NDArray[np.int32]:
+        pattern, indices = _listed(result.track_clusters[rows], layer_firsts)
+        counts, own_sizes = np.bitwise_count(pattern), tracks["cluster_sizes"][rows]
+        references[rows] = np.cumsum(counts, dtype=np.uint32) - counts << _COUNT_BITS | counts
+        check_fit("the word of a track's cluster sizes", own_sizes, _NEXT_FRAME_BIT)
+        sizes[rows], patterns[rows] = own_sizes, pattern
+        for bit, is_set in (_NEXT_FRAME_BIT, tracks["next_frame"][rows] != 0), (_SHARED_BIT, is_shared[rows]):
+            sizes[rows] |= is_set.astype(np.uint32) << bit
+        if labels is not None:
+            given = notes.labelled_layers
+            labelled = pattern * (labels[rows] < FAKE_FLAG) if given is None else given[rows]
+            patterns[rows] |= labelled.astype(np.uint32) << _LABELLED_SHIFT
+        return indices
+
+    parts = [slice(first, first + _TRACKS_PER_PART) for first in range(0, len(tracks), _TRACKS_PER_PART)]
+    indices = list(workers().map(pack, parts))
+    firsts = np.cumsum([0, *map(len, indices)])
+    check_fit(f"the length of {_INDICES}", firsts, _FIRST_INDEX_BITS)
+    for rows, first in zip(parts, firsts.tolist(), strict=False):
+        references[rows] += first << _COUNT_BITS
+    return {"mClusRef.mData": references, "mPattern": patterns, "mClusterSizes": sizes}, indices
+
+
 def _listed(clusters: NDArray[np.int32], layer_firsts: Records) -> tuple[Records, NDArray[np.int32]]:
     """Each track's layers as bits, and all clusters, each track's outermost first. Staggered layers count from 0."""
     inward = np.full((len(clusters), 8), -1, np.int32)  # a track's flags then pack into one byte
@@ -106,19 +136,8 @@ def _listed(clusters: NDArray[np.int32], layer_firsts: Records) -> tuple[Records
     return np.packbits(is_present), inward.compress(is_present)
 
 
-def _track_members(tracks: Rows, pattern: Records, labels: Labels | None, notes: Annotations) -> dict[str, Any]:
-    assert notes.shares_clusters is not None
-    counts = np.bitwise_count(pattern)
-    firsts = np.cumsum(counts, dtype=np.int64) - counts
-    check_fit(f"the place of a track's clusters in {_INDICES}", firsts[-1:], _FIRST_INDEX_BITS)
-    check_fit("the word of a track's cluster sizes", tracks["cluster_sizes"], _NEXT_FRAME_BIT)
-    sizes = tracks["cluster_sizes"].astype(np.uint32)
-    for bit, is_set in (_NEXT_FRAME_BIT, tracks["next_frame"] != 0), (_SHARED_BIT, notes.shares_clusters):
-        sizes |= is_set.astype(np.uint32) << bit
-    if labels is not None:
-        labelled = pattern * (labels < FAKE_FLAG) if notes.labelled_layers is None else notes.labelled_layers
-        pattern = pattern | labelled.astype(np.uint32) << _LABELLED_SHIFT
-    members = {"mClusRef.mData": firsts << _COUNT_BITS | counts, "mPattern": pattern, "mClusterSizes": sizes}
+def _state_members(tracks: Rows) -> dict[str, Any]:
+    members: dict[str, Any] = {}
     for name, prefix in _STATES.items():
         state = tracks[name]
         own = {"mX": state["x"], "mAlpha": state["alpha"], "mP": [state[each] for each in _PARAMETERS]}
