@@ -105,7 +105,7 @@ def tpc(**options: Any) -> Figures:
 )
 @_job
 def ctf(**options: Any) -> Figures:
-    """Entropy-decode the columns of an ITS and a TPC timeframe. The results are compared with their sources."""
+    """Entropy-encode and decode an ITS and a TPC timeframe. The results are compared with their sources."""
     return benchmark_ctf(options)
 
 

@@ -126,3 +126,14 @@ def test_the_ctf_benchmark_counts_and_checks_both_detectors(sample):
     assert (figures["ITS"]["clusters"], figures["TPC"]["clusters"]) == (2 * len(truth["cluster_tf"]), 5000)
     assert figures["values"] == figures["ITS"]["values"] + figures["TPC"]["values"] > 3 * figures["ITS"]["clusters"]
     assert figures["values_per_second"] == pytest.approx(1000 * figures["values"] / figures["ms_per_timeframe"], 0.01)
+
+
+def test_the_writer_is_timed_for_each_output_and_leaves_no_file(tmp_path):
+    options = "--events 1 --clusters 5000 --timeframes 2 --seconds 0 --json"
+
+    figures = json.loads(shell(tmp_path, f"o2flow-benchmark writer {options}").stdout)
+
+    outputs = [f"{kind} {layout}" for kind in ("its-tracks", "tpc-clusters") for layout in ("columns", "o2")]
+    assert list(figures) == [*outputs, "ctf", "hardware"]
+    assert all(figures[name]["ratio"] > 0 and figures[name]["timeframes"] == 2 for name in [*outputs, "ctf"])
+    assert not list(tmp_path.iterdir())

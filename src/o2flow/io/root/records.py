@@ -79,7 +79,8 @@ class RecordFile:
         length = key_length(names)
         total = length + sum(len(each.content) for each in stored)
         key = _KEY.pack(total, _KEY_VERSION, size, self._date, length, cycle, self.disk.end, directory_place) + names
-        for part in (key, *stored):
+        self.disk.append(key)
+        for part in stored:
             self.disk.append(part)
         return key
 
