@@ -1,0 +1,249 @@
+"""For check_root.py: what each file must hold, worked out from the messages that its writer got.
+
+The rules are those of docs/reference/files.md and of O2's classes. They share no code with the writers.
+"""
+
+import struct
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.ctf.encoded import from_messages
+from o2flow.ctf.its import ITS
+from o2flow.ctf.tpc import TPC
+from o2flow.messages.headers import Timing
+from o2flow.simulation.sample import Sample
+from o2flow.simulation.timeframes import Timeframe
+from o2flow.tpc.clusters import CLUSTER
+from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.geometry import ROWS, ROWS_PER_SECTOR, SECTORS
+
+Array = NDArray[Any]
+Messages = Mapping[str, Array]  # of a timeframe, such as "ITS/TRACKS/0"
+Values = dict[str, Any]
+Rule = Callable[[Timing, Messages], Values]
+
+_BC_PER_ORBIT = 3564
+_PARAMETERS = ("y", "z", "snp", "tgl", "q2pt")
+_FLATDATA_ORDER = (0, 1, 2, 7, 8, *range(14, 21), *range(3, 7), *range(9, 14), 21, 22)
+_METADATA = """nStreams messageLength nLiterals messageWordSize coderType streamSize probabilityBits opt min max
+    literalsPackingOffset literalsPackingWidth nDictWords nDataWords nLiteralWords"""
+
+
+def prefixed(prefix: str, values: Values) -> Values:
+    return {prefix + name: each for name, each in values.items()}
+
+
+def _fields(records: Array, **names: str) -> Values:
+    return {name: records[field] for field, name in names.items()}
+
+
+def _timing(timing: Timing) -> Values:
+    return {"tfCounter": timing.tf_counter, "firstTForbit": timing.first_orbit, "runNumber": timing.run_number}
+
+
+def _frames(branch: str, frames: Array, bits: Any = None) -> Values:
+    """Only O2's class has bits."""
+    members = _fields(frames, first="mROFEntry.mFirstEntry", count="mROFEntry.mEntries")
+    members |= _fields(frames, orbit="mBCData.orbit", bc="mBCData.bc")
+    if bits is not None:
+        members |= {"mROFrame": np.arange(len(frames)), "mBits": np.broadcast_to(bits, len(frames))}
+    return prefixed(f"{branch}.", members)
+
+
+def _events(branch: str, records: Array) -> Values:
+    members = _fields(records, event="eventRecordID", first_frame="rofRecordID", min_rof="minROF", max_rof="maxROF")
+    return prefixed(f"{branch}.", members)
+
+
+def _flat_labels(firsts: Array, labels: Array) -> bytes:
+    return struct.pack("<BBBxII", 1, 4, 8, len(firsts) - 1, len(labels)) + firsts[:-1].tobytes() + labels.tobytes()
+
+
+def _block(version: int, content: bytes) -> bytes:
+    return struct.pack(">IH", 0x40000002 + len(content), version) + content
+
+
+def _streamed_labels(firsts: Array, labels: Array) -> bytes:
+    flat, empty_vector = _flat_labels(firsts, labels), _block(0x4009, struct.pack(">HI", 1, 0))
+    return _block(2, 2 * empty_vector + _block(9, struct.pack(">I", len(flat)) + flat))
+
+
+def _its_clusters(m: Messages, bits: int | None) -> Values:
+    return (
+        prefixed("ITSClusterComp.", _fields(m["ITS/COMPCLUSTERS/0"], data="mData", chip="mChipID"))
+        | {"ITSClusterPatt": m["ITS/PATTERNS/0"]}
+        | _frames("ITSClustersROF", m["ITS/CLUSTERSROF/0"], bits)
+        | _events("ITSClustersMC2ROF", m["ITS/CLUSTERSMC2ROF/0"])
+    )
+
+
+def cluster_columns(_: Timing, m: Messages) -> Values:
+    labels = _streamed_labels(m["ITS/CLUSTERSMCTR/1"], m["ITS/CLUSTERSMCTR/0"])
+    return _its_clusters(m, None) | {"ITSClusterMCTruth": labels}
+
+
+def cluster_classes(_: Timing, m: Messages) -> Values:
+    labels = _flat_labels(m["ITS/CLUSTERSMCTR/1"], m["ITS/CLUSTERSMCTR/0"])
+    return _its_clusters(m, 0) | {"ITSClusterMCTruth.mStreamerData": labels}
+
+
+def _label_columns(labels: Array) -> Values:
+    parts = {"mcTrack": labels % 2**31, "mcEvent": (labels >> 31) % 2**19, "mcSource": (labels >> 50) % 2**8}
+    is_noise = labels >= 2**64 - 2
+    parts = {name: np.where(is_noise, -1, part.astype(int)) for name, part in parts.items()}
+    return parts | {"mcLabel": labels, "mcFake": labels >> 63}
+
+
+def _shares_clusters(m: Messages) -> Array:
+    return m.get("ITS/TRACKSSHARE/0", np.zeros(len(m["ITS/TRACKS/0"]), bool))
+
+
+def _in_both_layouts(timing: Timing, m: Messages) -> Values:
+    own = {"ITSROF_flags": m["ITS/ROFFLAGS/0"], "ITSTrack_iteration": m["ITS/TRACKS/0"]["iteration"]}
+    return _timing(timing) | own | {"solenoidBz": m["ITS/TRACKFIELD/0"]}
+
+
+def track_columns(timing: Timing, m: Messages) -> Values:
+    tracks, vertices = m["ITS/TRACKS/0"], m["ITS/VERTICES/0"]
+
+    def columns(rows: Array, *names: str) -> Values:
+        return {name: rows[name] for name in names} | {f"cov{n}": each for n, each in enumerate(rows["cov"].T)}
+
+    inner, outer = (columns(tracks[end], "x", "alpha", *_PARAMETERS) for end in ("inner", "outer"))
+    of_tracks = inner | {f"out{name.capitalize()}": each for name, each in outer.items()}
+    of_tracks |= _fields(tracks, chi2="chi2", frame="rof", next_frame="nextRof", cluster_sizes="clusterSizes")
+    of_tracks |= {f"cluster{layer}": each for layer, each in enumerate(m["ITS/TRACKCLSID/0"].T)}
+    of_tracks |= _label_columns(m["ITS/TRACKSMCTR/0"]) | {"sharesClusters": _shares_clusters(m)}
+    of_vertices = columns(vertices, *"xyz", "contributors") | _label_columns(m["ITS/VERTICESMCTR/0"])
+    of_vertices |= {"rof": vertices["frame"], "upc": m["ITS/VERTICESUPC/0"], "mcPurity": m["ITS/VERTICESMCPUR/0"]}
+    del of_vertices["mcTrack"]
+    frames = _fields(m["ITS/ITSTrackROF/0"], orbit="ITSROF_orbit", bc="ITSROF_bc")
+    return _in_both_layouts(timing, m) | frames | prefixed("ITSTrack_", of_tracks) | prefixed("Vertices_", of_vertices)
+
+
+def track_classes(timing: Timing, m: Messages) -> Values:
+    tracks, vertices, clusters = m["ITS/TRACKS/0"], m["ITS/VERTICES/0"], m["ITS/TRACKCLSID/0"]
+    ones, counts, inward = np.ones(len(tracks)), (clusters >= 0).sum(axis=1), clusters[:, ::-1]
+
+    def state(rows: Array) -> Values:
+        members = {"mP": np.column_stack([rows[name] for name in _PARAMETERS]), "mAbsCharge": ones}
+        return (
+            members | _fields(rows, x="mX", alpha="mAlpha", cov="mC") | {"mPID.mID": 2 * ones, "mUserField": 0 * ones}
+        )
+
+    of_tracks = state(tracks["inner"]) | prefixed("mParamOut.", state(tracks["outer"]))
+    of_tracks |= {
+        "mChi2": tracks["chi2"],
+        "mClusRef.mData": 16 * (np.cumsum(counts) - counts) + counts,
+        "mPattern": (clusters >= 0) @ 2 ** np.arange(7) + (m["ITS/TRACKSMCLAYERS/0"].astype(int) << 16),
+        "mClusterSizes": tracks["cluster_sizes"] + 2**28 * tracks["next_frame"] + 2**29 * _shares_clusters(m),
+    }
+    of_vertices = prefixed("mPos.fCoordinates.", _fields(vertices, x="fX", y="fY", z="fZ"))
+    of_vertices |= _fields(vertices, cov="mCov", contributors="mNContributors", frame="mTimeStamp.mTimeStamp")
+    of_vertices |= {"mChi2": np.zeros(len(vertices)), "mBits": 2 * m["ITS/VERTICESUPC/0"]}
+    return {
+        **_in_both_layouts(timing, m),
+        **prefixed("ITSTrack.", of_tracks),
+        **prefixed("Vertices.", of_vertices),
+        **_frames("ITSTracksROF", m["ITS/ITSTrackROF/0"], m["ITS/ROFMODES/0"]),
+        **_frames("VerticesROF", m["ITS/VERTICESROF/0"], m["ITS/ROFMODES/0"]),
+        **_events("ITSTracksMC2ROF", m["ITS/ITSTrackMC2ROF/0"]),
+        "ITSTrackClusIdx": inward[inward >= 0],
+        "ITSTrackMCTruth.mLabel": m["ITS/TRACKSMCTR/0"],
+        "ITSVertexMCTruth.mLabel": m["ITS/VERTICESMCTR/0"],
+        "ITSVertexMCPurity": m["ITS/VERTICESMCPUR/0"],
+    }
+
+
+def ir_frames(_: Timing, m: Messages) -> Values:
+    frames = m["ITS/ITSTrackROF/0"]
+    orbits, bcs = np.divmod(frames["bc"] + m["ITS/ROFLENGTH/0"] - 1, _BC_PER_ORBIT)
+    ends = {"mMax.orbit": frames["orbit"] + orbits, "mMax.bc": bcs}
+    return prefixed("IRFrames.", _fields(frames, orbit="mMin.orbit", bc="mMin.bc", count="info") | ends)
+
+
+def _native(timing: Timing, m: Messages) -> tuple[Values, Array, Array]:
+    message, setup = m["TPC/CLUSTERNATIVE/36"], m["TPC/CLUSTERSETUP/0"]
+    values = _timing(timing) | {name: setup[name] for name in ("solenoidBz", "maxTimeBin")}
+    return values, message[: 4 * ROWS].view("<u4"), message[4 * ROWS :].view(CLUSTER)
+
+
+def native_columns(timing: Timing, m: Messages) -> Values:
+    values, counts, clusters = _native(timing, m)
+    return values | {"TPCRow_count": counts} | {f"TPCCluster_{name}": clusters[name] for name in CLUSTER.names or ()}
+
+
+def native_classes(timing: Timing, m: Messages) -> Values:
+    values, counts, clusters = _native(timing, m)
+    ends = np.cumsum(counts)[ROWS_PER_SECTOR - 1 :: ROWS_PER_SECTOR]
+    for sector, own in zip(range(SECTORS), np.split(clusters, ends), strict=False):
+        message = (counts * (np.arange(ROWS) // ROWS_PER_SECTOR == sector)).tobytes() + own.view(np.uint8).data
+        values |= {f"TPCClusterNative_{sector}": message, f"TPCClusterNative_{sector}Size": len(message)}
+    return values | {"nTPCCluster": len(clusters)}
+
+
+def triggers(_: Timing, m: Messages) -> Values:
+    return prefixed("Triggers.", _fields(m["TPC/TRIGGERWORDS/0"], words="triggerWord.triggerEntries", orbit="orbit"))
+
+
+def compressed_columns(_: Timing, m: Messages) -> Values:
+    return dict(CompressedClusters(m["TPC/COMPCLUSTERS/0"]).members())
+
+
+def compressed_classes(_: Timing, m: Messages) -> Values:
+    compressed = CompressedClusters(m["TPC/COMPCLUSTERS/0"])
+    arrays = list(compressed.arrays.values())
+    flat = b"".join(arrays[number].tobytes() for number in _FLATDATA_ORDER)
+    return prefixed("TPCCompClusters_0.", compressed.header.fields() | {"flatdataSize": len(flat), "flatdata": flat})
+
+
+def ctf(timing: Timing, m: Messages) -> Values:
+    header = dict(zip(("tfCounter", "firstTForbit", "run", "creationTime"), timing, strict=True))
+    values = prefixed("CTFHeader.", header | {"detectors.v": 0b11})
+    for number, layout in enumerate((ITS, TPC)):
+        name = layout.detector
+        (encoded,) = from_messages(layout, m[f"{name}/CTFDATA/1"], m[f"{name}/CTFDATA/0"]).parts
+        own = {"det.mID": number, "dictTimeStamp": 0, "majorVersion": 1, "minorVersion": 0, **encoded.fields}
+        wrapper = prefixed("mHeader.", own) | {"mANSHeader.majorVersion": 1, "mANSHeader.minorVersion": 0}
+        wrapper |= prefixed("mMetadata.", dict(zip(_METADATA.split(), np.array(encoded.metadata).T, strict=True)))
+        wrapper |= {"mRegistry.nFilledBlocks": len(layout.columns), "mRegistry.size": 0}
+        values |= prefixed(f"{name}_wrapper.", wrapper)
+        for slot, block in enumerate(encoded.blocks()):
+            counters = dict(zip(("nDict", "nData", "nLiterals"), map(len, block.parts()), strict=True))
+            values |= prefixed(
+                f"{name}_block.{slot}.", counters | {"nStored": len(block.words), "payload": block.words}
+            )
+    return values
+
+
+def simulated_digits(timeframe: Timeframe) -> Values:
+    assert timeframe.digits and timeframe.digit_labels
+    digits = _fields(timeframe.digits.digits, chip="mChipIndex", row="mRow", column="mCol")
+    labels = _streamed_labels(timeframe.digit_labels.first, timeframe.digit_labels.labels)
+    return prefixed("ITSDigit.", digits) | _frames("ITSDigitROF", timeframe.digits.frames) | {"ITSDigitMCTruth": labels}
+
+
+def simulated_conditions(sample: Sample) -> dict[str, Values]:
+    """By their paths. The entries of a tree follow each other."""
+    assert sample.defects
+    conditions, hot = sample.conditions, sample.defects.hot_pixels
+    topologies = _fields(conditions.dictionary, x="mXCOG", z="mZCOG", variance_x="mErr2X", variance_z="mErr2Z")
+    topologies |= _fields(conditions.dictionary, pixels="mNpixels", is_group="mIsGroup")
+    return {
+        "GLO/Config/GRPMagField": {"bz": conditions.bz},
+        "ITS/Config/Geometry": _fields(conditions.chips, to_global="to_global", alpha="alpha"),
+        "ITS/Calib/ClusterDictionary": prefixed("mVectorOfIDs.", topologies),
+        "ITS/Calib/NoiseMap": {
+            "mNoisyPixels@size": np.r_[
+                len(conditions.chips), np.bincount(hot["chip"], minlength=len(conditions.chips))
+            ],
+            "mNoisyPixels.first": 1024 * hot["row"].astype(int) + hot["column"],
+        },
+        "ITS/Calib/TimeDeadMap": {"mMAP_VERSION": b"4", "mStaticDeadMap": np.flatnonzero(sample.defects.dead)},
+        "ITS/Config/AlpideParam": {"roFrameLengthInBC": 198},
+        "GLO/Config/GRPLHCIF": {},
+        "CTP/Calib/OrbitReset": {"": 1_700_000_000_000_000},
+    }
