@@ -58,12 +58,15 @@ def check_page(sample: Path, page: Path) -> str:
 def main(names: tuple[str, ...], commit: str, jobs: int) -> None:
     release = release_files.Release(build(commit))
     (files_page,) = release.source.glob("docs/**/files.md")
-    if lacking := release_files.kinds_without_check(files_page.read_text(encoding="utf-8")):
-        raise click.ClickException(f"release_files.py has no check for {', '.join(lacking)}")
+    kinds = release_files.kinds_of(files_page.read_text(encoding="utf-8"))
+    if lacking := kinds.difference(*release_files.CHECKS.values()):
+        raise click.ClickException(f"release_files.py has no check for {', '.join(sorted(lacking))}")
+    newer = release_files.kinds_of((CHECKOUT / "docs/reference/files.md").read_text(encoding="utf-8")) - kinds
+    due = [check for check, own in release_files.CHECKS.items() if not newer.issuperset(own)]
     pages = [release.source / "README.md", *sorted(release.source.glob("docs/**/*.md"))]
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(jobs) as pool:
         sample, stored = Path(folder, "sample"), Path(folder, "stored")
-        checks = [(each.__name__, partial(release_files.run, each, release, stored)) for each in release_files.CHECKS]
+        checks = [(each.__name__, partial(release_files.run, each, release, stored)) for each in due]
         checks += [(page.name, partial(check_page, sample, page)) for page in pages if page.name != FOR_DEVELOPERS]
         if unknown := set(names) - {name for name, _ in checks}:
             raise click.UsageError(f"there is no page or check {', '.join(unknown)}")

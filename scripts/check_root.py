@@ -276,10 +276,11 @@ def write_folders(writer: RootWriter) -> dict[str, list[meant.Values]]:
     texts = {"DataType": "RAW", "Run": "3", "Long": "long " * 100}
     writer.store_map("metaData", texts)
     expected: dict[str, list[meant.Values]] = {"metaData": [{key: text.encode() for key, text in texts.items()}]}
-    for number, tree in enumerate(("DF_1/O2track", "DF_1/deeper/O2track", "DF_2/O2track")):
-        values = np.arange(3000, dtype=np.float32) + number
-        writer.extend(tree, {"fX": values[:3], "fList": Lists([0, 3000, 0], values)})
-        expected[tree] = [{"fX": values[entry], "fList": values[: 3000 * (entry == 1)]} for entry in range(3)]
+    # ROOT compresses at most 16 MiB in one piece.
+    for tree, length in {"DF_1/O2track": 3000, "DF_1/deeper/O2track": 3, "DF_2/O2track": 4_500_000}.items():
+        values = (np.arange(length, dtype=np.float32) + length) % 251
+        writer.extend(tree, {"fX": values[:3], "fList": Lists([0, length, 0], values)})
+        expected[tree] = [{"fX": values[entry], "fList": values[: length * (entry == 1)]} for entry in range(3)]
     return expected
 
 

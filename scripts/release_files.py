@@ -74,11 +74,10 @@ def opens(*kinds: str) -> Callable[[Check], Check]:
     return register
 
 
-def kinds_without_check(page: str) -> list[str]:
+def kinds_of(page: str) -> set[str]:
     table = re.findall(r"^\| File \|.*\n.*\n((?:\|.*\n)+)", page, re.MULTILINE)[0]
     cells = [row.split("|")[1].strip() for row in table.splitlines()]
-    kinds = [kind for cell in cells for kind in re.findall(r"(?:\[`?|`)([^`\]]+)[`\]]", cell) or [cell]]
-    return [kind for kind in kinds if not any(kind in each for each in CHECKS.values())]
+    return {kind for cell in cells for kind in re.findall(r"(?:\[`?|`)([^`\]]+)[`\]]", cell) or [cell]}
 
 
 def write_samples(release: Release, for_examples: Path, stored: Path) -> None:
@@ -346,6 +345,21 @@ def tpc_files(release: Release) -> None:
     assert_read_alike(release, "read_tpc_clusters", TPC_CLUSTERS, "tpc-true-clusters.root")
     assert_read_alike(release, "read_tpc_compressed", "tpc-compclusters.root", "one.npz", "one.flat")
     assert_kept({TPC_CLUSTERS: content(TPC_CLUSTERS)}, outputs(f"{DECODING} --run", TPC_CLUSTERS))
+
+
+@opens("o2_its_irframe.root", "tpctriggers.root")
+def o2_layout(release: Release) -> None:
+    """With the other files that have O2's classes."""
+    encode = "o2flow-tpc-reco-workflow --input-type clusters --output-type compressed-clusters"
+    release.run(
+        f"""{TRACKING} | {DECODING} --root-layout o2 --run
+        {encode} --outfile encoded.root --root-layout o2 --run"""
+    )
+    assert_read_alike(release, "read_tracks", TRACKS)
+    assert_read_alike(release, "read_tpc_clusters", TPC_CLUSTERS)
+    assert_read_alike(release, "read_tpc_compressed", "encoded.root")
+    select = f"{CTF_READER} --onlyDet TPC --ir-frames-files o2_its_irframe.root --skip-skimmed-out-tf --run"
+    assert "Timeframes: 2 read" in run_shell(f"{encode} --trigger-infile tpctriggers.root --run; {select}")
 
 
 @opens("its-qc.root")
