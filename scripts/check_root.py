@@ -62,7 +62,7 @@ BY_O2 = {
 }
 JOINED_WITH_O2 = (TRACKS, CLUSTERS, COMPRESSED, CTF)  # O2's sample of TPC clusters has one branch for all sectors
 READ_BY_O2FLOW: dict[str, Callable[[Path], Any]] = {
-    TRACKS: lambda path: o2flow.read_tracks(path).tracks[["pt", "phi", "chi2", "clusters"]],
+    TRACKS: lambda path: o2flow.read_tracks(path).tracks[["charge", "frame", "chi2", "clusters"]],
     CLUSTERS: lambda path: [(each.chip, each.row, each.column) for each in o2flow.read_its_clusters(path)],
     NATIVE: o2flow.read_tpc_clusters,
     COMPRESSED: o2flow.read_tpc_compressed,
