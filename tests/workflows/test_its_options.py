@@ -164,7 +164,7 @@ def test_a_host_says_what_it_cannot_use(work):
 def test_the_gpus_streams_are_the_trackers_own_or_borrowed(gpu, work, pipe, key, streams):
     def bits():
         parts = [part for entry in entries(work) for part in (entry.reconstruction, entry.annotations)]
-        return [array.tobytes() for part in parts for array in vars(part).values()]
+        return [array.tobytes() for part in parts for array in vars(part).values() if array is not None]
 
     succeed(work, ALONE)
     on_cpu = bits()

@@ -124,7 +124,7 @@ def test_a_bad_chip_in_a_later_timeframe_leaves_no_file(work):
 
 
 def test_a_damaged_entry_ends_the_run_in_its_turn_unless_it_is_not_asked_for(work, monkeypatch):
-    monkeypatch.setattr("o2flow.io.root.writer._LARGE_BYTES", 0)  # each entry gets its own baskets
+    monkeypatch.setattr("o2flow.io.root.tree._FULL_BYTES", 0)  # each entry gets its own baskets
     rewrite_clusters(work, lambda first: [first] * 4)
     with uproot.open(work / "o2clus_its.root") as file:
         place = int(file["o2sim"]["ITSClusterComp.mChipID"].member("fBasketSeek")[2])

@@ -240,5 +240,6 @@ def _member(name: str, title: str, owner: Layout, number: int, layouts: Layouts,
     members = _element(full_name, title, owner, layouts, kind)
     members |= {"fID": number, "fStreamerType": code, "fParentName": parent, "fSplitLevel": 0}
     dtype = None if code == COUNTER_CODE else NUMBER_TYPES.get(member.element if member.counter else member.type)
-    leaf = leaf_members(name, title, dtype, max(member.length, 1)) | {"fID": number, "fType": code}
+    leaf_name, length = (title, -1) if member.counter else (name, max(member.length, 1))
+    leaf = leaf_members(leaf_name, title, dtype, length) | {"fID": number, "fType": code}
     return Branch("TBranchElement", members, "TLeafElement", leaf)

@@ -16,6 +16,7 @@ from o2flow.threads import thread_count, workers
 FRAME_HEADER_BYTES = 9  # the method, then the sizes after and before compression, in three bytes each
 
 _FRAME_BYTES = 1 << 20  # so that a frame stays in the core's cache between gathering and compressing
+_SHARED_BYTES = 128 << 10  # A shorter frame is done sooner than the interpreter's lock is handed over.
 _LEAST_BYTES = 256  # as in ROOT, which leaves shorter records raw
 _SAMPLE_BYTES, _WORTHWHILE_SHARE = 4 << 10, 0.6
 _LZ4_CHECKSUM_BYTES = 8
@@ -144,5 +145,5 @@ def _share(work: Callable[[_Frame], None], records: list[list[_Frame]]) -> None:
         for frame in waiting:
             work(frame)
 
-    threads = min(thread_count(), sum(frame.size for frame in frames) // _FRAME_BYTES)
+    threads = min(thread_count(), sum(frame.size for frame in frames if frame.size >= _SHARED_BYTES) // _FRAME_BYTES)
     list(workers().map(take_turns, range(threads)) if threads > 1 else map(take_turns, [0]))

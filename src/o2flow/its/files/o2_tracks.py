@@ -1,11 +1,13 @@
 """A timeframe's tracks and vertices in O2's classes. What these have no place for lies in branches that O2 ignores."""
 
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.cpu import CpuBackend
+from o2flow.compute.headers import constant
 from o2flow.errors import FormatError
 from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.root.layouts import member_types, named
@@ -34,7 +36,6 @@ from o2flow.its.records import (
     with_ranges,
 )
 from o2flow.messages.table import Rows
-from o2flow.threads import workers
 
 TRACKS = "ITSTrack"
 UNKNOWN_ITERATION = -1
@@ -49,12 +50,13 @@ _STATES = {"inner": "", "outer": "mParamOut."}
 _PARAMETERS = ("y", "z", "snp", "tgl", "q2pt")
 _POSITION = {axis: f"mPos.fCoordinates.f{axis.upper()}" for axis in "xyz"}
 
-_COUNT_BITS, _FIRST_INDEX_BITS = 4, 28  # of mClusRef
-_LABELLED_SHIFT = 16  # in mPattern: below it the layers with a cluster, and above it those with the track's label
-_NEXT_FRAME_BIT, _SHARED_BIT = 28, 29  # in mClusterSizes, above the sizes
+_COUNT_BITS, _LABELLED_SHIFT = constant("its::kClusterCountBits"), constant("its::kLabelledShift")
+_NEXT_FRAME_BIT, _SHARED_BIT = constant("its::kNextFrameBit"), constant("its::kSharedBit")
+_FIRST_INDEX_BITS = 32 - _COUNT_BITS
 _UPC_VERTEX = 2
 _PION = 2
-_TRACKS_PER_PART = 1 << 15  # for one thread at a time
+
+_host_backend = cache(CpuBackend)
 
 
 def o2_branches(result: Reconstruction, labels: Labels | None, notes: Annotations) -> dict[str, Vectors]:
@@ -71,7 +73,7 @@ def o2_branches(result: Reconstruction, labels: Labels | None, notes: Annotation
     members = words | _state_members(tracks)
     branches = {
         TRACKS: Vectors(_TRACK, [len(tracks)], members, O2_CLASSES),
-        _INDICES: Vectors("int", [sum(map(len, indices))], indices),
+        _INDICES: number_vector("int", indices),
         _VERTICES: Vectors(_VERTEX, [len(vertices)], _vertex_members(vertices, notes), O2_CLASSES),
         _VERTEX_FRAMES: frame_vector(_ranges(frames, vertices, "vertices"), modes),
         _TRACK_FRAMES: frame_vector(_ranges(frames, tracks, "tracks"), modes),
@@ -96,44 +98,30 @@ def o2_branches(result: Reconstruction, labels: Labels | None, notes: Annotation
 
 def _packed_members(
     result: Reconstruction, labels: Labels | None, notes: Annotations, layer_firsts: Records
-) -> tuple[dict[str, Any], list[NDArray[np.int32]]]:
-    """The members that pack several values, and the cluster indices in parts. Threads share the tracks."""
-    tracks, is_shared = result.tracks, notes.shares_clusters
-    assert is_shared is not None
+) -> tuple[dict[str, Any], Records]:
+    """The members that pack several values, and the cluster indices."""
+    tracks, backend, labelled = result.tracks, _host_backend(), notes.labelled_layers
+    if labels is None:
+        labelled = np.zeros(0, np.uint16)
+    elif labelled is None:
+        labelled = (labels < FAKE_FLAG) * np.uint16(2**ITS_LAYERS - 1)
+    columns = {
+        "clusters": result.track_clusters.astype(np.int32, copy=False),
+        "next_frame": tracks["next_frame"],
+        "cluster_sizes": tracks["cluster_sizes"],
+        "is_shared": np.asarray(notes.shares_clusters, bool).reshape(len(tracks)),
+        "labelled_layers": labelled.astype(np.uint16, copy=False),
+    }
+    facts: dict[str, Any] = {name: backend.lend(values) for name, values in columns.items()}
+    facts["layer_firsts"] = layer_firsts if len(layer_firsts) else np.zeros(ITS_LAYERS, np.int32)
     references, patterns, sizes = np.empty((3, len(tracks)), np.uint32)
-
-    def pack(rows: slice) -> NDArray[np.int32]:
-        pattern, indices = _listed(result.track_clusters[rows], layer_firsts)
-        counts, own_sizes = np.bitwise_count(pattern), tracks["cluster_sizes"][rows]
-        references[rows] = np.cumsum(counts, dtype=np.uint32) - counts << _COUNT_BITS | counts
-        check_fit("the word of a track's cluster sizes", own_sizes, _NEXT_FRAME_BIT)
-        sizes[rows], patterns[rows] = own_sizes, pattern
-        for bit, is_set in (_NEXT_FRAME_BIT, tracks["next_frame"][rows] != 0), (_SHARED_BIT, is_shared[rows]):
-            sizes[rows] |= is_set.astype(np.uint32) << bit
-        if labels is not None:
-            given = notes.labelled_layers
-            labelled = pattern * (labels[rows] < FAKE_FLAG) if given is None else given[rows]
-            patterns[rows] |= labelled.astype(np.uint32) << _LABELLED_SHIFT
-        return indices
-
-    parts = [slice(first, first + _TRACKS_PER_PART) for first in range(0, len(tracks), _TRACKS_PER_PART)]
-    indices = list(workers().map(pack, parts))
-    firsts = np.cumsum([0, *map(len, indices)])
-    check_fit(f"the length of {_INDICES}", firsts, _FIRST_INDEX_BITS)
-    for rows, first in zip(parts, firsts.tolist(), strict=False):
-        references[rows] += first << _COUNT_BITS
-    return {"mClusRef.mData": references, "mPattern": patterns, "mClusterSizes": sizes}, indices
-
-
-def _listed(clusters: NDArray[np.int32], layer_firsts: Records) -> tuple[Records, NDArray[np.int32]]:
-    """Each track's layers as bits, and all clusters, each track's outermost first. Staggered layers count from 0."""
-    inward = np.full((len(clusters), 8), -1, np.int32)  # a track's flags then pack into one byte
-    for layer, column in enumerate(clusters.T):
-        inward[:, -1 - layer] = column
-    is_present = inward.ravel() >= 0
-    if len(layer_firsts):
-        inward[:, 1:] -= layer_firsts[::-1]
-    return np.packbits(is_present), inward.compress(is_present)
+    indices, totals = np.empty(result.track_clusters.size, np.int32), np.empty(2, np.uint64)
+    outputs = {"references": references, "patterns": patterns, "sizes": sizes, "indices": indices}
+    packed: dict[str, Any] = {name: backend.stand_in(values) for name, values in outputs.items()}
+    backend.kernels("its").pack_o2_tracks(1, len(tracks), facts, packed, backend.stand_in(totals))
+    check_fit(f"the length of {_INDICES}", totals[:1], _FIRST_INDEX_BITS)
+    check_fit("the word of a track's cluster sizes", totals[1:], _NEXT_FRAME_BIT)
+    return {"mClusRef.mData": references, "mPattern": patterns, "mClusterSizes": sizes}, indices[: totals[0]]
 
 
 def _state_members(tracks: Rows) -> dict[str, Any]:

@@ -202,14 +202,16 @@ def read_tracks(path: str | Path, tree_name: str = "o2sim", entries: slice = sli
             raise FormatError(f"it has no format version, and no branch {TRACKS!r} as O2's track files have")
         rows = _ColumnBranches(tree) if stored == str(TRACK_FORMAT) else O2TrackBranches(tree)
         first, end, _ = entries.indices(tree.num_entries)
-        names = [*(_SCALARS if stored else ()), *tree.keys(filter_name=_FIELD)]
+        # After one of O2's files, hadd keeps our label but not our further branches.
+        has_timing = isinstance(rows, _ColumnBranches) or bool(tree.keys(filter_name=list(_SCALARS)))
+        names = [*(_SCALARS if has_timing else ()), *tree.keys(filter_name=_FIELD)]
         scalars = {name: find_branch(tree, name).array(None, first, max(first, end), library="np") for name in names}
         for place, number in enumerate(range(first, end)):
             with reading(f"entry {number} of {path}"):
                 result, labels, notes = rows.read(number)
             if _FIELD in scalars and not np.isnan(bz := scalars[_FIELD][place : place + 1]):
                 notes = replace(notes, bz=bz)
-            if stored:
+            if has_timing:
                 tf_counter, first_orbit, run_number = (int(scalars[name][place]) for name in _SCALARS)
             else:
                 tf_counter, first_orbit, run_number = number, first_good_orbit(result.track_frames) or 0, 0

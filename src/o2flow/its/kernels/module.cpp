@@ -15,3 +15,4 @@
 #include "its/finding/fit.h"
 #include "its/finding/publish.h"
 #include "its/finding/outliers.h"
+#include "its/files/o2_tracks.h"
