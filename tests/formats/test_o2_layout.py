@@ -102,6 +102,14 @@ def test_both_layouts_read_back_the_same(tmp_path_factory, sizes, has_labels):
         assert is_own_file(path, "its-tracks")
 
 
+@pytest.mark.parametrize("has_labels", [False, True])
+def test_tracks_that_several_threads_pack_read_back_the_same(path, monkeypatch, has_labels):
+    monkeypatch.setattr(o2_tracks, "_TRACKS_PER_PART", 7)
+    entry = random_entry(0, 40, 2, has_labels)
+
+    np.testing.assert_equal(list(map(plain, read_tracks(written(path, entry)))), [plain(entry)])
+
+
 def two_tracks():
     entry = random_entry(1, 2, 1)
     tracks, vertices = entry.reconstruction.tracks, entry.reconstruction.vertices

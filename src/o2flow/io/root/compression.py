@@ -15,7 +15,7 @@ from o2flow.threads import thread_count, workers
 
 FRAME_HEADER_BYTES = 9  # the method, then the sizes after and before compression, in three bytes each
 
-_FRAME_BYTES = 1 << 20  # so that a frame stays in the core's cache between gathering and compressing
+_FRAME_BYTES = 2 << 20  # Threads share shorter frames better, but wait for the interpreter's lock more often.
 _SHARED_BYTES = 128 << 10  # A shorter frame is done sooner than the interpreter's lock is handed over.
 _LEAST_BYTES = 256  # as in ROOT, which leaves shorter records raw
 _SAMPLE_BYTES, _WORTHWHILE_SHARE = 4 << 10, 0.6

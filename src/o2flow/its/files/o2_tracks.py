@@ -36,6 +36,7 @@ from o2flow.its.records import (
     with_ranges,
 )
 from o2flow.messages.table import Rows
+from o2flow.threads import workers
 
 TRACKS = "ITSTrack"
 UNKNOWN_ITERATION = -1
@@ -55,6 +56,7 @@ _NEXT_FRAME_BIT, _SHARED_BIT = constant("its::kNextFrameBit"), constant("its::kS
 _FIRST_INDEX_BITS = 32 - _COUNT_BITS
 _UPC_VERTEX = 2
 _PION = 2
+_TRACKS_PER_PART = 1 << 16
 
 _host_backend = cache(CpuBackend)
 
@@ -73,7 +75,7 @@ def o2_branches(result: Reconstruction, labels: Labels | None, notes: Annotation
     members = words | _state_members(tracks)
     branches = {
         TRACKS: Vectors(_TRACK, [len(tracks)], members, O2_CLASSES),
-        _INDICES: number_vector("int", indices),
+        _INDICES: Vectors("int", [sum(map(len, indices))], indices),
         _VERTICES: Vectors(_VERTEX, [len(vertices)], _vertex_members(vertices, notes), O2_CLASSES),
         _VERTEX_FRAMES: frame_vector(_ranges(frames, vertices, "vertices"), modes),
         _TRACK_FRAMES: frame_vector(_ranges(frames, tracks, "tracks"), modes),
@@ -98,8 +100,8 @@ def o2_branches(result: Reconstruction, labels: Labels | None, notes: Annotation
 
 def _packed_members(
     result: Reconstruction, labels: Labels | None, notes: Annotations, layer_firsts: Records
-) -> tuple[dict[str, Any], Records]:
-    """The members that pack several values, and the cluster indices."""
+) -> tuple[dict[str, Any], list[Records]]:
+    """The members that pack several values, and the cluster indices in parts. Threads share the tracks."""
     tracks, backend, labelled = result.tracks, _host_backend(), notes.labelled_layers
     if labels is None:
         labelled = np.zeros(0, np.uint16)
@@ -112,16 +114,26 @@ def _packed_members(
         "is_shared": np.asarray(notes.shares_clusters, bool).reshape(len(tracks)),
         "labelled_layers": labelled.astype(np.uint16, copy=False),
     }
-    facts: dict[str, Any] = {name: backend.lend(values) for name, values in columns.items()}
-    facts["layer_firsts"] = layer_firsts if len(layer_firsts) else np.zeros(ITS_LAYERS, np.int32)
+    firsts = layer_firsts if len(layer_firsts) else np.zeros(ITS_LAYERS, np.int32)
     references, patterns, sizes = np.empty((3, len(tracks)), np.uint32)
-    indices, totals = np.empty(result.track_clusters.size, np.int32), np.empty(2, np.uint64)
-    outputs = {"references": references, "patterns": patterns, "sizes": sizes, "indices": indices}
-    packed: dict[str, Any] = {name: backend.stand_in(values) for name, values in outputs.items()}
-    backend.kernels("its").pack_o2_tracks(1, len(tracks), facts, packed, backend.stand_in(totals))
-    check_fit(f"the length of {_INDICES}", totals[:1], _FIRST_INDEX_BITS)
-    check_fit("the word of a track's cluster sizes", totals[1:], _NEXT_FRAME_BIT)
-    return {"mClusRef.mData": references, "mPattern": patterns, "mClusterSizes": sizes}, indices[: totals[0]]
+    room, kernel = np.empty(result.track_clusters.shape, np.int32), backend.kernels("its").pack_o2_tracks
+    outputs = {"references": references, "patterns": patterns, "sizes": sizes, "indices": room}
+
+    def pack(rows: slice) -> Records:
+        facts: dict[str, Any] = {name: backend.lend(values[rows]) for name, values in columns.items()}
+        packed: dict[str, Any] = {name: backend.stand_in(values[rows]) for name, values in outputs.items()}
+        totals = np.empty(2, np.uint64)
+        kernel(1, len(sizes[rows]), facts | {"layer_firsts": firsts}, packed, backend.stand_in(totals))
+        check_fit("the word of a track's cluster sizes", totals[1:], _NEXT_FRAME_BIT)
+        return room[rows].ravel()[: totals[0]]
+
+    parts = [slice(first, first + _TRACKS_PER_PART) for first in range(0, len(tracks), _TRACKS_PER_PART)]
+    indices = list((workers().map if parts[1:] else map)(pack, parts))
+    places = np.cumsum([0, *map(len, indices)])
+    check_fit(f"the length of {_INDICES}", places, _FIRST_INDEX_BITS)
+    for rows, place in zip(parts[1:], places[1:].tolist(), strict=False):
+        references[rows] += place << _COUNT_BITS
+    return {"mClusRef.mData": references, "mPattern": patterns, "mClusterSizes": sizes}, indices
 
 
 def _state_members(tracks: Rows) -> dict[str, Any]:
