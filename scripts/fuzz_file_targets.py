@@ -46,7 +46,7 @@ def small_sample() -> tuple[Sample, Tracker]:
 def track_entry(sample: Sample, tracker: Tracker) -> TrackEntry:
     timeframe = sample.timeframes[0]
     result = tracker.run(timeframe.clusters)[0]
-    return TrackEntry(0, 0, 0, result, label_tracks(result.track_clusters, timeframe.labels))
+    return TrackEntry(0, 0, 0, result, label_tracks(result.track_clusters, timeframe.labels)[0])
 
 
 @target

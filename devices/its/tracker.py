@@ -22,7 +22,7 @@ from o2flow.devices.its.tracker_log import log_conditions, log_start, log_timefr
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Drop, OverlappingProcessor
 from o2flow.framework.log import log
-from o2flow.its.labels import ClusterLabels, label_vertices, labels_and_layers
+from o2flow.its.labels import ClusterLabels, label_tracks, label_vertices
 from o2flow.its.records import (
     CONTRIBUTOR,
     Conditions,
@@ -121,7 +121,7 @@ class TrackerDevice(OverlappingProcessor):
             outputs["shares_clusters"] = shares_clusters(outputs["track_clusters"])
         if "labels" in inputs:
             labels = ClusterLabels(inputs["first_label"], inputs["labels"])
-            outputs["labels"], outputs["labelled_layers"] = labels_and_layers(outputs["track_clusters"], labels)
+            outputs["labels"], outputs["labelled_layers"] = label_tracks(outputs["track_clusters"], labels)
             outputs["vertex_labels"], outputs["vertex_purities"] = label_vertices(
                 len(outputs["vertices"]), contributors["vertex"], contributors["cluster"], labels
             )

@@ -109,7 +109,7 @@ def test_labels_split_into_track_event_and_source():
 def test_a_track_takes_the_most_frequent_label(per_cluster, expected):
     track = np.array([[-1, 0, 1, 2]], np.int32)
 
-    assert label_tracks(track, cluster_labels(per_cluster)).tolist() == [expected]
+    assert label_tracks(track, cluster_labels(per_cluster))[0].tolist() == [expected]
 
 
 def label_by_counting(track, per_cluster):
@@ -127,7 +127,7 @@ def label_by_counting(track, per_cluster):
     st.lists(st.tuples(st.integers(-1, 5), st.integers(0, 5), st.integers(-1, 5)), max_size=8),
 )
 def test_track_labels_equal_those_from_plain_counting(per_cluster, tracks):
-    labels = label_tracks(np.array(tracks, np.int32).reshape(-1, 3), cluster_labels(per_cluster))
+    labels = label_tracks(np.array(tracks, np.int32).reshape(-1, 3), cluster_labels(per_cluster))[0]
 
     assert labels.dtype == np.uint64
     assert labels.tolist() == [label_by_counting(track, per_cluster) for track in tracks]
@@ -167,7 +167,7 @@ def test_many_tracks_and_lines_are_labelled_like_few():
     tracks = np.int32([[0, 1, -1], [0, 2, 4], [3, 3, -1]])
     vertex, cluster = np.int32([0, 0, 0, 1, 2]), np.int32([0, 1, 2, 2, 3])
 
-    of_tracks = label_tracks(np.tile(tracks, (copies, 1)), labels)
+    of_tracks = label_tracks(np.tile(tracks, (copies, 1)), labels)[0]
     of_vertices = label_vertices(3, vertex.repeat(copies), cluster.repeat(copies), labels)
 
     assert of_tracks.tolist() == [1, 1 | FAKE, int(NOISE)] * copies

@@ -1,5 +1,6 @@
 """Joining the trees of several files."""
 
+import numpy as np
 import pytest
 import uproot
 from its_runs import run, small_sample
@@ -7,6 +8,7 @@ from its_runs import run, small_sample
 from o2flow.errors import UserError
 from o2flow.io.provenance import VERSION_ONLY
 from o2flow.io.root.tree_merging import merge_trees
+from o2flow.io.root.writer import RootWriter
 from o2flow.its.files import cluster_file as its_clusters
 from o2flow.its.files.track_file import TRACK_FORMAT, TrackEntry, TrackWriter, read_tracks
 from o2flow.its.labels import label_tracks
@@ -48,7 +50,7 @@ def test_its_cluster_files_keep_the_names_of_their_branches(tmp_path):
 
 def test_an_empty_track_file_joins_any_and_others_must_have_the_same_branches(tmp_path):
     result, _ = run(small_sample(), {})
-    labels = label_tracks(result.track_clusters, small_sample().timeframes[0].labels)
+    labels = label_tracks(result.track_clusters, small_sample().timeframes[0].labels)[0]
     for name, timeframes in {"empty": [], "plain": [None], "labelled": [labels]}.items():
         with TrackWriter(tmp_path / name, "tree") as writer:
             for each in timeframes:
@@ -62,3 +64,15 @@ def test_an_empty_track_file_joins_any_and_others_must_have_the_same_branches(tm
     assert merged("empty", "empty") == []
     with pytest.raises(UserError, match="differ in the branch ITSTrack_mc"):
         merged("plain", "labelled")
+
+
+def test_a_damaged_part_is_named(tmp_path):
+    good, damaged = tmp_path / "good.root", tmp_path / "damaged.root"
+    with RootWriter(good, TRACK_FORMAT) as writer:
+        writer.extend("tree", {"values": np.random.default_rng(0).random(50_000)})
+    content = bytearray(good.read_bytes())
+    content[200_000] ^= 1
+    damaged.write_bytes(content)
+
+    with pytest.raises(UserError, match=r"^cannot read \S*damaged.root: it is damaged"):
+        merge_trees(TRACK_FORMAT, [good, damaged], tmp_path / "merged.root", VERSION_ONLY)

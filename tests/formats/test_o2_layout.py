@@ -17,7 +17,7 @@ from o2flow.its.files import o2_tracks
 from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.its.files.ir_frame_file import IrFrameWriter
 from o2flow.its.files.track_file import TrackEntry, TrackWriter, read_tracks
-from o2flow.its.labels import FAKE_FLAG, NOISE, ClusterLabels, labels_and_layers, make_labels
+from o2flow.its.labels import FAKE_FLAG, NOISE, ClusterLabels, label_tracks, make_labels
 from o2flow.its.records import (
     COMPACT_CLUSTER,
     EVENT_FRAMES,
@@ -258,7 +258,7 @@ def test_the_layers_that_carry_a_tracks_label_are_known():
     labels = ClusterLabels(np.uint32([0, 1, 2, 4, 5, 6]), np.uint64([7, 7, 8, 7, 8, NOISE]))
     clusters = np.int32([[0, -1, 1], [0, 3, 2], [4, 3, -1], [4, -1, -1]])
 
-    assert labels_and_layers(clusters, labels)[1].tolist() == [0b101, 0b101, 0b010, 0]
+    assert label_tracks(clusters, labels)[1].tolist() == [0b101, 0b101, 0b010, 0]
 
 
 def labelled_clusters(first_chip=0):

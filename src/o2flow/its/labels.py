@@ -101,11 +101,7 @@ def parse_flat_labels(data: bytes | memoryview) -> ClusterLabels:
     return ClusterLabels(first, np.frombuffer(data, "<u8", label_count, start + 4 * cluster_count).astype(np.uint64))
 
 
-def label_tracks(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> Labels:
-    return labels_and_layers(track_clusters, labels)[0]
-
-
-def labels_and_layers(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> tuple[Labels, NDArray[np.uint16]]:
+def label_tracks(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> tuple[Labels, NDArray[np.uint16]]:
     """Per track, the particle that most of its clusters have, flagged as fake unless all have it, and their layers.
 
     A tie goes to the particle that is met first, from the innermost cluster outward. Noise does not vote, and a

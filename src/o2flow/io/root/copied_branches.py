@@ -4,11 +4,13 @@ import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from o2flow.errors import FormatError
+from o2flow.io.access import reading
 from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.root.branches import NO_BUFFER_MAP, Branch, Content
 from o2flow.io.root.class_branches import HOLDS_OBJECT, VECTOR
@@ -27,14 +29,15 @@ _LEAF_MEMBERS = ("fName", "fTitle", "fLen", "fLenType", "fOffset", "fIsRange", "
 
 @dataclass(frozen=True)
 class Copied:
+    path: Path
     tree: Any
     sources: dict[Kind, "_Source"]
     entries: range
 
     @classmethod
-    def of(cls, tree: Any) -> Self:
+    def of(cls, path: Path, tree: Any) -> Self:
         sources = [_Source(branch, tree.num_entries) for branch in tree.values()]
-        return cls(tree, {source.kind: source for source in sources}, range(tree.num_entries))
+        return cls(path, tree, {source.kind: source for source in sources}, range(tree.num_entries))
 
     def __len__(self) -> int:
         return len(self.entries)
@@ -50,10 +53,8 @@ class Copied:
     def classes(self) -> list[Layout]:
         """As o2flow declares them, since a file's streamers have more in them than is read."""
         stored, found = list(stored_layouts(self.tree.file)), []
-        for name in {
-            source.members.get("fClonesName") or source.members.get("fClassName") for source in self.sources.values()
-        }:
-            if name and name.startswith("vector<"):
+        for name in {source.class_name for source in self.sources.values()}:
+            if name.startswith("vector<"):
                 found.append(vector_of(name[len("vector<") : -1].strip()))
             elif name:
                 found += [_declared(each) for each in reached(name, stored)]
@@ -81,6 +82,7 @@ class _Source:
     def __init__(self, branch: Any, entries: int) -> None:
         self.branch, self._basket = branch, (-1, None)
         self.members = {name: branch.member(name) for name in _BRANCH_MEMBERS if branch.has_member(name)}
+        self.class_name = str(self.members.get("fClonesName") or self.members.get("fClassName", ""))
         self.leaf, *more = [*branch.member("fLeaves")] or [None]
         self._starts = branch.entry_offsets if branch.num_baskets else [0]
         self._is_filled = not branch.branches or self.members.get("fType") == VECTOR
@@ -124,4 +126,5 @@ class _Source:
 
 
 def _content(kind: Kind, copied: Copied) -> Content:
-    return copied.sources[kind].read(copied.entries)
+    with reading(copied.path):  # or the writer would blame its own file
+        return copied.sources[kind].read(copied.entries)

@@ -50,7 +50,7 @@ class Baskets:
         self._directory_place, self._key_bytes = directory_place, key_length(self._names) + _BASKET.size
         self._places, self._lengths, self._first_entries = array("q"), array("q"), array("q", [0])
         self._unpacked_bytes = self.maximum = self._held_entries = 0
-        self.held, self._held_sizes = bytearray(), bytearray()
+        self._held, self._held_sizes = bytearray(), bytearray()
 
     def take(self, content: Content, entries: int) -> list[Basket]:
         """It copies what is not due."""
@@ -58,16 +58,16 @@ class Baskets:
         if size_of(content.pieces) >= _FULL_BYTES:
             return [*self.release(), Basket(self, content, entries)]
         for piece in content.pieces:
-            self.held += piece.to_bytes()
+            self._held += piece.to_bytes()
         if content.sizes is not None:
             self._held_sizes += content.sizes.data
         self._held_entries += entries
-        return self.release() if len(self.held) + len(self._held_sizes) >= _FULL_BYTES else []
+        return self.release() if len(self._held) + len(self._held_sizes) >= _FULL_BYTES else []
 
     def release(self) -> list[Basket]:
         sizes = np.frombuffer(self._held_sizes, np.int64) if self.branch.has_sizes else None
-        basket = Basket(self, Content([raw_piece(self.held)], sizes), self._held_entries)
-        self.held, self._held_sizes, self._held_entries = bytearray(), bytearray(), 0
+        basket = Basket(self, Content([raw_piece(self._held)], sizes), self._held_entries)
+        self._held, self._held_sizes, self._held_entries = bytearray(), bytearray(), 0
         return [basket] if basket.entries else []
 
     def pieces(self, content: Content) -> list[Piece]:
@@ -112,10 +112,6 @@ class Tree:
         self._name, self.title, self._branches, self._entries = name, title, branches, 0
         self._baskets = {each: Baskets(each, name, directory_place) for top in branches for each in top.walk()}
         self._filled = [baskets for branch, baskets in self._baskets.items() if branch.content]
-
-    @property
-    def held_bytes(self) -> int:
-        return sum(len(baskets.held) for baskets in self._filled)
 
     def take(self, contents: Sequence[Content], entries: int) -> list[Basket]:
         """One content for each branch that has baskets. Nothing changes if one is too large."""

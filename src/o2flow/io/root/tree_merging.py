@@ -24,7 +24,7 @@ def merge_trees(file_format: Format, parts: Sequence[Path], target: Path, proven
         for part in parts:
             with root_directory(part) as directory:
                 _version(directory, file_format)
-                if not any((trees := _trees(directory)).values()) and part != model:
+                if not any((trees := _trees(part, directory)).values()) and part != model:
                     continue
                 if differing := kinds ^ _kinds(trees):
                     branch = min(each[0] for each in differing)
@@ -36,7 +36,7 @@ def merge_trees(file_format: Format, parts: Sequence[Path], target: Path, proven
 
 def _survey(part: Path, file_format: Format) -> tuple[int, bool, frozenset[Kind]]:
     with root_directory(part) as directory:
-        trees = _trees(directory)
+        trees = _trees(part, directory)
         return _version(directory, file_format), any(trees.values()), _kinds(trees)
 
 
@@ -45,10 +45,10 @@ def _version(directory: Any, file_format: Format) -> int:
     return max((file_format.version, *file_format.also_read)) if stored is None else file_format.check(stored)
 
 
-def _trees(directory: Any) -> dict[str, Copied]:
+def _trees(part: Path, directory: Any) -> dict[str, Copied]:
     if not (names := directory.keys(filter_classname="TTree", cycle=False)):
         raise FormatError("it has no TTree")
-    return {name: Copied.of(directory[name]) for name in names}
+    return {name: Copied.of(part, directory[name]) for name in names}
 
 
 def _kinds(trees: dict[str, Copied]) -> frozenset[Kind]:

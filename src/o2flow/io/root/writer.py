@@ -55,20 +55,14 @@ class RootWriter(OpenFile):
         for key, text in file_format.labels(provenance).items() if file_format else ():
             self.store_text(key, text)
 
-    @property
-    def size(self) -> int:
-        """In bytes so far. Entries that wait for a basket count as they are before compression."""
-        return self._file.disk.end + sum(tree.held_bytes for tree, _ in self._trees.values())
-
     def declare(self, tree_name: str, example: Branches, separator: str = "_", title: str = "") -> None:
         """Makes a tree with these branches and no entries. A collection's columns are named with the separator."""
         folder, _, name = tree_name.rpartition("/")
         values = _values(example)
         with self._writing():
             made = {key: value.branches(key, separator) for key, value in values.items()}
-        tree = Tree(
-            name, title, [branch for own in made.values() for branch in own], self._file.directory(folder).place
-        )
+        tops = [branch for own in made.values() for branch in own]
+        tree = Tree(name, title, tops, self._file.directory(folder).place)
         fed = {key: [each for top in own for each in top.walk() if each.content] for key, own in made.items()}
         self._trees[tree_name] = tree, {key: (value.kind(), fed[key]) for key, value in values.items()}
         self._describe([each for value in values.values() for each in value.classes()])
