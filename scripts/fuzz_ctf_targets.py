@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from random import Random
+from typing import Any
 
 import numpy as np
-from fuzz_tools import Trial, file_trial, spoilt_array, spoilt_bytes, spoilt_text, target
+from fuzz_tools import Trial, file_trial, spoilt_array, spoilt_bytes, spoilt_fields, spoilt_text, target
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.ctf.blocks import WORD, Coder
@@ -19,13 +20,15 @@ from o2flow.ctf.dictionary_file import read_dictionary
 from o2flow.ctf.encoded import Layout, Share, description_of, from_messages, share_of
 from o2flow.ctf.file import CtfFile
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
-from o2flow.ctf.its import ITS, ItsDecoder, its_columns
+from o2flow.ctf.its import ITS, ItsDecoder, ItsEncoder, its_columns
 from o2flow.ctf.selections import read_ir_frames, read_time_spans
 from o2flow.ctf.tables import Counts
-from o2flow.ctf.tpc import TPC, TpcDecoder, TpcTimeframe, tpc_columns
+from o2flow.ctf.tpc import TPC, TpcDecoder, TpcTimeframe, encode_tpc, tpc_columns
+from o2flow.its.records import Clusters
 from o2flow.messages.headers import Timing
 from o2flow.simulation.sample import SimulationOptions, simulate
 from o2flow.simulation.tpc_timeframes import simulate_tpc
+from o2flow.tpc.codec.compressed import CompressedClusters
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.codec.encoder import Encoder
 
@@ -35,10 +38,14 @@ from ctf_files import entry_of, write_dictionary, write_entries
 Sample = tuple[Layout, Share, Dictionary | None]
 
 
+def sources() -> tuple[Clusters, CompressedClusters]:
+    clusters = simulate(SimulationOptions(events=2, noise=0)).timeframes[0].clusters
+    return clusters, Encoder(CpuBackend()).encode(*simulate_tpc(5000, Conditions(-5, 14257), (1,)))
+
+
 def samples(codec: Codec) -> list[Sample]:
     """The dictionaries lack the large values, which are then escaped."""
-    clusters = simulate(SimulationOptions(events=2, noise=0)).timeframes[0].clusters
-    compressed = Encoder(CpuBackend()).encode(*simulate_tpc(5000, Conditions(-5, 14257), (1,)))
+    clusters, compressed = sources()
     found: list[Sample] = []
     for layout, (fields, columns) in ((ITS, its_columns(clusters)), (TPC, tpc_columns(TpcTimeframe(compressed)))):
         dictionary = make_dictionary(layout, fields, {name: each[each < 250] for name, each in columns.items()}, 1)
@@ -51,13 +58,36 @@ def samples(codec: Codec) -> list[Sample]:
     return [*found, (ITS, share_of(layers, np.concatenate([each.words for each in layers], dtype=WORD)), found[0][2])]
 
 
-def decoder(codec: Codec) -> Callable[[Layout, Share, Dictionary | None], object]:
+def decoder(codec: Codec) -> Callable[[Layout, Share, Dictionary | None], Any]:
     decoders = {"ITS": ItsDecoder(codec), "TPC": TpcDecoder(codec)}
     return lambda layout, share, dictionary: decoders[layout.detector].decode(share, exact_memory, dictionary)
 
 
 def exact_memory(nbytes: int) -> np.ndarray:
     return np.empty(nbytes, np.uint8)
+
+
+@target
+def ctf_encoders(_: Path) -> Trial:
+    """What is not refused must come back."""
+    (clusters, compressed), decode = sources(), decoder(codec := Codec())
+
+    def its_trial(rng: Random) -> None:
+        given = spoilt_fields(rng, clusters)
+        found = decode(ITS, ItsEncoder(codec).encode(given, exact_memory), None)
+        assert np.array_equal(found.compact, given.compact) and np.array_equal(found.patterns, given.patterns)
+        assert np.array_equal(found.frames[["orbit", "bc", "count"]], given.frames[["orbit", "bc", "count"]])
+
+    def tpc_trial(rng: Random) -> None:
+        given = CompressedClusters(compressed.message.copy())
+        for values in rng.sample(list(given.arrays.values()), 3):
+            noise = np.random.default_rng(rng.getrandbits(32)).integers(2 ** rng.randrange(33), size=len(values))
+            start = rng.choice([0, len(values) - 3])
+            values[start:] = noise[start:]
+        found = decode(TPC, encode_tpc(codec, TpcTimeframe(given), take_memory=exact_memory), None).compressed
+        assert all(np.array_equal(found.arrays[name], values) for name, values in given.arrays.items())
+
+    return lambda rng: rng.choice([its_trial, tpc_trial])(rng)
 
 
 @target
