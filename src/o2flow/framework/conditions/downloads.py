@@ -21,7 +21,7 @@ _SUFFIX = ".download.json"
 
 @dataclass(frozen=True)
 class Download:
-    """What O2 keeps in the file's ccdb_meta, which uproot cannot write."""
+    """What O2 keeps in the file's ccdb_meta. Here the file stays as the server has sent it."""
 
     version: int
     sha256: str
