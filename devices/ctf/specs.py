@@ -1,11 +1,12 @@
 """The declarations of the CTF devices. Every command of a pipe imports this, so it must not import numpy."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from o2flow.ctf.detectors import DECODED
 from o2flow.devices.common.options import REPLAY_OPTIONS
 from o2flow.devices.its.clustering_specs import IGNORE_DICTIONARY, decoder_conditions, decoder_outputs
-from o2flow.devices.tpc.specs import COMPRESSED_FLAT
+from o2flow.devices.tpc.specs import COMPRESSED_FLAT, TRIGGERS
 from o2flow.framework.conditions.settings import ORBIT_RESET_SPEC
 from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec
 
@@ -105,7 +106,7 @@ def tpc_decoder(*arguments: str) -> DeviceSpec:
         "tpc-entropy-decoder",
         "o2flow.devices.ctf.decoders:TpcEntropyDecoder",
         inputs=encoded_messages("TPC", "", arguments),
-        outputs=(COMPRESSED_FLAT, DataSpec("triggers", "TPC/TRIGGERWORDS/0")),
+        outputs=(COMPRESSED_FLAT, replace(TRIGGERS, optional=False)),
         conditions=(DICTIONARIES["TPC"],),
         options=_DECODER_OPTIONS,
         built_in=("tpc-entropy-decoder", *arguments),

@@ -99,3 +99,9 @@ class CpuBackend(Backend):
             return lambda _, packed: function(packed, self.threads)
 
         return find
+
+
+@functools.cache
+def host_backend() -> CpuBackend:
+    """For a kernel that runs on the host's own arrays, whatever back end does the rest."""
+    return CpuBackend()

@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 import uproot
-from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
 from o2flow.io.root.compression import FRAME_HEADER_BYTES
+from o2flow.io.root.pieces import Bytes
 
 _DIRECT_BYTES = 1 << 16
 _PIECE_BYTES = 8 << 20  # so that threads share a long column
 _OFFSETS_OF_ONE_ENTRY = 12  # bytes, at the end of its basket
 _MARKER_BYTES = 1
 
-Bytes = NDArray[np.uint8]
 # Gives the tasks that together fill this memory, and may run side by side.
 Filler = Callable[[Bytes], Iterator[Callable[[], object]]]
 

@@ -6,7 +6,6 @@ from typing import BinaryIO
 import numpy as np
 
 from o2flow.ctf.blocks import WORD, Metadata, Refusal, naming, naming_column
-from o2flow.ctf.branch_entries import Bytes
 from o2flow.ctf.containers import Containers
 from o2flow.ctf.detectors import DETECTORS_BRANCH, mask_of
 from o2flow.ctf.dictionary import Dictionary
@@ -14,6 +13,7 @@ from o2flow.ctf.encoded import Layout
 from o2flow.ctf.tables import MAX_SYMBOLS, Counts
 from o2flow.errors import FormatError
 from o2flow.io.access import explained, reading
+from o2flow.io.root.pieces import Bytes
 from o2flow.io.root.reading import open_root
 
 FILE_TREE, CONDITIONS_TREE = "ctf_dictionary", "ccdb_object"

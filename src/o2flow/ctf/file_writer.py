@@ -106,14 +106,13 @@ def header_of(timeframe: CtfTimeframe) -> dict[str, Any]:
 
 def wrapper_of(part: Encoded, layers: int) -> dict[str, Any]:
     """The members of O2's EncodedBlocks. Its reader works out the registry's size by itself."""
-    fields = {name: np.asarray(part.fields[name], dtype).item() for name, dtype in part.layout.fields.items()}
     return {
         "mRegistry": {"nFilledBlocks": len(part.metadata), "size": 0},
         "mANSHeader": dict(zip(("majorVersion", "minorVersion"), part.coder.version, strict=True)),
         "mHeader": {
             "det": {"mID": DETECTORS.index(part.layout.detector)},
             **dict(zip(STAMP_FIELDS, part.stamp, strict=True)),
-            **fields,
+            **part.layout.typed(part.fields),
             **({"maxStreams": layers} if layers > 1 else {}),
         },
         "mMetadata": stream_metadata(part.metadata, _metadata_version(part)),

@@ -26,6 +26,7 @@ from o2flow.its.records import (
     NO_TOPOLOGY,
     Clusters,
     Records,
+    misplaced_frames,
     with_ranges,
 )
 from o2flow.its.staggered import join_layers
@@ -190,12 +191,11 @@ class ItsEncoder:
 
 def _check_frames(frames: Records, clusters: int) -> None:
     first, count = frames["first"], frames["count"].astype(np.int64)
-    due, rule = np.cumsum(count) - count, "a CTF holds only clusters that the frames list once each, and in their order"
-    if (is_wrong := (count < 0) | (count > 0) & (first != due)).any():
-        frame = is_wrong.argmax()
+    rule = "a CTF holds only clusters that the frames list once each, and in their order"
+    for frame in misplaced_frames(frames):
         raise FormatError(
             f"readout frame {frame} claims {count[frame]} clusters from number {first[frame]} on, "
-            f"where number {due[frame]} is due: {rule}"
+            f"where number {count[:frame].sum()} is due: {rule}"
         )
     if count.sum() != clusters:
         raise FormatError(f"the readout frames list {count.sum()} clusters, but there are {clusters}: {rule}")

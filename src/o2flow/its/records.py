@@ -50,6 +50,12 @@ def cluster_fields(words: Records) -> tuple[Records, Records, Records]:
     return words & 511, words >> 9 & 1023, words >> 19 & 2047
 
 
+def misplaced_frames(frames: Records) -> NDArray[np.intp]:
+    """Those whose rows do not follow straight on the rows of all frames before them."""
+    count = frames["count"].astype(np.int64)
+    return np.flatnonzero((count < 0) | (count > 0) & (frames["first"] != np.cumsum(count) - count))
+
+
 def with_ranges(frames: Records, counts: NDArray[Any]) -> Records:
     """A copy of the frames, for a list that has so many items in each."""
     frames = np.ascontiguousarray(frames).view(np.uint8).copy().view(FRAME)  # NumPy copies records field by field.

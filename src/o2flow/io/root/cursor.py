@@ -1,6 +1,5 @@
 """The big-endian bytes that ROOT streams an object to. A block is a byte count, a class version and the content."""
 
-import struct
 from typing import Any
 
 import numpy as np
@@ -47,13 +46,9 @@ class Cursor:
             raise FormatError(f"{self.name} has {len(self.rest)} bytes too many")
 
 
-def sized_bytes(*parts: bytes) -> bytes:
-    content = b"".join(parts)
-    return struct.pack(">I", BYTE_COUNT_FLAG | len(content)) + content
-
-
 def block_bytes(version: int, *parts: bytes) -> bytes:
-    return sized_bytes(version.to_bytes(2), *parts)
+    content = b"".join([version.to_bytes(2), *parts])
+    return (BYTE_COUNT_FLAG | len(content)).to_bytes(4) + content
 
 
 def counted_bytes(values: Any, dtype: DTypeLike) -> bytes:

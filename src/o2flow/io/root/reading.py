@@ -3,7 +3,6 @@
 uproot gets file objects and never a path, because it would read a colon or a URL scheme in a name as an instruction.
 """
 
-import bisect
 import os
 import re
 from collections.abc import Iterator
@@ -13,7 +12,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 import uproot
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import DTypeLike
 
 from o2flow.errors import FormatError, UserError
 from o2flow.io.access import open_regular_file, reading
@@ -97,22 +96,6 @@ def find_list_branch(tree: Any, name: str, dtype: DTypeLike) -> Any:
     if not isinstance(stored, uproot.AsJagged) or stored.content.to_dtype != np.dtype(dtype):
         raise FormatError(f"branch {name!r} holds {branch.typename}, not a list of {np.dtype(dtype)}")
     return branch
-
-
-def read_entry(branch: Any, entry: int, interpretation: Any = None) -> NDArray[Any]:
-    return np.asarray(branch.array(interpretation, entry, entry + 1, library="np")[0])
-
-
-def view_list(branch: Any, entry: int, interpretation: Any = None) -> NDArray[Any]:
-    """Like read_entry for a list of numbers, without the copy: it lies in its basket, in the file's byte order."""
-    number = bisect.bisect_right(branch.entry_offsets, entry) - 1
-    basket, (start, stop) = branch.basket(number), branch.basket_entry_start_stop(number)
-    lists = (interpretation or branch.interpretation).basket_array(
-        basket.data, basket.byte_offsets, basket, branch, branch.context, basket.member("fKeylen"), None, {}
-    )
-    if len(lists) != stop - start:
-        raise FormatError(f"it is damaged (a basket of {branch.name!r} has {len(lists)} entries, not {stop - start})")
-    return np.asarray(lists[entry - start])
 
 
 def check_tree_name(name: str) -> None:

@@ -11,7 +11,7 @@ from o2flow.errors import FormatError
 from o2flow.io.root.cursor import Cursor
 from o2flow.io.root.layouts import BASE, NUMBER_TYPES, Layout, Layouts, Member, named, stored_layouts
 from o2flow.io.root.objects import BY_MEMBER, find_layout
-from o2flow.io.root.reading import RAW_BYTES, find_branch, find_list_branch, view_list
+from o2flow.io.root.reading import RAW_BYTES, find_branch, find_list_branch
 
 Columns = dict[str, NDArray[Any]]
 
@@ -24,13 +24,23 @@ class ListReader:
         self._latest: tuple[int, Any] = -1, None  # small entries share a basket, which is unpacked only once
 
     def __getitem__(self, entry: int) -> NDArray[Any]:
-        basket = bisect.bisect_right(self._borders, entry)
-        start, stop = self._borders[basket - 1 : basket + 1]
+        number = bisect.bisect_right(self._borders, entry) - 1
+        start, stop = self._borders[number : number + 2]
         if stop - start == 1:
-            return view_list(self._branch, entry, self._interpretation)
-        if (latest := self._latest)[0] != basket:
-            self._latest = latest = basket, self._branch.array(self._interpretation, start, stop, library="np")
+            return self._view_alone(number)
+        if (latest := self._latest)[0] != number:
+            self._latest = latest = number, self._branch.array(self._interpretation, start, stop, library="np")
         return np.asarray(latest[1][entry - start])
+
+    def _view_alone(self, number: int) -> NDArray[Any]:
+        """The only entry of this basket, without a copy, and so in the file's byte order."""
+        branch, basket = self._branch, self._branch.basket(number)
+        lists = (self._interpretation or branch.interpretation).basket_array(
+            basket.data, basket.byte_offsets, basket, branch, branch.context, basket.member("fKeylen"), None, {}
+        )
+        if len(lists) != 1:
+            raise FormatError(f"it is damaged (a basket of {branch.name!r} has {len(lists)} entries, not 1)")
+        return np.asarray(lists[0])
 
 
 class VectorReader:

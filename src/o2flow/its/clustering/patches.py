@@ -1,7 +1,6 @@
 """Brings digits or stored clusters to the device as patches (patches.h), and refuses damaged ones."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 
 from o2flow.compute.arguments import member_of
 from o2flow.compute.backend import Backend
-from o2flow.compute.cpu import CpuBackend
+from o2flow.compute.cpu import host_backend
 from o2flow.compute.headers import constant, dtype_of
 from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import exclusive_scan
@@ -35,7 +34,6 @@ NO_SHAPES = DictionaryShapes(np.zeros(0, np.uint8), np.zeros(0, np.int32))
 _CHECK, _PATCH = dtype_of("its::PatchCheck"), dtype_of("its::Patch")
 _MOST_SPAN = constant("its::kMostClusterSpan")
 Source = TypeVar("Source", bound=Clusters | Digits)
-_host = cache(CpuBackend)
 
 
 def index_dictionary(backend: Backend, shapes: DictionaryShapes, is_used: bool = True) -> dict[str, Array]:
@@ -121,7 +119,7 @@ def load_patches(backend: Backend, source: Clusters | Digits, outlines: dict[str
 
 def walk_patterns(stream: NDArray[np.uint8]) -> tuple[NDArray[np.int32], Records]:
     """Where each begins, and a struct PatchCheck that says how the stream ends."""
-    host, starts, check = _host(), np.empty(stream.size // 2 + 1, np.int32), np.zeros(1, _CHECK)
+    host, starts, check = host_backend(), np.empty(stream.size // 2 + 1, np.int32), np.zeros(1, _CHECK)
     host.kernels("its").walk_patterns(1, host.lend(stream), host.stand_in(starts), host.stand_in(check))
     return starts[: check["decoding"]["patterns_given"][0]], check
 

@@ -1,12 +1,12 @@
 """A timeframe's tracks and vertices in O2's classes. What these have no place for lies in branches that O2 ignores."""
 
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.compute.cpu import CpuBackend
+from o2flow.compute.cpu import host_backend
 from o2flow.compute.headers import constant
 from o2flow.errors import FormatError
 from o2flow.io.o2_classes import O2_CLASSES
@@ -33,6 +33,7 @@ from o2flow.its.records import (
     Records,
     VertexingMode,
     empty_reconstruction,
+    misplaced_frames,
     with_ranges,
 )
 from o2flow.messages.table import Rows
@@ -57,8 +58,6 @@ _FIRST_INDEX_BITS = 32 - _COUNT_BITS
 _UPC_VERTEX = 2
 _PION = 2
 _TRACKS_PER_PART = 1 << 16
-
-_host_backend = cache(CpuBackend)
 
 
 def o2_branches(result: Reconstruction, labels: Labels | None, notes: Annotations) -> dict[str, Vectors]:
@@ -102,7 +101,7 @@ def _packed_members(
     result: Reconstruction, labels: Labels | None, notes: Annotations, layer_firsts: Records
 ) -> tuple[dict[str, Any], list[Records]]:
     """The members that pack several values, and the cluster indices in parts. Threads share the tracks."""
-    tracks, backend, labelled = result.tracks, _host_backend(), notes.labelled_layers
+    tracks, backend, labelled = result.tracks, host_backend(), notes.labelled_layers
     if labels is None:
         labelled = np.zeros(0, np.uint16)
     elif labelled is None:
@@ -235,8 +234,7 @@ class O2TrackBranches:
 
 def _file_under_frames(rows: Rows, frames: Records, stored: Records, name: str) -> None:
     counts = stored["count"].astype(np.int64)
-    is_wrong = (counts < 0) | (counts > 0) & (stored["first"] != np.cumsum(counts) - counts)
-    if is_wrong.any() or counts.sum() != len(rows):
+    if len(misplaced_frames(stored)) or counts.sum() != len(rows):
         raise FormatError(f"the ranges of its frames do not share out the {len(rows)} rows of {name} in their order")
     frames[:], rows["frame"] = with_ranges(frames, counts), np.repeat(np.arange(len(frames), dtype=np.int32), counts)
 
