@@ -6,7 +6,7 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
-from pipes import is_gone, shell_environment, wait_for
+from pipes import is_gone, kill_if_left, shell_environment, wait_for
 
 import psutil
 import pytest
@@ -55,7 +55,7 @@ class Run:
     def abandon(self):
         if self.shell.poll() is None:
             for process in psutil.Process(self.shell.pid).children():
-                process.kill()
+                kill_if_left(process)
 
 
 class Bench:

@@ -3,6 +3,7 @@
 import re
 import signal
 import time
+from pipes import kill_if_left
 
 import psutil
 import pytest
@@ -48,7 +49,7 @@ def test_ctrl_c_drains_although_it_has_ended_the_tee(bench):
     (cat,) = [process for process in driver.parent().children(recursive=True) if process.name() == "cat"]
 
     driver.send_signal(signal.SIGINT)
-    cat.kill()
+    kill_if_left(cat)
 
     assert run.finish().code == 130
     assert_drained(bench, run)

@@ -6,7 +6,7 @@ import re
 import shutil
 import signal
 import subprocess
-from pipes import fail, shell, shell_environment, succeed, wait_for
+from pipes import fail, is_gone, shell, shell_environment, succeed, wait_for
 
 import numpy as np
 import psutil
@@ -189,7 +189,7 @@ def test_a_copy_that_hangs_ends_with_the_run_and_leaves_nothing(tmp_path, number
         driver.send_signal(number)
 
     assert driver.returncode == {signal.SIGINT: 130, signal.SIGKILL: -9}[number]
-    wait_for(lambda: not any(temporary.iterdir()) and (not copy.is_running() or copy.status() == "zombie"))
+    wait_for(lambda: not any(temporary.iterdir()) and is_gone(copy))
 
 
 def test_an_https_url_is_read_if_its_certificate_is_trusted(tmp_path, files):

@@ -1,5 +1,6 @@
 """o2flow-farm with real workers."""
 
+import glob
 import os
 import signal
 import subprocess
@@ -155,7 +156,8 @@ def test_ctrl_c_keeps_the_finished_tasks_and_leaves_no_process(runs):
         stdin=subprocess.DEVNULL,
         start_new_session=True,
     )
-    wait_for(lambda: list(runs.glob("farm/tasks/*")) and list(runs.glob("farm/.running/*/*/.*.partial")))
+    # Path.glob raises if a finished task's folder moves away under it.
+    wait_for(lambda: all(glob.glob(f"farm/{each}", root_dir=runs) for each in ("tasks/*", ".running/*/*/.*.partial")))  # noqa: PTH207
     started = psutil.Process(farm.pid).children(recursive=True)
 
     os.killpg(farm.pid, signal.SIGINT)

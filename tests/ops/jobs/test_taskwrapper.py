@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from pipes import shell, shell_environment, wait_for
+from pipes import is_gone, shell, shell_environment, wait_for
 
 import psutil
 import pytest
@@ -26,7 +26,7 @@ SCATTER = (
 def survivors(directory):
     pids = [int(pid) for pid in (directory / "pids").read_text().split()]
     assert len(pids) == 3
-    return [pid for pid in pids if psutil.pid_exists(pid) and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE]
+    return [process.pid for process in psutil.process_iter() if process.pid in pids and not is_gone(process)]
 
 
 def start(directory, command):
@@ -187,9 +187,11 @@ def test_a_signal_reaches_the_task_and_a_second_kills_it(tmp_path):
 def test_a_killed_wrapper_takes_its_task_along_and_a_second_is_refused(tmp_path):
     with start(tmp_path, f"{SCATTER}; wait") as wrapper:
         second = shell(tmp_path, f"{WRAP} true")
+        before = survivors(tmp_path)
         wrapper.kill()
     wait_for(lambda: not survivors(tmp_path))
 
+    assert len(before) == 3
     assert (second.returncode, second.stdout) == (1, "Error: another task is running with the log task.log\n")
     assert (tmp_path / "task.log").read_text().startswith("Running: sleep 300")
 
