@@ -14,7 +14,7 @@ from o2flow.io.access import reading
 from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.root.branches import NO_BUFFER_MAP, Branch, Content
 from o2flow.io.root.class_branches import HOLDS_OBJECT, VECTOR
-from o2flow.io.root.layouts import Layout, known, reached, stored_layouts, vector_of
+from o2flow.io.root.layouts import Layout, known, reached, stored_layouts, vector_element, vector_of
 from o2flow.io.root.pieces import raw_piece
 
 Kind = tuple[Any, ...]  # of a branch; it begins with the path
@@ -54,8 +54,8 @@ class Copied:
         """As o2flow declares them, since a file's streamers have more in them than is read."""
         stored, found = list(stored_layouts(self.tree.file)), []
         for name in {source.class_name for source in self.sources.values()}:
-            if name.startswith("vector<"):
-                found.append(vector_of(name[len("vector<") : -1].strip()))
+            if element := vector_element(name):
+                found.append(vector_of(element))
             elif name:
                 found += [_declared(each) for each in reached(name, stored)]
         return sorted(set(found))

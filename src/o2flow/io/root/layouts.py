@@ -49,9 +49,7 @@ class Member(NamedTuple):
     @property
     def element(self) -> str:
         """The type in a vector or behind a pointer. Empty for anything else."""
-        if self.type.startswith("vector<"):
-            return self.type[len("vector<") : -1].strip()
-        return self.type.removeprefix("const ")[:-1] if self.type.endswith("*") else ""
+        return vector_element(self.type) or (self.type.removeprefix("const ")[:-1] if self.type.endswith("*") else "")
 
 
 class Layout(NamedTuple):
@@ -85,6 +83,11 @@ def _declared(declaration: str) -> Member:
 def part_of(name: str, members: str) -> Layout:
     """For writing only some of a class's members. Its checksum keeps any reader from taking it for the whole class."""
     return layout(name, 0, members, zlib.crc32(members.encode()))
+
+
+def vector_element(type_name: str) -> str:
+    """Empty for a type that is no vector."""
+    return type_name[len("vector<") : -1].strip() if type_name.startswith("vector<") else ""
 
 
 def vector_of(element: str) -> Layout:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from o2flow.errors import FormatError
 from o2flow.io.root.cursor import Cursor
-from o2flow.io.root.layouts import BASE, NUMBER_TYPES, Layout, Layouts, Member, named, stored_layouts
+from o2flow.io.root.layouts import BASE, NUMBER_TYPES, Layout, Layouts, Member, named, stored_layouts, vector_element
 from o2flow.io.root.objects import BY_MEMBER, find_layout
 from o2flow.io.root.reading import RAW_BYTES, find_branch, find_list_branch
 
@@ -56,10 +56,9 @@ class VectorReader:
         self._parts: dict[str, ListReader] = {}
         if name in tree and not tree[name].branches:
             branch = find_branch(tree, name)
-            container, _, element = str(branch.member("fClassName", none_if_missing=True)).partition("<")
-            if container != "vector":
+            if not (element := vector_element(str(branch.member("fClassName", none_if_missing=True)))):
                 raise FormatError(f"branch {name!r} holds {branch.typename}, not a vector of objects")
-            self._whole, self._element = ListReader(branch, RAW_BYTES), element.removesuffix(">").strip()
+            self._whole, self._element = ListReader(branch, RAW_BYTES), element
             self._layouts = list(stored_layouts(tree.file))
             return
         for path, dtype in self._types.items():
