@@ -15,15 +15,16 @@ def workflow_command(
 
     The decorated function gets the values of `options`, and returns the devices to add this time. It may note
     in them what it accepts or refuses, or raise NotSupportedError. configs/o2_options.toml has O2's other options.
+    Its docstring is the command's help, with a paragraph `Example:`.
     """
-    return lambda definition: WorkflowCommand(definition, devices, options, _read_workflow, O2Vocabulary())
+    return lambda function: WorkflowCommand(
+        function, devices, options, _read_workflow, O2Vocabulary(), function.__doc__
+    )
 
 
 def fixed_command(help_text: str, *devices: DeviceSpec) -> WorkflowCommand:
     """One that always adds the same devices."""
-    command = workflow_command(devices)(lambda _: devices)
-    command.help = help_text
-    return command
+    return WorkflowCommand(lambda _: devices, devices, (), _read_workflow, O2Vocabulary(), help_text)
 
 
 def _read_workflow(text: str) -> Workflow:

@@ -67,6 +67,8 @@ def command_parts(name: str, command: click.Command) -> Iterator[str]:
         yield f"`{' '.join([name, *command.collect_usage_pieces(context)])}`"
     for paragraph in inspect.cleandoc(command.help or "").split("\n\n"):
         yield f"```{paragraph[1:]}\n```" if paragraph.startswith("\b") else markdown(paragraph)
+    if example := getattr(command, "example", ""):
+        yield f"<!-- not run: scripts/check_help.py runs it -->\n```sh\n{example}\n```"
     yield option_table((each for each in command.params if getattr(each, "spec", None) not in SHARED_OPTIONS), context)
     for subname, subcommand in getattr(command, "commands", {}).items():
         yield from command_parts(f"{name} {subname}", subcommand)

@@ -32,7 +32,11 @@ _IN_WORKFLOW = click.option(
 
 @tool(ToolGroup, show_default=True)
 def main() -> None:
-    """Time a job with the production settings, from host memory to host memory."""
+    """Time a job with the production settings, from host memory to host memory.
+
+    Example:
+        o2flow-benchmark tpc --clusters 200000
+    """
 
 
 def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
@@ -62,7 +66,12 @@ def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
 @_IN_WORKFLOW
 @_job
 def its(**options: Any) -> Figures:
-    """Decode clusters, and find vertices and tracks."""
+    """Decode clusters, and find vertices and tracks.
+
+    Example:
+        o2flow-sim --output-dir sample
+        o2flow-benchmark its --input-dir sample --condition-backend file://sample/ccdb
+    """
     return benchmark_its(options)
 
 
@@ -77,7 +86,11 @@ def its(**options: Any) -> Figures:
 @_IN_WORKFLOW
 @_job
 def tpc(**options: Any) -> Figures:
-    """Decode and sort compressed clusters. Simulated ones are compared with their truth."""
+    """Decode and sort compressed clusters. Simulated ones are compared with their truth.
+
+    Example:
+        o2flow-benchmark tpc --clusters 200000
+    """
     return benchmark_tpc(options)
 
 
@@ -105,7 +118,11 @@ def tpc(**options: Any) -> Figures:
 )
 @_job
 def ctf(**options: Any) -> Figures:
-    """Entropy-encode and decode an ITS and a TPC timeframe. The results are compared with their sources."""
+    """Entropy-encode and decode an ITS and a TPC timeframe. The results are compared with their sources.
+
+    Example:
+        o2flow-benchmark ctf --onlyDet TPC --clusters 200000
+    """
     return benchmark_ctf(options)
 
 
@@ -119,7 +136,13 @@ def ctf(**options: Any) -> Figures:
 @click.option("--timeframes", type=click.IntRange(1), help="Write so many into each file instead.")
 @_job
 def writer(**options: Any) -> Figures:
-    """Write tracks, TPC clusters and CTFs, in turns with plain writes of as many bytes."""
+    """Write tracks, TPC clusters and CTFs.
+
+    They take turns with plain writes of as many bytes.
+
+    Example:
+        o2flow-benchmark writer --events 2 --clusters 200000 --megabytes 20
+    """
     return benchmark_writer(options)
 
 
@@ -127,7 +150,13 @@ def writer(**options: Any) -> Figures:
 @click.option("--megabytes", type=click.FloatRange(0, 100_000), default=700.0, help="The large payload's size.")
 @_job
 def transport(**options: Any) -> Figures:
-    """Pass a large payload over one hop and small ones through three devices, and start the ITS pipe."""
+    """Pass payloads between devices, and start the ITS pipe.
+
+    A large payload goes over one hop, and small ones through three devices.
+
+    Example:
+        o2flow-benchmark transport --megabytes 20
+    """
     return benchmark_transport(options["megabytes"], options["seconds"])
 
 

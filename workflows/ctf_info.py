@@ -29,6 +29,10 @@ def main(inputs: tuple[str, ...], file_regex: str, columns: bool, as_json: bool,
 
     INPUTS are files, directories, URLs and text lists, as for --ctf-input. No column is decoded. The exit code is 1 if
     anything cannot be read.
+
+    Example:
+        o2flow-sim --output-dir sample --ctf
+        o2flow-ctf-info sample --verify
     """
     files = Inputs(inputs, file_regex)
     for warning in files.warnings:

@@ -22,6 +22,11 @@ def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
     """Read CTF files, and decode their ITS clusters and compressed TPC clusters.
 
     Older files need an external dictionary, which is then taken from the conditions or from --ctf-dict.
+
+    Example:
+        o2flow-sim --output-dir sample --ctf
+        o2flow-ctf-reader-workflow --ctf-input sample --onlyDet ITS |
+        o2flow-its-reco-workflow --clusters-from-upstream --condition-backend file://sample/ccdb --run
     """
     detectors = choose_detectors(options["onlyDet"], options["skipDet"])
     flags = [flag.name for flag in (ITS_DIGITS, MASK_NOISE) if options[flag.name]]

@@ -20,6 +20,12 @@ def main(options: Typed) -> list[DeviceSpec]:
 
     It comes from the entropy encoders, or from o2flow-ctf-reader-workflow. Each file appears when it is closed, and
     stays if the run fails later. No file is ever replaced.
+
+    Example:
+        o2flow-sim --output-dir sample
+        o2flow-its-cluster-reader-workflow --input-dir sample |
+        o2flow-itsmft-entropy-encoder-workflow |
+        o2flow-ctf-writer-workflow --min-file-size 2000000000 --run
     """
     only, skipped = (
         "" if options[name].strip().lower() == "none" else options[name] for name in ("onlyDet", "skipDet")

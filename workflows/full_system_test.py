@@ -30,6 +30,9 @@ def main() -> None:
 
     Also NHBPERTF, TFDELAY, SHMSIZE, GPUMEMSIZE, WORKFLOW_DETECTORS, SEVERITY, TIMEFRAME_RATE_LIMIT, PRINT_WORKFLOW,
     CTF_MINSIZE, CTF_MAX_PER_FILE, WORKFLOWMODE and DISABLE_PROCESSING.
+
+    Example:
+        NEvents=2 NTIMEFRAMES=2 o2flow-full-system-test
     """
     from o2flow.ops.system_test.run import run_system_test  # --help needs no numpy
     from o2flow.ops.system_test.settings import read_settings

@@ -36,6 +36,12 @@ def main(options: Typed) -> list[DeviceSpec]:
 
     Readers stand to its left in the pipe, and writers to its right. The input type its-mean-vertex is the same as
     --ccdb-meanvertex-seed.
+
+    Example:
+        o2flow-sim --output-dir sample
+        o2flow-its-cluster-reader-workflow --input-dir sample |
+        o2flow-gpu-reco-workflow --input-type its-clusters --output-type its-tracks |
+        o2flow-its-track-writer-workflow --condition-backend file://sample/ccdb --run
     """
     input_types = parse_types(options, "input", (*_INPUT_TYPES, _MEAN_VERTEX))
     output_types = parse_types(options, "output", _OUTPUT_TYPES)

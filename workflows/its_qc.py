@@ -19,6 +19,12 @@ def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
 
     It takes the tracks and vertices of an earlier command, or with --infile those of a finished run. To compare
     the two trackers, give O2's track file as --overlay.
+
+    Example:
+        o2flow-sim --output-dir sample
+        o2flow-its-cluster-reader-workflow --input-dir sample |
+        o2flow-its-reco-workflow --clusters-from-upstream --condition-backend file://sample/ccdb |
+        o2flow-its-qc-workflow --run
     """
     if options[INFILE.name] is None:
         return [ITS_ONLY_QC if options[_WITHOUT_TPC.name] else QC]

@@ -21,6 +21,11 @@ def main(options: Typed) -> list[DeviceSpec]:
     """Cluster ITS digits, and find vertices and tracks. By default the digits come from itsdigits.root.
 
     With both writers, --outfile and --treename are the track writer's. --its-cluster-writer "…" takes the other's.
+
+    Example:
+        o2flow-sim --output-dir sample
+        o2flow-its-cluster-reader-workflow --input-dir sample |
+        o2flow-its-reco-workflow --clusters-from-upstream --condition-backend file://sample/ccdb --run
     """
     mode = options.pop("tracking-mode", "unset").lower()
     if mode not in ("unset", "off"):

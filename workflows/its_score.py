@@ -33,6 +33,12 @@ def main(
     """Print efficiency and fake rate of the tracks in TRACKS_FILE, from SAMPLE_DIR/truth.npz.
 
     TRACKS_FILE is a ROOT file of the track writer or of O2, or a table of o2flow-track-points.
+
+    Example:
+        o2flow-sim --output-dir sample
+        o2flow-its-cluster-reader-workflow --input-dir sample |
+        o2flow-its-reco-workflow --clusters-from-upstream --condition-backend file://sample/ccdb --run
+        o2flow-its-score sample o2trac_its.root
     """
     score = _score(read_truth(sample_dir / TRUTH_FILE_NAME), tracks_file, vertices, clusters, min_pt)
     for name, value in _report(score).items():

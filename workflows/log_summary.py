@@ -18,6 +18,11 @@ def main(logs: tuple[str, ...]) -> None:
 
     The logs may be O2's or o2flow's, and - is stdin. Repeated lines are folded. The exit code is 1 if a log shows a
     failure, and 2 if one cannot be read.
+
+    Example:
+        o2flow-sim --output-dir sample
+        o2flow-its-cluster-reader-workflow --input-dir sample --run > reader.log
+        o2flow-log-summary reader.log
     """
     exit_code = 0
     for name in logs:

@@ -15,11 +15,25 @@ def _options(device: DeviceSpec, sporadic: str) -> tuple[OptionSpec, ...]:
 
 @workflow_command([OUTPUT_PROXY], _options(OUTPUT_PROXY, "sporadic-inputs"))
 def output_proxy(options: Mapping[str, Any]) -> list[DeviceSpec]:
-    """Send timeframes to the o2flow-dpl-raw-proxy of another workflow."""
+    """Send timeframes to the o2flow-dpl-raw-proxy of another workflow.
+
+    Example:
+        o2flow-sim --output-dir sample
+        o2flow-its-cluster-reader-workflow --input-dir sample | o2flow-dpl-output-proxy --run &
+        o2flow-dpl-raw-proxy |
+        o2flow-its-reco-workflow --clusters-from-upstream --condition-backend file://sample/ccdb --run
+    """
     return [taking(OUTPUT_PROXY, options["proxy-name"], options["dataspec"], options["sporadic-inputs"])]
 
 
 @workflow_command([INPUT_PROXY], _options(INPUT_PROXY, "sporadic-outputs"))
 def input_proxy(options: Mapping[str, Any]) -> list[DeviceSpec]:
-    """Take timeframes from the o2flow-dpl-output-proxy of another workflow."""
+    """Take timeframes from the o2flow-dpl-output-proxy of another workflow.
+
+    Example:
+        o2flow-sim --output-dir sample
+        o2flow-its-cluster-reader-workflow --input-dir sample | o2flow-dpl-output-proxy --run &
+        o2flow-dpl-raw-proxy |
+        o2flow-its-reco-workflow --clusters-from-upstream --condition-backend file://sample/ccdb --run
+    """
     return [giving(INPUT_PROXY, options["proxy-name"], options["dataspec"], options["sporadic-outputs"])]

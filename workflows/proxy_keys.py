@@ -16,6 +16,9 @@ def main(name: Path) -> None:
     """Make a pair of CURVE keys for one side of a proxy link.
 
     NAME.key_secret stays here, for --curve-secret-key. NAME.key goes to the other side, for --curve-peer-key.
+
+    Example:
+        o2flow-proxy-keys sender
     """
     public, secret = Path(f"{name}.key"), Path(f"{name}.key_secret")
     if taken := [path for path in (public, secret) if os.path.lexists(path)]:

@@ -67,6 +67,9 @@ def main(output_dir: Path, detector: str, **settings: Any) -> None:
     Writes o2clus_its.root, truth.npz and the conditions in ccdb/; for a detector of plain cylinders, points.csv and
     truth.npz; for the TPC, tpc-compclusters.root and tpc-true-clusters.root. The noise map in ccdb/ lists the hot
     pixels, and the dead map the dead chips.
+
+    Example:
+        o2flow-sim --output-dir sample --beam-type PbPb --events 3 --ctf
     """
     clean_up_at_sigterm()
     try:

@@ -56,6 +56,9 @@ def main(**settings: Any) -> None:
 
     A COMMAND of one word is a line for bash, and may be a pipe. Several words are a program and its arguments.
     LOG_time gets the time and the peak memory, and LOG_done marks a success.
+
+    Example:
+        o2flow-taskwrapper --timeout 600 --skip-done sim.log o2flow-sim --output-dir sample
     """
     task = Task(**settings)
     if not task.text.strip():

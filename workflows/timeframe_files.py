@@ -10,11 +10,24 @@ from o2flow.framework.declaring.specs import DeviceSpec
 
 @workflow_command([TIMEFRAME_WRITER], (DATASPEC, name_option("device-name", TIMEFRAME_WRITER)))
 def writer(options: Mapping[str, Any]) -> list[DeviceSpec]:
-    """Record any messages of the workflow in a timeframe file."""
+    """Record any messages of the workflow in a timeframe file.
+
+    Example:
+        o2flow-sim --output-dir sample
+        o2flow-its-cluster-reader-workflow --input-dir sample |
+        o2flow-timeframe-writer-workflow --run
+    """
     return [taking(TIMEFRAME_WRITER, options["device-name"], options["dataspec"])]
 
 
 @workflow_command([TIMEFRAME_READER], (DATASPEC, name_option("device-name", TIMEFRAME_READER)))
 def reader(options: Mapping[str, Any]) -> list[DeviceSpec]:
-    """Replay the messages of a timeframe file."""
+    """Replay the messages of a timeframe file.
+
+    Example:
+        o2flow-sim --output-dir sample
+        o2flow-its-cluster-reader-workflow --input-dir sample | o2flow-timeframe-writer-workflow --run
+        o2flow-timeframe-reader-workflow |
+        o2flow-its-reco-workflow --clusters-from-upstream --condition-backend file://sample/ccdb --run
+    """
     return [giving(TIMEFRAME_READER, options["device-name"], options["dataspec"])]

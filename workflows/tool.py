@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from o2flow.errors import UserError, without_passwords
+from o2flow.framework.declaring.help import ExplainedCommand
 from o2flow.framework.processes.standard_output import give_up_stdout
 from o2flow.io.cut_files import show_cut_warnings
 from o2flow.version import __version__
@@ -16,7 +17,7 @@ from o2flow.version import __version__
 _Tool = TypeVar("_Tool", bound=click.Command)
 
 
-class Tool(click.Command):
+class Tool(ExplainedCommand):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         try:
             return super().parse_args(ctx, args)
@@ -39,7 +40,7 @@ class Tool(click.Command):
 
 
 class ToolGroup(Tool, click.Group):
-    pass
+    command_class = ExplainedCommand
 
 
 def tool(kind: type[_Tool], **context_settings: Any) -> Callable[[Callable[..., None]], _Tool]:

@@ -61,6 +61,10 @@ def main(options: Typed) -> list[DeviceSpec]:
     --output-type encoded-clusters                            encodes for o2flow-ctf-writer-workflow
     --output-type disable-writer                              only reads, for a later command
     --input-type pass-through                                 only writes, for an earlier command
+
+    Example:
+        o2flow-sim --output-dir sample --tpc-clusters 20000
+        o2flow-tpc-reco-workflow --input-dir sample --input-type compressed-clusters --output-type clusters --run
     """
     input_types = parse_types(options, "input", _CHAINS)
     output_types = parse_types(options, "output", _OUTPUT_TYPES)

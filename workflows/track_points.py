@@ -38,6 +38,10 @@ def main(
     """Find tracks and vertices among the space points in POINTS, a CSV or Parquet table.
 
     It needs the columns x, y and z in cm, and may have layer, frame (or event), timeframe, sigma_rphi and sigma_z.
+
+    Example:
+        o2flow-sim --output-dir sample --detector alice3
+        o2flow-track-points sample/points.csv --detector alice3 -o tracks.csv
     """
     clean_up_at_sigterm()
     outputs = [output, *([vertices] if vertices else [])]

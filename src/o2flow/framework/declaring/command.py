@@ -13,6 +13,7 @@ from o2flow.errors import NotSupportedError, UserError, without_passwords
 from o2flow.framework.declaring import common_options as common
 from o2flow.framework.declaring import pipe
 from o2flow.framework.declaring.graphs import to_graphviz, to_mermaid
+from o2flow.framework.declaring.help import FULL, ExplainedCommand
 from o2flow.framework.declaring.merging import check_whole_pipe, configure, extended
 from o2flow.framework.declaring.options import (
     SpecOption,
@@ -42,10 +43,7 @@ from o2flow.version import __version__
 Definition = Callable[[Typed], Sequence[DeviceSpec]]
 
 _EPILOG = """Pipe commands together to merge their devices; the last one runs them all.
-
-\b
---<device> "OPTIONS" gives options, or a --severity, to one device of the pipe.
-The devices of this command: {}."""
+--<device> "OPTIONS" gives options, or a --severity, to one device of the pipe. The devices of this command: {}."""
 _QUOTED_OPTIONS, _REPORT, _IS_LAST = "o2flow.quoted_options", "o2flow.report", "o2flow.is_last"
 _STDOUT = "-"
 _NOTHING_HAS_RUN = (
@@ -54,7 +52,9 @@ _NOTHING_HAS_RUN = (
 )
 
 
-class WorkflowCommand(click.Command):
+class WorkflowCommand(ExplainedCommand):
+    folded_title = "the options that all workflows share"
+
     def __init__(
         self,
         definition: Definition,
@@ -62,6 +62,7 @@ class WorkflowCommand(click.Command):
         options: Sequence[OptionSpec],
         read: WorkflowReader,
         vocabulary: Vocabulary,
+        help_text: str | None,
     ) -> None:
         self._definition, self.devices, self._own_options = definition, devices, options
         self._read, self._vocabulary = read, vocabulary
@@ -71,19 +72,25 @@ class WorkflowCommand(click.Command):
         super().__init__(
             None,
             params=[*map(SpecOption, first_of_each_name([*specs.values(), *others]))],
-            help=definition.__doc__,
+            help=help_text,
             epilog=_EPILOG.format(", ".join(device.name for device in devices) or "none"),
             context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
         )
         click.version_option(__version__)(self)
 
-    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {parameter: parameter.get_help_record(ctx) for parameter in self.get_params(ctx)}
-        shared = [parameter for parameter in records if getattr(parameter, "spec", None) in common.SHARED_OPTIONS]
-        own = [parameter for parameter in records if parameter not in shared]
-        for title, parameters in (("Options", own), ("Options that all commands have", shared)):
-            with formatter.section(title):
-                formatter.write_dl([record for parameter in parameters if (record := records[parameter])])
+    def is_folded(self, option: click.Parameter) -> bool:
+        return getattr(option, "spec", None) in common.SHARED_OPTIONS
+
+    def sections_on(self, topic: str, options: Sequence[click.Parameter]) -> dict[str, list[click.Parameter]]:
+        """O2 has further topics: executor for the shared options, workflow for no device's, and a device's name."""
+        sections = super().sections_on(FULL, options)
+        own, shared = sections
+        of_devices = {device.name: device.options for device in self.devices}
+        if topic in of_devices:
+            return {f"Options of {topic}": [*map(SpecOption, of_devices[topic])]}
+        if topic == "workflow":
+            return sections | {own: [*map(SpecOption, self._own_options)]}
+        return {shared: sections[shared]} if topic == "executor" else super().sections_on(topic, options)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         pipe.prepare_standard_streams()
