@@ -114,7 +114,7 @@ class WorkflowCommand(ExplainedCommand):
             passes_on = not shown and common.RUN.name not in given and pipe.stdout_is_pipe()
             if passes_on:
                 pipe.greet_downstream()
-            stage, devices = self._stage(ctx, given)
+            stage, devices = self.stage_of(ctx, given)
         with _setup_step(ctx, "unable to merge configurations in"):
             upstream = pipe.read_upstream(ctx.command_path, _can_run_alone(devices))
             is_first = upstream in (None, "{}")  # O2's scripts may begin a pipe with that
@@ -147,7 +147,7 @@ class WorkflowCommand(ExplainedCommand):
                     click.echo(_NOTHING_HAS_RUN.format(ctx.command_path), err=True)
         _exit(ctx, 0)
 
-    def _stage(self, ctx: click.Context, given: Typed) -> tuple[Stage, Sequence[DeviceSpec]]:
+    def stage_of(self, ctx: click.Context, given: Typed) -> tuple[Stage, Sequence[DeviceSpec]]:
         defaults = {spec.name: spec.default for spec in self._own_options if spec.name not in given}
         refuse_timing_from_root_file(given)
         given |= defaults
