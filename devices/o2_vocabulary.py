@@ -29,6 +29,8 @@ def options_in(entry: dict[str, str], is_refused: bool) -> list[OptionSpec]:
 
 
 class O2Vocabulary(Vocabulary):
+    planner = "o2flow.devices.planning.planner:as_run"
+
     def options_of(self, devices: Iterable[str]) -> list[OptionSpec]:
         names = set(devices)
         return [

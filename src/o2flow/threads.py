@@ -4,12 +4,15 @@ import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
+from o2flow.machine import all_cores
+
 _MOST_THREADS = 8  # more would only queue for the lock and for memory
 
 
+@cache
 def thread_count() -> int:
     """Half the cores that this process may use, since the other devices of a workflow run beside it."""
-    return min((len(os.sched_getaffinity(0)) + 1) // 2, _MOST_THREADS)
+    return min((all_cores() + 1) // 2, _MOST_THREADS)
 
 
 @cache

@@ -1,10 +1,7 @@
 """How many threads the CPU back end may have. Commands check their keys against this, so it imports no numpy."""
 
-import os
+from o2flow.machine import all_cores
+
+__all__ = ["MAX_THREADS", "all_cores"]
 
 MAX_THREADS = 1024
-
-
-def all_cores() -> int:
-    """Those that this process may run on."""
-    return len(os.sched_getaffinity(0))

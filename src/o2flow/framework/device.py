@@ -67,6 +67,9 @@ class Context(Protocol):
     def timeslice(self) -> int:
         """The number of the timeframe in hand."""
 
+    def is_consumed(self, binding: str) -> bool:
+        """Whether any device takes this output. If none does, it may be left out."""
+
     def file_series(self) -> FileSeries:
         """Called once, by a SeriesWriter."""
 

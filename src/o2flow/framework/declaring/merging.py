@@ -87,6 +87,7 @@ def configure(workflow: Workflow) -> Configuration:
         key_values=key_values,
         accepted=tuple(sorted(set(notes.accepted))),
         commands=tuple(stage.executable for stage in stages),
+        planner=workflow.vocabulary.planner,
     )
 
 

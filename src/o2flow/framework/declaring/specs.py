@@ -70,6 +70,7 @@ class DeviceSpec:
     `built_in` is all that a saved workflow holds of one of o2flow's own devices: its stable name, and then the
     arguments with which the catalogue declares it again.
     One that `obeys_root_layout` finds the pipe's --root-layout among its options, also in `check_settings`.
+    `holds` is how many timeframes each of its processes may have in hand. Its producers get the credits for them.
     """
 
     name: str
@@ -84,6 +85,7 @@ class DeviceSpec:
     key_prefixes: tuple[str, ...] = ()
     built_in: tuple[str, ...] = ()
     obeys_root_layout: bool = False
+    holds: int = 1
 
     @property
     def is_stateless(self) -> bool:

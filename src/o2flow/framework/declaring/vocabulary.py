@@ -8,6 +8,8 @@ from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 class Vocabulary:
     """This one is empty."""
 
+    planner = ""  # `module:function`, which turns the declared Plan into the one that runs, on the run's machine
+
     def options_of(self, devices: Iterable[str]) -> list[OptionSpec]:
         """The accepted and the refused options of every command, and of these devices."""
         return []

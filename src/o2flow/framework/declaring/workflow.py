@@ -9,6 +9,7 @@ from o2flow.framework.declaring.specs import DeviceSpec, OptionValue
 from o2flow.framework.declaring.vocabulary import Vocabulary
 
 FORMAT_VERSION = 4
+_ONLY_BUILT_IN = ("built_in", "obeys_root_layout", "holds")
 _NOTE = "Nothing has run. Pipe this into another o2flow command, or give the last one --run."
 
 
@@ -55,4 +56,4 @@ def _saved(device: DeviceSpec) -> dict[str, Any]:
     """A built-in device is declared anew by the release that reads it. A user's is not, which would run its script."""
     if device.built_in:
         return {"name": device.name, "built_in": device.built_in}
-    return {name: value for name, value in asdict(device).items() if name not in ("built_in", "obeys_root_layout")}
+    return {name: value for name, value in asdict(device).items() if name not in _ONLY_BUILT_IN}

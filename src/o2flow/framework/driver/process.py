@@ -6,8 +6,10 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
+
+import msgspec
 
 from o2flow.framework.declaring.common_options import MIN_FAILURE_LEVEL, QUIET
 from o2flow.framework.driver.console import Console
@@ -127,7 +129,7 @@ class DeviceProcess:
 def _spawn(launch: Launch, output: int) -> subprocess.Popen[bytes]:
     configuration, seat = launch.plan.configuration, launch.seat
     command = [sys.executable, "-P", "-u", "-m", DEVICE_MODULE, "--id", launch.id]
-    with as_stdin(json.dumps(asdict(launch))) as launch_file:
+    with as_stdin(json.dumps(msgspec.to_builtins(launch))) as launch_file:
         return subprocess.Popen(
             [*configuration.command_prefix(seat.device), *command],
             env=_DEFAULT_ENVIRONMENT | dict(os.environ) | configuration.environment(seat.device, seat.lane),

@@ -40,6 +40,7 @@ def run_workflow(plan: Plan) -> int:
     start_driver_log(plan.configuration[SEVERITY], console.write)
     if accepted := plan.configuration.accepted:
         log.info("These options and keys are accepted, and have no effect here: %s", ", ".join(accepted))
+    plan = plan.as_run()
     with running_janitor() as janitor_pipe, ExitStack() as cleanup:
         outcome = _Run(Fleet(plan, console, cleanup), console, events).to_its_end(janitor_pipe)
     if console.error and outcome.fatal_failures:

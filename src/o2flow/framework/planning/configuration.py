@@ -25,6 +25,7 @@ class Configuration:
     key_values: dict[str, str]  # without those that the framework reads or ignores
     accepted: tuple[str, ...]  # the options and keys that have no effect
     commands: tuple[str, ...]  # the stages of the pipe
+    planner: str = ""  # the vocabulary's
 
     def __getitem__(self, option: OptionSpec) -> Any:
         return self.driver_options[option.name]

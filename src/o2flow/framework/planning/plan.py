@@ -1,15 +1,19 @@
 """What the driver and every device know of a run: its processes, and how they are wired."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from pkgutil import resolve_name
+from typing import NamedTuple, Self
 
 from o2flow.framework.declaring.common_options import MAX_RESTARTS, RESUME
+from o2flow.framework.declaring.specs import DeviceSpec, OptionValue
 from o2flow.framework.planning.configuration import Configuration
 from o2flow.framework.planning.lanes import MAX_LANES, process_ids
-from o2flow.framework.planning.topology import CONDITIONS_DEVICE, Topology
+from o2flow.framework.planning.topology import CONDITIONS_DEVICE, Topology, build_topology
 
-_CREDITS_PER_LANE = 4  # three timeframes at work on a GPU, and the next waiting
+_CREDITS_PER_LANE = 4  # of the device with most lanes, wherever in the workflow it is
 _MOST_CREDITS = 2 * MAX_LANES  # each is an open file
 
 
@@ -29,6 +33,23 @@ class Seat(NamedTuple):
 class Plan:
     topology: Topology
     configuration: Configuration
+    declared: "Plan | None" = None  # what the planner has made this one from
+
+    def as_run(self) -> "Plan":
+        planner = self.configuration.planner
+        return replace(resolve_name(planner)(self), declared=self) if planner else self
+
+    def with_devices(self, devices: Iterable[DeviceSpec]) -> Self:
+        """Wired anew. They keep the options and lanes of their names."""
+        return replace(self, topology=build_topology(list(devices)))
+
+    def with_options(self, device: str, values: Mapping[str, OptionValue]) -> Self:
+        options = self.configuration.device_options
+        options = options | {device: {**options[device], **values}}
+        return replace(self, configuration=replace(self.configuration, device_options=options))
+
+    def lanes(self, device: str) -> int:
+        return self.configuration.lanes.get(device, 1)
 
     @cached_property
     def seats(self) -> dict[str, Seat]:
@@ -36,7 +57,7 @@ class Plan:
         conditions = [CONDITIONS_DEVICE] if self.topology.condition_clients else []
         seats: dict[str, Seat] = {}
         for device in conditions + [device.name for device in self.topology.devices]:
-            lanes = self.configuration.lanes.get(device, 1)
+            lanes = self.lanes(device)
             seats |= {name: Seat(name, device, lane, lanes) for lane, name in enumerate(process_ids(device, lanes))}
         return seats
 
@@ -51,10 +72,16 @@ class Plan:
         conditions = [CONDITIONS_DEVICE] if device in topology.condition_clients else []
         return self.ids(*topology.producers(device), *topology.consumers(device), *conditions)
 
+    def needed_credits(self, device: str) -> int:
+        """For each process: what its consumers hold, the next for each of their lanes, and one in the making."""
+        consumers = map(self.topology.device, self.topology.consumers(device))
+        wanted = max((self.lanes(each.name) * (each.holds + 1) for each in consumers), default=0)
+        return math.ceil(wanted / self.lanes(device)) + 1
+
     def credits(self, device: str) -> int:
-        """How many large timeframes each of its processes may have in flight: enough to keep all lanes busy."""
-        lanes = self.configuration.lanes
-        return min(_CREDITS_PER_LANE * max(lanes.values(), default=1) // lanes.get(device, 1), _MOST_CREDITS)
+        """How many segments each of its processes has, and so how many large timeframes it may have in flight."""
+        for_all_lanes = _CREDITS_PER_LANE * max(seat.lanes for seat in self.seats.values()) // self.lanes(device)
+        return min(max(for_all_lanes, self.needed_credits(device) + 1), _MOST_CREDITS)
 
     def keeps_journal(self, device: str) -> bool:
         """With --resume, a device that keeps state gets its finished timeframes again from a journal."""

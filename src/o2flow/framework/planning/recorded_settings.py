@@ -27,7 +27,8 @@ NOT_RECORDED = {"copy-cmd", *(option.name for option in common.PER_DEVICE_OPTION
 
 
 def provenance_of(plan: Plan) -> Provenance:
-    configuration, topology = plan.configuration, plan.topology
+    declared = plan.declared or plan
+    configuration, topology = declared.configuration, declared.topology
     settings: dict[str, Any] = {
         "devices": {
             device.name: {

@@ -3,7 +3,7 @@
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 from graphlib import CycleError, TopologicalSorter
 from typing import NamedTuple
@@ -40,6 +40,17 @@ class Topology:
 
     def consumers(self, name: str) -> list[str]:
         return [channel.consumer for channel in self.channels if channel.producer == name]
+
+    def taken_outputs(self, name: str, consumers: Collection[str]) -> list[DataSpec]:
+        """Those of the device that one of these consumers takes."""
+        wanted = [
+            pattern_of(spec)
+            for channel in self.channels
+            if channel.producer == name and channel.consumer in consumers
+            for spec in self.device(channel.consumer).inputs
+            if spec.binding in channel.inputs
+        ]
+        return [spec for spec in self.device(name).outputs if any(map(pattern_of(spec).overlaps, wanted))]
 
     def sources_of(self, name: str) -> list[str]:
         """Where the device's timeframes come from."""

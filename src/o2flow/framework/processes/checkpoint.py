@@ -114,7 +114,8 @@ class Checkpoint:
             (self.directory / name).unlink(missing_ok=True)
 
     def _settings(self) -> dict[str, Any]:
-        configuration, devices = self._plan.configuration, self._plan.topology.devices
+        declared = self._plan.declared or self._plan
+        configuration, devices = declared.configuration, declared.topology.devices
         return {
             _RELEASE: __version__,
             "the list of devices": sorted(device.name for device in devices),

@@ -50,6 +50,9 @@ class DeviceContext:
     def timeslice(self) -> int:
         return int(self._mailbox.row.timeslice)
 
+    def is_consumed(self, binding: str) -> bool:
+        return binding in self._sender.routes.consumed
+
     def file_series(self) -> OpenFileSeries:
         return OpenFileSeries(self._launch, self._mailbox.row)
 

@@ -19,7 +19,12 @@ class OutputRoutes:
     def __init__(self, topology: Topology, name: str) -> None:
         self._name = name
         self._patterns = {spec.binding: pattern_of(spec) for spec in topology.device(name).outputs}
-        required = [pattern_of(spec).data_type for spec in topology.device(name).outputs if not spec.optional]
+        device, taken = topology.device(name), topology.taken_outputs(name, topology.consumers(name))
+        self.consumed = {spec.binding for spec in taken}
+        # A user's device is held to its declaration, so that a slip shows before a consumer is added.
+        required = [
+            pattern_of(spec).data_type for spec in (taken if device.built_in else device.outputs) if not spec.optional
+        ]
         self._required = set(filter(None, required))
         self._wanted = {
             channel.consumer: [

@@ -1,0 +1,15 @@
+"""The steps between a declared plan and its run. Saved workflows and provenance stay as they were declared."""
+
+from collections.abc import Callable
+
+from o2flow.devices.planning.unused_detectors import without_unused_detectors
+from o2flow.framework.planning.plan import Plan
+
+# In turn. They change no result, and do not depend on the machine.
+_RULES: tuple[Callable[[Plan], Plan], ...] = (without_unused_detectors,)
+
+
+def as_run(plan: Plan) -> Plan:
+    for rule in _RULES:
+        plan = rule(plan)
+    return plan
