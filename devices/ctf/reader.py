@@ -28,6 +28,7 @@ _SIGN_OF_LIFE_SECONDS = 0.0005  # Passing over many files of which nothing is se
 class _Entry(NamedTuple):
     file: CtfFile
     number: int
+    share_read: float  # of the whole input, if all files are like this one
 
 
 class _Shelf:
@@ -90,7 +91,11 @@ class CtfReader(Source):
         most = self._options["max-tf"]
         entries = itertools.islice(self._all_passes(), first, most if most > 0 else None)  # to O2, 0 is all too
         for count, entry in enumerate(paced(self._context, entries), first):
-            yield (Timing(count), entry) if isinstance(entry, Drop) else self._read(count, *entry)
+            if isinstance(entry, Drop):
+                yield Timing(count), entry
+            else:
+                self._context.note_progress(max(entry.share_read, (count + 1) / most if most > 0 else 0))
+                yield self._read(count, entry.file, entry.number)
 
     def finish(self) -> None:
         self._shelf.keep_only([])
@@ -99,13 +104,13 @@ class CtfReader(Source):
     def _all_passes(self) -> Iterator[_Entry | Drop]:
         for number in itertools.count():
             is_last, has_entries = number == self._options["loop"], False
-            for entry in self._one_pass(is_last):
+            for entry in self._one_pass(number, is_last):
                 has_entries |= isinstance(entry, _Entry)
                 yield entry
             if is_last or not has_entries or self._context.is_draining:
                 return
 
-    def _one_pass(self, is_last: bool) -> Iterator[_Entry | Drop]:
+    def _one_pass(self, passes_before: int, is_last: bool) -> Iterator[_Entry | Drop]:
         """A file that cannot be opened is one drop, and its timeframes get no ids."""
         names, next_id, has_dropped = self._names, 0, False
         last_id = max(ids[-1] for ids in self._ids) if self._ids else None
@@ -123,9 +128,14 @@ class CtfReader(Source):
                 has_dropped = True
                 yield self._drop_file(name, error)
                 continue
-            for number in range(len(file))[: most_per_file if most_per_file > 0 else None]:
+            numbers, passes = (
+                range(len(file))[: most_per_file if most_per_file > 0 else None],
+                self._options["loop"] + 1,
+            )
+            for number in numbers:
                 if (not self._ids or any(next_id in ids for ids in self._ids)) and self._is_selected(file, number):
-                    yield _Entry(file, number)
+                    share = (position + (number + 1) / len(numbers)) / len(names)
+                    yield _Entry(file, number, (passes_before + share) / passes if passes else 0)
                 if next_id == last_id:
                     return
                 next_id += 1

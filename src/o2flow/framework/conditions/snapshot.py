@@ -20,10 +20,22 @@ from o2flow.framework.conditions.objects import (
 )
 from o2flow.framework.declaring.specs import ConditionSpec
 from o2flow.framework.log import log
+from o2flow.io.access import reading
 from o2flow.messages.headers import NO_TIME
 
 _ROOT_MAGIC = b"root"
 _LISTED_SPANS = 5
+
+
+class ObjectFile:
+    """One that --condition-remap names, such as a simulation's o2sim_grpMagField.root. It holds at all times."""
+
+    def __init__(self, path: Path) -> None:
+        with reading(path):
+            self._object = ConditionObject(path.read_bytes(), str(path), Validity())
+
+    def find(self, timestamp: int, must_ask_server: bool = False) -> ConditionObject:
+        return self._object
 
 
 class ObjectDirectory:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from o2flow.framework.conditions.objects import Absence, ConditionObject, NoTimeError, split_query
 from o2flow.framework.conditions.settings import FILE_SCHEME, ORBIT_RESET_SPEC, ConditionSettings
-from o2flow.framework.conditions.snapshot import ObjectDirectory
+from o2flow.framework.conditions.snapshot import ObjectDirectory, ObjectFile
 from o2flow.framework.conditions.times import OrbitClock
 from o2flow.framework.declaring.specs import ConditionSpec
 from o2flow.framework.log import log
@@ -47,10 +47,12 @@ class Sources:
         found = self.find(ORBIT_RESET_SPEC.path, timestamp)
         return None if isinstance(found, Absence) else found.content
 
-    def _source(self, query: str) -> "ObjectDirectory | RemoteObject":
+    def _source(self, query: str) -> "ObjectDirectory | ObjectFile | RemoteObject":
         path, _ = split_query(query)
         if (url := self._urls[path]).startswith(FILE_SCHEME):
-            return ObjectDirectory(Path(url.removeprefix(FILE_SCHEME)), self._specs[path])
+            place = Path(url.removeprefix(FILE_SCHEME))
+            is_one_object = path in self._settings.remapped and place.is_file()
+            return ObjectFile(place) if is_one_object else ObjectDirectory(place, self._specs[path])
         from o2flow.framework.conditions import http, remote  # these take a tenth of a second
 
         if url not in self._servers:

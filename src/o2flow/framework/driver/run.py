@@ -1,7 +1,6 @@
 """Runs a merged workflow, from the start of its processes to the published output files."""
 
 import signal
-import sys
 import time
 from contextlib import ExitStack
 from dataclasses import replace
@@ -16,7 +15,6 @@ from o2flow.framework.driver.failures import Failure
 from o2flow.framework.driver.fleet import Fleet
 from o2flow.framework.driver.metrics import Metrics
 from o2flow.framework.driver.outcome import Outcome
-from o2flow.framework.driver.progress import showing_progress
 from o2flow.framework.driver.report import write_report
 from o2flow.framework.driver.run_files import RunFiles
 from o2flow.framework.driver.summary import log_accounts, log_causes, log_summary, log_verdict
@@ -34,17 +32,15 @@ if TYPE_CHECKING:
 _TIMEOUT_EXIT_CODE = 124  # as timeout(1) has it
 
 
-def run_workflow(plan: Plan) -> int:
+def run_workflow(plan: Plan, console: Console | None = None) -> int:
     """Return the exit code."""
-    console, events = Console(), Events()
+    console, events = console or Console(), Events()
     start_driver_log(plan.configuration[SEVERITY], console.write)
     if accepted := plan.configuration.accepted:
         log.info("These options and keys are accepted, and have no effect here: %s", ", ".join(accepted))
     plan = plan.as_run()
     with running_janitor() as janitor_pipe, ExitStack() as cleanup:
         outcome = _Run(Fleet(plan, console, cleanup), console, events).to_its_end(janitor_pipe)
-    if console.error and outcome.fatal_failures:
-        print(f"[ERROR] First failure: {outcome.fatal_failures[0]}", file=sys.stderr)
     if plan.configuration[COMPLETION_POLICY] == "wait" and outcome.ending == "finished":
         log.info("The data has ended. With --completion-policy wait, the driver stays until SIGINT or SIGTERM.")
         while not events.quit_signals:
@@ -105,7 +101,7 @@ class _Run:
 
     def _watch(self, watch: Watch) -> None:
         metrics = Metrics(self._fleet)
-        with showing_progress(self._fleet, self._console) as show_progress:
+        with self._console.showing(self._fleet) as show_progress:
             watch.until_all_have_ended([show_progress, metrics.tick, self._start_report])
         metrics.write()
 
@@ -168,6 +164,7 @@ class _Run:
             log.error("%s", error)
             outcome.exit_code = outcome.exit_code or 1
         log_accounts(outcome)
+        self._console.conclude(outcome, fleet, time.monotonic() - self._start)
 
     def _verdict(self) -> int:
         outcome = self._outcome

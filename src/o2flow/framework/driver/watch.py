@@ -135,7 +135,7 @@ class Watch:
             if phase != Phase.QUITTING and (self._configuration[ERROR_POLICY] == "quit" or is_over):
                 self._abort()
         elif self._console.error and phase == Phase.RUNNING:  # Ctrl-C also ends a `tee`, and must still drain
-            outcome.fail(f"Cannot write the log to stdout: {self._console.error.strerror}")
+            outcome.fail(f"Cannot write the log to {self._console.name}: {self._console.error.strerror}")
             self._abort()
         elif phase in (Phase.RUNNING, Phase.DRAINING) and all(
             process.has_finished for process in self._fleet.current.values()

@@ -18,7 +18,8 @@ from o2flow.framework.processes.memory_files import create_memory_file
 T = TypeVar("T")
 
 NONE = -1
-_MOST_STAGES, _STAGE_NAME_BYTES, _CUT_BYTES = 24, 24, 128  # with these, rows share no cache line
+_MOST_STAGES, _MOST_COUNTS = 24, 8
+_STAGE_NAME_BYTES, _CUT_BYTES = 24, 168  # with these, rows share no cache line
 
 
 class Phase(IntEnum):
@@ -66,6 +67,10 @@ class _StageTime(ctypes.Structure):
     _fields_ = (("name", ctypes.c_char * _STAGE_NAME_BYTES), ("milliseconds", ctypes.c_double))
 
 
+class _Count(ctypes.Structure):
+    _fields_ = (("name", ctypes.c_char * _STAGE_NAME_BYTES), ("number", ctypes.c_int64))
+
+
 class Row(ctypes.Structure):
     _fields_ = (
         ("pid", ctypes.c_int64),  # of the device itself, not of a --child-driver
@@ -81,6 +86,10 @@ class Row(ctypes.Structure):
         ("confirmed", ctypes.c_int64),  # of a last device that hands its timeframes on; NONE for the others
         ("is_confirmed", ctypes.c_int64),
         ("tally", Tally),
+        ("first_end", ctypes.c_double),  # when it finished its first timeframe, by time.monotonic; 0 until then
+        ("last_end", ctypes.c_double),
+        ("share_read", ctypes.c_double),  # of a source's input; 0 if it cannot tell
+        ("counts", _Count * _MOST_COUNTS),  # of what it has made, such as tracks
         ("work_seconds", ctypes.c_double),  # in the device's own code, for all its timeframes
         ("waited_seconds", ctypes.c_double),  # in calls that this code has made
         ("stages", _StageTime * _MOST_STAGES),  # of its algorithm, in the order in which they first ran
@@ -102,6 +111,19 @@ class Row(ctypes.Structure):
         start = time.perf_counter()
         yield
         self.waited_seconds += time.perf_counter() - start
+
+    def note_end(self) -> None:
+        self.last_end = time.monotonic()
+        self.first_end = self.first_end or self.last_end
+
+    def counted(self) -> dict[str, int]:
+        return {count.name.decode(): count.number for count in self.counts if count.name}
+
+    def add_counts(self, numbers: Mapping[str, int]) -> None:
+        totals = self.counted()
+        totals |= {name: totals.get(name, 0) + number for name, number in numbers.items()}
+        for index, (name, total) in enumerate(totals.items()):
+            self.counts[index] = _Count(name.encode(), total)
 
     def stage_milliseconds(self) -> dict[str, float]:
         return {stage.name.decode(): stage.milliseconds for stage in self.stages if stage.name}

@@ -69,6 +69,12 @@ class DeviceContext:
     def note_stage_times(self, milliseconds: Mapping[str, float]) -> None:
         self._mailbox.row.add_stage_times(milliseconds)
 
+    def note_counts(self, numbers: Mapping[str, int]) -> None:
+        self._mailbox.row.add_counts(numbers)
+
+    def note_progress(self, share_read: float) -> None:
+        self._mailbox.row.share_read = share_read
+
     def overview(self) -> Overview:
         return make_overview(self._launch.plan, self._mailbox.board)
 

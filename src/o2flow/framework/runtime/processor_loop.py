@@ -173,6 +173,7 @@ class ProcessorLoop:
     def _count(self, timeslice: int, next_timeslice: int) -> None:
         tally, is_dropped = self._row.tally, self._drops.pop(timeslice, None) is not None
         self._row.tally = Tally(next_timeslice, tally.handled + (not is_dropped), tally.dropped + is_dropped)
+        self._row.note_end()
 
     def _take_up_journal(self) -> None:
         """The outputs have reached their consumers in the earlier run, so they are not sent again."""

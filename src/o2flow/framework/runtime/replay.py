@@ -42,15 +42,20 @@ class FileSource(Source):
         return self.timeframes_from(0)
 
     def timeframes_from(self, first: int) -> Timeframes:
+        end = self._end()
         for count in paced(self._context, self._counts(first)):
+            self._context.note_progress((count + 1) / end if end else 0)
             yield self.read(count, count % self._entries)
 
     def _counts(self, first: int) -> Iterator[int]:
+        return itertools.count(first) if (end := self._end()) is None else iter(range(first, end))
+
+    def _end(self) -> int | None:
         options = self._context.options
         ends = [options["max-tf"]] if options["max-tf"] >= 0 else []
         if options["loop"] >= 0 or not self._entries:
             ends.append(self._entries * (options["loop"] + 1))
-        return iter(range(first, min(ends))) if ends else itertools.count(first)
+        return min(ends, default=None)
 
 
 class ReadAheadSource(FileSource):
