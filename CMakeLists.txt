@@ -5,7 +5,7 @@ find_package(OpenMP REQUIRED)
 set(PACKAGE ${PROJECT_SOURCE_DIR}/src/o2flow)
 
 # A CPU build of one folder's kernels, for one set of vector instructions. compute/cpu.py chooses among them at run
-# time. The GPU builds compile the same module.cpp; a cpu_module.cpp has none.
+# time. The GPU builds compile the same module.cpp.
 function(add_kernel_library folder instructions)
   set(target ${folder}_${instructions})
   file(GLOB source ${PACKAGE}/${folder}/kernels/*module.cpp)

@@ -29,7 +29,7 @@ from o2flow.its.files.ir_frame_file import IrFrameWriter
 from o2flow.its.files.track_file import TrackWriter
 from o2flow.messages.headers import Timing
 from o2flow.simulation.sample import SimulationOptions, simulate
-from o2flow.tpc.clusters import NativeClusters
+from o2flow.tpc.clusters import NativeClusters, record_of
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.tpc.files.compressed_file import CompressedTreeWriter
@@ -315,7 +315,7 @@ def check_large_file(root: Root) -> None:
             writer.write(Timing(entry), filled(entry))
         expected: dict[str, Iterator[meant.Values]] = {key: iter(each) for key, each in write_folders(writer).items()}
     require((size := path.stat().st_size) > LARGE_BYTES, f"{path} has only {size} bytes")
-    setup = {"TPC/CLUSTERSETUP/0": conditions.to_record()}
+    setup = {"TPC/CLUSTERSETUP/0": record_of(conditions)}
     expected["tpcrec"] = (
         meant.native_classes(Timing(entry), setup | {"TPC/CLUSTERNATIVE/36": filled(entry).message})
         for entry in range(entries)

@@ -21,7 +21,7 @@ from o2flow.compute.backends import BACKEND_NAMES, open_backend
 from o2flow.io.root.layouts import Layout, stored_layouts
 from o2flow.io.root.reading import RAW_BYTES
 from o2flow.simulation.tpc_timeframes import simulate_tpc
-from o2flow.tpc.clusters import COUNTS_BYTES, NativeClusters, Tracks
+from o2flow.tpc.clusters import COUNTS_BYTES, NativeClusters, Tracks, record_of
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.codec.encoder import Encoder
 from o2flow.tpc.files.cluster_file import ClusterFile
@@ -148,7 +148,7 @@ def check_encoder(device: str, scratch: Path) -> None:
     for number, (timeframe, pinned) in enumerate(zip(timeframes_to_encode(), CONFIRMED_BY_O2, strict=True)):
         (modes, truth, tracks), (input_digest, encoded_digest) = timeframe, pinned
         case = f"timeframe {number} (modes {modes}, {truth.conditions})"
-        if digest(truth.message, truth.conditions.to_record(), *vars(tracks).values()) != input_digest:
+        if digest(truth.message, record_of(truth.conditions), *vars(tracks).values()) != input_digest:
             raise click.ClickException(
                 f"the simulated input of {case} has changed, which says nothing about the encoder. The cause is in "
                 f"the simulation, or in NumPy {np.__version__}: the digests were made with 2.4.6. If the change is "

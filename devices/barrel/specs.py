@@ -2,16 +2,14 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from o2flow.devices.common.options import GPU_DEVICE
 from o2flow.devices.its import specs as its_specs
 from o2flow.devices.tpc import specs as tpc_specs
 from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, conditions_of
 from o2flow.tpc.keys import CUT_KEY, FIELD_KEY, HOST_THREADS_KEY, OLD_TIME_KEY, STREAMS_KEY, THREADS_KEY, TIME_KEY
-
-if TYPE_CHECKING:
-    from o2flow.tpc.settings import Settings
+from o2flow.tpc.settings import Settings
 
 # By setting: the host's keys, and the tracker's.
 _SHARED = {
@@ -51,7 +49,7 @@ def hosts_encoder(inputs: Iterable[DataSpec]) -> bool:
     return tpc_specs.CLUSTERS[0] in inputs
 
 
-def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":
+def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) -> Settings:
     """The settings of the one back end, in which the keys of both detectors have a say. The larger number holds."""
     settings = tpc_specs.tpc_settings(options, key_values)
     if hosts_its(options):

@@ -10,13 +10,16 @@ from o2flow.ctf.dictionary import Dictionary
 from o2flow.ctf.encoded import Encoded, Layout, Share
 from o2flow.ctf.its import ITS, ItsDecoder
 from o2flow.ctf.tpc import TPC, TpcDecoder
+from o2flow.ctf.tpc_on_gpu import HalfDecoded
 from o2flow.devices.common.inputs import naming_timeframe
 from o2flow.devices.ctf.dictionaries import Dictionaries
-from o2flow.devices.ctf.messages import share_in
+from o2flow.devices.ctf.messages import share_in, unreadable
 from o2flow.devices.ctf.specs import DICTIONARIES
 from o2flow.devices.its.decoded_output import DecodedOutput
-from o2flow.errors import FormatError, UserError
-from o2flow.framework.device import Arrays, Context, Drop, Processor
+from o2flow.devices.tpc.half_decoded import half_decoded_outputs
+from o2flow.devices.tpc.specs import LONG_COLUMNS
+from o2flow.errors import FormatError
+from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.messages.headers import Timing
 from o2flow.threads import thread_count
@@ -45,9 +48,8 @@ class _EntropyDecoder(Processor):
             start = time.perf_counter()
             outputs, content = self._decode(encoded, dictionary)
         except (FormatError, Refusal) as error:
-            reason = f"cannot read {encoded.parts[0].origin}: {self._layout.detector}, {error}"
             is_skipped = self._context.options["skip-damaged-tf"] and isinstance(error, FormatError)
-            raise (Drop if is_skipped else UserError)(reason) from None
+            raise unreadable(encoded.parts[0].origin, self._layout.detector, error, is_skipped) from None
         if dictionary and dictionary.stamp != self._announced:
             self._announced = dictionary.stamp
             log.info("Tables come from %s, of %s", dictionary.origin, dictionary.stamp)
@@ -71,9 +73,14 @@ class ItsEntropyDecoder(_EntropyDecoder):
 class TpcEntropyDecoder(_EntropyDecoder):
     def __init__(self, context: Context) -> None:
         super().__init__(context, TPC)
-        self._decoder = TpcDecoder(self._codec)
+        decoder, self._skips_damaged = TpcDecoder(self._codec), context.options["skip-damaged-tf"]
+        self._decode_columns = decoder.decode_for_gpu if LONG_COLUMNS[0] in context.spec.outputs else decoder.decode
 
     def _decode(self, encoded: Share, dictionary: Dictionary | None) -> tuple[Arrays, str]:
-        compressed, triggers = self._decoder.decode(encoded, self._context.output_memory, dictionary)
-        content = f"{compressed.header.clusters} TPC clusters and {encoded.parts[0].fields['nTriggers']} triggers"
-        return {"compressed": compressed.message, "triggers": triggers}, content
+        (part,) = encoded.parts
+        decoded, triggers = self._decode_columns(encoded, self._context.output_memory, dictionary)
+        content = f"{decoded.header.clusters} TPC clusters and {part.fields['nTriggers']} triggers"
+        if isinstance(decoded, HalfDecoded):
+            outputs = {**half_decoded_outputs(decoded, part.origin, self._skips_damaged), "triggers": triggers}
+            return outputs, f"{content}, but for {len(decoded.long.columns)} columns that are left to the GPU,"
+        return {"compressed": decoded.message, "triggers": triggers}, content

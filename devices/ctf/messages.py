@@ -6,7 +6,7 @@ from o2flow.ctf.blocks import EMPTY_BLOCK, WORD
 from o2flow.ctf.encoded import Layout, Share, description_of, from_messages
 from o2flow.devices.common.inputs import check_layouts
 from o2flow.errors import UserError
-from o2flow.framework.device import Arrays
+from o2flow.framework.device import Arrays, Drop
 
 
 def messages_of(share: Share | None, prefix: str) -> Arrays:
@@ -22,3 +22,7 @@ def share_in(inputs: Arrays, layout: Layout, prefix: str = "") -> Share | None:
             raise UserError(f"it has only one of the two messages {layout.detector}/CTFDATA/0 and 1")
         return None
     return from_messages(layout, description, words) if len(description) or len(words) else None
+
+
+def unreadable(origin: str, detector: str, cause: Exception, is_skipped: bool) -> Exception:
+    return (Drop if is_skipped else UserError)(f"cannot read {origin}: {detector}, {cause}")

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
+from o2flow.devices.planning.long_columns import with_long_columns_on_the_gpu
 from o2flow.devices.planning.unused_detectors import without_unused_detectors
 from o2flow.framework.planning.plan import Plan
 
 # In turn. They change no result, and do not depend on the machine.
-_RULES: tuple[Callable[[Plan], Plan], ...] = (without_unused_detectors,)
+_RULES: tuple[Callable[[Plan], Plan], ...] = (without_unused_detectors, with_long_columns_on_the_gpu)
 
 
 def as_run(plan: Plan) -> Plan:

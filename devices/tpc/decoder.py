@@ -7,48 +7,60 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.compute.host_memory import HostBuffer
 from o2flow.compute.overlap import Finish, Overlap
+from o2flow.ctf.tpc_on_gpu import GpuEntropyDecoder
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.common.overlap_log import log_overlap
+from o2flow.devices.tpc.half_decoded import start_half_decoded
 from o2flow.devices.tpc.messages import cluster_outputs
-from o2flow.devices.tpc.specs import ALLOW_DROPPED, tpc_settings
+from o2flow.devices.tpc.specs import ALLOW_DROPPED, CLUSTERS, LONG_COLUMNS, MOST_HALF_DECODED, tpc_settings
 from o2flow.devices.tpc.steering import SteeringSource
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, OverlappingProcessor
 from o2flow.framework.log import log
 from o2flow.messages.headers import Timing
+from o2flow.tpc.backends import open_tpc_backend
 from o2flow.tpc.clusters import NativeClusters, first_difference
-from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.codec.compressed import CompressedArrays, CompressedClusters
 from o2flow.tpc.codec.decoder import Decoder, Report, Steering
-from o2flow.tpc.settings import open_tpc_backend
+
+_Result = tuple[NativeClusters | None, Report]
 
 
 class DecoderDevice(OverlappingProcessor):
     def __init__(self, context: Context, backend: Backend | None = None) -> None:
         """A device that hosts this one lends it its back end."""
         settings = tpc_settings(context.options, context.key_values)
-        may_overlap = context.may_overlap and backend is None
+        takes_words = LONG_COLUMNS[0] in context.spec.inputs
+        may_overlap = context.may_overlap and backend is None and not takes_words
         backend = backend or open_tpc_backend(settings, context.lane)
         log.info("TPC clusters are decoded on %s", backend.description)
         allows_dropped = context.options[ALLOW_DROPPED.name]
         make_decoder = partial(Decoder, configured=settings.conditions, allows_dropped=allows_dropped)
         self._decoders = Overlap(backend, make_decoder, may_overlap)
-        log_overlap(self._decoders)
-        self._output_memory, self._note_stage_times = context.output_memory, context.note_stage_times
+        self.entropy_decoder = GpuEntropyDecoder(backend, MOST_HALF_DECODED) if takes_words else None
+        if takes_words:
+            log.info("It also entropy-decodes the long columns, of up to %d timeframes at a time", MOST_HALF_DECODED)
+        else:
+            log_overlap(self._decoders)
+        self._context = context
+        self._downloads = context.options["verify"] or any(context.is_consumed(spec.binding) for spec in CLUSTERS)
         self._verifier = make_decoder(open_backend("cpu", settings.threads)) if context.options["verify"] else None
         self._verifier_room = HostBuffer()
         self._clusters = self._dropped = self._timeframes_with_drops = self._cut = 0
         self._steering = SteeringSource(context, settings)
 
     def has_room(self) -> bool:
-        return self._decoders.has_room()
+        return (self.entropy_decoder or self._decoders).has_room()
 
     def start(self, timing: Timing, inputs: Arrays) -> Callable[[], Arrays]:
+        if self.entropy_decoder and "long_columns" in inputs:
+            return start_half_decoded(self.entropy_decoder, inputs, lambda whole: self._start(timing, whole)())
         with naming_timeframe(timing):
             check_layouts(inputs, {"compressed": "u1"})
             compressed = CompressedClusters(inputs["compressed"])
-            steering = self._steering.of(timing, compressed.header)
-        finish = self._decoders.start(lambda decoder: decoder.start(compressed, steering))
-        return partial(self._outputs, timing, compressed, steering, finish)
+        if self.entropy_decoder:  # The back end's own pool serves one timeframe after the other, as they finish.
+            return lambda: self._start(timing, compressed)()
+        return self._start(timing, compressed)
 
     def finish(self) -> None:
         if self._cut:
@@ -61,16 +73,19 @@ class DecoderDevice(OverlappingProcessor):
                 self._timeframes_with_drops,
             )
 
+    def _start(self, timing: Timing, compressed: CompressedArrays) -> Callable[[], Arrays]:
+        with naming_timeframe(timing):
+            steering = self._steering.of(timing, compressed.header)
+        start = Decoder.start if self._downloads else Decoder.start_on_device
+        finish: Finish[_Result] = self._decoders.start(lambda decoder: start(decoder, compressed, steering))
+        return partial(self._outputs, timing, compressed, steering, finish)
+
     def _outputs(
-        self,
-        timing: Timing,
-        compressed: CompressedClusters,
-        steering: Steering,
-        finish: Finish[tuple[NativeClusters, Report]],
+        self, timing: Timing, compressed: CompressedArrays, steering: Steering, finish: Finish[_Result]
     ) -> Arrays:
         with naming_timeframe(timing):
-            native, report = finish(self._output_memory)
-            if self._verifier:
+            native, report = finish(self._context.output_memory)
+            if self._verifier and native:
                 on_cpu, _ = self._verifier.decode(compressed, self._verifier_room.take, steering)
                 if difference := first_difference({"the GPU": native, "the CPU": on_cpu}):
                     raise UserError(f"--verify has failed: {difference}")
@@ -88,8 +103,9 @@ class DecoderDevice(OverlappingProcessor):
                 report.dropped,
                 compressed.header.clusters,
             )
-        log.info("Event has %d TPC Clusters, 0 TRD Tracklets", len(native.clusters))
-        self._note_stage_times({f"TPC {name}": time for name, time in report.milliseconds.items()})
+        log.info("Event has %d TPC Clusters, 0 TRD Tracklets", report.clusters)
+        self._context.note_counts({"TPC clusters": report.clusters})
+        self._context.note_stage_times({f"TPC {name}": time for name, time in report.milliseconds.items()})
         stages = ", ".join(f"{name} {time:.2f}" for name, time in report.milliseconds.items())
         log.info("TPC decoding completed in: %.2f ms (%s)", sum(report.milliseconds.values()), stages)
-        return cluster_outputs(native)
+        return cluster_outputs(native) if native else {}

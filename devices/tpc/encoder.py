@@ -7,11 +7,11 @@ from o2flow.devices.tpc.specs import tpc_settings
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.messages.headers import Timing
+from o2flow.tpc.backends import open_tpc_backend
 from o2flow.tpc.clusters import TRACK_COLUMNS, Tracks
 from o2flow.tpc.codec.encoder import Encoder
-from o2flow.tpc.codec.header import Modes
+from o2flow.tpc.codec.modes import Modes
 from o2flow.tpc.keys import MODES_KEY
-from o2flow.tpc.settings import open_tpc_backend
 
 
 class EncoderDevice(Processor):

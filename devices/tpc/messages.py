@@ -4,12 +4,12 @@ from o2flow.devices.common.inputs import check_layouts
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays
 from o2flow.messages.arrays import Array
-from o2flow.tpc.clusters import COUNTS_BYTES, NativeClusters, message_size
-from o2flow.tpc.codec.conditions import CONDITIONS, Conditions
+from o2flow.tpc.clusters import CONDITIONS, COUNTS_BYTES, NativeClusters, message_size, record_of
+from o2flow.tpc.codec.conditions import Conditions
 
 
 def cluster_outputs(native: NativeClusters) -> dict[str, Array]:
-    return {"native": native.message, "native_conditions": native.conditions.to_record()}
+    return {"native": native.message, "native_conditions": record_of(native.conditions)}
 
 
 def cluster_input(inputs: Arrays) -> NativeClusters:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from o2flow.devices.common.options import (
     BACKENDS,
@@ -15,9 +15,7 @@ from o2flow.errors import UserError
 from o2flow.framework.declaring.key_values import keys_beginning
 from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec
 from o2flow.tpc.keys import CUT_KEY, HOST_THREADS_KEY, MODES_KEY, NUMBER_KEY, STREAMS_KEY, SYNC_SIGNAL_PATH, THREADS_KEY
-
-if TYPE_CHECKING:
-    from o2flow.tpc.settings import Settings
+from o2flow.tpc.settings import Settings, make_settings
 
 KEY_PREFIXES = ("GPU_",)
 TRIGGER_FILE_NAME, NO_FILE = "tpctriggers.root", "none"
@@ -25,6 +23,12 @@ TRIGGER_FILE_NAME, NO_FILE = "tpctriggers.root", "none"
 # Both hold O2's flat message.
 COMPRESSED = DataSpec("compressed", "TPC/COMPCLUSTERS/0")
 COMPRESSED_FLAT = DataSpec("compressed", "TPC/COMPCLUSTERSFLAT/0")
+# In its place, if a GPU decodes the long columns: their description, and their tables with the other columns.
+LONG_COLUMNS = (
+    DataSpec("long_columns", "TPC/LONGCOLUMNS/0", optional=True),
+    DataSpec("short_columns", "TPC/SHORTCOLUMNS/0", optional=True),
+)
+MOST_HALF_DECODED = 8  # timeframes in flight: their streams take about six times as long as all the rest
 CLUSTERS = (DataSpec("native", "TPC/CLUSTERNATIVE/36"), DataSpec("native_conditions", "TPC/CLUSTERSETUP/0"))
 TRIGGERS = DataSpec("triggers", "TPC/TRIGGERWORDS/0", optional=True)
 # The bindings are the fields of Tracks.
@@ -135,9 +139,7 @@ COMPRESSED_WRITER = DeviceSpec(
 FLAT_WRITER = replace(COMPRESSED_WRITER, inputs=(COMPRESSED_FLAT,), built_in=("tpc-compcluster-writer-flat",))
 
 
-def tpc_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> "Settings":
-    from o2flow.tpc.settings import make_settings  # a command with only a reader has no use for it
-
+def tpc_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> Settings:
     return make_settings(BACKENDS.get(options["gpu-device"]), keys_beginning(KEY_PREFIXES, key_values))
 
 

@@ -95,7 +95,7 @@ def test_the_pools_share_the_limit(limit, least_share, shares):
 
 def test_a_full_gpu_gets_no_further_pool_and_says_so():
     backend = LateBackend()
-    backend.has_free_memory = lambda nbytes: nbytes < 8000
+    backend.free_memory = lambda: 7999
     overlap = Overlap(backend, Echo)
     finish = start(overlap, 4)
     with pytest.warns(UserWarning, match="allows only 1 timeframe"):

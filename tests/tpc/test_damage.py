@@ -10,7 +10,8 @@ from o2flow.compute.cpu import CpuBackend
 from o2flow.errors import UserError
 from o2flow.tpc.clusters import first_difference
 from o2flow.tpc.codec.compressed import FLAT_HEADER, CompressedClusters, flat_layout
-from o2flow.tpc.codec.header import ARRAYS, Modes
+from o2flow.tpc.codec.header import ARRAYS
+from o2flow.tpc.codec.modes import Modes
 
 GOOD = rough_input(1, tracks=20)
 PLACES = flat_layout(GOOD.header)[0]

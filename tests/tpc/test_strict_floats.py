@@ -16,6 +16,7 @@ from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuBackend
 from o2flow.compute.host_memory import mapped_bytes
 from o2flow.devices.tpc.decoder import DecoderDevice
+from o2flow.devices.tpc.specs import DECODER
 from o2flow.errors import UserError
 from o2flow.messages.headers import Timing
 from o2flow.tpc.clusters import first_difference
@@ -67,6 +68,8 @@ def test_verify_names_the_first_wrong_cluster(fused, compressed, simulated_tpc):
         options=options,
         key_values={},
         output_memory=mapped_bytes,
+        spec=DECODER,
+        note_counts=lambda _: None,
         may_overlap=True,
         note_stage_times=lambda _: None,
         condition=lambda *_: None,

@@ -10,9 +10,10 @@ from o2flow.api.arguments import Keys, check_device, key_texts
 from o2flow.api.tpc_clusters import TpcClusters, as_columns, as_compressed, as_records, as_tracks
 from o2flow.devices.tpc.specs import check_codec_settings
 from o2flow.io.access import reading
+from o2flow.tpc.backends import open_tpc_backend
 from o2flow.tpc.codec.decoder import Decoder, Steering
 from o2flow.tpc.codec.encoder import Encoder
-from o2flow.tpc.settings import make_settings, open_tpc_backend
+from o2flow.tpc.settings import make_settings
 
 
 class TpcCodec:

@@ -3,6 +3,7 @@
 import copy
 import ctypes
 import importlib.util
+import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -33,6 +34,7 @@ class Backend(ABC):
     instructions = "baseline"  # Of the CPU build, which also tells a GPU the parameters of the kernels.
     most_in_flight = 1  # How many timeframes it pays to work on at a time, each on a twin.
     default_shape = LaunchShape()
+    most_team_bytes = sys.maxsize  # That a LaunchShape may ask for.
     can_record = False
 
     def __init__(self, memory_limit: int | None) -> None:
@@ -46,11 +48,12 @@ class Backend(ABC):
         Backend.__init__(twin, self.pool.limit)
         return twin
 
-    def has_free_memory(self, nbytes: int) -> bool:
-        return True
+    def free_memory(self) -> int:
+        """In bytes. Only a GPU's is looked at."""
+        return sys.maxsize
 
     def kernels(self, folder: str) -> "Kernels":
-        """The kernels of FOLDER/kernels/module.cpp, or on the CPU of its cpu_module.cpp."""
+        """The kernels of FOLDER/kernels/module.cpp."""
         if folder not in self._kernels:
             spec = importlib.util.find_spec(f"o2flow.{folder}._kernels_{self.instructions}")
             if spec is None or spec.origin is None:

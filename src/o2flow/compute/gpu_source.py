@@ -10,6 +10,7 @@ _STRICT_FLOATS = {
     "cuda": ("--fmad=false", "--prec-div=true", "--prec-sqrt=true"),
     "hip": ("-ffp-contract=off", "-fhip-fp32-correctly-rounded-divide-sqrt", "-fgpu-flush-denormals-to-zero"),
 }
+_CPU_ONLY_INCLUDES = re.compile(r"#ifndef O2FLOW_GPU\n(#include .*\n)+")
 
 
 def compiler_options(platform: str) -> tuple[str, ...]:
@@ -17,10 +18,11 @@ def compiler_options(platform: str) -> tuple[str, ...]:
 
 
 def source_files(folder: str) -> list[Path]:
-    """FOLDER/kernels/module.cpp, and every header that it includes, directly or not."""
+    """FOLDER/kernels/module.cpp, and every header that it includes for a GPU, directly or not."""
     files = [ROOT / folder / "kernels/module.cpp"]
     for file in files:
-        included = re.findall(r'^\s*#\s*include\s*"([^"]+)"', file.read_text(encoding="utf-8"), re.M)
+        text = _CPU_ONLY_INCLUDES.sub("", file.read_text(encoding="utf-8"))
+        included = re.findall(r'^\s*#\s*include\s*"([^"]+)"', text, re.M)
         files += [ROOT / name for name in dict.fromkeys(included) if ROOT / name not in files]
     return files
 

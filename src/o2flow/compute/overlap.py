@@ -72,7 +72,7 @@ class Overlap(Generic[Worker]):
 
     def _has_memory_for_another(self) -> bool:
         """Twice over, since pools grow and other processes may share the GPU."""
-        return self.backends[0].has_free_memory(2 * max(backend.pool.peak for backend in self.backends))
+        return self.backends[0].free_memory() >= 2 * max(backend.pool.peak for backend in self.backends)
 
     def _add_worker(self) -> Worker:
         self.backends.append(self.backends[0].twin())

@@ -33,10 +33,20 @@ class Target(NamedTuple):
     second_bits: int = 0
 
     def check(self, findings: np.void) -> None:
-        if fault := findings["fault"]:
-            raise FormatError(_STREAM_FAULTS[enumerators("ctf::StreamFault")[fault]])
-        if int(findings["bits_seen"]) >> 8 * self.first.itemsize:
-            raise FormatError(f"the upper part of a joint value does not fit {8 * self.first.itemsize} bits")
+        check_findings(findings["fault"], int(findings["bits_seen"]), self.first.dtype)
+
+
+class Packed(NamedTuple):
+    words: Words
+    width: int
+    offset: int
+
+
+def check_findings(fault: int, bits_seen: int = 0, first_dtype: DTypeLike = np.uint8) -> None:
+    if fault:
+        raise FormatError(_STREAM_FAULTS[enumerators("ctf::StreamFault")[fault]])
+    if bits_seen >> (bits := 8 * np.dtype(first_dtype).itemsize):
+        raise FormatError(f"the upper part of a joint value does not fit {bits} bits")
 
 
 class ColumnDecoder:
@@ -50,9 +60,9 @@ class ColumnDecoder:
         external_table: Callable[[int], Table] | None = None,
     ) -> None:
         """`external_table` gives the dictionary's table for so many bits."""
-        self._backend, self._kernels, self._block = backend, backend.kernels("ctf"), block
+        self._backend, self._kernels, self.metadata = backend, backend.kernels("ctf"), block.metadata
         self._value_bytes, self._storage = np.dtype(dtype).itemsize, block.metadata.storage
-        metadata = block.metadata
+        metadata, self.streams = block.metadata, 0  # unless it is coded
         if metadata.length != length:
             raise FormatError(f"it has {metadata.length} values, but the header gives it {length}")
         if not length:
@@ -61,40 +71,40 @@ class ColumnDecoder:
             raise FormatError(f"it is stored as empty, but the header gives it {length} values")
         if metadata.value_bytes != self._value_bytes:
             raise FormatError(f"its values have {metadata.value_bytes} bytes each, and must have {self._value_bytes}")
-        table, self._data, literals = block.parts()
+        table, data, literals = block.parts()
         if self._storage == Storage.RANS:
-            self._coder, self._streams = coder, metadata.streams if coder == Coder.ANS_1_0 else 2
-            self._data = self._data[1:] if coder == Coder.OLD_ANS_0_1 else self._data  # It left a word unused.
-            self._table = self._find_table(table, external_table)
+            self._coder, self.streams = coder, metadata.streams if coder == Coder.ANS_1_0 else 2
+            self.stack = data[1:] if coder == Coder.OLD_ANS_0_1 else data  # It left a word unused.
+            self.table = self._find_table(table, external_table)
             self._check_stream()
             if metadata.literals > length:
                 raise FormatError(f"it has {metadata.literals} literals for {length} values")
             is_packed = coder == Coder.ANS_1_0
             bits, offset = (metadata.literal_bits, metadata.literal_offset) if is_packed else (8 * self._value_bytes, 0)
-            self._packed = self._packed_values("literals", literals, metadata.literals, bits, offset)
+            self.packed = self._packed_values("literals", literals, metadata.literals, bits, offset)
         elif self._storage == Storage.PACKED:
-            self._packed = self._packed_values("values", self._data, length, metadata.bits, metadata.min)
+            self.packed = self._packed_values("values", data, length, metadata.bits, metadata.min)
         else:
-            self._packed = self._packed_values("values", self._data, length, 8 * self._value_bytes, 0)
+            self.packed = self._packed_values("values", data, length, 8 * self._value_bytes, 0)
 
     @property
     def cost(self) -> int:
         """In proportion to the time that decoding takes."""
-        return self._block.metadata.length * (8 if self._storage == Storage.RANS else 1)
+        return self.metadata.length * (8 if self._storage == Storage.RANS else 1)
 
     @property
     def has_two_streams(self) -> bool:
-        return bool(self._block.metadata.length) and self._storage == Storage.RANS and self._streams == 2
+        return self.streams == 2
 
     def decode_into(self, first: NDArray[Any], second: NDArray[Any] = _NO_ARRAY, second_bits: int = 0) -> None:
         """The low bits of a joint column go into the second array. It runs without the interpreter's lock."""
-        if not self._block.metadata.length:
+        if not self.metadata.length:
             return
         target, findings = Target(first, second, second_bits), np.zeros(1, dtype_of("ctf::ColumnFindings"))
         if self._storage == Storage.RANS:
             self._kernels.decode_rans(1, self._coded_column(target), self._backend.lend(findings))
         else:
-            self._kernels.decode_packed(1, self._packed, self._argument(target), self._backend.lend(findings))
+            self._kernels.decode_packed(1, self._lent_packed(), self._argument(target), self._backend.lend(findings))
         target.check(findings[0])
 
     @staticmethod
@@ -109,20 +119,23 @@ class ColumnDecoder:
 
     def _argument(self, target: Target) -> Argument:
         (first, second, second_bits), stand_in = target, self._backend.stand_in
-        assert len(first) == self._block.metadata.length and len(second) == (len(first) if second_bits else 0)
+        assert len(first) == self.metadata.length and len(second) == (len(first) if second_bits else 0)
         widths = {"value_bytes": self._value_bytes, "first_bytes": first.itemsize, "second_bytes": second.itemsize}
         arrays = {"first": stand_in(first.view(np.uint8)), "second": stand_in(second.view(np.uint8))}
         return {**arrays, **widths, "second_bits": second_bits}
 
+    def _lent_packed(self) -> Argument:
+        return self.packed._asdict() | {"words": self._backend.lend(self.packed.words)}
+
     def _coded_column(self, target: Target) -> Argument:
-        table, lend = self._table, self._backend.lend
-        settled = {"escape": table.escape, "state_bits": self._coder.state_bits, "streams": self._streams}
-        coding = record("ctf::Coding", self._block.metadata._asdict() | settled)
-        arrays = {"stack": lend(self._data), "symbols": lend(table.symbols), "buckets": lend(table.buckets)}
-        return {**arrays, "coding": coding, "literals": self._packed, "target": self._argument(target)}
+        table, lend = self.table, self._backend.lend
+        settled = {"escape": table.escape, "state_bits": self._coder.state_bits, "streams": self.streams}
+        coding = record("ctf::Coding", self.metadata._asdict() | settled)
+        arrays = {"stack": lend(self.stack), "symbols": lend(table.symbols), "buckets": lend(table.buckets)}
+        return {**arrays, "coding": coding, "literals": self._lent_packed(), "target": self._argument(target)}
 
     def _find_table(self, words: Words, external_table: Callable[[int], Table] | None) -> Table:
-        metadata, coder = self._block.metadata, self._coder
+        metadata, coder = self.metadata, self._coder
         if metadata.bits > coder.most_bits:
             raise FormatError(f"its probabilityBits is {metadata.bits}, and the limit is {coder.most_bits}")
         if not len(words):
@@ -134,20 +147,20 @@ class ColumnDecoder:
         return Table.of_counts(self._backend, Counts.of_words(words, metadata.min), coder, metadata.bits)
 
     def _check_stream(self) -> None:
-        metadata, most_frequent = self._block.metadata, self._table.most_frequent
-        if self._streams < 2 or self._streams.bit_count() != 1:
-            raise FormatError(f"it has {self._streams} streams, and must have 2 or a higher power of 2")
+        metadata, most_frequent = self.metadata, self.table.most_frequent
+        if self.streams < 2 or self.streams.bit_count() != 1:
+            raise FormatError(f"it has {self.streams} streams, and must have 2 or a higher power of 2")
         if self._coder == Coder.ANS_1_0 and metadata.state_bits != self._coder.state_bits:
             raise FormatError(f"its streamSize is {metadata.state_bits}, and must be {self._coder.state_bits}")
         # A value of probability p leaves at most 2p / (1 + p) of a state, and a word multiplies it by less than 2^33.
         least_bits = metadata.length * math.log2((2**metadata.bits + most_frequent) / (2 * most_frequent))
-        if len(self._data) < max(2 * self._streams, least_bits / 33):
+        if len(self.stack) < max(2 * self.streams, least_bits / 33):
             raise FormatError(f"its stream ends early: {metadata.data_words} words for {metadata.length} values")
 
-    def _packed_values(self, what: str, words: Words, count: int, bits: int, offset: int) -> Argument:
+    def _packed_values(self, what: str, words: Words, count: int, bits: int, offset: int) -> Packed:
         if bits > 32:
             raise FormatError(f"its {what} are packed in {bits} bits each, and the limit is 32")
         needed = -(-count * bits // 32)
         if not needed <= len(words) <= needed + 1:
             raise FormatError(f"its {count} {what} of {bits} bits take {needed} words, but it has {len(words)}")
-        return {"words": self._backend.lend(words), "width": bits, "offset": offset % 2**32}
+        return Packed(words, bits, offset % 2**32)

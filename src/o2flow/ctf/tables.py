@@ -116,6 +116,12 @@ class Table:
             raise FormatError(f"its table's symbols span {span}, but min is {metadata.min} and max {metadata.max}")
         return table
 
+    @property
+    def first_escape(self) -> int:
+        """The escape has the last slots, if it has any."""
+        start, value = self.symbols[-2].item()
+        return int(start if value == self.escape else 2**self.bits)
+
     @cached_property
     def buckets(self) -> NDArray[Any]:
         """Filled by the thread that first decodes with them."""

@@ -1,18 +1,20 @@
 """The TPC's 26 columns, to and from O2's flat message of compressed clusters and its trigger records."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.compute.host_memory import TakeMemory, mapped_bytes
 from o2flow.ctf.blocks import Coder, Refusal, naming
-from o2flow.ctf.codec import Arrays, Codec, Joint, check_sum, running_sums, shapes_of
+from o2flow.ctf.codec import Arrays, CheckedColumn, Codec, Joint, check_sum, running_sums, shapes_of
 from o2flow.ctf.column_encoder import Source
 from o2flow.ctf.dictionary import Dictionary
 from o2flow.ctf.encoded import Column, Encoded, Layout, Share
+from o2flow.ctf.long_columns import LongColumns, suits_a_gpu
+from o2flow.ctf.tpc_on_gpu import HalfDecoded
 from o2flow.errors import FormatError
-from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.codec.compressed import CompressedArrays, CompressedClusters
 from o2flow.tpc.codec.conditions import NOT_RECORDED
 from o2flow.tpc.codec.header import ARRAYS, FIELDS, Header
 from o2flow.tpc.triggers import NO_TRIGGERS, TRIGGER
@@ -30,6 +32,8 @@ TPC = Layout(
     older_slots=len(ARRAYS),
 )
 
+LEAST_FOR_GPU = 2**15  # values: the host has decoded a shorter column before its kernels are launched
+
 _HAS_JOINTS = 1
 _JOINTS = {
     "qTotA": Joint("qMaxA", "u4", 10),
@@ -42,6 +46,9 @@ _TOTALS = {"nTrackClusters": "nAttachedClusters", "nSliceRowClusters": "nUnattac
 _VALID, _BC_BITS, _TYPE_MASK = 0x8000, 12, 7
 _MOST_TRIGGERS = np.iinfo(TPC.fields["nTriggers"]).max
 
+_Columns = dict[str, CheckedColumn]
+_Compressed = TypeVar("_Compressed", bound=CompressedArrays)
+
 
 class TpcTimeframe(NamedTuple):
     compressed: CompressedClusters
@@ -53,6 +60,27 @@ class TpcDecoder:
         self._codec = codec
 
     def decode(self, share: Share, take_memory: TakeMemory, dictionary: Dictionary | None = None) -> TpcTimeframe:
+        header, columns, counts, triggers = self._open(share, dictionary)
+        return TpcTimeframe(self._fill(CompressedClusters.unfilled(header, take_memory), columns, counts), triggers)
+
+    def decode_for_gpu(
+        self, share: Share, take_memory: TakeMemory, dictionary: Dictionary | None = None, least: int = LEAST_FOR_GPU
+    ) -> tuple[CompressedClusters | HalfDecoded, NDArray[Any]]:
+        """Leaves the columns of the clusters coded that have at least so many values. Also returns the triggers."""
+        header, columns, counts, triggers = self._open(share, dictionary)
+        long = [
+            columns.pop(name)
+            for name, column in list(columns.items())
+            if ARRAYS[name][1] != "nTracks" and column.decoder.metadata.length >= least and suits_a_gpu(column)
+        ]
+        if not long:
+            return self._fill(CompressedClusters.unfilled(header, take_memory), columns, counts), triggers
+        half = HalfDecoded.unfilled(header, LongColumns.of(long, share.words), take_memory)
+        self._fill(CompressedArrays(header, half.arrays), columns, counts)
+        return half, triggers
+
+    def _open(self, share: Share, dictionary: Dictionary | None) -> tuple[Header, _Columns, Arrays, NDArray[Any]]:
+        """Decodes the counts and the triggers, which are short, and gives the other columns."""
         (encoded,) = share.parts
         codec, fields = self._codec, encoded.fields
         if fields["flags"] & ~_HAS_JOINTS:
@@ -62,20 +90,20 @@ class TpcDecoder:
         columns = codec.check(encoded, _JOINTS if fields["flags"] else {}, dictionary)
         with naming("header"):
             header = Header.from_fields(fields)
-        # These are short, and vouch for the length of all others.
         short = [*(column for column in TPC.columns if column.name in _TOTALS), *_TRIGGER_COLUMNS]
         arrays = {name: np.empty(*shape) for name, shape in shapes_of(encoded, short).items()}
         codec.decode([columns.pop(name) for name in arrays], arrays)
-        for name, counter in _TOTALS.items():
+        for name, counter in _TOTALS.items():  # They vouch for the length of all others.
             check_sum(encoded, arrays, name, counter)
+        return header, columns, arrays, _triggers(fields["firstOrbitTrig"], arrays)
 
-        compressed = CompressedClusters.unfilled(header, take_memory)
+    def _fill(self, compressed: _Compressed, columns: _Columns, counts: Arrays) -> _Compressed:
         for name in _TOTALS:
-            compressed.arrays[name][:] = arrays[name]
-        codec.decode(columns.values(), compressed.arrays)
+            compressed.arrays[name][:] = counts[name]
+        self._codec.decode(columns.values(), compressed.arrays)
         with naming("column", " "):
             compressed.check()
-        return TpcTimeframe(compressed, _triggers(fields["firstOrbitTrig"], arrays))
+        return compressed
 
 
 def _triggers(first_orbit: int, arrays: Arrays) -> NDArray[Any]:

@@ -10,7 +10,7 @@ from o2flow.simulation.options import SimulationOptions
 from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.codec.encoder import Encoder
-from o2flow.tpc.codec.header import Modes
+from o2flow.tpc.codec.modes import Modes
 from o2flow.tpc.files.cluster_file import CLUSTER_FORMAT, ClusterFile, ClusterWriter
 from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME, COMPRESSED_FORMAT, CompressedTreeWriter
 

@@ -14,6 +14,11 @@ from o2flow.tpc.geometry import ROWS, ROWS_PER_SECTOR
 CLUSTER = dtype_of("tpc::Cluster")
 COUNTS_BYTES = 4 * ROWS
 TIME_BITS, FIRST_SATURATED_Q_TOT = constant("tpc::kTimeBits"), constant("tpc::kFirstSaturatedQTot")
+CONDITIONS = np.dtype([("solenoidBz", "<f4"), ("maxTimeBin", "<i4")])
+
+
+def record_of(conditions: Conditions) -> NDArray[np.void]:
+    return np.array([(conditions.bz, conditions.max_time_bin)], CONDITIONS)
 
 
 def message_size(clusters: int) -> int:

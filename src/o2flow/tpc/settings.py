@@ -1,17 +1,14 @@
-"""Everything that steers TPC decoding and encoding, from O2's keys."""
+"""Everything that steers TPC decoding and encoding, from O2's keys. It imports no numpy, since commands wait for it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from o2flow.compute.backend import Backend
-from o2flow.compute.backends import open_backend
 from o2flow.compute.cores import MAX_THREADS, all_cores
-from o2flow.compute.gpu import GpuChoice
 from o2flow.compute.launches import DEFAULT_STREAMS, MAX_STREAMS
 from o2flow.configs.keys import Keys
 from o2flow.errors import UserError
 from o2flow.tpc.codec.conditions import MAX_FIELD, MAX_TIME_BIN, NOT_RECORDED, Conditions
-from o2flow.tpc.codec.header import Modes
+from o2flow.tpc.codec.modes import Modes
 from o2flow.tpc.keys import (
     CUT_KEY,
     DEVICE_KEY,
@@ -38,11 +35,6 @@ class Settings:
     time_bin_cut: int | None  # Of every timeframe.
     modes: int
     ignored_keys: tuple[str, ...]
-
-
-def open_tpc_backend(settings: Settings, lane: int) -> Backend:
-    gpu = GpuChoice(lane, settings.gpu_number)
-    return open_backend(settings.backend, settings.threads, settings.memory_limit, gpu, settings.streams)
 
 
 def make_settings(backend: str | None, key_values: Mapping[str, str]) -> Settings:

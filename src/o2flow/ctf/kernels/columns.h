@@ -6,41 +6,28 @@
 
 namespace ctf {
 
-struct Target {
-  Span<u8> first, second;
-  int value_bytes, first_bytes, second_bytes;
-  int second_bits;  // The low bits of a value that go into the second array.
-
-  i64 length() const { return first.size / first_bytes; }
-
-  // Returns every bit that a value has, so that one too large for the first array is noticed.
-  u32 store(i64 start, int count, const u32* values) const {
-    const u32 in_type = u32((1ull << 8 * value_bytes) - 1);
-    const u32 in_second = (1u << second_bits) - 1;
-    if (in_second) store_bits(second, second_bytes, start, count, values, in_second, 0);
-    return store_bits(first, first_bytes, start, count, values, in_type, second_bits);
+template <class T>
+O2FLOW_FN u32 narrow(T* __restrict array, int count, const u32* __restrict values, u32 mask, int shift) {
+  u32 seen = 0;
+  for (int index = 0; index < count; ++index) {
+    const u32 part = (values[index] & mask) >> shift;
+    array[index] = T(part), seen |= part;
   }
+  return seen;
+}
 
- private:
-  template <class T>
-  static u32 narrow(T* __restrict array, int count, const u32* __restrict values, u32 mask, int shift) {
-    u32 seen = 0;
-    for (int index = 0; index < count; ++index) {
-      const u32 part = (values[index] & mask) >> shift;
-      array[index] = T(part), seen |= part;
-    }
-    return seen;
-  }
+O2FLOW_FN u32 store_bits(Span<u8> array, int bytes, i64 start, int count, const u32* values, u32 mask, int shift) {
+  u8* at = array.data + start * bytes;
+  if (bytes == 1) return narrow(at, count, values, mask, shift);
+  if (bytes == 2) return narrow(reinterpret_cast<u16*>(at), count, values, mask, shift);
+  return narrow(reinterpret_cast<u32*>(at), count, values, mask, shift);
+}
 
-  static u32 store_bits(Span<u8> array, int bytes, i64 start, int count, const u32* values, u32 mask, int shift) {
-    u8* at = array.data + start * bytes;
-    if (bytes == 1) return narrow(at, count, values, mask, shift);
-    if (bytes == 2) return narrow(reinterpret_cast<u16*>(at), count, values, mask, shift);
-    return narrow(reinterpret_cast<u32*>(at), count, values, mask, shift);
-  }
-};
-
-enum StreamFault { kSoundStream, kBadStates, kEndsEarly, kUncleanEnd, kTooFewLiterals, kTooManyLiterals };
+// Returns every bit that a value has, so that one too large for the first array is noticed.
+O2FLOW_FN u32 store(const Target& target, i64 start, int count, const u32* values) {
+  if (target.second_bits) store_bits(target.second, target.second_bytes, start, count, values, target.in_second(), 0);
+  return store_bits(target.first, target.first_bytes, start, count, values, target.in_type(), target.second_bits);
+}
 
 struct ColumnFindings {
   u32 fault, bits_seen;
@@ -49,8 +36,8 @@ struct ColumnFindings {
 O2FLOW_KERNEL(decode_packed, int, PackedValues packed, Target target, Span<ColumnFindings> findings) {
   u32 values[kBlock], seen = 0;
   for (i64 start = 0; start < target.length(); start += kBlock) {
-    packed.unpack(start, values);
-    seen |= target.store(start, int(std::min<i64>(kBlock, target.length() - start)), values);
+    unpack(packed, start, values);
+    seen |= store(target, start, int(std::min<i64>(kBlock, target.length() - start)), values);
   }
   findings[0] = {kSoundStream, seen};
 }
@@ -120,7 +107,7 @@ class ColumnRun {
     } else if (!replace_escapes(values, size, column.coding.escape, column.literals, literals_left)) {
       fault = kTooFewLiterals;
     } else {
-      seen |= column.target.store(start, size, values);
+      seen |= store(column.target, start, size, values);
       start += size;
     }
   }

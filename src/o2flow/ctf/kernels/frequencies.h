@@ -6,7 +6,6 @@
 
 namespace ctf {
 
-constexpr int kStateBits = 20;  // Of ANS 1.0.
 
 // A symbol's slots. A list of them has rising values, and ends with the escape.
 struct Code {

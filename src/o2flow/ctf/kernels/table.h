@@ -1,17 +1,9 @@
-// A column's frequency table, and the way from a slot to its symbol.
+// Reads a column's frequency table.
 #pragma once
 
-#include "compute/kernels/kernel.h"
+#include "ctf/kernels/column.h"
 
 namespace ctf {
-
-// Words lie in memory as in the file, big-endian.
-O2FLOW_FN u32 swapped(u32 word) { return __builtin_bswap32(word); }
-
-// Its slots end where those of the next begin. A last one, with the start 2^bits, closes the list.
-struct Symbol {
-  u32 start, value;
-};
 
 enum TableFault { kSoundTable, kBadCode, kNoMarker, kTooFrequent };
 
@@ -82,12 +74,6 @@ O2FLOW_KERNEL(read_table, int, Span<const u32> words, int bits, int max, Span<Sy
   if (escapes && !found.fault) symbols[symbols.size - 2].value = u32(found.escape);
 }
 
-// 32 slots. A table of all 2^20 slots would take 8 MB, and every look-up would miss the cache; these take 256 kB.
-struct Bucket {
-  u32 ends;  // Bit i says that slots i and i + 1 belong to different symbols, for i < 31.
-  u32 last;  // The symbol of slot 31.
-};
-
 O2FLOW_KERNEL(fill_buckets, int, Span<const Symbol> symbols, Span<Bucket> buckets) {
   for (u32 bucket = 0, next = 1; bucket < buckets.size; ++bucket) {
     u32 ends = 0;
@@ -97,19 +83,5 @@ O2FLOW_KERNEL(fill_buckets, int, Span<const Symbol> symbols, Span<Bucket> bucket
     buckets[bucket] = {ends, next - 1};
   }
 }
-
-struct DecodingTable {
-  const Symbol* symbols;
-  const Bucket* buckets;
-  int bits;
-
-  u32 slot_mask() const { return (1u << bits) - 1; }
-
-  const Symbol* symbol_of(u32 state) const {
-    const u32 slot = state & slot_mask();
-    const Bucket& bucket = buckets[slot / 32];
-    return symbols + (bucket.last - __builtin_popcount(bucket.ends >> slot % 32));
-  }
-};
 
 }  // namespace ctf

@@ -18,7 +18,7 @@ from o2flow.tpc.clusters import NativeClusters
 from o2flow.tpc.codec.compressed import CompressedClusters
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.codec.encoder import Encoder
-from o2flow.tpc.codec.header import Modes
+from o2flow.tpc.codec.modes import Modes
 from o2flow.tpc.files.compressed_file import open_compressed
 
 STANDARD_TPC_CLUSTERS = 53_175_874

@@ -12,7 +12,7 @@ from o2flow.simulation.ctf_sample import CTF_FILE_NAME
 from o2flow.simulation.run_conditions import ORBIT_RESET_MS, RUN_NUMBER
 from o2flow.simulation.tpc_sample import TRUE_CLUSTERS_FILE_NAME
 from o2flow.simulation.truth import TRUTH_FILE_NAME
-from o2flow.tpc.codec.header import Modes
+from o2flow.tpc.codec.modes import Modes
 from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME
 from o2flow.tpc.keys import MODES_KEY, POOL_KEY, THREADS_KEY
 

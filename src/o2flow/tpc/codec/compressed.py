@@ -1,12 +1,14 @@
 """A compressed timeframe, held as O2's flat message: a header, then the arrays at the offsets that it gives."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import TakeMemory, aligned_places
+from o2flow.compute.memory import Array
 from o2flow.errors import FormatError
 from o2flow.io.numbers import converted
 from o2flow.tpc.codec.header import ARRAYS, FIELDS, Header
@@ -18,6 +20,7 @@ FLAT_HEADER = np.dtype(
     [*FIELDS.items(), ("offsets", "<u8", len(ARRAYS)), ("totalDataSize", "<u8"), ("pointer", "<u8")], align=True
 )
 COUNTS = ("nTrackClusters", "nSliceRowClusters")  # The host adds them up.
+RESIDUAL_LIMITS = {"sliceLegDiffA": 2 * SECTORS, "rowDiffA": ROWS_PER_SECTOR}
 _WITNESSES = ("flagsA", "flagsU")  # They confirm the counters, before memory is taken for all arrays.
 _ALIGNMENT = 64
 _O2_ORDER = (*range(14, 21), 22, *range(14), 21)
@@ -67,6 +70,12 @@ def checked_array(name: str, values: NDArray[Any], length: int) -> NDArray[Any]:
     return values
 
 
+def check_below(name: str, values: NDArray[Any], limit: int) -> None:
+    if len(values) and values.max() >= limit:
+        index = int((values >= limit).argmax())
+        raise FormatError(f"{name}[{index}] is {values[index]}, and must be below {limit}")
+
+
 class CompressedArrays:
     """The arrays have the lengths of their counters, and their values need `check`. All but COUNTS may be CuPy's."""
 
@@ -76,13 +85,17 @@ class CompressedArrays:
     def members(self) -> dict[str, NDArray[Any]]:
         return self.header.fields() | self.arrays
 
+    def on_device(self, backend: Backend) -> Mapping[str, Array]:
+        """Those that the kernels read, in the pool's present level."""
+        return {name: backend.lend(values) for name, values in self.arrays.items() if name not in COUNTS}
+
     def check(self) -> None:
         self.check_for_kernels()
         self.check_residuals()
 
     def check_residuals(self) -> None:
         """It takes long, but can wait: the kernels cap these indices."""
-        self._check_below(sliceLegDiffA=2 * SECTORS, rowDiffA=ROWS_PER_SECTOR)
+        self._check_below(**RESIDUAL_LIMITS)
 
     def check_for_kernels(self) -> None:
         """After this, no kernel can leave its arrays."""
@@ -99,9 +112,8 @@ class CompressedArrays:
 
     def _check_below(self, **limits: int) -> None:
         for name, limit in limits.items():
-            if len(values := self.arrays[name]) and values.max() >= limit:
-                index = int((values >= limit).argmax())
-                raise FormatError(f"{name}[{index}] is {values[index]}, and must be below {limit}")
+            if name in self.arrays:
+                check_below(name, self.arrays[name], limit)
 
 
 class CompressedClusters(CompressedArrays):

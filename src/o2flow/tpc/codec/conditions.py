@@ -1,9 +1,7 @@
 """The field and the time range, which the encoder and the decoder must agree on."""
 
+from array import array
 from dataclasses import dataclass
-
-import numpy as np
-from numpy.typing import NDArray
 
 from o2flow.errors import FormatError, UserError
 from o2flow.tpc.keys import FIELD_KEY, TIME_KEY
@@ -17,7 +15,6 @@ _FIELD_HINT = (
     ". O2 encodes with exactly 5.00668 kG · mL3Current / 30000 A, which is -5.00668 at -30 kA and 2.002672 at 12 kA. "
     "A rounded value or the measured field gives wrong clusters."
 )
-CONDITIONS = np.dtype([("solenoidBz", "<f4"), ("maxTimeBin", "<i4")])
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class Conditions:
             raise FormatError(f"solenoidBz is {self.bz:g}, and a field must be 0 or at least {_MIN_FIELD:g} kG")
         if self.max_time_bin != NOT_RECORDED and not 0 <= self.max_time_bin <= MAX_TIME_BIN:
             raise FormatError(f"maxTimeBin is {self.max_time_bin}, and must lie between 0 and {MAX_TIME_BIN}")
-        object.__setattr__(self, "bz", float(np.float32(self.bz)))
+        object.__setattr__(self, "bz", array("f", [self.bz])[0])
 
     def completed_by(
         self, configured: "Conditions", has_tracks: bool, of_run: "Conditions | None" = None
@@ -59,9 +56,6 @@ class Conditions:
             settle("solenoidBz", FIELD_KEY, self.bz, configured.bz, of_run.bz, _FIELD_HINT),
             int(settle("maxTimeBin", TIME_KEY, self.max_time_bin, configured.max_time_bin, of_run.max_time_bin)),
         )
-
-    def to_record(self) -> NDArray[np.void]:
-        return np.array([(self.bz, self.max_time_bin)], CONDITIONS)
 
 
 UNKNOWN_CONDITIONS = Conditions()

@@ -22,8 +22,9 @@ from o2flow.errors import FormatError
 from o2flow.tpc.clusters import CLUSTER, COUNTS_BYTES, TIME_BITS, NativeClusters, message_size, starts_of
 from o2flow.tpc.codec.compressed import Bytes, CompressedArrays
 from o2flow.tpc.codec.conditions import NOT_RECORDED, UNKNOWN_CONDITIONS, Conditions
-from o2flow.tpc.codec.header import Modes, structs_of
+from o2flow.tpc.codec.header import structs_of
 from o2flow.tpc.codec.model import Model
+from o2flow.tpc.codec.modes import Modes
 from o2flow.tpc.geometry import ROWS, STEPS_PER_UNIT
 from o2flow.tpc.keys import FIELD_KEY, TIME_KEY
 
@@ -33,6 +34,7 @@ _TOLERATED_ONE_IN = 10_000  # Rounding on the machine that has encoded recorded 
 
 
 class Report(NamedTuple):
+    clusters: int
     dropped: int  # Clusters beyond the point at which their track's model failed.
     milliseconds: dict[str, float]
     cut: int = 0  # Clusters at or after the time bin that was asked for.
@@ -79,29 +81,48 @@ class Decoder:
 
     def start(self, compressed: CompressedArrays, steering: Steering = _PLAIN) -> Finish[tuple[NativeClusters, Report]]:
         if self.backend.kind != "CPU":
-            return self._runner.start(DecodingJob(self, compressed, steering))
+            return self._start_download(DecodingJob(self, compressed, steering, downloads=True))
 
         def finish(take_memory: TakeMemory) -> tuple[NativeClusters, Report]:
             # A CPU's kernels write into the result's memory, so they wait for that.
             room = take_memory(message_size(compressed.header.clusters))
-            return self._runner.start(DecodingJob(self, compressed, steering, room))(lambda _: room)
+            return self._start_download(DecodingJob(self, compressed, steering, room, downloads=True))(lambda _: room)
+
+        return finish
+
+    def start_on_device(self, compressed: CompressedArrays, steering: Steering = _PLAIN) -> Finish[tuple[None, Report]]:
+        """Does all but the download."""
+        finish = self._runner.start(DecodingJob(self, compressed, steering))
+        return lambda take_memory: (None, finish(take_memory))
+
+    def _start_download(self, job: "DecodingJob") -> Finish[tuple[NativeClusters, Report]]:
+        finish_job = self._runner.start(job)
+
+        def finish(take_memory: TakeMemory) -> tuple[NativeClusters, Report]:
+            report = finish_job(take_memory)
+            return NativeClusters(job.message, job.conditions), report
 
         return finish
 
 
-class DecodingJob(Job[Decoded, tuple[NativeClusters, Report]]):
+class DecodingJob(Job[Decoded, Report]):
     def __init__(
-        self, decoder: Decoder, compressed: CompressedArrays, steering: Steering = _PLAIN, room: Bytes | None = None
+        self,
+        decoder: Decoder,
+        compressed: CompressedArrays,
+        steering: Steering = _PLAIN,
+        room: Bytes | None = None,
+        downloads: bool = False,
     ) -> None:
         self._decoder, self._backend, self._compressed, self._room = decoder, decoder.backend, compressed, room
         self._header = header = compressed.header
-        self._time_bin_cut, configured = steering.time_bin_cut, decoder.configured
+        self._time_bin_cut, self._downloads, configured = steering.time_bin_cut, downloads, decoder.configured
         self.conditions = header.conditions.completed_by(configured, header.tracks > 0, steering.of_run)
 
     def load(self, piece: Slice) -> Chain[Decoded]:
         backend, arrays, self._timer = self._backend, self._compressed.arrays, StageTimer(self._backend)
         with self._timer.stage("upload and checks"):
-            self._stored = structs_of(lambda name: backend.lend(arrays[name]))
+            self._stored = structs_of(self._compressed.on_device(backend).__getitem__)
             self._compressed.check_for_kernels()  # While the copies run, and ahead of every kernel.
             unattached_counts = np.pad(arrays["nSliceRowClusters"], (0, ROWS - self._header.rows))
             first_of_track = backend.upload(starts_of(arrays["nTrackClusters"]))
@@ -110,24 +131,23 @@ class DecodingJob(Job[Decoded, tuple[NativeClusters, Report]]):
         return Chain(partial(self._decode, first_of_track, first_unattached, first_of_row))
 
     def collect(self, piece: Slice, output: Decoded, take_memory: TakeMemory) -> None:
-        total = int(self._backend.download(output.total)[0])
+        self._total = total = int(self._backend.download(output.total)[0])
         self._cut = int(self._backend.download(output.uncut_total)[0]) - total if output.uncut_total else 0
-        size = message_size(total)
-        self._message = take_memory(output.message.size)[:size]
-        self._timer.resume()
-        with self._timer.stage("download"):
-            self._backend.fetch_into(output.message[:size], self._message)
+        if self._downloads:
+            self.message = take_memory(output.message.size)[: message_size(total)]
+            self._timer.resume()
+            with self._timer.stage("download"):
+                self._backend.fetch_into(output.message[: len(self.message)], self.message)
         try:
             self._compressed.check_residuals()  # While the copy runs.
         finally:
             self._backend.wait()
 
-    def result(self) -> tuple[NativeClusters, Report]:
-        native = NativeClusters(self._message, self.conditions)
-        dropped = self._header.clusters - len(native.clusters) - self._cut
+    def result(self) -> Report:
+        dropped = self._header.clusters - self._total - self._cut
         if dropped * _TOLERATED_ONE_IN > self._header.clusters and not self._decoder.allows_dropped:
             raise FormatError(self._explain(dropped))
-        return native, Report(dropped, self._timer.milliseconds(), self._cut)
+        return Report(self._total, dropped, self._timer.milliseconds(), self._cut)
 
     def _decode(self, first_of_track: Array, first_unattached: Array, first_of_row: Array) -> Decoded:
         """`first_of_row` comes with each row's unattached clusters, and becomes the scan of all."""

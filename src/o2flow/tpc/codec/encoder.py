@@ -14,8 +14,9 @@ from o2flow.tpc.clusters import CLUSTER, ClustersByRow, NativeClusters, Tracks, 
 from o2flow.tpc.codec import truncation
 from o2flow.tpc.codec.compressed import CompressedClusters, flat_layout, write_flat_header
 from o2flow.tpc.codec.conditions import UNKNOWN_CONDITIONS, Conditions
-from o2flow.tpc.codec.header import ARRAYS, Header, Modes, structs_of
+from o2flow.tpc.codec.header import ARRAYS, Header, structs_of
 from o2flow.tpc.codec.model import Model
+from o2flow.tpc.codec.modes import Modes
 from o2flow.tpc.geometry import ROWS
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
-from enum import IntFlag
 from types import SimpleNamespace
 from typing import Any, Self
 
@@ -15,14 +14,6 @@ from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.geometry import ROWS
 
 MAX_CLUSTERS = 250_000_000  # So that a timeframe's longest branch fits a ROOT basket of 1 GiB.
-
-
-class Modes(IntFlag):
-    TRUNCATION = 1
-    DIFFERENCES = 2
-    TRACK_MODEL = 4
-    LOSSLESS = DIFFERENCES | TRACK_MODEL
-    ALL = 7
 
 
 # O2's members in O2's order, with their types. The misspelling is O2's.

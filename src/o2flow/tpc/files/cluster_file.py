@@ -16,7 +16,7 @@ from o2flow.io.root.vector_reader import ListReader
 from o2flow.io.root.writer import Branches, Lists, RootWriter
 from o2flow.io.root_layout import RootLayout
 from o2flow.messages.headers import Timing
-from o2flow.tpc.clusters import CLUSTER, TRACK_COLUMNS, NativeClusters, Tracks
+from o2flow.tpc.clusters import CLUSTER, TRACK_COLUMNS, NativeClusters, Tracks, record_of
 from o2flow.tpc.codec.conditions import NOT_RECORDED, Conditions
 from o2flow.tpc.codec.header import check_size
 from o2flow.tpc.files.sector_branches import O2_BRANCH_NAME, find_message_branches, join_messages, sector_branches
@@ -120,7 +120,7 @@ class ClusterWriter(RootWriter):
         self.extend(self._tree_name, self._entry(timing, native, tracks or Tracks()))
 
     def _entry(self, timing: Timing, native: NativeClusters, tracks: Tracks) -> Branches:
-        conditions = native.conditions.to_record()
+        conditions = record_of(native.conditions)
         branches = {
             "tfCounter": np.array([timing.tf_counter], np.uint32),
             "firstTForbit": np.array([timing.first_orbit], np.uint32),

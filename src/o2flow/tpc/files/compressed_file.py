@@ -23,8 +23,9 @@ from o2flow.io.root.vector_reader import ListReader
 from o2flow.io.root.writer import Branches, Lists, Objects, RootWriter
 from o2flow.io.root_layout import RootLayout
 from o2flow.io.sidecars import check_by_sidecar
+from o2flow.tpc.clusters import CONDITIONS
 from o2flow.tpc.codec.compressed import FLAT_HEADER, CompressedClusters, read_flat_header
-from o2flow.tpc.codec.conditions import CONDITIONS, NOT_RECORDED
+from o2flow.tpc.codec.conditions import NOT_RECORDED
 from o2flow.tpc.codec.header import ARRAYS, FIELDS, Header, check_members
 
 COMPRESSED_FILE_NAME = "tpc-compclusters.root"
