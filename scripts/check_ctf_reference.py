@@ -19,7 +19,7 @@ import numpy as np
 from check_reference import branch_bytes
 from check_tpc_reference import run
 
-from o2flow.compute.backends import BACKEND_NAMES
+from o2flow.compute.backends import BACKEND_NAMES, open_backend
 from o2flow.compute.host_memory import mapped_bytes
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.dictionary_file import read_dictionary
@@ -28,12 +28,13 @@ from o2flow.ctf.file import CtfFile
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import ITS, ItsDecoder, encode_its
 from o2flow.ctf.tpc import TPC, TpcDecoder, encode_tpc
+from o2flow.ctf.tpc_on_gpu import GpuEntropyDecoder, HalfDecoded
 from o2flow.io.timeframe_file import TimeframeFile
 from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.records import COMPACT_CLUSTER, FRAME
 from o2flow.messages.arrays import Array
 from o2flow.messages.headers import Timing
-from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.codec.compressed import CompressedArrays, CompressedClusters
 from o2flow.tpc.codec.conditions import NOT_RECORDED
 from o2flow.tpc.codec.header import Header
 from o2flow.tpc.files.compressed_file import open_compressed
@@ -204,6 +205,32 @@ def check_clusters(folder: Path, device: str, scratch: Path) -> None:
     click.echo(f"uncombined.root on {device}: {verdict}")
 
 
+def check_long_columns(folder: Path, device: str) -> None:
+    """These are too short for a pipe to leave them to a GPU, so its decoder is called directly."""
+    backend, decoder, streams = open_backend(device), TpcDecoder(Codec()), 0
+
+    def downloaded(whole: CompressedArrays) -> dict[str, np.ndarray]:
+        with backend.pool.level():
+            return {name: backend.download(array) for name, array in whole.on_device(backend).items()}
+
+    for name, indexed_file in indexed(folder).items():
+        with CtfFile(str(folder / name)) as file:
+            for number, entry in enumerate(indexed_file["entries"]):
+                if "TPC" not in entry:
+                    continue
+                half, _ = decoder.decode_for_gpu(file.read([TPC], number, mapped_bytes)[0], mapped_bytes, least=1)
+                if not isinstance(half, HalfDecoded):
+                    continue
+                expected = CompressedClusters(expected_tpc(folder, entry["TPC"])[0]).arrays
+                found = GpuEntropyDecoder(backend, 1).start(half, downloaded)()
+                if wrong := [column for column in found if not np.array_equal(found[column], expected[column])]:
+                    raise click.ClickException(f"the GPU's decoder gets {wrong} of {file.place_of(number)} wrong")
+                streams += sum(column.has_stream for column in half.long.columns)
+    if not streams:
+        raise click.ClickException("the GPU's decoder has met none of O2's streams")
+    click.echo(f"The GPU's decoder, on {device}, gives the sources of {streams} streams that O2 has written")
+
+
 @click.command(help=__doc__)
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, resolve_path=True, path_type=Path))
 @click.option("--gpu-device", type=click.Choice(BACKEND_NAMES), default="cpu")
@@ -211,6 +238,7 @@ def main(folder: Path, gpu_device: str) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         check_entries(folder / "reference/ctf", indexed(folder / "reference/ctf"), Path(scratch))
         check_encoding(folder / "reference/ctf", Path(scratch))
+        check_long_columns(folder / "reference/ctf", gpu_device)
         check_older_files(folder / "reference", Path(scratch))
         check_dictionary_memory(folder / "reference/ctf-legacy/dictionary-2024.root")
         check_triggers(folder / "reference")

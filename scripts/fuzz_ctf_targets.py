@@ -24,11 +24,13 @@ from o2flow.ctf.its import ITS, ItsDecoder, ItsEncoder, its_columns
 from o2flow.ctf.selections import read_ir_frames, read_time_spans
 from o2flow.ctf.tables import Counts
 from o2flow.ctf.tpc import TPC, TpcDecoder, TpcTimeframe, encode_tpc, tpc_columns
+from o2flow.ctf.tpc_on_gpu import DamagedColumn, GpuEntropyDecoder
+from o2flow.errors import UserError
 from o2flow.its.records import Clusters
 from o2flow.messages.headers import Timing
 from o2flow.simulation.sample import SimulationOptions, simulate
 from o2flow.simulation.tpc_timeframes import simulate_tpc
-from o2flow.tpc.codec.compressed import CompressedClusters
+from o2flow.tpc.codec.compressed import CompressedArrays, CompressedClusters
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.codec.encoder import Encoder
 
@@ -88,6 +90,44 @@ def ctf_encoders(_: Path) -> Trial:
         assert all(np.array_equal(found.arrays[name], values) for name, values in given.arrays.items())
 
     return lambda rng: rng.choice([its_trial, tpc_trial])(rng)
+
+
+@target
+def ctf_long_columns(_: Path) -> Trial:
+    """The GPU's decoder, run on the CPU, must refuse what the host's refuses, and else give its arrays."""
+    decoder, backend = TpcDecoder(codec := Codec()), CpuBackend()
+    compressed = Encoder(backend).encode(*simulate_tpc(20_000, Conditions(-5, 14257), (1,)))
+    sound = [encode_tpc(codec, TpcTimeframe(compressed), joins) for joins in (True, False)]
+
+    def downloaded(whole: CompressedArrays) -> dict[str, np.ndarray]:
+        with backend.pool.level():
+            arrays = whole.on_device(backend)
+            whole.check_residuals()
+            return {name: backend.download(array) for name, array in arrays.items()}
+
+    def in_halves(share: Share) -> dict[str, np.ndarray] | None:
+        try:
+            half, _ = decoder.decode_for_gpu(share, exact_memory, least=1)
+            return GpuEntropyDecoder(backend, 1).start(half, downloaded)()
+        except (UserError, DamagedColumn):
+            return None
+
+    def trial(rng: Random) -> None:
+        share = rng.choice(sound)
+        description, words = description_of(share), share.words
+        if rng.random() < 0.4:
+            description = np.frombuffer(spoilt_bytes(rng, description.tobytes()), np.uint8)
+        else:
+            words = spoilt_array(rng, words.view(np.uint32)).view(WORD)
+        found = in_halves(share := from_messages(TPC, description, words))
+        try:
+            expected = decoder.decode(share, exact_memory).compressed.arrays
+        except UserError:
+            assert found is None
+            raise
+        assert found and all(np.array_equal(values, expected[name]) for name, values in found.items())
+
+    return trial
 
 
 @target
