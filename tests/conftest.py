@@ -4,6 +4,7 @@ A test that takes `backend` runs on each back end that is present; one that take
 """
 
 import functools
+import os
 import re
 from collections import Counter
 
@@ -15,6 +16,7 @@ from o2flow.compute.backends import open_backend
 from o2flow.compute.cpu import INSTRUCTIONS_VARIABLE, CpuBackend, usable_instructions
 from o2flow.compute.gpu import GpuBackend
 from o2flow.errors import UserError
+from o2flow.machine import CORES_VARIABLE
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=[HealthCheck.too_slow]
@@ -22,6 +24,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 QUICK_CASES = 3
+os.environ[CORES_VARIABLE] = "2"  # so that a workflow has the same processes on every machine
 
 
 @functools.cache

@@ -22,7 +22,6 @@ from o2flow.io.input_lists import Inputs
 from o2flow.messages.headers import Timing
 
 _IDS = re.compile(r"(\d{1,18})(?:\s*-\s*(\d{1,18}))?", re.ASCII)
-_SIGN_OF_LIFE_SECONDS = 0.0005  # Passing over many files of which nothing is selected is no stall.
 
 
 class _Entry(NamedTuple):
@@ -116,7 +115,7 @@ class CtfReader(Source):
         last_id = max(ids[-1] for ids in self._ids) if self._ids else None
         ahead, most_per_file = min(self._options["max-cached-files"], len(names)), self._options["max-tf-per-file"]
         for position, name in enumerate(names):
-            self._context.pause(_SIGN_OF_LIFE_SECONDS)
+            self._context.pause(0)  # Passing over many files of which nothing is selected is no stall.
             if self._context.is_draining:
                 return
             window = names[position : position + ahead]
@@ -178,10 +177,12 @@ class CtfReader(Source):
             shares = file.read(present, entry, self._context.output_memory)
         except UserError as error:
             return timing, self._drop(error)
+        nbytes = sum(each.words.nbytes for each in shares)
+        self._context.note_counts({"bytes read": nbytes})
         log.info(
             "Read CTF %d, %s: run %d, orbit %d, %d bytes%s",
             *(count, file.place_of(entry), timing.run_number, timing.first_orbit),
-            sum(each.words.nbytes for each in shares),
+            nbytes,
             "".join(f", no {layout.detector} data" for layout in missing),
         )
         outputs = self._selection.outputs(file, timing)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from o2flow.devices.planning.fitting import Machine, fitted
 from o2flow.devices.planning.long_columns import with_long_columns_on_the_gpu
 from o2flow.devices.planning.unused_detectors import without_unused_detectors
 from o2flow.framework.planning.plan import Plan
@@ -13,4 +14,4 @@ _RULES: tuple[Callable[[Plan], Plan], ...] = (without_unused_detectors, with_lon
 def as_run(plan: Plan) -> Plan:
     for rule in _RULES:
         plan = rule(plan)
-    return plan
+    return fitted(plan, Machine.here())

@@ -21,6 +21,7 @@ from o2flow.framework.planning.configuration import Configuration
 from o2flow.framework.planning.lanes import check_lanes, parse_pipeline
 from o2flow.framework.planning.run_clock import make_run_clock
 from o2flow.framework.planning.topology import CONDITIONS_DEVICE
+from o2flow.machine import all_cores
 
 T = TypeVar("T")
 
@@ -97,6 +98,7 @@ def check_whole_pipe(workflow: Workflow, configuration: Configuration) -> Config
     The result lists as accepted those too that only the whole pipe shows to have no effect.
     """
     _check_quoted_options(workflow)
+    all_cores()  # checks its variable
     check_lanes(configuration.lanes, workflow.devices)
     idle = [*check_settings_apply(configuration.conditions, workflow.devices)]
     has_writer = any(device.obeys_root_layout for device in workflow.devices)

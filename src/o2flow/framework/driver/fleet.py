@@ -11,6 +11,7 @@ from pathlib import Path
 from o2flow.framework.declaring.common_options import SESSION
 from o2flow.framework.driver.console import Console
 from o2flow.framework.driver.process import DeviceProcess
+from o2flow.framework.driver.timeline import Timeline
 from o2flow.framework.driver.warning_lines import WarningLines
 from o2flow.framework.log import log
 from o2flow.framework.planning.plan import Plan
@@ -31,6 +32,7 @@ class Fleet:
         self.current: dict[str, DeviceProcess] = {}  # by id
         self.all: list[DeviceProcess] = []  # with those that have been replaced
         self.warnings = WarningLines()
+        self.timeline = Timeline(plan, self.board)
 
     @property
     def living(self) -> list[DeviceProcess]:
@@ -73,7 +75,7 @@ class Fleet:
         process = self.current[launch.id] = DeviceProcess(launch, self._console, self.warnings)
         self.all.append(process)
         self._cleanup.callback(_clear_away, process)
-        log.info("Starting %s on pid %d", launch.id, process.pid)
+        log.info("Starting %s on pid %d", self.plan.label(launch.id), process.pid)
 
 
 def _allow_many_files() -> None:

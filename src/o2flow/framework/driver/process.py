@@ -24,7 +24,8 @@ from o2flow.framework.processes.reports import Closed, Dropped, Failed, Reads, R
 
 _FORCED_EXIT_CODE = 128
 # numpy's idle threads would spin on every core for a tenth of a second, just when all devices start.
-_DEFAULT_ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "4"}
+# Those of OpenMP would spin on cores that another device needs.
+_DEFAULT_ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}
 
 
 class DeviceProcess:
@@ -52,7 +53,7 @@ class DeviceProcess:
             os.close(self.output.write_end)
             os.close(self.reports.write_end)
         self.pid = self._process.pid
-        self.log.prefix = f"[{self.pid}:{self.id}]: "
+        self.log.prefix = f"[{self.pid}:{launch.plan.label(self.id)}]: "
 
     @property
     def status(self) -> int | None:

@@ -15,6 +15,7 @@ from o2flow.framework.driver.failures import Failure
 from o2flow.framework.driver.fleet import Fleet
 from o2flow.framework.driver.metrics import Metrics
 from o2flow.framework.driver.outcome import Outcome
+from o2flow.framework.driver.pace import pace_of
 from o2flow.framework.driver.report import write_report
 from o2flow.framework.driver.run_files import RunFiles
 from o2flow.framework.driver.summary import log_accounts, log_causes, log_summary, log_verdict
@@ -102,7 +103,7 @@ class _Run:
     def _watch(self, watch: Watch) -> None:
         metrics = Metrics(self._fleet)
         with self._console.showing(self._fleet) as show_progress:
-            watch.until_all_have_ended([show_progress, metrics.tick, self._start_report])
+            watch.until_all_have_ended([self._fleet.timeline.tick, show_progress, metrics.tick, self._start_report])
         metrics.write()
 
     def _judge(self) -> None:
@@ -142,6 +143,8 @@ class _Run:
         closed = [name for process in processes for name in process.closed]
         outcome.outputs = closed + published
         log_summary(processes)
+        if not outcome.fatal_failures and (pace := pace_of(fleet.plan, fleet.board)):
+            log.info("%s", pace)
         outcome.exit_code = self._verdict()
         log_causes(outcome, processes)
         if closed and outcome.exit_code:

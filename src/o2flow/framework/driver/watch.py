@@ -141,6 +141,7 @@ class Watch:
             process.has_finished for process in self._fleet.current.values()
         ):
             log.info("Quitting")
+            self._fleet.timeline.note_closed()
             self._board.phase = Phase.QUITTING
 
     def _drain(self, line: str, why_cut: str) -> None:

@@ -34,6 +34,7 @@ class Plan:
     topology: Topology
     configuration: Configuration
     declared: "Plan | None" = None  # what the planner has made this one from
+    shared_budget: int = 0  # bytes of shared memory, for all processes; 0 for no limit
 
     def as_run(self) -> "Plan":
         planner = self.configuration.planner
@@ -60,6 +61,11 @@ class Plan:
             lanes = self.lanes(device)
             seats |= {name: Seat(name, device, lane, lanes) for lane, name in enumerate(process_ids(device, lanes))}
         return seats
+
+    def label(self, process: str) -> str:
+        """Its name in O2's log lines, which scripts search: only lanes that the user has asked for have a number."""
+        device = self.seats[process].device
+        return process if (self.declared or self).lanes(device) > 1 else device
 
     def ids(self, *devices: str) -> list[str]:
         return [seat.id for seat in self.seats.values() if seat.device in devices]

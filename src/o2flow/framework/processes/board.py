@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 NONE = -1
 _MOST_STAGES, _MOST_COUNTS = 24, 8
-_STAGE_NAME_BYTES, _CUT_BYTES = 24, 168  # with these, rows share no cache line
+_STAGE_NAME_BYTES, _CUT_BYTES = 24, 128  # with these, rows share no cache line
 
 
 class Phase(IntEnum):
@@ -88,6 +88,11 @@ class Row(ctypes.Structure):
         ("tally", Tally),
         ("first_end", ctypes.c_double),  # when it finished its first timeframe, by time.monotonic; 0 until then
         ("last_end", ctypes.c_double),
+        ("ends", ctypes.c_int64),
+        ("busy_since", ctypes.c_double),  # the last end, and later by as long as others have held it up since
+        ("first_busy_seconds", ctypes.c_double),
+        ("busy_seconds", ctypes.c_double),  # for the later timeframes
+        ("shared_bytes", ctypes.c_int64),  # that it has filled in its segments
         ("share_read", ctypes.c_double),  # of a source's input; 0 if it cannot tell
         ("counts", _Count * _MOST_COUNTS),  # of what it has made, such as tracks
         ("work_seconds", ctypes.c_double),  # in the device's own code, for all its timeframes
@@ -114,7 +119,22 @@ class Row(ctypes.Structure):
 
     def note_end(self) -> None:
         self.last_end = time.monotonic()
-        self.first_end = self.first_end or self.last_end
+        busy, self.busy_since = max(self.last_end - self.busy_since, 0.0), self.last_end
+        if self.ends:
+            self.busy_seconds += busy
+        else:
+            self.first_end, self.first_busy_seconds = self.last_end, busy
+        self.ends += 1
+
+    def note_begin(self) -> None:
+        self.busy_since = time.monotonic()
+
+    def held_up(self, wait: Callable[[], T]) -> T:
+        """For a wait that a faster neighbour would have spared it."""
+        start = time.monotonic()
+        result = wait()
+        self.busy_since = min(self.busy_since + (now := time.monotonic()) - start, now)
+        return result
 
     def counted(self) -> dict[str, int]:
         return {count.name.decode(): count.number for count in self.counts if count.name}
@@ -168,6 +188,9 @@ class Board:
     @phase.setter
     def phase(self, phase: int) -> None:
         self.heading.phase = phase
+
+    def shared_bytes(self) -> int:
+        return sum(row.shared_bytes for row in self._rows.values())
 
     def why_cut(self, sources: Iterable[str]) -> str | None:
         return next((why.decode() for name in sources if (why := self[name].why_cut)), None)

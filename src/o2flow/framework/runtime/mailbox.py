@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import zmq
@@ -33,6 +34,7 @@ class Mailbox:
         self._context.setsockopt(zmq.LINGER, 0)  # a device exits only when no other needs anything more
         self._inbox = self._context.socket(zmq.PULL)
         self._inbox.setsockopt(zmq.RCVTIMEO, _BEAT_MS)
+        self._receive = partial(self._inbox.recv, copy=False)
         self._inbox.bind(self._endpoints[self.id])
         self._outboxes: dict[str, zmq.Socket[bytes]] = {}
         self._handlers: dict[type, list[Callable[[str, Any, list[bytes]], object]]] = defaultdict(list)
@@ -91,7 +93,7 @@ class Mailbox:
 
     def _handle_one(self) -> bool:
         try:
-            frame = self._inbox.recv(copy=False)
+            frame = self.row.held_up(self._receive)
         except zmq.Again:
             return False
         sender, header = decode(frame.bytes)

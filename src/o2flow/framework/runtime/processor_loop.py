@@ -3,6 +3,7 @@
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from copy import deepcopy
+from functools import partial
 
 from o2flow.framework.conditions.service import ConditionsClient
 from o2flow.framework.declaring.common_options import RATE_LIMIT
@@ -40,6 +41,7 @@ class ProcessorLoop:
         self._drops: dict[int, Dropped] = {}
         self._journal: TimeframeWriter | None = None
         self._started: deque[Iterator[None]] = deque()  # oldest first
+        self._is_short_of_input = False
         # What is on its way out dies with the process. So a successor must get the inputs again, unless the
         # consumers have finished the outputs.
         self._holds_inputs = plan.may_restart(spec.name)
@@ -55,6 +57,7 @@ class ProcessorLoop:
         if self._launch.plan.keeps_journal(self._launch.seat.device):
             self._take_up_journal()
         self._row.enter(State.IDLE)
+        self._row.note_begin()
         processor, may_overlap = self.device, self._launch.plan.may_overlap(self._launch.seat.device)
         overlapping = processor if may_overlap and isinstance(processor, OverlappingProcessor) else None
         for timeslice, timeframe, is_complete in self._receiver.deliveries():
@@ -87,8 +90,10 @@ class ProcessorLoop:
             self._row.enter(state, timeslice, inputs.timing.tf_counter)
             raise
         self._started.append(halves)
-        while self._started and not (self._receiver.can_deliver_at_once() and processor.has_room()):
+        while self._started and not ((has_input := self._receiver.can_deliver_at_once()) and processor.has_room()):
+            self._is_short_of_input = not has_input
             next(self._started.popleft(), None)
+        self._is_short_of_input = False
 
     def _in_halves(self, processor: OverlappingProcessor, timeslice: int, inputs: Timeframe) -> Iterator[None]:
         timing = inputs.timing
@@ -98,6 +103,8 @@ class ProcessorLoop:
             finish = self._row.timed(processor.start, timing, arrays)
             yield
             self._row.enter(State.PROCESSING, timeslice, timing.tf_counter)
+            if self._is_short_of_input:  # with more, it would have filled this wait with work
+                finish = partial(self._row.held_up, finish)
             try:
                 outputs, why_dropped = self._row.timed(finish), None
             except Drop as drop:

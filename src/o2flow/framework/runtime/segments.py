@@ -29,6 +29,15 @@ class SegmentPool:
         # A restarted producer finds its files grown, and must repeat no generation that a consumer has mapped.
         self._segments = [Segment(slot, restarts << 32, os.fstat(file).st_size) for slot, file in enumerate(files)]
         self._busy: set[int] = set()
+        self._filled = [segment.capacity for segment in self._segments]  # only these bytes have pages
+
+    @property
+    def filled_bytes(self) -> int:
+        return sum(self._filled)
+
+    def has_idle(self, size: int) -> bool:
+        """Whether so many bytes need no further segment."""
+        return any(size <= segment.capacity and segment.slot not in self._busy for segment in self._segments)
 
     def has_room(self, size: int) -> bool:
         return len(self._busy) < len(self._segments) and size <= self._room()
@@ -38,6 +47,7 @@ class SegmentPool:
         idle = sorted((s for s in self._segments if s.slot not in self._busy), key=lambda s: s.capacity)
         segment = next((s for s in idle if s.capacity >= size), None) or self._grow_largest(idle, size)
         self._busy.add(segment.slot)
+        self._filled[segment.slot] = max(self._filled[segment.slot], size)
         return segment
 
     def release(self, segment: Segment) -> None:
@@ -58,6 +68,7 @@ class SegmentPool:
             os.ftruncate(self._files[segment.slot], capacity)
         except OSError as error:
             raise UserError(f"Cannot get {capacity} bytes of shared memory: {error.strerror} (see ulimit -f)") from None
+        self._filled[segment.slot] = min(self._filled[segment.slot], capacity)
         self._segments[segment.slot] = Segment(segment.slot, segment.generation + 1, capacity)
         return self._segments[segment.slot]
 

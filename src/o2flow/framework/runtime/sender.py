@@ -27,6 +27,7 @@ LEAST_WINDOW = 16  # timeslices in flight, if they need no segment
 _TIMESLICES_PER_DONE = 8  # of those: an answer costs as much as the message
 # Quick consumers get a longer queue, which hides the time that a process takes to wake. Slow ones would delay a drain.
 _QUICK_WINDOW, _QUICK_SECONDS = 128, 0.05
+_SPARE_BYTES = 128 << 20  # Up to these, a longer queue than its consumers need evens out their times.
 _ALIGNMENT = 256
 _BACKPRESSURE_WARNING_SECONDS = 1
 
@@ -62,6 +63,7 @@ class Sender:
         files = launch.segment_files[launch.id]
         self._pool = SegmentPool(files, plan.configuration[SHM_SEGMENT_SIZE], launch.restarts)
         self._maps = SegmentMaps(files)
+        self._needed_credits, self._budget, self._label = plan.needed_credits(device), plan.shared_budget, plan.label
         self._window = self._least_window = max(LEAST_WINDOW, len(files))
         # A lane sees too few timeslices to answer only some, and a restart would redo all that are unanswered.
         is_plain = not plan.configuration[MAX_RESTARTS] and len(plan.ids(device, *self._lanes)) == 1 + len(self._lanes)
@@ -112,7 +114,7 @@ class Sender:
         """Returns when every consumer has worked off all that was sent."""
         self._end = EndOfStream(timeslices)
         for consumer in self._done_below:
-            log.info("Sending end-of-stream message to channel %s", channel_name(self._mailbox.id, consumer))
+            log.info("Sending end-of-stream message to channel %s", self._channel_to(consumer))
             self._mailbox.send(consumer, self._end)
         self._mailbox.wait_until(lambda: not self._in_flight, State.WAITING_FOR_CONSUMER, self._slowest_consumer)
 
@@ -161,12 +163,23 @@ class Sender:
         if not self._pool.has_room(size):
             return None
         self._row.last_shared = timeslice
-        return self._pool.acquire(size)
+        segment = self._pool.acquire(size)
+        self._row.shared_bytes = self._pool.filled_bytes
+        return segment
 
     def _must_wait_for_segment(self, size: int) -> bool:
         if self._in_flight and self._in_flight[0].timeslice <= self._shared_by_predecessor:
             return True
-        return not self._pool.has_room(size) and any(sent.segments for sent in self._in_flight)
+        if not (holding := sum(bool(sent.segments) for sent in self._in_flight)):
+            return False
+        return not (self._pool.has_room(size) and (self._pool.has_idle(size) or self._may_grow(holding, size)))
+
+    def _may_grow(self, timeslices: int, size: int) -> bool:
+        """Beside so many that are in flight. With a second, it works while its consumer does."""
+        if timeslices < 2:
+            return True
+        is_of_use = timeslices < self._needed_credits or self._pool.filled_bytes + size <= _SPARE_BYTES
+        return is_of_use and (not self._budget or self._mailbox.board.shared_bytes() + size <= self._budget)
 
     def _wait_for_consumers(self, can_send: Callable[[], bool]) -> None:
         self._waiting_since = None
@@ -180,9 +193,12 @@ class Sender:
             log.warning(
                 "Timed out sending after %ds. Downstream backpressure detected on %s.",
                 _BACKPRESSURE_WARNING_SECONDS,
-                channel_name(self._mailbox.id, self._slowest_consumer()),
+                self._channel_to(self._slowest_consumer()),
             )
         return self._slowest_consumer()
+
+    def _channel_to(self, consumer: str) -> str:
+        return channel_name(self._label(self._mailbox.id), self._label(consumer))
 
     def _slowest_consumer(self) -> str:
         oldest = self._in_flight[0]

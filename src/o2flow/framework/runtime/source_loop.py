@@ -29,6 +29,7 @@ class SourceLoop:
         row = self._row
         timeslice = row.tally.next_timeslice
         self._mailbox.serve_until(lambda: self._board.heading.may_start, State.WAITING_FOR_START)
+        row.note_begin()
         timeframes = self.device.timeframes_from(timeslice)
         while self._may_read(timeslice):
             row.enter(State.READING, timeslice)
@@ -41,6 +42,7 @@ class SourceLoop:
                     self._sender.send(timeslice, Timeframe(timing, {}, str(outputs)))
                 else:
                     self._sender.send(timeslice, Timeframe(timing, self._sender.routes.by_type(timeslice, outputs)))
+            row.note_end()
             timeslice += 1
         if self._board.phase == Phase.DRAINING:
             row.why_cut = self._board.heading.why_draining

@@ -1,0 +1,63 @@
+"""What a Pb-Pb timeframe costs each built-in device, roughly. Only the ratios matter, and they change no result."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from o2flow.devices.common.options import BACKENDS, GPU_DEVICE
+from o2flow.devices.its.clustering_specs import NOISE_MAP
+from o2flow.framework.declaring.specs import DeviceSpec
+from o2flow.tpc.keys import DEVICE_KEY, HOST_THREADS_KEY, THREADS_KEY
+
+
+class Load(NamedTuple):
+    core_ms: float = 0
+    gpu_ms: float = 0  # in place of that
+    serial_ms: float = 0  # that no further core shortens
+    cores_per_lane: int = 1  # that its threads keep busy
+    lane_gigabytes: float = 0.2  # with its messages
+    threads: tuple[str, ...] = ()  # the option or the keys that set them
+
+
+_TRACKER_THREADS = ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")
+_TPC_THREADS = (THREADS_KEY, HOST_THREADS_KEY)
+_TRACKER = Load(2000, 4, cores_per_lane=8, lane_gigabytes=1, threads=_TRACKER_THREADS)
+_TPC_CODEC = Load(2200, 20, cores_per_lane=16, lane_gigabytes=5, threads=_TPC_THREADS)
+
+# By stable name, without its -flat.
+_LOADS = {
+    "its-entropy-decoder": Load(22, threads=("decoder-threads",)),
+    "its-entropy-encoder": Load(45, cores_per_lane=2, threads=("encoder-threads",)),
+    "its-clusterer": Load(500, 2, cores_per_lane=8, lane_gigabytes=0.7, threads=("nthreads",)),
+    "its-tracker": _TRACKER,
+    "its-gpu-tracker": _TRACKER,
+    "tpc-entropy-decoder": Load(620, cores_per_lane=4, lane_gigabytes=2, threads=("decoder-threads",)),
+    "tpc-entropy-encoder": Load(1200, cores_per_lane=6, lane_gigabytes=3, threads=("encoder-threads",)),
+    "tpc-cluster-decoder": _TPC_CODEC,
+    "tpc-cluster-encoder": _TPC_CODEC,
+    "tpc-native-cluster-writer": Load(serial_ms=150),
+    "tpc-compcluster-writer": Load(serial_ms=150),
+}
+_MASKING_CORE_MS, _SHORT_COLUMNS_CORE_MS = 400, 8
+
+
+def load_of(device: DeviceSpec) -> Load | None:
+    """None for a device that runs as it is declared, such as a user's."""
+    name, *arguments = [word.removesuffix("-flat") for word in device.built_in] or [""]
+    if name == "gpu-reconstruction":
+        hosted = [_LOADS[each] for each in arguments]
+        core_ms, gpu_ms = sum(each.core_ms for each in hosted), sum(each.gpu_ms for each in hosted)
+        return _TPC_CODEC._replace(core_ms=core_ms, gpu_ms=gpu_ms, threads=_TPC_THREADS + _TRACKER_THREADS)
+    if NOISE_MAP in device.conditions:
+        return _LOADS[name]._replace(core_ms=_MASKING_CORE_MS, cores_per_lane=8) if name in _LOADS else None
+    if name == "tpc-entropy-decoder" and any(spec.binding == "long_columns" for spec in device.outputs):
+        return Load(_SHORT_COLUMNS_CORE_MS)
+    return _LOADS.get(name)
+
+
+def gpu_platform(device: DeviceSpec, options: Mapping[str, Any], key_values: Mapping[str, str]) -> str | None:
+    """None on the CPU."""
+    if GPU_DEVICE.name not in options:
+        return None
+    by_key = key_values.get(DEVICE_KEY, "cpu") if DEVICE_KEY.startswith(device.key_prefixes) else "cpu"
+    platform = BACKENDS.get(options[GPU_DEVICE.name] or by_key.lower())
+    return None if platform == "cpu" else platform

@@ -1,0 +1,35 @@
+"""Which device has set the pace of a run: the one that needs most time per timeframe when nothing holds it up."""
+
+from typing import NamedTuple
+
+from o2flow.framework.planning.plan import Plan
+from o2flow.framework.processes.board import Board, Row
+
+
+class Pace(NamedTuple):
+    device: str
+    lanes: int
+    ms_per_timeframe: float  # with all its lanes at work
+    busy_share: float  # of the time from its first timeframe to its last
+
+    def __str__(self) -> str:
+        lanes = f" in {self.lanes} lanes" * (self.lanes > 1)
+        return f"{self.device} set the pace, at {self.ms_per_timeframe:.2f} ms per timeframe{lanes}"
+
+
+def pace_of(plan: Plan, board: Board) -> Pace | None:
+    """None if no timeframe has come through."""
+    paces = []
+    for device in plan.topology.devices:
+        rows = [board[name] for name in plan.ids(device.name)]
+        if rows := [row for row in rows if row.ends]:
+            seconds = sum(map(_busy_per_timeframe, rows)) / len(rows) ** 2
+            span = sum(row.last_end - row.first_end for row in rows)
+            share = sum(row.busy_seconds for row in rows) / span if span else 1.0
+            paces.append((seconds * sum(row.ends for row in rows), Pace(device.name, len(rows), 1e3 * seconds, share)))
+    return max(paces)[1] if paces else None
+
+
+def _busy_per_timeframe(row: Row) -> float:
+    """The first timeframe, which also takes in conditions and fresh memory, counts only if it is the only one."""
+    return float(row.busy_seconds / (row.ends - 1) if row.ends > 1 else row.first_busy_seconds)
