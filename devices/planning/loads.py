@@ -20,7 +20,7 @@ class Load(NamedTuple):
 
 _TRACKER_THREADS = ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")
 _TPC_THREADS = (THREADS_KEY, HOST_THREADS_KEY)
-_TRACKER = Load(2000, 4, cores_per_lane=8, lane_gigabytes=1, threads=_TRACKER_THREADS)
+_TRACKER = Load(2000, 4, cores_per_lane=4, lane_gigabytes=1, threads=_TRACKER_THREADS)
 _TPC_CODEC = Load(2200, 20, cores_per_lane=16, lane_gigabytes=5, threads=_TPC_THREADS)
 
 # By stable name, without its -flat.

@@ -67,11 +67,10 @@ def test_each_detector_counts_its_own_entries(path):
 def test_an_entry_that_lies_alone_in_its_basket_is_read_in_place(tmp_path, monkeypatch):
     write_ctf(tmp_path / "a", [LARGE])
     pieces, read = [], branch_entries.os.preadv
-    monkeypatch.setattr(branch_entries, "_PIECE_BYTES", 50_000)
     monkeypatch.setattr(branch_entries.os, "preadv", lambda *piece: pieces.append(piece) or read(*piece))
 
     assert_holds(tmp_path / "a", [LARGE])
-    assert len(pieces) == 4  # of row and colInc
+    assert len(pieces) == 3  # of row, colInc and pattID
 
 
 @pytest.mark.parametrize("timeframes", [[LARGE], [TIMEFRAMES[0], LARGE, TIMEFRAMES[0]]])
@@ -158,7 +157,7 @@ def test_damage_is_named_with_its_file_timeframe_detector_and_column(tmp_path):
 
 def test_a_detectors_entries_must_be_those_that_the_headers_announce(path):
     with CtfFile(str(path)) as file:
-        longer = SimpleNamespace(array=lambda library: np.ones(3, "u1"))  # RootWriter makes no such branch
+        longer = SimpleNamespace(numbers=lambda: (b"\1\1\1", ">B", 1))  # RootWriter makes no such branch
         file._containers.branches["TPC_wrapper.mANSHeader.majorVersion"] = longer
         with pytest.raises(UserError, match="TPC, branches have 3 entries, but 2 timeframes announce this detector"):
             file.describe(TPC, 1)

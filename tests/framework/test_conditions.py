@@ -1,5 +1,4 @@
 import re
-from contextlib import nullcontext
 
 import pytest
 import uproot
@@ -7,6 +6,8 @@ import uproot
 from o2flow.errors import UserError
 from o2flow.framework.conditions.snapshot import ObjectDirectory
 from o2flow.framework.declaring.specs import ConditionSpec
+from o2flow.io.root.cursor import text_bytes
+from o2flow.io.root.writer import RootWriter
 from o2flow.messages.headers import NO_TIME
 
 PIPE = "toy counter --count 5 | toy calibrated | toy summer"
@@ -52,15 +53,15 @@ def test_an_object_that_its_consumer_refuses_is_named(bench):
     assert "TOY/Factor/snapshot.root: that is no factor" in bench.run(PIPE).log
 
 
-def test_validity_includes_its_start_and_excludes_its_end(tmp_path, monkeypatch):
-    # uproot reads O2's map of strings, but cannot write one.
-    meta = {"Valid-From": "100", "Valid-Until": "200"}
-    monkeypatch.setattr(uproot, "open", lambda _: nullcontext({"ccdb_meta": meta}))
-    store(tmp_path, FACTOR.path, b"root")
+def test_validity_includes_its_start_and_excludes_its_end(tmp_path):
+    store(tmp_path, FACTOR.path, b"")
+    with RootWriter(path := tmp_path / FACTOR.path / "snapshot.root", None) as file:
+        texts = map(text_bytes, ("Valid-From", "100", "Valid-Until", "200"))
+        file.store("ccdb_meta", "map<string,string>", (2).to_bytes(4) + b"".join(texts))
     factor = ObjectDirectory(tmp_path, FACTOR)
 
     for timestamp in (100, 199, NO_TIME):
-        assert factor.find(timestamp).content == b"root"
+        assert factor.find(timestamp).content == path.read_bytes()
     for timestamp in (99, 200):
         with pytest.raises(UserError, match=f"Unable to find object TOY/Factor/{timestamp}: .* from 100 until 200"):
             factor.find(timestamp)

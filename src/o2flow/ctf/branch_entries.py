@@ -2,110 +2,105 @@
 
 import bisect
 import os
+import struct
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
-
-import numpy as np
-import uproot
+from typing import NamedTuple
 
 from o2flow.errors import FormatError
-from o2flow.io.root.compression import FRAME_HEADER_BYTES
-from o2flow.io.root.pieces import Bytes
+from o2flow.io.root.stored_tree import Basket, Branch
 
-_DIRECT_BYTES = 1 << 16
-_PIECE_BYTES = 8 << 20  # so that threads share a long column
-_OFFSETS_OF_ONE_ENTRY = 12  # bytes, at the end of its basket
 _MARKER_BYTES = 1
 
-# Gives the tasks that together fill this memory, and may run side by side.
-Filler = Callable[[Bytes], Iterator[Callable[[], object]]]
+# Fills this memory with a payload's bytes from that position on. Threads may call it side by side.
+Filler = Callable[[memoryview, int], None]
+
+
+class _Opened(NamedTuple):
+    number: int
+    basket: Basket
+    borders: list[int]  # of its entries
 
 
 class BranchEntries:
     """For one thread at a time. `descriptor` is that of the file, if it is local."""
 
-    def __init__(self, branch: Any, descriptor: int | None) -> None:
+    def __init__(self, branch: Branch, descriptor: int | None) -> None:
         self._branch, self._descriptor = branch, descriptor
-        self._starts: list[int] = branch.entry_offsets
-        self._latest: Any = None  # basket, which holds many small entries
+        self._latest: _Opened | None = None  # if it holds further entries
 
-    def read(self, entry: int) -> Bytes:
-        number = self._basket_of(entry)
-        basket = self._latest if self._latest and self._latest.basket_num == number else self._branch.basket(number)
-        count, index = self._starts[number + 1] - self._starts[number], entry - self._starts[number]
-        self._latest = basket if index + 1 < count else None
-        if basket.byte_offsets is None or len(basket.byte_offsets) != count + 1:
-            raise FormatError(f"a basket of {self._branch.name} does not list its {count} entries")
-        return np.asarray(basket.data[basket.byte_offsets[index] : basket.byte_offsets[index + 1]])
+    @property
+    def is_quick(self) -> bool:
+        """Whether locating a payload neither waits for a server nor unpacks it."""
+        return self._descriptor is not None and not self._branch.is_compressed
+
+    def read(self, entry: int) -> bytes:
+        basket, start, end = self._locate(entry)
+        return self._part(basket, start, end - start)
 
     def locate_payload(self, entry: int, nbytes: int) -> Filler:
         """Makes sure that the entry is a marker and so many bytes."""
-        if nbytes >= _DIRECT_BYTES and (place := self._place_in_file(entry, _MARKER_BYTES + nbytes)):
-            return partial(self._reads, place + _MARKER_BYTES)
-        stored = self._payload(entry, nbytes)
-        return lambda target: iter([partial(np.copyto, target, stored)])
+        basket, start, end = self._locate(entry)
+        _check_size(end - start, nbytes)
+        return partial(self._fill, basket, start + _MARKER_BYTES)
 
-    def payload_pieces(self, entry: int, nbytes: int) -> Iterator[Bytes]:
-        """Of a payload that may be too large to hold at once. ROOT compresses in pieces of up to 16 MB."""
-        if not (found := self._lone_basket(entry, _MARKER_BYTES + nbytes)):
-            yield self._payload(entry, nbytes)
-            return
+    def payload_pieces(self, entry: int, nbytes: int) -> Iterator[memoryview]:
+        """Of a payload that may be too large to hold at once."""
+        basket = self._branch.basket(self._basket_of(entry))
+        is_alone = basket.entries == 1 and basket.content is None
+        pieces = self._branch.file.pieces(basket.key) if is_alone else [stored := self.read(entry)]
+        _check_size(basket.data_bytes if is_alone else len(stored), nbytes)
         position = -_MARKER_BYTES
-        for piece in self._basket_pieces(*found):
-            yield piece[max(0, -position) : max(0, nbytes - position)]
+        for piece in pieces:
+            yield memoryview(piece)[max(0, -position) : max(0, nbytes - position)]
             position += len(piece)
-        if position != nbytes + _OFFSETS_OF_ONE_ENTRY:
-            raise FormatError(f"its basket unpacks to {position} bytes, but its metadata announces {nbytes}")
-
-    def _basket_pieces(self, key: Any, place: int) -> Iterator[Bytes]:
-        source, end = self._branch.file.source, place + key.data_compressed_bytes
-        while place < end:
-            if key.is_compressed:
-                header = source.chunk(place, place + FRAME_HEADER_BYTES).raw_data.tobytes()
-                size, unpacked = FRAME_HEADER_BYTES + int.from_bytes(header[3:6], "little"), header[6:]
-                chunk, cursor = source.chunk(place, place + size), uproot.Cursor(place)
-                chunk = uproot.compression.decompress(chunk, cursor, {}, size, int.from_bytes(unpacked, "little"))
-            else:
-                size = min(_PIECE_BYTES, end - place)
-                chunk = source.chunk(place, place + size)
-            place += size
-            yield chunk.raw_data
-
-    def _payload(self, entry: int, nbytes: int) -> Bytes:
-        stored = self.read(entry)[_MARKER_BYTES:]
-        if len(stored) != nbytes:
-            raise FormatError(f"its payload has {len(stored)} bytes, but its metadata announces {nbytes}")
-        return stored
 
     def _basket_of(self, entry: int) -> int:
-        if entry >= self._starts[-1]:
-            raise FormatError(f"branch {self._branch.name} has {self._starts[-1]} entries, and lacks number {entry}")
-        return bisect.bisect_right(self._starts, entry) - 1
+        if entry >= (branch := self._branch).entries:
+            raise FormatError(f"branch {branch.name} has {branch.entries} entries, and lacks number {entry}")
+        return bisect.bisect_right(branch.starts, entry) - 1
 
-    def _lone_basket(self, entry: int, nbytes: int) -> tuple[Any, int] | None:
-        """Its key and where its content begins, if the entry has this size and lies alone in it."""
+    def _locate(self, entry: int) -> tuple[Basket, int, int]:
         number = self._basket_of(entry)
-        if self._starts[number + 1] - self._starts[number] > 1 or number >= self._branch.member("fWriteBasket"):
-            return None
-        key = self._branch.basket_key(number)
-        place = int(self._branch.member("fBasketSeek")[number]) + int(key.fKeylen)
-        return (key, place) if key.fObjlen == nbytes + _OFFSETS_OF_ONE_ENTRY else None
+        opened = self._latest if self._latest and self._latest.number == number else self._open(number)
+        index = entry - self._branch.starts[number]
+        self._latest = opened if index + 1 < opened.basket.entries else None
+        return opened.basket, opened.borders[index], opened.borders[index + 1]
 
-    def _place_in_file(self, entry: int, nbytes: int) -> int | None:
-        """If the entry can be read from there as it is."""
-        if self._descriptor is None or not (found := self._lone_basket(entry, nbytes)):
-            return None
-        key, place = found
-        return place if place + nbytes <= os.fstat(self._descriptor).st_size and not key.is_compressed else None
+    def _open(self, number: int) -> _Opened:
+        basket = self._branch.basket(number)
+        if basket.key.is_compressed:
+            basket = basket._replace(content=self._branch.content(basket))
+        borders, size = (
+            [0, basket.data_bytes],
+            basket.key.content_bytes if basket.content is None else len(basket.content),
+        )
+        if basket.entries > 1 and basket.data_bytes + (listed := 4 + 4 * basket.entries) <= size:
+            starts = struct.unpack(f">4x{basket.entries}i", self._part(basket, basket.data_bytes, listed))
+            borders[:1] = (start - basket.key.key_bytes for start in starts)
+        if len(borders) != basket.entries + 1 or borders[0] or borders != sorted(borders):
+            raise FormatError(f"a basket of {self._branch.name} does not list its {basket.entries} entries")
+        return _Opened(number, basket, borders)
 
-    def _reads(self, place: int, target: Bytes) -> Iterator[Callable[[], None]]:
-        for start in range(0, len(target), _PIECE_BYTES):
-            yield partial(self._read_piece, place + start, target[start : start + _PIECE_BYTES])
+    def _part(self, basket: Basket, start: int, size: int) -> bytes:
+        if basket.content is None:
+            return self._branch.file.read(basket.key.place + basket.key.key_bytes + start, size)
+        return basket.content[start : start + size]
 
-    def _read_piece(self, place: int, target: Bytes) -> None:
-        assert self._descriptor is not None
-        while len(target):
-            if not (count := os.preadv(self._descriptor, [target.data], place)):
-                raise FormatError("the file was cut short while it was read")
-            place, target = place + count, target[count:]
+    def _fill(self, basket: Basket, start: int, target: memoryview, position: int) -> None:
+        start += position
+        if basket.content is not None:
+            target[:] = memoryview(basket.content)[start : start + len(target)]
+        elif self._descriptor is None:
+            target[:] = self._part(basket, start, len(target))
+        else:
+            place = basket.key.place + basket.key.key_bytes + start
+            while target:
+                if not (count := os.preadv(self._descriptor, [target], place)):
+                    raise FormatError("the file was cut short while it was read")
+                place, target = place + count, target[count:]
+
+
+def _check_size(entry_bytes: int, nbytes: int) -> None:
+    if (stored := max(entry_bytes - _MARKER_BYTES, 0)) != nbytes:
+        raise FormatError(f"its payload has {stored} bytes, but its metadata announces {nbytes}")

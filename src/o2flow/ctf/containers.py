@@ -1,8 +1,11 @@
 """The branches in which O2 stores a detector's header, metadata and blocks, in a CTF and in a dictionary alike."""
 
 import re
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from o2flow.ctf.blocks import (
     EMPTY_BLOCK,
@@ -18,12 +21,23 @@ from o2flow.ctf.branch_entries import BranchEntries
 from o2flow.ctf.encoded import DictionaryStamp, Encoded, Layout
 from o2flow.errors import FormatError
 from o2flow.io.numbers import converted
-from o2flow.io.root.layouts import NUMBER_TYPES, Member, stored_layouts
+from o2flow.io.root.layouts import NUMBER_TYPES, Member
+from o2flow.io.root.stored_file import StoredFile
+from o2flow.io.root.stored_streamers import layouts_in
+from o2flow.io.root.stored_tree import Branch, StoredTree
 
 STAMP_FIELDS = {"dictTimeStamp": "u4", "majorVersion": "u1", "minorVersion": "u1"}  # as DictionaryStamp has them
 METADATA_CLASS = "o2::ctf::Metadata"
 
 _METADATA_BRANCH = re.compile(r"(\w+)_wrapper\.mMetadata\[(\d+)\]")
+
+
+def numbers_of(branch: Branch) -> NDArray[Any]:
+    """One for each entry."""
+    stored, dtype, length = branch.numbers()
+    if length != 1:
+        raise FormatError(f"branch {branch.name} has {length} numbers in each entry, and not one")
+    return np.frombuffer(stored, dtype).astype(dtype[1:])
 
 
 def block_counters(record: Metadata) -> dict[str, int]:
@@ -35,17 +49,18 @@ def block_counters(record: Metadata) -> dict[str, int]:
 class Containers:
     """A container has its detector's name, or `ITS_0` to `ITS_6` for staggered layers. It counts its own entries."""
 
-    def __init__(self, tree: Any, descriptor: int | None = None) -> None:
+    def __init__(self, tree: StoredTree, descriptor: int | None = None) -> None:
         """`descriptor` is that of the file, if it is local."""
-        self.branches = {branch.name: branch for branch in tree.itervalues()}
-        self._tree = tree
-        self.numbers = cache(lambda name: self._branch(name).array(library="np"))
-        self._entries = cache(lambda name: BranchEntries(self._branch(name), descriptor))
+        self.branches, self._tree_name = tree.branches, tree.name
+        self.numbers = cache(lambda name: numbers_of(tree.branch(name)))
+        self._entries = cache(lambda name: BranchEntries(tree.branch(name), descriptor))
         self._metadata_versions = cache(lambda: _metadata_versions(tree.file))
         found = filter(None, map(_METADATA_BRANCH.fullmatch, self.branches))
         self._slots = {each[1]: int(each[2]) for each in found}
+        self.names_of, self._wrapper_branches = cache(self._find_names), cache(self._find_wrapper_branches)
+        self._streamed_metadata = lru_cache(len(self._slots))(self._read_metadata)
 
-    def names_of(self, detector: str) -> list[str]:
+    def _find_names(self, detector: str) -> list[str]:
         return sorted(name for name in self._slots if name.partition("_")[0] == detector) or [detector]
 
     def checked_names(self, layout: Layout) -> list[str]:
@@ -59,6 +74,8 @@ class Containers:
             return default
         if entry >= len(values := self.numbers(branch)):
             raise FormatError(f"branch {branch} has {len(values)} entries, and lacks number {entry}")
+        if values.dtype == dtype:
+            return values.item(entry)
         return converted(branch, values[entry : entry + 1], dtype).item()
 
     def field(self, name: str, field: str, dtype: str, entry: int, default: Any = None) -> Any:
@@ -76,14 +93,16 @@ class Containers:
 
     def wrapper_members(self, name: str, entry: int) -> dict[str, Any]:
         """As they are stored, by the name of their branch."""
-        prefix = f"{name}_wrapper."
-        numbers = (
+        members = {key: self.numbers(key).item(entry) for key in self._wrapper_branches(name)}
+        return members | {f"{name}_wrapper.mMetadata": self._streamed_metadata(name, entry)}
+
+    def _find_wrapper_branches(self, name: str) -> list[str]:
+        """Those that hold numbers."""
+        return [
             key
             for key, branch in self.branches.items()
-            if key.startswith(prefix) and not branch.branches and not _METADATA_BRANCH.fullmatch(key)
-        )
-        members = {key: self.numbers(key)[entry].item() for key in numbers}
-        return members | {f"{prefix}mMetadata": self._streamed_metadata(name, entry)}
+            if key.startswith(f"{name}_wrapper.") and not branch.parts and not _METADATA_BRANCH.fullmatch(key)
+        ]
 
     def check_block_counters(self, name: str, metadata: list[Metadata], entry: int) -> None:
         """Only O2's reader needs them."""
@@ -97,7 +116,7 @@ class Containers:
 
     def count_slots(self, name: str, layout: Layout) -> int:
         if name not in self._slots:
-            raise FormatError(f"the tree {self._tree.name!r} has no branch {name}_wrapper.mMetadata")
+            raise FormatError(f"the tree {self._tree_name!r} has no branch {name}_wrapper.mMetadata")
         if (slots := self._slots[name]) not in (len(layout.columns), layout.older_slots or None):
             raise Refusal(f"it has {slots} columns, and o2flow knows the meaning of {len(layout.columns)}")
         return slots
@@ -131,17 +150,12 @@ class Containers:
         is_old = is_of_old_coder(self._streamed_metadata(name, entry), self._metadata_versions())
         return Coder.OLD_ANS_0_1 if is_old else Coder.ANS_0_1
 
-    def _streamed_metadata(self, name: str, entry: int) -> bytes:
-        return self._entries(f"{name}_wrapper.mMetadata[{self._slots.get(name, '')}]").read(entry).tobytes()
-
-    def _branch(self, name: str) -> Any:
-        if name not in self.branches:
-            raise FormatError(f"the tree {self._tree.name!r} has no branch {name}")
-        return self.branches[name]
+    def _read_metadata(self, name: str, entry: int) -> bytes:
+        return self._entries(f"{name}_wrapper.mMetadata[{self._slots.get(name, '')}]").read(entry)
 
 
-def _metadata_versions(file: Any) -> dict[int, Members]:
-    layouts = [each for each in stored_layouts(file) if each.name == METADATA_CLASS]
+def _metadata_versions(file: StoredFile) -> dict[int, Members]:
+    layouts = layouts_in(file, METADATA_CLASS)
     return {each.version: dict(map(_member, each.members)) for each in layouts} or dict(KNOWN_MEMBERS)
 
 

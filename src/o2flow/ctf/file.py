@@ -1,36 +1,42 @@
 """A CTF file: the tree `ctf`, with one entry for each timeframe. A branch is read only when it is needed."""
 
-from collections.abc import Callable, Iterator
+import os
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 
 from o2flow.compute.host_memory import TakeMemory, take_arrays
-from o2flow.ctf.blocks import WORD, Metadata, Refusal, naming, naming_column
-from o2flow.ctf.branch_entries import Filler
+from o2flow.ctf.blocks import WORD, Metadata, Refusal, Words, naming, naming_column
+from o2flow.ctf.branch_entries import BranchEntries, Filler
 from o2flow.ctf.checksums import (
     CHECKSUM_TREE,
     HEADER,
     Coverage,
     StoredChecksums,
     checksum_of_members,
-    checksum_of_words,
+    checksum_of_pieces,
+    pieces_of,
 )
 from o2flow.ctf.containers import Containers
 from o2flow.ctf.detectors import DETECTORS_BRANCH, detectors_in, mask_of
 from o2flow.ctf.encoded import Encoded, Layout, Share, share_of
 from o2flow.errors import FormatError
 from o2flow.io.access import explained, open_regular_file, reading
-from o2flow.io.formats import Format
+from o2flow.io.formats import FORMAT_KEY, Format
 from o2flow.io.names import for_log, is_url
-from o2flow.io.root.reading import find_tree, open_root, stored_format
+from o2flow.io.root.reading import check_whole_root
+from o2flow.io.root.seal import checksum_of
+from o2flow.io.root.stored_file import StoredFile
+from o2flow.io.root.stored_tree import StoredTree
 from o2flow.io.root.tree_file import OpenFile
-from o2flow.io.root.urls import open_root_url
+from o2flow.machine import all_cores
 from o2flow.messages.headers import NO_TIME, Timing
 
 TREE, CTF_FORMAT = "ctf", Format("ctf", 1)
@@ -38,7 +44,7 @@ TIMING_BRANCHES = {"tfCounter": "u4", "firstTForbit": "u4", "run": "u4", "creati
 
 _LATER_BRANCHES = ("tfCounter", "creationTime")
 _MOST_ORBITS = 512  # of a timeframe
-_THREADS = 8  # They wait for the disk or the server.
+_FEWEST_THREADS, _MOST_THREADS = 8, 16
 
 Result = TypeVar("Result")
 
@@ -49,21 +55,23 @@ class CtfFile(OpenFile):
         self.name = for_log(name)
         with reading(self.name), ExitStack() as resources:
             if is_url(name) and not copy:
-                descriptor, directory = None, resources.enter_context(open_root_url(name))
+                descriptor, file = None, _open_url(name, resources)
             else:
+                # Its seal would blame a changed bit on all timeframes near it, and the checksums say whose it is.
                 stream = resources.enter_context(open_regular_file(copy or Path(name)))
-                # A seal would blame a changed bit on all timeframes near it, and the checksums say whose it is.
-                descriptor, directory = stream.fileno(), resources.enter_context(open_root(stream, obeys_seal=False))
-            self._threads = resources.enter_context(ThreadPoolExecutor(_THREADS, "reader"))
-            tree = find_tree(directory, TREE)
-            self._checksums, self.coverage = _checksums_of(directory, tree.num_entries)
+                check_whole_root(stream)
+                descriptor, file = stream.fileno(), StoredFile(lambda at, size: os.pread(stream.fileno(), size, at))
+            self._threads = resources.enter_context(ThreadPoolExecutor(_thread_count(), "reader"))
+            tree = StoredTree(file, TREE)
+            self._checksums, self.coverage = _checksums_of(file, tree.entries)
             self._containers = containers = Containers(tree, descriptor)
+            self._sound_header: int | None = None  # the entry that was checked last
             self._masks = containers.numbers(DETECTORS_BRANCH)
             self.has_counters = "tfCounter" in containers.branches  # Files before April 2022 have none.
             for branch in (DETECTORS_BRANCH, *TIMING_BRANCHES):
                 is_there = branch in containers.branches or branch not in _LATER_BRANCHES
-                if is_there and len(containers.numbers(branch)) != tree.num_entries:
-                    raise FormatError(f"branch {branch} does not have the {tree.num_entries} entries of its tree")
+                if is_there and len(containers.numbers(branch)) != tree.entries:
+                    raise FormatError(f"branch {branch} does not have the {tree.entries} entries of its tree")
             self._resources = resources.pop_all()
 
     def __len__(self) -> int:
@@ -122,18 +130,10 @@ class CtfFile(OpenFile):
             detector: [each for name, part in own.items() for each in self._locate(name, part, entry)]
             for detector, own in parts.items()
         }
-        shapes = {detector: (sum(size for size, _ in own), WORD) for detector, own in payloads.items()}
-        words = take_arrays(take_memory, shapes)
+        words = take_arrays(take_memory, {name: (sum(size for size, _ in own), WORD) for name, own in payloads.items()})
         for detector, own in payloads.items():
-            targets = np.split(
-                words[detector].view(np.uint8), WORD.itemsize * np.cumsum([size for size, _ in own[:-1]])
-            )
-            tasks = [task for (_, filler), target in zip(own, targets, strict=True) for task in filler(target)]
             with self.reading(detector, entry):
-                self._run(tasks)
-                if self._checksums:
-                    found = checksum_of_words(words[detector], self._threads)
-                    self._checksums.check(f"{detector}_words", entry, found, "words")
+                self._fill(words[detector], own, f"{detector}_words", entry)
         return [share_of(list(own.values()), words[detector]) for detector, own in parts.items()]
 
     def verify(self, layout: Layout, entry: int, take_memory: TakeMemory) -> None:
@@ -143,12 +143,29 @@ class CtfFile(OpenFile):
             for name, part in zip(self._containers.names_of(layout.detector), share.parts, strict=True):
                 self._containers.check_block_counters(name, part.metadata, entry)
 
-    def _check_header(self, entry: int) -> None:
+    def _fill(self, words: Words, payloads: list[tuple[int, Filler]], checksum_branch: str, entry: int) -> None:
+        """The thread that reads a piece takes its checksum too, while that is in its cache."""
+        memory = words.view(np.uint8).data
+        borders = [0, *accumulate(WORD.itemsize * size for size, _ in payloads)]
+
+        def fill(piece: slice) -> int:
+            for (_, filler), (start, end) in zip(payloads, pairwise(borders), strict=True):
+                if (first := max(start, piece.start)) < (last := min(end, piece.stop)):
+                    filler(memory[first:last], first - start)
+            return checksum_of(memory[piece]) if self._checksums else 0
+
+        tasks = [partial(fill, piece) for piece in pieces_of(words)]
+        checksums = self._run(tasks, is_quick=len(tasks) < 2)
         if self._checksums:
+            self._checksums.check(checksum_branch, entry, checksum_of_pieces(checksums), "words")
+
+    def _check_header(self, entry: int) -> None:
+        if self._checksums and entry != self._sound_header:
             with self.reading(HEADER, entry):
                 branches = (*TIMING_BRANCHES, DETECTORS_BRANCH)
-                found = checksum_of_members({name: self._containers.numbers(name)[entry].item() for name in branches})
+                found = checksum_of_members({name: self._containers.numbers(name).item(entry) for name in branches})
                 self._checksums.check(HEADER, entry, found, "numbers")
+            self._sound_header = entry
 
     def _check_wrappers(self, detector: str, entry: int) -> None:
         """Ahead of their use, in which damage could pass for a format that o2flow does not know."""
@@ -161,16 +178,21 @@ class CtfFile(OpenFile):
         """Each payload, with its number of words."""
         own_entry = self._own_entry(part.layout.detector, entry)
 
-        def locate(slot: int) -> tuple[int, Filler]:
+        def locate(slot: int, payloads: BranchEntries) -> tuple[int, Filler]:
             size = part.metadata[slot].words
             with naming_column(part.layout.columns[slot].name), explained():
-                return size, self._containers.payloads(name, slot).locate_payload(own_entry, WORD.itemsize * size)
+                return size, payloads.locate_payload(own_entry, WORD.itemsize * size)
 
         with self.reading(name, entry):
-            return self._run([partial(locate, slot) for slot in range(self._containers.count_slots(name, part.layout))])
+            slots = range(self._containers.count_slots(name, part.layout))
+            branches = [self._containers.payloads(name, slot) for slot in slots]
+            tasks = [partial(locate, *each) for each in enumerate(branches)]
+            return self._run(tasks, all(branch.is_quick for branch in branches))
 
-    def _run(self, tasks: list[Callable[[], Result]]) -> list[Result]:
-        """All end before an error is raised."""
+    def _run(self, tasks: Sequence[Callable[[], Result]], is_quick: bool) -> list[Result]:
+        """All end before an error is raised. Quick ones are done before a thread would have woken."""
+        if is_quick:
+            return [task() for task in tasks]
         futures = [self._threads.submit(task) for task in tasks]
         wait(futures)
         return [future.result() for future in futures]
@@ -178,9 +200,12 @@ class CtfFile(OpenFile):
     @contextmanager
     def reading(self, detector: str, entry: int) -> Iterator[None]:
         """Whatever goes wrong inside is an error that names the file, the timeframe and the detector."""
-        place = self.place_of(entry)
-        with reading(place), naming(f"cannot read {place}", ": ", Refusal), naming(detector, ", "), explained():
+        try:
             yield
+        except Exception:
+            place = self.place_of(entry)
+            with reading(place), naming(f"cannot read {place}", ": ", Refusal), naming(detector, ", "), explained():
+                raise
 
     def _own_entry(self, detector: str, entry: int) -> int:
         """A detector's branches have entries only for the timeframes that hold it. In o2flow's files, all do."""
@@ -193,11 +218,23 @@ class CtfFile(OpenFile):
             raise FormatError(f"branches have {stored} entries, but {announced} timeframes announce this detector")
 
 
-def _checksums_of(directory: Any, entries: int) -> tuple[StoredChecksums | None, Coverage]:
+def _thread_count() -> int:
+    """Even on few cores, they wait for the disk or the server."""
+    return min(max(3 * all_cores() // 4, _FEWEST_THREADS), _MOST_THREADS)
+
+
+def _open_url(url: str, resources: ExitStack) -> StoredFile:
+    from o2flow.io.root.urls import open_root_url  # takes half a second
+
+    source = resources.enter_context(open_root_url(url)).file.source
+    return StoredFile(lambda place, size: bytes(source.chunk(place, place + size).raw_data))
+
+
+def _checksums_of(file: StoredFile, entries: int) -> tuple[StoredChecksums | None, Coverage]:
     """After hadd has joined files with and without checksums, nothing tells which timeframes they belong to."""
-    if (label := stored_format(directory)) is not None:
+    if (label := file.text(FORMAT_KEY)) is not None:
         CTF_FORMAT.check(label)
-    if CHECKSUM_TREE not in directory.keys(recursive=False, cycle=False):
+    if CHECKSUM_TREE not in file.keys:
         return None, "incomplete" if label else "none"
-    tree = find_tree(directory, CHECKSUM_TREE)
-    return (StoredChecksums(tree), "all") if tree.num_entries == entries else (None, "incomplete")
+    tree = StoredTree(file, CHECKSUM_TREE)
+    return (StoredChecksums(tree), "all") if tree.entries == entries else (None, "incomplete")

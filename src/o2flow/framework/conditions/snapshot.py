@@ -21,6 +21,7 @@ from o2flow.framework.conditions.objects import (
 from o2flow.framework.declaring.specs import ConditionSpec
 from o2flow.framework.log import log
 from o2flow.io.access import reading
+from o2flow.io.root.stored_file import StoredFile
 from o2flow.messages.headers import NO_TIME
 
 _ROOT_MAGIC = b"root"
@@ -188,13 +189,10 @@ class ObjectDirectory:
         content = self._read_snapshot(NO_TIME)
         if not content.startswith(_ROOT_MAGIC):
             return Validity()
-        import uproot  # takes half a second, and most runs have no time to check
-
         try:
-            with uproot.open(io.BytesIO(content)) as file:
-                meta = dict(file["ccdb_meta"]) if "ccdb_meta" in file else {}
+            meta = StoredFile.of_stream(io.BytesIO(content)).texts("ccdb_meta")
             start, end = int(meta.get("Valid-From", EARLIEST)), int(meta.get("Valid-Until", LATEST))
-        except Exception as error:  # uproot has no error type of its own for a damaged file
+        except Exception as error:  # damage raises nearly any type
             raise UserError(
                 f"Cannot read the validity of {self._folder / SNAPSHOT}: the file is cut short or damaged"
             ) from error

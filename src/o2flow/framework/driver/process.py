@@ -24,8 +24,9 @@ from o2flow.framework.processes.reports import Closed, Dropped, Failed, Reads, R
 
 _FORCED_EXIT_CODE = 128
 # numpy's idle threads would spin on every core for a tenth of a second, just when all devices start.
-# Those of OpenMP would spin on cores that another device needs.
-_DEFAULT_ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "passive"}
+_DEFAULT_ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "4"}
+# OpenMP's threads bridge the Python between two kernels, and then leave their cores to other devices.
+_SHORT_SPIN = {"GOMP_SPINCOUNT": "5000"}
 
 
 class DeviceProcess:
@@ -130,10 +131,11 @@ class DeviceProcess:
 def _spawn(launch: Launch, output: int) -> subprocess.Popen[bytes]:
     configuration, seat = launch.plan.configuration, launch.seat
     command = [sys.executable, "-P", "-u", "-m", DEVICE_MODULE, "--id", launch.id]
+    own = dict(os.environ) | configuration.environment(seat.device, seat.lane)
     with as_stdin(json.dumps(msgspec.to_builtins(launch))) as launch_file:
         return subprocess.Popen(
             [*configuration.command_prefix(seat.device), *command],
-            env=_DEFAULT_ENVIRONMENT | dict(os.environ) | configuration.environment(seat.device, seat.lane),
+            env=_DEFAULT_ENVIRONMENT | ({} if "OMP_WAIT_POLICY" in own else _SHORT_SPIN) | own,
             stdin=launch_file,
             stdout=output,
             stderr=output,

@@ -4,8 +4,8 @@ The tables serve the objects of which o2flow knows only a part, such as the geom
 """
 
 import io
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,14 @@ from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
 from o2flow.io.access import reading, writing
-from o2flow.io.formats import Format
+from o2flow.io.formats import FORMAT_KEY, Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.io.root.layouts import Layout, Layouts, stored_layouts
+from o2flow.io.root.layouts import Layout, Layouts
 from o2flow.io.root.objects import Streamed, read_object
-from o2flow.io.root.reading import find_branch, open_root, stored_format
+from o2flow.io.root.reading import open_stored
+from o2flow.io.root.stored_file import StoredFile
+from o2flow.io.root.stored_streamers import layouts_in
+from o2flow.io.root.stored_tree import StoredTree
 from o2flow.io.root.streaming import object_bytes
 from o2flow.io.root.writer import RootWriter
 
@@ -46,8 +49,7 @@ class Kind:
         return read_object(data, self.o2_class, layouts)
 
     def bytes_in(self, content: bytes) -> tuple[memoryview, Layouts]:
-        with self._opened(content) as directory:
-            return self._o2_object(directory)
+        return self._o2_object(self._open(content))
 
     def write_object(self, directory: Path, members: Mapping[str, Any], provenance: Provenance) -> None:
         self.write_bytes(directory, object_bytes(self.o2_class, members, self.layouts), provenance)
@@ -56,22 +58,19 @@ class Kind:
         with self._writer(directory, provenance) as file:
             file.store(_OBJECT_KEY, self.o2_class, data, self.layouts)
 
-    @contextmanager
-    def _opened(self, content: bytes) -> Iterator[Any]:
-        with open_root(io.BytesIO(content)) as directory:
-            earlier = [f"{self.own_format.name} {version}" for version in range(1, self.own_format.version)]
-            if (stored := stored_format(directory)) is not None and stored not in earlier:
-                self.own_format.check(stored)
-            yield directory
+    def _open(self, content: bytes) -> StoredFile:
+        file = open_stored(io.BytesIO(content))
+        earlier = [f"{self.own_format.name} {version}" for version in range(1, self.own_format.version)]
+        if (stored := file.text(FORMAT_KEY)) is not None and stored not in earlier:
+            self.own_format.check(stored)
+        return file
 
-    def _o2_object(self, directory: Any) -> tuple[memoryview, Layouts]:
-        if _OBJECT_KEY not in directory:
+    def _o2_object(self, file: StoredFile) -> tuple[memoryview, Layouts]:
+        if not (class_name := file.class_of(_OBJECT_KEY)):
             raise FormatError(f"it has no key {_OBJECT_KEY!r}")
-        key = directory.key(_OBJECT_KEY)
-        if key.fClassName.replace("Long64_t", "long") != self.o2_class:
-            raise FormatError(f"it holds a {key.fClassName}, and a {self.o2_class} is needed")
-        data = memoryview(key.get_uncompressed_chunk_cursor()[0].raw_data)
-        return data, [*stored_layouts(directory.file), *self.layouts]
+        if class_name.replace("Long64_t", "long") != self.o2_class:
+            raise FormatError(f"it holds a {class_name}, and a {self.o2_class} is needed")
+        return memoryview(file.record(_OBJECT_KEY).content), [*layouts_in(file), *self.layouts]
 
     def _writer(self, directory: Path, provenance: Provenance) -> RootWriter:
         path = self.file_in(directory)
@@ -88,19 +87,18 @@ class TableKind(Kind):
     decode_o2: Callable[[memoryview, Layouts], NDArray[Any]]
 
     def parse(self, content: bytes) -> NDArray[Any]:
-        with self._opened(content) as directory, np.errstate(invalid="ignore"):  # widening a signalling NaN warns
-            if _has_own_table(directory):
-                records = _read_table(directory[_OBJECT_KEY], self.dtype)
+        with np.errstate(invalid="ignore"):  # widening a signalling NaN warns
+            if _has_own_table(file := self._open(content)):
+                records = _read_table(StoredTree(file, _OBJECT_KEY), self.dtype)
             else:
-                records = self.decode_o2(*self._o2_object(directory))
+                records = self.decode_o2(*self._o2_object(file))
         for field in self.dtype.names or ():
             if not np.isfinite(records[field]).all():
                 raise FormatError(f"it has a value of {field} that is not finite")
         return records
 
     def is_table(self, content: bytes) -> bool:
-        with self._opened(content) as directory:
-            return _has_own_table(directory)
+        return _has_own_table(self._open(content))
 
     def write(self, directory: Path, rows: Any, provenance: Provenance = VERSION_ONLY) -> None:
         """From records or a list of tuples."""
@@ -109,15 +107,16 @@ class TableKind(Kind):
             file.extend(_OBJECT_KEY, {field: np.ascontiguousarray(records[field]) for field in self.dtype.names or ()})
 
 
-def _has_own_table(directory: Any) -> bool:
-    return stored_format(directory) is not None and directory.classname_of(_OBJECT_KEY) == "TTree"
+def _has_own_table(file: StoredFile) -> bool:
+    return FORMAT_KEY in file.keys and file.class_of(_OBJECT_KEY) == "TTree"
 
 
-def _read_table(tree: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
-    columns = {field: find_branch(tree, field).array(library="np") for field in dtype.names or ()}
-    records = np.empty(min(map(len, columns.values())), dtype)
-    for field, column in columns.items():
-        if column.shape != records[field].shape or column.dtype != records[field].dtype:
+def _read_table(tree: StoredTree, dtype: np.dtype[Any]) -> NDArray[Any]:
+    columns = {field: tree.branch(field).numbers() for field in dtype.names or ()}
+    for field, (stored, kind, _) in columns.items():
+        if np.dtype(kind) != dtype[field].base.newbyteorder(">") or len(stored) != tree.entries * dtype[field].itemsize:
             raise FormatError(f"branch {field!r} has the wrong type or length")
-        records[field] = column
+    records = np.empty(tree.entries, dtype)
+    for field, (stored, kind, _) in columns.items():
+        records[field] = np.frombuffer(stored, kind).reshape(records[field].shape)
     return records

@@ -1,6 +1,7 @@
 """Local ROOT files through uproot: opening them, and finding and reading their branches.
 
 uproot gets file objects and never a path, because it would read a colon or a URL scheme in a name as an instruction.
+It takes half a second to import, so that waits until it is used: writers and most other devices never do.
 """
 
 import os
@@ -11,23 +12,39 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
-import uproot
 from numpy.typing import DTypeLike
 
 from o2flow.errors import FormatError, UserError
 from o2flow.io.access import open_regular_file, reading
 from o2flow.io.cut_files import warn_if_cut
 from o2flow.io.formats import CUT_KEY, FORMAT_KEY, PROVENANCE_KEY
-from o2flow.io.root.seal import BoundedStream, CheckedStream, checked
+from o2flow.io.root.seal import CheckedStream, checked
+from o2flow.io.root.stored_file import StoredFile
 
-RAW_BYTES = uproot.AsJagged(uproot.AsDtype("u1"))  # reads a branch's entries as they are stored
+
+def raw_bytes() -> Any:
+    """The interpretation that reads a branch's entries as they are stored."""
+    import uproot
+
+    return uproot.AsJagged(uproot.AsDtype("u1"))
 
 
-def open_root(stream: BinaryIO, obeys_seal: bool = True) -> Any:
+def __getattr__(name: str) -> Any:
+    if name == "RAW_BYTES":
+        return raw_bytes()
+    raise AttributeError(name)
+
+
+def open_root(stream: BinaryIO) -> Any:
     """The top directory of a complete ROOT file. Nothing that is read from it is cached."""
-    root_end = check_whole_root(stream)
-    source = checked(stream, root_end) if obeys_seal else BoundedStream(stream, stream.seek(0, os.SEEK_END))
-    return uproot.open(source, object_cache=None, array_cache=None)
+    import uproot
+
+    return uproot.open(checked(stream, check_whole_root(stream)), object_cache=None, array_cache=None)
+
+
+def open_stored(stream: BinaryIO) -> StoredFile:
+    """The same without uproot."""
+    return StoredFile.of_stream(checked(stream, check_whole_root(stream)))
 
 
 def check_seal(stream: BinaryIO) -> bool:
@@ -91,6 +108,8 @@ def find_branch(tree: Any, name: str) -> Any:
 
 
 def find_list_branch(tree: Any, name: str, dtype: DTypeLike) -> Any:
+    import uproot
+
     branch = find_branch(tree, name)
     stored = branch.interpretation
     if not isinstance(stored, uproot.AsJagged) or stored.content.to_dtype != np.dtype(dtype):
