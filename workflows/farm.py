@@ -1,13 +1,13 @@
 """o2flow-farm"""
 
 import sys
+from collections.abc import Mapping
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import click
 
-from o2flow.devices.saved_workflows import from_json
 from o2flow.errors import UserError
 from o2flow.framework.declaring import pipe
 from o2flow.framework.declaring.workflow import Workflow
@@ -55,32 +55,50 @@ _COUNT, _POSITIVE = click.IntRange(0), click.IntRange(1)
 def main(**given: Any) -> None:
     """Run the workflow on stdin over many files, on this machine or a batch farm.
 
-    \b
-    o2flow-ctf-reader-workflow --onlyDet ITS |
-    o2flow-its-reco-workflow --clusters-from-upstream --condition-backend file://ccdb |
-    o2flow-farm files.txt --output-dir out --workers 2 --merge
-
     INPUTS are files, directories, URLs and text lists of these, which go to the workflow's reader. The same command
     again skips what is finished. The exit code is 1 if a file has failed, and manifest.json says why.
+
+    Example:
+      o2flow-sim --output-dir sample --ctf
+      o2flow-ctf-reader-workflow --onlyDet ITS |
+      o2flow-its-reco-workflow --clusters-from-upstream --condition-backend file://sample/ccdb |
+      o2flow-farm sample --output-dir out --merge
     """
-    options = FarmOptions(**{field.name: given.pop(field.name) for field in fields(FarmOptions)})
-    if given["kind"] and given["scheduler"]:
-        raise UserError("--cluster conflicts with --scheduler")
-    if not given["scheduler"]:
-        given["kind"] = given["kind"] or "local"
-    cluster = ClusterOptions(**given)
-    if not has_extra("farm"):
-        raise UserError("the farm needs Dask: pip install 'o2flow[farm]'")
+    options, cluster = farm_settings(given)
     pipe.prepare_standard_streams()
     try:
         upstream = pipe.read_upstream("o2flow-farm", can_run_alone=False)
     except pipe.UpstreamError:
         sys.exit(1)
+    from o2flow.devices.saved_workflows import from_json
     from o2flow.ops.farm.run import run_farm
     from o2flow.ops.farm.template import Template
 
     start_driver_log("info", _show)
-    sys.exit(run_farm(Template(from_json(upstream) if upstream else Workflow()), options, cluster))
+    manifest, interruption = run_farm(Template(from_json(upstream) if upstream else Workflow()), options, cluster)
+    sys.exit(manifest.exit_code(interruption))
+
+
+# Those that `o2flow reco` takes as they are.
+FARM_OPTIONS = [
+    option
+    for option in main.params
+    if option.expose_value and option.name not in ("inputs", "output_dir", "file_regex", "merge")
+]
+
+
+def farm_settings(given: Mapping[str, Any]) -> tuple[FarmOptions, ClusterOptions]:
+    options, cluster = (
+        {each.name: given[each.name] for each in fields(kind)} for kind in (FarmOptions, ClusterOptions)
+    )
+    if given["kind"] and given["scheduler"]:
+        raise UserError("--cluster conflicts with --scheduler")
+    if not given["scheduler"]:
+        cluster["kind"] = given["kind"] or "local"
+    settings = FarmOptions(**options), ClusterOptions(**cluster)
+    if not has_extra("farm"):
+        raise UserError("the farm needs Dask: pip install 'o2flow[farm]'")
+    return settings
 
 
 def _show(text: str) -> None:

@@ -1,8 +1,8 @@
-"""o2flow: lists the commands, checks the installation, fetches conditions, and says what has made a file."""
+"""o2flow: reconstructs, lists the commands, checks the installation, fetches conditions, and tells provenance."""
 
 import json
 import sys
-from importlib.metadata import distribution
+import textwrap
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import click
 
 from o2flow.framework.declaring.command import WorkflowCommand
 from o2flow.version import __version__
+from o2flow.workflows.reco import reco
 from o2flow.workflows.snapshot import snapshot
 from o2flow.workflows.tool import ToolGroup, tool
 
@@ -24,9 +25,16 @@ class _Overview(ToolGroup):
 @tool(_Overview)
 @click.pass_context
 def main(context: click.Context) -> None:
-    """List o2flow's executables. Each of them has --help and --version."""
+    """Reconstruct with `o2flow reco`. Without a command, list o2flow's executables.
+
+    Example:
+      o2flow-sim --output-dir sample
+      o2flow reco sample -o tracks
+    """
     if context.invoked_subcommand:
         return
+    from importlib.metadata import distribution  # of no use to the commands
+
     scripts = [script for script in distribution("o2flow").entry_points if script.name != "o2flow"]
     commands = {script.name: script.load() for script in scripts}
     commands |= {f"o2flow {name}": command for name, command in main.commands.items()}
@@ -39,9 +47,11 @@ def main(context: click.Context) -> None:
                 if isinstance(command, WorkflowCommand) == is_workflow
             ]
             formatter.write_dl(rows, col_max=40)
+    click.echo(f"Example:\n{textwrap.indent(main.example, '  ')}\n")
     click.echo(f"o2flow {__version__}. Each command has --help.\n\n{formatter.getvalue()}", nl=False)
 
 
+main.add_command(reco)
 main.add_command(snapshot)
 
 
@@ -51,6 +61,9 @@ def doctor() -> None:
 
     Each decodes TPC clusters and tracks ITS clusters, which on a GPU first compiles the kernels. The exit code is 0 if
     one works.
+
+    Example:
+      o2flow doctor
     """
     from o2flow.ops.doctor import examine
 
@@ -60,7 +73,12 @@ def doctor() -> None:
 @main.command()
 @click.argument("file", type=click.Path(path_type=Path))
 def provenance(file: Path) -> None:
-    """Print the version, the commands and the settings that have made FILE, as JSON."""
+    """Print the version, the commands and the settings that have made FILE, as JSON.
+
+    Example:
+      o2flow-sim --output-dir sample
+      o2flow provenance sample/o2clus_its.root
+    """
     from o2flow.io.stored_provenance import read_provenance
 
     click.echo(json.dumps(read_provenance(file), indent=1))

@@ -9,10 +9,11 @@ from o2flow.devices.ctf.specs import FILE_REGEX
 from o2flow.framework.conditions.objects import LOOK_AHEAD_MS
 from o2flow.framework.conditions.settings import BACKEND_VARIABLE, make_condition_settings
 from o2flow.framework.declaring import common_options as common
+from o2flow.framework.declaring.help import ExplainedCommand
 from o2flow.workflows.tool import clean_up_at_sigterm
 
 
-@click.command()
+@click.command(cls=ExplainedCommand)
 @click.argument("ctfs", nargs=-1)
 @click.option("--run", "runs", type=click.IntRange(1, 2**32 - 1), multiple=True, help="A whole run. May be repeated.")
 @click.option(
@@ -62,6 +63,10 @@ def snapshot(
 
     CTFS are files, directories, URLs and text lists, as for --ctf-input. The folder then serves as --condition-backend
     file://DIR. A second call adds to it, and downloads only what has changed.
+
+    Example:
+      o2flow-sim --output-dir sample --ctf
+      o2flow snapshot sample --condition-backend file://sample/ccdb -o ccdb   # or https://HOST, for a server
     """
     from o2flow.ops.snapshot import take_snapshot
 

@@ -15,7 +15,7 @@ from o2flow.io.text_files import checked_lines, open_text
 MAX_FILES, MAX_LIST_LINES, MAX_LIST_CHARACTERS, MAX_NESTING = 1_000_000, 10_000_000, 256 << 20, 32
 
 _LOCAL_URL = "file://"
-_LONGEST_NAME = 4096
+_LONGEST_NAME, _MOST_COMMAS = 4096, 4
 _HASH = re.compile(r"\s#")
 _COMMENT = re.compile(r"^#|\s#(?!\S*/)")  # In "run #2/f.root", the name goes on.
 _PLAIN_COMMENT = re.compile(r"\s+#(\s[^/]*)?")  # It cannot be mistaken for the rest of a name.
@@ -40,7 +40,7 @@ class Inputs:
         self._lists: list[Path] = []
         self._open_lists: list[Hashable] = []
         self.names: list[str] = []
-        for item in chain.from_iterable(map(_split_items, comma_lists)):
+        for item in chain.from_iterable(map(split_items, comma_lists)):
             self._add(item, Path())
         if not self.names:
             raise UserError("the input names no file")
@@ -57,6 +57,8 @@ class Inputs:
 
     def _add(self, item: str, list_folder: Path) -> None:
         item = item.removeprefix(_LOCAL_URL)
+        if item.endswith(".root") and self._pattern.fullmatch(item) and _is_readable_file(item):
+            return self._add_file(item)  # unopened, as in a directory, so that a long list is quick
         if is_url(item):
             if not self._is_copied(item):
                 check_can_open(item)
@@ -120,9 +122,17 @@ def compile_regex(option: str, text: str) -> re.Pattern[str]:
         raise UserError(f"{option} '{text}' is no regular expression: {error}") from None
 
 
-def _split_items(text: str) -> list[str]:
-    """A comma is part of a name if the whole text names something."""
-    return [text] if os.path.lexists(text) else list(filter(None, map(str.strip, text.split(","))))
+def split_items(text: str) -> list[str]:
+    """A comma is part of a name if the whole text names something, or if a name needs it to do so."""
+    if os.path.lexists(text):
+        return [text]
+    parts, items, first = text.split(","), [], 0
+    while first < len(parts):
+        ends = range(first + 1, min(first + 1 + _MOST_COMMAS * (not is_url(parts[first])), len(parts)) + 1)
+        end = next((end for end in ends if os.path.lexists(",".join(parts[first:end]))), None)
+        items.append(",".join(parts[first:end]) if end else parts[first].strip())
+        first = end or first + 1
+    return list(filter(None, items))
 
 
 def _find(item: str, list_folder: Path) -> str | None:
@@ -134,10 +144,14 @@ def _find(item: str, list_folder: Path) -> str | None:
 def _identity(name: str) -> Hashable:
     """The same for all names and links of a file. Size and time guard against file systems that reuse inodes."""
     try:
-        status = Path(name).stat()
+        status = os.stat(name)  # noqa: PTH116
     except OSError:
         return name if is_url(name) else os.path.normpath(name)
     return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _is_readable_file(name: str) -> bool:
+    return os.path.isfile(name) and os.access(name, os.R_OK)  # noqa: PTH113  (Path would take twice as long)
 
 
 def _is_text(path: Path) -> bool:

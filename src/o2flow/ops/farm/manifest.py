@@ -58,6 +58,9 @@ class Manifest:
         self.failures.append(failure)
         self.counts["files_failed"] += 1
 
+    def exit_code(self, interruption: int | None) -> int:
+        return 128 + interruption if interruption else int(bool(self.failures or self.error))
+
     def write(self, ending: Ending) -> None:
         content = {
             "version": MANIFEST_VERSION,

@@ -6,7 +6,7 @@ from collections import Counter
 from datetime import timedelta
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, TimeElapsedColumn
+from rich.progress import BarColumn, MofNCompleteColumn
 from rich.progress import Progress as Bar
 
 from o2flow.framework.log import log
@@ -21,7 +21,7 @@ class Progress:
         self._manifest, self._start, self._pending_at_start = manifest, time.monotonic(), len(manifest.pending)
         self.workers = 0
         self._shown: Counter[str] = Counter()
-        columns = ("files", BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+        columns = ("files", BarColumn(), MofNCompleteColumn(), "{task.description}")
         self.bar = Bar(*columns, console=Console(soft_wrap=True), transient=True, disable=not sys.stdout.isatty())
         self._row = self.bar.add_task("", total=manifest.counts["files"])
         self._move_bar()
@@ -46,6 +46,7 @@ class Progress:
         self._move_bar()
         counts, pending = self._manifest.counts, len(self._manifest.pending)
         left = timedelta(seconds=round((time.monotonic() - self._start) * pending / (self._pending_at_start - pending)))
+        self.bar.update(self._row, description=f"{left} left")
         return (
             f"Progress: {counts['files_finished']} of {counts['files']} files, {counts['files_failed']} failed, "
             f"{counts['timeframes_written']} timeframes, {self.workers} workers, about {left} left"

@@ -3,7 +3,7 @@
 import itertools
 import logging
 import signal
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 
 from o2flow.errors import UserError
@@ -25,8 +25,10 @@ class _InterruptedError(BaseException):
     """Nothing that reads a file may take it for damage."""
 
 
-def run_farm(template: Template, options: FarmOptions, cluster: ClusterOptions) -> int:
-    """Returns the exit code."""
+def run_farm(
+    template: Template, options: FarmOptions, cluster: ClusterOptions, at_start: Callable[[], object] = lambda: None
+) -> tuple[Manifest, signal.Signals | None]:
+    """`at_start` is called once the output directory is the farm's. Also returns the signal that has stopped it."""
     files = list_inputs(template, options.inputs, options.file_regex)
     directory = OutputDirectory(options.output_dir, template.provenance)
     directory.check_inputs(files)
@@ -39,6 +41,7 @@ def run_farm(template: Template, options: FarmOptions, cluster: ClusterOptions) 
     if options.merge:
         check_targets(manifest)
     manifest.write("running")
+    at_start()
     directory.clear_attempts()
     directory.clear_failures()
     groups = list(_groups(files, manifest, options.files_per_task))
@@ -61,7 +64,8 @@ def run_farm(template: Template, options: FarmOptions, cluster: ClusterOptions) 
     except UserError as error:
         manifest.error = str(error)
     directory.clear_attempts()
-    return _conclude(manifest, signals[0] if signals else None)
+    _conclude(manifest, interruption := signals[0] if signals else None)
+    return manifest, interruption
 
 
 def _groups(files: Sequence[InputFile], manifest: Manifest, size: int) -> Iterator[Group]:
@@ -83,7 +87,7 @@ def _merge(directory: OutputDirectory, manifest: Manifest, template: Template, s
         merge_outputs(directory, manifest, template.provenance)
 
 
-def _conclude(manifest: Manifest, interruption: signal.Signals | None) -> int:
+def _conclude(manifest: Manifest, interruption: signal.Signals | None) -> None:
     counts, has_failed = manifest.counts, bool(manifest.failures or manifest.error)
     manifest.write("interrupted" if interruption else "failed" if has_failed else "finished")
     for text, tasks in manifest.warnings():
@@ -104,4 +108,3 @@ def _conclude(manifest: Manifest, interruption: signal.Signals | None) -> int:
         *(counts[f"timeframes_{name}"] for name in ("read", "written", "dropped")),
         manifest.path,
     )
-    return 128 + interruption if interruption else int(has_failed)
