@@ -9,7 +9,6 @@ from pathlib import Path
 from o2flow.errors import FormatError, UserError
 from o2flow.io.access import open_regular_file, reading
 from o2flow.io.names import for_log, is_url
-from o2flow.io.root.urls import check_can_open
 from o2flow.io.text_files import checked_lines, open_text
 
 MAX_FILES, MAX_LIST_LINES, MAX_LIST_CHARACTERS, MAX_NESTING = 1_000_000, 10_000_000, 256 << 20, 32
@@ -61,6 +60,8 @@ class Inputs:
             return self._add_file(item)  # unopened, as in a directory, so that a long list is quick
         if is_url(item):
             if not self._is_copied(item):
+                from o2flow.io.root.urls import check_can_open  # imports uproot
+
                 check_can_open(item)
             return self._add_file(item)
         found = _find(item, list_folder)
