@@ -69,9 +69,8 @@ class Job:
         clustering = self._choose_clustering()
         self._lines = make_lines(self._products, self._items, clustering != choices.STORED, not request.farm)
         shared = {spec.name: given.pop(spec.name) for spec in common.SHARED_OPTIONS if spec.name in given}
-        for name in hand_out(given, self._lines):
+        for name in sorted(given.keys() & hand_out(self._device_options() | given, self._lines)):
             raise UserError(f"--{name} has no effect here: no device of this run takes it. --print shows the pipe")
-        hand_out(self._device_options(), self._lines)
         shared |= self._conditions(shared) | self._keys(shared, clustering) | self._checkpoint(shared)
         self._lines[-1].options |= shared
         for quoted in request.quoted:

@@ -28,6 +28,7 @@ from o2flow.framework.driver.activity import STARTING
 from o2flow.framework.planning.plan import Plan
 from o2flow.framework.processes.memory_files import as_stdin
 from o2flow.io.root.reading import is_root_file, root_directory
+from o2flow.machine import CORES_VARIABLE, all_cores
 from o2flow.ops.farm.records import LOG_FILE, REPORT_FILE
 from o2flow.version import __version__
 
@@ -50,9 +51,12 @@ class Place:
 class Order:
     """A task, as its worker gets it. Dask logs the arguments of tasks, and this shows none of the plan's URLs."""
 
-    def __init__(self, parent: Path, plan: Plan, needs_gpu: bool, broken: set[Place], avoided: set[Place]) -> None:
+    def __init__(
+        self, parent: Path, plan: Plan, needs_gpu: bool, cores: int | None, broken: set[Place], avoided: set[Place]
+    ) -> None:
+        """`cores` are those of a task, if the farm has started the workers."""
         self.parent, self.plan_json, self.version = parent, json.dumps(asdict(plan)), __version__
-        self.needs_gpu, self.broken, self.avoided = needs_gpu, broken, avoided
+        self.needs_gpu, self.cores, self.broken, self.avoided = needs_gpu, cores, broken, avoided
 
 
 @dataclass(frozen=True)
@@ -86,7 +90,7 @@ def attempt_task(order: Order) -> Attempt | FailedAttempt:
         except OSError as error:
             cause = f"it cannot write into {order.parent}, which all must share: {error.strerror}"
             return FailedAttempt(place, cause, None, is_ahead_of_files=True)
-        exit_code = _run_workflow(folder, order.plan_json, variables)
+        exit_code = _run_workflow(folder, order.plan_json, variables | {CORES_VARIABLE: str(_own_cores(order))})
     if exit_code:
         return _failure(folder, place, exit_code)
     try:
@@ -98,6 +102,13 @@ def attempt_task(order: Order) -> Attempt | FailedAttempt:
 def visible_gpus(count: int) -> list[str]:
     """The names of this process's first so many GPUs."""
     return os.environ[VISIBLE_GPUS].split(",")[:count] if VISIBLE_GPUS in os.environ else list(map(str, range(count)))
+
+
+def _own_cores(order: Order) -> int:
+    """A workflow fills all that it is given, so the tasks of one worker share its cores out."""
+    state = get_worker().state
+    tasks = min(state.nthreads, int(state.total_resources[GPU_RESOURCE])) if order.needs_gpu else state.nthreads
+    return order.cores or max(all_cores() // int(tasks), 1)
 
 
 @contextmanager

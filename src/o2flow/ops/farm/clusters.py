@@ -19,7 +19,7 @@ from o2flow.compute.gpu import count_gpus
 from o2flow.errors import UserError
 from o2flow.ops.farm.attempt import GPU_RESOURCE, VISIBLE_GPUS, visible_gpus
 from o2flow.ops.farm.batch import Jobs, batch_jobs
-from o2flow.ops.farm.options import ClusterOptions
+from o2flow.ops.farm.options import DEFAULT_CORES, ClusterOptions
 
 _LOOPBACK = "127.0.0.1"
 _NO_WEB_PAGES = {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
@@ -42,6 +42,7 @@ class Cluster:
     client: Any
     needs_gpu: bool
     ordered_workers: int = 0  # of a cluster that the farm has started
+    task_cores: int | None = None  # likewise
     jobs: Jobs | None = None
 
     def usable_workers(self) -> dict[str, Worker]:
@@ -66,11 +67,14 @@ def open_cluster(options: ClusterOptions, gpu_platform: str | None, tasks: int, 
         elif options.kind == "local":
             scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="o2flow-farm-"))
             local = stack.enter_context(_local_cluster(options.workers, gpu_platform, tasks, scratch))
-            yield Cluster(stack.enter_context(Client(local)), needs_gpu, len(local.worker_spec))
+            workers = len(local.worker_spec)
+            yield Cluster(stack.enter_context(Client(local)), needs_gpu, workers, max(all_cores() // workers, 1))
         else:
             workers = min(options.workers or 1, tasks)
             jobs = stack.enter_context(batch_jobs(options, workers, needs_gpu, folder, _NO_WEB_PAGES))
-            yield Cluster(stack.enter_context(Client(jobs.cluster)), needs_gpu, workers, jobs)
+            yield Cluster(
+                stack.enter_context(Client(jobs.cluster)), needs_gpu, workers, options.cores or DEFAULT_CORES, jobs
+            )
 
 
 def _connect(address: str) -> Any:

@@ -90,7 +90,7 @@ class Dispatch:
         bound_to = workers if len(workers) < len(self._workers) else None
         future = self._cluster.client.submit(
             attempt_task,
-            Order(self._directory.attempts_folder(group), plan, needs_gpu, broken, avoided),
+            Order(self._directory.attempts_folder(group), plan, needs_gpu, self._cluster.task_cores, broken, avoided),
             key=f"o2flow-{uuid.uuid4().hex}",
             # The first comes first, but a further attempt soonest: it shows whether the file or the worker is bad.
             priority=0 if avoided else -time.monotonic(),

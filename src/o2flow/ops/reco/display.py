@@ -13,6 +13,7 @@ from o2flow.framework.driver.fleet import Fleet
 from o2flow.framework.driver.outcome import Outcome
 from o2flow.framework.driver.report import counts_of
 from o2flow.framework.driver.timeline import Point
+from o2flow.framework.driver.warning_lines import FoldedWarning, wording
 from o2flow.framework.processes.board import Phase
 from o2flow.io.sidecars import is_sidecar
 from o2flow.ops.reco.log_file import LogFile
@@ -20,6 +21,7 @@ from o2flow.ops.reco.screen import Bar, amount, clock_time
 from o2flow.ops.reco.summary import Summary
 
 _BEAM_TYPE = re.compile(r"the beam type is (\w+, from [^;\n]*)")
+_DROPPING = re.compile(r"data got dropped|\.\.\.Dropping Timeframe\.\.\.")
 _RATE_SECONDS = 30.0
 _NO_GPU = " GPU was asked for, but"
 
@@ -56,12 +58,7 @@ class QuietConsole(Console):
         summary.files = [name for name in outcome.outputs if not is_sidecar(name)]
         summary.rate = _rate([point for point in fleet.timeline.points() if point.timeframes > self._resumed])
         summary.drops = [f"tfCounter {drop.tf_counter}: {drop.reason}" for drop in drops]
-        reasons = {drop.reason for drop in drops[:100]}
-        summary.warnings += [
-            each.text + f" ({each.count} times)" * (each.count > 1)
-            for each in fleet.warnings.folded()
-            if "data got dropped" not in each.text and not any(reason in each.text for reason in reasons)
-        ]
+        summary.warnings += _news(fleet.warnings.folded())
         summary.warnings += [f"Recovered from: {each}" for each in outcome.failures if each.recovered]
         if idle := fleet.plan.configuration.accepted:
             summary.warnings.append(f"These options and keys have no effect here: {', '.join(idle)}")
@@ -104,6 +101,16 @@ class QuietConsole(Console):
         if self._has_chosen_gpu and _NO_GPU in cause:
             return f"{cause.replace(_NO_GPU, ' GPU was found, but')}. To use the CPU instead, give --gpu-device cpu"
         return cause
+
+
+def _news(warnings: Sequence[FoldedWarning]) -> list[str]:
+    """Without the lines on dropped timeframes, which are listed, and those that a device has summed up at its end."""
+    wordings = {wording(each.text) for each in warnings}
+    return [
+        each.text + f" ({each.count} times)" * (each.count > 1)
+        for each in warnings
+        if not _DROPPING.search(each.text) and f"In all, {wording(each.text)}" not in wordings
+    ]
 
 
 def _latest(points: Sequence[Point]) -> list[Point]:
