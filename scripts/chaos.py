@@ -15,7 +15,6 @@ import sys
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -26,6 +25,8 @@ from typing import Any
 
 import click
 import psutil
+from chaos_reco import RecoTrials
+from chaos_tools import SIGNALS, TOO_LATE, WatchedRun, WrongEndingError, require
 from chaos_workflow import TIMEFRAMES, order_file
 
 from o2flow.compute.host_memory import mapped_bytes
@@ -37,10 +38,6 @@ WORKFLOW = Path(__file__).with_name("chaos_workflow.py")
 CONDITIONS = "internal-dpl-ccdb-backend"
 OUTPUT, CHECKPOINT = "digests.txt", "o2flow-checkpoint"
 CTF_WRITER = ["o2flow-ctf-writer-workflow", "--output-dir", "../ctf", "--min-file-size", "1500000"]
-PATIENCE_SECONDS = 120
-TOO_LATE = "came too late, and were repeated earlier"
-# What each blow must be reported as.
-SIGNALS = {"SIGKILL": "signal", "SIGTERM": "signal", "SIGSEGV": "signal", "SIGSTOP": "stall"}
 ORDERS = {"raise": "python-error", "exit": "exit", "crash": "signal", "hang": "stall"}
 BLOWS = {
     **dict.fromkeys(("source", "scale", "fold", "writer"), (*SIGNALS, *ORDERS)),
@@ -49,15 +46,6 @@ BLOWS = {
     "janitor": ("SIGKILL", "SIGSTOP"),
 }
 RESTARTED = ("scale", "fold", CONDITIONS)
-
-
-class WrongEndingError(Exception):
-    pass
-
-
-def require(condition: object, complaint: str) -> None:
-    if not condition:
-        raise WrongEndingError(complaint)
 
 
 @dataclass(frozen=True)
@@ -98,15 +86,15 @@ def saved_workflow() -> bytes:
     return subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, check=True).stdout
 
 
-class Run:
+class Run(WatchedRun):
     def __init__(self, root: Path, options: list[str]) -> None:
         self.root, self.work, self._temporary = root, root / "work", root / "tmp"
         for folder in (self.work, self._temporary, root / "ctf", root / "ccdb/TEST/Factor"):
             folder.mkdir(parents=True, exist_ok=True)
         (root / "ccdb/TEST/Factor/snapshot.root").write_text("3")
-        self._log_file = root / f"log-{len(list(root.glob('log-*')))}"
+        self.log_file = root / f"log-{len(list(root.glob('log-*')))}"
         (root / "workflow").write_bytes(saved_workflow())
-        with self._log_file.open("w") as log, (root / "workflow").open() as workflow:
+        with self.log_file.open("w") as log, (root / "workflow").open() as workflow:
             self.driver = psutil.Popen(
                 [*CTF_WRITER, "--condition-backend", "file://../ccdb", "--report", "../report", *options],
                 cwd=self.work,
@@ -117,11 +105,7 @@ class Run:
             )
         self.wait_for_log("Starting writer")
         self.wait_for_log("Starting ctf-writer")
-        self.processes = self.driver.children()
-
-    @property
-    def log(self) -> str:
-        return self._log_file.read_text()
+        self.processes = self.driver.children(recursive=True)
 
     @property
     def report(self) -> Any:
@@ -144,48 +128,12 @@ class Run:
             raise WrongEndingError(error) from None
         return stored
 
-    def wait_for_log(self, text: str) -> None:
-        wait_until(lambda: text in self.log or self.driver.poll() is not None, f"the log never had '{text}'")
-
-    def process_of(self, victim: str, choose: Callable[[list[psutil.Process]], psutil.Process]) -> psutil.Process:
-        if victim == "driver":
-            return self.driver
-        pids = {name: int(pid) for name, pid in re.findall(r"Starting (\S+) on pid (\d+)", self.log)}
-        if victim == "janitor":
-            return next(process for process in self.processes if process.pid not in pids.values())
-        lanes = [pid for name, pid in pids.items() if name.split("_t")[0] == victim]
-        return choose([process for process in self.processes if process.pid in lanes])
-
     def finish(self) -> int:
         """Checks that the run ends, and leaves nothing behind."""
-        try:
-            wait_until(lambda: self.driver.poll() is not None, "the driver hangs")
-            for pid in re.findall(r"Restarting .*\n.*Starting \S+ on pid (\d+)", self.log):
-                require(not psutil.pid_exists(int(pid)), "a restarted process is left")
-            wait_until(lambda: not any(map(is_alive, self.processes)), "a process is left")
-        finally:
-            self.abandon()
+        code = super().finish()
         left = {path.name for path in (*self.work.iterdir(), *self._temporary.iterdir(), *self.root.rglob("*.partial"))}
         require(left <= {OUTPUT, f"{OUTPUT}.provenance.json", CHECKPOINT}, f"files are left: {left}")
-        return int(self.driver.returncode)
-
-    def abandon(self) -> None:
-        for process in (self.driver, *self.processes):
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-
-
-def is_alive(process: psutil.Process) -> bool:
-    with suppress(psutil.NoSuchProcess):
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-def wait_until(condition: Callable[[], object], complaint: str) -> None:
-    deadline = time.monotonic() + PATIENCE_SECONDS
-    while not condition():
-        require(time.monotonic() < deadline, complaint)
-        time.sleep(0.005)
+        return code
 
 
 def strike(trial: Trial, run: Run, baseline: Baseline) -> tuple[int | None, bool]:
@@ -301,22 +249,28 @@ def undisturbed(root: Path) -> Baseline:
 
 @click.command(help=__doc__, context_settings={"show_default": True})
 @click.option("--runs", default=300, help="Every other one has --max-restarts and --resume.")
+@click.option("--reco-runs", type=int, help="Further runs, of `o2flow reco` on a CTF.  [default: a quarter as many]")
 @click.option("--seed", default=1)
 @click.option("--jobs", default=max(1, (os.cpu_count() or 1) // 4), help="Runs at a time.")
-def main(runs: int, seed: int, jobs: int) -> None:
-    named_memory = set(Path("/dev/shm").iterdir())
+def main(runs: int, reco_runs: int | None, seed: int, jobs: int) -> None:
+    named_memory, verdicts = set(Path("/dev/shm").iterdir()), Counter[str]()
+    reco_runs = runs // 4 if reco_runs is None else reco_runs
     with tempfile.TemporaryDirectory(prefix="chaos") as name, ThreadPoolExecutor(jobs) as pool:
         folder = Path(name)
-        baselines = pool.map(undisturbed, [folder / f"undisturbed-{job}" for job in range(jobs)])
-        baseline = max(baselines, key=lambda each: each.seconds)
-        trials = [Trial.draw(seed, number) for number in range(runs)]
-        verdicts = Counter(chain.from_iterable(pool.map(partial(run_until_struck, folder, baseline), trials)))
+        if runs:
+            baselines = pool.map(undisturbed, [folder / f"undisturbed-{job}" for job in range(jobs)])
+            baseline = max(baselines, key=lambda each: each.seconds)
+            trials = [Trial.draw(seed, number) for number in range(runs)]
+            verdicts.update(chain.from_iterable(pool.map(partial(run_until_struck, folder, baseline), trials)))
+        if reco_runs:
+            reco = RecoTrials(folder / "reco", seed, jobs)
+            verdicts.update(pool.map(reco.run, range(reco_runs)))
     for verdict, count in verdicts.most_common():
         click.echo(f"{count:5} {verdict}")
     if new_memory := set(Path("/dev/shm").iterdir()) - named_memory:
         raise click.ClickException(f"/dev/shm has new files: {new_memory}")
     if verdicts["WRONG"]:
-        raise click.ClickException(f"{verdicts['WRONG']} of {runs} runs have ended wrongly")
+        raise click.ClickException(f"{verdicts['WRONG']} of {runs + reco_runs} runs have ended wrongly")
 
 
 if __name__ == "__main__":

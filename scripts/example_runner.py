@@ -34,7 +34,7 @@ def check_options(code: str) -> None:
         command = scripts[name].load()
         commands = (command, *getattr(command, "commands", {}).values())
         known = {spelling for each in commands for option in each.params for spelling in option.opts}
-        if unknown := set(re.findall(r"(?<=\s)--?[A-Za-z][\w-]*", arguments)) - known:
+        if unknown := set(re.findall(r"(?<=\s)--?[A-Za-z][\w-]*", arguments)) - known - {"-h", "--help"}:
             raise ValueError(f"{name} has no {', '.join(unknown)}")
 
 

@@ -1,6 +1,7 @@
 """A run of `o2flow reco` on this machine: its log goes to a file, and the screen gets a bar and a summary."""
 
 import re
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -22,7 +23,7 @@ from o2flow.ops.reco.summary import Summary
 
 _BEAM_TYPE = re.compile(r"the beam type is (\w+, from [^;\n]*)")
 _DROPPING = re.compile(r"data got dropped|\.\.\.Dropping Timeframe\.\.\.")
-_RATE_SECONDS = 30.0
+_RATE_SECONDS, _SILENT_SECONDS = 30.0, 10.0
 _NO_GPU = " GPU was asked for, but"
 
 
@@ -31,7 +32,7 @@ class QuietConsole(Console):
         super().__init__()
         self.name, self._log, self._has_chosen_gpu = str(log.path), log, has_chosen_gpu
         self._summary = Summary(log.path, warnings=list(warnings))
-        self._resumed = 0
+        self._resumed, self._latest_step = 0, (0, time.monotonic())
 
     def write(self, text: str) -> None:
         if not self._summary.beams and (found := _BEAM_TYPE.search(text)):
@@ -85,13 +86,20 @@ class QuietConsole(Console):
         elif board.phase == Phase.DRAINING:
             bar.draw(None, "Finishing the timeframes that were read. A second Ctrl-C stops at once.")
         elif not done:
-            bar.draw(0, "starting")
+            bar.draw(0, "starting" + self._silence(0))
         else:
             rate = _rate(_latest([point for point in points if point.timeframes > self._resumed]))
             parts = [f"{done:,} of {max(round(total), done):,} timeframes" if total else amount(done, "timeframe")]
             parts += [f"{rate:,.1f}/s"] if rate else []
             parts += [f"{clock_time(max(total - done, 0) / rate)} left"] if rate and total else []
-            bar.draw(min(done / total, 1) if total else None, ", ".join(parts))
+            bar.draw(min(done / total, 1) if total else None, ", ".join(parts) + self._silence(done))
+
+    def _silence(self, done: int) -> str:
+        """A stuck run must not look like a slow one."""
+        if done != self._latest_step[0]:
+            self._latest_step = done, time.monotonic()
+        seconds = time.monotonic() - self._latest_step[1]
+        return f", no timeframe for {clock_time(seconds)}" * (seconds > _SILENT_SECONDS)
 
     def _cause(self, failure: Failure) -> str:
         """Bad input explains itself, and anything else is told with its device."""

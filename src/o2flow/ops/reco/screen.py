@@ -8,7 +8,7 @@ from contextlib import suppress
 from o2flow.io.names import for_log
 
 STDOUT, STDERR = 1, 2
-_LABEL_WIDTH, _BAR_WIDTH, _USUAL_COLUMNS = 12, 24, 80
+_LABEL_WIDTH, _BAR_WIDTH, _USUAL_COLUMNS = 12, 16, 80
 
 
 def row(label: str, text: str) -> str:
