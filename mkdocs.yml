@@ -25,6 +25,7 @@ nav:
   - Tutorial:
       - tutorial/first-run.md
   - How to:
+      - how-to/reco.md
       - how-to/workflows.md
       - how-to/inputs.md
       - how-to/operating.md

@@ -37,7 +37,6 @@ def test_each_compression_and_several_baskets_are_read(tmp_path, compression):
         file["note"] = "old"
         file["note"] = "new " * 500
         tree = file.mktree("tree", {"other": "f8", "run": "u4"})
-        tree._cascading._branch_data[1]["fTitle"] = "run"  # as the members of a class have it
         for part in np.split(values, 2):
             tree.extend({"other": part.astype("f8"), "run": part})
 

@@ -5,6 +5,7 @@ checks no more than it reads, since those devices then open the file in earnest.
 """
 
 import lzma
+import re
 import struct
 import zlib
 from typing import BinaryIO, NamedTuple
@@ -80,9 +81,12 @@ class Glance:
         return self._unpacked(self.keys[name])
 
     def numbers(self, tree: bytes, branch: str) -> list[int]:
-        """`tree` is a tree's content. Its branch must have its name as its title, and one unsigned number an entry."""
-        names = 2 * (bytes([len(branch)]) + branch.encode())
-        reader = _Reader(tree, tree.index(names) + len(names))
+        """`tree` is a tree's content. Its branch has one unsigned number an entry, and is found by its name and title."""
+        name = re.escape(branch.encode())
+        if not (found := re.search(rb"(%s%s).%s" % (re.escape(bytes([len(branch)])), name, name), tree, re.DOTALL)):
+            raise FormatError(f"its tree has no branch {branch}")
+        reader = _Reader(tree, found.end(1))
+        reader.text()
         reader.skip_object()  # the fill attributes
         *_, baskets, _ = reader.numbers("iiiiq")
         reader.skip_object()  # the I/O features
