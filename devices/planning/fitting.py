@@ -21,7 +21,7 @@ _READER_MS = 2.0  # No pace is better than one source's.
 _SPARE_CAPACITY = 1.25  # so that a light device does not hold up the others when they share its cores
 _CORES_PER_PROCESS = 2.5  # of one device: the readers and writers need cores too
 _SHARED_BYTES, _CORES_OF_SHARED_BYTES = 10 * 10**9, 16  # With these, a run stays below 16 GB.
-_HELD_ON_A_GPU = 3
+_HELD_ON_A_GPU, _START_CUDA = 3, "o2flow.compute.early_start:start_cuda"
 # Limits of one process, which lanes would multiply.
 _MEMORY_KEYS = ("ITSCATrackerParam.maxMemory", "ITSVertexerParam.maxMemory", POOL_KEY)
 
@@ -68,17 +68,24 @@ def fitted(plan: Plan, machine: Machine) -> Plan:
         plan = _with_threads(plan, work, threads) if threads else plan
     if said := [_in_words(plan, work, threads) for work, threads in choices if threads or work.gpus > 1]:
         log.info("On %d core(s): %s", machine.cores, "; ".join(said))
-    holds = {work.device.name: max(work.device.holds, _HELD_ON_A_GPU) for work in works if work.gpus}
-    return plan.with_devices(replace(each, holds=holds.get(each.name, each.holds)) for each in plan.topology.devices)
+    on_gpus = {work.device.name: _on_a_gpu(plan, work.device) for work in works if work.gpus}
+    return plan.with_devices(on_gpus.get(device.name, device) for device in plan.topology.devices)
 
 
 def _gpus_for(plan: Plan, device: DeviceSpec, machine: Machine) -> int:
     """One that is missing is for the device to report."""
-    keys = plan.configuration.key_values
-    if not (platform := gpu_platform(device, plan.configuration.device_options[device.name], keys)):
+    if not (platform := gpu_platform(plan, device)):
         return 0
-    is_named = NUMBER_KEY.startswith(device.key_prefixes) and not keys.get(NUMBER_KEY, "-1").startswith("-")
-    return 1 if is_named else max(machine.gpus[platform], 1)
+    return 1 if _names_its_gpu(plan, device) else max(machine.gpus[platform], 1)
+
+
+def _names_its_gpu(plan: Plan, device: DeviceSpec) -> bool:
+    return NUMBER_KEY.startswith(device.key_prefixes) and "-" not in plan.configuration.key_values.get(NUMBER_KEY, "-1")
+
+
+def _on_a_gpu(plan: Plan, device: DeviceSpec) -> DeviceSpec:
+    starts_early = gpu_platform(plan, device) == "cuda" and not _names_its_gpu(plan, device)
+    return replace(device, holds=max(device.holds, _HELD_ON_A_GPU), prelude=_START_CUDA if starts_early else None)
 
 
 def _with_memory(plan: Plan, machine: Machine, gpus: int) -> Plan:

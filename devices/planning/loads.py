@@ -1,11 +1,11 @@
 """What a Pb-Pb timeframe costs each built-in device, roughly. Only the ratios matter, and they change no result."""
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from o2flow.devices.common.options import BACKENDS, GPU_DEVICE
 from o2flow.devices.its.clustering_specs import NOISE_MAP
 from o2flow.framework.declaring.specs import DeviceSpec
+from o2flow.framework.planning.plan import Plan
 from o2flow.tpc.keys import DEVICE_KEY, HOST_THREADS_KEY, THREADS_KEY
 
 
@@ -54,8 +54,9 @@ def load_of(device: DeviceSpec) -> Load | None:
     return _LOADS.get(name)
 
 
-def gpu_platform(device: DeviceSpec, options: Mapping[str, Any], key_values: Mapping[str, str]) -> str | None:
+def gpu_platform(plan: Plan, device: DeviceSpec) -> str | None:
     """None on the CPU."""
+    options, key_values = plan.configuration.device_options[device.name], plan.configuration.key_values
     if GPU_DEVICE.name not in options:
         return None
     by_key = key_values.get(DEVICE_KEY, "cpu") if DEVICE_KEY.startswith(device.key_prefixes) else "cpu"

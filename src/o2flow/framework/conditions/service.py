@@ -1,4 +1,4 @@
-"""The conditions device, and its client in each device that needs conditions.
+"""The client of the conditions device, in each device that needs conditions.
 
 A client asks for an object only when the data has left the span of the one that it holds, and the bytes travel only
 if they differ.
@@ -9,13 +9,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from o2flow.errors import UserError
-from o2flow.framework.conditions.objects import ABSENT, Absence, query_of, version_of
+from o2flow.framework.conditions.objects import ABSENT, query_of
 from o2flow.framework.conditions.settings import ORBIT_RESET_SPEC
-from o2flow.framework.conditions.sources import Sources
 from o2flow.framework.conditions.times import OrbitClock
 from o2flow.framework.conditions.usage import note_usage
 from o2flow.framework.declaring.specs import ConditionSpec, conditions_of
-from o2flow.framework.log import log
 from o2flow.framework.planning.topology import CONDITIONS_DEVICE
 from o2flow.framework.processes.board import State
 from o2flow.framework.processes.launch import Launch
@@ -24,31 +22,6 @@ from o2flow.messages.headers import NO_TIME, Condition, ConditionRequest, Restar
 
 if TYPE_CHECKING:
     from o2flow.framework.device import Processor
-
-
-class ConditionsServer:
-    def __init__(self, launch: Launch, mailbox: Mailbox) -> None:
-        configuration = launch.plan.configuration
-        specs = conditions_of(launch.plan.topology.devices)
-        self._sources = Sources(configuration.conditions, specs, configuration.clock.start_time)
-        self._mailbox = mailbox
-        mailbox.on(ConditionRequest, self._on_request)
-
-    def _on_request(self, client: str, request: ConditionRequest, _: list[bytes]) -> None:
-        self._mailbox.row.enter(State.FETCHING_CONDITIONS)
-        found = self._sources.find(request.path, request.timestamp, request.must_ask_server)
-        frames = [] if isinstance(found, Absence) else [found.content]
-        version = version_of(found)
-        header = Condition(request, version, found.location, found.validity.good_from, found.validity.good_until)
-        if version == request.held_version:
-            frames = []
-        elif frames:
-            log.info("ccdb reads %s for %s", found.location, client)
-        else:
-            when = "" if request.timestamp == NO_TIME else f" for {request.timestamp}"
-            log.info("ccdb has nothing in %s%s, and %s does without it", found.location, when, client)
-        self._mailbox.send(client, header, frames)
-        self._mailbox.row.enter(State.IDLE)
 
 
 @dataclass

@@ -71,6 +71,7 @@ class DeviceSpec:
     arguments with which the catalogue declares it again.
     One that `obeys_root_layout` finds the pipe's --root-layout among its options, also in `check_settings`.
     `holds` is how many timeframes each of its processes may have in hand. Its producers get the credits for them.
+    `prelude(lane)` runs in a thread of each process, while that imports the implementation.
     """
 
     name: str
@@ -86,6 +87,7 @@ class DeviceSpec:
     built_in: tuple[str, ...] = ()
     obeys_root_layout: bool = False
     holds: int = 1
+    prelude: str | None = None
 
     @property
     def is_stateless(self) -> bool:

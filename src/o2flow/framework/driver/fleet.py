@@ -54,9 +54,11 @@ class Fleet:
         }
         for name in plan.seats:
             self._prepare_row(name, done_before.get(plan.seats[name].device, 0))
-        for seat in plan.seats.values():
+        slow = {device.name for device in plan.topology.devices if device.prelude}  # to start, so they go first
+        for seat in sorted(plan.seats.values(), key=lambda seat: seat.device not in slow):
             files = {owner: pools[owner] for owner in (seat.id, *plan.ids(*plan.topology.producers(seat.device)))}
             self._spawn(Launch(seat.id, plan, str(directory), files, self._board_file, janitor_pipe))
+        self.current = {name: self.current[name] for name in plan.seats}
 
     def restart(self, dead: DeviceProcess, set_aside: tuple[int, ...]) -> None:
         self._spawn(replace(dead.launch, restarts=dead.launch.restarts + 1, set_aside=set_aside))

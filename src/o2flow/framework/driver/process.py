@@ -17,6 +17,7 @@ from o2flow.framework.driver.device_log import DeviceLog
 from o2flow.framework.driver.line_pipe import LinePipe
 from o2flow.framework.driver.warning_lines import WarningLines
 from o2flow.framework.log import FAILURE_LEVELS
+from o2flow.framework.planning.topology import CONDITIONS_DEVICE
 from o2flow.framework.processes.launch import DEVICE_MODULE, Launch
 from o2flow.framework.processes.memory_files import as_stdin
 from o2flow.framework.processes.parent_death import die_with_parent
@@ -24,7 +25,7 @@ from o2flow.framework.processes.reports import Closed, Dropped, Failed, Reads, R
 
 _FORCED_EXIT_CODE = 128
 # numpy's idle threads would spin on every core for a tenth of a second, just when all devices start.
-_DEFAULT_ENVIRONMENT = {"OPENBLAS_THREAD_TIMEOUT": "4"}
+_FOR_USERS_CODE, _FOR_BUILT_IN = {"OPENBLAS_THREAD_TIMEOUT": "4"}, {"OPENBLAS_NUM_THREADS": "1"}
 # OpenMP's threads bridge the Python between two kernels, and then leave their cores to other devices.
 _SHORT_SPIN = {"GOMP_SPINCOUNT": "5000"}
 
@@ -132,10 +133,11 @@ def _spawn(launch: Launch, output: int) -> subprocess.Popen[bytes]:
     configuration, seat = launch.plan.configuration, launch.seat
     command = [sys.executable, "-P", "-u", "-m", DEVICE_MODULE, "--id", launch.id]
     own = dict(os.environ) | configuration.environment(seat.device, seat.lane)
+    defaults = _FOR_BUILT_IN if launch.id == CONDITIONS_DEVICE or launch.spec.built_in else _FOR_USERS_CODE
     with as_stdin(json.dumps(msgspec.to_builtins(launch))) as launch_file:
         return subprocess.Popen(
             [*configuration.command_prefix(seat.device), *command],
-            env=_DEFAULT_ENVIRONMENT | ({} if "OMP_WAIT_POLICY" in own else _SHORT_SPIN) | own,
+            env=defaults | ({} if "OMP_WAIT_POLICY" in own else _SHORT_SPIN) | own,
             stdin=launch_file,
             stdout=output,
             stderr=output,

@@ -9,11 +9,12 @@ import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pkgutil import resolve_name
+from threading import Thread
 
 import msgspec
 
 from o2flow.errors import UserError
-from o2flow.framework.conditions.service import ConditionsServer
 from o2flow.framework.declaring.common_options import SEVERITY
 from o2flow.framework.log import log, start_device_log
 from o2flow.framework.planning.topology import CONDITIONS_DEVICE
@@ -41,6 +42,8 @@ def main() -> None:
         mailbox = Mailbox(launch)
         handle_signals(mailbox.board)
         mailbox.row.pid = os.getpid()
+        if launch.id != CONDITIONS_DEVICE and (prelude := launch.spec.prelude):
+            Thread(target=resolve_name(prelude), args=(launch.seat.lane,), daemon=True).start()
         gc.disable()  # imports make many objects and no garbage
         run, settle = _start(launch, mailbox)
         gc.enable()
@@ -61,9 +64,11 @@ def main() -> None:
 def _start(launch: Launch, mailbox: Mailbox) -> tuple[Callable[[], None], Callable[[], None] | None]:
     """What runs its stream, and what it has to do after the publishing."""
     if launch.id == CONDITIONS_DEVICE:
+        from o2flow.framework.conditions.server import ConditionsServer
+
         ConditionsServer(launch, mailbox)
         return (lambda: None), None  # it has no stream, and answers requests until the run ends
-    # Imported late, since the conditions device has no use for numpy.
+    # Each kind imports only its own code: the conditions device has no use for numpy.
     from o2flow.framework.device import Handover
     from o2flow.framework.runtime.processor_loop import ProcessorLoop
     from o2flow.framework.runtime.source_loop import SourceLoop
