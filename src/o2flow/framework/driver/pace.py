@@ -1,7 +1,9 @@
 """Which device has set the pace of a run: the one that needs most time per timeframe when nothing holds it up."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from o2flow.framework.log import log
 from o2flow.framework.planning.plan import Plan
 from o2flow.framework.processes.board import Board, Row
 
@@ -9,6 +11,7 @@ from o2flow.framework.processes.board import Board, Row
 class Pace(NamedTuple):
     device: str
     lanes: int
+    timeframes: int
     ms_per_timeframe: float  # with all its lanes at work
     busy_share: float  # of the time from its first timeframe to its last
 
@@ -19,15 +22,22 @@ class Pace(NamedTuple):
 
 def pace_of(plan: Plan, board: Board) -> Pace | None:
     """None if no timeframe has come through."""
-    paces = []
+    return max(_paces(plan, board), key=lambda pace: pace.ms_per_timeframe * pace.timeframes, default=None)
+
+
+def log_pace(plan: Plan, board: Board) -> None:
+    if pace := pace_of(plan, board):
+        others = (f"{each.device} {each.ms_per_timeframe:.2f}" for each in _paces(plan, board) if each != pace)
+        log.info("%s%s", pace, f". The others took: {listed}" if (listed := ", ".join(others)) else "")
+
+
+def _paces(plan: Plan, board: Board) -> Iterator[Pace]:
     for device in plan.topology.devices:
-        rows = [board[name] for name in plan.ids(device.name)]
-        if rows := [row for row in rows if row.ends]:
+        if rows := [board[name] for name in plan.ids(device.name) if board[name].ends]:
             seconds = sum(map(_busy_per_timeframe, rows)) / len(rows) ** 2
             span = sum(row.last_end - row.first_end for row in rows)
             share = sum(row.busy_seconds for row in rows) / span if span else 1.0
-            paces.append((seconds * sum(row.ends for row in rows), Pace(device.name, len(rows), 1e3 * seconds, share)))
-    return max(paces)[1] if paces else None
+            yield Pace(device.name, len(rows), sum(row.ends for row in rows), 1e3 * seconds, share)
 
 
 def _busy_per_timeframe(row: Row) -> float:

@@ -15,7 +15,7 @@ from o2flow.framework.driver.failures import Failure
 from o2flow.framework.driver.fleet import Fleet
 from o2flow.framework.driver.metrics import Metrics
 from o2flow.framework.driver.outcome import Outcome
-from o2flow.framework.driver.pace import pace_of
+from o2flow.framework.driver.pace import log_pace
 from o2flow.framework.driver.report import write_report
 from o2flow.framework.driver.run_files import RunFiles
 from o2flow.framework.driver.summary import log_accounts, log_causes, log_summary, log_verdict
@@ -143,8 +143,8 @@ class _Run:
         closed = [name for process in processes for name in process.closed]
         outcome.outputs = closed + published
         log_summary(processes)
-        if not outcome.fatal_failures and (pace := pace_of(fleet.plan, fleet.board)):
-            log.info("%s", pace)
+        if not outcome.fatal_failures:
+            log_pace(fleet.plan, fleet.board)
         outcome.exit_code = self._verdict()
         log_causes(outcome, processes)
         if closed and outcome.exit_code:
