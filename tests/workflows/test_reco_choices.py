@@ -104,7 +104,9 @@ def test_the_users_keys_and_options_win_and_reach_every_device_that_has_them(rec
     Path("keys.ini").write_text("[ITSClustererParam]\nmaxBCDiffToMaskBias=-20\n")
     keys = "ITSClustererParam.maxBCDiffToSquashBias=20"
 
-    printed = reco(f"data --configFile keys.ini --configKeyValues {keys} --tracking-mode sync --max-tf 3 --resume -o out")
+    printed = reco(
+        f"data --configFile keys.ini --configKeyValues {keys} --tracking-mode sync --max-tf 3 --resume -o out"
+    )
     both = reco("sim --write its-tracks --write TPC-clusters --loop -1 --max-tf 2 --its-tracker '--severity debug'")
 
     assert printed.values(ITS, "configKeyValues") == [keys]

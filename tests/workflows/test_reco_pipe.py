@@ -100,6 +100,7 @@ def test_off_a_terminal_it_says_what_it_has_chosen_and_made_and_keeps_o2s_lines_
         *(f"{number:,} {name}" for name, number in counts.items()),
         "Beams       pp, from the conditions",
         "\nRate  ",
+        f"\nPace        {report['pace']['device']} set the pace",
         " new/out/o2trac_its.root (",
         "is named again, and is read once",
     ):

@@ -14,6 +14,7 @@ from o2flow.framework.driver.accounts import Account
 from o2flow.framework.driver.failures import Failure
 from o2flow.framework.driver.fleet import Fleet
 from o2flow.framework.driver.outcome import Outcome
+from o2flow.framework.driver.pace import pace_of
 from o2flow.framework.planning.recorded_settings import provenance_of
 from o2flow.framework.processes.board import Row
 from o2flow.framework.processes.whole_files import write_whole
@@ -37,6 +38,7 @@ def write_report(path: Path, outcome: Outcome, fleet: Fleet | None = None, secon
         "counts": counts_of(fleet) if fleet else {},
         "progress": [(round(time, 6), done) for time, done in fleet.timeline.points()] if fleet else [],
         "closed_seconds": fleet.timeline.closed_seconds if fleet else None,
+        "pace": pace._asdict() if fleet and (pace := pace_of(fleet.plan, fleet.board)) else None,
         "outputs": outcome.outputs,
         "cut": outcome.why_cut,
         "first_failure": _failures(fatal)[0] if fatal else None,

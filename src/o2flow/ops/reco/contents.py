@@ -1,5 +1,6 @@
-"""What an input file holds, by its content and not by its name."""
+"""What an input file holds, by its content and not by its name. A sound local one needs neither numpy nor uproot."""
 
+import struct
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -9,7 +10,8 @@ from o2flow.errors import UserError
 from o2flow.io.access import open_regular_file, reading
 from o2flow.io.formats import PROVENANCE_KEY
 from o2flow.io.names import for_log, is_url
-from o2flow.io.root.glance import Glance
+from o2flow.io.root.stored_file import StoredFile
+from o2flow.io.root.stored_tree import StoredTree
 
 
 class Kind(Enum):
@@ -47,14 +49,14 @@ def contents_of(name: str) -> Contents:
         return Contents(Kind.TPC_COMPRESSED)
     try:
         with reading(name), open_regular_file(Path(name)) as stream:
-            file = Glance(stream)
-            trees = {tree: file.content(tree) for tree in file.trees}
-            if ctf := trees.get(_CTF_TREE):
-                masks = set(file.numbers(ctf, DETECTORS_BRANCH))
-                detectors = frozenset(tuple(detectors_in(mask)) for mask in masks)
-                return Contents(Kind.CTF, frozenset(file.numbers(ctf, "run")), detectors)
+            file = StoredFile.of_stream(stream)
+            if file.class_of(_CTF_TREE) == "TTree":
+                ctf = StoredTree(file, _CTF_TREE)
+                runs, masks = _values(ctf, "run"), _values(ctf, DETECTORS_BRANCH)
+                return Contents(Kind.CTF, runs, frozenset(tuple(detectors_in(mask)) for mask in masks))
+            trees = {tree: file.record(tree).content for tree, _ in _KINDS if file.class_of(tree) == "TTree"}
     except UserError:
-        return _of_opened_ctf(name)  # It names the damage, and reads the baskets that a glance cannot.
+        return _of_opened_ctf(name)  # It checks more, and so names the damage better.
     for (tree, branch), kind in _KINDS.items():
         if branch in trees.get(tree, b""):
             return Contents(kind)
@@ -73,13 +75,18 @@ def is_derived(path: Path) -> bool:
     """Whether a workflow of o2flow has made this cluster file of digits or CTFs."""
     try:
         with reading(path), open_regular_file(path) as stream:
-            return b'"its-clusterer"' in Glance(stream).content(PROVENANCE_KEY)
+            return '"its-clusterer"' in (StoredFile.of_stream(stream).text(PROVENANCE_KEY) or "")
     except UserError:
         return False
 
 
+def _values(tree: StoredTree, branch: str) -> frozenset[int]:
+    stored, layout, _ = tree.branch(branch).numbers()
+    return frozenset(value for (value,) in struct.iter_unpack(layout, stored))
+
+
 def _of_opened_ctf(name: str) -> Contents:
-    from o2flow.ctf.file import CtfFile  # takes half a second
+    from o2flow.ctf.file import CtfFile  # needs numpy
 
     with CtfFile(name) as file:
         entries = range(len(file))

@@ -12,6 +12,7 @@ from o2flow.framework.driver.console import Console
 from o2flow.framework.driver.failures import Failure
 from o2flow.framework.driver.fleet import Fleet
 from o2flow.framework.driver.outcome import Outcome
+from o2flow.framework.driver.pace import pace_of
 from o2flow.framework.driver.report import counts_of
 from o2flow.framework.driver.timeline import Point
 from o2flow.framework.driver.warning_lines import FoldedWarning, wording
@@ -58,6 +59,7 @@ class QuietConsole(Console):
         summary.resumed = self._resumed
         summary.files = [name for name in outcome.outputs if not is_sidecar(name)]
         summary.rate = _rate([point for point in fleet.timeline.points() if point.timeframes > self._resumed])
+        summary.pace = str(pace_of(fleet.plan, fleet.board) or "")
         summary.drops = [f"tfCounter {drop.tf_counter}: {drop.reason}" for drop in drops]
         summary.warnings += _news(fleet.warnings.folded())
         summary.warnings += [f"Recovered from: {each}" for each in outcome.failures if each.recovered]
