@@ -9,7 +9,8 @@ from pathlib import Path
 import click
 import numpy as np
 from runs import output_of
-from speed import PBPB_COPIES, Device
+from speed import Device
+from standard_inputs import PBPB_COPIES
 from tables import print_table
 
 from o2flow.compute.cpu import CpuBackend

@@ -4,13 +4,14 @@ FOLDER holds reference/its/pbpb and reference/ccdb. The outputs go under $TMPDIR
 """
 
 import json
+import shlex
 import shutil
 import statistics
 import tempfile
 from pathlib import Path
 
 import click
-from runs import timed_pipe
+from standard_inputs import PBPB_COPIES
 from tables import print_table
 
 from o2flow.compute.backends import BACKEND_NAMES
@@ -18,13 +19,12 @@ from o2flow.ctf.codec import Codec
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
 from o2flow.messages.headers import Timing
+from o2flow.ops.benchmarks.whole_command import watch
 from o2flow.ops.benchmarks.workloads import its_workload
-
-_COPIES = 4  # of the sample's frames, which make the standard timeframe
 
 
 def write_inputs(sample: Path, folder: Path, files: int, timeframes: int) -> None:
-    encoded = encode_its(Codec(), its_workload(sample, 1, _COPIES))
+    encoded = encode_its(Codec(), its_workload(sample, 1, PBPB_COPIES))
     write_ctf(first := folder / "o2_ctf_run0.root", [CtfTimeframe(Timing(n), [encoded]) for n in range(timeframes)])
     for number in range(1, files):
         shutil.copyfile(first, folder / f"o2_ctf_run{number}.root")  # a link would be read once
@@ -32,10 +32,11 @@ def write_inputs(sample: Path, folder: Path, files: int, timeframes: int) -> Non
 
 def time_farm(inputs: Path, tracker_options: list[str], workers: int, files_per_task: int) -> list[object]:
     output = inputs / "farm"
-    reader = ["o2flow-ctf-reader-workflow", "--onlyDet=ITS", "--pipeline=its-entropy-decoder:2", "--decoder-threads=1"]
+    reader = ["o2flow-ctf-reader-workflow", "--onlyDet=ITS"]
     tracker = ["o2flow-its-reco-workflow", "--clusters-from-upstream", "--tracking-mode=async", "--beam-type=PbPb"]
     farm = ["o2flow-farm", str(inputs), f"-o{output}", f"--workers={workers}", f"--files-per-task={files_per_task}"]
-    seconds, _ = timed_pipe([reader, [*tracker, *tracker_options], farm])
+    pipe = " | ".join(map(shlex.join, (reader, [*tracker, *tracker_options], farm)))
+    seconds = watch(["bash", "-o", "pipefail", "-c", pipe], with_memory=False).seconds
     manifest = json.loads((output / "manifest.json").read_text())
     shutil.rmtree(output)
     timeframes = manifest["counts"]["timeframes_written"]

@@ -1,6 +1,7 @@
 """Prints the tables of docs/method/performance.md, as Markdown.
 
-FOLDER holds reference/its/{pp,pbpb}, reference/ccdb and docs/baselines.md. The pipe writes 10 GB to $TMPDIR.
+FOLDER holds reference/its/{pp,pbpb}, reference/ccdb and docs/baselines.md. The part `headline` is the table of
+headline.py, which writes up to 15 GB to $TMPDIR.
 """
 
 import json
@@ -12,30 +13,23 @@ from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import click
+import headline
 from baselines import o2_per_release
-from ctf_pipe import ms_in_pipe, write_standard_ctf
 from hardware_limits import bus_ms, memory_ms
 from runs import output_of
+from standard_inputs import ITS_WORKLOADS, PBPB_COPIES, split_frames
 from tables import print_table
-from whole_pipe import time_pipe, time_start, write_standard_timeframe
 
 from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile, ClusterWriter
-from o2flow.its.records import NO_TOPOLOGY, Clusters, Records
 from o2flow.its.report import STAGES as ITS_STAGES
-from o2flow.messages.table import Table
 from o2flow.ops.benchmarks.timing import Figures
 from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS as TPC_CLUSTERS
 from o2flow.ops.benchmarks.workloads import tpc_workload
 from o2flow.tpc.codec.header import MAX_CLUSTERS
 from o2flow.tpc.files.compressed_file import write_flat
 
-PBPB_COPIES, PIPE_TIMEFRAMES = 4, 200
-# Beam type: the sample, and the options that make the standard timeframe of it.
-ITS_WORKLOADS = {"PbPb": ("pbpb", ["--repeat-frames", PBPB_COPIES]), "pp": ("pp", ["--max-tf", 1])}
-PARTS = ("its", "tpc", "growth", "pipe", "ctf")
-# By detector: the lanes and threads of its entropy decoder in a pipe, and the timeframes to send.
-CTF_PIPES = {"ITS": ([(1, 1), (1, 4), (6, 1)], 600), "TPC": ([(1, 8), (3, 4), (6, 2)], 72)}
+PARTS = ("headline", "its", "tpc", "growth", "ctf")
 
 
 class Device(NamedTuple):
@@ -136,15 +130,6 @@ def its_rows(bench: Bench) -> Iterator[Row]:
             yield from bench.rows(f"{beam_type}, {mode}", *options)
 
 
-def first_frames(clusters: Clusters, most_clusters: float, dictionary: Records) -> Clusters:
-    frames = clusters.frames[clusters.frames["count"].cumsum() <= most_clusters]
-    compact, end = clusters.compact[: frames["count"].sum()], 0
-    shapes = compact["data"] >> 19 & NO_TOPOLOGY
-    for _ in range(len(shapes) - (dictionary["is_group"][shapes[shapes != NO_TOPOLOGY]] == 0).sum()):
-        end += 2 + (int(clusters.patterns[end : end + 2].prod()) + 7) // 8
-    return Clusters(Table.of(compact), clusters.patterns[:end], frames)
-
-
 def growth_rows(bench: Bench) -> Iterator[list[object]]:
     """A tenth of the usual size, and ten times that size or the most that a TPC timeframe may have."""
     sample, tenth = bench.sample("PbPb"), bench.scratch / "tenth"
@@ -153,7 +138,8 @@ def growth_rows(bench: Bench) -> Iterator[list[object]]:
     dictionary = ConditionsReader(f"file://{bench.conditions}").at().dictionary
     tenth.mkdir()
     with ClusterWriter(tenth / CLUSTER_FILE_NAME) as writer:
-        writer.write(first_frames(clusters, len(clusters.compact) * PBPB_COPIES / 10, dictionary))
+        frames = (clusters.frames["count"].cumsum() <= len(clusters.compact) * PBPB_COPIES / 10).sum()
+        writer.write(split_frames(clusters, frames, dictionary)[0])
     inputs = [[tenth], [sample, "--repeat-frames", 10 * PBPB_COPIES]]
     jobs = {
         "PbPb, async": [["its", "--input-dir", *one, *bench.tracking("PbPb", "async")] for one in inputs],
@@ -167,35 +153,14 @@ def growth_rows(bench: Bench) -> Iterator[list[object]]:
                 yield [workload, device, f"{count:,}", ms, 1e6 * ms / count, figures["pool_mb"]]
 
 
-def pipe_rows(bench: Bench) -> Iterator[list[object]]:
-    write_standard_timeframe(bench.sample("PbPb"), bench.scratch, PBPB_COPIES)
-    for device in bench.fastest:
-        on_cpu = ["--configKeyValues", f"ITSCATrackerParam.nThreads={device.threads}"]
-        backend = ["--use-gpu-workflow", "--gpu-device", device.gpu] if device.gpu else on_cpu
-        for labels in ("without", "with"):
-            options = [*bench.tracking("PbPb", "async"), *backend, *["--disable-mc"] * (labels == "without")]
-            _, second_start = (time_start(bench.scratch, options) for _ in range(2))
-            seconds, size = time_pipe(bench.scratch, PIPE_TIMEFRAMES, options)
-            yield [device, labels, 1000 * seconds / PIPE_TIMEFRAMES, size / 1e6 / PIPE_TIMEFRAMES, *second_start]
-
-
 def print_ctf(bench: Bench) -> None:
-    flat, ctf, device = bench.tpc_workload(), bench.scratch / "ctf.root", bench.devices[-1]
+    flat = bench.tpc_workload()
     workloads = {"ITS": ["--input-dir", bench.sample("PbPb"), *ITS_WORKLOADS["PbPb"][1]], "TPC": ["--infile", flat]}
-    jobs = {"ITS": bench.tracking("PbPb", "async"), "TPC": []}
     one_core = bench.measure(Device(None), "ctf", *workloads["ITS"], *workloads["TPC"])
     sizes = ("values", "rans_values", "bytes_in", "values_per_second")
     rows = [[name, *(one_core[name][size] / 1e6 for size in sizes), _ms(one_core[name])] for name in workloads]
     print_table(["", "Million values", "Of them in rANS", "Stored, MB", "Million values/s", "ms"], rows)
     click.echo(f"\n{one_core['hardware']}")
-    if device.gpu:
-        write_standard_ctf(ctf, bench.sample("PbPb"), PBPB_COPIES, flat)
-        rows = [
-            [name, *shape, ms_in_pipe(ctf, name, *shape, timeframes, [*jobs[name], "--gpu-device", device.gpu])]
-            for name, (shapes, timeframes) in CTF_PIPES.items()
-            for shape in shapes
-        ]
-        print_table(["", "Lanes", "Threads", "ms"], rows)
 
 
 @click.command(help=__doc__)
@@ -206,7 +171,7 @@ def print_ctf(bench: Bench) -> None:
 @click.option(
     "--release",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
-    help="The o2flow-benchmark of release 0.2.0, which the parts its and tpc need.",
+    help="The o2flow-benchmark of release 0.2.0, which the parts headline, its and tpc need.",
 )
 @click.option("--rounds", type=click.IntRange(1), default=3, help="Of the release and this version; medians count.")
 @click.option("--details", type=click.File("w"), help="Gets the JSON of every call of o2flow-benchmark.")
@@ -219,20 +184,21 @@ def main(
     rounds: int,
     details: TextIO | None,
 ) -> None:
-    if not release and {"its", "tpc"} & set(parts):
-        raise click.UsageError("the parts its and tpc need --release")
+    if not release and {"headline", "its", "tpc"} & set(parts):
+        raise click.UsageError("the parts headline, its and tpc need --release")
     devices = [Device(None, count) for count in sorted({1, *threads})] + [Device(gpu_device)] * bool(gpu_device)
     with tempfile.TemporaryDirectory() as scratch:
         bench = Bench(folder, devices, Path(scratch), details, release and release.absolute(), rounds)
+        if "headline" in parts and bench.release:
+            whole = headline.Bench(folder, bench.release.parent, bench.scratch, gpu_device or "cpu")
+            headline.prepare(whole, TPC_CLUSTERS)
+            headline.print_rows(whole, list(headline.ROWS))
         if "its" in parts:
             print_times(list(its_rows(bench)), ITS_STAGES)
         if "tpc" in parts:
             print_times(list(bench.rows("TPC", "tpc", "--infile", bench.tpc_workload())))
         if "growth" in parts:
             print_table(["Workload", "On", "Clusters", "ms", "ns per cluster", "Pool, MB"], growth_rows(bench))
-        if "pipe" in parts:
-            header = ["On", "MC labels", "ms", "MB written", "First timeframe, s", "Its tracks, s"]
-            print_table(header, pipe_rows(bench))
         if "ctf" in parts:
             print_ctf(bench)
 

@@ -13,13 +13,14 @@ from o2flow.devices.common.options import BACKENDS
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME
 from o2flow.ops.benchmarks.ctf import benchmark_ctf
 from o2flow.ops.benchmarks.its import benchmark_its
+from o2flow.ops.benchmarks.reco import benchmark_reco
 from o2flow.ops.benchmarks.timing import Figures
 from o2flow.ops.benchmarks.tpc import benchmark_tpc
 from o2flow.ops.benchmarks.transport import benchmark_transport
 from o2flow.ops.benchmarks.workloads import STANDARD_PBPB_COLLISIONS, STANDARD_TPC_CLUSTERS
 from o2flow.ops.benchmarks.writer import benchmark_writer
 from o2flow.tpc.codec.header import MAX_CLUSTERS
-from o2flow.workflows.tool import ToolGroup, tool
+from o2flow.workflows.tool import ToolGroup, clean_up_at_sigterm, tool
 
 _GPU_DEVICE = click.option(
     "--gpu-device", type=click.Choice(list(BACKENDS), case_sensitive=False), default="cpu", help="Where to compute."
@@ -32,10 +33,11 @@ _IN_WORKFLOW = click.option(
 
 @tool(ToolGroup, show_default=True)
 def main() -> None:
-    """Time a job with the production settings, from host memory to host memory.
+    """Time the whole reconstruction from file to file, or one of its jobs from host memory to host memory.
 
     Example:
-        o2flow-benchmark tpc --clusters 200000
+        o2flow-sim --output-dir sample
+        o2flow-benchmark reco sample
     """
 
 
@@ -50,6 +52,36 @@ def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
         click.echo(json.dumps(figures) if as_json else _as_text(figures))
 
     return run
+
+
+@main.command(context_settings={"ignore_unknown_options": True})
+@click.argument("words", metavar="INPUT...", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.option("--write", metavar="LIST", help="As for o2flow reco.")
+@click.option("--gpu-device", metavar="DEVICE", help="As for o2flow reco.")
+@click.option("--condition-backend", metavar="URL", help="As for o2flow reco.")
+@click.option("--max-tf", type=click.IntRange(2), help="Time a run of so many timeframes, whatever --seconds is.")
+@click.option(
+    "-o", "--output-dir", type=click.Path(path_type=Path), default=".", help="Write here, into a temporary folder."
+)
+@click.option(
+    "--megabytes",
+    type=click.FloatRange(0, 1e7),
+    default=16_000.0,
+    help="The most to write at a time. It is never more than half the free space.",
+)
+@_job
+def reco(**options: Any) -> Figures:
+    """Run all of o2flow reco, from file to file.
+
+    INPUT and all further options are those of o2flow reco, and a short input is repeated. The clock starts when a
+    third of the timeframes is done, and stops when the outputs are closed. No file is left.
+
+    Example:
+        o2flow-sim --output-dir sample
+        o2flow-benchmark reco sample --json
+    """
+    clean_up_at_sigterm()
+    return benchmark_reco(options)
 
 
 @main.command()

@@ -33,7 +33,7 @@ def help_of(name, *topic, flag="--help"):
 
 
 def listed(text):
-    return set(re.findall(r"^  (?:-\w, )?(--[\w-]+)(?=,|  |$| [A-Z[])", text, re.MULTILINE))
+    return set(re.findall(r"^  (?:-\w, )?(--[\w-]+)(?=,|  |$| [A-Z[/])", text, re.MULTILINE))
 
 
 def calls_in(example):

@@ -55,7 +55,8 @@ class ExplainedCommand(click.Command):
         return formatter.getvalue().replace(_TIED_HYPHEN, "-").rstrip("\n")
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for title, options in self.sections_on(self._topic, self.get_params(ctx)).items():
+        all_options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        for title, options in self.sections_on(self._topic, all_options).items():
             if records := [_brief(*record) for option in options if (record := option.get_help_record(ctx))]:
                 with formatter.section(title):
                     formatter.write_dl(sorted(records, key=lambda record: not record[1].startswith("Required")))

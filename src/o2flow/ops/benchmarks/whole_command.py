@@ -1,0 +1,86 @@
+"""Times a whole command from outside: its steady state, its memory, and a plain write to compare it with."""
+
+import os
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from contextlib import nullcontext
+from pathlib import Path
+from typing import NamedTuple
+
+from o2flow.errors import UserError
+from o2flow.io.access import writing
+from o2flow.ops.benchmarks.memory import MemorySample, gpu_gauge, sampling_memory
+
+_LINES_OF_A_FAILURE = 12
+_BLOCK_BYTES = 64 << 20
+
+
+class Watched(NamedTuple):
+    """Times are by time.monotonic."""
+
+    start: float
+    end: float
+    lines: list[tuple[float, str]]  # of stdout and stderr
+    memory: list[MemorySample]
+
+    @property
+    def seconds(self) -> float:
+        return self.end - self.start
+
+
+class Progress(NamedTuple):
+    ends: Sequence[tuple[float, int]]  # some times in seconds, each with the timeframes that have ended by then
+    closed: float  # when the outputs were closed
+
+    def time_of(self, timeframes: int) -> float:
+        """The first time by which so many are known to have ended."""
+        return next(seconds for seconds, count in self.ends if count >= timeframes)
+
+    @property
+    def closing_seconds(self) -> float:
+        return self.closed - self.ends[-1][0]
+
+    def steady_ms(self, timeframes: int, fixed_closing_seconds: float = 0) -> float:
+        """Per timeframe, from the end of one after the first third of the run to the closed outputs.
+
+        Timeframes that overlap end in bunches, and a clock that starts within a bunch would get its rest for nothing.
+        So of all starts up to the middle, the one counts that gives the longest time. Of the closing, only that
+        part is left out which a run of any length has, such as the drawing of a page.
+        """
+        first_half = [(seconds, count) for seconds, count in self.ends if count <= timeframes / 2]
+        starts = [(seconds, count) for seconds, count in first_half if count >= timeframes / 3] or first_half[-1:]
+        end = self.closed - min(fixed_closing_seconds, self.closing_seconds)
+        return max(1000 * (end - seconds) / (timeframes - count) for seconds, count in starts)
+
+
+def watch(command: Sequence[str], with_memory: bool = True) -> Watched:
+    gpu_bytes = gpu_gauge() if with_memory else None
+    start = time.monotonic()
+    with subprocess.Popen(
+        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    ) as child:
+        try:
+            with sampling_memory(child.pid, gpu_bytes) if gpu_bytes else nullcontext([]) as memory:
+                lines = [(time.monotonic(), line) for line in child.stdout or ()]
+                child.wait()
+                end = time.monotonic()
+        finally:
+            child.terminate()  # Its folder can be removed only when it has ended.
+            child.wait()
+    if child.returncode:
+        last_lines = "".join(line for _, line in lines[-_LINES_OF_A_FAILURE:]).rstrip()
+        raise UserError(f"the timed command has failed:\n{last_lines}")
+    return Watched(start, end, lines, memory)
+
+
+def plain_write_seconds(folder: Path, nbytes: int) -> float:
+    """Into the page cache, in large blocks of one file, from opening to closing."""
+    block = memoryview(os.urandom(1 << 20) * (_BLOCK_BYTES >> 20))
+    with writing(folder), tempfile.TemporaryDirectory(dir=folder) as scratch:
+        start = time.perf_counter()
+        with Path(scratch, "plain").open("wb", buffering=0) as stream:
+            while nbytes:
+                nbytes -= stream.write(block[:nbytes])
+        return time.perf_counter() - start
