@@ -49,7 +49,7 @@ class TrackerDevice(OverlappingProcessor):
         log_overlap(self._trackers)
         # A timeframe has one output memory, and the TPC's clusters are larger.
         self._output_memory = HostBuffer().take if hosts_tpc(context.options) else context.output_memory
-        self._note_stage_times = context.note_stage_times
+        self._note_stage_times, self._note_counts = context.note_stage_times, context.note_counts
         self._conditions: dict[str, Any] = {}
         self._has_new_conditions = False
         self._health = HealthLog(settings)
@@ -110,7 +110,9 @@ class TrackerDevice(OverlappingProcessor):
         return Drop(why, stand_in=self._annotated(outputs, inputs, np.zeros(0, CONTRIBUTOR)))
 
     def _annotated(self, outputs: dict[str, Records], inputs: Arrays, contributors: Records) -> Arrays:
-        log.info("ITSTracker pushed %d tracks and %d vertices", len(outputs["tracks"]), len(outputs["vertices"]))
+        tracks, vertices = len(outputs["tracks"]), len(outputs["vertices"])
+        log.info("ITSTracker pushed %d tracks and %d vertices", tracks, vertices)
+        self._note_counts({"ITS clusters": len(inputs["compact"]), "ITS tracks": tracks, "ITS vertices": vertices})
         outputs["bz"] = np.array([self._conditions["bz"]], np.float32)
         outputs["vertexing_modes"] = vertexing_modes(self._settings, outputs["vertex_frames"], outputs["frame_flags"])
         if "layer_starts" in inputs:
