@@ -13,7 +13,7 @@ class Load(NamedTuple):
     core_ms: float = 0
     gpu_ms: float = 0  # in place of that
     serial_ms: float = 0  # that no further core shortens
-    cores_per_lane: int = 1  # that its threads keep busy
+    cores_per_lane: float = 1  # that its threads keep busy
     lane_gigabytes: float = 0.2  # with its messages
     threads: tuple[str, ...] = ()  # the option or the keys that set them
 
@@ -30,7 +30,7 @@ _LOADS = {
     "its-clusterer": Load(500, 2, cores_per_lane=8, lane_gigabytes=0.7, threads=("nthreads",)),
     "its-tracker": _TRACKER,
     "its-gpu-tracker": _TRACKER,
-    "tpc-entropy-decoder": Load(620, cores_per_lane=4, lane_gigabytes=2, threads=("decoder-threads",)),
+    "tpc-entropy-decoder": Load(620, cores_per_lane=4.8, lane_gigabytes=2, threads=("decoder-threads",)),
     "tpc-entropy-encoder": Load(1200, cores_per_lane=6, lane_gigabytes=3, threads=("encoder-threads",)),
     "tpc-cluster-decoder": _TPC_CODEC,
     "tpc-cluster-encoder": _TPC_CODEC,

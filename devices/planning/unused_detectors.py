@@ -15,10 +15,9 @@ def without_unused_detectors(plan: Plan) -> Plan:
     for reader in (device for device in topology.devices if device.built_in[:1] == _READER):
         takers = map(topology.device, topology.consumers(reader.name))
         decoders = {each.name: _DECODED_BY[each.built_in[:1]] for each in takers if each.built_in[:1] in _DECODED_BY}
-        idle = {name for name in decoders if not topology.consumers(name)}
-        users = set(topology.consumers(reader.name)) - idle
+        users = [name for name in topology.consumers(reader.name) if name not in decoders or topology.consumers(name)]
         used = {spec.data_type.partition("/")[0] for spec in topology.taken_outputs(reader.name, users)}
-        if users and (unused := {decoders[name] for name in idle} - used):
+        if users and (unused := DECODERS.keys() - used):
             outputs = tuple(spec for spec in reader.outputs if spec.data_type.partition("/")[0] not in unused)
             kept = (device for device in plan.topology.devices if decoders.get(device.name) not in unused)
             plan = plan.with_devices(replace(each, outputs=outputs) if each == reader else each for each in kept)

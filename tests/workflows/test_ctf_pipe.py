@@ -222,3 +222,26 @@ def test_a_run_is_resumed_after_its_finished_timeframes(tmp_path, files):
     assert decoded_counters(succeed(tmp_path, f"{pipe} --outfile frames.o2tf")) == [21, 20]
     with TimeframeFile(tmp_path / "frames.o2tf") as file:
         assert [file.read(entry).timing.tf_counter for entry in range(len(file))] == [10, 11, 12, 21, 20]
+
+
+def test_a_large_machine_tracks_a_file_without_the_tpc_in_lanes_under_the_usual_names(tmp_path):
+    sample = small_sample()
+    clusters = sample.timeframes[0].clusters
+    write_ctf(tmp_path / "data", [CtfTimeframe(Timing(count), [encode_its(CODEC, clusters)]) for count in range(3)])
+    write_conditions(tmp_path / "ccdb", sample.conditions)
+    driver = (
+        "import os; os.sched_getaffinity = lambda _: range(8); from o2flow import machine; "
+        "machine._control_groups = lambda _: (); from o2flow.workflows.dpl_run import main; main()"
+    )
+
+    log = succeed(
+        tmp_path,
+        f"{READER} --ctf-input data | o2flow-its-reco-workflow --clusters-from-upstream --tracking-mode async | "
+        f"O2FLOW_CORES=8 OMP_WAIT_POLICY=passive python -c '{driver}'",
+    )
+
+    expected, _ = tracker_of(sample, {}).run(clusters)
+    written = [each.reconstruction.tracks.tobytes() for each in read_tracks(tmp_path / "o2trac_its.root")]
+    assert len(expected.tracks) and written == [expected.tracks.tobytes()] * 3
+    assert "its-tracker has 2 lane(s) of 4 thread(s)" in log and "tpc-entropy-decoder" not in log
+    assert len(set(re.findall(r"\[(\d+):its-tracker\]: .*ITSTracker pushed", log))) == 2 and "_t0" not in log

@@ -15,7 +15,7 @@ class ConditionsServer:
         configuration = launch.plan.configuration
         specs = conditions_of(launch.plan.topology.devices)
         self._sources = Sources(configuration.conditions, specs, configuration.clock.start_time)
-        self._mailbox = mailbox
+        self._mailbox, self._label = mailbox, launch.plan.label
         mailbox.on(ConditionRequest, self._on_request)
 
     def _on_request(self, client: str, request: ConditionRequest, _: list[bytes]) -> None:
@@ -27,9 +27,9 @@ class ConditionsServer:
         if version == request.held_version:
             frames = []
         elif frames:
-            log.info("ccdb reads %s for %s", found.location, client)
+            log.info("ccdb reads %s for %s", found.location, self._label(client))
         else:
             when = "" if request.timestamp == NO_TIME else f" for {request.timestamp}"
-            log.info("ccdb has nothing in %s%s, and %s does without it", found.location, when, client)
+            log.info("ccdb has nothing in %s%s, and %s does without it", found.location, when, self._label(client))
         self._mailbox.send(client, header, frames)
         self._mailbox.row.enter(State.IDLE)

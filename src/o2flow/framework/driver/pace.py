@@ -34,7 +34,7 @@ def log_pace(plan: Plan, board: Board) -> None:
 def _paces(plan: Plan, board: Board) -> Iterator[Pace]:
     for device in plan.topology.devices:
         if rows := [board[name] for name in plan.ids(device.name) if board[name].ends]:
-            seconds = sum(map(_busy_per_timeframe, rows)) / len(rows) ** 2
+            seconds = max(map(_busy_per_timeframe, rows)) / len(rows)  # Lanes take turns, so all wait for the slowest.
             span = sum(row.last_end - row.first_end for row in rows)
             share = sum(row.busy_seconds for row in rows) / span if span else 1.0
             yield Pace(device.name, len(rows), sum(row.ends for row in rows), 1e3 * seconds, share)

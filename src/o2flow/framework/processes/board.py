@@ -100,6 +100,11 @@ class Row(ctypes.Structure):
         ("stages", _StageTime * _MOST_STAGES),  # of its algorithm, in the order in which they first ran
     )
 
+    @property
+    def is_at_work(self) -> bool:
+        """Or waits for something outside the workflow."""
+        return bool(self.state < State.WAITING_FOR_INPUT or self.state == State.WAITING_FOR_NETWORK)
+
     def enter(self, state: State, timeslice: int = NONE, tf_counter: int = NONE) -> None:
         self.state, self.timeslice, self.tf_counter = state, timeslice, tf_counter
         self.beat += 1
@@ -132,9 +137,10 @@ class Row(ctypes.Structure):
     def held_up(self, wait: Callable[[], T]) -> T:
         """For a wait that a faster neighbour would have spared it."""
         start = time.monotonic()
-        result = wait()
-        self.busy_since = min(self.busy_since + (now := time.monotonic()) - start, now)
-        return result
+        try:
+            return wait()
+        finally:
+            self.busy_since = min(self.busy_since + (now := time.monotonic()) - start, now)
 
     def counted(self) -> dict[str, int]:
         return {count.name.decode(): count.number for count in self.counts if count.name}

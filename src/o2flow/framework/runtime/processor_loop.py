@@ -41,7 +41,8 @@ class ProcessorLoop:
         self._drops: dict[int, Dropped] = {}
         self._journal: TimeframeWriter | None = None
         self._started: deque[Iterator[None]] = deque()  # oldest first
-        self._is_short_of_input = False
+        self._is_short_of_input = False  # because the devices ahead of it are slow, and not because they wait
+        self._upstream = [mailbox.board[name] for name in plan.ids(*topology.ahead_of(spec.name))]
         # What is on its way out dies with the process. So a successor must get the inputs again, unless the
         # consumers have finished the outputs.
         self._holds_inputs = plan.may_restart(spec.name)
@@ -91,7 +92,7 @@ class ProcessorLoop:
             raise
         self._started.append(halves)
         while self._started and not ((has_input := self._receiver.can_deliver_at_once()) and processor.has_room()):
-            self._is_short_of_input = not has_input
+            self._is_short_of_input = not has_input and any(row.is_at_work for row in self._upstream)
             next(self._started.popleft(), None)
         self._is_short_of_input = False
 

@@ -40,7 +40,10 @@ class Record:
     def text(self) -> str:
         size, self.at = self.content[self.at], self.at + 1
         (size,) = self.numbers("I") if size == _LONG_TEXT else (size,)
-        return self.numbers(f"{size}s")[0].decode(errors="replace")  # type: ignore[no-any-return]
+        self.at += size
+        if self.at > len(self.content):
+            raise FormatError("it is damaged (a text leaves its record)")
+        return self.content[self.at - size : self.at].decode(errors="replace")
 
     def enter(self) -> tuple[int, int]:
         """A block's class version, and its end."""
@@ -225,7 +228,8 @@ def _decompressed(method: bytes, frame: bytes, size: int) -> bytes:
     elif method == b"ZS":
         import cramjam
 
-        content, is_whole = bytes(cramjam.zstd.decompress(frame, output_len=size)), True
+        room = bytearray(size)
+        is_whole, content = cramjam.zstd.decompress_into(frame, room) == size, bytes(room)
     elif method == b"L4":
         import cramjam
         import xxhash
