@@ -13,9 +13,7 @@ from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 SEPARATE_COLUMNS = OptionSpec("no-ctf-columns-combining", "flag", "Store each of the TPC's arrays apart.", False)
 
 _OPTIONS = (
-    OptionSpec(
-        "encoder-threads", "integer", "Columns to encode at a time; by default half the cores, up to 8.", minimum=1
-    ),
+    OptionSpec("encoder-threads", "integer", "Columns to encode at a time; by default the lane's cores.", minimum=1),
     OptionSpec("ans-version", "text", "The coder's version. Only this one is written.", "1.0"),
     OptionSpec("ctf-dict", "text", "An external dictionary. Each block gets its own table instead.", "none"),
 )

@@ -54,9 +54,7 @@ _READER_OPTIONS = (
     OptionSpec("invert-irframe-selection", "flag", "Leave out the timeframes that do touch a range or span.", False),
 )
 _DECODER_OPTIONS = (
-    OptionSpec(
-        "decoder-threads", "integer", "Columns to decode at a time; by default half the cores, up to 8.", minimum=1
-    ),
+    OptionSpec("decoder-threads", "integer", "Columns to decode at a time; by default the lane's cores.", minimum=1),
     _SKIP_DAMAGED,
     OptionSpec(
         "ctf-dict", "text", "For CTFs that need an external dictionary: ccdb, none, or its file.", FROM_CONDITIONS

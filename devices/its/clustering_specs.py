@@ -49,9 +49,7 @@ CLUSTERER = DeviceSpec(
     ),
     options=(
         replace(GPU_DEVICE, default="cpu"),
-        OptionSpec(
-            "nthreads", "integer", "The clusterer's CPU threads; by default half the cores, up to 8.", minimum=1
-        ),
+        OptionSpec("nthreads", "integer", "The clusterer's CPU threads; by default the lane's cores.", minimum=1),
         IGNORE_DICTIONARY,
     ),
     check_settings=f"{__name__}:check_clusterer_settings",

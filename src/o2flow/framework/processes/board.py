@@ -134,13 +134,9 @@ class Row(ctypes.Structure):
     def note_begin(self) -> None:
         self.busy_since = time.monotonic()
 
-    def held_up(self, wait: Callable[[], T]) -> T:
-        """For a wait that a faster neighbour would have spared it."""
-        start = time.monotonic()
-        try:
-            return wait()
-        finally:
-            self.busy_since = min(self.busy_since + (now := time.monotonic()) - start, now)
+    def note_held_up(self, since: float) -> None:
+        """After a wait that a faster neighbour would have spared it."""
+        self.busy_since = min(self.busy_since + (now := time.monotonic()) - since, now)
 
     def counted(self) -> dict[str, int]:
         return {count.name.decode(): count.number for count in self.counts if count.name}

@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any, TypeVar
 
 import zmq
@@ -34,7 +33,6 @@ class Mailbox:
         self._context.setsockopt(zmq.LINGER, 0)  # a device exits only when no other needs anything more
         self._inbox = self._context.socket(zmq.PULL)
         self._inbox.setsockopt(zmq.RCVTIMEO, _BEAT_MS)
-        self._receive = partial(self._inbox.recv, copy=False)
         self._inbox.bind(self._endpoints[self.id])
         self._outboxes: dict[str, zmq.Socket[bytes]] = {}
         self._handlers: dict[type, list[Callable[[str, Any, list[bytes]], object]]] = defaultdict(list)
@@ -92,10 +90,13 @@ class Mailbox:
         self._context.destroy()
 
     def _handle_one(self) -> bool:
+        since = time.monotonic()
         try:
-            frame = self.row.held_up(self._receive)
+            frame = self._inbox.recv(copy=False)
         except zmq.Again:
             return False
+        finally:
+            self.row.note_held_up(since)
         sender, header = decode(frame.bytes)
         payloads = []
         while frame.more:

@@ -1,9 +1,9 @@
 """Drives a Processor from its first timeframe to the end of the stream."""
 
+import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from copy import deepcopy
-from functools import partial
 
 from o2flow.framework.conditions.service import ConditionsClient
 from o2flow.framework.declaring.common_options import RATE_LIMIT
@@ -41,7 +41,7 @@ class ProcessorLoop:
         self._drops: dict[int, Dropped] = {}
         self._journal: TimeframeWriter | None = None
         self._started: deque[Iterator[None]] = deque()  # oldest first
-        self._is_short_of_input = False  # because the devices ahead of it are slow, and not because they wait
+        self._is_short_of_input = False
         self._upstream = [mailbox.board[name] for name in plan.ids(*topology.ahead_of(spec.name))]
         # What is on its way out dies with the process. So a successor must get the inputs again, unless the
         # consumers have finished the outputs.
@@ -92,7 +92,7 @@ class ProcessorLoop:
             raise
         self._started.append(halves)
         while self._started and not ((has_input := self._receiver.can_deliver_at_once()) and processor.has_room()):
-            self._is_short_of_input = not has_input and any(row.is_at_work for row in self._upstream)
+            self._is_short_of_input = not has_input
             next(self._started.popleft(), None)
         self._is_short_of_input = False
 
@@ -104,12 +104,13 @@ class ProcessorLoop:
             finish = self._row.timed(processor.start, timing, arrays)
             yield
             self._row.enter(State.PROCESSING, timeslice, timing.tf_counter)
-            if self._is_short_of_input:  # with more, it would have filled this wait with work
-                finish = partial(self._row.held_up, finish)
+            since = time.monotonic()
             try:
                 outputs, why_dropped = self._row.timed(finish), None
             except Drop as drop:
                 outputs, why_dropped = drop.stand_in, str(drop)
+            if self._is_short_of_input and any(row.is_at_work for row in self._upstream):
+                self._row.note_held_up(since)  # Were they faster, it would have worked on more in this time.
             self._pass_on(timeslice, inputs, outputs, why_dropped)
 
     def _finish_started(self) -> None:
