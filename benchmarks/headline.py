@@ -113,8 +113,10 @@ def _timed(work: str, release: str, run: Run, target_ms: float) -> Line:
 
 
 def _flatness(work: str, run: Run) -> Line:
-    times = run.progress.time_of(run.timeframes // 10), run.progress.ends[-1][0]
-    early, late = (min(run.watched.memory, key=lambda each: abs(each.time - when + 0.1)).host_mb for when in times)
+    early, late = (
+        [each.host_mb for each in run.watched.memory if each.time <= run.progress.time_of(count)][-1]
+        for count in (run.timeframes // 10, run.timeframes)
+    )
     figures = f"{early:,.0f} MB after {run.timeframes // 10:,} timeframes, {late:,.0f} after {run.timeframes:,}"
     is_met = late <= _MOST_GROWTH * early and run.peak_mb[0] < _MOST_HOST_MB
     return Line(f"Host memory, {work}", "", figures, "flat, under 16 GB", is_met, f"at most {run.peak_mb[0]:,.0f} MB")

@@ -7,6 +7,7 @@ import resource
 import shlex
 import shutil
 import tempfile
+import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -35,6 +36,7 @@ _OWN_OPTIONS = ("--loop", "--report", "--print")
 class Run(NamedTuple):
     watched: Watched
     report: Figures
+    progress: Progress  # on the clock of `watched`
     backends: list[str]
     bytes_out: int
     bytes_from_disk: int
@@ -51,13 +53,6 @@ class Run(NamedTuple):
     @property
     def most_lanes(self) -> int:
         return max(Counter(device["name"] for device in self.report["devices"]).values())
-
-    @property
-    def progress(self) -> Progress:
-        """On the clock of `watched`. The report is the last thing that the command writes."""
-        start = self.watched.end - self.report["seconds"]
-        ends = [(start + seconds, count) for seconds, count in self.report["progress"]]
-        return Progress(ends, start + self.report["closed_seconds"])
 
     @property
     def ms_per_timeframe(self) -> float:
@@ -95,9 +90,12 @@ def run_reco(words: Sequence[str], folder: Path, timeframes: int) -> Run:
         report = json.loads(report_file.read_text())
         if not (counts := report["timeframes"])["read"] == counts["written"] == timeframes:
             raise UserError(f"only {counts['written']} of {timeframes} timeframes were reconstructed")
+        start = report_file.stat().st_mtime - time.time() + time.monotonic() - report["seconds"]  # of the driver
+        ends = [(start + seconds, count) for seconds, count in report["progress"]]
         bytes_out = sum(Path(name).stat().st_size for name in report["outputs"])
         backends = sorted(set(_BACKEND.findall(Path(scratch.name, LOG_FILE).read_text(errors="replace"))))
-    return Run(watched, report, backends, bytes_out, _BLOCK_BYTES * (_blocks_read() - blocks))
+    progress = Progress(ends, start + report["closed_seconds"])
+    return Run(watched, report, progress, backends, bytes_out, _BLOCK_BYTES * (_blocks_read() - blocks))
 
 
 def benchmark_reco(options: Mapping[str, Any]) -> Figures:
