@@ -34,7 +34,7 @@ class Backend(ABC):
     instructions = "baseline"  # Of the CPU build, which also tells a GPU the parameters of the kernels.
     most_in_flight = 1  # How many timeframes it pays to work on at a time, each on a twin.
     default_shape = LaunchShape()
-    most_team_bytes = sys.maxsize  # That a LaunchShape may ask for.
+    most_team_bytes = sys.maxsize  # Of local memory, in an exclusive launch.
     can_record = False
 
     def __init__(self, memory_limit: int | None) -> None:

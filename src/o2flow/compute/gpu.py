@@ -25,7 +25,7 @@ _INSTALL_HINTS = {
     "hip": "install a ROCm build of CuPy",
 }
 _MOST_STAGED_BYTES = 2**24  # CuPy never gives pinned memory back.
-_DECLARED_TEAM_BYTES = 4096  # A kernel may declare so much local memory beside that of its launch.
+_DECLARED_TEAM_BYTES = 6144  # A kernel may declare so much local memory in an exclusive launch.
 _EVENT_RECORD_EXTERNAL = 1
 _SEEN_MAPS: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
@@ -96,8 +96,8 @@ class GpuBackend(Backend):
         self._open_streams()
         properties = self._runtime.getDeviceProperties(self._runtime.getDevice())
         self._warp_size = properties["warpSize"]
-        local_bytes = max(properties["sharedMemPerBlock"], properties.get("sharedMemPerBlockOptin", 0))
-        self.most_team_bytes = local_bytes - _DECLARED_TEAM_BYTES
+        self._local_bytes = max(properties["sharedMemPerBlock"], properties.get("sharedMemPerBlockOptin", 0))
+        self.most_team_bytes = self._local_bytes - _DECLARED_TEAM_BYTES
         # Enough blocks to even out their costs. Kernels loop over the items beyond them.
         self.default_shape = LaunchShape(64 * properties["multiProcessorCount"], block_size)
         number = f" {gpu.among(count)}" if count > 1 else ""
@@ -251,8 +251,9 @@ class GpuBackend(Backend):
                     threads += -threads % self._warp_size
                 needed = items if signature.runs_on_teams else -(-items // threads)
                 blocks = self._shape.blocks or min(needed, most_blocks)
-                if (team_bytes := self._shape.team_bytes) and self._platform == "cuda":
-                    function.max_dynamic_shared_size_bytes = self.most_team_bytes
+                team_bytes = self._local_bytes - function.shared_size_bytes if self._shape.is_exclusive else 0
+                if team_bytes and self._platform == "cuda":
+                    function.max_dynamic_shared_size_bytes = team_bytes
                 with self._stream:  # CuPy passes a one-element array by value.
                     function((blocks,), (threads,), (np.frombuffer(packed, f"V{len(packed)}"),), shared_mem=team_bytes)
 

@@ -11,4 +11,4 @@ class LaunchShape(NamedTuple):
 
     blocks: int = 0
     threads: int = 0
-    team_bytes: int = 0  # Of local memory, for a kernel that does not declare its size.
+    is_exclusive: bool = False  # Each team gets all local memory of a multiprocessor, and so has that to itself.

@@ -20,7 +20,9 @@ from o2flow.ctf.codec import CheckedColumn
 from o2flow.ctf.column_decoder import check_findings
 
 _STATES, _TILE = constant("ctf::kStates"), constant("ctf::kTile")
-_SYMBOL, _BUCKET, _SLOT = dtype_of("ctf::Symbol"), dtype_of("ctf::Bucket"), np.dtype(np.uint32)
+_BYTES_PER_LINE, _SLOTS_PER_LINE = constant("ctf::kBytesPerLine"), constant("ctf::kSlotsPerLine")
+_SLOT = np.dtype(np.uint32)
+ENTRY = np.dtype(np.uint64)  # stands for a Symbol or a Bucket, which NumPy would copy member by member
 
 
 class LongColumn(NamedTuple):
@@ -67,10 +69,10 @@ class LongColumns(NamedTuple):
 
         def appended(parts: list[NDArray[Any]], part: NDArray[Any]) -> tuple[int, int]:
             first = sum(map(len, parts))
-            parts.append(part)
+            parts.append(part.view(ENTRY))
             return first, first + len(part)
 
-        columns, symbols, buckets = [], [np.zeros(0, _SYMBOL)], [np.zeros(0, _BUCKET)]
+        columns, symbols, buckets = [], [np.zeros(0, ENTRY)], [np.zeros(0, ENTRY)]
         for name, decoder, joint in checked:
             (packed, width, offset), metadata = decoder.packed, decoder.metadata
             second = (joint.second, joint.second_bits) if joint else ("", 0)
@@ -101,20 +103,15 @@ class FollowedStreams:
     def __init__(self, backend: Backend, long: LongColumns) -> None:
         self._backend, self.columns = backend, long.columns
         self._streams = streams = [column for column in long.columns if column.has_stream]
-        self._words, self._symbols, self._buckets = map(backend.lend, (long.words, long.symbols, long.buckets))
+        self._words, symbols, buckets = map(backend.lend, (long.words, long.symbols, long.buckets))
+        self._symbols, self._buckets = symbols.view(dtype_of("ctf::Symbol")), buckets.view(dtype_of("ctf::Bucket"))
         firsts = np.cumsum([0, *(column.length for column in streams)]).tolist()
         slots, self._faults = backend.empty(firsts[-1], _SLOT), backend.empty(len(streams), np.int32)
         self._slots = {each.name: slots[first:][: each.length] for each, first in zip(streams, firsts, strict=False)}
-        records = [
-            (each.stack[0], each.symbols[0], each.buckets[0], first, len(range(*each.stack)), each.length, each.bits)
-            for each, first in zip(streams, firsts, strict=False)
-        ]
-        described = backend.upload(np.array(records, dtype_of("ctf::LongStream")))
-        sizes = (_table_bytes(column.bits) for column in streams)
-        team_bytes = max((size for size in sizes if size <= backend.most_team_bytes), default=0)
-        with backend.launching(LaunchShape(team_bytes=team_bytes)):
-            arrays = described, self._words, self._symbols, self._buckets
-            backend.kernels("ctf").follow_streams(len(streams), *arrays, team_bytes, slots, self._faults)
+        seats = _seated(streams, firsts, min(backend.most_team_bytes, constant("ctf::kMostTeamBytes")))
+        arrays = backend.upload(seats.ravel()), self._words, self._symbols, self._buckets
+        with backend.launching(LaunchShape(is_exclusive=True)):
+            backend.kernels("ctf").follow_streams(len(seats), *arrays, slots, self._faults)
 
     def wait(self) -> None:
         """Raises FormatError for a damaged stream."""
@@ -146,5 +143,16 @@ class FollowedStreams:
         return findings
 
 
-def _table_bytes(bits: int) -> int:
-    return int(constant("ctf::kBytesPerLine") * -(-(2**bits) // constant("ctf::kSlotsPerLine")))
+def _seated(streams: Sequence[LongColumn], first_slots: Sequence[int], room: int) -> NDArray[Any]:
+    """A row of streams for each team. The largest tables choose first."""
+    seats = np.zeros((len(streams), constant("ctf::kStreamsPerTeam")), dtype_of("ctf::LongStream"))
+    seated, used = [0] * len(streams), [0] * len(streams)
+    for number, own in sorted(enumerate(streams), key=lambda each: -each[1].bits):
+        size = _BYTES_PER_LINE * max(2**own.bits // _SLOTS_PER_LINE, 8)  # 8 lines keep the next one aligned
+        size *= size <= room
+        team = next(team for team, taken in enumerate(used) if taken + size <= room and seated[team] < seats.shape[1])
+        places = own.stack[0], own.symbols[0], own.buckets[0], first_slots[number]
+        sizes = own.stack[1] - own.stack[0], own.length, own.bits
+        seats[team, seated[team]] = (*places, *sizes, number, used[team] if size else -1)
+        seated[team], used[team] = seated[team] + 1, used[team] + size
+    return seats[: np.count_nonzero(seated)]

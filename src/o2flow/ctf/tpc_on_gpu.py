@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.headers import dtype_of
 from o2flow.compute.host_memory import TakeMemory, take_arrays
 from o2flow.compute.memory import ALIGNMENT, HEADROOM, Array
 from o2flow.ctf.blocks import Words, naming, naming_column
 from o2flow.ctf.column_decoder import check_findings
-from o2flow.ctf.long_columns import FollowedStreams, LongColumn, LongColumns
+from o2flow.ctf.long_columns import ENTRY, FollowedStreams, LongColumn, LongColumns
 from o2flow.errors import FormatError
 from o2flow.tpc.codec.compressed import RESIDUAL_LIMITS, Bytes, CompressedArrays, check_below
 from o2flow.tpc.codec.header import ARRAYS, Header
@@ -54,8 +53,8 @@ class HalfDecoded(NamedTuple):
         shapes: dict[str, tuple[int, DTypeLike]] = {
             name: (length, ARRAYS[name][0]) for name, length in header.lengths().items() if name not in long_names
         }
-        shapes["symbols"] = max(column.symbols[1] for column in columns), dtype_of("ctf::Symbol")
-        shapes["buckets"] = max(column.buckets[1] for column in columns), dtype_of("ctf::Bucket")
+        shapes["symbols"] = max(column.symbols[1] for column in columns), ENTRY
+        shapes["buckets"] = max(column.buckets[1] for column in columns), ENTRY
         memory = take_memory(sum(length * np.dtype(dtype).itemsize + ALIGNMENT for length, dtype in shapes.values()))
         arrays = take_arrays(lambda _: memory, shapes)
         return cls(header, arrays, LongColumns(columns, words, arrays.pop("symbols"), arrays.pop("buckets")), memory)

@@ -17,12 +17,12 @@ class DeltaCodes {
   Span<const u32> words;
   i64 left;  // bits
 
-  u64 take(int count) {
-    if (count > left) return is_broken = true, 0;
-    left -= count;
-    const i64 word = left / 32;
-    const u64 high = word + 1 < words.size ? swapped(words[word + 1]) : 0;
-    return count ? (high << 32 | swapped(words[word])) >> left % 32 & ((1ull << count) - 1) : 0;
+  // The next 64 bits, with zeros beyond the end.
+  u64 peek() const {
+    const auto word = [&](i64 index) -> u64 { return index >= 0 && index < words.size ? swapped(words[index]) : 0; };
+    const i64 top = left / 32;
+    const int above = int(left % 32);
+    return word(top) << 32 << (32 - above) | (word(top - 1) << 32 | word(top - 2)) >> above;
   }
 
  public:
@@ -36,11 +36,12 @@ class DeltaCodes {
   bool has_more() const { return left && !is_broken; }
 
   u32 next() {
-    int zeros = 0;
-    while (zeros <= 5 && !take(1)) ++zeros;
-    const int length = int(1 << zeros | take(zeros));
-    if (length > 32) is_broken = true;
-    return is_broken ? 1 : u32(1u << (length - 1) | take(length - 1));
+    const u64 bits = peek();
+    const int zeros = std::min(leading_zeros(bits | 1), 6), head = 2 * zeros + 1, length = int(bits >> (64 - head));
+    is_broken |= zeros > 5 || length > 32 || head + length - 1 > left;
+    if (is_broken) return 1;
+    left -= head + length - 1;
+    return u32((1ull << 63 | bits << head >> 1) >> (64 - length));
   }
 };
 
