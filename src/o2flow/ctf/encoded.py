@@ -17,6 +17,7 @@ from o2flow.ctf.blocks import (
     Words,
     naming_column,
     parse_metadata,
+    split_words,
     stream_metadata,
 )
 from o2flow.errors import FormatError
@@ -98,7 +99,7 @@ class Encoded:
         counts = [record.words for record in self.metadata]
         if sum(counts) != len(self.words):
             raise FormatError(f"metadata announces {sum(counts)} words, but there are {len(self.words)}")
-        return list(map(Block, self.metadata, np.split(self.words, np.cumsum(counts[:-1]))))
+        return list(map(Block, self.metadata, split_words(self.words, counts[:-1])))
 
 
 @dataclass(frozen=True)
@@ -114,8 +115,8 @@ Share = Encoded | Staggered
 
 def share_of(parts: list[Encoded], words: Words) -> Share:
     """Gives each part its words. The last gets all that are left, so that it notices a wrong length."""
-    ends = np.cumsum([sum(record.words for record in part.metadata) for part in parts[:-1]], dtype=np.int64)
-    parts = [replace(part, words=own) for part, own in zip(parts, np.split(words, ends), strict=True)]
+    counts = [sum(record.words for record in part.metadata) for part in parts[:-1]]
+    parts = [replace(part, words=own) for part, own in zip(parts, split_words(words, counts), strict=True)]
     return parts[0] if len(parts) == 1 else Staggered(tuple(parts), words)
 
 
