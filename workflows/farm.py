@@ -83,7 +83,7 @@ def main(**given: Any) -> None:
 FARM_OPTIONS = [
     option
     for option in main.params
-    if option.expose_value and option.name not in ("inputs", "output_dir", "file_regex", "merge")
+    if option.expose_value and option.name not in ("inputs", "output_dir", "file_regex")
 ]
 
 

@@ -14,6 +14,7 @@ from o2flow.devices.ctf.specs import MASK_NOISE
 from o2flow.errors import UserError, without_passwords
 from o2flow.framework.declaring import common_options as common
 from o2flow.framework.declaring import pipe
+from o2flow.framework.declaring.help import FoldedOption
 from o2flow.framework.declaring.options import SpecOption, first_of_each_name, given_values
 from o2flow.framework.declaring.stage import split_off_quoted_options
 from o2flow.io.access import writing
@@ -55,7 +56,9 @@ class _Reco(Tool):
         self.params += [*map(SpecOption, _PIPE_OPTIONS), *FARM_OPTIONS]
 
     def is_folded(self, option: click.Parameter) -> bool:
-        return option in FARM_OPTIONS or (isinstance(option, SpecOption) and option.spec.name not in _IN_SHORT_HELP)
+        if isinstance(option, SpecOption):
+            return option.spec.name not in _IN_SHORT_HELP
+        return option in FARM_OPTIONS or super().is_folded(option)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         pipe.prepare_standard_streams()
@@ -103,9 +106,7 @@ class _Reco(Tool):
 )
 @click.option("--onlyDet", "only", metavar="LIST", default="all", help="The detectors to consider: ITS, TPC.")
 @click.option("--print", "prints", is_flag=True, help="Print the equivalent pipe, and run nothing.")
-@click.option(
-    "--merge/--no-merge", default=None, help="On a farm, whether to join the tasks' outputs.  [default: merge]"
-)
+@click.option("--no-merge", cls=FoldedOption, is_flag=True, help="On a farm, leave the tasks' outputs apart.")
 @click.pass_context
 def reco(context: click.Context, inputs: tuple[str, ...], prints: bool, **values: Any) -> None:
     """Reconstruct CTFs, clusters or digits, on all GPUs of this machine or on a farm.
@@ -142,8 +143,10 @@ def _request(
         if option.name and context.get_parameter_source(option.name) is ParameterSource.COMMANDLINE
     }
     farm = None
-    if farm_words or values["merge"] is not None:
-        values["merge"], values["output_dir"] = values["merge"] is not False, values["output_dir"] or Path("farm")
+    if farm_words or values["no_merge"]:
+        if values["merge"] and values["no_merge"]:
+            raise UserError("--merge conflicts with --no-merge")
+        values["merge"], values["output_dir"] = not values["no_merge"], values["output_dir"] or Path("farm")
         farm = farm_settings(values | {"inputs": (), "file_regex": None})
         farm_words |= {"merge": True} if values["merge"] else {}
     return Request(

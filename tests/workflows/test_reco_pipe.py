@@ -8,10 +8,10 @@ import shlex
 import signal
 import subprocess
 from contextlib import suppress
+from pipes import shell, shell_environment
 
 import pytest
 import uproot
-from pipes import shell, shell_environment
 
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
