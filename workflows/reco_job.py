@@ -61,7 +61,10 @@ class Job:
         self.request, self.remarks, self.warnings = request, list[str](), list[str]()
         given = dict(request.passed_on)
         regex, prefers_digits = given.get(FILE_REGEX.name, FILE_REGEX.default), request.clustering == choices.PRODUCTION
-        self._survey = Surveyor(regex, _copied_by(given), prefers_digits).survey(request.inputs)
+        is_strict = not request.farm and not given.keys() & {"skip-damaged-tf", "max-tf", "select-ctf-ids"}
+        self._survey = Surveyor(regex, _copied_by(given), prefers_digits, is_strict).survey(request.inputs)
+        if os.path.lexists(request.output_dir) and not request.output_dir.is_dir():
+            raise UserError(f"cannot write into {request.output_dir}: it is no folder")
         self._products = self._choose_products()
         self._detectors = detectors_of(self._products)
         self._items = self._items_to_read()
@@ -101,7 +104,9 @@ class Job:
         else:
             stored = [FILE_INPUTS[kind].detector for kind in survey.items if kind in FILE_INPUTS]
             has = f"the input has {' and '.join(kind.value for kind in survey.items)}"
-            has += ", and o2flow does not track in the TPC" * (Kind.TPC_CLUSTERS in survey.items)
+            has += "; those need no decoding, and o2flow does not track in the TPC" * (
+                Kind.TPC_CLUSTERS in survey.items
+            )
         chosen = choose_detectors(only, "none")
         why_not = has if len(chosen) == len(DECODED) else f"{has}, and --onlyDet is {only}"
         return choose_products(self.request.products, [name for name in chosen if name in stored], why_not)

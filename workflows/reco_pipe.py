@@ -24,6 +24,7 @@ COMMANDS: dict[str, WorkflowCommand] = {
     "o2flow-tpc-reco-workflow": tpc_reco.main,
     "o2flow-its-qc-workflow": its_qc.main,
 }
+_NAMES_PER_WORD = 30  # Linux limits a word of a command line to 128 KiB, and a name to 4 KiB.
 
 Options = Mapping[str, Any]  # by name: True for a flag, and a list for an option that is repeated
 
@@ -132,7 +133,7 @@ def make_lines(
     detectors, lines = detectors_of(products), []
     connecting: dict[str, Options] = {}
     if Kind.CTF in items:
-        files = {"ctf-input": list(items[Kind.CTF])} if names_files else {}
+        files = {"ctf-input": _comma_lists(items[Kind.CTF])} if names_files else {}
         digits = {"its-digits": True} if clusters_anew else {}
         lines.append(Line(CTF_READER, {**files, "onlyDet": ",".join(detectors), **digits}))
         connecting["ITS"] = {"digits-from-upstream" if clusters_anew else "clusters-from-upstream": True}
@@ -148,6 +149,10 @@ def make_lines(
         no_writer = {product.no_writer: True} if product.no_writer and not is_written else {}
         lines.append(Line(product.command, options | dict(product.options) | no_writer))
     return lines
+
+
+def _comma_lists(names: Sequence[str]) -> list[str]:
+    return [",".join(names[first : first + _NAMES_PER_WORD]) for first in range(0, len(names), _NAMES_PER_WORD)]
 
 
 def hand_out(options: Options, lines: Sequence[Line]) -> list[str]:

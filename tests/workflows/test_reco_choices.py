@@ -9,6 +9,7 @@ from ctf_inputs import timeframe
 from file_server import FileServer
 
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
+from o2flow.io.input_lists import Inputs
 from o2flow.io.provenance import Provenance
 from o2flow.its.files.cluster_file import ClusterWriter
 from o2flow.ops.reco import choices, survey
@@ -175,7 +176,7 @@ def test_any_name_stays_one_word(reco, name):
     printed = reco(f"--output-dir={shlex.quote(name)} --", f"{name}/{RECORDED}", second)
 
     words = [word.removeprefix("--ctf-input=") for word in printed.commands[READER] if word != "--ctf-input"]
-    assert words[:2] == [f"{name}/{RECORDED}", second]
+    assert Inputs(words[:1], "").names == [f"{name}/{RECORDED}", second]
     assert {name, f"./{name}", f"--output-dir={name}"} & {*printed.commands[ITS]} - {"none"}
 
 
@@ -188,7 +189,7 @@ def test_of_a_long_list_one_file_of_each_run_is_opened(reco, monkeypatch):
     opened, contents_of = [], survey.contents_of
     monkeypatch.setattr(survey, "contents_of", lambda name: opened.append(name) or contents_of(name))
 
-    assert "200 CTF files" in reco("list").remarks
+    assert "200 CTF files" in reco("list --skip-damaged-tf").remarks
     assert opened == [names[0], names[2], names[1]]
 
 
@@ -248,7 +249,7 @@ def test_an_option_of_the_farm_ends_the_pipe_in_the_farm(reco):
         ("early --write tpc-clusters", "--write tpc-clusters needs the TPC, but the CTFs have ITS"),
         ("renamed --write qc", "--write qc needs the ITS, but the CTFs have TPC"),
         ("data --write qc --onlyDet TPC", "and --onlyDet is TPC"),
-        ("native", "the input has decoded TPC clusters, and o2flow does not track in the TPC"),
+        ("native", "the input has decoded TPC clusters; those need no decoding"),
         ("data early", "production clusters run 521889 anew, but not run 521888"),
         ("alien:///x.root --copy-cmd 'cp ?src ?dst'", "give --clustering stored or production"),
         ("o2 --clustering production", "needs CTFs or digits"),
@@ -262,6 +263,8 @@ def test_an_option_of_the_farm_ends_the_pipe_in_the_farm(reco):
         ("o2 sim/o2clus_its.root --workers 2", "one run has one field"),
         ("sim --write all --workers 2", "a farm reads one kind of file"),
         ("ccdb", "ccdb has no CTF, and none of o2clus_its.root"),
+        ("data sim/ccdb/ITS/Config/Geometry/snapshot.root", "snapshot.root is no CTF"),
+        ("data -o sim/truth.npz", "cannot write into sim/truth.npz: it is no folder"),
         ("absent.root", "cannot read absent.root: No such file"),
         ("'absent*'", "cannot read absent*: No such file"),
         ("''", "the input names no file"),

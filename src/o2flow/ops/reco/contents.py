@@ -1,6 +1,7 @@
 """What an input file holds, by its content and not by its name. A sound local one needs neither numpy nor uproot."""
 
 import struct
+import textwrap
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple
@@ -60,7 +61,11 @@ def contents_of(name: str) -> Contents:
     for (tree, branch), kind in _KINDS.items():
         if branch in trees.get(tree, b""):
             return Contents(kind)
-    held = "ITS tracks" if b"ITSTrack" in trees.get("o2sim", b"") else ", ".join(file.keys) or "nothing"
+    held = (
+        "ITS tracks"
+        if b"ITSTrack" in trees.get("o2sim", b"")
+        else textwrap.shorten(", ".join(file.keys), 80) or "nothing"
+    )
     raise UserError(f"{for_log(name)} is no CTF, and has no clusters or digits: it holds {held}")
 
 

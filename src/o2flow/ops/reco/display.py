@@ -23,7 +23,8 @@ from o2flow.ops.reco.screen import Bar, amount, clock_time
 from o2flow.ops.reco.summary import Summary
 
 _BEAM_TYPE = re.compile(r"the beam type is (\w+, from [^;\n]*)")
-_DROPPING = re.compile(r"data got dropped|\.\.\.Dropping Timeframe\.\.\.")
+# Drops have their own list, and a device that holds others up is named as the pace.
+_TOLD_OTHERWISE = re.compile(r"Downstream backpressure|data got dropped|\.\.\.Dropping Timeframe\.\.\.")
 _RATE_SECONDS, _SILENT_SECONDS = 30.0, 10.0
 _NO_GPU = " GPU was asked for, but"
 
@@ -67,9 +68,10 @@ class QuietConsole(Console):
             summary.warnings.append(f"These options and keys have no effect here: {', '.join(idle)}")
         if failures := outcome.fatal_failures:
             summary.error = self._cause(failures[0])
-        elif outcome.exit_code:
+        elif outcome.ending != "finished":
             summary.why_cut = "A second signal has ended it" if outcome.ending == "forced" else outcome.why_cut
-            summary.error = None if summary.why_cut or outcome.interruption else "the report could not be written"
+        elif outcome.exit_code:
+            summary.error = "the report could not be written, and the log says why"
         elif self.error:
             summary.warnings.append(f"The log lacks its end: {self.error.strerror}")
         if outcome.exit_code and fleet.plan.configuration[RESUME]:
@@ -114,12 +116,12 @@ class QuietConsole(Console):
 
 
 def _news(warnings: Sequence[FoldedWarning]) -> list[str]:
-    """Without the lines on dropped timeframes, which are listed, and those that a device has summed up at its end."""
+    """Without those that a device has summed up at its end."""
     wordings = {wording(each.text) for each in warnings}
     return [
         each.text + f" ({each.count} times)" * (each.count > 1)
         for each in warnings
-        if not _DROPPING.search(each.text) and f"In all, {wording(each.text)}" not in wordings
+        if not _TOLD_OTHERWISE.search(each.text) and f"In all, {wording(each.text)}" not in wordings
     ]
 
 

@@ -44,8 +44,10 @@ class Survey:
 
 
 class Surveyor:
-    def __init__(self, ctf_regex: str, is_copied: Callable[[str], bool], prefers_digits: bool) -> None:
-        self._regex, self._is_copied, self._prefers_digits = ctf_regex, is_copied, prefers_digits
+    def __init__(self, ctf_regex: str, is_copied: Callable[[str], bool], prefers_digits: bool, is_strict: bool) -> None:
+        """Unless it `is_strict`, bad files are left to the run, which may skip them or never reach them."""
+        self._regex, self._is_copied = ctf_regex, is_copied
+        self._prefers_digits, self._is_strict = prefers_digits, is_strict
         self._survey = Survey()
 
     def survey(self, arguments: Iterable[str]) -> Survey:
@@ -109,7 +111,7 @@ class Surveyor:
             self._add(kind, name)
 
     def _look_at(self, names: Sequence[str]) -> dict[str, Contents]:
-        """At one file of each run, so that a long list starts at once. Unless all are bad, the reader tells."""
+        """At one file of each run, so that a long list starts at once."""
         by_run: defaultdict[int | None, list[str]] = defaultdict(list)
         for name in names:
             by_run[_run_in(name)].append(name)
@@ -123,6 +125,8 @@ class Surveyor:
                 try:
                     seen[name] = self._contents(name)
                 except UserError as error:
+                    if self._is_strict:
+                        raise
                     errors.append(error)
                 if run is not None and name in seen and seen[name].detectors:
                     break
