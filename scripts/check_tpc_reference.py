@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 
 from o2flow.compute.backends import BACKEND_NAMES, open_backend
 from o2flow.io.root.layouts import Layout, stored_layouts
-from o2flow.io.root.reading import RAW_BYTES
+from o2flow.io.root.reading import raw_bytes
 from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.clusters import COUNTS_BYTES, NativeClusters, Tracks, record_of
 from o2flow.tpc.codec.conditions import Conditions
@@ -90,7 +90,7 @@ def check_vectors(folder: Path, device: str, scratch: Path) -> None:
 
 def entry_bytes(path: Path, branch: str) -> list[bytes]:
     with uproot.open(path) as file:
-        return [each.tobytes() for each in file["tpcrec"][branch].array(RAW_BYTES, library="np")]
+        return [each.tobytes() for each in file["tpcrec"][branch].array(raw_bytes(), library="np")]
 
 
 def o2_classes(path: Path) -> set[Layout]:

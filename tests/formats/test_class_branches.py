@@ -9,7 +9,7 @@ from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.provenance import VERSION_ONLY
 from o2flow.io.root.layouts import checksum_of, layout, member_types, named, vector_of
 from o2flow.io.root.objects import read_object
-from o2flow.io.root.reading import RAW_BYTES, root_directory
+from o2flow.io.root.reading import raw_bytes, root_directory
 from o2flow.io.root.root_classes import ROOT_CLASSES
 from o2flow.io.root.tree_merging import merge_trees
 from o2flow.io.root.writer import Objects, RootWriter, Vectors
@@ -78,12 +78,12 @@ def test_uproot_reads_every_member(tmp_path, counts):
                     path[:-4],
                 )
             branch = tree["Track"]["Track." + path + "".join(f"[{length}]" for length in dtype.shape)]
-            assert np.concatenate(branch.array(RAW_BYTES, library="np")).tobytes() == expected.tobytes()
+            assert np.concatenate(branch.array(raw_bytes(), library="np")).tobytes() == expected.tobytes()
         assert list(map(len, tree["Track"]["Track.mC[15]"].array(library="np"))) == counts
         assert list(map(len, tree["Index"].array(library="np"))) == counts
         assert tree["Split.mCentre.mY"].array(library="np").tolist() == counts
         assert tree["Split.mBase"].array(library="np").tolist() == [-count % 100 for count in counts]
-        for count, stored in zip(counts, tree["Whole"].array(RAW_BYTES, library="np"), strict=True):
+        for count, stored in zip(counts, tree["Whole"].array(raw_bytes(), library="np"), strict=True):
             assert np.concatenate(shape(count)["mData"], dtype=">f8").tobytes() in stored.tobytes()
 
 
@@ -92,7 +92,7 @@ def test_a_whole_object_is_read_by_its_layout(tmp_path):
     write(tmp_path / "file.root", [{"Block": Objects(BLOCK, [block], O2_CLASSES, is_split=False)}])
 
     with root_directory(tmp_path / "file.root") as file:
-        found = read_object(file["tree/Block"].array(RAW_BYTES, library="np")[0].tobytes(), BLOCK, O2_CLASSES)
+        found = read_object(file["tree/Block"].array(raw_bytes(), library="np")[0].tobytes(), BLOCK, O2_CLASSES)
     assert found.plain_members() | {"payload": found.numbers("payload").tolist()} == block | {
         "payload": [5, 2**32 - 1, 0]
     }
@@ -100,7 +100,7 @@ def test_a_whole_object_is_read_by_its_layout(tmp_path):
 
 def test_columns_and_constants_give_the_same_as_arrays(tmp_path):
     arrays = tracks([9], np.random.default_rng(2)) | {"mUserField": np.full(9, 3), "mPID.mID": np.full(9, 2)}
-    others = arrays | {"mP": list(arrays["mP"].T), "mUserField": 3, "mPID.mID": 2}
+    others = arrays | {"mP": np.asfortranarray(arrays["mP"]), "mUserField": 3, "mPID.mID": 2}
     first, second = (
         write(tmp_path / name, [{"Track": Vectors(TRACK, [9], values, O2_CLASSES)}])
         for name, values in {"arrays": arrays, "others": others}.items()

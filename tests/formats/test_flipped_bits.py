@@ -94,29 +94,25 @@ def test_no_flip_gives_another_value(folder, name):
     assert noticed > FLIPS / 2
 
 
-def test_a_seal_holds_for_any_writes_and_reads(tmp_path, monkeypatch):
-    monkeypatch.setattr("o2flow.io.root.disk._SHORT_BYTES", 64)
+def test_a_seal_holds_for_any_writes_and_reads(tmp_path):
     dice = random.Random(1)
-    content = bytearray(dice.randbytes(9000))
-    disk, ends = Disk(tmp_path / "file"), sorted(dice.sample(range(9000), 80))
-    for start, end in itertools.pairwise([0, *ends, 9000]):
-        part = bytes(content[start:end])
-        disk.append(dice.choice([part, seal.Checked(part, seal.checksum_of(part))]))
-        if dice.random() < 0.3:
-            disk.send()
-    rewritten = {start: dice.randbytes(dice.randrange(1, 200)) for start in (0, 700, 5000, 8800)}
+    content = bytearray(dice.randbytes(900_000))
+    disk, ends = Disk(tmp_path / "file"), sorted(dice.sample(range(900_000), 40))
+    for start, end in itertools.pairwise([0, *ends, 900_000]):
+        disk.append([(b"", (), bytes(content[start:end]))])
+    rewritten = {start: dice.randbytes(dice.randrange(1, 200)) for start in (0, 700, ends[20] - 1, 899_800)}
     disk.finish(rewritten)
     disk.close()
     for start, part in rewritten.items():
         content[start : start + len(part)] = part
 
     with (tmp_path / "file").open("r+b") as file:
-        for start in range(0, 9000, 97):
-            (stream := seal.checked(file, 9000)).seek(start)
+        for start in range(0, 900_000, 9973):
+            (stream := seal.checked(file, 900_000)).seek(start)
             assert stream.read(200) == content[start : start + 200]
             file.seek(start)
             file.write(bytes([content[start] ^ 4]))
-            (stream := seal.checked(file, 9000)).seek(max(start - 100, 0))
+            (stream := seal.checked(file, 900_000)).seek(max(start - 100, 0))
             with pytest.raises(FormatError, match="do not match their checksum"):
                 stream.read(dice.randrange(101, 300))
             file.seek(start)

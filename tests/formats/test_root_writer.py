@@ -35,7 +35,7 @@ def columns_of(name, branch):
         return {name: (branch, None)}
     columns = {"": branch.values} if isinstance(branch.values, np.ndarray) else branch.values
     lists = {f"{name}_{column}".rstrip("_"): (values, branch.counts) for column, values in columns.items()}
-    return {f"n{name}": (branch.counts.astype(np.int32), None), **lists}
+    return {f"n{name}": (np.array(branch.counts, np.int32), None), **lists}
 
 
 def assert_holds(path, tree_name, batches):

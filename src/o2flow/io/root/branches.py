@@ -1,8 +1,9 @@
 """What a tree's branches are, and what one call adds to them. Here are the plain ones: numbers and lists of numbers."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -24,7 +25,7 @@ class Content(NamedTuple):
     """Some entries of one branch."""
 
     pieces: list[Piece]
-    sizes: NDArray[np.int64] | None = None  # of each entry in bytes, unless the branch has entries of one size
+    sizes: Sequence[int] | None = None  # of each entry in bytes, unless the branch has entries of one size
     maximum: int = 0  # of a branch that counts for others
 
 
@@ -88,21 +89,26 @@ class Counted:
 
     counts: ArrayLike
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "counts", np.asarray(self.counts, np.int64))
-
     def __len__(self) -> int:
-        return np.size(self.counts)
+        return len(self._counts)
+
+    @cached_property
+    def _counts(self) -> list[int]:
+        return np.asarray(self.counts, np.int64).ravel().tolist()
+
+    @cached_property
+    def rows(self) -> int:
+        return sum(self._counts)
 
     def count_content(self) -> Content:
-        counts = np.asarray(self.counts)
-        return Content([piece_of(counts, _COUNT)], maximum=int(counts.max(initial=0)))
+        return Content([piece_of(np.array(self._counts, np.int64), _COUNT)], maximum=max(self._counts, default=0))
 
     def rows_content(self, name: str, piece: Piece) -> Content:
-        counts = np.asarray(self.counts)
-        if piece.rows != (rows := sum(counts.tolist())):
-            raise FormatError(f"{name} has {piece.rows} values for {rows} rows")
-        return Content([piece], counts * piece.row_bytes)
+        _, _, rows, row_bytes = piece
+        if rows != self.rows:
+            raise FormatError(f"{name} has {rows} values for {self.rows} rows")
+        counts = self._counts
+        return Content([piece], [rows * row_bytes] if len(counts) == 1 else [count * row_bytes for count in counts])
 
 
 @dataclass(frozen=True)
@@ -112,7 +118,7 @@ class Lists(Counted):
     values: NDArray[Any] | Columns
 
     def kind(self) -> Hashable:
-        return tuple((name, column.dtype.str[1:], column.ndim) for name, column in self._columns().items())
+        return tuple([(name, each.dtype.kind, each.itemsize, each.ndim) for name, each in self._columns.items()])
 
     def branches(self, name: str, separator: str) -> list[Branch]:
         counter = _plain(f"n{name}", _COUNT, (), Lists.count_content)
@@ -122,18 +128,19 @@ class Lists(Counted):
             full_name = f"{name}{separator}{column}" if column else name
 
             def content(own: Lists) -> Content:
-                return own.rows_content(full_name, piece_of(own._columns()[column], stored))
+                return own.rows_content(full_name, piece_of(own._columns[column], stored))
 
-            return _plain(full_name, stored, self._columns()[column].shape[1:], content, counter)
+            return _plain(full_name, stored, self._columns[column].shape[1:], content, counter)
 
         return [
             counter,
-            *(column_branch(each, values.dtype.newbyteorder(">")) for each, values in self._columns().items()),
+            *(column_branch(each, values.dtype.newbyteorder(">")) for each, values in self._columns.items()),
         ]
 
     def classes(self) -> list[Layout]:
         return []
 
+    @cached_property
     def _columns(self) -> Columns:
         return {"": self.values} if isinstance(self.values, np.ndarray) else self.values
 

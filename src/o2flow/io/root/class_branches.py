@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from operator import getitem
 from typing import Any
 
@@ -41,8 +41,8 @@ class Vectors:
     """A `vector<element>` in each entry, with counts[i] elements in entry i.
 
     Numbers are one array, or for a single entry a list of arrays that follow each other. A class is given by the paths
-    of `member_types`: each as an array, as the columns of an array member, or as one number for all. Values are cast
-    to the members' types as they are, so the caller checks their range.
+    of `member_types`: each as an array, or as one number for all. Values are cast to the members' types as they are,
+    so the caller checks their range.
     """
 
     element: str
@@ -52,6 +52,10 @@ class Vectors:
 
     def __len__(self) -> int:
         return len(self.counts)
+
+    @cached_property
+    def counted(self) -> Counted:
+        return Counted(self.counts)
 
     def kind(self) -> Hashable:
         return vector_of(self.element).name
@@ -82,25 +86,27 @@ class Vectors:
             yield branch
 
     def _count_content(self) -> Content:
-        counts = Counted(self.counts).count_content()
-        return counts._replace(sizes=np.full(len(self), counts.pieces[0].row_bytes))
+        counts = self.counted.count_content()
+        return counts._replace(sizes=[counts.pieces[0].row_bytes] * len(self))
 
     def _number_content(self) -> Content:
         assert not isinstance(self.values, Mapping)
-        ends = np.cumsum(self.counts, dtype=int)
-        entries = [self.values] if len(self) == 1 else np.split(self.values, ends[:-1])[: len(self)]
+        entries = (
+            [self.values]
+            if len(self) == 1
+            else np.split(self.values, np.cumsum(self.counts[:-1], dtype=int))[: len(self)]
+        )
         content = _streamed(entries, self.layouts, lambda stream, each: stream.vector(self.element, each))
-        assert content.sizes is not None
-        found = (content.sizes - _VECTOR_HEADER_BYTES) // NUMBER_TYPES[self.element].itemsize
-        if not np.array_equal(found, self.counts):
-            raise FormatError(f"a vector<{self.element}> has {found.sum()} values for {sum(self.counts)} rows")
+        found = [(size - _VECTOR_HEADER_BYTES) // NUMBER_TYPES[self.element].itemsize for size in content.sizes or ()]
+        if found != list(self.counts):
+            raise FormatError(f"a vector<{self.element}> has {sum(found)} values for {self.counted.rows} rows")
         return content
 
 
 def _column_content(name: str, prefix: str, member: Member) -> Callable[[Vectors], Content]:
     def content(own: Vectors) -> Content:
         assert isinstance(own.values, Mapping)
-        counted, rows = Counted(own.counts), int(np.sum(own.counts))
+        counted, rows = own.counted, own.counted.rows
         if (stored := NUMBER_TYPES.get(member.type)) is None:
             piece = _whole_objects(member.type, f"{prefix}{member.name}.", own, rows)
         else:
@@ -208,7 +214,7 @@ def _streamed(entries: Sequence[Any], layouts: Layouts, add: Callable[[Stream, A
         start = stream.position
         add(stream, entry)
         sizes.append(stream.position - start)
-    return Content(stream.pieces(), np.array(sizes, np.int64))
+    return Content(stream.pieces(), sizes)
 
 
 def _element(name: str, title: str, owner: Layout, layouts: Layouts, kind: int) -> dict[str, Any]:

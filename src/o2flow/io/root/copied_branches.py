@@ -115,14 +115,10 @@ class _Source:
                 raise FormatError(f"a basket of {self.branch.name} does not list its {count} entries")
             places = places[entry - first : entries.stop - first + 1].astype(np.int64)
             pieces.append(raw_piece(basket.data[places[0] : places[-1]]))
-            sizes.append(np.diff(places))
+            sizes += np.diff(places).tolist()
             entry += len(places) - 1
         holder = self.branch if self.branch.has_member("fMaximum") else self.leaf
-        return Content(
-            pieces,
-            np.concatenate([np.empty(0, np.int64), *sizes]) if self._has_sizes else None,
-            int(holder.member("fMaximum")),
-        )
+        return Content(pieces, sizes if self._has_sizes else None, int(holder.member("fMaximum")))
 
 
 def _content(kind: Kind, copied: Copied) -> Content:

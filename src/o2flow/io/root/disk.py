@@ -1,79 +1,97 @@
-"""A new sealed file that grows at its end. A thread writes it, while the caller goes on."""
+"""A new sealed file that grows at its end. The threads of native/library.cpp write it."""
 
+import ctypes
 import os
-from collections import deque
-from collections.abc import Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
+import struct
+import weakref
+from collections.abc import Mapping, Sequence
+from ctypes import byref, c_int64, c_void_p
+from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from o2flow.io.root.seal import Checked, Sealer, checksum_of
+from o2flow.io.root.pieces import Piece
+from o2flow.io.root.seal import seal_for
+from o2flow.threads import thread_count
 
-_MOST_BUFFERS = os.sysconf("SC_IOV_MAX")
-_SHORT_BYTES = 32 << 10  # Shorter parts share a stretch of the seal.
+# A key, and a content that consists of pieces and a tail. The key's length and place are filled in, unless it is empty.
+Record = tuple[bytes, Sequence[Piece], bytes]
+
+_RECORD = struct.Struct("3q")
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    found = find_spec("o2flow.io._records")
+    assert found, "install o2flow with pip, which compiles this"
+    library = ctypes.CDLL(found.origin)
+    library.o2flow_seal_of_records.restype = c_int64
+    return library
 
 
 class Disk:
-    """A failed write is raised by every later wait."""
+    """A failed write closes it, and is raised again by every later call."""
 
     def __init__(self, path: Path) -> None:
-        self._stream, self._writing = path.open("w+b", buffering=0), ThreadPoolExecutor(1, "disk")
-        self._sealer, self._short = Sealer(), bytearray()
-        self._unsent: list[Any] = []
-        self._sent: deque[Future[None]] = deque()
-        self._sent_bytes = self.end = 0
+        # Once a file has been truncated, even an empty one, ext4 makes closing it wait for the disk.
+        self._stream = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b")
+        self._appender, self.end = c_void_p(), 0
+        self._error = _library().o2flow_open_records(self._stream.fileno(), thread_count(), byref(self._appender))
+        self._end_appending = weakref.finalize(self, _library().o2flow_close_records, self._appender)
+        self._check()
+        self._cut_off()
 
-    def append(self, part: bytes | Checked) -> None:
-        """What is checked must stay as it is until it has been sent and waited for."""
-        content = part.content if isinstance(part, Checked) else part
-        self.end += len(content)
-        if isinstance(part, Checked) and len(content) >= _SHORT_BYTES:
-            self._end_short()
-            self._add(part)
-        else:
-            self._short += memoryview(content)
-            if len(self._short) >= _SHORT_BYTES:
-                self._end_short()
-
-    def send(self) -> None:
-        self._end_short()
-        self._sent.append(self._writing.submit(self._write, self._unsent, self._sent_bytes))
-        self._unsent, self._sent_bytes = [], self.end
-
-    def wait(self, most_left: int = 0) -> None:
-        """Until so many sendings are left."""
-        while len(self._sent) > most_left or (self._sent and self._sent[0].done()):
-            self._sent[0].result()
-            self._sent.popleft()
+    def append(self, records: Sequence[Record], uses_lz4: bool = False) -> list[int]:
+        """Returns where each of them ends."""
+        self._check()
+        sizes, layouts, own_bytes = [], [], bytearray()
+        copies: list[Any] = []
+        for key, pieces, tail in records:
+            sizes.append(_RECORD.pack(len(key), len(pieces), len(tail)))
+            for piece in pieces:
+                layouts.append(piece.layout(copies))
+            own_bytes += key + tail
+        ends = (c_int64 * len(records))()
+        self._error = _library().o2flow_append_records(
+            self._appender,
+            b"".join(sizes),
+            len(records),
+            b"".join(layouts),
+            byref(ctypes.c_char.from_buffer(own_bytes)) if own_bytes else None,
+            uses_lz4,
+            ends,
+        )
+        self._check()
+        self.end = ends[-1]
+        return list(ends)
 
     def finish(self, rewritten: Mapping[int, bytes]) -> None:
-        self.send()
-        self.wait()
+        self._check()
+        size = _library().o2flow_seal_of_records(self._appender, byref(address := c_void_p()))
+        stretches = ctypes.string_at(address, size)
+        self._end_appending()
         for place, content in rewritten.items():
-            self._write([content], place)
-        self._write([self._sealer.seal(self._stream.fileno(), rewritten)], self.end)
+            self._write(place, content)
+        self._write(self.end, seal_for(self._stream.fileno(), stretches, rewritten))
+        self._cut_off()
 
     def close(self) -> None:
-        self._writing.shutdown()
+        self._end_appending()
         self._stream.close()
 
-    def _end_short(self) -> None:
-        if short := self._short:
-            self._add(Checked(short, checksum_of(short)))
-            self._short = bytearray()
+    def _check(self) -> None:
+        if self._error:
+            self.close()
+            raise OSError(self._error, os.strerror(self._error))
+        if not self._end_appending.alive:
+            raise ValueError("the file is closed")
 
-    def _add(self, stretch: Checked) -> None:
-        self._sealer.add(stretch)
-        self._unsent.append(stretch.content)
+    def _write(self, place: int, content: bytes) -> None:
+        self._stream.seek(place)
+        self._stream.write(content)
+        self._stream.flush()
 
-    def _write(self, buffers: list[Any], place: int) -> None:
-        left = deque(memoryview(each) for each in buffers)
-        while left:
-            batch = [left.popleft() for _ in range(min(len(left), _MOST_BUFFERS))]
-            written = os.pwritev(self._stream.fileno(), batch, place)
-            place += written
-            missing = sum(map(len, batch)) - written
-            while missing > 0:
-                last = batch.pop()
-                left.appendleft(last[-missing:])
-                missing -= len(last)
+    def _cut_off(self) -> None:
+        if os.fstat(self._stream.fileno()).st_size > self._stream.tell():
+            self._stream.truncate()

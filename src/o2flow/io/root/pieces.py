@@ -1,54 +1,56 @@
 """Bytes that are yet to be made: arrays as they lie in memory, with the type that a file is to have them in."""
 
+import struct
 from collections.abc import Iterable, Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.errors import FormatError
-
 Bytes = NDArray[np.uint8]
 Values = NDArray[Any] | Sequence[NDArray[Any]]
 
 _BYTE = np.dtype(np.uint8)
+_LAYOUT = struct.Struct("P6q")  # of native/pieces.h
+_MOST_COLUMNS = 256
 
 
 class Piece(NamedTuple):
-    """Rows of numbers. A list holds the columns of such rows."""
+    """Rows of numbers."""
 
-    values: NDArray[Any] | list[NDArray[Any]]
+    values: NDArray[Any]
     stored: np.dtype[Any]
     rows: int
     row_bytes: int
 
-    @property
-    def nbytes(self) -> int:
-        return self.rows * self.row_bytes
-
-    def part(self, first: int, rows: int) -> "Piece":
-        taken = slice(first, first + rows)
-        values = [each[taken] for each in self.values] if isinstance(self.values, list) else self.values[taken]
-        return Piece(values, self.stored, min(rows, self.rows - first), self.row_bytes)
-
     def to_bytes(self) -> bytes:
-        values = np.stack(self.values, axis=1) if isinstance(self.values, list) else self.values
-        return values.astype(self.stored, copy=False).tobytes()
+        return self.values.astype(self.stored, copy=False).tobytes()
 
-    def copy_to(self, target: Bytes) -> None:
-        if isinstance(self.values, list):
-            for column, values in zip(target.view(self.stored).reshape(self.rows, -1).T, self.values, strict=True):
-                column[...] = values
-        else:
-            target.view(self.stored).reshape(self.values.shape)[...] = self.values
+    def layout(self, copies: list[Any]) -> bytes:
+        """Where its values lie. Those that need more than a swap of bytes are converted, and kept in `copies`."""
+        values, stored, rows, _ = self
+        if (is_swapped := _is_swapped(values.dtype, stored)) is None:
+            copies.append(values := values.astype(stored))
+        if stored.kind == "V":
+            copies.append(values := values[..., np.newaxis].view(_BYTE))
+        if values.ndim == 1:
+            return _LAYOUT.pack(values.ctypes.data, rows, values.strides[0], 1, 0, values.itemsize, bool(is_swapped))
+        if values.ndim > 2 or values.shape[1] > _MOST_COLUMNS or values.flags.c_contiguous:
+            copies.append(values := values.reshape(-1, 1))
+        (rows, columns), (row_step, column_step) = values.shape, values.strides
+        return _LAYOUT.pack(values.ctypes.data, rows, row_step, columns, column_step, values.itemsize, bool(is_swapped))
 
 
-def piece_of(values: NDArray[Any] | list[NDArray[Any]], stored: np.dtype[Any]) -> Piece:
-    if isinstance(values, list):
-        if len(lengths := set(map(len, values))) != 1:
-            raise FormatError(f"the columns of an array have {sorted(lengths)} values")
-        return Piece(values, stored, len(values[0]), stored.itemsize * len(values))
-    return Piece(values, stored, len(values), stored.itemsize * values[:1].size)
+@cache
+def _is_swapped(given: np.dtype[Any], stored: np.dtype[Any]) -> bool | None:
+    """None if they differ in more than that."""
+    is_alike = given.kind == stored.kind or (given.kind in "iu" and stored.kind in "iu")
+    return given.isnative != stored.isnative if is_alike and given.itemsize == stored.itemsize else None
+
+
+def piece_of(values: NDArray[Any], stored: np.dtype[Any]) -> Piece:
+    return Piece(values, stored, len(values), stored.itemsize * (1 if values.ndim == 1 else values[:1].size))
 
 
 def raw_piece(content: Any) -> Piece:
@@ -66,14 +68,7 @@ def pieces_of(values: Values, stored: np.dtype[Any]) -> list[Piece]:
 
 
 def size_of(pieces: Iterable[Piece]) -> int:
-    return sum(piece.rows * piece.row_bytes for piece in pieces)
-
-
-def gather(pieces: Iterable[Piece], target: Bytes) -> Bytes:
-    """Returns the part of the target that they fill."""
-    end = 0
-    for piece in pieces:
-        if size := piece.nbytes:
-            piece.copy_to(target[end : end + size])
-            end += size
-    return target[:end]
+    size = 0
+    for _, _, rows, row_bytes in pieces:
+        size += rows * row_bytes
+    return size

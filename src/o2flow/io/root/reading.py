@@ -29,12 +29,6 @@ def raw_bytes() -> Any:
     return uproot.AsJagged(uproot.AsDtype("u1"))
 
 
-def __getattr__(name: str) -> Any:
-    if name == "RAW_BYTES":
-        return raw_bytes()
-    raise AttributeError(name)
-
-
 def open_root(stream: BinaryIO) -> Any:
     """The top directory of a complete ROOT file. Nothing that is read from it is cached."""
     import uproot

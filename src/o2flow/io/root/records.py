@@ -10,9 +10,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from o2flow.io.root.compression import Compression, zstd_frames
 from o2flow.io.root.cursor import text_bytes
-from o2flow.io.root.disk import Disk
-from o2flow.io.root.seal import Checked, checksum_of
+from o2flow.io.root.disk import Disk, Record
+from o2flow.io.root.pieces import Piece, raw_piece, size_of
 
 _FILE_VERSION = 1_062_400  # as of ROOT 6.24, plus a million for the wide places
 # It holds only for what ROOT may add. With any other, a plain hadd warns, and compresses every basket anew.
@@ -60,7 +61,7 @@ class RecordFile:
         now = time.localtime()
         self._date = (now.tm_year - 1995) << 26 | now.tm_mon << 22 | now.tm_mday << 17
         self._date |= now.tm_hour << 12 | now.tm_min << 6 | now.tm_sec
-        self.disk.append(bytes(_BEGIN))
+        self.disk.append([(b"", (), bytes(_BEGIN))])
         names, own_names = key_names("TFile", "", ""), text_bytes("") * 2
         self._directories = {"": Directory(names, _BEGIN, 0, key_length(names) + len(own_names))}
         self._add_plain(names, own_names + bytes(_DIRECTORY.size + _UUID_BYTES), 0)
@@ -74,15 +75,26 @@ class RecordFile:
             parent.keys[name] = self._add_plain(names, bytes(_DIRECTORY.size + _UUID_BYTES), parent.place)
         return self._directories[path]
 
-    def add(self, names: bytes, stored: Sequence[Checked], size: int, directory_place: int, cycle: int = 1) -> bytes:
-        """`size` is that before compression. Returns the key."""
-        length = key_length(names)
-        total = length + sum(len(each.content) for each in stored)
-        key = _KEY.pack(total, _KEY_VERSION, size, self._date, length, cycle, self.disk.end, directory_place) + names
-        self.disk.append(key)
-        for part in stored:
-            self.disk.append(part)
-        return key
+    def key(self, names: bytes, size: int, directory_place: int, cycle: int = 1) -> bytes:
+        """`size` is that before compression. The record's length and place are left to the disk."""
+        return _KEY.pack(0, _KEY_VERSION, size, self._date, _KEY.size + len(names), cycle, 0, directory_place) + names
+
+    def add_all(self, records: Sequence[Record], compression: Compression) -> list[int]:
+        """Returns where each of them ends."""
+        if compression == Compression.ZSTD:
+            records = [
+                (key, (), zstd_frames(b"".join([*(piece.to_bytes() for piece in pieces), tail])))
+                for key, pieces, tail in records
+            ]
+        return self.disk.append(records, compression == Compression.LZ4)
+
+    def add(self, names: bytes, pieces: Sequence[Piece], directory_place: int, compression: Compression) -> bytes:
+        """Returns the key."""
+        size, place = size_of(pieces), self.disk.end
+        (end,) = self.add_all([(self.key(names, size, directory_place), pieces, b"")], compression)
+        return (
+            _KEY.pack(end - place, _KEY_VERSION, size, self._date, key_length(names), 1, place, directory_place) + names
+        )
 
     def finish(self, streamers_place: int) -> None:
         """The streamers must be the last record so far."""
@@ -105,4 +117,4 @@ class RecordFile:
         self.disk.finish(rewritten | {0: header + _identity()})
 
     def _add_plain(self, names: bytes, content: bytes, directory_place: int) -> bytes:
-        return self.add(names, [Checked(content, checksum_of(content))], len(content), directory_place)
+        return self.add(names, [raw_piece(content)], directory_place, Compression.NONE)

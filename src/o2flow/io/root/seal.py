@@ -1,13 +1,13 @@
 """Checksums of every byte of a ROOT file. They lie behind the file's end, where ROOT and uproot never look.
 
-The file is cut into stretches, each with its own checksum: a frame of a large basket, or all that lies between two.
+The file is cut into stretches, each with its own checksum: a part of a long record, or some short ones.
 """
 
 import bisect
 import os
 import struct
 from collections.abc import Mapping
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, BinaryIO
 
 import numpy as np
 import xxhash
@@ -20,35 +20,21 @@ _STRETCH = np.dtype([("end", ">u8"), ("checksum", ">u8")])
 _FOOTER = struct.Struct(f">QQQH{len(_MAGIC)}s")
 
 
-class Checked(NamedTuple):
-    content: Any
-    checksum: int
-
-
 def checksum_of(content: Any) -> int:
     hasher = xxhash.xxh3_64()
     hasher.update(content)  # this call, unlike the shorter ones, lets other threads run
     return hasher.intdigest()
 
 
-class Sealer:
-    """Takes a file's stretches in order."""
-
-    def __init__(self) -> None:
-        self._table, self._size = bytearray(), 0
-
-    def add(self, stretch: Checked) -> None:
-        self._size += len(stretch.content)
-        self._table += self._size.to_bytes(8) + stretch.checksum.to_bytes(8)
-
-    def seal(self, descriptor: int, rewritten: Mapping[int, bytes]) -> bytes:
-        """The stretches that have changed since are read from the file."""
-        table = np.frombuffer(self._table, _STRETCH)
-        borders = [0, *table["end"].tolist()]
-        for number in {each for at, part in rewritten.items() for each in _touched(borders, at, at + len(part))}:
-            start, end = borders[number : number + 2]
-            table["checksum"][number] = checksum_of(os.pread(descriptor, end - start, start))
-        return table.tobytes() + _FOOTER.pack(self._size, len(table), checksum_of(self._table), _VERSION, _MAGIC)
+def seal_for(descriptor: int, stretches: bytes, rewritten: Mapping[int, bytes]) -> bytes:
+    """`stretches` are in the host's byte order. Those that lack a checksum, or have changed since, are read again."""
+    table = np.frombuffer(stretches, _STRETCH.newbyteorder("=")).astype(_STRETCH)
+    borders = [0, *table["end"].tolist()]
+    changed = {each for at, part in rewritten.items() for each in _touched(borders, at, at + len(part))}
+    for number in changed.union(np.flatnonzero(table["checksum"] == 0).tolist()):
+        start, end = borders[number : number + 2]
+        table["checksum"][number] = checksum_of(os.pread(descriptor, end - start, start))
+    return table.tobytes() + _FOOTER.pack(borders[-1], len(table), checksum_of(table.tobytes()), _VERSION, _MAGIC)
 
 
 def _touched(borders: list[int], start: int, stop: int) -> range:

@@ -4,23 +4,23 @@ import itertools
 import struct
 from array import array
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from o2flow.errors import FormatError
 from o2flow.io.root.branches import Branch, Content
 from o2flow.io.root.compression import Compression
+from o2flow.io.root.disk import Record
 from o2flow.io.root.pieces import Piece, raw_piece, size_of
 from o2flow.io.root.records import RecordFile, key_length, key_names
-from o2flow.io.root.seal import Checked
 from o2flow.io.root.streaming import Instance
 
 _FULL_BYTES, _MOST_BASKET_BYTES = 64 << 10, 2**31 - 2**16
 # It ends a basket's key: version, buffer size, bytes of an entry or room for their places, entries, end of the values.
 _BASKET = struct.Struct(">Hiiiix")
 _BASKET_VERSION, _BUFFER_SIZE, _ENTRY_PLACES = 3, 32000, 1000
-_PLACE = np.dtype(">i4")
+_PLACE_BYTES, _ONE_PLACE = 4, struct.Struct(">3i")
 _FILL = {"fFillColor": 0, "fFillStyle": 1001, "fIOFeatures": {"fIOBits": 0}}
 _TREE_DEFAULTS = {
     **_FILL,
@@ -34,12 +34,8 @@ _TREE_DEFAULTS = {
 }
 
 
-class Basket(NamedTuple):
-    """One that is due."""
-
-    owner: "Baskets"
-    content: Content
-    entries: int
+# One that is due: its branch's, its values, their size, each entry's size unless all are alike, and the entries.
+Basket = tuple["Baskets", list[Piece], int, Sequence[int] | None, int]
 
 
 class Baskets:
@@ -50,47 +46,54 @@ class Baskets:
         self._directory_place, self._key_bytes = directory_place, key_length(self._names) + _BASKET.size
         self._places, self._lengths, self._first_entries = array("q"), array("q"), array("q", [0])
         self._unpacked_bytes = self.maximum = self._held_entries = 0
-        self._held, self._held_sizes = bytearray(), bytearray()
+        self._held, self._held_sizes = bytearray(), array("q")
 
-    def take(self, content: Content, entries: int) -> list[Basket]:
+    def take(self, content: Content, size: int, entries: int, due: list[Basket]) -> None:
         """It copies what is not due."""
-        self.maximum = max(self.maximum, content.maximum)
-        if size_of(content.pieces) >= _FULL_BYTES:
-            return [*self.release(), Basket(self, content, entries)]
-        for piece in content.pieces:
+        pieces, sizes, maximum = content
+        if maximum > self.maximum:
+            self.maximum = maximum
+        if size >= _FULL_BYTES:
+            if self._held_entries:
+                self.release(due)
+            due.append((self, pieces, size, sizes, entries))
+            return
+        for piece in pieces:
             self._held += piece.to_bytes()
-        if content.sizes is not None:
-            self._held_sizes += content.sizes.data
+        if sizes is not None:
+            self._held_sizes.extend(sizes)
         self._held_entries += entries
-        return self.release() if len(self._held) + len(self._held_sizes) >= _FULL_BYTES else []
+        if len(self._held) + self._held_sizes.itemsize * len(self._held_sizes) >= _FULL_BYTES:
+            self.release(due)
 
-    def release(self) -> list[Basket]:
-        sizes = np.frombuffer(self._held_sizes, np.int64) if self.branch.has_sizes else None
-        basket = Basket(self, Content([raw_piece(self._held)], sizes), self._held_entries)
-        self._held, self._held_sizes, self._held_entries = bytearray(), bytearray(), 0
-        return [basket] if basket.entries else []
+    def release(self, due: list[Basket]) -> None:
+        if self._held_entries:
+            sizes = self._held_sizes if self.branch.has_sizes else None
+            due.append((self, [raw_piece(self._held)], len(self._held), sizes, self._held_entries))
+            self._held, self._held_sizes, self._held_entries = bytearray(), array("q"), 0
 
-    def pieces(self, content: Content) -> list[Piece]:
+    def record(self, file: RecordFile, basket: Basket) -> Record:
         """Entries of different sizes are followed by a table of their places."""
-        if content.sizes is None:
-            return content.pieces
-        places = list(itertools.accumulate(content.sizes.tolist(), initial=self._key_bytes))
-        return [*content.pieces, raw_piece(np.array([len(places), *places[:-1], 0], _PLACE))]
-
-    def add(self, file: RecordFile, content: Content, entries: int, stored: list[Checked]) -> None:
-        value_bytes = size_of(content.pieces)
-        if content.sizes is None:
-            size, entry_room = value_bytes, value_bytes // entries
+        _, pieces, size, sizes, entries = basket
+        key_bytes, entry_room = self._key_bytes, entries + 1
+        if sizes is None:
+            table, entry_room = b"", size // entries
+        elif entries == 1:
+            table = _ONE_PLACE.pack(2, key_bytes, 0)
         else:
-            size, entry_room = value_bytes + _PLACE.itemsize * (entries + 2), entries + 1
-        buffer_size = max(_BUFFER_SIZE, self._key_bytes + size)
-        layout = _BASKET.pack(_BASKET_VERSION, buffer_size, entry_room, entries, self._key_bytes + value_bytes)
-        place = file.disk.end
-        file.add(self._names + layout, stored, size, self._directory_place, cycle=0)
-        self._places.append(place)
-        self._lengths.append(file.disk.end - place)
+            table = struct.pack(
+                f">{entries + 2}i", entries + 1, *itertools.accumulate(sizes[:-1], initial=key_bytes), 0
+            )
+        total = key_bytes + size + len(table)
+        layout = _BASKET.pack(_BASKET_VERSION, max(_BUFFER_SIZE, total), entry_room, entries, key_bytes + size)
         self._first_entries.append(self._first_entries[-1] + entries)
-        self._unpacked_bytes += self._key_bytes + size
+        self._unpacked_bytes += total
+        return file.key(self._names + layout, total - key_bytes, self._directory_place, 0), pieces, table
+
+    def note_place(self, place: int, end: int) -> None:
+        """Of the oldest record that lacks one."""
+        self._places.append(place)
+        self._lengths.append(end - place)
 
     def members(self) -> dict[str, Any]:
         """ROOT wants room for the basket that it would write next."""
@@ -107,6 +110,14 @@ class Baskets:
         }
 
 
+def write_baskets(file: RecordFile, due: Sequence[Basket], compression: Compression) -> None:
+    if due:
+        place = file.disk.end
+        ends = file.add_all([basket[0].record(file, basket) for basket in due], compression)
+        for basket, end in zip(due, ends, strict=True):
+            basket[0].note_place(place, place := end)
+
+
 class Tree:
     def __init__(self, name: str, title: str, branches: Sequence[Branch], directory_place: int) -> None:
         self._name, self.title, self._branches, self._entries = name, title, branches, 0
@@ -115,15 +126,21 @@ class Tree:
 
     def take(self, contents: Sequence[Content], entries: int) -> list[Basket]:
         """One content for each branch that has baskets. Nothing changes if one is too large."""
-        pairs = list(zip(self._filled, contents, strict=True))
-        for baskets, content in pairs:
-            if size_of(content.pieces) + _PLACE.itemsize * entries > _MOST_BASKET_BYTES:
-                raise FormatError(f"{baskets.branch.members['fName']} exceeds the 2 GiB that ROOT allows an entry")
+        sizes = [size_of(content.pieces) for content in contents]
+        if (most := max(sizes, default=0)) + _PLACE_BYTES * entries > _MOST_BASKET_BYTES:
+            name = self._filled[sizes.index(most)].branch.members["fName"]
+            raise FormatError(f"{name} exceeds the 2 GiB that ROOT allows an entry")
         self._entries += entries
-        return [basket for baskets, content in pairs for basket in baskets.take(content, entries)]
+        due: list[Basket] = []
+        for baskets, content, size in zip(self._filled, contents, sizes, strict=True):
+            baskets.take(content, size, entries, due)
+        return due
 
     def release(self) -> list[Basket]:
-        return [basket for baskets in self._filled for basket in baskets.release()]
+        due: list[Basket] = []
+        for baskets in self._filled:
+            baskets.release(due)
+        return due
 
     def record(self, compression: Compression) -> dict[str, Any]:
         """The members of its TTree."""

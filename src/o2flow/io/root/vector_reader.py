@@ -11,7 +11,7 @@ from o2flow.errors import FormatError
 from o2flow.io.root.cursor import Cursor
 from o2flow.io.root.layouts import BASE, NUMBER_TYPES, Layout, Layouts, Member, named, stored_layouts, vector_element
 from o2flow.io.root.objects import BY_MEMBER, find_layout
-from o2flow.io.root.reading import RAW_BYTES, find_branch, find_list_branch
+from o2flow.io.root.reading import find_branch, find_list_branch, raw_bytes
 
 Columns = dict[str, NDArray[Any]]
 
@@ -58,7 +58,7 @@ class VectorReader:
             branch = find_branch(tree, name)
             if not (element := vector_element(str(branch.member("fClassName", none_if_missing=True)))):
                 raise FormatError(f"branch {name!r} holds {branch.typename}, not a vector of objects")
-            self._whole, self._element = ListReader(branch, RAW_BYTES), element
+            self._whole, self._element = ListReader(branch, raw_bytes()), element
             self._layouts = list(stored_layouts(tree.file))
             return
         for path, dtype in self._types.items():

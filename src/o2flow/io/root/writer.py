@@ -1,7 +1,6 @@
-"""The one writer of ROOT files. Baskets are compressed in parallel, and written while the caller goes on."""
+"""The one writer of ROOT files. Threads compress and write the baskets."""
 
-from collections import deque
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,27 +14,25 @@ from o2flow.io.formats import CUT_KEY, Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.branches import Branch, Lists, Numbers, Value
 from o2flow.io.root.class_branches import Objects, Vectors
-from o2flow.io.root.compression import Compression, Packer
+from o2flow.io.root.compression import Compression
 from o2flow.io.root.layouts import Layout, Layouts, plain_name
-from o2flow.io.root.pieces import Piece, raw_piece, size_of
+from o2flow.io.root.pieces import Piece, raw_piece
 from o2flow.io.root.records import RecordFile, key_length, key_names
 from o2flow.io.root.root_classes import ROOT_CLASSES
 from o2flow.io.root.streamers import streamers_of
 from o2flow.io.root.streaming import Instance, Stream
-from o2flow.io.root.tree import Basket, Tree
+from o2flow.io.root.tree import Tree, write_baskets
 from o2flow.io.root.tree_file import OpenFile
 
 __all__ = ["Branches", "Compression", "Lists", "Objects", "RootWriter", "Vectors"]
 
 Branches = Mapping[str, NDArray[Any] | Value]
 
-_WRITES_IN_FLIGHT = 2  # one goes to the disk while the next is gathered and compressed
-_BATCH_BYTES = 64 << 20  # of one write, so that memory does not grow with a timeframe's branches
 _TEXT_TITLE = "Collectable string class"
 
 
 class RootWriter(OpenFile):
-    """A new file. 'folder/name' lies in a directory. A failed write is reported by a later call, or by `close`."""
+    """A new file. 'folder/name' lies in a directory. After a failed write, every later call fails too."""
 
     def __init__(
         self,
@@ -48,7 +45,6 @@ class RootWriter(OpenFile):
         self.why_cut: str | None = None  # for `close` to record
         self._trees: dict[str, tuple[Tree, dict[str, tuple[Hashable, list[Branch]]]]] = {}
         self._classes: dict[tuple[str, int], Layout] = {}
-        self._packers = deque(Packer() for _ in range(_WRITES_IN_FLIGHT))
         self._is_closed = False
         with self._writing():
             self._file = RecordFile(path)
@@ -61,8 +57,9 @@ class RootWriter(OpenFile):
         values = _values(example)
         with self._writing():
             made = {key: value.branches(key, separator) for key, value in values.items()}
+            directory = self._file.directory(folder)
         tops = [branch for own in made.values() for branch in own]
-        tree = Tree(name, title, tops, self._file.directory(folder).place)
+        tree = Tree(name, title, tops, directory.place)
         fed = {key: [each for top in own for each in top.walk() if each.content] for key, own in made.items()}
         self._trees[tree_name] = tree, {key: (value.kind(), fed[key]) for key, value in values.items()}
         self._describe([each for value in values.values() for each in value.classes()])
@@ -75,14 +72,15 @@ class RootWriter(OpenFile):
         with self._writing():
             entries = _checked_entries(values, {key: kind for key, (kind, _) in declared.items()})
             contents = [each.content(values[key]) for key, (_, fed) in declared.items() for each in fed if each.content]
-            self._write(tree.take(contents, entries))
+            write_baskets(self._file, tree.take(contents, entries), self._compression)
 
     def store(self, key: str, class_name: str, value: Any, layouts: Layouts = (), title: str = "") -> None:
         """Adds an object, given as streaming.py says or as its finished bytes, and the streamers of its classes."""
         folder, _, name = key.rpartition("/")
-        names, directory = key_names(class_name, name, title), self._file.directory(folder)
+        names = key_names(class_name, name, title)
         stream = Stream([*layouts, *ROOT_CLASSES], key_length(names))
         with self._writing():
+            directory = self._file.directory(folder)
             if not isinstance(value, bytes):
                 stream.object(class_name, value)
             pieces = [raw_piece(value)] if isinstance(value, bytes) else stream.pieces()
@@ -99,7 +97,7 @@ class RootWriter(OpenFile):
         """Frees its memory. `close` does this for the rest."""
         tree, _ = self._trees.pop(tree_name)
         with self._writing():
-            self._write(tree.release())
+            write_baskets(self._file, tree.release(), self._compression)
         self.store(tree_name, "TTree", tree.record(self._compression), title=tree.title)
 
     def close(self) -> None:
@@ -130,26 +128,7 @@ class RootWriter(OpenFile):
 
     def _add_record(self, names: bytes, pieces: list[Piece], directory_place: int) -> bytes:
         """Descriptions repeat themselves, so they are compressed also where baskets are not."""
-        (stored,) = Packer().pack([pieces], Compression.ZSTD)
-        return self._file.add(names, stored, size_of(pieces), directory_place)
-
-    def _write(self, due: Sequence[Basket]) -> None:
-        for batch in _batches(due):
-            self._file.disk.wait(_WRITES_IN_FLIGHT - 1)
-            packed = self._packers[0].pack([each.owner.pieces(each.content) for each in batch], self._compression)
-            self._packers.rotate()
-            for (owner, content, entries), stored in zip(batch, packed, strict=True):
-                owner.add(self._file, content, entries, stored)
-            self._file.disk.send()
-
-
-def _batches(baskets: Sequence[Basket]) -> Iterator[Sequence[Basket]]:
-    start = size = 0
-    for end, basket in enumerate(baskets, 1):
-        size += size_of(basket.content.pieces)
-        if size >= _BATCH_BYTES or end == len(baskets):
-            yield baskets[start:end]
-            start, size = end, 0
+        return self._file.add(names, pieces, directory_place, Compression.ZSTD)
 
 
 def _values(branches: Branches) -> dict[str, Value]:

@@ -15,7 +15,7 @@ from o2flow.errors import FormatError, UserError
 from o2flow.io.formats import Format
 from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.io.root.reading import RAW_BYTES, find_branch, find_list_branch
+from o2flow.io.root.reading import find_branch, find_list_branch, raw_bytes
 from o2flow.io.root.tree_file import TreeFile
 from o2flow.io.root.vector_reader import ListReader
 from o2flow.io.root.writer import Branches, Compression, Lists, Objects, RootWriter
@@ -65,7 +65,9 @@ class ClusterFile(TreeFile):
         streams = [""] if _PATTERNS in tree else suffixes
         self._patterns = [ListReader(find_list_branch(tree, _PATTERNS + suffix, "u1")) for suffix in streams]
         has_labels = any(_LABELS + suffix in tree for suffix in suffixes)
-        self._labels = [ListReader(find_branch(tree, _LABELS + suffix), RAW_BYTES) for suffix in suffixes if has_labels]
+        self._labels = [
+            ListReader(find_branch(tree, _LABELS + suffix), raw_bytes()) for suffix in suffixes if has_labels
+        ]
         self._events = EventFrames(tree, _EVENTS)
 
     @property

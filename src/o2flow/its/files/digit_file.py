@@ -14,7 +14,7 @@ from o2flow.configs.loader import load_detector
 from o2flow.errors import FormatError
 from o2flow.io.formats import Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.io.root.reading import RAW_BYTES, find_branch
+from o2flow.io.root.reading import find_branch, raw_bytes
 from o2flow.io.root.tree_file import TreeFile
 from o2flow.io.root.vector_reader import ListReader
 from o2flow.io.root.writer import Lists, RootWriter
@@ -87,7 +87,7 @@ class _Part:
         self._frames = Collection(tree, _FRAMES + suffix, FRAME_MEMBERS)
         pieces = [f"{_LABELS}{suffix}/{piece}" for piece in _LABEL_PARTS]
         names = pieces if pieces[0] in tree else [_LABELS + suffix]
-        self._labels = [ListReader(find_branch(tree, name), RAW_BYTES) for name in names if has_labels]
+        self._labels = [ListReader(find_branch(tree, name), raw_bytes()) for name in names if has_labels]
 
     def read(self, entry: int) -> tuple[Table, Records]:
         digits = self._digits.read(entry, partial(Table.empty, dtype=DIGIT))

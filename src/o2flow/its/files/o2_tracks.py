@@ -139,8 +139,9 @@ def _state_members(tracks: Rows) -> dict[str, Any]:
     members: dict[str, Any] = {}
     for name, prefix in _STATES.items():
         state = tracks[name]
-        own = {"mX": state["x"], "mAlpha": state["alpha"], "mP": [state[each] for each in _PARAMETERS]}
-        own |= {"mC": state["cov"], "mAbsCharge": 1, "mPID.mID": _PION, "mUserField": 0}
+        (x, alpha), parameters, covariance = np.split(next(state.blocks()).view(np.float32), [2, 2 + len(_PARAMETERS)])
+        own = {"mX": x, "mAlpha": alpha, "mP": parameters.T}
+        own |= {"mC": covariance.T, "mAbsCharge": 1, "mPID.mID": _PION, "mUserField": 0}
         members |= {prefix + member: values for member, values in own.items()}
     return members | {"mChi2": tracks["chi2"]}
 

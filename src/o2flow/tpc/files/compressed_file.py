@@ -17,7 +17,7 @@ from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.cursor import Cursor
 from o2flow.io.root.layouts import stored_layouts
 from o2flow.io.root.objects import read_object
-from o2flow.io.root.reading import RAW_BYTES, find_branch
+from o2flow.io.root.reading import find_branch, raw_bytes
 from o2flow.io.root.tree_file import OpenFile, TreeFile
 from o2flow.io.root.vector_reader import ListReader
 from o2flow.io.root.writer import Branches, Lists, Objects, RootWriter
@@ -85,7 +85,7 @@ class CompressedTree(TreeFile):
         objects = find_branch(tree, self._object_name)
         if objects.typename != _O2_CLASS:
             raise FormatError(f"branch {self._object_name!r} holds {objects.typename}, not {_O2_CLASS}")
-        self._branches = {self._object_name: ListReader(objects, RAW_BYTES)}
+        self._branches = {self._object_name: ListReader(objects, raw_bytes())}
         self._layouts = (*stored_layouts(tree.file), *O2_CLASSES)
 
     def read(self, entry: int) -> CompressedClusters:

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
 from o2flow.io.root.cursor import Cursor
-from o2flow.io.root.reading import RAW_BYTES, find_branch, find_list_branch
+from o2flow.io.root.reading import find_branch, find_list_branch, raw_bytes
 from o2flow.io.root.vector_reader import ListReader
 from o2flow.io.root.writer import Branches, Vectors
 from o2flow.tpc.clusters import CLUSTER, COUNTS_BYTES, NativeClusters, message_size, starts_of
@@ -58,7 +58,7 @@ def join_messages(branches: list["MessageBranch"], entry: int) -> NDArray[np.uin
 class MessageBranch:
     def __init__(self, tree: Any, name: str, sector: int | None) -> None:
         self._name, self._sector = name, sector
-        self._bytes = ListReader(find_list_branch(tree, name, np.int8), RAW_BYTES)
+        self._bytes = ListReader(find_list_branch(tree, name, np.int8), raw_bytes())
         self._sizes = ListReader(find_branch(tree, f"{name}Size"))
 
     def size(self, entry: int) -> int:

@@ -1,0 +1,176 @@
+// Puts bytes at the end of a file, in the fastest way that its file system has.
+//
+// Writes into one file take turns, whatever the threads. Through a mapping they go side by side, but that pays only
+// with huge pages, since small ones fault singly and contend for the file's locks. So a file on a local disk gets its
+// blocks ahead of time, and is mapped if a trial shows huge pages. All other files are written in order.
+#pragma once
+
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/resource.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include <future>
+#include <system_error>
+
+#include "io/root/native/crew.h"
+#include "io/root/native/guarded_copy.h"
+
+namespace records {
+
+class GrowingFile {
+ public:
+  // `make` fills a thread's scratch with the next `size` bytes.
+  struct Part {
+    i64 size;
+    std::function<void(u8* scratch)> make;
+  };
+
+  GrowingFile(int descriptor, Crew& crew) : descriptor(descriptor), crew(crew), way(way_for(descriptor)) {}
+  ~GrowingFile() { unmap(); }
+
+  i64 end() const { return written; }
+
+  // Before each `append`, with its size. Returns the size that suits its parts.
+  i64 make_room(i64 size) {
+    if (way != Way::kWrite && written + size >= kLeastReservedFile) reserve(size);
+    return mapping ? 128 << 10 : 768 << 10;
+  }
+
+  void append(const std::vector<Part>& parts) {
+    mapping ? copy_into_mapping(parts) : write_in_order(parts);
+    if (error) throw std::system_error(error, std::generic_category());
+  }
+
+ private:
+  enum class Way { kWrite, kReserveAndWrite, kTryToMap, kMap };
+
+  static constexpr i64 kPageBytes = 2 << 20, kMappingBytes = 1 << 30, kLeastReservedFile = 4 * kPageBytes;
+  static constexpr i64 kMostAhead = 32 * kPageBytes, kLead = 16 * kPageBytes, kReleasedAtOnce = 8 * kPageBytes;
+  static constexpr int kPopulateWrite = 23;  // of madvise, since Linux 5.14
+
+  static i64 rounded_down(i64 place) { return place / kPageBytes * kPageBytes; }
+  static i64 rounded_up(i64 place) { return rounded_down(place + kPageBytes - 1); }
+
+  // On a network, a fault reads the page from the server. Where blocks are copied on write, reserving them is in vain.
+  static Way way_for(int descriptor) {
+    struct statfs system;
+    if (fstatfs(descriptor, &system)) return Way::kWrite;
+    const auto kind = system.f_type;
+    return kind == EXT4_SUPER_MAGIC || kind == XFS_SUPER_MAGIC || kind == OVERLAYFS_SUPER_MAGIC ? Way::kTryToMap
+                                                                                                : Way::kWrite;
+  }
+
+  // It expects the next append to be like this one. Whatever fails here is left for a plain write to meet and name.
+  void reserve(i64 size) {
+    const i64 wanted = rounded_up(written + size + std::clamp(size, kPageBytes, kMostAhead));
+    if (wanted <= reserved) return;
+    if (fallocate(descriptor, 0, reserved, wanted - reserved)) {
+      unmap(), way = Way::kWrite;
+      if (ftruncate(descriptor, written)) throw std::system_error(errno, std::generic_category());
+      return;
+    }
+    reserved = wanted;
+    if (way == Way::kReserveAndWrite || reserved <= mapped_end) return;
+    const bool is_mapped = map() && (way == Way::kMap || has_huge_pages());
+    if (!is_mapped) unmap();
+    way = is_mapped ? Way::kMap : Way::kReserveAndWrite;
+  }
+
+  // A huge page needs an address that is aligned like its place in the file.
+  bool map() {
+    unmap();
+    mapped_first = released = prepared = rounded_down(written);
+    const i64 size = std::max(kMappingBytes, reserved - mapped_first);
+    void* room = mmap(nullptr, size + kPageBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (room == MAP_FAILED) return false;
+    mapping = static_cast<u8*>(room), mapped_end = mapped_first + size;
+    u8* first = address(mapped_first);
+    if (mmap(first, size, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_FIXED, descriptor, mapped_first) != first)
+      return false;
+    // Without read-ahead, each thread clears the page that it has asked for.
+    if (madvise(first, size, MADV_RANDOM)) return false;
+    return !madvise(first, size, MADV_HUGEPAGE) && !madvise(first, size, MADV_DONTFORK);
+  }
+
+  void unmap() {
+    if (!mapping) return;
+    crew.dismiss();
+    munmap(mapping, mapped_end - mapped_first + kPageBytes);
+    mapping = nullptr, mapped_end = 0;
+  }
+
+  u8* address(i64 place) const { return mapping + -uintptr_t(mapping) % kPageBytes + (place - mapped_first); }
+
+  bool has_huge_pages() const {
+    rusage before, after;
+    getrusage(RUSAGE_THREAD, &before);
+    if (madvise(address(rounded_up(written)), kPageBytes, kPopulateWrite)) return false;
+    getrusage(RUSAGE_THREAD, &after);
+    return after.ru_minflt + after.ru_majflt - before.ru_minflt - before.ru_majflt < 16;
+  }
+
+  // Making pages ready costs more than filling them, so that for the next append goes on while the caller is away.
+  void copy_into_mapping(const std::vector<Part>& parts) {
+    std::vector<Crew::Task> tasks;
+    const auto advise = [&](i64 place, i64 size, int advice) {
+      tasks.push_back({[=, first = address(place)](u8*) { madvise(first, size, advice); }, false});
+    };
+    const auto prepare_until = [&](i64 place) {
+      for (; prepared < place; prepared += kPageBytes) advise(prepared, kPageBytes, kPopulateWrite);
+    };
+    i64 last_end = written;
+    for (const Part& part : parts) last_end += part.size;
+    for (const Part& part : parts) {
+      prepare_until(std::min(written + kLead, last_end));
+      tasks.push_back({[this, &part, target = address(written)](u8* scratch) {
+        part.make(scratch);
+        if (!BusErrorGuard::copy(target, scratch, part.size)) error = EIO;
+      }});
+      // The pages stay in the file, but no longer count as this process's memory.
+      if (written >= released + 2 * kReleasedAtOnce)
+        advise(released, kReleasedAtOnce, MADV_DONTNEED), released += kReleasedAtOnce;
+      written += part.size;
+    }
+    prepare_until(reserved);
+    const BusErrorGuard guard;
+    crew.run(std::move(tasks));
+  }
+
+  void write_in_order(const std::vector<Part>& parts) {
+    std::vector<std::promise<void>> is_written(parts.size());
+    std::vector<Crew::Task> tasks;
+    for (size_t number = 0; number < parts.size(); written += parts[number++].size) {
+      tasks.push_back({[&, number, place = written](u8* scratch) {
+        parts[number].make(scratch);
+        if (number) is_written[number - 1].get_future().wait();
+        write(scratch, parts[number].size, place);
+        is_written[number].set_value();
+      }});
+    }
+    crew.run(std::move(tasks));
+  }
+
+  void write(const u8* bytes, i64 size, i64 place) {
+    for (i64 done = 0; done < size && !error;) {
+      const i64 count = pwrite(descriptor, bytes + done, size - done, place + done);
+      if (count > 0) {
+        done += count;
+      } else if (count == 0 || errno != EINTR) {
+        error = count ? errno : EIO;
+      }
+    }
+  }
+
+  const int descriptor;
+  Crew& crew;
+  Way way;
+  std::atomic<int> error = 0;
+  u8* mapping = nullptr;
+  i64 written = 0, reserved = 0;  // These and the following are places in the file.
+  i64 mapped_first = 0, mapped_end = 0, released = 0, prepared = 0;
+};
+
+}  // namespace records

@@ -1,0 +1,168 @@
+// Appends records to a ROOT file, for disk.py. One call takes all baskets that are due. Threads compress those that
+// shrink, and then each takes a stretch through its cache: into big-endian, through the checksum, and into the file.
+
+#include "io/root/native/growing_file.h"
+#include "io/root/native/lz4.h"
+#include "io/root/native/pieces.h"
+
+namespace records {
+
+constexpr i64 kFrameBytes = 128 << 10, kStretchBytes = 256 << 10;
+constexpr i64 kLeastStretchBytes = 32 << 10;  // Shorter records share a stretch of the seal.
+constexpr i64 kLeastCompressedBytes = 256;    // as in ROOT, which leaves shorter records raw
+constexpr i64 kSampleBytes = 4 << 10;
+constexpr double kWorthwhileShare = 0.6;
+constexpr int kOwnPlaceInKey = 18;
+
+// As disk.py packs it. The key and the tail, which ends the content, are the next of the call's bytes.
+struct Record {
+  i64 key_bytes, pieces, tail_bytes;
+};
+
+struct Stretch {
+  u64 end, checksum;  // seal.py works out a checksum that is 0.
+};
+
+class Appender {
+ public:
+  Appender(int descriptor, int helpers) : crew(helpers), file(descriptor, crew) {}
+
+  std::vector<Stretch> seal;
+
+  // Each key gets its record's length and place. `ends` gets where the records end.
+  void append(const Record* records, i64 count, const Piece* pieces, u8* bytes, bool uses_lz4, i64* ends) {
+    std::vector<Run> contents(count);
+    std::vector<u8*> keys;
+    for (i64 number = 0; number < count; ++number) {
+      const Record& record = records[number];
+      keys.push_back(bytes);
+      for (i64 piece = 0; piece < record.pieces; ++piece) contents[number].add(*pieces++);
+      contents[number].add(raw_piece(bytes + record.key_bytes, record.tail_bytes));
+      bytes += record.key_bytes + record.tail_bytes;
+    }
+    if (uses_lz4) compress(contents);
+
+    std::vector<Run> stretches;
+    Run open;
+    i64 end = file.end();
+    for (i64 number = 0; number < count; ++number) {
+      const i64 key_bytes = records[number].key_bytes, size = key_bytes + contents[number].size;
+      if (key_bytes) store(keys[number], swapped(u32(size))), store(keys[number] + kOwnPlaceInKey, swapped(u64(end)));
+      ends[number] = end += size;
+      open.add(raw_piece(keys[number], key_bytes)), open.add(contents[number]);
+      if (open.size < kLeastStretchBytes && number + 1 < count) continue;
+      for (Run& stretch : open.divided(kStretchBytes)) stretches.push_back(std::move(stretch));
+      open = {};
+    }
+    write(stretches, end - file.end());
+  }
+
+ private:
+  // LZ4 stands for speed. It is slower than a disk on values that it shrinks only a little, so a sample decides.
+  bool is_worth_trying(const Run& content) {
+    if (content.size <= kLeastCompressedBytes) return false;
+    const auto is_shorter = [](const Piece& one, const Piece& other) { return one.size() < other.size(); };
+    const Piece& longest = *std::max_element(content.pieces.begin(), content.pieces.end(), is_shorter);
+    if (longest.size() < kSampleBytes) return true;
+    const Piece sample = longest.part(longest.rows / 2, kSampleBytes / longest.row_bytes() + 1);
+    u8* scratch = crew.own_scratch();
+    copy(sample, scratch);
+    return lz4_block(scratch, sample.size(), scratch + sample.size()) <= kWorthwhileShare * sample.size();
+  }
+
+  // A content that does not shrink stays raw.
+  void compress(std::vector<Run>& contents) {
+    struct Frame {
+      size_t content;
+      Run source;
+      i64 place, size;
+    };
+    std::vector<Frame> frames;
+    i64 room = 0;
+    for (size_t number = 0; number < contents.size(); ++number) {
+      if (!is_worth_trying(contents[number])) continue;
+      for (Run& source : contents[number].divided(kFrameBytes)) {
+        frames.push_back({number, std::move(source), room, 0});
+        room += most_frame_bytes(frames.back().source.size);
+      }
+    }
+    if (room > frame_room) frame_memory.reset(new u8[frame_room = room + room / 4]);
+    std::vector<Crew::Task> tasks;
+    for (Frame& frame : frames) {
+      tasks.push_back({[&](u8* scratch) {
+        frame.source.copy_to(scratch);
+        frame.size = lz4_frame(scratch, frame.source.size, &frame_memory[frame.place]);
+      }});
+    }
+    crew.run(std::move(tasks), true);
+    std::vector<Run> packed(contents.size());
+    for (const Frame& frame : frames) packed[frame.content].add(raw_piece(&frame_memory[frame.place], frame.size));
+    for (size_t number = 0; number < contents.size(); ++number)
+      if (packed[number].size && packed[number].size < contents[number].size) contents[number] = packed[number];
+  }
+
+  void write(const std::vector<Run>& stretches, i64 size) {
+    const i64 part_bytes = file.make_room(size), sealed = seal.size();
+    std::vector<GrowingFile::Part> parts;
+    u64 place = file.end();
+    for (size_t first = 0, end = 0; first < stretches.size(); first = end) {
+      i64 part_size = 0;
+      for (; end < stretches.size() && part_size < part_bytes; ++end) {
+        part_size += stretches[end].size;
+        seal.push_back({place += stretches[end].size, 0});
+      }
+      parts.push_back({part_size, [&, first, end](u8* scratch) {
+                         for (size_t number = first; number < end; scratch += stretches[number++].size) {
+                           stretches[number].copy_to(scratch);
+                           seal[sealed + number].checksum = long_xxh3(scratch, stretches[number].size);
+                         }
+                       }});
+    }
+    file.append(parts);
+    if (size && size < kLeastStretchBytes) {  // Short appends in a row share a stretch too.
+      if (sealed && !seal[sealed - 1].checksum) seal.erase(seal.end() - 2);
+      seal.back().checksum = 0;
+    }
+  }
+
+  Crew crew;
+  GrowingFile file;
+  std::unique_ptr<u8[]> frame_memory;  // It is kept, because fresh pages cost more than filling them.
+  i64 frame_room = 0;
+};
+
+// Returns 0, or the error's number.
+template <class Work>
+int attempt(Work work) {
+  try {
+    return work(), 0;
+  } catch (const std::system_error& error) {
+    return error.code().value();
+  } catch (const std::bad_alloc&) {
+    return ENOMEM;
+  }
+}
+
+#pragma GCC visibility push(default)
+extern "C" {
+
+int o2flow_open_records(int descriptor, int helpers, Appender** appender) {
+  return attempt([&] { *appender = new Appender(descriptor, helpers); });
+}
+
+int o2flow_append_records(Appender* appender, const Record* records, int count, const Piece* pieces, u8* bytes,
+                          int uses_lz4, i64* ends) {
+  return attempt([&] { appender->append(records, count, pieces, bytes, uses_lz4, ends); });
+}
+
+// Returns its size in bytes.
+i64 o2flow_seal_of_records(Appender* appender, const Stretch** seal) {
+  *seal = appender->seal.data();
+  return appender->seal.size() * sizeof(Stretch);
+}
+
+void o2flow_close_records(Appender* appender) { delete appender; }
+}
+#pragma GCC visibility pop
+
+}  // namespace records
