@@ -49,20 +49,25 @@ def checked_values(specs: Sequence[OptionSpec], values: Mapping[str, OptionValue
         for name, value in values.items()
         if name not in flags or value is not False
     ]
-    return parse_quoted_options(specs, shlex.join(words)) if words else {}
+    return _parse_words(specs, words) if words else {}
 
 
 def parse_quoted_options(specs: Iterable[OptionSpec], text: str) -> Typed:
     """Read the string of --<device> "…", split as a shell would."""
+    try:
+        return _parse_words(specs, shlex.split(text))
+    except ValueError as error:
+        raise UserError(str(error)) from None
+
+
+def _parse_words(specs: Iterable[OptionSpec], words: list[str]) -> Typed:
     command = click.Command(None, params=[*map(SpecOption, first_of_each_name(specs))], add_help_option=False)
     try:
-        return given_values(command.make_context(None, shlex.split(text)))
+        return given_values(command.make_context(None, words))
     except click.NoSuchOption as error:
         raise unknown_option(error.option_name, listed_names(command.params)) from None
     except click.UsageError as error:
         raise UserError(error.format_message()) from None
-    except ValueError as error:
-        raise UserError(str(error)) from None
 
 
 def first_of_each_name(specs: Iterable[OptionSpec]) -> list[OptionSpec]:
