@@ -194,6 +194,8 @@ def transport(**options: Any) -> Figures:
 
 def _as_text(figures: Figures, indent: str = "") -> str:
     return "\n".join(
-        f"{indent}{name}\n{_as_text(value, indent + '  ')}" if isinstance(value, dict) else f"{indent + name:28}{value}"
+        f"{indent}{name}\n{_as_text(value, indent + '  ')}"
+        if isinstance(value, dict)
+        else f"{indent + name:39} {value}"
         for name, value in figures.items()
     )

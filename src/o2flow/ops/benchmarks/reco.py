@@ -4,8 +4,8 @@ import json
 import math
 import re
 import resource
-import shlex
 import shutil
+import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
@@ -19,11 +19,12 @@ from o2flow.compute.cores import all_cores
 from o2flow.compute.cpu import processor_name
 from o2flow.errors import UserError
 from o2flow.io.access import writing
-from o2flow.ops.benchmarks.probe_workflows import SCRATCH_PREFIX, command
+from o2flow.ops.benchmarks.probe_workflows import SCRATCH_PREFIX
 from o2flow.ops.benchmarks.timing import Figures
 from o2flow.ops.benchmarks.whole_command import Progress, Watched, plain_write_seconds, watch
 from o2flow.ops.reco.log_file import LOG_FILE
 
+_RECO = (sys.executable, "-P", "-c", "from o2flow.workflows.overview import main; main(prog_name='o2flow')", "reco")
 _LEAST_TIMEFRAMES, _LEAST_PER_LANE = 24, 6  # so that the pipeline is full after a third of the run
 _MOST_GROWTH = 20  # from one run to the next, since the pace of a short run is no good guess
 _MARGIN = 1.3
@@ -72,7 +73,8 @@ class Run(NamedTuple):
         """Each device's work, and after it that of its stages, summed over lanes and timeframes."""
         totals: dict[str, float] = defaultdict(float)
         for device in self.report["devices"]:
-            for name, ms in ({device["name"]: device["work_ms"]} | device["stage_ms"]).items():
+            stages = {f"{device['name']}: {stage}": ms for stage, ms in device["stage_ms"].items()}
+            for name, ms in ({device["name"]: device["work_ms"]} | stages).items():
                 totals[name] += ms * device["timeframes"]
         return totals
 
@@ -84,7 +86,7 @@ def run_reco(words: Sequence[str], folder: Path, timeframes: int) -> Run:
     with scratch:
         report_file, blocks = Path(scratch.name, "report.json"), _blocks_read()
         own = ("-o", scratch.name, "--report", report_file, "--loop", -1, "--max-tf", timeframes)
-        watched = watch(shlex.split(command("o2flow.workflows.overview:main", "reco", *own, *words)), timeframes > 1)
+        watched = watch([*_RECO, *map(str, own), *words], with_memory=timeframes > 1)
         if not report_file.exists():
             raise UserError("these options give no run on this machine that could be timed")
         report = json.loads(report_file.read_text())

@@ -71,7 +71,8 @@ def watch(command: Sequence[str], with_memory: bool = True) -> Watched:
             child.wait()
     if child.returncode:
         last_lines = "".join(line for _, line in lines[-_LINES_OF_A_FAILURE:]).rstrip()
-        raise UserError(f"the timed command has failed:\n{last_lines}")
+        _, is_named, cause = f"\n{last_lines}".rpartition("\nError: ")
+        raise UserError(cause if is_named else f"the timed command has ended with {child.returncode}:\n{last_lines}")
     return Watched(start, end, lines, memory)
 
 
