@@ -72,7 +72,7 @@ class FoundHits:
         self._kernel, kernels.drop_outliers = kernels.drop_outliers, self._keep_launch  # type: ignore[attr-defined]
         if sample.tracker(self._backend, SHIPPED).run(sample.timeframes[number])[1].slices > 1:
             raise click.ClickException(f"timeframe {number} of {sample.name} is too large to be tracked in one slice")
-        count, found, *self._inputs, _, _, self._tally = self._launch
+        count, found, *self._inputs, _, _, self._list, self._listed, self._tally = self._launch
         download, is_own = self._backend.download, sample.truth["cluster_tf"] == number
         frames, particles = sample.truth["cluster_rof"][is_own], sample.truth["cluster_particle"][is_own]
         chosen = np.flatnonzero(frames[download(found["keys"])[: download(count.value)[0]]] % 2 == 0)
@@ -84,8 +84,9 @@ class FoundHits:
         self._has_cluster = clusters >= 0
         self.is_wrong = wrong_hits(np.where(clusters >= 0, particles[clusters], -1), clusters >= 0)[clusters >= 0]
 
-    def _keep_launch(self, *arguments: Any) -> None:
-        self._launch = [self._copy(argument) for argument in arguments]
+    def _keep_launch(self, count: Count, is_second_round: int, *arguments: Any) -> None:
+        if not is_second_round:
+            self._launch = [self._copy(argument) for argument in (count, *arguments)]
 
     def _copy(self, value: Any) -> Any:
         """One that outlasts the tracker's pool."""
@@ -99,7 +100,7 @@ class FoundHits:
     def log_odds(self, weights: Weights) -> Floats:
         odds = np.ones(self._has_cluster.shape, np.float32)
         judging = record("its::OutlierWeights", {**weights, **NEVER}), self._backend.stand_in(odds)
-        self._kernel(len(odds), self._found, *self._inputs, *judging, self._tally)
+        self._kernel(len(odds), 0, self._found, *self._inputs, *judging, self._list, self._listed, self._tally)
         return np.log(odds[self._has_cluster], dtype=np.float64)
 
 

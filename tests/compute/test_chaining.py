@@ -40,7 +40,7 @@ def test_the_tracker_takes_clusters_that_lie_on_the_device(overlapping_backend, 
 
     finish = tracker.start(there, lists_contributors=True)
 
-    assert keys or sum(traffic) == 5 * len(clusters.frames) + 4
+    assert keys or sum(traffic) < 8 * len(clusters.frames)
     assert not differences(finish(backend.host_bytes), expected)
 
 

@@ -29,9 +29,9 @@ def test_values_pass_through_lent_arrays_and_stand_ins(backend):
     with backend.pool.level():
         lent, result = backend.lend(unaligned), backend.stand_in(target)
         assert lent.address % 4 == 0
-        backend.kernels("compute").list_flagged(9, lent, result)
-        backend.download_into(result[:3], target)
-    assert target.tolist() == [1, 4, 6] + [0] * 7
+        backend.kernels("compute").count_keys(10, lent, backend.zeros(4, np.int32), result)
+        backend.download_into(result, target)
+    assert sorted(target.tolist()) == [0] * 4 + [1] * 4 + [2] * 2
 
 
 def test_a_map_is_locked_for_as_long_as_it_lives(gpu):

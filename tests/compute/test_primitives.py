@@ -57,13 +57,13 @@ def test_a_scan_needs_room_for_its_total(backend):
 
 
 def test_a_launch_is_checked_against_the_kernels_parameters(backend):
-    kernel = backend.kernels("compute").list_flagged
+    kernel = backend.kernels("compute").order_equal_keys
     with backend.pool.level():
         words, long_words = backend.zeros(4, np.int32), backend.zeros(4, np.int64)
         with pytest.raises(TypeError, match="takes 2 arguments"):
             kernel(1, words)
         for wrong in (long_words, 3):
-            with pytest.raises(TypeError, match="list must be Span<int>"):
+            with pytest.raises(TypeError, match="order must be Span<int>"):
                 kernel(1, words, wrong)
     with pytest.raises(RuntimeError, match="popped"):
         kernel(1, words, words)

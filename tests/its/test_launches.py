@@ -25,7 +25,7 @@ OWN_SHAPES = {
 OWN_KEYS = {
     f"{GPU}{size}{stage}[{index}]": value
     for (stage, index), shape in OWN_SHAPES.items()
-    for size, value in zip(("nBlocks", "nThreads"), shape, strict=True)
+    for size, value in zip(("nBlocks", "nThreads"), shape[:2], strict=True)
 }
 
 
@@ -69,11 +69,6 @@ def on_gpu(gpu, sample, keys, timeframe=None, **how):
     return run(sample, keys, timeframe, backend=backend, **how)
 
 
-@pytest.fixture(autouse=True)
-def streams_share_even_a_small_timeframe(monkeypatch):
-    monkeypatch.setattr("o2flow.its.clustering.decoding.LEAST_SHARE", 1)
-
-
 def test_each_stage_of_each_iteration_gets_its_own_shape():
     backend, keys = NotingBackend(), OWN_KEYS | {TRACKER + "doUPCIteration": 1}
     run(small_sample(), keys, backend=backend)
@@ -92,14 +87,7 @@ def test_the_plain_keys_override_every_shape():
     backend = NotingBackend()
     run(small_sample(), OWN_KEYS | {GPU + "nBlocks": 20, GPU + "nThreads": 96}, backend=backend)
     launched_on_a_gpu = backend.shapes.keys() - {"copy_bytes", "clear_bytes"}
-    assert {shape for name in launched_on_a_gpu for shape in backend.shapes[name]} == {(20, 96)}
-
-
-@pytest.mark.parametrize("streams", [7, 32])
-def test_the_streams_share_the_decoding_and_change_no_bit(streams):
-    backend = NotingBackend(streams)
-    assert not differences(run(small_sample(), {}, backend=backend), run(small_sample(), {}))
-    assert len(backend.shapes["decode_clusters"]) == streams - 1
+    assert {shape for name in launched_on_a_gpu for shape in backend.shapes[name]} == {LaunchShape(20, 96)}
 
 
 def test_the_start_lines_give_streams_and_shapes(start_lines):

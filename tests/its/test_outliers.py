@@ -24,18 +24,17 @@ from o2flow.its.tracker import Tracker
 SOURCE = """
 #include "its/finding/kinks.h"
 using namespace its;
-// As if another lane had the longest track there can be.
 extern "C" float residuals(int points, const float* kinks, const float* inverse_steps, const float* levers,
                            float* result) {
-  Kinks wide;
+  Kinks<kMaxLayers> wide;
   Floats wide_steps[kMaxLayers], wide_levers[kMaxLayers];
   for (int j = 0; j < kMaxLayers; ++j) {
-    wide.angle[j] = kinks[j], wide.scattering[j] = kinks[kMaxLayers + j];
+    if (j < wide.kCount) wide.angle[j] = kinks[j], wide.scattering[j] = kinks[kMaxLayers + j];
     wide.point_variance[j] = kinks[2 * kMaxLayers + j];
     wide_steps[j] = inverse_steps[j], wide_levers[j] = levers ? levers[j] : 0.f;
   }
   Residual found[kMaxLayers];
-  const Floats chi2 = wide.find_residuals(points, kMaxLayers, wide_steps, levers ? wide_levers : nullptr, found);
+  const Floats chi2 = wide.find_residuals<true>(points, wide_steps, wide_levers, found);
   const Own own{1};
   for (int j = 0; j < points; ++j) result[2 * j] = own(found[j].miss), result[2 * j + 1] = own(found[j].variance);
   return own(chi2);

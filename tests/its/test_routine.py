@@ -46,6 +46,18 @@ def test_the_host_goes_through_the_stages_only_until_they_repeat(overlapping_bac
     assert min(reports[-1].milliseconds.values()) >= 0
 
 
+def test_timeframes_of_other_frames_and_very_other_sizes_are_recorded_too(overlapping_backend, searches):
+    sizes = ((20, 8), (20, 7), (3, 8), (20, 5))
+    timeframes = [simulated(events=events, frames=frames, seed=35).timeframes[0].clusters for events, frames in sizes]
+    tracker, alone = tracker_on(overlapping_backend, {}), [run(sample(), {}, one) for one in timeframes]
+    for timeframe in timeframes * 3:
+        tracker.run(timeframe, True)
+    searches.clear()
+    for timeframe, expected in zip(timeframes, alone, strict=True):
+        assert not differences(tracker.run(timeframe, True), expected)
+    assert not searches
+
+
 def test_new_conditions_and_other_input_end_a_recording(overlapping_backend):
     tracker, clusters = tracker_on(overlapping_backend, {}), sample().timeframes[0].clusters
     for timeframe in (clusters, points_of(sample()), clusters):

@@ -52,6 +52,11 @@ class Backend(ABC):
         """In bytes. Only a GPU's is looked at."""
         return sys.maxsize
 
+    @property
+    def is_serial(self) -> bool:
+        """Whether a kernel's items run one after the other."""
+        return self.kind == "CPU" and self.threads == 1
+
     def kernels(self, folder: str) -> "Kernels":
         """The kernels of FOLDER/kernels/module.cpp."""
         if folder not in self._kernels:
@@ -96,6 +101,14 @@ class Backend(ABC):
     def lend(self, values: Values) -> Array:
         """Like upload, for values that kernels only read: those that the device can reach stay where they are."""
         return self.in_place(values) or self.upload(values)
+
+    def lend_in_room(self, values: Values, room: int) -> Array:
+        """With a room other than 0, they are copied to the front of an array of that size, which recordings can use."""
+        if not room:
+            return self.lend(values)
+        array = self.empty(room, values.dtype)
+        self.upload_into(array[: values.size], values)
+        return array
 
     def library_for(self, *arrays: Any) -> ModuleType:
         """CuPy if one of them is its array on this back end's GPU, where work on them should stay, and else NumPy."""

@@ -21,6 +21,8 @@ from o2flow.compute.slices import WHOLE, Slice, Slicer
 
 Output = TypeVar("Output")
 
+_MOST_RECORDINGS = 16  # Timeframes of very different sizes each get their own. The longest unused one goes.
+
 
 class Chain(NamedTuple, Generic[Output]):
     run: Callable[[], Output]
@@ -58,12 +60,11 @@ class _Recording(NamedTuple):
 
 
 class Runner:
-    """It keeps a recording between timeframes, so make a new one when the stages' conditions change."""
+    """It keeps recordings between timeframes, so make a new one when the stages' conditions change."""
 
     def __init__(self, backend: Backend) -> None:
         self._backend = backend
-        self._situation: Hashable = None
-        self._recording: _Recording | None = None
+        self._recordings: dict[Hashable, _Recording | None] = {}  # None for a chain that has come only once.
 
     def outputs(self, job: Job[Output, Any]) -> Generator[tuple[Slice, Output]]:
         """Each slice's output on the device, for further stages. It lasts until the next one is asked for."""
@@ -97,12 +98,15 @@ class Runner:
     def _run(self, chain: Chain[Output], levels: ExitStack) -> Output:
         """The device does all the work each time. Only the asking for it is recorded, once it has repeated itself."""
         backend, pool = self._backend, self._backend.pool
-        earlier, self._situation = self._situation, (chain.key, pool.position)
-        if not backend.can_record or chain.key is None or self._situation != earlier:
-            self._recording = None
+        situation, recordings = (chain.key, pool.position), self._recordings
+        if not backend.can_record or chain.key is None or situation not in recordings:
+            if len(recordings) >= _MOST_RECORDINGS:
+                del recordings[next(iter(recordings))]
+            recordings[situation] = None
             levels.enter_context(pool.level())
             return chain.run()
-        lease = levels.enter_context(pool.level(self._recording.lease if self._recording else None))
-        self._recording = self._recording or _Recording(*backend.record(chain.run), lease)
-        self._recording.play()
-        return cast(Output, self._recording.output)
+        recording = recordings.pop(situation)
+        lease = levels.enter_context(pool.level(recording.lease if recording else None))
+        recordings[situation] = recording = recording or _Recording(*backend.record(chain.run), lease)
+        recording.play()
+        return cast(Output, recording.output)

@@ -1,11 +1,13 @@
 """Device-wide scan, compaction and sort of int32 arrays. None of them waits for the device."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from o2flow.compute.backend import Backend, most_items
 from o2flow.compute.memory import Array, Count
 
-SCAN_TILE = 2048
+SCAN_TILE = 4096
 MOST_TILES = 2048  # Each adds up all before it.
 
 
@@ -14,16 +16,7 @@ def exclusive_scan(backend: Backend, values: Array, length: int | Count, total: 
 
     Returns the total too, as an array of one element, which the caller may give.
     """
-    if values.size <= most_items(length):
-        raise ValueError("a scan needs one element more than it reads, for the total")
-    kernels = backend.kernels("compute")
-    total = total or backend.empty(1, np.int32)
-    with backend.pool.level():
-        tile = SCAN_TILE * (1 + most_items(length) // (SCAN_TILE * MOST_TILES))
-        sums = backend.empty(most_items(length) // tile + 1, np.int32)
-        kernels.sum_tiles(sums.size - 1, values, length, tile, sums)
-        kernels.scan_tiles(sums.size, values, length, tile, sums, total)
-    return total
+    return _scan(backend, backend.kernels("compute").scan_tiles, values, length, total)
 
 
 def list_flagged(
@@ -31,9 +24,22 @@ def list_flagged(
 ) -> tuple[Array, Count]:
     """The indices whose flag is 1, in rising order, and their number. The flags are scanned in place."""
     indices = backend.empty(most_items(length), np.int32)
-    count = Count(exclusive_scan(backend, flags, length, total), indices.size)
-    backend.kernels("compute").list_flagged(length, flags, indices)
-    return indices, count
+    total = _scan(backend, backend.kernels("compute").list_flagged, flags, length, total, indices)
+    return indices, Count(total, indices.size)
+
+
+def _scan(
+    backend: Backend, kernel: Callable[..., None], values: Array, length: int | Count, total: Array | None, *more: Array
+) -> Array:
+    if values.size <= (most := most_items(length)):
+        raise ValueError("a scan needs one element more than it reads, for the total")
+    total = total or backend.empty(1, np.int32)
+    with backend.pool.level():
+        tile = most + 1 if backend.is_serial else SCAN_TILE * (1 + most // (SCAN_TILE * MOST_TILES))
+        sums = backend.empty(most // tile + 1, np.int32)
+        backend.kernels("compute").sum_tiles(sums.size - 1, values, length, tile, sums)
+        kernel(sums.size, values, length, tile, sums, total, *more)
+    return total
 
 
 def sort_by_key(backend: Backend, keys: Array, length: int | Count, key_limit: int) -> tuple[Array, Array]:
@@ -49,5 +55,6 @@ def sort_by_key(backend: Backend, keys: Array, length: int | Count, key_limit: i
         kernels.count_keys(length, keys, offsets, arrival)
         exclusive_scan(backend, offsets, key_limit)
         kernels.place_by_key(length, keys, offsets, arrival, order)
-        kernels.order_equal_keys(key_limit, offsets, order)
+        if not backend.is_serial:
+            kernels.order_equal_keys(key_limit, offsets, order)
     return order, offsets

@@ -45,6 +45,16 @@ class Needs(NamedTuple):
     per_cluster: int
 
 
+class Room(NamedTuple):
+    """At least so many of each."""
+
+    clusters: int
+    frames: int
+
+
+NO_SPARE_ROOM = Room(0, 0)
+
+
 class Slicer:
     def __init__(
         self, pool: Pool, frame_starts: NDArray[np.int32], needs: Needs, most_frames: int = 0, neighbours: int = 0
@@ -77,15 +87,16 @@ class Slicer:
 
     def beginning_at(self, first: int) -> Slice:
         most_bytes = self._bytes[max(first - self._neighbours, 0)] + self._budget
-        loaded_end = int(np.searchsorted(self._bytes, most_bytes, side="right")) - 1
+        loaded_end = int(self._bytes.searchsorted(most_bytes, side="right")) - 1
         end = loaded_end if loaded_end == self._frames else loaded_end - self._neighbours
         return self._slice(first, min(max(end, first + 1), first + self._most_frames, self._end))
 
-    def steady_room(self) -> int:
-        """A number of clusters that holds the whole timeframe's, and is the same for timeframes of about its size."""
+    def steady_room(self) -> Room:
+        """It holds the whole timeframe, and is the same for timeframes of about its size."""
         clusters, (fixed, per_frame, per_cluster) = max(int(self._frame_starts[-1]), 1), self._needs
-        room = (self._pool.capacity - fixed - self._frames * per_frame) // per_cluster
-        return room >> (room // clusters).bit_length() - 1 if room >= clusters else 0
+        frames = self._frames + -self._frames % (1 << max(self._frames.bit_length() - 3, 3))
+        room = (self._pool.capacity - fixed - frames * per_frame) // per_cluster
+        return Room(room >> (room // clusters).bit_length() - 1, frames) if room >= clusters else NO_SPARE_ROOM
 
     def _slice(self, first: int, end: int) -> Slice:
         loaded = range(max(first - self._neighbours, 0), min(end + self._neighbours, self._frames))

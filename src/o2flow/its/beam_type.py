@@ -25,7 +25,7 @@ class BeamType(NamedTuple):
 
 def beam_type_of(starts: NDArray[np.int32], chips_of: Callable[[slice], Records]) -> str:
     """`starts` are each frame's first cluster, and the end. A frame that a few chips fill holds a burst of noise."""
-    counts = np.diff(starts).astype(float)
+    counts = (starts[1:] - starts[:-1]).astype(float)
     if counts.max(initial=0) < LEAST_HEAVY_SIZE:
         return "pp"
     rank = int(_FLOOR_SHARE * len(counts))

@@ -43,7 +43,7 @@ def stray_frames(
     is_early = frames["orbit"] < (first_orbit or 0)
     is_early &= 2 * np.count_nonzero(is_early) <= len(frames)  # Otherwise it is the first orbit that is wrong.
     good = np.flatnonzero((frames["bc"] < BC_PER_ORBIT) & ~is_early)
-    if not _are_in_step(times[good]):
+    if not are_in_step(np.diff(times[good])):
         good = good[~_are_far_off(times[good])]
         good = good[_fullest_of_each_run(times[good], frames["count"][good])]
         good = good[_longest_rise(times[good].tolist())]
@@ -60,13 +60,19 @@ def first_good_orbit(frames: Records, layer_starts: Records | None = None) -> in
     return int(orbits.min()) if len(orbits) else None
 
 
-def frame_length(frames: Records) -> int | None:
+def frame_length(frames: Records, steps: Times | None = None) -> int | None:
     """In bunch crossings: the longest of which nearly all steps from frame to frame are multiples."""
-    steps = np.diff(frame_times(frames)[stray_frames(frames) == 0])
-    if not steps.any():
+    steps = np.diff(frame_times(frames)[stray_frames(frames) == 0]) if steps is None else steps
+    if not np.count_nonzero(steps):
         return None
-    if steps.min() == steps.max() <= BC_PER_ORBIT:
+    if steps[0] <= BC_PER_ORBIT and not np.count_nonzero(steps != steps[0]):
         return int(steps[0])
+    if (
+        (least := int(steps.min())) in _LENGTHS
+        and 2 * np.count_nonzero(steps == least) > len(steps)
+        and not np.count_nonzero(steps % least)
+    ):
+        return least  # Some frames are missing.
     steps, counts = np.unique(steps, return_counts=True)
     usual, least = int(steps[counts.argmax()]), _LEAST_SHARE_IN_STEP * counts.sum()
     lengths = [*_LENGTHS, usual] if usual <= BC_PER_ORBIT else _LENGTHS
@@ -85,8 +91,8 @@ class Readout:
     given: Mapping[str, int] = field(default_factory=dict)
     stored: Mapping[str, Any] = field(default_factory=dict)
 
-    def frame_length(self, frames: Records, layer: int | None = None) -> FrameLength:
-        """Of these frames, which are one layer's if the readout is staggered."""
+    def frame_length(self, frames: Records, layer: int | None = None, steps: Times | None = None) -> FrameLength:
+        """Of these frames, which are one layer's if the readout is staggered. `steps` are those between good ones."""
         key, conditions = "the key ITSAlpideParam.", "the conditions (ITS/Config/AlpideParam)"
         if layer is not None:  # As in O2, a layer's own length counts unless it is 0.
             name, stored = f"roFrameLayerLengthInBC[{layer}]", self.stored.get("roFrameLayerLengthInBC", ())
@@ -95,14 +101,13 @@ class Readout:
         name = "roFrameLengthInBC"
         if length := self.given.get(name, int(self.stored.get(name, 0))):
             return FrameLength(length, key + name if name in self.given else conditions)
-        if measured := frame_length(frames):
+        if measured := frame_length(frames, steps):
             return FrameLength(measured, "the data")
         return FrameLength(DEFAULT_FRAME_LENGTH, "the default")
 
 
-def _are_in_step(times: Times) -> bool:
-    steps = np.diff(times)
-    return bool(((steps > 0) & (steps <= LONGEST_TIMEFRAME)).all())
+def are_in_step(steps: Times) -> bool:
+    return not np.count_nonzero((steps <= 0) | (steps > LONGEST_TIMEFRAME))
 
 
 def _are_far_off(times: Times) -> NDArray[np.bool_]:

@@ -1,5 +1,6 @@
 """Gives the tracker only the good frames, with their clusters one behind the other, and undoes that in its results."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.errors import UserError
-from o2flow.its.frames import Readout, frame_times, stray_frames
+from o2flow.its.frames import BC_PER_ORBIT, Readout, are_in_step, frame_times, stray_frames
 from o2flow.its.records import Clusters, Reconstruction, Records, with_ranges
 from o2flow.its.report import Report
 from o2flow.messages.table import Table
@@ -45,25 +46,46 @@ def clusters_in_no_frame(clusters: Clusters) -> int:
     return int(np.maximum(np.append(frames["first"], len(clusters.compact)) - reached, 0).sum())
 
 
+def _starts_of(frames: Records) -> Records:
+    starts = np.zeros(len(frames) + 1, np.int64)
+    frames["count"].cumsum(out=starts[1:])
+    return starts
+
+
+def _are_in_order(frames: Records, starts: Records, steps: Records, first_orbit: int | None) -> bool:
+    """A quick look that spares nearly all timeframes the search for faults."""
+    if len(frames) < 2 or frames["orbit"][0] < (first_orbit or 0):
+        return False
+    is_odd = (frames["first"] != starts[:-1]) | (frames["count"] < 0) | (frames["bc"] >= BC_PER_ORBIT)
+    return not np.count_nonzero(is_odd) and are_in_step(steps)
+
+
 class Framing:
     def __init__(
         self, given: Clusters, first_orbit: int | None, readout: Readout, marks_gaps: bool, gather: Gather
     ) -> None:
         """With `marks_gaps`, an empty frame stands in each gap of time, so that no track or vertex crosses it."""
         self._given = frames = given.frames
-        check_ranges(frames, len(given.compact))
-        self._flags = stray_frames(frames, first_orbit)
-        self._origins = np.flatnonzero(self._flags == 0)  # Of each frame that is tracked; -1 for a gap.
+        self.starts, times = _starts_of(frames), frame_times(frames)
+        steps = times[1:] - times[:-1]
+        is_in_order = self.starts[-1] == len(given.compact) and _are_in_order(frames, self.starts, steps, first_orbit)
+        if not is_in_order:
+            check_ranges(frames, len(given.compact))
+        self._flags = np.zeros(len(frames), np.uint8) if is_in_order else stray_frames(frames, first_orbit)
+        self._origins = (self._flags == 0).nonzero()[0]  # Of each frame that is tracked; -1 for a gap.
         if len(self._origins) < len(frames):
             frames = frames[self._origins]
-        self._length, times = readout.frame_length(frames), frame_times(frames)
-        steps = np.diff(times)
-        self._is_at_odds = bool(len(steps) >= _FEWEST_STEPS_TO_DOUBT and times.any() and self._length.bc not in steps)
-        self.follows = np.append(False, steps < _LONGEST_STEP * self._length.bc)[: len(frames)]
+            steps = np.diff(times := frame_times(frames))
+        self._length = readout.frame_length(frames, steps=steps)
+        self._is_at_odds = bool(len(steps) >= _FEWEST_STEPS_TO_DOUBT and self._length.bc not in steps and times.any())
+        self.follows = np.zeros(len(frames), bool)
+        self.follows[1:] = steps < math.ceil(_LONGEST_STEP * self._length.bc)
 
-        self._firsts, self._ends = self._stretches(frames)
-        self._sizes = self._ends - self._firsts
-        self._is_gathered = len(self._sizes) > 1 or self._sizes.sum() < len(given.compact)
+        self._is_gathered = False
+        if not is_in_order:
+            self._firsts, self._ends = self._stretches(frames)
+            self._sizes = self._ends - self._firsts
+            self._is_gathered = len(self._sizes) > 1 or self._sizes.sum() < len(given.compact)
         self._in_no_frame = clusters_in_no_frame(given) if self._is_gathered else 0
         self.clusters = Clusters(*gather(self._firsts, self._ends), frames) if self._is_gathered else given
         if marks_gaps and len(gaps := np.flatnonzero(~self.follows)[1:]):
@@ -72,6 +94,8 @@ class Framing:
         self._is_renumbered = frames is not self._given
         if self._is_gathered or self._is_renumbered:
             self.clusters = replace(self.clusters, frames=with_ranges(frames, frames["count"]))
+            self.starts = _starts_of(frames)
+        self.starts = self.starts.astype(np.int32)
 
     def given_numbers(self, clusters: Records) -> Records:
         """Of tracked clusters, where -1 stays."""

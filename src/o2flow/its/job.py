@@ -13,7 +13,7 @@ import numpy as np
 
 from o2flow.compute.host_memory import TakeMemory
 from o2flow.compute.jobs import Chain, Job
-from o2flow.compute.slices import Slice, Slicer
+from o2flow.compute.slices import NO_SPARE_ROOM, Slice, Slicer
 from o2flow.compute.timing import StageTimer
 from o2flow.its.beam_type import BeamType
 from o2flow.its.clustering.inputs import Input
@@ -61,9 +61,9 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
         source, choices = self._source, (self.beam_type.name, self._lists_contributors)
         repeats = self._backend.can_record and not self._tracker.has_waits and self.slicer.is_whole(piece)
         with self._timer.stage("decoding"):
-            points = source.load(piece.loaded, self.slicer.steady_room() if repeats else 0)
+            points, sizes = source.upload(piece.loaded, self.slicer.steady_room() if repeats else NO_SPARE_ROOM)
         stages = partial(self._tracker.find, source, piece.loaded, points, self._must_survey, *choices)
-        return Chain(stages, (type(source), points.points.size, points.frames, choices) if repeats else None)
+        return Chain(stages, (type(source), sizes, choices) if repeats else None)
 
     def meanwhile(self, piece: Slice) -> None:
         if piece.own.stop < len(self._source.frames):

@@ -59,7 +59,7 @@ def misplaced_frames(frames: Records) -> NDArray[np.intp]:
 def with_ranges(frames: Records, counts: NDArray[Any]) -> Records:
     """A copy of the frames, for a list that has so many items in each."""
     frames = np.ascontiguousarray(frames).view(np.uint8).copy().view(FRAME)  # NumPy copies records field by field.
-    frames["first"], frames["count"] = np.cumsum(counts) - counts, counts
+    frames["first"], frames["count"] = counts.cumsum() - counts, counts
     return frames
 
 

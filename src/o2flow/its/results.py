@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import TakeMemory
 from o2flow.compute.memory import HEADROOM, Array
+from o2flow.compute.parcel import Parcel
 from o2flow.compute.slices import Slice
 from o2flow.compute.timing import StageTimer
 from o2flow.its.clustering.inputs import Input
@@ -21,7 +22,8 @@ from o2flow.its.settings import Settings
 from o2flow.its.track_yield import Yield
 from o2flow.messages.table import Table, pitch_for
 
-_MASKED = int(FrameFlag.MASKED_BY_CLUSTERS | FrameFlag.MASKED_BY_VERTICES)
+USUAL_VERTICES = 2048  # So many come down with the counts.
+_MASKED, _UPC = int(FrameFlag.MASKED_BY_CLUSTERS | FrameFlag.MASKED_BY_VERTICES), np.uint8(FrameFlag.UPC)
 
 
 def shares_clusters(track_clusters: NDArray[np.int32]) -> NDArray[np.bool_]:
@@ -46,7 +48,7 @@ class Found(NamedTuple):
     tracks: FittedTracks
     vertices: Vertices
     frame_flags: Records  # On the host.
-    findings: Array  # The survey's.
+    summary: Parcel  # All that the host needs to know before it asks for the rest.
     multi_pixel: Array
     noise_sources: Array | None
     recorders: Recorders
@@ -97,25 +99,33 @@ class Results:
         self.clusters_searched = 0  # Like the sections' counts, it has a frame once for each slice that loads it.
 
     def collect(self, piece: Slice, found: Found, timer: StageTimer, take_memory: TakeMemory) -> None:
-        """It waits for the device twice: for how much of its room the slice has filled, and then for that much."""
-        backend, fetch, vertices = self._backend, self._backend.fetch, found.vertices
+        """It waits for the device twice: for how much of its room the slice has filled, and then for that much.
+
+        As a rule, the host does its own work on the vertices while the tracks come down.
+        """
+        backend, vertices = self._backend, found.vertices
         # Not asked for earlier: copies that wait for kernels could hold up another timeframe's download.
-        verify, track_starts = self._source.fetch_check(), fetch(found.tracks.frame_starts)
-        vertex_starts, standard_counts, _, contributor_count = split_counts(fetch(vertices.counts))
-        tallies, self._findings = fetch(found.recorders.tallies), fetch(found.findings)
-        backend.wait()
-        verify()
+        track_starts, counts, records, tallies, self._findings, decoding = found.summary.download()
+        self._source.verify(decoding)
+        vertex_starts, standard_counts, _, contributor_count = split_counts(counts)
         timer.resume()
         with timer.stage("download"):
             self._fetch_tracks(piece, found.tracks, track_starts, take_memory)
-            records = fetch(vertices.records[: vertex_starts[-1]])
-            listed = fetch(vertices.contributors[: contributor_count[0]]) if vertices.contributors.size else None
+            count, listed = int(vertex_starts[-1]), None
+            if has_more_vertices := count > len(records) or vertices.contributors.size:
+                records = backend.fetch(vertices.records[:count])
+            if vertices.contributors.size:
+                listed = backend.fetch(vertices.contributors[: contributor_count[0]])
         overall, *iterations = found.recorders.sections(tallies)
         self._fetch_health(piece, found, int(track_starts[-1]), overall)
         self._flags[piece.own.start : piece.own.stop] = _own(piece, found.frame_flags)
-        first_upc = vertex_starts[:-1] + standard_counts
-        backend.wait()
-        self._add_vertices(piece, records, listed, first_upc)
+        if has_more_vertices:
+            backend.wait()
+        self._add_vertices(piece, records[:count], listed, vertex_starts[:-1] + standard_counts)
+        if piece.own.stop == len(self._flags):
+            self._join()
+        if not has_more_vertices:
+            backend.wait()
         sections = [overall.with_times(timer.milliseconds()), *iterations]
         self._sections = list(map(Section.plus, sections, self._sections)) or sections
 
@@ -147,21 +157,23 @@ class Results:
         self._vertices.append(records if kept.all() else records.compress(kept))
         self._vertex_count += len(self._vertices[-1])
 
-    def finish(self, model: np.void, seconds: float) -> tuple[Reconstruction, Report]:
-        frames, (overall, *iterations) = self._source.frames, self._sections
-        vertices, is_upc, findings = _joined(self._vertices), _joined(self._is_upc), self._findings[0]
-        self._flags[vertices["frame"][is_upc]] |= np.uint8(FrameFlag.UPC)
-        result = Reconstruction(
+    def _join(self) -> None:
+        frames, vertices = self._source.frames, _joined(self._vertices)
+        self._flags[vertices["frame"][_joined(self._is_upc)]] |= _UPC
+        self._result = Reconstruction(
             *self._room.filled,
             track_frames=with_ranges(frames, self._track_counts),
             vertices=Table.of(vertices),
             vertex_frames=with_ranges(frames, np.bincount(vertices["frame"], minlength=len(frames))),
         )
+
+    def finish(self, model: np.void, seconds: float) -> tuple[Reconstruction, Report]:
+        result, findings, (overall, *iterations) = self._result, self._findings[0], self._sections
         return result, Report(
             device=self._backend.kind,
             beam=findings["beam"].item()[:2],
             frame_flags=self._flags,
-            vertex_is_upc=is_upc,
+            vertex_is_upc=_joined(self._is_upc),
             frames_with_vertices=int(np.count_nonzero(result.vertex_frames["count"])),
             contributors=_joined(self._contributors),
             slices=len(self._vertices),

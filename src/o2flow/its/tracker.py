@@ -16,6 +16,7 @@ from o2flow.compute.host_memory import TakeMemory
 from o2flow.compute.jobs import Runner
 from o2flow.compute.memory import Array
 from o2flow.compute.overlap import Finish, Overlap
+from o2flow.compute.parcel import Parcel
 from o2flow.compute.slices import MAX_SLICE_BYTES, Slice, Slicer
 from o2flow.its.beam_type import BeamType, beam_type_of
 from o2flow.its.clustering.decoding import Decoder, SpacePoints
@@ -30,7 +31,7 @@ from o2flow.its.limits import apply_per_cluster_limits, check_searches
 from o2flow.its.model import make_model
 from o2flow.its.records import Clusters, Conditions, FrameFlag, Points, Reconstruction, Records
 from o2flow.its.report import Recorder, Recorders, Report, new_tallies
-from o2flow.its.results import Found
+from o2flow.its.results import USUAL_VERTICES, Found
 from o2flow.its.seeding import frame_mask
 from o2flow.its.seeding.chips_off import ChipsOffMap, chips_off_at
 from o2flow.its.seeding.road_ends import RoadEnds
@@ -123,13 +124,15 @@ class Tracker:
         beam_type: str,
         lists_contributors: bool,
     ) -> Found:
-        """The stages, for the space points of these frames."""
+        """The stages, for these frames, which the source has uploaded."""
         backend, settings, (surveyor, vertexer, dead_maps) = self.backend, self.settings, self._seeding[beam_type]
         recorders = Recorders(backend, len(settings.iterations))
         overall = recorders.overall
         found = FoundTracks.empty(backend, points.points.size, settings)
         vertices = vertexer.make_room(points, lists_contributors)
         multi_pixel = backend.empty(points.frames * len(settings.detector.layers), np.int32)
+        with overall.stage("decoding"):
+            source.decode()
         with overall.stage("noise"):
             noise_sources = source.flag_noise(points, overall.tally)
         with backend.pool.level():
@@ -149,7 +152,9 @@ class Tracker:
                 self._fitter.drop_outliers(points, table, found, overall.tally)
         with overall.stage("fit"):
             fitted = self._fitter.fit(points, found, frames.start, int(source.starts[frames.start]), overall.tally)
-        return Found(fitted, vertices, flags, surveyor.findings, multi_pixel, noise_sources, recorders)
+        parts = (fitted.frame_starts, vertices.counts, vertices.records[:USUAL_VERTICES], recorders.tallies)
+        summary = Parcel(backend, *parts, surveyor.findings, source.findings or fitted.frame_starts[:0])
+        return Found(fitted, vertices, flags, summary, multi_pixel, noise_sources, recorders)
 
     def survey_in_slices(self, source: Input, beam_type: str, slicer: Slicer, hit_starts: NDArray[np.integer]) -> None:
         """Ahead of `find`, if its first slice does not hold all the frames that the survey takes."""
@@ -169,9 +174,9 @@ class Tracker:
         source = self._open(clusters, None)
         with self.backend.pool.level():
             decoded = source.load(range(len(source.frames)))
-            verify, points = source.fetch_check(), self.backend.download(decoded.points)
-        verify()
-        return points
+            if source.findings:
+                source.verify(self.backend.download(source.findings))
+            return self.backend.download(decoded.points)
 
     def _prepare(self, bz: float, conditions: Conditions | None) -> None:
         backend, settings, self._conditions = self.backend, self.settings, conditions
@@ -227,7 +232,7 @@ class Tracker:
         recorder: Recorder,
     ) -> Records:
         """Returns the FrameFlag of each frame, and leaves no hit of a masked one in the table."""
-        settings, mask, flags = self.settings, self.settings.mask, np.zeros(len(frames), np.uint8)
+        settings, mask, flags = self.settings, self.settings.mask, np.zeros(table.frames, np.uint8)
 
         def leave_out(is_masked: frame_mask.Flags, flag: FrameFlag) -> None:
             flags[is_masked] = flag

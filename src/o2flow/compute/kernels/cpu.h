@@ -11,14 +11,19 @@
 
 #define O2FLOW_TEAM_LOCAL
 
+constexpr int kLoadsInFlight = 1;  // The processor runs ahead by itself.
+
 // One thread does the work of a whole team.
 struct Team {
   int item;
 
   static constexpr int rank() { return 0; }
   static constexpr int size() { return 1; }
+  static Run share(Run all) { return all; }
   void sync() const {}
   i64 sum(i64 value) const { return value; }
+  template <int count>
+  void sum_each(i64 (&)[count]) const {}
   i64 max(i64 value) const { return value; }
   int add(int& team_local, int value) const { return (team_local += value) - value; }
   template <class T>
@@ -27,6 +32,33 @@ struct Team {
     return 0;
   }
 };
+
+// The other lanes get any value.
+template <class T>
+O2FLOW_FN auto gather_where(Mask mask, const T* array, Ints index) {
+  return gather(array, where(mask, index, 0));
+}
+
+// Lane n has item run.first + n, or 0 if that lies beyond the run.
+template <class T>
+O2FLOW_FN Wide<T> load_items(const T* array, Run run) {
+  typedef typename Wide<T>::Register Unaligned __attribute__((aligned(4), may_alias));
+  if (run.end - run.first >= kMostLanes) {
+    return from_register<Wide<T>>(typename Wide<T>::Register(*reinterpret_cast<const Unaligned*>(array + run.first)));
+  }
+  Wide<T> values = T(0);
+  for (int lane = 0; lane < run.end - run.first; ++lane) Own{lane}.set(values, array[run.first + lane]);
+  return values;
+}
+
+template <class T>
+O2FLOW_FN void store_items(T* array, Run run, Wide<T> values) {
+  typedef typename Wide<T>::Register Unaligned __attribute__((aligned(4), may_alias));
+  if (run.end - run.first >= kMostLanes)
+    return void(*reinterpret_cast<Unaligned*>(array + run.first) = values.parts[0]);
+  const Spilled<T> spilled(values);
+  for (int lane = 0; lane < run.end - run.first; ++lane) array[run.first + lane] = spilled.values[lane];
+}
 
 // Stands in for a team's part of a scratch array, if that fits: it stays in the cache from one item to the next.
 template <class T>

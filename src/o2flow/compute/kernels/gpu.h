@@ -5,6 +5,9 @@
 
 #define O2FLOW_TEAM_LOCAL __shared__
 
+// A thread that works through a long list should ask for so many entries before it waits for the first.
+constexpr int kLoadsInFlight = 4;
+
 #ifdef __CUDACC__
 #define O2FLOW_IN_PLACE __grid_constant__
 #else
@@ -18,11 +21,39 @@ struct Team {
   O2FLOW_FN static int rank() { return threadIdx.x; }
   O2FLOW_FN static int size() { return blockDim.x; }
   O2FLOW_FN void sync() const { __syncthreads(); }
+  // The part of these items that this thread's lanes take.
+  O2FLOW_FN static Run share(Run all) {
+    const int length = (all.end - all.first + size() - 1) / size() * warpSize;
+    return {min(all.first + warp() * length, all.end), min(all.first + (warp() + 1) * length, all.end)};
+  }
   // Returns the earlier value.
   O2FLOW_FN int add(int& team_local, int value) const { return atomicAdd(&team_local, value); }
 
   O2FLOW_FN i64 sum(i64 value) const {
     return reduce(value, [](i64 a, i64 b) { return a + b; });
+  }
+
+  // Replaces each by its sum. It costs little more than one, and least where most threads have only zeros.
+  template <int count>
+  O2FLOW_FN void sum_each(i64 (&values)[count]) const {
+    __shared__ i64 of_warp[32][count];
+    i64 any_bits = 0;
+    O2FLOW_UNROLL
+    for (const i64 value : values) any_bits |= value;
+    for (int step = any_lane(any_bits != 0) ? warpSize / 2 : 0; step > 0; step /= 2) {
+      O2FLOW_UNROLL
+      for (i64& value : values) value += from_lane(value, lane() ^ step);
+    }
+    O2FLOW_UNROLL
+    for (int term = 0; term < count; ++term) {
+      if (lane() == 0) of_warp[warp()][term] = values[term];
+    }
+    sync();
+    i64 own = 0;
+    for (int other = 0; other < warps() && lane() < count; ++other) own += of_warp[other][lane()];
+    O2FLOW_UNROLL
+    for (int term = 0; term < count; ++term) values[term] = from_lane(own, term);
+    sync();
   }
 
   O2FLOW_FN i64 max(i64 value) const {
@@ -66,6 +97,23 @@ struct Team {
     return value;
   }
 };
+
+// The other lanes get any value.
+template <class T>
+O2FLOW_FN T gather_where(Mask mask, const T* array, Ints index) {
+  return mask ? array[index] : T{};
+}
+
+// Lane n has item run.first + n, or 0 if that lies beyond the run.
+template <class T>
+O2FLOW_FN T load_items(const T* array, Run run) {
+  return run.first + lane_numbers() < run.end ? array[run.first + lane_numbers()] : T(0);
+}
+
+template <class T>
+O2FLOW_FN void store_items(T* array, Run run, T values) {
+  if (run.first + lane_numbers() < run.end) array[run.first + lane_numbers()] = values;
+}
 
 template <class T>
 struct WarmScratch {
@@ -118,7 +166,7 @@ O2FLOW_FN void run_kernel(const Launch<void(Run, Parameters...)>& launch) {
   constexpr u32 kMostSteps = 4;  // Longer runs fill the queues better, but even out less well.
   const u32 items = launch.extent.items(), threads = gridDim.x * blockDim.x;
   const u32 steps = min((items + threads - 1) / threads, kMostSteps), length = steps * lane_count();
-  const u32 warp = (blockIdx.x * blockDim.x + threadIdx.x) / lane_count();
+  const u32 warp = of_lane((blockIdx.x * blockDim.x + threadIdx.x) / lane_count(), 0);  // Provably the same in all.
   for (u64 first = u64(warp) * length; first < items; first += u64(threads) * steps) {
     launch.arguments.template call<body>(Run{int(first), int(min(u32(first) + length, items))});
   }

@@ -19,6 +19,7 @@ O2FLOW_KERNEL(copy_bytes, int item, int tile, int tiles, Span<const u8> from, in
 
 O2FLOW_KERNEL(sum_tiles, Team team, Span<const int> values, const Extent& length, int tile, Span<int> sums) {
   const int end = at_most(length.items(), (team.item + 1) * tile);
+  if (team.item * tile > end) return;
   int sum = 0;
   for (int index = team.item * tile + team.rank(); index < end; index += team.size()) sum += values[index];
   sum = int(team.sum(sum));
@@ -26,18 +27,31 @@ O2FLOW_KERNEL(sum_tiles, Team team, Span<const int> values, const Extent& length
 }
 
 // Each team adds up the tiles before its own, which spares a launch. There is a tile for the total, too.
-O2FLOW_KERNEL(scan_tiles, Team team, Span<int> values, const Extent& length, int tile, Span<const int> sums,
-              Span<int> total) {
+template <class Visit>
+O2FLOW_FN void scan_tile(Team team, Span<int> values, const Extent& length, int tile, Span<const int> sums,
+                         Span<int> total, Visit visit) {
   const int first = team.item * tile, end = at_most(length.items(), first + tile);
   if (first > end) return;
   int before = 0;
   for (int other = team.rank(); other < team.item; other += team.size()) before += sums[other];
-  const int sum = scan_range(team, values, first, end, int(team.sum(before)));
+  const int sum =
+      scan_with(team, values.data, {first, end}, int(team.sum(before)), [&](Run items, Ints own, Ints sums) {
+        store_items(values.data, items, sums);
+        visit(items, own, sums);
+      });
   if (team.rank() == 0 && end < first + tile) values[end] = total[0] = sum;
 }
 
-O2FLOW_KERNEL(list_flagged, int item, Span<const int> scanned_flags, Span<int> list) {
-  if (scanned_flags[item + 1] != scanned_flags[item]) list[scanned_flags[item]] = item;
+O2FLOW_KERNEL(scan_tiles, Team team, Span<int> values, const Extent& length, int tile, Span<const int> sums,
+              Span<int> total) {
+  scan_tile(team, values, length, tile, sums, total, [](Run, Ints, Ints) {});
+}
+
+O2FLOW_KERNEL(list_flagged, Team team, Span<int> flags, const Extent& length, int tile, Span<const int> sums,
+              Span<int> total, Span<int> list) {
+  scan_tile(team, flags, length, tile, sums, total, [&](Run items, Ints own_flags, Ints places) {
+    each_lane(own_flags != 0, [&](Own own) { list[own(places)] = items.first + own.lane; });
+  });
 }
 
 O2FLOW_KERNEL(count_keys, int item, Span<const int> keys, Span<int> counts, Span<int> arrival) {

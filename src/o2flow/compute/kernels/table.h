@@ -11,17 +11,22 @@ struct Table {
   // For a Row that has `load`.
   O2FLOW_FN Row operator[](int row) const { return Row::load(*this, row); }
 
-  // For rows of 4-byte numbers, and one of 8 bytes. The stores of neighbouring threads fill whole cache lines.
-  O2FLOW_FN void store(int row, const Row& values, u64 Row::* wide) const {
-    const u8* const bytes = reinterpret_cast<const u8*>(&values);
-    const int wide_at = int(reinterpret_cast<const u8*>(&(values.*wide)) - bytes);
-    const auto store_words = [&](int at, int end) {
-      O2FLOW_UNROLL
-      for (; at < end; at += 4) column<u32>(at)[row] = *reinterpret_cast<const u32*>(bytes + at);
-    };
-    store_words(0, wide_at);
-    store_words(wide_at + 8, sizeof(Row));
-    column<u64>(wide_at)[row] = values.*wide;
+  template <class Member, class Of>
+  O2FLOW_FN static int offset_of(Member Of::* member) {
+    const Of row{};
+    return int(reinterpret_cast<const u8*>(&(row.*member)) - reinterpret_cast<const u8*>(&row));
+  }
+
+  // A member of 4-byte numbers, for the first rows of the run, one from each lane.
+  template <class Member, class Of, class InLanes>
+  O2FLOW_FN void store(Member Of::* member, Run rows, const InLanes& values) const {
+    constexpr int kWords = sizeof(Member) / 4;
+    Floats words[kWords];
+    static_assert(sizeof words == sizeof values, "each number of the member needs its lanes");
+    memcpy(static_cast<void*>(words), &values, sizeof words);
+    float* const first = column<float>(offset_of(member));
+    O2FLOW_UNROLL
+    for (int word = 0; word < kWords; ++word) store_items(first + word * pitch, rows, words[word]);
   }
 
   // The column of the number that lies `offset` bytes into a row.

@@ -1,6 +1,7 @@
 // Compact clusters to space points. Bad input is noted in a DecodeCheck, and never read out of bounds.
 #pragma once
 
+#include "its/kernels/marks.h"
 #include "its/kernels/model.h"
 
 namespace its {
@@ -24,19 +25,38 @@ O2FLOW_FN int end_of_pattern(Span<const u8> stream, int start) {
   return start + 2 + (start + 1 < stream.size ? (stream[start] * stream[start + 1] + 7) / 8 : 0);
 }
 
-O2FLOW_KERNEL(measure_leaps, int chunk, Span<const u8> stream, int chunk_size, Span<Leap> leaps) {
-  const int first = chunk * chunk_size, end = at_most(first + chunk_size, int(stream.size));
-  for (int start = end - 1; start >= first; --start) {
-    const int next = end_of_pattern(stream, start);
-    leaps[start] = next < end ? Leap{leaps[next].position, leaps[next].patterns + 1} : Leap{next, 1};
+// There may be room for a longer stream. Its size lies on the device, so that launches need not change with it.
+struct PatternStream {
+  Span<const u8> room;
+  Span<const int> size;
+  int chunk_size;
+
+  O2FLOW_FN Span<const u8> bytes() const { return {room.data, size[0]}; }
+  O2FLOW_FN Run chunk(int number) const { return {number * chunk_size, at_most((number + 1) * chunk_size, size[0])}; }
+};
+
+// From the chunk's end backward, so that a walk soon meets a start whose leap is known.
+O2FLOW_KERNEL(measure_leaps, Team team, const PatternStream& stream, Span<Leap> leaps) {
+  const Run chunk = stream.chunk(team.item);
+  const Span<const u8> bytes = stream.bytes();
+  for (int known = chunk.end; known > chunk.first; known -= team.size()) {
+    if (const int start = known - 1 - team.rank(); start >= chunk.first) {
+      Leap walk{start, 0};
+      while (walk.position < known) walk = {end_of_pattern(bytes, walk.position), walk.patterns + 1};
+      if (walk.position < chunk.end)
+        walk = {leaps[walk.position].position, walk.patterns + leaps[walk.position].patterns};
+      leaps[start] = walk;
+    }
+    team.sync();
   }
 }
 
-O2FLOW_KERNEL(follow_leaps, int, Span<const Leap> leaps, int chunk_size, Span<Leap> entries, Span<DecodeCheck> check) {
+O2FLOW_KERNEL(follow_leaps, int, const PatternStream& stream, Span<const Leap> leaps, Span<Leap> entries,
+              Span<DecodeCheck> check) {
   Leap walk{0, 0};
   for (int chunk = 0; chunk < entries.size; ++chunk) {
     entries[chunk] = walk;
-    if (walk.position >= at_most((chunk + 1) * chunk_size, int(leaps.size))) continue;
+    if (walk.position >= stream.chunk(chunk).end) continue;
     const Leap leap = leaps[walk.position];
     walk = {leap.position, walk.patterns + leap.patterns};
   }
@@ -44,12 +64,12 @@ O2FLOW_KERNEL(follow_leaps, int, Span<const Leap> leaps, int chunk_size, Span<Le
   check[0].stream_end = walk.position;
 }
 
-O2FLOW_KERNEL(list_patterns, int chunk, Span<const u8> stream, int chunk_size, Span<const Leap> entries,
-              Span<int> starts) {
-  const int end = at_most((chunk + 1) * chunk_size, int(stream.size));
+O2FLOW_KERNEL(list_patterns, int chunk, const PatternStream& stream, Span<const Leap> entries, Span<int> starts) {
+  const int end = stream.chunk(chunk).end;
+  const Span<const u8> bytes = stream.bytes();
   for (Leap walk = entries[chunk]; walk.position < end && walk.patterns < starts.size; ++walk.patterns) {
     starts[walk.patterns] = walk.position;
-    walk.position = end_of_pattern(stream, walk.position);
+    walk.position = end_of_pattern(bytes, walk.position);
   }
 }
 
@@ -91,11 +111,6 @@ O2FLOW_FN Shape read_pattern(Span<const u8> stream, int start) {
   return {pixels, float(row_sum) / count, float(column_sum) / count};
 }
 
-struct Patterns {
-  Span<const u8> stream;
-  Span<const int> starts, clusters, needed;
-};
-
 // It is at least `low`, and less than `high`.
 O2FLOW_FN int frame_of(int cluster, Span<const int> frame_starts, int low, int high) {
   while (high - low > 1) {
@@ -121,15 +136,19 @@ struct Sensors {
   }
 };
 
-// Takes the clusters from `first` on, and needs no other. One with a pattern is left for apply_patterns to place.
-O2FLOW_KERNEL_ON_LANES(decode_clusters, Run run, int first, Table<const CompactCluster> clusters,
-                       Span<const int> frame_starts, const Sensors& sensors, const Model& model,
-                       Span<SpacePoint> points, Span<int> needs_pattern, Span<DecodeCheck> check) {
-  run = {first + run.first, first + run.end};
-  const int frames = int(frame_starts.size) - 1, earliest = frame_of(run.first, frame_starts, 0, frames);
-  const int latest = frame_of(run.end - 1, frame_starts, earliest, frames);
+// A cluster with a pattern is marked, and left for apply_patterns to place.
+O2FLOW_KERNEL_ON_LANES(decode_clusters, Run run, Table<const CompactCluster> clusters, Span<const int> frame_starts,
+                       const Sensors& sensors, const Model& model, Span<SpacePoint> points, const Marks& with_pattern,
+                       Span<DecodeCheck> check) {
+  constexpr int kChipsAhead = 16;
+  int frame = 0, frame_end = 0;
   each_item(run, [&](int index) {
-    const int frame = frame_of(index, frame_starts, earliest, latest + 1);
+    if (index >= frame_end) {
+      frame = frame_of(index, frame_starts, frame, int(frame_starts.size) - 1);
+      frame_end = frame_starts[frame + 1];
+    }
+    const Chip* const later = sensors.chips.data + clusters[at_most(index + kChipsAhead, run.end - 1)].chip;
+    prefetch(later), prefetch(&later->alpha);
     const CompactCluster cluster = clusters[index];
     const int id = cluster.topology(), chip = sensors.chip_of(cluster);
     if (!sensors.lists(id) && id != kNoTopology) atomic_max(check[0].last_bad_topology, index + 1);
@@ -143,25 +162,28 @@ O2FLOW_KERNEL_ON_LANES(decode_clusters, Run run, int first, Table<const CompactC
     sensors.place(cluster, kFirstRowX - float(cluster.row()) * kRowPitch + topology.x,
                   kFirstColumnZ + float(cluster.column()) * kColumnPitch + topology.z, point);
     points[index] = point;
-    needs_pattern[index] = has_pattern(cluster, sensors.dictionary);
+    if (has_pattern(cluster, sensors.dictionary)) with_pattern.set(index);
   });
 }
 
-O2FLOW_KERNEL(apply_patterns, int number, const Patterns& patterns, Table<const CompactCluster> clusters,
-              const Sensors& sensors, Span<SpacePoint> points, Span<DecodeCheck> check) {
-  if (check[0].patterns_given != patterns.needed[0] || check[0].stream_end != patterns.stream.size) return;
-  const int index = patterns.clusters[number];
-  const CompactCluster cluster = clusters[index];
-  const Shape shape = read_pattern(patterns.stream, patterns.starts[number]);
-  if (shape.pixels == 0) atomic_max(check[0].last_empty_pattern, index + 1);
-  // A group's address is the pixel nearest its centre; any other's is the corner of its pattern.
-  const bool is_group = sensors.lists(cluster.topology());
-  const auto centre = [&](int address, float mean) {
-    return float(address) - (is_group ? float(int(mean + 0.5f)) : 0.f) + mean;
-  };
-  sensors.place(cluster, kFirstRowX - centre(cluster.row(), shape.mean_row) * kRowPitch,
-                kFirstColumnZ + centre(cluster.column(), shape.mean_column) * kColumnPitch, points[index]);
-  points[index].set_pixels(shape.pixels);
+O2FLOW_KERNEL(apply_patterns, int word, const PatternStream& stream, Span<const int> starts, const Marks& with_pattern,
+              Table<const CompactCluster> clusters, const Sensors& sensors, Span<SpacePoint> points,
+              Span<DecodeCheck> check) {
+  const int needed = with_pattern.before[with_pattern.words.size];
+  if (check[0].patterns_given != needed || check[0].stream_end != stream.size[0]) return;
+  with_pattern.each_in(word, [&](int index, int number) {
+    const CompactCluster cluster = clusters[index];
+    const Shape shape = read_pattern(stream.bytes(), starts[number]);
+    if (shape.pixels == 0) atomic_max(check[0].last_empty_pattern, index + 1);
+    // A group's address is the pixel nearest its centre; any other's is the corner of its pattern.
+    const bool is_group = sensors.lists(cluster.topology());
+    const auto centre = [&](int address, float mean) {
+      return float(address) - (is_group ? float(int(mean + 0.5f)) : 0.f) + mean;
+    };
+    sensors.place(cluster, kFirstRowX - centre(cluster.row(), shape.mean_row) * kRowPitch,
+                  kFirstColumnZ + centre(cluster.column(), shape.mean_column) * kColumnPitch, points[index]);
+    points[index].set_pixels(shape.pixels);
+  });
 }
 
 }  // namespace its

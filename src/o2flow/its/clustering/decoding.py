@@ -1,6 +1,5 @@
 """Compact clusters to space points, on the device (decode.h)."""
 
-import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,13 +11,14 @@ from numpy.typing import NDArray
 from o2flow.compute.backend import Backend
 from o2flow.compute.headers import dtype_of
 from o2flow.compute.memory import Array, Count
-from o2flow.compute.primitives import list_flagged
+from o2flow.compute.slices import Room
 from o2flow.errors import UserError
+from o2flow.its.marks import Marks
 from o2flow.its.records import SPACE_POINT, Conditions, Records, cluster_fields
 from o2flow.messages.table import Table
 
-LEAST_SHARE = 1_000_000  # Of clusters. Asking for a smaller one takes the host longer than its overlap saves.
-_CHECK = dtype_of("its::DecodeCheck")
+_CHECK, _LEAP = dtype_of("its::DecodeCheck"), dtype_of("its::Leap")
+_FINDINGS = _CHECK.itemsize // 4 + 1
 
 
 @dataclass(frozen=True)
@@ -36,9 +36,15 @@ class SpacePoints:
         return Count(self.frame_starts[-1:], self.points.size)
 
 
-class Decoded(NamedTuple):
+class Uploaded(NamedTuple):
+    """Some frames on the device, and the room for what comes of them."""
+
     points: SpacePoints
-    clusters: Table  # On the device, with as much room as the points.
+    clusters: Table  # With as much room as the points.
+    stream: Array  # There may be room for more.
+    stream_size: Array
+    own_frames: Count  # Without the empty ones that fill the room.
+    follows: Array  # By frame, or empty.
     findings: Array  # For `verify`: one struct DecodeCheck, and then the number of patterns needed.
 
 
@@ -48,32 +54,58 @@ class Decoder:
         self.dictionary, self.chips = conditions.dictionary, len(conditions.chips)
         self.sensors = {name: backend.upload_lasting(getattr(conditions, name)) for name in ("dictionary", "chips")}
 
-    def decode(self, compact: Table, patterns: NDArray[np.uint8], frame_starts: Records, room: int) -> Decoded:
-        """One stream finds the patterns, while the others each upload and decode a share of the clusters."""
-        backend, kernels, count = self._backend, self._kernels, len(compact)
-        clusters = backend.empty_table(room := max(count, room), compact.dtype)
-        decoded = SpacePoints(backend.empty(room, SPACE_POINT), backend.upload(frame_starts), backend.empty(room, "u1"))
-        findings = backend.zeros(_CHECK.itemsize // 4 + 1, np.int32)
-        streams = min(backend.streams, 1 + count // LEAST_SHARE)
-        shares = max(streams - 1, 1)
-        found, needed = findings[:-1].view(_CHECK), findings[-1:]
-        bounds = [count * share // shares for share in range(shares + 1)]
-        columns = [(clusters[name], compact[name]) for name in compact.dtype.names or ()]
+    def upload(
+        self, compact: Table, patterns: NDArray[np.uint8], frame_starts: Records, follows: Records, room: Room
+    ) -> Uploaded:
+        """Timeframes that fit the same room land at the same addresses, and their own sizes lie on the device."""
+        backend, count, frames = self._backend, len(compact), len(frame_starts) - 1
+        clusters = backend.empty_table(max(count, room.clusters), compact.dtype)
+        for name in compact.dtype.names or ():
+            backend.upload_into(clusters[name][:count], compact[name])
+        stream = backend.lend_in_room(
+            patterns, room.clusters and max(room.clusters // 4, 1 << patterns.size.bit_length())
+        )
+
+        # One copy takes all that is small.
+        most_frames, first = max(frames, room.frames), _FINDINGS + 2
+        end = first + most_frames + 1
+        numbers = np.zeros(end + most_frames // 4 + 1, np.int32)
+        numbers[:2], numbers[first : first + frames] = (patterns.size, frames), frame_starts[:-1]
+        numbers[first + frames : end] = count
+        numbers[end:].view(np.uint8)[: len(follows)] = follows
+        there = backend.upload(numbers)
+        points = SpacePoints(
+            backend.empty(len(clusters), SPACE_POINT), there[first:end], backend.empty(len(clusters), "u1")
+        )
+        follows_there = there[end:].view(np.uint8)[: most_frames if len(follows) else 0]
+        return Uploaded(
+            points, clusters, stream, there[:1], Count(there[1:2], most_frames), follows_there, there[2:first]
+        )
+
+    def decode(self, uploaded: Uploaded) -> None:
+        """One stream finds the patterns, while another decodes the clusters."""
+        backend, kernels, decoded = self._backend, self._kernels, uploaded.points
+        found, needed = uploaded.findings[:-1].view(_CHECK), uploaded.findings[-1:]
+        size = uploaded.stream.size
+        chunk_size = 3 * math.isqrt(size) + 1  # Balances the walk inside a chunk with the slower one across all.
+        stream, chunks = (
+            {"room": uploaded.stream, "size": uploaded.stream_size, "chunk_size": chunk_size},
+            -(-size // chunk_size),
+        )
         with backend.pool.level():
-            needs_pattern = backend.empty(count + 1, np.int32)
-            outputs = (decoded.points, needs_pattern, found)
-            with backend.side_by_side(streams) as on_stream:
-                stream, starts = _locate_patterns(backend, patterns, count, found)
-                for number, (first, end) in enumerate(itertools.pairwise(bounds), 1):
-                    with on_stream(number):
-                        for target, source in columns:
-                            backend.upload_into(target[first:end], source[first:end])
-                        detector = (self.sensors, self.model)
-                        kernels.decode_clusters(end - first, first, clusters, decoded.frame_starts, *detector, *outputs)
-            with_pattern, _ = list_flagged(backend, needs_pattern, count, needed)
-            located = {"stream": stream, "starts": starts, "clusters": with_pattern, "needed": needed}
-            kernels.apply_patterns(Count(needed, starts.size), located, clusters, self.sensors, decoded.points, found)
-        return Decoded(decoded, clusters, findings)
+            leaps, entries = backend.empty(size, _LEAP), backend.empty(chunks, _LEAP)
+            starts = backend.empty(min(decoded.points.size, size // 2), np.int32)
+            with_pattern = Marks(backend, decoded.points.size)
+            with backend.side_by_side(2) as on_stream:
+                with on_stream(1):
+                    kernels.measure_leaps(chunks, stream, leaps)
+                    kernels.follow_leaps(1, stream, leaps, entries, found)
+                    kernels.list_patterns(chunks, stream, entries, starts)
+                inputs = (uploaded.clusters, decoded.frame_starts, self.sensors, self.model)
+                kernels.decode_clusters(decoded.count, *inputs, decoded.points, with_pattern, found)
+            with_pattern.count(needed)
+            inputs = (stream, starts, with_pattern, uploaded.clusters)
+            kernels.apply_patterns(with_pattern.words.size, *inputs, self.sensors, decoded.points, found)
 
     def verify(
         self, compact: Table, pattern_bytes: int, first_cluster: int, renumber: Callable[[Any], Any], findings: Records
@@ -81,19 +113,6 @@ class Decoder:
         """Bad clusters give harmless points, so their check can wait until the device is idle."""
         found, sizes = findings[:-1].view(_CHECK)[0], (pattern_bytes, self.chips, len(self.dictionary))
         check_decoding(self._backend, compact, found, findings[-1], *sizes, first_cluster, renumber)
-
-
-def _locate_patterns(backend: Backend, patterns: NDArray[np.uint8], clusters: int, found: Array) -> tuple[Array, Array]:
-    """The stream on the device, and where each pattern begins in it. `found` is a DecodeCheck."""
-    kernels, stream = backend.kernels("its"), backend.lend(patterns)
-    chunk_size = math.isqrt(stream.size) + 1  # Balances the walk inside a chunk with the one across all.
-    chunks = -(-stream.size // chunk_size)
-    leaps, entries = (backend.empty(size, dtype_of("its::Leap")) for size in (stream.size, chunks))
-    starts = backend.empty(min(clusters, stream.size // 2), np.int32)
-    kernels.measure_leaps(chunks, stream, chunk_size, leaps)
-    kernels.follow_leaps(1, leaps, chunk_size, entries, found)
-    kernels.list_patterns(chunks, stream, chunk_size, entries, starts)
-    return stream, starts
 
 
 def check_decoding(

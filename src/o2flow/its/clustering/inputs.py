@@ -1,7 +1,7 @@
 """Brings any range of a timeframe's frames to the device, as space points."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from o2flow.compute.backend import Backend
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.memory import Array
+from o2flow.compute.slices import NO_SPARE_ROOM, Room
 from o2flow.errors import UserError
 from o2flow.its.clustering import noise
 from o2flow.its.clustering.decoding import Decoder, SpacePoints
@@ -37,14 +38,25 @@ class Reading(NamedTuple):
 
 class Input(ABC):
     needs_contributors = False  # For `restored`.
+    findings: Array | None = None  # What `decode` notes of the last upload, for `verify`.
 
-    def __init__(self, frames: Records, clusters: int) -> None:
-        self.frames, self.clusters = frames, clusters
-        self.starts = frame_starts(frames, clusters)
+    def __init__(self, frames: Records, starts: NDArray[np.int32]) -> None:
+        self.frames, self.starts, self.clusters = frames, starts, int(starts[-1])
 
     @abstractmethod
-    def load(self, frames: range, room: int = 0) -> SpacePoints:
-        """Frames and clusters are then numbered from the first of the range. The array holds at least `room` points."""
+    def upload(self, frames: range, room: Room = NO_SPARE_ROOM) -> tuple[SpacePoints, Hashable]:
+        """Frames and clusters are then numbered from the first of the range. Empty frames fill the room.
+
+        It also returns the sizes that the launches of `decode` and `flag_noise` depend on.
+        """
+
+    def decode(self) -> None:  # noqa: B027
+        """Fills the points of the last upload."""
+
+    def load(self, frames: range) -> SpacePoints:
+        points, _ = self.upload(frames)
+        self.decode()
+        return points
 
     def flag_noise(self, decoded: SpacePoints, tally: Array) -> Array | None:
         """Once the whole timeframe is loaded. Returns room for its sources, if it can have any."""
@@ -72,9 +84,8 @@ class Input(ABC):
     def prepare(self, end_frame: int) -> None:  # noqa: B027
         """Does the host's share of loading the frames up to this one, say while the device is busy."""
 
-    def fetch_check(self) -> Callable[[], None]:
-        """Call the result after the back end's next wait. It refuses what was last loaded, if that is damaged."""
-        return lambda: None
+    def verify(self, findings: Records) -> None:  # noqa: B027
+        """Refuses what was last decoded, if that is damaged."""
 
     def _cut(self, frames: range) -> tuple[slice, NDArray[np.int32]]:
         starts = self.starts[frames.start : frames.stop + 1]
@@ -92,7 +103,7 @@ class ClusterInput(Input):
         marks_gaps = bool(settings.tracks_across_frames or settings.vertexer.delta_frames)
         self._framing = framing = Framing(given, first_orbit, readout, marks_gaps, gather)
         clusters = framing.clusters
-        super().__init__(clusters.frames, len(clusters.compact))
+        super().__init__(clusters.frames, framing.starts)
         self._follows = framing.follows if settings.drops_repeats else framing.follows[:0]
         self._compact, self._patterns, self._decoder = clusters.compact.rebased(), clusters.patterns, decoder
         self._backend, self._host = backend, host
@@ -101,28 +112,31 @@ class ClusterInput(Input):
         self._pattern_starts, self._prepared = np.zeros(len(self.frames) + 1, np.int32), 0
         self._pattern_starts[-1] = clusters.patterns.size
 
-    def load(self, frames: range, room: int = 0) -> SpacePoints:
+    def upload(self, frames: range, room: Room = NO_SPARE_ROOM) -> tuple[SpacePoints, Hashable]:
         self.prepare(frames.stop if frames.stop < len(self.frames) else frames.start)
         clusters, starts = self._cut(frames)
         first = self._pattern_starts[frames.start] if frames.start else 0
         patterns = self._patterns[first : self._pattern_starts[frames.stop]]
-        compact = self._compact[clusters]
-        decoded, self._on_device, self._findings = self._decoder.decode(compact, patterns, starts, room)
+        compact, follows = self._compact[clusters], self._follows[frames.start : frames.stop]
+        self._uploaded = uploaded = self._decoder.upload(compact, patterns, starts, follows, room)
         self._verify = partial(
             self._decoder.verify, compact, patterns.size, int(clusters.start), self._framing.given_numbers
         )
+        self.findings, points = uploaded.findings, uploaded.points
         if self._noise:
-            self._backend.upload_into(decoded.is_noise[: starts[-1]], self._noise.flags[clusters])
-        else:
-            self._follows_on_device = self._backend.lend(self._follows)
-        return decoded
+            self._backend.upload_into(points.is_noise[: starts[-1]], self._noise.flags[clusters])
+        return points, (points.points.size, points.frames, uploaded.stream.size, uploaded.follows.size)
+
+    def decode(self) -> None:
+        self._decoder.decode(self._uploaded)
 
     def flag_noise(self, decoded: SpacePoints, tally: Array) -> Array | None:
         if self._noise:
             return None
-        decoder, frames = self._decoder, (decoded.frame_starts, self._follows_on_device)
-        timeframe = Timeframe(self._on_device, *frames, decoder.sensors["dictionary"], decoded.is_noise)
-        return noise.flag_noise(self._backend, decoder.model, decoder.chips, timeframe, tally)
+        decoder, uploaded = self._decoder, self._uploaded
+        frames = (decoded.frame_starts, uploaded.follows)
+        timeframe = Timeframe(uploaded.clusters, *frames, decoder.sensors["dictionary"], decoded.is_noise)
+        return noise.flag_noise(self._backend, decoder, timeframe, uploaded.own_frames, tally)
 
     def find_noise(self) -> None:
         if not self._noise:
@@ -153,8 +167,8 @@ class ClusterInput(Input):
         host.kernels("its").find_pattern_ends(1, *inputs, host.stand_in(self._pattern_starts[frames.start :]))
         self._prepared = frames.stop
 
-    def fetch_check(self) -> Callable[[], None]:
-        return partial(self._verify, self._backend.fetch(self._findings))
+    def verify(self, findings: Records) -> None:
+        self._verify(findings)
 
     def _backend_for_all(self) -> Backend:
         """For work on all clusters at once. The host does it for a timeframe of very many slices."""
@@ -173,19 +187,23 @@ class ClusterInput(Input):
 
 class PointInput(Input):
     def __init__(self, points: Points, backend: Backend, n_layers: int) -> None:
-        super().__init__(points.frames, len(points.points))
+        super().__init__(points.frames, frame_starts(points.frames, len(points.points)))
         frame_numbers = np.repeat(np.arange(len(self.frames)), self.frames["count"])
         if (points.points["frame"] != frame_numbers).any() or (points.points["layer"] >= n_layers).any():
             raise UserError(f"space points must lie in the frames that list them, and on layers below {n_layers}")
         self._points, self._backend = points.points, backend
 
-    def load(self, frames: range, room: int = 0) -> SpacePoints:
-        rows, starts = self._cut(frames)
+    def upload(self, frames: range, room: Room = NO_SPARE_ROOM) -> tuple[SpacePoints, Hashable]:
+        backend, (rows, starts) = self._backend, self._cut(frames)
         points = self._points[rows].copy()
         points["frame"] -= frames.start
-        array = self._backend.empty(max(len(points), room), points.dtype)
-        self._backend.upload_into(array[: len(points)], points)
-        return SpacePoints(array, self._backend.upload(starts), self._backend.zeros(array.size, np.uint8))
+        array = backend.empty(max(len(points), room.clusters), points.dtype)
+        backend.upload_into(array[: len(points)], points)
+        starts = np.pad(starts, (0, max(room.frames - len(frames), 0)), "edge")
+        return SpacePoints(array, backend.upload(starts), backend.zeros(array.size, np.uint8)), (
+            array.size,
+            len(starts),
+        )
 
 
 def check_size(timeframe: Clusters | Points) -> None:

@@ -72,15 +72,17 @@ O2FLOW_KERNEL_ON_LANES(count_firings, Run run, const NoiseSearch& search, Span<i
 }
 
 // In a timeframe that is put together from copies of some frames, every pixel fires as often as there are copies.
-O2FLOW_KERNEL(set_hot_firings, Team team, const NoiseSearch& search) {
+// The empty frames that may have been added to it do not count.
+O2FLOW_KERNEL(set_hot_firings, Team team, const NoiseSearch& search, const Extent& own_frames) {
   constexpr int kSampledBuckets = 4096;
-  i64 copies = -search.frames();
+  const int frames = own_frames.items();
+  i64 copies = -frames;
   for (int place = team.rank(); place < at_most(search.bucket_count(), kSampledBuckets); place += team.size()) {
     if (search.buckets[place]) copies = at_least<i64>(copies, -search.buckets[place]);
   }
   copies = -team.max(copies);
-  const int unusual = at_most(kHotFirings * int(copies), (3 * search.frames() + 3) / 4);
-  const int firings = at_least(unusual, at_least(search.frames() / kFramesPerHotFiring, kFewestHotFirings));
+  const int unusual = at_most(kHotFirings * int(copies), (3 * frames + 3) / 4);
+  const int firings = at_least(unusual, at_least(frames / kFramesPerHotFiring, kFewestHotFirings));
   if (team.rank() == 0) search.counts[0] = {0, 0, firings};
 }
 

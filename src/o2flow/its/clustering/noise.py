@@ -29,7 +29,9 @@ class Noise(NamedTuple):
     repeats: int
 
 
-def flag_noise(backend: Backend, model: np.void, chips: int, timeframe: Timeframe, tally: Array) -> Array:
+def flag_noise(
+    backend: Backend, decoder: Decoder, timeframe: Timeframe, own_frames: int | Count, tally: Array
+) -> Array:
     """And the repeats. Returns room for the sources, in no fixed order; the tally gets their number."""
     clusters, frame_starts, is_noise = timeframe.clusters, timeframe.frame_starts, timeframe.is_noise
     kernels, room = backend.kernels("its"), clusters.size
@@ -41,12 +43,12 @@ def flag_noise(backend: Backend, model: np.void, chips: int, timeframe: Timefram
         suspects = backend.empty(room, np.int32), backend.empty(2 * room, dtype_of("its::Firings"))
         suspected, bucket_of = Count(member_of(counts, "suspects"), room), backend.empty(room, np.int32)
         kernels.count_firings(count, search, bucket_of)
-        kernels.set_hot_firings(1, search)
+        kernels.set_hot_firings(1, search, own_frames)
         kernels.list_suspects(count, search, bucket_of, *suspects)
         kernels.count_suspects(suspected, search, *suspects)
         kernels.flag_hot_pixels(suspected, search, *suspects)
-        kernels.flag_bursts(room // _PROBE_STRIDE, search, model, chips)
-    flag_repeats(backend, model, timeframe, tally)
+        kernels.flag_bursts(room // _PROBE_STRIDE, search, decoder.model, decoder.chips)
+    flag_repeats(backend, decoder.model, timeframe, tally)
     return sources
 
 
@@ -63,7 +65,7 @@ def find_noise(
         is_noise, tally = backend.empty(len(compact), np.uint8), new_tallies(backend)
         starts, followers, dictionary = map(backend.lend, (frame_starts, follows, decoder.dictionary))
         timeframe = Timeframe(compact.moved(backend.lend), starts, followers, dictionary, is_noise)
-        sources = flag_noise(backend, decoder.model, decoder.chips, timeframe, tally)
+        sources = flag_noise(backend, decoder, timeframe, len(frame_starts) - 1, tally)
         (counts,) = counts_of(backend.download(tally))
         return Noise(
             backend.download(is_noise), backend.download(sources[: counts["noise sources"]]), counts["repeats"]

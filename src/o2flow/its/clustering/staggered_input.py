@@ -1,10 +1,12 @@
 """Brings staggered layers to the device, in frames that are common to all (common_frames.py)."""
 
+from collections.abc import Hashable
 from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.slices import NO_SPARE_ROOM, Room
 from o2flow.its.clustering.decoding import SpacePoints
 from o2flow.its.clustering.inputs import ClusterInput, Reading
 from o2flow.its.clustering.noise import Noise
@@ -32,9 +34,9 @@ class StaggeredInput(ClusterInput):
         own_times = reading._replace(settings=replace(settings, drops_repeats=False), readout=Readout())
         super().__init__(self._common.clusters, first_orbit, own_times)
 
-    def load(self, frames: range, room: int = 0) -> SpacePoints:
+    def upload(self, frames: range, room: Room = NO_SPARE_ROOM) -> tuple[SpacePoints, Hashable]:
         self.find_noise()
-        return super().load(frames, room)
+        return super().upload(frames, room)
 
     def find_noise(self) -> None:
         if self._noise:

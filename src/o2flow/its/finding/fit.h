@@ -2,6 +2,8 @@
 #pragma once
 
 #include "its/finding/ambiguities.h"
+#include "its/kernels/bits.h"
+#include "its/kernels/marks.h"
 #include "track/kernels/filter.h"
 
 namespace its {
@@ -9,7 +11,7 @@ namespace its {
 using track::Filter, track::Outcome;
 
 constexpr float kMaxQ2pt = 50.f;         // 1/GeV; so soft a particle gets through no layers.
-constexpr double kLeastIncidence = 0.2;  // A grazing track crosses at most 5 thicknesses of a layer.
+constexpr float kLeastIncidence = 0.2f;  // A grazing track crosses at most 5 thicknesses of a layer.
 constexpr int kParameters = 5;
 constexpr int kSeedPoints = 3;  // They fix the helix, so a cut on their chi² would only judge the seed.
 constexpr int kLengthClasses = 4;
@@ -34,10 +36,6 @@ struct FitSetup {
   track::MaterialMap material;
   Span<const TrackLimits> limits;  // By iteration.
 };
-
-// The number of the lowest bit that is set, and of the highest, among fewer than 24.
-O2FLOW_FN Ints highest_bit(Ints bits) { return Ints(bits_of(to_float(bits)) >> 23) - 127; }
-O2FLOW_FN Ints lowest_bit(Ints bits) { return highest_bit(bits & -bits); }
 
 struct TrackPoints {
   Span<const SpacePoint> points;
@@ -86,111 +84,135 @@ struct TrackPoints {
   }
 };
 
-O2FLOW_FN track::Measurement measurement(const SpacePointOf<Floats>& point, const Layers& layer) {
-  return {track::Plane::through(to_double(point.x), to_double(point.y), point.alpha), to_double(point.z),
-          to_double(point.variance_y + layer.extra_variance_y), to_double(point.variance_z + layer.extra_variance_z)};
+// For angles within two turns of zero. Good to 1e-5, which is enough to turn a point's errors by.
+O2FLOW_FN Direction<Floats> rough_direction_of(Floats angle) {
+  const Floats x = angle * 0.0625f, x2 = x * x;
+  Floats s = x * (1.f + x2 * (-1.f / 6 + x2 * (1.f / 120 - x2 * (1.f / 5040))));
+  Floats c = 1.f + x2 * (-0.5f + x2 * (1.f / 24 + x2 * (-1.f / 720 + x2 * (1.f / 40320))));
+  O2FLOW_UNROLL
+  for (int doubling = 0; doubling < 4; ++doubling) {
+    const Floats doubled = 2.f * s * c;
+    c = (c - s) * (c + s), s = doubled;
+  }
+  return {c, s};
+}
+
+O2FLOW_FN track::Measurement measurement(const SpacePointOf<Floats>& point, const Layer& layer) {
+  const Direction<Floats> normal = rough_direction_of(point.alpha);
+  return {{to_double(point.x), to_double(point.y), {to_double(normal.cosine), to_double(normal.sine)}, point.alpha},
+          to_double(point.z),
+          to_double(point.variance_y + layer.extra_variance_y),
+          to_double(point.variance_z + layer.extra_variance_z)};
 }
 
 // Crosses `share` of a layer, where the path is 1/cosine of its thickness in the bending plane.
-O2FLOW_FN void cross_layer(Filter& filter, const FitSetup& setup, Ints layer, Doubles share, Doubles cosine,
+O2FLOW_FN void cross_layer(Filter& filter, const FitSetup& setup, int layer, Floats share, Floats cosine,
                            bool outward) {
   const Helix<Doubles>& helix = filter.helix;
   const auto material = setup.material.at(layer, to_float(helix.x), to_float(helix.y), to_float(helix.z));
-  const Doubles path = share * square_root(helix.secant2()) / at_least(magnitude(cosine), kLeastIncidence);
-  filter.cross({path * to_double(material.scattering), path * to_double(material.areal_density)}, setup.particle,
-               setup.model.curvature_per_q2pt, outward ? 1. : -1.);
+  const Floats path = share * square_root(to_float(helix.secant2())) / at_least(magnitude(cosine), kLeastIncidence);
+  filter.cross_roughly({path * material.scattering, path * material.areal_density}, setup.particle,
+                       setup.model.curvature_per_q2pt, outward ? 1.f : -1.f);
 }
 
 // One pass from `start`, which it replaces by the start of the opposite pass. A state lies inside its sensor, so
-// half of that layer's material is behind it.
+// half of that layer's material is behind it. A lane that has nothing to do on a layer takes a step of no length.
 O2FLOW_FN void fit_pass(Mask is_real, Outcome& outcome, const TrackPoints& track, const FitSetup& setup, bool outward,
                         Helix<Doubles>& start, track::StateOf<Floats>& state, Floats& chi2) {
   const FitCuts& cuts = setup.cuts;
   const Model& model = setup.model;
   Filter filter(start, model.curvature_per_q2pt);
-  const Ints first = outward ? track.innermost() : track.outermost();
-  const Ints last = outward ? track.outermost() : track.innermost();
-  Ints number = first, taken = 0;
-  for (Mask goes_on = is_real && outcome.is_good(); any_lane(goes_on);) {
-    const Layers layer = model.layer(number);
+  const Ints innermost = track.innermost(), outermost = track.outermost();
+  Ints taken = 0;
+  for (int step = 0; step < model.n_layers; ++step) {
+    const int number = outward ? step : model.n_layers - 1 - step;
+    const Mask goes_on = is_real && outcome.is_good() && innermost <= number && outermost >= number;
+    if (!any_lane(goes_on)) continue;
+    const Layer& layer = model.layers[number];
     const track::Measurement hit = measurement(track.on(number), layer);
-    const Mask has_hit = track.has(number);
-    Arc<Doubles> arc = filter.helix.arc_to(hit.x, hit.y);
-    Mask is_sound = true, crosses = true;
-    change_where<Doubles>(!has_hit, arc, [&](Arc<Doubles>& to_layer) {
-      is_sound = filter.helix.arc_to_radius(to_double(layer.radius), to_layer);
-      crosses = layer.surely_covers(to_float(filter.helix.z + filter.helix.slope * to_layer.length), 0.f);
-    });
+    const Helix<Doubles>& helix = filter.helix;
+    const Mask has_hit = goes_on && track.has(number);
+    Arc<Doubles> arc = helix.arc_to(hit.x, hit.y);
+    Mask moves = has_hit;
+    if (const Mask lacks_hit = goes_on && !has_hit; any_lane(lacks_hit)) {
+      Arc<Doubles> to_layer;
+      outcome.fail(lacks_hit && !helix.arc_to_radius(double(layer.radius), to_layer), track::kTurnsBack);
+      const Floats z = to_float(helix.z + helix.slope * to_layer.length);
+      moves = has_hit || (lacks_hit && layer.surely_covers(z, 0.f));
+      assign_where<Doubles>(lacks_hit, arc, to_layer);
+    }
+    assign_where<Doubles>(!moves, arc, Arc<Doubles>{0., 0., 1., 0., 0.});
+    filter.advance(arc, !cuts.shift_reference);
+    const Floats radial = to_float(helix.x * helix.ux + helix.y * helix.uy) * (1.f / layer.radius);
+    const Doubles added = filter.attach(hit, arc.miss, where(has_hit, Doubles(1.), 0.));
+    if (cuts.shift_reference) filter.move_reference_to_state();
+    const Floats share = where(moves, where(innermost == number || outermost == number, Floats(0.5f), 1.f), 0.f);
+    cross_layer(filter, setup, number, share, where(has_hit, to_float(filter.cosine_to(hit)), radial), outward);
     taken += to_int(has_hit);
-    Doubles added = 0.;
-    change_where<Doubles>(goes_on && (has_hit || crosses), filter, [&](Filter& moved) {
-      moved.advance(arc, !cuts.shift_reference);
-      const Helix<Doubles>& helix = moved.helix;
-      const Doubles radial = (helix.x * helix.ux + helix.y * helix.uy) / to_double(layer.radius);
-      change_where<Doubles>(has_hit, moved, [&](Filter& updated) {
-        added = updated.attach(hit, arc.miss);
-        if (cuts.shift_reference) updated.move_reference_to_state();
-      });
-      const Doubles share = where(number == first || number == last, Doubles(0.5), 1.);
-      cross_layer(moved, setup, number, share, where(has_hit, moved.cosine_to(hit), radial), outward);
-    });
-    outcome.fail(goes_on && !is_sound && !has_hit, track::kTurnsBack);
-    outcome.fail(goes_on && has_hit && !(added >= 0.), track::kBadCovariance);
-    outcome.fail(goes_on && has_hit && taken > kSeedPoints && added > cuts.max_cluster_chi2, track::kPointChi2);
-    goes_on = goes_on && outcome.is_good() && number != last;
-    number = where(goes_on, number + (outward ? 1 : -1), number);
+    outcome.fail(has_hit && !(added >= 0.), track::kBadCovariance);
+    outcome.fail(has_hit && taken > kSeedPoints && added > cuts.max_cluster_chi2, track::kPointChi2);
   }
   if (!cuts.shift_reference) filter.move_reference_to_state();
   start = filter.reversed();
   chi2 = to_float(filter.chi2);
-  const Mask is_forward =
-      filter.finish(measurement(track.on(last), model.layer(last)), model.curvature_per_q2pt, !outward, state);
-  outcome.fail(!is_forward, track::kTurnsBack);
+  const SpacePointOf<Floats> last = track.on(outward ? outermost : innermost);
+  const track::Plane plane = track::Plane::through(to_double(last.x), to_double(last.y), last.alpha);
+  outcome.fail(!filter.finish(plane, model.curvature_per_q2pt, !outward, state), track::kTurnsBack);
   outcome.fail(!(magnitude(state.q2pt) < kMaxQ2pt), track::kTooSoft);
   outcome.fail(!(chi2 < cuts.max_chi2_per_ndf * to_float(2 * track.length - kParameters)), track::kTrackChi2);
 }
 
+// Tracks are fitted in the order of their key clusters, and so of their frames. These two find that order.
+O2FLOW_KERNEL(mark_tracks, int index, const FoundTracks& found, const Marks& keys, const Tally& tally) {
+  if (found.tracks[index].flags & FoundTrack::kIsFake) {
+    return tally.add(index, Counted(kFailedFits + track::kForeignClusters), 1);
+  }
+  keys.set(found.keys[index]);
+}
+
+O2FLOW_KERNEL(order_tracks, int index, const FoundTracks& found, const Marks& keys, Span<int> order) {
+  if (!(found.tracks[index].flags & FoundTrack::kIsFake)) order[keys.below(found.keys[index])] = index;
+}
+
 O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const int> order,
-                       Span<const SpacePoint> points, const FitSetup& setup, int first_frame, Span<Track> tracks,
+                       Span<const SpacePoint> points, const FitSetup& setup, int first_frame, Table<Track> tracks,
                        Span<int> is_good, const Tally& tally) {
   const int n_layers = setup.model.n_layers;
-  for_each_item(run, [&](Mask is_real, Ints index) {
-    const Ints numbers = gather(order.data, index);
+  for (Run rows = run; rows.first < rows.end; rows.first += lane_count()) {
+    const Ints row = rows.first + lane_numbers(), numbers = gather(order.data, at_most(row, rows.end - 1));
+    const Mask is_real = row < rows.end;
     const FoundTrackOf<Floats> records = gather(found.tracks.data, numbers);
     const TrackPoints track(points, found, numbers, n_layers);
     Helix<Doubles> start = track.seed(setup, records.curvature);
     Outcome outcome{int(track::kNone)};
-    outcome.fail((records.flags & FoundTrack::kIsFake) != 0, track::kForeignClusters);
+    Floats q2pt = 0.f;
     for (int pass = 0; pass < 2 + setup.cuts.repeat_outward; ++pass) {
       track::StateOf<Floats> state;
       Floats chi2;
       fit_pass(is_real, outcome, track, setup, pass != 1, start, state, chi2);
-      each_lane(is_real && outcome.is_good(), [&](Own own) {
-        Track& result = tracks[own(index)];
-        (pass == 1 ? result.inner : result.outer) = own(state);
-        if (pass == 1) result.chi2 = own(chi2);
-      });
+      tracks.store(pass == 1 ? &Track::inner : &Track::outer, rows, state);
+      if (pass == 1) tracks.store(&Track::chi2, rows, chi2), q2pt = state.q2pt;
     }
+    const auto frame_of_key = [&](int number) { return points[found.keys[number]].frame; };
+    tracks.store(&Track::frame, rows, first_frame + gather_with(numbers, frame_of_key));
+    tracks.store(&Track::next_frame, rows, records.flags & FoundTrack::kLeavesFrame);
+    tracks.store(&Track::iteration, rows, records.iteration);
     each_lane(is_real, [&](Own own) {
-      const FoundTrack record = own(records);
-      Track& result = tracks[own(index)];
       const float min_pt =
-          setup.limits[record.iteration].min_pt[at_most(n_layers - own(track.length), kLengthClasses - 1)];
+          setup.limits[own(records.iteration)].min_pt[at_most(n_layers - own(track.length), kLengthClasses - 1)];
       int failure = own(outcome.failure);
-      if (!failure && !(magnitude(result.inner.q2pt) * min_pt <= 1.f)) failure = track::kTooSoft;
+      if (!failure && !(magnitude(own(q2pt)) * min_pt <= 1.f)) failure = track::kTooSoft;
       if (failure) tally.add(run.first, Counted(kFailedFits + failure), 1);
-      is_good[own(index)] = !failure;
-      result.iteration = record.iteration;
-      result.frame = first_frame + points[found.keys[own(numbers)]].frame;
-      result.next_frame = record.flags & FoundTrack::kLeavesFrame;
+      is_good[own(row)] = !failure;
       u64 sizes = 0;
       for (int layer = 0; layer < n_layers; ++layer) {
         const int cluster = found.clusters[own(track.first_cluster) + layer];
-        if (cluster >= 0) sizes |= u64(at_most(points[cluster].pixels(), (1 << kSizeBits) - 1)) << kSizeBits * layer;
+        const int pixels = at_most(points[at_least(cluster, 0)].pixels(), (1 << kSizeBits) - 1);
+        sizes |= u64(pixels * (cluster >= 0)) << kSizeBits * layer;
       }
-      result.cluster_sizes = sizes;
+      tracks.column<u64>(tracks.offset_of(&Track::cluster_sizes))[own(row)] = sizes;
     });
-  });
+  }
 }
 
 }  // namespace its

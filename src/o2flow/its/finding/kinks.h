@@ -15,122 +15,147 @@ struct Residual {
   O2FLOW_FN Floats chi2(Floats shift = 0.f) const { return square(miss + shift) / variance; }
 };
 
-// The kinks in one projection. Kink j lies at point j + 1, between steps j and j + 1.
+// The kinks in one projection. Kink j lies at point j + 1, between steps j and j + 1. With a fixed number of points,
+// all loops unroll and the arrays become registers.
+template <int kPoints>
 struct Kinks {
-  Floats angle[kMaxLayers], scattering[kMaxLayers];
-  Floats point_variance[kMaxLayers];
+  static constexpr int kCount = kPoints - 2;
+  Floats angle[kCount], scattering[kCount];
+  Floats point_variance[kPoints];
 
-  // `levers` has each kink's change with the curvature, or is null if that is not fitted. Returns the whole chi².
-  O2FLOW_SHARED_FN Floats find_residuals(Ints points, int most_points, const Floats* inverse_step, const Floats* levers,
-                                         Residual* residuals) const {
-    const int count = most_points - 2;
+  // `levers` has each kink's change with the curvature, which counts only if that is fitted. Returns the whole chi².
+  template <bool fits_curvature>
+  O2FLOW_FN Floats find_residuals(Ints points, const Floats* inverse_step, const Floats* levers,
+                                  Residual* residuals) const {
+    // Of a kink's first, second or third point.
     const auto effect = [&](int kink, int point) -> Floats {
       const Floats before = inverse_step[kink], after = inverse_step[kink + 1];
-      return point == kink ? before : point == kink + 1 ? -before - after : point == kink + 2 ? after : 0.f;
+      return point == kink ? before : point == kink + 1 ? -before - after : after;
     };
-    const auto covariance = [&](int kink, int earlier) {
-      Floats sum = kink == earlier ? scattering[kink] : 0.f;
-      for (int point = kink; point <= earlier + 2; ++point) {
-        sum += effect(kink, point) * effect(earlier, point) * point_variance[point];
+    const auto shared = [&](int kink, int earlier, int point) {
+      return effect(kink, point) * effect(earlier, point) * point_variance[point];
+    };
+    // The Cholesky factor by rows: the inverse of its diagonal, and the two entries to the left. Beyond a track's last
+    // point the first is 0.
+    Floats scale[kCount], near[kCount], far[kCount];
+    O2FLOW_UNROLL
+    for (int j = 0; j < kCount; ++j) {
+      const Mask is_real = j < points - 2;
+      far[j] = near[j] = 0.f;
+      if (j > 1) far[j] = where(is_real, shared(j, j - 2, j) * scale[j - 2], 0.f);
+      if (j > 0) {
+        near[j] =
+            where(is_real, (shared(j, j - 1, j) + shared(j, j - 1, j + 1) - far[j] * near[j - 1]) * scale[j - 1], 0.f);
       }
-      return sum;
-    };
-    // The Cholesky factor by rows: the inverse of its diagonal, and the two entries to the left.
-    Floats scale[kMaxLayers], near[kMaxLayers], far[kMaxLayers];
-    for (int j = 0; j < count; ++j) {
-      far[j] = j > 1 ? covariance(j, j - 2) * scale[j - 2] : 0.f;
-      near[j] = j > 0 ? (covariance(j, j - 1) - far[j] * near[j - 1]) * scale[j - 1] : 0.f;
-      scale[j] = 1.f / square_root(at_least(covariance(j, j) - square(near[j]) - square(far[j]), 1e-20f));
+      const Floats variance = scattering[j] + shared(j, j, j) + shared(j, j, j + 1) + shared(j, j, j + 2);
+      scale[j] = where(is_real, 1.f / square_root(at_least(variance - square(near[j]) - square(far[j]), 1e-20f)), 0.f);
     }
-    const auto whiten = [&](int first, auto value, auto take) {
+    // The values from `first` on are given up to `end`. All others are 0.
+    const auto whiten = [&](int first, int end, auto value, auto take) {
       Floats last = 0.f, second_last = 0.f;
-      for (int j = first; j < count; ++j) {
-        const Floats white = where(j < points - 2, (value(j) - near[j] * last - far[j] * second_last) * scale[j], 0.f);
-        take(j, white);
-        second_last = last, last = white;
+      O2FLOW_UNROLL
+      for (int j = 0; j < kCount; ++j) {
+        if (j < first) continue;
+        Floats rest = j < end ? value(j) : 0.f;
+        if (j > first) rest -= near[j] * last;
+        if (j > first + 1) rest -= far[j] * second_last;
+        second_last = last, last = rest * scale[j];
+        take(j, last);
       }
     };
-    Floats angles[kMaxLayers], bends[kMaxLayers], bend2 = 1e-20f, bend_angle = 0.f, angle2 = 0.f;
+    Floats angles[kCount], bends[kCount], bend2 = 1e-20f, bend_angle = 0.f, angle2 = 0.f;
     whiten(
-        0, [&](int j) { return angle[j]; }, [&](int j, Floats white) { angles[j] = white, angle2 += white * white; });
-    whiten(
-        0, [&](int j) { return levers ? levers[j] : 0.f; },
-        [&](int j, Floats white) {
-          bends[j] = white;
-          bend2 += white * white, bend_angle += white * angles[j];
-        });
-    for (int point = 0; point < most_points; ++point) {
+        0, kCount, [&](int j) { return angle[j]; },
+        [&](int j, Floats white) { angles[j] = white, angle2 += white * white; });
+    if (fits_curvature) {
+      whiten(
+          0, kCount, [&](int j) { return levers[j]; },
+          [&](int j, Floats white) { bends[j] = white, bend2 += white * white, bend_angle += white * angles[j]; });
+    }
+    const Floats inverse_bend2 = fits_curvature ? 1.f / bend2 : 0.f, curvature = bend_angle * inverse_bend2;
+    O2FLOW_UNROLL
+    for (int point = 0; point < kPoints; ++point) {
       Floats weight = 0.f, with_angle = 0.f, with_bend = 0.f;
       whiten(
-          at_least(point - 2, 0), [&](int j) { return effect(j, point); },
+          at_least(point - 2, 0), point + 1, [&](int j) { return effect(j, point); },
           [&](int j, Floats white) {
-            weight += white * white, with_angle += white * angles[j], with_bend += white * bends[j];
+            weight += white * white, with_angle += white * angles[j];
+            if (fits_curvature) with_bend += white * bends[j];
           });
-      const Floats variance = 1.f / at_least(weight - with_bend * (with_bend / bend2), 1e-5f * weight);
-      residuals[point] = {(with_angle - with_bend * (bend_angle / bend2)) * variance, variance};
+      const Floats variance = 1.f / at_least(weight - with_bend * (with_bend * inverse_bend2), 1e-5f * weight + 1e-20f);
+      residuals[point] = {(with_angle - with_bend * curvature) * variance, variance};
     }
-    return angle2 - bend_angle * (bend_angle / bend2);
+    return angle2 - bend_angle * curvature;
   }
 };
 
-// A track with fewer points than the longest has its last one again in the places beyond, with meaningless residuals.
+// A track has its last point again in the places beyond, with meaningless residuals.
 struct BrokenLine {
-  const int most_points;
-  SpacePointOf<Floats> points[kMaxLayers];
+  static constexpr int kFewPoints = 7;    // A detector of no more layers gets shorter code.
   Floats ux[kMaxLayers], uy[kMaxLayers];  // The direction at each point.
   Floats slope = 0.f;                     // At the last one.
   Residual left[kMaxLayers], z[kMaxLayers];
   Floats chi2;
+  Ints pixels = 0;  // Of all points.
 
   // The curvature at the innermost point only has to be near enough to linearise at.
-  O2FLOW_FN BrokenLine(const TrackPoints& track, const Model& model, Floats curvature)
-      : most_points(greatest(track.length)) {
-    Ints ahead = track.layers;
-    for (int here = 0; here < most_points; ++here, ahead &= ahead - 1) {
-      points[here] = track.on(where(ahead != 0, lowest_bit(ahead), track.outermost()));
-    }
-    Kinks turns, tilts;
-    Floats inverse_step[kMaxLayers], levers[kMaxLayers];
+  O2FLOW_FN BrokenLine(const TrackPoints& track, const Model& model, Floats curvature) {
+    model.n_layers <= kFewPoints ? draw<kFewPoints>(track, model, curvature)
+                                 : draw<kMaxLayers>(track, model, curvature);
+  }
+
+ private:
+  template <int kPoints>
+  O2FLOW_SHARED_FN void draw(const TrackPoints& track, const Model& model, Floats curvature) {
+    Kinks<kPoints> turns, tilts;
+    Floats inverse_step[kPoints], levers[kPoints];
     Floats growth = 1.f, half_lever = 0.f;  // Of the curvature, as the particle slows down.
-    Floats crossed_radius = 0.f, crossed_scattering = 0.f;
-    for (int here = 0; here < most_points; ++here) {
-      const SpacePointOf<Floats>& point = points[here];
+    Floats crossed_radius = 0.f, crossed_scattering = 0.f, arriving_x = 0.f, arriving_y = 0.f;
+    SpacePointOf<Floats> earlier;
+    Ints ahead = track.layers, earlier_gap = 0;
+    O2FLOW_UNROLL
+    for (int here = 0; here < kPoints; ++here, ahead &= ahead - 1) {
+      const Mask is_real = ahead != 0;
+      const SpacePointOf<Floats> point = track.on(where(is_real, lowest_bit(ahead), track.outermost()));
       const Layers layer = model.layer(point.layer());
+      pixels += where(is_real, point.pixels(), 0);
       turns.point_variance[here] = point.variance_y + layer.extra_variance_y;
       tilts.point_variance[here] = point.variance_z + layer.extra_variance_z;
       if (const int step = here - 1; step >= 0) {
-        const SpacePointOf<Floats>& earlier = points[step];
         const Floats k = curvature * growth;
-        Helix<Floats> arc = helix_between(earlier.x, earlier.y, earlier.z, point.x, point.y, point.z, k);
-        const Floats chord = square_root(square(point.x - earlier.x) + square(point.y - earlier.y));
-        const Floats secant2 = arc.secant2(), inverse_momentum2 = model.inverse_momentum2(k * k, secant2);
-        inverse_step[step] = 1.f / chord;
-        if (step > 0) {
-          const Floats slant = crossed_radius / at_least(arc.radial_run(), 0.3f * crossed_radius);
-          // A layer without a point scatters too, and the kinks on either side each see about a third of that.
-          const Floats thickness = slant * (1.f + 0.3f * to_float(point.layer() - points[step - 1].layer() - 2));
-          const Floats variance = crossed_scattering * thickness * track::inverse_beta_p2(inverse_momentum2, pion()) *
-                                  secant2 * square_root(secant2);
-          turns.angle[step - 1] = ux[step] * arc.uy - uy[step] * arc.ux, turns.scattering[step - 1] = variance;
-          tilts.angle[step - 1] = arc.slope - slope, tilts.scattering[step - 1] = variance * secant2;
-          levers[step - 1] = half_lever + growth * chord;
-        }
-        half_lever = growth * chord;
-        const Mask is_real = here < track.length;
-        ux[step] = step > 0 ? where(is_real, arc.ux, ux[step]) : arc.ux;
-        uy[step] = step > 0 ? where(is_real, arc.uy, uy[step]) : arc.uy;
-        slope = where(is_real, arc.slope, slope);
+        // Beyond the last point, a step of 1 cm keeps all numbers finite.
+        const Floats dx = where(is_real, point.x - earlier.x, 1.f), dy = point.y - earlier.y;
+        const Floats chord = square_root(dx * dx + dy * dy), inverse = inverse_step[step] = 1.f / chord;
         const Floats sine = clamped(0.5f * k * chord, -1.f, 1.f), cosine = square_root(1.f - sine * sine);
-        arc.turn(1.f - 2.f * sine * sine, 2.f * sine * cosine);
-        ux[here] = arc.ux, uy[here] = arc.uy;
-        const Floats loss =
-            layer.areal_density * square_root(secant2) * track::momentum_loss(inverse_momentum2, pion());
+        const Floats chord_x = dx * inverse, chord_y = dy * inverse;
+        const Floats leaving_x = chord_x * cosine + chord_y * sine, leaving_y = chord_y * cosine - chord_x * sine;
+        const Floats own_slope = (point.z - earlier.z) / arc_over_chord(chord, k), secant2 = 1.f + square(own_slope);
+        const Floats secant = square_root(secant2), inverse_momentum2 = model.inverse_momentum2(k * k, secant2);
+        const Ints gap = point.layer() - earlier.layer() - 1;
+        if (step > 0) {
+          const Floats radial_run = magnitude(earlier.x * leaving_x + earlier.y * leaving_y);
+          const Floats slant = crossed_radius / at_least(radial_run, 0.3f * crossed_radius);
+          // A layer without a point scatters too, and the kinks on either side each see about a third of that.
+          const Floats thickness = slant * (1.f + 0.3f * to_float(earlier_gap + gap));
+          const Floats variance =
+              crossed_scattering * thickness * track::inverse_beta_p2(inverse_momentum2, pion()) * secant2 * secant;
+          turns.angle[step - 1] = arriving_x * leaving_y - arriving_y * leaving_x,
+                             turns.scattering[step - 1] = variance;
+          tilts.angle[step - 1] = own_slope - slope, tilts.scattering[step - 1] = variance * secant2;
+          levers[step - 1] = model.has_field() ? half_lever + growth * chord : 0.f;
+        }
+        half_lever = growth * chord, earlier_gap = gap;
+        ux[step] = where(is_real, leaving_x, arriving_x), uy[step] = where(is_real, leaving_y, arriving_y);
+        slope = where(is_real, own_slope, slope);
+        ux[here] = arriving_x = chord_x * cosine - chord_y * sine;
+        uy[here] = arriving_y = chord_y * cosine + chord_x * sine;
+        const Floats loss = layer.areal_density * secant * track::momentum_loss(inverse_momentum2, pion());
         growth /= 1.f - at_most(loss, float(track::kMostLoss));
       }
-      crossed_radius = layer.radius, crossed_scattering = layer.scattering;
+      earlier = point, crossed_radius = layer.radius, crossed_scattering = layer.scattering;
     }
-    chi2 = turns.find_residuals(track.length, most_points, inverse_step, model.has_field() ? levers : nullptr, left);
-    chi2 += tilts.find_residuals(track.length, most_points, inverse_step, nullptr, z);
+    chi2 = turns.template find_residuals<true>(track.length, inverse_step, levers, left);
+    chi2 += tilts.template find_residuals<false>(track.length, inverse_step, levers, z);
   }
 };
 

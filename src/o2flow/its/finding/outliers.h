@@ -32,37 +32,27 @@ struct OutlierFinder {
   const BrokenLine& line;
   Competitor* const competitors;
   const DeadParts dead = unused.dead_parts();
-  const Ints pixels = all_pixels();
 
   // The layer of the cluster that is likeliest a wrong hit, and the odds of that.
   O2FLOW_FN Ints worst_layer(Mask wanted, Floats& odds, Span<float> all_odds) const {
-    Ints worst = track.innermost();
+    Ints worst = track.innermost(), ahead = track.layers;
     odds = 0.f;
-    for (int place = 0; place < line.most_points; ++place) {
-      wanted = wanted && place < track.length;
-      const Floats own_odds = odds_of(wanted, place);
+    for (int place = 0; any_lane(wanted = wanted && ahead != 0); ++place, ahead &= ahead - 1) {
+      const Ints layer = where(ahead != 0, lowest_bit(ahead), track.outermost());
+      const Floats own_odds = odds_of(wanted, place, track.on(layer));
       if (all_odds.size) {
-        const Ints entry = track.first_cluster + line.points[place].layer();
-        each_lane(wanted, [&](Own own) { all_odds[own(entry)] = own(own_odds); });
+        each_lane(wanted, [&](Own own) { all_odds[own(track.first_cluster) + own(layer)] = own(own_odds); });
       }
       const Mask is_worse = wanted && own_odds > odds;
-      odds = where(is_worse, own_odds, odds), worst = where(is_worse, line.points[place].layer(), worst);
+      odds = where(is_worse, own_odds, odds), worst = where(is_worse, layer, worst);
     }
     return worst;
   }
 
  private:
-  O2FLOW_FN Ints all_pixels() const {
-    Ints sum = 0;
-    for (int place = 0; place < line.most_points; ++place)
-      sum += where(place < track.length, line.points[place].pixels(), 0);
-    return sum;
-  }
-
-  O2FLOW_FN Floats odds_of(Mask wanted, int place) const {
-    const Points& point = line.points[place];
+  O2FLOW_FN Floats odds_of(Mask wanted, int place, const Points& point) const {
     const Layers layer = model.layer(point.layer());
-    const Floats usual_pixels = 1.f + to_float(pixels - point.pixels()) / to_float(track.length - 1);
+    const Floats usual_pixels = 1.f + to_float(line.pixels - point.pixels()) / to_float(track.length - 1);
     const auto excess_size = [&](Ints size) { return logarithm(at_least(to_float(size) / usual_pixels, 1.f)); };
     const Floats chi2 = line.left[place].chi2() + line.z[place].chi2();
     const Floats freedom = to_float(2 * (track.length - 1) - kParameters);  // Of the other points.
@@ -72,7 +62,7 @@ struct OutlierFinder {
     const Floats own_excess = excess_size(point.pixels());
     const Floats score = weights.constant + weights.per_excess_size * own_excess + weights.per_misfit * misfit +
                          score_of_end(point, layer);
-    if (!find_competitors(wanted, place, layer, chi2 + weights.max_extra_chi2)) return exponential(score);
+    if (!find_competitors(wanted, place, point, layer, chi2 + weights.max_extra_chi2)) return exponential(score);
     const Floats competitor_chi2 = gather(&competitors->chi2, 2 * lane_numbers());
     const Floats larger = own_excess - excess_size(gather(&competitors->pixels, 2 * lane_numbers()));
     const Floats beside =
@@ -111,8 +101,8 @@ struct OutlierFinder {
   }
 
   // False if no lane has a free cluster that gets below `most_chi2`.
-  O2FLOW_FN bool find_competitors(Mask wanted, int place, const Layers& layer, Floats most_chi2) const {
-    const Points& points = line.points[place];
+  O2FLOW_FN bool find_competitors(Mask wanted, int place, const Points& points, const Layers& layer,
+                                  Floats most_chi2) const {
     const Residual &left = line.left[place], &z = line.z[place];
     const Floats reach =
         at_most(2.f * square_root(most_chi2 * at_least(left.variance, z.variance)), weights.max_distance);
@@ -127,16 +117,15 @@ struct OutlierFinder {
       const Floats ux = at.owners(line.ux[place]), uy = at.owners(line.uy[place]), along = dx * ux + dy * uy;
       const Floats chi2 =
           at.owners(left).chi2(dy * ux - dx * uy) + at.owners(z).chi2(dz - at.owners(line.slope) * along);
-      const Mask fits = chi2 < at.owners(most_chi2);
-      if (!any_lane(at.is_real && is_near && fits)) return;
+      const Direction<Floats> normal = rough_direction_of(point.alpha);
+      const Mask is_on_sensor = magnitude(dx * normal.cosine + dy * normal.sine) < weights.max_depth;
+      const Mask is_better = chi2 < at.owners(most_chi2), fits = at.is_real && is_near && is_on_sensor && is_better;
+      if (!any_lane(fits)) return;
       if (!has_any) each_lane(true, [&](Own own) { competitors[own.lane] = {own(most_chi2), 0}; });
       has_any = true;
-      in_turn(at.is_real && is_near && fits, at.owner, [&](Own own) {
-        const Direction<double> normal = direction_of<double>(own(point.alpha));
+      in_turn(fits, at.owner, [&](Own own) {
         Competitor& competitor = competitors[own(at.owner)];
-        if (!(own(chi2) < competitor.chi2 &&
-              magnitude(own(dx) * normal.cosine + own(dy) * normal.sine) < weights.max_depth))
-          return;
+        if (!(own(chi2) < competitor.chi2)) return;
         competitor = {own(chi2), track.points[unused.sources[own(at.index)].cluster].pixels()};
       });
     });
@@ -147,16 +136,19 @@ struct OutlierFinder {
 // One at a time, since a wrong hit makes its neighbours look bad too. A track that reaches into the next frame
 // is left alone: which clusters are free there depends on frames that its slice may lack.
 // `all_odds` is empty, or gets the odds by [track, layer], to which the weights can then be fitted.
-O2FLOW_KERNEL_ON_LANES(drop_outliers, Run run, const FoundTracks& found, Span<const SpacePoint> points,
-                       const HitTable& unused, const FitSetup& setup, const OutlierWeights& weights,
-                       Span<float> all_odds, const Tally& tally) {
+// The first round judges each track once, and lists those that lose a cluster. The second finishes these.
+O2FLOW_KERNEL_ON_LANES(drop_outliers, Run run, int is_second_round, const FoundTracks& found,
+                       Span<const SpacePoint> points, const HitTable& unused, const FitSetup& setup,
+                       const OutlierWeights& weights, Span<float> all_odds, Span<int> list, Span<int> listed,
+                       const Tally& tally) {
   O2FLOW_LANES_LOCAL(Competitor, competitors);
   const Model& model = setup.model;
   Run left = run;
-  Ints index = run.first;
+  Ints item = run.first;
   int dropped = 0;
-  for (Mask is_busy = false; left.first < left.end || any_lane(is_busy); dropped += count_lanes(is_busy)) {
-    const Mask is_fresh = refill(left, is_busy, index);
+  for (Mask is_busy = false; left.first < left.end || any_lane(is_busy);) {
+    const Mask is_fresh = refill(left, is_busy, item);
+    const Ints index = is_second_round ? gather(list.data, item) : item;
     const FoundTrackOf<Floats> records = gather(found.tracks.data, index);
     const TrackPoints track(points, found, index, model.n_layers);
     const Mask wanted = (is_busy || is_fresh) && (records.flags & FoundTrack::kLeavesFrame) == 0;
@@ -174,12 +166,14 @@ O2FLOW_KERNEL_ON_LANES(drop_outliers, Run run, const FoundTracks& found, Span<co
       if (own(track.length) > limits.min_length && limits.start_layers >> own(outermost_other) & 1) {
         found.clusters[own(track.first_cluster) + own(worst)] = -1;
         own.set(has_dropped, 1);
+        if (!is_second_round) list[atomic_add(listed[0], 1)] = own(index);
       } else if (own(track.layers) == record.layers && own(odds) > own(fake)) {
         // Clusters that have been dropped would still bear witness that there was a particle.
         record.flags |= FoundTrack::kIsFake;
       }
     });
-    is_busy = has_dropped != 0;
+    dropped += count_lanes(has_dropped != 0);
+    if (is_second_round) is_busy = has_dropped != 0;
   }
   tally.add(run, kOutliers, dropped);
 }

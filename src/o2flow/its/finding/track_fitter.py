@@ -6,11 +6,12 @@ import numpy as np
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.headers import record
-from o2flow.compute.memory import Array
-from o2flow.compute.primitives import list_flagged, sort_by_key
+from o2flow.compute.memory import Array, Count
+from o2flow.compute.primitives import list_flagged
 from o2flow.its.clustering.decoding import SpacePoints
 from o2flow.its.finding.track_finder import FoundTracks
 from o2flow.its.hit_table import HitTable
+from o2flow.its.marks import Marks
 from o2flow.its.material import upload_material
 from o2flow.its.model import NOMINAL_BZ
 from o2flow.its.records import TRACK
@@ -44,8 +45,14 @@ class TrackFitter:
         self._setup["limits"] = backend.upload_lasting(limits)
 
     def drop_outliers(self, decoded: SpacePoints, unused: HitTable, found: FoundTracks, tally: Array) -> None:
-        inputs = (found, decoded.points, unused.view, self._setup, self._outlier_weights)
-        self._kernels.drop_outliers(found.items, *inputs, self._backend.empty(0, np.float32), tally)
+        """Few tracks lose a cluster. They are judged again in a launch of their own, where they fill the lanes."""
+        backend, no_odds = self._backend, self._backend.empty(0, np.float32)
+        inputs = (found, decoded.points, unused.view, self._setup, self._outlier_weights, no_odds)
+        with backend.pool.level():
+            again = Count(backend.zeros(1, np.int32), found.items.limit)
+            listed = (backend.empty(again.limit, np.int32), again.value, tally)
+            self._kernels.drop_outliers(found.items, 0, *inputs, *listed)
+            self._kernels.drop_outliers(again, 1, *inputs, *listed)
 
     def fit(
         self, decoded: SpacePoints, found: FoundTracks, first_frame: int, first_cluster: int, tally: Array
@@ -58,12 +65,14 @@ class TrackFitter:
             frame_starts=backend.empty(decoded.frames + 1, np.int32),
         )
         with backend.pool.level():
-            order, first_of_key = sort_by_key(backend, found.keys, count, decoded.points.size)
-            tracks, is_good = backend.empty(count.limit, TRACK), backend.empty(count.limit + 1, np.int32)
-            kernels.fit_tracks(count, found, order, decoded.points, self._setup, first_frame, tracks, is_good, tally)
-            good, n_good = list_flagged(backend, is_good, count)
+            keys, order = Marks(backend, decoded.points.size), backend.empty(count.limit, np.int32)
+            kernels.mark_tracks(count, found, keys, tally)
+            kept = Count(keys.count(), count.limit)
+            kernels.order_tracks(count, found, keys, order)
+            tracks, is_good = backend.empty_table(count.limit, TRACK), backend.empty(count.limit + 1, np.int32)
+            kernels.fit_tracks(kept, found, order, decoded.points, self._setup, first_frame, tracks, is_good, tally)
+            good, n_good = list_flagged(backend, is_good, kept)
             sources = (good, tracks, found, order, self._n_layers, first_cluster)
             kernels.gather_tracks(n_good, *sources, result.table, result.clusters)
-            starts = result.frame_starts
-            kernels.find_track_starts(starts.size, decoded.frame_starts, first_of_key, is_good, starts)
+            kernels.find_track_starts(decoded.frames + 1, decoded.frame_starts, keys, is_good, result.frame_starts)
         return result

@@ -97,7 +97,8 @@ struct HoughSpace {
       for (int term = 0; term < 6; ++term) terms[term] += to_fixed_point(values[term]);
     }
     double sums[6];
-    for (int term = 0; term < 6; ++term) sums[term] = from_fixed_point(team.sum(terms[term]));
+    team.sum_each(terms);
+    for (int term = 0; term < 6; ++term) sums[term] = from_fixed_point(terms[term]);
     const double pull = at_least(kPullShare * (sums[0] + sums[2]), double(kLeastPull));
     const double xx = sums[0] + pull, xy = sums[1], yy = sums[2] + pull, determinant = xx * yy - xy * xy;
     return {point.x + float((yy * sums[3] - xy * sums[4]) / determinant),

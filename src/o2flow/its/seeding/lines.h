@@ -3,9 +3,9 @@
 // hit.
 #pragma once
 
-#include "its/seeding/beam.h"
-#include "its/kernels/search.h"
+#include "its/kernels/bits.h"
 #include "its/kernels/tally.h"
+#include "its/seeding/rings.h"
 
 namespace its {
 
@@ -141,96 +141,178 @@ struct Straightest {
   }
 };
 
-// Each lane has a middle hit.
-struct LineFinder {
-  const HitTable& table;
-  const Layer &first, &third;
-  const VertexerCuts& cuts;
-  const Beam beam;
-  const Hits middles;
-  const Ints middle_frames;
-  Straightest* const best;
-  const Floats middle_radii = square_root(square(middles.x) + square(middles.y));
-  const int frames = int(table.frame_starts.size) - 1;
+// Each lane has a middle hit. The others are seen from there, along the way from the beam: as a sideways step and a
+// step in z, both for each cm of that way. Few pairs of an inner and an outer hit agree in the second.
+class LineFinder {
+ public:
   int pairs = 0, cut_short = 0;
 
-  O2FLOW_FN void find(Mask wanted) {
-    // Shares of the first layer's radius, which keep the window finite for a beam that lies close to that layer.
+  O2FLOW_FN LineFinder(const HitTable& table, const Rings& rings, const VertexerCuts& cuts, Straightest* best)
+      : table(table), rings(rings), cuts(cuts), best(best) {}
+
+  O2FLOW_FN void find(Mask wanted, const Hits& hit, Ints frame, const Model& model, const Beam& beam) {
+    // Shares of a layer's radius, which keep the windows finite for a beam that lies close to it.
     constexpr float kLeastHalfChord = 0.2f, kLeastClearance = 0.05f;
-    const auto confirm_all = [&](Mask is_real, const Pair& pair) { confirm(is_real, pair); };
-    const Floats mx = middles.x - beam.x, my = middles.y - beam.y, reach = square_root(mx * mx + my * my);
-    const Floats ux = mx / reach, uy = my / reach, head_start = beam.x * ux + beam.y * uy;
-    const Floats aside = magnitude(beam.x * uy - beam.y * ux);
-    // From the middle of the chord that the way from the beam cuts out of a cylinder.
-    const auto half_chord = [&](float radius) {
-      return square_root(at_least(square(radius) - square(aside), square(kLeastHalfChord * radius)));
+    constexpr float kDepthMargin = 0.1f;  // Of the way to the third layer, for lines that are not radial.
+    const Floats x = hit.x - beam.x, y = hit.y - beam.y, reach = square_root(x * x + y * y);
+    const Floats ux = x / reach, uy = y / reach;
+    const Floats head_start = beam.x * ux + beam.y * uy, aside = beam.x * uy - beam.y * ux;
+    const auto way_to = [&](float radius) {
+      const Floats half_chord = square_root(at_least(square(radius) - square(aside), square(kLeastHalfChord * radius)));
+      return at_least(half_chord - head_start, kLeastClearance * radius);
     };
-    const Floats near = at_least(half_chord(first.r_min) - head_start, kLeastClearance * first.r_min);
-    const Floats far = half_chord(first.r_max) - head_start, centre = 0.5f * (near + far);
-    const Floats max_turn = cuts.max_turn + (beam.tolerance + cuts.extra_tolerance) * (1.f / centre - 1.f / reach);
-    const Floats furthest_back = 1.f - near / reach;
-    const Window inward{beam.x + ux * centre, beam.y + uy * centre,
-                        max_turn * far / half_chord(first.r_max) + 0.5f * aside * (far - near) / square(first.r_min),
-                        middles.z - furthest_back * at_least(middles.z + cuts.max_z, 0.f),
-                        middles.z + furthest_back * at_least(cuts.max_z - middles.z, 0.f)};
-    const Floats limit2 = square(max_turn * reach);
-    Queue<Pair> queue;
+    const Floats inverse_parallax = magnitude(1.f / way_to(model.layers[0].radius) - 1.f / reach);
+    const Middle middles{ux,
+                         uy,
+                         hit.z,
+                         reach,
+                         turns_of(x, y),
+                         at_most(cuts.max_turn + (beam.tolerance + cuts.extra_tolerance) * inverse_parallax, 1.f),
+                         at_least((1.f - kDepthMargin) * (way_to(model.layers[2].r_min) - reach), 0.f),
+                         at_least((1.f + kDepthMargin) * (way_to(model.layers[2].r_max) - reach), 0.f),
+                         frame};
+    const Floats half_width = middles.max_turn * kTurnsPerRadian;
     for (int shift = -cuts.delta_frames; shift <= cuts.delta_frames; ++shift) {
-      const Grids grid = grid_of(middle_frames + shift, 0);
-      const Mask exists = wanted && is_frame(middle_frames + shift);
-      cut_short += search(table, exists, grid, first, inward, kMostHitsInRow, [&](const Visit& at) {
-        const Floats ix = at.hit.x - beam.x, iy = at.hit.y - beam.y, turn = ix * at.owners(my) - iy * at.owners(mx);
-        const Mask strays = square(turn) > at.owners(limit2) * (ix * ix + iy * iy);
-        queue.push(at.is_real && !strays, {at.owner, at.index, shift}, confirm_all);
+      const Ring inner = ring_of(wanted, frame + shift, 0);
+      const RingWindow window = bounded(rings.window(inner, middles.turns - half_width, middles.turns + half_width));
+      share_out((window.size + (kBatch - 1)) >> kBatchBits, [&](Mask is_real, Ints owner, Ints number) {
+        const RingWindow all = from_lane(window, owner);
+        const Ints size = where(is_real, at_most(all.size - number * kBatch, kBatch), 0);
+        try_batch(owner, from_lane(middles, owner), from_lane(inner, owner), {all.first + number * kBatch, size},
+                  shift);
       });
     }
-    queue.flush(confirm_all);
   }
 
  private:
-  struct Pair {
-    Ints owner, inner, shift;  // From the middle hit's frame to the inner one's.
+  // So many neighbours among the inner hits share a window of outer ones.
+  static constexpr int kBatchBits = 3, kBatch = 1 << kBatchBits;
+  // A pile of clusters then costs a bounded time, and is refused.
+  static constexpr int kMostHitsInWindow = 2048;
+  static constexpr int kNotedAtOnce = 16;  // Outer hits.
+  static constexpr float kTurnsPerRadian = 0.5f / kPi, kFarOff = 1e15f;
+
+  struct Middle {
+    Floats ux, uy, z, reach, turns;  // From the beam.
+    Floats max_turn, near, far;      // The last two bound the way on to the third layer.
+    Ints frame;
+
+    O2FLOW_FN Floats along(const RingHitOf<Floats>& hit) const { return hit.x * ux + hit.y * uy - reach; }
+    O2FLOW_FN Floats left(const RingHitOf<Floats>& hit) const { return hit.y * ux - hit.x * uy; }
   };
 
-  O2FLOW_FN Mask is_frame(Ints frame) const { return frame >= 0 && frame < frames; }
-  O2FLOW_FN Grids grid_of(Ints frame, int layer) const {
-    return gather_alike(table.grids.data, clamped(frame, 0, frames - 1) * kGridsPerFrame + layer);
+  struct Batch {
+    Floats angles[kBatch], slopes[kBatch];
+    Ints indices[kBatch];
+  };
+
+  const HitTable& table;
+  const Rings& rings;
+  const VertexerCuts& cuts;
+  Straightest* const best;
+
+  O2FLOW_FN Ring ring_of(Mask wanted, Ints frame, int layer) const {
+    const int frames = int(table.frame_starts.size) - 1;
+    const Grids grid = gather_alike(table.grids.data, clamped(frame, 0, frames - 1) * kGridsPerFrame + layer);
+    const Ints first = gather(table.bins.data, grid.first_bin);
+    const Ints end = gather(table.bins.data, grid.first_bin + grid.rows * grid.columns);
+    return {first, where(wanted && frame >= 0 && frame < frames, end - first, 0)};
   }
 
-  O2FLOW_SHARED_FN void confirm(Mask is_real, const Pair& pair) {
-    constexpr float kSlantTerm = 0.6f;     // 1/cos is 1 + sin²/2, and a little more.
-    constexpr float kDepthMargin = 0.01f;  // cm
-    Ints earlier = cuts.max_pairs;
-    in_turn(is_real, pair.owner, [&](Own own) { own.set(earlier, best[own(pair.owner)].pairs++); });
-    is_real = earlier < cuts.max_pairs;
-    pairs += count_lanes(is_real);
-    const float max_bend = cuts.max_bend, max_tilt = cuts.max_tilt;
-    const Hits middle = from_lane(middles, pair.owner);
-    const Floats radius = from_lane(middle_radii, pair.owner);
-    const Ints frame = from_lane(middle_frames, pair.owner);
-    const Segment<Floats> ways = segment_between(table.hit(pair.inner), middle);
-    const Floats sideways = magnitude(ways.ux * middle.y - ways.uy * middle.x) / radius;
-    const Floats near = third.r_min - radius, far = (third.r_max - radius) * (1.f + kSlantTerm * square(sideways));
-    const Floats centre = 0.5f * (near + far), depth = 0.5f * (far - near), z_centre = middle.z + ways.slope * centre;
-    const Floats z_spread = magnitude(ways.slope) * (depth + kDepthMargin) + max_tilt * far;
-    const Window outward{middle.x + ways.ux * centre, middle.y + ways.uy * centre,
-                         (max_bend * far + sideways * depth) / third.r_min, z_centre - z_spread, z_centre + z_spread};
-    for (int shift = -cuts.delta_frames; shift <= cuts.delta_frames; ++shift) {
-      // The three hits lie in at most two frames.
-      const Mask wanted = is_real && is_frame(frame + shift) && pair.shift * shift >= 0;
-      const Grids grid = grid_of(frame + shift, 2);
-      cut_short += search(table, wanted, grid, third, outward, kMostHitsInRowIfNested, [&](const Visit& at) {
-        const Hits from = at.owners(middle);
-        const Segment<Floats> way = at.owners(ways);
-        const Floats dx = at.hit.x - from.x, dy = at.hit.y - from.y, along = dx * way.ux + dy * way.uy;
-        const Floats bend = dy * way.ux - dx * way.uy, tilt = at.hit.z - from.z - way.slope * along;
-        const Mask fits = at.is_real && magnitude(bend) < max_bend * along && magnitude(tilt) < max_tilt * along;
-        if (!any_lane(fits)) return;
-        const Floats kink2 = (bend * bend + tilt * tilt / (1.f + way.slope * way.slope)) / (along * along);
-        const Ints owner = at.owners(pair.owner), inner = at.owners(pair.inner);
-        in_turn(fits, owner, [&](Own own) { best[own(owner)].offer(own(kink2), own(inner), own(at.index)); });
-      });
+  O2FLOW_FN RingWindow bounded(const RingWindow& window) {
+    cut_short += count_lanes(window.size > kMostHitsInWindow);
+    return {window.first, where(window.size > kMostHitsInWindow, 0, window.size)};
+  }
+
+  O2FLOW_FN void try_batch(Ints owner, const Middle& middle, const Ring& inner, const RingWindow& window, int shift) {
+    Batch batch;
+    const int most = greatest(window.size);
+    O2FLOW_UNROLL
+    for (int place = 0; place < kBatch; ++place) {
+      batch.angles[place] = 0.f, batch.slopes[place] = kFarOff, batch.indices[place] = 0;
+      if (place >= most) continue;
+      const RingHitOf<Floats> hit = rings.at(place < window.size, inner, window.first + place);
+      const Floats along = middle.along(hit), left = middle.left(hit), inverse = 1.f / along;
+      const Floats slope = (hit.z - middle.z) * inverse;
+      const Mask is_pair = place < window.size && along < 0.f &&
+                           magnitude(left) < middle.max_turn * (middle.reach + along) &&
+                           magnitude(middle.z - slope * middle.reach) < cuts.max_z;
+      batch.angles[place] = left * inverse, batch.slopes[place] = where(is_pair, slope, kFarOff);
+      batch.indices[place] = hit.index;
     }
+    if (cuts.max_pairs < kMostHitsInWindow * (2 * cuts.delta_frames + 1)) limit_pairs(owner, batch);
+    Floats least = kFarOff, greatest_angle = -kFarOff;
+    O2FLOW_UNROLL
+    for (int place = 0; place < kBatch; ++place) {
+      const Mask is_pair = batch.slopes[place] < kFarOff;
+      least = where(is_pair, at_most(batch.angles[place], least), least);
+      greatest_angle = where(is_pair, at_least(batch.angles[place], greatest_angle), greatest_angle);
+      pairs += count_lanes(is_pair);
+    }
+    // No further to the right than this can a hit be that lies at such an angle.
+    const Floats near = middle.near / (middle.reach + middle.near), far = middle.far / (middle.reach + middle.far);
+    const auto least_turns = [&](Floats angle) {
+      const Floats tangent = clamped(angle * where(angle < 0.f, far, near), -2.f, 0.5f);
+      return where(angle < 0.f, tangent, tangent * (1.f - square(tangent) * (1.f / 3))) * kTurnsPerRadian;
+    };
+    const Floats low = middle.turns + least_turns(least - cuts.max_bend);
+    const Floats high = middle.turns - least_turns(-greatest_angle - cuts.max_bend);
+    for (int onward = -cuts.delta_frames; onward <= cuts.delta_frames; ++onward) {
+      if (shift * onward < 0) continue;  // The three hits lie in at most two frames.
+      const Ring outer = ring_of(least < kFarOff, middle.frame + onward, 2);
+      confirm(owner, middle, batch, outer, bounded(rings.window(outer, low, high)));
+    }
+  }
+
+  O2FLOW_FN void limit_pairs(Ints owner, Batch& batch) const {
+    Ints count = 0, earlier = 0;
+    O2FLOW_UNROLL
+    for (const Floats& slope : batch.slopes) count += to_int(slope < kFarOff);
+    in_turn(count > 0, owner, [&](Own own) { own.set(earlier, (best[own(owner)].pairs += own(count)) - own(count)); });
+    O2FLOW_UNROLL
+    for (Floats& slope : batch.slopes) {
+      earlier += to_int(slope < kFarOff);
+      slope = where(earlier > cuts.max_pairs, kFarOff, slope);
+    }
+  }
+
+  O2FLOW_FN void confirm(Ints owner, const Middle& middle, const Batch& batch, const Ring& outer,
+                         const RingWindow& window) const {
+    const float max_bend = cuts.max_bend, max_tilt = cuts.max_tilt;
+    Floats least = 1.f;
+    Ints inner_index = -1, outer_index = -1;
+    const int most = greatest(window.size);
+    for (int first = 0; first < most; first += kNotedAtOnce) {
+      Ints noted = 0;
+      for (int place = first; place < at_most(first + kNotedAtOnce, most); ++place) {
+        const RingHitOf<Floats> hit = rings.at(place < window.size, outer, window.first + place);
+        const Floats slope = (hit.z - middle.z) * (1.f / middle.along(hit));
+        Mask agrees = false;
+        O2FLOW_UNROLL
+        for (const Floats& other : batch.slopes) agrees = agrees || magnitude(slope - other) < max_tilt;
+        noted = where(agrees && place < window.size, noted | 1 << (place - first), noted);
+      }
+      for (; any_lane(noted != 0); noted &= noted - 1) {
+        const RingHitOf<Floats> hit = rings.at(noted != 0, outer, window.first + first + lowest_bit(noted));
+        const Floats along = middle.along(hit), inverse = 1.f / along;
+        const Floats angle = middle.left(hit) * inverse, slope = (hit.z - middle.z) * inverse;
+        const Floats cosine2 = 1.f / (1.f + slope * slope);
+        const Mask is_real = noted != 0 && along > middle.near && along < middle.far;
+        O2FLOW_UNROLL
+        for (int place = 0; place < kBatch; ++place) {
+          const Floats bend = angle - batch.angles[place], tilt = slope - batch.slopes[place];
+          const Floats kink2 = bend * bend + tilt * tilt * cosine2;
+          const Ints index = batch.indices[place];
+          const Mask wins_tie = index < inner_index || (index == inner_index && hit.index < outer_index);
+          const Mask wins = is_real && magnitude(bend) < max_bend && magnitude(tilt) < max_tilt &&
+                            (kink2 < least || (kink2 == least && wins_tie));
+          least = where(wins, kink2, least);
+          inner_index = where(wins, index, inner_index), outer_index = where(wins, hit.index, outer_index);
+        }
+      }
+    }
+    in_turn(inner_index >= 0, owner,
+            [&](Own own) { best[own(owner)].offer(own(least), own(inner_index), own(outer_index)); });
   }
 };
 
@@ -241,7 +323,7 @@ class LineSource {
 
   template <class Wants, class Keep>
   O2FLOW_FN LineSource(Run run, const HitTable& table, const Model& model, const VertexerCuts& cuts, const Beam& beam,
-                       const RoadEnds& road_ends, Straightest* best, Wants wants, Keep keep) {
+                       const Rings& rings, const RoadEnds& road_ends, Straightest* best, Wants wants, Keep keep) {
     const auto offer = [&](int index, const Line& line) {
       const bool is_good = line.vertex == Line::kFree && magnitude(line.z) < cuts.max_z;
       if (is_good) keep(index, line);
@@ -260,8 +342,8 @@ class LineSource {
         own.set(has_line, offer(index, road_ends.line(table.sources[index].cluster, beam, model)));
       });
       if (any_lane(is_searched != 0)) {
-        LineFinder finder{table, model.layers[0], model.layers[2], cuts, beam, table.hit(indices), frames, best};
-        finder.find(is_searched != 0);
+        LineFinder finder(table, rings, cuts, best);
+        finder.find(is_searched != 0, table.hit(indices), frames, model, beam);
         each_lane(is_searched != 0, [&](Own own) {
           const auto [kink2, inner, outer, tried] = best[own.lane];
           if (inner < 0) return;
@@ -280,15 +362,15 @@ class LineSource {
 
 // `counts` has the vertices so far of each frame. A second pass keeps the lines of those vertices.
 O2FLOW_KERNEL_ON_LANES(find_lines, Run run, const HitTable& table, const Model& model, const VertexerCuts& cuts,
-                       Span<const Beam> beams, const RoadEnds& road_ends, Span<const int> counts, int is_second_pass,
-                       Span<Line> lines, const Tally& tally) {
+                       Span<const Beam> beams, const Rings& rings, const RoadEnds& road_ends, Span<const int> counts,
+                       int is_second_pass, Span<Line> lines, const Tally& tally) {
   O2FLOW_LANES_LOCAL(Straightest, best);
   const auto wants = [&](int index, int frame) {
     if (is_second_pass && lines[index].vertex >= 0) return false;
     lines[index] = Line::none();
     return counts[frame] <= cuts.max_earlier_vertices;
   };
-  const LineSource source(run, table, model, cuts, beams[0].widened(cuts.extra_sigma), road_ends, best, wants,
+  const LineSource source(run, table, model, cuts, beams[0].widened(cuts.extra_sigma), rings, road_ends, best, wants,
                           [&](int index, const Line& line) { lines[index] = line; });
   tally.add(run, kTracklets, source.pairs);
   tally.add(run, kCutShort, source.cut_short);
@@ -297,14 +379,15 @@ O2FLOW_KERNEL_ON_LANES(find_lines, Run run, const HitTable& table, const Model& 
 
 // Takes the frames that begin among the first so many hits.
 O2FLOW_KERNEL_ON_LANES(survey_lines, Run run, const HitTable& table, const Model& model, const VertexerCuts& cuts,
-                       Span<const Beam> beams, const RoadEnds& road_ends, int hits, Span<Survey> surveys) {
+                       Span<const Beam> beams, const Rings& rings, const RoadEnds& road_ends, int hits,
+                       Span<Survey> surveys) {
   O2FLOW_LANES_LOCAL(Straightest, best);
   if (table.hits_before(table.sources[run.first].frame()) >= hits) return;
   const auto wants = [&](int index, int frame) {
     if (table.hits_before(frame) >= hits) return false;
     return road_ends.last_layers[frame] != kNoRoads || cuts.samples(table, index, frame);
   };
-  LineSource(run, table, model, cuts, beams[0], road_ends, best, wants,
+  LineSource(run, table, model, cuts, beams[0], rings, road_ends, best, wants,
              [&](int, const Line& line) { surveys[0].add(line.ux, line.uy, line.miss / cuts.survey_bin_width); });
 }
 

@@ -16,6 +16,7 @@ from o2flow.its.finding.iterations import vertexing_iteration
 from o2flow.its.hit_table import HitTable
 from o2flow.its.model import iteration_cuts
 from o2flow.its.records import BEAM, MeanVertex
+from o2flow.its.seeding.rings import fill_rings
 from o2flow.its.seeding.road_ends import RoadEndFinder, RoadEnds
 from o2flow.its.seeding.vertexer import FOUND_BEAM_SIGMA, line_cuts, most_hit_pairs, sag_share
 from o2flow.its.settings import Settings
@@ -100,8 +101,12 @@ class Surveyor:
         )
 
         def add_lines(table: HitTable, road_ends: Callable[[], RoadEnds], earlier: int) -> None:
-            inputs = (table.view, self._model, cuts, self.beam, road_ends())
-            self._kernels.survey_lines(table.count, *inputs, int(search.share * SURVEY_CLUSTERS) - earlier, sums)
+            ends, hits = road_ends(), int(search.share * SURVEY_CLUSTERS) - earlier
+            with self._backend.pool.level():
+                rings = fill_rings(self._backend, table, self.beam, cuts, hits)
+                self._kernels.survey_lines(
+                    table.count, table.view, self._model, cuts, self.beam, rings, ends, hits, sums
+                )
 
         return add_lines, {**lengths, "found_sigma": search.found_sigma, "min_lines": MIN_SURVEY_LINES}, sums
 

@@ -14,6 +14,7 @@ from o2flow.its.clustering.decoding import SpacePoints
 from o2flow.its.hit_table import HitTable
 from o2flow.its.records import CONTRIBUTOR, VERTEX, Records
 from o2flow.its.report import Recorder
+from o2flow.its.seeding.rings import fill_rings
 from o2flow.its.seeding.road_ends import RoadEnds
 from o2flow.its.settings import Settings
 
@@ -139,11 +140,13 @@ class Vertexer:
             lines, counts = backend.empty(table.capacity, dtype_of("its::Line")), starts[:-1]
             slots = backend.empty(table.capacity // 2, VERTEX)
             for number, cuts in enumerate(self._passes):
-                with recorder.stage("lines"):
-                    inputs = (table.view, self._model, cuts, self._beam, road_ends)
+                with recorder.stage("lines"), backend.pool.level():
+                    rings = fill_rings(backend, table, self._beam, cuts)
+                    inputs = (table.view, self._model, cuts, self._beam, rings, road_ends)
                     kernels.find_lines(table.count, *inputs, counts, int(number > 0), lines, tally)
-                with recorder.stage("vertices"):
-                    found = (lines, road_ends.last_layers, slots, counts, vertices.is_crowded)
+                with recorder.stage("vertices"), backend.pool.level():
+                    lists = backend.empty(2 * (1 + cuts["delta_frames"].item()) * table.capacity, np.int32)
+                    found = (lines, road_ends.last_layers, slots, counts, vertices.is_crowded, lists)
                     kernels.find_vertices(table.frames, table.view, cuts, self._beam, *found, tally)
                 if number == 0:
                     kernels.copy_counts(table.frames, counts, vertices.standard_counts)

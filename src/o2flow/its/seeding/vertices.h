@@ -33,45 +33,120 @@ constexpr float kOutlierChi2InCrowd = 9.f;  // A vertex retires fewer lines ther
 constexpr int kCrowdedBins = 40, kLinesOfBusyBin = 4, kSharesOfFullestBin = 50;
 constexpr int kMaxHitsOfCrowdedFrame = 32000;  // On an inner layer. It bounds the time of one team.
 
-// A frame's lines, and the stretch of z that its histogram covers.
-struct FrameLines {
-  const HitTable& table;
-  Span<Line> lines;
-  Span<const int> last_road_layers;
-  int frame, frames_ahead;
-  float z_low, z_high;
-  int zoom;
+// The numbers of a frame's free lines, in no fixed order.
+class FreeLines {
+ public:
+  // `lists` has room for twice the hits of the frames that the lines may lie in.
+  O2FLOW_FN FreeLines(Team team, const HitTable& table, Span<Line> lines, Span<const int> last_road_layers,
+                      int frames_ahead, Span<int> lists, int& counter)
+      : team(team),
+        table(table),
+        lines(lines),
+        last_road_layers(last_road_layers),
+        frames_ahead(frames_ahead),
+        list(lists.data),
+        spare(lists.data + lists.size / 2),
+        counter(counter) {
+    relist([&] { in_order(team.rank(), team.size(), [&](int index) { keep(index); }); });
+  }
 
-  // Calls visit(line) for this thread's share of the frame's free lines.
+  // Calls visit(index) for every so many of the table's, whether they are listed or not.
   template <class Visit>
-  O2FLOW_FN void for_free(int rank, int ranks, Visit visit) const {
+  O2FLOW_FN void in_order(int rank, int ranks, Visit visit) const {
     for (int ahead = 0; ahead <= frames_ahead; ++ahead) {
-      const int last = last_road_layers[frame + ahead];
-      const int first = table.first_hit(table.grid(frame + ahead, last == kNoRoads ? 1 : 0));
-      const int end = table.end_hit(table.grid(frame + ahead, last == kNoRoads ? 1 : last));
-      for (int index = first + rank; index < end; index += ranks) {
-        if (lines[index].frames_back == ahead && lines[index].vertex == Line::kFree) visit(lines[index]);
+      const int frame = team.item + ahead, last = last_road_layers[frame];
+      const int first = table.first_hit(table.grid(frame, last == kNoRoads ? 1 : 0));
+      const int end = table.end_hit(table.grid(frame, last == kNoRoads ? 1 : last));
+      load_ahead(
+          first + rank, end, ranks,
+          [&](int index) { return (lines[index].frames_back == ahead) & (lines[index].vertex == Line::kFree); },
+          [&](int index, bool is_free) {
+            if (is_free) visit(index);
+          });
+    }
+  }
+
+  // Calls visit(index, line) for this thread's share.
+  template <class Visit>
+  O2FLOW_FN void each(Visit visit) const {
+    struct Listed {
+      int index;
+      Line line;
+    };
+    load_ahead(
+        team.rank(), count, team.size(), [&](int place) { return Listed{list[place], lines[list[place]]}; },
+        [&](int, const Listed& listed) { visit(listed.index, listed.line); });
+  }
+
+  // Gives those that takes(line) picks to the vertex of this rank.
+  template <class Takes>
+  O2FLOW_FN void retire(int rank, Takes takes) {
+    relist([&] {
+      each([&](int index, const Line& line) {
+        if (takes(line)) return void(lines[index].vertex = short(rank));
+        keep(index);
+      });
+    });
+  }
+
+ private:
+  const Team team;
+  const HitTable& table;
+  const Span<Line> lines;
+  const Span<const int> last_road_layers;
+  const int frames_ahead;
+  int *list, *spare, &counter, count = 0;
+
+  O2FLOW_FN void keep(int index) const { spare[team.add(counter, 1)] = index; }
+
+  template <class Fill>
+  O2FLOW_FN void relist(Fill fill) {
+    team.sync();
+    if (team.rank() == 0) counter = 0;
+    team.sync();
+    fill();
+    team.sync();
+    int* const filled = spare;
+    spare = list, list = filled, count = counter;
+  }
+
+  template <class Load, class Visit>
+  O2FLOW_FN static void load_ahead(int first, int end, int step, Load load, Visit visit) {
+    for (; first < end; first += kLoadsInFlight * step) {
+      decltype(load(0)) loaded[kLoadsInFlight];
+      O2FLOW_UNROLL
+      for (int next = 0; next < kLoadsInFlight; ++next)
+        loaded[next] = load(first + next * step < end ? first + next * step : first);
+      O2FLOW_UNROLL
+      for (int next = 0; next < kLoadsInFlight; ++next) {
+        if (first + next * step < end) visit(first + next * step, loaded[next]);
       }
     }
   }
+};
+
+// The stretch of z that a histogram covers.
+struct Stretch {
+  float z_low, z_high;
+  int zoom;
 
   O2FLOW_FN bool covers(float z) const { return z >= z_low && z < z_high; }
   O2FLOW_FN float bin_width() const { return (z_high - z_low) / kZBins; }
   O2FLOW_FN int bin_of(float z) const { return int(clamped((z - z_low) / bin_width(), 0.f, kZBins - 1.f)); }
   O2FLOW_FN float z_of(int bin) const { return (float(bin) + 0.5f) * bin_width() + z_low; }
 
-  O2FLOW_FN FrameLines zoomed(int part, int parts) const {
+  O2FLOW_FN Stretch zoomed(int part, int parts) const {
     const auto edge = [&](int number) { return z_low + (z_high - z_low) * (float(number) / float(parts)); };
-    return {table, lines, last_road_layers, frame, frames_ahead, edge(part), edge(part + 1), parts};
+    return {edge(part), edge(part + 1), parts};
   }
 
   // Returns the number of lines in it.
-  O2FLOW_FN int fill(Team team, int* histogram) const {
+  O2FLOW_FN int fill(Team team, const FreeLines& free, int* histogram) const {
     team.sync();
     for (int bin = team.rank(); bin < kZBins; bin += team.size()) histogram[bin] = 0;
     team.sync();
     int count = 0;
-    for_free(team.rank(), team.size(), [&](const Line& line) {
+    free.each([&](int, const Line& line) {
       if (covers(line.z)) team.add(histogram[bin_of(line.z)], 1), ++count;
     });
     return int(team.sum(count));
@@ -100,27 +175,32 @@ O2FLOW_FN float tails_at(float z, const Vertex* found, int count, const Vertexer
 }
 
 // The middle bin of the best peak, or -1.
-O2FLOW_FN int find_peak(Team team, const int* histogram, int free_lines, const FrameLines& frame, const Vertex* found,
+O2FLOW_FN int find_peak(Team team, const int* histogram, int free_lines, const Stretch& stretch, const Vertex* found,
                         int count, const VertexerCuts& cuts) {
   constexpr int kBinBits = 12, kLineBits = 24;  // The lines of the peak, then of its middle bin, rank it.
   i64 best = -1;
-  for (int bin = 1 + team.rank(); bin < kZBins - 1; bin += team.size()) {
-    if (histogram[bin] == 0) continue;
-    const int peak = histogram[bin - 1] + histogram[bin] + histogram[bin + 1];
-    if (peak < kMinContributors) continue;
+  const auto judge = [&](int bin, int peak) {
+    const i64 rank = (i64(peak) << kLineBits | at_most(histogram[bin], (1 << kLineBits) - 1)) << kBinBits | bin;
+    if (rank < best) return;
     int beside = -peak;
     const int last = at_most(bin + 1 + kSidebandBins, kZBins - 1);
     for (int other = at_least(bin - 1 - kSidebandBins, 0); other <= last; ++other) beside += histogram[other];
     const float local = at_most(float(beside) * (0.5f * kPeakBins / kSidebandBins), kMostSidebandShare * float(peak));
-    const float factor = frame.zoom > 1 ? kBackgroundFactorInCrowd : kBackgroundFactor;
+    const float factor = stretch.zoom > 1 ? kBackgroundFactorInCrowd : kBackgroundFactor;
     const float spread = float(free_lines - peak) * factor * (float(kPeakBins) / kZBins);
     const auto stands_out = [&](float chance) {
       return float(peak) >= kPeakMargin + chance + kPeakSignificance * square_root(chance);
     };
     const float chance = at_least(local, spread);
-    if (!stands_out(chance)) continue;
-    if (!stands_out(chance + tails_at(frame.z_of(bin), found, count, cuts, frame.zoom))) continue;
-    best = at_least(best, (i64(peak) << kLineBits | at_most(histogram[bin], (1 << kLineBits) - 1)) << kBinBits | bin);
+    if (stands_out(chance) && stands_out(chance + tails_at(stretch.z_of(bin), found, count, cuts, stretch.zoom))) {
+      best = rank;
+    }
+  };
+  for (Run bins = team.share({1, kZBins - 1}); bins.first < bins.end; bins.first += lane_count()) {
+    const Ints middle = load_items(histogram, bins);
+    const auto shifted = [&](int by) { return load_items(histogram, {bins.first + by, bins.end + by}); };
+    const Ints peak = shifted(-1) + middle + shifted(1);
+    each_lane(middle > 0 && peak >= kMinContributors, [&](Own own) { judge(bins.first + own.lane, own(peak)); });
   }
   best = team.max(best);
   return best < 0 ? -1 : int(best % (1 << kBinBits));
@@ -140,12 +220,13 @@ struct LineResidual {
 };
 
 // One step of a least-squares fit with Tukey's weights. `blur` widens every line while the position is rough.
-O2FLOW_FN void refine_vertex(Team team, const FrameLines& frame, const Beam& beam, float pair_cut, float blur,
+O2FLOW_FN void refine_vertex(Team team, const FreeLines& free, const Beam& beam, float pair_cut, float blur,
                              Vertex& vertex) {
   constexpr int kTerms = 10;  // The normal matrix by rows (6), the gradient (3), and the number of lines.
   i64 terms[kTerms] = {};
-  frame.for_free(team.rank(), team.size(), [&](const Line line) {
+  free.each([&](int, const Line& line) {
     const LineResidual off(line, vertex);
+    if (!(square(off.z) < 2.f * kOutlierChi2 * (line.variance_z + blur * blur))) return;  // Spares the divisions.
     const float a = 1.f / (line.variance_miss + blur * blur), b = 1.f / (line.variance_z + blur * blur);
     const float chi2 = a * off.miss * off.miss + b * off.z * off.z;
     if (!(chi2 < kOutlierChi2 && off.within(pair_cut + kOutlierSigmas * blur, line))) return;
@@ -164,9 +245,10 @@ O2FLOW_FN void refine_vertex(Team team, const FrameLines& frame, const Beam& bea
     O2FLOW_UNROLL
     for (int term = 0; term < kTerms; ++term) terms[term] += to_fixed_point(values[term]);
   });
+  team.sum_each(terms);
   double sums[kTerms];
   O2FLOW_UNROLL
-  for (int term = 0; term < kTerms; ++term) sums[term] = from_fixed_point(team.sum(terms[term]));
+  for (int term = 0; term < kTerms; ++term) sums[term] = from_fixed_point(terms[term]);
   vertex.contributors = int(sums[9]);
   if (!(sums[5] > 0.)) return;
 
@@ -175,38 +257,39 @@ O2FLOW_FN void refine_vertex(Team team, const FrameLines& frame, const Beam& bea
   const double gx = sums[6] + pull * vertex.x, gy = sums[7] + pull * vertex.y, gz = sums[8];
   double cov[6] = {yy * zz - zy * zy, zx * zy - yx * zz, xx * zz - zx * zx,
                    yx * zy - yy * zx, yx * zx - xx * zy, xx * yy - yx * yx};
-  const double determinant = xx * cov[0] + yx * cov[1] + zx * cov[3];
+  const double inverse = 1. / (xx * cov[0] + yx * cov[1] + zx * cov[3]);
   O2FLOW_UNROLL
-  for (int entry = 0; entry < 6; ++entry) vertex.cov[entry] = float(cov[entry] /= determinant);
+  for (int entry = 0; entry < 6; ++entry) vertex.cov[entry] = float(cov[entry] *= inverse);
   vertex.x -= float(cov[0] * gx + cov[1] * gy + cov[3] * gz);
   vertex.y -= float(cov[1] * gx + cov[2] * gy + cov[4] * gz);
   vertex.z -= float(cov[3] * gx + cov[4] * gy + cov[5] * gz);
 }
 
 // Retires the vertex's lines and those of its peak, so that every round makes progress. Returns their number.
-O2FLOW_FN int retire_lines(Team team, const FrameLines& frame, const Vertex& vertex, int rank, int peak,
+O2FLOW_FN int retire_lines(Team team, FreeLines& free, const Stretch& stretch, const Vertex& vertex, int rank, int peak,
                            int* histogram) {
   int retired = 0;
-  frame.for_free(team.rank(), team.size(), [&](Line& line) {
-    const int bin = frame.bin_of(line.z);
-    const bool is_counted = frame.covers(line.z), is_in_peak = is_counted && square(bin - peak) <= 1;
-    const float max_chi2 = frame.zoom > 1 ? kOutlierChi2InCrowd : kOutlierChi2;
-    if (!is_in_peak && square(LineResidual(line, vertex).z) > max_chi2 * line.variance_z) return;
-    line.vertex = short(rank);
+  free.retire(rank, [&](const Line& line) {
+    const int bin = stretch.bin_of(line.z);
+    const bool is_counted = stretch.covers(line.z), is_in_peak = is_counted && square(bin - peak) <= 1;
+    const float max_chi2 = stretch.zoom > 1 ? kOutlierChi2InCrowd : kOutlierChi2;
+    if (!is_in_peak && square(LineResidual(line, vertex).z) > max_chi2 * line.variance_z) return false;
     if (is_counted) team.add(histogram[bin], -1), ++retired;
+    return true;
   });
   return int(team.sum(retired));
 }
 
 // Each line that is left and passes the beam gives a vertex of its own. Returns the frame's new count.
-O2FLOW_FN int add_single_lines(const FrameLines& frame, const Beam& beam, float pair_cut, Vertex* found, int count,
-                               int room) {
-  frame.for_free(0, 1, [&](Line& line) {
+O2FLOW_FN int add_single_lines(int frame, const FreeLines& free, Span<Line> lines, const Beam& beam, float pair_cut,
+                               Vertex* found, int count, int room) {
+  free.in_order(0, 1, [&](int index) {
+    Line& line = lines[index];
     const float variance = square(beam.sigma), variance_z = line.variance_z + variance * square(line.slope);
     const float max_miss2 = at_most(square(pair_cut), kOutlierChi2 * (line.variance_miss + variance));
     if (count == room || !(square(line.miss) < max_miss2)) return;
     line.vertex = short(count);
-    found[count++] = {beam.x, beam.y, line.z, {variance, 0.f, variance, 0.f, 0.f, variance_z}, frame.frame, 1};
+    found[count++] = {beam.x, beam.y, line.z, {variance, 0.f, variance, 0.f, 0.f, variance_z}, frame, 1};
   });
   return count;
 }
@@ -217,23 +300,24 @@ O2FLOW_FN int first_vertex_slot(const HitTable& table, int frame) {
 }
 
 // Adds those of the histogram's stretch to the `count` that have been found, and returns the new count.
-O2FLOW_FN int add_vertices(Team team, const FrameLines& frame, const VertexerCuts& cuts, const Beam& beam,
-                           int* histogram, int free_lines, Vertex* found, int count, int room) {
-  const float first_blur = at_least(0.5f * beam.tolerance, kFirstBlur) / float(frame.zoom);
+O2FLOW_FN int add_vertices(Team team, FreeLines& free, const Stretch& stretch, const VertexerCuts& cuts,
+                           const Beam& beam, int* histogram, int free_lines, Vertex* found, int count, int room) {
+  const float first_blur = at_least(0.5f * beam.tolerance, kFirstBlur) / float(stretch.zoom);
   while (free_lines >= kMinContributors && count < room) {
-    const int peak = find_peak(team, histogram, free_lines, frame, found, count, cuts);
+    const int peak = find_peak(team, histogram, free_lines, stretch, found, count, cuts);
     if (peak < 0) break;
-    Vertex vertex{0.f, 0.f, frame.z_of(peak), {}, team.item, 0};
-    for (float blur = first_blur; blur > kLastBlur / float(frame.zoom); blur *= kBlurFactor) {
-      refine_vertex(team, frame, beam, cuts.pair_cut, blur, vertex);
+    Vertex vertex{0.f, 0.f, stretch.z_of(peak), {}, team.item, 0};
+    for (float blur = first_blur;; blur *= kBlurFactor) {
+      const bool is_last = !(blur > kLastBlur / float(stretch.zoom));
+      refine_vertex(team, free, beam, cuts.pair_cut, is_last ? 0.f : blur, vertex);
+      if (is_last) break;
     }
-    refine_vertex(team, frame, beam, cuts.pair_cut, 0.f, vertex);
     const bool minor = count > 0 && vertex.contributors < cuts.contributors_cut;
     float max_distance = cuts.max_beam_distance + beam.tolerance;
     max_distance = at_most(max_distance, minor ? cuts.low_multiplicity_distance : kNoCut);
     const bool accepted =
         vertex.contributors >= kMinContributors && square(vertex.x) + square(vertex.y) < square(max_distance);
-    free_lines -= retire_lines(team, frame, vertex, accepted ? count : Line::kNone, peak, histogram);
+    free_lines -= retire_lines(team, free, stretch, vertex, accepted ? count : Line::kNone, peak, histogram);
     if (!accepted) continue;
     vertex.x += beam.x;
     vertex.y += beam.y;
@@ -247,15 +331,23 @@ O2FLOW_FN int add_vertices(Team team, const FrameLines& frame, const VertexerCut
 // Adds to the vertices that the frame has already. A crowded frame is searched stretch by stretch, in finer bins.
 O2FLOW_KERNEL(find_vertices, Team team, const HitTable& table, const VertexerCuts& cuts, Span<const Beam> beams,
               Span<Line> lines, Span<const int> last_road_layers, Span<Vertex> slots, Span<int> counts,
-              Span<int> crowded, const Tally& tally) {
-  O2FLOW_TEAM_LOCAL int histogram[kZBins];
+              Span<int> crowded, Span<int> lists, const Tally& tally) {
+  O2FLOW_TEAM_LOCAL int histogram[kZBins], counter;
   const int frames_ahead = at_most(cuts.delta_frames, int(counts.size) - 1 - team.item);
-  const FrameLines frame{table, lines, last_road_layers, team.item, frames_ahead, -cuts.max_z, cuts.max_z, 1};
+  const auto lists_before = [&](int frame) {
+    const int next = at_most(frame + 1, int(counts.size));
+    return 2 * (i64(table.frame_starts[frame]) + cuts.delta_frames * table.frame_starts[next]);
+  };
+  const Span<int> own_lists{lists.data + lists_before(team.item),
+                            lists_before(team.item + 1) - lists_before(team.item)};
+  if (own_lists.size == 0) return;
+  FreeLines free(team, table, lines, last_road_layers, frames_ahead, own_lists, counter);
+  const Stretch whole{-cuts.max_z, cuts.max_z, 1};
   const Beam beam = beams[0].widened(cuts.extra_sigma);
   Vertex* found = slots.data + first_vertex_slot(table, team.item);
   const int clusters = table.frame_starts[team.item + 1] - table.frame_starts[team.item];
   const int room = at_most(clusters / kMinContributors, kMaxVerticesPerFrame);
-  int count = counts[team.item], free_lines = frame.fill(team, histogram);
+  int count = counts[team.item], free_lines = whole.fill(team, free, histogram);
 
   const bool is_in_crowd = is_crowded(team, histogram, free_lines);
   if (is_in_crowd && team.rank() == 0) crowded[team.item] = 1;
@@ -264,12 +356,13 @@ O2FLOW_KERNEL(find_vertices, Team team, const HitTable& table, const VertexerCut
   if (is_in_crowd && hits > kMaxHitsOfCrowdedFrame) return tally.add(team.item, kOvercrowded, team.rank() == 0);
   const int parts = is_in_crowd ? cuts.zoom : 1;
   for (int part = 0; part < parts; ++part) {
-    const FrameLines stretch = frame.zoomed(part, parts);
-    if (parts > 1) free_lines = stretch.fill(team, histogram);
-    count = add_vertices(team, stretch, cuts, beam, histogram, free_lines, found, count, room);
+    const Stretch stretch = whole.zoomed(part, parts);
+    if (parts > 1) free_lines = stretch.fill(team, free, histogram);
+    count = add_vertices(team, free, stretch, cuts, beam, histogram, free_lines, found, count, room);
   }
   if (team.rank() != 0) return;
-  if (cuts.min_contributors == 1) count = add_single_lines(frame, beam, cuts.pair_cut, found, count, room);
+  if (cuts.min_contributors == 1)
+    count = add_single_lines(team.item, free, lines, beam, cuts.pair_cut, found, count, room);
   counts[team.item] = count;
 }
 

@@ -89,14 +89,15 @@ class Filter {
   }
 
   // Takes in a measurement that lies this far to the left of the reference. Returns its predicted chi².
-  O2FLOW_FN Doubles attach(const Measurement& hit, Doubles left) {
+  // A lane with a weight of 0 stays as it is.
+  O2FLOW_FN Doubles attach(const Measurement& hit, Doubles left, Doubles weight = 1.) {
     // An error along the sensor is partly one along the track, and so one in z.
     const Doubles csp = cosine_to(hit), z_per_y = helix.slope * sine_to(hit);
     const Doubles miss = left - offset[kLeft], miss_z = hit.z - helix.z - offset[kZ];
     const Doubles dd = cov(kLeft, kLeft) + hit.variance_y * csp * csp;
     const Doubles dz = cov(kZ, kLeft) - hit.variance_y * csp * z_per_y;
     const Doubles zz = cov(kZ, kZ) + hit.variance_z + hit.variance_y * z_per_y * z_per_y;
-    const Doubles inverse = 1. / (dd * zz - dz * dz), wdd = zz * inverse, wdz = -dz * inverse, wzz = dd * inverse;
+    const Doubles inverse = weight / (dd * zz - dz * dz), wdd = zz * inverse, wdz = -dz * inverse, wzz = dd * inverse;
     Doubles with_left[5], with_z[5];
     O2FLOW_UNROLL
     for (int i = 0; i < 5; ++i) with_left[i] = cov(i, kLeft), with_z[i] = cov(i, kZ);
@@ -168,20 +169,18 @@ class Filter {
   // `sense` is 1 if the filter runs with the particle, and -1 if it runs against it. Returns the variance of the angle.
   O2FLOW_FN Doubles cross(const MaterialOf<Doubles>& crossed, Particle particle, float curvature_per_q2pt,
                           Doubles sense) {
-    const Doubles secant2 = helix.secant2(), inverse_p2 = inverse_momentum2(curvature_per_q2pt);
-    const Doubles angle2 = crossed.scattering * inverse_beta_p2(inverse_p2, particle);
-    const Doubles loss = at_most(crossed.areal_density * momentum_loss(inverse_p2, particle), kMostLoss);
-    const Doubles tilt = helix.slope * material_k;
-    cov(kAngle, kAngle) += angle2 * secant2;
-    cov(kSlope, kSlope) += angle2 * secant2 * secant2;
-    cov(kCurvature, kSlope) += angle2 * secant2 * tilt;
-    cov(kCurvature, kCurvature) += angle2 * tilt * tilt + square(kStraggling * loss * material_k);
-    const Doubles factor = 1. / (1. - sense * loss);
-    helix.k *= factor;
-    offset[kCurvature] *= factor;
-    material_k *= factor;
-    scale_curvature_error(factor);
-    return angle2;
+    const MaterialEffect<Doubles> effect(crossed, inverse_momentum2(curvature_per_q2pt), particle, sense);
+    suffer(effect.angle2, effect.loss, effect.factor);
+    return effect.angle2;
+  }
+
+  // The same in single precision, which is good enough for what material does, and divides much faster.
+  O2FLOW_FN void cross_roughly(const MaterialOf<Floats>& crossed, Particle particle, float curvature_per_q2pt,
+                               float sense) {
+    const Floats curvature2 = square(to_float(material_k)), secant2 = to_float(helix.secant2());
+    const Floats inverse_p2 = track::inverse_momentum2(curvature2, secant2, curvature_per_q2pt);
+    const MaterialEffect<Floats> effect(crossed, inverse_p2, particle, sense);
+    suffer(to_double(effect.angle2), to_double(effect.loss), to_double(effect.factor));
   }
 
   // For scattering that is not at one point: the variance of its angle times that of its place.
@@ -255,6 +254,18 @@ class Filter {
   static constexpr double kStraggling = 0.3;            // The relative spread of an energy loss.
   static constexpr double kUnmeasuredQ2ptVariance = 1e4;
   Doubles material_k, offset[5], lower[15];
+
+  O2FLOW_FN void suffer(Doubles angle2, Doubles loss, Doubles factor) {
+    const Doubles secant2 = helix.secant2(), tilt = helix.slope * material_k;
+    cov(kAngle, kAngle) += angle2 * secant2;
+    cov(kSlope, kSlope) += angle2 * secant2 * secant2;
+    cov(kCurvature, kSlope) += angle2 * secant2 * tilt;
+    cov(kCurvature, kCurvature) += angle2 * tilt * tilt + square(kStraggling * loss * material_k);
+    helix.k *= factor;
+    offset[kCurvature] *= factor;
+    material_k *= factor;
+    scale_curvature_error(factor);
+  }
 
   // cov = J cov Jᵀ, where apply multiplies a vector by J.
   template <class Apply>

@@ -57,6 +57,17 @@ O2FLOW_FN T momentum_loss(T inverse_p2, Particle particle) {
   return T(kLossUnit * particle.charge) * bracket * square_root(inverse_beta_p2(inverse_p2, particle));
 }
 
+// What material does to a particle that it meets (`sense` 1), or has met (-1).
+template <class T>
+struct MaterialEffect {
+  T angle2, loss, factor;  // The variance of the scattering, the share of the momentum, and the curvature's growth.
+
+  O2FLOW_FN MaterialEffect(const MaterialOf<T>& crossed, T inverse_p2, Particle particle, T sense)
+      : angle2(crossed.scattering * inverse_beta_p2(inverse_p2, particle)),
+        loss(at_most(crossed.areal_density * momentum_loss(inverse_p2, particle), T(kMostLoss))),
+        factor(T(1) / (T(1) - sense * loss)) {}
+};
+
 // That loss goes as 1/p to this power.
 template <class T>
 O2FLOW_FN T loss_exponent(T inverse_p2, Particle particle) {
