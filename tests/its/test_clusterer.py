@@ -219,6 +219,21 @@ def test_timeframes_in_flight_give_what_each_gives_alone(overlapping_backend):
     assert len(overlap.backends) == 3
 
 
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_recorded_launches_serve_timeframes_of_any_smaller_size(overlapping_backend, is_stored):
+    timeframes = [as_digits(random_frames(seed)[: 16 - 3 * seed])[0] for seed in range(5)]
+    if is_stored:
+        timeframes = [make_clusterer(CpuBackend(), {}).run(one).clusters for one in timeframes]
+    clusterer, record, recorded = make_clusterer(overlapping_backend), overlapping_backend.record, []
+    overlapping_backend.record = lambda work: recorded.append(work) or record(work)
+    for timeframe in timeframes * 2:
+        clusterer.run(timeframe)
+    settled = len(recorded)
+    for timeframe in timeframes:
+        assert_same_clusters(clusterer.run(timeframe).clusters, make_clusterer(CpuBackend()).run(timeframe).clusters)
+    assert 0 < settled == len(recorded)
+
+
 def test_starting_does_not_wait_for_the_device():
     clusterer = make_clusterer(backend := LateBackend())
     waits, finish = backend.waits, clusterer.start(as_digits(random_frames(0))[0])

@@ -1,6 +1,7 @@
 """The ITS clusterer: from digits, or from stored clusters, to O2's clusters. stages.py is the method."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,15 +16,16 @@ from o2flow.errors import UserError
 from o2flow.its.clustering.digit_labels import check_labels, label_clusters
 from o2flow.its.clustering.digits import MAX_DIGITS, DictionaryShapes, Digits
 from o2flow.its.clustering.frame_links import FrameLinks, link_frames, unlinked
-from o2flow.its.clustering.patches import checked, index_dictionary, load_patches, rows_of
+from o2flow.its.clustering.patches import InputRoom, Patches, checked, index_dictionary, rows_of
 from o2flow.its.clustering.settings import ClustererSettings
 from o2flow.its.clustering.stages import NewClusters, Room, Stages
 from o2flow.its.frames import Readout
 from o2flow.its.labels import ClusterLabels
-from o2flow.its.records import COMPACT_CLUSTER, MAX_CLUSTERS, MAX_PATTERN_BYTES, Clusters, with_ranges
+from o2flow.its.records import COMPACT_CLUSTER, MAX_CLUSTERS, MAX_FRAMES, MAX_PATTERN_BYTES, Clusters, with_ranges
 from o2flow.messages.table import Table, pitch_for
 
 _MOST_ROOM = Room(MAX_DIGITS, MAX_PATTERN_BYTES, MAX_PATTERN_BYTES)
+_MOST_INPUT = InputRoom(MAX_DIGITS, MAX_FRAMES, MAX_PATTERN_BYTES)
 
 
 @dataclass(frozen=True)
@@ -50,7 +52,7 @@ class Clusterer:
         self.backend, self.settings, self._readout = backend, settings, readout or Readout()
         self.outlines = index_dictionary(backend, shapes, uses_dictionary)
         self.noisy: Array = backend.upload_lasting(np.zeros(0, np.uint64) if noisy_pixels is None else noisy_pixels)
-        self.room, self._runner = Room(0, 0, 0), Runner(backend)
+        self.room, self.input_room, self._runner = Room(0, 0, 0), InputRoom(), Runner(backend)
 
     def run(self, source: Clusters | Digits, labels: ClusterLabels | None = None) -> Clustered:
         return self.start(source, labels)(self.backend.host_bytes)
@@ -72,6 +74,9 @@ class Clusterer:
     def _start(self, source: Clusters | Digits, labels: ClusterLabels | None, links: FrameLinks) -> Finish[Clustered]:
         rows = len(rows_of(source))
         self.make_room(Room(rows // (4 if isinstance(source, Clusters) else 16), rows // 8, rows // 8))
+        if self.backend.can_record:
+            sizes = (rows + 1, len(source.frames), (source.patterns.size if isinstance(source, Clusters) else 0) + 1)
+            self.input_room = InputRoom(*map(_grown, self.input_room, sizes, _MOST_INPUT))
         finish = self._runner.start(_ClusteringJob(self, source, labels, links))
         return lambda take_memory: finish(take_memory) or self._start(source, labels, links)(take_memory)
 
@@ -81,9 +86,12 @@ class Clusterer:
             raise UserError(
                 f"the timeframe has over {MAX_DIGITS} pixels, or gives {MAX_PATTERN_BYTES} bytes of patterns"
             )
-        had, sizes = self.room, zip(self.room, needed, _MOST_ROOM, strict=True)
-        self.room = Room(*(room if size <= room else min(int(size * HEADROOM), most) for room, size, most in sizes))
+        had, self.room = self.room, Room(*map(_grown, self.room, needed, _MOST_ROOM))
         return self.room == had
+
+
+def _grown(room: int, size: int, most: int) -> int:
+    return room if size <= room else min(int(size * HEADROOM), most)
 
 
 class _ClusteringJob(Job[NewClusters, Clustered | None]):
@@ -98,14 +106,15 @@ class _ClusteringJob(Job[NewClusters, Clustered | None]):
 
     def load(self, piece: Slice) -> Chain[NewClusters]:
         own = self._clusterer
-        self._patches = load_patches(self._backend, self._source, own.outlines)
+        self._patches = Patches(self._backend, self._source, own.outlines, own.input_room)
         stages = Stages(self._backend, own.settings, own.noisy, self._patches, self._links.links, own.room)
-        return Chain(lambda: stages.run(traces_digits=self._labels is not None))
+        key = (type(self._source), own.input_room, own.room, stages.squashes)
+        return Chain(partial(stages.run, self._labels is not None), None if self._labels else key)
 
     def collect(self, piece: Slice, output: NewClusters, take_memory: TakeMemory) -> None:
         backend = self._backend
         tally, pattern_bytes, starts = map(backend.fetch, (output.tally, output.pattern_bytes, output.frame_starts))
-        self._patches.verify(backend)
+        self._patches.verify()
         needed = Room(int(tally["pixels_needed"][0]), int(tally["drawn_bytes_needed"][0]), int(pattern_bytes[0]))
         if (count := int(starts[-1])) > MAX_CLUSTERS:
             raise UserError(f"the timeframe gives {count} clusters; the limit is {MAX_CLUSTERS}")
@@ -125,7 +134,7 @@ class _ClusteringJob(Job[NewClusters, Clustered | None]):
             f"huge cluster(s), of more than 128 rows or columns, were {fate}": huge_clusters,
             "frame(s) that repeat or have an impossible time got no record": is_stray.sum(),
             f"{rows} in such frames were left out or squashed": source.frames["count"][is_stray].sum(),
-            f"{rows} in no frame were left out": len(rows_of(source)) - self._patches.patches.size,
+            f"{rows} in no frame were left out": len(rows_of(source)) - self._patches.size,
         }
         return {remark: int(count) for remark, count in counts.items() if count}
 

@@ -42,6 +42,7 @@ struct Chart {
   Span<u8> is_unsorted;
   int distance;  // Up to which pixels are near, for squashing and masking.
 
+  O2FLOW_FN int count() const { return frame_starts[frame_starts.size - 1]; }  // There may be room for more patches.
   O2FLOW_FN int chip_frame_of(int patch) const { return heads[patch + 1] - 1; }
   O2FLOW_FN int end_of(int chip_frame) const { return chip_frames[chip_frame + 1].first; }
 
@@ -83,7 +84,7 @@ O2FLOW_KERNEL(open_chip_frames, int index, const Chart& chart) {
   if (is_first) chart.chip_frames[number].first = index, chart.chips[number] = u16(own.corner.chip());
   if (own.corner.bits >> 9 < chart.patches[at_least(index - 1, 0)].corner.bits >> 9) chart.is_unsorted[number] = 1;
   if (own.columns > kUsualWidth) atomic_max(chart.extra_widths[number], own.columns - kUsualWidth);
-  if (index + 1 == chart.patches.size) chart.chip_frames[number + 1].first = index + 1;
+  if (index + 1 == chart.count()) chart.chip_frames[number + 1].first = index + 1;
 }
 
 // A search of one frame's chips, which is short if the chip lies close behind the one that was last sought.
@@ -109,7 +110,7 @@ O2FLOW_KERNEL_ON_LANES(describe_chip_frames, Run run, const Chart& chart) {
     int earlier = -1;
     for (int before = frame - 1; before >= chart.links[frame].first_sought && earlier < 0; --before) {
       const int first = chart.heads[chart.frame_starts[before]], end = chart.heads[chart.frame_starts[before + 1]];
-      earlier = search.find({chart.chips.data, chart.heads[chart.patches.size]}, first, end, chart.chips[number]);
+      earlier = search.find({chart.chips.data, chart.heads[chart.count()]}, first, end, chart.chips[number]);
     }
     own.frame = frame, own.earlier = earlier, own.is_crowded = false;
   });
@@ -152,7 +153,7 @@ O2FLOW_KERNEL(join_patches, int index, const Chart& chart, const Joints& joints,
       if (patch.corner.column() > right) break;
       if (other - first == kMostPatchesTried) {
         chart.chip_frames[chip_frame].is_crowded = true;
-        crowded_patches[0] = int(chart.patches.size);
+        crowded_patches[0] = chart.count();
         joints.join(index, other);
         break;
       }

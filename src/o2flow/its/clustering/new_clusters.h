@@ -72,8 +72,7 @@ O2FLOW_KERNEL(find_misplaced_clusters, int index, const Chart& chart, const Plac
   // One comparison, since a branch on the chip alone cannot be predicted.
   const auto key = [&](int of) { return u64(placement.chip(of)) << 32 | placement.placed[of].rank; };
   if (key(before) <= key(index)) return;
-  const int patch =
-      first_not_before(0, int(chart.patches.size), [&](int other) { return placement.starts[other + 1] <= index; });
+  const int patch = first_not_before(0, chart.count(), [&](int other) { return placement.starts[other + 1] <= index; });
   chart.is_unsorted[chart.chip_frame_of(patch)] = 1;
 }
 

@@ -24,7 +24,7 @@ struct Patch {
 // Counted from 1, so that 0 means none.
 struct PatchCheck {
   DecodeCheck decoding;
-  int last_off_chip;
+  int stream_size, last_off_chip;
   int frames_to_sort;  // All, if the chips of any are out of order.
 };
 
@@ -85,6 +85,7 @@ O2FLOW_KERNEL(walk_patterns, int, Span<const u8> stream, Span<int> starts, Span<
   int patterns = 0, position = 0;
   for (; position < stream.size; position = end_of_pattern(stream, position)) starts[patterns++] = position;
   check[0].decoding.patterns_given = patterns, check[0].decoding.stream_end = position;
+  check[0].stream_size = int(stream.size);
 }
 
 O2FLOW_KERNEL(flag_patterns, int index, Table<const CompactCluster> clusters, const Outlines& outlines,
@@ -92,12 +93,12 @@ O2FLOW_KERNEL(flag_patterns, int index, Table<const CompactCluster> clusters, co
   needs_pattern[index] = outlines.needs_pattern(clusters[index].topology());
 }
 
-// `numbers` is the scan of those flags, and `starts` has the patterns' places.
+// `numbers` is the scan of those flags, `needed` their total, and `starts` has the patterns' places.
 O2FLOW_KERNEL_ON_LANES(patch_clusters, Run run, Table<const CompactCluster> clusters, const PatchSources& sources,
-                       int chips, const PatchPixels& pixels, Span<const int> numbers, Span<const int> starts,
-                       Span<Patch> patches, Span<PatchCheck> check) {
+                       int chips, const PatchPixels& pixels, Span<const int> numbers, Span<const int> needed,
+                       Span<const int> starts, Span<Patch> patches, Span<PatchCheck> check) {
   DecodeCheck& found = check[0].decoding;
-  const bool has_patterns = found.patterns_given == numbers[numbers.size - 1] && found.stream_end == pixels.stream.size;
+  const bool has_patterns = found.patterns_given == needed[0] && found.stream_end == check[0].stream_size;
   sources.each(run, [&](int index, int frame, int source, bool is_first) {
     const CompactCluster cluster = clusters[source];
     const int id = cluster.topology();

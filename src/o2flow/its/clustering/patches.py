@@ -1,7 +1,7 @@
 """Brings digits or stored clusters to the device as patches (patches.h), and refuses damaged ones."""
 
-from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -67,17 +67,70 @@ def _pattern_starts(shapes: DictionaryShapes) -> NDArray[np.int32]:
     return np.array(starts, np.int32)
 
 
-@dataclass(frozen=True)
-class Patches:
-    source: Clusters | Digits
-    patches: Array  # In order of frame and chip.
-    frame_starts: Array  # With one entry for the end.
-    pixels: dict[str, Any]  # struct PatchPixels
-    check: Array
-    patterns_needed: Array
+class InputRoom(NamedTuple):
+    """Timeframes that fit the same room land at the same addresses. 0 stands for just enough."""
 
-    def verify(self, backend: Backend) -> None:
+    rows: int = 0
+    frames: int = 0
+    pattern_bytes: int = 0
+
+
+class Patches:
+    """Those of the source's rows that a frame lists."""
+
+    def __init__(
+        self, backend: Backend, source: Clusters | Digits, outlines: dict[str, Array], room: InputRoom
+    ) -> None:
+        """Uploads the source. Empty frames fill the room."""
+        self.source, self._backend, rows, frames = source, backend, rows_of(source), len(source.frames)
+        stream = backend.to_host(source.patterns) if isinstance(source, Clusters) else np.zeros(0, np.uint8)
+        pattern_starts, walked = walk_patterns(stream)
+        self.check, self._pattern_starts = (
+            backend.upload(walked),
+            backend.lend_in_room(pattern_starts, -(-room.pattern_bytes // 2)),
+        )
+        self.pixels: dict[str, Any] = {
+            "outlines": outlines,
+            "stream": backend.lend_in_room(stream, room.pattern_bytes),
+        }  # struct PatchPixels
+        self._rows = backend.empty_table(room.rows, rows.dtype) if room.rows else rows.rebased().moved(backend.lend)
+        for name in rows.dtype.names or () if room.rows else ():
+            backend.upload_into(self._rows[name][: len(rows)], rows[name])
+
+        numbers = np.zeros((2, max(frames, room.frames) + 2), np.int32)
+        numbers[0, 2 : frames + 2], numbers[1, :2] = source.frames["count"], (len(rows), 0)
+        numbers[0], numbers[1, 2 : frames + 2] = numbers[0].cumsum(), source.frames["first"]
+        there, second = backend.upload(numbers.ravel()), numbers.shape[1]
+        self.frame_starts, self._firsts = there[1:second], there[second + 2 :]  # The first has an entry for the end.
+        self._row_count, self.patterns_needed = (
+            Count(there[second : second + 1], len(self._rows)),
+            there[second + 1 : second + 2],
+        )
+        self.size = int(numbers[0, -1])
+        self.patches = backend.empty(max(self.size, room.rows), _PATCH)  # In order of frame and chip.
+        self.count = Count(self.frame_starts[-1:], self.patches.size)
+
+    def fill(self) -> None:
+        backend, kernels = self._backend, self._backend.kernels("its")
+        inputs = (self.count, self._rows, {"frame_starts": self.frame_starts, "firsts": self._firsts}, ITS_CHIPS)
+        if isinstance(self.source, Digits):
+            kernels.patch_digits(*inputs, self.patches, self.check)
+        else:
+            with backend.pool.level():
+                numbers = backend.empty(len(self._rows) + 1, np.int32)
+                kernels.flag_patterns(self._row_count, self._rows, self.pixels["outlines"], numbers)
+                located = (
+                    numbers,
+                    exclusive_scan(backend, numbers, self._row_count, self.patterns_needed),
+                    self._pattern_starts,
+                )
+                kernels.patch_clusters(*inputs, self.pixels, *located, self.patches, self.check)
+        unsorted = Count(member_of(self.check, "frames_to_sort"), self._firsts.size)
+        kernels.sort_frames_patches(unsorted, self.frame_starts, self.patches)
+
+    def verify(self) -> None:
         """Waits for the device. Bad input gives harmless patches, so this can come last."""
+        backend = self._backend
         needed, check = backend.fetch(self.patterns_needed), backend.download(self.check)[0]
         if isinstance(self.source, Clusters):
             sizes = (self.source.patterns.size, ITS_CHIPS, self.pixels["outlines"]["entries"].size)
@@ -94,29 +147,6 @@ def rows_of(source: Clusters | Digits) -> Table:
     return source.compact if isinstance(source, Clusters) else source.digits
 
 
-def load_patches(backend: Backend, source: Clusters | Digits, outlines: dict[str, Array]) -> Patches:
-    """Those of its rows that a frame lists."""
-    kernels, rows = backend.kernels("its"), rows_of(source)
-    starts = np.concatenate([[0], np.cumsum(source.frames["count"])]).astype(np.int32)
-    stream = backend.to_host(source.patterns) if isinstance(source, Clusters) else np.zeros(0, np.uint8)
-    pattern_starts, walked = walk_patterns(stream)
-    sources = {"frame_starts": backend.upload(starts), "firsts": backend.upload(source.frames["first"])}
-    patches, check, needed = backend.empty(starts[-1], _PATCH), backend.upload(walked), backend.zeros(1, np.int32)
-    pixels = {"outlines": outlines, "stream": backend.lend(stream)}
-    with backend.pool.level():
-        inputs = (patches.size, table := rows.rebased().moved(backend.lend), sources, ITS_CHIPS)
-        if isinstance(source, Digits):
-            kernels.patch_digits(*inputs, patches, check)
-        else:
-            numbers = backend.empty(len(rows) + 1, np.int32)
-            kernels.flag_patterns(len(rows), table, outlines, numbers)
-            exclusive_scan(backend, numbers, len(rows), needed)
-            kernels.patch_clusters(*inputs, pixels, numbers, backend.lend(pattern_starts), patches, check)
-    unsorted = Count(member_of(check, "frames_to_sort"), len(source.frames))
-    kernels.sort_frames_patches(unsorted, sources["frame_starts"], patches)
-    return Patches(source, patches, sources["frame_starts"], pixels, check, needed)
-
-
 def walk_patterns(stream: NDArray[np.uint8]) -> tuple[NDArray[np.int32], Records]:
     """Where each begins, and a struct PatchCheck that says how the stream ends."""
     host, starts, check = host_backend(), np.empty(stream.size // 2 + 1, np.int32), np.zeros(1, _CHECK)
@@ -125,7 +155,7 @@ def walk_patterns(stream: NDArray[np.uint8]) -> tuple[NDArray[np.int32], Records
 
 
 def checked(source: Source, first_orbit: int | None = None) -> Source:
-    """Fit for load_patches. Where frames claim the same rows, the stray ones among them are emptied."""
+    """Fit for Patches. Where frames claim the same rows, the stray ones among them are emptied."""
     rows, frames = len(rows_of(source)), source.frames
     what = "clusters" if isinstance(source, Clusters) else "digits"
     if isinstance(source, Clusters):

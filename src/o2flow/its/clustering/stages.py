@@ -55,11 +55,15 @@ class Stages:
         self, backend: Backend, settings: ClustererSettings, noisy: Array, patches: Patches, links: Records, room: Room
     ) -> None:
         self._backend, self._kernels, self._settings, self._noisy = backend, backend.kernels("its"), settings, noisy
-        self._patches, self._links, self._room, self._count = patches, links, room, patches.patches.size
+        self._patches, self._room, self._count, self._most = patches, room, patches.count, patches.count.limit
+        self._links = backend.lend_in_room(links, patches.frame_starts.size)
+        self.squashes = bool(links["squash_depth"].any())
         self._outlines = patches.pixels["outlines"]
 
     def run(self, traces_digits: bool) -> NewClusters:
-        backend, count = self._backend, self._count
+        """It can be recorded, unless it traces digits."""
+        backend, count = self._backend, self._most
+        self._patches.fill()
         self._tally = backend.zeros(1, dtype_of("its::ClustererTally"))
         digits = len(rows_of(self._patches.source)) if traces_digits else 0
         self._bookings = {
@@ -82,7 +86,9 @@ class Stages:
                 "pixel_room": self._room.large_pixels,
             }
             pixels = self._patches.pixels
-            self._kernels.cluster_small_groups(count, chart, pixels, roots, groups, self._noisy, self._bookings, listed)
+            self._kernels.cluster_small_groups(
+                self._count, chart, pixels, roots, groups, self._noisy, self._bookings, listed
+            )
             self._cluster_large_groups(chart, groups, listed, large)
         return self._publish(chart, chip_frames, large)
 
@@ -92,18 +98,19 @@ class Stages:
     def _make_chart(self) -> tuple[Struct, Count]:
         """Lists each chip's frames, with their patches in order of column."""
         backend, kernels, count = self._backend, self._kernels, self._count
-        heads = backend.empty(count + 1, np.int32)
+        most = count.limit
+        heads = backend.empty(most + 1, np.int32)
         kernels.flag_chip_frames(count, self._patches.patches, heads)
-        chip_frames = Count(exclusive_scan(backend, heads, count), count)
+        chip_frames = Count(exclusive_scan(backend, heads, count), most)
         chart = {
             "patches": self._patches.patches,
-            "links": backend.upload(self._links),
+            "links": self._links,
             "frame_starts": self._patches.frame_starts,
             "heads": heads,
-            "chip_frames": backend.empty(count + 1, dtype_of("its::ChipFrame")),
-            "chips": backend.empty(count, np.uint16),
-            "extra_widths": backend.zeros(count, np.int32),
-            "is_unsorted": backend.zeros(count, np.uint8),
+            "chip_frames": backend.empty(most + 1, dtype_of("its::ChipFrame")),
+            "chips": backend.empty(most, np.uint16),
+            "extra_widths": backend.zeros(most, np.int32),
+            "is_unsorted": backend.zeros(most, np.uint8),
             "distance": self._settings.distance,
         }
         kernels.open_chip_frames(count, chart)
@@ -113,14 +120,14 @@ class Stages:
 
     def _group(self, chart: Struct) -> tuple[Array, Struct]:
         backend, kernels, count = self._backend, self._kernels, self._count
-        roots = backend.empty(count, np.int32)
+        roots = backend.empty(most := count.limit, np.int32)
         with backend.pool.level():
-            joints = {"forest": backend.zeros(count, np.int32), "is_joined": backend.zeros(count, np.uint8)}
+            joints = {"forest": backend.zeros(most, np.int32), "is_joined": backend.zeros(most, np.uint8)}
             crowded = backend.zeros(1, np.int32)
             kernels.join_patches(count, chart, joints, crowded)
-            kernels.join_crowds(Count(crowded, count), chart, joints)
+            kernels.join_crowds(Count(crowded, most), chart, joints)
             kernels.name_groups(count, joints, roots)
-        members, starts = sort_by_key(backend, roots, count, count)
+        members, starts = sort_by_key(backend, roots, count, most)
         return roots, {"members": members, "starts": starts}
 
     def _cluster_large_groups(self, chart: Struct, groups: Struct, listed: Struct, large: _Large) -> None:
@@ -130,7 +137,7 @@ class Stages:
         count, sources = self._counted("large_pixels", pixels), (self._patches.pixels, groups, self._noisy)
         kernels.list_group_pixels(self._counted("large_groups", listed["all"]), chart, *sources, table, tally)
         kernels.enter_pixels(count, table)
-        if self._links["squash_depth"].any():
+        if self.squashes:
             self._squash(chart, table, count, listed["long_ones"])
         forest, boxes = backend.zeros(room, np.int32), backend.zeros(room, dtype_of("its::PixelBox"))
         kernels.sift_pixels(count, chart, table)
@@ -157,8 +164,11 @@ class Stages:
 
     def _publish(self, chart: Struct, chip_frames: Count, large: _Large) -> NewClusters:
         backend, kernels, starts = self._backend, self._kernels, self._bookings["counts"]
-        count = Count(exclusive_scan(backend, starts, self._count), most := self._count + large.clusters.size)
-        frame_starts, sizes = backend.empty(len(self._links) + 1, np.int32), backend.empty(most + 1, np.int32)
+        count = Count(exclusive_scan(backend, starts, self._count), most := self._most + large.clusters.size)
+        frame_starts, sizes = (
+            backend.empty(self._patches.frame_starts.size, np.int32),
+            backend.empty(most + 1, np.int32),
+        )
         placed, stream = backend.empty(most, _NEW_CLUSTER), backend.empty(self._room.pattern_bytes, np.uint8)
         placement = {"starts": starts, "placed": placed, "clusters": backend.empty_table(most, COMPACT_CLUSTER)}
         kernels.publish_frames(frame_starts.size, self._patches.frame_starts, starts, frame_starts)
