@@ -25,6 +25,25 @@ extern "C" int list_tasks(int items, const int* counts, int divisor, int* list) 
   queue.flush(note);
   return size;
 }
+// Lists the items whose count is odd. `taken` says how many need no looking at.
+extern "C" int list_odd(int items, const int* counts, int taken, int* list) {
+  O2FLOW_LANES_LOCAL(StackRoom<Ints>, room);
+  Stack<Ints> stack{room};
+  int size = 0;
+  const auto note = [&] {
+    Mask is_real;
+    const Ints item = stack.pop(is_real);
+    each_lane(is_real, [&](Own own) { list[size++] = own(item); });
+  };
+  for (Run run; run = take_run(taken, items), run.first < run.end;) {
+    for_each_item(run, [&](Mask is_item, Ints item) {
+      stack.push(is_item && (gather(counts, item) & 1) != 0, item);
+      if (stack.is_full()) note();
+    });
+  }
+  if (stack.size) note();
+  return size;
+}
 // Each item keeps its lane until its count is used up. Returns the number of steps.
 extern "C" int count_down(int items, int* counts) {
   Run run{0, items};
@@ -53,6 +72,14 @@ def test_shared_and_queued_tasks_come_once_and_in_order(lanes, counts, divisor):
     size = lanes.list_tasks(len(counts), counts.ctypes, divisor, listed.ctypes)
     tasks = [1000 * item + number for item, count in enumerate(counts) for number in range(count)]
     assert listed[:size].tolist() == [task for task in tasks if task % divisor == 0]
+
+
+@given(counts_of_items, st.integers(1, 40), st.integers(0, 5))
+def test_a_stack_gives_back_all_that_was_pushed(lanes, counts, copies, taken):
+    counts = np.tile(counts, copies)
+    listed = np.zeros_like(counts)
+    size = lanes.list_odd(len(counts), counts.ctypes, taken, listed.ctypes)
+    assert sorted(listed[:size]) == [item for item in np.flatnonzero(counts % 2) if item >= taken]
 
 
 @given(counts_of_items)

@@ -18,7 +18,7 @@ MAX_HITS_OF_CROWDED_FRAME = constant("its::kMaxHitsOfCrowdedFrame")
 def memory_needs(settings: Settings) -> Needs:
     layers, clusters_per_track = len(settings.detector.layers), settings.fewest_own_clusters
     pair_table = 70 * settings.tracks_across_frames
-    searching = 250 + 4 * layers + pair_table + (12 + 4 * layers) // clusters_per_track
+    searching = 254 + 4 * layers + pair_table + (12 + 4 * layers) // clusters_per_track
     fitting = 80 + (430 + 8 * layers) // clusters_per_track
     return Needs(fixed=100_000, per_frame=620, per_cluster=max(searching, fitting))
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from o2flow.compute.headers import dtype_of, record
+from o2flow.compute.headers import constant, dtype_of, record
 from o2flow.configs.detector import MAX_LAYERS, MIN_LAYERS
 from o2flow.errors import UserError
 from o2flow.its.finding.iterations import Iteration
@@ -40,6 +40,9 @@ def make_model(settings: Settings, bz: float, chips: Records | None) -> np.void:
     model = np.zeros(1, dtype_of("its::Model"))
     model["n_layers"] = n_layers
     model["curvature_per_q2pt"] = CURVATURE_PER_Q2PT_AND_KG * bz * (abs(bz) >= WEAKEST_FIELD)
+    per_q2pt = float(model["curvature_per_q2pt"][0])
+    model["q2pt2_per_curvature2"] = per_q2pt**-2 if per_q2pt else 0
+    model["least_q2pt2"] = 0 if per_q2pt else constant("track::kQ2ptWithoutField") ** 2
     layers = model["layers"][0, :n_layers]
     layers["radius"], layers["r_min"], layers["r_max"] = radius, r_min, r_max
     layers["z_min"], layers["z_max"] = z_min, z_max

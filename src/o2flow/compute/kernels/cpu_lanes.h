@@ -6,6 +6,7 @@
 
 #include "compute/kernels/instructions.h"
 
+#define O2FLOW_KEEP_LOOP
 #define O2FLOW_LANES_LOCAL(Type, name) Type name[kMostLanes]
 
 struct Mask {
@@ -119,7 +120,17 @@ O2FLOW_FN Doubles to_double(Floats value) {
   return Doubles::of([&](int half) { return instructions::widen(value.parts[0], half); });
 }
 
+template <class F>
+O2FLOW_FN F root_in_bounds(F value) {
+  if constexpr (std::is_same_v<F, float>) {
+    return __builtin_sqrtf(value);
+  } else {
+    return square_root(value);
+  }
+}
+
 constexpr int lane_count() { return kMostLanes; }
+constexpr int shortest_run() { return 1024; }
 
 O2FLOW_FN Ints lane_numbers() {
   static constexpr int kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -128,6 +139,7 @@ O2FLOW_FN Ints lane_numbers() {
   return numbers;
 }
 
+O2FLOW_FN void sync_lanes() {}
 O2FLOW_FN bool any_lane(Mask mask) { return instructions::flag_bits(mask.flags) != 0; }
 O2FLOW_FN int count_lanes(Mask mask) { return __builtin_popcount(instructions::flag_bits(mask.flags)); }
 O2FLOW_FN int of_lane(Ints value, int lane) { return value.parts[0][lane]; }
@@ -253,6 +265,32 @@ O2FLOW_FN void prefetch(const T* array, Ints index) {
 O2FLOW_FN Ints consecutive(const int* first) {
   typedef Ints::Register Unaligned __attribute__((aligned(4)));  // GCC splits a memcpy of 32 bytes in two.
   return from_register<Ints>(Ints::Register(*reinterpret_cast<const Unaligned*>(first)));
+}
+
+// An array of these, one for each lane, has two registers' room for each word of an entry.
+template <class Entry>
+struct StackRoom {
+  float words[2 * sizeof(Entry) / sizeof(Floats)];
+};
+
+typedef Floats::Register UnalignedFloats __attribute__((aligned(4), may_alias));
+
+template <class Entry>
+O2FLOW_FN void store_packed(Mask mask, const Entry& entry, StackRoom<Entry>* room, int first) {
+  O2FLOW_UNROLL
+  for (int number = 0; number < int(sizeof entry / sizeof(Floats)); ++number) {
+    *reinterpret_cast<UnalignedFloats*>(reinterpret_cast<float*>(room) + 2 * kMostLanes * number + first) =
+        instructions::pack_flagged(mask.flags, word_of<Floats>(entry, number).parts[0]);
+  }
+}
+
+template <class Entry>
+O2FLOW_FN Entry load_packed(const StackRoom<Entry>* room, int first, int count) {
+  return struct_of<Entry, Floats>([&](int number) {
+    const float* const words = reinterpret_cast<const float*>(room) + 2 * kMostLanes * number + first;
+    const Floats::Register all = *reinterpret_cast<const UnalignedFloats*>(words);
+    return from_register<Floats>(instructions::permute(all, where(lane_numbers() < count, lane_numbers(), 0).parts[0]));
+  });
 }
 
 struct Own {

@@ -68,6 +68,7 @@ O2FLOW_FN F32 narrow(F64 low, F64 high) {
 }
 O2FLOW_FN F32 permute(F32 value, I32 lanes) { return _mm512_permutexvar_ps(__m512i(lanes), value); }
 O2FLOW_FN I32 list_flagged(Flags flags, I32 lanes) { return I32(_mm512_maskz_compress_epi32(flags, __m512i(lanes))); }
+O2FLOW_FN F32 pack_flagged(Flags flags, F32 values) { return _mm512_mask_compress_ps(values, flags, values); }
 O2FLOW_FN F32 low_pairs(F32 a, F32 b) { return _mm512_unpacklo_ps(a, b); }
 O2FLOW_FN F32 high_pairs(F32 a, F32 b) { return _mm512_unpackhi_ps(a, b); }
 template <class Address>
@@ -172,6 +173,8 @@ O2FLOW_FN I32 list_flagged(Flags flags, I32 lanes) {
   __builtin_memcpy(&lanes, kTable.by_bits[flag_bits(flags)], sizeof lanes);
   return lanes;
 }
+
+O2FLOW_FN F32 pack_flagged(Flags flags, F32 values) { return permute(values, list_flagged(flags, I32{})); }
 
 #endif
 

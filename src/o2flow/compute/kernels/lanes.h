@@ -28,9 +28,12 @@ O2FLOW_FN void fill(Run run, T* array, T value) {
   each_item(run, [&](int item) { array[item] = value; });
 }
 
-O2FLOW_FN Ints running_sum(Ints values) {
+// A back end may have a faster one.
+template <class I>
+O2FLOW_FN I running_sum(I values) {
+  const int lanes = lane_count();
   O2FLOW_UNROLL
-  for (int step = 1; step < lane_count(); step *= 2) {
+  for (int step = 1; step < lanes; step *= 2) {
     const Ints lower = from_lane(values, lane_numbers() - step);
     values += where(lane_numbers() >= step, lower, 0);
   }
@@ -62,29 +65,93 @@ O2FLOW_FN Mask refill(Run& run, Mask busy, Ints& item) {
   return fresh;
 }
 
-// Each lane has some number of tasks. All lanes share them, in order, and work(is_real, owner, number) gets the lane
-// that a task is from and its number there.
-template <class Work>
-O2FLOW_FN void share_out(Ints counts, Work work) {
-  const Ints ends = running_sum(counts), starts = ends - counts;
-  const int total = of_lane(ends, lane_count() - 1);
-  for_each_item({0, total}, [&](Mask is_real, Ints task) {
-    Ints owner = 0;
-    O2FLOW_UNROLL
-    for (int span = lane_count(); span > 1; span /= 4) {  // Quarters, since three probes at once take as long as one.
-      const int step = at_least(span / 4, 1);
-      Ints passed = 0;
-      O2FLOW_UNROLL
-      for (int lane = step; lane < span; lane += step) {
-        passed = where(from_lane(ends, owner + (lane - 1)) <= task, lane, passed);
-      }
-      owner += passed;
-    }
-    work(is_real, owner, task - from_lane(starts, owner));
-  });
+// Adds to a counter once for all lanes, and returns its earlier value.
+O2FLOW_FN int add_once(int& counter, int count) {
+  Ints earlier = 0;
+  each_lane(lane_numbers() == 0, [&](Own own) { own.set(earlier, atomic_add(counter, count)); });
+  return of_lane(earlier, 0);
 }
 
-// Collects the few entries that pass a test until they fill the lanes, and then calls work(is_real, entries).
+// For kernels whose items differ much in cost: the next that nobody has taken, or none. `taken` starts at 0.
+O2FLOW_FN Run take_run(int& taken, int items) {
+  const int first = at_most(add_once(taken, shortest_run()), items);
+  return {first, at_most(first + shortest_run(), items)};
+}
+
+// The lane whose range holds the task. The tasks count up from `first`. A back end may have a faster one.
+template <class I>
+O2FLOW_FN I owner_of_task(I, I ends, int, I task) {
+  I owner = 0;
+  O2FLOW_UNROLL
+  for (int span = lane_count(); span > 1; span /= 4) {  // Quarters, since three probes at once take as long as one.
+    const int step = at_least(span / 4, 1);
+    I passed = 0;
+    O2FLOW_UNROLL
+    for (int lane = step; lane < span; lane += step) {
+      passed = where(from_lane(ends, owner + (lane - 1)) <= task, lane, passed);
+    }
+    owner += passed;
+  }
+  return owner;
+}
+
+// Each lane has some number of tasks. All lanes share them, in order.
+struct Tasks {
+  struct Task {
+    Mask is_real;
+    Ints owner, place;  // The lane that it is from, and its place among the tasks of all.
+  };
+  Ints starts = 0, ends = 0;
+  int done = 0, total = 0;
+
+  O2FLOW_FN static Tasks of(Ints counts) {
+    const Ints ends = running_sum(counts);
+    return {ends - counts, ends, 0, of_lane(ends, lane_count() - 1)};
+  }
+
+  O2FLOW_FN bool are_left() const { return done < total; }
+
+  O2FLOW_FN Task next() {
+    const Ints place = at_most(done + lane_numbers(), total - 1);
+    const Task task{lane_numbers() < total - done, owner_of_task(starts, ends, done, place), place};
+    done += lane_count();
+    return task;
+  }
+};
+
+// Calls work(is_real, owner, number) for such tasks, with the lane that each is from and its number there.
+template <class Work>
+O2FLOW_FN void share_out(Ints counts, Work work) {
+  for (Tasks tasks = Tasks::of(counts); tasks.are_left();) {
+    const Tasks::Task task = tasks.next();
+    work(task.is_real, task.owner, task.place - from_lane(tasks.starts, task.owner));
+  }
+}
+
+// Collects the few entries that pass a test until they fill the lanes, and gives them back in no fixed order. Its room
+// is an O2FLOW_LANES_LOCAL(StackRoom<Entry>, name).
+template <class Entry>
+struct Stack {
+  StackRoom<Entry>* room;
+  int size = 0;
+
+  O2FLOW_FN bool is_full() const { return size >= lane_count(); }
+
+  // It must not be full.
+  O2FLOW_FN void push(Mask mask, const Entry& entry) {
+    store_packed(mask, entry, room, size);
+    size += count_lanes(mask);
+  }
+
+  // It must not be empty.
+  O2FLOW_FN Entry pop(Mask& is_real) {
+    const int count = at_most(size, lane_count());
+    is_real = lane_numbers() < count;
+    return load_packed(room, size -= count, count);
+  }
+};
+
+// Like a Stack, but keeps the order, and when it is full calls work(is_real, entries).
 template <class Entry>
 class Queue {
  public:

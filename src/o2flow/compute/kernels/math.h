@@ -43,11 +43,37 @@ O2FLOW_FN T clamped(T value, T low, T high) {
   return at_most(at_least(value, low), high);
 }
 
+// On a GPU, a division or a square root is a dozen instructions with a branch. These two are as exact, and take half.
+template <class F>
+O2FLOW_FN F reciprocal(F value) {
+  return F(1) / value;
+}
+
+// A value below 1e-30, or NaN, counts as 1e-30, and one above 1e30 as 1e30.
+template <class F>
+O2FLOW_FN F bounded_root(F value) {
+  return root_in_bounds(clamped(value, F(1e-30f), F(1e30f)));
+}
+
+// Of a positive number, by a guess from its bits and one step of Newton's method. Good to 7e-4 of the result.
+template <class F>
+O2FLOW_FN F rough_inverse_root(F value) {
+  const IntLike<F> bits = bits_of(value);
+  const F guess = float_of(0x5f1ffff9 - (bits >> 1 & 0x3fffffff));
+  return 0.70395225f * guess * (2.3892446f - value * guess * guess);
+}
+
+// It takes 0 too.
+template <class F>
+O2FLOW_FN F rough_root(F value) {
+  return value * rough_inverse_root(value);
+}
+
 // The azimuth as a fraction of a turn, from 0 to 1. Good to 2e-6 turns.
 template <class F>
 O2FLOW_FN F turns_of(F x, F y) {
   const F ax = magnitude(x), ay = magnitude(y);
-  const F ratio = at_most(ax, ay) / at_least(at_least(ax, ay), 1e-30f), r2 = ratio * ratio;
+  const F ratio = at_most(ax, ay) * reciprocal(at_least(at_least(ax, ay), 1e-30f)), r2 = ratio * ratio;
   F turns = ratio * (0.15913368f + r2 * (-0.05256855f + r2 * (0.02867035f + r2 * (-0.01354936f + r2 * 0.00331563f))));
   turns = where(ay > ax, 0.25f - turns, turns);
   turns = where(x < 0.f, 0.5f - turns, turns);
@@ -59,9 +85,9 @@ template <class F>
 O2FLOW_FN F logarithm(F value) {
   constexpr int kRootHalf = 0x3f3504f3, kExponentBits = -(1 << 23);
   const IntLike<F> bits = bits_of(value), octaves = (bits - kRootHalf) & kExponentBits;
-  const F mantissa = float_of(bits - octaves);
-  const F s = (mantissa - 1.f) / (mantissa + 1.f), s2 = s * s;
-  return to_float(octaves >> 23) * 0.69314718f + s * (2.f + s2 * (0.66666667f + s2 * 0.4f));
+  const F x = float_of(bits - octaves) - 1.f, x2 = x * x;
+  const F series = (0.99991888f - x * 0.49923356f) + x2 * ((0.33734518f - x * 0.27349901f) + x2 * 0.17513079f);
+  return to_float(octaves >> 23) * 0.69314718f + x * series;
 }
 
 // Good to 2e-5 of the result, which is kept between e^-80 and e^80.

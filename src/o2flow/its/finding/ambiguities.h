@@ -130,9 +130,7 @@ O2FLOW_KERNEL_ON_LANES(collect_tracks, Run run, const Candidates& candidates, Sp
   };
   int count = 0;
   for_each_item(run, [&](Mask is_real, Ints indices) { count += count_lanes(is_track(is_real, indices)); });
-  Ints taken = 0;
-  each_lane(lane_numbers() == 0, [&](Own own) { own.set(taken, atomic_add(found.total[0], count)); });
-  int first = of_lane(taken, 0);
+  int first = add_once(found.total[0], count);
   for_each_item(run, [&](Mask is_real, Ints indices) {
     const Mask wanted = is_track(is_real, indices);
     const Ints places = first - 1 + running_sum(to_int(wanted));

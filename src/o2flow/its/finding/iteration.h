@@ -11,6 +11,8 @@ struct IterationCuts {
   float max_curvature, n_sigma, n_sigma_cell_z, max_chance_hits, min_tracklet_score, min_cell_score, min_score;
   float origin_sigma_xy, origin_sigma_z;
   int displaced, max_seed_gaps, max_holes, min_length, start_layers, upc;
+
+  O2FLOW_FN bool may_start_on(int layer) const { return layer >= min_length - 1 && (start_layers >> layer & 1); }
 };
 
 // The logarithms of the chances that a working layer records no hit of its own for a track, and that a particle

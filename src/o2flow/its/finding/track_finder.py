@@ -13,7 +13,7 @@ from o2flow.its.finding.iterations import Iteration
 from o2flow.its.hit_table import HitTable
 from o2flow.its.model import iteration_cuts
 from o2flow.its.report import Recorder
-from o2flow.its.seeding.road_ends import empty_candidates
+from o2flow.its.seeding.road_ends import empty_candidates, empty_cells
 from o2flow.its.seeding.vertexer import Vertices
 from o2flow.its.settings import Settings
 
@@ -119,15 +119,15 @@ class TrackFinder:
         with backend.pool.level():
             with recorder.stage("cells"):
                 setting = (table.view, self._model, cuts, self._origins(iteration, cuts, table, inputs))
-                cells, has_cell = backend.empty(room, dtype_of("its::CellSlots")), backend.empty(room + 1, np.int32)
+                cells = empty_cells(backend, room)
                 find_cells = kernels.find_cosmic_cells if iteration.origin == "anywhere" else kernels.find_cells
                 with backend.launching(launches["LayerTracklets"]):
-                    find_cells(table.count, *setting, cells, has_cell, tally)
+                    find_cells(table.count, *setting, cells, tally)
                 with backend.launching(launches["LayerCells"]):
-                    outer_hits, count = list_flagged(backend, has_cell, table.count)
+                    outer_hits, count = list_flagged(backend, cells["has_any"], table.count)
             with recorder.stage("roads"), backend.launching(launches["FindNeighbours"]):
                 candidates = empty_candidates(backend, room, len(self._settings.detector.layers))
-                curvatures = has_cell.view(np.float32)  # The flags have served.
+                curvatures = cells["has_any"].view(np.float32)  # The flags have served.
                 kernels.build_roads(count, *setting, outer_hits, cells, candidates, curvatures, tally)
             with recorder.stage("selection"):
                 with backend.launching(launches["ProcessNeighbours"]):

@@ -37,8 +37,8 @@ struct alignas(16) alignas(F) GridOf {
   F rows_per_cm;
 
   template <class Layer>
-  O2FLOW_FN IntLike<F> row_of(const Layer& layer, F z) const {
-    return to_int(clamped((z - layer.z_min) * rows_per_cm, 0.f, to_float(rows - 1)));
+  O2FLOW_FN Ints row_of(const Layer& layer, Floats z) const {
+    return to_int(clamped((z - layer.z_min) * rows_per_cm, Floats(0.f), Floats(to_float(rows - 1))));
   }
 };
 using Grid = GridOf<float>;
@@ -56,6 +56,7 @@ struct HitTable {
   O2FLOW_FN DeadParts dead_parts() const { return {coverages[0], chips_off[0]}; }
   O2FLOW_FN const Coverage& coverage() const { return coverages[0]; }
   O2FLOW_FN Grid grid(int frame, int layer) const { return grids[frame * kGridsPerFrame + layer]; }
+  O2FLOW_FN int size() const { return bins[bins.size - 1]; }
   O2FLOW_FN int first_hit(const Grid& grid) const { return bins[grid.first_bin]; }
   O2FLOW_FN int end_hit(const Grid& grid) const { return bins[grid.first_bin + grid.rows * grid.columns]; }
   O2FLOW_FN int hits_before(int frame) const { return first_hit(grid(frame, 0)); }
@@ -71,11 +72,11 @@ struct HitTable {
   }
 
   // Hits per cm² around this z.
-  template <class Layer>
-  O2FLOW_FN Floats density(const Grids& grid, const Layer& layer, Floats z) const {
+  template <class Grid, class Layer>
+  O2FLOW_FN Floats density(const Grid& grid, const Layer& layer, Floats z) const {
     const Ints row = grid.first_bin + grid.row_of(layer, z) * grid.columns;
     const Ints in_row = gather(bins.data, row + grid.columns) - gather(bins.data, row);
-    return to_float(in_row + 1) * grid.rows_per_cm / (2.f * kPi * layer.radius);
+    return to_float(in_row + 1) * grid.rows_per_cm * ((0.5f / kPi) * reciprocal(layer.radius));
   }
 };
 

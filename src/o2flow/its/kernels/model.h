@@ -35,7 +35,8 @@ using Layers = LayerOf<Floats>;
 
 struct Model {
   int n_layers;
-  float curvature_per_q2pt;  // 0 without a field.
+  float curvature_per_q2pt;                 // 0 without a field.
+  float q2pt2_per_curvature2, least_q2pt2;  // The first is 0 without a field, and the second with one.
   Layer layers[kMaxLayers];
 
   O2FLOW_FN bool has_field() const { return curvature_per_q2pt != 0.f; }
@@ -46,6 +47,11 @@ struct Model {
     int number = 0;
     for (int next = 1; next < n_layers; ++next) number += chip >= layers[next].first_chip;
     return number;
+  }
+
+  // 1/p², from the square of the curvature and 1 / (1 + tgl²).
+  O2FLOW_FN Floats inverse_p2(Floats curvature2, Floats cosine2) const {
+    return (curvature2 * q2pt2_per_curvature2 + least_q2pt2) * cosine2;
   }
 
   // 1/p², from the square of the curvature and 1 + tgl².
