@@ -98,8 +98,8 @@ struct Stack {
   const u32* words;
   int size;
 
-  // In the order of popping, with zeros beyond the bottom.
-  O2FLOW_FN u32 stored(int number) const { return number < size ? words[size - 1 - number] : 0; }
+  // In the order of popping. A stream that runs dry gets its last word again, and a fault at its end.
+  O2FLOW_FN u32 stored(int number) const { return words[at_least(size - 1 - number, 0)]; }
   O2FLOW_FN u32 operator[](int number) const { return swapped(stored(number)); }
 };
 
@@ -120,28 +120,26 @@ O2FLOW_FN void follow_in_step(const Table& table, Stack stack, int bits, int len
   const int lane = lane_numbers() % 32;  // A wider warp repeats the work.
   const bool has_state = lane < kStates;
   const u32 slot_mask = (1u << bits) - 1, lower_lanes = (1u << lane) - 1;
-  int popped = progress.popped, loaded = 0;
-  u32 coming[kWordsAtOnce / 32];  // They are asked for long before they are stored.
-  const auto ask = [&] {
+  int popped = progress.popped, first_coming;
+  u32 coming[kWordsAtOnce / 32];  // They are asked for a round before they go into the ring, which hides the wait.
+  const auto ask_from = [&](int first) {
+    first_coming = first + lane;
     O2FLOW_UNROLL
-    for (int part = 0; part < kWordsAtOnce / 32; ++part) coming[part] = stack.stored(loaded + 32 * part + lane);
+    for (int part = 0; part < kWordsAtOnce / 32; ++part) coming[part] = stack.stored(first_coming + 32 * part);
   };
-  ask();
+  ask_from(popped);
 
   u64 state = progress.states[lane % kStates];
   Step step = table.step_of(u32(state) & slot_mask);
   int done = 0;
   for (u32* noted = slots + lane; done + kWordsAtOnce <= length; done += kWordsAtOnce, noted += kWordsAtOnce) {
-    while (loaded - popped < kWordsAtOnce) {
-      sync_lanes();
-      O2FLOW_UNROLL
-      for (int part = 0; part < kWordsAtOnce / 32; ++part) {
-        ring[(loaded & (kRingWords - 1)) + 32 * part + lane] = swapped(coming[part]);
-      }
-      loaded += kWordsAtOnce;
-      ask();
-      sync_lanes();
+    sync_lanes();
+    O2FLOW_UNROLL
+    for (int part = 0; part < kWordsAtOnce / 32; ++part) {
+      ring[(first_coming + 32 * part) & (kRingWords - 1)] = swapped(coming[part]);
     }
+    ask_from(popped + kWordsAtOnce);
+    sync_lanes();
     O2FLOW_UNROLL
     for (int number = 0; number < kStepsAtOnce; ++number) {
       const u32 word = ring[(popped + lane % kStates) & (kRingWords - 1)];
@@ -196,8 +194,8 @@ O2FLOW_FN void follow(int rank, const Table& table, Stack stack, const LongStrea
 
 // Streams share a team as far as their tables fit its local memory, which leaves the other multiprocessors free.
 // The launch must be exclusive.
-O2FLOW_KERNEL(follow_streams, Team team, Span<const LongStream> streams, Span<const u32> words,
-              Span<const Symbol> symbols, Span<const Bucket> buckets, Span<u32> slots, Span<int> faults) {
+O2FLOW_KERNEL_ON_LANES(follow_streams, Team team, Span<const LongStream> streams, Span<const u32> words,
+                       Span<const Symbol> symbols, Span<const Bucket> buckets, Span<u32> slots, Span<int> faults) {
 #ifdef O2FLOW_GPU
   extern __shared__ u64 room[];
 #else
