@@ -108,7 +108,7 @@ class _Reco(Tool):
 @click.option("--print", "prints", is_flag=True, help="Print the equivalent pipe, and run nothing.")
 @click.option("--no-merge", cls=FoldedOption, is_flag=True, help="On a farm, leave the tasks' outputs apart.")
 @click.pass_context
-def reco(context: click.Context, inputs: tuple[str, ...], prints: bool, **values: Any) -> None:
+def reco(context: click.Context, /, inputs: tuple[str, ...], prints: bool, **values: Any) -> None:
     """Reconstruct CTFs, clusters or digits, on all GPUs of this machine or on a farm.
 
     An INPUT is a CTF file, a URL, a text list or a folder of these; or a folder with o2clus_its.root, itsdigits.root or

@@ -62,7 +62,7 @@ class Job:
         given = dict(request.passed_on)
         regex, prefers_digits = given.get(FILE_REGEX.name, FILE_REGEX.default), request.clustering == choices.PRODUCTION
         is_strict = not request.farm and not given.keys() & {"skip-damaged-tf", "max-tf", "select-ctf-ids"}
-        self._survey = Surveyor(regex, _copied_by(given), prefers_digits, is_strict).survey(request.inputs)
+        self._survey = Surveyor(str(regex), _copied_by(given), prefers_digits, is_strict).survey(request.inputs)
         if os.path.lexists(request.output_dir) and not request.output_dir.is_dir():
             raise UserError(f"cannot write into {request.output_dir}: it is no folder")
         self._products = self._choose_products()
@@ -150,13 +150,22 @@ class Job:
                 raise UserError("--clustering has no effect here: this run leaves out the ITS")
             return choices.STORED
         choice = choices.choose_clustering(asked, self._survey)
-        is_written = choice.value != choices.STORED and self._products["its-tracks"]
-        self.remarks.append(row("Clusters", choice.reason + f"; they go to {CLUSTER_FILE}" * is_written))
-        target = self.request.output_dir / CLUSTER_FILE
-        if is_written and target.exists() and not is_derived(target):
-            for folder in (each for each in self._survey.folders if each.samefile(target.parent)):
-                raise UserError(f"cannot write {target}: it belongs to the input {folder}. Give another folder with -o")
+        is_anew, writes_tracks = choice.value != choices.STORED, self._products["its-tracks"]
+        self.remarks.append(
+            row("Clusters", choice.reason + f"; they go to {CLUSTER_FILE}" * (is_anew and writes_tracks))
+        )
+        if writes_tracks and (older := self.request.output_dir / CLUSTER_FILE).exists():
+            self._check_older_clusters(older, is_anew)
         return choice.value
+
+    def _check_older_clusters(self, path: Path, is_replaced: bool) -> None:
+        """The scorer and the QC take the clusters beside the tracks for theirs."""
+        if is_replaced and not is_derived(path):
+            for folder in (each for each in self._survey.folders if each.samefile(path.parent)):
+                raise UserError(f"cannot write {path}: it belongs to the input {folder}. Give another folder with -o")
+        is_read = any(map(path.samefile, self._items.get(Kind.ITS_CLUSTERS, ())))
+        if not is_replaced and not is_read and is_derived(path):
+            self.warnings.append(f"{path} is from an earlier run, and these tracks do not point into it: remove it")
 
     def _device_options(self) -> dict[str, Any]:
         """Those that are chosen here."""

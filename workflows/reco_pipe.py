@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from o2flow.devices.ctf.specs import MASK_NOISE
 from o2flow.devices.o2_vocabulary import O2Vocabulary
 from o2flow.errors import UserError, did_you_mean
 from o2flow.framework.declaring.command import WorkflowCommand
@@ -161,7 +162,7 @@ def hand_out(options: Options, lines: Sequence[Line]) -> list[str]:
     for line in lines:
         _, devices = line.declare()
         known = {option.name for device in devices for option in device.options}
-        known |= {ctf_reader.MASK_NOISE.name} if line.command == CTF_READER else set()
+        known |= {MASK_NOISE.name} if line.command == CTF_READER else set()
         line.options |= {name: value for name, value in options.items() if name in known}
         untaken = [name for name in untaken if name not in known]
     return untaken

@@ -166,6 +166,8 @@ def test_clusters_that_an_earlier_run_has_made_are_not_taken_for_the_input(reco)
 
     assert reco("digits -o digits").values(ITS, "its-digit-infile") == ["digits/itsdigits.root"]
     assert reco("data -o data").values(READER, "ctf-input") == ["data"]
+    assert "Warning: data/o2clus_its.root is from an earlier run" in reco("data -o data --clustering stored").remarks
+    assert "Warning" not in reco("data/o2clus_its.root -o data").remarks
 
 
 @pytest.mark.parametrize("name", ["a b", "it's", '"$(x)"', "a,b", "-o", "none", "é*", "a\tb"])
