@@ -130,9 +130,10 @@ def test_a_file_may_fill_its_limit_although_no_room_can_be_reserved_ahead(tmp_pa
                 fitting.append(plain(NOISE))
                 too_long.append(plain(NOISE))
             fitting.finish({})
-            for call in (lambda: too_long.append(plain(NOISE)), lambda: too_long.finish({})):
-                with pytest.raises(OSError, match="File too large"):
-                    call()
+            with pytest.raises(OSError, match="File too large"):
+                too_long.append(4 * plain(NOISE))
+            with pytest.raises(OSError, match="File too large"):
+                too_long.finish({})
     finally:
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 

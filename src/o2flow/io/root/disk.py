@@ -25,13 +25,11 @@ _RECORD = struct.Struct("3q")
 def _library() -> ctypes.CDLL:
     found = find_spec("o2flow.io._records")
     assert found, "install o2flow with pip, which compiles this"
-    library = ctypes.CDLL(found.origin)
-    library.o2flow_seal_of_records.restype = c_int64
-    return library
+    return ctypes.CDLL(found.origin)
 
 
 class Disk:
-    """A failed write closes it, and is raised again by every later call."""
+    """A failed write may be raised only by a later call. That closes the file, and every further call raises it too."""
 
     def __init__(self, path: Path) -> None:
         # Once a file has been truncated, even an empty one, ext4 makes closing it wait for the disk.
@@ -68,8 +66,10 @@ class Disk:
 
     def finish(self, rewritten: Mapping[int, bytes]) -> None:
         self._check()
-        size = _library().o2flow_seal_of_records(self._appender, byref(address := c_void_p()))
-        stretches = ctypes.string_at(address, size)
+        address, size = c_void_p(), c_int64()
+        self._error = _library().o2flow_finish_records(self._appender, byref(address), byref(size))
+        self._check()
+        stretches = ctypes.string_at(address, size.value)
         self._end_appending()
         for place, content in rewritten.items():
             self._write(place, content)

@@ -32,7 +32,7 @@ _TEXT_TITLE = "Collectable string class"
 
 
 class RootWriter(OpenFile):
-    """A new file. 'folder/name' lies in a directory. After a failed write, every later call fails too."""
+    """A new file. 'folder/name' lies in a directory. A failed write is reported by a later call, or by `close`."""
 
     def __init__(
         self,

@@ -1,6 +1,7 @@
 // Threads that take tasks from one queue, and sleep while it is empty. Unlike OpenMP's, they can go on after a call.
 #pragma once
 
+#include <algorithm>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -15,7 +16,7 @@ namespace records {
 
 class Crew {
  public:
-  static constexpr i64 kScratchBytes = 2 << 20;
+  static constexpr i64 kScratchBytes = 512 << 10;
 
   struct Task {
     std::function<void(u8* scratch)> work;
@@ -29,13 +30,15 @@ class Crew {
 
   // The caller works too, until the awaited tasks are done. Tasks start in the order of the queue.
   void run(std::vector<Task> tasks, bool goes_first = false) {
-    while (helpers.size() < most_helpers && helpers.size() + 1 < tasks.size())
+    const int awaited = std::count_if(tasks.begin(), tasks.end(), [](const Task& task) { return task.is_awaited; });
+    const size_t for_helpers = tasks.size() - (awaited > 0);
+    while (helpers.size() < std::min(most_helpers, for_helpers))
       helpers.emplace_back([this, own = new_scratch()] { help(own.get()); });
     std::unique_lock lock(mutex);
     queue.insert(goes_first ? queue.begin() : queue.end(), std::make_move_iterator(tasks.begin()),
                  std::make_move_iterator(tasks.end()));
-    for (const Task& task : tasks) unstarted += task.is_awaited, unfinished += task.is_awaited;
-    if (tasks.size() > 1) has_tasks.notify_all();
+    unstarted = unfinished = awaited;
+    if (for_helpers) has_tasks.notify_all();
     while (unstarted) take_task(lock, own_scratch());
     is_done.wait(lock, [&] { return !unfinished; });
   }

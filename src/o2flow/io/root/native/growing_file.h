@@ -12,37 +12,31 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
-#include <future>
 #include <system_error>
 
-#include "io/root/native/crew.h"
 #include "io/root/native/guarded_copy.h"
+#include "io/root/native/plain_writes.h"
 
 namespace records {
 
 class GrowingFile {
  public:
-  // `make` fills a thread's scratch with the next `size` bytes.
-  struct Part {
-    i64 size;
-    std::function<void(u8* scratch)> make;
-  };
-
   GrowingFile(int descriptor, Crew& crew) : descriptor(descriptor), crew(crew), way(way_for(descriptor)) {}
   ~GrowingFile() { unmap(); }
 
   i64 end() const { return written; }
 
-  // Before each `append`, with its size. Returns the size that suits its parts.
-  i64 make_room(i64 size) {
+  // A failed write is thrown by this call, a later one, or `wait`.
+  void append(const std::vector<Part>& parts) {
+    i64 size = 0;
+    for (const Part& part : parts) size += part.size;
     if (way != Way::kWrite && written + size >= kLeastReservedFile) reserve(size);
-    return mapping ? 128 << 10 : 768 << 10;
+    mapping ? copy_into_mapping(parts, written + size) : plain_writes.append(parts, written);
+    written += size;
+    check();
   }
 
-  void append(const std::vector<Part>& parts) {
-    mapping ? copy_into_mapping(parts) : write_in_order(parts);
-    if (error) throw std::system_error(error, std::generic_category());
-  }
+  void wait() { plain_writes.wait(), check(); }
 
  private:
   enum class Way { kWrite, kReserveAndWrite, kTryToMap, kMap };
@@ -53,6 +47,10 @@ class GrowingFile {
 
   static i64 rounded_down(i64 place) { return place / kPageBytes * kPageBytes; }
   static i64 rounded_up(i64 place) { return rounded_down(place + kPageBytes - 1); }
+
+  void check() const {
+    if (error) throw std::system_error(error, std::generic_category());
+  }
 
   // On a network, a fault reads the page from the server. Where blocks are copied on write, reserving them is in vain.
   static Way way_for(int descriptor) {
@@ -68,8 +66,8 @@ class GrowingFile {
     const i64 wanted = rounded_up(written + size + std::clamp(size, kPageBytes, kMostAhead));
     if (wanted <= reserved) return;
     if (fallocate(descriptor, 0, reserved, wanted - reserved)) {
-      unmap(), way = Way::kWrite;
-      if (ftruncate(descriptor, written)) throw std::system_error(errno, std::generic_category());
+      unmap(), wait(), way = Way::kWrite;
+      if (ftruncate(descriptor, written)) error = errno;
       return;
     }
     reserved = wanted;
@@ -113,7 +111,7 @@ class GrowingFile {
   }
 
   // Making pages ready costs more than filling them, so that for the next append goes on while the caller is away.
-  void copy_into_mapping(const std::vector<Part>& parts) {
+  void copy_into_mapping(const std::vector<Part>& parts, i64 last_end) {
     std::vector<Crew::Task> tasks;
     const auto advise = [&](i64 place, i64 size, int advice) {
       tasks.push_back({[=, first = address(place)](u8*) { madvise(first, size, advice); }, false});
@@ -121,53 +119,28 @@ class GrowingFile {
     const auto prepare_until = [&](i64 place) {
       for (; prepared < place; prepared += kPageBytes) advise(prepared, kPageBytes, kPopulateWrite);
     };
-    i64 last_end = written;
-    for (const Part& part : parts) last_end += part.size;
+    i64 place = written;
     for (const Part& part : parts) {
-      prepare_until(std::min(written + kLead, last_end));
-      tasks.push_back({[this, &part, target = address(written)](u8* scratch) {
+      prepare_until(std::min(place + kLead, last_end));
+      tasks.push_back({[this, &part, target = address(place)](u8* scratch) {
         part.make(scratch);
         if (!BusErrorGuard::copy(target, scratch, part.size)) error = EIO;
       }});
       // The pages stay in the file, but no longer count as this process's memory.
-      if (written >= released + 2 * kReleasedAtOnce)
+      if (place >= released + 2 * kReleasedAtOnce)
         advise(released, kReleasedAtOnce, MADV_DONTNEED), released += kReleasedAtOnce;
-      written += part.size;
+      place += part.size;
     }
     prepare_until(reserved);
     const BusErrorGuard guard;
     crew.run(std::move(tasks));
   }
 
-  void write_in_order(const std::vector<Part>& parts) {
-    std::vector<std::promise<void>> is_written(parts.size());
-    std::vector<Crew::Task> tasks;
-    for (size_t number = 0; number < parts.size(); written += parts[number++].size) {
-      tasks.push_back({[&, number, place = written](u8* scratch) {
-        parts[number].make(scratch);
-        if (number) is_written[number - 1].get_future().wait();
-        write(scratch, parts[number].size, place);
-        is_written[number].set_value();
-      }});
-    }
-    crew.run(std::move(tasks));
-  }
-
-  void write(const u8* bytes, i64 size, i64 place) {
-    for (i64 done = 0; done < size && !error;) {
-      const i64 count = pwrite(descriptor, bytes + done, size - done, place + done);
-      if (count > 0) {
-        done += count;
-      } else if (count == 0 || errno != EINTR) {
-        error = count ? errno : EIO;
-      }
-    }
-  }
-
   const int descriptor;
   Crew& crew;
   Way way;
   std::atomic<int> error = 0;
+  PlainWrites plain_writes{descriptor, crew, error};
   u8* mapping = nullptr;
   i64 written = 0, reserved = 0;  // These and the following are places in the file.
   i64 mapped_first = 0, mapped_end = 0, released = 0, prepared = 0;

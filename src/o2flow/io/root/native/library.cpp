@@ -13,6 +13,7 @@ constexpr i64 kLeastCompressedBytes = 256;    // as in ROOT, which leaves shorte
 constexpr i64 kSampleBytes = 4 << 10;
 constexpr double kWorthwhileShare = 0.6;
 constexpr int kOwnPlaceInKey = 18;
+static_assert(2 * kStretchBytes <= Crew::kScratchBytes && kFrameBytes <= kStretchBytes);
 
 // As disk.py packs it. The key and the tail, which ends the content, are the next of the call's bytes.
 struct Record {
@@ -26,8 +27,6 @@ struct Stretch {
 class Appender {
  public:
   Appender(int descriptor, int helpers) : crew(helpers), file(descriptor, crew) {}
-
-  std::vector<Stretch> seal;
 
   // Each key gets its record's length and place. `ends` gets where the records end.
   void append(const Record* records, i64 count, const Piece* pieces, u8* bytes, bool uses_lz4, i64* ends) {
@@ -56,6 +55,8 @@ class Appender {
     }
     write(stretches, end - file.end());
   }
+
+  const std::vector<Stretch>& finish() { return file.wait(), seal; }
 
  private:
   // LZ4 stands for speed. It is slower than a disk on values that it shrinks only a little, so a sample decides.
@@ -102,21 +103,16 @@ class Appender {
   }
 
   void write(const std::vector<Run>& stretches, i64 size) {
-    const i64 part_bytes = file.make_room(size), sealed = seal.size();
-    std::vector<GrowingFile::Part> parts;
+    const size_t sealed = seal.size();
+    std::vector<Part> parts;
     u64 place = file.end();
-    for (size_t first = 0, end = 0; first < stretches.size(); first = end) {
-      i64 part_size = 0;
-      for (; end < stretches.size() && part_size < part_bytes; ++end) {
-        part_size += stretches[end].size;
-        seal.push_back({place += stretches[end].size, 0});
-      }
-      parts.push_back({part_size, [&, first, end](u8* scratch) {
-                         for (size_t number = first; number < end; scratch += stretches[number++].size) {
-                           stretches[number].copy_to(scratch);
-                           seal[sealed + number].checksum = long_xxh3(scratch, stretches[number].size);
-                         }
-                       }});
+    for (const Run& stretch : stretches) {
+      const auto make = [this, &stretch, number = seal.size()](u8* target) {
+        stretch.copy_to(target);
+        seal[number].checksum = long_xxh3(target, stretch.size);
+      };
+      parts.push_back({stretch.size, make});
+      seal.push_back({place += stretch.size, 0});
     }
     file.append(parts);
     if (size && size < kLeastStretchBytes) {  // Short appends in a row share a stretch too.
@@ -129,6 +125,7 @@ class Appender {
   GrowingFile file;
   std::unique_ptr<u8[]> frame_memory;  // It is kept, because fresh pages cost more than filling them.
   i64 frame_room = 0;
+  std::vector<Stretch> seal;
 };
 
 // Returns 0, or the error's number.
@@ -155,10 +152,11 @@ int o2flow_append_records(Appender* appender, const Record* records, int count, 
   return attempt([&] { appender->append(records, count, pieces, bytes, uses_lz4, ends); });
 }
 
-// Returns its size in bytes.
-i64 o2flow_seal_of_records(Appender* appender, const Stretch** seal) {
-  *seal = appender->seal.data();
-  return appender->seal.size() * sizeof(Stretch);
+int o2flow_finish_records(Appender* appender, const Stretch** seal, i64* seal_bytes) {
+  return attempt([&] {
+    const std::vector<Stretch>& stretches = appender->finish();
+    *seal = stretches.data(), *seal_bytes = stretches.size() * sizeof(Stretch);
+  });
 }
 
 void o2flow_close_records(Appender* appender) { delete appender; }
