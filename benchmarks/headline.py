@@ -1,9 +1,10 @@
 """Prints the headline figures beside those of release 0.2.0, as a Markdown table, each row as soon as it is known.
 
 FOLDER holds reference/its/{pp,pbpb} and reference/ccdb. ROWS choose some of the rows, and the word `inputs` only makes
-the CTFs and compiles the kernels. The runs write up to 15 GB at a time to $TMPDIR. A failed one gives exit code 1.
+the CTFs and compiles the kernels. It writes up to 24 GB at a time to $TMPDIR. A failed one gives exit code 1.
 """
 
+import os
 import re
 import shlex
 import subprocess
@@ -24,11 +25,11 @@ from standard_inputs import ITS_WORKLOADS, write_inputs
 
 from o2flow.compute.backends import BACKEND_NAMES
 from o2flow.ops.benchmarks.reco import Run, run_reco
-from o2flow.ops.benchmarks.whole_command import Progress, Watched, plain_write_seconds, watch
+from o2flow.ops.benchmarks.whole_command import Progress, Watched, plain_write_seconds, warm_page_cache, watch
 from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS
 
-_SEVERAL_WRITERS = ("--pipeline", "its-track-writer:4")
 _MOST_HOST_MB, _MOST_GROWTH, _SMALL_GPU_BYTES = 16_000, 1.02, 16e9
+_WARM_BYTES = 24e9  # the largest output, and the memory of its run
 _HOLDER = """import sys, cupy
 held = cupy.cuda.Memory(cupy.cuda.runtime.memGetInfo()[0] - int(float(sys.argv[1])))
 print(flush=True)
@@ -123,12 +124,22 @@ def _flatness(work: str, run: Run) -> Line:
 
 
 def its_to_file(bench: Bench) -> Iterator[Line]:
-    run = bench.reco("its", 240)
+    run = bench.reco("its", 230)
     yield _timed("ITS Pb-Pb, CTF to track file", bench.released_ms("ITS", 75, "ITSTrackWriter pulled"), run, 16)
 
 
-def its_to_files(bench: Bench) -> Iterator[Line]:
-    yield _timed("The same, with several writers", "", bench.reco("its", 270, *_SEVERAL_WRITERS), 8)
+def its_tasks(bench: Bench) -> Iterator[Line]:
+    """Two commands at once on the one GPU, each with its own file and half the cores, as the farm's tasks have."""
+
+    def run_on(cores: list[int]) -> Run:
+        os.sched_setaffinity(0, cores)  # of this thread, and so of its children
+        return bench.reco("its", 120)
+
+    cores = sorted(os.sched_getaffinity(0))
+    with ThreadPoolExecutor(2) as pool:
+        slower = max(pool.map(run_on, (cores[::2], cores[1::2] or cores)), key=lambda run: run.ms_per_timeframe)
+    ms, remarks = slower.ms_per_timeframe / 2, f"half the time of the slower, at the pace of {slower.pace}"
+    yield Line("The same, in two tasks", "", _ms(ms), "8 ms", ms <= 8, remarks)
 
 
 def tpc_to_gpu(bench: Bench) -> Iterator[Line]:
@@ -139,7 +150,7 @@ def tpc_to_gpu(bench: Bench) -> Iterator[Line]:
 
 
 def tpc_to_file(bench: Bench) -> Iterator[Line]:
-    release, run = bench.released_ms("TPC", 6, r"Writing \d+ TPC clusters"), bench.reco("tpc", 22)
+    release, run = bench.released_ms("TPC", 6, r"Writing \d+ TPC clusters"), bench.reco("tpc", 20)
     plain_ms = 1000 * plain_write_seconds(Path(tempfile.gettempdir()), run.bytes_out) / run.timeframes
     ratio = run.ms_per_timeframe / plain_ms
     ours = f"{_ms(run.ms_per_timeframe)}, {ratio:.2f} times a plain write"
@@ -200,16 +211,17 @@ def _holding_all_but(nbytes: float) -> Iterator[None]:
 
 ROWS: dict[str, Callable[[Bench], Iterator[Line]]] = {
     row.__name__.replace("_", "-"): row
-    for row in (its_to_file, its_to_files, tpc_to_gpu, tpc_to_file, in_memory, one_core, start_up, memory, small_gpu)
+    for row in (its_to_file, its_tasks, tpc_to_gpu, tpc_to_file, in_memory, one_core, start_up, memory, small_gpu)
 }
 
 
 def prepare(bench: Bench, tpc_clusters: int) -> None:
-    """Each version's doctor compiles its kernels meanwhile."""
+    """Each version's doctor compiles its kernels meanwhile, and the memory that the runs need is touched."""
     if (bench.inputs / "sample.root").exists():
         return
     bench.inputs.mkdir(parents=True, exist_ok=True)
     with ThreadPoolExecutor() as pool:
+        pool.submit(warm_page_cache, Path(tempfile.gettempdir()), _WARM_BYTES / bench.shorten)
         for programs in (bench.release, Path(sys.executable).parent) if bench.gpu != "cpu" else ():
             pool.submit(subprocess.run, [programs / "o2flow", "doctor"], stdout=sys.stderr)
         write_inputs(bench.folder / "reference/its/pbpb", bench.folder / "reference/ccdb", tpc_clusters, bench.inputs)

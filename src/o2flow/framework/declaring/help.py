@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
 from functools import cached_property
@@ -43,6 +44,10 @@ class ExplainedCommand(click.Command):
         own = {"Options": [option for option in options if not self.is_folded(option)]}
         folded = {self.folded_title[0].upper() + self.folded_title[1:]: [*filter(self.is_folded, options)]}
         return own | folded if topic == FULL else own
+
+    def get_short_help_str(self, limit: int = 0) -> str:
+        """The whole first sentence, which a list of commands wraps."""
+        return super().get_short_help_str(sys.maxsize)
 
     def get_help_option(self, ctx: click.Context) -> click.Option | None:
         return self._help_with_topic if any(map(self.is_folded, self.params)) else super().get_help_option(ctx)

@@ -21,7 +21,7 @@ from o2flow.errors import UserError
 from o2flow.io.access import writing
 from o2flow.ops.benchmarks.probe_workflows import SCRATCH_PREFIX
 from o2flow.ops.benchmarks.timing import Figures
-from o2flow.ops.benchmarks.whole_command import Progress, Watched, plain_write_seconds, watch
+from o2flow.ops.benchmarks.whole_command import Progress, Watched, plain_write_seconds, warm_page_cache, watch
 from o2flow.ops.reco.log_file import LOG_FILE
 
 _RECO = (sys.executable, "-P", "-c", "from o2flow.workflows.overview import main; main(prog_name='o2flow')", "reco")
@@ -108,17 +108,18 @@ def benchmark_reco(options: Mapping[str, Any]) -> Figures:
         words += [] if options[name] is None else [f"--{name.replace('_', '-')}={options[name]}"]
     # The first may have to compile the kernels of a GPU.
     single = min((run_reco(words, folder, 1) for _ in range(2)), key=lambda each: each.watched.seconds)
+    room = min(options["megabytes"] * 1e6, shutil.disk_usage(folder).free / 2)
 
     def run(timeframes: int) -> Run:
+        warm_page_cache(folder, min(_MARGIN * timeframes * single.bytes_out, room))
         return run_reco(words, folder, timeframes)._replace(fixed_closing_seconds=single.progress.closing_seconds)
 
-    room = min(options["megabytes"] * 1e6, shutil.disk_usage(folder).free / 2)
     if (timeframes := options["max_tf"]) or 2 * single.bytes_out > room:
         _check_room(timeframes or 2, single, room)
         timed = run(timeframes)
     else:
         timed = long_enough(run, single, options["seconds"], room)
-    if timed.bytes_from_disk > _MOST_FROM_DISK * timed.bytes_in:
+    if timed.bytes_from_disk > _MOST_FROM_DISK * timed.bytes_in > 0:
         timed = run(timed.timeframes)  # The input is in the page cache now.
     if timed.timeframes < (least := _least_timeframes(timed)):
         click.echo(

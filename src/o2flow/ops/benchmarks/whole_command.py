@@ -1,14 +1,17 @@
 """Times a whole command from outside: its steady state, its memory, and a plain write to compare it with."""
 
 import os
+import shutil
 import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
 from typing import NamedTuple
 
+from o2flow.compute.cores import all_cores
 from o2flow.errors import UserError
 from o2flow.io.access import writing
 from o2flow.ops.benchmarks.memory import MemorySample, gpu_gauge, sampling_memory
@@ -76,12 +79,21 @@ def watch(command: Sequence[str], with_memory: bool = True) -> Watched:
     return Watched(start, end, lines, memory)
 
 
-def plain_write_seconds(folder: Path, nbytes: int) -> float:
-    """Into the page cache, in large blocks of one file, from opening to closing."""
+def plain_write_seconds(folder: Path, nbytes: int, files: int = 1) -> float:
+    """Into the page cache, in large blocks, from opening to closing. Each file has a thread."""
     block = memoryview(os.urandom(1 << 20) * (_BLOCK_BYTES >> 20))
-    with writing(folder), tempfile.TemporaryDirectory(dir=folder) as scratch:
+
+    def write(path: Path, left: int = nbytes // files) -> None:
+        with path.open("wb", buffering=0) as stream:
+            while left:
+                left -= stream.write(block[:left])
+
+    with writing(folder), tempfile.TemporaryDirectory(dir=folder) as scratch, ThreadPoolExecutor(files) as pool:
         start = time.perf_counter()
-        with Path(scratch, "plain").open("wb", buffering=0) as stream:
-            while nbytes:
-                nbytes -= stream.write(block[:nbytes])
+        list(pool.map(write, [Path(scratch, str(number)) for number in range(files)]))
         return time.perf_counter() - start
+
+
+def warm_page_cache(folder: Path, nbytes: float) -> None:
+    """A virtual machine's first write to a page is several times slower than later ones, and only once in its life."""
+    plain_write_seconds(folder, int(min(nbytes, shutil.disk_usage(folder).free / 2)), all_cores())
