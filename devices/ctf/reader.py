@@ -17,7 +17,7 @@ from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Drop, Source, Timeframes
 from o2flow.framework.log import log
 from o2flow.framework.planning.run_clock import ORBIT_US, RunClock
-from o2flow.framework.runtime.replay import paced
+from o2flow.framework.runtime.replay import BYTES_READ, paced
 from o2flow.io.input_lists import Inputs
 from o2flow.messages.headers import Timing
 
@@ -144,6 +144,8 @@ class CtfReader(Source):
             log.warning("--select-ctf-ids goes up to %d, but the input has only %d timeframes", last_id, next_id)
 
     def _is_selected(self, file: CtfFile, entry: int) -> bool:
+        if not self._selection.skips:
+            return True
         try:
             timing = self._timing(file, entry)
         except UserError:
@@ -178,7 +180,7 @@ class CtfReader(Source):
         except UserError as error:
             return timing, self._drop(error)
         nbytes = sum(each.words.nbytes for each in shares)
-        self._context.note_counts({"bytes read": nbytes})
+        self._context.note_counts({BYTES_READ: nbytes})
         log.info(
             "Read CTF %d, %s: run %d, orbit %d, %d bytes%s",
             *(count, file.place_of(entry), timing.run_number, timing.first_orbit),

@@ -27,21 +27,21 @@ class Selection:
         self.files = [Path(name) for name in (frames_file, spans_file) if name]
         self._frames = read_ir_frames(Path(frames_file)) if frames_file else None
         self._spans = read_time_spans(Path(spans_file)) if spans_file else None
-        self._skips = bool(spans_file or (frames_file and options["skip-skimmed-out-tf"]))
+        self.skips = bool(spans_file or (frames_file and options["skip-skimmed-out-tf"]))
         self._inverts = options["invert-irframe-selection"]
         self._frames_of_runs: dict[int, IrFrames | None] = {}
         self._lengths: dict[int, int] = {}  # in orbits, by run
         self.seen = self.skipped = 0
         if self._spans and self._spans.skipped_lines:
             log.info("The spans of %s begin after line %d", spans_file, self._spans.skipped_lines[-1])
-        if frames_file and not self._skips:
+        if frames_file and not self.skips:
             log.warning("Without --skip-skimmed-out-tf, --ir-frames-files only sends the frames as CTF/SELIRFRAMES")
         for name in ("skip-skimmed-out-tf", "invert-irframe-selection"):
             if options[name] and not self.files:
                 log.warning("--%s has no effect without --ir-frames-files or --run-time-span-file", name)
 
     def keeps(self, file: CtfFile, timing: Timing) -> bool:
-        frames = self._frames_in(file, timing) if self._skips else None
+        frames = self._frames_in(file, timing)
         is_kept = frames is None or bool(len(frames)) != self._inverts
         self.seen, self.skipped = self.seen + 1, self.skipped + (not is_kept)
         return is_kept
@@ -53,7 +53,7 @@ class Selection:
         return {"selected_frames": np.zeros(0, IR_FRAME) if frames is None else frames}
 
     def report(self) -> None:
-        if self._skips:
+        if self.skips:
             say = log.warning if self.skipped == self.seen else log.info
             say("%s leaves out %d of %d timeframes", self.files[0], self.skipped, self.seen)
 

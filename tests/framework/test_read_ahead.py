@@ -17,7 +17,11 @@ class Entries(ReadAheadSource):
         self.nbytes, self.bad_entry = nbytes, bad_entry
         options = {"max-tf": options.pop("max_tf", -1), "loop": 0, "delay": 0} | options
         context = SimpleNamespace(
-            options=options, note_progress=lambda _: None, note_input=lambda path: None, pause=self.pauses.append
+            options=options,
+            note_counts=lambda _: None,
+            note_progress=lambda _: None,
+            note_input=lambda path: None,
+            pause=self.pauses.append,
         )
         super().__init__(context, Path("entries"), entries)
 

@@ -40,7 +40,7 @@ def test_a_dictionary_is_fetched_only_when_needed_and_a_wrong_one_is_no_damage(t
     wrong = fail(tmp_path, f"{ITS_READER} --ctf-input old --ctf-dict wrong --skip-damaged-tf")
 
     assert [each.tobytes() for each in recorded(tmp_path)] == [its_clusters(n).compact.tobytes() for n in (1, 2, 3)]
-    assert log.count("Tables come from the dictionary") == 2
+    assert re.findall(r"Tables come from the dictionary (\w+)/", log) == ["ITS"]  # Nothing takes the TPC's data.
     assert re.search("timeframe 0 .* of old: ITS, .* time stamp 1665792000 .* wrong has time stamp 77 ", wrong)
 
 

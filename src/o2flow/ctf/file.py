@@ -180,8 +180,11 @@ class CtfFile(OpenFile):
 
         def locate(slot: int, payloads: BranchEntries) -> tuple[int, Filler]:
             size = part.metadata[slot].words
-            with naming_column(part.layout.columns[slot].name), explained():
+            try:
                 return size, payloads.locate_payload(own_entry, WORD.itemsize * size)
+            except Exception:
+                with naming_column(part.layout.columns[slot].name), explained():
+                    raise
 
         with self.reading(name, entry):
             slots = range(self._containers.count_slots(name, part.layout))

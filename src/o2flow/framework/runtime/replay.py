@@ -13,6 +13,7 @@ from o2flow.framework.device import Arrays, Context, Source, Timeframes
 from o2flow.messages.headers import Timing
 from o2flow.threads import thread_count, workers
 
+BYTES_READ = "bytes read"
 _READ_AHEAD_BYTES = 512 << 20
 
 Item = TypeVar("Item")
@@ -45,7 +46,9 @@ class FileSource(Source):
         end = self._end()
         for count in paced(self._context, self._counts(first)):
             self._context.note_progress((count + 1) / end if end else 0)
-            yield self.read(count, count % self._entries)
+            timing, outputs = self.read(count, count % self._entries)
+            self._context.note_counts({BYTES_READ: sum(array.nbytes for array in outputs.values())})
+            yield timing, outputs
 
     def _counts(self, first: int) -> Iterator[int]:
         return itertools.count(first) if (end := self._end()) is None else iter(range(first, end))

@@ -9,7 +9,7 @@ from o2flow.errors import FormatError
 from o2flow.io.root.stored_file import Key, Pointed, Record, StoredFile
 
 _TREE_VERSIONS, _BRANCH_VERSIONS = (19, 20), (12, 13)  # The later of each has I/O features.
-_BASKET_TAIL_BYTES = 9  # of its key: the number of entries, their end, and a flag
+_KEY_SIZES, _BASKET_TAIL = struct.Struct(">i2xi4xH"), struct.Struct(">iix")
 _SMALL_BASKET_BYTES = 1 << 15  # It costs no more to read one whole than its key alone.
 # As `struct` and numpy name them: by the leaf's class, and by the type code of a class's member.
 _LEAF_TYPES = {f"TLeaf{letter}": kind for letter, kind in zip("BSILGFDO", "bhiqqfd?", strict=True)}
@@ -58,12 +58,17 @@ class Branch:
         place, size = in_file[number]
         self.file.check_inside(place, size)
         start = self.file.read(place, size if size <= _SMALL_BASKET_BYTES else _SMALL_BASKET_BYTES >> 4)
-        key, entries, data_bytes = _basket_head(Record(start))
+        key, entries, data_bytes = _basket_head(start, 0, place)
         wanted = self.starts[number + 1] - self.starts[number]
-        if key.stored_bytes != size or entries != wanted or not 0 <= data_bytes <= key.content_bytes:
+        if (
+            key.stored_bytes != size
+            or entries != wanted
+            or key.key_bytes > size
+            or not 0 <= data_bytes <= key.content_bytes
+        ):
             raise FormatError(f"it is damaged (basket {number} of {self.name} does not fit its branch)")
         content = start[key.key_bytes :] if len(start) == size and not key.is_compressed else None
-        return Basket(key._replace(place=place), entries, data_bytes, content)
+        return Basket(key, entries, data_bytes, content)
 
     def content(self, basket: Basket) -> bytes:
         return self.file.unpacked(basket.key) if basket.content is None else basket.content
@@ -137,16 +142,17 @@ def _version_of(record: Record, class_name: str, known: tuple[int, ...]) -> int:
     return version
 
 
-def _basket_head(record: Record) -> tuple[Key, int, int]:
-    start, key = record.at, Key.at(record)
-    entries, end = record.moved(start + key.key_bytes - _BASKET_TAIL_BYTES).numbers("ii")
-    return key, entries, end - key.key_bytes
+def _basket_head(content: bytes, start: int, place: int) -> tuple[Key, int, int]:
+    """Its key without the names, its entries and their bytes."""
+    stored_bytes, content_bytes, key_bytes = _KEY_SIZES.unpack_from(content, start)
+    entries, end = _BASKET_TAIL.unpack_from(content, start + key_bytes - _BASKET_TAIL.size)
+    return Key(0, place, stored_bytes, key_bytes, content_bytes, "TBasket", ""), entries, end - key_bytes
 
 
 def _basket_in_tree(pointed: Pointed) -> Basket:
     """It has its key, its entries' starts if they differ in size, and then a copy of the key and the entries."""
     record, start = pointed.record, pointed.record.at
-    key, entries, data_bytes = _basket_head(record.moved(start))
+    key, entries, data_bytes = _basket_head(record.content, start, 0)
     first, middle = start + key.key_bytes, pointed.end - data_bytes - key.key_bytes
     if entries < 0 or data_bytes < 0 or middle < first:
         raise FormatError("it is damaged (a basket in its tree is cut short)")
