@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,17 +61,23 @@ class Progress(NamedTuple):
 def watch(command: Sequence[str], with_memory: bool = True) -> Watched:
     gpu_bytes = gpu_gauge() if with_memory else None
     start = time.monotonic()
-    with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
-    ) as child:
-        try:
-            with sampling_memory(child.pid, gpu_bytes) if gpu_bytes else nullcontext([]) as memory:
-                lines = [(time.monotonic(), line) for line in child.stdout or ()]
-                child.wait()
-                end = time.monotonic()
-        finally:
-            child.terminate()  # Its folder can be removed only when it has ended.
-            child.wait()
+    with (
+        subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+            errors="replace",
+        ) as child,
+        ExitStack() as cleanup,
+    ):
+        cleanup.callback(child.wait)  # Its folder can be removed only when it has ended.
+        cleanup.callback(child.terminate)
+        memory = cleanup.enter_context(sampling_memory(child.pid, gpu_bytes)) if gpu_bytes else []
+        lines = [(time.monotonic(), line) for line in child.stdout or ()]
+        child.wait()
+        end = time.monotonic()
     if child.returncode:
         last_lines = "".join(line for _, line in lines[-_LINES_OF_A_FAILURE:]).rstrip()
         _, is_named, cause = f"\n{last_lines}".rpartition("\nError: ")
