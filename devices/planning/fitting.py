@@ -90,10 +90,8 @@ def _on_a_gpu(plan: Plan, device: DeviceSpec) -> DeviceSpec:
 
 def _with_memory(plan: Plan, machine: Machine, gpus: int) -> Plan:
     """A --shm-segment-size above the default is room that the user wants to be used."""
-    size, options = plan.configuration[common.SHM_SEGMENT_SIZE], plan.configuration.driver_options
+    size = plan.configuration[common.SHM_SEGMENT_SIZE]
     budget = min(_SHARED_BYTES * max(gpus, machine.cores // _CORES_OF_SHARED_BYTES, 1), machine.memory_bytes // 2)
-    if size == common.DEFAULT_SHM_BYTES:
-        plan = _configured(plan, driver_options=options | {common.SHM_SEGMENT_SIZE.name: size * max(gpus, 1)})
     return replace(plan, shared_budget=max(budget, size) if size > common.DEFAULT_SHM_BYTES else budget)
 
 

@@ -37,7 +37,7 @@ _LOADS = {
     "tpc-native-cluster-writer": Load(serial_ms=150),
     "tpc-compcluster-writer": Load(serial_ms=150),
 }
-_MASKING_CORE_MS, _SHORT_COLUMNS_CORE_MS = 400, 8
+_MASKING_CORE_MS, _SHORT_COLUMNS_CORE_MS = 400, 20
 
 
 def load_of(device: DeviceSpec) -> Load | None:

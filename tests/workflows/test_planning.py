@@ -83,6 +83,7 @@ def test_entropy_decoders_get_the_lanes_that_the_pace_needs(planned):
     assert lanes(planned(ITS, ON_GPU)) == {"its-entropy-decoder": 6}
     assert lanes(planned(ITS, ON_GPU, cores=8)) == {"its-entropy-decoder": 3}
     assert not lanes(planned((*ITS, *TPC), ON_GPU))
+    assert lanes(planned((FLAT_DECODER,), ON_GPU)) == {"tpc-entropy-decoder": 2}
     assert not lanes(planned(TPC))
     assert lanes(planned((users("TPC/COMPCLUSTERSFLAT/0"),))) == {"tpc-entropy-decoder": 4}
     assert not lanes(planned((users("TPC/COMPCLUSTERSFLAT/0"),), gigabytes=6))
@@ -104,6 +105,7 @@ def test_each_gpu_gets_a_lane_and_the_credits_to_overlap(planned):
 
     assert plan.lanes(TRACKER.name) == plan.lanes(FLAT_DECODER.name) == 4 and not plan.configuration.key_values
     assert plan.needed_credits("ctf-reader") > 4 * plan.topology.device(FLAT_DECODER.name).holds
+    assert plan.shm_limit("ctf-reader") > 320e6 * plan.needed_credits("ctf-reader")
     assert hosting.lanes("gpu-reconstruction") == 2
     assert (named.lanes(TRACKER.name), named.lanes(FLAT_DECODER.name)) == (4, 1)
     assert planned((FLAT_DECODER,), keys={"GPU_global.deviceType": "CUDA"}, gpus=3).lanes(FLAT_DECODER.name) == 3

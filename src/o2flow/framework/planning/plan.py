@@ -7,13 +7,14 @@ from functools import cached_property
 from pkgutil import resolve_name
 from typing import NamedTuple, Self
 
-from o2flow.framework.declaring.common_options import MAX_RESTARTS, RESUME
+from o2flow.framework.declaring.common_options import DEFAULT_SHM_BYTES, MAX_RESTARTS, RESUME, SHM_SEGMENT_SIZE
 from o2flow.framework.declaring.specs import DeviceSpec, OptionValue
 from o2flow.framework.planning.configuration import Configuration
 from o2flow.framework.planning.lanes import MAX_LANES, process_ids
 from o2flow.framework.planning.topology import CONDITIONS_DEVICE, Topology, build_topology
 
 _CREDITS_PER_LANE = 4  # of the device with most lanes, wherever in the workflow it is
+_CREDITS_OF_THE_DEFAULT = 5  # --shm-segment-size: those that one GPU usually needs
 _MOST_CREDITS = 2 * MAX_LANES  # each is an open file
 
 
@@ -88,6 +89,15 @@ class Plan:
         """How many segments each of its processes has, and so how many large timeframes it may have in flight."""
         for_all_lanes = _CREDITS_PER_LANE * max(seat.lanes for seat in self.seats.values()) // self.lanes(device)
         return min(max(for_all_lanes, self.needed_credits(device) + 1), _MOST_CREDITS)
+
+    def shm_limit(self, device: str) -> int:
+        """For each of its processes. The default grows with what its consumers hold, as far as the budget lets it."""
+        size: int = self.configuration[SHM_SEGMENT_SIZE]
+        return (
+            size * math.ceil(self.needed_credits(device) / _CREDITS_OF_THE_DEFAULT)
+            if size == DEFAULT_SHM_BYTES
+            else size
+        )
 
     def keeps_journal(self, device: str) -> bool:
         """With --resume, a device that keeps state gets its finished timeframes again from a journal."""

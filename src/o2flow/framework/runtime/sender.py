@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from o2flow.errors import UserError
-from o2flow.framework.declaring.common_options import MAX_RESTARTS, SHM_SEGMENT_SIZE
+from o2flow.framework.declaring.common_options import MAX_RESTARTS
 from o2flow.framework.log import log
 from o2flow.framework.planning.topology import channel_name
 from o2flow.framework.processes.board import State
@@ -61,7 +61,7 @@ class Sender:
         self._lanes = {consumer: plan.ids(consumer) for consumer in plan.topology.consumers(device)}
         self._done_below = {name: mailbox.board[name].tally.next_timeslice for name in plan.ids(*self._lanes)}
         files = launch.segment_files[launch.id]
-        self._pool = SegmentPool(files, plan.configuration[SHM_SEGMENT_SIZE], launch.restarts)
+        self._pool = SegmentPool(files, plan.shm_limit(device), launch.restarts)
         self._maps = SegmentMaps(files)
         self._needed_credits, self._budget, self._label = plan.needed_credits(device), plan.shared_budget, plan.label
         self._window = self._least_window = max(LEAST_WINDOW, len(files))
