@@ -60,5 +60,5 @@ def gpu_platform(plan: Plan, device: DeviceSpec) -> str | None:
     if GPU_DEVICE.name not in options:
         return None
     by_key = key_values.get(DEVICE_KEY, "cpu") if DEVICE_KEY.startswith(device.key_prefixes) else "cpu"
-    platform = BACKENDS.get(options[GPU_DEVICE.name] or by_key.lower())
+    platform = BACKENDS.get(str(options[GPU_DEVICE.name] or by_key).lower())
     return None if platform == "cpu" else platform

@@ -72,6 +72,7 @@ class _Count(ctypes.Structure):
 
 
 class Row(ctypes.Structure):
+    busy_since: float
     _fields_ = (
         ("pid", ctypes.c_int64),  # of the device itself, not of a --child-driver
         ("beat", ctypes.c_int64),  # rises with every step, and while the process waits
