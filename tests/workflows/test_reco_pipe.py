@@ -59,7 +59,7 @@ def on_terminal(folder, words, at_bar=lambda _: None):
         with suppress(OSError):  # the end of a terminal
             while True:
                 text += os.read(ours, 4096)
-                if b" left" in text and not has_called:
+                if re.search(rb"of 10,000 timeframes, .* left", text) and not has_called:
                     has_called = True
                     at_bar(process)
     finally:
@@ -125,12 +125,12 @@ def test_the_printed_pipe_and_the_farm_give_the_same_bits(folder, plain_run):
 
 
 def test_on_a_terminal_a_bar_shows_the_time_left_and_ctrl_c_leaves_a_summary(folder):
-    words = ["sim", "-o", "cut", "--loop", "4999", "--delay", "0.02"]
+    words = ["sim", "-o", "cut", "--loop", "4999", "--delay", "0.01"]
 
     code, text = on_terminal(folder, words, lambda process: process.send_signal(signal.SIGINT))
 
     assert code == 128 + signal.SIGINT
-    assert re.search(r"\r\S{16} +\d+%  \d+ of 10,000 timeframes, [\d.]+/s, [\d:]+ left", text)
+    assert re.search(r"\r\S{16} +\d+%  \d+ of 10,000 timeframes, [\d.,]+/s, [\d:]+ left", text)
     seen = as_seen(text)
     assert "%" not in seen.partition("Cut short")[0]
     assert re.search(r"Cut short   after .* SIGINT has ended it\nTimeframes  (\d+) read, \1 done", seen)

@@ -30,6 +30,7 @@ class Manifest:
         self.broken_workers: list[BrokenWorker] = []
         self.merged: dict[str, list[str]] = {}  # the tasks' folders, by the merged file's name
         self.error: str | None = None  # what has gone wrong apart from any file
+        self.timeframes_skipped = 0  # written by the tasks of earlier runs
         self._tasks: list[TaskRecord] = []
 
     @property
@@ -49,6 +50,7 @@ class Manifest:
 
     def add_task(self, task: TaskRecord, is_skipped: bool = False) -> None:
         self._tasks.append(task)
+        self.timeframes_skipped += task.counts.get("timeframes_written", 0) * is_skipped
         for each in task.inputs:
             del self.pending[each.id]
         self.counts.update(task.counts, files_finished=len(task.inputs), files_skipped=len(task.inputs) * is_skipped)

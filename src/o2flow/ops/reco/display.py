@@ -16,7 +16,7 @@ from o2flow.framework.driver.pace import pace_of
 from o2flow.framework.driver.report import counts_of
 from o2flow.framework.driver.timeline import Point
 from o2flow.framework.driver.warning_lines import FoldedWarning, wording
-from o2flow.framework.processes.board import Phase
+from o2flow.framework.processes.board import Phase, Row, State
 from o2flow.io.sidecars import is_sidecar
 from o2flow.ops.reco.log_file import LogFile
 from o2flow.ops.reco.screen import Bar, amount, clock_time
@@ -26,6 +26,7 @@ _BEAM_TYPE = re.compile(r"the beam type is (\w+, from [^;\n]*)")
 # Drops have their own list, and a device that holds others up is named as the pace.
 _TOLD_OTHERWISE = re.compile(r"Downstream backpressure|data got dropped|\.\.\.Dropping Timeframe\.\.\.")
 _RATE_SECONDS, _SILENT_SECONDS = 30.0, 10.0
+_FEWEST_FOR_A_STEADY_RATE = 32  # Fewer may leave the queues in one burst.
 _NO_GPU = " GPU was asked for, but"
 
 
@@ -59,7 +60,8 @@ class QuietConsole(Console):
         summary.read, summary.written, summary.dropped = total.read, total.written, total.dropped
         summary.resumed = self._resumed
         summary.files = [name for name in outcome.outputs if not is_sidecar(name)]
-        summary.rate = _rate([point for point in fleet.timeline.points() if point.timeframes > self._resumed])
+        if total.written - self._resumed >= _FEWEST_FOR_A_STEADY_RATE:
+            summary.steady_rate = _rate([each for each in fleet.timeline.points() if each.timeframes > self._resumed])
         summary.pace = str(pace_of(fleet.plan, fleet.board) or "")
         summary.drops = [f"tfCounter {drop.tf_counter}: {drop.reason}" for drop in drops]
         summary.warnings += _news(fleet.warnings.folded())
@@ -82,7 +84,7 @@ class QuietConsole(Console):
         board, points = fleet.board, fleet.timeline.points()
         done = points[-1].timeframes if points else 0
         sources = [board[name] for name in fleet.plan.topology.sources]
-        total = max((row.tally.handled / row.share_read for row in sources if row.share_read), default=0)
+        total = max((_timeframes_read(row) / row.share_read for row in sources if row.share_read), default=0)
         if all(row.has_stopped_reading for row in sources):
             total = max(row.tally.handled for row in sources)
         if board.phase == Phase.ABORTING:
@@ -113,6 +115,13 @@ class QuietConsole(Console):
         if self._has_chosen_gpu and _NO_GPU in cause:
             return f"{cause.replace(_NO_GPU, ' GPU was found, but')}. To use the CPU instead, give --gpu-device cpu"
         return cause
+
+
+def _timeframes_read(source: Row) -> int:
+    """With the one in hand, as its share of the input has it."""
+    return int(
+        source.tally.handled if source.state == State.PAUSING else max(source.tally.handled, source.timeslice + 1)
+    )
 
 
 def _news(warnings: Sequence[FoldedWarning]) -> list[str]:

@@ -28,7 +28,7 @@ def run_on_farm(
     read, written, dropped = (counts[f"timeframes_{name}"] for name in ("read", "written", "dropped"))
     summary = Summary(log.path, seconds, read, written, dropped)
     summary.counts = {name: counts[key] for key, name in _COUNTS.items() if key in counts}
-    summary.rate = written / seconds if not counts["files_skipped"] else None
+    summary.resumed, summary.counts_earlier_runs = manifest.timeframes_skipped, True
     summary.files = [str(folder / name) for name in (*manifest.merged, manifest.path.name)]
     summary.drops = [reason for task in manifest.tasks for reason in task.dropped]
     summary.warnings = [*warnings, *(f"{text} ({amount(tasks, 'task')})" for text, tasks in manifest.warnings())]

@@ -20,8 +20,9 @@ class Summary:
     dropped: int = 0
     resumed: int = 0  # of these timeframes, so many were finished by an earlier run
     counts: Mapping[str, int] = field(default_factory=dict)
+    counts_earlier_runs: bool = False
     beams: str | None = None
-    rate: float | None = None
+    steady_rate: float | None = None
     pace: str | None = None
     files: Sequence[str] = ()
     drops: Sequence[str] = ()
@@ -50,10 +51,13 @@ class Summary:
 
     def _results(self) -> list[str]:
         made = ", ".join(f"{number:,} {name}" for name, number in self.counts.items() if name != "bytes read")
-        lines = rows("Counts", [made + " in this run" * bool(self.resumed)] if made else [])
+        made += " in this run" * bool(made and self.resumed and not self.counts_earlier_runs)
+        lines = rows("Counts", [made] if made else [])
         lines += rows("Beams", filter(None, [self.beams]))
-        if self.rate:
-            lines.append(row("Rate", f"{self.rate:,.1f} timeframes a second, or {1e3 / self.rate:,.1f} ms for each"))
+        rate = f"{max(self.written - self.resumed, 0) / self.seconds:,.2f} timeframes a second"
+        if steady := self.steady_rate:
+            rate += f"; after the start-up {steady:,.2f}, or {1e3 / steady:,.1f} ms for each"
+        lines.append(row("Rate", rate))
         return lines + rows("Pace", filter(None, [self.pace]))
 
 
