@@ -166,14 +166,14 @@ def _request(
 
 def _run(job: Job, prints: bool) -> int:
     """Returns the exit code."""
-    request, text = job.request, job.shell_text()
+    request = job.request
     show([*job.remarks, *(f"Warning: {each}" for each in job.warnings * prints)], STDERR if prints else STDOUT)
     if prints:
-        if (safe := without_passwords(text)) != text:
+        if (safe := without_passwords(text := job.shell_text())) != text:
             show(["Warning: The printed pipe has no passwords. Keep those of its servers in ~/.netrc"], STDERR)
         click.echo(os.fsencode(safe))
         return 0
-    log = LogFile(request.output_dir, [*job.remarks, *job.warnings, *without_passwords(text).splitlines()])
+    log = LogFile(request.output_dir, [*job.remarks, *job.warnings])
     if request.farm:
         from o2flow.ops.reco.on_farm import run_on_farm  # needs Dask
 

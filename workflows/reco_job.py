@@ -104,9 +104,8 @@ class Job:
         else:
             stored = [FILE_INPUTS[kind].detector for kind in survey.items if kind in FILE_INPUTS]
             has = f"the input has {' and '.join(kind.value for kind in survey.items)}"
-            has += "; those need no decoding, and o2flow does not track in the TPC" * (
-                Kind.TPC_CLUSTERS in survey.items
-            )
+            if Kind.TPC_CLUSTERS in survey.items:
+                has += "; those need no decoding, and o2flow does not track in the TPC"
         chosen = choose_detectors(only, "none")
         why_not = has if len(chosen) == len(DECODED) else f"{has}, and --onlyDet is {only}"
         return choose_products(self.request.products, [name for name in chosen if name in stored], why_not)

@@ -271,7 +271,7 @@ def test_an_option_of_the_farm_ends_the_pipe_in_the_farm(reco):
         ("'absent*'", "cannot read absent*: No such file"),
         ("''", "the input names no file"),
         ("sim/ccdb/ITS/Config/Geometry/snapshot.root", "is no CTF, and has no clusters or digits"),
-        ("data --condition-backend file://absent", "ITS tracking needs conditions, and there is no folder absent"),
+        ("data --condition-backend absent", "ITS tracking needs conditions, and there is no folder absent"),
         ("sim --skip-damaged-tf", "--skip-damaged-tf has no effect here"),
         ("sim --configKeyValues ITSCATrackerParam.nThread=2", "Did you mean ITSCATrackerParam.nThreads?"),
         ("sim --its-trackr '--severity debug'", "Did you mean --its-tracker?"),

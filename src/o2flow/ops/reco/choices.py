@@ -8,7 +8,7 @@ from typing import NamedTuple
 from o2flow.errors import UserError
 from o2flow.framework.conditions.settings import BACKEND_VARIABLE, CACHE_VARIABLE, FILE_SCHEME
 from o2flow.io.access import reading
-from o2flow.io.names import for_log, is_url
+from o2flow.io.names import for_log
 from o2flow.machine import count_visible_gpus
 from o2flow.ops.reco.contents import Kind
 from o2flow.ops.reco.survey import Survey
@@ -49,7 +49,8 @@ def choose_gpu(asked: str, works_elsewhere: bool) -> Choice:
 
 def choose_conditions(asked: str | None, survey: Survey) -> Choice:
     if asked:
-        url = asked if is_url(asked) or not Path(asked).is_dir() else FILE_SCHEME + asked
+        is_folder = os.path.lexists(asked) or not {":", "@"} & set(asked)
+        url = FILE_SCHEME + asked if is_folder else asked
         return Choice(url, for_log(url))
     if url := os.environ.get(BACKEND_VARIABLE, ""):
         return Choice(url, f"{for_log(url)}, from ${BACKEND_VARIABLE}")
