@@ -28,7 +28,7 @@ LONG_COLUMNS = (
     DataSpec("long_columns", "TPC/LONGCOLUMNS/0", optional=True),
     DataSpec("short_columns", "TPC/SHORTCOLUMNS/0", optional=True),
 )
-MOST_HALF_DECODED = 12  # timeframes in flight: their streams take over ten times as long as all the rest
+MOST_HALF_DECODED = 10  # timeframes in flight: their streams take about ten times as long as all the rest
 CLUSTERS = (DataSpec("native", "TPC/CLUSTERNATIVE/36"), DataSpec("native_conditions", "TPC/CLUSTERSETUP/0"))
 TRIGGERS = DataSpec("triggers", "TPC/TRIGGERWORDS/0", optional=True)
 # The bindings are the fields of Tracks.

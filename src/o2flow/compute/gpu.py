@@ -16,7 +16,7 @@ from o2flow.compute.arguments import Signature
 from o2flow.compute.backend import Backend, Launcher, OnStream, Values
 from o2flow.compute.gpu_source import compiler_options, module_source
 from o2flow.compute.host_memory import map_of
-from o2flow.compute.launches import DEFAULT_STREAMS, LaunchShape
+from o2flow.compute.launches import DEFAULT_STREAMS, MOST_IN_FLIGHT, LaunchShape
 from o2flow.compute.memory import Array, Block, Lease, OutOfMemoryError, Result
 from o2flow.errors import UserError
 
@@ -74,7 +74,7 @@ class GpuBackend(Backend):
     """One GPU. Block sizes are multiples of 64, and never change a result."""
 
     kind = "GPU"
-    most_in_flight = 3  # One goes up, one is worked on, and one comes down.
+    most_in_flight = MOST_IN_FLIGHT
 
     def __init__(
         self,

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 DEFAULT_STREAMS, MAX_STREAMS = 3, 32
+MOST_IN_FLIGHT = 5  # timeframes: with so many, the kernels of one fill the gaps that those of the others leave
 MAX_BLOCKS, MAX_THREADS_PER_BLOCK = 2**20, 1024
 
 

@@ -29,10 +29,11 @@ class Overlap(Generic[Worker]):
         make_worker: Callable[[Backend], Worker],
         is_allowed: bool = True,
         least_share: int | None = None,
+        depth: int = 3,  # One goes up, one is worked on, and one comes down.
     ) -> None:
         """The pools split the back end's limit into shares of at least `least_share` bytes, or else not at all."""
         self.limit = backend.pool.limit
-        self.depth = backend.most_in_flight if is_allowed else 1
+        self.depth = min(depth, backend.most_in_flight) if is_allowed else 1
         if self.limit:
             self.depth = min(self.depth, max(self.limit // (least_share or self.limit), 1))
             backend.pool.limit = self.limit // self.depth
