@@ -69,6 +69,7 @@ CLUSTER_WRITER = DeviceSpec(
     ),
     built_in=("its-cluster-writer",),
     obeys_root_layout=True,
+    has_file_per_lane=True,
 )
 
 

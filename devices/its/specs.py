@@ -127,6 +127,7 @@ TRACK_WRITER = DeviceSpec(
     ),
     built_in=("its-track-writer",),
     obeys_root_layout=True,
+    has_file_per_lane=True,
 )
 
 

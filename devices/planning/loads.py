@@ -34,8 +34,8 @@ _LOADS = {
     "tpc-entropy-encoder": Load(1200, cores_per_lane=6, lane_gigabytes=3, threads=("encoder-threads",)),
     "tpc-cluster-decoder": _TPC_CODEC,
     "tpc-cluster-encoder": _TPC_CODEC,
-    "tpc-native-cluster-writer": Load(serial_ms=150),
-    "tpc-compcluster-writer": Load(serial_ms=150),
+    "tpc-native-cluster-writer": Load(serial_ms=90),
+    "tpc-compcluster-writer": Load(serial_ms=90),
 }
 _MASKING_CORE_MS, _SHORT_COLUMNS_CORE_MS = 400, 20
 

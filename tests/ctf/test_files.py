@@ -24,7 +24,8 @@ from ctf_inputs import (
 )
 from file_server import FileServer
 
-from o2flow.ctf import branch_entries
+from o2flow.ctf import branch_entries, checksums
+from o2flow.ctf import file as ctf_file
 from o2flow.ctf.blocks import Coder, Refusal, stream_metadata
 from o2flow.ctf.encoded import share_of
 from o2flow.ctf.file import CtfFile
@@ -62,6 +63,17 @@ def assert_holds(name, timeframes):
 
 def test_each_detector_counts_its_own_entries(path):
     assert_holds(path, TIMEFRAMES)
+
+
+@pytest.mark.parametrize("compression", [Compression.NONE, Compression.ZSTD])
+def test_pieces_and_steps_may_end_anywhere_in_entries_that_share_a_basket(tmp_path, monkeypatch, compression):
+    monkeypatch.setattr(checksums, "_PIECE_WORDS", 1001)
+    monkeypatch.setattr(ctf_file, "_CACHED_BYTES", 777)
+    write_entries(tmp_path / "shared", list(map(entry_of, [LARGE, TIMEFRAMES[0], LARGE])), compression)
+    write_ctf(tmp_path / "checked", [LARGE, LARGE])
+
+    assert_holds(tmp_path / "shared", [LARGE, TIMEFRAMES[0], LARGE])
+    assert_holds(tmp_path / "checked", [LARGE, LARGE])
 
 
 def test_an_entry_that_lies_alone_in_its_basket_is_read_in_place(tmp_path, monkeypatch):

@@ -14,9 +14,11 @@ from o2flow.devices.its.specs import TRACK_WRITER, TRACKER
 from o2flow.devices.o2_vocabulary import O2Vocabulary
 from o2flow.devices.planning.fitting import Machine
 from o2flow.devices.tpc.specs import CLUSTER_WRITER, FLAT_DECODER, FLAT_WRITER
+from o2flow.errors import UserError
 from o2flow.framework.declaring.merging import configure
 from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, conditions_of
 from o2flow.framework.declaring.workflow import Stage, Workflow
+from o2flow.framework.planning.lanes import check_lanes
 from o2flow.framework.planning.plan import Plan
 from o2flow.framework.planning.recorded_settings import provenance_of
 from o2flow.framework.planning.topology import build_topology
@@ -124,6 +126,16 @@ def test_what_the_user_gives_wins(planned):
     assert not lanes(planned((*ITS, replace(users("ITS/TRACKS/0"), name="its-tracker_t1"))))
     assert planned(TPC, shm_segment_size=30 * 10**9).shared_budget == 30 * 10**9
     assert (piped.label("its-tracker_t1"), planned(ITS).label("its-tracker_t1")) == ("its-tracker_t1", "its-tracker")
+
+
+def test_writers_have_lanes_only_on_request_and_not_with_a_checkpoint(planned):
+    devices = (*READER, *ITS)
+
+    check_lanes({"its-track-writer": 4}, devices, keeps_checkpoint=False)
+    with pytest.raises(UserError, match="--pipeline its-track-writer:4 does not go with --resume"):
+        check_lanes({"its-track-writer": 4}, devices, keeps_checkpoint=True)
+    assert lanes(planned(ITS, ON_GPU, cores=64, pipeline="its-track-writer:4"))["its-track-writer"] == 4
+    assert "its-track-writer" not in lanes(planned(ITS, ON_GPU, cores=64))
 
 
 def test_what_is_stored_does_not_depend_on_the_machine(planned):

@@ -1,16 +1,18 @@
 """A CTF file: the tree `ctf`, with one entry for each timeframe. A branch is read only when it is needed."""
 
+import bisect
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import accumulate
 from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
+import xxhash
 
 from o2flow.compute.host_memory import TakeMemory, take_arrays
 from o2flow.ctf.blocks import WORD, Metadata, Refusal, Words, naming, naming_column
@@ -32,7 +34,6 @@ from o2flow.io.access import explained, open_regular_file, reading
 from o2flow.io.formats import FORMAT_KEY, Format
 from o2flow.io.names import for_log, is_url
 from o2flow.io.root.reading import check_whole_root
-from o2flow.io.root.seal import checksum_of
 from o2flow.io.root.stored_file import StoredFile
 from o2flow.io.root.stored_tree import StoredTree
 from o2flow.io.root.tree_file import OpenFile
@@ -44,7 +45,8 @@ TIMING_BRANCHES = {"tfCounter": "u4", "firstTForbit": "u4", "run": "u4", "creati
 
 _LATER_BRANCHES = ("tfCounter", "creationTime")
 _MOST_ORBITS = 512  # of a timeframe
-_FEWEST_THREADS, _MOST_THREADS = 8, 16
+_FEWEST_THREADS, _MOST_THREADS = 8, 16  # Even on few cores, they wait for the disk or the server.
+_CACHED_BYTES, _REQUEST_BYTES = 1 << 20, 4 << 20
 
 Result = TypeVar("Result")
 
@@ -61,7 +63,9 @@ class CtfFile(OpenFile):
                 stream = resources.enter_context(open_regular_file(copy or Path(name)))
                 check_whole_root(stream)
                 descriptor, file = stream.fileno(), StoredFile(lambda at, size: os.pread(stream.fileno(), size, at))
-            self._threads = resources.enter_context(ThreadPoolExecutor(_thread_count(), "reader"))
+            self._thread_count = min(max(3 * all_cores() // 4, _FEWEST_THREADS), _MOST_THREADS)
+            self._threads = resources.enter_context(ThreadPoolExecutor(self._thread_count, "reader"))
+            self._step_bytes = _REQUEST_BYTES if descriptor is None else _CACHED_BYTES
             tree = StoredTree(file, TREE)
             self._checksums, self.coverage = _checksums_of(file, tree.entries)
             self._containers = containers = Containers(tree, descriptor)
@@ -144,18 +148,24 @@ class CtfFile(OpenFile):
                 self._containers.check_block_counters(name, part.metadata, entry)
 
     def _fill(self, words: Words, payloads: list[tuple[int, Filler]], checksum_branch: str, entry: int) -> None:
-        """The thread that reads a piece takes its checksum too, while that is in its cache."""
-        memory = words.view(np.uint8).data
+        """The thread that reads a piece takes its checksum too, step by step, while that is in its cache."""
+        memory, pieces = words.view(np.uint8).data, pieces_of(words)
         borders = [0, *accumulate(WORD.itemsize * size for size, _ in payloads)]
+        checksums, unread = [0] * len(pieces), iter(enumerate(pieces))
 
-        def fill(piece: slice) -> int:
-            for (_, filler), (start, end) in zip(payloads, pairwise(borders), strict=True):
-                if (first := max(start, piece.start)) < (last := min(end, piece.stop)):
-                    filler(memory[first:last], first - start)
-            return checksum_of(memory[piece]) if self._checksums else 0
+        def fill_pieces() -> None:
+            for number, piece in unread:
+                hasher, place = xxhash.xxh3_64(), piece.start
+                while place < piece.stop:
+                    slot = bisect.bisect_right(borders, place) - 1
+                    step = memory[place : min(place + self._step_bytes, piece.stop, borders[slot + 1])]
+                    payloads[slot][1](step, place - borders[slot])
+                    if self._checksums:
+                        hasher.update(step)
+                    place += len(step)
+                checksums[number] = hasher.intdigest()
 
-        tasks = [partial(fill, piece) for piece in pieces_of(words)]
-        checksums = self._run(tasks, is_quick=len(tasks) < 2)
+        self._run([fill_pieces] * min(len(pieces), self._thread_count), is_quick=len(pieces) < 2)
         if self._checksums:
             self._checksums.check(checksum_branch, entry, checksum_of_pieces(checksums), "words")
 
@@ -219,11 +229,6 @@ class CtfFile(OpenFile):
         stored, announced = len(self._containers.numbers(branch)), self._own_entry(detector, len(self))
         if stored not in (announced, len(self)):  # release 0.2.0's simulator fills its branches up
             raise FormatError(f"branches have {stored} entries, but {announced} timeframes announce this detector")
-
-
-def _thread_count() -> int:
-    """Even on few cores, they wait for the disk or the server."""
-    return min(max(3 * all_cores() // 4, _FEWEST_THREADS), _MOST_THREADS)
 
 
 def _open_url(url: str, resources: ExitStack) -> StoredFile:

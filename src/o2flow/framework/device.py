@@ -55,6 +55,7 @@ class Context(Protocol):
     clock: RunClock
     use_mc: bool
     lane: int
+    lanes: int
     shm_limit: int
     keeps_checkpoint: bool
     may_overlap: bool  # whether an OverlappingProcessor is ever given a further timeframe

@@ -99,7 +99,7 @@ def check_whole_pipe(workflow: Workflow, configuration: Configuration) -> Config
     """
     _check_quoted_options(workflow)
     all_cores()  # checks its variable
-    check_lanes(configuration.lanes, workflow.devices)
+    check_lanes(configuration.lanes, workflow.devices, configuration[common.RESUME])
     idle = [*check_settings_apply(configuration.conditions, workflow.devices)]
     has_writer = any(device.obeys_root_layout for device in workflow.devices)
     if configuration[common.ROOT_LAYOUT] != common.ROOT_LAYOUT.default and not has_writer:

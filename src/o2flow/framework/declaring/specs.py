@@ -86,6 +86,7 @@ class DeviceSpec:
     key_prefixes: tuple[str, ...] = ()
     built_in: tuple[str, ...] = ()
     obeys_root_layout: bool = False
+    has_file_per_lane: bool = False  # a writer that may have lanes, if the user asks for them
     holds: int = 1
     prelude: str | None = None
 

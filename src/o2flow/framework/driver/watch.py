@@ -38,7 +38,7 @@ class Watch:
         self._start = self._last_tick = self._last_count = time.monotonic()
         self._memory_kills = [out_of_memory_kills()] * 2
         self._kill_time = 0.0
-        self._with_files = [device.name for device in fleet.plan.topology.devices if not device.is_stateless]
+        self._with_files = fleet.plan.ids(*(each.name for each in fleet.plan.topology.devices if not each.is_stateless))
 
     def until_all_have_ended(self, observers: Sequence[Callable[[], None]]) -> None:
         """Or all but those that wait for the publishing. The observers are called ten times a second."""

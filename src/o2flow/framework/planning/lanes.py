@@ -27,14 +27,19 @@ def process_ids(device: str, lanes: int) -> list[str]:
     return [device] if lanes == 1 else [f"{device}_t{lane}" for lane in range(lanes)]
 
 
-def check_lanes(lanes: Mapping[str, int], devices: Sequence[DeviceSpec]) -> None:
+def check_lanes(lanes: Mapping[str, int], devices: Sequence[DeviceSpec], keeps_checkpoint: bool) -> None:
     by_name = {device.name: device for device in devices}
     for name, count in lanes.items():
         subject = f"--pipeline {name}:{count}"
         if name not in by_name:
             known = ", ".join(by_name)
             raise UserError(f"{subject} names no device of this workflow ({known}).{did_you_mean(name, by_name)}")
-        if count > 1 and not by_name[name].is_stateless:
+        if count > 1 and by_name[name].has_file_per_lane:
+            if keeps_checkpoint:
+                raise UserError(
+                    f"{subject} does not go with --resume, since a checkpoint follows one file of each writer"
+                )
+        elif count > 1 and not by_name[name].is_stateless:
             raise UserError(f"{subject}: readers, writers and devices that keep state must see every timeframe")
         for taken in (by_name.keys() - {name}) & set(process_ids(name, count)):
             raise UserError(f"Name {taken} is used twice: by a device, and by a lane of {name}.")

@@ -37,7 +37,7 @@ class DeviceContext:
         self.key_values: Mapping[str, str] = configuration.key_values
         self.clock = configuration.clock
         self.use_mc = not configuration[DISABLE_MC]
-        self.lane = launch.seat.lane
+        self.lane, self.lanes = launch.seat.lane, launch.seat.lanes
         self.shm_limit: int = configuration[SHM_SEGMENT_SIZE]
         self.keeps_checkpoint: bool = configuration[RESUME]
         self.may_overlap = launch.plan.may_overlap(launch.seat.device)
