@@ -19,7 +19,7 @@ builder/bin/python -m build --outdir dist clone > build.log || { cat build.log; 
 # Each file of the package is in the wheel once, and nothing else but the compiled libraries.
 diff <(cd clone/src && find -L o2flow -type f | sort) \
     <(builder/bin/python -m zipfile --list dist/*.whl | awk '/^o2flow\// { print $1 }' |
-        grep -Ev '/_(kernels_[a-z0-9]+|crash_stack)\.so$' | sort)
+        grep -Ev '/_(kernels_[a-z0-9]+|crash_stack|records)\.so$' | sort)
 rm -rf clone
 
 main_jobs() {

@@ -2,10 +2,6 @@
 // which threads cannot call without the interpreter's lock.
 #pragma once
 
-#ifdef __x86_64__
-#include <emmintrin.h>
-#endif
-
 #include "io/root/native/bytes.h"
 
 namespace records {
@@ -44,40 +40,54 @@ constexpr u64 kSecret[24] = {0xBE4BA423396CFEB8, 0x1CAD21F72C81017C, 0xDB979083E
                              0xC3EBD33483ACC5EA, 0xEB6313FAFFA081C5, 0x49DAF0B751DD0D17, 0x9E68D429265516D3,
                              0xFCA1477D58BE162B, 0xCE31D07AD1B8F88F, 0x280416958F3ACB45, 0x7E404BBBCAFBD7AF};
 
-using Pair = u64 __attribute__((vector_size(16)));
-
-inline Pair product_of_halves(Pair words) {
-#ifdef __x86_64__
-  return Pair(_mm_mul_epu32(__m128i(words), __m128i(words >> 32)));
-#else
-  return (words & 0xFFFFFFFF) * (words >> 32);
-#endif
+// Each stripe has eight words. Its key begins one word after that of the stripe before.
+inline void add_stripes(u64* __restrict sums, const u8* stripe, const u8* key, int count) {
+  for (; count--; stripe += 64, key += 8) {
+    for (int lane = 0; lane < 8; ++lane) {
+      const u64 keyed = load<u64>(stripe + 8 * lane) ^ load<u64>(key + 8 * lane);
+      sums[lane] += load<u64>(stripe + 8 * (lane ^ 1)) + u32(keyed) * (keyed >> 32);
+    }
+  }
 }
+
+#ifdef __x86_64__
+__attribute__((target("avx2"))) inline void add_stripes_avx2(u64* sums, const u8* stripe, const u8* key, int count) {
+  const auto vectors = [](const void* place) { return static_cast<const __m256i*>(place); };
+  __m256i own[] = {_mm256_loadu_si256(vectors(sums)), _mm256_loadu_si256(vectors(sums) + 1)};
+  for (; count--; stripe += 64, key += 8) {
+    for (int half = 0; half < 2; ++half) {
+      const __m256i words = _mm256_loadu_si256(vectors(stripe) + half);
+      const __m256i keyed = words ^ _mm256_loadu_si256(vectors(key) + half);
+      const __m256i product = _mm256_mul_epu32(keyed, _mm256_srli_epi64(keyed, 32));
+      own[half] = _mm256_add_epi64(own[half], _mm256_add_epi64(_mm256_shuffle_epi32(words, 0x4E), product));
+    }
+  }
+  for (int half = 0; half < 2; ++half) _mm256_storeu_si256(reinterpret_cast<__m256i*>(sums) + half, own[half]);
+}
+#endif
 
 // For up to 240 bytes XXH3 has other methods. This gives 0 then.
 O2FLOW_WIDE_VECTORS static u64 long_xxh3(const u8* bytes, i64 size) {
-  constexpr int kStripeBytes = 64, kStripesPerBlock = 16;
   if (size <= 240) return 0;
-  const u8* secret = reinterpret_cast<const u8*>(kSecret);
-  Pair sums[] = {{kSmallPrime3, kPrime1}, {kPrime2, kPrime3}, {kPrime4, kSmallPrime2}, {kPrime5, kSmallPrime1}};
-  const auto add_stripe = [&](const u8* stripe, const u8* key) {
-    for (int pair = 0; pair < 4; ++pair) {
-      const Pair words = load<Pair>(stripe + 16 * pair);
-      sums[pair] += Pair{words[1], words[0]} + product_of_halves(words ^ load<Pair>(key + 16 * pair));
-    }
-  };
-  const u8* last_key = secret + sizeof kSecret - kStripeBytes;
-  for (u64 stripe = 0; stripe < u64(size - 1) / kStripeBytes; ++stripe) {
-    add_stripe(bytes + kStripeBytes * stripe, secret + 8 * (stripe % kStripesPerBlock));
-    if ((stripe + 1) % kStripesPerBlock) continue;
-    for (int pair = 0; pair < 4; ++pair)
-      sums[pair] = (sums[pair] ^ sums[pair] >> 47 ^ load<Pair>(last_key + 16 * pair)) * kSmallPrime1;
+  auto add = add_stripes;
+#ifdef __x86_64__
+  if (__builtin_cpu_supports("avx2")) add = add_stripes_avx2;
+#endif
+  constexpr int kStripeBytes = 64, kStripesPerBlock = 16, kBlockBytes = kStripeBytes * kStripesPerBlock;
+  const u8 *secret = reinterpret_cast<const u8*>(kSecret), *last_key = secret + sizeof kSecret - kStripeBytes;
+  u64 sums[] = {kSmallPrime3, kPrime1, kPrime2, kPrime3, kPrime4, kSmallPrime2, kPrime5, kSmallPrime1};
+  i64 at = 0;
+  for (; at + kBlockBytes < size; at += kBlockBytes) {
+    add(sums, bytes + at, secret, kStripesPerBlock);
+    for (int lane = 0; lane < 8; ++lane)
+      sums[lane] = (sums[lane] ^ sums[lane] >> 47 ^ load<u64>(last_key + 8 * lane)) * kSmallPrime1;
   }
-  add_stripe(bytes + size - kStripeBytes, last_key - 7);
+  add(sums, bytes + at, secret, (size - at - 1) / kStripeBytes);
+  add(sums, bytes + size - kStripeBytes, last_key - 7, 1);
   u64 hash = size * kPrime1;
-  for (int pair = 0; pair < 4; ++pair) {
-    const Pair keyed = sums[pair] ^ load<Pair>(secret + 11 + 16 * pair);
-    const __uint128_t product = __uint128_t(keyed[0]) * keyed[1];
+  for (int lane = 0; lane < 8; lane += 2) {
+    const auto keyed = [&](int own) { return sums[own] ^ load<u64>(secret + 11 + 8 * own); };
+    const __uint128_t product = __uint128_t(keyed(lane)) * keyed(lane + 1);
     hash += u64(product) ^ u64(product >> 64);
   }
   hash = (hash ^ hash >> 37) * 0x165667919E3779F9;

@@ -23,20 +23,21 @@ class Crew {
     bool is_awaited = true;
   };
 
-  explicit Crew(int most_helpers) : most_helpers(most_helpers) {}
+  const size_t most_helpers;
+
+  explicit Crew(size_t most_helpers) : most_helpers(most_helpers) {}
   ~Crew() { dismiss(); }
 
   u8* own_scratch() { return scratch.get(); }
 
   // The caller works too, until the awaited tasks are done. Tasks start in the order of the queue.
-  void run(std::vector<Task> tasks, bool goes_first = false) {
+  void run(std::vector<Task> tasks) {
     const int awaited = std::count_if(tasks.begin(), tasks.end(), [](const Task& task) { return task.is_awaited; });
     const size_t for_helpers = tasks.size() - (awaited > 0);
     while (helpers.size() < std::min(most_helpers, for_helpers))
       helpers.emplace_back([this, own = new_scratch()] { help(own.get()); });
     std::unique_lock lock(mutex);
-    queue.insert(goes_first ? queue.begin() : queue.end(), std::make_move_iterator(tasks.begin()),
-                 std::make_move_iterator(tasks.end()));
+    queue.insert(queue.end(), std::make_move_iterator(tasks.begin()), std::make_move_iterator(tasks.end()));
     unstarted = unfinished = awaited;
     if (for_helpers) has_tasks.notify_all();
     while (unstarted) take_task(lock, own_scratch());
@@ -73,7 +74,6 @@ class Crew {
     if (task.is_awaited && !--unfinished) is_done.notify_one();
   }
 
-  const size_t most_helpers;
   const std::unique_ptr<u8[]> scratch = new_scratch();
   std::vector<std::thread> helpers;
   std::mutex mutex;

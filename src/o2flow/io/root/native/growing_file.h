@@ -31,7 +31,7 @@ class GrowingFile {
     i64 size = 0;
     for (const Part& part : parts) size += part.size;
     if (way != Way::kWrite && written + size >= kLeastReservedFile) reserve(size);
-    mapping ? copy_into_mapping(parts, written + size) : plain_writes.append(parts, written);
+    mapping ? copy_into_mapping(parts) : plain_writes.append(parts, written);
     written += size;
     check();
   }
@@ -42,8 +42,9 @@ class GrowingFile {
   enum class Way { kWrite, kReserveAndWrite, kTryToMap, kMap };
 
   static constexpr i64 kPageBytes = 2 << 20, kMappingBytes = 1 << 30, kLeastReservedFile = 4 * kPageBytes;
-  static constexpr i64 kMostAhead = 32 * kPageBytes, kLead = 16 * kPageBytes, kReleasedAtOnce = 8 * kPageBytes;
-  static constexpr int kPopulateWrite = 23;  // of madvise, since Linux 5.14
+  static constexpr i64 kMostAhead = 32 * kPageBytes, kLeastReleased = 8 * kPageBytes;
+  static constexpr size_t kMostPreparers = 4;  // More only contend for the kernel's locks.
+  static constexpr int kPopulateWrite = 23;    // of madvise, since Linux 5.14
 
   static i64 rounded_down(i64 place) { return place / kPageBytes * kPageBytes; }
   static i64 rounded_up(i64 place) { return rounded_down(place + kPageBytes - 1); }
@@ -95,7 +96,7 @@ class GrowingFile {
 
   void unmap() {
     if (!mapping) return;
-    crew.dismiss();
+    preparers.dismiss();
     munmap(mapping, mapped_end - mapped_first + kPageBytes);
     mapping = nullptr, mapped_end = 0;
   }
@@ -110,34 +111,34 @@ class GrowingFile {
     return after.ru_minflt + after.ru_majflt - before.ru_minflt - before.ru_majflt < 16;
   }
 
-  // Making pages ready costs more than filling them, so that for the next append goes on while the caller is away.
-  void copy_into_mapping(const std::vector<Part>& parts, i64 last_end) {
-    std::vector<Crew::Task> tasks;
-    const auto advise = [&](i64 place, i64 size, int advice) {
-      tasks.push_back({[=, first = address(place)](u8*) { madvise(first, size, advice); }, false});
-    };
-    const auto prepare_until = [&](i64 place) {
-      for (; prepared < place; prepared += kPageBytes) advise(prepared, kPageBytes, kPopulateWrite);
-    };
-    i64 place = written;
-    for (const Part& part : parts) {
-      prepare_until(std::min(place + kLead, last_end));
-      tasks.push_back({[this, &part, target = address(place)](u8* scratch) {
-        part.make(scratch);
-        if (!BusErrorGuard::copy(target, scratch, part.size)) error = EIO;
-      }});
-      // The pages stay in the file, but no longer count as this process's memory.
-      if (place >= released + 2 * kReleasedAtOnce)
-        advise(released, kReleasedAtOnce, MADV_DONTNEED), released += kReleasedAtOnce;
-      place += part.size;
-    }
-    prepare_until(reserved);
+  // Making a page ready costs as much as filling it, so that goes on while the caller is away.
+  void copy_into_mapping(const std::vector<Part>& parts) {
     const BusErrorGuard guard;
-    crew.run(std::move(tasks));
+    i64 place = written;
+    for (auto part = parts.begin(); part != parts.end();) {
+      std::vector<Crew::Task> chores, copies;
+      const auto advise = [&](i64 first, i64 size, int advice) {
+        chores.push_back({[=, pages = address(first)](u8*) { madvise(pages, size, advice); }, false});
+      };
+      // The pages stay in the file, but no longer count as this process's memory.
+      if (const i64 done = rounded_down(place) - released; done >= kLeastReleased)
+        advise(released, done, MADV_DONTNEED), released += done;
+      for (const i64 end = place + kMostAhead; part != parts.end() && place < end; place += part++->size) {
+        copies.push_back({[this, part, target = address(place)](u8* scratch) {
+          part->make(scratch);
+          if (!BusErrorGuard::copy(target, scratch, part->size)) error = EIO;
+        }});
+      }
+      for (; prepared < std::min(place + kMostAhead, reserved); prepared += kPageBytes)
+        advise(prepared, kPageBytes, kPopulateWrite);
+      preparers.run(std::move(chores));
+      crew.run(std::move(copies));
+    }
   }
 
   const int descriptor;
   Crew& crew;
+  Crew preparers{std::min(crew.most_helpers, kMostPreparers)};
   Way way;
   std::atomic<int> error = 0;
   PlainWrites plain_writes{descriptor, crew, error};

@@ -31,7 +31,7 @@ class BusErrorGuard {
     if (sigsetjmp(place, 0)) return way_out = nullptr, false;
     way_out = &place;
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    memcpy(target, source, size);
+    copy_past_the_cache(target, source, size);
     std::atomic_signal_fence(std::memory_order_seq_cst);
     way_out = nullptr;
     return true;

@@ -7,7 +7,7 @@
 
 namespace records {
 
-constexpr i64 kFrameBytes = 128 << 10, kStretchBytes = 256 << 10;
+constexpr i64 kFrameBytes = 64 << 10, kStretchBytes = 256 << 10;
 constexpr i64 kLeastStretchBytes = 32 << 10;  // Shorter records share a stretch of the seal.
 constexpr i64 kLeastCompressedBytes = 256;    // as in ROOT, which leaves shorter records raw
 constexpr i64 kSampleBytes = 4 << 10;
@@ -95,7 +95,7 @@ class Appender {
         frame.size = lz4_frame(scratch, frame.source.size, &frame_memory[frame.place]);
       }});
     }
-    crew.run(std::move(tasks), true);
+    crew.run(std::move(tasks));
     std::vector<Run> packed(contents.size());
     for (const Frame& frame : frames) packed[frame.content].add(raw_piece(&frame_memory[frame.place], frame.size));
     for (size_t number = 0; number < contents.size(); ++number)

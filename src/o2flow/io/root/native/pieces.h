@@ -26,19 +26,24 @@ inline Piece raw_piece(const u8* bytes, i64 size) { return {bytes, size, 1}; }
 
 template <class T, bool is_swapped>
 void copy_values(const Piece piece, u8* __restrict target) {
-  constexpr i64 kBytes = sizeof(T), kRowsInCache = 256;
+  constexpr i64 kBytes = sizeof(T), kRowsAtOnce = 64, kLineBytes = 64;
+  const i64 row_bytes = piece.row_bytes(), step = piece.row_step;
+  // The processor's own prefetching stops at the end of each page.
+  const i64 ahead = std::max<i64>(4096 / piece.columns, 512),
+            fetched = step > 0 && step < kLineBytes ? kRowsAtOnce * step : 0;
   const auto value = [](const u8* place) { return is_swapped ? swapped(load<T>(place)) : load<T>(place); };
-  if (piece.columns == 1 && piece.row_step == kBytes) {
-    for (i64 row = 0; row < piece.rows; ++row) store(target + row * kBytes, value(piece.values + row * kBytes));
-    return;
-  }
-  for (i64 first = 0; first < piece.rows; first += kRowsInCache) {
-    const i64 end = std::min(first + kRowsInCache, piece.rows);
+  for (i64 first = 0; first < piece.rows; first += kRowsAtOnce) {
+    const i64 rows = std::min(kRowsAtOnce, piece.rows - first);
     for (i64 column = 0; column < piece.columns; ++column) {
-      const u8* values = piece.values + column * piece.column_step;
-#pragma GCC unroll 4
-      for (i64 row = first; row < end; ++row)
-        store(target + (row * piece.columns + column) * kBytes, value(values + row * piece.row_step));
+      const u8* from = piece.values + first * step + column * piece.column_step;
+      u8* to = target + first * row_bytes + column * kBytes;
+      for (i64 line = 0; line < fetched; line += kLineBytes) __builtin_prefetch(from + ahead + line, 0, 2);
+      if (row_bytes == kBytes && step == kBytes) {
+        for (i64 row = 0; row < rows; ++row) store(to + row * kBytes, value(from + row * kBytes));
+      } else {
+#pragma GCC unroll 8
+        for (i64 row = 0; row < rows; ++row) store(to + row * row_bytes, value(from + row * step));
+      }
     }
   }
 }
