@@ -1,7 +1,7 @@
 """Prints the headline figures beside those of release 0.2.0, as a Markdown table, each row as soon as it is known.
 
 FOLDER holds reference/its/{pp,pbpb} and reference/ccdb. ROWS choose some of the rows, and the word `inputs` only makes
-the CTFs and compiles the kernels. It writes up to 24 GB at a time to $TMPDIR. A failed one gives exit code 1.
+the CTFs and compiles the kernels. It writes up to 19 GB at a time to $TMPDIR. A failed one gives exit code 1.
 """
 
 import os
@@ -29,7 +29,7 @@ from o2flow.ops.benchmarks.whole_command import Progress, Watched, plain_write_s
 from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS
 
 _MOST_HOST_MB, _MOST_GROWTH, _SMALL_GPU_BYTES = 16_000, 1.02, 16e9
-_WARM_BYTES = 24e9  # the largest output, and the memory of its run
+_WARM_BYTES = 19e9  # the largest output, and the memory of its run
 _HOLDER = """import sys, cupy
 held = cupy.cuda.Memory(cupy.cuda.runtime.memGetInfo()[0] - int(float(sys.argv[1])))
 print(flush=True)
@@ -124,8 +124,12 @@ def _flatness(work: str, run: Run) -> Line:
 
 
 def its_to_file(bench: Bench) -> Iterator[Line]:
-    run = bench.reco("its", 230)
+    run = bench.reco("its", 220)
     yield _timed("ITS Pb-Pb, CTF to track file", bench.released_ms("ITS", 75, "ITSTrackWriter pulled"), run, 16)
+
+
+def its_writers(bench: Bench) -> Iterator[Line]:
+    yield _timed("The same, with four writers", "", bench.reco("its", 220, "--pipeline=its-track-writer:4"), 8)
 
 
 def its_tasks(bench: Bench) -> Iterator[Line]:
@@ -133,7 +137,7 @@ def its_tasks(bench: Bench) -> Iterator[Line]:
 
     def run_on(cores: list[int]) -> Run:
         os.sched_setaffinity(0, cores)  # of this thread, and so of its children
-        return bench.reco("its", 120)
+        return bench.reco("its", 110)
 
     cores = sorted(os.sched_getaffinity(0))
     with ThreadPoolExecutor(2) as pool:
@@ -150,7 +154,7 @@ def tpc_to_gpu(bench: Bench) -> Iterator[Line]:
 
 
 def tpc_to_file(bench: Bench) -> Iterator[Line]:
-    release, run = bench.released_ms("TPC", 6, r"Writing \d+ TPC clusters"), bench.reco("tpc", 20)
+    release, run = bench.released_ms("TPC", 6, r"Writing \d+ TPC clusters"), bench.reco("tpc", 18)
     plain_ms = 1000 * plain_write_seconds(Path(tempfile.gettempdir()), run.bytes_out) / run.timeframes
     ratio = run.ms_per_timeframe / plain_ms
     ours = f"{_ms(run.ms_per_timeframe)}, {ratio:.2f} times a plain write"
@@ -211,7 +215,18 @@ def _holding_all_but(nbytes: float) -> Iterator[None]:
 
 ROWS: dict[str, Callable[[Bench], Iterator[Line]]] = {
     row.__name__.replace("_", "-"): row
-    for row in (its_to_file, its_tasks, tpc_to_gpu, tpc_to_file, in_memory, one_core, start_up, memory, small_gpu)
+    for row in (
+        its_to_file,
+        its_writers,
+        its_tasks,
+        tpc_to_gpu,
+        tpc_to_file,
+        in_memory,
+        one_core,
+        start_up,
+        memory,
+        small_gpu,
+    )
 }
 
 

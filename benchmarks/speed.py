@@ -1,7 +1,7 @@
 """Prints the tables of docs/method/performance.md, as Markdown.
 
 FOLDER holds reference/its/{pp,pbpb}, reference/ccdb and docs/baselines.md. The part `headline` is the table of
-headline.py, which writes up to 24 GB to $TMPDIR.
+headline.py, which writes up to 19 GB to $TMPDIR.
 """
 
 import json

@@ -66,7 +66,7 @@ def _job(measure: Callable[..., Figures]) -> Callable[..., None]:
 @click.option(
     "--megabytes",
     type=click.FloatRange(0, 1e7),
-    default=16_000.0,
+    default=12_000.0,  # Linux writes back from a tenth of the memory on, and then the disk sets the pace
     help="The most to write at a time. It is never more than half the free space.",
 )
 @_job

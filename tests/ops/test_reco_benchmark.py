@@ -47,11 +47,11 @@ def test_timeframes_that_end_in_bunches_give_no_time_below_the_true_one():
 @pytest.mark.parametrize(
     ("ms", "lanes", "bytes_each", "runs"),
     [
-        (1000, 1, 1, [24]),
+        (1000, 1, 1, [18]),
         (1000, 16, 1, [96]),
-        (20, 1, 0, [24, 260]),
-        (1, 1, 1, [24, 480, 5200]),
-        (20, 1, 1e7, [24, 100]),
+        (20, 1, 0, [18, 260]),
+        (1, 1, 1, [18, 360, 5200]),
+        (20, 1, 1e7, [18, 100]),
         (20, 1, 1e8, [10]),
     ],
 )
@@ -85,7 +85,7 @@ def test_one_timeframe_is_repeated_and_counted_and_no_file_is_left(tmp_path):
     figures = json.loads(result.stdout)
 
     assert set(tmp_path.rglob("*")) == files
-    assert figures["timeframes"] >= 24
+    assert figures["timeframes"] >= 18
     assert figures["its_clusters"] == len(truth["cluster_tf"]) > figures["its_tracks"] > 0
     assert 0 < figures["bytes_in"] < ctf.stat().st_size
     assert figures["bytes_out"] > figures["its_tracks"]

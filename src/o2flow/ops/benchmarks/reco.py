@@ -18,6 +18,7 @@ import click
 from o2flow.compute.cores import all_cores
 from o2flow.compute.cpu import processor_name
 from o2flow.errors import UserError
+from o2flow.framework.runtime.replay import BYTES_READ
 from o2flow.io.access import writing
 from o2flow.ops.benchmarks.probe_workflows import SCRATCH_PREFIX
 from o2flow.ops.benchmarks.timing import Figures
@@ -25,7 +26,7 @@ from o2flow.ops.benchmarks.whole_command import Progress, Watched, plain_write_s
 from o2flow.ops.reco.log_file import LOG_FILE
 
 _RECO = (sys.executable, "-P", "-c", "from o2flow.workflows.overview import main; main(prog_name='o2flow')", "reco")
-_LEAST_TIMEFRAMES, _LEAST_PER_LANE = 24, 6  # so that the pipeline is full after a third of the run
+_LEAST_TIMEFRAMES, _LEAST_PER_LANE = 18, 6  # so that the pipeline is full after a third of the run
 _MOST_GROWTH = 20  # from one run to the next, since the pace of a short run is no good guess
 _MARGIN = 1.3
 _MOST_FROM_DISK = 0.05  # of the input's bytes
@@ -61,7 +62,7 @@ class Run(NamedTuple):
 
     @property
     def bytes_in(self) -> int:
-        return int(self.report["counts"].get("bytes read", 0))
+        return int(self.report["counts"].get(BYTES_READ, 0))
 
     @property
     def peak_mb(self) -> tuple[float, float]:
@@ -119,7 +120,7 @@ def benchmark_reco(options: Mapping[str, Any]) -> Figures:
         timed = run(timeframes)
     else:
         timed = long_enough(run, single, options["seconds"], room)
-    if timed.bytes_from_disk > _MOST_FROM_DISK * timed.bytes_in > 0:
+    if timed.bytes_from_disk > _MOST_FROM_DISK * timed.bytes_in:
         timed = run(timed.timeframes)  # The input is in the page cache now.
     if timed.timeframes < (least := _least_timeframes(timed)):
         click.echo(
@@ -158,7 +159,7 @@ def _figures(timed: Run, single: Run, plain_seconds: float) -> Figures:
     """Counts, bytes and times in ms are per timeframe. The stages leave out what the first timeframe costs."""
     ms, count, first = timed.ms_per_timeframe, timed.timeframes, single.total_ms()
     host_mb, gpu_mb = timed.peak_mb
-    made = {name: number for name, number in timed.report["counts"].items() if name != "bytes read"}
+    made = {name: number for name, number in timed.report["counts"].items() if name != BYTES_READ}
     return {
         "ms_per_timeframe": round(ms, 3),
         "start_up_seconds": round(max(single.watched.seconds - ms / 1000, 0), 3),
