@@ -21,7 +21,7 @@ _READER_MS = 2.0  # No pace is better than one source's.
 _SPARE_CAPACITY = 1.25  # so that a light device does not hold up the others when they share its cores
 _CORES_PER_PROCESS = 2.5  # of one device: the readers and writers need cores too
 _SHARED_BYTES, _CORES_OF_SHARED_BYTES = 10 * 10**9, 16  # With these, a run stays below 16 GB.
-_HELD_ON_A_GPU, _START_CUDA = 3, "o2flow.compute.early_start:start_cuda"
+_START_CUDA = "o2flow.compute.early_start:start_cuda"
 # Limits of one process, which lanes would multiply.
 _MEMORY_KEYS = ("ITSCATrackerParam.maxMemory", "ITSVertexerParam.maxMemory", POOL_KEY)
 
@@ -68,7 +68,7 @@ def fitted(plan: Plan, machine: Machine) -> Plan:
         plan = _with_threads(plan, work, threads) if threads else plan
     if said := [_in_words(plan, work, threads) for work, threads in choices if threads or work.gpus > 1]:
         log.info("On %d core(s): %s", machine.cores, "; ".join(said))
-    on_gpus = {work.device.name: _on_a_gpu(plan, work.device) for work in works if work.gpus}
+    on_gpus = {work.device.name: _on_a_gpu(plan, work.device, work.load) for work in works if work.gpus}
     return plan.with_devices(on_gpus.get(device.name, device) for device in plan.topology.devices)
 
 
@@ -83,9 +83,9 @@ def _names_its_gpu(plan: Plan, device: DeviceSpec) -> bool:
     return NUMBER_KEY.startswith(device.key_prefixes) and "-" not in plan.configuration.key_values.get(NUMBER_KEY, "-1")
 
 
-def _on_a_gpu(plan: Plan, device: DeviceSpec) -> DeviceSpec:
+def _on_a_gpu(plan: Plan, device: DeviceSpec, load: Load) -> DeviceSpec:
     starts_early = gpu_platform(plan, device) == "cuda" and not _names_its_gpu(plan, device)
-    return replace(device, holds=max(device.holds, _HELD_ON_A_GPU), prelude=_START_CUDA if starts_early else None)
+    return replace(device, holds=max(device.holds, load.holds), prelude=_START_CUDA if starts_early else None)
 
 
 def _with_memory(plan: Plan, machine: Machine, gpus: int) -> Plan:

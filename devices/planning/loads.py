@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from o2flow.compute.launches import MOST_IN_FLIGHT
 from o2flow.devices.common.options import BACKENDS, GPU_DEVICE
 from o2flow.devices.its.clustering_specs import NOISE_MAP
 from o2flow.framework.declaring.specs import DeviceSpec
@@ -12,6 +13,7 @@ from o2flow.tpc.keys import DEVICE_KEY, HOST_THREADS_KEY, THREADS_KEY
 class Load(NamedTuple):
     core_ms: float = 0
     gpu_ms: float = 0  # in place of that
+    holds: int = 3  # timeframes on a GPU
     serial_ms: float = 0  # that no further core shortens
     cores_per_lane: float = 1  # that its threads keep busy
     lane_gigabytes: float = 0.2  # with its messages
@@ -20,7 +22,7 @@ class Load(NamedTuple):
 
 _TRACKER_THREADS = ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")
 _TPC_THREADS = (THREADS_KEY, HOST_THREADS_KEY)
-_TRACKER = Load(2000, 4, cores_per_lane=4, lane_gigabytes=1, threads=_TRACKER_THREADS)
+_TRACKER = Load(2000, 4, MOST_IN_FLIGHT, cores_per_lane=4, lane_gigabytes=1, threads=_TRACKER_THREADS)
 _TPC_CODEC = Load(2200, 20, cores_per_lane=16, lane_gigabytes=5, threads=_TPC_THREADS)
 
 # By stable name, without its -flat.

@@ -127,6 +127,7 @@ CLUSTER_WRITER = DeviceSpec(
     options=(*_WRITER_OPTIONS, _TRIGGER_OUTFILE),
     built_in=("tpc-native-cluster-writer",),
     obeys_root_layout=True,
+    has_file_per_lane=True,
 )
 COMPRESSED_WRITER = DeviceSpec(
     "tpc-compcluster-writer",

@@ -19,6 +19,7 @@ def test_the_summary_names_the_device_that_set_the_pace(bench, source, device, s
 
     found = re.search(r"\[INFO\] (\S+) set the pace, at ([\d.]+) ms per timeframe. The others took: .*summer", run.log)
     assert found[1] == slowest and float(found[2]) >= 0.9 * least_ms, run.log
+    assert ("doubler at least" in run.log) == (slowest == "counter" and "overlapper" in device)
 
 
 def test_a_producer_of_large_messages_fills_no_more_memory_than_its_consumers_can_use(bench):

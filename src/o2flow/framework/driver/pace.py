@@ -14,6 +14,7 @@ class Pace(NamedTuple):
     timeframes: int
     ms_per_timeframe: float  # with all its lanes at work
     busy_share: float  # of the time from its first timeframe to its last
+    is_lower_limit: bool  # It overlaps timeframes, and what it did while it was short of input is unknown.
 
     def __str__(self) -> str:
         lanes = f" in {self.lanes} lanes" * (self.lanes > 1)
@@ -27,7 +28,11 @@ def pace_of(plan: Plan, board: Board) -> Pace | None:
 
 def log_pace(plan: Plan, board: Board) -> None:
     if pace := pace_of(plan, board):
-        others = (f"{each.device} {each.ms_per_timeframe:.2f}" for each in _paces(plan, board) if each != pace)
+        others = (
+            f"{each.device} {'at least ' * each.is_lower_limit}{each.ms_per_timeframe:.2f}"
+            for each in _paces(plan, board)
+            if each != pace
+        )
         log.info("%s%s", pace, f". The others took: {listed}" if (listed := ", ".join(others)) else "")
 
 
@@ -37,7 +42,8 @@ def _paces(plan: Plan, board: Board) -> Iterator[Pace]:
             seconds = max(map(_busy_per_timeframe, rows)) / len(rows)  # Lanes take turns, so all wait for the slowest.
             span = sum(row.last_end - row.first_end for row in rows)
             share = sum(row.busy_seconds for row in rows) / span if span else 1.0
-            yield Pace(device.name, len(rows), sum(row.ends for row in rows), 1e3 * seconds, share)
+            is_lower_limit = any(row.has_been_excused for row in rows)
+            yield Pace(device.name, len(rows), sum(row.ends for row in rows), 1e3 * seconds, share, is_lower_limit)
 
 
 def _busy_per_timeframe(row: Row) -> float:

@@ -89,7 +89,8 @@ class Row(ctypes.Structure):
         ("tally", Tally),
         ("first_end", ctypes.c_double),  # when it finished its first timeframe, by time.monotonic; 0 until then
         ("last_end", ctypes.c_double),
-        ("ends", ctypes.c_int64),
+        ("ends", ctypes.c_uint32),
+        ("has_been_excused", ctypes.c_int32),  # for time in which it was short of input, but may have worked
         ("busy_since", ctypes.c_double),  # the last end, and later by as long as others have held it up since
         ("first_busy_seconds", ctypes.c_double),
         ("busy_seconds", ctypes.c_double),  # for the later timeframes

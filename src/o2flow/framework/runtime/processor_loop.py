@@ -111,6 +111,7 @@ class ProcessorLoop:
                 outputs, why_dropped = drop.stand_in, str(drop)
             if self._is_short_of_input and any(row.is_at_work for row in self._upstream):
                 self._row.note_held_up(since)  # Were they faster, it would have worked on more in this time.
+                self._row.has_been_excused = True
             self._pass_on(timeslice, inputs, outputs, why_dropped)
 
     def _finish_started(self) -> None:
