@@ -1,6 +1,7 @@
 """its-cluster-writer: one entry of the cluster file for each timeframe."""
 
 from o2flow.devices.common.inputs import naming_timeframe
+from o2flow.devices.common.lane_files import stage_for_lane
 from o2flow.devices.common.options import in_directory
 from o2flow.devices.its.cluster_messages import clusters_of
 from o2flow.devices.its.topologies import topologies_at
@@ -19,7 +20,7 @@ class ClusterWriterDevice(Processor):
         tree_name = context.options["treename"]
         check_tree_name(tree_name)
         final = in_directory(context.options["output-dir"], context.options["outfile"])
-        path = context.stage_output(final, CLUSTER_FORMAT.name)
+        path = stage_for_lane(context, final, CLUSTER_FORMAT.name)
         self._context, layout = context, context.options["root-layout"]
         self._writer = ClusterWriter(path, provenance=context.provenance(), tree_name=tree_name, root_layout=layout)
         self._has_classes = layout == RootLayout.O2

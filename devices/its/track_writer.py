@@ -1,5 +1,6 @@
 """its-track-writer: one entry of the track file for each timeframe. O2's layout has a file of IR frames too."""
 
+from o2flow.devices.common.lane_files import stage_for_lane
 from o2flow.devices.common.options import in_directory
 from o2flow.devices.its.messages import track_entry
 from o2flow.framework.device import Arrays, Context, Processor
@@ -16,11 +17,11 @@ class TrackWriterDevice(Processor):
         tree_name = context.options["treename"]
         check_tree_name(tree_name)
         final = in_directory(context.options["output-dir"], context.options["outfile"])
-        path = context.stage_output(final, TRACK_FORMAT.name)
+        path = stage_for_lane(context, final, TRACK_FORMAT.name)
         self._context, layout = context, context.options["root-layout"]
         self._writer, self._ir_frames = TrackWriter(path, tree_name, context.provenance(), layout), None
         if layout == RootLayout.O2:
-            beside = context.stage_output(final.with_name(IR_FRAME_FILE_NAME), IR_FRAME_FORMAT.name)
+            beside = stage_for_lane(context, final.with_name(IR_FRAME_FILE_NAME), IR_FRAME_FORMAT.name)
             self._ir_frames = IrFrameWriter(beside, context.provenance())
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:

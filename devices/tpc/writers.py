@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
+from o2flow.devices.common.lane_files import stage_for_lane
 from o2flow.devices.common.options import in_directory
 from o2flow.devices.tpc.messages import cluster_input
 from o2flow.devices.tpc.specs import NO_FILE, TRIGGER_FILE_NAME
@@ -37,7 +38,7 @@ class ClusterWriterDevice(Processor):
             raise UserError(f"cannot write {path}: decoded clusters go into one ROOT file")
         self._context, layout = context, RootLayout(context.options["root-layout"])
         self._writer = ClusterWriter(
-            context.stage_output(path, CLUSTER_FORMAT.name),
+            stage_for_lane(context, path, CLUSTER_FORMAT.name),
             context.options["treename"],
             provenance=context.provenance(),
             layout=layout,
@@ -45,7 +46,7 @@ class ClusterWriterDevice(Processor):
         name = context.options["trigger-outfile"] or (TRIGGER_FILE_NAME if layout == RootLayout.O2 else NO_FILE)
         self._triggers = None
         if name != NO_FILE:
-            staged = context.stage_output(path.parent / name, TRIGGER_FORMAT.name)
+            staged = stage_for_lane(context, path.parent / name, TRIGGER_FORMAT.name)
             self._triggers = TriggerWriter(staged, context.provenance())
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:

@@ -111,7 +111,9 @@ def _column_content(name: str, prefix: str, member: Member) -> Callable[[Vectors
             piece = _whole_objects(member.type, f"{prefix}{member.name}.", own, rows)
         else:
             values, shape = own.values[prefix + member.name], (rows, member.length)[: 1 + bool(member.length)]
-            piece = piece_of(np.broadcast_to(values, shape) if np.isscalar(values) else values, stored)
+            if not isinstance(values, np.ndarray):
+                values = np.ndarray(shape, stored, np.array(values, stored).reshape(()), strides=(0,) * len(shape))
+            piece = piece_of(values, stored)
             if piece.rows and piece.row_bytes != stored.itemsize * max(member.length, 1):
                 raise FormatError(f"{name} has {piece.row_bytes // stored.itemsize} values in a row")
         return counted.rows_content(name, piece)

@@ -57,7 +57,7 @@ _NEXT_FRAME_BIT, _SHARED_BIT = constant("its::kNextFrameBit"), constant("its::kS
 _FIRST_INDEX_BITS = 32 - _COUNT_BITS
 _UPC_VERTEX = 2
 _PION = 2
-_TRACKS_PER_PART = 1 << 16
+_TRACKS_PER_PART = 1 << 15
 
 
 def o2_branches(result: Reconstruction, labels: Labels | None, notes: Annotations) -> dict[str, Vectors]:

@@ -18,11 +18,13 @@ from o2flow.ctf.its import encode_its
 from o2flow.ctf.tpc import TpcTimeframe, encode_tpc
 from o2flow.io.access import writing
 from o2flow.io.root_layout import RootLayout
+from o2flow.its.files.cluster_file import ClusterWriter as ItsClusterWriter
 from o2flow.its.files.track_file import TrackEntry, TrackWriter
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
 from o2flow.messages.headers import Timing
 from o2flow.ops.benchmarks.timing import Figures
+from o2flow.ops.benchmarks.whole_command import plain_write_seconds, warm_page_cache
 from o2flow.ops.benchmarks.workloads import tpc_workload
 from o2flow.simulation.sample import SimulationOptions, simulate
 from o2flow.simulation.timeframes import Timeframe
@@ -54,6 +56,7 @@ def _outputs(options: Mapping[str, Any]) -> Iterator[_Output]:
     tracks = TrackEntry(0, 0, 0, tracker.run(timeframe.clusters)[0])
     for layout in RootLayout:
         yield _Output(f"its-tracks {layout}", partial(TrackWriter, root_layout=layout), lambda to: to.write(tracks))
+    yield _Output("its-clusters columns", ItsClusterWriter, lambda to: to.write(timeframe.clusters))
     compressed, truth = tpc_workload(None, options["clusters"])
     (native,) = truth.values()
     for layout in RootLayout:
@@ -67,16 +70,16 @@ def _outputs(options: Mapping[str, Any]) -> Iterator[_Output]:
 def _time(output: _Output, path: Path, options: Mapping[str, Any]) -> Figures:
     """Both files are timed from opening to closing, and are in the page cache by then."""
     _write(output, path, 1)
-    content = path.read_bytes()
-    timeframes = options["timeframes"] or min(max(int(options["megabytes"] * 1e6 / len(content)), 1), 1000)
+    timeframes = options["timeframes"] or min(max(int(options["megabytes"] * 1e6 / path.stat().st_size), 1), 1000)
+    warm_page_cache(path.parent, timeframes * path.stat().st_size)
+    path.unlink()
     rounds: list[tuple[float, float]] = []
     end = time.perf_counter() + options["seconds"]
     while len(rounds) < _LEAST_ROUNDS or time.perf_counter() < end:
-        path.unlink()
         seconds, memory = _write(output, path, timeframes)
         size = path.stat().st_size
         path.unlink()
-        rounds.append((seconds, _write_plainly(memoryview(content), path, size)))
+        rounds.append((seconds, plain_write_seconds(path.parent, size)))
     ours, plain = (1000 * statistics.median(times) / timeframes for times in zip(*rounds, strict=True))
     return {
         "ms_per_timeframe": round(ours, 3),
@@ -98,11 +101,3 @@ def _write(output: _Output, path: Path, timeframes: int) -> tuple[float, list[in
             output.write(writer)
             memory.append(process.memory_info().rss)
     return time.perf_counter() - start, memory
-
-
-def _write_plainly(content: memoryview, path: Path, size: int) -> float:
-    start = time.perf_counter()
-    with path.open("wb", buffering=0) as stream:
-        while size:
-            size -= stream.write(content[:size])
-    return time.perf_counter() - start

@@ -31,7 +31,7 @@ class GrowingFile {
     i64 size = 0;
     for (const Part& part : parts) size += part.size;
     if (way != Way::kWrite && written + size >= kLeastReservedFile) reserve(size);
-    mapping ? copy_into_mapping(parts) : plain_writes.append(parts, written);
+    mapping ? copy_into_mapping(parts, written + size) : plain_writes.append(parts, written);
     written += size;
     check();
   }
@@ -42,7 +42,7 @@ class GrowingFile {
   enum class Way { kWrite, kReserveAndWrite, kTryToMap, kMap };
 
   static constexpr i64 kPageBytes = 2 << 20, kMappingBytes = 1 << 30, kLeastReservedFile = 4 * kPageBytes;
-  static constexpr i64 kMostAhead = 32 * kPageBytes, kLeastReleased = 8 * kPageBytes;
+  static constexpr i64 kLeastAhead = 8 * kPageBytes, kMostAhead = 32 * kPageBytes, kLeastReleased = 8 * kPageBytes;
   static constexpr size_t kMostPreparers = 4;  // More only contend for the kernel's locks.
   static constexpr int kPopulateWrite = 23;    // of madvise, since Linux 5.14
 
@@ -96,6 +96,7 @@ class GrowingFile {
 
   void unmap() {
     if (!mapping) return;
+    prepared = mapped_end;
     preparers.dismiss();
     munmap(mapping, mapped_end - mapped_first + kPageBytes);
     mapping = nullptr, mapped_end = 0;
@@ -111,29 +112,37 @@ class GrowingFile {
     return after.ru_minflt + after.ru_majflt - before.ru_minflt - before.ru_majflt < 16;
   }
 
-  // Making a page ready costs as much as filling it, so that goes on while the caller is away.
-  void copy_into_mapping(const std::vector<Part>& parts) {
+  // Making a page ready costs as much as filling it, so that goes on while the caller is away. If those
+  // threads fall behind, the others help them.
+  void copy_into_mapping(const std::vector<Part>& parts, i64 last_end) {
     const BusErrorGuard guard;
     i64 place = written;
     for (auto part = parts.begin(); part != parts.end();) {
       std::vector<Crew::Task> chores, copies;
-      const auto advise = [&](i64 first, i64 size, int advice) {
-        chores.push_back({[=, pages = address(first)](u8*) { madvise(pages, size, advice); }, false});
-      };
       // The pages stay in the file, but no longer count as this process's memory.
-      if (const i64 done = rounded_down(place) - released; done >= kLeastReleased)
-        advise(released, done, MADV_DONTNEED), released += done;
+      if (const i64 done = rounded_down(place) - released; done >= kLeastReleased) {
+        chores.push_back({[done, first = address(released)](u8*) { madvise(first, done, MADV_DONTNEED); }, false});
+        released += done;
+      }
       for (const i64 end = place + kMostAhead; part != parts.end() && place < end; place += part++->size) {
-        copies.push_back({[this, part, target = address(place)](u8* scratch) {
+        copies.push_back({[this, part, place, last_end](u8* scratch) {
+          prepare_until(std::min(place + kLeastAhead, last_end));
           part->make(scratch);
-          if (!BusErrorGuard::copy(target, scratch, part->size)) error = EIO;
+          if (!BusErrorGuard::copy(address(place), scratch, part->size)) error = EIO;
         }});
       }
-      for (; prepared < std::min(place + kMostAhead, reserved); prepared += kPageBytes)
-        advise(prepared, kPageBytes, kPopulateWrite);
+      const i64 ahead = std::min(place + kMostAhead, reserved);
+      for (i64 count = std::min<i64>((ahead - prepared) / kPageBytes, preparers.most_helpers); count > 0; --count)
+        chores.push_back({[this, ahead](u8*) { prepare_until(ahead); }, false});
       preparers.run(std::move(chores));
       crew.run(std::move(copies));
     }
+  }
+
+  // For any number of threads at once. A page that fails here fails again when it is filled.
+  void prepare_until(i64 end) {
+    for (i64 page; (page = prepared) < end;)
+      if (prepared.compare_exchange_weak(page, page + kPageBytes)) madvise(address(page), kPageBytes, kPopulateWrite);
   }
 
   const int descriptor;
@@ -144,7 +153,8 @@ class GrowingFile {
   PlainWrites plain_writes{descriptor, crew, error};
   u8* mapping = nullptr;
   i64 written = 0, reserved = 0;  // These and the following are places in the file.
-  i64 mapped_first = 0, mapped_end = 0, released = 0, prepared = 0;
+  i64 mapped_first = 0, mapped_end = 0, released = 0;
+  std::atomic<i64> prepared = 0;
 };
 
 }  // namespace records
