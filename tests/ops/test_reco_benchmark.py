@@ -76,22 +76,25 @@ def test_the_memory_of_all_processes_counts_and_what_they_share_counts_once():
 
 
 def test_one_timeframe_is_repeated_and_counted_and_no_file_is_left(tmp_path):
-    truth = write_sample(tmp_path / "sample", SimulationOptions(events=5, ctf=True))
-    (ctf,) = tmp_path.glob("sample/o2_ctf*")
+    truth = write_sample(tmp_path / "sample", SimulationOptions(events=5, tpc_clusters=1000))
     files = set(tmp_path.rglob("*"))
 
-    result = shell(tmp_path, f"o2flow-benchmark reco {ctf} --gpu-device cpu --seconds 0 --tracking-mode sync --json")
+    options = "--write its-tracks,tpc-clusters --gpu-device cpu --tracking-mode sync"  # each detector has a reader
+    result = shell(tmp_path, f"o2flow-benchmark reco sample {options} --seconds 0 --json")
     assert result.returncode == 0, result.stdout
     figures = json.loads(result.stdout)
 
     assert set(tmp_path.rglob("*")) == files
     assert figures["timeframes"] >= 18
     assert figures["its_clusters"] == len(truth["cluster_tf"]) > figures["its_tracks"] > 0
-    assert 0 < figures["bytes_in"] < ctf.stat().st_size
+    assert figures["tpc_clusters"] == 1000
+    assert figures["bytes_in"] > 6 * figures["its_clusters"] + 10 * figures["tpc_clusters"]
     assert figures["bytes_out"] > figures["its_tracks"]
     assert 0 < figures["ms_per_timeframe"] * figures["timeframes"] / 2000 < figures["command_seconds"]
     assert min(figures[name] for name in ("start_up_seconds", "plain_write_ms", "peak_memory_mb")) > 0
-    assert {"ctf-reader", "its-tracker: cells", "its-track-writer", figures["pace"]} <= figures["stage_ms"].keys()
+    assert {"its-cluster-reader", "its-tracker: cells", "its-track-writer", figures["pace"]} <= figures[
+        "stage_ms"
+    ].keys()
     assert figures["hardware"]["backend"].startswith("CPU (")
 
 

@@ -36,6 +36,7 @@ _OWN_OPTIONS = ("--loop", "--report", "--print")
 
 
 class Run(NamedTuple):
+    timeframes: int
     watched: Watched
     report: Figures
     progress: Progress  # on the clock of `watched`
@@ -43,10 +44,6 @@ class Run(NamedTuple):
     bytes_out: int
     bytes_from_disk: int
     fixed_closing_seconds: float = 0  # which a run of one timeframe has too
-
-    @property
-    def timeframes(self) -> int:
-        return int(self.report["timeframes"]["read"])
 
     @property
     def pace(self) -> str:
@@ -91,14 +88,15 @@ def run_reco(words: Sequence[str], folder: Path, timeframes: int) -> Run:
         if not report_file.exists():
             raise UserError("these options give no run on this machine that could be timed")
         report = json.loads(report_file.read_text())
-        if not (counts := report["timeframes"])["read"] == counts["written"] == timeframes:
-            raise UserError(f"only {counts['written']} of {timeframes} timeframes were reconstructed")
+        for device, counts in report["timeframes_by_last_device"].items():
+            if counts["written"] != timeframes:
+                raise UserError(f"only {counts['written']} of {timeframes} timeframes have reached {device}")
         start = report_file.stat().st_mtime - time.time() + time.monotonic() - report["seconds"]  # of the driver
         ends = [(start + seconds, count) for seconds, count in report["progress"]]
         bytes_out = sum(Path(name).stat().st_size for name in report["outputs"])
         backends = sorted(set(_BACKEND.findall(Path(scratch.name, LOG_FILE).read_text(errors="replace"))))
     progress = Progress(ends, start + report["closed_seconds"])
-    return Run(watched, report, progress, backends, bytes_out, _BLOCK_BYTES * (_blocks_read() - blocks))
+    return Run(timeframes, watched, report, progress, backends, bytes_out, _BLOCK_BYTES * (_blocks_read() - blocks))
 
 
 def benchmark_reco(options: Mapping[str, Any]) -> Figures:
@@ -134,8 +132,8 @@ def benchmark_reco(options: Mapping[str, Any]) -> Figures:
 def _check_room(timeframes: int, single: Run, room: float) -> None:
     if (needed := timeframes * single.bytes_out) > room:
         raise UserError(
-            f"{timeframes} timeframes would write {needed / 1e6:,.1f} MB, but --megabytes and half the free disk "
-            f"space allow {room / 1e6:,.1f} MB"
+            f"{timeframes} timeframes would write {needed / 1e6:g} MB, but --megabytes and half the free disk "
+            f"space allow {room / 1e6:g} MB"
         )
 
 
