@@ -58,7 +58,7 @@ def main(**settings: Any) -> None:
     LOG_time gets the time and the peak memory, and LOG_done marks a success.
 
     Example:
-        o2flow-taskwrapper --timeout 600 --skip-done sim.log o2flow-sim --output-dir sample
+        o2flow-taskwrapper --timeout 600 --skip-done sim.log "o2flow-sim --output-dir sample"
     """
     task = Task(**settings)
     if not task.text.strip():
