@@ -106,7 +106,7 @@ def test_trees_in_directories_fill_side_by_side(tmp_path):
         assert (file["DF_2/note"], file.classname_of("metaData")) == ("µ" * 300, "TMap")
 
 
-def test_more_baskets_at_once_than_the_system_takes_in_one_call(tmp_path):
+def test_hundreds_of_short_baskets_at_once(tmp_path):
     batch = {f"branch{number}": np.full(2, number) for number in range(600)}
     with RootWriter(tmp_path / "file.root", FORMAT) as writer:
         writer.extend("tree", batch)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
+from itertools import accumulate
 from operator import getitem
 from typing import Any
 
@@ -91,11 +92,8 @@ class Vectors:
 
     def _number_content(self) -> Content:
         assert not isinstance(self.values, Mapping)
-        entries = (
-            [self.values]
-            if len(self) == 1
-            else np.split(self.values, np.cumsum(self.counts[:-1], dtype=int))[: len(self)]
-        )
+        starts = list(accumulate(self.counts[:-1]))
+        entries = [self.values] if len(self) == 1 else np.split(self.values, starts)[: len(self)]
         content = _streamed(entries, self.layouts, lambda stream, each: stream.vector(self.element, each))
         found = [(size - _VECTOR_HEADER_BYTES) // NUMBER_TYPES[self.element].itemsize for size in content.sizes or ()]
         if found != list(self.counts):

@@ -37,6 +37,7 @@ class Disk:
         self._appender, self.end = c_void_p(), 0
         self._error = _library().o2flow_open_records(self._stream.fileno(), thread_count(), byref(self._appender))
         self._end_appending = weakref.finalize(self, _library().o2flow_close_records, self._appender)
+        self._end_appending.atexit = False  # a forked child has none of the threads
         self._check()
         self._cut_off()
 

@@ -75,9 +75,10 @@ class RecordFile:
             parent.keys[name] = self._add_plain(names, bytes(_DIRECTORY.size + _UUID_BYTES), parent.place)
         return self._directories[path]
 
-    def key(self, names: bytes, size: int, directory_place: int, cycle: int = 1) -> bytes:
-        """`size` is that before compression. The record's length and place are left to the disk."""
-        return _KEY.pack(0, _KEY_VERSION, size, self._date, _KEY.size + len(names), cycle, 0, directory_place) + names
+    def key(self, names: bytes, size: int, directory_place: int, cycle: int, place: int = 0, end: int = 0) -> bytes:
+        """`size` is that before compression. The disk fills in where a new record lies."""
+        length = key_length(names)
+        return _KEY.pack(end - place, _KEY_VERSION, size, self._date, length, cycle, place, directory_place) + names
 
     def add_all(self, records: Sequence[Record], compression: Compression) -> list[int]:
         """Returns where each of them ends."""
@@ -90,11 +91,9 @@ class RecordFile:
 
     def add(self, names: bytes, pieces: Sequence[Piece], directory_place: int, compression: Compression) -> bytes:
         """Returns the key."""
-        size, place = size_of(pieces), self.disk.end
-        (end,) = self.add_all([(self.key(names, size, directory_place), pieces, b"")], compression)
-        return (
-            _KEY.pack(end - place, _KEY_VERSION, size, self._date, key_length(names), 1, place, directory_place) + names
-        )
+        fields, place = (names, size_of(pieces), directory_place, 1), self.disk.end
+        (end,) = self.add_all([(self.key(*fields), pieces, b"")], compression)
+        return self.key(*fields, place, end)
 
     def finish(self, streamers_place: int) -> None:
         """The streamers must be the last record so far."""

@@ -88,7 +88,7 @@ class Baskets:
         layout = _BASKET.pack(_BASKET_VERSION, max(_BUFFER_SIZE, total), entry_room, entries, key_bytes + size)
         self._first_entries.append(self._first_entries[-1] + entries)
         self._unpacked_bytes += total
-        return file.key(self._names + layout, total - key_bytes, self._directory_place, 0), pieces, table
+        return file.key(self._names + layout, total - key_bytes, self._directory_place, cycle=0), pieces, table
 
     def note_place(self, place: int, end: int) -> None:
         """Of the oldest record that lacks one."""

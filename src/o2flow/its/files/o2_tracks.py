@@ -36,7 +36,7 @@ from o2flow.its.records import (
     misplaced_frames,
     with_ranges,
 )
-from o2flow.messages.table import Rows
+from o2flow.messages.table import Rows, Table
 from o2flow.threads import workers
 
 TRACKS = "ITSTrack"
@@ -135,7 +135,7 @@ def _packed_members(
     return {"mClusRef.mData": references, "mPattern": patterns, "mClusterSizes": sizes}, indices
 
 
-def _state_members(tracks: Rows) -> dict[str, Any]:
+def _state_members(tracks: Table) -> dict[str, Any]:
     members: dict[str, Any] = {}
     for name, prefix in _STATES.items():
         state = tracks[name]

@@ -9,7 +9,7 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
 
 #ifdef __x86_64__
 #include <immintrin.h>
-#define O2FLOW_WIDE_VECTORS __attribute__((target_clones("avx2", "default"), flatten))
+#define O2FLOW_WIDE_VECTORS __attribute__((target_clones("avx2", "default")))
 #else
 #define O2FLOW_WIDE_VECTORS
 #endif

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <fcntl.h>
-#include <linux/magic.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/vfs.h>
@@ -55,11 +54,11 @@ class GrowingFile {
 
   // On a network, a fault reads the page from the server. Where blocks are copied on write, reserving them is in vain.
   static Way way_for(int descriptor) {
+    constexpr long kExt4 = 0xEF53, kXfs = 0x58465342, kOverlay = 0x794C7630;
     struct statfs system;
     if (fstatfs(descriptor, &system)) return Way::kWrite;
-    const auto kind = system.f_type;
-    return kind == EXT4_SUPER_MAGIC || kind == XFS_SUPER_MAGIC || kind == OVERLAYFS_SUPER_MAGIC ? Way::kTryToMap
-                                                                                                : Way::kWrite;
+    const long kind = system.f_type;
+    return kind == kExt4 || kind == kXfs || kind == kOverlay ? Way::kTryToMap : Way::kWrite;
   }
 
   // It expects the next append to be like this one. Whatever fails here is left for a plain write to meet and name.
@@ -80,7 +79,7 @@ class GrowingFile {
 
   // A huge page needs an address that is aligned like its place in the file.
   bool map() {
-    unmap();
+    unmap(), wait();
     mapped_first = released = prepared = rounded_down(written);
     const i64 size = std::max(kMappingBytes, reserved - mapped_first);
     void* room = mmap(nullptr, size + kPageBytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
@@ -112,8 +111,8 @@ class GrowingFile {
     return after.ru_minflt + after.ru_majflt - before.ru_minflt - before.ru_majflt < 16;
   }
 
-  // Making a page ready costs as much as filling it, so that goes on while the caller is away. If those
-  // threads fall behind, the others help them.
+  // Making a page ready costs as much as filling it, so that goes on while the caller is away. If the preparers
+  // fall behind, the crew helps them.
   void copy_into_mapping(const std::vector<Part>& parts, i64 last_end) {
     const BusErrorGuard guard;
     i64 place = written;

@@ -25,7 +25,7 @@ struct Piece {
 inline Piece raw_piece(const u8* bytes, i64 size) { return {bytes, size, 1}; }
 
 template <class T, bool is_swapped>
-void copy_values(const Piece piece, u8* __restrict target) {
+__attribute__((always_inline)) inline void copy_values(const Piece piece, u8* __restrict target) {
   constexpr i64 kBytes = sizeof(T), kRowsAtOnce = 64, kLineBytes = 64;
   const i64 row_bytes = piece.row_bytes(), step = piece.row_step;
   // The processor's own prefetching stops at the end of each page.
