@@ -164,11 +164,14 @@ class Table:
         It waits for the process's workers, so none of their tasks may call it.
         """
         rows = records.view(np.uint8).reshape(self.size, self.dtype.itemsize)
-        step = _BYTES_IN_CACHE // self.dtype.itemsize
         pairs = [
             (block, rows[:, run.offset : run.offset + run.size * run.columns].view(block.dtype).T)
             for run, block in zip(runs_of(self.dtype), self.blocks(), strict=True)
         ]
+        if self.size <= (step := _BYTES_IN_CACHE // self.dtype.itemsize):
+            for columns, numbers in pairs:
+                copy(columns, numbers)
+            return
 
         def copy_pieces(firsts: range) -> None:
             for first in firsts:

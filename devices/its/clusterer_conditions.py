@@ -4,11 +4,14 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from o2flow.compute.backend import Backend
+from o2flow.configs.keys import Keys
 from o2flow.its.clustering.clusterer import Clusterer
 from o2flow.its.clustering.patches import NO_SHAPES
-from o2flow.its.clustering.settings import clusterer_readout, clusterer_settings
+from o2flow.its.clustering.settings import clusterer_settings
 from o2flow.its.files.condition_files import parse_dictionary_shapes
 from o2flow.its.files.run_parameters import parse_alpide_param, parse_clusterer_param
+from o2flow.its.frames import Readout
+from o2flow.its.settings import readout_keys
 
 
 def make_clusterer(
@@ -25,5 +28,5 @@ def make_clusterer(
 
     settings = clusterer_settings(key_values, stored("parameters", parse_clusterer_param))
     shapes = stored("dictionary", parse_dictionary_shapes) if uses_dictionary or takes_clusters else NO_SHAPES
-    readout = clusterer_readout(key_values, stored("readout", parse_alpide_param))
+    readout = Readout(readout_keys(Keys(key_values)), stored("readout", parse_alpide_param) or {})
     return Clusterer(backend, settings, shapes, readout, uses_dictionary)

@@ -36,7 +36,7 @@ extern "C" float residuals(int points, const float* kinks, const float* inverse_
   Residual found[kMaxLayers];
   const Floats chi2 = wide.find_residuals<true>(points, wide_steps, wide_levers, found);
   const Own own{1};
-  for (int j = 0; j < points; ++j) result[2 * j] = own(found[j].miss), result[2 * j + 1] = own(found[j].variance);
+  for (int j = 0; j < points; ++j) result[2 * j] = own(found[j].miss), result[2 * j + 1] = 1 / own(found[j].weight);
   return own(chi2);
 }
 """

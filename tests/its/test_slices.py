@@ -146,6 +146,7 @@ def test_real_allocations_never_pass_the_limit(name, side, limit, frames):
 @pytest.mark.parametrize("sharing", [0, 1, 2, 3])
 def test_the_estimate_is_a_little_above_the_real_peak(detector, across_frames, sharing):
     detector, backend = load_detector(detector), CpuBackend()
+    backend.can_record = False  # A timeframe that may be recorded takes all the room that the arena has.
     sample = simulated(events=40, frames=2, seed=33, detector=detector)
     timeframe = points_of(sample) if detector.has_chips else sample.timeframes[0].points
     keys = {TRACKER + "deltaRof": across_frames, TRACKER + "clusterSharing": sharing}

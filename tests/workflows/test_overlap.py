@@ -62,7 +62,7 @@ def test_the_tracker(tmp_path, overlapping, keys):
 
     log = succeed(tmp_path, f"{pipe} {overlapping}")
 
-    assert "At most 3 timeframe(s) are on the GPU at a time" in log
+    assert f"At most {3 if 'late' in overlapping else 5} timeframe(s) are on the GPU at a time" in log
     assert "late" not in overlapping or "pulled" * 3 in "".join(re.findall("Tracker (pulled|pushed)", log))
     assert re.findall(r"Timeframe (\d+): .*Dropping", log) == list("013467" if keys else "")
     assert ("3 written, 6 dropped" if keys else "9 written, 0 dropped") in log

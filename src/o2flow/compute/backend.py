@@ -2,6 +2,7 @@
 
 import copy
 import ctypes
+import functools
 import importlib.util
 import sys
 from abc import ABC, abstractmethod
@@ -25,6 +26,8 @@ Values = Any
 Launcher = Callable[[int, bytes], None]
 # Sends the work asked for inside it to the stream of this number, modulo the number in use.
 OnStream = Callable[[int], AbstractContextManager[None]]
+
+_signature = functools.cache(Signature)  # Each twin asks for them again.
 
 
 class Backend(ABC):
@@ -220,7 +223,7 @@ class Kernels:
     def __getattr__(self, name: str) -> Callable[..., None]:
         parameters = self._library[f"{name}_parameters"]
         parameters.restype = ctypes.c_char_p
-        signature = Signature(name, parameters().decode())
+        signature = _signature(name, parameters().decode())
         launch = self._find(signature)
 
         def kernel(items: int | Count, *arguments: Argument) -> None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from o2flow.compute.arguments import Signature
 from o2flow.compute.backend import Backend, Launcher, Values
-from o2flow.compute.memory import ALIGNMENT, Array, Block, Lease
+from o2flow.compute.memory import ALIGNMENT, Array, Block, Lease, Result
 from o2flow.errors import UserError
 from o2flow.messages.arrays import on_host
 
@@ -53,7 +53,8 @@ def _in_place(values: NDArray[Any]) -> Array:
 
 
 class CpuBackend(Backend):
-    kind = "CPU"
+    kind, can_record = "CPU", True
+    _recorded: list[Callable[[], object]] | None = None
 
     def __init__(self, threads: int = 1, memory_limit: int | None = None) -> None:
         super().__init__(memory_limit)
@@ -70,11 +71,32 @@ class CpuBackend(Backend):
         if array.checked_address() != target.ctypes.data:
             self._copy_within(array, _in_place(target))
 
-    def mark_time(self) -> float:
-        return time.perf_counter()
+    def record(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
+        self._recorded = steps = []
+        try:
+            result = work()
+        finally:
+            self._recorded = None
 
-    def milliseconds_between(self, earlier: float, later: float) -> float:
-        return 1000 * (later - earlier)
+        def play() -> None:
+            for step in steps:
+                step()
+
+        return play, result
+
+    def mark_time(self) -> list[float]:
+        mark = [0.0]
+        self._do(lambda: mark.__setitem__(0, time.perf_counter()))
+        return mark
+
+    def milliseconds_between(self, earlier: list[float], later: list[float]) -> float:
+        return 1000 * (later[0] - earlier[0])
+
+    def _do(self, step: Callable[[], object]) -> None:
+        if self._recorded is None:
+            step()
+        else:
+            self._recorded.append(step)
 
     def _allocate(self, nbytes: int) -> Block:
         memory = np.empty(nbytes + ALIGNMENT, np.uint8)
@@ -96,7 +118,7 @@ class CpuBackend(Backend):
     def _load(self, folder: str, library: ctypes.CDLL) -> Callable[[Signature], Launcher]:
         def find(signature: Signature) -> Launcher:
             function = library[signature.name]
-            return lambda _, packed: function(packed, self.threads)
+            return lambda _, packed: self._do(functools.partial(function, packed, self.threads))
 
         return find
 

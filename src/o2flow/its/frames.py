@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.its.records import FrameFlag, Records
+from o2flow.its.settings import BC_PER_ORBIT as BC_PER_ORBIT
 
-BC_PER_ORBIT = 3564  # Bunch crossings, of 25 ns each.
 LONGEST_TIMEFRAME = 256 * BC_PER_ORBIT
 DEFAULT_FRAME_LENGTH = BC_PER_ORBIT // 4  # As in O2.
 

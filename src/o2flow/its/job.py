@@ -5,7 +5,6 @@ end of a slice, unless it must mask frames.
 """
 
 import time
-from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -73,5 +72,7 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
         self.results.collect(piece, output, self._timer, take_memory)
 
     def result(self) -> tuple[Reconstruction, Report]:
-        result, report = self.results.finish(self._tracker.model, time.perf_counter() - self._started)
-        return self._source.restored(result, replace(report, beam_type=self.beam_type, chips_off=self._chips_off))
+        seconds = time.perf_counter() - self._started
+        return self._source.restored(
+            *self.results.finish(self._tracker.model, seconds, self.beam_type, self._chips_off)
+        )

@@ -11,6 +11,7 @@ from o2flow.compute.memory import HEADROOM, Array
 from o2flow.compute.parcel import Parcel
 from o2flow.compute.slices import Slice
 from o2flow.compute.timing import StageTimer
+from o2flow.its.beam_type import BeamType
 from o2flow.its.clustering.inputs import Input
 from o2flow.its.finding.track_fitter import FittedTracks
 from o2flow.its.records import CONTRIBUTOR, TRACK, FrameFlag, Reconstruction, Records, VertexingMode, with_ranges
@@ -145,16 +146,20 @@ class Results:
             self._noise = self._backend.fetch(found.noise_sources[:count])
 
     def _add_vertices(self, piece: Slice, records: Records, listed: Records | None, first_upc: Records) -> None:
-        own, frame = piece.own_in_loaded, records["frame"]
-        kept = (frame >= own.start) & (frame < own.stop) & is_written(records, self._settings.mask)
-        self._is_upc.append((np.arange(len(frame)) >= first_upc[frame])[kept])
+        own, frame, mask = piece.own_in_loaded, records["frame"], self._settings.mask
+        is_upc = np.arange(len(frame)) >= first_upc[frame]
+        if len(own) == len(self._flags) and listed is None and not mask.contributors:  # All stay as they are.
+            self._vertices, self._is_upc = [records], [is_upc]
+            return
+        kept = (frame >= own.start) & (frame < own.stop) & is_written(records, mask)
+        self._is_upc.append(is_upc[kept])
         if listed is not None:
             listed = listed[kept[listed["vertex"]]]
             listed["vertex"] = self._vertex_count + (np.cumsum(kept) - 1)[listed["vertex"]]
             listed["cluster"] += self._source.starts[piece.loaded.start]
             self._contributors.append(listed)
         frame += piece.loaded.start
-        self._vertices.append(records if kept.all() else records.compress(kept))
+        self._vertices.append(records.compress(kept))
         self._vertex_count += len(self._vertices[-1])
 
     def _join(self) -> None:
@@ -167,7 +172,9 @@ class Results:
             vertex_frames=with_ranges(frames, np.bincount(vertices["frame"], minlength=len(frames))),
         )
 
-    def finish(self, model: np.void, seconds: float) -> tuple[Reconstruction, Report]:
+    def finish(
+        self, model: np.void, seconds: float, beam_type: BeamType, chips_off: int
+    ) -> tuple[Reconstruction, Report]:
         result, findings, (overall, *iterations) = self._result, self._findings[0], self._sections
         return result, Report(
             device=self._backend.kind,
@@ -184,6 +191,8 @@ class Results:
             dead_parts=find_dead_parts(findings["coverage"], model, result, self._settings.has_vertexer),
             track_yield=Yield(len(result.tracks), self._searched_multi_pixel(), model),
             repeats=overall.counts["repeats"],
+            beam_type=beam_type,
+            chips_off=chips_off,
         )
 
     def _searched_multi_pixel(self) -> NDArray[np.int64]:

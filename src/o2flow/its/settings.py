@@ -27,7 +27,7 @@ O2_MODE_NUMBERS = ("sync", "async", "cosmics")
 _ACCEPTANCES = (2.95, 2.46, 2.19, 2.26, 2.06, 3.1, 3.1)
 _LIGHT_BEAMS, _HEAVY_BEAMS = "pp", "PbPb"
 _NO_LIMIT = 2**31 - 1
-_LONGEST_FRAME = 3564  # An orbit, in bunch crossings.
+BC_PER_ORBIT = 3564  # Bunch crossings, of 25 ns each. No frame is longer.
 
 
 @dataclass(frozen=True)
@@ -187,10 +187,10 @@ def make_settings(
 
 def readout_keys(keys: Keys, n_layers: int = 7) -> dict[str, int]:
     """The frames' lengths and biases that keys set, for frames.Readout."""
-    lowest = {"roFrameLengthInBC": 1, "roFrameBiasInBC": -_LONGEST_FRAME}
+    lowest = {"roFrameLengthInBC": 1, "roFrameBiasInBC": -BC_PER_ORBIT}
     for layer in range(n_layers):
-        lowest |= {f"roFrameLayerLengthInBC[{layer}]": 0, f"roFrameLayerBiasInBC[{layer}]": -_LONGEST_FRAME}
-    values = {name: keys.integer(READOUT + name, low, low, _LONGEST_FRAME) for name, low in lowest.items()}
+        lowest |= {f"roFrameLayerLengthInBC[{layer}]": 0, f"roFrameLayerBiasInBC[{layer}]": -BC_PER_ORBIT}
+    values = {name: keys.integer(READOUT + name, low, low, BC_PER_ORBIT) for name, low in lowest.items()}
     return {name: value for name, value in values.items() if READOUT + name in keys}
 
 

@@ -60,6 +60,29 @@ O2FLOW_FN void store_items(T* array, Run run, Wide<T> values) {
   for (int lane = 0; lane < run.end - run.first; ++lane) array[run.first + lane] = spilled.values[lane];
 }
 
+// The same for a Record<Floats> of 16 bytes or a multiple.
+template <template <class> class Record>
+O2FLOW_FN void store_records(Record<float>* array, Run run, const Record<Floats>& record) {
+  using namespace instructions;
+  if (run.end - run.first < kMostLanes) {
+    for (int lane = 0; lane < run.end - run.first; ++lane) array[run.first + lane] = Own{lane}(record);
+    return;
+  }
+  O2FLOW_UNROLL
+  for (int first = 0; first < int(sizeof *array / 4); first += 4) {
+    const auto word = [&](int number) { return word_of<Floats>(record, first + number).parts[0]; };
+    const F32 low_ac = low_pairs(word(0), word(2)), low_bd = low_pairs(word(1), word(3));
+    const F32 high_ac = high_pairs(word(0), word(2)), high_bd = high_pairs(word(1), word(3));
+    const F32 quads[4] = {low_pairs(low_ac, low_bd), high_pairs(low_ac, low_bd), low_pairs(high_ac, high_bd),
+                          high_pairs(high_ac, high_bd)};
+    O2FLOW_UNROLL
+    for (int lane = 0; lane < kMostLanes; ++lane) {
+      __builtin_memcpy(reinterpret_cast<char*>(array + run.first + lane) + 4 * first,
+                       reinterpret_cast<const char*>(&quads[lane % 4]) + 16 * (lane / 4), 16);
+    }
+  }
+}
+
 // Stands in for a team's part of a scratch array, if that fits: it stays in the cache from one item to the next.
 template <class T>
 struct WarmScratch {
@@ -90,7 +113,14 @@ O2FLOW_FN void atomic_max(T& target, T value) {
   }
 }
 
-// Returns the earlier value.
+// After each_item: where the places begin that this thread has asked for.
+O2FLOW_FN int take_places(int& count, int own) { return atomic_add(count, own); }
+
+// These two return the earlier value.
+O2FLOW_FN int atomic_replace(int& target, int value) {
+  return works_alone ? std::exchange(target, value) : __atomic_exchange_n(&target, value, __ATOMIC_RELAXED);
+}
+
 O2FLOW_FN int atomic_replace_zero(int& target, int value) {
   return works_alone ? std::exchange(target, int(target ? target : value))
                      : __sync_val_compare_and_swap(&target, 0, value);

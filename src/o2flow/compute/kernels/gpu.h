@@ -116,6 +116,11 @@ O2FLOW_FN void store_items(T* array, Run run, T values) {
 }
 
 template <class T>
+O2FLOW_FN void store_records(T* array, Run run, const T& record) {
+  store_items(array, run, record);
+}
+
+template <class T>
 struct WarmScratch {
   O2FLOW_FN T* instead_of(T* part, int) { return part; }
 };
@@ -133,6 +138,18 @@ O2FLOW_FN void atomic_max(T& target, T value) {
   atomicMax(&target, value);
 }
 
+// After each_item: where the places begin that this thread has asked for. All lanes call it, and add once.
+O2FLOW_FN int take_places(int& count, int own) {
+  int end = own;
+  for (int step = 1; step < lane_count(); step *= 2) {
+    const int lower = from_lane(end, lane_numbers() - step);
+    if (lane_numbers() >= step) end += lower;
+  }
+  const int first = lane_numbers() == lane_count() - 1 ? atomicAdd(&count, end) : 0;
+  return of_lane(first, lane_count() - 1) + end - own;
+}
+
+O2FLOW_FN int atomic_replace(int& target, int value) { return atomicExch(&target, value); }
 O2FLOW_FN int atomic_replace_zero(int& target, int value) { return atomicCAS(&target, 0, value); }
 
 O2FLOW_FN int leading_zeros(u64 bits) { return __clzll(bits); }

@@ -106,3 +106,6 @@ struct Launch<void(Index, Parameters...)> {
 
 #define O2FLOW_KERNEL(name, ...) O2FLOW_BOUNDED_KERNEL(name, , __VA_ARGS__)
 #define O2FLOW_KERNEL_ON_LANES(name, ...) O2FLOW_BOUNDED_KERNEL(name, O2FLOW_BOUNDS_ON_LANES, __VA_ARGS__)
+// A multiprocessor of a GPU then holds so many of the largest blocks, and not two, each with fewer registers.
+#define O2FLOW_KERNEL_ON_LANES_BY(name, blocks, ...) \
+  O2FLOW_BOUNDED_KERNEL(name, __launch_bounds__(kMostThreadsOnLanes, blocks), __VA_ARGS__)

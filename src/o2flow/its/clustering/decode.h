@@ -99,13 +99,10 @@ struct Shape {
 O2FLOW_FN Shape read_pattern(Span<const u8> stream, int start) {
   const int rows = stream[start], columns = stream[start + 1];
   int pixels = 0, row_sum = 0, column_sum = 0;
-  for (int row = 0, bit = 0; row < rows; ++row) {
-    for (int column = 0; column < columns; ++column, ++bit) {
-      const int set = stream[start + 2 + bit / 8] >> (7 - bit % 8) & 1;
-      pixels += set;
-      row_sum += set * row;
-      column_sum += set * column;
-    }
+  for (int bit = 0, row = 0, column = 0; bit < rows * columns; ++bit) {  // One loop, whose end is mispredicted once.
+    const int set = stream[start + 2 + (bit >> 3)] >> (7 - (bit & 7)) & 1, is_last = column + 1 == columns;
+    pixels += set, row_sum += set * row, column_sum += set * column;
+    row += is_last, column = (column + 1) & (is_last - 1);
   }
   const float count = float(at_least(pixels, 1));
   return {pixels, float(row_sum) / count, float(column_sum) / count};
@@ -120,49 +117,64 @@ O2FLOW_FN int frame_of(int cluster, Span<const int> frame_starts, int low, int h
   return low;
 }
 
-struct Sensors {
-  Span<const Topology> dictionary;
-  Span<const Chip> chips;
+// A Chip in single precision: its centre, and the directions of its local x and z.
+template <class F>
+struct alignas(16) alignas(F) SensorOf {
+  F centre[3], across[3], along[3], alpha;
+  IntLike<F> layer, unused;
 
-  O2FLOW_FN bool lists(int id) const { return id != kNoTopology && id < dictionary.size; }
-  O2FLOW_FN int chip_of(const CompactCluster& cluster) const { return at_most(int(cluster.chip), int(chips.size) - 1); }
-
-  O2FLOW_FN void place(const CompactCluster& cluster, double local_x, double local_z, SpacePoint& point) const {
-    const auto& matrix = chips[chip_of(cluster)].to_global;
-    const auto global = [&](int axis) {
-      return float(matrix[axis][0] * local_x + matrix[axis][2] * local_z + matrix[axis][3]);
-    };
+  O2FLOW_FN void place(F local_x, F local_z, SpacePointOf<F>& point) const {
+    const auto global = [&](int axis) { return centre[axis] + (across[axis] * local_x + along[axis] * local_z); };
     point.x = global(0), point.y = global(1), point.z = global(2);
   }
+};
+using Sensor = SensorOf<float>;
+
+// What a pattern ID stands for, whether the dictionary has it or not.
+template <class F>
+struct alignas(16) alignas(F) MeaningOf {
+  F x, z, variance_x, variance_z;
+  IntLike<F> pixels, has_pattern, is_unknown, unused;
+};
+using Meaning = MeaningOf<float>;
+
+struct Sensors {
+  Span<const Meaning> meanings;  // Of every ID that its bits can hold.
+  Span<const Sensor> chips;
 };
 
 // A cluster with a pattern is marked, and left for apply_patterns to place.
 O2FLOW_KERNEL_ON_LANES(decode_clusters, Run run, Table<const CompactCluster> clusters, Span<const int> frame_starts,
-                       const Sensors& sensors, const Model& model, Span<SpacePoint> points, const Marks& with_pattern,
+                       const Sensors& sensors, Span<SpacePoint> points, const Marks& with_pattern,
                        Span<DecodeCheck> check) {
-  constexpr int kChipsAhead = 16;
+  const int frames = int(frame_starts.size) - 1, last_chip = int(sensors.chips.size) - 1;
+  const u16* const chips = clusters.column<u16>(sizeof(u32));
   int frame = 0, frame_end = 0;
-  each_item(run, [&](int index) {
-    if (index >= frame_end) {
-      frame = frame_of(index, frame_starts, frame, int(frame_starts.size) - 1);
-      frame_end = frame_starts[frame + 1];
-    }
-    const Chip* const later = sensors.chips.data + clusters[at_most(index + kChipsAhead, run.end - 1)].chip;
-    prefetch(later), prefetch(&later->alpha);
-    const CompactCluster cluster = clusters[index];
-    const int id = cluster.topology(), chip = sensors.chip_of(cluster);
-    if (!sensors.lists(id) && id != kNoTopology) atomic_max(check[0].last_bad_topology, index + 1);
-    if (chip != cluster.chip) atomic_max(check[0].last_bad_chip, index + 1);
-
-    Topology topology{0.f, 0.f, square(0.5f * kRowPitch), square(0.5f * kColumnPitch), 0, 0};
-    if (sensors.lists(id)) topology = sensors.dictionary[id];
-    const float alpha = float(sensors.chips[chip].alpha);
-    SpacePoint point{0.f, 0.f, 0.f, alpha, topology.variance_x, topology.variance_z, frame, model.layer_of_chip(chip)};
-    point.set_pixels(topology.pixels);
-    sensors.place(cluster, kFirstRowX - float(cluster.row()) * kRowPitch + topology.x,
-                  kFirstColumnZ + float(cluster.column()) * kColumnPitch + topology.z, point);
-    points[index] = point;
-    if (has_pattern(cluster, sensors.dictionary)) with_pattern.set(index);
+  for_each_item(run, [&](Mask is_real, Ints index) {
+    const int first = of_lane(index, 0);
+    if (first >= frame_end) frame = frame_of(first, frame_starts, frame, frames), frame_end = frame_starts[frame + 1];
+    Ints own_frame = frame;
+    each_lane(index >= frame_end,
+              [&](Own own) { own.set(own_frame, frame_of(own(index), frame_starts, frame, frames)); });
+    const Ints data = load_items(clusters.column<int>(0), {first, run.end}), chip = gather(chips, index);
+    const MeaningOf<Floats> meaning = gather(sensors.meanings.data, data >> 19 & kNoTopology);
+    const SensorOf<Floats> sensor = gather(sensors.chips.data, at_most(chip, last_chip));
+    SpacePointOf<Floats> point{0.f,
+                               0.f,
+                               0.f,
+                               sensor.alpha,
+                               meaning.variance_x,
+                               meaning.variance_z,
+                               own_frame,
+                               meaning.pixels << 16 | sensor.layer};
+    sensor.place(kFirstRowX - to_float(data & 511) * kRowPitch + meaning.x,
+                 kFirstColumnZ + to_float(data >> 9 & 1023) * kColumnPitch + meaning.z, point);
+    store_records(points.data, {first, run.end}, point);
+    each_lane(is_real && ((meaning.has_pattern | meaning.is_unknown) != 0 || chip > last_chip), [&](Own own) {
+      if (own(meaning.has_pattern)) with_pattern.set(own(index));
+      if (own(meaning.is_unknown)) atomic_max(check[0].last_bad_topology, own(index) + 1);
+      if (own(chip) > last_chip) atomic_max(check[0].last_bad_chip, own(index) + 1);
+    });
   });
 }
 
@@ -176,12 +188,13 @@ O2FLOW_KERNEL(apply_patterns, int word, const PatternStream& stream, Span<const 
     const Shape shape = read_pattern(stream.bytes(), starts[number]);
     if (shape.pixels == 0) atomic_max(check[0].last_empty_pattern, index + 1);
     // A group's address is the pixel nearest its centre; any other's is the corner of its pattern.
-    const bool is_group = sensors.lists(cluster.topology());
+    const bool is_group = cluster.topology() != kNoTopology;
     const auto centre = [&](int address, float mean) {
       return float(address) - (is_group ? float(int(mean + 0.5f)) : 0.f) + mean;
     };
-    sensors.place(cluster, kFirstRowX - centre(cluster.row(), shape.mean_row) * kRowPitch,
-                  kFirstColumnZ + centre(cluster.column(), shape.mean_column) * kColumnPitch, points[index]);
+    const Sensor& sensor = sensors.chips[at_most(int(cluster.chip), int(sensors.chips.size) - 1)];
+    sensor.place(kFirstRowX - centre(cluster.row(), shape.mean_row) * kRowPitch,
+                 kFirstColumnZ + centre(cluster.column(), shape.mean_column) * kColumnPitch, points[index]);
     points[index].set_pixels(shape.pixels);
   });
 }

@@ -14,11 +14,12 @@ from o2flow.compute.memory import Array, Count
 from o2flow.compute.slices import Room
 from o2flow.errors import UserError
 from o2flow.its.marks import Marks
-from o2flow.its.records import SPACE_POINT, Conditions, Records, cluster_fields
+from o2flow.its.records import COLUMN_PITCH, NO_TOPOLOGY, ROW_PITCH, SPACE_POINT, Conditions, Records, cluster_fields
 from o2flow.messages.table import Table
 
 _CHECK, _LEAP = dtype_of("its::DecodeCheck"), dtype_of("its::Leap")
 _FINDINGS = _CHECK.itemsize // 4 + 1
+_CLUSTERS_PER_PATTERN_BYTE = 4  # With O2's dictionary they are about 9.
 
 
 @dataclass(frozen=True)
@@ -52,19 +53,22 @@ class Decoder:
     def __init__(self, backend: Backend, conditions: Conditions, model: np.void) -> None:
         self._backend, self._kernels, self.model = backend, backend.kernels("its"), model
         self.dictionary, self.chips = conditions.dictionary, len(conditions.chips)
-        self.sensors = {name: backend.upload_lasting(getattr(conditions, name)) for name in ("dictionary", "chips")}
+        self.dictionary_on_device = backend.upload_lasting(conditions.dictionary)
+        tables = {"meanings": _meanings(conditions.dictionary), "chips": _sensors(conditions.chips, model)}
+        self._sensors = {name: backend.upload_lasting(table) for name, table in tables.items()}
 
     def upload(
         self, compact: Table, patterns: NDArray[np.uint8], frame_starts: Records, follows: Records, room: Room
     ) -> Uploaded:
         """Timeframes that fit the same room land at the same addresses, and their own sizes lie on the device."""
         backend, count, frames = self._backend, len(compact), len(frame_starts) - 1
-        clusters = backend.empty_table(max(count, room.clusters), compact.dtype)
+        clusters = backend.empty_table(most := max(count, room.clusters), compact.dtype)
         for name in compact.dtype.names or ():
             backend.upload_into(clusters[name][:count], compact[name])
-        stream = backend.lend_in_room(
-            patterns, room.clusters and max(room.clusters // 4, 1 << patterns.size.bit_length())
+        stream_room = room.clusters and max(
+            room.clusters // _CLUSTERS_PER_PATTERN_BYTE, 1 << patterns.size.bit_length()
         )
+        stream = backend.lend_in_room(patterns, stream_room)
 
         # One copy takes all that is small.
         most_frames, first = max(frames, room.frames), _FINDINGS + 2
@@ -74,13 +78,10 @@ class Decoder:
         numbers[first + frames : end] = count
         numbers[end:].view(np.uint8)[: len(follows)] = follows
         there = backend.upload(numbers)
-        points = SpacePoints(
-            backend.empty(len(clusters), SPACE_POINT), there[first:end], backend.empty(len(clusters), "u1")
-        )
-        follows_there = there[end:].view(np.uint8)[: most_frames if len(follows) else 0]
-        return Uploaded(
-            points, clusters, stream, there[:1], Count(there[1:2], most_frames), follows_there, there[2:first]
-        )
+        points = SpacePoints(backend.empty(most, SPACE_POINT), there[first:end], backend.empty(most, np.uint8))
+        own_frames, follows_there = Count(there[1:2], most_frames), there[end:].view(np.uint8)
+        follows_there = follows_there[: most_frames if len(follows) else 0]
+        return Uploaded(points, clusters, stream, there[:1], own_frames, follows_there, there[2:first])
 
     def decode(self, uploaded: Uploaded) -> None:
         """One stream finds the patterns, while another decodes the clusters."""
@@ -88,10 +89,8 @@ class Decoder:
         found, needed = uploaded.findings[:-1].view(_CHECK), uploaded.findings[-1:]
         size = uploaded.stream.size
         chunk_size = 3 * math.isqrt(size) + 1  # Balances the walk inside a chunk with the slower one across all.
-        stream, chunks = (
-            {"room": uploaded.stream, "size": uploaded.stream_size, "chunk_size": chunk_size},
-            -(-size // chunk_size),
-        )
+        stream = {"room": uploaded.stream, "size": uploaded.stream_size, "chunk_size": chunk_size}
+        chunks = -(-size // chunk_size)
         with backend.pool.level():
             leaps, entries = backend.empty(size, _LEAP), backend.empty(chunks, _LEAP)
             starts = backend.empty(min(decoded.points.size, size // 2), np.int32)
@@ -101,11 +100,11 @@ class Decoder:
                     kernels.measure_leaps(chunks, stream, leaps)
                     kernels.follow_leaps(1, stream, leaps, entries, found)
                     kernels.list_patterns(chunks, stream, entries, starts)
-                inputs = (uploaded.clusters, decoded.frame_starts, self.sensors, self.model)
+                inputs = (uploaded.clusters, decoded.frame_starts, self._sensors)
                 kernels.decode_clusters(decoded.count, *inputs, decoded.points, with_pattern, found)
             with_pattern.count(needed)
             inputs = (stream, starts, with_pattern, uploaded.clusters)
-            kernels.apply_patterns(with_pattern.words.size, *inputs, self.sensors, decoded.points, found)
+            kernels.apply_patterns(with_pattern.words.size, *inputs, self._sensors, decoded.points, found)
 
     def verify(
         self, compact: Table, pattern_bytes: int, first_cluster: int, renumber: Callable[[Any], Any], findings: Records
@@ -113,6 +112,24 @@ class Decoder:
         """Bad clusters give harmless points, so their check can wait until the device is idle."""
         found, sizes = findings[:-1].view(_CHECK)[0], (pattern_bytes, self.chips, len(self.dictionary))
         check_decoding(self._backend, compact, found, findings[-1], *sizes, first_cluster, renumber)
+
+
+def _meanings(dictionary: Records) -> Records:
+    meanings, listed = np.zeros(NO_TOPOLOGY + 1, dtype_of("its::Meaning")), dictionary[:NO_TOPOLOGY]
+    meanings["variance_x"], meanings["variance_z"] = np.square(np.float32([[ROW_PITCH], [COLUMN_PITCH]]) / 2)
+    for name in ("x", "z", "variance_x", "variance_z", "pixels"):
+        meanings[name][: len(listed)] = listed[name]
+    meanings["has_pattern"][: len(listed)], meanings["has_pattern"][NO_TOPOLOGY] = listed["is_group"] != 0, 1
+    meanings["is_unknown"][len(listed) : NO_TOPOLOGY] = 1
+    return meanings
+
+
+def _sensors(chips: Records, model: np.void) -> Records:
+    sensors, first_chips = np.zeros(len(chips), dtype_of("its::Sensor")), model["layers"]["first_chip"]
+    sensors["across"], _, sensors["along"], sensors["centre"] = chips["to_global"].transpose(2, 0, 1)
+    sensors["alpha"] = chips["alpha"]
+    sensors["layer"] = first_chips[1 : model["n_layers"]].searchsorted(np.arange(len(chips)), "right")
+    return sensors
 
 
 def check_decoding(

@@ -135,7 +135,7 @@ class ClusterInput(Input):
             return None
         decoder, uploaded = self._decoder, self._uploaded
         frames = (decoded.frame_starts, uploaded.follows)
-        timeframe = Timeframe(uploaded.clusters, *frames, decoder.sensors["dictionary"], decoded.is_noise)
+        timeframe = Timeframe(uploaded.clusters, *frames, decoder.dictionary_on_device, decoded.is_noise)
         return noise.flag_noise(self._backend, decoder, timeframe, uploaded.own_frames, tally)
 
     def find_noise(self) -> None:

@@ -48,7 +48,7 @@ struct RepeatSearch {
   Span<const u8> follows;  // By frame: whether it begins where the one before ends.
   Span<const Topology> dictionary;
   Span<u8> is_noise, is_within_reach;
-  Span<int> heads, next;
+  Span<int> listed, heads, next;
   Span<RepeatEvidence> evidence;  // By the later frame, and barrel.
   int first_outer_chip, is_sample;
 
@@ -75,36 +75,46 @@ struct RepeatSearch {
     return size ? &heads[2 * first + int(u64(hash) * u32(size) >> 32)] : nullptr;
   }
 
-  // Calls visit(index, frame) for the run's clusters that are no noise, and lie on a chip of the sample.
+  // Calls visit(index, frame) for the run's listed clusters.
   template <class Visit>
-  O2FLOW_FN void each_cluster(Run run, int shift, Visit visit) const {
-    int frame = -1;
-    each_item(run, [&](int index) {
-      if (clusters[index].chip & ((1 << shift) - 1) || is_noise[index]) return;
-      if (frame < 0 || frame_starts[frame + 1] <= index) frame = frame_of(index, frame_starts, 0, frames());
+  O2FLOW_FN void each_cluster(Run run, Visit visit) const {
+    int frame = 0, frame_first = 0, frame_end = 0;
+    each_item(run, [&](int place) {
+      const int index = listed[place];
+      if (index < frame_first || index >= frame_end) {
+        frame = frame_of(index, frame_starts, 0, frames());
+        frame_first = frame_starts[frame], frame_end = frame_starts[frame + 1];
+      }
       visit(index, frame);
     });
   }
 };
 
-O2FLOW_KERNEL_ON_LANES(clear_patches, Run run, const RepeatSearch& search) {
+// Lists the clusters that are no noise and lie on a chip of the sample, and clears the tables for them.
+O2FLOW_KERNEL_ON_LANES(list_for_repeats, Run run, const RepeatSearch& search, Span<int> count) {
   const int shift = search.sample_shift();
-  fill(run, search.next.data, 0);
   fill({2 * (run.first >> shift), 2 * (run.end >> shift)}, search.heads.data, 0);
   if (!search.is_sample) fill(run, search.is_within_reach.data, u8(0));
+  const auto is_listed = [&](int index) {
+    return !(search.clusters[index].chip & ((1 << shift) - 1)) & !search.is_noise[index];
+  };
+  int own = 0;
+  each_item(run, [&](int index) { own += is_listed(index); });
+  if (!any_lane(own > 0)) return;
+  int place = take_places(count[0], own);
+  each_item(run, [&](int index) {
+    if (is_listed(index)) search.listed[place++] = index;
+  });
 }
 
-// A chain's order depends on the threads, but not its members, unless it is too long to be searched.
+// A chain's order depends on the threads, but not its members.
 O2FLOW_KERNEL_ON_LANES(chain_patches, Run run, const RepeatSearch& search) {
   const int shift = search.sample_shift();
-  search.each_cluster(run, shift, [&](int index, int frame) {
+  search.each_cluster(run, [&](int index, int frame) {
+    if (!search.follows[frame]) return;
     const CompactCluster cluster = search.clusters[index];
-    int* link =
-        search.follows[frame] ? search.head(frame, shift, cluster.chip, search.place(cluster).patch()) : nullptr;
-    for (int length = 0; link && length <= kLongestChain; ++length) {
-      const int holder = atomic_replace_zero(*link, index + 1);
-      link = holder ? &search.next[holder - 1] : nullptr;
-    }
+    int* const head = search.head(frame, shift, cluster.chip, search.place(cluster).patch());
+    if (head) search.next[index] = atomic_replace(*head, index + 1);
   });
 }
 
@@ -118,7 +128,7 @@ O2FLOW_KERNEL_ON_LANES(match_patches, Run run, const RepeatSearch& search) {
     if (held.area) atomic_add(search.evidence[account].area, held.area);
     held = {0, 0};
   };
-  search.each_cluster(run, shift, [&](int index, int frame) {
+  search.each_cluster(run, [&](int index, int frame) {
     if (++frame == search.frames() || !search.follows[frame]) return;
     const int chip = search.clusters[index].chip;
     const PixelPlace own = search.place(search.clusters[index]);
@@ -131,7 +141,7 @@ O2FLOW_KERNEL_ON_LANES(match_patches, Run run, const RepeatSearch& search) {
         const int patch = own.patch_number(row, column);
         const int* const head = search.head(frame, shift, chip, patch);
         int length = 0;
-        for (int link = head ? *head : 0; link; link = search.next[link - 1]) ++length;
+        for (int link = head ? *head : 0; link && length <= kLongestChain; link = search.next[link - 1]) ++length;
         for (int link = length && length <= kLongestChain ? *head : 0; link; link = search.next[link - 1]) {
           if (search.clusters[link - 1].chip != chip) continue;
           const PixelPlace other = search.place(search.clusters[link - 1]);
@@ -170,7 +180,7 @@ O2FLOW_KERNEL(judge_repeats, Team team, const RepeatSearch& sample, Span<int> co
 
 O2FLOW_KERNEL_ON_LANES(flag_repeats, Run run, const RepeatSearch& search, const Tally& tally) {
   int repeats = 0;
-  search.each_cluster(run, 0, [&](int index, int frame) {
+  search.each_cluster(run, [&](int index, int frame) {
     if (!search.is_within_reach[index]) return;
     if (!search.evidence[search.account_of(frame, search.clusters[index].chip)].shows_in_frame()) return;
     search.is_noise[index] = 1;

@@ -35,20 +35,23 @@ def flag_repeats(backend: Backend, model: np.void, timeframe: Timeframe, tally: 
     with backend.pool.level():
         search = timeframe._asdict() | {
             "is_within_reach": backend.empty(room, np.uint8),
+            "listed": backend.empty(room, np.int32),
             "heads": backend.empty(2 * room, np.int32),
             "next": backend.empty(room, np.int32),
             "evidence": backend.zeros(timeframe.follows.size * _BARRELS, _EVIDENCE),
             "first_outer_chip": int(model["layers"]["first_chip"][_INNER_LAYERS]),
         }
         sample, whole = search | {"is_sample": 1}, search | {"is_sample": 0}
-        steps = (kernels.clear_patches, kernels.chain_patches, kernels.match_patches)
-        every, if_needed = Count(timeframe.frame_starts[-1:], room), Count(backend.empty(1, np.int32), room)
-        for step in steps:
-            step(every, sample)
+        counts = backend.zeros(3, np.int32)
+        sampled, if_needed, listed = (Count(counts[place : place + 1], room) for place in range(3))
+        kernels.list_for_repeats(Count(timeframe.frame_starts[-1:], room), sample, sampled.value)
+        kernels.chain_patches(sampled, sample)
+        kernels.match_patches(sampled, sample)
         kernels.judge_repeats(1, sample, if_needed.value)
-        for step in steps:
-            step(if_needed, whole)
-        kernels.flag_repeats(if_needed, whole, tally)
+        kernels.list_for_repeats(if_needed, whole, listed.value)
+        kernels.chain_patches(listed, whole)
+        kernels.match_patches(listed, whole)
+        kernels.flag_repeats(listed, whole, tally)
 
 
 def find_repeats(backend: Backend, decoder: Decoder, framing: Framing) -> NDArray[np.uint8]:

@@ -6,8 +6,7 @@ from typing import Any
 
 from o2flow.configs.keys import Keys
 from o2flow.errors import UserError, did_you_mean
-from o2flow.its.frames import BC_PER_ORBIT, Readout
-from o2flow.its.settings import CLUSTERER, readout_keys
+from o2flow.its.settings import BC_PER_ORBIT, CLUSTERER, readout_keys
 
 LAYERS = 7
 MICROSECONDS_PER_BC = 1 / 40.079
@@ -84,10 +83,6 @@ def clusterer_settings(key_values: Mapping[str, str], stored: Mapping[str, Any] 
         time_over_threshold=keys.number(CLUSTERER + "maxSOTMUS", *_MEMBERS["maxSOTMUS"]),
         drops_huge_clusters=keys.flag(CLUSTERER + "dropHugeClusters"),
     )
-
-
-def clusterer_readout(key_values: Mapping[str, str], stored: Mapping[str, Any] | None = None) -> Readout:
-    return Readout(readout_keys(Keys(key_values)), stored or {})
 
 
 def check_keys(key_values: Mapping[str, str]) -> tuple[str, ...]:

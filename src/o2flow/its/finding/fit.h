@@ -110,7 +110,8 @@ O2FLOW_FN void cross_layer(Filter& filter, const FitSetup& setup, int layer, Flo
                            bool outward) {
   const Helix<Doubles>& helix = filter.helix;
   const auto material = setup.material.at(layer, to_float(helix.x), to_float(helix.y), to_float(helix.z));
-  const Floats path = share * square_root(to_float(helix.secant2())) / at_least(magnitude(cosine), kLeastIncidence);
+  const Floats path =
+      share * bounded_root(to_float(helix.secant2())) * reciprocal(at_least(magnitude(cosine), kLeastIncidence));
   filter.cross_roughly({path * material.scattering, path * material.areal_density}, setup.particle,
                        setup.model.curvature_per_q2pt, outward ? 1.f : -1.f);
 }
@@ -143,7 +144,7 @@ O2FLOW_FN void fit_pass(Mask is_real, Outcome& outcome, const TrackPoints& track
     }
     assign_where<Doubles>(!moves, arc, Arc<Doubles>{0., 0., 1., 0., 0.});
     filter.advance(arc, !cuts.shift_reference);
-    const Floats radial = to_float(helix.x * helix.ux + helix.y * helix.uy) * (1.f / layer.radius);
+    const Floats radial = to_float(helix.x * helix.ux + helix.y * helix.uy) * reciprocal(layer.radius);
     const Doubles added = filter.attach(hit, arc.miss, where(has_hit, Doubles(1.), 0.));
     if (cuts.shift_reference) filter.move_reference_to_state();
     const Floats share = where(moves, where(innermost == number || outermost == number, Floats(0.5f), 1.f), 0.f);
@@ -181,6 +182,9 @@ O2FLOW_KERNEL_ON_LANES(fit_tracks, Run run, const FoundTracks& found, Span<const
   for (Run rows = run; rows.first < rows.end; rows.first += lane_count()) {
     const Ints row = rows.first + lane_numbers(), numbers = gather(order.data, at_most(row, rows.end - 1));
     const Mask is_real = row < rows.end;
+    const Ints later = gather(order.data, at_most(row + lane_count(), rows.end - 1));
+    prefetch(found.tracks.data, later), prefetch(found.keys.data, later),
+        prefetch(found.clusters.data, later * n_layers);
     const FoundTrackOf<Floats> records = gather(found.tracks.data, numbers);
     const TrackPoints track(points, found, numbers, n_layers);
     Helix<Doubles> start = track.seed(setup, records.curvature);

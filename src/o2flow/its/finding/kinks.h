@@ -8,11 +8,11 @@
 
 namespace its {
 
-// Of a point, to the left of the track or along z. The variance includes the point's own.
+// Of a point, to the left of the track or along z. Its variance includes the point's own.
 struct Residual {
-  Floats miss, variance;
+  Floats miss, weight;  // The second is the inverse of its variance.
 
-  O2FLOW_FN Floats chi2(Floats shift = 0.f) const { return square(miss + shift) / variance; }
+  O2FLOW_FN Floats chi2(Floats shift = 0.f) const { return square(miss + shift) * weight; }
 };
 
 // The kinks in one projection. Kink j lies at point j + 1, between steps j and j + 1. With a fixed number of points,
@@ -48,7 +48,8 @@ struct Kinks {
             where(is_real, (shared(j, j - 1, j) + shared(j, j - 1, j + 1) - far[j] * near[j - 1]) * scale[j - 1], 0.f);
       }
       const Floats variance = scattering[j] + shared(j, j, j) + shared(j, j, j + 1) + shared(j, j, j + 2);
-      scale[j] = where(is_real, 1.f / square_root(at_least(variance - square(near[j]) - square(far[j]), 1e-20f)), 0.f);
+      scale[j] =
+          where(is_real, reciprocal(bounded_root(at_least(variance - square(near[j]) - square(far[j]), 1e-20f))), 0.f);
     }
     // The values from `first` on are given up to `end`. All others are 0.
     const auto whiten = [&](int first, int end, auto value, auto take) {
@@ -72,7 +73,7 @@ struct Kinks {
           0, kCount, [&](int j) { return levers[j]; },
           [&](int j, Floats white) { bends[j] = white, bend2 += white * white, bend_angle += white * angles[j]; });
     }
-    const Floats inverse_bend2 = fits_curvature ? 1.f / bend2 : 0.f, curvature = bend_angle * inverse_bend2;
+    const Floats inverse_bend2 = fits_curvature ? reciprocal(bend2) : 0.f, curvature = bend_angle * inverse_bend2;
     O2FLOW_UNROLL
     for (int point = 0; point < kPoints; ++point) {
       Floats weight = 0.f, with_angle = 0.f, with_bend = 0.f;
@@ -82,8 +83,8 @@ struct Kinks {
             weight += white * white, with_angle += white * angles[j];
             if (fits_curvature) with_bend += white * bends[j];
           });
-      const Floats variance = 1.f / at_least(weight - with_bend * (with_bend * inverse_bend2), 1e-5f * weight + 1e-20f);
-      residuals[point] = {(with_angle - with_bend * curvature) * variance, variance};
+      weight = at_least(weight - with_bend * (with_bend * inverse_bend2), 1e-5f * weight + 1e-20f);
+      residuals[point] = {(with_angle - with_bend * curvature) * reciprocal(weight), weight};
     }
     return angle2 - bend_angle * curvature;
   }
@@ -125,16 +126,17 @@ struct BrokenLine {
         const Floats k = curvature * growth;
         // Beyond the last point, a step of 1 cm keeps all numbers finite.
         const Floats dx = where(is_real, point.x - earlier.x, 1.f), dy = point.y - earlier.y;
-        const Floats chord = square_root(dx * dx + dy * dy), inverse = inverse_step[step] = 1.f / chord;
-        const Floats sine = clamped(0.5f * k * chord, -1.f, 1.f), cosine = square_root(1.f - sine * sine);
+        const Floats chord = bounded_root(dx * dx + dy * dy), inverse = inverse_step[step] = reciprocal(chord);
+        const Floats sine = clamped(0.5f * k * chord, -1.f, 1.f), cosine = bounded_root(1.f - sine * sine);
         const Floats chord_x = dx * inverse, chord_y = dy * inverse;
         const Floats leaving_x = chord_x * cosine + chord_y * sine, leaving_y = chord_y * cosine - chord_x * sine;
-        const Floats own_slope = (point.z - earlier.z) / arc_over_chord(chord, k), secant2 = 1.f + square(own_slope);
-        const Floats secant = square_root(secant2), inverse_momentum2 = model.inverse_momentum2(k * k, secant2);
+        const Floats own_slope = (point.z - earlier.z) * reciprocal(arc_over_chord(chord, k)),
+                     secant2 = 1.f + square(own_slope);
+        const Floats secant = bounded_root(secant2), inverse_momentum2 = model.inverse_momentum2(k * k, secant2);
         const Ints gap = point.layer() - earlier.layer() - 1;
         if (step > 0) {
           const Floats radial_run = magnitude(earlier.x * leaving_x + earlier.y * leaving_y);
-          const Floats slant = crossed_radius / at_least(radial_run, 0.3f * crossed_radius);
+          const Floats slant = crossed_radius * reciprocal(at_least(radial_run, 0.3f * crossed_radius));
           // A layer without a point scatters too, and the kinks on either side each see about a third of that.
           const Floats thickness = slant * (1.f + 0.3f * to_float(earlier_gap + gap));
           const Floats variance =
@@ -150,7 +152,7 @@ struct BrokenLine {
         ux[here] = arriving_x = chord_x * cosine - chord_y * sine;
         uy[here] = arriving_y = chord_y * cosine + chord_x * sine;
         const Floats loss = layer.areal_density * secant * track::momentum_loss(inverse_momentum2, pion());
-        growth /= 1.f - at_most(loss, float(track::kMostLoss));
+        growth *= reciprocal(1.f - at_most(loss, float(track::kMostLoss)));
       }
       earlier = point, crossed_radius = layer.radius, crossed_scattering = layer.scattering;
     }

@@ -52,13 +52,15 @@ struct OutlierFinder {
  private:
   O2FLOW_FN Floats odds_of(Mask wanted, int place, const Points& point) const {
     const Layers layer = model.layer(point.layer());
-    const Floats usual_pixels = 1.f + to_float(line.pixels - point.pixels()) / to_float(track.length - 1);
-    const auto excess_size = [&](Ints size) { return logarithm(at_least(to_float(size) / usual_pixels, 1.f)); };
+    const Floats others = to_float(track.length - 1);
+    const Floats per_usual_pixels = others * reciprocal(others + to_float(line.pixels - point.pixels()));
+    const auto excess_size = [&](Ints size) { return logarithm(at_least(to_float(size) * per_usual_pixels, 1.f)); };
     const Floats chi2 = line.left[place].chi2() + line.z[place].chi2();
     const Floats freedom = to_float(2 * (track.length - 1) - kParameters);  // Of the other points.
     // A slow kaon or proton misses everywhere, and the other points tell by how much.
-    const Floats scale = (weights.pion_prior + line.chi2 - chi2) / (weights.pion_prior + freedom);
-    const Floats misfit = logarithm(1.f + at_most(chi2 / at_least(scale, 1.f), kLargestChi2) * (1.f / kTailFreedom));
+    const Floats scale = (weights.pion_prior + line.chi2 - chi2) * reciprocal(weights.pion_prior + freedom);
+    const Floats misfit =
+        logarithm(1.f + at_most(chi2 * reciprocal(at_least(scale, 1.f)), kLargestChi2) * (1.f / kTailFreedom));
     const Floats own_excess = excess_size(point.pixels());
     const Floats score = weights.constant + weights.per_excess_size * own_excess + weights.per_misfit * misfit +
                          score_of_end(point, layer);
@@ -66,9 +68,9 @@ struct OutlierFinder {
     const Floats competitor_chi2 = gather(&competitors->chi2, 2 * lane_numbers());
     const Floats larger = own_excess - excess_size(gather(&competitors->pixels, 2 * lane_numbers()));
     const Floats beside =
-        weights.beside_competitor * at_most(1.f - (competitor_chi2 - chi2) / weights.max_extra_chi2, 1.f);
+        weights.beside_competitor * at_most(1.f - (competitor_chi2 - chi2) * reciprocal(weights.max_extra_chi2), 1.f);
     const Floats swapped =
-        exponential(weights.swap_per_excess_size * larger) * heavy_tail(chi2) / heavy_tail(competitor_chi2);
+        exponential(weights.swap_per_excess_size * larger) * heavy_tail(chi2) * reciprocal(heavy_tail(competitor_chi2));
     return where(competitor_chi2 < chi2 + weights.max_extra_chi2, exponential(score + beside) + swapped,
                  exponential(score));
   }
@@ -105,8 +107,8 @@ struct OutlierFinder {
                                   Floats most_chi2) const {
     const Residual &left = line.left[place], &z = line.z[place];
     const Floats reach =
-        at_most(2.f * square_root(most_chi2 * at_least(left.variance, z.variance)), weights.max_distance);
-    const Window window{points.x, points.y, reach / layer.r_min, points.z - reach, points.z + reach};
+        at_most(2.f * bounded_root(most_chi2 * reciprocal(at_most(left.weight, z.weight))), weights.max_distance);
+    const Window window{points.x, points.y, reach * reciprocal(layer.r_min), points.z - reach, points.z + reach};
     const Grids grid = unused.grid_beside(points.frame * kGridsPerFrame, points.layer());
     bool has_any = false;
     search(unused, wanted, grid, layer, window, kMostHitsInRow, [&](const Visit& at) {

@@ -9,9 +9,12 @@ namespace its {
 O2FLOW_KERNEL_ON_LANES(gather_tracks, Run run, Span<const int> good, Table<const Track> fitted,
                        const FoundTracks& found, Span<const int> order, int n_layers, int first_cluster,
                        Table<Track> table, Span<int> clusters) {
+  const int shift = good[run.first] - run.first;
+  const bool is_unbroken = good[run.end - 1] == run.end - 1 + shift;  // Few fits fail.
   const auto copy = [&](auto number, int offset) {
     const auto* __restrict const from = fitted.column<decltype(number)>(offset);
     auto* __restrict const to = table.column<decltype(number)>(offset);
+    if (is_unbroken) return each_item(run, [&](int row) { to[row] = from[row + shift]; });
     each_item(run, [&](int row) { to[row] = from[good[row]]; });
   };
   const int wide = table.offset_of(&Track::cluster_sizes);

@@ -20,71 +20,73 @@ struct VertexerCuts {
   int contributors_cut, min_contributors, max_pairs, delta_frames;
   int max_earlier_vertices;  // A second pass searches only the frames with so few.
   int zoom;                  // How many times finer a crowded frame's histogram is.
-
-  O2FLOW_FN bool samples(const HitTable& table, int index, int frame) const {
-    const int stride = int(square_root(float(table.hits_on(frame, 1))) / lines_per_root) + 1;
-    return (index - table.first_hit(table.grid(frame, 1))) % stride == 0;
-  }
 };
 
 // By frame, the last layer whose hits may have a line from a road, or kNoRoads.
 constexpr int kNoRoads = -1;
 
 // Whether the hits of this layer may have a line.
-template <class I>
-O2FLOW_FN auto has_lines(I layer, I last_road_layer) {
+O2FLOW_FN bool has_lines(int layer, int last_road_layer) {
   return layer <= last_road_layer || (layer == 1 && last_road_layer == kNoRoads);
 }
 
-struct alignas(16) Line {
-  static constexpr short kFree = -1, kNone = -2;
-  float ux, uy, slope;
-  float miss;  // How far the beam lies to its left.
-  float z;     // Where it passes the beam.
-  float variance_miss, variance_z;
-  short vertex;       // Its rank in the frame, or one of the constants.
-  short frames_back;  // A line belongs to the earliest frame of its hits, which may be the one before the middle hit's.
-
-  O2FLOW_FN static Line none() { return {0.f, 0.f, 0.f, 0.f, 0.f, 0.f, 0.f, kNone, 0}; }
-};
-
-template <class F>
-struct Segment {
-  F ux, uy, slope;
-};
-
-template <class F>
-O2FLOW_FN Segment<F> segment_between(const HitOf<F>& inner, const HitOf<F>& outer) {
-  const F dx = outer.x - inner.x, dy = outer.y - inner.y, inverse = 1.f / square_root(dx * dx + dy * dy);
-  return {dx * inverse, dy * inverse, (outer.z - inner.z) * inverse};
+O2FLOW_FN Run hits_with_lines(const HitTable& table, int frame, int last_road_layer) {
+  const bool has_roads = last_road_layer != kNoRoads;
+  return {table.first_hit(table.grid(frame, has_roads ? 0 : 1)),
+          table.end_hit(table.grid(frame, has_roads ? last_road_layer : 1))};
 }
 
+constexpr int kFreeLine = -1, kNoLine = -2;
+
+template <class F>
+struct alignas(16) alignas(F) LineOf {
+  F ux, uy, slope;
+  F miss;  // How far the beam lies to its left.
+  F z;     // Where it passes the beam.
+  F variance_miss, variance_z;
+  IntLike<F> vertex_and_frame;
+
+  // Its rank in the frame, or one of the two constants.
+  O2FLOW_FN int vertex() const { return vertex_and_frame >> 1; }
+  // A line belongs to the earliest frame of its hits, which may be the one before the middle hit's.
+  O2FLOW_FN int frames_back() const { return vertex_and_frame & 1; }
+  O2FLOW_FN void set_vertex(int rank) { vertex_and_frame = 2 * rank + frames_back(); }
+  O2FLOW_FN static LineOf none() { return {0.f, 0.f, 0.f, 0.f, 0.f, 0.f, 0.f, 2 * kNoLine}; }
+};
+using Line = LineOf<float>;
+using Lines = LineOf<Floats>;
+
 // What the misalignment of two layers adds at `along` from the inner one, if the outer one lies at `length`.
-O2FLOW_FN float extrapolated_variance(float inner, float outer, float along, float length) {
-  return inner * square(1.f - along / length) + outer * square(along / length);
+template <class F>
+O2FLOW_FN F extrapolated_variance(F inner, F outer, F along, float length) {
+  const F share = along * (1.f / length);
+  return inner * square(1.f - share) + outer * square(share);
 }
 
 // The momentum is unknown, but a line that is kinked at its middle hit is likely soft, and so points less well.
-O2FLOW_FN Line line_through(const Hit& inner, const Hit& outer, float kink2, const Beam& beam, const Model& model,
-                            int frames_back) {
+O2FLOW_FN Lines line_through(const Hits& inner, const Hits& outer, Floats kink2, const Beam& beam, const Model& model) {
   constexpr float kLeastKink2 = 4e-6f;   // rad²; the hits' errors alone make so much.
   constexpr float kBendInflation = 4.f;  // Of the variance across the line, where the field bends it too.
-  const Segment<float> way = segment_between(inner, outer);
-  const float dx = beam.x - inner.x, dy = beam.y - inner.y, along = dx * way.ux + dy * way.uy;
-  const float scattered = along * along * (kLeastKink2 + kink2), secant2 = 1.f + way.slope * way.slope;
+  const Floats inverse = reciprocal(bounded_root(square(outer.x - inner.x) + square(outer.y - inner.y)));
+  const Floats ux = (outer.x - inner.x) * inverse, uy = (outer.y - inner.y) * inverse,
+               slope = (outer.z - inner.z) * inverse;
+  const Floats dx = beam.x - inner.x, dy = beam.y - inner.y, along = dx * ux + dy * uy;
+  const Floats scattered = along * along * (kLeastKink2 + kink2);
   const Layer &first = model.layers[0], &third = model.layers[2];
   const float length = third.radius - first.radius;
-  const float measured_y = extrapolated_variance(first.extra_variance_y, third.extra_variance_y, along, length);
-  const float measured_z = extrapolated_variance(first.extra_variance_z, third.extra_variance_z, along, length);
-  const float variance_miss = kBendInflation * scattered + measured_y, variance_z = scattered * secant2 + measured_z;
-  const float miss = dy * way.ux - dx * way.uy, z = inner.z + way.slope * along;
-  return {way.ux, way.uy, way.slope, miss, z, variance_miss, variance_z, Line::kFree, short(frames_back)};
+  const Floats measured_y =
+      extrapolated_variance<Floats>(first.extra_variance_y, third.extra_variance_y, along, length);
+  const Floats measured_z =
+      extrapolated_variance<Floats>(first.extra_variance_z, third.extra_variance_z, along, length);
+  const Floats variance_miss = kBendInflation * scattered + measured_y;
+  const Floats variance_z = scattered * (1.f + slope * slope) + measured_z;
+  return {ux, uy, slope, dy * ux - dx * uy, inner.z + slope * along, variance_miss, variance_z, 2 * kFreeLine};
 }
 
 // How far to the left of such a line the circle through its three hits passes the beam. A vertex averages this out
 // over both charges, but the beam's histogram would have two peaks.
-O2FLOW_FN float sag_at(const Beam& beam, const Line& line, const Hit& inner, const Hit& middle, const Hit& outer) {
-  const auto along = [&](const Hit& hit) { return (beam.x - hit.x) * line.ux + (beam.y - hit.y) * line.uy; };
+O2FLOW_FN Floats sag_at(const Beam& beam, const Lines& line, const Hits& inner, const Hits& middle, const Hits& outer) {
+  const auto along = [&](const Hits& hit) { return (beam.x - hit.x) * line.ux + (beam.y - hit.y) * line.uy; };
   return 0.5f * curvature_through(inner.x, inner.y, middle.x, middle.y, outer.x, outer.y) * along(inner) * along(outer);
 }
 
@@ -126,20 +128,22 @@ struct RoadEnds {
     const float measured_z = extrapolated_variance(inner.variance_z + first.extra_variance_z,
                                                    outer.variance_z + second.extra_variance_z, arc.length, length);
     const float variance_miss = scattered + bent + measured_y, variance_z = scattered * secant2 + measured_z;
-    return {helix.ux, helix.uy, helix.slope, arc.miss, helix.z, variance_miss, variance_z, Line::kFree, 0};
+    return {helix.ux, helix.uy, helix.slope, arc.miss, helix.z, variance_miss, variance_z, 2 * kFreeLine};
   }
 };
 
 // The straightest line so far through a middle hit, and the pairs that have been tried for it.
-struct Straightest {
-  float kink2;
-  int inner, outer, pairs;
+template <class F>
+struct alignas(16) alignas(F) StraightestOf {
+  F kink2;
+  IntLike<F> inner, outer, pairs;
 
   O2FLOW_FN void offer(float its_kink2, int its_inner, int its_outer) {
     const bool wins_tie = its_inner != inner ? its_inner < inner : its_outer < outer;
     if (its_kink2 < kink2 || (its_kink2 == kink2 && wins_tie)) kink2 = its_kink2, inner = its_inner, outer = its_outer;
   }
 };
+using Straightest = StraightestOf<float>;
 
 // Each lane has a middle hit. The others are seen from there, along the way from the beam: as a sideways step and a
 // step in z, both for each cm of that way. Few pairs of an inner and an outer hit agree in the second.
@@ -154,14 +158,15 @@ class LineFinder {
     // Shares of a layer's radius, which keep the windows finite for a beam that lies close to it.
     constexpr float kLeastHalfChord = 0.2f, kLeastClearance = 0.05f;
     constexpr float kDepthMargin = 0.1f;  // Of the way to the third layer, for lines that are not radial.
-    const Floats x = hit.x - beam.x, y = hit.y - beam.y, reach = square_root(x * x + y * y);
-    const Floats ux = x / reach, uy = y / reach;
+    const Floats x = hit.x - beam.x, y = hit.y - beam.y, reach = bounded_root(x * x + y * y);
+    const Floats inverse_reach = reciprocal(reach), ux = x * inverse_reach, uy = y * inverse_reach;
     const Floats head_start = beam.x * ux + beam.y * uy, aside = beam.x * uy - beam.y * ux;
     const auto way_to = [&](float radius) {
-      const Floats half_chord = square_root(at_least(square(radius) - square(aside), square(kLeastHalfChord * radius)));
+      const Floats half_chord =
+          bounded_root(at_least(square(radius) - square(aside), square(kLeastHalfChord * radius)));
       return at_least(half_chord - head_start, kLeastClearance * radius);
     };
-    const Floats inverse_parallax = magnitude(1.f / way_to(model.layers[0].radius) - 1.f / reach);
+    const Floats inverse_parallax = magnitude(reciprocal(way_to(model.layers[0].radius)) - inverse_reach);
     const Middle middles{ux,
                          uy,
                          hit.z,
@@ -232,7 +237,7 @@ class LineFinder {
       batch.angles[place] = 0.f, batch.slopes[place] = kFarOff, batch.indices[place] = 0;
       if (place >= most) continue;
       const RingHitOf<Floats> hit = rings.at(place < window.size, inner, window.first + place);
-      const Floats along = middle.along(hit), left = middle.left(hit), inverse = 1.f / along;
+      const Floats along = middle.along(hit), left = middle.left(hit), inverse = reciprocal(along);
       const Floats slope = (hit.z - middle.z) * inverse;
       const Mask is_pair = place < window.size && along < 0.f &&
                            magnitude(left) < middle.max_turn * (middle.reach + along) &&
@@ -250,7 +255,8 @@ class LineFinder {
       pairs += count_lanes(is_pair);
     }
     // No further to the right than this can a hit be that lies at such an angle.
-    const Floats near = middle.near / (middle.reach + middle.near), far = middle.far / (middle.reach + middle.far);
+    const Floats near = middle.near * reciprocal(middle.reach + middle.near);
+    const Floats far = middle.far * reciprocal(middle.reach + middle.far);
     const auto least_turns = [&](Floats angle) {
       const Floats tangent = clamped(angle * where(angle < 0.f, far, near), -2.f, 0.5f);
       return where(angle < 0.f, tangent, tangent * (1.f - square(tangent) * (1.f / 3))) * kTurnsPerRadian;
@@ -286,7 +292,7 @@ class LineFinder {
       Ints noted = 0;
       for (int place = first; place < at_most(first + kNotedAtOnce, most); ++place) {
         const RingHitOf<Floats> hit = rings.at(place < window.size, outer, window.first + place);
-        const Floats slope = (hit.z - middle.z) * (1.f / middle.along(hit));
+        const Floats slope = (hit.z - middle.z) * reciprocal(middle.along(hit));
         Mask agrees = false;
         O2FLOW_UNROLL
         for (const Floats& other : batch.slopes) agrees = agrees || magnitude(slope - other) < max_tilt;
@@ -294,9 +300,9 @@ class LineFinder {
       }
       for (; any_lane(noted != 0); noted &= noted - 1) {
         const RingHitOf<Floats> hit = rings.at(noted != 0, outer, window.first + first + lowest_bit(noted));
-        const Floats along = middle.along(hit), inverse = 1.f / along;
+        const Floats along = middle.along(hit), inverse = reciprocal(along);
         const Floats angle = middle.left(hit) * inverse, slope = (hit.z - middle.z) * inverse;
-        const Floats cosine2 = 1.f / (1.f + slope * slope);
+        const Floats cosine2 = reciprocal(1.f + slope * slope);
         const Mask is_real = noted != 0 && along > middle.near && along < middle.far;
         O2FLOW_UNROLL
         for (int place = 0; place < kBatch; ++place) {
@@ -316,79 +322,106 @@ class LineFinder {
   }
 };
 
-// Calls keep(index, line) for those hits of the run that have a line, among those that wants(index, frame) picks.
+// Lists the hits that may have a line, in the frames that begin among the first so many hits. Of a frame's middle hits,
+// a survey takes a sample. They then lie apart, with -1 between them, since each is work enough for many lanes.
+O2FLOW_KERNEL(list_line_hits, Team team, const HitTable& table, const VertexerCuts& cuts,
+              Span<const int> last_road_layers, int hits, Span<int> list, Span<int> count) {
+  constexpr int kHitsPerLane = 512;
+  if (table.hits_before(team.item) >= hits) return;
+  const Run all = hits_with_lines(table, team.item, last_road_layers[team.item]);
+  const int size = all.end - all.first;
+  if (size == 0) return;
+  const bool is_sampled = cuts.lines_per_root > 0.f && last_road_layers[team.item] == kNoRoads;
+  const int stride = is_sampled ? int(square_root(float(size)) / cuts.lines_per_root) + 1 : 1;
+  const int spacing = at_most(stride, 1 + size / kHitsPerLane), taken = (size - 1) / stride + 1;
+  const int length = (taken - 1) * spacing + 1;
+  int* const own = &list[team.sum(team.rank() == 0 ? atomic_add(count[0], length) : 0)];
+  for (int place = team.rank(); spacing > 1 && place < length; place += team.size()) own[place] = -1;
+  team.sync();
+  for (int number = team.rank(); number < taken; number += team.size())
+    own[number * spacing] = all.first + number * stride;
+}
+
+// All that lines are sought in (line_search.py).
+struct LineSearch {
+  HitTable table;
+  Model model;
+  VertexerCuts cuts;
+  Span<const Beam> beams;
+  Rings rings;
+  RoadEnds road_ends;
+  Span<const int> listed;
+};
+
+// Calls keep(index, line) for those listed hits of the run that have a line, among those that wants(index, frame)
+// picks.
 class LineSource {
  public:
   int pairs = 0, cut_short = 0, found = 0;
 
   template <class Wants, class Keep>
-  O2FLOW_FN LineSource(Run run, const HitTable& table, const Model& model, const VertexerCuts& cuts, const Beam& beam,
-                       const Rings& rings, const RoadEnds& road_ends, Straightest* best, Wants wants, Keep keep) {
+  O2FLOW_FN LineSource(Run run, const LineSearch& search, Straightest* best, Wants wants, Keep keep) {
+    const HitTable& table = search.table;
+    const VertexerCuts& cuts = search.cuts;
+    const Beam beam = search.beams[0].widened(cuts.extra_sigma);
     const auto offer = [&](int index, const Line& line) {
-      const bool is_good = line.vertex == Line::kFree && magnitude(line.z) < cuts.max_z;
+      const bool is_good = line.vertex() == kFreeLine && magnitude(line.z) < cuts.max_z;
       if (is_good) keep(index, line);
       return int(is_good);
     };
-    for_each_item(run, [&](Mask is_real, Ints indices) {
-      const Ints grid = table.grid_number(indices), frames = frame_of_grid(grid), layer = layer_of_grid(grid);
-      const Mask may_have_line = is_real && has_lines(layer, gather(road_ends.last_layers.data, frames));
-      if (!any_lane(may_have_line)) return;
+    for (; run.first < run.end; run.first += lane_count()) {
+      const Ints listed = load_items(search.listed.data, run), indices = at_least(listed, 0);
+      const Ints frames = frame_of_grid(table.grid_number(indices));
       Ints is_searched = 0, has_line = 0;
-      each_lane(may_have_line, [&](Own own) {
+      each_lane(listed >= 0 && run.first + lane_numbers() < run.end, [&](Own own) {
         const int index = own(indices);
         if (!wants(index, own(frames))) return;
         best[own.lane] = {1.f, -1, -1, 0};
-        if (road_ends.last_layers[own(frames)] == kNoRoads) return own.set(is_searched, 1);
-        own.set(has_line, offer(index, road_ends.line(table.sources[index].cluster, beam, model)));
+        if (search.road_ends.last_layers[own(frames)] == kNoRoads) return own.set(is_searched, 1);
+        own.set(has_line, offer(index, search.road_ends.line(table.sources[index].cluster, beam, search.model)));
       });
       if (any_lane(is_searched != 0)) {
-        LineFinder finder(table, rings, cuts, best);
-        finder.find(is_searched != 0, table.hit(indices), frames, model, beam);
-        each_lane(is_searched != 0, [&](Own own) {
-          const auto [kink2, inner, outer, tried] = best[own.lane];
-          if (inner < 0) return;
-          const int frames_back = cuts.delta_frames && table.sources[at_most(inner, outer)].frame() < own(frames);
-          const Hit &first = table.hits[inner], &middle = table.hits[own(indices)], &last = table.hits[outer];
-          Line line = line_through(first, last, kink2, beam, model, frames_back);
-          if (cuts.sag_share > 0.f) line.miss -= cuts.sag_share * sag_at(beam, line, first, middle, last);
+        LineFinder finder(table, search.rings, cuts, best);
+        finder.find(is_searched != 0, table.hit(indices), frames, search.model, beam);
+        pairs += finder.pairs, cut_short += finder.cut_short;
+        const StraightestOf<Floats> chosen = gather_where(is_searched != 0, best, lane_numbers());
+        const Mask is_found = is_searched != 0 && chosen.inner >= 0;
+        const Hits first = gather_where(is_found, table.hits.data, chosen.inner);
+        const Hits last = gather_where(is_found, table.hits.data, chosen.outer);
+        Lines lines = line_through(first, last, chosen.kink2, beam, search.model);
+        if (cuts.sag_share > 0.f) lines.miss -= cuts.sag_share * sag_at(beam, lines, first, table.hit(indices), last);
+        each_lane(is_found, [&](Own own) {
+          const int earliest = at_most(own(chosen.inner), own(chosen.outer));
+          Line line = own(lines);
+          line.vertex_and_frame += cuts.delta_frames && table.sources[earliest].frame() < own(frames);
           own.set(has_line, offer(own(indices), line));
         });
-        pairs += finder.pairs, cut_short += finder.cut_short;
       }
       found += count_lanes(has_line != 0);
-    });
+    }
   }
 };
 
 // `counts` has the vertices so far of each frame. A second pass keeps the lines of those vertices.
-O2FLOW_KERNEL_ON_LANES(find_lines, Run run, const HitTable& table, const Model& model, const VertexerCuts& cuts,
-                       Span<const Beam> beams, const Rings& rings, const RoadEnds& road_ends, Span<const int> counts,
-                       int is_second_pass, Span<Line> lines, const Tally& tally) {
+O2FLOW_KERNEL_ON_LANES_BY(find_lines, 4, Run run, const LineSearch& search, Span<const int> counts, int is_second_pass,
+                          Span<Line> lines, const Tally& tally) {
   O2FLOW_LANES_LOCAL(Straightest, best);
   const auto wants = [&](int index, int frame) {
-    if (is_second_pass && lines[index].vertex >= 0) return false;
+    if (is_second_pass && lines[index].vertex() >= 0) return false;
     lines[index] = Line::none();
-    return counts[frame] <= cuts.max_earlier_vertices;
+    return counts[frame] <= search.cuts.max_earlier_vertices;
   };
-  const LineSource source(run, table, model, cuts, beams[0].widened(cuts.extra_sigma), rings, road_ends, best, wants,
-                          [&](int index, const Line& line) { lines[index] = line; });
+  const LineSource source(run, search, best, wants, [&](int index, const Line& line) { lines[index] = line; });
   tally.add(run, kTracklets, source.pairs);
   tally.add(run, kCutShort, source.cut_short);
   tally.add(run, kLines, source.found);
 }
 
-// Takes the frames that begin among the first so many hits.
-O2FLOW_KERNEL_ON_LANES(survey_lines, Run run, const HitTable& table, const Model& model, const VertexerCuts& cuts,
-                       Span<const Beam> beams, const Rings& rings, const RoadEnds& road_ends, int hits,
-                       Span<Survey> surveys) {
+O2FLOW_KERNEL_ON_LANES(survey_lines, Run run, const LineSearch& search, Span<Survey> surveys) {
   O2FLOW_LANES_LOCAL(Straightest, best);
-  if (table.hits_before(table.sources[run.first].frame()) >= hits) return;
-  const auto wants = [&](int index, int frame) {
-    if (table.hits_before(frame) >= hits) return false;
-    return road_ends.last_layers[frame] != kNoRoads || cuts.samples(table, index, frame);
-  };
-  LineSource(run, table, model, cuts, beams[0], rings, road_ends, best, wants,
-             [&](int, const Line& line) { surveys[0].add(line.ux, line.uy, line.miss / cuts.survey_bin_width); });
+  LineSource(
+      run, search, best, [](int, int) { return true; },
+      [&](int, const Line& line) { surveys[0].add(line.ux, line.uy, line.miss / search.cuts.survey_bin_width); });
 }
 
 }  // namespace its

@@ -16,7 +16,7 @@ from o2flow.its.finding.iterations import vertexing_iteration
 from o2flow.its.hit_table import HitTable
 from o2flow.its.model import iteration_cuts
 from o2flow.its.records import BEAM, MeanVertex
-from o2flow.its.seeding.rings import fill_rings
+from o2flow.its.seeding.line_search import prepare_line_search
 from o2flow.its.seeding.road_ends import RoadEndFinder, RoadEnds
 from o2flow.its.seeding.vertexer import FOUND_BEAM_SIGMA, line_cuts, most_hit_pairs, sag_share
 from o2flow.its.settings import Settings
@@ -103,10 +103,8 @@ class Surveyor:
         def add_lines(table: HitTable, road_ends: Callable[[], RoadEnds], earlier: int) -> None:
             ends, hits = road_ends(), int(search.share * SURVEY_CLUSTERS) - earlier
             with self._backend.pool.level():
-                rings = fill_rings(self._backend, table, self.beam, cuts, hits)
-                self._kernels.survey_lines(
-                    table.count, table.view, self._model, cuts, self.beam, rings, ends, hits, sums
-                )
+                search_of_lines = prepare_line_search(self._backend, table, self._model, cuts, self.beam, ends, hits)
+                self._kernels.survey_lines(*search_of_lines, sums)
 
         return add_lines, {**lengths, "found_sigma": search.found_sigma, "min_lines": MIN_SURVEY_LINES}, sums
 

@@ -14,7 +14,7 @@ from o2flow.its.clustering.decoding import SpacePoints
 from o2flow.its.hit_table import HitTable
 from o2flow.its.records import CONTRIBUTOR, VERTEX, Records
 from o2flow.its.report import Recorder
-from o2flow.its.seeding.rings import fill_rings
+from o2flow.its.seeding.line_search import prepare_line_search
 from o2flow.its.seeding.road_ends import RoadEnds
 from o2flow.its.settings import Settings
 
@@ -141,9 +141,8 @@ class Vertexer:
             slots = backend.empty(table.capacity // 2, VERTEX)
             for number, cuts in enumerate(self._passes):
                 with recorder.stage("lines"), backend.pool.level():
-                    rings = fill_rings(backend, table, self._beam, cuts)
-                    inputs = (table.view, self._model, cuts, self._beam, rings, road_ends)
-                    kernels.find_lines(table.count, *inputs, counts, int(number > 0), lines, tally)
+                    search = prepare_line_search(backend, table, self._model, cuts, self._beam, road_ends)
+                    kernels.find_lines(*search, counts, int(number > 0), lines, tally)
                 with recorder.stage("vertices"), backend.pool.level():
                     lists = backend.empty(2 * (1 + cuts["delta_frames"].item()) * table.capacity, np.int32)
                     found = (lines, road_ends.last_layers, slots, counts, vertices.is_crowded, lists)

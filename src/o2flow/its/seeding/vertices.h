@@ -7,9 +7,9 @@
 namespace its {
 
 constexpr int kZBins = 1024;
-constexpr float kNoCut = 1e4f;               // cm
-constexpr int kMinContributors = 2;          // One line fixes no point.
-constexpr int kMaxVerticesPerFrame = 30000;  // A line keeps its vertex's rank in 16 bits.
+constexpr float kNoCut = 1e4f;       // cm
+constexpr int kMinContributors = 2;  // One line fixes no point.
+constexpr int kMaxVerticesPerFrame = 30000;
 
 // A peak must exceed its background by so many Poisson sigmas, and by half a line, since lines come whole.
 constexpr int kPeakBins = 3, kSidebandBins = 10;
@@ -54,37 +54,39 @@ class FreeLines {
   template <class Visit>
   O2FLOW_FN void in_order(int rank, int ranks, Visit visit) const {
     for (int ahead = 0; ahead <= frames_ahead; ++ahead) {
-      const int frame = team.item + ahead, last = last_road_layers[frame];
-      const int first = table.first_hit(table.grid(frame, last == kNoRoads ? 1 : 0));
-      const int end = table.end_hit(table.grid(frame, last == kNoRoads ? 1 : last));
-      load_ahead(
-          first + rank, end, ranks,
-          [&](int index) { return (lines[index].frames_back == ahead) & (lines[index].vertex == Line::kFree); },
-          [&](int index, bool is_free) {
-            if (is_free) visit(index);
-          });
+      const auto [first, end] = hits_with_lines(table, team.item + ahead, last_road_layers[team.item + ahead]);
+      for (int index = first + rank; index < end; index += ranks) {
+        if (lines[index].vertex_and_frame == 2 * kFreeLine + ahead) visit(index);
+      }
     }
   }
 
-  // Calls visit(index, line) for this thread's share.
+  // Calls visit(is_real, index, line) for this thread's share, in step with its other lanes.
   template <class Visit>
   O2FLOW_FN void each(Visit visit) const {
-    struct Listed {
-      int index;
-      Line line;
-    };
-    load_ahead(
-        team.rank(), count, team.size(), [&](int place) { return Listed{list[place], lines[list[place]]}; },
-        [&](int, const Listed& listed) { visit(listed.index, listed.line); });
+    for (Run places = team.share({0, count}); places.first < places.end;) {
+      Ints indices[kLoadsInFlight];
+      Lines loaded[kLoadsInFlight];
+      O2FLOW_UNROLL
+      for (int next = 0; next < kLoadsInFlight; ++next) {
+        indices[next] = gather(list, at_most(places.first + next * lane_count() + lane_numbers(), places.end - 1));
+        loaded[next] = gather(lines.data, indices[next]);
+      }
+      O2FLOW_UNROLL
+      for (int next = 0; next < kLoadsInFlight; ++next, places.first += lane_count()) {
+        if (places.first < places.end) visit(places.first + lane_numbers() < places.end, indices[next], loaded[next]);
+      }
+    }
   }
 
-  // Gives those that takes(line) picks to the vertex of this rank.
+  // Gives those that takes(is_real, line) picks to the vertex of this rank.
   template <class Takes>
   O2FLOW_FN void retire(int rank, Takes takes) {
     relist([&] {
-      each([&](int index, const Line& line) {
-        if (takes(line)) return void(lines[index].vertex = short(rank));
-        keep(index);
+      each([&](Mask is_real, Ints index, const Lines& line) {
+        const Mask is_taken = takes(is_real, line);
+        each_lane(is_taken, [&](Own own) { lines[own(index)].set_vertex(rank); });
+        each_lane(is_real && !is_taken, [&](Own own) { keep(own(index)); });
       });
     });
   }
@@ -109,20 +111,6 @@ class FreeLines {
     int* const filled = spare;
     spare = list, list = filled, count = counter;
   }
-
-  template <class Load, class Visit>
-  O2FLOW_FN static void load_ahead(int first, int end, int step, Load load, Visit visit) {
-    for (; first < end; first += kLoadsInFlight * step) {
-      decltype(load(0)) loaded[kLoadsInFlight];
-      O2FLOW_UNROLL
-      for (int next = 0; next < kLoadsInFlight; ++next)
-        loaded[next] = load(first + next * step < end ? first + next * step : first);
-      O2FLOW_UNROLL
-      for (int next = 0; next < kLoadsInFlight; ++next) {
-        if (first + next * step < end) visit(first + next * step, loaded[next]);
-      }
-    }
-  }
 };
 
 // The stretch of z that a histogram covers.
@@ -130,9 +118,9 @@ struct Stretch {
   float z_low, z_high;
   int zoom;
 
-  O2FLOW_FN bool covers(float z) const { return z >= z_low && z < z_high; }
+  O2FLOW_FN Mask covers(Floats z) const { return z >= z_low && z < z_high; }
   O2FLOW_FN float bin_width() const { return (z_high - z_low) / kZBins; }
-  O2FLOW_FN int bin_of(float z) const { return int(clamped((z - z_low) / bin_width(), 0.f, kZBins - 1.f)); }
+  O2FLOW_FN Ints bin_of(Floats z) const { return to_int(clamped((z - z_low) / bin_width(), 0.f, kZBins - 1.f)); }
   O2FLOW_FN float z_of(int bin) const { return (float(bin) + 0.5f) * bin_width() + z_low; }
 
   O2FLOW_FN Stretch zoomed(int part, int parts) const {
@@ -146,8 +134,9 @@ struct Stretch {
     for (int bin = team.rank(); bin < kZBins; bin += team.size()) histogram[bin] = 0;
     team.sync();
     int count = 0;
-    free.each([&](int, const Line& line) {
-      if (covers(line.z)) team.add(histogram[bin_of(line.z)], 1), ++count;
+    free.each([&](Mask is_real, Ints, const Lines& line) {
+      const Ints bin = bin_of(line.z);
+      each_lane(is_real && covers(line.z), [&](Own own) { team.add(histogram[own(bin)], 1), ++count; });
     });
     return int(team.sum(count));
   }
@@ -208,43 +197,55 @@ O2FLOW_FN int find_peak(Team team, const int* histogram, int free_lines, const S
 
 // A point's residuals from a line. Its x and y are taken from the beam.
 struct LineResidual {
-  float miss, z;
+  Floats miss, z;
 
-  O2FLOW_FN LineResidual(const Line& line, const Vertex& point)
+  O2FLOW_FN LineResidual(const Lines& line, const Vertex& point)
       : miss(line.miss + point.y * line.ux - point.x * line.uy),
         z(point.z - line.z - line.slope * (point.x * line.ux + point.y * line.uy)) {}
 
-  O2FLOW_FN bool within(float distance, const Line& line) const {
-    return miss * miss + z * z / (1.f + line.slope * line.slope) < distance * distance;
+  O2FLOW_FN Mask within(float distance, const Lines& line) const {
+    return miss * miss + z * z * reciprocal(1.f + line.slope * line.slope) < distance * distance;
   }
 };
+
+// Rounded to a multiple of 2^-11. The sum of 40,000 of the largest is then exact, and so the same in any order.
+O2FLOW_FN Doubles summable(Floats value) {
+  constexpr float kLargest = 1e8f, kRounder = 12288.f;
+  return to_double(clamped(value, -kLargest, kLargest) + kRounder - kRounder);
+}
 
 // One step of a least-squares fit with Tukey's weights. `blur` widens every line while the position is rough.
 O2FLOW_FN void refine_vertex(Team team, const FreeLines& free, const Beam& beam, float pair_cut, float blur,
                              Vertex& vertex) {
   constexpr int kTerms = 10;  // The normal matrix by rows (6), the gradient (3), and the number of lines.
-  i64 terms[kTerms] = {};
-  free.each([&](int, const Line& line) {
+  Doubles in_lanes[kTerms] = {};
+  free.each([&](Mask is_real, Ints, const Lines& line) {
     const LineResidual off(line, vertex);
-    if (!(square(off.z) < 2.f * kOutlierChi2 * (line.variance_z + blur * blur))) return;  // Spares the divisions.
-    const float a = 1.f / (line.variance_miss + blur * blur), b = 1.f / (line.variance_z + blur * blur);
-    const float chi2 = a * off.miss * off.miss + b * off.z * off.z;
-    if (!(chi2 < kOutlierChi2 && off.within(pair_cut + kOutlierSigmas * blur, line))) return;
-    const float weight = square(1.f - chi2 / kOutlierChi2), wa = weight * a, wb = weight * b;
-    const float mx = -line.uy, my = line.ux, zx = -line.slope * line.ux, zy = -line.slope * line.uy;
-    const float values[kTerms] = {wa * mx * mx + wb * zx * zx,
-                                  wa * my * mx + wb * zy * zx,
-                                  wa * my * my + wb * zy * zy,
-                                  wb * zx,
-                                  wb * zy,
-                                  wb,
-                                  wa * mx * off.miss + wb * zx * off.z,
-                                  wa * my * off.miss + wb * zy * off.z,
-                                  wb * off.z,
-                                  1.f};
+    const Floats a = reciprocal(line.variance_miss + blur * blur), b = reciprocal(line.variance_z + blur * blur);
+    const Floats chi2 = a * off.miss * off.miss + b * off.z * off.z;
+    const Mask counts = is_real && chi2 < kOutlierChi2 && off.within(pair_cut + kOutlierSigmas * blur, line);
+    if (!any_lane(counts)) return;
+    const Floats weight = square(1.f - chi2 * (1.f / kOutlierChi2)), wa = weight * a, wb = weight * b;
+    const Floats mx = -line.uy, my = line.ux, zx = -line.slope * line.ux, zy = -line.slope * line.uy;
+    const Floats values[kTerms] = {wa * mx * mx + wb * zx * zx,
+                                   wa * my * mx + wb * zy * zx,
+                                   wa * my * my + wb * zy * zy,
+                                   wb * zx,
+                                   wb * zy,
+                                   wb,
+                                   wa * mx * off.miss + wb * zx * off.z,
+                                   wa * my * off.miss + wb * zy * off.z,
+                                   wb * off.z,
+                                   1.f};
     O2FLOW_UNROLL
-    for (int term = 0; term < kTerms; ++term) terms[term] += to_fixed_point(values[term]);
+    for (int term = 0; term < kTerms; ++term) in_lanes[term] += summable(where(counts, values[term], 0.f));
   });
+  i64 terms[kTerms] = {};
+  O2FLOW_UNROLL
+  for (int term = 0; term < kTerms; ++term) {
+    const Doubles units = in_lanes[term] * kFixedPointUnit;
+    each_item({0, lane_count()}, [&](int lane) { terms[term] += i64(Own{lane}(units)); });
+  }
   team.sum_each(terms);
   double sums[kTerms];
   O2FLOW_UNROLL
@@ -269,13 +270,14 @@ O2FLOW_FN void refine_vertex(Team team, const FreeLines& free, const Beam& beam,
 O2FLOW_FN int retire_lines(Team team, FreeLines& free, const Stretch& stretch, const Vertex& vertex, int rank, int peak,
                            int* histogram) {
   int retired = 0;
-  free.retire(rank, [&](const Line& line) {
-    const int bin = stretch.bin_of(line.z);
-    const bool is_counted = stretch.covers(line.z), is_in_peak = is_counted && square(bin - peak) <= 1;
+  free.retire(rank, [&](Mask is_real, const Lines& line) {
+    const Ints bin = stretch.bin_of(line.z);
+    const Mask is_counted = stretch.covers(line.z), is_in_peak = is_counted && square(bin - peak) <= 1;
     const float max_chi2 = stretch.zoom > 1 ? kOutlierChi2InCrowd : kOutlierChi2;
-    if (!is_in_peak && square(LineResidual(line, vertex).z) > max_chi2 * line.variance_z) return false;
-    if (is_counted) team.add(histogram[bin], -1), ++retired;
-    return true;
+    const Mask is_taken =
+        is_real && (is_in_peak || !(square(LineResidual(line, vertex).z) > max_chi2 * line.variance_z));
+    each_lane(is_taken && is_counted, [&](Own own) { team.add(histogram[own(bin)], -1), ++retired; });
+    return is_taken;
   });
   return int(team.sum(retired));
 }
@@ -288,7 +290,7 @@ O2FLOW_FN int add_single_lines(int frame, const FreeLines& free, Span<Line> line
     const float variance = square(beam.sigma), variance_z = line.variance_z + variance * square(line.slope);
     const float max_miss2 = at_most(square(pair_cut), kOutlierChi2 * (line.variance_miss + variance));
     if (count == room || !(square(line.miss) < max_miss2)) return;
-    line.vertex = short(count);
+    line.set_vertex(count);
     found[count++] = {beam.x, beam.y, line.z, {variance, 0.f, variance, 0.f, 0.f, variance_z}, frame, 1};
   });
   return count;
@@ -317,7 +319,7 @@ O2FLOW_FN int add_vertices(Team team, FreeLines& free, const Stretch& stretch, c
     max_distance = at_most(max_distance, minor ? cuts.low_multiplicity_distance : kNoCut);
     const bool accepted =
         vertex.contributors >= kMinContributors && square(vertex.x) + square(vertex.y) < square(max_distance);
-    free_lines -= retire_lines(team, free, stretch, vertex, accepted ? count : Line::kNone, peak, histogram);
+    free_lines -= retire_lines(team, free, stretch, vertex, accepted ? count : kNoLine, peak, histogram);
     if (!accepted) continue;
     vertex.x += beam.x;
     vertex.y += beam.y;
@@ -383,8 +385,8 @@ O2FLOW_KERNEL(list_contributors, int index, Span<const Source> sources, Span<con
               Span<const int> last_road_layers, Span<const int> starts, Span<Contributor> contributors,
               Span<int> count) {
   const Source source = sources[index];
-  if (!has_lines(source.layer(), last_road_layers[source.frame()]) || lines[index].vertex < 0) return;
-  const int vertex = starts[source.frame() - lines[index].frames_back] + lines[index].vertex;
+  if (!has_lines(source.layer(), last_road_layers[source.frame()]) || lines[index].vertex() < 0) return;
+  const int vertex = starts[source.frame() - lines[index].frames_back()] + lines[index].vertex();
   contributors[atomic_add(count[0], 1)] = {vertex, source.cluster};
 }
 

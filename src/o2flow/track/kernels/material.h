@@ -30,8 +30,8 @@ struct MaterialMap {
 // 1/p², from the square of the curvature and 1 + tgl². Without a field, curvature_per_q2pt is 0.
 template <class T>
 O2FLOW_FN T inverse_momentum2(T curvature2, T secant2, float curvature_per_q2pt) {
-  if (curvature_per_q2pt == 0.f) return square(T(kQ2ptWithoutField)) / secant2;
-  return curvature2 / (square(T(curvature_per_q2pt)) * secant2);
+  if (curvature_per_q2pt == 0.f) return square(T(kQ2ptWithoutField)) * reciprocal(secant2);
+  return curvature2 * reciprocal(square(T(curvature_per_q2pt)) * secant2);
 }
 
 template <class T>
@@ -65,7 +65,7 @@ struct MaterialEffect {
   O2FLOW_FN MaterialEffect(const MaterialOf<T>& crossed, T inverse_p2, Particle particle, T sense)
       : angle2(crossed.scattering * inverse_beta_p2(inverse_p2, particle)),
         loss(at_most(crossed.areal_density * momentum_loss(inverse_p2, particle), T(kMostLoss))),
-        factor(T(1) / (T(1) - sense * loss)) {}
+        factor(reciprocal(T(1) - sense * loss)) {}
 };
 
 // That loss goes as 1/p to this power.
