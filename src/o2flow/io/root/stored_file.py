@@ -198,7 +198,7 @@ class StoredFile:
     def unpacked(self, key: Key) -> bytes:
         return b"".join(self.pieces(key))
 
-    def pieces(self, key: Key) -> Iterator[bytes]:
+    def pieces(self, key: Key) -> Iterator[bytes | bytearray]:
         """Of a record that may be too large to hold at once. ROOT compresses in frames of up to 16 MB."""
         place, end, left = key.place + key.key_bytes, key.place + key.stored_bytes, key.content_bytes
         while left > 0 and place < end:
@@ -215,8 +215,9 @@ class StoredFile:
             raise FormatError(f"it is damaged (a record does not unpack to its {key.content_bytes} bytes)")
 
 
-def _decompressed(method: bytes, frame: bytes, size: int) -> bytes:
+def _decompressed(method: bytes, frame: bytes, size: int) -> bytes | bytearray:
     """The codecs' libraries take long to import, and most files need none."""
+    content: bytes | bytearray
     if method == b"ZL":
         content = (unpacker := zlib.decompressobj()).decompress(frame, size + 1)
         is_whole = unpacker.eof
@@ -228,8 +229,7 @@ def _decompressed(method: bytes, frame: bytes, size: int) -> bytes:
     elif method == b"ZS":
         import cramjam
 
-        room = bytearray(size)
-        is_whole, content = cramjam.zstd.decompress_into(frame, room) == size, bytes(room)
+        is_whole = cramjam.zstd.decompress_into(frame, content := bytearray(size)) == size
     elif method == b"L4":
         import cramjam
         import xxhash
