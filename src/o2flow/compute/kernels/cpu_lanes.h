@@ -206,7 +206,7 @@ struct Spilled {
   }
 };
 
-// Loads and inserts, since the instruction for this is slow on many processors.
+// Loads and inserts, since the instruction for this is slow on many processors without AVX-512.
 template <class Fetch, int... lanes>
 O2FLOW_FN auto gather_lanes(Fetch fetch, const Spilled<int>& at, std::integer_sequence<int, lanes...>) {
   using T = std::conditional_t<std::is_same_v<decltype(fetch(0)), float>, float, int>;
@@ -220,6 +220,12 @@ O2FLOW_FN auto gather_with(Ints index, Fetch fetch) {
 
 template <class T, class = std::enable_if_t<std::is_arithmetic_v<T>>>
 O2FLOW_FN auto gather(const T* array, Ints index) {
+#ifdef __AVX512F__
+  if constexpr (sizeof(T) == 4) {
+    using Word = std::conditional_t<std::is_same_v<T, float>, float, int>;
+    return from_register<Wide<Word>>(instructions::gather_words(array, index.parts[0]));
+  }
+#endif
   return gather_with(index, [&](int own) { return array[own]; });
 }
 
@@ -228,13 +234,14 @@ O2FLOW_FN Record<Floats> gather(const Record<float>* array, Ints index) {
   using namespace instructions;
   constexpr int kWords = sizeof(Record<float>) / 4;
   static_assert(sizeof(Record<Floats>) == kWords * sizeof(Floats) && kWords % 4 == 0);
-  const Spilled<int> at(index);
+  const Spilled<int> at(index * (kWords / 2));  // In units of 8 bytes, by which an address can scale for nothing.
   F32 words[kWords];
   O2FLOW_UNROLL
   for (int first = 0; first < kWords; first += 4) {
     const auto quads = [&](int lane) {
-      return load_quads(
-          [&](int quad) { return reinterpret_cast<const float*>(array + at.values[4 * quad + lane]) + first; });
+      return load_quads([&](int quad) {
+        return reinterpret_cast<const float*>(array) + 2 * u64(u32(at.values[4 * quad + lane])) + first;
+      });
     };
     const F32 a = quads(0), b = quads(1), c = quads(2), d = quads(3);
     const F32 low_ac = low_pairs(a, c), low_bd = low_pairs(b, d);

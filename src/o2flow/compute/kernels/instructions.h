@@ -68,6 +68,9 @@ O2FLOW_FN F32 narrow(F64 low, F64 high) {
 }
 O2FLOW_FN F32 permute(F32 value, I32 lanes) { return _mm512_permutexvar_ps(__m512i(lanes), value); }
 O2FLOW_FN I32 list_flagged(Flags flags, I32 lanes) { return I32(_mm512_maskz_compress_epi32(flags, __m512i(lanes))); }
+O2FLOW_FN I32 gather_words(const void* array, I32 indices) {
+  return I32(_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), all_flags(true), __m512i(indices), array, 4));
+}
 O2FLOW_FN F32 pack_flagged(Flags flags, F32 values) { return _mm512_mask_compress_ps(values, flags, values); }
 O2FLOW_FN F32 low_pairs(F32 a, F32 b) { return _mm512_unpacklo_ps(a, b); }
 O2FLOW_FN F32 high_pairs(F32 a, F32 b) { return _mm512_unpackhi_ps(a, b); }

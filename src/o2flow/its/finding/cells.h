@@ -2,7 +2,7 @@
 // tried are tracklets, so those wait until they fill the lanes. Each outermost hit keeps its best few cells.
 #pragma once
 
-#include "its/finding/tracklet.h"
+#include "its/finding/hit_pairs.h"
 
 namespace its {
 
@@ -69,6 +69,7 @@ struct CellFinder {
     Mask wanted;
     Tracklet seed = waiting.pop(wanted);
     tracklets += count_lanes(wanted);
+    prefetch(cells.best.data, kBranches * seed.outer);
     const Origins origin = origins.at(seed.origin);
     Road road = road_from_tracklet(table.hit(seed.outer), layer_of_grid(seed.outer_grid), table.hit(seed.middle),
                                    seed.middle_layer, origin, model);
@@ -107,15 +108,16 @@ struct CellFinder {
 O2FLOW_KERNEL_ON_LANES(find_cells, Run run, const HitTable& table, const Model& model, const IterationCuts& cuts,
                        const OriginList& origins, const Cells& cells, const Tally& tally) {
   O2FLOW_LANES_LOCAL(StackRoom<Tracklet>, of_tracklets);
+  O2FLOW_LANES_LOCAL(StackRoom<HitPair>, of_pairs);
   O2FLOW_LANES_LOCAL(StackRoom<SiftedHit>, of_middles);
   Stack<Tracklet> tracklets{of_tracklets};
+  Stack<HitPair> pairs{of_pairs};
   CellFinder finder{table, model, cuts, origins, cells};
-  TrackletFinder source(table, model, cuts, origins, finder.dead, of_middles);
-  for (bool has_more = true;;) {
-    while (has_more && !tracklets.is_full())
-      has_more = source.find_some(tracklets, [&] { return cells.take_hits(table); });
-    if (tracklets.size == 0) break;
-    finder.find_third_hits(tracklets);
+  PairFinder source(table, model, cuts, origins, finder.dead, of_middles);
+  for (bool has_more = true; has_more || tracklets.size > 0;) {
+    while (has_more && !pairs.is_full()) has_more = source.step(pairs, [&] { return cells.take_hits(table); });
+    if (pairs.size > 0) judge_pairs(pairs, table, model, cuts, origins, finder.dead, tracklets);
+    if (tracklets.is_full() || (!has_more && tracklets.size > 0)) finder.find_third_hits(tracklets);
   }
   finder.cut_short += source.cut_short();
   finder.report(run, tally);

@@ -24,7 +24,7 @@ constexpr int kMinTrackLength = 4;
 // The most cells kept per outermost hit, and the most roads followed from them at once.
 constexpr int kBranches = 4;
 // A branch this far behind the best one is given up.
-constexpr float kHopelessScore = 9.f;
+constexpr float kHopelessScore = 7.f;
 // That of an unused place among them.
 constexpr float kNoScore = -1e30f;
 

@@ -70,6 +70,9 @@ struct alignas(16) alignas(F) BestStepsOf {
   }
 };
 
+// Where windows hold more hits than fill the lanes so often, it pays to sort out first those that cannot rank.
+constexpr int kBatchesOfFewHits = 2;
+
 struct Branch {
   Road road;
   Ints origin, layer, length, holes;
@@ -251,12 +254,21 @@ struct RoadBuilder {
     const Ints without_hit = where(waits, Step::kWait, where(is_hole, Ints(Step::kHole), Step::kNoHit));
     offer(is_alive && number > 0 && (waits || may_miss), owner,
           {where(is_hole, score + kHoleScore, score), slot, without_hit});
+    int batches = 0;
+    const auto offer_hits = [&](const Visit& at, Floats gain) {
+      neighbours += count_lanes(at.is_real);
+      const Step step{at.owners(score) + gain, at.owners(slot), at.index};
+      const Ints own_owner = at.owners(owner);
+      Mask may_rank = at.is_real;
+      if (++batches > kBatchesOfFewHits) {
+        sync_lanes();
+        const Ints worst = gather(&best_steps->keys[kBranches - 1].score, 2 * kBranches * own_owner);
+        may_rank = may_rank && in_order<Ints>(bits_of(step.score)) >= worst;
+      }
+      offer(may_rank, own_owner, step);
+    };
     cut_short += prediction.search(table, is_alive && !waits, grid, layer, cuts.n_sigma, cuts.n_sigma, kMostHitsInRow,
-                                   [&](const Visit& at, Floats gain) {
-                                     neighbours += count_lanes(at.is_real);
-                                     const Step step{at.owners(score) + gain, at.owners(slot), at.index};
-                                     offer(at.is_real, at.owners(owner), step);
-                                   });
+                                   offer_hits);
   }
 
   O2FLOW_SHARED_FN Ints dead_layers_inside(const Branch& branch) const {
@@ -307,6 +319,9 @@ O2FLOW_KERNEL_ON_LANES(build_roads, Run run, const HitTable& table, const Model&
   fill({0, (run.end - run.first) * model.n_layers}, &candidates.hits[i64(run.first) * model.n_layers], -1);
   RoadBuilder builder{table, model, cuts, origins, cells, best_steps};
   for_each_item(run, [&](Mask is_real, Ints index) {
+    const Ints later = gather(outer_hits.data, at_most(index + lane_count(), run.end - 1));
+    prefetch(cells.best.data, kBranches * later), prefetch(cells.offered.data, later),
+        prefetch(table.sources.data, later);
     builder.build(is_real, index, gather(outer_hits.data, index), candidates, curvatures);
   });
   tally.add(run, kNeighbours, builder.neighbours);

@@ -36,9 +36,7 @@ struct Coverage {
     return map_cell(kCoverageRows, kCoverageColumns, number, along, turns);
   }
 
-  O2FLOW_RARE_FN Mask is_dead(const ChipsOff& chips, Ints number, Floats z_min, Floats z_max, Floats x, Floats y,
-                              Floats z) const {
-    const Floats along = (z - z_min) / (z_max - z_min), turns = turns_of(x, y);
+  O2FLOW_RARE_FN Mask is_dead(const ChipsOff& chips, Ints number, Floats along, Floats turns) const {
     Mask lacks_hits = false;
     if (layers_with_gaps) lacks_hits = has_bit(dead, cell(number, along, turns));
     if (!chips.layers) return lacks_hits;
@@ -54,15 +52,30 @@ struct DeadParts {
 
   O2FLOW_FN bool are_on(int number) const { return (coverage.layers_with_gaps | chips.layers) >> number & 1; }
 
+  // For those who ask about one azimuth on several layers.
+  O2FLOW_FN Floats turns_at(Floats x, Floats y) const { return exist ? turns_of(x, y) : 0.f; }
+
+  template <class Layer>
+  O2FLOW_FN Mask hold(Ints number, const Layer& layer, Floats turns, Floats z) const {
+    if (!exist) return false;
+    return coverage.is_dead(chips, number, (z - layer.z_min) * reciprocal(layer.z_max - layer.z_min), turns);
+  }
+
   template <class Layer>
   O2FLOW_FN Mask hold(Ints number, const Layer& layer, Floats x, Floats y, Floats z) const {
-    return exist ? coverage.is_dead(chips, number, layer.z_min, layer.z_max, x, y, z) : Mask(false);
+    return hold(number, layer, turns_at(x, y), z);
   }
 
   // Whether a track that passes here without a hit has a hole.
   template <class Layer>
+  O2FLOW_FN Mask expect_hit(Ints number, const Layer& layer, Floats turns, Floats z, Floats slope) const {
+    const Mask is_covered = layer.surely_covers(z, slope), is_dead = hold(number, layer, turns, z);
+    return is_covered && !is_dead;
+  }
+
+  template <class Layer>
   O2FLOW_FN Mask expect_hit(Ints number, const Layer& layer, Floats x, Floats y, Floats z, Floats slope) const {
-    return layer.surely_covers(z, slope) && !hold(number, layer, x, y, z);
+    return expect_hit(number, layer, turns_at(x, y), z, slope);
   }
 };
 

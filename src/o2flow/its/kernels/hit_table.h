@@ -150,13 +150,13 @@ O2FLOW_KERNEL(fill_table, int index, Span<const SpacePoint> points, const FrameG
 O2FLOW_KERNEL_ON_LANES(keep_free_hits, Run run, const HitTable& old, Span<const int> places, Span<Hit> hits,
                        Span<Source> sources, Span<int> is_free) {
   fill({places[run.first], places[run.end]}, is_free.data, 1);
-  for_each_item(run, [&](Mask is_real, Ints index) {
-    const Ints place = gather(places.data, index), next = gather(places.data, index + 1);
-    each_lane(is_real && next != place, [&](Own own) {
-      hits[own(place)] = old.hits[own(index)];
-      sources[own(place)] = old.sources[own(index)];
+  for (; run.first < run.end; run.first += lane_count()) {
+    const Ints place = load_items(places.data, run), next = load_items(places.data + 1, run);
+    each_lane(next != place, [&](Own own) {
+      hits[own(place)] = old.hits[run.first + own.lane];
+      sources[own(place)] = old.sources[run.first + own.lane];
     });
-  });
+  }
 }
 
 O2FLOW_KERNEL(move_bins, int bin, Span<const int> places, Span<int> bins) { bins[bin] = places[bins[bin]]; }
