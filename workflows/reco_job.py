@@ -20,6 +20,7 @@ from o2flow.framework.planning.plan import Plan
 from o2flow.framework.planning.topology import build_topology
 from o2flow.io.input_lists import split_items
 from o2flow.io.names import for_log
+from o2flow.its.clustering.settings import SQUASHING
 from o2flow.ops.farm.options import ClusterOptions, FarmOptions
 from o2flow.ops.reco import choices
 from o2flow.ops.reco.contents import Kind, is_derived
@@ -202,7 +203,7 @@ class Job:
             return {}
         text, file = shared.get(common.KEY_VALUES.name, ""), shared.get(common.CONFIG_FILE.name)
         own = parse_key_values(text) | (read_config_file(file) if file else {})
-        keys = [f"{key}={value}" for key, value in choices.PRODUCTION_KEYS.items() if key not in own]
+        keys = [f"{key}={value}" for key, value in SQUASHING.items() if key not in own]
         return {common.KEY_VALUES.name: ";".join(filter(None, [*keys, text]))}
 
     def _checkpoint(self, shared: Mapping[str, Any]) -> dict[str, str]:

@@ -65,8 +65,7 @@ def snapshot(
     file://DIR. A second call adds to it, and downloads only what has changed.
 
     Example:
-      o2flow-sim --output-dir sample --ctf
-      o2flow snapshot sample --condition-backend file://sample/ccdb -o ccdb   # or https://HOST, for a server
+      o2flow snapshot --run 544772 --condition-backend "$CCDB_SERVER" -o ccdb
     """
     from o2flow.ops.snapshot import take_snapshot
 

@@ -11,14 +11,13 @@ from file_server import FileServer
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.io.input_lists import Inputs
 from o2flow.io.provenance import Provenance
-from o2flow.its.clustering import settings
 from o2flow.its.files.cluster_file import ClusterWriter
 from o2flow.ops.reco import choices, survey
 from o2flow.simulation.sample import SimulationOptions, write_sample
 from o2flow.workflows.overview import main
 
 RECORDED, EARLY = (f"o2_ctf_run{run:08}_a.root" for run in (521_889, 521_888))
-SQUASHING = ";".join(map("=".join, settings.SQUASHING.items()))
+SQUASHING = "ITSClustererParam.maxBCDiffToMaskBias=-10;ITSClustererParam.maxBCDiffToSquashBias=10"
 READER, CLUSTER_READER, ITS, TPC, QC = ("ctf-reader", "its-cluster-reader", "its-reco", "tpc-reco", "its-qc")
 
 

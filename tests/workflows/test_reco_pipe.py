@@ -153,6 +153,14 @@ def test_a_failure_shows_its_cause_once_and_last_and_keeps_the_older_file(folder
     assert (folder / "kept/o2trac_its.root").read_text() == "mine"
 
 
+def test_the_command_itself_imports_nothing_that_is_slow(folder):
+    result = shell(folder, f"PYTHONPROFILEIMPORTTIME=1 o2flow reco {shlex.quote(DATA)} --write all --print")
+
+    imported = set(re.findall(r"\| +([\w.]+)$", result.stdout, re.MULTILINE))
+    assert result.returncode == 0
+    assert imported & {"click", "numpy", "uproot", "cupy", "distributed"} == {"click"}
+
+
 def test_the_log_replaces_or_continues_an_earlier_log_and_nothing_else(tmp_path):
     for line, continues in (("first", False), ("second", False), ("third", True)):
         LogFile(tmp_path, [line]).open(continues)

@@ -17,7 +17,6 @@ AUTO, STORED, PRODUCTION = "auto", "stored", "production"
 FIELD_PATH = "GLO/Config/GRPMagField"
 # Simulations that are anchored to no recorded run have numbers from 300000 on, well below this.
 FIRST_RECLUSTERED_RUN = 521889
-PRODUCTION_KEYS = {"ITSClustererParam.maxBCDiffToMaskBias": "-10", "ITSClustererParam.maxBCDiffToSquashBias": "10"}
 
 _VENDORS = {"cuda": "NVIDIA", "hip": "AMD"}
 _CUPY = {"cuda": "o2flow's extra cuda12 or cuda13", "hip": "a ROCm build of CuPy"}
