@@ -17,6 +17,9 @@ def main(names: tuple[str, ...]) -> None:
     chosen = {each.example: name for name, each in commands.items() if any(part in name for part in names or [""])}
     failed = []
     for example, name in chosen.items():
+        if "$CCDB_SERVER" in example:
+            click.echo(f"{name}: the example needs a server, and is not run")
+            continue
         with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
             try:
                 run_shell(example)
