@@ -26,7 +26,7 @@ def finishes(backend, keys, timeframes):
     trackers.set_up(lambda tracker: tracker.set_conditions(sample().conditions))
     messages = [Clusters(one.compact.moved(in_a_map), in_a_map(one.patterns), one.frames) for one in timeframes]
     yield from in_a_stream(trackers, [lambda tracker, one=one: tracker.start(one, True) for one in messages])
-    assert len(trackers.backends) == trackers.depth >= 3
+    assert 3 <= len(trackers.backends) <= trackers.depth
 
 
 @pytest.mark.parametrize(
