@@ -157,6 +157,7 @@ O2FLOW_KERNEL_ON_LANES(decode_clusters, Run run, Table<const CompactCluster> clu
     each_lane(index >= frame_end,
               [&](Own own) { own.set(own_frame, frame_of(own(index), frame_starts, frame, frames)); });
     const Ints data = load_items(clusters.column<int>(0), {first, run.end}), chip = gather(chips, index);
+    prefetch(sensors.chips.data, gather(chips, at_most(index + 2 * lane_count(), run.end - 1)));
     const MeaningOf<Floats> meaning = gather(sensors.meanings.data, data >> 19 & kNoTopology);
     const SensorOf<Floats> sensor = gather(sensors.chips.data, at_most(chip, last_chip));
     SpacePointOf<Floats> point{0.f,

@@ -19,29 +19,21 @@ struct Occupancy {
 };
 
 // Takes the frames that begin among the first so many hits.
-O2FLOW_KERNEL_ON_LANES(mark_occupied_cells, Run run, const HitTable& table, const Model& model, int hits,
-                       Span<Occupancy> occupancy) {
-  if (table.hits_before(table.sources[run.first].frame()) >= hits) return;
+O2FLOW_KERNEL(mark_occupied_cells, Team team, const HitTable& table, const Model& model, int hits,
+              Span<Occupancy> occupancy) {
+  const int frame = team.item / model.n_layers, number = team.item % model.n_layers;
+  if (table.hits_before(frame) >= hits) return;
   Occupancy& seen = occupancy[0];
-  int inner_hits[kVertexerLayers] = {};
-  for_each_item(run, [&](Mask is_real, Ints index) {
-    const Ints grid = table.grid_number(index), number = layer_of_grid(grid);
-    const Mask counts = is_real && gather(table.bins.data, table.grid_beside(grid, Ints{}).first_bin) < hits;
+  const Layer& layer = model.layers[number];
+  const Run all{table.first_hit(table.grid(frame, number)), table.end_hit(table.grid(frame, number))};
+  const float per_cm = 1.f / (layer.z_max - layer.z_min);
+  for_each_item(team.share(all), [&](Mask, Ints index) {
     const Hits hit = table.hit(index);
-    const Layers layer = model.layer(number);
-    const Ints cell =
-        Coverage::cell(number, (hit.z - layer.z_min) / (layer.z_max - layer.z_min), turns_of(hit.x, hit.y));
-    each_lane(counts, [&](Own own) {
-      if (!seen.has_hit[own(cell)]) seen.has_hit[own(cell)] = 1;  // Threads would fight over a line that all write.
-    });
-    O2FLOW_UNROLL
-    for (int inner = 0; inner < kVertexerLayers; ++inner) inner_hits[inner] += count_lanes(counts && number == inner);
+    const Ints cell = Coverage::cell(number, (hit.z - layer.z_min) * per_cm, turns_of(hit.x, hit.y));
+    // Threads would fight over a line that all write.
+    each_lane(gather(seen.has_hit, cell) == 0, [&](Own own) { seen.has_hit[own(cell)] = 1; });
   });
-  each_lane(lane_numbers() == 0, [&](Own) {
-    for (int layer = 0; layer < kVertexerLayers; ++layer) {
-      if (inner_hits[layer]) atomic_add(seen.inner_hits[layer], inner_hits[layer]);
-    }
-  });
+  if (team.rank() == 0 && number < kVertexerLayers) atomic_add(seen.inner_hits[number], all.end - all.first);
 }
 
 O2FLOW_FN u64 rotated(u64 bits, int by) { return bits << by | bits >> (64 - by); }

@@ -85,7 +85,9 @@ class Surveyor:
 
     def _mark_occupied_cells(self, table: HitTable, _: Callable[[], RoadEnds], earlier: int) -> None:
         hits = SURVEY_CLUSTERS - earlier
-        self._kernels.mark_occupied_cells(table.count, table.view, self._model, hits, self._occupancy)
+        self._kernels.mark_occupied_cells(
+            table.frames * int(self._model["n_layers"]), table.view, self._model, hits, self._occupancy
+        )
 
     def _beam_step(self, settings: Settings, search: _BeamSearch, scale: float, name: str) -> _BeamStep:
         sums = member_of(self._sums, name)
