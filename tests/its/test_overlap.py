@@ -1,5 +1,6 @@
 """Timeframes that overlap give the bits of those that come alone."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -54,6 +55,24 @@ def test_a_bad_timeframe_fails_alone(overlapping_backend):
                 finish(mapped_bytes)
         else:
             assert not differences(finish(mapped_bytes), run(sample(), keys))
+
+
+def test_a_start_that_takes_the_last_room_runs_in_the_next_finish_and_fails_in_its_own():
+    backend, good, log = LateBackend(), sample().timeframes[0].clusters, []
+    backend.most_in_flight = 4
+    trackers = overlapping_trackers(backend, settings_of({}))
+    trackers.set_up(lambda tracker: tracker.set_conditions(sample().conditions))
+    bad = replace(good, frames=np.concatenate([good.frames, good.frames[-1:]]))
+    bad.frames["count"][-1] = len(good.compact)
+
+    def job(number):
+        return lambda tracker: log.append(number) or tracker.start(bad if number == 4 else good, True)
+
+    for number, finish in enumerate(in_a_stream(trackers, map(job, range(6)))):
+        assert max(log) == min(number + 2, 5)
+        with pytest.raises(UserError, match="claims") if number == 4 else nullcontext():
+            assert not differences(finish(mapped_bytes), run(sample(), {}))
+        assert max(log) == min(number + 3, 5)
 
 
 def test_the_start_never_waits_and_the_finish_twice():

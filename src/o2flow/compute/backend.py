@@ -44,11 +44,13 @@ class Backend(ABC):
         self.pool = Pool(self._allocate, memory_limit)
         self._kernels: dict[str, Kernels] = {}
         self._shape = LaunchShape()
+        self.chores: list[Callable[[], object]] = []  # Shared with its twins.
 
     def twin(self) -> Self:
         """The same device and limit, with a pool and an order of work of its own."""
         twin = copy.copy(self)
         Backend.__init__(twin, self.pool.limit)
+        twin.chores = self.chores
         return twin
 
     def free_memory(self) -> int:
@@ -159,6 +161,11 @@ class Backend(ABC):
 
     def wait(self) -> None:  # noqa: B027
         """For all earlier work."""
+
+    def do_chores(self) -> None:
+        """The host's work for other timeframes, which has been put off until it would wait for a long copy."""
+        while self.chores:
+            self.chores.pop(0)()
 
     def record(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
         """Nothing that `work` asks for is done now, but at each call of the function returned."""

@@ -72,7 +72,7 @@ class CpuBackend(Backend):
             self._copy_within(array, _in_place(target))
 
     def record(self, work: Callable[[], Result]) -> tuple[Callable[[], None], Result]:
-        self._recorded = steps = []
+        self._recorded = steps = list[Callable[[], object]]()
         try:
             result = work()
         finally:

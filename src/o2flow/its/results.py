@@ -120,6 +120,7 @@ class Results:
         overall, *iterations = found.recorders.sections(tallies)
         self._fetch_health(piece, found, int(track_starts[-1]), overall)
         self._flags[piece.own.start : piece.own.stop] = _own(piece, found.frame_flags)
+        backend.do_chores()
         if has_more_vertices:
             backend.wait()
         self._add_vertices(piece, records[:count], listed, vertex_starts[:-1] + standard_counts)

@@ -14,6 +14,7 @@ from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.gpu import GpuChoice
 from o2flow.compute.host_memory import TakeMemory
 from o2flow.compute.jobs import Runner
+from o2flow.compute.late_starts import OverlapWithLateStarts
 from o2flow.compute.launches import MOST_IN_FLIGHT
 from o2flow.compute.memory import Array
 from o2flow.compute.overlap import Finish, Overlap
@@ -47,7 +48,9 @@ def open_tracker_backend(name: str, settings: Settings, lane: int = 0) -> Backen
 
 def overlapping_trackers(backend: Backend, settings: Settings, is_allowed: bool = True) -> Overlap["Tracker"]:
     """Under a memory limit, only so many that none needs more slices than it would alone."""
-    return Overlap(backend, partial(Tracker, settings=settings), is_allowed, MAX_SLICE_BYTES, depth=MOST_IN_FLIGHT)
+    return OverlapWithLateStarts(
+        backend, partial(Tracker, settings=settings), is_allowed, MAX_SLICE_BYTES, depth=MOST_IN_FLIGHT
+    )
 
 
 class _Seeding(NamedTuple):

@@ -108,7 +108,7 @@ class _ClusteringJob(Job[NewClusters, Clustered | None]):
         own = self._clusterer
         self._patches = Patches(self._backend, self._source, own.outlines, own.input_room)
         stages = Stages(self._backend, own.settings, own.noisy, self._patches, self._links.links, own.room)
-        key = (type(self._source), own.input_room, own.room, stages.squashes)
+        key = (isinstance(self._source, Digits), own.input_room, own.room, stages.squashes)
         return Chain(partial(stages.run, self._labels is not None), None if self._labels else key)
 
     def collect(self, piece: Slice, output: NewClusters, take_memory: TakeMemory) -> None:

@@ -103,8 +103,8 @@ class Decoder:
                 inputs = (uploaded.clusters, decoded.frame_starts, self._sensors)
                 kernels.decode_clusters(decoded.count, *inputs, decoded.points, with_pattern, found)
             with_pattern.count(needed)
-            inputs = (stream, starts, with_pattern, uploaded.clusters)
-            kernels.apply_patterns(with_pattern.words.size, *inputs, self._sensors, decoded.points, found)
+            located = (stream, starts, with_pattern, uploaded.clusters)
+            kernels.apply_patterns(with_pattern.words.size, *located, self._sensors, decoded.points, found)
 
     def verify(
         self, compact: Table, pattern_bytes: int, first_cluster: int, renumber: Callable[[Any], Any], findings: Records
@@ -116,7 +116,7 @@ class Decoder:
 
 def _meanings(dictionary: Records) -> Records:
     meanings, listed = np.zeros(NO_TOPOLOGY + 1, dtype_of("its::Meaning")), dictionary[:NO_TOPOLOGY]
-    meanings["variance_x"], meanings["variance_z"] = np.square(np.float32([[ROW_PITCH], [COLUMN_PITCH]]) / 2)
+    meanings["variance_x"], meanings["variance_z"] = np.square(np.array([ROW_PITCH, COLUMN_PITCH], np.float32) / 2)
     for name in ("x", "z", "variance_x", "variance_z", "pixels"):
         meanings[name][: len(listed)] = listed[name]
     meanings["has_pattern"][: len(listed)], meanings["has_pattern"][NO_TOPOLOGY] = listed["is_group"] != 0, 1

@@ -96,7 +96,7 @@ struct ChipSearch {
     const auto is_before = [&](int index) { return chips[index] < chip; };
     const bool is_close = first < last && last + kClose < end && is_before(last - 1) && !is_before(last + kClose);
     last = is_close ? first_not_before(last, last + kClose, is_before) : first_not_before(first, end, is_before);
-    return (last < end) & (chips[at_most(last, int(chips.size) - 1)] == chip) ? last : -1;
+    return ((last < end) & (chips[at_most(last, int(chips.size) - 1)] == chip)) ? last : -1;
   }
 };
 
