@@ -9,6 +9,7 @@ import shlex
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.its import event_frames
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.its.files.track_file import TrackEntry, read_tracks
-from o2flow.its.records import FrameFlag, Reconstruction
+from o2flow.its.records import FrameFlag, MeanVertex, Reconstruction
 from o2flow.its.report import Report
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
@@ -54,12 +55,15 @@ def check_space_points(reference: Path, device: str) -> None:
 
 def check_quirks(reference: Path, devices: list[str], mode: str) -> None:
     """The cluster files are edits of a clean one."""
-    trackers = [Tracker(open_backend(device), make_settings(mode, None, {})) for device in devices]
     conditions = ConditionsReader(f"file://{reference}/ccdb").at()
-    for tracker in trackers:
-        tracker.set_conditions(conditions)
 
-    def track(name: str) -> tuple[Reconstruction, Report, str]:
+    def track(name: str, beam: tuple[float, float] | None = None) -> tuple[Reconstruction, Report, str]:
+        settings = make_settings(mode, None, {"ITSCATrackerParam.overrideBeamEstimation": "true"} if beam else {})
+        trackers = [Tracker(open_backend(device), settings) for device in devices]
+        for tracker in trackers:
+            tracker.set_conditions(
+                replace(conditions, mean_vertex=MeanVertex(*beam, 0, 0, 0, 0)) if beam else conditions
+            )
         with ClusterFile(reference / f"quirks/{name}.root") as file:
             outcomes = [tracker.run(file.read(0)) for tracker in trackers]
         if len({tuple(array.tobytes() for array in vars(result).values()) for result, _ in outcomes}) > 1:
@@ -83,7 +87,8 @@ def check_quirks(reference: Path, devices: list[str], mode: str) -> None:
     result, report, finding = track("repeated-frame")
     is_same = np.array_equal(result.tracks["inner"], clean.tracks["inner"])
     require(finding, is_same and len(report.frames_with(FrameFlag.REPEATED)) == 1 and "1 readout frame" in finding)
-    result, _, finding = track("clusters-in-no-frame")
+    # A frame less would move the beam that is found, and half a µm can decide between two clusters.
+    clean, (result, _, finding) = track("clean", report.beam)[0], track("clusters-in-no-frame", report.beam)
     is_same = np.array_equal(result.track_clusters, clean.track_clusters[clean.tracks["frame"] != FRAME_WITHOUT_RECORD])
     require(finding, is_same and "lie in no readout frame" in finding)
 
