@@ -128,7 +128,7 @@ O2FLOW_FN Ints list_lanes(Mask mask) {
 }
 
 template <class Struct>
-O2FLOW_FN Struct from_lane(const Struct& value, Ints lane) {
+O2FLOW_FN Struct from_lane(const Struct value, Ints lane) {  // By reference, memcpy would load single bytes.
   int words[sizeof(Struct) / 4];
   memcpy(words, &value, sizeof words);
   O2FLOW_UNROLL

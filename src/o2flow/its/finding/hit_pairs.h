@@ -145,19 +145,26 @@ class PairFinder {
     return expects_hit;
   }
 
+  O2FLOW_FN bool skip_grid() {
+    if (run.first < run.end) run.first = at_most(table.end_hit(table.grids[outer_grid]), run.end);
+    return true;
+  }
+
   template <class NextRun>
   O2FLOW_FN bool next_outer_hits(NextRun next_run) {
     if (run.first == run.end && (run = next_run()).first == run.end) return false;
-    first_outer = run.first, outer_grid = table.sources[first_outer].grid;
-    const int end = at_most(table.end_hit(table.grids[outer_grid]), run.end), frame = u32(outer_grid) / kGridsPerFrame;
-    run.first = end, middle_layer = 0;
-    if (!cuts.may_start_on(outer_layer())) return true;
-    outer = table.hit(at_most(first_outer + lane_numbers(), end - 1));
+    const Ints items = at_most(run.first + lane_numbers(), run.end - 1), grids = table.grid_number(items);
+    outer = table.hit(items);
+    first_outer = run.first, outer_grid = of_lane(grids, 0), middle_layer = 0;
+    const int end = at_most(first_outer + count_lanes(grids == outer_grid), run.end);
+    const int frame = u32(outer_grid) / kGridsPerFrame;
+    run.first = end;
+    if (!cuts.may_start_on(outer_layer())) return skip_grid();
     in_frame = {origins.frame_starts[frame], origins.frame_starts[frame + 1]};
     next_origin = in_bundle.end = in_frame.end;
     all = Bundle::of(origins, in_frame, cuts.n_sigma);
-    if (all.count == 0) return true;
-    run.first = at_most(first_outer + lane_count(), end), middle_layer = outer_layer();
+    if (all.count == 0) return skip_grid();
+    middle_layer = outer_layer();
     per_reach = rough_inverse_root(square(outer.x - all.x) + square(outer.y - all.y));
     turns = dead.turns_at(outer.x, outer.y);
     Mask has_stopped = false;
@@ -247,9 +254,9 @@ class PairFinder {
   }
 
   O2FLOW_FN void pair_with(int number, Stack<HitPair>& pairs) const {
-    const Origin& origin = origins.all[number];
+    const Origin origin = origins.all[number];
     const Mask points_at_it = magnitude(miss_z - (origin.z - bundle.z) * share) < tolerance;
-    if (origin.effort == 0 || !any_lane(points_at_it)) return;
+    if (!any_lane(points_at_it && origin.effort != 0)) return;
     pairs.push(points_at_it, {first_outer + owner, middle, number, outer_grid, middle_layer,
                               from_lane(max_curvature, owner), from_lane(density, owner)});
   }
