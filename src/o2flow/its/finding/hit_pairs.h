@@ -34,11 +34,18 @@ struct Bundle {
   }
 };
 
+// How far from a ray a middle hit may lie. The nearer it is to the side, the stiffer is its track and the surer its z.
+struct BowTie {
+  Floats half_width, half_height, waist, flare;
+
+  O2FLOW_FN Floats half_height_at(Floats left) const { return at_most(waist + flare * magnitude(left), half_height); }
+};
+
 // Where the middle hits of a ray's tracklets lie on one layer, up to some curvature.
 struct TrackletWindow {
   Window window;
-  Floats half_width, half_height;  // Around the ray.
-  Floats most_share;               // Of the whole way, between the two hits.
+  BowTie around_ray;
+  Floats most_share;  // Of the whole way, between the two hits.
 
   O2FLOW_FN static TrackletWindow of(const Ray& ray, const RayErrors& errors, const Bundle& origin, const Hits& outer,
                                      const Layer& layer, Floats k, Floats k_error, float n_sigma) {
@@ -51,7 +58,10 @@ struct TrackletWindow {
     const Floats least = arc_over_chord(near, max_k) * reciprocal(arc_per_chord(bend2)),
                  share = 1.f - least * ray.per_reach;
     // The middle hit is taken to be like the outer one.
-    const Floats spread = n_sigma * rough_root(errors.variance_z(k * k, share) + 2.f * outer.variance_z());
+    const auto spread_at = [&](Floats own_k) {
+      return n_sigma * rough_root(errors.variance_z(square(own_k), share) + 2.f * outer.variance_z());
+    };
+    const Floats spread = spread_at(k), waist = spread_at(at_most(n_sigma * k_error, k));
     const Floats z = origin.z + 0.5f * ray.slope * (least + far),
                  half_z = 0.5f * magnitude(ray.slope) * (far - least) + spread;
     const Floats bend = 0.5f * max_k * (ray.reach - near) * secant;
@@ -62,7 +72,10 @@ struct TrackletWindow {
     const Floats steepest = magnitude(ray.slope) + origin.half_length * ray.per_reach;
     const Window window{origin.x + ray.ux * centre, origin.y + ray.uy * centre, bend + off_axis, z - half_z,
                         z + half_z};
-    return {window, far * bend, spread + steepest * lead, share};
+    constexpr float kLeastGap = 0.01f;  // cm
+    const Floats half_height = spread + steepest * lead,
+                 least_width = 0.5f * k * near * at_least(ray.reach - far, kLeastGap);
+    return {window, {far * bend, half_height, waist, (half_height - waist) * reciprocal(least_width)}, share};
   }
 };
 
@@ -111,6 +124,7 @@ class PairFinder {
   // Of the outer hits.
   Run run{0, 0}, in_frame{0, 0};
   int first_outer = 0, outer_grid = 0;
+  Lookahead lookahead;
   Hits outer{};
   Bundle all{};
   Floats per_reach = 0.f, turns = 0.f;
@@ -121,7 +135,8 @@ class PairFinder {
   Run in_bundle{0, 0};
   Bundle bundle{};
   Ray ray{};
-  Floats max_curvature = 0.f, density = 0.f, half_width = 0.f, half_height = 0.f, height_of_all = 0.f;
+  BowTie around_ray{};
+  Floats max_curvature = 0.f, density = 0.f, extra_height = 0.f;
   SiftedHits middles;
   // Of the middle hits.
   int next_origin = 0;
@@ -153,12 +168,15 @@ class PairFinder {
   template <class NextRun>
   O2FLOW_FN bool next_outer_hits(NextRun next_run) {
     if (run.first == run.end && (run = next_run()).first == run.end) return false;
-    const Ints items = at_most(run.first + lane_numbers(), run.end - 1), grids = table.grid_number(items);
+    int end = at_most(run.first + lane_count(), run.end);
+    const Ints items = at_most(run.first + lane_numbers(), end - 1);
     outer = table.hit(items);
-    first_outer = run.first, outer_grid = of_lane(grids, 0), middle_layer = 0;
-    const int end = at_most(first_outer + count_lanes(grids == outer_grid), run.end);
+    first_outer = run.first, outer_grid = table.sources[first_outer].grid, middle_layer = 0;
+    if (table.sources[end - 1].grid != outer_grid)
+      end = first_outer + count_lanes(table.grid_number(items) == outer_grid);
     const int frame = u32(outer_grid) / kGridsPerFrame;
     run.first = end;
+    lookahead.advance(table, frame);
     if (!cuts.may_start_on(outer_layer())) return skip_grid();
     in_frame = {origins.frame_starts[frame], origins.frame_starts[frame + 1]};
     next_origin = in_bundle.end = in_frame.end;
@@ -216,9 +234,8 @@ class PairFinder {
       const Floats crowding = own.window.area(layer) * density * per_chance_hit;
       const Mask is_crowded = is_wanted() && crowding > 1.f;
       if (tries == kWindowTries || !any_lane(is_crowded)) {
-        const Floats extra = bundle.half_length * own.most_share;
-        own.window.z_low -= extra, own.window.z_high += extra;
-        half_width = own.half_width, half_height = own.half_height, height_of_all = half_height + extra;
+        around_ray = own.around_ray, extra_height = bundle.half_length * own.most_share;
+        own.window.z_low -= extra_height, own.window.z_high += extra_height;
         return middles.all.open(is_wanted() && !is_crowded, grid, layer, own.window);
       }
       max_curvature = where(is_crowded, max_curvature * kShrinkMargin * rough_inverse_root(crowding), max_curvature);
@@ -238,18 +255,21 @@ class PairFinder {
   O2FLOW_FN bool next_middle_hits() {
     const auto is_near = [&](const Visit& at) {
       const Offset offset = offset_from_ray(at);
-      const Mask is_beside = magnitude(offset.left) < at.owners(half_width);
-      const Mask is_level = magnitude(offset.z) < at.owners(height_of_all);
+      const BowTie own = at.owners(around_ray);
+      const Mask is_beside = magnitude(offset.left) < own.half_width;
+      const Mask is_level = magnitude(offset.z) < own.half_height_at(offset.left) + at.owners(extra_height);
       return is_beside && is_level;
     };
     Visit at;
     if (!middles.next(table, kMostHitsInRowOfTracklets, at, is_near)) return false;
     owner = at.owner, middle = at.index, next_origin = in_bundle.first;
-    miss_z = share = 0.f, tolerance = where(at.is_real, at.owners(half_height), 0.f);
+    miss_z = share = 0.f, tolerance = 1.f;  // A single origin has had its test.
     if (bundle.count > 1) {
       const Offset offset = offset_from_ray(at);
       miss_z = offset.z, share = 1.f - offset.along * at.owners(ray.per_reach);
+      tolerance = at.owners(around_ray).half_height_at(offset.left);
     }
+    tolerance = where(at.is_real, tolerance, 0.f);
     return true;
   }
 

@@ -95,9 +95,11 @@ struct RoadBuilder {
   BestStepsOf<float>* const best_steps;
   const DeadParts dead = table.dead_parts();
   int roads = 0, neighbours = 0, cut_short = 0;
+  Lookahead lookahead{};
 
   O2FLOW_FN void build(Mask is_real, Ints candidate, Ints outer, const Candidates& candidates, Span<float> curvatures) {
     const Ints grid = table.grid_number(outer);
+    const int last_frame = of_lane(frame_of_grid(grid), lane_count() - 1);
     Floats scores[kBranches];
     Ints codes[kBranches], first_parent = 0;
     rank_cells(outer, scores, codes);
@@ -114,6 +116,7 @@ struct RoadBuilder {
       const Branch* const parents = generations[(generation + 1) % 2];
       Tasks tasks = Tasks::of(count);
       for (Branch* child = generations[generation % 2]; tasks.are_left(); ++child) {
+        lookahead.advance(table, last_frame);
         const Ints first_lane = tasks.starts - tasks.done;
         auto [is_alive, owner, place] = tasks.next();
         const Ints slot = place - from_lane(tasks.starts, owner);
@@ -312,9 +315,9 @@ struct RoadBuilder {
   }
 };
 
-O2FLOW_KERNEL_ON_LANES(build_roads, Run run, const HitTable& table, const Model& model, const IterationCuts& cuts,
-                       const OriginList& origins, Span<const int> outer_hits, const Cells& cells,
-                       const Candidates& candidates, Span<float> curvatures, const Tally& tally) {
+O2FLOW_KERNEL_ON_LANES_BY(build_roads, 3, Run run, const HitTable& table, const Model& model, const IterationCuts& cuts,
+                          const OriginList& origins, Span<const int> outer_hits, const Cells& cells,
+                          const Candidates& candidates, Span<float> curvatures, const Tally& tally) {
   O2FLOW_LANES_LOCAL(BestStepsOf<float>, best_steps);
   fill({0, (run.end - run.first) * model.n_layers}, &candidates.hits[i64(run.first) * model.n_layers], -1);
   RoadBuilder builder{table, model, cuts, origins, cells, best_steps};

@@ -76,7 +76,7 @@ def resolve_ambiguities(
             "is_beyond_first": backend.zeros(is_free.size * sharing.first_is_free, np.uint8),
             "sharing": sharing,
         }
-        for _ in range(DEVICE_WIDE_ROUNDS):
+        for _ in range(1 if backend.is_serial else DEVICE_WIDE_ROUNDS):
             for step in (kernels.claim_hits, kernels.accept_winners, kernels.reject_losers):
                 step(count, resolver)
         undecided, left = backend.empty(candidates["all"].size, np.int32), backend.zeros(1, np.int32)

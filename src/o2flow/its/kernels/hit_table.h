@@ -80,6 +80,31 @@ struct HitTable {
   }
 };
 
+// Small frames are searched too briefly for a CPU to see what comes next. This fetches the next ones bit by bit.
+class Lookahead {
+ public:
+  O2FLOW_FN void advance(const HitTable& table, int frame) {
+    constexpr int kHits = 48, kBins = 80, kMostSteps = 40;
+    if (frame + 2 >= table.frame_starts.size) return;
+    const Grid next = table.grid(frame + 1, 0);
+    hit = at_least(hit, table.first_hit(next)), bin = at_least(bin, next.first_bin);
+    if (hit < table.first_hit(next) + kMostSteps * kHits) {
+      fetch(table.hits.data + hit, kHits), fetch(table.sources.data + hit, kHits);
+      hit += kHits;
+    }
+    if (bin < next.first_bin + kMostSteps * kBins) fetch(table.bins.data + bin, kBins), bin += kBins;
+  }
+
+ private:
+  int hit = 0, bin = 0;
+
+  template <class T>
+  O2FLOW_FN static void fetch(const T* first, int count) {
+    constexpr int kCacheLine = 64;
+    for (int item = 0; item < count; item += kCacheLine / sizeof(T)) prefetch(first + item);
+  }
+};
+
 // The frames of a table are the readout frames, or pairs of them, of which the first may be a single one.
 struct FrameGrouping {
   int offset, shift;
