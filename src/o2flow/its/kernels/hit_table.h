@@ -127,8 +127,20 @@ O2FLOW_KERNEL(lay_out_grids, Team team, Span<const SpacePoint> points, Span<cons
   const int frame = team.item;
   for (int layer = team.rank(); layer < kMaxLayers; layer += team.size()) counts[0][layer] = counts[1][layer] = 0;
   team.sync();
-  for (int index = frame_starts[frame] + team.rank(); index < frame_starts[frame + 1]; index += team.size()) {
-    team.add(counts[points[index].pixels() != 1][points[index].layer()], !is_noise[index]);
+  const int end = frame_starts[frame + 1];
+  for (int first = frame_starts[frame] + team.rank(); first < end; first += kLoadsInFlight * team.size()) {
+    int* counters[kLoadsInFlight];
+    bool is_hit[kLoadsInFlight];
+    O2FLOW_UNROLL
+    for (int load = 0; load < kLoadsInFlight; ++load) {
+      const int index = first + load * team.size(), valid = at_most(index, end - 1);
+      counters[load] = &counts[points[valid].pixels() != 1][points[valid].layer()];
+      is_hit[load] = !is_noise[valid] & (index < end);
+    }
+    O2FLOW_UNROLL
+    for (int load = 0; load < kLoadsInFlight; ++load) {
+      if (is_hit[load]) team.add(*counters[load], 1);
+    }
   }
   team.sync();
   if (team.rank() != 0) return;
