@@ -11,18 +11,15 @@ from o2flow.errors import UserError
 
 SOURCE = """
 #include "compute/kernels/lanes.h"
-// Lists the items' tasks as 1000 * item + number, but only those of which `divisor` is one.
-extern "C" int list_tasks(int items, const int* counts, int divisor, int* list) {
+// Lists the items' tasks as 1000 * item + number.
+extern "C" int list_tasks(int items, const int* counts, int* list) {
   int size = 0;
-  const auto note = [&](Mask is_real, Ints task) { each_lane(is_real, [&](Own own) { list[size++] = own(task); }); };
-  Queue<Ints> queue;
   for_each_item({0, items}, [&](Mask is_item, Ints item) {
     share_out(where(is_item, gather(counts, item), 0), [&](Mask is_real, Ints owner, Ints number) {
       const Ints task = 1000 * from_lane(item, owner) + number;
-      queue.push(is_real && task / divisor * divisor == task, task, note);
+      each_lane(is_real, [&](Own own) { list[size++] = own(task); });
     });
   });
-  queue.flush(note);
   return size;
 }
 // Lists the items whose count is odd. `taken` says how many need no looking at.
@@ -66,12 +63,12 @@ def lanes(request, tmp_path_factory):
     return compiled(SOURCE, tmp_path_factory.mktemp("lanes"), *OPTIONS[request.param])
 
 
-@given(counts_of_items, st.integers(1, 7))
-def test_shared_and_queued_tasks_come_once_and_in_order(lanes, counts, divisor):
+@given(counts_of_items)
+def test_shared_tasks_come_once_and_in_order(lanes, counts):
     listed = np.zeros(counts.sum(), np.int32)
-    size = lanes.list_tasks(len(counts), counts.ctypes, divisor, listed.ctypes)
+    size = lanes.list_tasks(len(counts), counts.ctypes, listed.ctypes)
     tasks = [1000 * item + number for item, count in enumerate(counts) for number in range(count)]
-    assert listed[:size].tolist() == [task for task in tasks if task % divisor == 0]
+    assert listed[:size].tolist() == tasks
 
 
 @given(counts_of_items, st.integers(1, 40), st.integers(0, 5))

@@ -143,9 +143,6 @@ O2FLOW_FN void sync_lanes() {}
 O2FLOW_FN bool any_lane(Mask mask) { return instructions::flag_bits(mask.flags) != 0; }
 O2FLOW_FN int count_lanes(Mask mask) { return __builtin_popcount(instructions::flag_bits(mask.flags)); }
 O2FLOW_FN int of_lane(Ints value, int lane) { return value.parts[0][lane]; }
-O2FLOW_FN Ints list_lanes(Mask mask) {
-  return from_register<Ints>(instructions::list_flagged(mask.flags, lane_numbers().parts[0]));
-}
 
 // A struct of Floats and Ints, or of Doubles, seen as an array.
 template <class Word, class Struct>

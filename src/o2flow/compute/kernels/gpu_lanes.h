@@ -69,9 +69,9 @@ O2FLOW_FN void sync_lanes() {
 
 constexpr int kMostThreadsOnLanes = 256;
 
-#define O2FLOW_LANES_LOCAL(Type, name)                                  \
-  __shared__ Type name##_by_warp[kMostThreadsOnLanes / 32][kMostLanes]; \
-  Type* const name = name##_by_warp[threadIdx.x / lane_count()]
+#define O2FLOW_LANES_LOCAL(Type, name)                \
+  __shared__ Type name##_of_all[kMostThreadsOnLanes]; \
+  Type* const name = name##_of_all + threadIdx.x / lane_count() * lane_count()
 
 O2FLOW_FN Ints lane_numbers() { return threadIdx.x % lane_count(); }
 O2FLOW_FN int count_lanes(Mask mask) { return count_bits(LaneBits(lane_bits(mask))); }
@@ -115,16 +115,6 @@ O2FLOW_FN Entry load_packed(const StackRoom<Entry>* room, int first, int count) 
   const Entry entry = reinterpret_cast<const Entry*>(room)[first + (lane_numbers() < count ? lane_numbers() : 0)];
   sync_lanes();
   return entry;
-}
-
-O2FLOW_FN Ints list_lanes(Mask mask) {
-  const u64 bits = lane_bits(mask);
-  int lane = 0;
-  O2FLOW_UNROLL
-  for (int step = lane_count() / 2; step > 0; step /= 2) {
-    if (count_bits(LaneBits(bits & ((1ull << (lane + step)) - 1))) <= lane_numbers()) lane += step;
-  }
-  return lane;
 }
 
 template <class Struct>

@@ -67,7 +67,6 @@ O2FLOW_FN F32 narrow(F64 low, F64 high) {
   return _mm512_insertf32x8(_mm512_castps256_ps512(_mm512_cvtpd_ps(low)), _mm512_cvtpd_ps(high), 1);
 }
 O2FLOW_FN F32 permute(F32 value, I32 lanes) { return _mm512_permutexvar_ps(__m512i(lanes), value); }
-O2FLOW_FN I32 list_flagged(Flags flags, I32 lanes) { return I32(_mm512_maskz_compress_epi32(flags, __m512i(lanes))); }
 O2FLOW_FN I32 gather_words(const void* array, I32 indices) {
   return I32(_mm512_mask_i32gather_epi32(_mm512_setzero_si512(), all_flags(true), __m512i(indices), array, 4));
 }
@@ -171,13 +170,12 @@ struct FlaggedLanes {
   }
 };
 
-O2FLOW_FN I32 list_flagged(Flags flags, I32 lanes) {
+O2FLOW_FN F32 pack_flagged(Flags flags, F32 values) {
   static constexpr FlaggedLanes kTable;
+  I32 lanes;
   __builtin_memcpy(&lanes, kTable.by_bits[flag_bits(flags)], sizeof lanes);
-  return lanes;
+  return permute(values, lanes);
 }
-
-O2FLOW_FN F32 pack_flagged(Flags flags, F32 values) { return permute(values, list_flagged(flags, I32{})); }
 
 #endif
 

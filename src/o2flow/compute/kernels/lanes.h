@@ -8,7 +8,6 @@
 //   where(mask, a, b)              a or b; assign_where does that to a whole struct
 //   change_where(mask, x, change)  lets change(x) act on those lanes; it must not look at other lanes
 //   any_lane(mask), count_lanes(mask)
-//   list_lanes(mask)               in lane n, the number of the n-th lane of the mask
 //   from_lane(value, lanes)        another lane's value or struct; of_lane(value, lane) is one lane's, as a plain int
 //   gather(array, indices)         of numbers, or of a Record<float> of 16 bytes or a multiple, as a Record<Floats>
 //   gather_alike(array, indices)   the same, and faster if the indices are mostly equal
@@ -19,6 +18,8 @@
 //   each_item(run, work)           calls work(item) once for each item, with no lane in step with another
 //   in_turn(mask, keys, work)      the same, but lanes of equal keys run one after the other, in rising order
 //   O2FLOW_LANES_LOCAL(Type, name) an array with an entry for each lane, which all can reach
+//   sync_lanes()                   lets all lanes see what each has stored
+//   O2FLOW_KEEP_LOOP               keeps a GPU's compiler from unrolling the next loop
 #pragma once
 
 #include "compute/kernels/math.h"
@@ -149,32 +150,4 @@ struct Stack {
     is_real = lane_numbers() < count;
     return load_packed(room, size -= count, count);
   }
-};
-
-// Like a Stack, but keeps the order, and when it is full calls work(is_real, entries).
-template <class Entry>
-class Queue {
- public:
-  template <class Work>
-  O2FLOW_FN void push(Mask mask, const Entry& entry, Work work) {
-    if (!any_lane(mask)) return;
-    const Entry arriving = from_lane(entry, from_lane(list_lanes(mask), lane_numbers() - size));
-    assign_where(lane_numbers() >= size, held, arriving);
-    size += count_lanes(mask);
-    if (size < lane_count()) return;
-    const Entry full = held;
-    held = arriving;  // Those that did not fit have wrapped round to the first lanes.
-    size -= lane_count();
-    work(Mask(true), full);
-  }
-
-  template <class Work>
-  O2FLOW_FN void flush(Work work) {
-    if (size > 0) work(lane_numbers() < size, from_lane(held, at_most(lane_numbers(), size - 1)));
-    size = 0;
-  }
-
- private:
-  Entry held{};
-  int size = 0;
 };

@@ -20,7 +20,7 @@ struct alignas(16) alignas(F) OriginOf {
 using Origin = OriginOf<float>;
 using Origins = OriginOf<Floats>;
 
-// Helix has the next three for any angle and precision. The search needs less, and cannot afford their divisions.
+// Helix has these arcs for any angle and precision. The search needs less, and cannot afford their divisions.
 
 // The length of an arc of up to a third of a turn, from its `ahead` and `cosine`.
 O2FLOW_FN Floats arc_length(Floats ahead, Floats cosine) {
