@@ -134,6 +134,7 @@ class Tracker:
         overall = recorders.overall
         found = FoundTracks.empty(backend, points.points.size, settings)
         vertices = vertexer.make_room(points, lists_contributors)
+        backend.clear(usual_vertices := vertices.records[:USUAL_VERTICES])  # They come down whether filled or not.
         multi_pixel = backend.empty(points.frames * len(settings.detector.layers), np.int32)
         with overall.stage("decoding"):
             source.decode()
@@ -156,7 +157,7 @@ class Tracker:
                 self._fitter.drop_outliers(points, table, found, overall.tally)
         with overall.stage("fit"):
             fitted = self._fitter.fit(points, found, frames.start, int(source.starts[frames.start]), overall.tally)
-        parts = (fitted.frame_starts, vertices.counts, vertices.records[:USUAL_VERTICES], recorders.tallies)
+        parts = (fitted.frame_starts, vertices.counts, usual_vertices, recorders.tallies)
         summary = Parcel(backend, *parts, surveyor.findings, source.findings or fitted.frame_starts[:0])
         return Found(fitted, vertices, flags, summary, multi_pixel, noise_sources, recorders)
 
