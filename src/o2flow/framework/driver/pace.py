@@ -1,4 +1,8 @@
-"""Which device has set the pace of a run: the one that needs most time per timeframe when nothing holds it up."""
+"""Which device has set the pace of a run: the one that needs most time per timeframe when nothing holds it up.
+
+A device that overlaps timeframes waits for its GPU whether or not it could take more. While no input is waiting, its
+time is therefore only an upper limit, and counts only if no other device comes near it.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -7,14 +11,16 @@ from o2flow.framework.log import log
 from o2flow.framework.planning.plan import Plan
 from o2flow.framework.processes.board import Board, Row
 
+_NEAR = 0.85
+
 
 class Pace(NamedTuple):
     device: str
     lanes: int
     timeframes: int
     ms_per_timeframe: float  # with all its lanes at work
+    least_ms: float  # without the time in which it was short of input
     busy_share: float  # of the time from its first timeframe to its last
-    is_lower_limit: bool  # It overlaps timeframes, and what it did while it was short of input is unknown.
 
     def __str__(self) -> str:
         lanes = f" in {self.lanes} lanes" * (self.lanes > 1)
@@ -23,13 +29,17 @@ class Pace(NamedTuple):
 
 def pace_of(plan: Plan, board: Board) -> Pace | None:
     """None if no timeframe has come through."""
-    return max(_paces(plan, board), key=lambda pace: pace.ms_per_timeframe * pace.timeframes, default=None)
+    return max(
+        _paces(plan, board),
+        key=lambda pace: pace.timeframes * max(pace.least_ms, _NEAR * pace.ms_per_timeframe),
+        default=None,
+    )
 
 
 def log_pace(plan: Plan, board: Board) -> None:
     if pace := pace_of(plan, board):
         others = (
-            f"{each.device} {'at least ' * each.is_lower_limit}{each.ms_per_timeframe:.2f}"
+            f"{each.device} {'at most ' * (each.least_ms < each.ms_per_timeframe)}{each.ms_per_timeframe:.2f}"
             for each in _paces(plan, board)
             if each != pace
         )
@@ -37,15 +47,16 @@ def log_pace(plan: Plan, board: Board) -> None:
 
 
 def _paces(plan: Plan, board: Board) -> Iterator[Pace]:
+    """Lanes take turns, so all wait for the slowest."""
     for device in plan.topology.devices:
         if rows := [board[name] for name in plan.ids(device.name) if board[name].ends]:
-            seconds = max(map(_busy_per_timeframe, rows)) / len(rows)  # Lanes take turns, so all wait for the slowest.
+            most = max(_milliseconds(row, row.busy_seconds) for row in rows) / len(rows)
+            least = max(_milliseconds(row, row.busy_seconds - row.starved_seconds) for row in rows) / len(rows)
             span = sum(row.last_end - row.first_end for row in rows)
             share = sum(row.busy_seconds for row in rows) / span if span else 1.0
-            is_lower_limit = any(row.has_been_excused for row in rows)
-            yield Pace(device.name, len(rows), sum(row.ends for row in rows), 1e3 * seconds, share, is_lower_limit)
+            yield Pace(device.name, len(rows), sum(row.ends for row in rows), most, least, share)
 
 
-def _busy_per_timeframe(row: Row) -> float:
+def _milliseconds(row: Row, seconds: float) -> float:
     """The first timeframe, which also takes in conditions and fresh memory, counts only if it is the only one."""
-    return float(row.busy_seconds / (row.ends - 1) if row.ends > 1 else row.first_busy_seconds)
+    return float(1e3 * (seconds / (row.ends - 1) if row.ends > 1 else row.first_busy_seconds))

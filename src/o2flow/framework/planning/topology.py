@@ -52,10 +52,6 @@ class Topology:
         ]
         return [spec for spec in self.device(name).outputs if any(map(pattern_of(spec).overlaps, wanted))]
 
-    def ahead_of(self, name: str) -> list[str]:
-        """All that its timeframes have passed through."""
-        return [other for other in self._reached(name, self.producers) if other != name]
-
     def sources_of(self, name: str) -> list[str]:
         """Where the device's timeframes come from."""
         return [other for other in self._reached(name, self.producers) if not self.producers(other)]

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 NONE = -1
 _MOST_STAGES, _MOST_COUNTS = 24, 8
-_STAGE_NAME_BYTES, _CUT_BYTES = 24, 128  # with these, rows share no cache line
+_STAGE_NAME_BYTES, _CUT_BYTES = 24, 184  # with these, rows share no cache line
 
 
 class Phase(IntEnum):
@@ -89,11 +89,11 @@ class Row(ctypes.Structure):
         ("tally", Tally),
         ("first_end", ctypes.c_double),  # when it finished its first timeframe, by time.monotonic; 0 until then
         ("last_end", ctypes.c_double),
-        ("ends", ctypes.c_uint32),
-        ("has_been_excused", ctypes.c_int32),  # for time in which it was short of input, but may have worked
+        ("ends", ctypes.c_int64),
         ("busy_since", ctypes.c_double),  # the last end, and later by as long as others have held it up since
         ("first_busy_seconds", ctypes.c_double),
         ("busy_seconds", ctypes.c_double),  # for the later timeframes
+        ("starved_seconds", ctypes.c_double),  # of those: it overlaps timeframes, and no further one was waiting
         ("shared_bytes", ctypes.c_int64),  # that it has filled in its segments
         ("share_read", ctypes.c_double),  # of a source's input; 0 if it cannot tell
         ("counts", _Count * _MOST_COUNTS),  # of what it has made, such as tracks
@@ -101,11 +101,6 @@ class Row(ctypes.Structure):
         ("waited_seconds", ctypes.c_double),  # in calls that this code has made
         ("stages", _StageTime * _MOST_STAGES),  # of its algorithm, in the order in which they first ran
     )
-
-    @property
-    def is_at_work(self) -> bool:
-        """Or waits for something outside the workflow."""
-        return bool(self.state < State.WAITING_FOR_INPUT or self.state == State.WAITING_FOR_NETWORK)
 
     def enter(self, state: State, timeslice: int = NONE, tf_counter: int = NONE) -> None:
         self.state, self.timeslice, self.tf_counter = state, timeslice, tf_counter

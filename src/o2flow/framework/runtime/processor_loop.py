@@ -1,6 +1,5 @@
 """Drives a Processor from its first timeframe to the end of the stream."""
 
-import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from copy import deepcopy
@@ -42,7 +41,6 @@ class ProcessorLoop:
         self._journal: TimeframeWriter | None = None
         self._started: deque[Iterator[None]] = deque()  # oldest first
         self._is_short_of_input = False
-        self._upstream = [mailbox.board[name] for name in plan.ids(*topology.ahead_of(spec.name))]
         # What is on its way out dies with the process. So a successor must get the inputs again, unless the
         # consumers have finished the outputs.
         self._holds_inputs = plan.may_restart(spec.name)
@@ -104,14 +102,13 @@ class ProcessorLoop:
             finish = self._row.timed(processor.start, timing, arrays)
             yield
             self._row.enter(State.PROCESSING, timeslice, timing.tf_counter)
-            since = time.monotonic()
+            worked = self._row.work_seconds
             try:
                 outputs, why_dropped = self._row.timed(finish), None
             except Drop as drop:
                 outputs, why_dropped = drop.stand_in, str(drop)
-            if self._is_short_of_input and any(row.is_at_work for row in self._upstream):
-                self._row.note_held_up(since)  # Were they faster, it would have worked on more in this time.
-                self._row.has_been_excused = True
+            if self._is_short_of_input and self._row.ends:
+                self._row.starved_seconds += self._row.work_seconds - worked
             self._pass_on(timeslice, inputs, outputs, why_dropped)
 
     def _finish_started(self) -> None:
