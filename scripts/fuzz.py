@@ -20,6 +20,7 @@ import time
 import traceback
 import warnings
 import weakref
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
@@ -34,6 +35,9 @@ from o2flow.compute.cpu import INSTRUCTIONS_VARIABLE, CpuBackend, usable_instruc
 from o2flow.compute.gpu_source import ROOT
 from o2flow.compute.memory import ALIGNMENT, Block
 from o2flow.errors import UserError
+from o2flow.io.root.compression import Compression
+from o2flow.io.root.records import RecordFile
+from o2flow.io.root.tree import Basket, write_baskets
 
 _HANG_SECONDS, _MOST_CRASHES = 120, 3
 _MOST_MB, _MOST_SANITIZED_MB = 512, 3000  # that a trial may ask for; that a process may hold, with the sanitizer's own
@@ -120,10 +124,15 @@ def attempt(trial: Trial, rng: Random, counts: Counts) -> None:
                 raise cause from None
 
 
+def write_raw_baskets(file: RecordFile, due: Sequence[Basket], _: Compression) -> None:
+    """Damage then reaches the values, and not only the decompressor."""
+    write_baskets(file, due, Compression.NONE)
+
+
 def run_trials(name: str, prepare: Target, folder: Path, budget: Budget, counts: Counts) -> None:
     """In a process of its own. Each place in the code is reported once."""
     os.chdir(folder)
-    with mock.patch("o2flow.io.root.compression._is_worth_trying", return_value=False):
+    with mock.patch("o2flow.io.root.writer.write_baskets", write_raw_baskets):
         trial = prepare(folder)
     counts.is_prepared, places, end = True, set(), time.process_time() + budget.seconds
     if _LIBRARIES_VARIABLE not in os.environ:
