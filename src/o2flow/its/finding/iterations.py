@@ -86,7 +86,8 @@ def frames_apart(keys: Keys, group: str, default: int = 0) -> int:
 
 def launch_shape(keys: Keys, suffix: str = "") -> LaunchShape:
     limits = {"nBlocks": MAX_BLOCKS, "nThreads": MAX_THREADS_PER_BLOCK}
-    return LaunchShape(*(max(keys.integer(GPU + name + suffix, -1, -1, most), 0) for name, most in limits.items()))
+    blocks, threads = (max(keys.integer(GPU + name + suffix, -1, -1, most), 0) for name, most in limits.items())
+    return LaunchShape(blocks, threads)
 
 
 def _with_cuts(iteration: Iteration, keys: Keys) -> Iteration:
