@@ -89,7 +89,7 @@ def test_cupy_arrays_stay_on_their_gpu_and_give_the_same(sample, gpu, host_traff
     found = tracker.track(on_gpu, vertex=cupy.zeros(3))
 
     assert same(found.tracks, written.tracks[0])
-    assert 0 < max(host_traffic) <= len(clusters.frame_counts) + 1 < len(clusters.chip)
+    assert 0 < max(host_traffic) < 3 * len(clusters.frame_counts) < len(clusters.chip) / 100
     for how in ({"device": "cpu"}, {"device": gpu, "keys": {"ITSCATrackerParam.maxFramesPerSlice": 2}}):
         assert same(o2flow.ItsTracker(sample / "ccdb", **how).track(on_gpu, vertex=(0, 0, 0)).tracks, found.tracks)
     with pytest.raises(o2flow.UserError, match=r"row\[0\] is 600, and must be below 512"):

@@ -88,12 +88,12 @@ def test_the_decoder_is_timed_in_a_workflow(tmp_path, clusters):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_gpu_overlaps_three_timeframes_in_both_benchmarks(gpu, sample):
+def test_a_gpu_overlaps_timeframes_in_both_benchmarks(gpu, sample):
     options = ("--json", "--in-workflow", "--gpu-device", gpu)
     tpc = shell(sample[0], f"o2flow-benchmark tpc --clusters 200000 --seconds 0 {' '.join(options)}")
-    for result in tpc, benchmark(sample[0], *options):
+    for result, depth in (tpc, 3), (benchmark(sample[0], *options), 5):
         figures = json.loads(result.stdout)
-        assert (figures["timeframes_in_flight"], figures["workflow_timeframes"]) == (3, 72)
+        assert (figures["timeframes_in_flight"], figures["workflow_timeframes"]) == (depth, 24 * depth)
 
 
 def test_wrong_counts_at_the_sink_have_no_time():
@@ -133,7 +133,7 @@ def test_the_writer_is_timed_for_each_output_and_leaves_no_file(tmp_path):
 
     figures = json.loads(shell(tmp_path, f"o2flow-benchmark writer {options}").stdout)
 
-    outputs = [f"{kind} {layout}" for kind in ("its-tracks", "tpc-clusters") for layout in ("columns", "o2")]
+    outputs = ["its-tracks columns", "its-tracks o2", "its-clusters columns", "tpc-clusters columns", "tpc-clusters o2"]
     assert list(figures) == [*outputs, "ctf", "hardware"]
     assert all(figures[name]["ratio"] > 0 and figures[name]["timeframes"] == 2 for name in [*outputs, "ctf"])
     assert not list(tmp_path.iterdir())

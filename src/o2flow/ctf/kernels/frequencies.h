@@ -6,7 +6,6 @@
 
 namespace ctf {
 
-
 // A symbol's slots. A list of them has rising values, and ends with the escape.
 struct Code {
   u32 value, start, frequency;
