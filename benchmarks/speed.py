@@ -5,9 +5,9 @@ headline.py, which writes up to 19 GB to $TMPDIR.
 """
 
 import json
-import statistics
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple, TextIO
@@ -20,6 +20,7 @@ from runs import output_of
 from standard_inputs import ITS_WORKLOADS, PBPB_COPIES, split_frames
 from tables import print_table
 
+from o2flow.compute.cores import all_cores
 from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile, ClusterWriter
 from o2flow.its.report import STAGES as ITS_STAGES
@@ -30,6 +31,7 @@ from o2flow.tpc.codec.header import MAX_CLUSTERS
 from o2flow.tpc.files.compressed_file import write_flat
 
 PARTS = ("headline", "its", "tpc", "growth", "ctf")
+_OURS = "o2flow-benchmark"
 
 
 class Device(NamedTuple):
@@ -52,7 +54,6 @@ class Row(NamedTuple):
     workload: str
     device: Device
     figures: Figures
-    per_release: float  # Our time over the release's on the same device.
     o2_ms: float  # On one core.
 
 
@@ -85,23 +86,30 @@ class Bench:
             write_flat(path, tpc_workload(None, None)[0])
         return path
 
-    def measure(self, device: Device, *options: object, program: object = "o2flow-benchmark") -> Figures:
+    def measure(self, device: Device, *options: object, program: object = _OURS) -> Figures:
         figures: Figures = output_of(program, *options, *device.options, "--json")
         if self.details:
             print(json.dumps({"program": str(program)} | figures), file=self.details, flush=True)
         return figures
 
-    def rows(self, workload: str, *options: object) -> Iterator[Row]:
-        """The release and this version take turns, so that a host's changes of pace hit both. One core is first."""
-        o2_ms = 0.0
-        for device in self.devices:
-            release_ms, ours = [], []
-            for number in range(self.rounds):
-                release_ms.append(self.measure(device, *options, program=self.release)["ms_per_timeframe"])
-                ours.append(self.measure(device, *options, *["--in-workflow"] * bool(device.gpu and number == 0)))
-            release, middle = statistics.median(release_ms), sorted(ours, key=_ms)[len(ours) // 2]
-            o2_ms = o2_ms or release * o2_per_release(self.folder, workload)
-            yield Row(workload, device, ours[0] | middle, _ms(middle) / release, o2_ms)
+    def rows(self, workloads: Mapping[str, Sequence[object]]) -> Iterator[Row]:
+        """All runs on one core go side by side with the release's, so that a host's changes of pace hit both."""
+        one_core, *others = self.devices
+        with ThreadPoolExecutor(all_cores()) as pool:
+            runs = {
+                name: [pool.submit(self.median, one_core, *options, program=each) for each in (self.release, _OURS)]
+                for name, options in workloads.items()
+            }
+        for name, options in workloads.items():
+            release, ours = (run.result() for run in runs[name])
+            o2_ms = _ms(release) * o2_per_release(self.folder, name)
+            yield Row(name, one_core, ours, o2_ms)
+            for device in others:
+                yield Row(name, device, self.median(device, *options, *["--in-workflow"] * bool(device.gpu)), o2_ms)
+
+    def median(self, device: Device, *options: object, program: object = _OURS) -> Figures:
+        rounds = (self.measure(device, *options, "--seconds", 1, program=program) for _ in range(self.rounds))
+        return sorted(rounds, key=_ms)[self.rounds // 2]
 
 
 def _ms(figures: Figures) -> float:
@@ -109,13 +117,13 @@ def _ms(figures: Figures) -> float:
 
 
 def print_times(rows: list[Row], first_stages: Sequence[str] = ()) -> None:
-    def cells(workload: str, device: Device, figures: Figures, per_release: float, o2_ms: float) -> list[object]:
+    def cells(workload: str, device: Device, figures: Figures, o2_ms: float) -> list[object]:
         ms = _ms(figures)
         times = ms, figures["latency_ms"], figures.get("workflow_ms_per_timeframe", "")
-        ratios = per_release, o2_ms / ms, ms / device.least_ms(figures)
+        ratios = o2_ms / ms, ms / device.least_ms(figures)
         return [workload, device, *times, *ratios, figures["peak_memory_mb"]]
 
-    header = ["Workload", "On", "ms", "Alone", "In a workflow", "× 0.2.0's time", "× O2's speed", "× the limit", "MB"]
+    header = ["Workload", "On", "ms", "Alone", "In a workflow", "× O2's speed", "× the limit", "MB"]
     print_table(header, (cells(*row) for row in rows))
     stages = dict.fromkeys([*first_stages, *(name for row in rows for name in row.figures["stage_ms"])], 0.0)
     by_stage = ([row.workload, row.device, *(stages | row.figures["stage_ms"]).values()] for row in rows)
@@ -124,10 +132,13 @@ def print_times(rows: list[Row], first_stages: Sequence[str] = ()) -> None:
 
 
 def its_rows(bench: Bench) -> Iterator[Row]:
-    for beam_type, (_, size) in ITS_WORKLOADS.items():
-        for mode in ("async", "sync"):
-            options = ["its", "--input-dir", bench.sample(beam_type), *size, *bench.tracking(beam_type, mode)]
-            yield from bench.rows(f"{beam_type}, {mode}", *options)
+    return bench.rows(
+        {
+            f"{beams}, {mode}": ["its", "--input-dir", bench.sample(beams), *size, *bench.tracking(beams, mode)]
+            for beams, (_, size) in ITS_WORKLOADS.items()
+            for mode in ("async", "sync")
+        }
+    )
 
 
 def growth_rows(bench: Bench) -> Iterator[list[object]]:
@@ -173,7 +184,7 @@ def print_ctf(bench: Bench) -> None:
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
     help="The o2flow-benchmark of release 0.2.0, which the parts headline, its and tpc need.",
 )
-@click.option("--rounds", type=click.IntRange(1), default=3, help="Of the release and this version; medians count.")
+@click.option("--rounds", type=click.IntRange(1), default=3, help="Of each measurement; the median counts.")
 @click.option("--details", type=click.File("w"), help="Gets the JSON of every call of o2flow-benchmark.")
 def main(
     folder: Path,
@@ -196,7 +207,7 @@ def main(
         if "its" in parts:
             print_times(list(its_rows(bench)), ITS_STAGES)
         if "tpc" in parts:
-            print_times(list(bench.rows("TPC", "tpc", "--infile", bench.tpc_workload())))
+            print_times(list(bench.rows({"TPC": ["tpc", "--infile", bench.tpc_workload()]})))
         if "growth" in parts:
             print_table(["Workload", "On", "Clusters", "ms", "ns per cluster", "Pool, MB"], growth_rows(bench))
         if "ctf" in parts:
