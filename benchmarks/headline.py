@@ -114,11 +114,12 @@ def _timed(work: str, release: str, run: Run, target_ms: float) -> Line:
 
 
 def _flatness(work: str, run: Run) -> Line:
+    """From where the clock of the steady state may start: until then, pools and segments are still being filled."""
     early, late = (
         [each.host_mb for each in run.watched.memory if each.time <= run.progress.time_of(count)][-1]
-        for count in (run.timeframes // 10, run.timeframes)
+        for count in (run.timeframes // 3, run.timeframes)
     )
-    figures = f"{early:,.0f} MB after {run.timeframes // 10:,} timeframes, {late:,.0f} after {run.timeframes:,}"
+    figures = f"{early:,.0f} MB after {run.timeframes // 3:,} timeframes, {late:,.0f} after {run.timeframes:,}"
     is_met = late <= _MOST_GROWTH * early and run.peak_mb[0] < _MOST_HOST_MB
     return Line(f"Host memory, {work}", "", figures, "flat, under 16 GB", is_met, f"at most {run.peak_mb[0]:,.0f} MB")
 

@@ -101,5 +101,5 @@ def plain_write_seconds(folder: Path, nbytes: int, files: int = 1) -> float:
 
 
 def warm_page_cache(folder: Path, nbytes: float) -> None:
-    """A virtual machine's first write to a page is several times slower than later ones, and only once in its life."""
+    """A virtual machine's first write to a page may be several times slower than later ones."""
     plain_write_seconds(folder, int(min(nbytes, shutil.disk_usage(folder).free / 2)), all_cores())
