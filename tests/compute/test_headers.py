@@ -127,7 +127,8 @@ def test_all_modules_compile_as_one_and_lay_their_structs_out_as_python_does(tmp
     structs = {}
     for header in headers.ROOT.rglob("*.h"):
         namespace = header.relative_to(headers.ROOT).parts[0]
-        for parameters in re.findall(r"^O2FLOW_KERNEL\w*\(\w+,[^,]*,(.*?)\) \{", header.read_text(), re.M | re.S):
+        kernel = r"^O2FLOW_KERNEL\w*\(\w+,(?: \d+,)?[^,]*,(.*?)\) \{"
+        for parameters in re.findall(kernel, header.read_text(), re.M | re.S):
             for parameter in parameters.split(","):
                 wanted = type_of(" ".join(parameter.split()[:-1]), namespace)
                 structs |= {struct.name: struct for struct in structs_within(wanted)}

@@ -129,7 +129,7 @@ def _column_branches(result: Reconstruction, labels: Labels | None, notes: Annot
     frames["bc"] = frames["bc"].astype(np.uint16)
     tracks |= {"nextRof": tracks["nextRof"] != 0, "sharesClusters": notes.shares_clusters}
     if result.track_clusters.shape[1] <= _LAYERS_IN_32_BITS:
-        tracks["clusterSizes"] = tracks["clusterSizes"].view(np.uint32)[::2]  # the lower halves
+        tracks["clusterSizes"] = tracks["clusterSizes"][:, None].view(np.uint32)[:, 0]  # the lower halves
     if labels is not None:
         assert notes.vertex_labels is not None
         tracks |= _label_columns(labels)
