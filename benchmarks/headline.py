@@ -130,7 +130,7 @@ def its_to_file(bench: Bench) -> Iterator[Line]:
 
 
 def its_writers(bench: Bench) -> Iterator[Line]:
-    yield _timed("The same, with four writers", "", bench.reco("its", 220, "--pipeline=its-track-writer:4"), 8)
+    yield _timed("The same, with three writers", "", bench.reco("its", 220, "--pipeline=its-track-writer:3"), 8)
 
 
 def its_tasks(bench: Bench) -> Iterator[Line]:

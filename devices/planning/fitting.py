@@ -4,7 +4,7 @@ The work of all devices, spread over the cores and GPUs, gives the best pace. Ea
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,12 +14,10 @@ from o2flow.framework.declaring.specs import DeviceSpec
 from o2flow.framework.log import log
 from o2flow.framework.planning.lanes import MAX_LANES, process_ids
 from o2flow.framework.planning.plan import Plan
-from o2flow.machine import all_cores, count_visible_gpus, memory_bytes
+from o2flow.machine import CORES_VARIABLE, all_cores, count_visible_gpus, memory_bytes
 from o2flow.tpc.keys import NUMBER_KEY, POOL_KEY
 
 _READER_MS = 2.0  # No pace is better than one source's.
-_SPARE_CAPACITY = 1.25  # so that a light device does not hold up the others when they share its cores
-_CORES_PER_PROCESS = 2.5  # of one device: the readers and writers need cores too
 _SHARED_BYTES, _CORES_OF_SHARED_BYTES = 10 * 10**9, 16  # With these, a run stays below 16 GB.
 _START_CUDA = "o2flow.compute.early_start:start_cuda"
 # Limits of one process, which lanes would multiply.
@@ -34,6 +32,17 @@ class Machine(NamedTuple):
     @classmethod
     def here(cls) -> "Machine":
         return cls(all_cores(), memory_bytes(), {name: count_visible_gpus(name) for name in ("cuda", "hip")})
+
+
+class _Sharing(NamedTuple):
+    spare_capacity: float  # so that a light device does not hold up the others when they share its cores
+    cores_per_process: float  # of one device: the readers and writers need cores too
+    round_threads: Callable[[float], int]
+
+
+_USUAL = _Sharing(1.25, 2.5, math.ceil)
+# Several writers keep all cores busy. A lane then takes longer, and its threads would only wait for each other.
+_BESIDE_SEVERAL_WRITERS = _Sharing(1.6, 1.75, math.floor)
 
 
 class _Work(NamedTuple):
@@ -55,14 +64,18 @@ def fitted(plan: Plan, machine: Machine) -> Plan:
         sum(work.load.gpu_ms / work.gpus for work in works if work.gpus),
         *(work.load.serial_ms for work in works),
     )
-    choices = []
+    writers = [each.name for each in plan.topology.devices if each.has_file_per_lane and plan.lanes(each.name) > 1]
+    for name in writers:
+        plan = _with_cores(plan, name, math.ceil(machine.cores / plan.lanes(name)))
+    sharing, choices = _BESIDE_SEVERAL_WRITERS if writers else _USUAL, []
     for work in (work for work in works if work.device.is_stateless):
         name, threads = work.device.name, 0
         if _may_choose_lanes(plan, work):
-            lanes = min(work.gpus or _lanes_on_cpu(plan, work.load, machine.cores, pace_ms), _most_lanes(plan, name))
+            lanes = work.gpus or _lanes_on_cpu(plan, work.load, machine.cores, pace_ms, sharing)
+            lanes = min(lanes, _most_lanes(plan, name))
             plan = _configured(plan, lanes=plan.configuration.lanes | {name: lanes})
         if work.load.threads and not work.gpus and not _has_threads(plan, work):
-            threads = math.ceil(machine.cores / plan.lanes(name))
+            threads = max(sharing.round_threads(machine.cores / plan.lanes(name)), 1)
         choices.append((work, threads))
     for work, threads in choices:  # only now, since devices may share a key
         plan = _with_threads(plan, work, threads) if threads else plan
@@ -107,9 +120,9 @@ def _may_choose_lanes(plan: Plan, work: _Work) -> bool:
     return bool(work.gpus) or not (has_limit or _has_threads(plan, work))
 
 
-def _lanes_on_cpu(plan: Plan, load: Load, cores: int, pace_ms: float) -> int:
-    wanted = math.ceil(min(_SPARE_CAPACITY * load.core_ms / pace_ms, cores) / load.cores_per_lane)
-    return max(1, int(min(wanted, cores / _CORES_PER_PROCESS, plan.shared_budget / 1e9 / load.lane_gigabytes)))
+def _lanes_on_cpu(plan: Plan, load: Load, cores: int, pace_ms: float, sharing: _Sharing) -> int:
+    wanted = math.ceil(min(sharing.spare_capacity * load.core_ms / pace_ms, cores) / load.cores_per_lane)
+    return max(1, int(min(wanted, cores / sharing.cores_per_process, plan.shared_budget / 1e9 / load.lane_gigabytes)))
 
 
 def _most_lanes(plan: Plan, device: str) -> int:
@@ -130,6 +143,12 @@ def _with_threads(plan: Plan, work: _Work, threads: int) -> Plan:
     if name in plan.configuration.device_options[work.device.name]:
         return plan.with_options(work.device.name, {name: threads})
     return _configured(plan, key_values=plan.configuration.key_values | {name: str(threads)})
+
+
+def _with_cores(plan: Plan, device: str, cores: int) -> Plan:
+    """For each of its lanes. The user's own variables come later, and so win."""
+    given = plan.configuration.device_options[device][common.ENVIRONMENT.name]
+    return plan.with_options(device, {common.ENVIRONMENT.name: f"{CORES_VARIABLE}={cores} {given}"})
 
 
 def _configured(plan: Plan, **changes: Any) -> Plan:

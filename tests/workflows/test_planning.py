@@ -138,6 +138,16 @@ def test_writers_have_lanes_only_on_request_and_not_with_a_checkpoint(planned):
     assert "its-track-writer" not in lanes(planned(ITS, ON_GPU, cores=64))
 
 
+def test_several_writers_share_the_cores_with_decoders_of_one_thread(planned):
+    plan = planned(ITS, ON_GPU, pipeline="its-track-writer:3")
+    own = planned(ITS, ON_GPU | {"its-track-writer": {"environment": "O2FLOW_CORES=2"}}, pipeline="its-track-writer:3")
+
+    assert lanes(plan) == {"its-entropy-decoder": 9, "its-track-writer": 3}
+    assert plan.configuration.device_options["its-entropy-decoder"]["decoder-threads"] == 1
+    assert plan.configuration.environment("its-track-writer", 0) == {"O2FLOW_CORES": "6"}
+    assert own.configuration.environment("its-track-writer", 0) == {"O2FLOW_CORES": "2"}
+
+
 def test_what_is_stored_does_not_depend_on_the_machine(planned):
     small, large = (planned((*ITS, *TPC), cores=cores) for cores in (1, 64))
     large = msgspec.convert(json.loads(json.dumps(msgspec.to_builtins(large))), Plan)  # as a device gets it
