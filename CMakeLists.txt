@@ -8,7 +8,7 @@ set(PACKAGE ${PROJECT_SOURCE_DIR}/src/o2flow)
 # time. The GPU builds compile the same module.cpp.
 function(add_kernel_library folder instructions)
   set(target ${folder}_${instructions})
-  file(GLOB source ${PACKAGE}/${folder}/kernels/*module.cpp)
+  set(source ${PACKAGE}/${folder}/kernels/module.cpp)
   add_library(${target} MODULE ${source})
   target_include_directories(${target} PRIVATE ${PACKAGE})
   target_compile_features(${target} PRIVATE cxx_std_17)

@@ -20,10 +20,10 @@ from runs import output_of
 from standard_inputs import ITS_WORKLOADS, PBPB_COPIES, split_frames
 from tables import print_table
 
-from o2flow.compute.cores import all_cores
 from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile, ClusterWriter
 from o2flow.its.report import STAGES as ITS_STAGES
+from o2flow.machine import all_cores
 from o2flow.ops.benchmarks.timing import Figures
 from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS as TPC_CLUSTERS
 from o2flow.ops.benchmarks.workloads import tpc_workload

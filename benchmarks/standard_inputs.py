@@ -5,7 +5,6 @@ from pathlib import Path
 
 import numpy as np
 
-from o2flow.compute.cores import all_cores
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.encoded import Share
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
@@ -13,6 +12,7 @@ from o2flow.ctf.its import encode_its
 from o2flow.ctf.tpc import TpcTimeframe, encode_tpc
 from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.its.records import NO_TOPOLOGY, Clusters, Records
+from o2flow.machine import all_cores
 from o2flow.messages.table import Table
 from o2flow.ops.benchmarks.workloads import join_frames, read_timeframes, tpc_workload
 from o2flow.simulation.run_conditions import timing_of

@@ -46,7 +46,7 @@ _FLAGS = (
     *("-std=c++17", "-O1", "-g1", "-fPIC", "-fopenmp", "-ffp-contract=off", "-fno-math-errno", "-fwrapv"),
     *("-fsanitize=address,undefined", "-fno-sanitize-recover=all", f"-I{ROOT}"),
 )
-_SOURCES = {source.parents[1].name: source for source in sorted(ROOT.glob("*/kernels/*module.cpp"))}
+_SOURCES = {source.parents[1].name: source for source in sorted(ROOT.glob("*/kernels/module.cpp"))}
 _LIBRARIES_VARIABLE = "O2FLOW_FUZZ_LIBRARIES"
 
 

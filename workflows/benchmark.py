@@ -8,9 +8,9 @@ from typing import Any
 
 import click
 
-from o2flow.compute.cores import MAX_THREADS
 from o2flow.devices.common.options import BACKENDS
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME
+from o2flow.machine import MAX_THREADS
 from o2flow.ops.benchmarks.ctf import benchmark_ctf
 from o2flow.ops.benchmarks.its import benchmark_its
 from o2flow.ops.benchmarks.reco import benchmark_reco

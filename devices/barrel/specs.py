@@ -11,9 +11,12 @@ from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, conditions_of
 from o2flow.tpc.keys import CUT_KEY, FIELD_KEY, HOST_THREADS_KEY, OLD_TIME_KEY, STREAMS_KEY, THREADS_KEY, TIME_KEY
 from o2flow.tpc.settings import Settings
 
+TPC_THREAD_KEYS = (THREADS_KEY, HOST_THREADS_KEY)
+TRACKER_THREAD_KEYS = ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")
+
 # By setting: the host's keys, and the tracker's.
 _SHARED = {
-    "threads": ((THREADS_KEY, HOST_THREADS_KEY), ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")),
+    "threads": (TPC_THREAD_KEYS, TRACKER_THREAD_KEYS),
     "streams": ((STREAMS_KEY,), ("ITSGpuTrackingParam.nStreams",)),
 }
 

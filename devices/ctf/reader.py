@@ -127,10 +127,8 @@ class CtfReader(Source):
                 has_dropped = True
                 yield self._drop_file(name, error)
                 continue
-            numbers, passes = (
-                range(len(file))[: most_per_file if most_per_file > 0 else None],
-                self._options["loop"] + 1,
-            )
+            numbers = range(len(file))[: most_per_file if most_per_file > 0 else None]
+            passes = self._options["loop"] + 1
             for number in numbers:
                 if (not self._ids or any(next_id in ids for ids in self._ids)) and self._is_selected(file, number):
                     share = (position + (number + 1) / len(numbers)) / len(names)

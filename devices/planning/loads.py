@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 from o2flow.compute.launches import MOST_IN_FLIGHT
+from o2flow.devices.barrel.specs import TPC_THREAD_KEYS, TRACKER_THREAD_KEYS
 from o2flow.devices.common.options import BACKENDS, GPU_DEVICE
 from o2flow.devices.its.clustering_specs import NOISE_MAP
+from o2flow.devices.tpc.specs import LONG_COLUMNS
 from o2flow.framework.declaring.specs import DeviceSpec
 from o2flow.framework.planning.plan import Plan
-from o2flow.tpc.keys import DEVICE_KEY, HOST_THREADS_KEY, THREADS_KEY
+from o2flow.tpc.keys import DEVICE_KEY
 
 
 class Load(NamedTuple):
@@ -20,10 +22,8 @@ class Load(NamedTuple):
     threads: tuple[str, ...] = ()  # the option or the keys that set them
 
 
-_TRACKER_THREADS = ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")
-_TPC_THREADS = (THREADS_KEY, HOST_THREADS_KEY)
-_TRACKER = Load(2000, 4, MOST_IN_FLIGHT, cores_per_lane=4, lane_gigabytes=1, threads=_TRACKER_THREADS)
-_TPC_CODEC = Load(2200, 20, cores_per_lane=16, lane_gigabytes=5, threads=_TPC_THREADS)
+_TRACKER = Load(2000, 4, MOST_IN_FLIGHT, cores_per_lane=4, lane_gigabytes=1, threads=TRACKER_THREAD_KEYS)
+_TPC_CODEC = Load(2200, 20, cores_per_lane=16, lane_gigabytes=5, threads=TPC_THREAD_KEYS)
 
 # By stable name, without its -flat.
 _LOADS = {
@@ -48,10 +48,10 @@ def load_of(device: DeviceSpec) -> Load | None:
     if name == "gpu-reconstruction":
         hosted = [_LOADS[each] for each in arguments]
         core_ms, gpu_ms = sum(each.core_ms for each in hosted), sum(each.gpu_ms for each in hosted)
-        return _TPC_CODEC._replace(core_ms=core_ms, gpu_ms=gpu_ms, threads=_TPC_THREADS + _TRACKER_THREADS)
+        return _TPC_CODEC._replace(core_ms=core_ms, gpu_ms=gpu_ms, threads=TPC_THREAD_KEYS + TRACKER_THREAD_KEYS)
     if NOISE_MAP in device.conditions:
         return _LOADS[name]._replace(core_ms=_MASKING_CORE_MS, cores_per_lane=8) if name in _LOADS else None
-    if name == "tpc-entropy-decoder" and any(spec.binding == "long_columns" for spec in device.outputs):
+    if name == "tpc-entropy-decoder" and LONG_COLUMNS[0] in device.outputs:
         return Load(_SHORT_COLUMNS_CORE_MS)
     return _LOADS.get(name)
 

@@ -10,6 +10,7 @@ from pathlib import Path
 from o2flow.errors import UserError
 
 CORES_VARIABLE = "O2FLOW_CORES"
+MAX_THREADS = 1024  # of the CPU back end
 
 _ROOT = Path("/")
 _AMD = "0x1002"

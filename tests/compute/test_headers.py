@@ -19,7 +19,7 @@ from o2flow.its import records
 from o2flow.its.finding.iterations import LENGTH_CLASSES, MIN_TRACK_LENGTH
 from o2flow.tpc.clusters import CLUSTER
 
-MODULES = sorted(headers.ROOT.glob("*/kernels/*module.cpp"))
+MODULES = sorted(headers.ROOT.glob("*/kernels/module.cpp"))
 TOY = """#include "compute/kernels/kernel.h"
 namespace toy {
 constexpr int kRows = 3, kCells = 2 * kRows + 7 / 2;  // kRows = 4; would be wrong.

@@ -4,7 +4,6 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from o2flow.compute.cores import MAX_THREADS
 from o2flow.compute.launches import DEFAULT_STREAMS, MAX_STREAMS, LaunchShape
 from o2flow.configs.keys import Keys
 from o2flow.configs.loader import Detector, load_config, load_detector
@@ -18,6 +17,7 @@ from o2flow.its.finding.iterations import (
     launch_shape,
     make_iterations,
 )
+from o2flow.machine import MAX_THREADS
 
 VERTEXER, MASK = "ITSVertexerParam.", "fastMultConfig."
 READOUT, CLUSTERER = "ITSAlpideParam.", "ITSClustererParam."

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from o2flow.compute.backends import open_backend
-from o2flow.compute.cores import all_cores
 from o2flow.errors import UserError
+from o2flow.machine import all_cores
 from o2flow.messages.headers import Timing
 from o2flow.simulation.options import SimulationOptions
 from o2flow.simulation.tpc_timeframes import simulate_tpc

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from o2flow.compute.cores import MAX_THREADS, all_cores
 from o2flow.compute.launches import DEFAULT_STREAMS, MAX_STREAMS
 from o2flow.configs.keys import Keys
 from o2flow.errors import UserError
+from o2flow.machine import MAX_THREADS, all_cores
 from o2flow.tpc.codec.conditions import MAX_FIELD, MAX_TIME_BIN, NOT_RECORDED, Conditions
 from o2flow.tpc.codec.modes import Modes
 from o2flow.tpc.keys import (

@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from o2flow.framework.processes.memory_files import create_memory_file
 
@@ -64,11 +64,22 @@ class Tally(ctypes.Structure):
 
 
 class _StageTime(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char * _STAGE_NAME_BYTES), ("milliseconds", ctypes.c_double))
+    _fields_ = (("name", ctypes.c_char * _STAGE_NAME_BYTES), ("total", ctypes.c_double))
 
 
 class _Count(ctypes.Structure):
-    _fields_ = (("name", ctypes.c_char * _STAGE_NAME_BYTES), ("number", ctypes.c_int64))
+    _fields_ = (("name", ctypes.c_char * _STAGE_NAME_BYTES), ("total", ctypes.c_int64))
+
+
+def _totals_by_name(slots: Iterable[_StageTime | _Count]) -> dict[str, Any]:
+    return {slot.name.decode(): slot.total for slot in slots if slot.name}
+
+
+def _add_by_name(slots: ctypes.Array[Any], amounts: Mapping[str, float]) -> None:
+    totals = _totals_by_name(slots)
+    totals |= {name: totals.get(name, 0) + amount for name, amount in amounts.items()}
+    for index, (name, total) in enumerate(totals.items()):
+        slots[index] = (name.encode(), total)
 
 
 class Row(ctypes.Structure):
@@ -136,22 +147,16 @@ class Row(ctypes.Structure):
         self.busy_since = min(self.busy_since + (now := time.monotonic()) - since, now)
 
     def counted(self) -> dict[str, int]:
-        return {count.name.decode(): count.number for count in self.counts if count.name}
+        return _totals_by_name(self.counts)
 
     def add_counts(self, numbers: Mapping[str, int]) -> None:
-        totals = self.counted()
-        totals |= {name: totals.get(name, 0) + number for name, number in numbers.items()}
-        for index, (name, total) in enumerate(totals.items()):
-            self.counts[index] = _Count(name.encode(), total)
+        _add_by_name(self.counts, numbers)
 
     def stage_milliseconds(self) -> dict[str, float]:
-        return {stage.name.decode(): stage.milliseconds for stage in self.stages if stage.name}
+        return _totals_by_name(self.stages)
 
     def add_stage_times(self, milliseconds: Mapping[str, float]) -> None:
-        totals = self.stage_milliseconds()
-        totals |= {name: totals.get(name, 0.0) + value for name, value in milliseconds.items()}
-        for index, (name, total) in enumerate(totals.items()):
-            self.stages[index] = _StageTime(name.encode(), total)
+        _add_by_name(self.stages, milliseconds)
 
 
 class _Heading(ctypes.Structure):

@@ -4,8 +4,6 @@ from enum import IntEnum
 
 import cramjam
 
-FRAME_HEADER_BYTES = 9  # the method, then the sizes after and before compression, in three bytes each
-
 _ZSTD, _FRAME_BYTES = b"ZS\x01", 2 << 20
 _LEAST_BYTES = 256  # as in ROOT, which leaves shorter records raw
 

@@ -13,7 +13,8 @@ from o2flow.errors import FormatError
 
 MAGIC = b"root\0"
 _WIDE_FILE, _WIDE_RECORD = 1_000_000, 1000  # from these versions on, places have 64 bits
-_HEADER_BYTES, _DIRECTORY_BYTES, _FRAME_HEADER_BYTES, _LZ4_CHECKSUM_BYTES = 64, 42, 9, 8
+_HEADER_BYTES, _DIRECTORY_BYTES, _LZ4_CHECKSUM_BYTES = 64, 42, 8
+_FRAME_HEADER_BYTES = 9  # the method, then the sizes after and before compression, in three bytes each
 _PLAIN_PIECE_BYTES = 8 << 20
 _BYTE_COUNT, _CLASS_TAG, _NEW_CLASS, _TAG_OFFSET = 1 << 30, 1 << 31, 2**32 - 1, 2
 _IS_REFERENCED = 1 << 4

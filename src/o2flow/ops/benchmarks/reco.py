@@ -15,11 +15,11 @@ from typing import Any, NamedTuple
 
 import click
 
-from o2flow.compute.cores import all_cores
 from o2flow.compute.cpu import processor_name
 from o2flow.errors import UserError
 from o2flow.framework.runtime.replay import BYTES_READ
 from o2flow.io.access import writing
+from o2flow.machine import all_cores
 from o2flow.ops.benchmarks.probe_workflows import SCRATCH_PREFIX
 from o2flow.ops.benchmarks.timing import Figures
 from o2flow.ops.benchmarks.whole_command import Progress, Watched, plain_write_seconds, warm_page_cache, watch

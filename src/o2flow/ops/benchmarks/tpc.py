@@ -5,12 +5,12 @@ from typing import Any
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
-from o2flow.compute.cores import all_cores
 from o2flow.compute.host_memory import TakeMemory, in_a_map
 from o2flow.compute.overlap import Finish, Overlap
 from o2flow.devices.common.options import BACKENDS
 from o2flow.devices.tpc.specs import DECODER, check_can_verify
 from o2flow.errors import UserError
+from o2flow.machine import all_cores
 from o2flow.ops.benchmarks.probe_workflows import command
 from o2flow.ops.benchmarks.replay import Replay, benchmark_in_workflow
 from o2flow.ops.benchmarks.timing import Figures, Outcome, benchmark

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.compute.cores import all_cores
 from o2flow.compute.cpu import processor_name
+from o2flow.machine import all_cores
 from o2flow.ops.benchmarks.probe_devices import WARM_UP_TIMEFRAMES, read_arrivals
 from o2flow.ops.benchmarks.probe_workflows import SCRATCH_PREFIX, TRANSPORT, command, run_pipe
 from o2flow.ops.benchmarks.timing import Figures

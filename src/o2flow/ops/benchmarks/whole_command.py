@@ -11,9 +11,9 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
-from o2flow.compute.cores import all_cores
 from o2flow.errors import UserError
 from o2flow.io.access import writing
+from o2flow.machine import all_cores
 from o2flow.ops.benchmarks.memory import MemorySample, gpu_gauge, sampling_memory
 
 _LINES_OF_A_FAILURE = 12

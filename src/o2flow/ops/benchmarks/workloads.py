@@ -6,10 +6,10 @@ from pathlib import Path
 import numpy as np
 
 from o2flow.compute.backends import open_backend
-from o2flow.compute.cores import all_cores
 from o2flow.errors import UserError
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.its.records import MAX_CLUSTERS, MAX_FRAMES, Clusters
+from o2flow.machine import all_cores
 from o2flow.messages.table import Table
 from o2flow.simulation.sample import SimulationOptions, simulate
 from o2flow.simulation.timeframes import Timeframe

@@ -10,7 +10,6 @@ from typing import Any, NamedTuple
 
 import psutil
 
-from o2flow.compute.cores import all_cores
 from o2flow.compute.cpu import CpuBackend, processor_name
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.file_writer import CtfTimeframe, CtfWriter
@@ -22,6 +21,7 @@ from o2flow.its.files.cluster_file import ClusterWriter as ItsClusterWriter
 from o2flow.its.files.track_file import TrackEntry, TrackWriter
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
+from o2flow.machine import all_cores
 from o2flow.messages.headers import Timing
 from o2flow.ops.benchmarks.timing import Figures
 from o2flow.ops.benchmarks.whole_command import plain_write_seconds, warm_page_cache

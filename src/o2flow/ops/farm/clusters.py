@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import dask
 from distributed import Client, Nanny, Scheduler, Security, SpecCluster
 
-from o2flow.compute.cores import all_cores
 from o2flow.compute.gpu import count_gpus
 from o2flow.errors import UserError
+from o2flow.machine import all_cores
 from o2flow.ops.farm.attempt import GPU_RESOURCE, VISIBLE_GPUS, visible_gpus
 from o2flow.ops.farm.batch import Jobs, batch_jobs
 from o2flow.ops.farm.options import DEFAULT_CORES, ClusterOptions

@@ -8,8 +8,8 @@ from typing import Any
 
 import click
 
-from o2flow.compute.cores import MAX_THREADS, all_cores
 from o2flow.errors import UserError, did_you_mean
+from o2flow.machine import MAX_THREADS, all_cores
 from o2flow.simulation.options import BEAMS, BUNCH_CROSSINGS_PER_ORBIT, SimulationOptions
 from o2flow.simulation.tpc_timeframes import NOMINAL_MAX_TIME_BIN
 from o2flow.tpc.codec.conditions import MAX_TIME_BIN
