@@ -13,6 +13,7 @@
 #define O2FLOW_SHARED_FN O2FLOW_FN
 #define O2FLOW_RARE_FN inline __device__ __attribute__((noinline))
 #define O2FLOW_UNROLL _Pragma("unroll")
+#define O2FLOW_UNROLL_LONG O2FLOW_UNROLL
 #else
 #define O2FLOW_FN inline
 // All that it calls is inlined into it, or vectors would go through memory. For a long function with several callers.
@@ -20,6 +21,7 @@
 // Kept out of its callers on every back end, since they seldom need it.
 #define O2FLOW_RARE_FN O2FLOW_SHARED_FN
 #define O2FLOW_UNROLL _Pragma("GCC unroll 16")
+#define O2FLOW_UNROLL_LONG _Pragma("GCC unroll 64")
 #endif
 
 // Follows members that kernels keep in other pieces than Python: `u32 word O2FLOW_SEEN_AS(u16 pad | u8 low, high);`

@@ -17,6 +17,29 @@ struct Table {
     return int(reinterpret_cast<const u8*>(&(row.*member)) - reinterpret_cast<const u8*>(&row));
   }
 
+  // One number of a row.
+  template <class Number, class Of>
+  O2FLOW_FN Number get(Number Of::* member, int row) const {
+    return column<const Number>(offset_of(member))[row];
+  }
+
+  // These two are for a Row of 4-byte numbers. The compiler drops the loads of members that nobody uses.
+  O2FLOW_FN auto load_row(int row) const {
+    u32 words[sizeof(Row) / 4];
+    O2FLOW_UNROLL_LONG
+    for (int word = 0; word < int(sizeof(Row) / 4); ++word) words[word] = column<const u32>(4 * word)[row];
+    typename ByValue<const Row&>::type whole;
+    memcpy(static_cast<void*>(&whole), words, sizeof whole);
+    return whole;
+  }
+
+  O2FLOW_FN void store_row(int row, const Row& whole) const {
+    u32 words[sizeof(Row) / 4];
+    memcpy(words, &whole, sizeof whole);
+    O2FLOW_UNROLL_LONG
+    for (int word = 0; word < int(sizeof(Row) / 4); ++word) column<u32>(4 * word)[row] = words[word];
+  }
+
   // A member of 4-byte numbers, for the first rows of the run, one from each lane.
   template <class Member, class Of, class InLanes>
   O2FLOW_FN void store(Member Of::* member, Run rows, const InLanes& values) const {

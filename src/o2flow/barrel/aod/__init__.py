@@ -1,0 +1,1 @@
+"""The tables of AO2D.root."""

@@ -1,0 +1,1 @@
+"""Primary vertices, and the collision and DCA of each track."""

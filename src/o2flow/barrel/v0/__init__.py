@@ -1,0 +1,1 @@
+"""Decays into two charged tracks: K0S, Λ and converted photons."""
