@@ -1,6 +1,7 @@
 """The QC page: one HTML file, with its pictures inside and no script."""
 
 from collections.abc import Iterator, Sequence
+from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from o2flow.qc import pictures, plots
 from o2flow.qc.curves import key_figures
 from o2flow.qc.drawing import COLOURS, WIDTH, as_data_url, page_style
 from o2flow.qc.run import PULLS, Run
+from o2flow.qc.run_file import read_run
 
 _TEMPLATE = Path(__file__).with_name("page.html")
 _LACKS = {
@@ -145,3 +147,9 @@ def _time_rows(runs: Sequence[Run]) -> list[_TimeRow]:
                 blank = _TimeRow(stage or device.name, bool(stage), [None] * len(runs))
                 rows.setdefault(device.name, {}).setdefault(stage, blank).milliseconds[number] = milliseconds
     return [row for of_device in rows.values() for row in of_device.values()]
+
+
+def merge_pages(parts: Sequence[Path], target: Path, provenance: Provenance) -> None:
+    """One page from any number of histogram files, as if one run had had all their timeframes."""
+    run = reduce(Run.joined_with, map(read_run, parts))
+    target.write_bytes(render_page([run], provenance=provenance).encode(errors="replace"))
