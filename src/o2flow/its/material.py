@@ -18,7 +18,7 @@ _SUPPORT_DEPTH = 0.1  # cm; a layer's material begins so far inside its sensors.
 # A cell that is much thicker than its layer holds something thin and dense, a wire say, which most tracks there miss.
 _THICKEST_CELL = 4
 # The fit takes every particle for a pion. With the kaons and protons among them, the variance is this much larger.
-_HEAVIER_THAN_PIONS = 1.1
+HEAVIER_THAN_PIONS = 1.1
 
 Cells = NDArray[np.float64]
 
@@ -33,7 +33,7 @@ def upload_material(
         cells = np.minimum(cells, _THICKEST_CELL * table)
     else:
         cells, z_min = table * (correction == "table"), 0.0
-    cells[..., 0] = _HEAVIER_THAN_PIONS * scattering_of(cells[..., 0])
+    cells[..., 0] = HEAVIER_THAN_PIONS * scattering_of(cells[..., 0])
     uploaded = backend.upload_lasting(cells.astype(np.float32).ravel().view(dtype_of("track::MaterialOf<float>")))
     rows, columns = cells.shape[1:3]
     return {"cells": uploaded, "rows": rows, "columns": columns, "z_min": z_min, "rows_per_cm": 1 / _ROW_LENGTH}

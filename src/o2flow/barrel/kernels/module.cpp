@@ -1,2 +1,4 @@
 // Every kernel from tracks to AO2D.
 #include "barrel/kernels/its_tracks.h"
+#include "barrel/primary/finding.h"
+#include "barrel/primary/association.h"

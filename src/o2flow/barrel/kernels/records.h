@@ -36,7 +36,7 @@ struct PrimaryVertex {
 
 // The flags of an Association.
 constexpr int kContributor = 1;  // It is in its vertex's fit.
-constexpr int kAmbiguous = 2;    // Its vertex is only the likeliest of several.
+constexpr int kAmbiguous = 2;    // It has no vertex, or only one that is less than 90% certain.
 constexpr int kNoApproach = 4;   // It cannot be followed to the beam. Its DCA is NaN, and its momentum its state's.
 
 // A track's collision, and how it passes that. Without one, it is how it passes the beam, and dca_z is its z.

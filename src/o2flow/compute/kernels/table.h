@@ -23,6 +23,29 @@ struct Table {
     return column<const Number>(offset_of(member))[row];
   }
 
+  template <class Number, class Of>
+  O2FLOW_FN void set(Number Of::* member, int row, Number value) const {
+    column<Number>(offset_of(member))[row] = value;
+  }
+
+  // A number of the run's first rows, one in each lane. Lanes beyond the run get 0, here and in the next.
+  template <class Number, class Of>
+  O2FLOW_FN auto load_lanes(Number Of::* member, Run rows) const {
+    return load_items(column<const Number>(offset_of(member)), rows);
+  }
+
+  template <class InLanes>
+  O2FLOW_FN InLanes load_rows(Run rows) const {
+    Floats words[sizeof(Row) / 4];
+    static_assert(sizeof words == sizeof(InLanes), "each number of the row needs its lanes");
+    O2FLOW_UNROLL_LONG
+    for (int word = 0; word < int(sizeof(Row) / 4); ++word)
+      words[word] = load_items(column<const float>(4 * word), rows);
+    InLanes values;
+    memcpy(static_cast<void*>(&values), words, sizeof values);
+    return values;
+  }
+
   // These two are for a Row of 4-byte numbers. The compiler drops the loads of members that nobody uses.
   O2FLOW_FN auto load_row(int row) const {
     u32 words[sizeof(Row) / 4];
