@@ -10,11 +10,13 @@ constexpr int kVoters = 256;                // At most so many tracks choose the
 constexpr float kSeedSize = 3.f;            // tracks
 constexpr float kLeastSurprise = 3.f;       // A voter would be so much likelier with a seed on it.
 constexpr float kLeastVotes = 8.f;          // The logarithm of that, summed over a seed's voters.
-constexpr float kLeastGain = 9.f;           // In the log likelihood: how rare vertices are, to their precision.
+constexpr float kLeastGain = 8.f;           // In the log likelihood: how rare vertices are, to their precision.
 constexpr float kGainPerNeighbour = 0.01f;  // More for each track near by, since the model is not exact.
 constexpr float kSisterShare = 0.3f;     // Of the halo's tracks, those of a decay whose other daughter passes close by.
 constexpr float kNeighbourhood = 0.15f;  // cm
 constexpr float kSeedSpacing = 0.005f;   // cm; no place is tried twice, which bounds the work.
+constexpr float kSplitChi2 = 4.f;        // Of a vertex's excess width in z, for two to be tried.
+constexpr float kVoteUnit = 16.f;
 constexpr int kMostFitRounds = 12;
 
 // What the search knows of a track.
@@ -28,8 +30,13 @@ struct Voters {
   int row[kVoters];
 
   O2FLOW_FN int votes(int voter, float at) const {
-    return to_int(16.f * at_least(surprise[voter] - weight[voter] * square(z[voter] - at), 0.f));
+    return to_int(kVoteUnit * at_least(surprise[voter] - weight[voter] * square(z[voter] - at), 0.f));
   }
+};
+
+struct Seed {
+  int row, voters;  // The track on which it lies, or -1.
+  float z;
 };
 
 struct FrameSearch {
@@ -73,10 +80,59 @@ struct FrameSearch {
     return (total + stride - 1) / stride;
   }
 
-  // The density without `neighbour`.
-  O2FLOW_FN static float rest(const Line& line, const Standing& standing, const Candidate& neighbour) {
-    return neighbour.size > 0.f ? at_least(standing.density - neighbour.total_density(line), line.orphan)
-                                : standing.density;
+  // A place needs the votes of two tracks.
+  O2FLOW_FN Seed elect(Voters& voters) const {
+    for (bool are_all = false; !are_all;) {
+      const int count = choose(voters, are_all);
+      i64 best = 0;
+      for (int own = team.rank(); own < count; own += team.size()) {
+        int votes = 0;
+        for (int voter = 0; voter < count; ++voter) votes += voters.votes(voter, voters.z[own]);
+        if (votes > voters.votes(own, voters.z[own])) best = at_least(best, i64(votes) * kVoters + own);
+      }
+      best = team.max(best);
+      if (best >= i64(kVoteUnit * kLeastVotes) * kVoters)
+        return {voters.row[best % kVoters], count, voters.z[best % kVoters]};
+      for (int voter = team.rank(); voter < count; voter += team.size()) standings[voters.row[voter]].may_vote = 0;
+      team.sync();
+    }
+    return {-1, 0, 0.f};
+  }
+
+  O2FLOW_FN void reject(const Seed& seed, const Voters& voters) const {
+    each_track([&](int, const Line& line, Standing& standing) {
+      if (magnitude(line.z - seed.z) < kSeedSpacing) standing.may_vote = 0;
+    });
+    team.sync();
+    for (int voter = team.rank(); voter < seed.voters; voter += team.size()) {
+      if (voters.votes(voter, seed.z) > 0) standings[voters.row[voter]].may_vote = 0;
+    }
+  }
+
+  // If the new vertex's tracks spread more in z than their errors allow, it returns how far off two would lie.
+  O2FLOW_FN float accept(const Candidate (&pair)[2], const Candidate& neighbour, float seed_z) const {
+    i64 sums[2] = {};
+    each_track([&](int, const Line& line, Standing& standing) {
+      const Miss miss(line, pair[0].at);
+      const Density density = pair[0].density(line, miss);
+      standing.density = beside(pair[1], neighbour, line, standing) + density.total();
+      standing.may_vote =
+          standing.may_vote && magnitude(line.z - seed_z) > kSeedSpacing && surprise(line, standing) > kLeastSurprise;
+      const float share = density.core / standing.density, weight = density.weight * square(kFitUnit) * line.weight[2];
+      sums[0] += to_fixed_point(share * weight * (1.2f * weight * square(miss.z * (1.f / kFitUnit)) - 1.f));
+      sums[1] += to_fixed_point(share * weight * weight);
+    });
+    team.sum_each(sums);
+    const float excess = float(from_fixed_point(sums[0])), norm = float(from_fixed_point(sums[1]));
+    const bool is_wide = excess > 0.f && square(excess) > 2.f * norm * (kSplitChi2 + kGainPerNeighbour * pair[0].size);
+    return is_wide && pair[0].size > 4.f ? kFitUnit * at_most(square_root(2.f * excess / norm), 3.f) : 0.f;
+  }
+
+  // The density of all but the seed, once its neighbour has moved.
+  O2FLOW_FN static float beside(const Candidate& moved, const Candidate& neighbour, const Line& line,
+                                const Standing& standing) {
+    if (neighbour.size == 0.f) return standing.density;
+    return at_least(standing.density - neighbour.total_density(line), line.orphan) + moved.total_density(line);
   }
 
   // One round of expectation and maximisation for `own`. Returns how much it has changed.
@@ -86,7 +142,7 @@ struct FrameSearch {
       if (square(line.z - own.at[2]) > 200.f * (1.f / line.weight[2] + beam.variance_x)) return;
       const Miss miss(line, own.at);
       const Density density = own.density(line, miss, blur);
-      const float others = rest(line, standing, neighbour) + (other.size > 0.f ? other.total_density(line) : 0.f);
+      const float others = beside(other, neighbour, line, standing);
       sums.add(line, miss, density.core / (density.total() + others), density.weight);
     });
     const float size = own.size;
@@ -95,8 +151,7 @@ struct FrameSearch {
   }
 
   // Fits the seed, and `moved`, which starts as its neighbour. Returns the gain in log likelihood.
-  O2FLOW_FN float try_out(Candidate (&pair)[2], const Candidate& neighbour) const {
-    float blur = beam.variance_x;
+  O2FLOW_FN float try_out(Candidate (&pair)[2], const Candidate& neighbour, float blur) const {
     for (int round = 0; round < kMostFitRounds && pair[0].size > 1.f; ++round) {
       float change = 0.f;
       O2FLOW_KEEP_LOOP
@@ -113,17 +168,22 @@ struct FrameSearch {
     if (!(pair[0].size > 1.f)) return 0.f;
     i64 gain = 0;
     each_track([&](int, const Line& line, const Standing& standing) {
-      gain += to_fixed_point(logarithm(density_with(pair, neighbour, line, standing) / standing.density));
+      const float density = beside(pair[1], neighbour, line, standing) + pair[0].total_density(line);
+      gain += to_fixed_point(logarithm(density / standing.density));
     });
     return float(from_fixed_point(team.sum(gain))) - (pair[0].size + pair[1].size - neighbour.size);
   }
-
-  O2FLOW_FN static float density_with(const Candidate (&pair)[2], const Candidate& neighbour, const Line& line,
-                                      const Standing& standing) {
-    const float moved = pair[1].size > 0.f ? pair[1].total_density(line) : 0.f;
-    return rest(line, standing, neighbour) + pair[0].total_density(line) + moved;
-  }
 };
+
+// Or -1.
+O2FLOW_FN int nearest_to(float z, const Candidate* found, int count) {
+  int nearest = -1;
+  float distance = kNeighbourhood;
+  for (int other = 0; other < count; ++other) {
+    if (const float apart = magnitude(found[other].at[2] - z); apart < distance) distance = apart, nearest = other;
+  }
+  return nearest;
+}
 
 // What two tracks like this one would gain as the daughters of a decay from a known vertex, which look like a new one.
 O2FLOW_FN float gain_of_sisters(const Line& line, const Standing& standing) {
@@ -135,57 +195,44 @@ O2FLOW_KERNEL(find_candidates, Team team, const Tracks& tracks, Span<const Line>
               Span<Standing> standings, Span<Candidate> room, Span<int> counts) {
   O2FLOW_TEAM_LOCAL Voters voters;
   const int first = tracks.frame_starts[team.item], end = tracks.frame_starts[team.item + 1];
-  const FrameSearch search{team,       first,          end,
-                           lines.data, standings.data, {0.f, 0.f, rough[0].variance_x, rough[0].variance_y}};
+  const Beam beam{0.f, 0.f, rough[0].variance_x, rough[0].variance_y};
+  const FrameSearch search{team, first, end, lines.data, standings.data, beam};
   for (int row = first + team.rank(); row < end; row += team.size()) {
     standings[row] = {lines[row].orphan, lines[row].may_contribute};
   }
+  team.sync();
   Candidate* const found = room.data + first / 2;
   int count = 0;
+  float half_gap = 0.f;  // If the last candidate seems to be two.
   while (count < (end - first) / 2) {
+    const bool splits = half_gap > 0.f;
+    const Seed seed = splits ? Seed{} : search.elect(voters);
+    if (!splits && seed.row < 0) break;
+    const int nearest = splits ? count - 1 : nearest_to(seed.z, found, count);
+    const Candidate neighbour = nearest < 0 ? Candidate{} : found[nearest];
+    Candidate pair[2] = {neighbour, neighbour};
+    float least_gain = kLeastGain;
+    if (splits) {
+      pair[0].at[2] += half_gap, pair[1].at[2] -= half_gap;
+      pair[0].size = pair[1].size = 0.5f * neighbour.size;
+    } else {
+      const Line& line = lines[seed.row];
+      pair[0] = {{0.f, 0.f, seed.z}, kSeedSize, 1.f, line.time, line.time_range, team.item, {}, {}};
+      least_gain += gain_of_sisters(line, standings[seed.row]);
+    }
+    const float gain = search.try_out(pair, neighbour, splits ? 0.f : beam.variance_x);
+    if (nearest >= 0) least_gain += kGainPerNeighbour * (pair[0].size + pair[1].size);
+    const bool is_kept = gain > least_gain && (nearest < 0 || pair[1].size > 1.f);
     team.sync();
-    bool are_all;
-    const int n_voters = search.choose(voters, are_all);
-    i64 best = 0;
-    for (int own = team.rank(); own < n_voters; own += team.size()) {
-      int votes = 0;
-      for (int voter = 0; voter < n_voters; ++voter) votes += voters.votes(voter, voters.z[own]);
-      if (votes > voters.votes(own, voters.z[own])) best = at_least(best, i64(votes) * kVoters + own);
+    half_gap = is_kept ? search.accept(pair, neighbour, splits ? pair[0].at[2] : seed.z) : 0.f;
+    if (splits) half_gap = 0.f;
+    if (is_kept && team.rank() == 0) {
+      found[count] = pair[0];
+      if (nearest >= 0) found[nearest] = pair[1];
     }
-    best = team.max(best);
-    const bool has_seed = best >= i64(16.f * kLeastVotes) * kVoters;
-    if (!has_seed && are_all) break;
-    const float z = voters.z[best % kVoters];
-    bool is_kept = false;
-    if (has_seed) {
-      int nearest = -1;
-      float distance = kNeighbourhood;
-      for (int other = 0; other < count; ++other) {
-        if (const float apart = magnitude(found[other].at[2] - z); apart < distance) distance = apart, nearest = other;
-      }
-      const Candidate neighbour = nearest < 0 ? Candidate{} : found[nearest];
-      const Line& seed = lines[voters.row[best % kVoters]];
-      Candidate pair[2] = {{{0.f, 0.f, z}, kSeedSize, 1.f, seed.time, seed.time_range, team.item, {}, {}}, neighbour};
-      const float gain = search.try_out(pair, neighbour) - gain_of_sisters(seed, standings[voters.row[best % kVoters]]);
-      is_kept = gain > kLeastGain + kGainPerNeighbour * (nearest < 0 ? 0.f : pair[0].size + pair[1].size) &&
-                (nearest < 0 || pair[1].size > 1.f);
-      team.sync();
-      search.each_track([&](int, const Line& line, Standing& standing) {
-        if (is_kept) standing.density = FrameSearch::density_with(pair, neighbour, line, standing);
-        if (standing.may_vote) {
-          standing.may_vote = magnitude(line.z - z) > kSeedSpacing && search.surprise(line, standing) > kLeastSurprise;
-        }
-      });
-      if (is_kept && team.rank() == 0) {
-        found[count] = pair[0];
-        if (nearest >= 0) found[nearest] = pair[1];
-      }
-      count += is_kept;
-      team.sync();
-    }
-    for (int voter = team.rank(); voter < n_voters && !is_kept; voter += team.size()) {
-      if (!has_seed || voters.votes(voter, z) > 0) standings[voters.row[voter]].may_vote = 0;
-    }
+    count += is_kept;
+    if (!is_kept && !splits) search.reject(seed, voters);
+    team.sync();
   }
   if (team.rank() == 0) counts[team.item] = count;
 }
