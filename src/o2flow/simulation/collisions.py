@@ -19,17 +19,15 @@ Indices = NDArray[np.int64]
 
 COLLISION = np.dtype([("position", "f8", (3,)), ("frame", "i4")])
 
-# A charged particle where it starts.
+# A particle where it starts. Its mother is a row of the neutral particles, or -1.
 PARTICLE = np.dtype(
     [(name, "f8") for name in ("x", "y", "z", "pt", "phi", "tgl", "mass", "decay_length")]
-    + [("event", "i4"), ("pdg", "i4"), ("charge", "i1"), ("primary", "?")]
+    + [("event", "i4"), ("pdg", "i4"), ("mother", "i4"), ("charge", "i1"), ("primary", "?")]
 )
 
 LUMINOUS_REGION = (30e-4, 30e-4, 6.0)  # standard deviations in x, y and z
 MAX_ETA = 2.5
 _PT_SHAPE, _PT_TAIL = 2.7, 5.0  # a ratio of gamma variates: it rises like a thermal spectrum and falls like a power
-_PHOTON_MEAN_PT = 0.28
-_PHOTONS_PER_PRIMARY = 1.0
 
 
 @dataclass(frozen=True)
@@ -45,11 +43,12 @@ PION = Species(211, HYPOTHESES["pion"].mass, 780.4, 0.50, 0.83)
 KAON = Species(321, HYPOTHESES["kaon"].mass, 371.1, 0.78, 0.11)
 PROTON = Species(2212, HYPOTHESES["proton"].mass, np.inf, 0.95, 0.05)
 POSITRON = Species(-11, HYPOTHESES["electron"].mass, np.inf, 0.25, 0.01)
-# Neutral parents with their two daughters. The yields include the branching ratios.
-_DECAYS = (
-    (Species(310, 0.49761, 2.684, 0.78, 0.04), PION, PION),
-    (Species(3122, 1.11568, 7.89, 1.05, 0.015), PROTON, PION),
-)
+# The yields of these count only the decays into two charged particles.
+K0_SHORT = Species(310, 0.49761, 2.684, 0.78, 0.04)
+LAMBDA = Species(3122, 1.11568, 7.89, 1.05, 0.015)
+PHOTON = Species(22, 0, np.inf, 0.28, 1.0)
+# Each parent with the branching ratio to its two daughters.
+_DECAYS = ((K0_SHORT, 0.692, PION, PION), (LAMBDA, 0.641, PROTON, PION))
 
 
 @dataclass(frozen=True)
@@ -88,22 +87,32 @@ def draw_collisions(rng: Generator, count: int, frames: int, beam_x: float, beam
 
 def draw_particles(
     rng: Generator, system: CollisionSystem, collisions: Records, materials: Sequence[Material]
-) -> Records:
-    """Primaries come first."""
+) -> tuple[Records, Records]:
+    """The charged particles, with the primaries first, and the neutral ones. Of photons, only those that convert."""
     primaries = system.mean_primaries * system.draw_activity(rng, len(collisions))
 
-    def sources(per_primary: float) -> tuple[Indices, Floats]:
-        event = np.repeat(np.arange(len(collisions)), rng.poisson(primaries * per_primary))
+    def sources(per_primary: float, stream: Generator = rng) -> tuple[Indices, Floats]:
+        event = np.repeat(np.arange(len(collisions)), stream.poisson(primaries * per_primary))
         return event, collisions["position"][event]
 
-    groups = [_primaries(rng, kind, *sources(kind.per_primary)) for kind in (PION, KAON, PROTON, POSITRON)]
-    for parent, *daughters in _DECAYS:
-        groups += _decay_products(rng, parent, daughters, *sources(parent.per_primary))
+    charged = [_primaries(rng, kind, *sources(kind.per_primary)) for kind in (PION, KAON, PROTON, POSITRON)]
+    families = [_decays(rng, parent, pair, *sources(parent.per_primary)) for parent, _, *pair in _DECAYS]
     for material in materials:
         # The path through a cylinder grows as cosh η, and so does the chance to convert.
         chance = 7 / 9 * material.x_over_x0 * np.sinh(MAX_ETA) / MAX_ETA
-        groups += _conversion_pairs(rng, material.radius, *sources(_PHOTONS_PER_PRIMARY * chance))
-    return np.concatenate(groups)
+        families.append(_conversions(rng, material.radius, *sources(PHOTON.per_primary * chance)))
+    neutral: list[Records] = []
+    for parents, *daughters in families:
+        for each in daughters:
+            each["mother"] = sum(map(len, neutral)) + np.arange(len(parents))
+        neutral.append(parents)
+        charged += daughters
+    (aside,) = rng.spawn(1)  # Decays into neutral particles leave no hit.
+    for parent, ratio, *_ in _DECAYS:
+        event, origin = sources(parent.per_primary * (1 - ratio) / ratio, aside)
+        momentum = _momenta(aside, parent.mean_pt, draw_slopes(aside, len(event)))
+        neutral.append(_neutral_primaries(parent, _signs(aside, len(event)), event, origin, momentum))
+    return np.concatenate(charged), np.concatenate(neutral)
 
 
 def _momenta(rng: Generator, mean_pt: float, tgl: Floats) -> Floats:
@@ -129,6 +138,13 @@ def make_particles(species: Species, charge: Indices, event: Indices, position: 
     particles["tgl"] = momentum[:, 2] / particles["pt"]
     particles["mass"], particles["decay_length"] = species.mass, species.decay_length
     particles["event"], particles["pdg"], particles["charge"] = event, species.pdg * charge, charge
+    particles["mother"] = -1
+    return particles
+
+
+def _neutral_primaries(species: Species, sign: Indices, event: Indices, origin: Floats, momentum: Floats) -> Records:
+    particles = make_particles(species, sign if species is LAMBDA else np.abs(sign), event, origin, momentum)
+    particles["charge"], particles["primary"] = 0, True
     return particles
 
 
@@ -139,9 +155,10 @@ def _primaries(rng: Generator, species: Species, event: Indices, origin: Floats)
     return particles
 
 
-def _decay_products(
+def _decays(
     rng: Generator, parent: Species, daughters: Sequence[Species], event: Indices, origin: Floats
 ) -> list[Records]:
+    """The parents, their first daughters, and their second."""
     first, second = daughters
     momentum = _momenta(rng, parent.mean_pt, draw_slopes(rng, len(event)))
     boost = momentum / parent.mass  # βγ
@@ -155,13 +172,14 @@ def _decay_products(
 
     charge = _signs(rng, len(event))
     return [
+        _neutral_primaries(parent, charge, event, origin, momentum),
         make_particles(first, charge, event, position, boosted),
         make_particles(second, -charge, event, position, momentum - boosted),
     ]
 
 
-def _conversion_pairs(rng: Generator, radius: float, event: Indices, origin: Floats) -> list[Records]:
-    momentum = _momenta(rng, _PHOTON_MEAN_PT, rng.uniform(-1, 1, len(event)) * np.sinh(MAX_ETA))
+def _conversions(rng: Generator, radius: float, event: Indices, origin: Floats) -> list[Records]:
+    momentum = _momenta(rng, PHOTON.mean_pt, rng.uniform(-1, 1, len(event)) * np.sinh(MAX_ETA))
     direction = momentum / np.hypot(momentum[:, :1], momentum[:, 1:2])
     along = (origin[:, :2] * direction[:, :2]).sum(axis=1, keepdims=True)
     inside = radius**2 - (origin[:, :2] ** 2).sum(axis=1, keepdims=True)
@@ -169,6 +187,7 @@ def _conversion_pairs(rng: Generator, radius: float, event: Indices, origin: Flo
     share = rng.uniform(0.02, 0.98, (len(event), 1))
     positive = np.ones(len(event), np.int64)
     return [
+        _neutral_primaries(PHOTON, positive, event, origin, momentum),
         make_particles(POSITRON, positive, event, position, share * momentum),
         make_particles(POSITRON, -positive, event, position, (1 - share) * momentum),
     ]

@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from o2flow.errors import UserError
 from o2flow.its.records import Reconstruction, Records
 from o2flow.messages.table import Rows
+from o2flow.simulation.matching import check_clusters
 from o2flow.simulation.truth import Truth, rows_of_timeframe
 
 _MIN_PT, _SOFT_PT, _HARD_PT, _MAX_FITTED_PT = 0.1, 0.2, 0.5, 2.0
@@ -136,14 +137,9 @@ def _clusters_of(truth: Truth, timeframe: int) -> Truth:
 
 
 def _match_tracks(clusters: Truth, reconstruction: Reconstruction, timeframe: int) -> Records:
+    check_clusters(clusters["layer"], reconstruction.track_clusters, timeframe)
     track, layer = np.nonzero(reconstruction.track_clusters >= 0)
-    cluster = reconstruction.track_clusters[track, layer]
-    if (cluster >= len(clusters["layer"])).any() or (clusters["layer"][cluster] != layer).any():
-        raise UserError(
-            f"the tracks of timeframe {timeframe} use clusters that the sample does not have. "
-            "If those were made anew, their file must be named, or lie beside the tracks"
-        )
-    particle = clusters["particle"][cluster]
+    particle = clusters["particle"][reconstruction.track_clusters[track, layer]]
     matches = np.empty(len(reconstruction.tracks), _MATCH)
     matches["particle"] = _FAKE
     matches["particle"][track] = particle  # any of them: a track that has several is fake anyway

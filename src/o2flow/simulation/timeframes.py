@@ -1,5 +1,6 @@
 """Runs generator, transport and readout for one timeframe after the other, and keeps the truth."""
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
+from o2flow.barrel.its_tracks import BC_MICROSECONDS
 from o2flow.configs.loader import Detector, load_detector
 from o2flow.its.clustering.digits import DIGIT, Digits
 from o2flow.its.frames import frame_times
@@ -17,7 +19,15 @@ from o2flow.its.labels import NOISE, ClusterLabels, make_labels
 from o2flow.its.records import CHIP, FRAME, TOPOLOGY, Clusters, Conditions, Points, Records, cluster_fields, with_ranges
 from o2flow.messages.table import Table
 from o2flow.simulation.barrel import build_barrel, layers_of, place_chips
-from o2flow.simulation.collisions import CollisionSystem, Indices, draw_collisions, draw_particles
+from o2flow.simulation.collisions import (
+    PARTICLE,
+    PHOTON,
+    CollisionSystem,
+    Floats,
+    Indices,
+    draw_collisions,
+    draw_particles,
+)
 from o2flow.simulation.cosmics import draw_muons
 from o2flow.simulation.cylinders import measure_points
 from o2flow.simulation.defects import draw_defects, lost_layers
@@ -58,6 +68,7 @@ class Simulator(ABC, Generic[AnyTimeframe]):
     def __init__(self, options: SimulationOptions, detector: Detector) -> None:
         self._options, self._detector, self._system = options, detector, BEAMS[options.beam_type]
         self._truths: list[Truth] = []
+        self._first_unseen = 0
 
     def timeframes(self) -> Iterator[AnyTimeframe]:
         first_particle = 0
@@ -66,6 +77,7 @@ class Simulator(ABC, Generic[AnyTimeframe]):
             timeframe = self._simulate(rng, number, first_particle)
             self._truths.append(timeframe.truth)
             first_particle += len(timeframe.truth["particle_pt"])
+            self._first_unseen += len(timeframe.truth["unseen_pt"])
             yield timeframe
 
     def truth(self) -> Truth:
@@ -75,12 +87,13 @@ class Simulator(ABC, Generic[AnyTimeframe]):
     @abstractmethod
     def _simulate(self, rng: Generator, number: int, first_particle: int) -> AnyTimeframe: ...
 
-    def _generate(self, rng: Generator) -> tuple[Records, Records]:
+    def _generate(self, rng: Generator) -> tuple[Records, Records, Records]:
+        """The collisions, their charged particles, and their neutral ones."""
         options, detector = self._options, self._detector
         if not isinstance(self._system, CollisionSystem):
-            return draw_muons(rng, options.events, options.frame_count, detector.layers[-1])
+            return *draw_muons(rng, options.events, options.frame_count, detector.layers[-1]), np.empty(0, PARTICLE)
         collisions = draw_collisions(rng, options.events, options.frame_count, options.beam_x, options.beam_y)
-        return collisions, draw_particles(rng, self._system, collisions, [detector.beam_pipe, *detector.layers])
+        return collisions, *draw_particles(rng, self._system, collisions, [detector.beam_pipe, *detector.layers])
 
     def _frames(self, number: int, cluster_frames: Indices) -> Records:
         frames = np.empty(self._options.frame_count, FRAME)
@@ -91,17 +104,24 @@ class Simulator(ABC, Generic[AnyTimeframe]):
         return with_ranges(frames, np.bincount(cluster_frames, minlength=len(frames)))
 
     def _keep_seen(
-        self, rng: Generator, number: int, collisions: Records, particles: Records, hits: Records
-    ) -> tuple[Indices, Indices, Truth]:
-        """The particles that have hits, among which the hits then count; each hit's readout frame; and their truth."""
+        self, rng: Generator, number: int, collisions: Records, particles: Records, neutral: Records, hits: Records
+    ) -> tuple[Indices, Indices, Floats, Truth]:
+        """The particles that have hits, among which the hits then count; each hit's readout frame; the share of its
+        frame that has passed at each collision; and the truth."""
         options = self._options
         seen, hits["particle"] = np.unique(hits["particle"], return_inverse=True)
-        particles = particles[seen]
+        particles, unseen = _seen_and_unseen(particles, neutral, seen, self._first_unseen)
         frame = collisions["frame"][particles["event"][hits["particle"]]].astype(np.int64)
         if options.late_clusters:  # Those of the last frame have no next one, and stay.
             frame = np.minimum(frame + (rng.random(len(frame)) < options.late_clusters), options.frame_count - 1)
-        particles["event"] += number * options.events
-        return seen, frame, _particle_truth(particles) | _event_truth(number, collisions)
+        # Only digits depend on these. Any other sample looks ahead at the same numbers.
+        moments = (rng if options.has_digits else copy.deepcopy(rng)).random(len(collisions))
+        crossings = np.floor((collisions["frame"] + moments) * self._system.frame_length)
+        truth = _event_truth(number, collisions) | {"event_time": crossings * BC_MICROSECONDS}
+        for table, rows in ("particle", particles), ("unseen", unseen):
+            rows["event"] += number * options.events
+            truth |= _particle_truth(table, rows)
+        return seen, frame, moments, truth
 
 
 class ChipSimulator(Simulator[Timeframe]):
@@ -116,24 +136,31 @@ class ChipSimulator(Simulator[Timeframe]):
 
     def _simulate(self, rng: Generator, number: int, first_particle: int) -> Timeframe:
         options = self._options
-        collisions, particles = self._generate(rng)
+        collisions, particles, neutral = self._generate(rng)
         hits = transport(rng, particles, self._detector.beam_pipe, self._barrel, options.field, self.defects.shifts)
         on_dead_chip = self.defects.dead[hits["chip"]]
         lost = lost_layers(hits["particle"], layers_of(self._barrel, hits["chip"]), on_dead_chip, len(particles))
         hits = hits[~on_dead_chip]
-        seen, frame, truth = self._keep_seen(rng, number, collisions, particles, hits)
+        seen, frame, moments, truth = self._keep_seen(rng, number, collisions, particles, neutral, hits)
         if options.dead_chips:
             truth["particle_lost_layers"] = lost[seen]
         if options.has_digits:
-            return self._with_digits(rng, number, first_particle, hits, frame, truth)
+            return self._with_digits(rng, number, first_particle, hits, frame, moments, truth)
         readout = read_out(rng, hits, frame, options.frame_count, options.noise, self.defects.dead, self._codebook)
         return self._timeframe(number, first_particle, readout, truth)
 
     def _with_digits(
-        self, rng: Generator, number: int, first_particle: int, hits: Records, frame: Indices, truth: Truth
+        self,
+        rng: Generator,
+        number: int,
+        first_particle: int,
+        hits: Records,
+        frame: Indices,
+        moments: Floats,
+        truth: Truth,
     ) -> Timeframe:
         options, events = self._options, truth["particle_event"]
-        moment = rng.random(options.events)[events[hits["particle"]] - number * options.events]
+        moment = moments[events[hits["particle"]] - number * options.events]
         fired = digitize(
             rng,
             hits,
@@ -173,9 +200,9 @@ class CylinderSimulator(Simulator[PointTimeframe]):
 
     def _simulate(self, rng: Generator, number: int, first_particle: int) -> PointTimeframe:
         options = self._options
-        collisions, particles = self._generate(rng)
+        collisions, particles, neutral = self._generate(rng)
         hits = transport_through_cylinders(rng, particles, self._detector, options.field)
-        _, frame, truth = self._keep_seen(rng, number, collisions, particles, hits)
+        _, frame, _, truth = self._keep_seen(rng, number, collisions, particles, neutral, hits)
         points, sources = measure_points(rng, hits, frame, options.frame_count, options.noise, self._detector.layers)
         return PointTimeframe(
             Points(points, self._frames(number, points["frame"])),
@@ -214,10 +241,23 @@ def _labels(first: Indices, particles: Records, events: Records, first_particle:
     return ClusterLabels(first.astype(np.uint32), np.append(of_particle, NOISE)[particles])
 
 
-def _particle_truth(particles: Records) -> Truth:
-    identity = {name: particles[name].copy() for name in ("event", "charge", "primary", "pdg")}
+def _seen_and_unseen(charged: Records, neutral: Records, seen: Indices, first_unseen: int) -> tuple[Records, Records]:
+    """Mothers then count among the unseen. A conversion without any hit is left out: most lie beyond a layer's end."""
+    is_kept = np.append(neutral["pdg"] != PHOTON.pdg, True)  # The last stands for no mother.
+    is_kept[charged["mother"][seen]] = True
+    is_unseen = is_kept[charged["mother"]]
+    is_unseen[seen] = False
+    rows = np.append(first_unseen + np.cumsum(is_kept[:-1]) - 1, -1)
+    parts = charged.take(seen), np.concatenate([neutral.compress(is_kept[:-1]), charged.compress(is_unseen)])
+    for part in parts:
+        part["mother"] = rows[part["mother"]]
+    return parts
+
+
+def _particle_truth(table: str, particles: Records) -> Truth:
+    identity = {name: particles[name].copy() for name in ("event", "charge", "primary", "pdg", "mother")}
     kinematics = {name: particles[name].astype(np.float32) for name in ("pt", "phi", "tgl", "x", "y", "z")}
-    return {f"particle_{name}": values for name, values in (identity | kinematics).items()}
+    return {f"{table}_{name}": values for name, values in (identity | kinematics).items()}
 
 
 def _event_truth(number: int, collisions: Records) -> Truth:

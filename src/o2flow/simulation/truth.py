@@ -16,7 +16,7 @@ from o2flow.io.provenance import VERSION_ONLY, Provenance
 TRUTH_FILE_NAME = "truth.npz"
 TRUTH_FORMAT = Format("truth", 1)
 
-# Arrays by their names in the file. Those with one prefix (cluster, particle, event) are the columns of one table.
+# Arrays by their names in the file. Those with one prefix (cluster, particle, unseen, event) are a table.
 Truth = dict[str, NDArray[Any]]
 
 # What scoring needs, with the kinds of dtype that may hold it. Truth made with O2 has these too, and no version.
@@ -26,9 +26,34 @@ _REQUIRED = {
     "event": {"z": "f", "tf": "i", "rof": "i"},
 }
 AT_BIRTH = ("x", "y", "z", "phi", "tgl")  # truth that was made with O2 may lack these
-_OPTIONAL_OF_PARTICLES = {"lost_layers": "iu", **dict.fromkeys(AT_BIRTH, "iuf")}
+_OPTIONAL = {"lost_layers": "iu", "pdg": "i", "mother": "i", "from_decay": "b", "time": "f"}
+_OPTIONAL |= dict.fromkeys(AT_BIRTH, "iuf")
 # Of the clusters of a sample with digits: the start of the frame, counted from orbit 0, and the stored pixel.
 PLACE = ("bc", "chip", "column", "row")
+
+# One timeframe of the whole barrel may come under other names, with its mothers among its particles.
+_OF_BARREL_SAMPLES = {
+    "cluster_particle": "its_particle",
+    "cluster_layer": "its_layer",
+    "particle_event": "particle_collision",
+    **{f"event_{name}": f"collision_{name}" for name in ("x", "y", "z", "time")},
+    **{
+        f"particle_{name}": f"particle_{name}"
+        for name in ("pdg", "charge", "primary", "from_decay", "mother", "x", "y", "z", "px", "py", "pz")
+    },
+}
+_OF_TPC = ("tpc_", "shared_", "particle_tpc_")
+_LEAST_PT = 1e-12  # GeV/c: gives a slope to a particle along the beam
+_LATEST_TIME = 1e9  # µs
+
+
+def columns_of(truth: Truth, table: str) -> Truth:
+    return {name.removeprefix(f"{table}_"): values for name, values in truth.items() if name.startswith(f"{table}_")}
+
+
+def directions(px: NDArray[Any], py: NDArray[Any], pz: NDArray[Any]) -> Truth:
+    pt = np.maximum(np.hypot(px, py, dtype=np.float64), _LEAST_PT)
+    return {"particle_pt": pt, "particle_phi": np.arctan2(py, px, dtype=np.float64), "particle_tgl": pz / pt}
 
 
 def rows_of_timeframe(truth: Truth, timeframe: int) -> slice:
@@ -47,37 +72,75 @@ def write_truth(path: Path, truth: Truth, provenance: Provenance = VERSION_ONLY)
 
 
 def read_truth(path: Path) -> Truth:
-    with reading(path), open_regular_file(path) as stream:
-        with open_npz(stream, TRUTH_FORMAT) as archive:
-            truth = {name: archive[name] for name in archive if name not in (FORMAT_KEY, PROVENANCE_KEY)}
-        _check_tables(truth)
-        _check_references(truth)
-        return truth
+    """As it is stored."""
+    with reading(path):
+        return _checked(_read_arrays(path)[0], _REQUIRED)
 
 
-def _check_tables(truth: Truth) -> None:
-    places = dict.fromkeys(PLACE, "i") if any(f"cluster_{name}" in truth for name in PLACE) else {}
-    for table, kinds in (_REQUIRED | {"cluster": _REQUIRED["cluster"] | places}).items():
+def read_any_truth(path: Path) -> tuple[Truth, bool]:
+    """Also that of a sample with a TPC, which has no frames; and whether it is of our simulator."""
+    with reading(path):
+        truth, is_own = _read_arrays(path)
+        if "its_particle" not in truth:
+            return _checked(truth, _REQUIRED), is_own
+        if missing := sorted(set(_OF_BARREL_SAMPLES.values()) - truth.keys()):
+            raise FormatError(f"its array {missing[0]} is missing")
+        required = {table: {c: kind for c, kind in kinds.items() if c != "rof"} for table, kinds in _REQUIRED.items()}
+        return _checked(_from_barrel_sample(truth), required), False
+
+
+def _read_arrays(path: Path) -> tuple[Truth, bool]:
+    with open_regular_file(path) as stream, open_npz(stream, TRUTH_FORMAT) as archive:
+        names = [name for name in archive if name not in (FORMAT_KEY, PROVENANCE_KEY) and not name.startswith(_OF_TPC)]
+        return {name: archive[name] for name in names}, FORMAT_KEY in archive
+
+
+def _from_barrel_sample(stored: Truth) -> Truth:
+    truth = {name: stored[source] for name, source in _OF_BARREL_SAMPLES.items()}
+    truth |= directions(*(truth.pop(f"particle_p{axis}") for axis in "xyz"))
+    return truth | {
+        "cluster_layer": truth["cluster_layer"].astype(np.int8),
+        "cluster_tf": np.zeros(len(truth["cluster_layer"]), np.int16),
+        "event_tf": np.zeros(len(truth["event_z"]), np.int16),
+    }
+
+
+def _checked(truth: Truth, required: dict[str, dict[str, str]]) -> Truth:
+    _check_tables(truth, required)
+    _check_references(truth)
+    return truth
+
+
+def _check_tables(truth: Truth, required: dict[str, dict[str, str]]) -> None:
+    if any(f"cluster_{name}" in truth for name in PLACE):
+        required = required | {"cluster": required["cluster"] | dict.fromkeys(PLACE, "i")}
+    if columns_of(truth, "unseen"):
+        full = required["particle"] | {"pdg": "i", "mother": "i"} | dict.fromkeys(AT_BIRTH, "f")
+        required = required | {"particle": full, "unseen": full}
+    for table, kinds in required.items():
         for column, kind in kinds.items():
             values = truth.get(f"{table}_{column}")
             if values is None or values.ndim != 1 or values.dtype.kind != kind:
                 raise FormatError(f"its array {table}_{column} is missing or has the wrong type")
-        if len({len(truth[f"{table}_{column}"]) for column in kinds}) > 1:
+        shapes = {truth[f"{table}_{column}"].shape for column in kinds}
+        if len(shapes) > 1:
             raise FormatError(f"its {table} arrays differ in length")
-    for column, allowed in _OPTIONAL_OF_PARTICLES.items():
-        values = truth.get(f"particle_{column}")
-        if values is not None and (values.shape != truth["particle_pt"].shape or values.dtype.kind not in allowed):
-            raise FormatError(f"its array particle_{column} has the wrong length or type")
+        for column, values in columns_of(truth, table).items():
+            if values.shape not in shapes or values.dtype.kind not in _OPTIONAL.get(column, values.dtype.kind):
+                raise FormatError(f"its array {table}_{column} has the wrong length or type")
 
 
 def _check_references(truth: Truth) -> None:
+    events, mothers = (0, len(truth["event_z"])), (-1, len(truth.get("unseen_pt", truth["particle_pt"])))
     ranges = {
         "cluster_particle": (-1, len(truth["particle_pt"])),
-        "particle_event": (0, len(truth["event_z"])),
         "cluster_layer": (0, 32),
+        **{f"{table}_event": events for table in ("particle", "unseen")},
+        **{f"{table}_mother": mothers for table in ("particle", "unseen")},
+        "event_time": (0, _LATEST_TIME),
     }
     for name, (lowest, end) in ranges.items():
-        if ((truth[name] < lowest) | (truth[name] >= end)).any():
+        if name in truth and not ((truth[name] >= lowest) & (truth[name] < end)).all():
             raise FormatError(f"its array {name} has values out of range")
     if (np.diff(truth["cluster_tf"]) < 0).any():
         raise FormatError("its clusters are not in order of timeframe")

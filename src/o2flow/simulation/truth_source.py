@@ -1,0 +1,46 @@
+"""What every kind of truth offers, one timeframe at a time. truth_files.py opens them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from o2flow.barrel.aod.mc import Generated
+from o2flow.its.files.track_file import TrackEntry
+from o2flow.its.labels import ClusterLabels
+from o2flow.its.records import Clusters, Reconstruction
+from o2flow.simulation.matching import with_their_clusters
+from o2flow.simulation.truth import Truth
+
+
+class Comparison(NamedTuple):
+    """A timeframe's own rows of the truth, and its result in their terms.
+
+    The particles include those without a cluster. If the truth has them, `particle_mother` counts among these.
+    """
+
+    truth: Truth
+    timeframe: int  # as the truth numbers it
+    result: Reconstruction
+
+
+class TruthSource(ABC):
+    files: tuple[Path, ...]  # All that it reads.
+    has_kinematics: bool  # Whether it has directions and birthplaces, which `generated` needs.
+    takes_clusters: bool  # Whether `compare` has a use for the tracks' clusters.
+    needs_labels: bool  # Whether it works only with MC labels: `compare` with the clusters', `generated` the tracks'.
+
+    @abstractmethod
+    def compare(
+        self, entry: TrackEntry, clusters: Clusters | None = None, labels: ClusterLabels | None = None
+    ) -> Comparison: ...
+
+    @abstractmethod
+    def generated(self, entry: TrackEntry, clusters: Clusters | None = None) -> Generated:
+        """Tracks without labels are labelled by their clusters, which must come along if they were made anew."""
+
+    def entries(
+        self, tracks: Path, cluster_file: Path | None = None, tree_name: str = "o2sim"
+    ) -> Iterator[tuple[TrackEntry, Clusters | None, ClusterLabels | None]]:
+        """The arguments of `compare` for a track file. Its clusters are by default those beside it."""
+        return with_their_clusters(tracks, cluster_file, tree_name, self.takes_clusters, self.needs_labels)
