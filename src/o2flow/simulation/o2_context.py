@@ -12,7 +12,6 @@ from o2flow.its.frames import BC_PER_ORBIT
 from o2flow.its.labels import MAX_EVENTS
 from o2flow.its.records import Records
 
-CONTEXT_FILE_NAME = "collisioncontext.root"
 CONTEXT_KEY, CONTEXT_CLASS = "DigitizationContext", "o2::steer::DigitizationContext"
 
 # The time is in ns after `bc`, which counts from orbit 0.

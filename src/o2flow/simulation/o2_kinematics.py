@@ -18,9 +18,6 @@ from o2flow.simulation.collisions import Indices
 from o2flow.simulation.digitizer import expand
 from o2flow.simulation.pdg import masses
 
-KINEMATICS_SUFFIX = "_Kine.root"
-KINEMATICS_FILE_NAME = f"o2sim{KINEMATICS_SUFFIX}"
-
 _TREE, _TRACKS, _HEADER = "o2sim", "MCTrack.", "MCEventHeader.FairMCEventHeader."
 _INFO = "MCEventHeader.mEventInfo.mStore"
 _NUMBERS = {

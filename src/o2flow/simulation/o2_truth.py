@@ -17,10 +17,11 @@ from o2flow.its.records import Clusters, Records
 from o2flow.simulation.collisions import Indices
 from o2flow.simulation.digitizer import expand
 from o2flow.simulation.matching import frames_of_clusters
-from o2flow.simulation.o2_context import CONTEXT_FILE_NAME, PART, read_context
-from o2flow.simulation.o2_kinematics import KINEMATICS_SUFFIX, check_kinematics, read_events
+from o2flow.simulation.o2_context import PART, read_context
+from o2flow.simulation.o2_kinematics import check_kinematics, read_events
 from o2flow.simulation.pdg import charges
 from o2flow.simulation.truth import Truth, directions
+from o2flow.simulation.truth_names import CONTEXT_FILE_NAME, KINEMATICS_SUFFIX
 from o2flow.simulation.truth_source import Comparison, TruthSource
 
 _EVENT_BITS = SOURCE_SHIFT - EVENT_SHIFT  # A key has an event's source above these.

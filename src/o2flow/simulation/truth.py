@@ -12,8 +12,8 @@ from o2flow.io.access import open_regular_file, reading, writing
 from o2flow.io.formats import FORMAT_KEY, PROVENANCE_KEY, Format
 from o2flow.io.npz_file import open_npz
 from o2flow.io.provenance import VERSION_ONLY, Provenance
+from o2flow.simulation.truth_names import TRUTH_FILE_NAME as TRUTH_FILE_NAME
 
-TRUTH_FILE_NAME = "truth.npz"
 TRUTH_FORMAT = Format("truth", 1)
 
 # Arrays by their names in the file. Those with one prefix (cluster, particle, unseen, event) are a table.
