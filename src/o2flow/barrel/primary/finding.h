@@ -16,6 +16,7 @@ constexpr float kSisterShare = 0.3f;     // Of the halo's tracks, those of a dec
 constexpr float kNeighbourhood = 0.15f;  // cm
 constexpr float kSeedSpacing = 0.005f;   // cm; no place is tried twice, which bounds the work.
 constexpr float kSplitChi2 = 4.f;        // Of a vertex's excess width in z, for two to be tried.
+constexpr float kLeastGap = 0.005f, kGapChi2 = 25.f;  // cm, between two vertices.
 constexpr float kVoteUnit = 16.f;
 constexpr int kMostFitRounds = 12;
 
@@ -185,6 +186,12 @@ O2FLOW_FN int nearest_to(float z, const Candidate* found, int count) {
   return nearest;
 }
 
+// Chips that are out of place divide a collision's tracks into groups. The misses across the beam show by how much.
+O2FLOW_FN bool are_apart(const Candidate (&pair)[2], const Candidate& one) {
+  const float misplacement2 = (1.f - one.inverse_scale) * square(kFitUnit) * one.size / one.information.lower[5];
+  return pair[1].size > 1.f && square(pair[0].at[2] - pair[1].at[2]) > square(kLeastGap) + kGapChi2 * misplacement2;
+}
+
 // What two tracks like this one would gain as the daughters of a decay from a known vertex, which look like a new one.
 O2FLOW_FN float gain_of_sisters(const Line& line, const Standing& standing) {
   return logarithm(1.f + kSisterShare * line.core * (standing.density - line.orphan) / square(standing.density));
@@ -222,7 +229,7 @@ O2FLOW_KERNEL(find_candidates, Team team, const Tracks& tracks, Span<const Line>
     }
     const float gain = search.try_out(pair, neighbour, splits ? 0.f : beam.variance_x);
     if (nearest >= 0) least_gain += kGainPerNeighbour * (pair[0].size + pair[1].size);
-    const bool is_kept = gain > least_gain && (nearest < 0 || pair[1].size > 1.f);
+    const bool is_kept = gain > least_gain && (nearest < 0 || are_apart(pair, neighbour));
     team.sync();
     half_gap = is_kept ? search.accept(pair, neighbour, splits ? pair[0].at[2] : seed.z) : 0.f;
     if (splits) half_gap = 0.f;
