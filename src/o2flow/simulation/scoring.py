@@ -4,6 +4,7 @@ A track is good if one particle made all its clusters, and fake otherwise. Effic
 0.1 GeV/c: long ones have a cluster on every layer within one frame, short ones on at least 4 layers in a row.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -15,19 +16,20 @@ from o2flow.errors import UserError
 from o2flow.its.records import Reconstruction, Records
 from o2flow.messages.table import Rows
 from o2flow.simulation.matching import check_clusters
-from o2flow.simulation.truth import Truth, rows_of_timeframe
+from o2flow.simulation.truth import Truth, join_truth, rows_of_timeframe
 
 _MIN_PT, _SOFT_PT, _HARD_PT, _MAX_FITTED_PT = 0.1, 0.2, 0.5, 2.0
 RESOLUTION_PT = (_HARD_PT, _MAX_FITTED_PT)
 _MIN_SHORT_LAYERS = 4
 CORE_QUANTILES = (0.1587, 0.8413)
-_VERTEX_MIN_PARTICLES, _VERTEX_Z_TOLERANCE = 5, 0.05
+VERTEX_MIN_PARTICLES, _VERTEX_Z_TOLERANCE = 5, 0.05
 
 _MATCH = np.dtype([("particle", "i8"), ("complete", "?"), ("q2pt", "f8"), ("q2pt_variance", "f8")])
 _FAKE = -1
 _FRAME_BITS = 0xFFFFFF << 8  # of a place
 
 Mask = NDArray[np.bool_]
+Tally = dict[str, NDArray[Any]]  # outcomes and errors, of which a score is the rates and widths
 
 
 @dataclass(frozen=True)
@@ -57,13 +59,19 @@ def score_tracks(truth: Truth, reconstructions: Iterable[Reconstruction], min_pt
 
     min_pt replaces the 0.1 GeV/c, and also leaves tracks with a lower fitted pT out of the counts and the fake rate.
     """
+    return score_tallies([tally_tracks(truth, enumerate(reconstructions), min_pt)])
+
+
+def tally_tracks(truth: Truth, numbered: Iterable[tuple[int, Reconstruction]], min_pt: float | None = None) -> Tally:
+    """Of some timeframes, for score_tallies."""
     if min_pt is not None and not 0 <= min_pt < np.inf:
         raise UserError(f"the lowest pT must be a number of at least 0, not {min_pt}")
-    layers, timeframes, parts = 0, 0, [np.empty(0, _MATCH)]
+    layers, timeframes, parts = 0, [], [np.empty(0, _MATCH)]
     streak, layers_in_one_frame, layers_in_all = np.zeros((3, len(truth["particle_pt"])), np.int64)
     vertex_found = np.zeros(len(truth["event_z"]), bool)
-    for number, reconstruction in enumerate(reconstructions):
-        layers, timeframes = reconstruction.track_clusters.shape[1], number + 1
+    for number, reconstruction in numbered:
+        layers = reconstruction.track_clusters.shape[1]
+        timeframes.append(number)
         clusters = _clusters_of(truth, number)
         parts.append(_match_tracks(clusters, reconstruction, number))
         places = _places(clusters)
@@ -88,25 +96,48 @@ def score_tracks(truth: Truth, reconstructions: Iterable[Reconstruction], min_pt
     found = times_found > 0
     complete = good[good["complete"]]
     long_per_event = np.bincount(truth["particle_event"][long], minlength=len(vertex_found))
-    pt_resolution, q2pt_pull_width = _fit_quality(truth, complete)
+    return {
+        "timeframes": np.array(timeframes),
+        "fake": is_fake,
+        "long": found[long],
+        "soft": found[long & (pt < _SOFT_PT)],
+        "hard": found[long & (pt > _HARD_PT)],
+        "complete": np.isin(np.flatnonzero(long), complete["particle"]),
+        "short": found[short],
+        "duplicate": times_found[found] > 1,
+        "vertex": vertex_found[long_per_event >= VERTEX_MIN_PARTICLES],
+        "one_layer_lost": found[one_layer_lost],
+        "two_frames": np.isin(np.flatnonzero(in_two_frames), complete["particle"]),
+        **_fit_errors(truth, complete),
+    }
+
+
+def score_tallies(tallies: Iterable[Tally]) -> Score:
+    tally = join_tallies(tallies)
     return Score(
-        timeframes=timeframes,
-        tracks=len(is_fake),
-        good_tracks=int((~is_fake).sum()),
-        long_particles=int(long.sum()),
-        efficiency=_rate(found[long]),
-        soft_efficiency=_rate(found[long & (pt < _SOFT_PT)]),
-        hard_efficiency=_rate(found[long & (pt > _HARD_PT)]),
-        complete_efficiency=_rate(np.isin(np.flatnonzero(long), complete["particle"])),
-        short_efficiency=_rate(found[short]),
-        fake_rate=_rate(is_fake),
-        duplicate_rate=_rate(times_found[found] > 1),
-        pt_resolution=pt_resolution,
-        q2pt_pull_width=q2pt_pull_width,
-        vertex_efficiency=_rate(vertex_found[long_per_event >= _VERTEX_MIN_PARTICLES]),
-        one_layer_lost_efficiency=_rate(found[one_layer_lost]),
-        two_frame_efficiency=_rate(np.isin(np.flatnonzero(in_two_frames), complete["particle"])),
+        timeframes=len(tally["timeframes"]),
+        tracks=len(tally["fake"]),
+        good_tracks=len(tally["fake"]) - int(tally["fake"].sum()),
+        long_particles=len(tally["long"]),
+        efficiency=rate(tally["long"]),
+        soft_efficiency=rate(tally["soft"]),
+        hard_efficiency=rate(tally["hard"]),
+        complete_efficiency=rate(tally["complete"]),
+        short_efficiency=rate(tally["short"]),
+        fake_rate=rate(tally["fake"]),
+        duplicate_rate=rate(tally["duplicate"]),
+        pt_resolution=core_width(tally["pt_error"]),
+        q2pt_pull_width=core_width(tally["q2pt_pull"]),
+        vertex_efficiency=rate(tally["vertex"]),
+        one_layer_lost_efficiency=rate(tally["one_layer_lost"]),
+        two_frame_efficiency=rate(tally["two_frames"]),
     )
+
+
+def join_tallies(tallies: Iterable[Tally]) -> Tally:
+    """Whatever none of them has is empty."""
+    parts = list(tallies)
+    return defaultdict(lambda: np.empty(0), join_truth(parts) if parts else {})
 
 
 def match_timeframe(
@@ -178,23 +209,24 @@ def _has_vertex(vertices: Rows, frame: int, z: float) -> bool:
     return bool(((np.abs(vertices["frame"] - frame) <= 1) & (np.abs(vertices["z"] - z) < _VERTEX_Z_TOLERANCE)).any())
 
 
-def _fit_quality(truth: Truth, matches: Records) -> tuple[float, float]:
+def _fit_errors(truth: Truth, matches: Records) -> Tally:
     pt = truth["particle_pt"][matches["particle"]]
     matches = matches[truth["particle_primary"][matches["particle"]] & (pt > _HARD_PT) & (pt < _MAX_FITTED_PT)]
     expected = truth["particle_charge"][matches["particle"]] / truth["particle_pt"][matches["particle"]]
     error = matches["q2pt"] - expected
     # Without a field, a track has no usable momentum or variance.
     with np.errstate(divide="ignore", invalid="ignore"):
-        return _core_width(error / expected), _core_width(error / np.sqrt(matches["q2pt_variance"]))
+        return {"pt_error": error / expected, "q2pt_pull": error / np.sqrt(matches["q2pt_variance"])}
 
 
-def _core_width(values: NDArray[np.float64]) -> float:
+def core_width(values: NDArray[np.float64]) -> float:
     """The standard deviation of a Gaussian with the same central 68%."""
     if not len(values):
         return float("nan")
-    low, high = np.quantile(values, CORE_QUANTILES)
-    return float(high - low) / 2
+    with np.errstate(invalid="ignore"):
+        low, high = np.quantile(values, CORE_QUANTILES)
+        return float(high - low) / 2
 
 
-def _rate(outcomes: Mask) -> float:
+def rate(outcomes: Mask) -> float:
     return float(outcomes.mean()) if len(outcomes) else float("nan")
