@@ -2,3 +2,5 @@
 #include "barrel/kernels/its_tracks.h"
 #include "barrel/primary/finding.h"
 #include "barrel/primary/association.h"
+#include "barrel/v0/search.h"
+#include "barrel/v0/order.h"

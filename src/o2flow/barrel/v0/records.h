@@ -19,24 +19,25 @@ struct V0Pair {
 };
 
 // V0s are in order of their vertex, then of their positive and their negative track.
-struct V0 {
-  int vertex, positive, negative;
-  int type;
-  int hypotheses;  // All whose mass window, with its side bands, it lies in.
-  int fitted_as;   // The one for whose daughters the next members hold. 0 if a given pair has no fit: all floats are
-                   // NaN.
-  float x, y, z;
-  float cov[6];  // The lower triangle by rows: xx, yx, yy, zx, zy, zz.
-  float positive_px, positive_py, positive_pz, negative_px, negative_py, negative_pz;
-  float chi2;               // That the daughters meet, with one degree of freedom.
-  float daughter_distance;  // Where they pass closest.
-  float cos_pointing;       // Between its momentum and the line from its primary vertex.
-  float pointing_chi2;      // That it comes from there, with two degrees of freedom.
-  float pt, eta, phi;       // phi is from 0 to 2π.
-  float radius;             // From the z axis.
-  float decay_length;       // From its primary vertex.
-  float mass_k0s, mass_lambda, mass_antilambda, mass_photon;  // Each with the energy loss of its own daughters.
-  float armenteros_alpha, armenteros_qt;
+template <class F>
+struct V0Of {
+  IntLike<F> vertex, positive, negative;
+  IntLike<F> type;
+  IntLike<F> hypotheses;  // All whose cuts it passes. Their windows of mass include side bands.
+  IntLike<F> fitted_as;   // The likeliest, for which the next members hold. 0 if a given pair has no fit, but NaN.
+  F x, y, z;
+  F cov[6];  // The lower triangle by rows: xx, yx, yy, zx, zy, zz.
+  F positive_px, positive_py, positive_pz, negative_px, negative_py, negative_pz;
+  F chi2;               // That the daughters meet: 1 degree of freedom. A photon's also start parallel: 3.
+  F daughter_distance;  // Between the two tracks there.
+  F cos_pointing;       // Between its momentum and the line from its primary vertex, before that enters the fit.
+  F pointing_chi2;      // That it comes from there: 2 degrees of freedom.
+  F pt, eta, phi;       // phi is from 0 to 2π.
+  F radius;             // From the z axis.
+  F decay_length;       // From its primary vertex.
+  F mass_k0s, mass_lambda, mass_antilambda, mass_photon;  // Each from the fit with its own daughters.
+  F armenteros_alpha, armenteros_qt;
 };
+using V0 = V0Of<float>;
 
 }  // namespace barrel
