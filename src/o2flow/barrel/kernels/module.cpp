@@ -4,3 +4,4 @@
 #include "barrel/primary/association.h"
 #include "barrel/v0/search.h"
 #include "barrel/v0/order.h"
+#include "barrel/aod/rows.h"

@@ -77,7 +77,7 @@ class Numbers:
 
     def branches(self, name: str, separator: str) -> list[Branch]:
         stored = self.values.dtype.newbyteorder(">")
-        return [_plain(name, stored, self.values.shape[1:], lambda own: Content([piece_of(own.values, stored)]))]
+        return [plain_branch(name, stored, self.values.shape[1:], lambda own: Content([piece_of(own.values, stored)]))]
 
     def classes(self) -> list[Layout]:
         return []
@@ -121,8 +121,7 @@ class Lists(Counted):
         return tuple([(name, each.dtype.kind, each.itemsize, each.ndim) for name, each in self._columns.items()])
 
     def branches(self, name: str, separator: str) -> list[Branch]:
-        counter = _plain(f"n{name}", _COUNT, (), Lists.count_content)
-        counter.leaf["fIsRange"] = True
+        counter = counter_branch(f"n{name}", Lists.count_content)
 
         def column_branch(column: str, stored: np.dtype[Any]) -> Branch:
             full_name = f"{name}{separator}{column}" if column else name
@@ -130,7 +129,7 @@ class Lists(Counted):
             def content(own: Lists) -> Content:
                 return own.rows_content(full_name, piece_of(own._columns[column], stored))
 
-            return _plain(full_name, stored, self._columns[column].shape[1:], content, counter)
+            return plain_branch(full_name, stored, self._columns[column].shape[1:], content, counter)
 
         return [
             counter,
@@ -151,11 +150,17 @@ def leaf_members(name: str, title: str, dtype: np.dtype[Any] | None, length: int
     return {"fName": name, "fTitle": title, "fLen": length, "fOffset": 0, "fIsRange": False, **number}
 
 
-def _plain(
+def counter_branch(name: str, content: Callable[[Any], Content] | None) -> Branch:
+    counter = plain_branch(name, _COUNT, (), content)
+    counter.leaf["fIsRange"] = True
+    return counter
+
+
+def plain_branch(
     name: str,
     stored: np.dtype[Any],
     shape: tuple[int, ...],
-    content: Callable[[Any], Content],
+    content: Callable[[Any], Content] | None,
     counter: Branch | None = None,
 ) -> Branch:
     if (signed := stored.str[1:].replace("u", "i")) not in LEAVES:

@@ -9,6 +9,7 @@ import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from o2flow.io.root.compression import Compression, zstd_frames
 from o2flow.io.root.cursor import text_bytes
@@ -53,6 +54,14 @@ class Directory:
     keys: dict[str, bytes] = field(default_factory=dict)
 
 
+class Packed(NamedTuple):
+    """An object whose content is as the file will have it."""
+
+    names: bytes
+    size: int  # before compression
+    content: bytes
+
+
 class RecordFile:
     """Records only ever go to the end. Closing writes the few places that were not known before."""
 
@@ -74,6 +83,21 @@ class RecordFile:
             self._directories[path] = Directory(names, self.disk.end, parent.place, key_length(names))
             parent.keys[name] = self._add_plain(names, bytes(_DIRECTORY.size + _UUID_BYTES), parent.place)
         return self._directories[path]
+
+    def add_directory(self, name: str, objects: Sequence[Packed]) -> None:
+        """At the top, with all that it will ever hold, so that it needs no memory and no second visit."""
+        top, names, place = self._directories[""], key_names("TDirectory", name, name), self.disk.end
+        header_bytes = key_length(names)
+        keys_place = place + header_bytes + _DIRECTORY.size + _UUID_BYTES
+        list_bytes = 4 + sum([key_length(each.names) for each in objects])
+        end, keys = keys_place + header_bytes + list_bytes, []
+        for own_names, size, content in objects:
+            keys.append(self.key(own_names, size, place, 1, end, end := end + key_length(own_names) + len(content)))
+        fields = self._fields(Directory(names, place, top.place, header_bytes), keys_place, header_bytes + list_bytes)
+        top.keys[name] = self.key(names, len(fields), top.place, 1, place, keys_place)
+        listed = self.key(names, list_bytes, place, 1), (), len(keys).to_bytes(4) + b"".join(keys)
+        records = [(key, (), each.content) for key, each in zip(keys, objects, strict=True)]
+        self.disk.append([(top.keys[name], (), fields), listed, *records])
 
     def key(self, names: bytes, size: int, directory_place: int, cycle: int, place: int = 0, end: int = 0) -> bytes:
         """`size` is that before compression. The disk fills in where a new record lies."""
@@ -101,11 +125,7 @@ class RecordFile:
         for each in self._directories.values():
             keys_place = self.disk.end
             self._add_plain(each.names, len(each.keys).to_bytes(4) + b"".join(each.keys.values()), each.place)
-            sizes = self.disk.end - keys_place, each.header_bytes
-            fields = _DIRECTORY.pack(
-                _DIRECTORY_VERSION, self._date, self._date, *sizes, each.place, each.parent_place, keys_place
-            )
-            rewritten[each.place + each.header_bytes] = fields + _identity()
+            rewritten[each.place + each.header_bytes] = self._fields(each, keys_place, self.disk.end - keys_place)
         top, free_place = self._directories[""], self.disk.end
         end = free_place + key_length(top.names) + _FREE_RANGE.size
         self._add_plain(top.names, _FREE_RANGE.pack(_FREE_VERSION, end, end + _FREE_BYTES), top.place)
@@ -114,6 +134,10 @@ class RecordFile:
             b"root", _FILE_VERSION, _BEGIN, end, *free, top.header_bytes, 8, _FILE_COMPRESSION, *streamers
         )
         self.disk.finish(rewritten | {0: header + _identity()})
+
+    def _fields(self, directory: Directory, keys_place: int, keys_bytes: int) -> bytes:
+        sizes, places = (keys_bytes, directory.header_bytes), (directory.place, directory.parent_place, keys_place)
+        return _DIRECTORY.pack(_DIRECTORY_VERSION, self._date, self._date, *sizes, *places) + _identity()
 
     def _add_plain(self, names: bytes, content: bytes, directory_place: int) -> bytes:
         return self.add(names, [raw_piece(content)], directory_place, Compression.NONE)

@@ -1,9 +1,10 @@
-"""The keys and records of a ROOT file, for the readers that a run waits for: those of CTFs and conditions.
+"""The keys and records of a ROOT file, for the readers that a run waits for: those of CTFs, conditions and AO2D.
 
 uproot takes half a second to import, and a tenth to open a CTF. This needs neither it nor numpy. Damage raises nearly
 any type, so use it inside `reading`.
 """
 
+import copy
 import struct
 import zlib
 from collections.abc import Callable, Iterator
@@ -140,14 +141,26 @@ class StoredFile:
         version, begin = header.numbers("ii")
         layout = "qqiiiBiqi" if version >= _WIDE_FILE else "iiiiiBiii"
         self._end, _, _, _, name_bytes, _, _, *self._streamers = header.numbers(layout)
-        directory = Record(self.read(begin + name_bytes, _DIRECTORY_BYTES))
+        self.keys = self._keys_of(begin + name_bytes)
+
+    def _keys_of(self, place: int) -> dict[str, Key]:
+        """Each in its last cycle."""
+        directory = Record(self.read(place, _DIRECTORY_BYTES))
         version, list_bytes = directory.numbers("h8xi4x")
         *_, list_place = directory.numbers("qqq" if version > _WIDE_RECORD else "iii")
-        self.keys: dict[str, Key] = {}  # each in its last cycle
-        if list_place:
-            listed = Record(self.read(list_place, list_bytes))
-            listed.at = Key.at(listed).key_bytes
-            self.keys = {key.name: key for key in sorted(Key.at(listed) for _ in range(listed.numbers("i")[0]))}
+        if not list_place:
+            return {}
+        listed = Record(self.read(list_place, list_bytes))
+        listed.at = Key.at(listed).key_bytes
+        return {key.name: key for key in sorted(Key.at(listed) for _ in range(listed.numbers("i")[0]))}
+
+    def directory(self, name: str) -> Self:
+        """The same file, with the keys of this directory."""
+        if self.class_of(name) not in ("TDirectory", "TDirectoryFile"):
+            raise FormatError(f"it has no directory {name!r}")
+        inner = copy.copy(self)
+        inner.keys = self._keys_of(self.keys[name].place + self.keys[name].key_bytes)
+        return inner
 
     @classmethod
     def of_stream(cls, stream: Stream) -> Self:
@@ -173,10 +186,14 @@ class StoredFile:
         return record.skip_tobject().text()
 
     def texts(self, name: str) -> dict[str, str]:
-        """Of a map<string,string>. Empty if there is no such key."""
+        """Of a map<string,string>, or of a TMap of TObjStrings. Empty if there is no such key."""
         if name not in self.keys:
             return {}
         record = self.record(name)
+        if self.class_of(name) == "TMap":
+            record.enter()
+            record.skip_tobject().text()
+            return {_text_of(record.pointed()): _text_of(record.pointed()) for _ in range(record.numbers("I")[0])}
         return {record.text(): record.text() for _ in range(record.numbers("I")[0])}
 
     def streamers(self) -> list[Pointed]:
@@ -214,6 +231,13 @@ class StoredFile:
             yield piece
         if left:
             raise FormatError(f"it is damaged (a record does not unpack to its {key.content_bytes} bytes)")
+
+
+def _text_of(pointed: Pointed | None) -> str:
+    if not pointed or pointed.class_name != "TObjString":
+        raise FormatError("it has a TMap with something other than texts")
+    pointed.record.enter()
+    return pointed.record.skip_tobject().text()
 
 
 def _decompressed(method: bytes, frame: bytes, size: int) -> bytes | bytearray:

@@ -73,16 +73,17 @@ class Branch:
     def content(self, basket: Basket) -> bytes:
         return self.file.unpacked(basket.key) if basket.content is None else basket.content
 
-    def numbers(self) -> tuple[bytes, str, int]:
-        """Of a branch with equally many in each entry: all of them, their type for `struct`, and how many that is."""
-        kind, length = self._leaf()
+    def numbers(self, listed: int | None = None) -> tuple[bytes, str, int]:
+        """All of them, their type for `struct`, and how many a row has. A list has `listed` rows in all."""
+        kind, length = self._leaf(is_list=listed is not None)
         baskets = map(self.basket, range(len(self.starts) - 1))
         stored = b"".join(self.content(basket)[: basket.data_bytes] for basket in baskets)
-        if len(stored) != self.entries * length * struct.calcsize(f">{kind}"):
-            raise FormatError(f"branch {self.name} does not have {length} number(s) in each of its entries")
+        if len(stored) != (self.entries if listed is None else listed) * length * struct.calcsize(f">{kind}"):
+            due = f"{length} number(s) in each of its entries" if listed is None else f"the {listed} that are counted"
+            raise FormatError(f"branch {self.name} does not have {due}")
         return stored, f">{kind}", length
 
-    def _leaf(self) -> tuple[str, int]:
+    def _leaf(self, is_list: bool) -> tuple[str, int]:
         if len(leaves := self._baskets.leaves) == 1:
             record = leaves[0].record.moved(leaves[0].record.at)
             record.enter()
@@ -92,7 +93,7 @@ class Branch:
                 kind = kind.upper()
             elif leaves[0].class_name == "TLeafElement":
                 kind = _MEMBER_TYPES.get(record.moved(end).numbers("4xi")[0])
-            if kind and not counter and length > 0:
+            if kind and bool(counter) == is_list and length > 0:
                 return kind, length
         raise FormatError(f"branch {self.name} holds no plain numbers")
 

@@ -1,12 +1,12 @@
 """A tree that is being written: the entries that wait for a basket, the list of its baskets, and its record."""
 
-import itertools
 import struct
 from array import array
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from o2flow.errors import FormatError
 from o2flow.io.root.branches import Branch, Content
@@ -16,7 +16,7 @@ from o2flow.io.root.pieces import Piece, raw_piece, size_of
 from o2flow.io.root.records import RecordFile, key_length, key_names
 from o2flow.io.root.streaming import Instance
 
-_FULL_BYTES, _MOST_BASKET_BYTES = 64 << 10, 2**31 - 2**16
+_FULL_BYTES, MOST_BASKET_BYTES = 64 << 10, 2**31 - 2**16
 # It ends a basket's key: version, buffer size, bytes of an entry or room for their places, entries, end of the values.
 _BASKET = struct.Struct(">Hiiiix")
 _BASKET_VERSION, _BUFFER_SIZE, _ENTRY_PLACES = 3, 32000, 1000
@@ -38,12 +38,29 @@ _TREE_DEFAULTS = {
 Basket = tuple["Baskets", list[Piece], int, Sequence[int] | None, int]
 
 
+def basket_key(
+    file: RecordFile, names: bytes, directory_place: int, size: int, sizes: ArrayLike | None, entries: int
+) -> tuple[bytes, bytes]:
+    """With the table of their places that follows entries of different sizes."""
+    key_bytes, entry_room = key_length(names) + _BASKET.size, entries + 1
+    if sizes is None:
+        table, entry_room = b"", size // entries
+    elif entries == 1:
+        table = _ONE_PLACE.pack(2, key_bytes, 0)
+    else:
+        places = np.concatenate([(entries + 1, key_bytes), key_bytes + np.cumsum(sizes)[:-1], (0,)])
+        table = places.astype(">i4").tobytes()
+    total = key_bytes + size + len(table)
+    layout = _BASKET.pack(_BASKET_VERSION, max(_BUFFER_SIZE, total), entry_room, entries, key_bytes + size)
+    return file.key(names + layout, total - key_bytes, directory_place, cycle=0), table
+
+
 class Baskets:
     """Those of one branch. Small entries share a basket, which has a fixed cost, and a large one lies alone."""
 
     def __init__(self, branch: Branch, tree_name: str, directory_place: int) -> None:
         self.branch, self._names = branch, key_names("TBasket", branch.members["fName"], tree_name)
-        self._directory_place, self._key_bytes = directory_place, key_length(self._names) + _BASKET.size
+        self._directory_place = directory_place
         self._places, self._lengths, self._first_entries = array("q"), array("q"), array("q", [0])
         self._unpacked_bytes = self.maximum = self._held_entries = 0
         self._held, self._held_sizes = bytearray(), array("q")
@@ -73,22 +90,11 @@ class Baskets:
             self._held, self._held_sizes, self._held_entries = bytearray(), array("q"), 0
 
     def record(self, file: RecordFile, basket: Basket) -> Record:
-        """Entries of different sizes are followed by a table of their places."""
         _, pieces, size, sizes, entries = basket
-        key_bytes, entry_room = self._key_bytes, entries + 1
-        if sizes is None:
-            table, entry_room = b"", size // entries
-        elif entries == 1:
-            table = _ONE_PLACE.pack(2, key_bytes, 0)
-        else:
-            table = struct.pack(
-                f">{entries + 2}i", entries + 1, *itertools.accumulate(sizes[:-1], initial=key_bytes), 0
-            )
-        total = key_bytes + size + len(table)
-        layout = _BASKET.pack(_BASKET_VERSION, max(_BUFFER_SIZE, total), entry_room, entries, key_bytes + size)
+        key, table = basket_key(file, self._names, self._directory_place, size, sizes, entries)
         self._first_entries.append(self._first_entries[-1] + entries)
-        self._unpacked_bytes += total
-        return file.key(self._names + layout, total - key_bytes, self._directory_place, cycle=0), pieces, table
+        self._unpacked_bytes += len(key) + size + len(table)
+        return key, pieces, table
 
     def note_place(self, place: int, end: int) -> None:
         """Of the oldest record that lacks one."""
@@ -127,7 +133,7 @@ class Tree:
     def take(self, contents: Sequence[Content], entries: int) -> list[Basket]:
         """One content for each branch that has baskets. Nothing changes if one is too large."""
         sizes = [size_of(content.pieces) for content in contents]
-        if (most := max(sizes, default=0)) + _PLACE_BYTES * entries > _MOST_BASKET_BYTES:
+        if (most := max(sizes, default=0)) + _PLACE_BYTES * entries > MOST_BASKET_BYTES:
             name = self._filled[sizes.index(most)].branch.members["fName"]
             raise FormatError(f"{name} exceeds the 2 GiB that ROOT allows an entry")
         self._entries += entries
@@ -142,8 +148,8 @@ class Tree:
             baskets.release(due)
         return due
 
-    def record(self, compression: Compression) -> dict[str, Any]:
-        """The members of its TTree."""
+    def record(self, compression: Compression, further: Mapping[str, Any] = {}) -> dict[str, Any]:
+        """The members of its TTree. The `further` ones replace those of every branch."""
         branches = {branch: Instance(branch.class_name, None) for branch in self._baskets}
         leaves = {branch: Instance(branch.leaf_class, None) for branch in self._baskets if branch.leaf_class}
         for branch, baskets in self._baskets.items():
@@ -157,6 +163,7 @@ class Tree:
                 **{"fBranchCount": counter and branches[counter], "fBranchCount2": None},
                 "fBranches": [branches[child] for child in branch.children],
                 "fLeaves": [leaves[branch]] if branch in leaves else [],
+                **further,
             }
             if branch in leaves:
                 limits = {"fMinimum": 0, "fMaximum": baskets.maximum, "fLeafCount": counter and leaves[counter]}

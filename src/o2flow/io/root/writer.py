@@ -1,6 +1,6 @@
 """The one writer of ROOT files. Threads compress and write the baskets."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.branches import Branch, Lists, Numbers, Value
 from o2flow.io.root.class_branches import Objects, Vectors
 from o2flow.io.root.compression import Compression
+from o2flow.io.root.flat_trees import Filled, FlatTree, write_directory
 from o2flow.io.root.layouts import Layout, Layouts, plain_name
 from o2flow.io.root.pieces import Piece, raw_piece
 from o2flow.io.root.records import RecordFile, key_length, key_names
@@ -45,6 +46,7 @@ class RootWriter(OpenFile):
         self.why_cut: str | None = None  # for `close` to record
         self._trees: dict[str, tuple[Tree, dict[str, tuple[Hashable, list[Branch]]]]] = {}
         self._classes: dict[tuple[str, int], Layout] = {}
+        self._flat_trees: set[FlatTree] = set()
         self._is_closed = False
         with self._writing():
             self._file = RecordFile(path)
@@ -92,6 +94,15 @@ class RootWriter(OpenFile):
 
     def store_map(self, key: str, texts: Mapping[str, str]) -> None:
         self.store(key, "TMap", [Instance("TObjString", {"fString": text}) for pair in texts.items() for text in pair])
+
+    def store_trees(self, folder: str, trees: Sequence[Filled]) -> None:
+        """Adds a whole directory at the top, and keeps no reference to its values."""
+        with self._writing():
+            write_directory(self._file, folder, trees, self._compression)
+        for tree, _, _ in trees:
+            if tree not in self._flat_trees:
+                self._flat_trees.add(tree)
+                self._describe(tree.classes)
 
     def finish_tree(self, tree_name: str) -> None:
         """Frees its memory. `close` does this for the rest."""
