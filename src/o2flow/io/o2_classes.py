@@ -10,6 +10,7 @@ _TIME_STAMP = "o2::dataformats::TimeStamp<int>"
 _BRACKET = "o2::math_utils::detail::Bracket<o2::InteractionRecord>"
 _CARTESIAN = "ROOT::Math::Cartesian3D<float>"
 _POSITION = f"ROOT::Math::PositionVector3D<{_CARTESIAN},ROOT::Math::DefaultCoordinateSystemTag>"
+_VERTEX_MEMBERS = "BASE o2::dataformats::VertexBase; float mChi2; unsigned short mNContributors; unsigned short mBits"
 
 _TRACKS = (
     layout(
@@ -26,16 +27,57 @@ _TRACKS = (
     ),
     layout("o2::track::PID", 2, "unsigned char mID", can_split=False),
     layout("o2::dataformats::RangeRefComp<4>", 1, "unsigned int mData"),
-    layout(
-        f"o2::dataformats::Vertex<{_TIME_STAMP} >",
-        3,
-        "BASE o2::dataformats::VertexBase; float mChi2; unsigned short mNContributors; unsigned short mBits;"
-        f"{_TIME_STAMP} mTimeStamp",
-    ),
+    layout(f"o2::dataformats::Vertex<{_TIME_STAMP} >", 3, f"{_VERTEX_MEMBERS}; {_TIME_STAMP} mTimeStamp"),
     layout("o2::dataformats::VertexBase", 1, f"{_POSITION} mPos; float mCov[6]", 0x93C7A057),
     layout(_POSITION, 0, f"{_CARTESIAN} fCoordinates", 0x835A7586),
     layout(_CARTESIAN, 0, "float fX; float fY; float fZ", 0xEAFBA00A),
     layout(_TIME_STAMP, 1, "int mTimeStamp"),
+)
+
+_TIME_WITH_ERROR = "o2::dataformats::TimeStampWithError<float,float>"
+_TRACK_INDEX = "o2::dataformats::VtxTrackIndex"
+_VERTICES = (
+    layout(
+        "o2::dataformats::PrimaryVertex",
+        2,
+        f"BASE o2::dataformats::Vertex<{_TIME_WITH_ERROR} >; o2::InteractionRecord mIRMin;"
+        "o2::InteractionRecord mIRMax; float mTMAD; float mZMAD",
+    ),
+    layout(f"o2::dataformats::Vertex<{_TIME_WITH_ERROR} >", 3, f"{_VERTEX_MEMBERS}; {_TIME_WITH_ERROR} mTimeStamp"),
+    layout(_TIME_WITH_ERROR, 1, "BASE o2::dataformats::TimeStamp<float>; float mTimeStampError"),
+    layout("o2::dataformats::TimeStamp<float>", 1, "float mTimeStamp"),
+    layout(
+        "o2::dataformats::VtxTrackRef",
+        2,
+        "BASE o2::dataformats::RangeReference<int,int>; int mVtxID; int mFirstEntrySource[26]",
+        0xE5861D9C,
+    ),
+    layout(_TRACK_INDEX, 2, "BASE o2::dataformats::GlobalTrackID"),
+    layout("o2::dataformats::GlobalTrackID", 3, "BASE o2::dataformats::AbstractRef<25,5,2>"),
+    layout("o2::dataformats::AbstractRef<25,5,2>", 1, "unsigned int mRef"),
+    layout("o2::MCEventLabel", 1, "unsigned int mLabel"),
+    layout("o2::dataformats::V0Index", 1, "BASE o2::dataformats::DecayNBodyIndex<2>"),
+    layout("o2::dataformats::Decay3BodyIndex", 1, "BASE o2::dataformats::DecayNBodyIndex<3>"),
+    *(
+        layout(
+            f"o2::dataformats::DecayNBodyIndex<{prongs}>",
+            2,
+            f"int mVertexID; {_TRACK_INDEX} mProngIDs[{prongs}]; unsigned char mBits",
+            checksum,
+        )
+        for prongs, checksum in [(2, 0x16FD7FB4), (3, 0xE5C224FA)]
+    ),
+    *(
+        layout(
+            f"o2::dataformats::{name}",
+            version,
+            f"BASE {_STATE}; {_STATE} mProngs[{prongs}]; float mCosPA; float mDCA",
+            checksum,
+        )
+        for name, version, prongs, checksum in [("V0", 2, 2, 0x41938F03), ("Decay3Body", 1, 3, 0xA1BE8979)]
+    ),
+    layout("o2::dataformats::CascadeIndex", 1, f"int mVertexID; int mV0ID; {_TRACK_INDEX} mBach"),
+    layout("o2::dataformats::Cascade", 2, "BASE o2::dataformats::V0"),
 )
 
 _ITS_READOUT = (
@@ -158,4 +200,4 @@ _CTF = (
     ),
 )
 
-O2_CLASSES = (*_TRACKS, *_ITS_READOUT, *_LABELS, *_TPC, *_CTF)
+O2_CLASSES = (*_TRACKS, *_VERTICES, *_ITS_READOUT, *_LABELS, *_TPC, *_CTF)

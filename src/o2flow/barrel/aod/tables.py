@@ -7,8 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.barrel.aod import schema
-from o2flow.barrel.aod.records import CROSSING_NANOSECONDS, AodEntry
-from o2flow.barrel.its_tracks import FrameClock
+from o2flow.barrel.aod.mc import Generated, mc_tables
+from o2flow.barrel.aod.records import AodEntry
+from o2flow.barrel.its_tracks import BC_MICROSECONDS, FrameClock
+from o2flow.barrel.records import AssociationFlag
+from o2flow.errors import UserError
+from o2flow.io.root.flat_trees import COUNTER_SUFFIX
 from o2flow.its.frames import BC_PER_ORBIT, frame_times
 from o2flow.its.records import FrameFlag, Records
 from o2flow.messages.table import Table
@@ -16,6 +20,7 @@ from o2flow.messages.table import Table
 Tables = dict[str, Mapping[str, Any]]  # By their names in schema.TABLES. Each one's first column is an array.
 Crossings = NDArray[np.int64]
 
+_CROSSING_NANOSECONDS = 1000 * BC_MICROSECONDS
 _UPC_CROSSING, _UPC_COLLISION = 1, 2  # O2's flags
 
 
@@ -27,9 +32,9 @@ def upc_spans(frames: Records, flags: Records, clock: FrameClock) -> Crossings:
 
 def tables_of(entry: AodEntry) -> Tables:
     """All that have rows, but for the origin. Most columns are views."""
-    collisions, tracks, mc, start = entry.rows.collisions, entry.rows.tracks, entry.mc, entry.first_orbit * BC_PER_ORBIT
+    collisions, tracks, start = entry.rows.collisions, entry.rows.tracks, entry.first_orbit * BC_PER_ORBIT
     orphans = tracks[: int(np.searchsorted(tracks["collision"], np.int32(0)))]
-    simulated = mc.crossings - start if mc else np.zeros(0, np.int64)
+    simulated = entry.generated.collisions["bc"] - start if entry.generated else np.zeros(0, np.int64)
     crossings, slices, orphan_times = _crossings(np.concatenate([[0], collisions["crossing"], simulated]), orphans)
     own_crossings = np.searchsorted(crossings, collisions["crossing"])
     is_upc = _lie_in(crossings, entry.upc_spans)
@@ -48,13 +53,18 @@ def tables_of(entry: AodEntry) -> Tables:
             "fBz": np.array([entry.bz]),
         },
     }
-    if mc:
-        tables |= {
-            "O2mccollision": {"fIndexBCs": np.searchsorted(crossings, simulated), **mc.collisions},
-            "O2mcparticle": {"fPdgCode": mc.particles["fPdgCode"], **mc.particles},
-            "O2mctracklabel": mc.track_labels,
-            "O2mccollisionlabel": mc.collision_labels,
-        }
+    return tables | (_mc_tables(entry.generated, crossings + start, tracks, len(collisions)) if entry.generated else {})
+
+
+def _mc_tables(generated: Generated, crossings: Crossings, tracks: Table, collisions: int) -> Tables:
+    if len(generated.track_labels) != len(tracks):
+        raise UserError(f"{len(generated.track_labels)} MC labels do not fit {len(tracks)} tracks")
+    voters = np.where(tracks["association_flags"] & AssociationFlag.CONTRIBUTOR, tracks["collision"], -1)
+    tables: Tables = {}
+    for tree, columns in mc_tables(generated, crossings, tracks["row"], voters, collisions).items():
+        for name in [name for name, values in columns.items() if isinstance(values, tuple)]:
+            columns[name + COUNTER_SUFFIX], columns[name] = columns[name]
+        tables[schema.unversioned(tree)] = columns
     return tables
 
 
@@ -68,13 +78,13 @@ def _crossings(occupied: Crossings, orphans: Table) -> tuple[Crossings, NDArray[
     is_head[1:-1] = (middles[1:] != middles[:-1]) | (halves[1:] != halves[:-1])
     heads = is_head.nonzero()[0]
     repeats, middle, half = heads[1:] - heads[:-1], middles[heads[:-1]].astype(float), halves[heads[:-1]]
-    first, last = np.rint(np.maximum([middle - half, middle + half], 0) / CROSSING_NANOSECONDS).astype(np.int64)
+    first, last = np.rint(np.maximum([middle - half, middle + half], 0) / _CROSSING_NANOSECONDS).astype(np.int64)
     crossings = np.unique(occupied)
     is_empty = np.searchsorted(crossings, first) == np.searchsorted(crossings, last, "right")
     crossings = np.unique(np.append(crossings, first[is_empty]))
     slices = np.empty((len(first), 2), np.int32)
     slices[:, 0], slices[:, 1] = np.searchsorted(crossings, first), np.searchsorted(crossings, last, "right") - 1
-    times = (middle - crossings[slices[:, 0]] * CROSSING_NANOSECONDS).astype(np.float32)
+    times = (middle - crossings[slices[:, 0]] * _CROSSING_NANOSECONDS).astype(np.float32)
     return crossings, slices.repeat(repeats, axis=0), times.repeat(repeats)
 
 

@@ -20,7 +20,6 @@ _META_DATA = {
     **{"Run": "3", "O2Version": f"o2flow-{__version__}", "ROOTVersion": "6.24.00"},
     **dict.fromkeys(("RecoPassName", "AnchorProduction", "AnchorPassName", "LPMProductionTag"), ""),
 }
-_JOINED = {"O2mctracklabel": "O2track_iu", "O2mccollisionlabel": "O2collision"}
 
 
 class AodWriter(RootWriter):
@@ -52,11 +51,7 @@ class AodWriter(RootWriter):
             raise UserError(f"cannot write {self._path}: some of its timeframes have MC tables, and some have none")
         number, self._has_mc = self._free_number(wanted_number), has_mc
         tables = {"O2origin": {"fDataframeID": np.array([number], np.uint64)}, **tables}
-        rows = {name: len(next(iter(columns.values()))) for name, columns in tables.items()}
-        for labels, labelled in _JOINED.items() if has_mc else ():
-            if rows[labels] != rows[labelled]:
-                raise UserError(f"cannot write {self._path}: {labels} has {rows[labels]} rows for {rows[labelled]}")
-        trees = [Filled(TABLES[name], rows[name], columns) for name, columns in tables.items()]
+        trees = [Filled(TABLES[name], len(next(iter(columns.values()))), columns) for name, columns in tables.items()]
         self.store_trees(f"{FRAME_PREFIX}{number}", trees + [Filled(TABLES[name], 0, {}) for name in EMPTY_TABLES])
 
     def close(self) -> None:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -113,14 +113,20 @@ class Counted:
 
 @dataclass(frozen=True)
 class Lists(Counted):
-    """Several columns make a collection, which shares one counter."""
+    """Several columns make a collection, which shares one counter. Its name may end in the separator already."""
 
     values: NDArray[Any] | Columns
+
+    @classmethod
+    def of(cls, columns: Columns) -> Self:
+        """One entry."""
+        return cls([len(next(iter(columns.values())))], columns)
 
     def kind(self) -> Hashable:
         return tuple([(name, each.dtype.kind, each.itemsize, each.ndim) for name, each in self._columns.items()])
 
     def branches(self, name: str, separator: str) -> list[Branch]:
+        name = name.removesuffix(separator)
         counter = counter_branch(f"n{name}", Lists.count_content)
 
         def column_branch(column: str, stored: np.dtype[Any]) -> Branch:

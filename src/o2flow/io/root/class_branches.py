@@ -1,5 +1,6 @@
 """Branches that hold C++ classes, named and split as ROOT does it at its default split level."""
 
+import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -22,11 +23,12 @@ from o2flow.io.root.layouts import (
     checksum_of,
     class_of,
     known,
+    member_types,
     named,
     reached,
     vector_of,
 )
-from o2flow.io.root.pieces import Piece, Values, piece_of
+from o2flow.io.root.pieces import Piece, Values, piece_of, raw_piece
 from o2flow.io.root.streamers import type_code
 from o2flow.io.root.streaming import Stream, object_bytes
 
@@ -43,7 +45,7 @@ class Vectors:
 
     Numbers are one array, or for a single entry a list of arrays that follow each other. A class is given by the paths
     of `member_types`: each as an array, or as one number for all. Values are cast to the members' types as they are,
-    so the caller checks their range.
+    so the caller checks their range. Vectors without elements need no values.
     """
 
     element: str
@@ -76,7 +78,7 @@ class Vectors:
     def _member_branches(self, top: Branch, owner: Layout, prefix: str) -> Iterator[Branch]:
         for number, member in enumerate(owner.members):
             inner = None if member.type in NUMBER_TYPES else named(class_of(member), self.layouts)
-            if inner and inner.can_split:
+            if inner and inner.can_split and not member.length:
                 yield from self._member_branches(
                     top, inner, prefix if member.type == BASE else f"{prefix}{member.name}."
                 )
@@ -105,7 +107,9 @@ def _column_content(name: str, prefix: str, member: Member) -> Callable[[Vectors
     def content(own: Vectors) -> Content:
         assert isinstance(own.values, Mapping)
         counted, rows = own.counted, own.counted.rows
-        if (stored := NUMBER_TYPES.get(member.type)) is None:
+        if not rows and not own.values:
+            piece = raw_piece(b"")
+        elif (stored := NUMBER_TYPES.get(member.type)) is None:
             piece = _whole_objects(member.type, f"{prefix}{member.name}.", own, rows)
         else:
             values, shape = own.values[prefix + member.name], (rows, member.length)[: 1 + bool(member.length)]
@@ -120,18 +124,17 @@ def _column_content(name: str, prefix: str, member: Member) -> Callable[[Vectors
 
 
 def _whole_objects(class_name: str, prefix: str, own: Vectors, rows: int) -> Piece:
-    """Of a class of plain numbers that ROOT does not split: each has its own byte count and version."""
+    """Those that ROOT does not split, such as an array's: each has byte counts and versions, and then its numbers."""
     assert isinstance(own.values, Mapping)
-    members = named(class_name, own.layouts).members
-    blank = object_bytes(class_name, {member.name: 0 for member in members}, own.layouts)
-    fields = np.dtype([(member.name, NUMBER_TYPES[member.type]) for member in members])
-    values = {member.name: own.values[prefix + member.name] for member in members}
-    head = blank[: -fields.itemsize]
-    records = np.empty(max(map(np.size, values.values())), [("head", f"V{len(head)}"), ("fields", fields)])
+    members = member_types(class_name, own.layouts)
+    blank, fields = object_bytes(class_name, dict.fromkeys(members, 0), own.layouts), np.dtype([*members.items()])
+    values = {name: own.values[prefix + name] for name in members}
+    head, shape = blank[: -fields.itemsize], np.broadcast_shapes(1, *map(np.shape, values.values()))
+    records = np.empty(shape, [("head", f"V{len(head)}"), ("fields", fields)])
     records["head"] = head
     for name, column in values.items():
         records["fields"][name] = column
-    whole = records.view(f"V{len(blank)}")
+    whole = records.reshape(-1).view(f"V{len(blank) * math.prod(shape[1:])}")
     return piece_of(np.broadcast_to(whole, rows) if all(map(np.isscalar, values.values())) else whole, whole.dtype)
 
 

@@ -1,6 +1,6 @@
 """o2trac_its.root: one entry per timeframe, in plain columns or in O2's classes."""
 
-from collections.abc import Iterator, Sized
+from collections.abc import Callable, Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -29,12 +29,21 @@ from o2flow.its.records import (
     with_ranges,
 )
 from o2flow.messages.table import Table
+from o2flow.threads import workers
 
 TRACK_FORMAT, O2_TRACK_FORMAT = Format("its-tracks", 1, also_read=(2,)), Format("its-tracks", 2)
 
-_SCALARS = ("tfCounter", "firstTForbit", "runNumber")
-_FIELD = "solenoidBz"
+TIMING_BRANCHES = ("tfCounter", "firstTForbit", "runNumber")
+
+# By field of Annotations: the branch, and its value where that is not known.
+_SINGLES = {
+    "bz": ("solenoidBz", np.full(1, np.nan, np.float32)),
+    "frame_length": ("rofLengthInBC", np.zeros(1, np.int32)),
+    "frame_bias": ("rofBiasInBC", np.full(1, -(2**31), np.int32)),
+}
+_LEAST_TRACKS_FOR_THREADS = 1 << 15
 _LAYERS_IN_32_BITS = 8
+_TURN = np.float32(2 * np.pi)
 
 # By field of Annotations. A file may lack any of these branches.
 _ANNOTATIONS = {
@@ -54,6 +63,12 @@ class TrackEntry:
     reconstruction: Reconstruction
     labels: Labels | None = None  # one per track
     annotations: Annotations = field(default_factory=Annotations)
+    # By collection, what later stages add to the column layout. It is theirs to read.
+    further: Mapping[str, Columns] = field(default_factory=dict)
+
+
+def timing_branches(*numbers: int) -> dict[str, NDArray[np.uint32]]:
+    return {name: np.array([value], np.uint32) for name, value in zip(TIMING_BRANCHES, numbers, strict=True)}
 
 
 def _state_views(states: Table) -> Columns:
@@ -108,8 +123,6 @@ def _completed(entry: TrackEntry) -> Annotations:
     ):
         if values is not None and len(values) != len(records):
             raise FormatError(f"{len(values)} rows of clusters, labels or modes do not fit {len(records)} of their own")
-    if notes.bz is not None and notes.bz.shape != (1,):
-        raise FormatError(f"it has {notes.bz.size} values of the field, not one")
     return replace(
         notes,
         frame_flags=_given_or(notes.frame_flags, frames, np.uint8(0)),
@@ -117,12 +130,40 @@ def _completed(entry: TrackEntry) -> Annotations:
         vertex_is_upc=_given_or(notes.vertex_is_upc, vertices, np.False_),
         vertex_labels=_given_or(notes.vertex_labels, vertices, NOT_SET),
         vertex_purities=_given_or(notes.vertex_purities, vertices, np.float32(0)),
-        bz=np.full(1, np.nan, np.float32) if notes.bz is None else notes.bz.astype(np.float32),
     )
 
 
-def _column_branches(result: Reconstruction, labels: Labels | None, notes: Annotations) -> dict[str, Lists]:
+def _single_branches(notes: Annotations) -> Columns:
+    branches = {}
+    for name, (branch, unknown) in _SINGLES.items():
+        value = unknown if (given := getattr(notes, name)) is None else given.astype(unknown.dtype)
+        if value.shape != (1,):
+            raise FormatError(f"it has {value.size} values of the {'field' if name == 'bz' else name}, not one")
+        branches[branch] = value
+    return branches
+
+
+def _momentum_columns(states: Table, has_field: bool) -> Columns:
+    def phi() -> Records:
+        angles: Records = np.arcsin(states["snp"])
+        angles += states["alpha"]
+        return angles - _TURN * np.floor(angles / _TURN)
+
+    def pt() -> Records:
+        return 1 / np.abs(states["q2pt"]) if has_field else np.full(len(states), np.nan, np.float32)
+
+    def quietly(column: Callable[[], Records]) -> Records:
+        with np.errstate(all="ignore"):
+            return column()
+
+    columns = {"pt": pt, "eta": lambda: np.arcsinh(states["tgl"]), "phi": phi}
+    spread = workers().map if len(states) >= _LEAST_TRACKS_FOR_THREADS else map
+    return dict(zip(columns, spread(quietly, columns.values()), strict=True))
+
+
+def _column_branches(entry: TrackEntry, notes: Annotations) -> dict[str, Lists]:
     """One entry, in the stored types. Most columns are views of the result."""
+    result, labels = entry.reconstruction, entry.labels
     frames: dict[str, Any] = _frame_views(result.track_frames) | {"flags": notes.frame_flags}
     tracks: dict[str, Any] = _track_views(result.tracks, result.track_clusters)
     vertices: dict[str, Any] = _vertex_views(result.vertices) | {"upc": notes.vertex_is_upc}
@@ -135,11 +176,9 @@ def _column_branches(result: Reconstruction, labels: Labels | None, notes: Annot
         tracks |= _label_columns(labels)
         vertices |= _label_columns(notes.vertex_labels) | {"mcPurity": notes.vertex_purities}
         del vertices["mcTrack"]
-    return {
-        "ITSROF": Lists([len(result.track_frames)], frames),
-        "ITSTrack": Lists([len(result.tracks)], tracks),
-        "Vertices": Lists([len(result.vertices)], vertices),
-    }
+    tracks |= _momentum_columns(result.tracks["inner"], notes.bz is None or bool(notes.bz[0]))
+    own = {"ITSROF": frames, "ITSTrack": tracks, "Vertices": vertices}
+    return {name: Lists.of(own.get(name, {}) | entry.further.get(name, {})) for name in [*own, *entry.further]}
 
 
 class TrackWriter(RootWriter):
@@ -181,12 +220,11 @@ class TrackWriter(RootWriter):
             super().close()
 
     def _branches(self, entry: TrackEntry) -> Branches:
-        notes, numbers = _completed(entry), (entry.tf_counter, entry.first_orbit, entry.run_number)
-        scalars: dict[str, Any] = {
-            name: np.array([value], np.uint32) for name, value in zip(_SCALARS, numbers, strict=True)
-        }
-        rows = (o2_branches if self._has_classes else _column_branches)(entry.reconstruction, entry.labels, notes)
-        return {**scalars, _FIELD: notes.bz, **rows}
+        notes, timing = _completed(entry), timing_branches(entry.tf_counter, entry.first_orbit, entry.run_number)
+        singles = _single_branches(notes)
+        if self._has_classes:
+            return {**timing, **singles, **o2_branches(entry.reconstruction, entry.labels, notes)}
+        return {**timing, **singles, **_column_branches(entry, notes)}
 
 
 def read_tracks(path: str | Path, tree_name: str = "o2sim", entries: slice = slice(None)) -> Iterator[TrackEntry]:
@@ -203,16 +241,18 @@ def read_tracks(path: str | Path, tree_name: str = "o2sim", entries: slice = sli
         rows = _ColumnBranches(tree) if stored == str(TRACK_FORMAT) else O2TrackBranches(tree)
         first, end, _ = entries.indices(tree.num_entries)
         # After one of O2's files, hadd keeps our label but not our further branches.
-        has_timing = isinstance(rows, _ColumnBranches) or bool(tree.keys(filter_name=list(_SCALARS)))
-        names = [*(_SCALARS if has_timing else ()), *tree.keys(filter_name=_FIELD)]
+        has_timing = isinstance(rows, _ColumnBranches) or bool(tree.keys(filter_name=list(TIMING_BRANCHES)))
+        singles = {name: single for name, single in _SINGLES.items() if tree.keys(filter_name=single[0])}
+        names = [*(TIMING_BRANCHES if has_timing else ()), *(branch for branch, _ in singles.values())]
         scalars = {name: find_branch(tree, name).array(None, first, max(first, end), library="np") for name in names}
         for place, number in enumerate(range(first, end)):
             with reading(f"entry {number} of {path}"):
                 result, labels, notes = rows.read(number)
-            if _FIELD in scalars and not np.isnan(bz := scalars[_FIELD][place : place + 1]):
-                notes = replace(notes, bz=bz)
+            for name, (branch, unknown) in singles.items():
+                if not np.array_equal(value := scalars[branch][place : place + 1], unknown, equal_nan=True):
+                    notes = replace(notes, **{name: value})
             if has_timing:
-                tf_counter, first_orbit, run_number = (int(scalars[name][place]) for name in _SCALARS)
+                tf_counter, first_orbit, run_number = (int(scalars[name][place]) for name in TIMING_BRANCHES)
             else:
                 tf_counter, first_orbit, run_number = number, first_good_orbit(result.track_frames) or 0, 0
             yield TrackEntry(tf_counter, first_orbit, run_number, result, labels, notes)
