@@ -6,8 +6,12 @@
 
 namespace barrel {
 
-// It keeps so many bits of the mantissa.
-O2FLOW_FN float truncated(float value, int bits) { return float_of(bits_of(value) & ~0u << (23 - bits)); }
+struct Truncation {
+  int is_on;
+
+  // It keeps so many bits of the mantissa.
+  O2FLOW_FN float to(int bits, float value) const { return float_of(bits_of(value) & ~0u << (is_on ? 23 - bits : 0)); }
+};
 
 O2FLOW_FN int nearest_crossing(float microseconds) {
   return int(clamped(microseconds * (1000 / kCrossingNanoseconds), 0., 2e9) + 0.5);
@@ -47,16 +51,17 @@ O2FLOW_KERNEL(list_aod_groups, Team team, Table<const Association> associations,
     if (vertices[row] == vertex) order[place++] = row;
 }
 
-O2FLOW_KERNEL(fill_aod_collisions, int row, Table<const PrimaryVertex> vertices, Table<AodCollision> collisions) {
+O2FLOW_KERNEL(fill_aod_collisions, int row, Table<const PrimaryVertex> vertices, const Truncation& cut,
+              Table<AodCollision> collisions) {
   const PrimaryVertex vertex = vertices.load_row(row);
   AodCollision own;
   own.crossing = nearest_crossing(vertex.time);
-  own.x = truncated(vertex.x, 19), own.y = truncated(vertex.y, 19), own.z = truncated(vertex.z, 19);
+  own.x = cut.to(19, vertex.x), own.y = cut.to(19, vertex.y), own.z = cut.to(19, vertex.z);
   O2FLOW_UNROLL
-  for (int entry = 0; entry < 6; ++entry) own.cov[entry] = truncated(vertex.cov[entry], 10);
-  own.chi2 = truncated(vertex.chi2, 10), own.contributors = at_most(vertex.contributors, 65535);
-  own.time = truncated(nanoseconds_after(own.crossing, vertex.time), 19);
-  own.time_error = truncated(1000.f * vertex.time_error, 10);
+  for (int entry = 0; entry < 6; ++entry) own.cov[entry] = cut.to(10, vertex.cov[entry]);
+  own.chi2 = cut.to(10, vertex.chi2), own.contributors = at_most(vertex.contributors, 65535);
+  own.time = cut.to(19, nanoseconds_after(own.crossing, vertex.time));
+  own.time_error = cut.to(10, 1000.f * vertex.time_error);
   collisions.store_row(row, own);
 }
 
@@ -80,22 +85,22 @@ O2FLOW_FN void put(Table<AodTrack> rows, Number AodTrack::* member, int row, Num
 }
 
 O2FLOW_KERNEL(fill_aod_states, int place, Span<const int> order, Table<const track::State> states,
-              Table<AodTrack> rows) {
+              const Truncation& cut, Table<AodTrack> rows) {
   const track::State state = states.load_row(order[place]);
-  put(rows, &AodTrack::x, place, truncated(state.x, 19));
-  put(rows, &AodTrack::alpha, place, truncated(state.alpha, 19));
+  put(rows, &AodTrack::x, place, cut.to(19, state.x));
+  put(rows, &AodTrack::alpha, place, cut.to(19, state.alpha));
   put(rows, &AodTrack::y, place, state.y);
   put(rows, &AodTrack::z, place, state.z);
-  put(rows, &AodTrack::snp, place, truncated(state.snp, 15));
-  put(rows, &AodTrack::tgl, place, truncated(state.tgl, 15));
-  put(rows, &AodTrack::q2pt, place, truncated(state.q2pt, 13));
+  put(rows, &AodTrack::snp, place, cut.to(15, state.snp));
+  put(rows, &AodTrack::tgl, place, cut.to(15, state.tgl));
+  put(rows, &AodTrack::q2pt, place, cut.to(13, state.q2pt));
   const auto sigmas = columns_of<float>(rows, &AodTrack::sigma, place);
   const auto correlations = columns_of<u8>(rows, &AodTrack::correlations, place);
   float sigma[5];
   O2FLOW_UNROLL
   for (int i = 0; i < 5; ++i) {
     sigma[i] = square_root(at_least(state.cov[track::lower_index(i, i)], 0.f));
-    sigmas[i] = truncated(sigma[i], 15);
+    sigmas[i] = cut.to(15, sigma[i]);
     O2FLOW_UNROLL
     for (int j = 0; j < i; ++j) {
       const float scaled = 128.f * state.cov[track::lower_index(i, j)] / at_least(sigma[i] * sigma[j], 1e-30f);
@@ -114,8 +119,8 @@ O2FLOW_FN u32 sizes_that_show_layers(const TrackInfo& info) {
 }
 
 O2FLOW_KERNEL(fill_aod_extras, int place, Span<const int> order, Table<const TrackInfo> infos,
-              Table<const Association> associations, Table<const AodCollision> collisions, Table<AodTrack> rows,
-              Span<int> places) {
+              Table<const Association> associations, Table<const AodCollision> collisions, const Truncation& cut,
+              Table<AodTrack> rows, Span<int> places) {
   const int row = order[place];
   const TrackInfo info = infos.load_row(row);
   const Association link = associations.load_row(row);
@@ -127,9 +132,9 @@ O2FLOW_KERNEL(fill_aod_extras, int place, Span<const int> order, Table<const Tra
   put(rows, &AodTrack::collision, place, at_least(link.vertex, -1));
   put(rows, &AodTrack::flags, place, flags | kTimeIsRange | kFittedAsPion);
   put(rows, &AodTrack::its_cluster_sizes, place, sizes_that_show_layers(info));
-  put(rows, &AodTrack::its_chi2_per_cluster, place, truncated(info.its_chi2 / clusters, 7));
+  put(rows, &AodTrack::its_chi2_per_cluster, place, cut.to(7, info.its_chi2 / clusters));
   put(rows, &AodTrack::time, place, nanoseconds_after(crossing, info.time));
-  put(rows, &AodTrack::time_range, place, truncated(1000.f * info.time_range, 15));
+  put(rows, &AodTrack::time_range, place, cut.to(15, 1000.f * info.time_range));
   put(rows, &AodTrack::row, place, row);
   put(rows, &AodTrack::dca_xy, place, link.dca_xy);
   put(rows, &AodTrack::dca_z, place, link.dca_z);

@@ -9,7 +9,9 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.primitives import exclusive_scan, list_flagged
 
 
-def aod_rows(backend: Backend, tracks: Tracks, collisions: Collisions, v0s: V0s | None) -> AodRows:
+def aod_rows(
+    backend: Backend, tracks: Tracks, collisions: Collisions, v0s: V0s | None, truncates: bool = True
+) -> AodRows:
     """It neither copies from the host nor waits."""
     kernels, count, links = backend.kernels("barrel"), tracks.count, collisions.associations
     rows = AodRows(
@@ -26,10 +28,11 @@ def aod_rows(backend: Backend, tracks: Tracks, collisions: Collisions, v0s: V0s 
         order, orphans = list_flagged(backend, is_orphan, count)
         exclusive_scan(backend, groups["counts"], collisions.count)
         kernels.list_aod_groups(collisions.count, links, count, groups, orphans.value, order)
-        kernels.fill_aod_collisions(collisions.count, collisions.vertices, rows.collisions)
-        kernels.fill_aod_states(count, order, tracks.states, rows.tracks)
+        cut = {"is_on": int(truncates)}
+        kernels.fill_aod_collisions(collisions.count, collisions.vertices, cut, rows.collisions)
+        kernels.fill_aod_states(count, order, tracks.states, cut, rows.tracks)
         places = is_orphan  # The flags have served.
-        kernels.fill_aod_extras(count, order, tracks.info, links, rows.collisions, rows.tracks, places)
+        kernels.fill_aod_extras(count, order, tracks.info, links, rows.collisions, cut, rows.tracks, places)
         if v0s:
             kernels.fill_aod_v0s(v0s.count, v0s.table, places, rows.v0s)
     return rows
