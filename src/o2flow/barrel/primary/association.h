@@ -13,10 +13,10 @@ constexpr int kFinalRounds = 2;
 struct Choice {
   int candidate;    // Or -1.
   float certainty;  // The chance that this is right.
-  float weight;     // In the candidate's fit, or 0.
+  int contributes;
 
   O2FLOW_FN static Choice of(const Line& line, int frame, const Candidates& candidates) {
-    Choice choice{-1, 0.f, 0.f};
+    Choice choice{-1, 0.f, false};
     float best = line.orphan, total = line.orphan;
     for (Run near = candidates.of_frames(frame - 1, frame + 2); near.first < near.end; ++near.first) {
       const Candidate& candidate = candidates.all[near.first];
@@ -28,7 +28,7 @@ struct Choice {
       total += own;
       if (!(own > best)) continue;
       const bool fits = line.may_contribute && in_time && miss.chi2 * candidate.inverse_scale < kMostContributorChi2;
-      best = own, choice = {near.first, 0.f, fits && density.core > density.halo ? 1.f : 0.f};
+      best = own, choice = {near.first, 0.f, fits && density.core > density.halo};
     }
     choice.certainty = choice.candidate < 0 ? 0.f : best / total;
     return choice;
@@ -56,7 +56,7 @@ O2FLOW_KERNEL(fit_candidates, Team team, const Tracks& tracks, Span<const Line> 
   const int end = own.size > 0.f ? tracks.frame_starts[at_most(own.frame + 2, candidates.frames())] : first;
   const auto each_contributor = [&](auto work) {
     for (int row = first + team.rank(); row < end; row += team.size()) {
-      if (choices[row].candidate == team.item && choices[row].weight > 0.f) work(row, lines[row]);
+      if (choices[row].candidate == team.item && choices[row].contributes) work(row, lines[row]);
     }
   };
   for (int round = 0; round < kFinalRounds; ++round) {
@@ -127,7 +127,7 @@ O2FLOW_KERNEL(publish_associations, int row, const Tracks& tracks, Span<const Li
   const Line line = lines[row];
   Choice choice = choices[row];
   if (choice.candidate >= 0 && rows[choice.candidate] < 0) {
-    choice = Choice::of(line, tracks.info.get(&TrackInfo::frame, row), candidates), choice.weight = 0.f;
+    choice = Choice::of(line, tracks.info.get(&TrackInfo::frame, row), candidates), choice.contributes = false;
   }
   const bool has_vertex = choice.candidate >= 0;
   const float on_beam[3] = {beam[0].x - rough[0].x, beam[0].y - rough[0].y, 0.f};
@@ -139,7 +139,7 @@ O2FLOW_KERNEL(publish_associations, int row, const Tracks& tracks, Span<const Li
   float dd = square(kFitUnit) * cov.between(left, left), dz = square(kFitUnit) * cov.between(left, along);
   float zz = square(kFitUnit) * cov.between(along, along), dca[2] = {miss.left, miss.z};
   const float* const w = line.weight;
-  if (choice.weight > 0.f) {  // Taking the track out of the fit multiplies both by (1 - covariance × weight)⁻¹.
+  if (choice.contributes) {  // Taking the track out of the fit multiplies both by (1 - covariance × weight)⁻¹.
     const float own = weights[row];
     const float a = 1.f - own * (dd * w[0] + dz * w[1]), b = -own * (dd * w[1] + dz * w[2]);
     const float c = -own * (dz * w[0] + zz * w[1]), d = 1.f - own * (dz * w[1] + zz * w[2]);
@@ -157,7 +157,7 @@ O2FLOW_KERNEL(publish_associations, int row, const Tracks& tracks, Span<const Li
   }
   associations.set(&Association::vertex, row, has_vertex ? rows[choice.candidate] : -1);
   associations.set(&Association::flags, row,
-                   kContributor * (choice.weight > 0.f) + kAmbiguous * (choice.certainty < kLeastCertainty) +
+                   kContributor * choice.contributes + kAmbiguous * (choice.certainty < kLeastCertainty) +
                        kNoApproach * !is_followed);
 }
 

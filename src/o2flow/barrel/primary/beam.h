@@ -1,4 +1,4 @@
-// Where the beam is: first roughly, from the tracks alone.
+// Where the beam is, roughly and from the tracks alone. survey.h then measures it with the vertices.
 #pragma once
 
 #include "barrel/kernels/records.h"
@@ -12,7 +12,7 @@ struct PrimaryCuts {
   int uses_beam, least_contributors, least_inner_clusters;
 };
 
-constexpr int kInnerLayers = 7;  // Their bits.
+constexpr int kInnerLayers = 0b111;
 constexpr int kBeamTracks = 1024, kBeamRounds = 14;
 constexpr float kFarthestBeam = 1.f;      // cm
 constexpr float kLooseBeam = 0.008f;      // cm; the least width that the search for vertices allows for.

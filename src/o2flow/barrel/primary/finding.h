@@ -6,18 +6,19 @@
 
 namespace barrel {
 
-constexpr int kVoters = 256;                // At most so many tracks choose the next seed.
-constexpr float kSeedSize = 3.f;            // tracks
-constexpr float kLeastSurprise = 3.f;       // A voter would be so much likelier with a seed on it.
-constexpr float kLeastVotes = 8.f;          // The logarithm of that, summed over a seed's voters.
-constexpr float kLeastGain = 8.f;           // In the log likelihood: how rare vertices are, to their precision.
+// Seeds. A track's surprise is how much likelier it would be with a seed on it, and its vote the logarithm of that.
+constexpr int kVoters = 256;
+constexpr float kSeedSize = 3.f, kLeastSurprise = 3.f, kLeastVotes = 8.f, kVoteUnit = 16.f;
+constexpr float kSeedSpacing = 0.005f;  // cm; no place is tried twice, which bounds the work.
+constexpr float kSplitChi2 = 4.f;       // Of a vertex's excess width in z, for two to be tried.
+
+// The gain in log likelihood that a vertex needs. It is the logarithm of how rarely one lies within its own error.
+constexpr float kLeastGain = 8.f;
 constexpr float kGainPerNeighbour = 0.01f;  // More for each track near by, since the model is not exact.
-constexpr float kSisterShare = 0.3f;     // Of the halo's tracks, those of a decay whose other daughter passes close by.
-constexpr float kNeighbourhood = 0.15f;  // cm
-constexpr float kSeedSpacing = 0.005f;   // cm; no place is tried twice, which bounds the work.
-constexpr float kSplitChi2 = 4.f;        // Of a vertex's excess width in z, for two to be tried.
-constexpr float kLeastGap = 0.005f, kGapChi2 = 25.f;  // cm, between two vertices.
-constexpr float kVoteUnit = 16.f;
+constexpr float kSisterShare = 0.3f;        // Of the halo's tracks, those whose sister passes close by.
+
+constexpr float kNeighbourhood = 0.15f, kLeastGap = 0.005f;  // cm
+constexpr float kGapChi2 = 25.f;
 constexpr int kMostFitRounds = 12;
 
 // What the search knows of a track.
@@ -112,6 +113,7 @@ struct FrameSearch {
 
   // If the new vertex's tracks spread more in z than their errors allow, it returns how far off two would lie.
   O2FLOW_FN float accept(const Candidate (&pair)[2], const Candidate& neighbour, float seed_z) const {
+    constexpr float kBend = (kTail + 4.f) / (kTail + 2.f);  // From the density's second derivative.
     i64 sums[2] = {};
     each_track([&](int, const Line& line, Standing& standing) {
       const Miss miss(line, pair[0].at);
@@ -120,7 +122,7 @@ struct FrameSearch {
       standing.may_vote =
           standing.may_vote && magnitude(line.z - seed_z) > kSeedSpacing && surprise(line, standing) > kLeastSurprise;
       const float share = density.core / standing.density, weight = density.weight * square(kFitUnit) * line.weight[2];
-      sums[0] += to_fixed_point(share * weight * (1.2f * weight * square(miss.z * (1.f / kFitUnit)) - 1.f));
+      sums[0] += to_fixed_point(share * weight * (kBend * weight * square(miss.z * (1.f / kFitUnit)) - 1.f));
       sums[1] += to_fixed_point(share * weight * weight);
     });
     team.sum_each(sums);
@@ -151,7 +153,7 @@ struct FrameSearch {
     return own.step(beam) + square(own.size - size) / (1.f + size);
   }
 
-  // Fits the seed, and `moved`, which starts as its neighbour. Returns the gain in log likelihood.
+  // Fits the seed and its neighbour, which are the pair. Returns the gain in log likelihood.
   O2FLOW_FN float try_out(Candidate (&pair)[2], const Candidate& neighbour, float blur) const {
     for (int round = 0; round < kMostFitRounds && pair[0].size > 1.f; ++round) {
       float change = 0.f;
@@ -161,7 +163,7 @@ struct FrameSearch {
         const Candidate swapped = pair[0];
         pair[0] = pair[1], pair[1] = swapped;
       }
-      if (blur == 0.f && change < 0.3f) break;
+      if (blur == 0.f && change < 0.3f + 0.03f * pair[0].size) break;  // The final fit does the rest.
       const Symmetric cov = pair[0].covariance(beam);
       const float error2 = square(kFitUnit) * (cov.lower[0] + cov.lower[2]);
       blur = round < 3 && blur > square(kLooseBeam) * 2.f ? at_most(0.25f * blur, error2) : 0.f;
