@@ -1,7 +1,6 @@
-"""o2flow-its-score: compares a track file with its sample's truth."""
+"""o2flow-its-score: compares tracks, vertices and V0s with its sample's truth."""
 
 import math
-from collections.abc import Iterator
 from pathlib import Path
 
 import click
@@ -9,11 +8,12 @@ import click
 from o2flow.errors import UserError
 from o2flow.io.root.reading import is_root_file
 from o2flow.its.files.result_tables import read_track_table, read_vertex_table
-from o2flow.its.records import Reconstruction
-from o2flow.simulation.matching import in_terms_of_truth, with_clusters
-from o2flow.simulation.scoring import Score, score_tracks
+from o2flow.simulation.file_scoring import score_files
+from o2flow.simulation.scoring import Score
 from o2flow.simulation.table_scoring import score_plain_tracks
-from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth
+from o2flow.simulation.truth import TRUTH_FILE_NAME, read_truth
+from o2flow.simulation.truth_files import open_truth
+from o2flow.simulation.vertex_scoring import VertexScore
 from o2flow.workflows.tool import Tool, tool
 
 
@@ -25,14 +25,16 @@ from o2flow.workflows.tool import Tool, tool
 @click.option(
     "--clusters",
     type=click.Path(path_type=Path),
-    help="The tracks' clusters, if they were made anew. By default o2clus_its.root beside the tracks.",
+    help="The tracks' clusters, if made anew or the truth is O2's. By default o2clus_its.root beside the tracks.",
 )
 def main(
     sample_dir: Path, tracks_file: Path, min_pt: float | None, vertices: Path | None, clusters: Path | None
 ) -> None:
-    """Print efficiency and fake rate of the tracks in TRACKS_FILE, from SAMPLE_DIR/truth.npz.
+    """Print efficiency and fake rate of the tracks in TRACKS_FILE, from the truth in SAMPLE_DIR.
 
-    TRACKS_FILE is a ROOT file of the track writer or of O2, or a table of o2flow-track-points.
+    The truth is truth.npz, or O2's o2sim_Kine.root or collisioncontext.root, and may also be named itself. TRACKS_FILE
+    is a ROOT file of the track writer or of O2, or a table of o2flow-track-points. Primary vertices and V0s are scored
+    too, if o2flow's files of them lie beside it.
 
     Example:
         o2flow-sim --output-dir sample
@@ -40,27 +42,19 @@ def main(
         o2flow-its-reco-workflow --clusters-from-upstream --condition-backend file://sample/ccdb --run
         o2flow-its-score sample o2trac_its.root
     """
-    score = _score(read_truth(sample_dir / TRUTH_FILE_NAME), tracks_file, vertices, clusters, min_pt)
-    for name, value in _report(score).items():
-        click.echo(f"{name:<26}{value:>10}")
-
-
-def _score(truth: Truth, tracks: Path, vertices: Path | None, clusters: Path | None, min_pt: float | None) -> Score:
-    if not is_root_file(tracks):
+    if is_root_file(tracks_file):
+        if vertices:
+            raise UserError(f"--vertices goes with a table of tracks, and {tracks_file} has its own vertices")
+        of_tracks, of_vertices = score_files(open_truth(sample_dir), tracks_file, clusters, min_pt)
+        report = _report(of_tracks) | (_vertex_report(of_vertices) if of_vertices else {})
+    else:
         if clusters:
-            raise UserError(f"--clusters goes with a track file, and {tracks} is a table")
+            raise UserError(f"--clusters goes with a track file, and {tracks_file} is a table")
+        truth = read_truth(sample_dir / TRUTH_FILE_NAME if sample_dir.is_dir() else sample_dir)
         found = read_vertex_table(vertices) if vertices else None
-        return score_plain_tracks(truth, *read_track_table(tracks), found, min_pt)
-    if vertices:
-        raise UserError(f"--vertices goes with a table of tracks, and {tracks} has its own vertices")
-    return score_tracks(truth, _reconstructions(truth, tracks, clusters), min_pt)
-
-
-def _reconstructions(truth: Truth, path: Path, cluster_file: Path | None) -> Iterator[Reconstruction]:
-    for number, (entry, clusters) in enumerate(with_clusters(truth, path, cluster_file)):
-        if entry.tf_counter != number:
-            raise UserError(f"{path} has timeframe {entry.tf_counter} where {number} is due: scoring needs no gaps")
-        yield in_terms_of_truth(truth, number, clusters, entry.reconstruction)
+        report = _report(score_plain_tracks(truth, *read_track_table(tracks_file), found, min_pt))
+    for name, value in report.items():
+        click.echo(f"{name:<26}{value:>10}")
 
 
 def _report(score: Score) -> dict[str, str]:
@@ -80,6 +74,30 @@ def _report(score: Score) -> dict[str, str]:
         "q/pT pull width": _figure(score.q2pt_pull_width, ".2f"),
         "vertex efficiency": _figure(score.vertex_efficiency),
     }
+
+
+def _vertex_report(score: VertexScore) -> dict[str, str]:
+    report = {
+        "primary vertices": f"{score.vertices:,}",
+        "  collisions found": _figure(score.efficiency),
+        "  split": _figure(score.split_rate),
+        "  false": _figure(score.false_rate),
+        "  z resolution in um": _figure(1e4 * score.z_resolution, ".1f"),
+        **{f"  {axis} pull width": _figure(width, ".2f") for axis, width in score.pull_widths.items()},
+        "wrong collision": _figure(score.wrong_collision_rate),
+        "no collision": _figure(score.no_collision_rate),
+        "ambiguous collision": _figure(score.ambiguous_rate),
+        **{f"DCA {axis} pull width": _figure(width, ".2f") for axis, width in score.dca_pull_widths.items()},
+    }
+    for name, decay in score.decays.items():
+        report |= {
+            f"{name} findable": f"{decay.findable:,}",
+            f"  {name} found": _figure(decay.efficiency),
+            f"  {name} purity": _figure(decay.purity),
+            f"  {name} shift in MeV": _figure(1e3 * decay.peak_shift, ".1f"),
+            f"  {name} width in MeV": _figure(1e3 * decay.peak_width, ".1f"),
+        }
+    return report
 
 
 def _figure(value: float, form: str = ".2%") -> str:

@@ -151,7 +151,7 @@ def test_the_command_prints_the_figures(tmp_path, truth):
 
 
 def test_the_command_names_what_it_cannot_score(tmp_path, truth):
-    results = {"No such file": run_command(tmp_path, tf_counter=0)}
+    results = {"has no truth: none of truth.npz": run_command(tmp_path, tf_counter=0)}
     (tmp_path / "truth.npz").write_text("some text")
     results["not a complete .npz"] = run_command(tmp_path, tf_counter=0)
     write_truth(tmp_path / "truth.npz", truth)

@@ -22,7 +22,7 @@ from o2flow.simulation.o2_kinematics import check_kinematics, read_events
 from o2flow.simulation.pdg import charges
 from o2flow.simulation.truth import Truth, directions
 from o2flow.simulation.truth_names import CONTEXT_FILE_NAME, KINEMATICS_SUFFIX
-from o2flow.simulation.truth_source import Comparison, TruthSource
+from o2flow.simulation.truth_source import Comparison, TruthSource, foreign_layers
 
 _EVENT_BITS = SOURCE_SHIFT - EVENT_SHIFT  # A key has an event's source above these.
 _TIME_BITS = 35  # of bunch crossings, within which the uses of one event are told apart: 14 minutes
@@ -83,7 +83,8 @@ class O2Truth(TruthSource):
             raise UserError(f"the tracks have no MC labels, which would tie them to {self.files[0]}")
         result = entry.reconstruction
         crossings = frame_times(result.track_frames)[result.tracks["frame"]]
-        return Generated(*self._read(entry, entry.labels, crossings, self._thinned), entry.labels)
+        foreign = foreign_layers(entry, entry.annotations.labelled_layers)
+        return Generated(*self._read(entry, entry.labels, crossings, self._thinned), entry.labels, foreign)
 
     def _read(self, entry: TrackEntry, labels: Labels, crossings: Indices, thinned: bool) -> _Read:
         """`crossings` says roughly when each label was made."""

@@ -18,7 +18,7 @@ from o2flow.simulation.collisions import PHOTON, POSITRON, Indices
 from o2flow.simulation.matching import check_clusters, has_places, in_terms_of_truth
 from o2flow.simulation.pdg import masses
 from o2flow.simulation.truth import AT_BIRTH, Truth, columns_of, read_any_truth, rows_of_timeframe
-from o2flow.simulation.truth_source import Comparison, TruthSource
+from o2flow.simulation.truth_source import Comparison, TruthSource, foreign_layers
 
 _LIGHT_SPEED = 29.9792  # cm/ns
 
@@ -47,14 +47,16 @@ class SampleTruth(TruthSource):
             raise UserError(f"{self.files[0]} has no directions and birthplaces of particles, which MC tables need")
         timeframe, truth, rows = self._timeframe(entry)
         if self._labels_are_rows and entry.labels is not None:
-            labels = entry.labels
+            labels, layers = entry.labels, entry.annotations.labelled_layers
             track_particles = self._labelled(labels, rows, timeframe)
         else:
             used = in_terms_of_truth(truth, timeframe, clusters, entry.reconstruction).track_clusters
             check_clusters(truth["cluster_layer"], used, timeframe)
             made_by = truth["cluster_particle"]
             of_clusters = np.where(made_by < 0, NOISE, make_labels(made_by, 0))
-            labels, _ = label_tracks(used, ClusterLabels(np.arange(len(made_by) + 1, dtype=np.uint32), of_clusters))
+            labels, layers = label_tracks(
+                used, ClusterLabels(np.arange(len(made_by) + 1, dtype=np.uint32), of_clusters)
+            )
             track_particles = split_labels(labels)[0]
         collisions = _collisions(truth, entry)
         by_time = np.argsort(collisions["bc"], kind="stable")
@@ -65,7 +67,7 @@ class SampleTruth(TruthSource):
         ordered = {name: values[order] for name, values in columns_of(truth, "particle").items()}
         particles = _particles(ordered | {"event": collision[order], "mother": places[mother[order]]})
         particles["time"] = _birth_times(particles, collisions[by_time])
-        return Generated(collisions[by_time], particles, places[track_particles], labels)
+        return Generated(collisions[by_time], particles, places[track_particles], labels, foreign_layers(entry, layers))
 
     def _timeframe(self, entry: TrackEntry) -> tuple[int, Truth, Indices]:
         """Its number, its truth, and the sample's rows of its particles."""

@@ -5,6 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from o2flow.barrel.aod.mc import Generated
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.labels import ClusterLabels
@@ -44,3 +47,11 @@ class TruthSource(ABC):
     ) -> Iterator[tuple[TrackEntry, Clusters | None, ClusterLabels | None]]:
         """The arguments of `compare` for a track file. Its clusters are by default those beside it."""
         return with_their_clusters(tracks, cluster_file, tree_name, self.takes_clusters, self.needs_labels)
+
+
+def foreign_layers(entry: TrackEntry, labelled_layers: NDArray[np.uint16] | None) -> NDArray[np.int64] | None:
+    """From the layers on which each track has its label's particle, which a file of tracks does not keep."""
+    if labelled_layers is None:
+        return None
+    has_cluster = entry.reconstruction.track_clusters >= 0
+    return np.asarray(has_cluster @ (1 << np.arange(has_cluster.shape[1])) & ~labelled_layers.astype(np.int64))

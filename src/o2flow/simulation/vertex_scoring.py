@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from o2flow.barrel.aod.mc import majority
 from o2flow.barrel.records import AssociationFlag
-from o2flow.errors import UserError
 from o2flow.messages.table import Rows
 from o2flow.simulation.collisions import K0_SHORT, LAMBDA, PHOTON, PION, POSITRON, PROTON, Species
 from o2flow.simulation.scoring import VERTEX_MIN_PARTICLES, Tally, core_width, join_tallies, match_timeframe, rate
@@ -32,8 +31,8 @@ class _Decay:
 
 
 _DECAYS = {
-    "k0s": _Decay(K0_SHORT, 0.03, {"mass_k0s": (K0_SHORT.pdg, PION.pdg, -PION.pdg)}),
-    "lambda": _Decay(
+    "K0S": _Decay(K0_SHORT, 0.03, {"mass_k0s": (K0_SHORT.pdg, PION.pdg, -PION.pdg)}),
+    "Lambda": _Decay(
         LAMBDA,
         0.01,
         {"mass_lambda": (LAMBDA.pdg, PROTON.pdg, -PION.pdg), "mass_antilambda": (-LAMBDA.pdg, PION.pdg, -PROTON.pdg)},
@@ -65,14 +64,12 @@ class VertexScore:
     no_collision_rate: float
     ambiguous_rate: float
     dca_pull_widths: dict[str, float]  # xy and z, of those with the right collision
-    decays: dict[str, DecayScore]  # k0s, lambda and photon; empty without V0s, or a truth without mothers
+    decays: dict[str, DecayScore]  # K0S, Lambda and photon; empty without V0s, or a truth without mothers
 
 
 def tally_vertexing(comparison: Comparison, vertices: Rows, associations: Rows, v0s: Rows | None = None) -> Tally:
     """Of one timeframe, for score_vertexing."""
-    truth, timeframe, result = comparison
-    if len(associations) != len(result.tracks):
-        raise UserError(f"the vertices of timeframe {timeframe} were not made from these tracks")
+    truth, _, result = comparison
     _, long = match_timeframe(*comparison)
     particle = _owners(truth["cluster_particle"], result.track_clusters)
     event = np.append(truth["particle_event"], -1)[particle]
@@ -104,8 +101,6 @@ def tally_vertexing(comparison: Comparison, vertices: Rows, associations: Rows, 
             tally[f"residual_{axis}"] = residual = vertices[axis][largest[found]] - truth[f"event_{axis}"][found]
             tally[f"pull_{axis}"] = residual / np.sqrt(vertices["cov"][largest[found], place])
     if v0s is not None and "particle_mother" in truth:
-        if max(v0s["positive"].max(initial=-1), v0s["negative"].max(initial=-1)) >= len(particle):
-            raise UserError(f"the V0s of timeframe {timeframe} were not made from these tracks")
         for name, decay in _DECAYS.items():
             parts = [_tally_channel(truth, particle, v0s, decay, mass) for mass in decay.channels]
             tally |= {f"{name}_{what}": values for what, values in join_tallies(parts).items()}

@@ -26,7 +26,7 @@ MC_PARTICLE = np.dtype(
 )
 
 _KEPT_BITS = np.uint32(0xFFFFFFF0)  # 19 of the mantissa
-_NOISE_BIT, _FAKE_BIT = 14, 15
+_LAYER_BITS, _NOISE_BIT, _FAKE_BIT = 0x7F, 14, 15
 
 
 class ParticleFlag(IntFlag):
@@ -43,6 +43,7 @@ class Generated:
     particles: Records  # MC_PARTICLE
     track_particles: Rows  # -1 for none
     track_labels: Labels  # They say which tracks are fake, or of noise.
+    foreign_layers: Rows | None = None  # For each track, a bit for each layer whose cluster its particle did not make.
 
 
 def mc_tables(
@@ -59,13 +60,16 @@ def mc_tables(
     """
     labels, particles = generated.track_labels[track_order], generated.track_particles[track_order]
     is_fake, is_noise = labels >= FAKE_FLAG, ~is_particle(labels) & (labels != NOT_SET)
+    masks = is_fake << _FAKE_BIT | is_noise << _NOISE_BIT
+    if generated.foreign_layers is not None:
+        masks |= generated.foreign_layers[track_order] & _LAYER_BITS
     sources = np.append(generated.particles["collision"], np.int32(-1))[particles]
     return {
         "O2mccollision_001": _collision_columns(generated.collisions, bcs),
         "O2mcparticle_001": _particle_columns(generated.particles),
         "O2mctracklabel": {
             "fIndexMcParticles": particles.astype(np.int32),
-            "fMcMask": (is_fake << _FAKE_BIT | is_noise << _NOISE_BIT).astype(np.uint16),
+            "fMcMask": masks.astype(np.uint16),
         },
         "O2mccollisionlabel": {
             "fIndexMcCollisions": majority(contributes_to, sources, collisions),
