@@ -112,6 +112,13 @@ def test_a_timeframe_of_a_sample_has_its_collisions_and_families(sample, entry, 
 
     unlabelled = source.generated(replace(entry, labels=None, tf_counter=3))  # as a loop counts on
     assert np.mean(unlabelled.track_particles == generated.track_particles) > 0.995
+    everything = np.arange(len(entry.labels))
+    masks = mc_tables(unlabelled, collisions["bc"], everything, everything * 0, 1)["O2mctracklabel"]["fMcMask"]
+    made_by = own["cluster_particle"][used := entry.reconstruction.track_clusters]
+    others = np.where(used >= 0, made_by != np.median(made_by, axis=1)[:, None], False) @ (1 << np.arange(7))
+    is_clear = (used >= 0).all(axis=1) & (np.bitwise_count(others) < 4)
+    assert np.count_nonzero(masks[is_clear]) > 0
+    assert (masks == np.where(others, others | 1 << 15, 0))[is_clear].all()
     with pytest.raises(UserError, match="particles that timeframe 0 of"):
         source.generated(replace(entry, tf_counter=0))
 
