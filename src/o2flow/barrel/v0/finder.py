@@ -61,11 +61,11 @@ class V0Finder:
             "all": backend.empty(rows.limit, dtype_of("barrel::DaughterOf<float>")),
             "moments": backend.empty(rows.limit, np.float32),
             "moment_variances": backend.empty(rows.limit, np.float32),
+            "slopes": backend.empty(rows.limit, np.float32),
             "ranges": backend.zeros(collisions.count.limit, dtype_of("barrel::DaughterRange")),
             "count": count.value,
         }
-        shells = self._setup["shells"]
-        kernels.describe_daughters(count, tracks, rows, collisions, shells, listed, daughters, positives.value, flags)
+        kernels.describe_daughters(count, tracks, rows, collisions, self._setup, listed, daughters, positives.value, flags)
         partners = backend.empty(rows.limit, dtype_of("barrel::PartnerRange"))
         kernels.count_v0_trials(positives, daughters, partners, tally)
         kernels.sieve_v0_pairs(positives, daughters, partners, rows, collisions, self._setup, pairs, tally)

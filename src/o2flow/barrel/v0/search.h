@@ -5,12 +5,14 @@
 // the crossings of their circles must suit their z, and the z of a vertex.
 #pragma once
 
+#include "barrel/primary/lines.h"
 #include "barrel/v0/hypotheses.h"
 
 namespace barrel {
 
 constexpr float kSieveSigmas = 4.5f;
 constexpr float kSieveChi2 = 40.f;
+constexpr float kParallelSlopes = 0.06f;
 constexpr int kOuterLayers = 0x78;
 constexpr int kPairsPerRoom = 4;  // So many pairs may be fitted for each V0 that there is room for.
 
@@ -48,7 +50,8 @@ struct V0Tally {
 struct Daughters {
   Span<DaughterOf<float>> all;
   Span<float> moments, moment_variances;  // In units in which pT is a radius.
-  Span<DaughterRange> ranges;             // For each vertex.
+  Span<float> slopes;  // NaN, but for one that seems primary. Two such can only be a photon's, and so are parallel.
+  Span<DaughterRange> ranges;  // For each vertex.
   Span<const int> count;
 };
 
@@ -68,18 +71,23 @@ O2FLOW_FN Run vertices_in_time(const Tracks& tracks, const Collisions& collision
   return result;
 }
 
+// Whether it comes from its primary vertex, as far as its errors tell.
+O2FLOW_FN bool seems_primary(const Association& own, const V0Cuts& cuts) {
+  const float* const cov = own.dca_cov;
+  const float chi2_by_determinant =
+      own.dca_xy * (own.dca_xy * cov[2] - 2.f * own.dca_z * cov[1]) + own.dca_z * own.dca_z * cov[0];
+  return own.vertex >= 0 && chi2_by_determinant < cuts.min_daughter_chi2 * (cov[0] * cov[2] - cov[1] * cov[1]);
+}
+
+// A daughter misses its vertex, or lacks the first layer: those of a photon seldom miss by more than their errors.
 // `flags` has a half for each charge.
 O2FLOW_KERNEL(flag_daughters, int row, const Tracks& tracks, const Extent& rows, const Collisions& collisions,
               const V0Cuts& cuts, Span<int> flags, Span<int> sizes) {
   const Association own = collisions.associations.load_row(row);
-  const float* const cov = own.dca_cov;
-  const float chi2_by_determinant =
-      own.dca_xy * (own.dca_xy * cov[2] - 2.f * own.dca_z * cov[1]) + own.dca_z * own.dca_z * cov[0];
-  const bool is_near = chi2_by_determinant < cuts.min_daughter_chi2 * (cov[0] * cov[2] - cov[1] * cov[1]);
   const int layers = tracks.info.get(&TrackInfo::its_layers, row);
-  const bool is_long = count_bits(u64(layers)) >= cuts.min_clusters;
-  const bool is_taken = !(own.vertex >= 0 && is_near) && !(magnitude(own.dca_xy) < cuts.min_daughter_dca) &&
-                        (layers == kOuterLayers ? cuts.takes_outer_tracks : is_long) && !(own.flags & kNoApproach);
+  const bool is_long = layers == kOuterLayers ? cuts.takes_outer_tracks : count_bits(u64(layers)) >= cuts.min_clusters;
+  const bool is_taken =
+      !(layers & 1 && seems_primary(own, cuts)) && magnitude(own.dca_xy) >= cuts.min_daughter_dca && is_long;
   const float q2pt = tracks.states.get(&track::State::q2pt, row);
   flags[row] = is_taken && q2pt > 0.f, flags[rows.items() + row] = is_taken && q2pt < 0.f;
   if (row == 0) sizes[0] = 2 * rows.items();
@@ -87,10 +95,11 @@ O2FLOW_KERNEL(flag_daughters, int row, const Tracks& tracks, const Extent& rows,
 
 // `places` are the scanned flags, and `listed` the flagged ones.
 O2FLOW_KERNEL_ON_LANES(describe_daughters, Run run, const Tracks& tracks, const Extent& rows,
-                       const Collisions& collisions, const Shells& shells, Span<const int> listed,
+                       const Collisions& collisions, const V0Setup& setup, Span<const int> listed,
                        const Daughters& daughters, Span<int> positives, Span<const int> places) {
   using track::kLeft, track::kZ, track::kCurvature;
   const Beam beam = collisions.beam[0];
+  const Shells& shells = setup.shells;
   if (run.first == 0) add_once(positives[0], places[rows.items()]);
   for (Run items = run; items.first < items.end; items.first += lane_count()) {
     const Ints item = at_most(items.first + lane_numbers(), items.end - 1), flag = gather(listed.data, item);
@@ -112,6 +121,8 @@ O2FLOW_KERNEL_ON_LANES(describe_daughters, Run run, const Tracks& tracks, const 
                 radius * radius * (variance + 2.f * at_least(beam.variance_x, beam.variance_y)));
     Ints first_vertex = 0, end_vertex = 0;
     each_lane(items.first + lane_numbers() < items.end, [&](Own own) {
+      daughters.slopes[own(item)] =
+          seems_primary(collisions.associations.load_row(own(row)), setup.cuts) ? own(start.slope) : no_value();
       const Run vertices = vertices_in_time(tracks, collisions, own(row));
       own.set(first_vertex, vertices.first), own.set(end_vertex, vertices.end);
       for (int vertex = vertices.first; vertex < vertices.end && own(flag) >= rows.items(); ++vertex) {
@@ -176,7 +187,7 @@ O2FLOW_FN Ints origin_of(const DaughterOf<Floats>& a, const DaughterOf<Floats>& 
     const Floats in_z = a.variance + b.variance + a.z_growth * a2 + b.z_growth * b2 + tilt2 * along;
     const Floats slack = 3.f * rough_root(along);
     const Floats chi2 = square(to_a.miss - to_b.miss) * reciprocal(across) + square(za - zb) * reciprocal(in_z);
-    Mask fits = chi2 < least && way + slack > cuts.min_radius * at_least(cuts.min_cos_pointing_xy, 0.f);
+    Mask fits = chi2 < least && way + slack > 0.f;
     fits = fits && at_least(to_a.length, to_b.length) - slack < 2.f * cuts.max_beyond_cluster;
     if (!any_lane(fits)) continue;
 
@@ -223,7 +234,10 @@ O2FLOW_KERNEL_ON_LANES(sieve_v0_pairs, Run run, const Daughters& daughters, Span
       const Floats sum = daughters.moments[positive] + load_items(daughters.moments.data, left);
       const Floats variance = daughters.moment_variances[positive] + load_items(daughters.moment_variances.data, left);
       const Ints negative = left.first + lane_numbers();
-      balanced.push(negative < left.end && sum * sum < square(kSieveSigmas) * variance, {positive, negative});
+      const Mask diverge =
+          magnitude(daughters.slopes[positive] - load_items(daughters.slopes.data, left)) > kParallelSlopes;
+      balanced.push(negative < left.end && !diverge && sum * sum < square(kSieveSigmas) * variance,
+                    {positive, negative});
       left.first += lane_count();
     }
     if (!balanced.size) return;
