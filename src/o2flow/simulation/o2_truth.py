@@ -173,7 +173,7 @@ def _nearest_use(parts: Records, keys: Indices, crossings: Indices) -> Indices:
         return np.full(len(keys), -1)
 
     def places(keys: Indices, crossings: Indices) -> Indices:
-        return keys << _TIME_BITS + 1 | np.clip(crossings - parts["bc"][0], 0, (1 << _TIME_BITS) - 1)
+        return np.asarray(keys << _TIME_BITS + 1 | np.clip(crossings - parts["bc"][0], 0, (1 << _TIME_BITS) - 1))
 
     order = np.argsort(known := places(_keys(parts), parts["bc"]), kind="stable")
     known = known[order]
