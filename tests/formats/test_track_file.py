@@ -8,7 +8,7 @@ import uproot
 from o2flow.errors import UserError
 from o2flow.its.files.track_file import TRACK_FORMAT, TrackEntry, TrackWriter, read_tracks
 from o2flow.its.labels import FAKE_FLAG, NOISE, NOT_SET, WHOLE_EVENT, make_labels
-from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction
+from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction, empty_reconstruction
 
 STATE = ["x", "alpha", "y", "z", "snp", "tgl", "q2pt", *(f"cov{index}" for index in range(15))]
 
@@ -50,12 +50,12 @@ def test_the_tree_has_the_documented_columns(path):
         assert file.classname_of("o2sim") == "TTree"
         assert file["o2flow_format"] == "its-tracks 1"
         columns = {name: values[0] for name, values in file["o2sim"].arrays(library="np").items()}
-    per_track = ["rof", "nextRof", "chi2", "clusterSizes", "iteration", "sharesClusters", *STATE]
+    per_track = ["rof", "nextRof", "chi2", "clusterSizes", "iteration", "sharesClusters", "pt", "eta", "phi", *STATE]
     per_track += [f"out{name.capitalize()}" for name in STATE] + [f"cluster{layer}" for layer in range(7)]
     per_vertex = ["x", "y", "z", "rof", "contributors", "upc", *(f"cov{index}" for index in range(6))]
     assert set(columns) == {
         *("tfCounter", "firstTForbit", "runNumber", "nITSROF", "nITSTrack", "nVertices", "ITSROF_orbit", "ITSROF_bc"),
-        *("ITSROF_flags", "solenoidBz"),
+        *("ITSROF_flags", "solenoidBz", "rofLengthInBC", "rofBiasInBC"),
         *(f"ITSTrack_{name}" for name in per_track),
         *(f"Vertices_{name}" for name in per_vertex),
     }
@@ -202,3 +202,28 @@ def test_the_reader_checks_the_version(path, old, new, cause):
 
     with pytest.raises(UserError, match=rf"tracks\.root: .*{cause}"):
         list(read_tracks(path))
+
+
+@pytest.mark.parametrize("layout", ["columns", "o2"])
+def test_the_frames_length_and_bias_come_back_where_they_are_known(path, layout):
+    result = empty_reconstruction(np.zeros(1, FRAME), 7)
+    known = Annotations(frame_length=np.array([594], np.int32), frame_bias=np.array([0], np.int32))
+    with TrackWriter(path, root_layout=layout) as writer:
+        for notes in known, Annotations():
+            writer.write(TrackEntry(0, 0, 0, result, annotations=notes))
+
+    found = [(each.annotations.frame_length, each.annotations.frame_bias) for each in read_tracks(path)]
+    assert found == [(594, 0), (None, None)]
+
+
+@pytest.mark.parametrize(("tracks", "bz"), [(3, -5), (40_000, 2), (3, 0)])
+def test_pt_eta_and_phi_are_those_at_the_innermost_cluster(path, tracks, bz):
+    result = reconstruction(tracks)
+    state = result.tracks["inner"]
+    state["q2pt"], state["tgl"], state["alpha"], state["snp"] = -0.25, np.sinh(0.7), -np.pi / 2, 0.5
+    with TrackWriter(path) as writer:
+        writer.write(TrackEntry(0, 0, 0, result, annotations=Annotations(bz=np.array([bz]))))
+
+    with uproot.open(path) as file:
+        found = np.array([file["o2sim"][f"ITSTrack_{name}"].array()[0] for name in ("pt", "eta", "phi")])
+    np.testing.assert_allclose(found.T, [[4 if bz else np.nan, 0.7, 5 * np.pi / 3]] * tracks, rtol=1e-6)

@@ -1,6 +1,7 @@
 """The classes in O2's files of October 2024, for reading and writing.
 
-A checksum is given where the members here do not settle it: the class has no version, or one member is a std::array.
+A checksum is given where the members here do not settle it: the class has no version, or a member's type is a
+std::array or deduced.
 """
 
 from o2flow.io.root.layouts import layout
@@ -54,7 +55,7 @@ _VERTICES = (
     ),
     layout(_TRACK_INDEX, 2, "BASE o2::dataformats::GlobalTrackID"),
     layout("o2::dataformats::GlobalTrackID", 3, "BASE o2::dataformats::AbstractRef<25,5,2>"),
-    layout("o2::dataformats::AbstractRef<25,5,2>", 1, "unsigned int mRef"),
+    layout("o2::dataformats::AbstractRef<25,5,2>", 1, "unsigned int mRef", 0x59E8E34E),
     layout("o2::MCEventLabel", 1, "unsigned int mLabel"),
     layout("o2::dataformats::V0Index", 1, "BASE o2::dataformats::DecayNBodyIndex<2>"),
     layout("o2::dataformats::Decay3BodyIndex", 1, "BASE o2::dataformats::DecayNBodyIndex<3>"),

@@ -63,6 +63,8 @@ class AodFile(OpenFile):
         if not self._latest or self._latest[0] != frame:
             directory = self._file.directory(frame)
             latest = {unversioned(name): name for name in sorted(directory.keys) if directory.class_of(name) == "TTree"}
+            if own := latest.get("O2flowtimeframe"):
+                _check_joins(StoredTree(directory, own))
             self._latest = frame, directory, latest
         return self._latest[1:]
 
@@ -71,6 +73,12 @@ class AodFile(OpenFile):
         if table not in trees:
             raise FormatError(f"it has no table {table} (it has: {', '.join(trees) or 'none'})")
         return StoredTree(directory, trees[table])
+
+
+def _check_joins(timeframes: StoredTree) -> None:
+    """O2's merger shifts the indices of the directories that it joins, and hadd does not."""
+    if timeframes.entries > 1 and (np.diff(_column(timeframes, "fIndexBCs")) <= 0).any():
+        raise FormatError("hadd has joined several directories of this name, which spoils their indices")
 
 
 def _column(tree: StoredTree, name: str) -> NDArray[Any]:

@@ -36,7 +36,7 @@ class AodWriter(RootWriter):
         first_number: int | None = None,
     ) -> None:
         super().__init__(Path(path), AOD_FORMAT, provenance)
-        self._meta_data, self._first_number = meta_data, first_number
+        self.meta_data, self._first_number = meta_data, first_number
         self._has_mc: bool | None = None
         self._next_numbers: dict[int, int] = {}  # For each that is taken, where to look on.
 
@@ -58,7 +58,7 @@ class AodWriter(RootWriter):
         try:
             if not self._is_closed:
                 self.store_map(
-                    META_DATA, {"DataType": "MC" if self._has_mc else "RAW", **_META_DATA, **self._meta_data}
+                    META_DATA, {"DataType": "MC" if self._has_mc else "RAW", **_META_DATA, **self.meta_data}
                 )
         finally:
             super().close()
@@ -79,8 +79,8 @@ def merge_aods(parts: Sequence[Path], target: Path, provenance: Provenance) -> N
             with AodFile(part) as file:
                 if not file.is_ours:
                     raise UserError(f"cannot merge {part}: o2flow did not write it. O2's o2-aod-merger takes any AO2D")
-                if file.frames and writer._has_mc is None:
-                    writer._meta_data = file.meta_data
+                if file.frames or not writer.meta_data:  # A file without timeframes does not know its data type.
+                    writer.meta_data = file.meta_data
                 for frame in file.frames:
                     names = [name for name in file.tables(frame) if name not in ("O2origin", *EMPTY_TABLES)]
                     given = {name: [each.name for each in TABLES[name].columns if not each.constant] for name in names}

@@ -4,17 +4,21 @@ A merged file stays in the output directory only while it has just the finished 
 """
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+from o2flow.barrel.aod.schema import AOD_FORMAT
+from o2flow.barrel.aod.writer import merge_aods
+from o2flow.barrel.files.primary_vertex_file import PRIMARY_VERTEX_FORMAT
+from o2flow.barrel.files.secondary_vertex_file import SECONDARY_VERTEX_FORMAT
 from o2flow.devices.ctf.specs import FILE_REGEX as CTF_FILE_REGEX
 from o2flow.errors import UserError
 from o2flow.framework.log import log
 from o2flow.framework.processes.whole_files import whole_file
-from o2flow.io.kinds import TIMEFRAMES, is_own_file
+from o2flow.io.kinds import QC_PAGE, TIMEFRAMES, is_own_file
 from o2flow.io.outputs import Outputs, check_replaceable
 from o2flow.io.provenance import Provenance
 from o2flow.io.root.tree_merging import merge_trees
@@ -30,7 +34,10 @@ from o2flow.tpc.files.cluster_file import CLUSTER_FORMAT
 from o2flow.tpc.files.compressed_file import COMPRESSED_FORMAT
 from o2flow.tpc.files.trigger_file import TRIGGER_FORMAT
 
-_TREE_FORMATS = (TRACK_FORMAT, IR_FRAME_FORMAT, ITS_CLUSTER_FORMAT, CLUSTER_FORMAT, COMPRESSED_FORMAT, TRIGGER_FORMAT)
+_TREE_FORMATS = (
+    *(TRACK_FORMAT, IR_FRAME_FORMAT, ITS_CLUSTER_FORMAT, CLUSTER_FORMAT, COMPRESSED_FORMAT, TRIGGER_FORMAT),
+    *(PRIMARY_VERTEX_FORMAT, SECONDARY_VERTEX_FORMAT),
+)
 
 _Merger = Callable[[Sequence[Path], Path, Provenance], None]
 
@@ -67,16 +74,19 @@ def merge_outputs(output: OutputDirectory, manifest: Manifest, provenance: Prove
     directory = output.path
     if ctfs := sum(_is_ctf(name) for task in manifest.tasks for name in task.outputs):
         log.info("The %d CTF file(s) stay in their tasks' folders.", ctfs)
-    for name, kind in _kinds(manifest).items():
+    kinds = _kinds(manifest)
+    for name, kind in kinds.items():
         if not kind:
-            log.warning("%s is not merged: only o2flow's ROOT files and timeframe files are.", name)
+            log.warning("%s is not merged: only o2flow's ROOT files, QC pages and timeframe files are.", name)
+        elif not (source := _source(name, kinds)):
+            log.warning("%s is not merged: it is drawn from the tasks' histograms, and they have written none.", name)
         elif name in manifest.merged:
             log.info("%s is up to date.", directory / name)
         else:
             record = _record_now(manifest, name, provenance)
             folders = list(record.settings["merged"])
             with whole_file(directory / name, kind, record, output.last_moved_aside(name)) as temporary:
-                _mergers()[kind]([directory / folder / name for folder in folders], temporary, record)
+                _mergers()[kind]([directory / folder / source for folder in folders], temporary, record)
             log.info("Merged %d tasks into %s.", len(folders), directory / name)
             manifest.merged[name] = folders
 
@@ -89,6 +99,15 @@ def _kinds(manifest: Manifest) -> dict[str, str | None]:
         for name, path in examples.items()
         if not is_sidecar(name) and not _is_ctf(name)
     }
+
+
+def _source(name: str, kinds: Mapping[str, str | None]) -> str | None:
+    """The tasks' output from which the merged one is made."""
+    from o2flow.qc.run_file import QC_FORMAT
+
+    if kinds[name] != QC_PAGE:
+        return name
+    return next((other for other, kind in kinds.items() if kind == QC_FORMAT.name), None)
 
 
 def _is_ctf(name: str) -> bool:
@@ -126,7 +145,14 @@ def _mergers() -> dict[str, _Merger]:
     from o2flow.qc.run_file import QC_FORMAT, merge_runs  # a farm that merges nothing needs no histograms
 
     trees = {each.name: partial(merge_trees, each) for each in _TREE_FORMATS}
-    return {TIMEFRAMES: _merge_timeframes, QC_FORMAT.name: merge_runs, **trees}
+    others = {TIMEFRAMES: _merge_timeframes, QC_PAGE: _merge_pages}
+    return {AOD_FORMAT.name: merge_aods, QC_FORMAT.name: merge_runs, **trees, **others}
+
+
+def _merge_pages(histograms: Sequence[Path], target: Path, provenance: Provenance) -> None:
+    from o2flow.qc.page import merge_pages  # matplotlib takes a second
+
+    merge_pages(histograms, target, provenance)
 
 
 def _merge_timeframes(parts: Sequence[Path], target: Path, provenance: Provenance) -> None:
