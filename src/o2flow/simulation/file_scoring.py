@@ -24,12 +24,12 @@ def score_files(
         vertices = files.enter_context(PrimaryVertexFile(own)) if own else None
         secondary = vertices is not None and _beside(tracks, SECONDARY_VERTEX_FILE_NAME)
         v0s = files.enter_context(V0File(secondary)) if secondary else None
-        for number, (entry, *its_clusters) in enumerate(truth.entries(tracks, clusters)):
+        for number, (entry, its_clusters, labels) in enumerate(truth.entries(tracks, clusters)):
             if entry.tf_counter != number:
                 raise UserError(
                     f"{tracks} has timeframe {entry.tf_counter} where {number} is due: scoring needs no gaps"
                 )
-            comparison = truth.compare(entry, *its_clusters)
+            comparison = truth.compare(entry, its_clusters, labels)
             of_tracks.append(tally_tracks(comparison.truth, [(comparison.timeframe, comparison.result)], min_pt))
             if vertices is not None:
                 pairs = None if v0s is None else _v0s_of(entry, v0s)

@@ -41,7 +41,7 @@ def check_kinematics(path: Path) -> None:
 def read_events(path: Path, source: int, events: Indices, wanted: Labels | None) -> tuple[Records, Records, Labels]:
     """For rising events: an MC_COLLISION for each, without its time; their MC_PARTICLEs; and the labels of those.
 
-    Mothers and daughters count within their event. If particles are `wanted`, the others are thinned as they are read.
+    Mothers and daughters count within their event. Given the rising labels that are `wanted`, the rest is thinned.
     """
     with root_directory(path) as directory:
         tree = find_tree(directory, _TREE)
@@ -110,7 +110,9 @@ def _particles(tree: Any, source: int, run: range, wanted: Labels | None) -> tup
         | (source == 0) * ParticleFlag.OF_BACKGROUND
     )
     labels = make_labels(track, run.start + event) | np.uint64(source << SOURCE_SHIFT)
-    is_kept = np.ones(len(track), bool) if wanted is None else ancestry.worth_keeping(np.isin(labels, wanted))
+    is_kept = np.ones(len(track), bool)
+    if wanted is not None:
+        is_kept = ancestry.worth_keeping(np.searchsorted(wanted, labels, "right") > np.searchsorted(wanted, labels))
     kept_before = np.cumsum(is_kept) - is_kept
     particles, links = particles[is_kept], links[is_kept]
     links = np.where((links >= 0) & is_kept[links], kept_before[links] - kept_before[first[is_kept], None], -1)
