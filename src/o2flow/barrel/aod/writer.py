@@ -10,6 +10,7 @@ from o2flow.barrel.aod.records import AodEntry
 from o2flow.barrel.aod.schema import AOD_FORMAT, EMPTY_TABLES, FRAME_PREFIX, META_DATA, TABLES
 from o2flow.barrel.aod.tables import Tables, tables_of
 from o2flow.errors import UserError
+from o2flow.io.access import reading
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.flat_trees import Filled
 from o2flow.io.root.writer import RootWriter
@@ -76,7 +77,7 @@ def merge_aods(parts: Sequence[Path], target: Path, provenance: Provenance) -> N
     """Of files that AodWriter wrote. Each directory stays one, and a timeframe at a time is in memory."""
     with AodWriter(target, provenance) as writer:
         for part in parts:
-            with AodFile(part) as file:
+            with reading(part), AodFile(part) as file:
                 if not file.is_ours:
                     raise UserError(f"cannot merge {part}: o2flow did not write it. O2's o2-aod-merger takes any AO2D")
                 if file.frames or not writer.meta_data:  # A file without timeframes does not know its data type.

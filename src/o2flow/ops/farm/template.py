@@ -21,7 +21,8 @@ from o2flow.framework.planning.topology import build_topology
 from o2flow.ops.farm.records import LOG_FILE, RECORD_FILE, REPORT_FILE
 from o2flow.tpc.keys import DEVICE_KEY
 
-_OUTPUT_OPTIONS, _PATH_OPTIONS = ("outfile", "trigger-outfile", "page"), ("truth", "overlay", "junit")
+_OUTPUT_OPTIONS = ("outfile", "trigger-outfile", "page", "aod-writer-resfile")
+_PATH_OPTIONS = ("truth", "overlay", "junit")
 _FURTHER_CTF_DIRECTORIES = ("output-dir-alt", "meta-output-dir")
 _DICTIONARY_OPTION, _DICTIONARY_WORDS = "ctf-dict", ("", "ccdb", "none")  # any other value is a file
 _WAITS = "a task must end by itself"
