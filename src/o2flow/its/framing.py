@@ -97,6 +97,11 @@ class Framing:
             self.starts = _starts_of(frames)
         self.starts = self.starts.astype(np.int32)
 
+    @property
+    def plain_length(self) -> int | None:
+        """The frames' length, if they are tracked just as they were given."""
+        return None if self._is_renumbered else self._length.bc
+
     def given_numbers(self, clusters: Records) -> Records:
         """Of tracked clusters, where -1 stays."""
         if not self._is_gathered:

@@ -21,6 +21,7 @@ from o2flow.its.records import Reconstruction
 from o2flow.its.report import Report
 from o2flow.its.results import Found, Results
 from o2flow.its.seeding.survey import SURVEY_CLUSTERS
+from o2flow.its.sequel import Sequel
 
 if TYPE_CHECKING:
     from o2flow.its.tracker import Tracker
@@ -30,7 +31,7 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
     slicer: Slicer
 
     def __init__(
-        self, tracker: "Tracker", source: Input, beam_type: BeamType, chips_off: int, lists_contributors: bool
+        self, tracker: "Tracker", source: Input, beam_type: BeamType, chips_off: int, lists_contributors: bool, sequel: Sequel | None
     ) -> None:
         self._started, self._tracker, self._source = time.perf_counter(), tracker, source
         self._backend, settings = tracker.backend, tracker.settings
@@ -40,7 +41,8 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
         neighbours = 2 * (settings.tracks_across_frames + settings.vertexer.delta_frames)
         sizes = (memory_needs(settings), settings.frames_per_slice or 0, neighbours)
         self.slicer, self.launch_shape = Slicer(self._backend.pool, source.starts, *sizes), settings.launch
-        self.results, self._lists_contributors = Results(self._backend, settings, source), lists_contributors
+        self.results, self._lists_contributors = Results(self._backend, settings, source, sequel), lists_contributors
+        self._sequel = None if settings.per_cluster_limits else sequel
 
     def prepare(self, piece: Slice) -> None:
         """Noise, dead parts and the beam are properties of the whole timeframe."""
@@ -62,7 +64,16 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
         with self._timer.stage("decoding"):
             points, sizes = source.upload(piece.loaded, self.slicer.steady_room() if repeats else NO_SPARE_ROOM)
         stages = partial(self._tracker.find, source, piece.loaded, points, self._must_survey, *choices)
-        return Chain(stages, (type(source), sizes, choices) if repeats else None)
+        key = type(source), sizes, choices
+        if not (self._sequel and source.plain_frame_length and self.slicer.is_whole(piece)):
+            return Chain(stages, key if repeats else None)
+        further, further_key = self._sequel.load(source.frames, source.plain_frame_length, points.frames)
+
+        def all_stages() -> Found:
+            found = stages()
+            return found._replace(further=further(found.tracks, found.recorders.overall))
+
+        return Chain(all_stages, (key, further_key) if repeats else None)
 
     def meanwhile(self, piece: Slice) -> None:
         if piece.own.stop < len(self._source.frames):

@@ -1,6 +1,8 @@
 """Downloads the slices' tracks, vertices and counts, and joins them on the host."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,14 +18,16 @@ from o2flow.its.clustering.inputs import Input
 from o2flow.its.finding.track_fitter import FittedTracks
 from o2flow.its.records import CONTRIBUTOR, TRACK, FrameFlag, Reconstruction, Records, VertexingMode, with_ranges
 from o2flow.its.report import Recorders, Report, Section
-from o2flow.its.seeding.dead_parts import find_dead_parts
+from o2flow.its.seeding.dead_parts import find_dead_parts, sampling_step
 from o2flow.its.seeding.frame_mask import is_written
 from o2flow.its.seeding.vertexer import Vertices, split_counts
+from o2flow.its.sequel import Sequel
 from o2flow.its.settings import Settings
 from o2flow.its.track_yield import Yield
 from o2flow.messages.table import Table, pitch_for
 
 USUAL_VERTICES = 2048  # So many come down with the counts.
+_STATE_PARAMETERS = ("x", "alpha", "y", "z", "snp", "tgl", "q2pt")
 _MASKED, _UPC = int(FrameFlag.MASKED_BY_CLUSTERS | FrameFlag.MASKED_BY_VERTICES), np.uint8(FrameFlag.UPC)
 
 
@@ -53,6 +57,7 @@ class Found(NamedTuple):
     multi_pixel: Array
     noise_sources: Array | None
     recorders: Recorders
+    further: Any = None  # What a Sequel's stages have left.
 
 
 class _TrackRoom:
@@ -75,9 +80,26 @@ class _TrackRoom:
         self._backend.fetch_into(tracks.clusters[first * layers : end * layers], self._clusters[self._size :])
         self._size = size
 
+    def fetch_sample(self, tracks: FittedTracks, count: int) -> Callable[[], None]:
+        """Just what find_dead_parts looks at. The call returned must follow the next wait."""
+        backend, step, states = self._backend, sampling_step(count), tracks.table[:count]["inner"]
+        clusters = backend.fetch_every(tracks.clusters[: count * self._n_layers], step, self._n_layers)
+        columns = {name: backend.fetch_every(states[name], step) for name in _STATE_PARAMETERS}
+
+        def fill() -> None:
+            self._size, self._clusters = len(clusters), clusters
+            self._tracks = Table.empty(len(clusters), TRACK, partial(np.zeros, dtype=np.uint8))
+            for name, column in columns.items():
+                self._tracks["inner"][name] = column[:, 0]
+
+        return fill
+
+    def bytes_for(self, tracks: int) -> int:
+        return pitch_for(tracks) * TRACK.itemsize + tracks * self._n_layers * self._clusters.itemsize
+
     def _move(self, capacity: int, take_memory: TakeMemory) -> None:
         earlier, border = self.filled, pitch_for(capacity) * TRACK.itemsize
-        memory = take_memory(border + capacity * self._n_layers * self._clusters.itemsize)
+        memory = take_memory(self.bytes_for(capacity))
         self._tracks = Table(memory[:border], TRACK, pitch_for(capacity), capacity)
         self._clusters = memory[border:].view(np.int32).reshape(capacity, self._n_layers)
         if self._size:
@@ -86,8 +108,9 @@ class _TrackRoom:
 
 
 class Results:
-    def __init__(self, backend: Backend, settings: Settings, source: Input) -> None:
-        self._backend, self._settings, self._source = backend, settings, source
+    def __init__(self, backend: Backend, settings: Settings, source: Input, sequel: Sequel | None) -> None:
+        self._backend, self._settings, self._source, self._sequel = backend, settings, source, sequel
+        self._fill_sample: Callable[[], None] | None = None
         self._room = _TrackRoom(backend, len(settings.detector.layers))
         self._track_counts, self._flags = np.zeros(len(source.frames), int), np.zeros(len(source.frames), np.uint8)
         self._vertices: list[Records] = []
@@ -111,7 +134,7 @@ class Results:
         vertex_starts, standard_counts, _, contributor_count = split_counts(counts)
         timer.resume()
         with timer.stage("download"):
-            self._fetch_tracks(piece, found.tracks, track_starts, take_memory)
+            self._fetch_tracks(piece, found, track_starts, take_memory)
             count, listed = int(vertex_starts[-1]), None
             if has_more_vertices := count > len(records) or vertices.contributors.size:
                 records = backend.fetch(vertices.records[:count])
@@ -124,6 +147,9 @@ class Results:
         if has_more_vertices:
             backend.wait()
         self._add_vertices(piece, records[:count], listed, vertex_starts[:-1] + standard_counts)
+        if self._fill_sample:
+            backend.wait()
+            self._fill_sample()
         if piece.own.stop == len(self._flags):
             self._join()
         if not has_more_vertices:
@@ -131,10 +157,16 @@ class Results:
         sections = [overall.with_times(timer.milliseconds()), *iterations]
         self._sections = list(map(Section.plus, sections, self._sections)) or sections
 
-    def _fetch_tracks(self, piece: Slice, tracks: FittedTracks, starts: Records, take_memory: TakeMemory) -> None:
-        own, source = piece.own_in_loaded, self._source
+    def _fetch_tracks(self, piece: Slice, found: Found, starts: Records, take_memory: TakeMemory) -> None:
+        own, source, room, spare = piece.own_in_loaded, self._source, self._room, None
+        first, end = int(starts[own.start]), int(starts[own.stop])
         share_done = (int(source.starts[piece.own.stop]) + 1) / (source.clusters + 1)
-        self._room.fetch(tracks, int(starts[own.start]), int(starts[own.stop]), share_done, take_memory)
+        if (sequel := self._sequel) and found.further is not None:
+            spare = sequel.fetch(found.further, take_memory, room.bytes_for(end) * sequel.wants_tracks)
+        if sequel and spare is not None and not sequel.wants_tracks:
+            self._fill_sample = room.fetch_sample(found.tracks, end)
+        else:
+            room.fetch(found.tracks, first, end, share_done, take_memory if spare is None else lambda _: spare)
         self._track_counts[piece.own.start : piece.own.stop] = _own(piece, starts[1:] - starts[:-1])
         self.clusters_searched += int(source.starts[piece.loaded.stop] - source.starts[piece.loaded.start])
 
@@ -190,7 +222,7 @@ class Results:
             iterations=iterations,
             noise=self._source.noise_sources(self._noise),
             dead_parts=find_dead_parts(findings["coverage"], model, result, self._settings.has_vertexer),
-            track_yield=Yield(len(result.tracks), self._searched_multi_pixel(), model),
+            track_yield=Yield(int(self._track_counts.sum()), self._searched_multi_pixel(), model),
             repeats=overall.counts["repeats"],
             beam_type=beam_type,
             chips_off=chips_off,

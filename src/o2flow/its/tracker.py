@@ -39,6 +39,7 @@ from o2flow.its.seeding.chips_off import ChipsOffMap, chips_off_at
 from o2flow.its.seeding.road_ends import RoadEnds
 from o2flow.its.seeding.survey import AddSlice, Surveyor
 from o2flow.its.seeding.vertexer import Vertexer, Vertices
+from o2flow.its.sequel import Sequel
 from o2flow.its.settings import Settings, without_cuts
 
 
@@ -46,10 +47,12 @@ def open_tracker_backend(name: str, settings: Settings, lane: int = 0) -> Backen
     return open_backend(name, settings.threads, settings.memory_limit, GpuChoice(lane), settings.streams)
 
 
-def overlapping_trackers(backend: Backend, settings: Settings, is_allowed: bool = True) -> Overlap["Tracker"]:
+def overlapping_trackers(
+    backend: Backend, settings: Settings, is_allowed: bool = True, kind: Callable[..., "Tracker"] | None = None
+) -> Overlap["Tracker"]:
     """Under a memory limit, only so many that none needs more slices than it would alone."""
     return OverlapWithLateStarts(
-        backend, partial(Tracker, settings=settings), is_allowed, MAX_SLICE_BYTES, depth=MOST_IN_FLIGHT
+        backend, partial(kind or Tracker, settings=settings), is_allowed, MAX_SLICE_BYTES, depth=MOST_IN_FLIGHT
     )
 
 
@@ -97,10 +100,10 @@ class Tracker:
         return self.start(timeframe, lists_contributors, first_orbit)(self.backend.host_bytes)
 
     def start(
-        self, timeframe: Clusters | Points, lists_contributors: bool = False, first_orbit: int | None = None
+        self, timeframe: Clusters | Points, lists_contributors: bool = False, first_orbit: int | None = None, sequel: Sequel | None = None
     ) -> Finish[tuple[Reconstruction, Report]]:
         """The tracks and their clusters will lie in the memory taken, if they fit it."""
-        job = self.job(timeframe, lists_contributors, first_orbit)
+        job = self.job(timeframe, lists_contributors, first_orbit, sequel)
         finish = self._runner.start(job)
 
         def finish_and_judge(take_memory: TakeMemory) -> tuple[Reconstruction, Report]:
@@ -113,11 +116,11 @@ class Tracker:
         return finish_and_judge
 
     def job(
-        self, timeframe: Clusters | Points, lists_contributors: bool = False, first_orbit: int | None = None
+        self, timeframe: Clusters | Points, lists_contributors: bool = False, first_orbit: int | None = None, sequel: Sequel | None = None
     ) -> TrackingJob:
         source = self._open(timeframe, first_orbit)
         beam_type, chips_off = self._beam_type(source), self._show_chips_off(source, first_orbit)
-        return TrackingJob(self, source, beam_type, chips_off, lists_contributors or source.needs_contributors)
+        return TrackingJob(self, source, beam_type, chips_off, lists_contributors or source.needs_contributors, sequel)
 
     def find(
         self,

@@ -38,6 +38,7 @@ class Reading(NamedTuple):
 
 class Input(ABC):
     needs_contributors = False  # For `restored`.
+    plain_frame_length: int | None = None  # Only if `restored` leaves the tracks and their frames as they are.
     findings: Array | None = None  # What `decode` notes of the last upload, for `verify`.
 
     def __init__(self, frames: Records, starts: NDArray[np.int32]) -> None:
@@ -104,6 +105,7 @@ class ClusterInput(Input):
         self._framing = framing = Framing(given, first_orbit, readout, marks_gaps, gather)
         clusters = framing.clusters
         super().__init__(clusters.frames, framing.starts)
+        self.plain_frame_length = framing.plain_length
         self._follows = framing.follows if settings.drops_repeats else framing.follows[:0]
         self._compact, self._patterns, self._decoder = clusters.compact.rebased(), clusters.patterns, decoder
         self._backend, self._host = backend, host

@@ -33,6 +33,7 @@ class StaggeredInput(ClusterInput):
         self._first_orbit = first_orbit
         own_times = reading._replace(settings=replace(settings, drops_repeats=False), readout=Readout())
         super().__init__(self._common.clusters, first_orbit, own_times)
+        self.plain_frame_length = None
 
     def upload(self, frames: range, room: Room = NO_SPARE_ROOM) -> tuple[SpacePoints, Hashable]:
         self.find_noise()

@@ -29,9 +29,14 @@ class DeadPart:
         return f"layer {self.layer} has no clusters{crossing}; vertices and tracks are found without them"
 
 
+def sampling_step(tracks: int) -> int:
+    """A sample with this step has one of 1."""
+    return max(-(-tracks // _SAMPLED_TRACKS), 1)
+
+
 def find_dead_parts(coverage: np.void, model: np.void, result: Reconstruction, are_radial: bool) -> list[DeadPart]:
     """The holes of tracks that are not radial, such as cosmic rays, say nothing."""
-    step, n_layers = len(result.tracks) // _SAMPLED_TRACKS + 1, result.track_clusters.shape[1]
+    step, n_layers = sampling_step(len(result.tracks)), result.track_clusters.shape[1]
     bits, is_near, lacks, excess_holes = _pattern_tables(n_layers)
     patterns = (result.track_clusters[::step] >= 0).dot(bits)
     has_holes = np.bincount(patterns, minlength=len(lacks)).dot(excess_holes) > 0

@@ -1,0 +1,83 @@
+"""The tracker with the chain behind it, on one back end. As a rule, both are one job and one recording."""
+
+from collections.abc import Collection, Hashable
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from o2flow.barrel.chain import BarrelChain, Left, Products
+from o2flow.barrel.frame_times import timed_frames
+from o2flow.barrel.its_tracks import its_tracks
+from o2flow.barrel.settings import ChainSettings
+from o2flow.compute.backend import Backend
+from o2flow.compute.host_memory import TakeMemory
+from o2flow.compute.overlap import Finish
+from o2flow.compute.timing import StageTimer
+from o2flow.its.finding.track_fitter import FittedTracks
+from o2flow.its.frames import Readout
+from o2flow.its.records import Clusters, Conditions, Reconstruction, Records
+from o2flow.its.report import Report
+from o2flow.its.sequel import Stages
+from o2flow.its.settings import Settings
+from o2flow.its.tracker import Tracker
+
+
+class _ChainAsSequel:
+    def __init__(
+        self, chain: BarrelChain, readout: Readout, first_orbit: int | None, wanted: Collection[str], wants_tracks: bool
+    ) -> None:
+        self._chain, self._readout, self._first_orbit, self._wanted = chain, readout, first_orbit, wanted
+        self.wants_tracks = wants_tracks
+        self.products: Products | None = None
+
+    def load(self, frames: Records, frame_length: int, frame_room: int) -> tuple[Stages, Hashable]:
+        chain, (clock, frames) = self._chain, timed_frames(frames, self._first_orbit, self._readout, frame_length)
+        self._origin, middles = clock.first_orbit, np.zeros(frame_room, np.float32)
+        middles[: len(frames)] = clock.middles(frames)
+        middles[len(frames) :] = middles[: len(frames)].max(initial=0)
+        uploaded = chain.backend.upload(middles)
+
+        def stages(fitted: FittedTracks, timer: StageTimer) -> Left:
+            return chain.launch(its_tracks(chain.backend, fitted, uploaded, frame_length), timer)
+
+        return stages, (frame_length, chain.v0_room)
+
+    def fetch(self, left: Left, take_memory: TakeMemory, spare_bytes: int) -> NDArray[np.uint8] | None:
+        fetched = self._chain.fetch(left, self._origin, self._wanted, take_memory, spare_bytes)
+        self.products, spare = fetched or (None, None)
+        return spare
+
+
+class ChainedTracker(Tracker):
+    def __init__(self, backend: Backend, settings: Settings, following: ChainSettings) -> None:
+        super().__init__(backend, settings)
+        backend.kernels("barrel")
+        self._following = following
+
+    def set_conditions(self, conditions: Conditions) -> None:
+        super().set_conditions(conditions)
+        self._readout = Readout(self.settings.readout_keys, conditions.alpide_param or {})
+        self._chain = BarrelChain(self.backend, self._following, conditions.bz, conditions.mean_vertex)
+
+    def start_chain(
+        self,
+        clusters: Clusters,
+        lists_contributors: bool,
+        first_orbit: int | None,
+        wanted: Collection[str],
+        wants_tracks: bool = True,
+    ) -> Finish[tuple[Reconstruction, Report, Products]]:
+        """Of the chain's tables, only the `wanted` come down. Without `wants_tracks`, the tracks may be just a sample."""
+        sequel = _ChainAsSequel(self._chain, self._readout, first_orbit, wanted, wants_tracks)
+        finish = self.start(clusters, lists_contributors, first_orbit, sequel)
+
+        def finish_chain(take_memory: TakeMemory) -> tuple[Reconstruction, Report, Products]:
+            result, report = finish(take_memory)
+            if sequel.products:
+                return result, report, replace(sequel.products, milliseconds=report.overall.milliseconds)
+            length = report.frame_length.bc if report.frame_length else None
+            timed = timed_frames(result.track_frames, first_orbit, self._readout, length)
+            return result, report, self._chain.run(result, timed, wanted=wanted)
+
+        return finish_chain
