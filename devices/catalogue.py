@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 
+from o2flow.devices.barrel import vertexing_specs as vertexing
 from o2flow.devices.barrel.specs import gpu_reconstruction
 from o2flow.devices.ctf import specs as ctf
 from o2flow.devices.ctf.encoder_specs import ENCODERS
@@ -20,6 +21,7 @@ _FIXED = (
     *(clustering.DIGIT_READER, clustering.CLUSTERER, clustering.CLUSTER_WRITER),
     *(tpc.COMPRESSED_READER, tpc.CLUSTER_READER, tpc.DECODER, tpc.FLAT_DECODER, tpc.ENCODER),
     *(tpc.CLUSTER_WRITER, tpc.COMPRESSED_WRITER, tpc.FLAT_WRITER),
+    *vertexing.DEVICES,
     *(qc.QC, qc.ITS_ONLY_QC, qc.FILE_QC),
     *ctf.DECODERS.values(),
     *ENCODERS,

@@ -23,12 +23,12 @@ from o2flow.ops.reco.log_file import LogFile
 from o2flow.ops.reco.screen import STDERR, STDOUT, show
 from o2flow.workflows.farm import FARM_OPTIONS, farm_settings
 from o2flow.workflows.reco_job import Job, Request
-from o2flow.workflows.reco_pipe import ALL, COMMANDS, NONE, PRODUCTS, parse_products
+from o2flow.workflows.reco_pipe import ALL, COMMANDS, NONE, WORDS, parse_products
 from o2flow.workflows.tool import Tool, tool
 
 _QUOTED = "o2flow.quoted_options"
 # The command has its own, or they name files of one device. The latter are for --<device> "…".
-_NOT_PASSED_ON = (GPU_DEVICE.name, OUTPUT_DIR.name, "input-dir", "ctf-input", "treename", "clusterbranch")
+_NOT_PASSED_ON = (GPU_DEVICE.name, OUTPUT_DIR.name, "input-dir", "ctf-input", "treename", "clusterbranch", "threads", "skip", "skip-v0s")
 _IN_SHORT_HELP = ("max-tf", "configKeyValues", "root-layout", "skip-damaged-tf", "resume")
 _PIPE_OPTIONS = [
     spec
@@ -88,8 +88,8 @@ class _Reco(Tool):
     "--write",
     metavar="LIST",
     multiple=True,
-    help=f"A comma list of {', '.join(PRODUCTS)}; {ALL} that the input allows; or {NONE}, to reconstruct only.  "
-    "[default: its-tracks, or tpc-clusters without the ITS]",
+    help=f"A comma list of {', '.join(WORDS)}; {ALL} that the input allows; or {NONE}, to track and decode only.  "
+    "[default: aod,qc, or tpc-clusters without the ITS]",
 )
 @click.option(
     "--gpu-device",
@@ -119,7 +119,7 @@ def reco(context: click.Context, /, inputs: tuple[str, ...], prints: bool, **val
 
     Example:
       o2flow-sim --output-dir sample
-      o2flow reco sample -o tracks
+      o2flow reco sample -o results
     """
     passed_on = given_values(context)
     try:

@@ -14,7 +14,7 @@ from o2flow.framework.declaring.options import given_values
 from o2flow.framework.declaring.specs import DeviceSpec
 from o2flow.framework.declaring.workflow import Stage, Workflow
 from o2flow.ops.reco.contents import Kind
-from o2flow.workflows import ctf_reader, its_cluster_reader, its_qc, its_reco, tpc_reco
+from o2flow.workflows import ctf_reader, its_cluster_reader, its_qc, its_reco, tpc_reco, vertexing
 
 ALL, NONE = "all", "none"
 CTF_READER, CLUSTER_READER = "o2flow-ctf-reader-workflow", "o2flow-its-cluster-reader-workflow"
@@ -22,6 +22,9 @@ COMMANDS: dict[str, WorkflowCommand] = {
     CTF_READER: ctf_reader.main,
     CLUSTER_READER: its_cluster_reader.main,
     "o2flow-its-reco-workflow": its_reco.main,
+    "o2flow-primary-vertexing-workflow": vertexing.primary,
+    "o2flow-secondary-vertexing-workflow": vertexing.secondary,
+    "o2flow-aod-producer-workflow": vertexing.aod,
     "o2flow-tpc-reco-workflow": tpc_reco.main,
     "o2flow-its-qc-workflow": its_qc.main,
 }
@@ -31,21 +34,28 @@ Options = Mapping[str, Any]  # by name: True for a flag, and a list for an optio
 
 
 class Product(NamedTuple):
-    """A word of --write."""
+    """What one command of the pipe makes."""
 
+    word: str  # of --write
     needs: tuple[str, ...]  # detectors, and products of earlier rows
     command: str
     options: Options
     no_writer: str | None = "disable-root-output"  # None if a file is all that it makes
+    file_needs: tuple[str, ...] = ()  # the products of later rows that its file holds too
 
 
-# The first that the input allows is the default.
+_PIPED = {"disable-root-input": True}
 PRODUCTS = {
-    "its-tracks": Product(("ITS",), "o2flow-its-reco-workflow", {"tracking-mode": "async"}),
-    "tpc-clusters": Product(("TPC",), "o2flow-tpc-reco-workflow", {"output-type": "clusters"}),
-    "qc": Product(("its-tracks",), "o2flow-its-qc-workflow", {}, None),
+    "its-tracks": Product("its-tracks", ("ITS",), "o2flow-its-reco-workflow", {"tracking-mode": "async"}, file_needs=("collisions",)),
+    "tpc-clusters": Product("tpc-clusters", ("TPC",), "o2flow-tpc-reco-workflow", {"output-type": "clusters"}),
+    "collisions": Product("vertices", ("its-tracks",), "o2flow-primary-vertexing-workflow", _PIPED),
+    "v0s": Product("vertices", ("collisions",), "o2flow-secondary-vertexing-workflow", _PIPED),
+    "aod": Product("aod", ("v0s",), "o2flow-aod-producer-workflow", _PIPED),
+    "qc": Product("qc", ("v0s",), "o2flow-its-qc-workflow", {}, None),
 }
-_NOT_SUPPORTED = ("tpc-tracks", "matches", "vertices", "aod")
+WORDS = list(dict.fromkeys(product.word for product in PRODUCTS.values()))
+_DEFAULTS = (("aod", "qc"), ("tpc-clusters",))  # The first that the input allows.
+_NOT_SUPPORTED = ("tpc-tracks", "matches")
 
 
 class FileInput(NamedTuple):
@@ -90,9 +100,9 @@ class Line:
 
 def parse_products(texts: Iterable[str]) -> set[str]:
     words = set(",".join(texts).lower().replace(",", " ").split())
-    known = [*PRODUCTS, ALL, NONE]
+    known = [*WORDS, ALL, NONE]
     if refused := [word for word in _NOT_SUPPORTED if word in words]:
-        raise UserError(f"--write {','.join(refused)} is not supported: o2flow writes {', '.join(PRODUCTS)}")
+        raise UserError(f"--write {','.join(refused)} is not supported: o2flow writes {', '.join(WORDS)}")
     for word in sorted(words - {*known}) or [""] * (not words):
         raise UserError(f"--write takes a comma list of {', '.join(known)}, not '{word}'.{did_you_mean(word, known)}")
     if NONE in words and len(words) > 1:
@@ -106,14 +116,16 @@ def choose_products(words: Collection[str], detectors: Collection[str], why_not:
     for name, product in PRODUCTS.items():
         possible += [name] * set(product.needs).issubset(possible)
     possible = possible[len(detectors) :]
-    for name in (name for name in PRODUCTS if name in words and name not in possible):
-        raise UserError(f"--write {name} needs the {' and the '.join(_detectors_of(name))}, but {why_not}")
+    asked = [name for name, product in PRODUCTS.items() if product.word in words]
+    for name in (name for name in asked if name not in possible):
+        needed = " and the ".join(_detectors_of(name))
+        raise UserError(f"--write {PRODUCTS[name].word} needs the {needed}, but {why_not}")
     if not possible:
         raise UserError(f"there is nothing to reconstruct: {why_not}")
     if NONE in words:
-        return {name: False for name in possible if PRODUCTS[name].no_writer}
-    written = possible if ALL in words else words or possible[:1]
-    made = set(written)
+        return {name: False for name in possible if set(PRODUCTS[name].needs) <= set(detectors)}
+    written = possible if ALL in words else asked or next(each for each in _DEFAULTS if each[0] in possible)
+    made = {*written, *(need for name in written for need in PRODUCTS[name].file_needs)}
     for name in reversed(possible):
         made.update(PRODUCTS[name].needs if name in made else ())
     return {name: name in written for name in possible if name in made}

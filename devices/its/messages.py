@@ -16,7 +16,7 @@ _LAYOUTS: dict[str, DTypeLike] = {
     "vertices": VERTEX,
     "event_frames": EVENT_FRAMES,
     **dict.fromkeys(("track_frames", "vertex_frames"), FRAME),
-    **dict.fromkeys(("frame_length", "layer_firsts"), "i4"),
+    **dict.fromkeys(("frame_length", "frame_bias", "layer_firsts"), "i4"),
 }
 
 

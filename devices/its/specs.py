@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from o2flow.devices.barrel.data import COLLISIONS, optional
 from o2flow.devices.common.options import GPU_DEVICE, INPUT_DIR, OUTPUT_DIR, REPLAY_OPTIONS
 from o2flow.errors import UserError
 from o2flow.framework.declaring.key_values import keys_beginning
@@ -32,7 +33,7 @@ CLUSTERS = (
     FRAME_LAYERS,
     DataSpec("event_frames", "ITS/CLUSTERSMC2ROF/0", optional=True),
 )
-_RECONSTRUCTION = (
+RECONSTRUCTION = (
     DataSpec("tracks", "ITS/TRACKS/0"),
     DataSpec("track_clusters", "ITS/TRACKCLSID/0"),
     DataSpec("track_frames", "ITS/ITSTrackROF/0"),
@@ -47,6 +48,7 @@ _RECONSTRUCTION = (
     DataSpec("bz", "ITS/TRACKFIELD/0", optional=True),
     DataSpec("vertexing_modes", "ITS/ROFMODES/0", optional=True),
     DataSpec("frame_length", "ITS/ROFLENGTH/0", optional=True),
+    DataSpec("frame_bias", "ITS/ROFBIAS/0", optional=True),
     DataSpec("labelled_layers", "ITS/TRACKSMCLAYERS/0", optional=True),
     DataSpec("event_frames", "ITS/ITSTrackMC2ROF/0", optional=True),
     DataSpec("layer_firsts", "ITS/LAYERFIRSTS/0", optional=True),
@@ -102,7 +104,7 @@ GPU_TRACKER = DeviceSpec(
     "its-gpu-tracker",
     "o2flow.devices.its.tracker:TrackerDevice",
     inputs=CLUSTERS,
-    outputs=_RECONSTRUCTION,
+    outputs=RECONSTRUCTION,
     conditions=_CONDITIONS,
     options=(*_TRACKING_OPTIONS, GPU_DEVICE),
     check_settings="o2flow.devices.its.specs:check_tracker_settings",
@@ -119,7 +121,7 @@ TRACKER = replace(
 TRACK_WRITER = DeviceSpec(
     "its-track-writer",
     "o2flow.devices.its.track_writer:TrackWriterDevice",
-    inputs=_RECONSTRUCTION,
+    inputs=(*RECONSTRUCTION, *optional(*COLLISIONS)),
     options=(
         OptionSpec("outfile", "text", "The track file.", "o2trac_its.root"),
         OUTPUT_DIR,

@@ -1,5 +1,8 @@
 """its-track-writer: one entry of the track file for each timeframe. O2's layout has a file of IR frames too."""
 
+from o2flow.barrel.files.primary_vertex_file import with_collisions
+from o2flow.devices.barrel.messages import primary_vertex_entry
+from o2flow.devices.common.inputs import naming_timeframe
 from o2flow.devices.common.lane_files import stage_for_lane
 from o2flow.devices.common.options import in_directory
 from o2flow.devices.its.messages import track_entry
@@ -27,6 +30,9 @@ class TrackWriterDevice(Processor):
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         entry = track_entry(timing, inputs)
         result = entry.reconstruction
+        with naming_timeframe(timing):
+            if collisions := primary_vertex_entry(timing, inputs, len(result.tracks)):
+                entry = with_collisions(entry, collisions)
         log.info("ITSTrackWriter pulled %d tracks, in %d RO frames", len(result.tracks), len(result.track_frames))
         self._writer.write(entry)
         if self._ir_frames:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from o2flow.barrel.settings import Step
+from o2flow.devices.barrel.vertexing_specs import STAGES, THREADS, steps_of
 from o2flow.compute.launches import MOST_IN_FLIGHT
 from o2flow.devices.barrel.specs import TPC_THREAD_KEYS, TRACKER_THREAD_KEYS
 from o2flow.devices.common.options import BACKENDS, GPU_DEVICE
@@ -24,6 +26,11 @@ class Load(NamedTuple):
 
 _TRACKER = Load(2000, 4, MOST_IN_FLIGHT, cores_per_lane=4, lane_gigabytes=1, threads=TRACKER_THREAD_KEYS)
 _TPC_CODEC = Load(2200, 20, cores_per_lane=16, lane_gigabytes=5, threads=TPC_THREAD_KEYS)
+_STEPS = {
+    Step.COLLISIONS: Load(200, 1, holds=1, cores_per_lane=4, threads=(THREADS.name,)),
+    Step.V0S: Load(200, 1, holds=1, cores_per_lane=4, threads=(THREADS.name,)),
+    Step.AOD: Load(40, 1, holds=1, cores_per_lane=2, threads=(THREADS.name,)),
+}
 
 # By stable name, without its -flat.
 _LOADS = {
@@ -32,6 +39,7 @@ _LOADS = {
     "its-clusterer": Load(500, 2, cores_per_lane=8, lane_gigabytes=0.7, threads=("nthreads",)),
     "its-tracker": _TRACKER,
     "its-gpu-tracker": _TRACKER,
+    **{stage.built_in[0]: _STEPS[steps_of(stage)[0]] for stage in STAGES},
     "tpc-entropy-decoder": Load(620, cores_per_lane=4.8, lane_gigabytes=2, threads=("decoder-threads",)),
     "tpc-entropy-encoder": Load(1200, cores_per_lane=6, lane_gigabytes=3, threads=("encoder-threads",)),
     "tpc-cluster-decoder": _TPC_CODEC,
@@ -44,6 +52,14 @@ _MASKING_CORE_MS, _SHORT_COLUMNS_CORE_MS = 400, 20
 
 def load_of(device: DeviceSpec) -> Load | None:
     """None for a device that runs as it is declared, such as a user's."""
+    load = _own_load(device)
+    for step in steps_of(device) if load and device.built_in not in [stage.built_in for stage in STAGES] else ():
+        load = load._replace(core_ms=load.core_ms + _STEPS[step].core_ms, gpu_ms=load.gpu_ms + _STEPS[step].gpu_ms)
+    return load
+
+
+def _own_load(device: DeviceSpec) -> Load | None:
+    """Without the stages that the planner has moved into it."""
     name, *arguments = [word.removesuffix("-flat") for word in device.built_in] or [""]
     if name == "gpu-reconstruction":
         hosted = [_LOADS[each] for each in arguments]

@@ -69,7 +69,7 @@ class Products:
     tables: dict[str, Table]  # Those of TABLES that were wanted.
     beam: Records
     sizes: Sizes
-    first_orbit: int  # Times count from its start.
+    timed: TimedFrames
     milliseconds: Mapping[str, float] = field(default_factory=dict)
 
 
@@ -110,7 +110,7 @@ class BarrelChain:
         return Left(tables, Parcel(backend, *counts, v0s.needed, collisions.beam), v0s.count.limit)
 
     def fetch(
-        self, left: Left, first_orbit: int, wanted: Collection[str], take_memory: TakeMemory, spare_bytes: int = 0
+        self, left: Left, timed: TimedFrames, wanted: Collection[str], take_memory: TakeMemory, spare_bytes: int = 0
     ) -> tuple[Products, NDArray[np.uint8]] | None:
         """The tables are there after the next wait. It also returns the spare bytes, which it takes with theirs.
 
@@ -127,7 +127,7 @@ class BarrelChain:
         for name, table in on_device.items():
             tables[name] = Table(memory[name], table.dtype, pitch_for(len(table)), len(table))
             self.backend.fetch_rows(table, tables[name])
-        return Products(tables, beam.copy(), sizes, first_orbit), memory["spare"]
+        return Products(tables, beam.copy(), sizes, timed), memory["spare"]
 
     def run(
         self,
@@ -167,7 +167,7 @@ class BarrelChain:
             tracks = uploaded_its_tracks(backend, replace(result, track_frames=frames), timed.clock)
             earlier = self._uploaded(given, len(frames)) if given else ()
             left = self.launch(tracks, timer := StageTimer(backend), *earlier)
-            fetched = self.fetch(left, timed.clock.first_orbit, wanted, take_memory)
+            fetched = self.fetch(left, timed, wanted, take_memory)
             backend.wait()
             return replace(fetched[0], milliseconds=timer.milliseconds()) if fetched else None
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from o2flow.barrel.aod.records import AodRows
 from o2flow.barrel.records import AssociationFlag
 from o2flow.compute.slices import TooDenseError
 from o2flow.configs.detector import MAX_LAYERS
@@ -54,6 +55,20 @@ def check_v0s(v0s: Rows, tracks: int, collisions: int) -> None:
     _check_rows("V0", "primary vertex", v0s["vertex"], 0, collisions)
     for sign in ("positive", "negative"):
         _check_rows("V0", f"{sign} track", v0s[sign], 0, tracks)
+
+
+def check_charges(v0s: Rows, tracks: Rows) -> None:
+    """After check_v0s. It shows V0s that were found in other tracks."""
+    q2pt = tracks["inner"]["q2pt"]
+    is_wrong = (q2pt[v0s["positive"]] < 0) | (q2pt[v0s["negative"]] > 0)
+    _refuse("V0", is_wrong, "has a daughter of the wrong charge: are the V0s from another run?")
+
+
+def check_aod_rows(rows: AodRows) -> None:
+    _check_rows("track", "collision", rows.tracks["collision"], -1, len(rows.collisions))
+    _check_rows("track", "row", rows.tracks["row"], 0, len(rows.tracks))
+    _refuse("track", rows.tracks["collision"][1:] < rows.tracks["collision"][:-1], "is out of the collisions' order")
+    check_v0s(rows.v0s, len(rows.tracks), len(rows.collisions))
 
 
 def _check_rows(what: str, name: str, rows: Records, first: int, end: int) -> None:

@@ -40,10 +40,10 @@ def timed_frames(frames: Records, first_orbit: int | None, readout: Readout, len
         )
     timed = np.zeros(len(frames), FRAME)
     timed["orbit"], timed["bc"] = np.divmod(times, BC_PER_ORBIT)
-    return TimedFrames(FrameClock(origin // BC_PER_ORBIT, length, _bias(readout, length)), timed)
+    return TimedFrames(FrameClock(origin // BC_PER_ORBIT, length, frame_bias(readout, length)), timed)
 
 
-def _bias(readout: Readout, length: int) -> int:
+def frame_bias(readout: Readout, length: int) -> int:
     """That of the layer whose frames these are. Data that says nothing of a bias has none."""
     readout, no_frames = Readout(readout.given, {"roFrameBiasInBC": 0, **readout.stored}), np.zeros(0, FRAME)
     fitting = (layer for layer in _CLOCK_LAYERS if readout.frame_length(no_frames, layer).bc == length)

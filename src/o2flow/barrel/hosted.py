@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from o2flow.barrel.chain import BarrelChain, Left, Products
 from o2flow.barrel.frame_times import timed_frames
 from o2flow.barrel.its_tracks import its_tracks
-from o2flow.barrel.settings import ChainSettings
+from o2flow.barrel.settings import ChainSettings, Step
 from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import TakeMemory
 from o2flow.compute.overlap import Finish
@@ -32,9 +32,9 @@ class _ChainAsSequel:
         self.products: Products | None = None
 
     def load(self, frames: Records, frame_length: int, frame_room: int) -> tuple[Stages, Hashable]:
-        chain, (clock, frames) = self._chain, timed_frames(frames, self._first_orbit, self._readout, frame_length)
-        self._origin, middles = clock.first_orbit, np.zeros(frame_room, np.float32)
-        middles[: len(frames)] = clock.middles(frames)
+        self._timed = timed = timed_frames(frames, self._first_orbit, self._readout, frame_length)
+        chain, middles = self._chain, np.zeros(frame_room, np.float32)
+        middles[: len(frames)] = timed.clock.middles(timed.frames)
         middles[len(frames) :] = middles[: len(frames)].max(initial=0)
         uploaded = chain.backend.upload(middles)
 
@@ -44,7 +44,7 @@ class _ChainAsSequel:
         return stages, (frame_length, chain.v0_room)
 
     def fetch(self, left: Left, take_memory: TakeMemory, spare_bytes: int) -> NDArray[np.uint8] | None:
-        fetched = self._chain.fetch(left, self._origin, self._wanted, take_memory, spare_bytes)
+        fetched = self._chain.fetch(left, self._timed, self._wanted, take_memory, spare_bytes)
         self.products, spare = fetched or (None, None)
         return spare
 
@@ -75,7 +75,8 @@ class ChainedTracker(Tracker):
         def finish_chain(take_memory: TakeMemory) -> tuple[Reconstruction, Report, Products]:
             result, report = finish(take_memory)
             if sequel.products:
-                return result, report, replace(sequel.products, milliseconds=report.overall.milliseconds)
+                times = {str(step): report.overall.milliseconds.pop(step, 0.0) for step in Step}
+                return result, report, replace(sequel.products, milliseconds=times)
             length = report.frame_length.bc if report.frame_length else None
             timed = timed_frames(result.track_frames, first_orbit, self._readout, length)
             return result, report, self._chain.run(result, timed, wanted=wanted)

@@ -12,6 +12,7 @@ from o2flow.framework.conditions.settings import check_settings_apply, make_cond
 from o2flow.framework.declaring import common_options as common
 from o2flow.framework.declaring.key_values import keys_beginning
 from o2flow.framework.declaring.options import checked_values, option_hint, parse_quoted_options
+from o2flow.framework.declaring.queries import pattern_of
 from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec, OptionValue
 from o2flow.framework.declaring.typed import Typed
 from o2flow.framework.declaring.vocabulary import Vocabulary
@@ -33,7 +34,13 @@ def extended(workflow: Workflow, stage: Stage, devices: Sequence[DeviceSpec]) ->
     """A device that an earlier stage has declared is kept once, in the fuller form: that stage may be an old dump."""
     earlier = [next((new for new in devices if _covers(new, old)), old) for old in workflow.devices]
     added = [new for new in devices if not any(_covers(old, new) for old in earlier)]
-    return replace(workflow, devices=(*earlier, *added), stages=(*workflow.stages, stage))
+    needed = (device for device in (*earlier, *added) if not _gives_way(device, [*earlier, *added]))
+    return replace(workflow, devices=tuple(needed), stages=(*workflow.stages, stage))
+
+
+def _gives_way(reader: DeviceSpec, devices: Sequence[DeviceSpec]) -> bool:
+    made = (pattern_of(spec) for device in devices if not device.is_fallback for spec in device.outputs)
+    return reader.is_fallback and any(map(pattern_of(reader.outputs[0]).overlaps, made))
 
 
 def _covers(full: DeviceSpec, other: DeviceSpec) -> bool:
@@ -98,6 +105,7 @@ def check_whole_pipe(workflow: Workflow, configuration: Configuration) -> Config
     The result lists as accepted those too that only the whole pipe shows to have no effect.
     """
     _check_quoted_options(workflow)
+    _check_options_of_fallbacks(workflow)
     all_cores()  # checks its variable
     check_lanes(configuration.lanes, workflow.devices, configuration[common.RESUME])
     idle = [*check_settings_apply(configuration.conditions, workflow.devices)]
@@ -181,6 +189,18 @@ def _check_quoted_options(workflow: Workflow) -> None:
                 raise UserError(
                     f"--{quoted.device} is neither an option of {stage.executable} "
                     f"nor a device of this workflow ({', '.join(names)}).{hint}"
+                )
+
+
+def _check_options_of_fallbacks(workflow: Workflow) -> None:
+    names = _device_names(workflow)
+    for stage in workflow.stages:
+        taken = {option for device, values in stage.device_options.items() if device in names for option in values}
+        for device, values in stage.device_options.items():
+            for option in sorted(values.keys() - taken) if device not in names else ():
+                raise UserError(
+                    f"--{option} on {stage.executable} belongs to {device}, "
+                    "which is left out since another command of the pipe makes its data"
                 )
 
 

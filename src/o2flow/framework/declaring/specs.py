@@ -71,6 +71,7 @@ class DeviceSpec:
     arguments with which the catalogue declares it again.
     One that `obeys_root_layout` finds the pipe's --root-layout among its options, also in `check_settings`.
     `holds` is how many timeframes each of its processes may have in hand. Its producers get the credits for them.
+    A reader that `is_fallback` is left out of a workflow in which another device makes its data.
     `prelude(lane)` runs in a thread of each process, while that imports the implementation.
     """
 
@@ -87,6 +88,7 @@ class DeviceSpec:
     built_in: tuple[str, ...] = ()
     obeys_root_layout: bool = False
     has_file_per_lane: bool = False  # a writer that may have lanes, if the user asks for them
+    is_fallback: bool = False
     holds: int = 1
     prelude: str | None = None
 

@@ -9,7 +9,7 @@ from o2flow.framework.declaring.specs import DeviceSpec, OptionValue
 from o2flow.framework.declaring.vocabulary import Vocabulary
 
 FORMAT_VERSION = 4
-_ONLY_BUILT_IN = ("built_in", "obeys_root_layout", "has_file_per_lane", "holds", "prelude")
+_ONLY_BUILT_IN = ("built_in", "obeys_root_layout", "has_file_per_lane", "is_fallback", "holds", "prelude")
 _NOTE = "Nothing has run. Pipe this into another o2flow command, or give the last one --run."
 
 
