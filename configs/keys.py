@@ -9,7 +9,7 @@ from typing import Any
 from o2flow.configs.loader import load_config
 from o2flow.errors import NotSupportedError, UserError, did_you_mean
 
-KEY_TABLES = ("dpl_keys", "its_keys", "tpc_keys", "pvertexer_keys")
+KEY_TABLES = ("dpl_keys", "its_keys", "tpc_keys", "pvertexer_keys", "svertexer_keys")
 _TRUTH_VALUES = {"true": 1.0, "false": 0.0}
 
 

@@ -28,7 +28,17 @@ from o2flow.workflows.tool import Tool, tool
 
 _QUOTED = "o2flow.quoted_options"
 # The command has its own, or they name files of one device. The latter are for --<device> "…".
-_NOT_PASSED_ON = (GPU_DEVICE.name, OUTPUT_DIR.name, "input-dir", "ctf-input", "treename", "clusterbranch", "threads", "skip", "skip-v0s")
+_NOT_PASSED_ON = (
+    GPU_DEVICE.name,
+    OUTPUT_DIR.name,
+    "input-dir",
+    "ctf-input",
+    "treename",
+    "clusterbranch",
+    "threads",
+    "skip",
+    "skip-v0s",
+)
 _IN_SHORT_HELP = ("max-tf", "configKeyValues", "root-layout", "skip-damaged-tf", "resume")
 _PIPE_OPTIONS = [
     spec

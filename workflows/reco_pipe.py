@@ -46,7 +46,9 @@ class Product(NamedTuple):
 
 _PIPED = {"disable-root-input": True}
 PRODUCTS = {
-    "its-tracks": Product("its-tracks", ("ITS",), "o2flow-its-reco-workflow", {"tracking-mode": "async"}, file_needs=("collisions",)),
+    "its-tracks": Product(
+        "its-tracks", ("ITS",), "o2flow-its-reco-workflow", {"tracking-mode": "async"}, file_needs=("collisions",)
+    ),
     "tpc-clusters": Product("tpc-clusters", ("TPC",), "o2flow-tpc-reco-workflow", {"output-type": "clusters"}),
     "collisions": Product("vertices", ("its-tracks",), "o2flow-primary-vertexing-workflow", _PIPED),
     "v0s": Product("vertices", ("collisions",), "o2flow-secondary-vertexing-workflow", _PIPED),

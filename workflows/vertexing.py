@@ -14,7 +14,9 @@ _FOR_ASSOCIATION = [*_FOR_V0S, *"MFT MCH MCH-MID MFT-MCH EMC PHS CPV FT0 FV0 FDD
 _FOR_TABLES = [*_FOR_ASSOCIATION, *"MID TRD ZDC CTP HMP".split()]
 _KNOWN = [*_FOR_TABLES, *"TOF MFT-MCH-MID ITSAB".split()]
 
-_NO_INPUT = OptionSpec("disable-root-input", "flag", "Add no reader. One whose data the pipe makes is left out anyway.", False)
+_NO_INPUT = OptionSpec(
+    "disable-root-input", "flag", "Add no reader. One whose data the pipe makes is left out anyway.", False
+)
 _NO_OUTPUT = OptionSpec("disable-root-output", "flag", "Add no writer.", False)
 _NO_V0S = OptionSpec("disable-secondary-vertices", "flag", "Leave the table of V0s empty.", False)
 _VERTEXING_SOURCES, _MATCHING_SOURCES, _INFO_SOURCES = (

@@ -28,7 +28,9 @@ class AodWriterDevice(Processor):
         self._context, options = context, context.options
         final = in_directory(options["output-dir"], options["aod-writer-resfile"].removesuffix(".root") + ".root")
         if (mode := options["aod-writer-resmode"]).upper() != "RECREATE" and final.exists():
-            raise UserError(f"{final} exists, and o2flow adds to no file: remove it, or drop --aod-writer-resmode {mode}")
+            raise UserError(
+                f"{final} exists, and o2flow adds to no file: remove it, or drop --aod-writer-resmode {mode}"
+            )
         meta_data = {key: options[name] for name, key in META_DATA.items() if options[name] is not None}
         first_number = options["aod-timeframe-id"] if options["aod-timeframe-id"] >= 0 else None
         path = stage_for_lane(context, final, AOD_FORMAT.name)

@@ -16,6 +16,7 @@ from o2flow.framework.log import log
 from o2flow.its.records import Records
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
+from o2flow.track.state import WEAKEST_FIELD
 
 _TOTAL_NAMES = {Step.COLLISIONS: "Primary vertexing", Step.V0S: "Secondary vertexing", Step.AOD: "aod producer dpl"}
 
@@ -31,7 +32,7 @@ class ChainOutputs:
             log.info("No cascades or 3-body decays are searched, and no strangeness is tracked")
 
     def take_field(self, bz: float) -> None:
-        if Step.V0S in self._steps and not has_field(bz):
+        if Step.V0S in self._steps and abs(bz) < WEAKEST_FIELD:
             log.warning("Without a magnetic field there are no momenta, and so no V0s")
 
     def of(self, products: Products, bz: float, frame_flags: Records | None) -> dict[str, Any]:

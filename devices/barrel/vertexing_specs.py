@@ -14,9 +14,12 @@ from o2flow.machine import MAX_THREADS
 
 OUTPUTS_OF = {Step.COLLISIONS: COLLISIONS, Step.V0S: V0S, Step.AOD: AOD_ROWS}
 THREADS = OptionSpec("threads", "integer", "On a CPU.  [default: from the machine's cores]", minimum=1)
-FINDING_NONE = {
+OPTION_OF = {
     Step.COLLISIONS: OptionSpec("skip", "flag", "Find no vertices. The tracks get their DCAs to the beam.", False),
     Step.V0S: OptionSpec("skip-v0s", "flag", "Find no V0s, as --vertexing-sources none does.", False),
+    Step.AOD: OptionSpec(
+        "enable-truncation", "integer", "1 cuts the numbers' last bits as O2 does; others keep them.", 1
+    ),
 }
 _WHERE = replace(GPU_DEVICE, help="1 or cpu, 2 or cuda, 3 or hip.  [default: in the tracker's process, else cpu]")
 
@@ -43,7 +46,7 @@ def _stage(name: str, step: Step, inputs: tuple[DataSpec, ...], *conditions: Con
         inputs=(*_TRACKS, *inputs),
         outputs=OUTPUTS_OF[step],
         conditions=(*_FOR_TRACKS_THAT_DO_NOT_TELL, *conditions),
-        options=(_WHERE, THREADS, *filter(None, [FINDING_NONE.get(step)])),
+        options=(_WHERE, THREADS, OPTION_OF[step]),
         check_settings=f"{__name__}:check_stage_settings",
         key_prefixes=(*OWN_PREFIXES[step], *SHARED_PREFIXES),
         built_in=(name,),
@@ -152,8 +155,8 @@ def steps_of(device: DeviceSpec) -> list[Step]:
 
 
 def stage_settings(steps: Collection[Step], options: Mapping[str, Any], key_values: Mapping[str, str]) -> ChainSettings:
-    finding_none = [step for step, option in FINDING_NONE.items() if options.get(option.name)]
-    return chain_settings(steps, key_values, finding_none=finding_none)
+    finding_none = [step for step in (Step.COLLISIONS, Step.V0S) if options.get(OPTION_OF[step].name)]
+    return chain_settings(steps, key_values, None, finding_none, options.get(OPTION_OF[Step.AOD].name, 1) == 1)
 
 
 def check_stage_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:

@@ -8,14 +8,13 @@ import numpy as np
 
 from o2flow.barrel.frame_times import frame_bias
 from o2flow.barrel.hosted import ChainedTracker
-from o2flow.devices.barrel.chain_outputs import ChainOutputs
-from o2flow.devices.barrel.vertexing_specs import stage_settings, steps_of
-from o2flow.its.frames import Readout
 from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import HostBuffer
 from o2flow.compute.overlap import Finish
 from o2flow.compute.slices import RefusedTimeframeError
+from o2flow.devices.barrel.chain_outputs import ChainOutputs
 from o2flow.devices.barrel.specs import hosts_tpc
+from o2flow.devices.barrel.vertexing_specs import stage_settings, steps_of
 from o2flow.devices.common.inputs import naming_timeframe
 from o2flow.devices.common.options import BACKENDS
 from o2flow.devices.common.overlap_log import log_overlap
@@ -27,17 +26,17 @@ from o2flow.devices.its.tracker_log import log_conditions, log_start, log_timefr
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Drop, OverlappingProcessor
 from o2flow.framework.log import log
+from o2flow.its.frames import Readout
 from o2flow.its.labels import ClusterLabels, label_tracks, label_vertices
 from o2flow.its.records import (
     CONTRIBUTOR,
     Clusters,
     Conditions,
     FrameFlag,
-    Reconstruction,
     Records,
     empty_reconstruction,
 )
-from o2flow.its.report import STAGES, Report
+from o2flow.its.report import STAGES
 from o2flow.its.results import shares_clusters, vertexing_modes
 from o2flow.its.staggered import layer_firsts
 from o2flow.its.tracker import Tracker, open_tracker_backend, overlapping_trackers

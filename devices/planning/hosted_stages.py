@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from o2flow.barrel.settings import Step
 from o2flow.devices.barrel.specs import hosts_its
-from o2flow.devices.barrel.vertexing_specs import AOD_PRODUCER_WITHOUT_V0S, FINDING_NONE, STAGES, THREADS, steps_of
+from o2flow.devices.barrel.vertexing_specs import AOD_PRODUCER_WITHOUT_V0S, OPTION_OF, STAGES, THREADS, steps_of
 from o2flow.devices.common.options import GPU_DEVICE
 from o2flow.devices.planning.loads import gpu_platform
 from o2flow.framework.declaring import common_options as common
@@ -21,7 +21,7 @@ def with_stages_in_the_tracker(plan: Plan) -> Plan:
         if not others and _can_host(plan, host, stage):
             log.info("%s runs in the process of %s", name, host.name)
             options = plan.configuration.device_options[name]
-            own = {each.name: options[each.name] for each in FINDING_NONE.values() if each.name in options}
+            own = {each.name: options[each.name] for each in OPTION_OF.values() if each.name in options}
             larger = replace(host, outputs=(*host.outputs, *stage.outputs))
             kept = (larger if device == host else device for device in plan.topology.devices if device != stage)
             plan = plan.with_options(host.name, own).with_devices(kept)

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 from o2flow.barrel.settings import Step
-from o2flow.devices.barrel.vertexing_specs import STAGES, THREADS, steps_of
 from o2flow.compute.launches import MOST_IN_FLIGHT
 from o2flow.devices.barrel.specs import TPC_THREAD_KEYS, TRACKER_THREAD_KEYS
+from o2flow.devices.barrel.vertexing_specs import STAGES, THREADS, steps_of
 from o2flow.devices.common.options import BACKENDS, GPU_DEVICE
 from o2flow.devices.its.clustering_specs import NOISE_MAP
 from o2flow.devices.tpc.specs import LONG_COLUMNS

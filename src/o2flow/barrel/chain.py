@@ -78,6 +78,7 @@ class BarrelChain:
 
     def __init__(self, backend: Backend, settings: ChainSettings, bz: float, mean_vertex: MeanVertex | None) -> None:
         self.backend, self._steps, detector = backend, settings.steps, settings.its.detector
+        self._truncates = settings.truncates
         if mean_vertex:
             x, y, z = settings.its.mean_vertex_shift
             mean_vertex = replace(mean_vertex, x=mean_vertex.x + x, y=mean_vertex.y + y, z=mean_vertex.z + z)
@@ -104,7 +105,7 @@ class BarrelChain:
             tables["v0s"] = v0s.table
         if Step.AOD in self._steps:
             with timer.stage(Step.AOD):
-                rows = aod_rows(backend, tracks, collisions, v0s)
+                rows = aod_rows(backend, tracks, collisions, v0s, self._truncates)
             tables |= {f"aod_{name}": table for name, table in vars(rows).items()}
         counts = (each.count.value for each in (tracks, collisions, v0s))
         return Left(tables, Parcel(backend, *counts, v0s.needed, collisions.beam), v0s.count.limit)

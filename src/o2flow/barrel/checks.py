@@ -18,7 +18,9 @@ _FURTHEST, _LARGEST = 1e4, 1e12  # A position in cm or a slope, and any other nu
 
 def check_tracks(tracks: Rows, clusters: Records, frames: Records) -> None:
     if clusters.dtype != np.int32 or clusters.shape[:1] != tracks.shape or clusters.ndim != 2:
-        raise UserError(f"{len(tracks)} tracks need as many rows of int32 clusters, not {clusters.dtype}{clusters.shape}")
+        raise UserError(
+            f"{len(tracks)} tracks need as many rows of int32 clusters, not {clusters.dtype}{clusters.shape}"
+        )
     if not 0 < clusters.shape[1] <= MAX_LAYERS or len(frames) > MAX_FRAMES:
         raise UserError(
             f"its tracks have {clusters.shape[1]} layers and {len(frames)} readout frames; "
@@ -28,7 +30,9 @@ def check_tracks(tracks: Rows, clusters: Records, frames: Records) -> None:
         raise UserError(f"its readout frames do not list the {len(tracks)} tracks one after the other")
     if (most := frames["count"].max(initial=0)) > MAX_TRACKS_PER_FRAME:
         raise TooDenseError(f"a readout frame has {most} tracks; the limit is {MAX_TRACKS_PER_FRAME}")
-    _refuse("track", tracks["frame"] != np.repeat(np.arange(len(frames)), frames["count"]), "is listed by another frame")
+    _refuse(
+        "track", tracks["frame"] != np.repeat(np.arange(len(frames)), frames["count"]), "is listed by another frame"
+    )
     _check_numbers("track", tracks["inner"], ("x", "alpha", "y", "z", "tgl"), _FURTHEST)
     _check_numbers("track", tracks["inner"], ("snp",), 1)
     _check_numbers("track", tracks["inner"], ("q2pt", "cov"), _LARGEST)

@@ -33,6 +33,7 @@ class ChainSettings:
     its: Settings  # Of the shared keys alone.
     primary: primary.PrimarySettings
     v0: v0.V0Settings | None  # None if the step is to find none.
+    truncates: bool  # AO2D's numbers, as O2 does.
     ignored_keys: tuple[str, ...]
 
 
@@ -41,6 +42,7 @@ def chain_settings(
     key_values: Mapping[str, str],
     detector: Detector | None = None,
     finding_none: Collection[Step] = (),
+    truncates: bool = True,
 ) -> ChainSettings:
     """It passes over the keys of other groups."""
 
@@ -54,7 +56,10 @@ def chain_settings(
     return ChainSettings(
         steps=frozenset(steps),
         its=its,
-        primary=replace(of_primary, least_contributors=_MORE_THAN_ANY) if Step.COLLISIONS in finding_none else of_primary,
+        primary=replace(of_primary, least_contributors=_MORE_THAN_ANY)
+        if Step.COLLISIONS in finding_none
+        else of_primary,
         v0=None if Step.V0S in finding_none else of_v0,
+        truncates=truncates,
         ignored_keys=(*its.ignored_keys, *of_primary.ignored_keys, *of_v0.ignored_keys),
     )

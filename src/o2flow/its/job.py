@@ -31,7 +31,13 @@ class TrackingJob(Job[Found, tuple[Reconstruction, Report]]):
     slicer: Slicer
 
     def __init__(
-        self, tracker: "Tracker", source: Input, beam_type: BeamType, chips_off: int, lists_contributors: bool, sequel: Sequel | None
+        self,
+        tracker: "Tracker",
+        source: Input,
+        beam_type: BeamType,
+        chips_off: int,
+        lists_contributors: bool,
+        sequel: Sequel | None,
     ) -> None:
         self._started, self._tracker, self._source = time.perf_counter(), tracker, source
         self._backend, settings = tracker.backend, tracker.settings

@@ -100,7 +100,11 @@ class Tracker:
         return self.start(timeframe, lists_contributors, first_orbit)(self.backend.host_bytes)
 
     def start(
-        self, timeframe: Clusters | Points, lists_contributors: bool = False, first_orbit: int | None = None, sequel: Sequel | None = None
+        self,
+        timeframe: Clusters | Points,
+        lists_contributors: bool = False,
+        first_orbit: int | None = None,
+        sequel: Sequel | None = None,
     ) -> Finish[tuple[Reconstruction, Report]]:
         """The tracks and their clusters will lie in the memory taken, if they fit it."""
         job = self.job(timeframe, lists_contributors, first_orbit, sequel)
@@ -116,7 +120,11 @@ class Tracker:
         return finish_and_judge
 
     def job(
-        self, timeframe: Clusters | Points, lists_contributors: bool = False, first_orbit: int | None = None, sequel: Sequel | None = None
+        self,
+        timeframe: Clusters | Points,
+        lists_contributors: bool = False,
+        first_orbit: int | None = None,
+        sequel: Sequel | None = None,
     ) -> TrackingJob:
         source = self._open(timeframe, first_orbit)
         beam_type, chips_off = self._beam_type(source), self._show_chips_off(source, first_orbit)
