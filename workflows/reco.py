@@ -38,6 +38,7 @@ _NOT_PASSED_ON = (
     "threads",
     "skip",
     "skip-v0s",
+    "aod-writer-resdir",
 )
 _IN_SHORT_HELP = ("max-tf", "configKeyValues", "root-layout", "skip-damaged-tf", "resume")
 _PIPE_OPTIONS = [

@@ -8,11 +8,11 @@ from o2flow.framework.declaring.typed import Typed
 
 _OWN_SOURCE, _ALL, _NONE = "ITS", "all", "none"
 # O2's sources, by the step that takes them from its list. It passes over the others.
-_FOR_VERTICES = "ITS ITS-TPC ITS-TPC-TRD ITS-TPC-TOF ITS-TPC-TRD-TOF".split()
-_FOR_V0S = [*_FOR_VERTICES, *"TPC TPC-TOF TPC-TRD TPC-TRD-TOF".split()]
-_FOR_ASSOCIATION = [*_FOR_V0S, *"MFT MCH MCH-MID MFT-MCH EMC PHS CPV FT0 FV0 FDD".split()]
-_FOR_TABLES = [*_FOR_ASSOCIATION, *"MID TRD ZDC CTP HMP".split()]
-_KNOWN = [*_FOR_TABLES, *"TOF MFT-MCH-MID ITSAB".split()]
+_FOR_VERTICES = ["ITS", "ITS-TPC", "ITS-TPC-TRD", "ITS-TPC-TOF", "ITS-TPC-TRD-TOF"]
+_FOR_V0S = [*_FOR_VERTICES, *["TPC", "TPC-TOF", "TPC-TRD", "TPC-TRD-TOF"]]
+_FOR_ASSOCIATION = [*_FOR_V0S, *["MFT", "MCH", "MCH-MID", "MFT-MCH", "EMC", "PHS", "CPV", "FT0", "FV0", "FDD"]]
+_FOR_TABLES = [*_FOR_ASSOCIATION, *["MID", "TRD", "ZDC", "CTP", "HMP"]]
+_KNOWN = [*_FOR_TABLES, *["TOF", "MFT-MCH-MID", "ITSAB"]]
 
 _NO_INPUT = OptionSpec(
     "disable-root-input", "flag", "Add no reader. One whose data the pipe makes is left out anyway.", False

@@ -26,7 +26,8 @@ from o2flow.messages.table import Table
 class AodWriterDevice(Processor):
     def __init__(self, context: Context) -> None:
         self._context, options = context, context.options
-        final = in_directory(options["output-dir"], options["aod-writer-resfile"].removesuffix(".root") + ".root")
+        folder = in_directory(options["output-dir"], options["aod-writer-resdir"])
+        final = folder / (options["aod-writer-resfile"].removesuffix(".root") + ".root")
         if (mode := options["aod-writer-resmode"]).upper() != "RECREATE" and final.exists():
             raise UserError(
                 f"{final} exists, and o2flow adds to no file: remove it, or drop --aod-writer-resmode {mode}"

@@ -26,6 +26,7 @@ from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
 
 _LAYOUTS = {"tracks": TRACK, "track_frames": FRAME, "frame_flags": "u1", "frame_length": "i4", "frame_bias": "i4"}
+_PARSERS = CONDITION_PARSERS | {"field": CONDITION_PARSERS["bz"]}
 _STRONGEST_FIELD = 100  # kG
 
 
@@ -40,7 +41,7 @@ class StageDevice(Processor):
         self._outputs = ChainOutputs(context, settings, f"on {self._backend.description}")
         self._mean_vertex: MeanVertex | None = None
         self._chain_for = lru_cache(1)(self._make_chain)
-        self._parsed = lru_cache(2)(lambda binding, content: CONDITION_PARSERS[binding](content))
+        self._parsed = lru_cache(2)(lambda binding, content: _PARSERS[binding](content))
 
     def update_condition(self, binding: str, content: bytes) -> None:
         self._mean_vertex = CONDITION_PARSERS[binding](content)
@@ -81,7 +82,7 @@ class StageDevice(Processor):
     def _field(self, timing: Timing, inputs: Arrays) -> float:
         """The one in which the tracks were fitted."""
         if (bz := _single(inputs, "bz", -_STRONGEST_FIELD, _STRONGEST_FIELD)) is None:
-            bz = self._condition("bz", timing)
+            bz = self._condition("field", timing)
         if bz is None:
             raise UserError("its tracks do not tell their field, and the conditions have no GLO/Config/GRPMagField")
         return float(np.float32(bz))

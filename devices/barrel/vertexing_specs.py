@@ -28,15 +28,14 @@ def _named(specs: Iterable[DataSpec], bindings: Collection[str]) -> tuple[DataSp
     return tuple(spec for spec in specs if spec.binding in bindings)
 
 
-def _conditions(*bindings: str, on_demand: bool = False) -> tuple[ConditionSpec, ...]:
-    specs = (spec for spec in TRACKER.conditions if spec.binding in bindings)
-    return tuple(replace(spec, optional=True, on_demand=on_demand) for spec in specs)
-
-
 _TRACKS = _named(
     RECONSTRUCTION, ("tracks", "track_clusters", "track_frames", "frame_flags", "bz", "frame_length", "frame_bias")
 )
-_FOR_TRACKS_THAT_DO_NOT_TELL = _conditions("bz", "alpide_param", on_demand=True)
+_CONDITIONS = {spec.binding: spec for spec in TRACKER.conditions}
+_FOR_TRACKS_THAT_DO_NOT_TELL = (
+    replace(_CONDITIONS["bz"], binding="field", optional=True, on_demand=True),
+    replace(_CONDITIONS["alpide_param"], on_demand=True),
+)
 
 
 def _stage(name: str, step: Step, inputs: tuple[DataSpec, ...], *conditions: ConditionSpec) -> DeviceSpec:
@@ -53,7 +52,7 @@ def _stage(name: str, step: Step, inputs: tuple[DataSpec, ...], *conditions: Con
     )
 
 
-PRIMARY_VERTEXER = _stage("primary-vertexing", Step.COLLISIONS, (), *_conditions("mean_vertex"))
+PRIMARY_VERTEXER = _stage("primary-vertexing", Step.COLLISIONS, (), _CONDITIONS["mean_vertex"])
 SECONDARY_VERTEXER = _stage("secondary-vertexing", Step.V0S, COLLISIONS)
 AOD_PRODUCER = _stage("aod-producer-workflow", Step.AOD, (*COLLISIONS, *V0S))
 AOD_PRODUCER_WITHOUT_V0S = replace(
@@ -128,7 +127,8 @@ AOD_WRITER = DeviceSpec(
     inputs=(*AOD_ROWS, *FOR_MC_TABLES),
     options=(
         OptionSpec("aod-writer-resfile", "text", "The file's name, without its .root.", "AO2D"),
-        replace(OUTPUT_DIR, aliases=("--aod-writer-resdir",)),
+        OUTPUT_DIR,
+        OptionSpec("aod-writer-resdir", "text", "Its folder, within that directory.", "."),
         OptionSpec(
             "aod-writer-resmode",
             "text",

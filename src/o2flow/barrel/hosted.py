@@ -68,7 +68,7 @@ class ChainedTracker(Tracker):
         wanted: Collection[str],
         wants_tracks: bool = True,
     ) -> Finish[tuple[Reconstruction, Report, Products]]:
-        """Of the chain's tables, only the `wanted` come down. Without `wants_tracks`, the tracks may be just a sample."""
+        """Only the `wanted` tables come down. Without `wants_tracks`, the tracks may be just a sample."""
         sequel = _ChainAsSequel(self._chain, self._readout, first_orbit, wanted, wants_tracks)
         finish = self.start(clusters, lists_contributors, first_orbit, sequel)
 
