@@ -14,8 +14,9 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,13 +24,16 @@ import click
 from runs import output_of
 from standard_inputs import ITS_WORKLOADS, write_inputs
 
+from o2flow.barrel.settings import Step
 from o2flow.compute.backends import BACKEND_NAMES
+from o2flow.its.report import STAGES
 from o2flow.ops.benchmarks.reco import Run, run_reco
 from o2flow.ops.benchmarks.whole_command import Progress, Watched, plain_write_seconds, warm_page_cache, watch
 from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS
 
 _MOST_HOST_MB, _MOST_GROWTH, _SMALL_GPU_BYTES = 16_000, 1.02, 16e9
 _WARM_BYTES = 19e9  # the largest output, and the memory of its run
+_TRACKS, _NO_FILE = "--write=its-tracks", "--disable-root-output"
 _HOLDER = """import sys, cupy
 held = cupy.cuda.Memory(cupy.cuda.runtime.memGetInfo()[0] - int(float(sys.argv[1])))
 print(flush=True)
@@ -125,12 +129,59 @@ def _flatness(work: str, run: Run) -> Line:
 
 
 def its_to_file(bench: Bench) -> Iterator[Line]:
-    run = bench.reco("its", 220)
+    run = bench.reco("its", 220, _TRACKS)
     yield _timed("ITS Pb-Pb, CTF to track file", bench.released_ms("ITS", 75, "ITSTrackWriter pulled"), run, 16)
 
 
+def to_aod(bench: Bench) -> Iterator[Line]:
+    for name, ctf, timeframes in (("Pb-Pb", "its", 220), ("pp", "pp", 900)):
+        tracks, aod = (bench.reco(ctf, timeframes, option) for option in (_TRACKS, "--write=aod"))
+        ratio = aod.ms_per_timeframe / tracks.ms_per_timeframe
+        ours = f"{_ms(aod.ms_per_timeframe)}, {ratio:.2f} times the track file's {_ms(tracks.ms_per_timeframe)}"
+        yield Line(f"ITS {name}, CTF to AO2D.root", "", ours, "1 times", ratio <= 1, _remarks(aod))
+
+
+def by_default(bench: Bench) -> Iterator[Line]:
+    for name, ctf, timeframes in (("Pb-Pb", "its", 150), ("pp", "pp", 500)):
+        run = bench.reco(ctf, timeframes)
+        yield Line(f"ITS {name}, CTF to AO2D.root and QC", "", _ms(run.ms_per_timeframe), "none", True, _remarks(run))
+
+
+def vertexing(bench: Bench) -> Iterator[Line]:
+    """Several timeframes share the GPU, so only the pace shows what the stages cost."""
+    for name, ctf, timeframes in (("Pb-Pb", "its", 400), ("pp", "pp", 1200)):
+        alone, chain = (bench.reco(ctf, timeframes, option, _NO_FILE) for option in ("--write=none", "--write=aod"))
+        added = chain.ms_per_timeframe - alone.ms_per_timeframe
+        ours = f"{_ms(added)} more than the {_ms(alone.ms_per_timeframe)} of tracking"
+        yield Line(f"Vertices, V0s and tables, {name}", "", ours, "4 ms", added <= 4, _remarks(chain))
+
+
+def vertexing_on_one_core(bench: Bench) -> Iterator[Line]:
+    """From the stages' times in one run, less those of the first timeframe, which touches the memory."""
+
+    def tracker_ms(ctf: str, timeframes: int, core: int) -> dict[str, float]:
+        os.sched_setaffinity(0, [core])  # of this thread, and so of its children
+        return replace(bench, gpu="cpu", shorten=1).reco(ctf, timeframes, "--write=aod", _NO_FILE).total_ms()
+
+    works, cores = (("Pb-Pb", "its", 5), ("pp", "pp", 21)), cycle(sorted(os.sched_getaffinity(0))[::2])
+    with ThreadPoolExecutor(4) as pool:
+        runs = [[pool.submit(tracker_ms, ctf, each, next(cores)) for each in (1, count)] for _, ctf, count in works]
+    for (name, _, count), (first, whole) in zip(works, runs, strict=True):
+        ms = {stage: (total - first.result()[stage]) / (count - 1) for stage, total in whole.result().items()}
+        steps = {step: ms[f"its-tracker: {step}"] for step in Step}
+        tracking = sum(ms[f"its-tracker: {stage}"] for stage in STAGES)
+        share, remarks = (
+            sum(steps.values()) / tracking,
+            ", ".join(f"{step} {_ms(each)}" for step, each in steps.items()),
+        )
+        ours = f"{share:.0%} more than the {_ms(tracking)} of tracking"
+        yield Line(f"Vertices, V0s and tables on one core, {name}", "", ours, "25%", share <= 0.25, remarks)
+
+
 def its_writers(bench: Bench) -> Iterator[Line]:
-    yield _timed("The same, with three writers", "", bench.reco("its", 220, "--pipeline=its-track-writer:3"), 8)
+    yield _timed(
+        "The same, with three writers", "", bench.reco("its", 220, _TRACKS, "--pipeline=its-track-writer:3"), 8
+    )
 
 
 def its_tasks(bench: Bench) -> Iterator[Line]:
@@ -138,7 +189,7 @@ def its_tasks(bench: Bench) -> Iterator[Line]:
 
     def run_on(cores: list[int]) -> Run:
         os.sched_setaffinity(0, cores)  # of this thread, and so of its children
-        return bench.reco("its", 110)
+        return bench.reco("its", 110, _TRACKS)
 
     cores = sorted(os.sched_getaffinity(0))
     with ThreadPoolExecutor(2) as pool:
@@ -187,14 +238,17 @@ def one_core(bench: Bench) -> Iterator[Line]:
 
 def start_up(bench: Bench) -> Iterator[Line]:
     release = min(bench.released_pipe("ITS", 1).seconds for _ in range(2))
-    ours, tpc = min(bench.reco("its", 1).watched.seconds for _ in range(2)), bench.reco("tpc", 1).watched.seconds
+    ours, tpc = (
+        min(bench.reco("its", 1, _TRACKS).watched.seconds for _ in range(2)),
+        bench.reco("tpc", 1).watched.seconds,
+    )
     remarks = f"the whole command for one ITS timeframe; {tpc:.2f} s for one of the TPC, to its file"
     yield Line("Start-up and end, kernels cached", f"{release:.2f} s", f"{ours:.2f} s", "2 s", ours <= 2, remarks)
 
 
 def memory(bench: Bench) -> Iterator[Line]:
     """A quarter of the standard size, of which 1,000 timeframes fit the disk."""
-    yield _flatness("the ITS sample to its track file", bench.reco("sample", 1000))
+    yield _flatness("the ITS sample to its track file", bench.reco("sample", 1000, _TRACKS))
 
 
 def small_gpu(bench: Bench) -> Iterator[Line]:
@@ -218,6 +272,10 @@ ROWS: dict[str, Callable[[Bench], Iterator[Line]]] = {
     row.__name__.replace("_", "-"): row
     for row in (
         its_to_file,
+        to_aod,
+        by_default,
+        vertexing,
+        vertexing_on_one_core,
         its_writers,
         its_tasks,
         tpc_to_gpu,
@@ -240,7 +298,7 @@ def prepare(bench: Bench, tpc_clusters: int) -> None:
         pool.submit(warm_page_cache, Path(tempfile.gettempdir()), _WARM_BYTES / bench.shorten)
         for programs in (bench.release, Path(sys.executable).parent) if bench.gpu != "cpu" else ():
             pool.submit(subprocess.run, [programs / "o2flow", "doctor"], stdout=sys.stderr)
-        write_inputs(bench.folder / "reference/its/pbpb", bench.folder / "reference/ccdb", tpc_clusters, bench.inputs)
+        write_inputs(bench.folder / "reference/its", bench.folder / "reference/ccdb", tpc_clusters, bench.inputs)
 
 
 def print_rows(bench: Bench, names: Sequence[str]) -> bool:
@@ -272,7 +330,7 @@ _FOLDER = click.Path(exists=True, file_okay=False, resolve_path=True, path_type=
 @click.option(
     "--inputs", type=click.Path(resolve_path=True, path_type=Path), help="Keep the CTFs here, and reuse them."
 )
-@click.option("--tpc-clusters", default=STANDARD_TPC_CLUSTERS, help="In a timeframe of new CTFs, for a trial.")
+@click.option("--tpc-clusters", default=STANDARD_TPC_CLUSTERS, help="In a timeframe of new CTFs; 0 for no TPC.")
 @click.option("--shorten", type=click.IntRange(1), default=1, help="Divide the runs' lengths by this, for a trial.")
 def main(
     folder: Path,

@@ -24,13 +24,17 @@ _VARIANTS = 4
 _SHAPES = [name + kind for name in ("qTot", "qMax", "sigmaPad", "sigmaTime") for kind in "AU"]
 
 
-def write_inputs(sample: Path, conditions: Path, tpc_clusters: int, folder: Path) -> None:
-    """its.root, tpc.root and both.root, and sample.root with the sample's own size. The last is written last."""
+def write_inputs(samples: Path, conditions: Path, tpc_clusters: int, folder: Path) -> None:
+    """its.root, pp.root, tpc.root and both.root if the TPC has clusters, and last the smaller sample.root."""
     codec, dictionary = Codec(all_cores()), ConditionsReader(f"file://{conditions}").at().dictionary
-    (clusters,) = read_timeframes(sample, 1)
-    its, small = ([encode_its(codec, each) for each in _rotated(clusters, n, dictionary)] for n in (PBPB_COPIES, 1))
-    tpc = list(_tpc_variants(codec, tpc_clusters))
-    for name, detectors in {"its": [its], "tpc": [tpc], "both": [its, tpc], "sample": [small]}.items():
+    (pbpb,), (pp,) = (read_timeframes(samples / name, 1) for name in ("pbpb", "pp"))
+    its, light, small = (
+        [encode_its(codec, each) for each in _rotated(clusters, copies, dictionary)]
+        for clusters, copies in ((pbpb, PBPB_COPIES), (pp, 1), (pbpb, 1))
+    )
+    tpc = list(_tpc_variants(codec, tpc_clusters)) if tpc_clusters else []
+    with_tpc = {"tpc": [tpc], "both": [its, tpc]} if tpc else {}
+    for name, detectors in {"its": [its], "pp": [light], **with_tpc, "sample": [small]}.items():
         _write(folder / f"{name}.root", detectors)
 
 

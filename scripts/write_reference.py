@@ -13,6 +13,8 @@ from unittest import mock
 
 import click
 
+from o2flow.barrel.primary import settings as primary_settings
+from o2flow.barrel.v0 import settings as v0_settings
 from o2flow.configs.keys import KEY_TABLES, Keys, key_table
 from o2flow.configs.loader import load_config
 from o2flow.devices.o2_vocabulary import option_table as o2_options
@@ -141,12 +143,14 @@ def note_uses() -> Uses:
             return super().choice(key, choices)
 
     with ExitStack() as patches:
-        for module in (its_settings, clusterer_settings, tpc_settings):
+        for module in (its_settings, clusterer_settings, tpc_settings, primary_settings, v0_settings):
             patches.enter_context(mock.patch.object(module, "Keys", NotingKeys))
         for case in CASES:
             its_settings.make_settings(case[1], case[0], {})
             clusterer_settings.clusterer_settings({})
             tpc_settings.make_settings(None, {})
+            primary_settings.primary_settings({})
+            v0_settings.v0_settings({})
     return uses
 
 

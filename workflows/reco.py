@@ -116,6 +116,9 @@ class _Reco(Tool):
     help="Track the stored ITS clusters, or make them anew as production does. auto does that for recorded runs.",
 )
 @click.option("--onlyDet", "only", metavar="LIST", default="all", help="The detectors to consider: ITS, TPC.")
+@click.option(
+    "--disable-root-output", cls=FoldedOption, is_flag=True, help="Make all of --write but the QC, and write no file."
+)
 @click.option("--print", "prints", is_flag=True, help="Print the equivalent pipe, and run nothing.")
 @click.option("--no-merge", cls=FoldedOption, is_flag=True, help="On a farm, leave the tasks' outputs apart.")
 @click.pass_context
@@ -165,6 +168,7 @@ def _request(
         output_dir=(values["output_dir"] or Path()).expanduser(),
         condition_backend=values["condition_backend"],
         products=parse_products(values["write"]) if values["write"] else set(),
+        has_writers=not values["disable_root_output"],
         gpu_device=BACKENDS.get(values["gpu_device"], AUTO),
         clustering=values["clustering"],
         detectors=values["only"],

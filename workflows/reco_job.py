@@ -28,6 +28,7 @@ from o2flow.ops.reco.screen import amount, row, rows
 from o2flow.ops.reco.survey import CLUSTER_FILE, Surveyor
 from o2flow.workflows.reco_pipe import (
     FILE_INPUTS,
+    PRODUCTS,
     Line,
     as_shell_text,
     choose_products,
@@ -46,6 +47,7 @@ class Request:
     output_dir: Path
     condition_backend: str | None
     products: set[str]
+    has_writers: bool
     gpu_device: str
     clustering: str
     detectors: str
@@ -109,7 +111,8 @@ class Job:
                 has += "; those need no decoding, and o2flow does not track in the TPC"
         chosen = choose_detectors(only, "none")
         why_not = has if len(chosen) == len(DECODED) else f"{has}, and --onlyDet is {only}"
-        return choose_products(self.request.products, [name for name in chosen if name in stored], why_not)
+        products = choose_products(self.request.products, [name for name in chosen if name in stored], why_not)
+        return products if self.request.has_writers else {name: False for name in products if PRODUCTS[name].no_writer}
 
     def _items_to_read(self) -> dict[Kind, list[str]]:
         items = {

@@ -84,10 +84,15 @@ class BarrelChain:
             mean_vertex = replace(mean_vertex, x=mean_vertex.x + x, y=mean_vertex.y + y, z=mean_vertex.z + z)
         self._vertexer = PrimaryVertexer(backend, settings.primary, detector, bz, mean_vertex)
         self._finder = V0Finder(backend, settings.v0, detector, bz) if settings.v0 and Step.V0S in self._steps else None
-        self.v0_room: int | None = None  # It follows the largest need so far, and changes no result.
+        self.v0_room: int | None = None  # More than the finder's own, once that was too small. It changes no result.
 
     def launch(
-        self, tracks: Tracks, timer: StageTimer, collisions: Collisions | None = None, v0s: V0s | None = None
+        self,
+        tracks: Tracks,
+        timer: StageTimer,
+        v0_room: int | None,
+        collisions: Collisions | None = None,
+        v0s: V0s | None = None,
     ) -> Left:
         """It neither copies from the host nor waits. What is given stands for the steps that it lacks."""
         backend, tables = self.backend, dict[str, Table]()
@@ -97,7 +102,7 @@ class BarrelChain:
             tables |= {"collisions": collisions.vertices, "associations": collisions.associations}
         if self._finder:
             with timer.stage(Step.V0S):
-                v0s = self._finder.run(tracks, collisions, self.v0_room)
+                v0s = self._finder.run(tracks, collisions, v0_room)
         if v0s is None:
             zero = backend.zeros(1, np.int32)
             v0s = V0s(backend.empty_table(0, V0), Count(zero, 0), zero)
@@ -112,16 +117,15 @@ class BarrelChain:
 
     def fetch(
         self, left: Left, timed: TimedFrames, wanted: Collection[str], take_memory: TakeMemory, spare_bytes: int = 0
-    ) -> tuple[Products, NDArray[np.uint8]] | None:
+    ) -> tuple[Products, NDArray[np.uint8]] | int:
         """The tables are there after the next wait. It also returns the spare bytes, which it takes with theirs.
 
-        None means that the V0s' room was too small, and is larger for the next launch.
+        If the V0s' room was too small, it returns the one that they need.
         """
         *counts, beam = left.summary.download()
         sizes = Sizes(*(int(count[0]) for count in counts))
         if sizes.v0_room_needed > left.v0_room:
-            self.v0_room = sizes.v0_room_needed
-            return None
+            return sizes.v0_room_needed
         on_device = {name: left.tables[name][: getattr(sizes, _ROWS_OF[name])] for name in left.tables.keys() & wanted}
         shapes = {name: (pitch_for(len(each)) * each.dtype.itemsize, np.uint8) for name, each in on_device.items()}
         memory, tables = take_arrays(take_memory, shapes | {"spare": (spare_bytes, np.uint8)}), {}
@@ -140,19 +144,18 @@ class BarrelChain:
     ) -> Products:
         """From tables on the host that are known to be sound. It raises TooDenseError if they pass a limit."""
         pool, take_memory = self.backend.pool, take_memory or self.backend.host_bytes
-        attempt = partial(self._attempt, result, timed, given, wanted, take_memory)
-        self.v0_room = None  # An earlier timeframe's must not fill a limited pool.
+        attempt, room = partial(self._attempt, result, timed, given, wanted, take_memory), self.v0_room
         try:
-            while not (products := pool.run(attempt, 0)):
-                pass
+            while isinstance(outcome := pool.run(partial(attempt, room), 0), int):
+                room = outcome
         except OutOfMemoryError as error:
             why = f"more than the limit of {pool.limit} bytes" if pool.limit else f"more: {error}"
             raise TooDenseError(
                 f"Too much memory used: the vertices of {len(result.tracks)} tracks are found at once, and need {why}"
             ) from None
-        if self.v0_room and not pool.limit:
-            self.v0_room = int(HEADROOM * self.v0_room)
-        return products
+        if room and room != self.v0_room and not pool.limit:  # One timeframe's need must not fill a limited pool.
+            self.v0_room = int(HEADROOM * room)
+        return outcome
 
     def _attempt(
         self,
@@ -161,16 +164,17 @@ class BarrelChain:
         given: Vertexing | None,
         wanted: Collection[str],
         take_memory: TakeMemory,
-    ) -> Products | None:
+        v0_room: int | None,
+    ) -> Products | int:
         backend, frames = self.backend, timed.frames.copy()
         frames["count"] = result.track_frames["count"]
         with backend.pool.level():
             tracks = uploaded_its_tracks(backend, replace(result, track_frames=frames), timed.clock)
             earlier = self._uploaded(given, len(frames)) if given else ()
-            left = self.launch(tracks, timer := StageTimer(backend), *earlier)
+            left = self.launch(tracks, timer := StageTimer(backend), v0_room, *earlier)
             fetched = self.fetch(left, timed, wanted, take_memory)
             backend.wait()
-            return replace(fetched[0], milliseconds=timer.milliseconds()) if fetched else None
+            return fetched if isinstance(fetched, int) else replace(fetched[0], milliseconds=timer.milliseconds())
 
     def _uploaded(self, given: Vertexing, frames: int) -> tuple[Collisions, V0s | None]:
         backend = self.backend

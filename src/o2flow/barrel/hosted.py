@@ -39,13 +39,13 @@ class _ChainAsSequel:
         uploaded = chain.backend.upload(middles)
 
         def stages(fitted: FittedTracks, timer: StageTimer) -> Left:
-            return chain.launch(its_tracks(chain.backend, fitted, uploaded, frame_length), timer)
+            return chain.launch(its_tracks(chain.backend, fitted, uploaded, frame_length), timer, chain.v0_room)
 
         return stages, (frame_length, chain.v0_room)
 
     def fetch(self, left: Left, take_memory: TakeMemory, spare_bytes: int) -> NDArray[np.uint8] | None:
         fetched = self._chain.fetch(left, self._timed, self._wanted, take_memory, spare_bytes)
-        self.products, spare = fetched or (None, None)
+        self.products, spare = (None, None) if isinstance(fetched, int) else fetched
         return spare
 
 
