@@ -5,7 +5,9 @@
 //
 // The values come in groups, one for each entry or object. A group is the line "FILE\tKEY\tCOLUMNS", and for each
 // column the line "PATH\tTYPE\tBYTES" and those bytes. A tree starts with a group that has no columns.
+// A table of AO2D is one group, and PATH@bulk has the big-endian bytes that O2's way of reading gives.
 #include <TBranchElement.h>
+#include <TBufferFile.h>
 #include <TClass.h>
 #include <TDataType.h>
 #include <TFile.h>
@@ -97,6 +99,44 @@ class Group {
   std::map<string, Column> columns;
 };
 
+void add_leaves(Group& group, TTree& tree) {
+  for (TObject* each : *tree.GetListOfLeaves()) {
+    auto* leaf = static_cast<TLeaf*>(each);
+    if (leaf->GetBranch()->IsA() == TBranch::Class())
+      group.add(leaf->GetBranch()->GetName(), gROOT->GetType(leaf->GetTypeName())->GetType(), leaf->GetValuePointer(),
+                leaf->GetLen());
+  }
+}
+
+// First basket by basket through a cache, and then entry by entry.
+void print_table(TDirectory& directory, const string& name, const string& key) {
+  Group group;
+  std::unique_ptr<TTree> tree(directory.Get<TTree>(name.c_str()));
+  tree->SetCacheSize(1'000'000), tree->AddBranchToCache("*"), tree->StopCacheLearningPhase();
+  TBufferFile buffer(TBuffer::kWrite, 4 << 20);
+  std::vector<unsigned> earlier;  // A list follows its counter.
+  for (TObject* each : *tree->GetListOfLeaves()) {
+    auto* leaf = static_cast<TLeaf*>(each);
+    std::vector<unsigned> words;
+    for (Long64_t entry = 0, count; entry < tree->GetEntries(); entry += count) {
+      count = leaf->GetBranch()->GetBulkRead().GetEntriesSerialized(entry, buffer);
+      if (count <= 0) throw std::runtime_error("cannot read " + key + " in bulk");
+      size_t values = leaf->GetLeafCount() ? 0 : count * leaf->GetLenStatic();
+      for (int row = 0; row < count && leaf->GetLeafCount(); ++row) values += __builtin_bswap32(earlier[entry + row]);
+      group.add(string(leaf->GetName()) + "@bulk", kUChar_t, buffer.GetCurrent(), values * leaf->GetLenType());
+      const auto* first = reinterpret_cast<unsigned*>(buffer.GetCurrent());
+      if (leaf->IsRange()) words.insert(words.end(), first, first + count);
+    }
+    earlier = words;
+  }
+  tree.reset(), tree.reset(directory.Get<TTree>(name.c_str()));
+  for (Long64_t entry = 0; entry < tree->GetEntries(); ++entry) {
+    if (tree->GetEntry(entry) < 0) throw std::runtime_error("cannot read " + key);
+    add_leaves(group, *tree);
+  }
+  group.print(*directory.GetFile(), key);
+}
+
 // As O2's readers do, it binds each top branch to one object for all entries.
 void print_tree(TTree& tree, const string& key) {
   std::map<TBranch*, void*> objects;
@@ -115,12 +155,7 @@ void print_tree(TTree& tree, const string& key) {
       group.add_object(name.substr(0, name.find_last_not_of('.') + 1), TClass::GetClass(branch->GetClassName()),
                        static_cast<char*>(object));
     }
-    for (TObject* each : *tree.GetListOfLeaves()) {
-      auto* leaf = static_cast<TLeaf*>(each);
-      if (leaf->GetBranch()->IsA() == TBranch::Class())
-        group.add(leaf->GetBranch()->GetName(), gROOT->GetType(leaf->GetTypeName())->GetType(), leaf->GetValuePointer(),
-                  leaf->GetLen());
-    }
+    add_leaves(group, tree);
     group.print(*tree.GetCurrentFile(), key);
   }
   tree.ResetBranchAddresses();
@@ -134,7 +169,9 @@ void print_directory(TDirectory& directory, const string& prefix) {
     TClass* type = TClass::GetClass(static_cast<TKey*>(each)->GetClassName());
     void* object = directory.GetObjectChecked(each->GetName(), type);
     if (!object) throw std::runtime_error("cannot read " + key);
-    if (type == TTree::Class()) {
+    if (type == TTree::Class() && TString(directory.GetFile()->GetName()).EndsWith("AO2D.root")) {
+      print_table(directory, each->GetName(), key);
+    } else if (type == TTree::Class()) {
       print_tree(*static_cast<TTree*>(object), key);
     } else if (type == TDirectoryFile::Class()) {
       print_directory(*static_cast<TDirectoryFile*>(object), key + "/");
