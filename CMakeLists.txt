@@ -29,7 +29,7 @@ if(HAS_UNALIGNED_MOVES)
   list(APPEND AVX2 -Wa,-muse-unaligned-vector-move)
 endif()
 
-foreach(folder track its tpc ctf barrel compute)
+foreach(folder track its tpc ctf barrel qc compute)
   add_kernel_library(${folder} baseline)
   if(CMAKE_SYSTEM_PROCESSOR STREQUAL "x86_64")
     add_kernel_library(${folder} avx2 ${AVX2})

@@ -15,10 +15,11 @@ _WITHOUT_TPC = OptionSpec(
 
 @workflow_command([FILE_QC], (INFILE, _WITHOUT_TPC))
 def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
-    """Make a page of quality-control plots, and a ROOT file of their histograms.
+    """Judge a run's quality, and make a page of its plots and a ROOT file of their histograms.
 
-    It takes the tracks and vertices of an earlier command, or with --infile those of a finished run. To compare
-    the two trackers, give O2's track file as --overlay.
+    It takes the tracks of an earlier command, or with --infile those of a finished run. If no command of the pipe
+    finds the primary vertices and V0s, it does so itself. To compare the two trackers, give O2's track file as
+    --overlay.
 
     Example:
         o2flow-sim --output-dir sample

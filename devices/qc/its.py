@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from o2flow.devices.barrel.messages import vertexing_of
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.common.options import in_directory
 from o2flow.devices.its.messages import track_entry
+from o2flow.devices.qc.feeding import Feeder, file_entries
 from o2flow.devices.qc.specs import HISTOGRAM_FILE_NAME, NO_FILE
 from o2flow.devices.tpc.messages import cluster_input
 from o2flow.errors import UserError
@@ -16,77 +18,96 @@ from o2flow.framework.device import Arrays, Context, Processor, Source, Timefram
 from o2flow.framework.log import log
 from o2flow.io.access import writing
 from o2flow.io.junit import read_junit
-from o2flow.io.kinds import QC_PAGE
+from o2flow.io.kinds import DEVICE_OUTPUT, QC_PAGE
 from o2flow.io.root.reading import root_directory, stored_format
+from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
 from o2flow.qc.collector import Collector
 from o2flow.qc.curves import key_figures
 from o2flow.qc.facts import O2, O2FLOW
+from o2flow.qc.page import render_page, template
 from o2flow.qc.run import Run
 from o2flow.qc.run_file import QC_FORMAT, is_run_file, read_run, write_run
-from o2flow.simulation.matching import with_clusters
-from o2flow.simulation.truth import TRUTH_FILE_NAME, Truth, read_truth
+from o2flow.qc.verdict import judge
+from o2flow.simulation.truth_files import open_truth
+from o2flow.simulation.truth_source import TruthSource
 from o2flow.tpc.files.cluster_file import ClusterFile
 
 _DEFAULT_LABEL = "this run"
-_INPUT_OPTIONS = ("infile", "its-cluster-infile", "tpc-infile", "truth", "overlay", "junit")
-_KINDS = {"page": QC_PAGE, "outfile": QC_FORMAT.name}
+_INPUT_OPTIONS = ("infile", "its-cluster-infile", "tpc-infile", "overlay", "junit")
+_KINDS = {"page": QC_PAGE, "outfile": QC_FORMAT.name, "verdict": DEVICE_OUTPUT}
+_LAYOUTS = {
+    **{"labels": "u8", "frame_flags": "u1", "bz": "f4"},
+    **{"compact": COMPACT_CLUSTER, "frames": FRAME, "cluster_labels": "u8", "first_label": "u4"},
+}
 
 
 class QcDevice(Processor):
     def __init__(self, context: Context) -> None:
         self._context, truth = context, _truth(context)
-        self._outputs, self._has_truth = _Outputs(context, truth), truth is not None
-        self._collector = Collector(context.options["label"] or _DEFAULT_LABEL, truth)
+        self._outputs = _Outputs(context, truth)
+        self._feeder = Feeder(Collector(context.options["label"] or _DEFAULT_LABEL, truth))
+
+    def update_condition(self, binding: str, content: bytes) -> None:
+        self._feeder.set_condition(binding, content)
+
+    def drop_condition(self, binding: str) -> None:
+        self._feeder.set_condition(binding, None)
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         with naming_timeframe(timing):
-            check_layouts(inputs, {"labels": "u8", "frame_flags": "u1", "compact": COMPACT_CLUSTER, "frames": FRAME})
-            clusters = None
-            if self._has_truth and {"compact", "frames"} <= inputs.keys():
+            check_layouts(inputs, _LAYOUTS)
+            entry, clusters, labels = track_entry(timing, inputs), None, None
+            if {"compact", "frames"} <= inputs.keys():
                 clusters = Clusters(Table.of(inputs["compact"]), np.empty(0, np.uint8), inputs["frames"])
-            self._collector.add(track_entry(timing, inputs), clusters)
+            if {"cluster_labels", "first_label"} <= inputs.keys():
+                labels = ClusterLabels(inputs["first_label"], inputs["cluster_labels"])
+            self._feeder.add(entry, clusters, labels, vertexing_of(inputs, len(entry.reconstruction.tracks)))
             if {"native", "native_conditions"} <= inputs.keys():
-                self._collector.add_tpc(cluster_input(inputs).counts)
+                self._feeder.collector.add_tpc(cluster_input(inputs).counts)
         return {}
 
     def finish(self) -> None:
-        self._collector.run.facts.overview = self._context.overview()
-        self._outputs.write(self._collector.run)
+        run = self._feeder.collector.run
+        run.facts.overview = self._context.overview()
+        self._outputs.write(run)
 
 
 class FileQc(Source):
     """Its timeframes go nowhere. They let the driver count them, and see that it is not stuck."""
 
     def __init__(self, context: Context) -> None:
-        self._options = options = context.options
+        self._context, options = context, context.options
         self._path = Path(options["infile"])
         self._truth = truth = _truth(context)
         if context.keeps_checkpoint:
             raise UserError("--resume does not apply to --infile")
-        self._collector = None if is_run_file(self._path) else _collector_for(self._path, truth)
-        self._run = self._collector.run if self._collector else read_run(self._path)
+        self._feeder = None if is_run_file(self._path) else _feeder_for(self._path, truth)
+        self._run = self._feeder.collector.run if self._feeder else read_run(self._path)
         overlays_tracks = options["overlay"] is not None and not is_run_file(Path(options["overlay"]))
-        for name in () if self._collector else ("its-cluster-infile", "tpc-infile", "treename", "truth"):
+        for name in () if self._feeder else ("its-cluster-infile", "tpc-infile", "treename", "truth"):
             if options[name] is not None and not (name == "truth" and overlays_tracks):
                 raise UserError(f"--{name} goes with a track file, and {self._path} has finished histograms")
         self._run.facts.label = options["label"] or self._run.facts.label
-        self._outputs = _Outputs(context, truth, HISTOGRAM_FILE_NAME if self._collector else NO_FILE)
+        self._outputs = _Outputs(context, truth, HISTOGRAM_FILE_NAME if self._feeder else NO_FILE)
 
     def timeframes(self) -> Timeframes:
-        if not self._collector:
+        if not self._feeder:
             return
-        if self._options["tpc-infile"] is not None:
-            with ClusterFile(self._options["tpc-infile"]) as file:
+        options = self._context.options
+        if options["tpc-infile"] is not None:
+            with ClusterFile(options["tpc-infile"]) as file:
                 for number in range(len(file)):
-                    self._collector.add_tpc(file.read_counts(number))
-        named, tree_name = self._options["its-cluster-infile"], self._options["treename"] or "o2sim"
-        for entry, clusters in with_clusters(self._truth, self._path, named and Path(named), tree_name):
+                    self._feeder.collector.add_tpc(file.read_counts(number))
+        named, tree_name = options["its-cluster-infile"], options["treename"] or "o2sim"
+        for entry, clusters, labels in file_entries(self._path, self._truth, named and Path(named), tree_name):
             timing = Timing(entry.tf_counter, entry.first_orbit, entry.run_number)
             with naming_timeframe(timing):
-                self._collector.add(entry, clusters)
+                for spec in self._context.spec.conditions:
+                    self._feeder.set_condition(spec.binding, self._context.condition(spec.binding, timing))
+                self._feeder.add(entry, clusters, labels)
             yield timing, {}
 
     def finish(self) -> None:
@@ -96,7 +117,7 @@ class FileQc(Source):
 class _Outputs:
     """All that can go wrong with their options does so ahead of the first timeframe."""
 
-    def __init__(self, context: Context, truth: Truth | None, default_outfile: str = HISTOGRAM_FILE_NAME) -> None:
+    def __init__(self, context: Context, truth: TruthSource | None, default_outfile: str = HISTOGRAM_FILE_NAME) -> None:
         options = context.options
         paths = _output_paths(options, default_outfile)
         overlay, label, junit = options["overlay"], options["overlay-label"], options["junit"]
@@ -107,8 +128,11 @@ class _Outputs:
         self._overlays = [] if overlay is None else [_overlay(Path(overlay), label, truth)]
         self._cases = [] if junit is None else read_junit(Path(junit))
         self._context = context
-        context.note_input(*(_file_meant_by(Path(options[name])) for name in _INPUT_OPTIONS if options.get(name)))
+        inputs = (Path(options[name]) for name in _INPUT_OPTIONS if options.get(name))
+        context.note_input(*inputs, *truth.files if truth else ())
         self._staged = {name: context.stage_output(path, _KINDS[name]) for name, path in paths.items()}
+        if "page" in paths:
+            template()  # while the other devices start up
 
     def write(self, run: Run) -> None:
         provenance = self._context.provenance()
@@ -118,13 +142,16 @@ class _Outputs:
         log.info("ITS QC: %s", _summary(run))
         for overlay in self._overlays:
             log.info("Overlaid, %s: %s", overlay.facts.label, _summary(overlay))
+        verdict = judge(run)
+        verdict.log()
         if path := self._staged.get("outfile"):
-            write_run(path, run, provenance)
-        if path := self._staged.get("page"):
-            from o2flow.qc.page import render_page  # matplotlib takes a second
-
+            write_run(path, run, provenance, verdict)
+        if path := self._staged.get("verdict"):
             with writing(path):
-                page = render_page([run, *self._overlays], self._cases, provenance)
+                path.write_text(verdict.as_json())
+        if path := self._staged.get("page"):
+            with writing(path):
+                page = render_page([run, *self._overlays], self._cases, provenance, verdict)
                 path.write_bytes(page.encode(errors="replace"))
 
     def _name_by_tracker(self, runs: Sequence[Run]) -> None:
@@ -137,41 +164,34 @@ class _Outputs:
 
 
 def _output_paths(options: Mapping[str, Any], default_outfile: str) -> dict[str, Path]:
-    names = {"page": options["page"], "outfile": options["outfile"] or default_outfile}
+    names = {"page": options["page"], "outfile": options["outfile"] or default_outfile, "verdict": options["verdict"]}
     paths = {option: in_directory(options["output-dir"], name) for option, name in names.items() if name != NO_FILE}
     if not paths:
         raise UserError("--page and --outfile leave nothing to write")
     return paths
 
 
-def _file_meant_by(path: Path) -> Path:
-    """--truth may name a sample's folder."""
-    return path / TRUTH_FILE_NAME if path.is_dir() else path
-
-
-def _truth(context: Context) -> Truth | None:
-    if context.options["truth"] is None:
-        return None
-    return read_truth(_file_meant_by(Path(context.options["truth"])))
+def _truth(context: Context) -> TruthSource | None:
+    return None if context.options["truth"] is None else open_truth(Path(context.options["truth"]))
 
 
 def _summary(run: Run) -> str:
     return ", ".join(f"{name} {value}" for name, value in key_figures(run).items() if value)
 
 
-def _collector_for(tracks: Path, truth: Truth | None) -> Collector:
+def _feeder_for(tracks: Path, truth: TruthSource | None) -> Feeder:
     with root_directory(tracks) as directory:
-        return Collector(str(tracks), truth, O2 if stored_format(directory) is None else O2FLOW)
+        return Feeder(Collector(str(tracks), truth, O2 if stored_format(directory) is None else O2FLOW))
 
 
-def _overlay(path: Path, label: str | None, truth: Truth | None) -> Run:
+def _overlay(path: Path, label: str | None, truth: TruthSource | None) -> Run:
     if is_run_file(path):
         run = read_run(path)
     else:
-        run = (collector := _collector_for(path, truth)).run
-        for entry, clusters in with_clusters(truth, path):
+        run = (feeder := _feeder_for(path, truth)).collector.run
+        for entry in file_entries(path, truth):
             try:
-                collector.add(entry, clusters)
+                feeder.add(*entry)
             except UserError as error:
                 raise UserError(
                     f"--overlay {path}: {error}. For a run of another sample, give its histogram file"

@@ -1,7 +1,9 @@
 """The QC's histograms against the scorer, and their file."""
 
 import re
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,7 +24,9 @@ from o2flow.qc.page import render_page
 from o2flow.qc.run import PULLS
 from o2flow.qc.run_file import read_run, write_run
 from o2flow.simulation.sample import SimulationOptions, simulate
+from o2flow.simulation.sample_truth import SampleTruth
 from o2flow.simulation.scoring import score_tracks
+from o2flow.simulation.truth import write_truth
 from o2flow.track.helix import arcs
 
 
@@ -34,7 +38,10 @@ def reconstruct(**options):
 
 
 def collect(truth, results):
-    collector = Collector("run", truth)
+    with tempfile.TemporaryDirectory() as folder:
+        if truth:
+            write_truth(path := Path(folder, "truth.npz"), truth)
+        collector = Collector("run", truth and SampleTruth(path))
     for number, result in enumerate(results):
         collector.add(TrackEntry(number, 0, 0, result, None))
     return collector.run
@@ -112,7 +119,7 @@ def test_a_page_is_made_without_a_field_and_without_tracks(nominal):
     both = render_page([collect(truth, results), empty])
     for text in "Efficiency against pT", "run: there is no truth", "differ in their number of timeframes":
         assert text in both
-    assert "O2" not in re.sub('src=".*?"', "", both)
+    assert "O2" not in re.sub('href="data.*?"', "", both)
 
 
 def test_a_width_is_half_the_central_68_percent():

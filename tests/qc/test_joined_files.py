@@ -40,8 +40,9 @@ FIGURES_OF_BOTH = {
 
 
 def write_version_1(path, run):
+    facts = {name: value for name, value in asdict(run.facts).items() if name not in ("tracker", "trend")}
     with uproot.recreate(path) as file:
-        file["o2flow_format"], file["facts"] = "its-qc 1", json.dumps(asdict(run.facts))
+        file["o2flow_format"], file["facts"] = "its-qc 1", json.dumps(facts)
         file.update({name: each for name, each in run.histograms.items() if run.entries(name)})
         fakes = CURVES["fake_rate_pt"](run)
         file["fake_rate_pt"] = Hist(fakes.axis, data=np.nan_to_num(fakes.values))

@@ -1,11 +1,9 @@
 """o2flow-its-qc-workflow, in the pipe and on finished files."""
 
-import base64
 import re
 import shutil
 from html.parser import HTMLParser
 from pipes import fail, succeed
-from xml.etree import ElementTree
 
 import pytest
 
@@ -54,6 +52,8 @@ def test_a_finished_file_gives_the_histograms_of_the_pipe(work):
 
     assert "Timeframes: 2 read, 2 written" in log
     assert later.histograms == in_pipe.histograms
+    assert later.facts.trend == in_pipe.facts.trend
+    assert all(later.entries(name) for name in ("chip_clusters", "layer_pull_y", "dca_xy_pt", "mass_k0s"))
     assert later.facts.display == in_pipe.facts.display
     assert later.entries("tpc_clusters") == 40_000
     tracker = next(device for device in in_pipe.facts.overview.devices if device.name == "its-tracker")
@@ -76,12 +76,8 @@ def test_the_page_stands_alone_compares_with_o2_and_labels_stay_text(work, monke
     assert ours.startswith(theirs)
     assert f"ITS quality control: {LABEL} against O2" in page.text
     assert not {"script", "link"} & {tag for tag, _ in page.tags}
-    assert all(attributes["href"].startswith("#") for _, attributes in page.tags if "href" in attributes)
-    pictures = {attributes["alt"]: attributes["src"] for tag, attributes in page.tags if tag == "img"}
-    for url in pictures.values():
-        assert ElementTree.fromstring(base64.b64decode(url.removeprefix("data:image/svg+xml;base64,"))).tag.endswith(
-            "svg"
-        )
+    assert all(each["href"].startswith(("#", "data:image/png")) for _, each in page.tags if "href" in each)
+    pictures = [attributes["aria-label"] for _, attributes in page.tags if "aria-label" in attributes]
     for topic in (
         "Transverse",
         "Azimuth",
@@ -90,7 +86,7 @@ def test_the_page_stands_alone_compares_with_o2_and_labels_stay_text(work, monke
         "Efficiency",
         "Fake",
         "Pull of q/pT",
-        "xy and rz",
+        "in rz",
         "per pad",
     ):
         assert any(topic in caption for caption in pictures), topic

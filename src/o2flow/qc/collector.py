@@ -1,83 +1,140 @@
-"""Fills a run's histograms, timeframe by timeframe."""
+"""Fills a run's histograms and its trend, timeframe by timeframe."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.configs.loader import load_detector
+from o2flow.barrel.chain import Vertexing
 from o2flow.errors import UserError
+from o2flow.its.files.pixel_maps import PixelMap, TimeDeadMap
 from o2flow.its.files.track_file import TrackEntry
-from o2flow.its.labels import FAKE_FLAG
-from o2flow.its.records import Clusters, Reconstruction, Records
-from o2flow.messages.table import Rows
+from o2flow.its.labels import FAKE_FLAG, ClusterLabels
+from o2flow.its.records import ITS_CHIPS, Clusters, FrameFlag, Reconstruction, Records
+from o2flow.messages.table import Table
+from o2flow.qc.comparison import Comparer
 from o2flow.qc.facts import O2FLOW, Display, Facts
-from o2flow.qc.kinematics import errors_at_birth
-from o2flow.qc.run import LAYERS, Run
-from o2flow.simulation.matching import in_terms_of_truth
-from o2flow.simulation.scoring import match_timeframe
-from o2flow.simulation.truth import AT_BIRTH, Truth
+from o2flow.qc.filling import Filler, Geometry
+from o2flow.qc.kinematics import field_of
+from o2flow.qc.peaks import K0S, chosen_v0s
+from o2flow.qc.run import EXPOSURES, MICRONS, Run
+from o2flow.qc.staves import LAYERS
+from o2flow.simulation.truth_source import TruthSource
+from o2flow.threads import workers
 from o2flow.tpc.geometry import ROWS_PER_SECTOR, SECTORS
-from o2flow.track.helix import arcs, direction
+from o2flow.track.helix import arcs
+from o2flow.track.state import WEAKEST_FIELD
 from o2flow.version import __version__
 
 _DRAWN_TRACKS = 300
-_MICRONS = 1e4
-_FRAME_APART = 1e3  # cm: further than any two vertices of one frame
+_BEAM_CONTRIBUTORS = 5  # A smaller vertex says little more than the beam that it was fitted with.
+_FARTHEST_VERTEX = 100.0  # cm
+_COUNTED_MASSES = 0.025  # GeV/c²; the trend counts the candidates that are so near the K0S's mass.
+_NOT_TRACKED = int(~FrameFlag.UPC)
+
+
+@dataclass
+class Detector:
+    """What the conditions say of it now."""
+
+    geometry: Geometry | None = None
+    dead_map: PixelMap | None = None
+    time_dead_map: TimeDeadMap | None = None
+
+    def chips_off(self, orbit: int) -> Records:
+        """A chip may come twice."""
+        always = self.dead_map.whole_chips if self.dead_map else []
+        chips = np.concatenate([always, self.time_dead_map.chips_at(orbit) if self.time_dead_map else []]).astype(int)
+        return chips[chips < ITS_CHIPS]
 
 
 class Collector:
-    def __init__(self, label: str, truth: Truth | None, tracker: str = O2FLOW) -> None:
-        self.run = Run(Facts(label, __version__, tracker=tracker))
-        self._truth, self._detector = truth, load_detector()
-        self._sample_length = (
-            1 + max(int(truth[f"{of}_tf"].max(initial=0)) for of in ("cluster", "event")) if truth else 0
-        )
-        self._has_births = truth is not None and all(f"particle_{name}" in truth for name in AT_BIRTH)
+    def __init__(self, label: str, truth: TruthSource | None, tracker: str = O2FLOW) -> None:
+        self.run, self.detector = Run(Facts(label, __version__, tracker=tracker)), Detector()
+        self._truth, self._filler = truth, Filler(self.run)
+        self._fill = self._filler.fill
+        self._comparer = Comparer(self.run, truth is not None and truth.has_kinematics)
 
-    @np.errstate(all="ignore")  # without a field there is no momentum; such values land beyond the axes
-    def add(self, entry: TrackEntry, clusters: Clusters | None = None) -> None:
-        """The tracks' clusters are needed to compare with the truth if they were made anew."""
+    @np.errstate(all="ignore")  # A damaged value lands beyond the axes.
+    def add(
+        self,
+        entry: TrackEntry,
+        clusters: Clusters | None = None,
+        labels: ClusterLabels | None = None,
+        vertexing: Vertexing | None = None,
+    ) -> None:
+        """The clusters are those that the tracker has had, and the labels are theirs."""
         result, facts = entry.reconstruction, self.run.facts
-        _check_shapes(entry)
+        check_shapes(entry)
         facts.timeframes += 1
         facts.dropped_timeframes += entry.annotations.is_dropped
         facts.note_run(entry.run_number)
-        pt = 1 / np.abs(result.tracks["inner"]["q2pt"])
-        self._add_tracks(result, pt)
-        self._add_vertices(result)
-        self._offer_display(entry.tf_counter, result)
+        if (bz := field_of(entry)) is not None:
+            self._fill("field", 10 * bz)
+        # The clusters have histograms of their own, so another core fills those meanwhile.
+        of_clusters = workers().submit(self._add_clusters, entry, clusters, bz)
+        try:
+            sums = self._add_tracks(entry) | _frame_sums(entry, clusters)
+            if vertexing is not None:
+                sums |= self._add_vertexing(result, vertexing, abs(bz or 0) >= WEAKEST_FIELD)
+        finally:
+            of_clusters.result()
+        facts.trend.add(entry.run_number, entry.first_orbit, entry.tf_counter, sums)
         if self._truth:
-            timeframe = entry.tf_counter % self._sample_length  # --loop counts on
-            self._compare(self._truth, timeframe, in_terms_of_truth(self._truth, timeframe, clusters, result), pt)
+            self._comparer.compare(*self._truth.compare(entry, clusters, labels), _pt(result.tracks))
         elif entry.labels is not None:
-            self._add_fakes(pt, entry.labels >= FAKE_FLAG)
+            self._comparer.add_fakes(_pt(result.tracks), entry.labels >= FAKE_FLAG)
 
     def add_tpc(self, counts: NDArray[np.uint32]) -> None:
         self.run.facts.tpc_timeframes += 1
         self.run.histograms["tpc_clusters"].values()[...] += counts.reshape(SECTORS, ROWS_PER_SECTOR)
 
-    def _fill(self, name: str, *values: NDArray[Any]) -> None:
-        self.run.histograms[name].fill(*values)
+    def _expose(self, name: str, count: int = 1) -> None:
+        self._filler.cells["exposure"][1 + EXPOSURES.index(name)] += count
 
-    def _add_tracks(self, result: Reconstruction, pt: Records) -> None:
-        inner, has_cluster = result.tracks["inner"], result.track_clusters >= 0
-        eta, phi, clusters = np.arcsinh(inner["tgl"]), direction(inner) % (2 * np.pi), has_cluster.sum(axis=1)
-        self._fill("pt", pt)
-        self._fill("eta", eta)
-        self._fill("phi", phi)
-        self._fill("eta_phi", eta, phi)
-        self._fill("q2pt", inner["q2pt"])
+    def _add_tracks(self, entry: TrackEntry) -> dict[str, Any]:
+        """And their seeding vertices. Returns its sums for the trend."""
+        result = entry.reconstruction
+        by_layer = self._filler.add_tracks(result)
         self._fill("tracks_per_frame", result.track_frames["count"][result.track_frames["count"] > 0])
-        self._fill("clusters", clusters)
-        self._fill("chi2", result.tracks["chi2"] / (2 * clusters - 5))
-        self.run.histograms["layers"].values()[...] += has_cluster.sum(axis=0)
-
-    def _add_vertices(self, result: Reconstruction) -> None:
+        self._offer_display(entry.tf_counter, result)
         for axis in "xyz":
             self._fill(f"vertex_{axis}", result.vertices[axis])
         self._fill("contributors", result.vertices["contributors"])
         self._fill("vertices_per_frame", result.vertex_frames["count"])
+        return {f"layer{layer}": count for layer, count in enumerate(by_layer)}
+
+    def _add_clusters(self, entry: TrackEntry, clusters: Clusters | None, bz: float | None) -> None:
+        if clusters is None:
+            return
+        self._expose("timeframes with clusters")
+        self._expose("their frames", len(entry.reconstruction.track_frames))
+        self._filler.add_clusters(clusters.compact)
+        self._filler.cells["chip_off"][1 + self.detector.chips_off(entry.first_orbit)] += 1
+        if self.detector.geometry and bz is not None:
+            self._filler.add_residuals(entry.reconstruction, clusters.compact, self.detector.geometry, bz)
+
+    def _add_vertexing(self, result: Reconstruction, vertexing: Vertexing, has_field: bool) -> dict[str, Any]:
+        """Returns its sums for the trend."""
+        self._expose("timeframes with vertexing")
+        self._filler.add_impacts(result, vertexing.associations)
+        vertices = vertexing.collisions
+        self._fill("primary_contributors", vertices["contributors"])
+        positions = np.array([vertices[axis] for axis in "xyz"])
+        shows_beam = (vertices["contributors"] >= _BEAM_CONTRIBUTORS) & (np.abs(positions) < _FARTHEST_VERTEX).all(0)
+        sums = {"vertices": len(vertices), "beam_vertices": np.count_nonzero(shows_beam)}
+        for axis, values in zip("xyz", positions, strict=True):
+            self._fill(f"primary_{axis}", values)
+            microns = np.rint(values[shows_beam] * MICRONS).astype(np.int64)
+            sums |= {axis: microns.sum(), f"{axis}_{axis}": microns @ microns}
+        if vertexing.v0s is not None and has_field:
+            self._expose("tracks searched for V0s", len(result.tracks))
+            chosen = chosen_v0s(vertexing.v0s)
+            for name, values in chosen.items():
+                self._fill(name, *values)
+            sums["k0s"] = np.count_nonzero(np.abs(chosen[K0S.histogram][0] - K0S.mass) < _COUNTED_MASSES)
+        return sums
 
     def _offer_display(self, tf_counter: int, result: Reconstruction) -> None:
         """The frame with the most tracks is shown."""
@@ -88,7 +145,7 @@ class Collector:
         rows = np.flatnonzero(result.tracks["frame"] == frame)
         tracks = result.tracks[np.random.default_rng(0).permutation(rows)[:_DRAWN_TRACKS]]
         helices, lengths = arcs(tracks["inner"], tracks["outer"])
-        columns = vars(helices) | {"length": lengths, "pt": 1 / np.abs(tracks["inner"]["q2pt"])}
+        columns = vars(helices) | {"length": lengths, "pt": _pt(tracks)}
         vertices = result.vertices[result.vertices["frame"] == frame]
         self.run.facts.display = Display(
             tf_counter,
@@ -98,49 +155,28 @@ class Collector:
             {axis: tuple(vertices[axis].tolist()) for axis in "xyz"},
         )
 
-    def _add_fakes(self, pt: Records, is_fake: NDArray[np.bool_]) -> None:
-        self._fill("judged_pt", pt)
-        self._fill("fake_pt", pt[is_fake])
 
-    def _compare(self, truth: Truth, timeframe: int, result: Reconstruction, pt: Records) -> None:
-        particles, findable = match_timeframe(truth, timeframe, result)
-        self._add_fakes(pt, particles < 0)
-        for name, rows in (("findable", findable), ("found", findable[np.isin(findable, particles)])):
-            self._fill(f"{name}_pt", truth["particle_pt"][rows])
-            if self._has_births:
-                self._fill(f"{name}_eta", np.arcsinh(truth["particle_tgl"][rows]))
-        is_whole = np.isin(particles, findable) & (result.track_clusters >= 0).all(axis=1)
-        if is_whole.any():
-            self._add_errors(truth, result.tracks[is_whole], particles[is_whole])
-        self._add_vertex_errors(truth, timeframe, result.vertices)
-
-    def _add_errors(self, truth: Truth, tracks: Rows, particles: NDArray[np.int64]) -> None:
-        pt, inner = truth["particle_pt"][particles], tracks["inner"]
-        expected = truth["particle_charge"][particles] / pt
-        errors = {"q2pt": (inner["q2pt"] - expected, np.sqrt(inner["cov"][:, -1]))}
-        self._fill("residual_q2pt", pt, 100 * errors["q2pt"][0] / expected)
-        if self._has_births:
-            born = {name: truth[f"particle_{name}"][particles] for name in AT_BIRTH}
-            errors |= errors_at_birth(tracks, born, self._detector)
-            for name in ("dxy", "dz"):
-                self._fill(f"residual_{name}", pt, errors[name][0] * _MICRONS)
-        for name, (error, deviation) in errors.items():
-            self._fill(f"pull_{name}", error / deviation)
-
-    def _add_vertex_errors(self, truth: Truth, timeframe: int, vertices: Rows) -> None:
-        """Each vertex against the nearest collision of its frame."""
-        events = truth["event_tf"] == timeframe
-        if not events.any():
-            return
-        collisions = np.sort(truth["event_rof"][events] * np.float64(_FRAME_APART) + truth["event_z"][events])
-        found = vertices["frame"] * _FRAME_APART + vertices["z"]
-        nearest = collisions[np.searchsorted((collisions[1:] + collisions[:-1]) / 2, found)]
-        self._fill("residual_vertex_z", (found - nearest) * _MICRONS)
+def _pt(tracks: Table) -> Records:
+    return np.asarray(1 / np.abs(tracks["inner"]["q2pt"]))
 
 
-def _check_shapes(entry: TrackEntry) -> None:
+def _frame_sums(entry: TrackEntry, clusters: Clusters | None) -> dict[str, Any]:
+    tracks, flags = entry.reconstruction.track_frames["count"].astype(np.int64), entry.annotations.frame_flags
+    is_tracked = np.ones(len(tracks), bool) if flags is None else flags & _NOT_TRACKED == 0
+    found = np.zeros_like(tracks) if clusters is None else clusters.frames["count"].astype(np.int64)
+    if len(found) != len(tracks):  # The layers are staggered.
+        found = np.full_like(tracks, found.sum() // max(len(tracks), 1))
+    tracks, found = tracks[is_tracked], found[is_tracked]
+    products = {"tracks_tracks": tracks @ tracks, "tracks_clusters": tracks @ found, "clusters_clusters": found @ found}
+    return {"frames": len(tracks), "tracks": tracks.sum(), "clusters": found.sum(), **products}
+
+
+def check_shapes(entry: TrackEntry) -> None:
     tracks, clusters = len(entry.reconstruction.tracks), entry.reconstruction.track_clusters
-    if clusters.shape != (tracks, LAYERS) or clusters.dtype.kind != "i":
+    if clusters.shape != (tracks, LAYERS) or clusters.dtype != np.int32:
         raise UserError(f"{tracks} tracks need {LAYERS} cluster indices each, not {clusters.dtype} of {clusters.shape}")
     if entry.labels is not None and len(entry.labels) != tracks:
         raise UserError(f"{len(entry.labels)} MC labels do not fit {tracks} tracks")
+    flags, frames = entry.annotations.frame_flags, len(entry.reconstruction.track_frames)
+    if flags is not None and len(flags) != frames:
+        raise UserError(f"{len(flags)} flags do not fit {frames} readout frames")

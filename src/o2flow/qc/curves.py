@@ -11,7 +11,9 @@ from o2flow.qc.run import Run
 from o2flow.simulation.scoring import CORE_QUANTILES, RESOLUTION_PT, wilson_interval
 
 _FEWEST_FOR_A_WIDTH = 20
+_DCA_PT = (0.81, 1.2)  # GeV/c: one bin
 _WIDTH_ERROR = 0.96  # over the root of the count: the relative error of half a Gaussian's central 68%
+_MEDIAN_ERROR = 1.25  # the same for the median, in that width
 
 Floats = NDArray[Any]
 
@@ -37,11 +39,11 @@ def core_width(counts: Floats, edges: Floats) -> float:
     return float(high - low) / 2
 
 
-def width_of(run: Run, name: str, true_pt: tuple[float, float] | None = None) -> float:
+def width_of(run: Run, name: str, pt_range: tuple[float, float] | None = None) -> float:
     histogram = run.histograms[name]
     counts = histogram.values(flow=True)
-    if true_pt:
-        first, end = (1 + histogram.axes[0].index(pt) for pt in true_pt)
+    if pt_range:
+        first, end = (1 + histogram.axes[0].index(pt) for pt in pt_range)
         counts = counts[first:end].sum(axis=0)
     return core_width(counts, histogram.axes[-1].edges)
 
@@ -52,15 +54,16 @@ def key_figures(run: Run) -> dict[str, str]:
     def ratio(name: str, total: int, form: str) -> str:
         return format(run.entries(name) / total, form) if total else ""
 
-    def width(value: float, unit: str = "") -> str:
-        return f"{value:.2f}{unit}" if np.isfinite(value) else ""
+    def width(value: float, unit: str = "", digits: int = 2) -> str:
+        return f"{value:.{digits}f}{unit}" if np.isfinite(value) else ""
 
-    facts = run.facts
+    facts, vertexed = run.facts, run.exposure("timeframes with vertexing")
     return {
         "timeframes": f"{facts.timeframes:,}",
         "dropped by the tracker": f"{facts.dropped_timeframes:,}" if facts.dropped_timeframes else "",
         "tracks per timeframe": ratio("pt", facts.timeframes, ",.0f"),
-        "vertices per timeframe": ratio("vertex_z", facts.timeframes, ",.1f"),
+        "vertices per timeframe": ratio("primary_z", vertexed, ",.1f") or ratio("vertex_z", facts.timeframes, ",.1f"),
+        "DCA width at 1 GeV/c": width(width_of(run, "dca_xy_pt", _DCA_PT), " µm", 0),
         "efficiency": ratio("found_pt", run.entries("findable_pt"), ".2%"),
         "fake rate": ratio("fake_pt", run.entries("judged_pt"), ".2%"),
         "pT resolution": width(width_of(run, "residual_q2pt", RESOLUTION_PT), "%"),
@@ -74,6 +77,25 @@ def _rate(label: str, some: str, of: str, run: Run) -> Curve:
     with np.errstate(invalid="ignore", divide="ignore"):
         share, (low, high) = passed / total, wilson_interval(passed, total, 1)
     return Curve(run.histograms[of].axes[0], label, 100 * share, 100 * low, 100 * high, total)
+
+
+def _medians(label: str, name: str, run: Run) -> Curve:
+    widths, histogram = _widths(label, name, run), run.histograms[name]
+    below = histogram.values(flow=True)[1:-1].cumsum(axis=1)
+    medians = np.array([np.interp(row[-1] / 2, row[:-1], histogram.axes[1].edges) for row in below])
+    errors = widths.values * _MEDIAN_ERROR / np.sqrt(np.maximum(widths.entries, 1))
+    medians[np.isnan(errors)] = np.nan
+    return widths._replace(values=medians, low=medians - errors, high=medians + errors)
+
+
+def _mean_sizes(run: Run) -> Curve:
+    histogram = run.histograms["cluster_sizes"]
+    counts, pixels = histogram.values(), histogram.axes[1].centers
+    with np.errstate(invalid="ignore", divide="ignore"):
+        entries = counts.sum(axis=1)
+        means = counts @ pixels / entries
+        errors = np.sqrt(np.maximum(counts @ pixels**2 / entries - means**2, 0) / entries)
+    return Curve(histogram.axes[0], "mean pixels", means, means - errors, means + errors, entries)
 
 
 def _widths(label: str, name: str, run: Run) -> Curve:
@@ -92,4 +114,17 @@ CURVES: dict[str, Callable[[Run], Curve]] = {
     "resolution_pt": partial(_widths, "pT resolution (%)", "residual_q2pt"),
     "resolution_dxy": partial(_widths, "d_xy resolution (µm)", "residual_dxy"),
     "resolution_dz": partial(_widths, "d_z resolution (µm)", "residual_dz"),
+    **{
+        f"dca_width_{name}": partial(_widths, f"width of the DCA in {name} (µm)", f"dca_{name}_pt")
+        for name in ("xy", "z")
+    },
+    **{
+        f"dca_median_{name}": partial(_medians, f"median DCA in {name} (µm)", f"dca_{name}_phi") for name in ("xy", "z")
+    },
+    **{
+        f"layer_width_{name}": partial(_widths, "width of the residuals (µm)", f"layer_residual_{name}")
+        for name in "yz"
+    },
+    **{f"layer_pull_width_{name}": partial(_widths, "width of the pulls", f"layer_pull_{name}") for name in "yz"},
+    "mean_cluster_size": _mean_sizes,
 }

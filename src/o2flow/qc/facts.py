@@ -1,8 +1,9 @@
 """What the quality control keeps of a run beside its histograms, and how that of two runs is joined."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from o2flow.framework.processes.overview import DeviceTimes, Overview
+from o2flow.qc.trend import Trend
 
 TIMEFRAME_COUNTS = ("timeframes", "dropped_timeframes", "tpc_timeframes")
 O2FLOW, O2 = "o2flow", "O2"
@@ -31,6 +32,7 @@ class Facts:
     display: Display | None = None
     overview: Overview | None = None
     tracker: str = O2FLOW
+    trend: Trend = field(default_factory=Trend)
 
     @property
     def has_o2s_tracks(self) -> bool:
@@ -56,6 +58,7 @@ def joined(one: Facts, other: Facts) -> Facts:
         max(displays, key=lambda display: display.tracks_in_frame, default=None),
         _joined_overviews(one.overview, other.overview),
         _joined_names(one.tracker, other.tracker),
+        one.trend.joined_with(other.trend),
     )
 
 

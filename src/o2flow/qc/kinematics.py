@@ -1,16 +1,33 @@
-"""How far tracks miss their particles. No field is needed: the tracks' own bending gives it."""
+"""What the tracks' own bending tells: the field, and how far they miss their particles."""
 
 from dataclasses import replace
 
 import numpy as np
 
-from o2flow.configs.detector import Detector
+from o2flow.configs.detector import MAX_FIELD, Detector
+from o2flow.its.files.track_file import TrackEntry
 from o2flow.messages.table import Rows
 from o2flow.simulation.collisions import PION
 from o2flow.track.helix import Floats, arcs, wrapped
 from o2flow.track.material import scattering_of
+from o2flow.track.state import CURVATURE_PER_Q2PT_AND_KG
 
 _LOWER = np.tril_indices(5)
+_TRACKS_FOR_FIELD, _LEAST_MEASURED_FIELD = 4096, 0.3  # kG
+
+
+@np.errstate(all="ignore")
+def field_of(entry: TrackEntry) -> float | None:
+    """In kG. Files of O2 and of o2flow 0.2 do not say it, so it is measured there, if there are tracks."""
+    if (stated := entry.annotations.bz) is not None and stated.size == 1 and np.isfinite(stated).all():
+        return float(stated.item())
+    tracks = entry.reconstruction.tracks[:_TRACKS_FOR_FIELD]
+    tracks = tracks[np.argsort(np.abs(tracks["inner"]["q2pt"]))[: (len(tracks) + 1) // 2]]  # These lose least energy.
+    fields = arcs(tracks["inner"], tracks["outer"])[0].curvature / tracks["inner"]["q2pt"] / CURVATURE_PER_Q2PT_AND_KG
+    if not (is_sound := np.abs(fields) < MAX_FIELD).any():
+        return None
+    bz = round(float(np.median(fields[is_sound])), 2)
+    return bz if abs(bz) >= _LEAST_MEASURED_FIELD else 0.0
 
 
 def errors_at_birth(tracks: Rows, born: dict[str, Floats], detector: Detector) -> dict[str, tuple[Floats, Floats]]:

@@ -1,34 +1,44 @@
 """The QC page: one HTML file, with its pictures inside and no script."""
 
 from collections.abc import Iterator, Sequence
-from functools import reduce
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
-from matplotlib.figure import Figure
+import numpy as np
+from markupsafe import Markup
 
 from o2flow.io.junit import FAILED, Case
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.qc import pictures, plots
+from o2flow.qc import changes, pictures, plots
 from o2flow.qc.curves import key_figures
-from o2flow.qc.drawing import COLOURS, WIDTH, as_data_url, page_style
-from o2flow.qc.run import PULLS, Run
-from o2flow.qc.run_file import read_run
+from o2flow.qc.drawing import ALARM, COLOURS, GREY, HOT, Chart
+from o2flow.qc.run import MICRONS, PULLS, RESIDUAL_SAMPLE, SAMPLE, Run
+from o2flow.qc.run_file import read_runs
+from o2flow.qc.staves import INNER_LAYERS, LAYERS
+from o2flow.qc.verdict import Verdict, judge
 
 _TEMPLATE = Path(__file__).with_name("page.html")
 _LACKS = {
-    "vertex_z": "there are no vertices",
+    "vertex_z": "there are no seeding vertices",
     "findable_pt": "there is no truth, so no efficiency, resolutions or pulls",
     "judged_pt": "there are no tracks with MC labels, so no fake rate",
 }
+_SECTION_OF_CHECK = {
+    **dict.fromkeys(("dead chips", "hot chips"), "chips"),
+    **dict.fromkeys(("K0S", "Lambda"), "peaks"),
+    **dict.fromkeys(("beam", "yield", "timeframes"), "trends"),
+    **{"alignment": "residuals", "field": "residuals", "tracks": "tracks", "vertices": "vertices"},
+}
+_BARRELS = {"inner": range(INNER_LAYERS), "outer": range(INNER_LAYERS, LAYERS)}
 
-_Plots = Iterator[tuple[str, Figure | None]]
+_Plots = Iterator[tuple[str, Chart | None]]
 
 
 class _Picture(NamedTuple):
     caption: str
-    url: str
+    svg: Markup
     columns: int
 
 
@@ -38,32 +48,62 @@ class _TimeRow(NamedTuple):
     milliseconds: list[float | None]  # by run
 
 
-def render_page(runs: Sequence[Run], cases: Sequence[Case] = (), provenance: Provenance = VERSION_ONLY) -> str:
+@np.errstate(all="ignore")  # What cannot be worked out is not drawn.
+def render_page(
+    runs: Sequence[Run],
+    cases: Sequence[Case] = (),
+    provenance: Provenance = VERSION_ONLY,
+    verdict: Verdict | None = None,
+) -> str:
     """The first run is the subject, and a second its overlay. The cases are those of a full system test."""
+    verdict = verdict or judge(runs[0])
     sections = {
-        "tracks": _tracks,
-        "vertices": _vertices,
-        "truth": _truth,
-        "pulls": _pulls,
-        "display": _display,
-        "tpc": _tpc,
+        "peaks": _peaks(runs, verdict),
+        "trends": _trends(runs[0]),
+        "chips": _chips(runs, verdict),
+        "residuals": _residuals(runs),
+        "vertices": _vertices(runs),
+        "tracks": _tracks(runs),
+        "seeding": _seeding(runs),
+        "truth": _truth(runs),
+        "pulls": _pulls(runs),
+        "display": _display(runs[0]),
+        "tpc": _tpc(runs),
     }
-    with page_style():
-        shown = {name: _gallery(section(runs)) for name, section in sections.items()}
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     by_run, overview = [key_figures(run) for run in runs], runs[0].facts.overview
-    return environment.from_string(_TEMPLATE.read_text(encoding="utf-8")).render(
+    return template().render(
         runs=[run.facts for run in runs],
+        verdict=verdict,
+        section_of_check=_SECTION_OF_CHECK,
         colours=COLOURS,
+        marks={"dead, and not in the dead map": ALARM, "off in the dead map": GREY, "hot": HOT},
+        samples={"impacts": f"{SAMPLE:,}", "residuals": f"{RESIDUAL_SAMPLE:,}"},
         caveats=list(_caveats(runs)),
         figures={name: row for name in by_run[0] if any(row := [each[name] for each in by_run])},
-        pictures=shown,
+        pictures={name: _gallery(section) for name, section in sections.items()},
         times=_time_rows(runs),
         overview=overview,
         cases=cases,
         provenance=provenance,
         failures=[case for case in cases if case.outcome == FAILED],
     )
+
+
+def merge_pages(parts: Sequence[Path], target: Path, provenance: Provenance) -> None:
+    """One page from any number of histogram files."""
+    verdict = judge(run := read_runs(parts))
+    verdict.log()
+    target.write_bytes(render_page([run], (), provenance, verdict).encode(errors="replace"))
+
+
+def merge_verdicts(parts: Sequence[Path], target: Path, _: Provenance) -> None:
+    target.write_text(judge(read_runs(parts)).as_json())
+
+
+@cache
+def template() -> jinja2.Template:
+    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    return environment.from_string(_TEMPLATE.read_text(encoding="utf-8"))
 
 
 def _caveats(runs: Sequence[Run]) -> Iterator[str]:
@@ -85,8 +125,71 @@ def _caveats(runs: Sequence[Run]) -> Iterator[str]:
 
 
 def _gallery(section: _Plots) -> list[_Picture]:
-    figures = ((caption, figure) for caption, figure in section if figure)
-    return [_Picture(caption, as_data_url(each), round(each.get_figwidth() / WIDTH)) for caption, each in figures]
+    return [_Picture(caption, chart.svg(caption), chart.columns) for caption, chart in section if chart]
+
+
+def _peaks(runs: Sequence[Run], verdict: Verdict) -> _Plots:
+    for caption, (species, peak) in zip(("K0S", "Λ and anti-Λ"), verdict.peaks.items(), strict=True):
+        yield caption, plots.mass(runs, species, peak)
+    yield "Armenteros-Podolanski plot", pictures.counts_map(runs[0], "armenteros", "V0s")
+
+
+def _trends(run: Run) -> _Plots:
+    sums = run.facts.trend.columns()
+
+    def rate(name: str, per: str, factor: float = 1) -> changes.Ratio:
+        """With the error of a count."""
+        count, none = factor * sums[name], np.zeros_like(sums[name])
+        return changes.Ratio(none + np.inf, count, sums[per], factor * count, none, none)
+
+    yield "Tracks per frame", plots.trend(sums, [changes.tracks_per_frame(sums)], "tracks per frame")
+    yield "Tracks per cluster", plots.trend(sums, [changes.tracks_per_cluster(sums)], "tracks per cluster")
+    shares, names = [changes.layer_share(sums, layer) for layer in range(LAYERS)], [f"L{n}" for n in range(LAYERS)]
+    yield "Tracks with a cluster on each layer", plots.trend(sums, shares, "share of the tracks", 0.1, names)
+    for axis, unit, microns, span in ("x", "µm", 1, 100), ("y", "µm", 1, 100), ("z", "cm", MICRONS, 2):
+        mean = changes.mean_of(sums["beam_vertices"], sums[axis] / microns, sums[f"{axis}_{axis}"] / microns**2)
+        yield f"The beam in {axis}", plots.trend(sums, [mean], f"mean {axis} ({unit})", span)
+    if run.exposure("timeframes with vertexing"):
+        yield "Primary vertices", plots.trend(sums, [rate("vertices", "frames")], "vertices per frame")
+    if run.entries("mass_k0s"):
+        yield "K0S candidates near the peak", plots.trend(sums, [rate("k0s", "tracks", 1000)], "per 1,000 tracks")
+    if sums["clusters"].any():
+        clusters = changes.mean_of(sums["frames"], sums["clusters"], sums["clusters_clusters"])
+        yield "Clusters per frame", plots.trend(sums, [clusters], "clusters per frame")
+
+
+def _chips(runs: Sequence[Run], verdict: Verdict) -> _Plots:
+    for layer in verdict.layers:
+        counts = {
+            "dead": layer.is_dead,
+            "off": layer.is_known,
+            "hot": layer.is_hot,
+            "untold": ~layer.is_told,
+        }
+        notes = ", ".join(f"{np.count_nonzero(chips):,} {name}" for name, chips in counts.items() if chips.any())
+        yield f"Layer {layer.number}" + f": {notes}" * bool(notes), pictures.chip_map(layer)
+    yield "Sizes of the tracks' clusters", plots.by_layer(runs[0], "cluster_sizes", range(LAYERS))
+    yield "Their mean size", plots.curve(runs, "mean_cluster_size", log_x=False)
+
+
+def _residuals(runs: Sequence[Run]) -> _Plots:
+    for axis, way in ("y", "rφ"), ("z", "z"):
+        for name, layers in _BARRELS.items():
+            yield f"Mean in {way} by stave, {name} layers", plots.staves(runs[0], axis, layers)
+    for axis, way in ("y", "rφ"), ("z", "z"):
+        for name, layers in _BARRELS.items():
+            yield f"In {way}, {name} layers", plots.by_layer(runs[0], f"layer_residual_{axis}", layers, zoom=True)
+        yield f"Width of the pulls in {way}", plots.curve(runs, f"layer_pull_width_{axis}", log_x=False, level=1)
+
+
+def _vertices(runs: Sequence[Run]) -> _Plots:
+    for axis in "xyz":
+        yield f"Position in {axis}", plots.distribution(runs, f"primary_{axis}", "vertices", zoom=axis != "z")
+    for name, way in ("xy", "across the beam"), ("z", "along the beam"):
+        yield f"DCA {way}: width against pT", plots.curve(runs, f"dca_width_{name}")
+        yield f"DCA {way}: median against φ", plots.curve(runs, f"dca_median_{name}", log_x=False, level=0)
+        yield f"DCA {way}: pull", plots.errors(runs, f"dca_pull_{name}")
+    yield "Contributors", plots.distribution(runs, "primary_contributors", "vertices", log_x=True)
 
 
 def _tracks(runs: Sequence[Run]) -> _Plots:
@@ -98,10 +201,10 @@ def _tracks(runs: Sequence[Run]) -> _Plots:
     yield "χ² per degree of freedom", plots.distribution(runs, "chi2", "tracks", log_y=True)
     yield "Charge and curvature", plots.distribution(runs, "q2pt", "tracks")
     yield "Tracks in the frames that have any", plots.distribution(runs, "tracks_per_frame", "frames", log_x=True)
-    yield "η and φ, where a dead area leaves a hole", pictures.eta_phi(runs[0])
+    yield "η and φ, where a dead area leaves a hole", pictures.counts_map(runs[0], "eta_phi", "tracks")
 
 
-def _vertices(runs: Sequence[Run]) -> _Plots:
+def _seeding(runs: Sequence[Run]) -> _Plots:
     for axis in "xyz":
         yield f"Position in {axis}", plots.distribution(runs, f"vertex_{axis}", "vertices", zoom=axis != "z")
     yield "Contributors", plots.distribution(runs, "contributors", "vertices", log_x=True)
@@ -123,18 +226,21 @@ def _pulls(runs: Sequence[Run]) -> _Plots:
         yield f"Pull of {symbol.replace('d_', 'the impact parameter in ')}", plots.errors(runs, f"pull_{name}")
 
 
-def _display(runs: Sequence[Run]) -> _Plots:
-    if display := runs[0].facts.display:
+def _display(run: Run) -> _Plots:
+    if display := run.facts.display:
         shown, total = len(display.tracks["pt"]), display.tracks_in_frame
         drawn = f"{shown:,} of its {total:,} tracks" if shown < total else f"its {total:,} tracks"
         place = f"frame {display.frame} of timeframe {display.tf_counter}"
-        caption = f"The fullest readout frame in xy and rz ({place}): {drawn}, and its vertices"
-        yield caption, pictures.event_display(display)
+        captions = "The fullest readout frame in xy", f"The same in rz ({place}): {drawn}, and its seeding vertices"
+        yield from zip(captions, pictures.event_display(display), strict=True)
 
 
 def _tpc(runs: Sequence[Run]) -> _Plots:
-    caption = "Clusters per pad and timeframe, by sector and pad row; white rows have none"
-    yield caption, pictures.tpc_end_plates(runs[0])
+    for side, name in enumerate("AC"):
+        yield (
+            f"{name} side: clusters per pad and timeframe; white rows have none",
+            pictures.tpc_end_plate(runs[0], side),
+        )
     yield "The same, averaged over the sectors", plots.tpc_rows(runs)
 
 
@@ -147,9 +253,3 @@ def _time_rows(runs: Sequence[Run]) -> list[_TimeRow]:
                 blank = _TimeRow(stage or device.name, bool(stage), [None] * len(runs))
                 rows.setdefault(device.name, {}).setdefault(stage, blank).milliseconds[number] = milliseconds
     return [row for of_device in rows.values() for row in of_device.values()]
-
-
-def merge_pages(parts: Sequence[Path], target: Path, provenance: Provenance) -> None:
-    """One page from any number of histogram files, as if one run had had all their timeframes."""
-    run = reduce(Run.joined_with, map(read_run, parts))
-    target.write_bytes(render_page([run], provenance=provenance).encode(errors="replace"))

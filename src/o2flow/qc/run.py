@@ -7,9 +7,13 @@ import numpy as np
 from hist import Hist, axis
 
 from o2flow.qc.facts import Facts, joined
+from o2flow.qc.staves import FIRST_CHIPS, FIRST_STAVES, LAYERS
 from o2flow.tpc.geometry import ROWS_PER_SECTOR, SECTORS
 
-LAYERS = 7
+MICRONS = 1e4  # in a cm
+SAMPLE, RESIDUAL_SAMPLE = 16_384, 8_192  # the most tracks of a timeframe that the costly histograms look at
+# What the histograms rest on that not every timeframe has the inputs for. The tracks are those in a field.
+EXPOSURES = ("timeframes with clusters", "their frames", "timeframes with vertexing", "tracks searched for V0s")
 PULLS = {"dxy": "d_xy", "dz": "d_z", "phi": "φ", "tgl": "tan λ", "q2pt": "q/pT"}
 
 
@@ -27,6 +31,13 @@ _FITTED_PT = axis.Variable(_PT_EDGES, label="pT (GeV/c)")
 _TRUE_PT = axis.Variable(_PT_EDGES[1:], label="true pT (GeV/c)")
 _ETA, _PHI = _even(40, -2, 2, "η"), _even(48, 0, 2 * np.pi, "φ (rad)")
 _TRUE_ETA = _even(16, -1.6, 1.6, "true η")
+_LAYER, _CHIP = _whole(0, LAYERS - 1, "layer"), _whole(0, FIRST_CHIPS[-1] - 1, "chip ID")
+_STAVE, _DCA_PHI = (
+    _whole(0, FIRST_STAVES[-1] - 1, "stave, counted through all layers"),
+    _even(12, 0, 2 * np.pi, "φ (rad)"),
+)
+_DCA_PT = axis.Regular(12, 0.1, 6.4, transform=axis.transform.log, label="pT (GeV/c)")
+_DIRECTIONS = {"y": "across the track", "z": "in z"}
 
 _AXES: dict[str, list[Any]] = {
     "pt": [axis.Regular(40, 0.02, 20, transform=axis.transform.log, label="pT (GeV/c)")],
@@ -34,7 +45,7 @@ _AXES: dict[str, list[Any]] = {
     "phi": [_PHI],
     "eta_phi": [_ETA, _PHI],
     "clusters": [_whole(4, LAYERS, "clusters per track")],
-    "layers": [_whole(0, LAYERS - 1, "layer")],
+    "layers": [_LAYER],
     "chi2": [_even(40, 0, 8, "χ² / ndf")],
     "q2pt": [_even(48, -12, 12, "q/pT (c/GeV)")],
     "tracks_per_frame": [axis.Variable(_COUNT_EDGES, label="tracks in a readout frame")],
@@ -43,6 +54,29 @@ _AXES: dict[str, list[Any]] = {
     "vertex_z": [_even(25, -25, 25, "z (cm)")],
     "contributors": [axis.Variable(_COUNT_EDGES, label="contributors")],
     "vertices_per_frame": [_whole(0, 19, "vertices in a readout frame")],
+    "cluster_sizes": [_LAYER, _whole(1, 15, "pixels")],
+    "exposure": [_whole(0, len(EXPOSURES) - 1, ", ".join(EXPOSURES))],
+    "field": [_whole(-500, 500, "field (0.1 kG)")],
+    # With the primary vertices and the V0s.
+    "primary_x": [_even(3600, -1.8, 1.8, "x (cm)")],
+    "primary_y": [_even(3600, -1.8, 1.8, "y (cm)")],
+    "primary_z": [_even(25, -25, 25, "z (cm)")],
+    "primary_contributors": [axis.Variable(_COUNT_EDGES, label="contributors")],
+    **{f"dca_{name}_pt": [_DCA_PT, _even(1000, -2000, 2000, f"DCA in {name} (µm)")] for name in ("xy", "z")},
+    **{f"dca_{name}_phi": [_DCA_PHI, _even(500, -1000, 1000, f"DCA in {name} (µm)")] for name in ("xy", "z")},
+    **{f"dca_pull_{name}": [_even(50, -5, 5, f"DCA in {name} over its error")] for name in ("xy", "z")},
+    "mass_k0s": [_even(200, 0.3, 0.7, "mass of π+ π- (GeV/c²)")],
+    "mass_lambda": [_even(120, 1.08, 1.2, "mass of p π (GeV/c²)")],
+    "armenteros": [_even(60, -1, 1, "asymmetry of the momenta along the V0"), _even(50, 0, 0.25, "qT (GeV/c)")],
+    # With the clusters; the last three also need the geometry and the dictionary.
+    "chip_clusters": [_CHIP],
+    "chip_off": [_CHIP],
+    **{
+        f"layer_residual_{name}": [_LAYER, _even(1000, -1000, 1000, f"residual {way} (µm)")]
+        for name, way in _DIRECTIONS.items()
+    },
+    **{f"layer_pull_{name}": [_LAYER, _even(200, -10, 10, f"pull {way}")] for name, way in _DIRECTIONS.items()},
+    **{f"stave_sums_{name}": [_STAVE, _whole(0, 3, "count, weight, weighted residual, squared pull")] for name in "yz"},
     # With truth; the first two also with MC labels alone.
     "judged_pt": [_FITTED_PT],
     "fake_pt": [_FITTED_PT],
@@ -70,3 +104,13 @@ class Run:
 
     def entries(self, name: str) -> int:
         return int(self.histograms[name].values(flow=True).sum())
+
+    def exposure(self, name: str) -> int:
+        return int(self.histograms["exposure"].values()[EXPOSURES.index(name)])
+
+    @property
+    def field_strength(self) -> float:
+        """The mean over the timeframes in kG, without its sign. NaN if none has told."""
+        timeframes = self.histograms["field"]
+        total = timeframes.values().sum()
+        return float(np.abs(timeframes.axes[0].centers) @ timeframes.values() / total / 10) if total else np.nan

@@ -1,7 +1,8 @@
-"""its-qc.root: a run's histograms and curves, and its facts as JSON. Any number of them may have been joined by hadd.
+"""its-qc.root: a run's histograms and curves, and its facts and verdict as JSON.
 
-hadd adds histograms, and keeps the strings of all its inputs as cycles of one key. When it merges in steps, it keeps
-some of them several times. So the numbers of timeframes are a histogram too, except in version 1.
+Any number of them may have been joined by hadd. It adds histograms, and keeps the strings of all its inputs as cycles
+of one key. When it merges in steps, it keeps some of them several times. So the numbers of timeframes are a histogram
+too, except in version 1.
 """
 
 import json
@@ -24,22 +25,27 @@ from o2flow.qc.curves import CURVES, Floats
 from o2flow.qc.facts import TIMEFRAME_COUNTS, Display, Facts, joined
 from o2flow.qc.root_objects import store_counts, store_curve
 from o2flow.qc.run import Run
+from o2flow.qc.trend import Trend
+from o2flow.qc.verdict import Verdict, judge
 from o2flow.track.helix import Helices
 
-QC_FORMAT = Format("its-qc", 2, also_read=(1,))
-_FACTS, _TIMEFRAMES = "facts", "timeframes"
+QC_FORMAT = Format("its-qc", 3, also_read=(1, 2))
+_FACTS, _TIMEFRAMES, _VERDICT = "facts", "timeframes", "verdict"
+_MOST_COUNTS = 2.0**62
 _TIMEFRAMES_AXIS = axis.Regular(
     len(TIMEFRAME_COUNTS), 0, len(TIMEFRAME_COUNTS), label="all, dropped, with TPC clusters"
 )
 
 
-def write_run(path: Path, run: Run, provenance: Provenance = VERSION_ONLY) -> None:
+def write_run(path: Path, run: Run, provenance: Provenance = VERSION_ONLY, verdict: Verdict | None = None) -> None:
     """Histograms without an entry are left out."""
     with RootWriter(path, QC_FORMAT, provenance) as writer:
         writer.store_text(_FACTS, json.dumps({"version": QC_FORMAT.version, **asdict(run.facts)}))
+        writer.store_text(_VERDICT, (verdict or judge(run)).as_json())
         store_counts(writer, _TIMEFRAMES, Hist(_TIMEFRAMES_AXIS, data=np.array(run.facts.counts, float)))
-        for name in filter(run.entries, run.histograms):
-            store_counts(writer, name, run.histograms[name])
+        for name, histogram in run.histograms.items():
+            if histogram.values(flow=True).any():
+                store_counts(writer, name, histogram)
         for name, make in CURVES.items():
             if np.isfinite((curve := make(run)).values).any():
                 store_curve(writer, name, curve)
@@ -65,8 +71,13 @@ def read_run(path: Path) -> Run:
         return run
 
 
+def read_runs(parts: Sequence[Path]) -> Run:
+    """As if one run had had all their timeframes."""
+    return reduce(Run.joined_with, map(read_run, parts))
+
+
 def merge_runs(parts: Sequence[Path], target: Path, provenance: Provenance) -> None:
-    write_run(target, reduce(Run.joined_with, map(read_run, parts)), provenance)
+    write_run(target, read_runs(parts), provenance)
 
 
 def _all_cycles(directory: Any, name: str) -> list[str]:
@@ -90,7 +101,7 @@ def _total_facts(directory: Any, texts: list[str]) -> Facts:
         counts += _counts(directory, _TIMEFRAMES, Hist(_TIMEFRAMES_AXIS))[1:-1].astype(int)
     total = replace(reduce(joined, distinct.values()), **dict(zip(TIMEFRAME_COUNTS, counts.tolist(), strict=True)))
     has_every_part = sum(distinct[text].timeframes for text in texts) >= total.timeframes  # rootcp keeps only one cycle
-    return total if has_every_part else replace(total, run_numbers=(), overview=None)
+    return total if has_every_part else replace(total, run_numbers=(), overview=None, trend=Trend())
 
 
 def _is_of_first_format(facts_text: str) -> bool:
@@ -98,7 +109,7 @@ def _is_of_first_format(facts_text: str) -> bool:
 
 
 def _facts(text: str) -> Facts:
-    facts = msgspec.convert(json.loads(text), Facts)
+    facts = msgspec.convert(json.loads(text), Facts, str_keys=True)
     if facts.display:
         _check_display(facts.display)
     return facts
@@ -106,7 +117,8 @@ def _facts(text: str) -> Facts:
 
 def _counts(directory: Any, name: str, like: Hist) -> Floats:
     counts: Floats = directory[name].values(flow=True)
-    if counts.shape != like.values(flow=True).shape or not (np.isfinite(counts) & (counts >= 0)).all():
+    least = -_MOST_COUNTS if name.startswith("stave_sums") else 0
+    if counts.shape != like.values(flow=True).shape or not ((counts >= least) & (counts < _MOST_COUNTS)).all():
         raise FormatError(f"its histogram {name} has other bins, or values that are no counts")
     return counts
 

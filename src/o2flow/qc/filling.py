@@ -1,0 +1,130 @@
+"""Fills histograms in their own memory: through the kernels those that have an entry for each cluster or track."""
+
+import math
+from typing import Any
+
+import numpy as np
+from hist import Hist
+from numpy.typing import NDArray
+
+from o2flow.compute.cpu import host_backend
+from o2flow.compute.headers import constant, dtype_of, record
+from o2flow.configs.loader import load_detector
+from o2flow.errors import UserError
+from o2flow.its.records import (
+    COLUMN_PITCH,
+    FIRST_COLUMN_Z,
+    FIRST_ROW_X,
+    ITS_CHIPS,
+    NO_TOPOLOGY,
+    ROW_PITCH,
+    Reconstruction,
+    Records,
+)
+from o2flow.messages.table import Table
+from o2flow.qc.run import RESIDUAL_SAMPLE, SAMPLE, Run
+from o2flow.qc.staves import FIRST_CHIPS, LAYERS, STAVE_OF_CHIP
+from o2flow.track.material import scattering_of
+from o2flow.track.state import CURVATURE_PER_Q2PT_AND_KG, WEAKEST_FIELD
+
+_BLOCK = constant("qc::kBlock")
+_LAYERS_OF_PATTERN = np.arange(1 << LAYERS)[:, None] >> np.arange(LAYERS) & 1
+_CLUSTERS_OF_PATTERN = _LAYERS_OF_PATTERN.sum(axis=1)
+
+
+class Geometry:
+    """What the residuals need to place a cluster."""
+
+    def __init__(self, chips: Records, dictionary: Records) -> None:
+        if len(chips) != ITS_CHIPS:
+            raise UserError(f"the geometry has {len(chips)} chips, but the ITS has {ITS_CHIPS}")
+        across, _, along, centre = chips["to_global"].transpose(2, 0, 1)
+        sensors = np.empty(ITS_CHIPS, dtype_of("qc::Sensor"))
+        sensors["origin"] = centre + FIRST_ROW_X * across + FIRST_COLUMN_Z * along
+        sensors["per_row"], sensors["per_column"] = -ROW_PITCH * across, COLUMN_PITCH * along
+        sensors["cosine"], sensors["sine"] = np.cos(chips["alpha"]), np.sin(chips["alpha"])
+        sensors["stave"] = STAVE_OF_CHIP
+        shapes = np.zeros(NO_TOPOLOGY + 1, dtype_of("qc::Shape"))
+        shapes["variance_y"] = shapes["variance_z"] = constant("qc::kUnplacedVariance")
+        known = dictionary[ids := np.flatnonzero(dictionary["is_group"][:NO_TOPOLOGY] == 0)]
+        shapes["row"][ids], shapes["column"][ids] = -known["x"] / ROW_PITCH, known["z"] / COLUMN_PITCH
+        shapes["variance_y"][ids], shapes["variance_z"][ids] = known["variance_x"], known["variance_z"]
+        layers = load_detector().layers
+        self.setup = {
+            "sensors": host_backend().lend(sensors),
+            "shapes": host_backend().lend(shapes),
+            "first_chips": FIRST_CHIPS.astype(np.int32),
+            "radii": np.array([layer.radius for layer in layers], np.float32),
+            "scattering": scattering_of([layer.x_over_x0 for layer in layers]).astype(np.float32),
+        }
+
+
+class Filler:
+    def __init__(self, run: Run) -> None:
+        self._histograms, self._lend, self._kernels = run.histograms, host_backend().lend, host_backend().kernels("qc")
+        self._lent: dict[str, dict[str, Any]] = {}
+        self.cells = {name: each.values(flow=True) for name, each in run.histograms.items()}  # with under- and overflow
+        self._edges = {name: [axis.edges for axis in each.axes] for name, each in run.histograms.items()}
+
+    def fill(self, name: str, *values: Any, weight: Any = 1.0) -> None:
+        """For a few values, at a tenth of what a call of Hist.fill costs."""
+        bins = tuple(edges.searchsorted(each, "right") for edges, each in zip(self._edges[name], values, strict=True))
+        np.add.at(self.cells[name], bins, weight)
+
+    def add_clusters(self, clusters: Table) -> None:
+        counts = np.zeros(ITS_CHIPS + 1, np.int32)
+        self._kernels.count_chips(1, self._lend(clusters["chip"]), self._lend(counts))
+        self.cells["chip_clusters"][1:] += counts
+
+    def add_tracks(self, result: Reconstruction) -> NDArray[np.int64]:
+        """Returns how many have a cluster on each layer."""
+        tracks, lend = result.tracks, self._lend
+        columns = {name: lend(tracks["inner"][name]) for name in ("alpha", "snp", "tgl", "q2pt")}
+        columns |= {"chi2": lend(tracks["chi2"]), "clusters": lend(result.track_clusters.ravel())}
+        patterns = np.zeros(len(_LAYERS_OF_PATTERN), np.int32)
+        filled = map(self._for_kernel, ("pt", "q2pt", "eta_phi", "chi2"))
+        self._kernels.count_tracks(len(tracks), columns, *filled, lend(patterns))
+        sizes = lend(tracks["cluster_sizes"]), self._for_kernel("cluster_sizes")
+        self._kernels.count_cluster_sizes(*_sample(len(tracks), SAMPLE), *sizes)
+        for axis, name in enumerate(("phi", "eta")):
+            self.cells["eta_phi"].sum(axis=axis, out=self.cells[name])
+        self.fill("clusters", _CLUSTERS_OF_PATTERN, weight=patterns.astype(float))
+        by_layer: NDArray[np.int64] = patterns @ _LAYERS_OF_PATTERN
+        self.cells["layers"][1:-1] += by_layer
+        return by_layer
+
+    def add_impacts(self, result: Reconstruction, associations: Table) -> None:
+        histograms = {name: self._for_kernel(name) for name in dtype_of("qc::Impacts").names or ()}
+        inputs = associations.rebased().moved(self._lend), self._lend(result.track_clusters.ravel())
+        self._kernels.count_impacts(*_sample(len(associations), SAMPLE), *inputs, histograms)
+
+    def add_residuals(self, result: Reconstruction, clusters: Table, geometry: Geometry, bz: float) -> None:
+        lend, states = self._lend, result.tracks["inner"].rebased()
+        used = {"data": clusters["data"], "chips": clusters["chip"], "of_tracks": result.track_clusters.ravel()}
+        bending = CURVATURE_PER_Q2PT_AND_KG * bz * (abs(bz) >= WEAKEST_FIELD)
+        kinds = {"by_layer": "layer_residual", "pulls": "layer_pull", "by_stave": "stave_sums"}
+        self._kernels.count_residuals(
+            *_sample(len(states), RESIDUAL_SAMPLE // (1 if bending else 4)),  # Without a field, no track is too soft.
+            states.moved(lend),
+            {name: lend(values) for name, values in used.items()},
+            geometry.setup | {"curvature_per_q2pt": bending},
+            *({member: self._for_kernel(f"{name}_{axis}") for member, name in kinds.items()} for axis in "yz"),
+        )
+
+    def _for_kernel(self, name: str) -> dict[str, Any]:
+        if name not in self._lent:
+            histogram: Hist = self._histograms[name]
+            cells = host_backend().stand_in(self.cells[name].ravel("F"))
+            self._lent[name] = {"cells": cells, "x": _axis(histogram.axes[0]), "y": _axis(histogram.axes[-1])}
+        return self._lent[name]
+
+
+def _axis(axis: Any) -> np.void:
+    low, high = np.log(axis.edges[[0, -1]]) if axis.transform else axis.edges[[0, -1]]
+    return record("qc::Axis", {"low": low, "bins_per_unit": axis.size / (high - low), "bins": axis.size})
+
+
+def _sample(tracks: int, most: int) -> tuple[int, dict[str, int]]:
+    """The number of its blocks, and the struct."""
+    stride = max(math.ceil(_BLOCK * tracks / most), _BLOCK)
+    return math.ceil(tracks / stride), {"tracks": tracks, "stride": stride}

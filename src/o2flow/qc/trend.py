@@ -1,0 +1,64 @@
+"""Sums over stretches of a run. There are never more than MOST_STRETCHES, however long it is.
+
+A timeframe's key is its run, its orbit and its counter, and a stretch has the keys that agree in all but their last
+bits. As few bits as possible are dropped, so the stretches depend only on the set of timeframes, and not on their
+order or on how they were shared among processes. All sums are whole numbers.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from operator import add
+from typing import Annotated, Any
+
+import numpy as np
+from msgspec import Meta
+from numpy.typing import NDArray
+
+from o2flow.qc.staves import LAYERS
+
+MOST_STRETCHES = 64
+ORBIT_SECONDS = 88.924e-6
+SUMS = (
+    *("timeframes", "run", "orbit"),
+    # Over the frames that were tracked. A product of two is summed frame by frame.
+    *("frames", "tracks", "clusters", "tracks_tracks", "tracks_clusters", "clusters_clusters"),
+    *(f"layer{layer}" for layer in range(LAYERS)),  # tracks with a cluster there
+    *("vertices", "k0s"),
+    # Over the vertices that measure the beam, in µm.
+    *("beam_vertices", "x", "y", "z", "x_x", "y_y", "z_z"),
+)
+
+_Sums = Annotated[tuple[int, ...], Meta(min_length=len(SUMS), max_length=len(SUMS))]
+Columns = dict[str, NDArray[np.float64]]
+
+
+@dataclass
+class Trend:
+    dropped_bits: Annotated[int, Meta(ge=0, le=96)] = 0
+    stretches: Annotated[dict[int, _Sums], Meta(max_length=MOST_STRETCHES)] = field(default_factory=dict)
+
+    def add(self, run: int, orbit: int, counter: int, sums: Mapping[str, Any]) -> None:
+        sums = {"timeframes": 1, "run": run, "orbit": orbit, **sums}
+        self._take(0, {run << 64 | orbit << 32 | counter: tuple(int(sums.get(name, 0)) for name in SUMS)})
+
+    def joined_with(self, other: "Trend") -> "Trend":
+        joined = Trend(max(self.dropped_bits, other.dropped_bits))
+        for part in self, other:
+            joined._take(part.dropped_bits, part.stretches)
+        return joined
+
+    def columns(self) -> Columns:
+        """The sums by name, in the order of time. `seconds` is a stretch's middle, counted from the first one's."""
+        rows = np.array([self.stretches[key] for key in sorted(self.stretches)], float).reshape(-1, len(SUMS))
+        columns = dict(zip(SUMS, rows.T, strict=True))
+        run, orbit = (columns[name] / np.maximum(columns["timeframes"], 1) for name in ("run", "orbit"))
+        return columns | {"run": run, "orbit": orbit, "seconds": (orbit - orbit[:1]) * ORBIT_SECONDS}
+
+    def _take(self, dropped_bits: int, stretches: Mapping[int, tuple[int, ...]]) -> None:
+        for key, sums in stretches.items():
+            held = self.stretches.get(key := key >> self.dropped_bits - dropped_bits)
+            self.stretches[key] = tuple(map(add, held, sums)) if held else sums
+        if len(self.stretches) > MOST_STRETCHES:
+            finer, self.stretches = self.stretches, {}
+            self.dropped_bits += 1
+            self._take(self.dropped_bits - 1, finer)
