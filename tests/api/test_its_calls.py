@@ -13,7 +13,6 @@ import pytest
 from ctf_inputs import CODEC
 
 import o2flow
-from o2flow.api.track_arrays import as_awkward
 from o2flow.configs.loader import load_detector
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
 from o2flow.ctf.its import encode_its
@@ -21,6 +20,8 @@ from o2flow.dpl import Timing
 from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.files.track_file import TrackEntry, TrackWriter, read_tracks
 from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction
+from o2flow.messages.table import Table
+from o2flow.simulation import collisions
 from o2flow.simulation.sample import SimulationOptions, simulate, write_sample
 from o2flow.simulation.truth import read_truth
 
@@ -55,7 +56,8 @@ def test_the_public_names_are_these_and_cost_nothing_until_used():
     assert lines == [
         "False device",
         "Field ItsClusterer ItsClusters ItsTracker Propagator TpcClusters TpcCodec TpcTracks TrackFailure UserError "
-        "read_its_clusters read_tpc_clusters read_tpc_compressed read_tracks",
+        "find_collisions iterate_aod iterate_tracks iterate_v0s iterate_vertices propagate read_aod read_its_clusters "
+        "read_tpc_clusters read_tpc_compressed read_tracks read_v0s read_vertices reconstruct",
     ]
     assert all(getattr(o2flow, name).__doc__ for name in o2flow.__all__)
 
@@ -130,22 +132,20 @@ def test_primaries_point_at_their_collision(sample):
     assert spread(tracks.dca_z) < 40e-4
 
 
-def one_track(q2pt, bz, vertices=(), next_frame=0, **state):
-    tracks, frames = np.zeros(1, TRACK), np.zeros(3, FRAME)
+def one_track(folder, q2pt, bz, point, **state):
+    tracks, frames = Table.of(np.zeros(1, TRACK)), np.array([(0, 0, 0, 1)], FRAME)
     for name, value in {"q2pt": q2pt, **state}.items():
         tracks["inner"][name] = value
-    tracks["next_frame"] = next_frame
-    found = np.array([(0, 0, z, [0] * 6, frame, 5) for frame, z in vertices], VERTEX)
-    result = Reconstruction(tracks, np.zeros((1, 7), np.int32), frames, found, frames)
-    return [TrackEntry(0, 0, 0, result, None, Annotations(bz=np.array([bz], np.float32)))]
+    result = Reconstruction(tracks, np.zeros((1, 7), np.int32), frames, Table.empty(0, VERTEX), np.zeros(1, FRAME))
+    with TrackWriter(folder / "o2trac_its.root") as writer:
+        writer.write(TrackEntry(0, 0, 0, result, None, Annotations(bz=np.array([bz], np.float32))))
+    return o2flow.read_tracks(folder, vertex=point).tracks[0, 0]
 
 
 @pytest.mark.parametrize("turn", [1, -1])
-def test_the_closest_approach_of_a_circle(turn):
+def test_the_closest_approach_of_a_circle(tmp_path, turn):
     """Its radius is 100 cm, it is at (100, 0) heading along x, and its centre lies to the left or to the right."""
-    entry = one_track(-turn / (0.299792458e-3 * 5 * 100), 5, x=100, z=7, tgl=0.5)
-
-    track = as_awkward(entry, (-2, 100 * turn, 1)).tracks[0, 0]
+    track = one_track(tmp_path, -turn / (0.299792458e-3 * 5 * 100), 5, (-2, 100 * turn, 1), x=100, z=7, tgl=0.5)
 
     # A quarter turn earlier it has passed (0, ±100), 2 cm inside that point.
     assert track.dca_xy == pytest.approx(2 * turn, abs=1e-3)
@@ -153,27 +153,69 @@ def test_the_closest_approach_of_a_circle(turn):
     assert track.phi == pytest.approx(-turn * np.pi / 2, abs=1e-5)
 
 
-def test_without_a_field_a_track_is_straight_and_has_no_momentum():
-    track = as_awkward(one_track(3, 0, x=10, y=0.5, z=4, tgl=0.25), (0, 0, 0)).tracks[0, 0]
+def test_without_a_field_a_track_is_straight_and_has_no_momentum(tmp_path):
+    track = one_track(tmp_path, 3, 0, (0, 0, 0), x=10, y=0.5, z=4, tgl=0.25)
 
-    assert (track.dca_xy, track.dca_z, track.phi, track.charge) == (0.5, 1.5, 0, 0)
+    assert (track.dca_xy, track.dca_z, track.phi, track.charge) == pytest.approx((0.5, 1.5, 0, 0), abs=1e-6)
     assert np.isnan(track.pt)
 
 
-@pytest.mark.parametrize(
-    ("vertices", "next_frame", "expected"),
-    [
-        ([(0, -3), (0, 5), (0, 1.5), (1, 1)], 0, 2),
-        ([(0, -3), (0, 5), (0, 1.5), (1, 1)], 1, 3),
-        ([(1, 1), (2, 1)], 0, -1),
-        ([], 0, -1),
-    ],
-)
-def test_a_track_takes_the_nearest_vertex_of_its_frames(vertices, next_frame, expected):
-    track = as_awkward(one_track(0.01, 5, vertices, next_frame, x=2, z=3, tgl=1), None).tracks[0, 0]
+def test_a_track_without_a_vertex_passes_no_cut_on_its_distance(tmp_path):
+    track = one_track(tmp_path, 1, 5, None, x=2, cov=1e-6 * np.eye(5)[np.tril_indices(5)])
 
-    assert track.vertex == expected
-    assert np.isnan(track.dca_z) if expected < 0 else track.dca_z == pytest.approx(1 - vertices[expected][1], abs=1e-4)
+    assert track.vertex == -1
+    assert np.isnan([track.dca_xy, track.dca_z]).all()
+
+
+def test_clusters_lie_where_their_tracks_do(sample, device):
+    tracks = o2flow.read_tracks(sample)[0].tracks
+    tracks = tracks[tracks.n_clusters == 7]
+
+    points = o2flow.ItsTracker(sample / "ccdb", device=device).positions(first_clusters(sample))
+
+    own = points[tracks.clusters[:, 0]]
+    assert len(points) == len(first_clusters(sample).chip)
+    assert ak.all(points.layer[tracks.clusters[:, 5]] == 5)
+    assert ak.all(np.minimum(own.pixels, 15) == tracks.cluster_sizes[:, 0])
+    assert np.median((o2flow.propagate(tracks, plane=(tracks.state.x, own.alpha)).position - own).mag) < 5e-4
+
+
+def test_a_refit_as_a_pion_gives_the_trackers_fit(sample, device):
+    timeframes, tracker = o2flow.read_tracks(sample), o2flow.ItsTracker(sample / "ccdb", device=device)
+    old = timeframes[0].tracks
+
+    new = tracker.refit(timeframes[0], first_clusters(sample), "pion")
+
+    assert np.median(abs(new.state.q2pt / old.state.q2pt - 1)) < 2e-3
+    assert np.nanmedian(abs(new.dca_xy - old.dca_xy) / old.sigma_dca_xy) < 0.02
+    assert np.nanmedian(new.sigma_dca_z / old.sigma_dca_z) == pytest.approx(1, abs=0.02)
+    assert same(new, o2flow.ItsTracker(sample / "ccdb").refit(timeframes[0], first_clusters(sample), "pion"))
+    with pytest.raises(o2flow.UserError, match="the tracks do not lie on these clusters"):
+        tracker.refit(timeframes[1], first_clusters(sample), "pion")
+    with pytest.raises(o2flow.UserError, match="must be one record"):
+        tracker.refit(timeframes, first_clusters(sample), "pion")
+
+
+@pytest.mark.parametrize("bz", [5, -5])
+def test_slow_protons_get_their_momentum_from_a_refit(tmp_path, monkeypatch, bz):
+    monkeypatch.setattr(collisions, "PROTON", replace(collisions.PROTON, mean_pt=0.35, per_primary=2))
+    truth = write_sample(tmp_path, SimulationOptions(events=60, bz=bz))
+    clusters, tracker = first_clusters(tmp_path), o2flow.ItsTracker(tmp_path / "ccdb")
+    timeframe = tracker.track(clusters)
+
+    protons = tracker.refit(timeframe, clusters, "proton")
+
+    owners = truth["cluster_particle"][ak.to_numpy(protons.clusters)]
+    born = {name: truth[f"particle_{name}"][owners[:, 0]] for name in ("pt", "pdg", "primary")}
+    is_pure = (protons.n_clusters == 7) & (owners == owners[:, :1]).all(axis=1)
+    slow = is_pure & born["primary"] & (abs(born["pdg"]) == 2212) & (born["pt"] < 0.3)
+    before, after = (np.median((each.pt / born["pt"] - 1)[slow]) for each in (timeframe.tracks, protons))
+    assert ak.sum(slow) > 100
+    assert before < -0.1
+    assert abs(after) < 0.04  # The search takes them for pions, and so finds those more often that look softer.
+    assert np.median(protons.chi2[slow]) < 10 < np.median(timeframe.tracks.chi2[slow]) / 2
+    pulls = [np.nanmedian(abs(each.dca_xy / each.sigma_dca_xy)[slow]) / 0.6745 for each in (timeframe.tracks, protons)]
+    assert 0.8 < pulls[1] < 1.35 < pulls[0]
 
 
 def test_a_file_without_the_field_gets_it_from_its_tracks(sample, tmp_path):

@@ -4,32 +4,18 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 from o2flow.api.arguments import conditions_url
 from o2flow.compute.host_memory import TakeMemory, mapped_bytes
 from o2flow.compute.memory import Result
 from o2flow.ctf.dictionary import Dictionary
 from o2flow.ctf.encoded import Layout, Share
-from o2flow.ctf.file import TREE, CtfFile
+from o2flow.ctf.file import CtfFile
 from o2flow.devices.ctf.dictionaries import Dictionaries
 from o2flow.devices.ctf.specs import DICTIONARIES
 from o2flow.errors import UserError
 from o2flow.framework.conditions.contents import ConditionContents
-from o2flow.io.names import is_url
-from o2flow.io.root.reading import root_directory
 from o2flow.messages.headers import Timing
-
-
-def is_ctf(name: str) -> bool:
-    """Of a file that cannot be opened, the other reader names the fault."""
-    if is_url(name):
-        return True
-    try:
-        with root_directory(Path(name)) as directory:
-            return TREE in directory
-    except UserError:
-        return False
 
 
 def ctf_timeframes(

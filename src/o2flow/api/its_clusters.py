@@ -1,5 +1,6 @@
 """A timeframe of ITS clusters as plain columns, from a cluster file or a CTF file."""
 
+import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,14 +11,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.api.arguments import column
-from o2flow.api.ctf_files import ctf_timeframes, is_ctf
+from o2flow.api.ctf_files import ctf_timeframes
+from o2flow.api.sources import ANY_CTF, Source, files_of, is_ctf
 from o2flow.compute.backend import Backend
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.its import ITS, ItsDecoder
 from o2flow.framework.planning.run_clock import make_run_clock
 from o2flow.io.access import reading
 from o2flow.its.clustering.inputs import frame_starts
-from o2flow.its.files.cluster_file import ClusterFile
+from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.its.frames import first_good_orbit
 from o2flow.its.framing import check_ranges
 from o2flow.its.records import (
@@ -67,32 +69,34 @@ class ItsClusters:
 
 
 def read_its_clusters(
-    path: str | os.PathLike[str],
+    path: Source,
     *,
     start_time: int | None = None,
     start_orbit: int = 0,
     ctf_dict: str | os.PathLike[str] = "ccdb",
     conditions: str | os.PathLike[str] | None = None,
 ) -> Iterator[ItsClusters]:
-    """Yield the timeframes of an o2clus_its.root, or of a CTF file or its URL. Raises UserError for a bad file.
+    """Yield the timeframes of cluster files or CTFs, one at a time. Raises UserError for a bad file.
 
+    path: a file, a CTF's URL, a pattern, a folder, a farm's directory, a text list, or a list of these.
     start_time, start_orbit: the time of an orbit, in ms since the epoch, as HBFUtils.startTime and orbitFirst give it.
         A cluster file has no time of its own, and needs one for conditions from a server. A CTF keeps its own.
     ctf_dict, conditions: for an older CTF, the file of its dictionary, or else the snapshots or server that have it.
     """
-    name = os.fspath(path)
     clock = make_run_clock({"HBFUtils.startTime": str(start_time or NO_TIME), "HBFUtils.orbitFirst": str(start_orbit)})
-    if is_ctf(name):
-        for timing, clusters in ctf_timeframes(name, ITS, ItsDecoder(Codec()).decode, ctf_dict, conditions):
-            yield unpacked(clusters, clock.with_time(timing))
-        return
-    with ClusterFile(name) as file:
-        for entry in range(len(file)):
-            clusters = file.read(entry)
-            with reading(f"entry {entry} of {name}"):
-                check_ranges(clusters.frames, len(clusters.compact))
-            orbit = first_good_orbit(clusters.frames, clusters.layer_starts)
-            yield unpacked(clusters, clock.timing(entry, start_orbit if orbit is None else orbit))
+    numbers = itertools.count()
+    for name in files_of(path, CLUSTER_FILE_NAME, ANY_CTF):
+        if is_ctf(name):
+            for timing, clusters in ctf_timeframes(name, ITS, ItsDecoder(Codec()).decode, ctf_dict, conditions):
+                yield unpacked(clusters, clock.with_time(timing))
+            continue
+        with ClusterFile(name) as file:
+            for entry in range(len(file)):
+                clusters = file.read(entry)
+                with reading(f"entry {entry} of {name}"):
+                    check_ranges(clusters.frames, len(clusters.compact))
+                orbit = first_good_orbit(clusters.frames, clusters.layer_starts)
+                yield unpacked(clusters, clock.timing(next(numbers), start_orbit if orbit is None else orbit))
 
 
 def unpacked(clusters: Clusters, timing: Timing) -> ItsClusters:

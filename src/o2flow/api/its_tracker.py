@@ -4,15 +4,20 @@ import os
 import warnings
 
 import awkward
-import numpy as np
 
-from o2flow.api.arguments import Keys, check_device, conditions_url, its_settings
+from o2flow.api.arguments import Keys, check_device, conditions_url, its_settings, key_texts
+from o2flow.api.arrays import FOUR_MOMENTUM, PLACE, by_timeframe, records
 from o2flow.api.its_clusters import ItsClusters, packed
-from o2flow.api.track_arrays import Point, as_awkward
+from o2flow.api.refits import point_columns, refitted_columns, space_points
+from o2flow.api.track_arrays import Point, refer_to_point, track_tables
+from o2flow.api.vertexing import vertices_of, warn_of_idle_keys
+from o2flow.barrel.primary.settings import KEY_PREFIXES
 from o2flow.devices.its.conditions import ConditionsReader
+from o2flow.errors import UserError
+from o2flow.its.clustering.decoding import Decoder
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.idle_keys import conditions_warnings, key_warnings
-from o2flow.its.records import Annotations, Conditions
+from o2flow.its.records import Annotations, Conditions, Records
 from o2flow.its.tracker import Tracker, open_tracker_backend
 
 
@@ -22,7 +27,7 @@ class ItsTracker:
     conditions: a folder of snapshots, or a CCDB server's URL; by default $ALICEO2_CCDB_LOCALCACHE, else ./ccdb.
     mode: "async", the quicker "sync", or "cosmics"; by default that of ITSCATrackerParam.trackingMode, or else "async".
     beam_type: "pp" or "PbPb", which chooses the vertexer's cuts; by default the conditions tell, or else the data.
-    keys: O2's keys, such as {"ITSCATrackerParam.nThreads": 8}.
+    keys: O2's keys of the tracker and of pvertexer, such as {"ITSCATrackerParam.nThreads": 8}.
     device: "cpu", "cuda" or "hip".
 
     It raises UserError for bad input, a bad setting, a missing GPU, or many clusters that give almost no tracks. It
@@ -39,7 +44,10 @@ class ItsTracker:
         device: str = "cpu",
     ) -> None:
         check_device(device)
-        self._settings = settings = its_settings(mode, beam_type, keys)
+        self._keys = key_texts(keys)
+        warn_of_idle_keys(self._keys)
+        of_tracker = {key: value for key, value in self._keys.items() if not key.startswith(KEY_PREFIXES)}
+        self._settings = settings = its_settings(mode, beam_type, of_tracker)
         for text in key_warnings(settings):
             warnings.warn(text, stacklevel=2)
         self._reader = ConditionsReader(conditions_url(conditions))
@@ -48,14 +56,47 @@ class ItsTracker:
 
     def track(self, clusters: ItsClusters, *, vertex: Point | None = None) -> awkward.Record:
         """Return one timeframe of what read_tracks gives, with the same meaning of `vertex`."""
-        timing = clusters.timing
-        if (conditions := self._reader.at(timing)) is not self._conditions:
+        timing, backend = clusters.timing, self._tracker.backend
+        conditions = self._conditions_of(clusters)
+        result, report = self._tracker.run(packed(clusters, backend), first_orbit=timing.first_orbit)
+        for text in filter(None, (*report.warnings(), report.error)):
+            warnings.warn(f"timeframe {timing.tf_counter}: {text}", stacklevel=2)
+        length = report.frame_length.bc if report.frame_length else None
+        found = vertices_of(backend, result, conditions.bz, timing.first_orbit, conditions, self._keys, length)
+        entry = TrackEntry(*timing[:3], result, annotations=Annotations(frame_flags=report.frame_flags))
+        tables = track_tables(entry, conditions.bz, found.collisions, found.associations)
+        refer_to_point(backend, tables["tracks"], result.tracks["inner"], conditions.bz, vertex)
+        return by_timeframe(tables)[0]
+
+    def positions(self, clusters: ItsClusters) -> awkward.Array:
+        """Return each cluster's place as a vector, so that a track's `clusters` are indices into the result.
+
+        Beside x, y and z it has layer, pixels, sigma_rphi, sigma_z, and alpha, the azimuth of its chip's normal.
+        """
+        return records(point_columns(self._space_points(clusters)), PLACE)
+
+    def refit(self, timeframe: awkward.Record, clusters: ItsClusters, particle: str) -> awkward.Array:
+        """Return all tracks of a timeframe of `track` or read_tracks, fitted to their clusters as another particle.
+
+        clusters: those in which the tracks were found.
+        particle: electron, muon, pion, kaon, proton, deuteron, triton, helium3 or alpha.
+
+        pt, eta and phi are those at the collision, since a slow particle loses much on its way to the first cluster.
+        Each track keeps its vertex. No cut applies, so chi2 can be compared. It is NaN where a fit fails, as is pt.
+        """
+        if not isinstance(timeframe, awkward.Record) or not {"tracks", "vertices", "bz"} <= set(timeframe.fields):
+            raise UserError("the timeframe must be one record of read_tracks, such as read_tracks(path)[0]")
+        given = self._conditions_of(clusters), timeframe, self._space_points(clusters), particle
+        return records(refitted_columns(self._tracker.backend, self._settings, *given), FOUR_MOMENTUM)
+
+    def _conditions_of(self, clusters: ItsClusters) -> Conditions:
+        if (conditions := self._reader.at(clusters.timing)) is not self._conditions:
             self._tracker.set_conditions(conditions)
             self._conditions = conditions
             for text in conditions_warnings(self._settings, conditions):
-                warnings.warn(text, stacklevel=2)
-        result, report = self._tracker.run(packed(clusters, self._tracker.backend), first_orbit=timing.first_orbit)
-        for text in filter(None, (*report.warnings(), report.error)):
-            warnings.warn(f"timeframe {timing.tf_counter}: {text}", stacklevel=2)
-        annotations = Annotations(frame_flags=report.frame_flags, bz=np.array([conditions.bz], np.float32))
-        return as_awkward([TrackEntry(*timing[:3], result, annotations=annotations)], vertex)[0]
+                warnings.warn(text, stacklevel=3)
+        return conditions
+
+    def _space_points(self, clusters: ItsClusters) -> Records:
+        backend, conditions = self._tracker.backend, self._conditions_of(clusters)
+        return space_points(backend, Decoder(backend, conditions, self._tracker.model), packed(clusters, backend))

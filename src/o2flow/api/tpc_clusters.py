@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.api.arguments import column
-from o2flow.api.ctf_files import ctf_timeframes, is_ctf
+from o2flow.api.ctf_files import ctf_timeframes
+from o2flow.api.sources import ANY_CTF, Source, files_of, is_ctf
 from o2flow.compute.backend import Backend
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.tpc import TPC, TpcDecoder
@@ -20,8 +21,8 @@ from o2flow.tpc.clusters import CLUSTER, FIRST_SATURATED_Q_TOT, TRACK_COLUMNS, C
 from o2flow.tpc.codec.compressed import COUNTS, CompressedArrays, checked_array
 from o2flow.tpc.codec.conditions import NOT_RECORDED, Conditions
 from o2flow.tpc.codec.header import Header, check_members, check_size
-from o2flow.tpc.files.cluster_file import ClusterFile
-from o2flow.tpc.files.compressed_file import open_compressed
+from o2flow.tpc.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
+from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME, open_compressed
 from o2flow.tpc.geometry import ROWS, ROWS_PER_SECTOR, SECTORS
 
 _MEMBERS = {
@@ -82,40 +83,43 @@ class TpcClusters:
         return is_saturated
 
 
-def read_tpc_clusters(path: str | os.PathLike[str], *, treename: str = "tpcrec") -> Iterator[TpcClusters]:
-    """Yield the timeframes of a file of decoded clusters, of either layout or O2's own, with any tracks that it has.
+def read_tpc_clusters(path: Source, *, treename: str = "tpcrec") -> Iterator[TpcClusters]:
+    """Yield the timeframes of files of decoded clusters, of either layout or O2's own, with any tracks that they have.
+
+    path: a file, a pattern, a folder, a farm's directory, a text list, or a list of these.
 
     Raises UserError for a bad file.
     """
-    with ClusterFile(os.fspath(path), treename) as file:
-        for entry in range(len(file)):
-            native, tracks = file.read(entry)
-            yield as_columns(native, TpcTracks(**vars(tracks)) if file.has_tracks else None)
+    for name in files_of(path, CLUSTER_FILE_NAME):
+        with ClusterFile(name, treename) as file:
+            for entry in range(len(file)):
+                native, tracks = file.read(entry)
+                yield as_columns(native, TpcTracks(**vars(tracks)) if file.has_tracks else None)
 
 
 def read_tpc_compressed(
-    path: str | os.PathLike[str],
+    path: Source,
     *,
     treename: str = "tpcrec",
     ctf_dict: str | os.PathLike[str] = "ccdb",
     conditions: str | os.PathLike[str] | None = None,
 ) -> Iterator[dict[str, NDArray[Any]]]:
-    """Yield the timeframes of a ROOT, .npz or .flat file of compressed clusters, or of a CTF file or its URL.
+    """Yield the timeframes of ROOT, .npz or .flat files of compressed clusters, or of CTFs.
 
     Each has O2's 8 header fields and 23 arrays, by O2's names. Raises UserError for a bad file.
 
+    path: a file, a CTF's URL, a pattern, a folder, a farm's directory, a text list, or a list of these.
     ctf_dict, conditions: for an older CTF, the file of its dictionary, or else the snapshots or server that have it.
     """
-    name = os.fspath(path)
-    if is_ctf(name):
-        for _, (compressed, _) in ctf_timeframes(
-            name, TPC, TpcDecoder(Codec(thread_count())).decode, ctf_dict, conditions
-        ):
-            yield compressed.members()
-        return
-    with open_compressed(name, treename) as file:
-        for entry in range(len(file)):
-            yield file.read(entry).members()
+    for name in files_of(path, COMPRESSED_FILE_NAME, ANY_CTF):
+        if is_ctf(name):
+            decode = TpcDecoder(Codec(thread_count())).decode
+            for _, (compressed, _) in ctf_timeframes(name, TPC, decode, ctf_dict, conditions):
+                yield compressed.members()
+            continue
+        with open_compressed(name, treename) as file:
+            for entry in range(len(file)):
+                yield file.read(entry).members()
 
 
 def as_columns(native: NativeClusters, tracks: TpcTracks | None = None) -> TpcClusters:

@@ -1,7 +1,8 @@
-"""Tracks and vertices as Awkward arrays, in the terms of an analysis."""
+"""Timeframes of tracks and vertices as Awkward arrays, in the terms of an analysis."""
 
-import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import awkward
@@ -9,102 +10,144 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.api.arguments import column
-from o2flow.api.closest_approach import field_from_bending, nearest_vertices, track_helices
+from o2flow.api.arrays import Columns, Tables, alike, by_timeframe, joined, timeframe_tables, without_rows
+from o2flow.api.columns import (
+    cluster_sizes,
+    distance_columns,
+    momentum_columns,
+    primary_vertex_columns,
+    state_columns,
+    track_columns,
+    vertex_columns,
+)
+from o2flow.api.sources import ALL, Source, chosen_entries, files_of
+from o2flow.barrel.chain import find_vertices
+from o2flow.barrel.files.primary_vertex_file import PrimaryVertexFile, has_collisions
+from o2flow.barrel.records import ASSOCIATION, PRIMARY_VERTEX
+from o2flow.compute.backend import Backend
+from o2flow.compute.backends import open_backend
 from o2flow.configs.loader import load_detector
-from o2flow.errors import UserError
+from o2flow.io.access import reading
+from o2flow.io.root.reading import find_tree, root_directory
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.files.track_file import read_tracks as read_entries
 from o2flow.its.labels import FAKE_FLAG, split_labels
-from o2flow.its.plain_results import momenta, vertex_positions
-from o2flow.its.records import FRAME, Records, empty_reconstruction
-from o2flow.track.state import WEAKEST_FIELD
+from o2flow.its.records import FRAME, ITS_LAYERS, empty_reconstruction
+from o2flow.messages.table import Rows
+from o2flow.track.field import Field
+from o2flow.track.helix import arcs, curvature
+from o2flow.track.material import tubes_of
+from o2flow.track.propagator import Propagator
 
 Point = Sequence[float] | NDArray[Any]
-_Columns = dict[str, NDArray[Any]]
-
-_ALL = slice(None)
 
 
 def read_tracks(
-    path: str | os.PathLike[str], *, timeframes: slice = _ALL, vertex: Point | None = None, treename: str = "o2sim"
+    path: Source, *, timeframes: slice = ALL, vertex: Point | None = None, treename: str = "o2sim"
 ) -> awkward.Array:
-    """Read a track file into memory, with a record for each timeframe. Units are cm, GeV/c, kG and rad.
+    """Read track files into memory, with a record for each timeframe. Units are cm, GeV/c, kG and rad.
 
-    A record has tf_counter, first_orbit, run_number, bz, and three lists:
-    tracks: pt, eta, phi, charge, dca_xy, dca_z, vertex, frame, chi2, n_clusters and clusters; with MC labels also
-        mc_track, mc_event and mc_fake.
-    vertices: x, y, z, sigma_x, sigma_y, sigma_z, contributors and frame.
-    frames: orbit, bc and flags.
+    A record has tf_counter, first_orbit, run_number, bz, and the lists tracks, vertices, seeding_vertices and frames.
+    docs/how-to/python.md has their fields. A track's `vertex` is the index of its primary vertex, to which dca_xy and
+    dca_z refer. Without one, that is -1 and the distances are NaN. If a file lacks the primary vertices, they are found
+    now, with the default keys.
 
-    The file may have either of o2flow's layouts, or be O2's own. The entries of that one count from 0, have the run
+    A file may have either of o2flow's layouts, or be O2's own. The entries of that one count from 0, have the run
     number 0, and take their field from the tracks' bending.
 
-    timeframes: the entries to read, such as slice(100, 200).
-    vertex: the point (x, y, z) to which phi, dca_xy and dca_z refer. By default each track takes the nearest vertex of
-        its readout frame, whose index is its field `vertex`. Where there is none, that is -1 and the distances are NaN.
+    path: a file, a pattern, a folder, a farm's directory, a text list, or a list of these.
+    timeframes: the entries to read, counted through all files, such as slice(100, 200).
+    vertex: a point (x, y, z) to which phi and the distances of all tracks refer instead. Their `vertex` is then -1.
 
     Raises UserError for a bad file.
     """
-    if not isinstance(timeframes, slice) or timeframes.step not in (None, 1):
-        raise UserError(f"timeframes must be a slice without a step, such as slice(0, 10), not {timeframes!r}")
-    return as_awkward(read_entries(os.fspath(path), treename, timeframes), vertex)
+    return by_timeframe(joined(_parts(path, timeframes, vertex, treename)) or _blank_tables())
 
 
-def as_awkward(entries: Iterable[TrackEntry], vertex: Point | None) -> awkward.Array:
-    point = None if vertex is None else column("vertex", vertex, np.float64, 3)
-    parts = [_tables(entry, point) for entry in entries]
-    if not parts:
-        blank = empty_reconstruction(np.zeros(0, FRAME), len(load_detector().layers))
-        return as_awkward([TrackEntry(0, 0, 0, blank)], vertex)[:0]
-    fields: dict[str, Any] = {}
-    for table, columns in parts[0].items():
-        joined = {name: np.concatenate([part[table][name] for part in parts]) for name in columns}
-        if table == "timeframe":
-            fields |= joined
-        else:
-            counts = [len(next(iter(part[table].values()))) for part in parts]
-            fields[table] = awkward.unflatten(awkward.zip(joined, depth_limit=1), counts)
-    return awkward.zip(fields, depth_limit=1)
+def iterate_tracks(
+    path: Source, *, timeframes: slice = ALL, vertex: Point | None = None, treename: str = "o2sim"
+) -> Iterator[awkward.Array]:
+    """Yield what read_tracks gives, as arrays of one timeframe each."""
+    return map(by_timeframe, alike(_parts(path, timeframes, vertex, treename)))
 
 
-def _tables(entry: TrackEntry, point: Records | None) -> dict[str, _Columns]:
+def count_entries(name: str, treename: str = "o2sim") -> int:
+    with root_directory(Path(name)) as directory:
+        return int(find_tree(directory, treename).num_entries)
+
+
+def timing_numbers(entry: Any) -> dict[str, np.uint32]:
+    return {name: np.uint32(getattr(entry, name)) for name in ("tf_counter", "first_orbit", "run_number")}
+
+
+def track_tables(entry: TrackEntry, bz: float, vertices: Rows, associations: Rows) -> Tables:
     result, notes = entry.reconstruction, entry.annotations
-    frames, vertices = result.track_frames, result.vertices
-    bz = field_from_bending(result.tracks) if notes.bz is None else notes.bz[0]
-    numbers = {"tf_counter": entry.tf_counter, "first_orbit": entry.first_orbit, "run_number": entry.run_number}
-    flags = np.zeros(len(frames), np.uint8) if notes.frame_flags is None else notes.frame_flags
-    return {
-        "timeframe": {name: np.array([value], np.uint32) for name, value in numbers.items()}
-        | {"bz": np.array([bz], np.float32)},
-        "tracks": _track_columns(entry, float(bz), point),
-        "vertices": vertex_positions(vertices) | {"frame": vertices["frame"]},
-        "frames": {"orbit": frames["orbit"], "bc": frames["bc"].astype(np.uint16), "flags": flags},
-    }
-
-
-def _track_columns(entry: TrackEntry, bz: float, point: Records | None) -> _Columns:
-    result = entry.reconstruction
-    tracks, clusters, vertices = result.tracks, result.track_clusters, result.vertices
-    has_field = abs(bz) >= WEAKEST_FIELD
-    helices = track_helices(tracks, bz * has_field)
-    if point is None:
-        vertex = nearest_vertices(helices, tracks, vertices)
-        # A track without a vertex gets the last entry: its direction is taken at the axis.
-        passing = helices.approach({axis: np.append(vertices[axis], 0)[vertex] for axis in "xyz"})
-        passing.dca_xy[vertex < 0] = passing.dca_z[vertex < 0] = np.nan
-    else:
-        vertex = np.full(len(tracks), -1, np.int32)
-        passing = helices.approach(dict(zip("xyz", point, strict=True)))
-    columns = {
-        **momenta(tracks["inner"], has_field),
-        **{name: values.astype(np.float32) for name, values in passing._asdict().items()},
-        "vertex": vertex,
-        "frame": tracks["frame"].copy(),  # a view would keep the whole records
-        "chi2": tracks["chi2"].copy(),
+    tracks, clusters, frames = result.tracks, result.track_clusters, result.track_frames
+    at_start = momentum_columns(tracks["inner"], bz)
+    columns = track_columns(tracks["inner"], associations, bz) | {
+        **{name: at_start[name] for name in ("pt", "eta")},
+        **state_columns(tracks["outer"], "outer_state"),
+        **{name: tracks[name].copy() for name in ("frame", "chi2")},  # a view would keep the whole table
+        "vertex": associations["vertex"].copy(),
+        "next_frame": tracks["next_frame"] != 0,
         "n_clusters": (clusters >= 0).sum(axis=1, dtype=np.int8),
         "clusters": clusters,
+        "cluster_sizes": cluster_sizes(tracks["cluster_sizes"], clusters.shape[1]),
     }
     if entry.labels is not None:
         mc_track, mc_event, _ = split_labels(entry.labels)
         columns |= {"mc_track": mc_track, "mc_event": mc_event, "mc_fake": entry.labels >= FAKE_FLAG}
-    return columns
+    flags = np.zeros(len(frames), np.uint8) if notes.frame_flags is None else notes.frame_flags
+    return timeframe_tables(
+        timing_numbers(entry) | {"bz": np.float32(bz)},
+        tracks=columns,
+        vertices=primary_vertex_columns(vertices),
+        seeding_vertices=vertex_columns(result.vertices, "frame"),
+        frames={"orbit": frames["orbit"], "bc": frames["bc"].astype(np.uint16), "flags": flags},
+    )
+
+
+def refer_to_point(backend: Backend, tracks: Columns, states: Rows, bz: float, point: Point | None) -> None:
+    if point is not None:
+        carrier = Propagator(backend, Field.uniform(np.nan_to_num(bz)), "pion", tubes_of(load_detector()))
+        ends = carrier.to_point(states, *column("vertex", point, np.float64, 3)).values
+        tracks |= distance_columns(ends) | {"phi": momentum_columns(ends, bz)["phi"]}
+        tracks["vertex"][:], tracks["is_contributor"][:], tracks["is_ambiguous"][:] = -1, False, False
+
+
+def _parts(path: Source, timeframes: slice, point: Point | None, treename: str) -> Iterator[tuple[str, Tables]]:
+    backend, files = open_backend("cpu"), files_of(path, "o2trac_its.root")
+    for name, entries in chosen_entries(files, timeframes, lambda name: count_entries(name, treename)):
+        with ExitStack() as resources:
+            stored, first = None, 0
+            for place, entry in enumerate(read_entries(name, treename, entries)):
+                if not place and has_collisions(name, treename):
+                    stored = resources.enter_context(PrimaryVertexFile(name, treename))
+                    first = entries.indices(len(stored))[0]
+                result, notes = entry.reconstruction, entry.annotations
+                bz = _field_from_bending(result.tracks) if notes.bz is None else float(notes.bz[0])
+                with reading(f"timeframe {entry.tf_counter} of {name}"):
+                    if stored:
+                        own = stored.read(first + place)
+                        tables = track_tables(entry, bz, own.vertices, own.associations)
+                    else:
+                        found = find_vertices(
+                            backend, result, np.nan_to_num(bz), first_orbit=entry.first_orbit, with_v0s=False
+                        )
+                        tables = track_tables(entry, bz, found.collisions, found.associations)
+                refer_to_point(backend, tables["tracks"], result.tracks["inner"], bz, point)
+                yield name, tables
+
+
+def _blank_tables() -> Tables:
+    entry = TrackEntry(0, 0, 0, empty_reconstruction(np.zeros(0, FRAME), ITS_LAYERS))
+    return without_rows(track_tables(entry, 0, np.zeros(0, PRIMARY_VERTEX), np.zeros(0, ASSOCIATION)))
+
+
+def _field_from_bending(tracks: Rows) -> float:
+    """For a file without it. The median of a few hundred tracks is good to about 1%, and none give NaN."""
+    if not len(tracks):
+        return np.nan
+    fields = arcs(tracks["inner"], tracks["outer"])[0].curvature / curvature(tracks["inner"]["q2pt"], 1.0)
+    finite = fields[np.isfinite(fields)]
+    return float(np.median(finite)) if len(finite) else 0.0

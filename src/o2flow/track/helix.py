@@ -8,15 +8,16 @@ A path is measured in the transverse plane, and is NaN where the target is never
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.messages.table import Rows
 from o2flow.track.state import CURVATURE_PER_Q2PT_AND_KG
 
 Floats = NDArray[np.float64]
-States = NDArray[Any]  # TRACK_STATE
+States = Rows  # TRACK_STATE
 Points = Mapping[str, Floats]  # x, y and z
 
 

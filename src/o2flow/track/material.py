@@ -6,18 +6,29 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from o2flow.compute.headers import dtype_of
+from o2flow.configs.detector import Detector
 from o2flow.errors import UserError
 from o2flow.io.numbers import converted
 from o2flow.messages.arrays import given_array
 
 _MOST = 1e4
 _THINNEST = 1e-3  # cm; a track may skip a tenth of that where it arrives.
+_HALF_PIPE_WALL = 0.04  # cm
 
 
 def scattering_of(x_over_x0: ArrayLike) -> NDArray[np.float64]:
     """Highland's formula, squared, for beta * p = 1 GeV."""
     thickness = np.asarray(x_over_x0, float)
     return np.asarray((0.0136 * (1 + 0.038 * np.log(np.maximum(thickness, 1e-5)))) ** 2 * thickness)
+
+
+def tubes_of(detector: Detector) -> list[tuple[float, float, float, float]]:
+    """For shell_records. A state inside a layer has, on average, half of that layer behind it, as the fit leaves it."""
+    halves = [_HALF_PIPE_WALL, *(max(layer.half_thickness, _THINNEST) for layer in detector.layers)]
+    return [
+        (max(each.radius - half, 0), each.radius + half, each.x_over_x0, each.areal_density)
+        for each, half in zip((detector.beam_pipe, *detector.layers), halves, strict=True)
+    ]
 
 
 def shell_records(material: ArrayLike) -> NDArray[Any]:

@@ -1,0 +1,197 @@
+"""From clusters to collisions: reconstruct, read_aod, the vertex files, find_collisions and propagate."""
+
+import shutil
+
+import awkward as ak
+import numpy as np
+import pytest
+import uproot
+
+import o2flow
+from o2flow.barrel.aod.reader import AodFile
+from o2flow.barrel.aod.writer import AodWriter
+from o2flow.simulation.sample import SimulationOptions, write_sample
+
+BZ, K0S, K0S_MASS = 5.0, 310, 0.49761
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("analysis")
+    write_sample(folder, SimulationOptions(timeframes=2, events=150, bz=BZ, beam_x=0.3, beam_y=-0.2))
+    options = ["--write", "its-tracks,vertices"]
+    return folder, o2flow.reconstruct(folder, output_dir=folder, device="cpu", options=options)
+
+
+def flat(array):
+    return ak.to_numpy(ak.flatten(array, axis=None))
+
+
+def assert_close(one, other, names, **tolerance):
+    for name in names.split():
+        np.testing.assert_allclose(flat(one[name]), flat(other[name]), **tolerance, err_msg=name)
+
+
+def as_of_o2(folder, target, change=lambda tables: None):
+    """Without our own trees and the truth, by another writer."""
+    with AodFile(folder / "AO2D.root") as file, uproot.recreate(target) as out:
+        for frame in file.frames:
+            names = [name for name in file.tables(frame) if name.startswith(("O2bc", "O2coll", "O2track", "O2v0"))]
+            tables = {file.tables(frame)[name]: file.read(frame, name) for name in names}
+            change(tables)
+            for name, columns in tables.items():
+                out.mktree(f"{frame}/{name}", {key: each.dtype for key, each in columns.items()}).extend(columns)
+    return target
+
+
+def test_collisions_have_their_own_tracks_and_truth(run):
+    _, collisions = run
+    tracks = collisions.tracks[collisions.tracks.is_contributor & ~collisions.tracks.mc_fake]
+    born = tracks.mc
+
+    assert 250 < len(collisions) <= 305
+    assert collisions.tf_counter.tolist() == sorted(collisions.tf_counter.tolist())
+    assert set(collisions.tf_counter.tolist()) == {0, 1}
+    assert ak.all(collisions.tracks.collision == collisions.index)
+    assert ak.mean(abs(collisions.z - collisions.mc.z) < 4 * collisions.sigma_z) > 0.97
+    assert ak.mean(born.mc_collision == collisions.mc_index) > 0.97
+    assert ak.mean(born.charge == tracks.charge) > 0.995
+    assert ak.mean(born.deltaR(tracks) < 0.03) > 0.95
+    assert np.median(flat(tracks.pt / born.pt)) == pytest.approx(1, abs=0.01)
+    assert np.median(abs(flat(tracks.dca_xy / tracks.sigma_dca_xy))) == pytest.approx(0.6745, abs=0.07)
+    assert ak.all(ak.sum(tracks.cluster_sizes > 0, axis=-1) == tracks.n_clusters)
+    np.testing.assert_allclose(ak.sum(tracks, axis=-1).pz, ak.sum(tracks.pt * np.sinh(tracks.eta), axis=1), atol=1e-3)
+
+
+def test_v0s_have_their_daughters_and_their_mother(run):
+    v0s = ak.flatten(run[1].v0s)
+    k0s = v0s[ak.fill_none(v0s.mc.pdg == K0S, False)]
+    pair = k0s.positive_momentum.to_Vector4D(mass=0.13957) + k0s.negative_momentum.to_Vector4D(mass=0.13957)
+
+    assert len(k0s) > 40
+    assert ak.all(v0s.positive.charge == 1)
+    assert ak.all(v0s.negative.charge == -1)
+    assert ak.all(k0s.positive.mc.mother_pdg == K0S)
+    assert np.median(k0s.mass_k0s) == pytest.approx(K0S_MASS, abs=0.005)
+    assert np.median(abs(pair.mass - k0s.mass_k0s)) < 1e-4
+    assert np.median(flat((k0s.position - k0s.positive.mc.position).mag)) < 0.1
+
+
+def test_no_track_is_lost_and_indices_count_through_files(run, tmp_path):
+    folder, collisions = run
+    twice = [folder, shutil.copy(folder / "AO2D.root", tmp_path)]
+
+    tracks, both, parts = (
+        o2flow.read_aod(twice, table="tracks"),
+        o2flow.read_aod(twice),
+        list(o2flow.iterate_aod(twice)),
+    )
+
+    alone = tracks[tracks.collision < 0]
+    assert len(tracks) == 2 * ak.count(o2flow.read_tracks(folder).tracks.pt)
+    assert len(alone) == both.attrs["tracks_without_collision"] == len(tracks) - ak.count(both.tracks.pt) > 0
+    assert sum(part.attrs["tracks_without_collision"] for part in parts) == len(alone)
+    assert np.isnan(flat(alone.dca_z)).all()
+    assert tracks.pt[ak.flatten(both.v0s.negative_index)].tolist() == flat(collisions.v0s.negative.pt).tolist() * 2
+    assert both.mc.particles.pdg.tolist() == collisions.mc.particles.pdg.tolist() * 2
+    assert [each for part in parts for each in part.v0s.mc.pdg.tolist()] == both.v0s.mc.pdg.tolist()
+    assert o2flow.read_aod(twice, timeframes=slice(1, 3)).z.tolist() == [*parts[1].z, *parts[2].z]
+
+
+def test_all_files_and_calls_agree(run, device):
+    folder, collisions = run
+    timeframes, vertices, v0s = o2flow.read_tracks(folder), o2flow.read_vertices(folder), o2flow.read_v0s(folder)
+
+    found = o2flow.find_collisions(timeframes, folder / "ccdb", device=device)
+
+    assert_close(vertices.vertices, timeframes.vertices, "x y z cov time contributors", rtol=0)
+    assert_close(vertices.tracks, timeframes.tracks, "vertex phi dca_xy dca_z sigma_dca_z is_ambiguous", rtol=0)
+    assert_close(found, vertices.vertices, "x y z", rtol=0)
+    assert_close(found, collisions, "bc tf_counter contributors", rtol=0)
+    assert_close(found, collisions, "time_after_bc", atol=1e-4)
+    assert_close(found.tracks, collisions.tracks, "row pt eta phi dca_xy sigma_dca_xy is_contributor", rtol=0)
+    for other in found.v0s, v0s.v0s:
+        assert_close(other, collisions.v0s, "mass_k0s mass_lambda mass_antilambda mass_photon pt phi", rtol=0)
+    assert (
+        flat(timeframes.tracks.mc_track[v0s.v0s.positive_index]).tolist() == flat(found.v0s.positive.mc_track).tolist()
+    )
+    errors = flat(found.tracks.state.cov).reshape(-1, 15)
+    scale = np.sqrt(np.prod(errors[:, [0, 2, 5, 9, 14]][:, np.tril_indices(5)], axis=1))
+    assert abs((flat(collisions.tracks.state.cov).reshape(-1, 15) - errors) / scale).max() < 1.01 / 128
+
+
+def test_vertices_are_found_in_a_selection_of_tracks(run):
+    timeframe = o2flow.read_tracks(run[0])[1]
+    chosen = timeframe.tracks[timeframe.tracks.n_clusters == 7][::-1]
+
+    found = o2flow.find_collisions(timeframe, tracks=chosen, keys={"pvertexer.minTracksPerVtx": 8})
+
+    assert 50 < len(found) < len(timeframe.vertices)
+    assert ak.min(found.contributors) >= 8
+    assert flat(found.tracks.chi2).tolist() == chosen.chi2[flat(found.tracks.row)].tolist()
+    assert len(o2flow.find_collisions(timeframe, tracks=chosen[:0])) == 0
+
+
+def test_a_file_of_o2_is_fitted_to_the_same_physics(run, tmp_path, device):
+    folder, ours = run
+
+    theirs = o2flow.read_aod(as_of_o2(folder, tmp_path / "AO2D.root"), bz={0: BZ, 300_000: BZ}, device=device)
+
+    free = ~ours.tracks.is_contributor & (ours.tracks.n_clusters == 7)  # Ours refer to a vertex without themselves.
+    assert_close(theirs, ours, "x y z cov bc", rtol=0)
+    assert ak.all(theirs.tracks.is_contributor == ours.tracks.is_contributor)
+    assert ak.all(theirs.tracks.extra.fTPCSignal == -999)
+    for name, within in ("pt", 1e-3), ("phi", 1e-4), ("eta", 1e-4), ("dca_xy", 3e-4), ("sigma_dca_z", 1e-3):
+        assert np.median(abs(flat((theirs.tracks[name] - ours.tracks[name])[free]))) < within, name
+    assert np.nanmedian(abs(flat(theirs.v0s.mass_k0s - ours.v0s.mass_k0s))) < 5e-4
+
+
+def test_bad_files_and_arguments_are_refused(run, tmp_path):
+    folder, _ = run
+
+    def spoilt(name, table, branch, change):
+        return as_of_o2(folder, tmp_path / name, lambda all: all[table].update({branch: change(all[table][branch])}))
+
+    plain = as_of_o2(folder, tmp_path / "plain.root")
+    wild = spoilt("wild.root", "O2v0_002", "fIndexTracks_Neg", lambda rows: rows + 10**6)
+    for call, cause in [
+        (lambda: o2flow.read_aod(plain), "does not store the field .* give bz"),
+        (lambda: o2flow.read_aod(plain, bz=np.nan), "bz must be from"),
+        (lambda: o2flow.read_aod(plain, bz=BZ, table="mc_particles"), "no MC truth"),
+        (lambda: o2flow.read_aod(folder, bz=-5), "has its own field, 5 kG"),
+        (lambda: o2flow.read_aod(folder, table="V0s"), "Did you mean v0s"),
+        (lambda: o2flow.read_aod(wild, bz=BZ), r"DF_\d+ of .*wild.root: fIndexTracks_Neg has the index"),
+        (lambda: o2flow.find_collisions(run[1]), "must be what read_tracks"),
+        (lambda: o2flow.find_collisions(run[1], keys={"pvertexer.minTracksPerVtx": 0}), "minTracksPerVtx"),
+        (lambda: o2flow.reconstruct(tmp_path / "none"), "none: No such file"),
+    ]:
+        with pytest.raises(o2flow.UserError, match=cause):
+            call()
+
+
+def test_a_file_without_timeframes_has_the_fields(tmp_path):
+    AodWriter(tmp_path / "AO2D.root").close()
+
+    collisions = o2flow.read_aod(tmp_path)
+
+    assert collisions.v0s.positive.px.tolist() == collisions.tracks.sigma_dca_z.tolist() == []
+
+
+def test_tracks_are_propagated_in_their_lists(run):
+    collisions = run[1][:60]
+    tracks = collisions.tracks[collisions.tracks.n_clusters == 7]
+
+    there = o2flow.propagate(tracks, point=(collisions.x, collisions.y, collisions.z))
+    outside, in_vacuum = (o2flow.propagate(tracks, radius=30, **how) for how in ({}, {"material": ()}))
+
+    assert ak.num(there).tolist() == ak.num(outside).tolist() == ak.num(tracks).tolist()
+    assert np.median(abs(flat(there.pt / tracks.pt - 1))) < 3e-4
+    assert np.median(flat(there.sigma_dca_xy / tracks.sigma_dca_xy)) == pytest.approx(0.92, abs=0.08)
+    assert np.median(flat((there.position - collisions).mag)) < 0.02
+    assert ak.all(abs(outside.position.rho[outside.failure == 0] - 30) < 1e-3)
+    assert 1e-3 < np.nanmedian(flat(in_vacuum.p - outside.p)) < 4e-3  # Five layers take some MeV.
+    assert np.nanmedian(flat(outside.state.cov[..., 0] / in_vacuum.state.cov[..., 0])) > 1.5
+    assert len(o2flow.propagate(ak.flatten(tracks)[:0], plane=(5, 0))) == 0
+    for how, cause in [({}, "give one target"), ({"point": (0, 0)}, "3 coordinate"), ({"radius": [1, 2]}, "fits")]:
+        with pytest.raises(o2flow.UserError, match=cause):
+            o2flow.propagate(tracks, **how)
