@@ -24,12 +24,14 @@ nav:
   - from-o2.md
   - Tutorial:
       - tutorial/first-run.md
+      - tutorial/physics.md
   - How to:
       - how-to/reco.md
       - how-to/workflows.md
       - how-to/inputs.md
       - how-to/operating.md
       - how-to/farm.md
+      - how-to/analysis.md
       - how-to/python.md
       - how-to/other-detectors.md
       - how-to/quality.md
@@ -41,6 +43,8 @@ nav:
   - Method:
       - method/its-clustering.md
       - method/its-tracking.md
+      - method/vertices.md
+      - method/v0s.md
       - method/compression.md
       - method/physics.md
       - method/performance.md

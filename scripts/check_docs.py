@@ -28,6 +28,7 @@ from o2flow.simulation.sample import SimulationOptions, write_sample
 from o2flow.tpc.files.compressed_file import open_compressed
 
 CHECKOUT = Path(__file__).parents[1]
+TUTORIAL = CHECKOUT.resolve() / "docs/tutorial/physics.md"
 EMPTY_TABLE = re.compile(r"<!-- table: (.*) -->\s*<!-- end of table -->")
 
 
@@ -59,6 +60,8 @@ def check_page(sample: Path, has_gpu: bool, page: Path) -> str:
     check_links(page, text)
     if empty := EMPTY_TABLE.search(text):
         raise click.ClickException(f"{page.name} lacks its generated table '{empty[1]}'")
+    if page.resolve() == TUTORIAL:
+        return f"{page.name}: check_tutorial.py runs its examples"
     return run_examples(sample, has_gpu, page.name, text)
 
 

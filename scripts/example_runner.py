@@ -11,7 +11,8 @@ from pathlib import Path
 
 import click
 
-EXAMPLE = re.compile(r"^(?:<!-- ([^\n]*) -->\n)?```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+_LANGUAGES = r"sh|python|(?<=\.C -->\n```)cpp"  # C++ only where it must be the text of a ROOT macro
+EXAMPLE = re.compile(rf"^(?:<!-- ([^\n]*) -->\n)?```({_LANGUAGES})\n(.*?)^```", re.DOTALL | re.MULTILINE)
 ON_THE_CPU = {"--gpu-device cuda": "--gpu-device cpu", 'device="cuda"': 'device="cpu"', " --verify": ""}
 
 
