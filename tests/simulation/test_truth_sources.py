@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from its_runs import run, simulated
-from kinematics_files import write_context, write_kinematics
+from kinematics_files import write_as_o2, write_context, write_kinematics
 
 from o2flow.barrel.aod.mc import ParticleFlag, majority, mc_tables
 from o2flow.barrel.its_tracks import BC_MICROSECONDS
 from o2flow.errors import UserError
 from o2flow.its.files.track_file import TrackEntry
-from o2flow.its.labels import FAKE_FLAG, NOISE, ClusterLabels, label_tracks, make_labels, split_labels
+from o2flow.its.labels import FAKE_FLAG, NOISE, label_tracks, make_labels, split_labels
 from o2flow.simulation import o2_kinematics
 from o2flow.simulation.ancestry import FINAL_STATE, Ancestry
 from o2flow.simulation.o2_kinematics import read_events
@@ -158,18 +158,8 @@ def test_every_kind_of_truth_gives_the_same_score(sample, entry, source_of, tmp_
     check_tracks(barrel.generated(entry), entry)
 
     # As O2 would have stored it, behind two events of an earlier timeframe.
-    order = np.argsort(truth["particle_event"], kind="stable")
-    counts = np.bincount(truth["particle_event"], minlength=EVENTS)
-    track = np.append(np.argsort(order) - (counts.cumsum() - counts)[truth["particle_event"]], -1)
-    members = {f"mStartVertexMomentum{axis.upper()}": values for axis, values in momenta.items()}
-    members |= {"mPdgCode": truth["particle_pdg"], "mMotherTrackId": track[truth["particle_mother"]]}
-    members |= {"mProp": np.where(truth["particle_primary"], 0, 4 << 1)}
-    positions = [np.append([0, 0], truth[f"event_{axis}"]) for axis in "xyz"]
-    columns = {name: values[order] for name, values in members.items()}
-    path = write_kinematics(tmp_path / "o2sim_Kine.root", [0, 0, *counts], columns, positions)
-    rows = split_labels(timeframe.labels.labels)[0] - len(sample.timeframes[0].truth["particle_pt"])
-    labels = np.where(rows < 0, NOISE, make_labels(track[rows.clip(0)], 2 + truth["particle_event"][rows.clip(0)]))
-    labels = ClusterLabels(timeframe.labels.first, labels)
+    path, first_row = tmp_path / "o2sim_Kine.root", len(sample.timeframes[0].truth["particle_pt"])
+    labels = write_as_o2(path, truth, timeframe.labels, first_row, first_event=2)
     entry = replace(entry, labels=label_tracks(entry.reconstruction.track_clusters, labels)[0])
     crossings = START + np.rint(truth["event_time"] / BC_MICROSECONDS).astype(int)
     for has_context in False, True:
@@ -178,14 +168,8 @@ def test_every_kind_of_truth_gives_the_same_score(sample, entry, source_of, tmp_
             write_context(tmp_path / "collisioncontext.root", ["/elsewhere/o2sim"], uses)
         source = open_truth(path)
         theirs = source.compare(entry, timeframe.clusters, labels)
-        assert (
-            np.mean(
-                theirs.truth["particle_pdg"][theirs.truth["cluster_particle"]]
-                == truth["particle_pdg"][truth["cluster_particle"]],
-                where=truth["cluster_particle"] >= 0,
-            )
-            > 0.995
-        )
+        kinds = [np.append(each["particle_pdg"], 0)[each["cluster_particle"]] for each in (truth, theirs.truth)]
+        assert np.mean(kinds[0] == kinds[1]) > 0.995
         assert score_of(theirs)[4:] == pytest.approx(expected[4:], abs=0.01, nan_ok=True)
         assert ("event_time" in theirs.truth) == has_context
         check_tracks(generated := source.generated(entry), entry)

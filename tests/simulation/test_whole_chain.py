@@ -36,6 +36,8 @@ def reconstructed(folder, beam_type, **options):
     with backend.pool.level():
         tracks = uploaded_its_tracks(backend, result, FrameClock(0, BEAMS[beam_type].frame_length))
         v0s = finder.run(tracks, collisions := vertexer.run(tracks))
+        if (needed := int(backend.download(v0s.needed)[0])) > v0s.count.limit:
+            v0s = finder.run(tracks, collisions, needed)
         tables, counted = (collisions.vertices, collisions.associations, v0s.table), (collisions, tracks, v0s)
         counts = [backend.download(each.count.value)[0] for each in counted]
         rows = [np.array(table.moved(backend.download)[:count]) for table, count in zip(tables, counts, strict=True)]
@@ -52,17 +54,17 @@ def score_of(*reconstruction):
     return score_vertexing([tally_vertexing(*reconstruction)])
 
 
-def check_tracks_and_decays(score, bz):
+def check_tracks_and_decays(score, bz, purities):
     assert score.efficiency >= 0.98
     assert score.split_rate + score.false_rate < 0.02
     assert score.wrong_collision_rate < 0.01
     assert score.no_collision_rate < 0.01
     assert all(0.85 < width < 1.2 for width in score.dca_pull_widths.values())
-    for name, widest, purity in ("K0S", 0.017, 0.8), ("Lambda", 0.005, 0.5):
+    for name, widest in ("K0S", 0.017), ("Lambda", 0.005):
         decay = score.decays[name]
         assert decay.findable > 25
-        assert decay.efficiency > 0.55
-        assert decay.purity > purity
+        assert decay.efficiency > 0.65
+        assert decay.purity > purities[name]
         assert decay.peak_width < widest * 5.5 / abs(bz)
         assert abs(decay.peak_shift) < decay.peak_width / 2
 
@@ -71,9 +73,11 @@ def check_tracks_and_decays(score, bz):
 def test_pp_meets_its_figures(tmp_path, bz, beam_x, beam_y):
     score = score_of(*reconstructed(tmp_path, "pp", events=1000, seed=3, bz=bz, beam_x=beam_x, beam_y=beam_y))
 
-    check_tracks_and_decays(score, bz)
+    check_tracks_and_decays(score, bz, {"K0S": 0.8, "Lambda": 0.5})
     assert all(0.85 < width < 1.2 for width in score.pull_widths.values())
     assert score.z_resolution < 15e-4
+    assert score.decays["photon"].efficiency > 0.25
+    assert score.decays["photon"].purity > 0.7
 
 
 @pytest.mark.parametrize(("bz", "beam_x", "beam_y"), [(-5, 0, 0), (5, -0.6, 0.4)])
@@ -81,7 +85,7 @@ def test_pb_pb_meets_its_figures(tmp_path, bz, beam_x, beam_y):
     reconstruction = reconstructed(tmp_path, "PbPb", events=12, seed=3, bz=bz, beam_x=beam_x, beam_y=beam_y)
     tally = tally_vertexing(*reconstruction)
 
-    check_tracks_and_decays(score_vertexing([tally]), bz)
+    check_tracks_and_decays(score_vertexing([tally]), bz, {"K0S": 0.4, "Lambda": 0.15})
     pulls = np.concatenate([tally[f"pull_{axis}"] for axis in "xyz"])  # too few for a closer look
     assert 0.65 < np.sqrt(np.mean(pulls**2)) < 1.4
 

@@ -7,6 +7,8 @@ import numpy as np
 from o2flow.io.root.cursor import block_bytes, counted_bytes, text_bytes
 from o2flow.io.root.layouts import layout
 from o2flow.io.root.writer import Lists, RootWriter, Vectors
+from o2flow.its.labels import NOISE, ClusterLabels, make_labels, split_labels
+from o2flow.simulation.ancestry import DECAY
 from o2flow.simulation.o2_context import CONTEXT_CLASS, CONTEXT_KEY
 
 _FLOATS = [f"mStartVertexMomentum{axis}" for axis in "XYZ"] + [f"mStartVertexCoordinates{axis}" for axis in "XYZT"]
@@ -33,6 +35,21 @@ def write_kinematics(path, counts, members, positions=None, infos=None, is_old=F
     with RootWriter(path, None) as writer:
         writer.extend("o2sim", branches)
     return path
+
+
+def write_as_o2(path, truth, labels, first_row=0, first_event=0):
+    """A timeframe of our simulator, behind so many empty events. Gives its clusters' labels in O2's terms."""
+    event, pt, phi = (truth[f"particle_{name}"] for name in ("event", "pt", "phi"))
+    order, counts = np.argsort(event, kind="stable"), np.bincount(event, minlength=len(truth["event_z"]))
+    track = np.append(np.argsort(order) - (counts.cumsum() - counts)[event], -1)
+    members = dict(zip(_FLOATS, (pt * np.cos(phi), pt * np.sin(phi), pt * truth["particle_tgl"]), strict=False))
+    members |= {"mPdgCode": truth["particle_pdg"], "mMotherTrackId": track[truth["particle_mother"]]}
+    members |= {"mProp": np.where(truth["particle_primary"], 0, DECAY << 1)}
+    positions = [np.append([0] * first_event, truth[f"event_{axis}"]) for axis in "xyz"]
+    write_kinematics(path, [0] * first_event + list(counts), {n: v[order] for n, v in members.items()}, positions)
+    rows = (split_labels(labels.labels)[0] - first_row).clip(0)
+    theirs = make_labels(track[rows], first_event + event[rows])
+    return ClusterLabels(labels.first, np.where(labels.labels == NOISE, NOISE, theirs))
 
 
 def _info_bytes(info):

@@ -1,5 +1,6 @@
 """O2's kinematics as a source of truth. MC labels say which particle made what, and only their events are read."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from o2flow.barrel.aod.mc import MC_COLLISION, MC_PARTICLE, Generated, ParticleF
 from o2flow.barrel.its_tracks import BC_MICROSECONDS
 from o2flow.configs.loader import load_detector
 from o2flow.errors import UserError
+from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.frames import BC_PER_ORBIT, frame_times
 from o2flow.its.labels import EVENT_SHIFT, IDENTITY_MASK, SOURCE_SHIFT, ClusterLabels, Labels, is_particle
@@ -85,6 +87,13 @@ class O2Truth(TruthSource):
         crossings = frame_times(result.track_frames)[result.tracks["frame"]]
         foreign = foreign_layers(entry, entry.annotations.labelled_layers)
         return Generated(*self._read(entry, entry.labels, crossings, self._thinned), entry.labels, foreign)
+
+    def entries(
+        self, tracks: Path, cluster_file: Path | None = None, tree_name: str = "o2sim"
+    ) -> Iterator[tuple[TrackEntry, Clusters | None, ClusterLabels | None]]:
+        """Unless there are clusters beside the tracks, they are those beside the kinematics."""
+        beside = (file.parent / CLUSTER_FILE_NAME for file in (tracks, self.files[-1]))
+        return super().entries(tracks, cluster_file or next(filter(Path.exists, beside), None), tree_name)
 
     def _read(self, entry: TrackEntry, labels: Labels, crossings: Indices, thinned: bool) -> _Read:
         """`crossings` says roughly when each label was made."""
