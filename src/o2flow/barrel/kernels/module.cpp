@@ -2,6 +2,7 @@
 #include "barrel/kernels/its_tracks.h"
 #include "barrel/primary/finding.h"
 #include "barrel/primary/association.h"
-#include "barrel/v0/search.h"
+#include "barrel/v0/sieve.h"
+#include "barrel/v0/hypotheses.h"
 #include "barrel/v0/order.h"
 #include "barrel/aod/rows.h"

@@ -126,12 +126,13 @@ O2FLOW_FN Doubles follow_back(track::Filter& filter, const Shells& shells, Float
 // Where the circles of a positive and a negative track cross. Both points lie on one line, which runs along the sum of
 // the two transverse momenta there: that sum is the same at either. Circles that do not cross give the point between.
 struct CircleCrossings {
-  Floats x, y;       // The line's point that is nearest the origin.
-  Floats ux, uy;     // Its direction.
-  Floats ways[2];    // From that point to the two crossings.
-  Floats pt_radius;  // The sum of the transverse momenta, as the radius of a track that has it.
-  Floats slope;      // Of the sum of the momenta.
-  Floats share;      // The positive track's part in the sum of the two radii.
+  Floats x, y;     // The line's point that is nearest the origin.
+  Floats ux, uy;   // Its direction.
+  Floats ways[2];  // From that point to the two crossings.
+  Floats cosine;   // Of the angle between the two tracks there.
+  Floats spread;   // The two transverse momenta over their vector sum.
+  Floats slope;    // Of the sum of the momenta.
+  Floats share;    // The positive track's part in the sum of the two radii.
 
   // A circle is the points p at which -k p²/2 + normal·p + offset is 0. No centre enters, which may be far away.
   O2FLOW_FN CircleCrossings(const track::Helix<Floats>& positive, const track::Helix<Floats>& negative) {
@@ -145,11 +146,14 @@ struct CircleCrossings {
     const Circle a = circle_of(positive), b = circle_of(negative);
     const Floats left_x = a.radius * a.normal_x + b.radius * b.normal_x;
     const Floats left_y = a.radius * a.normal_y + b.radius * b.normal_y;
-    pt_radius = bounded_root(left_x * left_x + left_y * left_y);
-    const Floats inverse = reciprocal(pt_radius), aside = -(a.radius * a.offset + b.radius * b.offset) * inverse;
+    const Floats inverse = reciprocal(bounded_root(left_x * left_x + left_y * left_y));
+    const Floats aside = -(a.radius * a.offset + b.radius * b.offset) * inverse;
     ux = left_y * inverse, uy = -left_x * inverse, x = -aside * uy, y = aside * ux;
     slope = (a.radius * positive.slope + b.radius * negative.slope) * inverse;
-    share = a.radius * reciprocal(a.radius + b.radius);
+    share = a.radius * reciprocal(a.radius + b.radius), spread = (a.radius + b.radius) * inverse;
+    const Floats other = 1.f - share;
+    cosine = clamped((reciprocal(spread * spread) - share * share - other * other) * reciprocal(2.f * share * other),
+                     -1.f, 1.f);
     const Floats signed_radius = where(positive.k > 0.f, a.radius, -a.radius);
     const Floats middle = (a.normal_x * ux + a.normal_y * uy) * signed_radius;
     const Floats product = aside * aside - 2.f * (a.normal_x * x + a.normal_y * y + a.offset) * signed_radius;

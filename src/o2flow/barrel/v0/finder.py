@@ -1,4 +1,4 @@
-"""The stage from tracks and primary vertices to V0s: search.h, hypotheses.h and order.h, in turn."""
+"""The stage from tracks and primary vertices to V0s: selection.h, sieve.h, hypotheses.h and order.h, in turn."""
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from o2flow.configs.detector import Detector
 from o2flow.errors import UserError
 from o2flow.track.state import WEAKEST_FIELD
 
-_LEAST_ROOM, _TRACKS_PER_ROOM = 1024, 8
+_LEAST_ROOM, _TRACKS_PER_ROOM = 1024, 16
 
 
 class V0Finder:
@@ -38,20 +38,21 @@ class V0Finder:
         with backend.pool.level():
             tally = backend.zeros(1, dtype_of("barrel::V0Tally"))
             pairs = backend.empty(room * constant("barrel::kPairsPerRoom"), V0_PAIR)
+            scores = backend.empty(pairs.size, np.float32)
             with backend.pool.level():
-                self._sieve(tracks, collisions, pairs, tally)
+                self._sieve(tracks, collisions, pairs, scores, tally)
             found, pitch = backend.empty(room, V0), tracks.info.pitch
             layers = tracks.info.memory[TRACK_INFO.fields["its_layers"][1] * pitch :].view(np.int32)  # type: ignore[index]
             self._kernels.fit_v0s(
                 Count(member_of(tally, "pairs"), pairs.size),
-                *(pairs, tracks.states, layers, collisions.vertices, collisions.beam, self._setup),
+                *(pairs, scores, tracks.states, layers, collisions.vertices, collisions.beam, self._setup),
                 *(found, member_of(tally, "v0s")),
             )
             self._kernels.settle_v0_count(1, tally, tracks.count, room, result.count.value, result.needed)
             self._publish(tracks, collisions, found, result)
         return result
 
-    def _sieve(self, tracks: Tracks, collisions: Collisions, pairs: Array, tally: Array) -> None:
+    def _sieve(self, tracks: Tracks, collisions: Collisions, pairs: Array, scores: Array, tally: Array) -> None:
         backend, kernels, rows = self._backend, self._kernels, tracks.count
         flags, sizes = backend.empty(2 * rows.limit + 1, np.int32), backend.zeros(2, np.int32)
         kernels.flag_daughters(rows, tracks, rows, collisions, self._setup["cuts"], flags, sizes)
@@ -59,16 +60,16 @@ class V0Finder:
         count, positives = Count(flagged.value, rows.limit), Count(sizes[1:], rows.limit)
         daughters = {
             "all": backend.empty(rows.limit, dtype_of("barrel::DaughterOf<float>")),
-            "moments": backend.empty(rows.limit, np.float32),
-            "moment_variances": backend.empty(rows.limit, np.float32),
-            "slopes": backend.empty(rows.limit, np.float32),
+            "glances": backend.empty_table(rows.limit, dtype_of("barrel::Glance")),
             "ranges": backend.zeros(collisions.count.limit, dtype_of("barrel::DaughterRange")),
             "count": count.value,
         }
-        kernels.describe_daughters(count, tracks, rows, collisions, self._setup, listed, daughters, positives.value, flags)
+        kernels.describe_daughters(
+            count, tracks, rows, collisions, self._setup, listed, daughters, positives.value, flags
+        )
         partners = backend.empty(rows.limit, dtype_of("barrel::PartnerRange"))
         kernels.count_v0_trials(positives, daughters, partners, tally)
-        kernels.sieve_v0_pairs(positives, daughters, partners, rows, collisions, self._setup, pairs, tally)
+        kernels.sieve_v0_pairs(positives, daughters, partners, rows, collisions, self._setup, pairs, scores, tally)
 
     def _publish(self, tracks: Tracks, collisions: Collisions, found: Array, result: V0s) -> None:
         backend, kernels, rows, vertices = self._backend, self._kernels, tracks.count, collisions.count

@@ -43,7 +43,9 @@ def fit_pairs(
             tracks, origins = (Table.of(rows).rebased().moved(backend.lend) for rows in (states, vertices))
             given, layers = backend.lend(np.ascontiguousarray(pairs)), backend.lend(its_layers.astype(np.int32))
             fitted, beam, no_count = backend.stand_in(v0s), backend.zeros(1, BEAM), backend.empty(0, np.int32)
-            backend.kernels("barrel").fit_v0s(len(pairs), given, tracks, layers, origins, beam, setup, fitted, no_count)
+            backend.kernels("barrel").fit_v0s(
+                len(pairs), given, backend.empty(0, np.float32), tracks, layers, origins, beam, setup, fitted, no_count
+            )
             backend.download_into(fitted, v0s)
     has_fit = (v0s["fitted_as"] != 0) & (states["q2pt"][pairs["positive"]] > 0)
     for name in V0.names or ():

@@ -2,39 +2,17 @@
 #pragma once
 
 #include "barrel/v0/pair_fit.h"
+#include "barrel/v0/score.h"
+#include "barrel/v0/setup.h"
 
 namespace barrel {
 
-constexpr float kK0ShortMass = 0.497611f, kLambdaMass = 1.115683f;
 constexpr float kWidestConversion = 0.3f;  // In tgl, and in rad where the circles cross. No wider pair is a photon's.
 constexpr double kConversionAngle = 2.;    // Its daughters part by so many electron masses over their momentum.
 constexpr float kPhotonChi2Factor = 1.6f;  // For the same chance at three degrees of freedom as at one.
 
-// Its half width is constant + per_pt * pT + soft * exp(-fall * pT).
-struct MassWindow {
-  float constant, per_pt, soft, fall;
-
-  O2FLOW_FN Floats at(Floats pt) const { return constant + per_pt * pt + soft * exponential(-fall * pt); }
-};
-
-// settings.py describes the members.
-struct V0Cuts {
-  float min_daughter_chi2, min_daughter_dca;
-  int min_clusters, takes_outer_tracks, max_contributors;
-  float max_chi2, max_pointing_chi2, min_decay_sigmas, max_daughter_distance;
-  float min_radius, max_radius, max_beyond_cluster, max_before_cluster;
-  float min_pt, max_tgl, min_cos_pointing, min_cos_pointing_xy, max_dca_xy;
-  int checks_mass;
-  MassWindow photon, k0s, lambdas;
-};
-
-struct V0Setup {
-  Shells shells;
-  Span<const float> fitted_through;  // For each pattern of layers, as follow_back takes it.
-  V0Cuts cuts;
-
-  O2FLOW_FN float radius_per_pt() const { return 1.f / magnitude(shells.curvature_per_q2pt); }
-};
+constexpr float kMostParallelChi2 = 16.f, kMostOriginChi2 = 16.f;  // Beyond, a fit is no photon's, or not from there.
+constexpr float kConversionError = 0.4f;  // A photon converts in the beam pipe or beyond, to within so many cm.
 
 O2FLOW_FN Floats pair_mass(const SpaceVector<Floats>& a, Floats mass_a, const SpaceVector<Floats>& b, Floats mass_b) {
   const Floats a2 = a.dot(a), b2 = b.dot(b), ma2 = mass_a * mass_a, mb2 = mass_b * mass_b;
@@ -90,10 +68,10 @@ struct V0Candidates {
   Ints rows[2];
   Floats fitted_through[2];
   OriginOf<Floats> origin;
-  Floats beam_x, beam_y;
+  Floats beam_x, beam_y, daughters_score;
 
   // The cuts on where it lies and where it points, for a fit that does not yet know its origin.
-  O2FLOW_FN Mask is_well_placed(PairFit& fit, const track::Helix<Floats> (&starts)[2], V0Of<Floats>& v0) const {
+  O2FLOW_FN Mask is_well_placed(const PairFit& fit, const track::Helix<Floats> (&starts)[2], V0Of<Floats>& v0) const {
     const V0Cuts& cuts = setup.cuts;
     const SpaceVector<Floats> p = rough_vector(fit.momentum(0, 1.) + fit.momentum(1, 1.));
     const SpaceVector<Floats> flight = rough_vector(fit.flight_from(origin));
@@ -109,11 +87,16 @@ struct V0Candidates {
       const Floats beyond = radius - bounded_root(square(start.x - beam_x) + square(start.y - beam_y));
       is_good = is_good && beyond <= cuts.max_beyond_cluster && -beyond <= cuts.max_before_cluster;
     }
+    return is_good;
+  }
+
+  // The square of its distance from the origin, over the error of that.
+  O2FLOW_FN Floats decay_sigmas2(const PairFit& fit) const {
     Floats cov[6];
     O2FLOW_UNROLL
     for (int entry = 0; entry < 6; ++entry) cov[entry] = to_float(fit.point_cov(entry)) + origin.cov[entry];
-    const Floats variance = to_float(variance_along(fit.flight_from(origin), cov));  // Times length2.
-    return is_good && length2 * length2 >= square(cuts.min_decay_sigmas) * variance;
+    const SpaceVector<Doubles> flight = fit.flight_from(origin);
+    return to_float(square(flight.dot(flight)) / variance_along(flight, cov));
   }
 
   O2FLOW_FN V0Of<Floats> fit() const {
@@ -127,9 +110,9 @@ struct V0Candidates {
     }
     const CircleCrossings line(starts[0], starts[1]);
     const Floats likelier = likelier_way(line, starts, origin);
-    const Floats opening = 0.5f * magnitude((starts[0].k - starts[1].k) * (line.ways[1] - line.ways[0]));
-    const Mask may_be_photon =
-        opening < kWidestConversion && magnitude(starts[0].slope - starts[1].slope) < kWidestConversion;
+
+    const Mask may_be_photon = line.cosine > 1.f - 0.5f * square(kWidestConversion) &&
+                               magnitude(starts[0].slope - starts[1].slope) < kWidestConversion;
     // The proton of a Λ is the harder daughter, unless it is too soft to leave a track.
     const Mask is_matter = square(starts[1].k) * starts[0].secant2() > square(starts[0].k) * starts[1].secant2();
 
@@ -162,12 +145,13 @@ struct V0Candidates {
       V0Of<Floats> v0{};
       v0.chi2 = to_float(fit.chi2), v0.daughter_distance = bounded_root(to_float(fit.distance2));
       Mask passes = is_well_placed(fit, starts, v0) && v0.daughter_distance <= cuts.max_daughter_distance;
-      passes = passes && v0.chi2 <= cuts.max_chi2 * (is_photon ? kPhotonChi2Factor : 1.f);
+      const Floats chi2 = v0.chi2 * (is_photon ? 1.f / kPhotonChi2Factor : 1.f), sigmas2 = decay_sigmas2(fit);
+      passes = passes && chi2 <= cuts.max_chi2 && sigmas2 >= square(cuts.min_decay_sigmas);
 
       // One that comes from elsewhere, such as the Λ of a Ξ, is left as it is.
       PairFit pointed = fit;
       v0.pointing_chi2 = to_float(pointed.make_come_from(origin));
-      const Mask points = v0.pointing_chi2 <= cuts.max_pointing_chi2 && pointed.has_opposite_charges();
+      const Mask points = v0.pointing_chi2 <= kMostOriginChi2 && pointed.has_opposite_charges();
       fit.take_where(points, pointed);
       const SpaceVector<Floats> a = momentum(0), b = momentum(1), sum = a + b;
       v0.x = to_float(fit.point.x), v0.y = to_float(fit.point.y), v0.z = to_float(fit.point.z);
@@ -176,13 +160,17 @@ struct V0Candidates {
       v0.positive_px = a.x, v0.positive_py = a.y, v0.positive_pz = a.z;
       v0.negative_px = b.x, v0.negative_py = b.y, v0.negative_pz = b.z;
       const Floats pt = bounded_root(sum.x * sum.x + sum.y * sum.y);
-      passes = passes && points && pt >= cuts.min_pt && magnitude(sum.z) <= cuts.max_tgl * pt;
+      passes = passes && v0.pointing_chi2 <= cuts.max_pointing_chi2 && pt >= cuts.min_pt &&
+               magnitude(sum.z) <= cuts.max_tgl * pt;
+      const Floats score = daughters_score + pair_score(sigmas2, chi2, v0.pointing_chi2);
+      passes = passes && score + (is_photon ? kParallelScore : 0.f) >= cuts.min_score;
 
       // Sums and products of them all are finite only if each is.
       const Floats all =
           v0.chi2 + v0.pointing_chi2 + v0.x + v0.y + v0.z + v0.cov[0] + v0.cov[2] + v0.cov[5] + sum.dot(sum);
       const Mask has_fit = magnitude(all) < 1e30f && v0.chi2 >= 0.f && v0.pointing_chi2 >= 0.f &&
-                           fit.has_opposite_charges() && (!is_photon || may_be_photon);
+                           fit.has_opposite_charges() &&
+                           (!is_photon || (may_be_photon && v0.chi2 <= kMostParallelChi2));
       if (!is_photon) mass = pair_mass(a, own_masses[0], b, own_masses[1]);
       if (turn == 0) {
         masses[0] = pair_mass(a, kElectronMass, b, kElectronMass), masses[1] = mass;
@@ -195,18 +183,21 @@ struct V0Candidates {
       const MassWindow& window = is_photon ? cuts.photon : is_lambda ? cuts.lambdas : cuts.k0s;
       const float nominal = is_photon ? 0.f : is_lambda ? kLambdaMass : kK0ShortMass;
       const Floats off = magnitude(mass - nominal) * reciprocal(window.at(pt));
-      passes = passes && has_fit && (off <= 1.f || !cuts.checks_mass);
+      const float least_radius = is_photon ? at_least(setup.shells.shells[0].radius - kConversionError, 0.f) : 0.f;
+      passes =
+          passes && has_fit && v0.x * v0.x + v0.y * v0.y >= square(least_radius) && (off <= 1.f || !cuts.checks_mass);
       v0.fitted_as = is_lambda ? where(is_matter, Ints(kLambda), kAntiLambda) : Ints(is_photon ? kPhoton : kK0Short);
       hypotheses |= where(passes && off <= 1.f, v0.fitted_as, 0);
-      v0.type = where(passes, Ints(is_photon ? kStandardV0 | kCollinearV0 : kStandardV0), 0);
-      // One that passes comes first. A pair that is not parallel is no photon, whatever its mass.
-      const Floats closeness = is_photon ? where(v0.chi2 <= cuts.max_chi2 * kPhotonChi2Factor, 0.f, Floats(1e4f)) : off;
-      const Floats misfit = where(passes, 0.f, Floats(1e3f)) + at_most(closeness, is_photon ? 1e4f : 999.f);
+      v0.type = where(passes, Ints(kStandardV0), 0);
+      // One that passes comes first, then a photon, and then the one that lies nearer its mass.
+      const Floats misfit = where(passes, 0.f, Floats(1e3f)) + (is_photon ? 0.f : at_most(off, 999.f));
       const Mask is_best = has_fit && misfit < least_misfit && (turn == 0 || best.fitted_as != 0);
       assign_where(is_best, best, v0);
       least_misfit = where(is_best, misfit, least_misfit);
     }
     best.hypotheses = hypotheses;
+    best.type |=
+        where(hypotheses == kPhoton, Ints(kCollinearV0), 0);  // O2Physics' other tasks skip a V0 with this bit.
     best.mass_photon = masses[0], best.mass_k0s = masses[1], best.mass_lambda = masses[2];
     best.mass_antilambda = masses[3];
     derive_kinematics(best, origin);
@@ -216,7 +207,7 @@ struct V0Candidates {
 
 O2FLOW_FN V0Of<Floats> fit_pairs(Span<const V0Pair> pairs, Ints item, const Table<const track::State>& states,
                                  Span<const int> its_layers, const Table<const PrimaryVertex>& vertices,
-                                 const Beam& beam, const V0Setup& setup) {
+                                 const Beam& beam, Floats score, const V0Setup& setup) {
   const auto member = [&](int number) { return gather(reinterpret_cast<const int*>(pairs.data) + number, 3 * item); };
   const Ints vertex = member(0), positive = member(1), negative = member(2);
   const auto through = [&](Ints row) {
@@ -227,7 +218,8 @@ O2FLOW_FN V0Of<Floats> fit_pairs(Span<const V0Pair> pairs, Ints item, const Tabl
   O2FLOW_UNROLL
   for (int entry = 0; entry < 6; ++entry) origin.cov[entry] = of_vertex(3 + entry);
   V0Of<Floats> v0 =
-      V0Candidates{setup, states, {positive, negative}, {through(positive), through(negative)}, origin, beam.x, beam.y}
+      V0Candidates{setup,  states, {positive, negative}, {through(positive), through(negative)}, origin, beam.x,
+                   beam.y, score}
           .fit();
   v0.vertex = vertex, v0.positive = positive, v0.negative = negative;
   return v0;
@@ -235,11 +227,13 @@ O2FLOW_FN V0Of<Floats> fit_pairs(Span<const V0Pair> pairs, Ints item, const Tabl
 
 // Stores those that pass the cuts, in any order, as far as there is room. With no `count`, it stores all in their
 // order.
-O2FLOW_KERNEL_ON_LANES_BY(fit_v0s, 1, Run run, Span<const V0Pair> pairs, Table<const track::State> states,
-                          Span<const int> its_layers, Table<const PrimaryVertex> vertices, Span<const Beam> beam,
-                          const V0Setup& setup, Span<V0> v0s, Span<int> count) {
+O2FLOW_KERNEL_ON_LANES_BY(fit_v0s, 1, Run run, Span<const V0Pair> pairs, Span<const float> scores,
+                          Table<const track::State> states, Span<const int> its_layers,
+                          Table<const PrimaryVertex> vertices, Span<const Beam> beam, const V0Setup& setup,
+                          Span<V0> v0s, Span<int> count) {
   for_each_item(run, [&](Mask is_real, Ints item) {
-    const V0Of<Floats> v0 = fit_pairs(pairs, item, states, its_layers, vertices, beam[0], setup);
+    const Floats score = scores.size ? gather(scores.data, item) : 1e9f;
+    const V0Of<Floats> v0 = fit_pairs(pairs, item, states, its_layers, vertices, beam[0], score, setup);
     Ints place = item;
     if (count.size) {
       is_real = is_real && v0.type != 0;

@@ -1,4 +1,4 @@
-"""The detector, the field and the cuts as the kernels take them (V0Setup of hypotheses.h)."""
+"""The detector, the field and the cuts as the kernels take them (setup.h)."""
 
 import numpy as np
 from numpy.typing import NDArray

@@ -162,8 +162,9 @@ class PairFit {
   O2FLOW_FN SpaceVector<Doubles> solve_for_point(track::Filter (&filters)[2], const Pull (&pulls)[2]) {
     // Where the circles only touch, it is their bend that holds the point, and no term of first order.
     const Doubles variance = filters[0].cov(0, 0) + filters[1].cov(0, 0);
-    const Doubles gap = magnitude(pulls[0].left - pulls[1].left) + square_root(variance);
-    const Doubles hold = magnitude(filters[0].helix.k - filters[1].helix.k) * gap / variance;
+    const Doubles cosine = pulls[0].to_left.dot(pulls[1].to_left);
+    const Doubles gap = magnitude(pulls[0].left - cosine * pulls[1].left) + square_root(variance);
+    const Doubles hold = magnitude(filters[0].helix.k - cosine * filters[1].helix.k) * gap / variance;
     Doubles n[6] = {hold, 0., hold, 0., 0., 0.}, force[3] = {0., 0., 0.};
     O2FLOW_UNROLL
     for (const Pull& pull : pulls) {

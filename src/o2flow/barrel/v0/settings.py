@@ -36,6 +36,7 @@ class V0Settings:
     min_clusters: int
     takes_outer_tracks: int  # those with just the four outer layers, whatever min_clusters says
     max_contributors: int  # how many of the two may be in the fit of a primary vertex
+    min_score: float  # score.h
     max_chi2: float  # of the two tracks' meeting
     max_pointing_chi2: float
     min_decay_sigmas: float  # the distance from the primary vertex, over its error
@@ -72,14 +73,15 @@ def v0_settings(key_values: Mapping[str, str]) -> V0Settings:
         return MassWindow(sigmas * c0 + margin, sigmas * c1, sigmas * c2, c3)
 
     return V0Settings(
-        min_daughter_chi2=number("minDCAChi2ToPV", 9),
+        min_daughter_chi2=number("minDCAChi2ToPV", 6),
         min_daughter_dca=number("minDCAToPV", 0, -_FAR),
         min_clusters=keys.integer("svertexer.mITSSAminNclu", 4, 0, 255),
         takes_outer_tracks=int(not keys.flag("svertexer.mRejectITSonlyOBtrack")),
         max_contributors=keys.integer("svertexer.maxPVContributors", 2, 0, 1000),
-        max_chi2=number("maxFitChi2", 10),
-        max_pointing_chi2=number("maxPointingChi2", 14),
-        min_decay_sigmas=number("minDecayLengthSigmas", 3),
+        min_score=number("minV0Score", -1.5, -_FAR),
+        max_chi2=number("maxFitChi2", 25),
+        max_pointing_chi2=number("maxPointingChi2", 30),
+        min_decay_sigmas=number("minDecayLengthSigmas", 2),
         # O2's chi² is the mean square of the two distances to the middle.
         max_daughter_distance=2 * math.sqrt(number("maxChi2", 2)),
         min_radius=number("minRToMeanVertex", 0),
