@@ -7,8 +7,9 @@ from numpy.typing import NDArray
 
 from o2flow.qc.trend import Columns
 
-_SIGMAS = 5.5  # Some two thousand parts are tried.
+_SIGMAS = 5.5  # Some thousands of parts are tried.
 _NEARBY_SECONDS = 600  # The luminosity of a fill falls too, but hardly in this time.
+_SHARE_SPREAD = 0.1  # from frame to frame, of the tracks with a cluster on a layer
 _FEWEST_FRAMES, FEWEST_VERTICES = 10, 3
 
 Floats, Mask = NDArray[Any], NDArray[np.bool_]
@@ -32,7 +33,7 @@ class Ratio(NamedTuple):
     below_below: Floats
 
     def over(self, parts: Mask) -> "Ratio":
-        return Ratio(*(parts @ each for each in self))
+        return Ratio(*(np.array(self) @ parts.T))
 
     @property
     def value(self) -> Floats:
@@ -65,7 +66,12 @@ def tracks_per_cluster(sums: Columns) -> Ratio:
 
 
 def layer_share(sums: Columns, layer: int) -> Ratio:
-    return mean_of(sums["tracks"], sums[f"layer{layer}"], sums[f"layer{layer}"])
+    """A frame's tracks count as one entry, since all those of a collision far along the beam miss the inner layers."""
+    hits, squares = sums[f"layer{layer}"], sums["tracks_tracks"]
+    share = hits / np.maximum(sums["tracks"], 1)
+    return Ratio(
+        sums["frames"], hits, sums["tracks"], (share**2 + _SHARE_SPREAD**2) * squares, share * squares, squares
+    )
 
 
 def beam_position(sums: Columns, axis: str) -> Ratio:
@@ -77,9 +83,12 @@ def find_drop(sums: Columns, ratio: Ratio, to_share: float) -> Change | None:
     """Where the ratio is below that share of what it is nearby, in the same run."""
     first, last, is_inside = _parts(sums)
     seconds, place = sums["seconds"], np.arange(len(sums["seconds"]))
-    is_near = (seconds > seconds[first, None] - _NEARBY_SECONDS) & (seconds < seconds[last, None] + _NEARBY_SECONDS)
-    is_near |= (place == first[:, None] - 1) | (place == last[:, None] + 1)
-    is_outside = is_near & ~is_inside & (sums["run"] == sums["run"][first, None])
+    reach = max(_NEARBY_SECONDS, 1.5 * sums["width"].max(initial=0))
+    is_near = (seconds > seconds[first, None] - reach) & (seconds < seconds[last, None] + reach)
+    is_near &= ~is_inside & (sums["run"] == sums["run"][first, None])
+    # A drop that lasts longer than that shows against one side only.
+    is_outside = np.concatenate([is_near, is_near & (place < first[:, None]), is_near & (place > last[:, None])])
+    first, last, is_inside = np.tile(first, 3), np.tile(last, 3), np.tile(is_inside, (3, 1))
     inside, outside, both = ratio.over(is_inside), ratio.over(is_outside), ratio.over(is_inside | is_outside)
     # A few central collisions make all the difference, and a part that has none of them does not know its own spread.
     per_entry = both.scatter(both.value) / both.below
@@ -88,7 +97,7 @@ def find_drop(sums: Columns, ratio: Ratio, to_share: float) -> Change | None:
     is_drop = (inside.value < to_share * outside.value) & (
         np.minimum(inside.entries, outside.entries) >= _FEWEST_FRAMES
     )
-    is_drop &= (seconds[last] - seconds[first] <= _NEARBY_SECONDS) & (sums["run"][first] == sums["run"][last])
+    is_drop &= (seconds[last] - seconds[first] <= reach) & (sums["run"][first] == sums["run"][last])
     return _clearest(first, last, inside, outside, np.where(is_drop, sigmas, 0))
 
 

@@ -28,7 +28,7 @@ _LEAST_DCAS, _DCA_OFFSET, _WIDE_DCA = 500, 15, 1.6  # the second in µm
 _BEAM_MOVES = {"x": 50, "y": 50, "z": 40_000}  # µm
 _RATE_DROP, _YIELD_DROP, _LAYER_DROP = 0.65, 0.85, 0.85
 _SIGMAS, _PEAK_SIGMAS = 5, 4
-_DOUBTFUL_MASS, _BAD_MASS, _MASS_PER_WIDTH = 0.005, 0.015, 0.2  # GeV/c², for the K0S; a wide peak may be further off
+_DOUBTFUL_MASS, _BAD_MASS = 0.4, 1.1  # of the peak's width
 _LEAST_K0S_PER_TRACK, _LEAST_CANDIDATES, _DUE_SIGMAS = 0.003, 100, 6
 _NOMINAL_FIELD = 4.5  # kG, at least
 _NO_CLUSTERS = "The clusters have not come with the tracks."
@@ -52,12 +52,13 @@ class Finding(NamedTuple):
 Findings = Iterator[Finding]
 
 
-def timeframes(run: Run) -> Findings:
-    dropped, total = run.facts.dropped_timeframes, run.facts.timeframes
-    if dropped:
-        grade = Grade.BAD if dropped > _BAD_DROPPED * total else Grade.DOUBTFUL
-        yield Finding(grade, f"The tracker has dropped {dropped:,} of {_counted(total, 'timeframe')}.")
-    else:
+def timeframes(run: Run, sums: Columns) -> Findings:
+    dropped, blank, total = run.facts.dropped_timeframes, sums["without_frames"].sum(), run.facts.timeframes
+    for count, text in (dropped, "The tracker has dropped"), (blank * (blank < total), "There is no readout frame in"):
+        if count:
+            grade = Grade.BAD if count > _BAD_DROPPED * total else Grade.DOUBTFUL
+            yield Finding(grade, f"{text} {count:,.0f} of {_counted(total, 'timeframe')}.")
+    if not dropped:
         yield Finding(Grade.GOOD if total else Grade.OPEN, f"The tracker has dropped none of {total:,}.")
 
 
@@ -234,16 +235,12 @@ def field(run: Run) -> Findings:
 
 
 def _judged_peak(species: Species, fitted: Peak) -> Finding:
-    offset = fitted.position - species.mass
-    allowed = _DOUBTFUL_MASS * species.response / K0S.response + _MASS_PER_WIDTH * max(fitted.width - 0.012, 0)
+    offset, error = fitted.position - species.mass, fitted.position_error
     text = (
         f"The {species.name} peak is at {1e3 * fitted.position:.1f} ± {1e3 * fitted.position_error:.1f} MeV/c² and "
         f"{1e3 * fitted.width:.1f} wide, with {fitted.count:,.0f} ± {fitted.count_error:,.0f} decays."
     )
-    if (
-        abs(offset) - _PEAK_SIGMAS / 2 * fitted.position_error < allowed
-        or abs(offset) < _PEAK_SIGMAS * fitted.position_error
-    ):
+    if abs(offset) < max(_DOUBTFUL_MASS * fitted.width + 2 * error, _PEAK_SIGMAS * error):
         return Finding(Grade.GOOD, text)
     text += f" That is {abs(offset) * 1e3:.1f} too {'high' if offset > 0 else 'low'}"
     if species is not K0S:
@@ -251,7 +248,7 @@ def _judged_peak(species: Species, fitted: Peak) -> Finding:
     text += (
         f", as if the field's value were {abs(offset) / species.response:.0%} too {'large' if offset > 0 else 'small'}."
     )
-    return Finding(Grade.BAD if abs(offset) > _BAD_MASS else Grade.DOUBTFUL, text)
+    return Finding(Grade.BAD if abs(offset) > _BAD_MASS * fitted.width else Grade.DOUBTFUL, text)
 
 
 def beam(sums: Columns) -> Findings:

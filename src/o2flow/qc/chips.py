@@ -27,6 +27,8 @@ LEAST_EXPECTED, _DEAD_SHARE = 25, 0.05
 # A hot one has this factor more than expected, beyond doubt, and not just from a burst in a few frames.
 _HOT_FACTOR, _HOT_SIGMAS, _HOT_CLUSTERS, _HOT_CLUSTERS_PER_FRAME = 2, 6, 20, 0.1
 _WEAK_SHARE, _LEAST_FOR_WEAK = 0.7, 1000  # of a stave's poorer neighbour
+# Under a displaced beam, a few collisions light the ends of some inner staves and not of others.
+_LOPSIDED, _LEAST_FOR_EVEN_LIGHT = 1.3, 20  # a ratio of staves, and frames of equal weight
 _LEAST_FOR_EMPTY = 6  # Fewer expected clusters leave too many healthy chips empty.
 
 Floats, Mask = NDArray[Any], NDArray[np.bool_]
@@ -50,6 +52,7 @@ class LayerChips:
     is_known: Mask  # The dead map has it off, at least for half the time.
     is_dead: Mask  # and the dead map does not say so
     is_hot: Mask
+    is_evenly_lit: bool  # Otherwise a chip cannot be compared with those of other staves.
     known: list[Part]
     dead: list[Part]
     hot: list[Part]
@@ -58,7 +61,7 @@ class LayerChips:
     @property
     def is_told(self) -> Mask:
         """Whether its death would show, were it the only one."""
-        return np.asarray(self.is_known | self.is_dead | (self.expected >= LEAST_EXPECTED))
+        return np.asarray(self.is_known | self.is_dead | self.is_evenly_lit & (self.expected >= LEAST_EXPECTED))
 
     @property
     def lost_share(self) -> float:
@@ -67,7 +70,7 @@ class LayerChips:
     @property
     def unnamed_dead(self) -> int:
         """How many more chips are empty than chance allows, if that is certain, though none can be named."""
-        is_counted = ~self.is_told & (self.expected >= _LEAST_FOR_EMPTY)
+        is_counted = ~self.is_told & self.is_evenly_lit & (self.expected >= _LEAST_FOR_EMPTY)
         by_chance = np.exp(-_WEAK_SHARE * self.expected[is_counted]).sum()
         excess = np.count_nonzero(self.clusters[is_counted] == 0) - by_chance
         return round(excess) if excess > _HOT_SIGMAS * np.sqrt(by_chance + 1) else 0
@@ -83,8 +86,9 @@ def survey_chips(run: Run) -> list[LayerChips]:
     totals, sizes = np.array([each.sum() for each in usual]) * STAVES, np.diff(FIRST_CHIPS)
     # What another layer shows of particles or of noise, this one must have a part of.
     least = 0.3 * (totals * np.minimum(sizes[:, None] / sizes, 1)).max(axis=1)
-    frames = run.exposure("their frames")
-    return [_survey(layer, clusters[layer], on[layer], usual[layer], least[layer], frames) for layer in range(LAYERS)]
+    frames, sums = run.exposure("their frames"), run.facts.trend.columns()
+    has_few = sums["tracks"].sum() ** 2 < _LEAST_FOR_EVEN_LIGHT * sums["tracks_tracks"].sum()
+    return [_survey(n, clusters[n], on[n], usual[n], least[n], frames, has_few) for n in range(LAYERS)]
 
 
 def _by_layer(values: Floats) -> list[Floats]:
@@ -101,14 +105,20 @@ def _usual(clusters: Floats, on: Floats) -> Floats:
     return np.asarray((rates * is_sound).sum(axis=0) / np.maximum(is_sound.sum(axis=0), 1))
 
 
-def _survey(layer: int, clusters: Floats, on: Floats, usual: Floats, least: float, frames: int) -> LayerChips:
+def _survey(
+    layer: int, clusters: Floats, on: Floats, usual: Floats, least: float, frames: int, has_few_collisions: bool
+) -> LayerChips:
     is_known = on <= 0.5
     if least >= LEAST_EXPECTED and usual.sum() * STAVES[layer] <= _DEAD_SHARE * least:
         usual = np.full(len(usual), least / clusters.size)
     expected = usual * on * ~is_known
     # A displaced beam brings all chips of a stave nearer.
     nearness = np.median(clusters / np.maximum(usual, 1), axis=1, keepdims=True)
-    is_hot = _is_hot(clusters, usual * np.maximum(nearness, 1), frames)
+    is_lopsided = np.quantile(nearness, 0.85) > _LOPSIDED * np.quantile(nearness, 0.25)
+    is_evenly_lit = not (layer < INNER_LAYERS and has_few_collisions and is_lopsided)
+    along = np.pad(clusters, ((0, 0), (1, 1)))
+    beside = 0 if is_evenly_lit else np.maximum(along[:, 2:], along[:, :-2])
+    is_hot = _is_hot(clusters, np.maximum(usual * np.maximum(nearness, 1), beside), frames)
     others, their_due = clusters * ~is_hot, expected * ~is_hot
     most = np.maximum(_from_neighbours(others, their_due).max(axis=0), their_due.sum(axis=1))
     is_hot |= _is_hot(others.sum(axis=1), most, frames)[:, None] & ~is_known
@@ -118,7 +128,11 @@ def _survey(layer: int, clusters: Floats, on: Floats, usual: Floats, least: floa
         found, due = (each.reshape(-1, size).sum(axis=1) for each in (quiet, expected * ~is_hot))
         return np.repeat((due >= LEAST_EXPECTED) & (found <= _DEAD_SHARE * due), size).reshape(clusters.shape)
 
-    is_dead = np.any([is_empty(size) for size in _sizes(layer).values()], axis=0) & ~is_known & ~is_hot
+    is_dead = (
+        np.any([is_empty(size) for size in _sizes(layer).values() if size > 1 or is_evenly_lit], axis=0)
+        & ~is_known
+        & ~is_hot
+    )
     due = _from_neighbours(quiet, expected * ~is_dead * ~is_hot).min(axis=0)
     is_weak = np.broadcast_to(((due >= _LEAST_FOR_WEAK) & (quiet.sum(axis=1) < _WEAK_SHARE * due))[:, None], on.shape)
 
@@ -126,7 +140,7 @@ def _survey(layer: int, clusters: Floats, on: Floats, usual: Floats, least: floa
         return _parts(layer, is_named, is_named if may_join is None else is_named | may_join, clusters, usual)
 
     found = parts(is_known), parts(is_dead, is_known), parts(is_hot), parts(is_weak)
-    return LayerChips(layer, clusters, expected, is_known, is_dead, is_hot, *found)
+    return LayerChips(layer, clusters, expected, is_known, is_dead, is_hot, is_evenly_lit, *found)
 
 
 def _from_neighbours(clusters: Floats, expected: Floats) -> Floats:

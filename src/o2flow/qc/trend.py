@@ -20,6 +20,7 @@ MOST_STRETCHES = 64
 ORBIT_SECONDS = 88.924e-6
 SUMS = (
     *("timeframes", "run", "orbit"),
+    "without_frames",
     # Over the frames that were tracked. A product of two is summed frame by frame.
     *("frames", "tracks", "clusters", "tracks_tracks", "tracks_clusters", "clusters_clusters"),
     *(f"layer{layer}" for layer in range(LAYERS)),  # tracks with a cluster there
@@ -48,11 +49,12 @@ class Trend:
         return joined
 
     def columns(self) -> Columns:
-        """The sums by name, in the order of time. `seconds` is a stretch's middle, counted from the first one's."""
+        """The sums by name, in the order of time. Also each stretch's `width`, and its middle from the first one's."""
         rows = np.array([self.stretches[key] for key in sorted(self.stretches)], float).reshape(-1, len(SUMS))
         columns = dict(zip(SUMS, rows.T, strict=True))
         run, orbit = (columns[name] / np.maximum(columns["timeframes"], 1) for name in ("run", "orbit"))
-        return columns | {"run": run, "orbit": orbit, "seconds": (orbit - orbit[:1]) * ORBIT_SECONDS}
+        width = np.full(len(rows), 2.0 ** (self.dropped_bits - 32) * ORBIT_SECONDS)
+        return columns | {"run": run, "orbit": orbit, "seconds": (orbit - orbit[:1]) * ORBIT_SECONDS, "width": width}
 
     def _take(self, dropped_bits: int, stretches: Mapping[int, tuple[int, ...]]) -> None:
         for key, sums in stretches.items():

@@ -73,7 +73,7 @@ def judge(run: Run) -> Verdict:
         "Lambda": checks.peak(run, LAMBDA, peaks[LAMBDA]),
         "beam": checks.beam(sums),
         "yield": checks.steadiness(sums),
-        "timeframes": checks.timeframes(run),
+        "timeframes": checks.timeframes(run, sums),
     }
     done = [Check(name, *finding) for name, each in findings.items() for finding in each]
     if reasons := [each for grade in (Grade.BAD, Grade.DOUBTFUL) for each in done if each.grade == grade]:
