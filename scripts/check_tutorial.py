@@ -54,6 +54,7 @@ def check_physics(masses: np.ndarray, densities: np.ndarray, found: int) -> None
     with np.load("pp/truth.npz") as truth:
         born, events = primaries(truth), len(truth["event_z"])
     true_density, plateau = np.count_nonzero(born["charge"]) / 2 / events, densities[5:15]
+    click.echo(f"K0S: {peak}. dN/dη: {plateau.mean():.2f}, and {true_density:.2f} in truth.")
     require("The peak's distance from the K0S mass, in MeV", 1e3 * (peak.mass - K0S_MASS), -4, 4)
     require("Its width, in MeV", 1e3 * peak.width, 9, 19)
     require("Its K0S, over those born within |η| < 1", peak.count / np.count_nonzero(born["pdg"] == K0S), 0.2, 0.45)

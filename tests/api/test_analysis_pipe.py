@@ -1,6 +1,8 @@
 """From clusters to collisions: reconstruct, read_aod, the vertex files, find_collisions and propagate."""
 
+import runpy
 import shutil
+from pathlib import Path
 
 import awkward as ak
 import numpy as np
@@ -195,3 +197,17 @@ def test_tracks_are_propagated_in_their_lists(run):
     for how, cause in [({}, "give one target"), ({"point": (0, 0)}, "3 coordinate"), ({"radius": [1, 2]}, "fits")]:
         with pytest.raises(o2flow.UserError, match=cause):
             o2flow.propagate(tracks, **how)
+
+
+def test_the_quick_start_tells_a_k0s_peak_from_none():
+    example = runpy.run_path(str(Path(__file__).parents[2] / "examples/k0s_peak.py"))
+    rng = np.random.default_rng(3)
+
+    def fitted(count, mass):
+        masses = np.append(rng.normal(mass, 0.012, count), rng.uniform(0.42, 0.58, 400))
+        return example["fit_peak"](np.histogram(masses, example["EDGES"])[0])
+
+    assert (peak := fitted(300, K0S_MASS)).is_k0s
+    assert (peak.count, peak.mass, peak.width) == pytest.approx((300, K0S_MASS, 0.012), rel=0.2)
+    assert not fitted(0, K0S_MASS).is_k0s
+    assert not fitted(300, 0.485).is_k0s

@@ -10,15 +10,19 @@ from o2flow.api.arrays import FOUR_MOMENTUM, PLACE, by_timeframe, records
 from o2flow.api.its_clusters import ItsClusters, packed
 from o2flow.api.refits import point_columns, refitted_columns, space_points
 from o2flow.api.track_arrays import Point, refer_to_point, track_tables
-from o2flow.api.vertexing import vertices_of, warn_of_idle_keys
+from o2flow.api.vertexing import warn_of_idle_keys
+from o2flow.barrel.hosted import ChainedTracker
 from o2flow.barrel.primary.settings import KEY_PREFIXES
+from o2flow.barrel.settings import Step, chain_settings
 from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.errors import UserError
 from o2flow.its.clustering.decoding import Decoder
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.idle_keys import conditions_warnings, key_warnings
 from o2flow.its.records import Annotations, Conditions, Records
-from o2flow.its.tracker import Tracker, open_tracker_backend
+from o2flow.its.tracker import open_tracker_backend
+
+_VERTEXED = ("collisions", "associations")
 
 
 class ItsTracker:
@@ -44,28 +48,29 @@ class ItsTracker:
         device: str = "cpu",
     ) -> None:
         check_device(device)
-        self._keys = key_texts(keys)
-        warn_of_idle_keys(self._keys)
-        of_tracker = {key: value for key, value in self._keys.items() if not key.startswith(KEY_PREFIXES)}
+        texts = key_texts(keys)
+        warn_of_idle_keys(texts)
+        of_tracker = {key: value for key, value in texts.items() if not key.startswith(KEY_PREFIXES)}
         self._settings = settings = its_settings(mode, beam_type, of_tracker)
         for text in key_warnings(settings):
             warnings.warn(text, stacklevel=2)
         self._reader = ConditionsReader(conditions_url(conditions))
-        self._tracker = Tracker(open_tracker_backend(device, settings), settings)
+        self._tracker = ChainedTracker(
+            open_tracker_backend(device, settings), settings, chain_settings([Step.COLLISIONS], texts)
+        )
         self._conditions: Conditions | None = None
 
     def track(self, clusters: ItsClusters, *, vertex: Point | None = None) -> awkward.Record:
         """Return one timeframe of what read_tracks gives, with the same meaning of `vertex`."""
         timing, backend = clusters.timing, self._tracker.backend
         conditions = self._conditions_of(clusters)
-        result, report = self._tracker.run(packed(clusters, backend), first_orbit=timing.first_orbit)
+        finish = self._tracker.start_chain(packed(clusters, backend), False, timing.first_orbit, _VERTEXED)
+        result, report, products = finish(backend.host_bytes)
         for text in filter(None, (*report.warnings(), report.error)):
             warnings.warn(f"timeframe {timing.tf_counter}: {text}", stacklevel=2)
-        length = report.frame_length.bc if report.frame_length else None
-        found = vertices_of(backend, result, conditions.bz, timing.first_orbit, conditions, self._keys, length)
         entry = TrackEntry(*timing[:3], result, annotations=Annotations(frame_flags=report.frame_flags))
-        tables = track_tables(entry, conditions.bz, found.collisions, found.associations)
-        refer_to_point(backend, tables["tracks"], result.tracks["inner"], conditions.bz, vertex)
+        tables = track_tables(entry, conditions.bz, *(products.tables[name] for name in _VERTEXED))
+        refer_to_point(tables["tracks"], result.tracks["inner"], conditions.bz, vertex)
         return by_timeframe(tables)[0]
 
     def positions(self, clusters: ItsClusters) -> awkward.Array:

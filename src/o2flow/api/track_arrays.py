@@ -24,10 +24,9 @@ from o2flow.api.sources import ALL, Source, chosen_entries, files_of
 from o2flow.barrel.chain import find_vertices
 from o2flow.barrel.files.primary_vertex_file import PrimaryVertexFile, has_collisions
 from o2flow.barrel.records import ASSOCIATION, PRIMARY_VERTEX
-from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.configs.loader import load_detector
-from o2flow.io.access import reading
+from o2flow.errors import UserError
 from o2flow.io.root.reading import find_tree, root_directory
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.files.track_file import read_tracks as read_entries
@@ -107,16 +106,16 @@ def track_tables(entry: TrackEntry, bz: float, vertices: Rows, associations: Row
     )
 
 
-def refer_to_point(backend: Backend, tracks: Columns, states: Rows, bz: float, point: Point | None) -> None:
+def refer_to_point(tracks: Columns, states: Rows, bz: float, point: Point | None) -> None:
     if point is not None:
-        carrier = Propagator(backend, Field.uniform(np.nan_to_num(bz)), "pion", tubes_of(load_detector()))
+        carrier = Propagator(open_backend("cpu"), Field.uniform(np.nan_to_num(bz)), "pion", tubes_of(load_detector()))
         ends = carrier.to_point(states, *column("vertex", point, np.float64, 3)).values
         tracks |= distance_columns(ends) | {"phi": momentum_columns(ends, bz)["phi"]}
         tracks["vertex"][:], tracks["is_contributor"][:], tracks["is_ambiguous"][:] = -1, False, False
 
 
 def _parts(path: Source, timeframes: slice, point: Point | None, treename: str) -> Iterator[tuple[str, Tables]]:
-    backend, files = open_backend("cpu"), files_of(path, "o2trac_its.root")
+    files = files_of(path, "o2trac_its.root")
     for name, entries in chosen_entries(files, timeframes, lambda name: count_entries(name, treename)):
         with ExitStack() as resources:
             stored, first = None, 0
@@ -126,17 +125,26 @@ def _parts(path: Source, timeframes: slice, point: Point | None, treename: str) 
                     first = entries.indices(len(stored))[0]
                 result, notes = entry.reconstruction, entry.annotations
                 bz = _field_from_bending(result.tracks) if notes.bz is None else float(notes.bz[0])
-                with reading(f"timeframe {entry.tf_counter} of {name}"):
-                    if stored:
-                        own = stored.read(first + place)
-                        tables = track_tables(entry, bz, own.vertices, own.associations)
-                    else:
-                        found = find_vertices(
-                            backend, result, np.nan_to_num(bz), first_orbit=entry.first_orbit, with_v0s=False
-                        )
-                        tables = track_tables(entry, bz, found.collisions, found.associations)
-                refer_to_point(backend, tables["tracks"], result.tracks["inner"], bz, point)
+                vertexed = _stored_vertices(stored, first + place, entry) if stored else _new_vertices(name, entry, bz)
+                tables = track_tables(entry, bz, *vertexed)
+                refer_to_point(tables["tracks"], result.tracks["inner"], bz, point)
                 yield name, tables
+
+
+def _stored_vertices(file: PrimaryVertexFile, number: int, entry: TrackEntry) -> tuple[Rows, Rows]:
+    own = file.read(number)
+    if len(own.associations) != len(entry.reconstruction.tracks):
+        raise UserError(f"cannot read entry {number} of {file.path}: not each of its tracks has a collision's index")
+    return own.vertices, own.associations
+
+
+def _new_vertices(name: str, entry: TrackEntry, bz: float) -> tuple[Rows, Rows]:
+    backend, field = open_backend("cpu"), float(np.nan_to_num(bz))
+    try:
+        found = find_vertices(backend, entry.reconstruction, field, first_orbit=entry.first_orbit, with_v0s=False)
+    except UserError as error:
+        raise UserError(f"cannot find the vertices of timeframe {entry.tf_counter} of {name}: {error}") from None
+    return found.collisions, found.associations
 
 
 def _blank_tables() -> Tables:

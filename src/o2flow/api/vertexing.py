@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import awkward
 import numpy as np
@@ -12,23 +12,24 @@ from o2flow.api.arguments import Keys, check_device, column, conditions_url, key
 from o2flow.api.arrays import Columns, Tables, columns_of, joined
 from o2flow.api.collisions import LINKS, assembled, check_table
 from o2flow.api.columns import SIZE_BITS, collision_columns, states_in, track_columns, v0_columns
-from o2flow.barrel.chain import BarrelChain, Vertexing
+from o2flow.barrel.chain import BarrelChain
 from o2flow.barrel.checks import check_tracks
 from o2flow.barrel.frame_times import timed_frames
 from o2flow.barrel.its_tracks import BC_MICROSECONDS
 from o2flow.barrel.primary import settings as primary
-from o2flow.barrel.settings import Step, chain_settings
+from o2flow.barrel.settings import ChainSettings, Step, chain_settings
 from o2flow.barrel.v0 import settings as v0
 from o2flow.compute.backend import Backend
 from o2flow.compute.backends import open_backend
 from o2flow.devices.its.conditions import ConditionsReader
 from o2flow.errors import UserError
 from o2flow.its.frames import BC_PER_ORBIT, Readout
-from o2flow.its.records import FRAME, Conditions, Reconstruction, Records, empty_reconstruction, with_ranges
+from o2flow.its.records import FRAME, Reconstruction, Records, empty_reconstruction, with_ranges
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
 
 KEY_PREFIXES = (*primary.KEY_PREFIXES, *v0.KEY_PREFIXES)
+_STEPS = (Step.COLLISIONS, Step.V0S)
 _NEEDED = {"state", "chi2", "frame", "next_frame", "clusters", "cluster_sizes"}
 
 
@@ -58,6 +59,7 @@ def find_collisions(
     if foreign := [key for key in texts if not key.startswith(KEY_PREFIXES)]:
         raise UserError(f"{foreign[0]} is no key of the vertexers, whose keys begin with {', '.join(KEY_PREFIXES)}")
     warn_of_idle_keys(texts)
+    settings = chain_settings(_STEPS, texts)
     if not {"tracks", "frames", "bz"} <= set(awkward.fields(timeframes)):
         raise UserError("the timeframes must be what read_tracks or ItsTracker.track gives")
     chosen = timeframes.tracks if tracks is None else tracks
@@ -67,32 +69,13 @@ def find_collisions(
         raise UserError(f"there are tracks for {len(chosen)} timeframes, not for {len(timeframes)}")
     pairs = zip(timeframes, chosen, strict=True) if chosen.ndim > 1 else [(timeframes, chosen)]
     backend, reader = open_backend(device), ConditionsReader(conditions_url(conditions)) if conditions else None
-    parts = (("", _tables(backend, timeframe, columns_of(own), reader, texts)) for timeframe, own in pairs)
+    parts = (("", _tables(backend, timeframe, columns_of(own), reader, settings)) for timeframe, own in pairs)
     return assembled(joined(parts, LINKS) or blank_tables(), table)
-
-
-def vertices_of(
-    backend: Backend,
-    result: Reconstruction,
-    bz: float,
-    first_orbit: int,
-    conditions: Conditions | None,
-    keys: Mapping[str, str],
-    frame_length: int | None = None,
-    steps: Sequence[Step] = (Step.COLLISIONS,),
-) -> Vertexing:
-    """As a workflow with these conditions finds them."""
-    settings = chain_settings(steps, keys)
-    check_tracks(result.tracks, result.track_clusters, result.track_frames)
-    readout = Readout(settings.its.readout_keys, (conditions and conditions.alpide_param) or {})
-    timed = timed_frames(result.track_frames, first_orbit, readout, frame_length)
-    products = BarrelChain(backend, settings, bz, conditions.mean_vertex if conditions else None).run(result, timed)
-    return Vertexing(beam=products.beam, **products.tables)
 
 
 def warn_of_idle_keys(keys: Mapping[str, str]) -> None:
     own = {key: value for key, value in keys.items() if key.startswith(KEY_PREFIXES)}
-    for key in chain_settings([Step.COLLISIONS, Step.V0S], own).ignored_keys:
+    for key in chain_settings(_STEPS, own).ignored_keys:
         warnings.warn(f"{key} has no effect on the vertexers", stacklevel=3)
 
 
@@ -101,7 +84,7 @@ def _tables(
     timeframe: awkward.Record,
     tracks: Columns,
     reader: ConditionsReader | None,
-    keys: Mapping[str, str],
+    settings: ChainSettings,
 ) -> Tables:
     timing = Timing(int(timeframe.tf_counter), int(timeframe.first_orbit), int(timeframe.run_number))
     conditions, bz = reader.at(timing) if reader else None, float(np.nan_to_num(timeframe.bz))
@@ -110,16 +93,19 @@ def _tables(
     order = np.argsort(column("frame", tracks["frame"], np.uint32, below=len(frames)), kind="stable")
     tracks = {name: values[order] for name, values in tracks.items() if name != "vertex"}
     result = _reconstruction(tracks, with_ranges(frames, np.bincount(tracks["frame"], minlength=len(frames))))
-    found = vertices_of(backend, result, bz, timing.first_orbit, conditions, keys, steps=[Step.COLLISIONS, Step.V0S])
-    vertices, v0s = np.asarray(found.collisions), np.asarray(found.v0s)
+    check_tracks(result.tracks, result.track_clusters, result.track_frames)
+    readout = Readout(settings.its.readout_keys, (conditions and conditions.alpide_param) or {})
+    chain = BarrelChain(backend, settings, bz, conditions.mean_vertex if conditions else None)
+    found = chain.run(result, timed := timed_frames(result.track_frames, timing.first_orbit, readout)).tables
+    vertices, associations, v0s = np.asarray(found["collisions"]), found["associations"], found["v0s"]
     crossings = np.rint(vertices["time"] / np.float64(BC_MICROSECONDS)).astype(np.int64)
     vertices["time"] -= crossings * BC_MICROSECONDS
     runs = np.full(len(vertices), timing.run_number)
-    collisions = collision_columns(vertices, crossings + timing.first_orbit * BC_PER_ORBIT, runs)
-    tracks |= track_columns(result.tracks["inner"], found.associations, bz)
+    collisions = collision_columns(vertices, crossings + timed.clock.first_orbit * BC_PER_ORBIT, runs)
+    tracks |= track_columns(result.tracks["inner"], associations, bz)
     return {
         "collisions": collisions | {"tf_counter": np.full(len(vertices), timing.tf_counter, np.uint32)},
-        "tracks": tracks | {"collision": found.associations["vertex"], "row": order.astype(np.int32)},
+        "tracks": tracks | {"collision": associations["vertex"], "row": order.astype(np.int32)},
         "v0s": v0_columns(v0s, v0s, "collision"),
     }
 
