@@ -1,4 +1,4 @@
-"""The chaos runs of `o2flow reco`: a CTF is clustered anew, tracked and decoded, and something is struck.
+"""The chaos runs of `o2flow reco`: a CTF is clustered anew, taken to AO2D.root and decoded, and something is struck.
 
 Besides the pipe's promises, the screen must stay quiet and end with the cause.
 """
@@ -22,15 +22,17 @@ import uproot
 from chaos_tools import SIGNALS, WatchedRun, WrongEndingError, require, wait_until
 
 TIMEFRAMES, LOG, CHECKPOINT = 12, "o2flow-reco.log", "o2flow-checkpoint"
+AOD = "AO2D.root"
 FULL_DISK = "full disk"  # A limit on the size of a process's files stands in for it.
 # With the branch of each that is compared.
 OUTPUTS = {
     "o2clus_its.root": "o2sim/ITSClusterComp.mData",
     "o2trac_its.root": "o2sim/ITSTrack_q2pt",
     "tpc-native-clusters.root": "tpcrec/nTPCCluster",
+    AOD: "O2track_iu/fIndexCollisions",  # in each timeframe's directory
 }
 RESTARTED = ("its-entropy-decoder", "its-clusterer", "its-tracker", "tpc-entropy-decoder", "tpc-cluster-decoder")
-WRITERS = ("its-cluster-writer", "its-track-writer", "tpc-native-cluster-writer")
+WRITERS = ("its-cluster-writer", "its-track-writer", "tpc-native-cluster-writer", "internal-dpl-aod-writer")
 DRIVER_BLOWS = ("SIGKILL", "SIGHUP", "SIGTERM", "SIGINT", FULL_DISK)
 
 Contents = dict[str, list[Any]]  # by file, each timeframe's values
@@ -61,7 +63,7 @@ class RecoRun(WatchedRun):
         (root / "tmp").mkdir(parents=True, exist_ok=True)
         self.log_file.unlink(missing_ok=True)
         command = ["o2flow", "reco", *map(str, sample.glob("o2_ctf_run*")), "-o", "out", "--report", "report"]
-        command += ["--write", "its-tracks,tpc-clusters", "--clustering", "production", "--delay", "0.1", *options]
+        command += ["--write", "its-tracks,aod,tpc-clusters", "--clustering", "production", "--delay", "0.1", *options]
         with (root / "screen").open("w") as screen:
             environment = os.environ | {"TMPDIR": str(root / "tmp")}
             self.driver = psutil.Popen(
@@ -85,7 +87,11 @@ class RecoRun(WatchedRun):
         found = {}
         for name in (name for name in OUTPUTS if (self.out / name).exists()):
             with uproot.open(self.out / name) as file:
-                found[name] = file[OUTPUTS[name]].array().tolist()
+                if name == AOD:
+                    frames = file.keys(filter_name="DF_*", recursive=False, cycle=False)
+                    found[name] = [file[f"{frame}/{OUTPUTS[name]}"].array().tolist() for frame in frames]
+                else:
+                    found[name] = file[OUTPUTS[name]].array().tolist()
         return found
 
     def finish(self) -> int:

@@ -44,6 +44,8 @@ _LOADS = {
     "tpc-entropy-encoder": Load(1200, cores_per_lane=6, lane_gigabytes=3, threads=("encoder-threads",)),
     "tpc-cluster-decoder": _TPC_CODEC,
     "tpc-cluster-encoder": _TPC_CODEC,
+    **dict.fromkeys(("its-qc", "its-qc-without-tpc"), Load(serial_ms=6)),
+    "aod-writer": Load(serial_ms=6),
     "tpc-native-cluster-writer": Load(serial_ms=90),
     "tpc-compcluster-writer": Load(serial_ms=90),
 }

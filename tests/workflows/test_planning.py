@@ -6,6 +6,7 @@ from dataclasses import replace
 import msgspec
 import pytest
 
+from o2flow.devices.barrel import vertexing_specs as vertexing
 from o2flow.devices.barrel.specs import gpu_reconstruction
 from o2flow.devices.ctf.specs import DECODERS, ctf_reader
 from o2flow.devices.ctf.writer_specs import ctf_writer
@@ -15,7 +16,7 @@ from o2flow.devices.o2_vocabulary import O2Vocabulary
 from o2flow.devices.planning.fitting import Machine
 from o2flow.devices.tpc.specs import CLUSTER_WRITER, FLAT_DECODER, FLAT_WRITER
 from o2flow.errors import UserError
-from o2flow.framework.declaring.merging import configure
+from o2flow.framework.declaring.merging import check_whole_pipe, configure
 from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, conditions_of
 from o2flow.framework.declaring.workflow import Stage, Workflow
 from o2flow.framework.planning.lanes import check_lanes
@@ -23,6 +24,7 @@ from o2flow.framework.planning.plan import Plan
 from o2flow.framework.planning.recorded_settings import provenance_of
 from o2flow.framework.planning.topology import build_topology
 from o2flow.framework.processes.checkpoint import Checkpoint
+from o2flow.workflows.reco_pipe import Line, merged
 
 READER = (ctf_reader("ITS", "TPC"), *DECODERS.values())
 ITS, TPC = (TRACKER, TRACK_WRITER), (FLAT_DECODER, CLUSTER_WRITER)
@@ -155,3 +157,51 @@ def test_what_is_stored_does_not_depend_on_the_machine(planned):
     assert small.configuration.key_values != large.configuration.key_values
     assert provenance_of(small) == provenance_of(large) == provenance_of(small.declared)
     assert Checkpoint(small)._settings() == Checkpoint(large)._settings()
+
+
+STAGES = (vertexing.PRIMARY_VERTEXER, vertexing.SECONDARY_VERTEXER, vertexing.AOD_PRODUCER)
+PV, SV, AOD = (stage.name for stage in STAGES)
+
+
+@pytest.mark.parametrize(
+    ("options", "driver", "apart"),
+    [
+        ({}, {}, []),
+        (ON_GPU | {SV: {"threads": 8, "gpu-device": "2"}}, {"pipeline": f"{PV}:1"}, []),
+        ({SV: {"threads": 8}}, {}, [SV, AOD]),
+        (ON_GPU | {AOD: {"gpu-device": "cpu"}}, {}, [AOD]),
+        ({AOD: {"environment": "A=1"}}, {}, [AOD]),
+        ({}, {"pipeline": f"{PV}:2"}, [PV, SV, AOD]),
+    ],
+)
+def test_the_tracker_hosts_the_stages_that_the_user_has_not_placed(planned, options, driver, apart):
+    plan = planned((TRACKER, *STAGES, vertexing.AOD_WRITER), options, **driver)
+
+    assert [
+        stage.name for stage in STAGES if stage.name in plan.ids(PV, SV, AOD) or plan.lanes(stage.name) > 1
+    ] == apart
+    assert plan.topology.producers(vertexing.AOD_WRITER.name) == [AOD if apart else TRACKER.name]
+
+
+def test_a_hosted_stage_keeps_its_options_and_only_mc_tables_take_the_tracks(planned):
+    writer, options = vertexing.AOD_WRITER.name, {PV: {"skip": True}, AOD: {"enable-truncation": 0}}
+    plain, simulated = (
+        planned((TRACKER, *STAGES, vertexing.AOD_WRITER), options | {writer: each})
+        for each in ({}, {"truth": "sample"})
+    )
+    settings = vertexing.stage_settings([*vertexing.OUTPUTS_OF], plain.configuration.device_options[TRACKER.name], {})
+
+    assert (settings.truncates, settings.primary.least_contributors > 10**6) == (False, True)
+    assert plain.topology.taken_outputs(TRACKER.name, [writer]) == [*vertexing.AOD_PRODUCER.outputs]
+    assert TRACKER.outputs[0] in simulated.topology.taken_outputs(TRACKER.name, [writer])
+
+
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1)])
+def test_a_reader_gives_way_to_the_pipe_and_then_takes_no_option(order):
+    lines = [Line("o2flow-its-reco-workflow"), Line("o2flow-aod-producer-workflow", {"input-dir": "old"})][order]
+    names = [device.name for device in merged(lines).devices]
+    needless = merged([*lines, Line("o2flow-primary-vertexing-workflow", {"max-tf": 1})])
+
+    assert "its-track-reader" not in names and {"primary-vertex-reader", "secondary-vertex-reader"} <= {*names}
+    with pytest.raises(UserError, match=r"--max-tf on .* belongs to its-track-reader"):
+        check_whole_pipe(needless, configure(needless))

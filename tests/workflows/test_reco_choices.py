@@ -19,6 +19,8 @@ from o2flow.workflows.overview import main
 RECORDED, EARLY = (f"o2_ctf_run{run:08}_a.root" for run in (521_889, 521_888))
 SQUASHING = "ITSClustererParam.maxBCDiffToMaskBias=-10;ITSClustererParam.maxBCDiffToSquashBias=10"
 READER, CLUSTER_READER, ITS, TPC, QC = ("ctf-reader", "its-cluster-reader", "its-reco", "tpc-reco", "its-qc")
+PV, SV, AOD = "primary-vertexing", "secondary-vertexing", "aod-producer"
+CHAIN = [PV, SV, AOD, QC]
 
 
 @pytest.fixture(scope="module")
@@ -62,6 +64,10 @@ class Printed:
             words[0].removeprefix("o2flow-").removesuffix("-workflow"): words[1:] for words in lines if words
         }
 
+    def shared(self, option):
+        """Those of the whole pipe stand on its last command."""
+        return self.values(list(self.commands)[-1], option)
+
     def values(self, command, option):
         words = self.commands[command]
         return [words[place + 1] for place, word in enumerate(words) if word == f"--{option}"]
@@ -78,12 +84,13 @@ def reco(capfd):
 
 
 def test_a_recorded_run_gets_productions_clustering_and_an_earlier_one_does_not(reco):
-    recorded, early = reco("data"), reco("early")
+    recorded, early = reco("data --write its-tracks"), reco("early")
 
     assert recorded.commands == {
         READER: ["--ctf-input", "data", "--onlyDet", "ITS", "--its-digits"],
-        ITS: shlex.split(
-            "--digits-from-upstream --tracking-mode async --gpu-device cpu --condition-backend file://ccdb "
+        ITS: shlex.split("--digits-from-upstream --tracking-mode async --gpu-device cpu"),
+        PV: shlex.split(
+            "--disable-root-input --disable-root-output --gpu-device cpu --condition-backend file://ccdb "
             f"--configKeyValues {SQUASHING} --run"
         ),
     }
@@ -92,13 +99,13 @@ def test_a_recorded_run_gets_productions_clustering_and_an_earlier_one_does_not(
     for stored in (early, reco("data --clustering STORED"), reco("data early --clustering stored")):
         assert "--clusters-from-upstream" in stored.commands[ITS]
         assert "Squash" not in stored.text
-    assert reco("early --clustering production").values(ITS, "configKeyValues") == [SQUASHING]
+    assert reco("early --clustering production").shared("configKeyValues") == [SQUASHING]
 
 
 def test_the_header_and_not_the_name_tells_the_run(reco):
     Path(f"data/{RECORDED}").rename(EARLY)
 
-    assert reco(EARLY).values(ITS, "configKeyValues") == [SQUASHING]
+    assert reco(EARLY).shared("configKeyValues") == [SQUASHING]
 
 
 def test_the_users_keys_and_options_win_and_reach_every_device_that_has_them(reco):
@@ -110,30 +117,33 @@ def test_the_users_keys_and_options_win_and_reach_every_device_that_has_them(rec
     )
     both = reco("sim --write its-tracks --write TPC-clusters --loop -1 --max-tf 2 --its-tracker '--severity debug'")
 
-    assert printed.values(ITS, "configKeyValues") == [keys]
+    assert printed.shared("configKeyValues") == [keys]
     assert printed.values(ITS, "tracking-mode") == ["sync"]
     assert printed.values(READER, "max-tf") == ["3"]
-    assert printed.values(ITS, "checkpoint-dir") == ["out/o2flow-checkpoint"]
+    assert printed.shared("checkpoint-dir") == ["out/o2flow-checkpoint"]
     assert [name for name, words in both.commands.items() if "--loop=-1" in words] == [CLUSTER_READER, TPC]
-    assert both.commands[TPC][-2:] == ["--its-tracker=--severity debug", "--run"]
+    assert both.commands[PV][-2:] == ["--its-tracker=--severity debug", "--run"]
     assert not Path("out").exists()
 
 
 @pytest.mark.parametrize(
     ("words", "commands", "without_writer", "detectors"),
     [
-        ("data --write all", [READER, ITS, TPC, QC], [], "ITS,TPC"),
+        ("data --write all", [READER, ITS, TPC, *CHAIN], [], "ITS,TPC"),
+        ("data --write its-tracks", [READER, ITS, PV], [PV], "ITS"),
+        ("data --write vertices", [READER, ITS, PV, SV], [ITS], "ITS"),
+        ("data --disable-root-output", [READER, ITS, PV, SV, AOD], [ITS, PV, SV, AOD], "ITS"),
         ("data --write none", [READER, ITS, TPC], [ITS, TPC], "ITS,TPC"),
-        ("data --write qc", [READER, ITS, QC], [ITS], "ITS"),
-        ("data --write ' QC, tpc-clusters'", [READER, ITS, TPC, QC], [ITS], "ITS,TPC"),
+        ("data --write qc", [READER, ITS, PV, SV, QC], [ITS, PV, SV], "ITS"),
+        ("data --write ' QC, tpc-clusters'", [READER, ITS, TPC, PV, SV, QC], [ITS, PV, SV], "ITS,TPC"),
         ("data --onlyDet tpc", [READER, TPC], [], "TPC"),
-        ("early --write ALL", [READER, ITS, QC], [], "ITS"),
+        ("early --write ALL", [READER, ITS, *CHAIN], [], "ITS"),
         ("renamed", [READER, TPC], [], "TPC"),
-        ("sim", [CLUSTER_READER, ITS], [], None),
-        ("sim --clustering production -o out", [ITS], [], None),
+        ("sim", [CLUSTER_READER, ITS, *CHAIN], [ITS, PV, SV], None),
+        ("sim --clustering production -o out", [ITS, *CHAIN], [ITS, PV, SV], None),
         ("sim/tpc-compclusters.root", [TPC], [], None),
-        ("digits", [ITS], [], None),
-        ("o2 o2/o2clus_its.root --write all", [CLUSTER_READER, ITS, QC], [], None),
+        ("digits", [ITS, *CHAIN], [ITS, PV, SV], None),
+        ("o2 o2/o2clus_its.root --write all", [CLUSTER_READER, ITS, *CHAIN], [], None),
     ],
 )
 def test_the_input_and_the_words_of_write_choose_the_commands(reco, words, commands, without_writer, detectors):
@@ -148,14 +158,14 @@ def test_conditions_come_from_the_option_the_variable_or_beside_the_input_and_a_
     field = "file://o2/o2sim_grpMagField.root=GLO/Config/GRPMagField"
     own_field = "file://sim/ccdb=GLO/Config/GRPMagField"
 
-    assert reco("sim").values(ITS, "condition-backend") == ["file://sim/ccdb"]
-    assert reco("o2 --condition-backend sim/ccdb").values(ITS, "condition-backend") == ["file://sim/ccdb"]
+    assert reco("sim").shared("condition-backend") == ["file://sim/ccdb"]
+    assert reco("o2 --condition-backend sim/ccdb").shared("condition-backend") == ["file://sim/ccdb"]
     for words in ("o2", "o2/o2clus_its.root", "'o2/*.root'"):
-        assert reco(words).values(ITS, "condition-remap") == [field]
-    assert reco(f"o2 --condition-remap {own_field}").values(ITS, "condition-remap") == [own_field]
+        assert reco(words).shared("condition-remap") == [field]
+    assert reco(f"o2 --condition-remap {own_field}").shared("condition-remap") == [own_field]
     monkeypatch.setenv("DPL_CONDITION_BACKEND", "http://me:secret@127.0.0.1:1")
     printed = reco("sim")
-    assert printed.values(ITS, "condition-backend") == ["http://127.0.0.1:1"]
+    assert printed.shared("condition-backend") == ["http://127.0.0.1:1"]
     assert "secret" not in printed.remarks
 
 
@@ -166,8 +176,9 @@ def test_clusters_that_an_earlier_run_has_made_are_not_taken_for_the_input(reco)
 
     assert reco("digits -o digits").values(ITS, "its-digit-infile") == ["digits/itsdigits.root"]
     assert reco("data -o data").values(READER, "ctf-input") == ["data"]
-    assert "Warning: data/o2clus_its.root is from an earlier run" in reco("data -o data --clustering stored").remarks
-    assert "Warning" not in reco("data/o2clus_its.root -o data").remarks
+    stored = reco("data -o data --clustering stored --write its-tracks")
+    assert "Warning: data/o2clus_its.root is from an earlier run" in stored.remarks
+    assert "Warning" not in reco("data/o2clus_its.root -o data --write its-tracks").remarks
 
 
 @pytest.mark.parametrize("name", ["a b", "it's", '"$(x)"', "a,b", "-o", "none", "é*", "a\tb"])
@@ -179,7 +190,7 @@ def test_any_name_stays_one_word(reco, name):
 
     words = [word.removeprefix("--ctf-input=") for word in printed.commands[READER] if word != "--ctf-input"]
     assert Inputs(words[:1], "").names == [f"{name}/{RECORDED}", second]
-    assert {name, f"./{name}", f"--output-dir={name}"} & {*printed.commands[ITS]} - {"none"}
+    assert {name, f"./{name}", f"--output-dir={name}"} & {*printed.commands[AOD]} - {"none"}
 
 
 def test_of_a_long_list_one_file_of_each_run_is_opened(reco, monkeypatch):
@@ -236,7 +247,9 @@ def test_an_option_of_the_farm_ends_the_pipe_in_the_farm(reco):
     printed, unmerged = reco("data --cluster slurm --queue gpu -o out"), reco("o2 o2-again --no-merge")
 
     assert printed.commands["farm"] == shlex.split("--output-dir out --cluster slurm --queue gpu --merge data")
-    assert not {"--ctf-input", "--output-dir", "--run"} & {*printed.commands[READER], *printed.commands[ITS]}
+    assert not {"--ctf-input", "--output-dir", "--run"} & {
+        word for name in (READER, ITS, *CHAIN) for word in printed.commands[name]
+    }
     assert "auto sees only this machine" in printed.remarks
     assert unmerged.commands["farm"] == ["--output-dir", "farm", "o2/o2clus_its.root", "o2-again/o2clus_its.root"]
 
@@ -244,7 +257,7 @@ def test_an_option_of_the_farm_ends_the_pipe_in_the_farm(reco):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("data --write aod,qc,Vertices", "--write vertices,aod is not supported"),
+        ("data --write matches,qc,TPC-tracks", "--write tpc-tracks,matches is not supported"),
         ("data --write its_tracks", "Did you mean its-tracks?"),
         ("data --write ''", "--write takes a comma list"),
         ("data --write none,qc", "--write none goes with no other word"),
@@ -257,7 +270,10 @@ def test_an_option_of_the_farm_ends_the_pipe_in_the_farm(reco):
         ("o2 --clustering production", "needs CTFs or digits"),
         ("digits --clustering stored", "the input has only digits"),
         ("renamed --clustering stored", "--clustering has no effect"),
-        ("sim --clustering production -o sim", "cannot write sim/o2clus_its.root: it belongs to the input sim"),
+        (
+            "sim --clustering production -o sim --write its-tracks",
+            "cannot write sim/o2clus_its.root: it belongs to the input sim",
+        ),
         ("data o2", "cannot read both CTFs (data) and ITS clusters (o2/o2clus_its.root)"),
         ("digits o2", "cannot read both ITS clusters"),
         ("sim o2 --workers 2", "do not all have the same kinds of file"),

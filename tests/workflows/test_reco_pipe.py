@@ -22,7 +22,7 @@ from o2flow.messages.headers import Timing
 from o2flow.ops.reco.log_file import LOG_FILE, LogFile
 from o2flow.simulation.sample import SimulationOptions, write_sample
 
-DATA = "it's a, $run"
+DATA, TRACKS = "it's a, $run", "--write its-tracks"
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +80,8 @@ def as_seen(text):
 
 @pytest.fixture(scope="module")
 def plain_run(folder):
-    result = shell(folder, f"o2flow reco {shlex.quote(DATA)}/*run*.root {shlex.quote(DATA)} -o new/out --report report")
+    inputs = f"{shlex.quote(DATA)}/*run*.root {shlex.quote(DATA)}"
+    result = shell(folder, f"o2flow reco {inputs} {TRACKS} -o new/out --report report")
     assert result.returncode == 0, result.stdout
     return result.stdout
 
@@ -89,6 +90,7 @@ def test_off_a_terminal_it_says_what_it_has_chosen_and_made_and_keeps_o2s_lines_
     tracks, clusters = (branches(folder / "new/out" / name) for name in ("o2trac_its.root", "o2clus_its.root"))
     report, log = json.loads((folder / "report").read_text()), (folder / "new/out" / LOG_FILE).read_text()
     counts = {"ITS clusters": sum(clusters["nITSClusterComp"]), "ITS tracks": sum(tracks["nITSTrack"])}
+    counts["collisions"] = sum(tracks["nPrimaryVertex"])
 
     assert tracks["solenoidBz"] == pytest.approx([-4.9] * 2)
     assert counts["ITS tracks"] > 10
@@ -112,8 +114,8 @@ def test_off_a_terminal_it_says_what_it_has_chosen_and_made_and_keeps_o2s_lines_
 
 
 def test_the_printed_pipe_and_the_farm_give_the_same_bits(folder, plain_run):
-    printed = shell(folder, f"o2flow reco {shlex.quote(DATA)} -o 'by pipe' --print | bash")
-    farmed = shell(folder, f"o2flow reco {shlex.quote(DATA)} -o by-farm --files-per-task 2")
+    printed = shell(folder, f"o2flow reco {shlex.quote(DATA)} {TRACKS} -o 'by pipe' --print | bash")
+    farmed = shell(folder, f"o2flow reco {shlex.quote(DATA)} {TRACKS} -o by-farm --files-per-task 2")
 
     assert printed.returncode == farmed.returncode == 0, printed.stdout + farmed.stdout
     for name in ("o2trac_its.root", "o2clus_its.root"):
@@ -134,14 +136,15 @@ def test_on_a_terminal_a_bar_shows_the_time_left_and_ctrl_c_leaves_a_summary(fol
     seen = as_seen(text)
     assert "%" not in seen.partition("Cut short")[0]
     assert re.search(r"Cut short   after .* SIGINT has ended it\nTimeframes  (\d+) read, \1 done", seen)
-    assert "Files       cut/o2trac_its.root (" in seen
+    assert all(f" cut/{name} (" in seen for name in ("AO2D.root", "its-qc.html", "its-qc.root"))
+    assert not (folder / "cut/o2trac_its.root").exists()
 
 
 def test_a_failure_shows_its_cause_once_and_last_and_keeps_the_older_file(folder):
     (folder / "kept").mkdir()
     (folder / "kept/o2trac_its.root").write_text("mine")
 
-    code, text = on_terminal(folder, ["sim", "-o", "kept"])
+    code, text = on_terminal(folder, ["sim", "-o", "kept", *TRACKS.split()])
 
     *_, log, error = as_seen(text).splitlines()
     assert code == 1

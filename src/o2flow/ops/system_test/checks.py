@@ -19,7 +19,7 @@ from o2flow.io.junit import FAILED, SKIPPED, Case, to_junit
 from o2flow.io.kinds import JUNIT
 from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.files.track_file import read_tracks
-from o2flow.ops.system_test import losses, stages
+from o2flow.ops.system_test import losses, stages, vertexing
 from o2flow.ops.system_test.settings import Settings, read_settings
 from o2flow.ops.system_test.stages import Pass
 from o2flow.ops.system_test.verdicts import in_order, judged, same_timeframes
@@ -73,6 +73,11 @@ def _checks_of(settings: Settings, this: Pass) -> Iterator[tuple[str, Callable[[
     yield "fake rate", partial(_fake_rate, highest=highest_fake_rate)
     yield "no particle has a second track", _duplicates
     yield "momentum", _momentum
+    if this.mode == "async":
+        yield "primary vertices", partial(vertexing.collisions_found, sigmas=_SIGMAS)
+        yield "the AO2D has every collision and track", vertexing.whole_aod
+    if this.on_gpu and this.mode == "async":
+        yield "the GPU's AO2D equals the CPU's", _same_aod
     if this.on_gpu:
         yield "the GPU's ITS clusters equal the CPU's", _same_clusters
         yield "the GPU's tracks equal the CPU's", _same_tracks
@@ -161,6 +166,10 @@ def _same_clusters(this: Pass) -> Case:
     return same_timeframes(
         losses.its_clusters_in(this.its_clusters), losses.its_clusters_in(_on_cpu(this).its_clusters)
     )
+
+
+def _same_aod(this: Pass) -> Case:
+    return same_timeframes(vertexing.aod_tables(this), vertexing.aod_tables(_on_cpu(this)))
 
 
 def _same_tracks(this: Pass) -> Case:

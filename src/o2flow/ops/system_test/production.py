@@ -19,6 +19,12 @@ ITS_RECO = {
     "sync": "--trackerCA --tracking-mode sync --select-with-triggers phys",
     "async": "--trackerCA --tracking-mode async --digits-from-upstream",
 }
+_PIPED = "--disable-root-input --disable-root-output --vertexing-sources ITS"
+VERTEXING = {
+    "o2flow-primary-vertexing-workflow": f"{_PIPED} --vertex-track-matching-sources ITS --pipeline primary-vertexing:1",
+    "o2flow-secondary-vertexing-workflow": f"{_PIPED} --disable-strangeness-tracker --threads 1",
+}
+AOD = "--info-sources ITS --disable-root-input --aod-writer-keep dangling --disable-strangeness-tracker"
 _GPU_RECO = "--gpu-reconstruction '--severity info' --pipeline gpu-reconstruction:1,gpu-reconstruction-prepare:1"
 GPU_RECO = {
     "sync": f"{_GPU_RECO} --input-type=clusters --output-type compressed-clusters-ctf",  # production's input is zsraw

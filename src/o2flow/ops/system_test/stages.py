@@ -46,6 +46,7 @@ class Pass:
         self.its_clusters = f"o2clus_its_{name}.root"  # the usual name is the sample's
         self.tpc_clusters = f"tpc-native-clusters{mark}.root"
         self.histograms = f"its-qc{mark}.root"
+        self.aod = f"AO2D{mark}.root"
         self.report = f"reco_{name}.json"
         self.ctfs = "ctf_WITHGPU" if on_gpu else "ctf_NOGPU"  # the folder from the synchronous pass to the other
 
@@ -80,7 +81,7 @@ def reconstruction(settings: Settings, this: Pass) -> Stage:
     else:
         preparation, commands = "", _asynchronous(settings, this)
         inputs += [this.ctfs]
-        outputs += [this.tpc_clusters] * settings.has_tpc
+        outputs += [this.aod, *[this.tpc_clusters] * settings.has_tpc]
     pipe = preparation + _pipe(settings, [*commands, _qc(settings, this), _driver(settings, this)])
     return Stage(this.name, f"reco_{this.name}.log", f"{pipe} -b --run", tuple(inputs), (*outputs, this.report))
 
@@ -118,7 +119,9 @@ def _asynchronous(settings: Settings, this: Pass) -> list[_Command]:
     written = f"--input-type pass-through --output-type clusters --outfile {this.tpc_clusters}"
     tpc = [_gpu_reco(settings, this, *production.GPU_RECO_KEYS), _Command("o2flow-tpc-reco-workflow", written)]
     reader = _Command("o2flow-ctf-reader-workflow", f"{production.CTF_READER} {source}")
-    return [reader, _its_reco(settings, this), *tpc * settings.has_tpc]
+    vertexing = [_Command(name, options) for name, options in production.VERTEXING.items()]
+    aod = _Command("o2flow-aod-producer-workflow", f"{production.AOD} --aod-writer-resfile {this.aod}")
+    return [reader, _its_reco(settings, this), *tpc * settings.has_tpc, *vertexing, aod]
 
 
 def _gpu_reco(settings: Settings, this: Pass, *keys: str) -> _Command:
