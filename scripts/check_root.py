@@ -8,6 +8,7 @@ import contextlib
 import itertools
 import json
 import tempfile
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,11 @@ from example_runner import run_shell
 from release_files import assert_kept, plain
 
 import o2flow
+from o2flow.barrel.aod.reader import AodFile
+from o2flow.barrel.aod.writer import AodWriter, merge_aods
+from o2flow.barrel.files.primary_vertex_file import PrimaryVertexFile, PrimaryVertexWriter
+from o2flow.barrel.files.secondary_vertex_file import V0File, V0Writer
+from o2flow.io.provenance import Provenance
 from o2flow.io.root.writer import Compression, Lists, RootWriter
 from o2flow.io.root_layout import RootLayout
 from o2flow.io.timeframe_file import TimeframeFile
@@ -40,9 +46,12 @@ from o2flow.tpc.triggers import TRIGGER
 LAYOUTS = ("columns", "o2")
 TRACKS, CLUSTERS, IR_FRAMES, QC = "o2trac_its.root", "o2clus_its.root", "o2_its_irframe.root", "its-qc.root"
 NATIVE, COMPRESSED, TRIGGERS, CTF = "tpc-native-clusters.root", "tpc-compclusters.root", "tpctriggers.root", "ctf.root"
+PRIMARY, SECONDARY, AOD = "o2_primary_vertex.root", "o2_secondary_vertex.root", "AO2D.root"
 # Each file's tree, and its values in the two layouts.
 OUTPUTS: dict[str, tuple[str, meant.Rule | None, meant.Rule]] = {
     TRACKS: ("o2sim", meant.track_columns, meant.track_classes),
+    PRIMARY: ("o2sim", meant.primary_columns, meant.primary_classes),
+    SECONDARY: ("o2sim", meant.v0_columns, meant.v0_classes),
     CLUSTERS: ("o2sim", meant.cluster_columns, meant.cluster_classes),
     IR_FRAMES: ("o2sim", None, meant.ir_frames),
     NATIVE: ("tpcrec", meant.native_columns, meant.native_classes),
@@ -63,6 +72,8 @@ BY_O2 = {
 JOINED_WITH_O2 = (TRACKS, CLUSTERS, COMPRESSED, CTF)  # O2's sample of TPC clusters has one branch for all sectors
 READ_BY_O2FLOW: dict[str, Callable[[Path], Any]] = {
     TRACKS: lambda path: o2flow.read_tracks(path).tracks[["charge", "frame", "chi2", "clusters"]],
+    PRIMARY: lambda path: entries_of(PrimaryVertexFile(path)),
+    SECONDARY: lambda path: entries_of(V0File(path)),
     CLUSTERS: lambda path: [(each.chip, each.row, each.column) for each in o2flow.read_its_clusters(path)],
     NATIVE: o2flow.read_tpc_clusters,
     COMPRESSED: o2flow.read_tpc_compressed,
@@ -72,9 +83,10 @@ READ_BY_O2FLOW: dict[str, Callable[[Path], Any]] = {
 SAMPLE = {"timeframes": 2, "events": 10, "late_clusters": 0.1, "hot_pixels": 3, "dead_chips": 0.01}
 TRACKER = "o2flow-its-reco-workflow --condition-backend file://$SAMPLE/ccdb --tracking-mode async"
 TPC = "o2flow-tpc-reco-workflow --input-type"
+VERTEXING = "o2flow-primary-vertexing-workflow | o2flow-secondary-vertexing-workflow | o2flow-aod-producer-workflow"
 PIPES = f"""
     {TRACKER} --input-dir $INPUT --configKeyValues 'ITSCATrackerParam.deltaRof=1;HBFUtils.nHBFPerTF=32' |
-    o2flow-itsmft-entropy-encoder-workflow |
+    {VERTEXING} --aod-timeframe-id 1001 | o2flow-itsmft-entropy-encoder-workflow |
     {TPC} clusters --infile $INPUT/tpc-true-clusters.root --trigger-infile {TRIGGERS} \\
         --output-type compressed-clusters,encoded-clusters |
     o2flow-ctf-writer-workflow --min-file-size 100000000 | o2flow-its-qc-workflow --page none |
@@ -115,6 +127,11 @@ def compare_entries(found: list[Columns], expected: list[Any], where: object, is
         compare(*pair, f"entry {entry} of {where}", is_complete)
 
 
+def entries_of(file: PrimaryVertexFile | V0File) -> list[list[bytes]]:
+    with file:
+        return [[np.asarray(each).tobytes() for each in vars(file.read(n)).values()][:6] for n in range(len(file))]
+
+
 def rules_of(layout: str) -> Iterator[tuple[str, str, meant.Rule]]:
     for name, (tree, *rules) in OUTPUTS.items():
         if rule := rules[LAYOUTS.index(layout)]:
@@ -127,6 +144,7 @@ def write_outputs(root: Root) -> None:
     run_shell(
         f"""o2flow-sim --output-dir sample --digits --ctf --tpc-clusters 3000 {options}
         o2flow-sim --output-dir void --digits --tpc-clusters 0 --events 0 --noise 0
+        o2flow reco sample --output-dir mc --write aod --condition-backend file://sample/ccdb
         mkdir -p input joined/{{columns,o2}} {{columns,o2}}/empty"""
     )
     for name in "itsdigits.root", "tpc-true-clusters.root":
@@ -143,6 +161,9 @@ def write_outputs(root: Root) -> None:
 def write_empty_files(folder: Path, layout: RootLayout) -> None:
     """As the writers leave them when they get no timeframe. No CTF is written then."""
     TrackWriter(folder / TRACKS, root_layout=layout).close()
+    PrimaryVertexWriter(folder / PRIMARY, root_layout=layout).close()
+    V0Writer(folder / SECONDARY, root_layout=layout).close()
+    AodWriter(folder / AOD).close()
     ItsClusterWriter(folder / CLUSTERS, root_layout=layout).close()
     ClusterWriter(folder / NATIVE, layout=layout).close()
     CompressedTreeWriter(folder / COMPRESSED, layout=layout).close()
@@ -190,7 +211,7 @@ def check_against_uproot(files: dict[Path, Content]) -> None:
         with uproot.open(path) as file:
             keys = file.keys(cycle=False, filter_classname=lambda name: name != "TDirectory")
             require(set(keys) == set(content), f"ROOT finds {list(content)} in {path}, and uproot {keys}")
-            for key, tree in file.items(cycle=False, filter_classname="TTree"):
+            for key, tree in file.items(cycle=False, filter_classname="TTree") if path.name != AOD else ():
                 columns = {each.name: each.array(library="np") for each in tree.branches if each.classname == "TBranch"}
                 entries = [{name: each[entry] for name, each in columns.items()} for entry in range(tree.num_entries)]
                 compare_entries(content[key], entries, path, is_complete=False)
@@ -202,6 +223,30 @@ def check_against_uproot(files: dict[Path, Content]) -> None:
                 values |= {f"fXaxis.{name}": histogram.axis(0).member(name) for name in ("fNbins", "fXmin", "fXmax")}
                 compare_entries(content[key], [values], f"{key} of {path}", is_complete=False)
     click.echo(f"ROOT and uproot agree on the plain branches, histograms and texts of {len(files)} files")
+
+
+def check_aod(root: Root, files: dict[Path, Content]) -> None:
+    """The tests hold the tables to their rows. Here ROOT must read the same as o2flow, in both of its ways."""
+    paths = [Path(folder, AOD) for folder in ("mc", "o2", "o2/empty")]
+    merge_aods([paths[0]] * 2, merged := Path("joined", AOD), Provenance())
+    joined = root.hadd(Path("joined", f"hadd-{AOD}"), *paths[:2])
+    files, rows = files | root.read([merged, joined]), Counter[str]()
+    for path in *paths, merged, joined:
+        with AodFile(path) as file:
+            compare_entries(
+                files[path]["metaData"], [{key: text.encode() for key, text in file.meta_data.items()}], path
+            )
+            for frame in file.frames:
+                for table, tree in file.tables(frame).items():
+                    columns = file.read(frame, table)
+                    bulk = {f"{name}@bulk": each.byteswap().tobytes() for name, each in columns.items()}
+                    (found,) = files[path][f"{frame}/{tree}"] or [{}]
+                    compare(found, columns | bulk, f"{frame}/{tree} of {path}")
+                    rows[table] += len(next(iter(columns.values())))
+    require(all(rows[name] for name in ("O2track_iu", "O2v0", "O2mcparticle")), f"the tables have only {rows}")
+    trees = [{key for key in files[path] if "/" in key} for path in (*paths[:2], joined)]
+    require(trees[0] | trees[1] == trees[2], "hadd has lost a tree of AO2D")
+    click.echo(f"Right are {len(rows)} tables of AO2D, by entry and in bulk, also after the farm's merge and hadd")
 
 
 def streamers_of(paths: Iterable[Path]) -> dict[tuple[str, int], Any]:
@@ -339,7 +384,7 @@ def main(prefix: Path, folder: Path | None) -> None:
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         root = Root(prefix, Path(scratch))
         write_outputs(root)
-        ours = sorted(path for each in ("sample", *LAYOUTS) for path in Path(each).rglob("*.root"))
+        ours = sorted(path for each in ("sample", "mc", *LAYOUTS) for path in Path(each).rglob("*.root"))
         root.build_classes([*by_o2.values(), *ours])
         source = "O2's files" if by_o2 else "o2flow's own files, so nothing is compared with O2's"
         click.echo(f"ROOT {root.version} has built its classes from {source}")
@@ -348,6 +393,7 @@ def main(prefix: Path, folder: Path | None) -> None:
             check_outputs(files, layout)
         check_sample(files)
         check_against_uproot(files)
+        check_aod(root, files)
         if by_o2:
             check_structure(ours, by_o2)
         check_hadd(root, files, by_o2)

@@ -103,25 +103,30 @@ def _shares_clusters(m: Messages) -> Array:
 
 def _in_both_layouts(timing: Timing, m: Messages) -> Values:
     own = {"ITSROF_flags": m["ITS/ROFFLAGS/0"], "ITSTrack_iteration": m["ITS/TRACKS/0"]["iteration"]}
-    return _timing(timing) | own | {"solenoidBz": m["ITS/TRACKFIELD/0"]}
+    singles = {"solenoidBz": "TRACKFIELD", "rofLengthInBC": "ROFLENGTH", "rofBiasInBC": "ROFBIAS"}
+    return _timing(timing) | own | {branch: m[f"ITS/{message}/0"] for branch, message in singles.items()}
+
+
+def _with_covariance(rows: Array, *names: str) -> Values:
+    return {name: rows[name] for name in names} | {f"cov{n}": each for n, each in enumerate(rows["cov"].T)}
 
 
 def track_columns(timing: Timing, m: Messages) -> Values:
     tracks, vertices = m["ITS/TRACKS/0"], m["ITS/VERTICES/0"]
-
-    def columns(rows: Array, *names: str) -> Values:
-        return {name: rows[name] for name in names} | {f"cov{n}": each for n, each in enumerate(rows["cov"].T)}
-
-    inner, outer = (columns(tracks[end], "x", "alpha", *_PARAMETERS) for end in ("inner", "outer"))
+    inner, outer = (_with_covariance(tracks[end], "x", "alpha", *_PARAMETERS) for end in ("inner", "outer"))
     of_tracks = inner | {f"out{name.capitalize()}": each for name, each in outer.items()}
+    snp, tgl = (np.ascontiguousarray(inner[name]) for name in ("snp", "tgl"))
+    phi = (inner["alpha"] + np.arcsin(snp)) % np.float32(2 * np.pi)
+    of_tracks |= {"pt": 1 / abs(inner["q2pt"]), "eta": np.arcsinh(tgl), "phi": phi}
     of_tracks |= _fields(tracks, chi2="chi2", frame="rof", next_frame="nextRof", cluster_sizes="clusterSizes")
     of_tracks |= {f"cluster{layer}": each for layer, each in enumerate(m["ITS/TRACKCLSID/0"].T)}
     of_tracks |= _label_columns(m["ITS/TRACKSMCTR/0"]) | {"sharesClusters": _shares_clusters(m)}
-    of_vertices = columns(vertices, *"xyz", "contributors") | _label_columns(m["ITS/VERTICESMCTR/0"])
+    of_vertices = _with_covariance(vertices, *"xyz", "contributors") | _label_columns(m["ITS/VERTICESMCTR/0"])
     of_vertices |= {"rof": vertices["frame"], "upc": m["ITS/VERTICESUPC/0"], "mcPurity": m["ITS/VERTICESMCPUR/0"]}
     del of_vertices["mcTrack"]
     frames = _fields(m["ITS/ITSTrackROF/0"], orbit="ITSROF_orbit", bc="ITSROF_bc")
-    return _in_both_layouts(timing, m) | frames | prefixed("ITSTrack_", of_tracks) | prefixed("Vertices_", of_vertices)
+    own = frames | prefixed("ITSTrack_", of_tracks) | prefixed("Vertices_", of_vertices)
+    return _in_both_layouts(timing, m) | own | primary_columns(timing, m)
 
 
 def track_classes(timing: Timing, m: Messages) -> Values:
@@ -156,6 +161,77 @@ def track_classes(timing: Timing, m: Messages) -> Values:
         "ITSVertexMCTruth.mLabel": m["ITS/VERTICESMCTR/0"],
         "ITSVertexMCPurity": m["ITS/VERTICESMCPUR/0"],
     }
+
+
+def _vertex_labels(m: Messages) -> Values:
+    links, tracks = m["GLO/PVTX_TRMTC/0"], _label_columns(m["ITS/TRACKSMCTR/0"])
+    events = [
+        tracks["mcEvent"][(links["vertex"] == n) & (links["flags"] % 2 == 1)] for n in range(len(m["GLO/PVTX/0"]))
+    ]
+    votes = [np.bincount(each[each >= 0]) for each in events]
+    purities = np.array([each.max() / len(voters) for each, voters in zip(votes, events, strict=True)], np.float32)
+    return {"mcEvent": np.array([each.argmax() for each in votes]), "mcSource": 0 * purities, "mcPurity": purities}
+
+
+def primary_columns(timing: Timing, m: Messages) -> Values:
+    vertices, links = m["GLO/PVTX/0"], m["GLO/PVTX_TRMTC/0"]
+    of_vertices = _with_covariance(vertices, *"xyz", "chi2", "contributors") | _vertex_labels(m)
+    of_vertices |= _fields(vertices, time="timeMUS", time_error="timeErrorMUS", frame="rof")
+    of_tracks = _fields(links, vertex="collision", flags="collisionFlags", dca_xy="dcaXY", dca_z="dcaZ")
+    of_tracks |= _fields(links, pt="ptAtVertex", eta="etaAtVertex", phi="phiAtVertex")
+    of_tracks |= {f"dcaCov{n}": each for n, each in enumerate(links["dca_cov"].T)}
+    beam = _fields(m["GLO/PVTX_BEAM/0"], x="x", y="y", variance_x="varianceX", variance_y="varianceY")
+    own = prefixed("PrimaryVertex_", of_vertices) | prefixed("ITSTrack_", of_tracks) | prefixed("Beam_", beam)
+    return _timing(timing) | own
+
+
+def _ranges(branch: str, counts: Array) -> Values:
+    return prefixed(f"{branch}.", {"mFirstEntry": np.cumsum(counts) - counts, "mEntries": counts})
+
+
+def primary_classes(timing: Timing, m: Messages) -> Values:
+    vertices, links, labels = m["GLO/PVTX/0"], m["GLO/PVTX_TRMTC/0"], _vertex_labels(m)
+    members = prefixed("mPos.fCoordinates.", _fields(vertices, x="fX", y="fY", z="fZ"))
+    members |= _fields(vertices, cov="mCov", chi2="mChi2", contributors="mNContributors")
+    members |= prefixed("mTimeStamp.", _fields(vertices, time="mTimeStamp", time_error="mTimeStampError"))
+    members |= {name: np.full(len(vertices), value) for name, value in [("mBits", 0), ("mTMAD", -1), ("mZMAD", -1)]}
+    for name, side in ("mIRMin", -(3**0.5)), ("mIRMax", 3**0.5):
+        crossings = np.rint(40.0789 * (vertices["time"].astype(float) + side * vertices["time_error"])).clip(0)
+        orbits, members[f"{name}.bc"] = np.divmod(crossings, _BC_PER_ORBIT)
+        members[f"{name}.orbit"] = timing.first_orbit + orbits
+    owners = [*range(len(vertices)), -1]
+    lists = [np.flatnonzero(links["vertex"] == owner) for owner in owners]
+    rows, counts = np.concatenate(lists), np.array(list(map(len, lists)))
+    return {
+        **primary_columns(timing, m),
+        **prefixed("PrimaryVertex.", members),
+        **_ranges("PV2TrackRefs", counts),
+        "PV2TrackRefs.mVtxID": owners,
+        "PV2TrackRefs.mFirstEntrySource": np.cumsum(counts).repeat(26),
+        "PVTrackIndices.mRef": rows + 2**30 * (links["flags"] % 4 * (links["vertex"] >= 0))[rows].astype(int),
+        "PVMCTruth.mLabel": labels["mcEvent"] + 2**23 * np.rint(255 * labels["mcPurity"]).astype(int),
+    }
+
+
+def v0_columns(timing: Timing, m: Messages) -> Values:
+    v0s = m["GLO/V0S/0"]
+    own = _with_covariance(v0s, *"xyz", "vertex", "type", "hypotheses", "chi2", "pt", "eta", "phi", "radius")
+    own |= _fields(v0s, positive="posTrack", negative="negTrack", fitted_as="fittedAs", decay_length="decayLength")
+    own |= _fields(v0s, positive_px="posPx", positive_py="posPy", positive_pz="posPz", mass_k0s="massK0S")
+    own |= _fields(v0s, negative_px="negPx", negative_py="negPy", negative_pz="negPz", mass_photon="massPhoton")
+    own |= _fields(v0s, mass_lambda="massLambda", mass_antilambda="massAntiLambda", cos_pointing="cosPointing")
+    own |= _fields(v0s, pointing_chi2="pointingChi2", daughter_distance="daughterDistance")
+    own |= _fields(v0s, armenteros_alpha="armenterosAlpha", armenteros_qt="armenterosQt")
+    return _timing(timing) | prefixed("V0_", own)
+
+
+def v0_classes(timing: Timing, m: Messages) -> Values:
+    v0s = m["GLO/V0S/0"]
+    counts = np.bincount(v0s["vertex"], minlength=len(m["GLO/PVTX/0"]))
+    indices = _fields(v0s, vertex="mVertexID", type="mBits")
+    indices["mProngIDs.mRef"] = np.column_stack([v0s["positive"], v0s["negative"]])
+    lists = _ranges("PV2V0Refs", counts) | _ranges("PV2CascRefs", 0 * counts) | _ranges("PV23BodyRefs", 0 * counts)
+    return v0_columns(timing, m) | prefixed("V0sID.", indices) | lists
 
 
 def ir_frames(_: Timing, m: Messages) -> Values:
