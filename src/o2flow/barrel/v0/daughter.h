@@ -9,13 +9,20 @@ namespace barrel {
 constexpr float kElectronMass = 0.000511f, kChargedPionMass = 0.13957f, kProtonMass = 0.93827f;
 constexpr float kStaveDepth = 0.35f;  // A layer's sensors and most of its material lie within so much of its radius.
 
-// One row for each lane.
+// The first members of a PrimaryVertex.
+template <class F>
+struct OriginOf {
+  F x, y, z;
+  F cov[6];
+};
+
+// One row for each lane, or as many of its first numbers as InLanes has.
 template <class InLanes, class Row>
 O2FLOW_FN InLanes gathered_rows(const Table<const Row>& table, Ints rows) {
-  Floats words[sizeof(Row) / 4];
-  static_assert(sizeof words == sizeof(InLanes), "each number of the row needs its lanes");
+  constexpr int kWords = sizeof(InLanes) / sizeof(Floats);
+  Floats words[kWords];
   O2FLOW_UNROLL_LONG
-  for (int word = 0; word < int(sizeof(Row) / 4); ++word) {
+  for (int word = 0; word < kWords; ++word) {
     words[word] = gather(table.template column<const float>(4 * word), rows);
   }
   InLanes record;

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from o2flow.barrel.records import TRACK_INFO, Collisions, Tracks
+from o2flow.barrel.records import Collisions, Tracks
 from o2flow.barrel.v0.model import upload_setup
 from o2flow.barrel.v0.records import V0, V0_PAIR, V0s
 from o2flow.barrel.v0.settings import V0Settings
@@ -27,7 +27,7 @@ class V0Finder:
         self.has_field = abs(bz) >= WEAKEST_FIELD  # Without one there are no momenta, and so no V0s.
 
     def run(self, tracks: Tracks, collisions: Collisions, room: int | None = None) -> V0s:
-        """It neither copies from the host nor waits. Raises UserError for the `needed` of a timeframe past the limits."""
+        """It neither copies from the host nor waits. The `needed` of a timeframe past the limits raises UserError."""
         if room == constant("barrel::kTooMuchV0Work"):
             raise UserError(_too_much_work())
         backend, room = self._backend, room or _LEAST_ROOM + tracks.count.limit // _TRACKS_PER_ROOM
@@ -41,13 +41,9 @@ class V0Finder:
             scores = backend.empty(pairs.size, np.float32)
             with backend.pool.level():
                 self._sieve(tracks, collisions, pairs, scores, tally)
-            found, pitch = backend.empty(room, V0), tracks.info.pitch
-            layers = tracks.info.memory[TRACK_INFO.fields["its_layers"][1] * pitch :].view(np.int32)  # type: ignore[index]
-            self._kernels.fit_v0s(
-                Count(member_of(tally, "pairs"), pairs.size),
-                *(pairs, scores, tracks.states, layers, collisions.vertices, collisions.beam, self._setup),
-                *(found, member_of(tally, "v0s")),
-            )
+            found, fits = backend.empty(room, V0), Count(member_of(tally, "pairs"), pairs.size)
+            inputs = (tracks, collisions.vertices, collisions.beam, self._setup)
+            self._kernels.fit_v0s(fits, pairs, scores, *inputs, found, member_of(tally, "v0s"))
             self._kernels.settle_v0_count(1, tally, tracks.count, room, result.count.value, result.needed)
             self._publish(tracks, collisions, found, result)
         return result
@@ -55,7 +51,9 @@ class V0Finder:
     def _sieve(self, tracks: Tracks, collisions: Collisions, pairs: Array, scores: Array, tally: Array) -> None:
         backend, kernels, rows = self._backend, self._kernels, tracks.count
         flags, sizes = backend.empty(2 * rows.limit + 1, np.int32), backend.zeros(2, np.int32)
-        kernels.flag_daughters(rows, tracks, rows, collisions, self._setup["cuts"], flags, sizes)
+        first_layers = backend.empty(tracks.frames, np.int32)
+        kernels.find_first_layers(tracks.frames, tracks, first_layers)
+        kernels.flag_daughters(rows, tracks, rows, collisions, self._setup["cuts"], first_layers, flags, sizes)
         listed, flagged = list_flagged(backend, flags, Count(sizes[:1], 2 * rows.limit))
         count, positives = Count(flagged.value, rows.limit), Count(sizes[1:], rows.limit)
         daughters = {

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.barrel.records import BEAM
+from o2flow.barrel.records import BEAM, TRACK_INFO
 from o2flow.barrel.v0.model import upload_setup
 from o2flow.barrel.v0.records import V0, V0_PAIR
 from o2flow.barrel.v0.settings import v0_settings
@@ -28,23 +28,24 @@ def fit_pairs(
     """One V0 for each pair, with no cut. All is on the host, and no level of the pool may be open.
 
     `its_layers` has a bit for each layer of a track that the ITS alone has fitted as a pion, and is 0 for any other.
-    `type` and `hypotheses` say what the default cuts would make of a pair, with the beam on the z axis.
+    `type` and `hypotheses` say what the default cuts but the score would make of a pair, with the beam on the z axis.
     A pair without a fit, as all are without a field, has a `fitted_as` of 0, and NaN for its floats.
     """
-    if len(its_layers) != len(states):
-        raise ValueError("each track needs its layers")
     for name, rows in zip(V0_PAIR.names or (), (vertices, states, states), strict=True):
         if (wild := np.flatnonzero((pairs[name] < 0) | (pairs[name] >= len(rows)))).size:
             raise UserError(f"V0 {wild[0]} has {pairs[name][wild[0]]} for its {name} row, and there are {len(rows)}")
     v0s = np.zeros(len(pairs), V0)
     if len(pairs) and abs(bz) >= WEAKEST_FIELD:
         setup = upload_setup(backend, v0_settings({}), detector, bz)
+        info = Table.empty(len(states), TRACK_INFO)
+        info["its_layers"] = its_layers
         with backend.pool.level():
-            tracks, origins = (Table.of(rows).rebased().moved(backend.lend) for rows in (states, vertices))
-            given, layers = backend.lend(np.ascontiguousarray(pairs)), backend.lend(its_layers.astype(np.int32))
-            fitted, beam, no_count = backend.stand_in(v0s), backend.zeros(1, BEAM), backend.empty(0, np.int32)
+            tables = (Table.of(rows).rebased().moved(backend.lend) for rows in (states, info, vertices))
+            tracks, origins = {"states": next(tables), "info": next(tables)}, next(tables)
+            given, fitted = backend.lend(np.ascontiguousarray(pairs)), backend.stand_in(v0s)
+            beam, no_scores, no_count = backend.zeros(1, BEAM), backend.empty(0, np.float32), backend.empty(0, np.int32)
             backend.kernels("barrel").fit_v0s(
-                len(pairs), given, backend.empty(0, np.float32), tracks, layers, origins, beam, setup, fitted, no_count
+                len(pairs), given, no_scores, tracks, origins, beam, setup, fitted, no_count
             )
             backend.download_into(fitted, v0s)
     has_fit = (v0s["fitted_as"] != 0) & (states["q2pt"][pairs["positive"]] > 0)

@@ -15,13 +15,6 @@ struct SpaceVector {
   O2FLOW_FN SpaceVector operator+(const SpaceVector& other) const { return {x + other.x, y + other.y, z + other.z}; }
 };
 
-// A primary vertex.
-template <class F>
-struct OriginOf {
-  F x, y, z;
-  F cov[6];
-};
-
 O2FLOW_FN Doubles variance_along(const SpaceVector<Doubles>& v, const Floats* cov) {
   const auto at = [&](int entry) { return to_double(cov[entry]); };
   return v.x * (v.x * at(0) + 2. * (v.y * at(1) + v.z * at(3))) + v.y * (v.y * at(2) + 2. * v.z * at(4)) +

@@ -24,7 +24,7 @@ struct V0Of {
   IntLike<F> vertex, positive, negative;
   IntLike<F> type;
   IntLike<F> hypotheses;  // All whose cuts it passes. Their windows of mass include side bands.
-  IntLike<F> fitted_as;   // The likeliest, for which the next members hold. 0 if a given pair has no fit, but NaN.
+  IntLike<F> fitted_as;   // The likeliest, for which the next members hold. 0 for a given pair without a fit.
   F x, y, z;
   F cov[6];  // The lower triangle by rows: xx, yx, yy, zx, zy, zz.
   F positive_px, positive_py, positive_pz, negative_px, negative_py, negative_pz;
@@ -35,7 +35,7 @@ struct V0Of {
   F pt, eta, phi;       // phi is from 0 to 2π.
   F radius;             // From the z axis.
   F decay_length;       // From its primary vertex.
-  F mass_k0s, mass_lambda, mass_antilambda, mass_photon;  // Each from the fit with its own daughters.
+  F mass_k0s, mass_lambda, mass_antilambda, mass_photon;  // Each from the fit with its daughters, if there is one.
   F armenteros_alpha, armenteros_qt;
 };
 using V0 = V0Of<float>;

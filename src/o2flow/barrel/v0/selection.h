@@ -8,6 +8,7 @@
 namespace barrel {
 
 constexpr int kOuterLayers = 0x78;
+constexpr int kFewTracks = 64;  // So few may all lack a layer that works.
 
 // A displaced track, seen from the beam. Its errors grow with the square of the way back from its innermost cluster.
 template <class F>
@@ -67,14 +68,30 @@ O2FLOW_FN float dca_chi2_of(const Association& own) {
   return own.vertex < 0 ? 1e9f : at_least(sum / (cov[0] * cov[2] - cov[1] * cov[1]), 0.f);
 }
 
-// A daughter misses its vertex, or lacks the first layer: those of a photon seldom miss by more than their errors.
+// For each frame, the bit of the innermost layer that works: at least about a quarter of the tracks have a cluster
+// there.
+O2FLOW_KERNEL(find_first_layers, Team team, const Tracks& tracks, Span<int> first_layers) {
+  const int first = tracks.frame_starts[team.item], end = tracks.frame_starts[team.item + 1];
+  for (int bit = 1;; bit *= 2) {
+    int own = 0;
+    for (int row = first + team.rank(); row < end; row += team.size()) {
+      own += (tracks.info.get(&TrackInfo::its_layers, row) & bit) != 0;
+    }
+    if (4 * team.sum(own) + kFewTracks < end - first && bit < 1 << kMostShells) continue;
+    if (team.rank() == 0) first_layers[team.item] = bit;
+    return;
+  }
+}
+
+// A daughter misses its vertex, or lacks that layer: those of a photon seldom miss by more than their errors.
 // `flags` has a half for each charge.
 O2FLOW_KERNEL(flag_daughters, int row, const Tracks& tracks, const Extent& rows, const Collisions& collisions,
-              const V0Cuts& cuts, Span<int> flags, Span<int> sizes) {
+              const V0Cuts& cuts, Span<const int> first_layers, Span<int> flags, Span<int> sizes) {
   const Association own = collisions.associations.load_row(row);
   const int layers = tracks.info.get(&TrackInfo::its_layers, row);
   const bool is_long = layers == kOuterLayers ? cuts.takes_outer_tracks : count_bits(u64(layers)) >= cuts.min_clusters;
-  const bool is_taken = (!(layers & 1) || dca_chi2_of(own) >= cuts.min_daughter_chi2) &&
+  const bool starts_late = !(layers & first_layers[tracks.info.get(&TrackInfo::frame, row)]);
+  const bool is_taken = (starts_late || dca_chi2_of(own) >= cuts.min_daughter_chi2) &&
                         magnitude(own.dca_xy) >= cuts.min_daughter_dca && is_long;
   const float q2pt = tracks.states.get(&track::State::q2pt, row);
   flags[row] = is_taken && q2pt > 0.f, flags[rows.items() + row] = is_taken && q2pt < 0.f;

@@ -16,6 +16,7 @@ _PID_CUTS = {
     "K0": (0, 20, 0.02, 5, 0, 2.84798e-03, 9.84206e-04, 3.31951e-03, 2.39438),
     "Lambda": (0, 20, 0, 5, 0, 1.09004e-03, 2.62291e-04, 8.93179e-03, 2.83121),
 }
+_FOR_CASCADES = {f"svertexer.pidCuts{name}[{index}]" for name in _PID_CUTS for index in (3, 4)}
 
 
 class MassWindow(NamedTuple):
@@ -58,13 +59,12 @@ class V0Settings:
 
 
 def v0_settings(key_values: Mapping[str, str]) -> V0Settings:
-    keys = Keys(key_values)
+    keys = Keys({key: text for key, text in key_values.items() if key not in _FOR_CASCADES})
 
     def number(name: str, default: float, low: float = 0, high: float = _FAR) -> float:
         return keys.number(f"svertexer.{name}", default, low, high)
 
     def window(name: str) -> MassWindow:
-        # The fourth and fifth numbers are for cascades.
         sigma, sigmas, margin, c0, c1, c2, c3 = (
             number(f"pidCuts{name}[{index}]", _PID_CUTS[name][index]) for index in (0, 1, 2, 5, 6, 7, 8)
         )
@@ -97,5 +97,5 @@ def v0_settings(key_values: Mapping[str, str]) -> V0Settings:
         photon=window("Photon"),
         k0s=window("K0"),
         lambdas=window("Lambda"),
-        ignored_keys=keys.check_unread("svertexer_keys"),
+        ignored_keys=(*keys.check_unread("svertexer_keys"), *sorted(_FOR_CASCADES & key_values.keys())),
     )

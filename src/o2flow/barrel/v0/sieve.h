@@ -130,11 +130,8 @@ O2FLOW_FN Ints origin_of(const DaughterOf<Floats>& a, const DaughterOf<Floats>& 
     const Floats sigmas2 = square(flight) * (1.f + square(line.slope)) * reciprocal(surer);
     O2FLOW_KEEP_LOOP
     for (Ints vertex = first; any_lane(fits && vertex < end); vertex += 1) {
-      const Ints safe = where(vertex < end, vertex, 0);
-      const auto of_vertex = [&](int offset) { return gather(collisions.vertices.column<const float>(offset), safe); };
-      const Floats own_variance = of_vertex(collisions.vertices.offset_of(&PrimaryVertex::cov) + 5 * 4);
-      const Floats astray =
-          square(z - of_vertex(collisions.vertices.offset_of(&PrimaryVertex::z))) * reciprocal(variance + own_variance);
+      const auto origin = gathered_rows<OriginOf<Floats>>(collisions.vertices, where(vertex < end, vertex, 0));
+      const Floats astray = square(z - origin.z) * reciprocal(variance + origin.cov[5]);
       const Mask is_nearest = fits && vertex < end && astray < kSieveChi2 && chi2 + astray < least;
       if (!any_lane(is_nearest)) continue;
       const Mask is_best = is_nearest && pair_score(sigmas2, chi2, astray + pair.imbalance) >= needed;
