@@ -7,10 +7,14 @@ from pathlib import Path
 from pipes import shell
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 from ccdb_server import CcdbServer
 from ctf_inputs import CODEC, decode
 
+from o2flow.barrel.aod.reader import AodFile
+from o2flow.barrel.aod.writer import AodWriter
+from o2flow.barrel.files.primary_vertex_file import PrimaryVertexFile, with_collisions
 from o2flow.compute.host_memory import mapped_bytes
 from o2flow.ctf.file import CtfFile
 from o2flow.ctf.file_writer import CtfTimeframe, write_ctf
@@ -228,9 +232,10 @@ def test_the_checks_notice_wrong_results(work, monkeypatch):
     def rewrite(source, target, change):
         entries = list(read_tracks(source))
         change(entries)
-        with TrackWriter(target) as writer:
-            for entry in entries:
-                writer.write(entry)
+        with TrackWriter(target) as writer, PrimaryVertexFile(stages.ASYNC.tracks) as collisions:
+            for number, entry in enumerate(entries):
+                (found := collisions.read(number)).vertices["z"] += 1
+                writer.write(with_collisions(entry, found) if source == stages.ASYNC.tracks else entry)
 
     def spoil(entries):
         for entry in entries:
@@ -242,6 +247,11 @@ def test_the_checks_notice_wrong_results(work, monkeypatch):
     for this in (stages.WITHGPU, stages.ASYNC_WITHGPU):
         shutil.copy(stages.ASYNC.report, this.report)
         shutil.copy((stages.NOGPU if this.mode == "sync" else stages.ASYNC).its_clusters, this.its_clusters)
+    with AodFile(stages.ASYNC.aod) as aod, AodWriter(stages.ASYNC_WITHGPU.aod) as writer:
+        for number, frame in enumerate(aod.frames):
+            tables = {name: aod.read(frame, name) for name in ("O2collision", "O2track_iu")}
+            tables["O2track_iu"]["fIndexCollisions"] = np.minimum(tables["O2track_iu"]["fIndexCollisions"], 5)
+            writer.write_tables(number, tables)
     (ctf,) = Path(stages.NOGPU.ctfs).iterdir()
     with CtfFile(str(ctf)) as file:
         first = CtfTimeframe(file.timing(0), file.read([ITS, TPC], 0, mapped_bytes))
@@ -271,7 +281,10 @@ def test_the_checks_notice_wrong_results(work, monkeypatch):
     assert failed.pop("ASYNC_WITHGPU: decoded TPC clusters equal the simulated ones").startswith(
         "timeframe 1: 1 row(s)"
     )
-    assert failed.keys() == {f"ASYNC_WITHGPU: {name}" for name in ("efficiency", "fake rate", "momentum")}
+    assert failed.pop("ASYNC_WITHGPU: the AO2D has every collision and track").startswith("timeframe 0 differs")
+    assert "O2track_iu.fIndexCollisions" in failed.pop("ASYNC_WITHGPU: the GPU's AO2D equals the CPU's")
+    wrong = ("efficiency", "fake rate", "momentum", "primary vertices")
+    assert failed.keys() == {f"ASYNC_WITHGPU: {name}" for name in wrong}
 
 
 def test_the_variables_reach_the_commands_as_text(tmp_path):

@@ -26,7 +26,7 @@ def same_timeframes(ours: Iterable[Arrays], theirs: Iterable[Arrays]) -> Case:
     for one, other in itertools.zip_longest(ours, theirs):
         if one is None or other is None:
             return judged(False, f"only one side has timeframe {count}")
-        if wrong := [name for name in one if one[name].tobytes() != other[name].tobytes()]:
+        if wrong := [name for name in one if name not in other or one[name].tobytes() != other[name].tobytes()]:
             return judged(False, f"timeframe {count} differs in {', '.join(wrong)}")
         count += 1
     return judged(count, f"{count} timeframes, bit for bit")
