@@ -54,17 +54,24 @@ class Feeder:
         """What no other device has found of vertices and V0s is found here, with the default settings."""
         check_shapes(entry)
         if vertexing is None or vertexing.v0s is None:
-            length = entry.annotations.frame_length
-            own = find_vertices(
-                self._backend,
-                entry.reconstruction,
-                field_of(entry) or 0.0,
-                first_orbit=entry.first_orbit,
-                frame_length=None if length is None else int(length[0]),
-                mean_vertex=self._conditions.get("mean_vertex"),
-            )
-            vertexing = own if vertexing is None else replace(vertexing, v0s=own.v0s)
+            try:
+                own = self._find_vertices(entry)
+            except UserError as error:  # The rest of the QC may show what is wrong with such tracks.
+                log.warning("The QC finds no vertices and V0s in timeframe %d: %s", entry.tf_counter, error)
+            else:
+                vertexing = own if vertexing is None else replace(vertexing, v0s=own.v0s)
         self.collector.add(entry, clusters, labels, vertexing)
+
+    def _find_vertices(self, entry: TrackEntry) -> Vertexing:
+        length = entry.annotations.frame_length
+        return find_vertices(
+            self._backend,
+            entry.reconstruction,
+            field_of(entry) or 0.0,
+            first_orbit=entry.first_orbit,
+            frame_length=None if length is None else int(length[0]),
+            mean_vertex=self._conditions.get("mean_vertex"),
+        )
 
 
 def file_entries(

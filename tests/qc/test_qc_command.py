@@ -1,17 +1,25 @@
 """o2flow-its-qc-workflow, in the pipe and on finished files."""
 
+import json
 import re
 import shutil
 from html.parser import HTMLParser
 from pipes import fail, succeed
 
 import pytest
+from kinematics_files import write_as_o2
 
+from o2flow.devices.qc.feeding import file_entries
+from o2flow.errors import UserError
 from o2flow.io.formats import Format
 from o2flow.io.root_layout import RootLayout
-from o2flow.its.files.track_file import TrackWriter, read_tracks
+from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
+from o2flow.its.files.track_file import TrackEntry, TrackWriter, read_tracks
+from o2flow.its.records import empty_reconstruction
+from o2flow.qc.curves import width_of
 from o2flow.qc.run_file import read_run
 from o2flow.simulation.sample import SimulationOptions, write_sample
+from o2flow.simulation.truth_files import open_truth
 
 QC = "o2flow-its-qc-workflow"
 TRACKING = "o2flow-its-cluster-reader-workflow | o2flow-its-reco-workflow --clusters-from-upstream"
@@ -47,10 +55,12 @@ def work(finished, tmp_path):
 
 def test_a_finished_file_gives_the_histograms_of_the_pipe(work):
     files = "--infile o2trac_its.root --tpc-infile tpc-native-clusters.root --truth truth.npz"
-    log = succeed(work, f"{QC} {files} --page none --outfile later.root")
+    log = succeed(work, f"{QC} {files} --page none --outfile later.root --verdict verdict.json")
     in_pipe, later = read_run(work / "its-qc.root"), read_run(work / "later.root")
 
     assert "Timeframes: 2 read, 2 written" in log
+    assert "ITS QC verdict: good" in log
+    assert json.loads((work / "verdict.json").read_text())["verdict"] == "good"
     assert later.histograms == in_pipe.histograms
     assert later.facts.trend == in_pipe.facts.trend
     assert all(later.entries(name) for name in ("chip_clusters", "layer_pull_y", "dca_xy_pt", "mass_k0s"))
@@ -101,6 +111,30 @@ def test_mc_labels_give_a_fake_rate_without_truth_and_a_delay_is_no_work(work):
     assert "efficiency" not in log
     reader = next(each for each in read_run(work / "its-qc.root").facts.overview.devices if "reader" in each.name)
     assert 0 < reader.milliseconds * reader.timeframes < 2000
+
+
+def test_other_clusters_beside_the_tracks_are_left_out_and_refused_if_named(work):
+    write_sample(work / "other", SimulationOptions(timeframes=2, events=60, seed=9))
+    shutil.copy(work / "o2trac_its.root", tracks := work / "other/o2trac_its.root")
+
+    assert [clusters for _, clusters, _ in file_entries(tracks, None)] == [None, None]
+    with pytest.raises(UserError, match="not made from the cluster file's clusters"):
+        list(file_entries(tracks, None, work / "other/o2clus_its.root"))
+
+
+def test_the_kinematics_of_o2_serve_as_truth(tmp_path):
+    write_sample(tmp_path, SimulationOptions(events=60))
+    with ClusterFile(tmp_path / "o2clus_its.root") as file:
+        clusters, labels = file.read(0), file.read_labels(0)
+    truth = open_truth(tmp_path).compare(TrackEntry(0, 0, 0, empty_reconstruction(clusters.frames, 7))).truth
+    with ClusterWriter(tmp_path / "o2clus_its.root") as writer:
+        writer.write(clusters, write_as_o2(tmp_path / "o2sim_Kine.root", truth, labels))
+
+    succeed(tmp_path, f"{TRACKING} --disable-root-output | {QC} --truth o2sim_Kine.root --page none")
+
+    run = read_run(tmp_path / "its-qc.root")
+    assert 0.9 < run.entries("found_pt") / run.entries("findable_pt") <= 1
+    assert 0.8 < width_of(run, "pull_dxy") < 1.3
 
 
 @pytest.mark.parametrize(

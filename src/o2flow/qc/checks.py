@@ -171,9 +171,12 @@ def _wide_residuals(run: Run) -> Findings:
 
 def vertices(run: Run) -> Findings:
     count, dcas = run.entries("primary_z"), run.entries("dca_pull_xy")
-    if not run.exposure("timeframes with vertexing"):
-        yield Finding(Grade.OPEN, "These histograms were made without primary vertices.")
-    elif not count and run.entries("pt") >= LEAST_TRACKS:
+    searched, total = run.exposure("timeframes with vertexing"), run.facts.timeframes
+    if searched < total:
+        yield Finding(Grade.OPEN, f"{total - searched:,} of {_counted(total, 'timeframe')} had no search for vertices.")
+    if not searched:
+        return
+    if not count and run.entries("pt") >= LEAST_TRACKS:
         yield Finding(Grade.DOUBTFUL, "The tracks have no primary vertex, which is right only if there was no beam.")
     elif dcas < _LEAST_DCAS:
         yield Finding(Grade.OPEN, f"Only {_counted(dcas, 'track')} have a vertex and a cluster near it.")
@@ -220,14 +223,16 @@ def _is_peak_due(run: Run, tracks: int) -> bool:
     return bool(is_searched and signal > _DUE_SIGMAS * np.sqrt(signal + background))
 
 
-def field(run: Run) -> Findings:
+def field(run: Run, k0s: Peak | None) -> Findings:
     """Scattering measures the momenta too, though roughly. It tells of a field so wrong that no peak is left."""
-    if not run.field_strength >= WEAKEST_FIELD or run.entries("layer_pull_y") < LAYERS * _LEAST_RESIDUALS:
+    if k0s or not run.field_strength >= WEAKEST_FIELD:
         return
     widths = np.array([CURVES[f"layer_pull_width_{axis}"](run).values for axis in "yz"])
     inner, outer = (each[np.isfinite(each)] for each in np.split(widths, [INNER_LAYERS], axis=1))
     # Misalignment would show most in the inner layers, where the clusters' own errors prevail.
-    if len(outer) and ((outer < 1 / _WIDE_PULLS).all() or (outer > inner.max(initial=_WIDE_PULLS)).all()):
+    if len(outer) > INNER_LAYERS and (
+        (outer < 1 / _WIDE_PULLS).all() or (outer > inner.max(initial=_WIDE_PULLS)).all()
+    ):
         ratio = np.median(outer)
         text = f"The tracks scatter {ratio:.1f} times as much as their momenta imply"
         cause = f"the field's value, {run.field_strength:.1f} kG, is far too {'large' if ratio > 1 else 'small'}"

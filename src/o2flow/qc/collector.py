@@ -168,7 +168,13 @@ def _frame_sums(entry: TrackEntry, clusters: Clusters | None) -> dict[str, Any]:
         found = np.full_like(tracks, found.sum() // max(len(tracks), 1))
     tracks, found = tracks[is_tracked], found[is_tracked]
     products = {"tracks_tracks": tracks @ tracks, "tracks_clusters": tracks @ found, "clusters_clusters": found @ found}
-    return {"without_frames": not len(is_tracked), "frames": len(tracks), "tracks": tracks.sum(), "clusters": found.sum(), **products}
+    return {
+        "without_frames": not len(is_tracked),
+        "frames": len(tracks),
+        "tracks": tracks.sum(),
+        "clusters": found.sum(),
+        **products,
+    }
 
 
 def check_shapes(entry: TrackEntry) -> None:

@@ -65,7 +65,7 @@ def judge(run: Run) -> Verdict:
     findings = {
         "dead chips": checks.dead_chips(layers),
         "hot chips": checks.hot_chips(layers),
-        "field": checks.field(run),
+        "field": checks.field(run, peaks[K0S]),
         "alignment": checks.alignment(run, layers),
         "tracks": checks.tracks(run, sums),
         "vertices": checks.vertices(run),
