@@ -56,7 +56,7 @@ PRODUCTS = {
     "qc": Product("qc", ("v0s",), "o2flow-its-qc-workflow", {}, None),
 }
 WORDS = list(dict.fromkeys(product.word for product in PRODUCTS.values()))
-_DEFAULTS = (("aod", "qc"), ("tpc-clusters",))  # The first that the input allows.
+_DEFAULTS = (["aod", "qc"], ["tpc-clusters"])  # The first that the input allows.
 _NOT_SUPPORTED = ("tpc-tracks", "matches")
 
 

@@ -4,8 +4,9 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from o2flow.barrel.chain import BarrelChain
+from o2flow.barrel.chain import BarrelChain, Products
 from o2flow.barrel.checks import check_charges, check_tracks
 from o2flow.barrel.frame_times import TimedFrames, timed_frames
 from o2flow.compute.backends import open_backend
@@ -25,7 +26,7 @@ from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, MeanVertex, Re
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
 
-_LAYOUTS = {"tracks": TRACK, "track_frames": FRAME, "frame_flags": "u1", "frame_length": "i4", "frame_bias": "i4"}
+_LAYOUTS: dict[str, DTypeLike] = {"tracks": TRACK, "track_frames": FRAME, "frame_flags": "u1", "frame_length": "i4", "frame_bias": "i4"}
 _PARSERS = CONDITION_PARSERS | {"field": CONDITION_PARSERS["bz"]}
 _STRONGEST_FIELD = 100  # kG
 
@@ -65,7 +66,7 @@ class StageDevice(Processor):
                 log.error("Timeframe %d: %s ...Dropping Timeframe...", timing.tf_counter, why := str(error))
         raise Drop(why, self._outputs.stand_in(timing, bz, len(inputs["tracks"])))
 
-    def _run(self, timing: Timing, inputs: Arrays, bz: float) -> Any:
+    def _run(self, timing: Timing, inputs: Arrays, bz: float) -> Products:
         tracks, clusters, frames = Table.of(inputs["tracks"]), inputs["track_clusters"], inputs["track_frames"]
         check_tracks(tracks, clusters, frames)
         given = vertexing_of(inputs, len(tracks))

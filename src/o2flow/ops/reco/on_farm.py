@@ -14,7 +14,7 @@ from o2flow.ops.reco.log_file import LogFile
 from o2flow.ops.reco.screen import amount
 from o2flow.ops.reco.summary import Summary
 
-_COUNTS = {"tracks": "ITS tracks", "vertices": "ITS vertices", "tpc_clusters": "TPC clusters"}
+_COUNTS = {"tracks": "ITS tracks", "vertices": "ITS vertices", "collisions": "collisions", "v0s": "V0s", "tpc_clusters": "TPC clusters"}
 
 
 def run_on_farm(

@@ -26,7 +26,7 @@ def collisions_found(this: Pass, sigmas: float) -> Case:
             truth.entries(Path(this.tracks), Path(this.its_clusters)), map(file.read, range(len(file))), strict=True
         )
         tallies = [tally_vertexing(truth.compare(*tracks), own.vertices, own.associations) for tracks, own in pairs]
-    found, findable = (sum(count(tally["found"]) for tally in tallies) for count in (np.count_nonzero, len))
+    found, findable = (int(sum(count(tally["found"]) for tally in tallies)) for count in (np.count_nonzero, len))
     if not findable:
         return judged(False, "no collision could have been found: raise NEvents")
     message = f"{found:,} of {findable:,} with at least 5 tracks; the bound is {_LOWEST_EFFICIENCY:.0%}"
