@@ -121,6 +121,7 @@ def track_columns(timing: Timing, m: Messages) -> Values:
     of_tracks |= _fields(tracks, chi2="chi2", frame="rof", next_frame="nextRof", cluster_sizes="clusterSizes")
     of_tracks |= {f"cluster{layer}": each for layer, each in enumerate(m["ITS/TRACKCLSID/0"].T)}
     of_tracks |= _label_columns(m["ITS/TRACKSMCTR/0"]) | {"sharesClusters": _shares_clusters(m)}
+    of_tracks["mcLayers"] = m["ITS/TRACKSMCLAYERS/0"]
     of_vertices = _with_covariance(vertices, *"xyz", "contributors") | _label_columns(m["ITS/VERTICESMCTR/0"])
     of_vertices |= {"rof": vertices["frame"], "upc": m["ITS/VERTICESUPC/0"], "mcPurity": m["ITS/VERTICESMCPUR/0"]}
     del of_vertices["mcTrack"]

@@ -34,6 +34,7 @@ from o2flow.simulation.matching import in_terms_of_truth
 from o2flow.simulation.sample import Sample, SimulationOptions, simulate
 from o2flow.simulation.scoring import score_tracks
 from o2flow.simulation.truth import read_truth, write_truth
+from o2flow.simulation.truth_files import open_truth
 
 
 def small_sample() -> tuple[Sample, Tracker]:
@@ -106,11 +107,13 @@ def track_file(folder: Path) -> Trial:
     sample, tracker = small_sample()
     with TrackWriter(path := folder / "o2trac_its.root") as writer:
         writer.write(track_entry(sample, tracker))
+    write_truth(folder / "truth.npz", sample.truth)
+    truth = open_truth(folder)
 
     def read(path: Path) -> None:
         entries = list(read_tracks(path))
         for entry in entries:
-            Collector("run", sample.truth).add(entry, sample.timeframes[0].clusters)
+            Collector("run", truth).add(entry, sample.timeframes[0].clusters)
         score_tracks(sample.truth, [entry.reconstruction for entry in entries])
 
     return file_trial(path, read)
@@ -172,7 +175,7 @@ def truth_file(folder: Path) -> Trial:
     def read(path: Path) -> None:
         truth = read_truth(path)
         score_tracks(truth, [in_terms_of_truth(truth, 0, clusters, entry.reconstruction)])
-        Collector("run", truth).add(entry, clusters)
+        Collector("run", open_truth(path)).add(entry, clusters)
 
     return file_trial(path, read, spoil)
 

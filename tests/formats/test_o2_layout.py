@@ -58,7 +58,8 @@ def random_entry(seed, tracks, vertices, has_labels=True, layers=7):
         return TrackEntry(seed, 9, 7, result, None, notes)
     labels, vertex_labels = (make_labels(rng.integers(9, size=n), rng.integers(9, size=n)) for n in (tracks, vertices))
     notes = replace(notes, vertex_labels=vertex_labels, vertex_purities=rng.random(vertices, np.float32))
-    return TrackEntry(seed, 9, 7, result, labels, notes)
+    labelled = ((result.track_clusters >= 0) & (rng.random((tracks, layers)) < 0.8)) @ 2 ** np.arange(layers)
+    return TrackEntry(seed, 9, 7, result, labels, replace(notes, labelled_layers=labelled.astype(np.uint16)))
 
 
 def bytes_of(*groups):

@@ -111,7 +111,9 @@ def test_labels_are_also_stored_in_parts(path):
             "ITSTrack_mcEvent": [1, 2, -1],
             "ITSTrack_mcSource": [0, 0, -1],
             "ITSTrack_mcFake": [False, True, True],
+            "ITSTrack_mcLayers": [2**16 - 1] * 3,
         }
+    assert next(read_tracks(path)).annotations.labelled_layers is None
 
 
 def annotations():

@@ -164,9 +164,9 @@ class Annotations:
     bz: NDArray[np.float32] | None = None  # The field in which the tracks were fitted.
     frame_length: NDArray[np.int32] | None = None  # In bunch crossings, like the next.
     frame_bias: NDArray[np.int32] | None = None  # A frame holds the collisions from so long after its nominal start.
+    labelled_layers: NDArray[np.uint16] | None = None  # A bit for each layer whose cluster has the track's label.
     # Only O2's classes need the rest, so no track file gives them back.
     vertexing_modes: NDArray[np.uint8] | None = None  # VertexingMode
-    labelled_layers: NDArray[np.uint16] | None = None  # A bit for each layer whose cluster has the track's label.
     event_frames: Records | None = None  # EVENT_FRAMES, for each collision.
     layer_firsts: NDArray[np.int32] | None = None  # For each staggered layer, its first cluster.
 

@@ -14,12 +14,14 @@ import uproot
 from farms import cluster, manifest_of
 
 import o2flow
+from o2flow.io.stored_provenance import read_provenance
 from o2flow.io.timeframe_file import TimeframeFile
 from o2flow.qc.run_file import read_run
 from o2flow.simulation.sample import SimulationOptions, write_sample
 
 CHECKOUT = Path(__file__).parents[3]
 ITS = "o2flow-its-cluster-reader-workflow | o2flow-its-reco-workflow --clusters-from-upstream"
+VERTEXING = "o2flow-primary-vertexing-workflow | o2flow-secondary-vertexing-workflow | o2flow-aod-producer-workflow"
 FIELD = "GLO/Config/GRPMagField/snapshot.root"
 RECORDING = "o2flow-its-cluster-reader-workflow {} | o2flow-timeframe-writer-workflow"
 
@@ -52,7 +54,7 @@ def test_a_killed_worker_and_a_corrupt_file_leave_the_tracks_of_a_serial_run(tmp
 def test_a_group_with_a_bad_file_is_split_and_a_rerun_does_only_what_has_changed(runs, scheduler):
     farm = f"o2flow-farm --scheduler {scheduler.scheduler_address} --files-per-task 2 --retries 1 --merge"
     command = (
-        f"{ITS} --condition-backend file://run1/ccdb | o2flow-its-qc-workflow --page none --root-layout o2 | "
+        f"{ITS} --condition-backend file://run1/ccdb | o2flow-its-qc-workflow --root-layout o2 | "
         f"{farm} run3,run1 run2 ./run3/o2clus_its.root bad.root missing.root"
     )
     (runs / "bad.root").write_text("Error 404\n")
@@ -71,7 +73,7 @@ def test_a_group_with_a_bad_file_is_split_and_a_rerun_does_only_what_has_changed
     assert "First failure" in (runs / "farm" / bad["log"]).read_text()
     assert merged.tf_counter.tolist() == [0, 1, 2, 0, 0, 1]
     assert manifest["counts"]["tracks"] == sum(map(len, merged.tracks)) > 100
-    assert manifest["counts"]["vertices"] == sum(map(len, merged.vertices)) > 0
+    assert manifest["counts"]["vertices"] == sum(map(len, merged.seeding_vertices)) > 0
     assert manifest["provenance"]["settings"]["devices"]["its-tracker"]["beam-type"] is None
     with pytest.warns(UserWarning, match="its-qc.root has only a part of its run"):
         assert read_run(runs / "farm/its-qc.root").entries("pt") == manifest["counts"]["tracks"]
@@ -85,6 +87,11 @@ def test_a_group_with_a_bad_file_is_split_and_a_rerun_does_only_what_has_changed
     assert manifest_of(runs)["counts"]["files_skipped"] == 2
     assert o2flow.read_tracks(runs / "farm/o2trac_its.root").tf_counter.tolist() == [0, 1, 2, 0, 0]
     assert uproot.open(runs / "farm/o2_its_irframe.root")["o2sim"].num_entries == 5
+    assert o2flow.read_tracks(runs / "farm").tf_counter.tolist() == [0, 1, 2, 0, 0]
+    page = read_provenance(runs / "farm/its-qc.html")
+    assert list(page["settings"]["merged"]) == manifest_of(runs)["merged"]["its-qc.html"]
+    assert "cut" not in page
+    assert len(list(runs.glob("farm/outdated/merged.*/its-qc.html"))) == 1
     assert len(list(runs.glob("farm/tasks/*"))) == 2
     assert len(list(runs.glob("farm/outdated/o2clus_its*/o2trac_its.root"))) == 1
 
@@ -172,11 +179,15 @@ def test_ctrl_c_keeps_the_finished_tasks_and_leaves_no_process(runs):
 
 
 def test_a_python_built_for_an_old_c_library_runs_a_farm_and_its_workflows(runs):
-    """conda-forge's is one."""
+    """conda-forge's is one. The task's vertices and AO2D.root are counted and merged."""
     (runs / "sitecustomize.py").write_text("import os\nvars(os).pop('memfd_create', None)\n")
-    farm = f"{ITS} --condition-backend file://run1/ccdb | o2flow-farm run1"
+    farm = f"{ITS} --condition-backend file://run1/ccdb | {VERTEXING} | o2flow-farm run1 --merge"
 
     result = shell(runs, f"export PYTHONPATH=$PWD; ! python -c 'from os import memfd_create' && {farm} --retries 0")
 
     assert result.returncode == 0, result.stdout
-    assert manifest_of(runs)["counts"]["tracks"] > 0
+    counts, merged = (manifest_of(runs)[key] for key in ("counts", "merged"))
+    assert set(merged) == {"o2trac_its.root", "o2_primary_vertex.root", "o2_secondary_vertex.root", "AO2D.root"}
+    assert len(o2flow.read_aod(runs / "farm/AO2D.root", table="tracks")) == counts["tracks"] > 0
+    assert len(o2flow.read_aod(runs / "farm")) == len(o2flow.read_vertices(runs / "farm").vertices[0])
+    assert len(o2flow.read_aod(runs / "farm")) == counts["collisions"] > 0

@@ -53,6 +53,10 @@ class AodFile(OpenFile):
         with reading(f"{frame} of {self.path}"):
             return list(self._tree(frame, table).branches)
 
+    def rows(self, frame: str, table: str) -> int:
+        with reading(f"{frame} of {self.path}"):
+            return int(self._tree(frame, table).entries)
+
     def read(self, frame: str, table: str, branches: Iterable[str] | None = None) -> dict[str, NDArray[Any]]:
         """All its branches, or these. A list NAME has all values in one array, and counts them in NAME_size."""
         with reading(f"{frame} of {self.path}"):

@@ -58,9 +58,7 @@ class AodWriter(RootWriter):
     def close(self) -> None:
         try:
             if not self._is_closed:
-                self.store_map(
-                    META_DATA, {"DataType": "MC" if self._has_mc else "RAW", **_META_DATA, **self.meta_data}
-                )
+                self.store_map(META_DATA, {"DataType": "MC" if self._has_mc else "RAW", **_META_DATA, **self.meta_data})
         finally:
             super().close()
 

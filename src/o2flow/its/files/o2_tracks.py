@@ -221,6 +221,9 @@ class O2TrackBranches:
         notes = Annotations(
             frame_flags=flags,
             shares_clusters=sizes >> _SHARED_BIT & 1 != 0 if self._knows_flags else None,
+            labelled_layers=(tracks["mPattern"] >> _LABELLED_SHIFT).astype(np.uint16)
+            if _TRACK_LABELS in listed
+            else None,
             vertex_is_upc=is_upc,
             vertex_labels=per_row(_VERTEX_LABELS, n_vertices),
             vertex_purities=per_row(_PURITIES, n_vertices),

@@ -42,13 +42,14 @@ _SINGLES = {
     "frame_bias": ("rofBiasInBC", np.full(1, -(2**31), np.int32)),
 }
 _LEAST_TRACKS_FOR_THREADS = 1 << 15
-_LAYERS_IN_32_BITS = 8
+_LAYERS_IN_32_BITS, _UNKNOWN_LAYERS = 8, np.uint16(2**16 - 1)
 _TURN = np.float32(2 * np.pi)
 
 # By field of Annotations. A file may lack any of these branches.
 _ANNOTATIONS = {
     "frame_flags": "ITSROF_flags",
     "shares_clusters": "ITSTrack_sharesClusters",
+    "labelled_layers": "ITSTrack_mcLayers",
     "vertex_is_upc": "Vertices_upc",
     "vertex_labels": "Vertices_mcLabel",
     "vertex_purities": "Vertices_mcPurity",
@@ -173,7 +174,7 @@ def _column_branches(entry: TrackEntry, notes: Annotations) -> dict[str, Lists]:
         tracks["clusterSizes"] = tracks["clusterSizes"][:, None].view(np.uint32)[:, 0]  # the lower halves
     if labels is not None:
         assert notes.vertex_labels is not None
-        tracks |= _label_columns(labels)
+        tracks |= _label_columns(labels) | {"mcLayers": _given_or(notes.labelled_layers, labels, _UNKNOWN_LAYERS)}
         vertices |= _label_columns(notes.vertex_labels) | {"mcPurity": notes.vertex_purities}
         del vertices["mcTrack"]
     tracks |= _momentum_columns(result.tracks["inner"], notes.bz is None or bool(notes.bz[0]))
@@ -280,7 +281,10 @@ class _ColumnBranches:
                 raise FormatError(f"a track or vertex lies outside the {frames} frames of its timeframe")
             ranges[:] = with_ranges(result.track_frames, np.bincount(records["frame"], minlength=frames))
         values = {name: column.astype(column.dtype.newbyteorder("=")) for name, column in values.items()}
-        return result, _labels(values), Annotations(**{name: values.get(each) for name, each in _ANNOTATIONS.items()})
+        notes = Annotations(**{name: values.get(each) for name, each in _ANNOTATIONS.items()})
+        if (layers := notes.labelled_layers) is not None and (len(layers) != tracks or _UNKNOWN_LAYERS in layers):
+            notes = replace(notes, labelled_layers=None)
+        return result, _labels(values), notes
 
 
 def _views(result: Reconstruction) -> dict[str, Columns]:

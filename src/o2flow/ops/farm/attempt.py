@@ -10,8 +10,8 @@ import subprocess
 import sys
 import threading
 import uuid
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -20,6 +20,8 @@ from typing import Any
 import uproot
 from distributed import get_worker
 
+from o2flow.barrel.aod.reader import AodFile
+from o2flow.barrel.aod.schema import AOD_FORMAT
 from o2flow.devices.dpl.file_group_specs import COUNTS_FILE
 from o2flow.errors import UserError
 from o2flow.framework.conditions.settings import USAGE_FILE
@@ -27,7 +29,8 @@ from o2flow.framework.conditions.usage import Usage, read_usage
 from o2flow.framework.driver.activity import STARTING
 from o2flow.framework.planning.plan import Plan
 from o2flow.framework.processes.memory_files import as_stdin
-from o2flow.io.root.reading import is_root_file, root_directory
+from o2flow.io.kinds import is_own_file
+from o2flow.io.root.reading import is_root_file, root_directory, stored_format
 from o2flow.machine import CORES_VARIABLE, all_cores
 from o2flow.ops.farm.records import LOG_FILE, REPORT_FILE
 from o2flow.version import __version__
@@ -35,7 +38,9 @@ from o2flow.version import __version__
 GPU_RESOURCE, VISIBLE_GPUS = "GPU", "CUDA_VISIBLE_DEVICES"  # HIP obeys it too
 
 _COUNTERS = {"nITSTrack": "tracks", "nVertices": "vertices", "nTPCCluster": "tpc_clusters"}
+_COUNTERS |= {"nPrimaryVertex": "collisions", "nV0": "v0s"}
 _COUNTERS |= {"ITSTrack": "tracks", "Vertices": "vertices"}  # a split vector's own branch holds its length
+_AOD_TABLES = {"O2track_iu": "tracks", "O2collision": "collisions", "O2v0": "v0s"}
 _LOOK_SECONDS = 1
 _busy_gpus: set[int] = set()
 _choosing_gpu = threading.Condition()
@@ -167,16 +172,19 @@ def _describe(folder: Path, place: Place) -> Attempt:
     for name in (COUNTS_FILE, USAGE_FILE):
         (folder / name).unlink(missing_ok=True)
     outputs = sorted(path for path in folder.iterdir() if path.is_file() and path.name not in (LOG_FILE, REPORT_FILE))
-    counts = Counter({f"timeframes_{name}": report["timeframes"][name] for name in ("read", "written", "dropped")})
-    for path in filter(is_root_file, outputs):
-        counts.update(_count_rows(path))
+    counts = {f"timeframes_{name}": report["timeframes"][name] for name in ("read", "written", "dropped")}
+    by_format: dict[str | None, Counter[str]] = defaultdict(Counter)
+    for own_format, rows in map(_count_rows, filter(is_root_file, outputs)):
+        by_format[own_format].update(rows)
+    for rows in by_format.values():  # Several formats may have the same tracks.
+        counts |= {name: max(count, counts.get(name, 0)) for name, count in rows.items()}
     return Attempt(
         folder=str(folder),
         place=place,
         seconds=report["seconds"],
         timeframes_by_file=by_file,
         outputs={path.name: path.stat().st_size for path in outputs},
-        counts=dict(counts),
+        counts=counts,
         dropped=tuple(f"tfCounter {drop['tf_counter']}: {drop['reason']}" for drop in report["dropped"]),
         warnings=tuple(_warnings(report)),
         conditions=conditions,
@@ -190,9 +198,16 @@ def _warnings(report: dict[str, Any]) -> Iterator[str]:
         yield f"{failure['device']} was restarted, after it {failure['cause']}"
 
 
-def _count_rows(path: Path) -> dict[str, Any]:
+def _count_rows(path: Path) -> tuple[str | None, Mapping[str, int]]:
+    """With the file's format."""
+    if is_own_file(path, AOD_FORMAT.name):
+        rows = Counter[str]()
+        with AodFile(path) as file:
+            for frame in file.frames:
+                rows.update({name: file.rows(frame, table) for table, name in _AOD_TABLES.items()})
+        return AOD_FORMAT.name, rows
     with root_directory(path) as directory:
-        return {
+        return stored_format(directory), {
             name: int(tree[counter].array(uproot.AsDtype(">i4"), library="np").sum())
             for tree in directory.values(filter_classname="TTree")
             for counter, name in _COUNTERS.items()

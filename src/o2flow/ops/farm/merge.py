@@ -142,17 +142,12 @@ def _retire(directory: OutputDirectory, name: str) -> None:
 
 def _mergers() -> dict[str, _Merger]:
     """By the kind of file."""
-    from o2flow.qc.run_file import QC_FORMAT, merge_runs  # a farm that merges nothing needs no histograms
+    from o2flow.qc.page import merge_pages  # a farm that merges nothing needs no histograms
+    from o2flow.qc.run_file import QC_FORMAT, merge_runs
 
     trees = {each.name: partial(merge_trees, each) for each in _TREE_FORMATS}
-    others = {TIMEFRAMES: _merge_timeframes, QC_PAGE: _merge_pages}
+    others = {TIMEFRAMES: _merge_timeframes, QC_PAGE: merge_pages}
     return {AOD_FORMAT.name: merge_aods, QC_FORMAT.name: merge_runs, **trees, **others}
-
-
-def _merge_pages(histograms: Sequence[Path], target: Path, provenance: Provenance) -> None:
-    from o2flow.qc.page import merge_pages  # matplotlib takes a second
-
-    merge_pages(histograms, target, provenance)
 
 
 def _merge_timeframes(parts: Sequence[Path], target: Path, provenance: Provenance) -> None:
