@@ -27,9 +27,9 @@ class Load(NamedTuple):
 _TRACKER = Load(2000, 4, MOST_IN_FLIGHT, cores_per_lane=4, lane_gigabytes=1, threads=TRACKER_THREAD_KEYS)
 _TPC_CODEC = Load(2200, 20, cores_per_lane=16, lane_gigabytes=5, threads=TPC_THREAD_KEYS)
 _STEPS = {
-    Step.COLLISIONS: Load(200, 1, holds=1, cores_per_lane=4, threads=(THREADS.name,)),
-    Step.V0S: Load(200, 1, holds=1, cores_per_lane=4, threads=(THREADS.name,)),
-    Step.AOD: Load(40, 1, holds=1, cores_per_lane=2, threads=(THREADS.name,)),
+    Step.COLLISIONS: Load(180, 1, holds=1, cores_per_lane=4, threads=(THREADS.name,)),
+    Step.V0S: Load(150, 1, holds=1, cores_per_lane=4, threads=(THREADS.name,)),
+    Step.AOD: Load(30, 0.2, holds=1, cores_per_lane=2, threads=(THREADS.name,)),
 }
 
 # By stable name, without its -flat.
@@ -54,10 +54,10 @@ _MASKING_CORE_MS, _SHORT_COLUMNS_CORE_MS = 400, 20
 
 def load_of(device: DeviceSpec) -> Load | None:
     """None for a device that runs as it is declared, such as a user's."""
-    load = _own_load(device)
-    for step in steps_of(device) if load and device.built_in not in [stage.built_in for stage in STAGES] else ():
-        load = load._replace(core_ms=load.core_ms + _STEPS[step].core_ms, gpu_ms=load.gpu_ms + _STEPS[step].gpu_ms)
-    return load
+    if not (load := _own_load(device)) or device.built_in in [stage.built_in for stage in STAGES]:
+        return load
+    parts = [load, *(_STEPS[step] for step in steps_of(device))]
+    return load._replace(core_ms=sum(each.core_ms for each in parts), gpu_ms=sum(each.gpu_ms for each in parts))
 
 
 def _own_load(device: DeviceSpec) -> Load | None:

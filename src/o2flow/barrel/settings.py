@@ -7,7 +7,8 @@ from enum import StrEnum
 from o2flow.barrel.primary import settings as primary
 from o2flow.barrel.v0 import settings as v0
 from o2flow.configs.detector import Detector
-from o2flow.its.settings import READOUT, TRACKER, VERTEXER, Settings, make_settings
+from o2flow.its.finding.iterations import TRACKER
+from o2flow.its.settings import READOUT, VERTEXER, Settings, make_settings
 
 
 class Step(StrEnum):
