@@ -1,5 +1,7 @@
 """The detector, the field and the cuts as the kernels take them (setup.h)."""
 
+import functools
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,6 +29,7 @@ def _widened(window: MassWindow, scale: float) -> MassWindow:
     return MassWindow(window.constant * scale, window.per_pt * scale, window.soft * scale, window.fall)
 
 
+@functools.cache
 def fitted_through(detector: Detector) -> NDArray[np.float32]:
     """For each pattern of layers: the g/cm² between a track's innermost cluster and where its curvature is measured.
 

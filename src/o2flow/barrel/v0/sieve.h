@@ -9,7 +9,7 @@
 
 namespace barrel {
 
-// The sieve's cuts are wide, so that it loses about one in a hundred of the decays that the fit would keep.
+// The sieve's cuts are wide, so that it loses few of the decays that the fit would keep.
 constexpr float kSieveChi2 = 30.f, kSieveImbalance = 20.f;
 constexpr float kSieveSlack = 2.f;                                // Of the score.
 constexpr float kSieveWindows = 1.6f;                             // Times the width of those of mass.
