@@ -40,8 +40,8 @@ class Feeder:
         self._contents[binding], self._conditions[binding] = content, content and CONDITION_PARSERS[binding](content)
         known, geometry = self._conditions.get, self.collector.detector.geometry
         if binding in ("chips", "dictionary"):
-            parts = known("chips"), known("dictionary")
-            geometry = None if any(part is None for part in parts) else Geometry(*parts)
+            chips, dictionary = known("chips"), known("dictionary")
+            geometry = None if chips is None or dictionary is None else Geometry(chips, dictionary)
         self.collector.detector = Detector(geometry, known("dead_map"), known("time_dead_map"))
 
     def add(

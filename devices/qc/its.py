@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from o2flow.devices.barrel.messages import vertexing_of
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
@@ -38,7 +39,7 @@ from o2flow.tpc.files.cluster_file import ClusterFile
 _DEFAULT_LABEL = "this run"
 _INPUT_OPTIONS = ("infile", "its-cluster-infile", "tpc-infile", "overlay", "junit")
 _KINDS = {"page": QC_PAGE, "outfile": QC_FORMAT.name, "verdict": DEVICE_OUTPUT}
-_LAYOUTS = {
+_LAYOUTS: dict[str, DTypeLike] = {
     **{"labels": "u8", "frame_flags": "u1", "bz": "f4"},
     **{"compact": COMPACT_CLUSTER, "frames": FRAME, "cluster_labels": "u8", "first_label": "u4"},
 }

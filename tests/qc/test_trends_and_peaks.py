@@ -67,7 +67,7 @@ def run_with(signal, background, seed, position=K0S.mass):
 def test_a_peak_is_fitted_with_honest_errors():
     peaks = [fit_peak(run_with(400, 5000, seed), K0S) for seed in range(40)]
     for pulls in np.transpose(
-        [[(p.position - K0S.mass) / p.position_error, (p.count - 400) / p.count_error] for p in peaks]
+        [[(p.position - K0S.mass) / p.position_error, (p.decays - 400) / p.decays_error] for p in peaks]
     ):
         assert abs(pulls.mean()) < 0.5
         assert 0.6 < pulls.std() < 1.4

@@ -80,7 +80,7 @@ def test_healthy_data_is_good_with_its_peak_in_place_and_honest_residuals():
     assert (verdict.word, verdict.reasons) == ("good", [])
     peak = verdict.peaks[K0S]
     assert abs(peak.position - K0S.mass) < 3 * peak.position_error < 0.005
-    assert 0.7 < peak.count / run.entries("mass_k0s") < 1.05
+    assert 0.7 < peak.decays / run.entries("mass_k0s") < 1.05
     for axis in "yz":
         assert np.abs(CURVES[f"layer_pull_width_{axis}"](run).values - 1).max() < 0.15
     soft, *_, stiff = CURVES["dca_width_xy"](run).values[:8]
@@ -101,6 +101,17 @@ def test_other_healthy_data_raises_no_alarm(options, word):
     run = collect(healthy(**options))
     assert said(run)[0] == word
     assert f'<meta name="o2flow-verdict" content="{word}">' in render_page([run, collect(healthy())])
+
+
+def test_a_timeframe_that_comes_again_and_again_makes_no_chance_a_fault():
+    run = collect(healthy()[:1])
+    run.histograms["chip_clusters"].values()[9000] += 100
+    for _ in range(8):
+        run = run.joined_with(run)
+    verdict = judge(run)
+
+    assert verdict.dispersion == pytest.approx(256, rel=0.3)
+    assert [each.text[:30] for each in verdict.reasons] == ["Hot: L5_12 chip 168 (ID 9000),"]
 
 
 def test_the_kernels_count_as_numpy_does():

@@ -12,7 +12,8 @@ _NEARBY_SECONDS = 600  # The luminosity of a fill falls too, but hardly in this 
 _SHARE_SPREAD = 0.1  # from frame to frame, of the tracks with a cluster on a layer
 _FEWEST_FRAMES, FEWEST_VERTICES = 10, 3
 
-Floats, Mask = NDArray[Any], NDArray[np.bool_]
+Floats = NDArray[Any]
+Mask = NDArray[np.bool_]
 
 
 class Change(NamedTuple):

@@ -1,4 +1,7 @@
-"""The checks behind the verdict. Each says so if the data cannot bear a judgement."""
+"""The checks behind the verdict. Each says so if the data cannot bear a judgement.
+
+`repeats` is the dispersion of the counts (chips.py), by which they weigh less than their number says.
+"""
 
 from collections.abc import Iterator, Sequence
 from enum import StrEnum
@@ -17,7 +20,7 @@ from o2flow.qc.trend import Columns
 from o2flow.track.state import WEAKEST_FIELD
 
 LEAST_TRACKS = 1000
-_NAMED_PARTS = 6
+_NAMED_PARTS, _NAMED_LAYERS = 6, 2
 _BAD_DROPPED = 0.1  # of the timeframes
 _LEAST_INNER_CLUSTERS, _LEAST_TRACKS_PER_INNER_CLUSTER = 5000, 0.01
 _FEWEST_TRACKS_FOR_A_SHARE, _DOUBTFUL_USE, _BAD_USE = 100, 0.6, 0.25  # of the tracks, with a cluster on a layer
@@ -54,21 +57,22 @@ Findings = Iterator[Finding]
 
 def timeframes(run: Run, sums: Columns) -> Findings:
     dropped, blank, total = run.facts.dropped_timeframes, sums["without_frames"].sum(), run.facts.timeframes
-    for count, text in (dropped, "The tracker has dropped"), (blank * (blank < total), "There is no readout frame in"):
-        if count:
-            grade = Grade.BAD if count > _BAD_DROPPED * total else Grade.DOUBTFUL
-            yield Finding(grade, f"{text} {count:,.0f} of {_counted(total, 'timeframe')}.")
-    if not dropped:
+    if dropped:
+        grade = Grade.BAD if dropped > _BAD_DROPPED * total else Grade.DOUBTFUL
+        yield Finding(grade, f"The tracker has dropped {dropped:,} of {_counted(total, 'timeframe')}.")
+    elif 0 < blank < total:
+        yield Finding(Grade.DOUBTFUL, f"There is no readout frame in {blank:,.0f} of {total:,} timeframes.")
+    else:
         yield Finding(Grade.GOOD if total else Grade.OPEN, f"The tracker has dropped none of {total:,}.")
 
 
-def tracks(run: Run, sums: Columns) -> Findings:
+def tracks(run: Run, sums: Columns, repeats: float) -> Findings:
     count, clusters = run.entries("pt"), run.histograms["chip_clusters"].values()
-    inner = clusters[: FIRST_CHIPS[INNER_LAYERS]].sum() * sums["clusters"].sum() / max(clusters.sum(), 1)
+    inner = clusters[: FIRST_CHIPS[INNER_LAYERS]].sum() * repeats * sums["clusters"].sum() / max(clusters.sum(), 1)
     shares = run.histograms["layers"].values() / max(count, 1)
-    if inner >= _LEAST_INNER_CLUSTERS and count < _LEAST_TRACKS_PER_INNER_CLUSTER * inner:
+    if inner >= repeats * _LEAST_INNER_CLUSTERS and count < _LEAST_TRACKS_PER_INNER_CLUSTER * inner:
         yield Finding(Grade.BAD, f"{inner:,.0f} clusters of the inner layers have given {_counted(count, 'track')}.")
-    elif count < _FEWEST_TRACKS_FOR_A_SHARE:
+    elif count < repeats * _FEWEST_TRACKS_FOR_A_SHARE:
         yield Finding(Grade.OPEN, f"There are only {count} tracks.")
     elif shares.min() >= _DOUBTFUL_USE:
         yield Finding(Grade.GOOD, f"Each layer has a cluster on at least {shares.min():.0%} of {count:,} tracks.")
@@ -108,12 +112,12 @@ def dead_chips(layers: Sequence[LayerChips]) -> Findings:
     if not (dead or weak or unnamed) and (
         told := sum(np.count_nonzero(each.is_told & ~each.is_known) for each in layers)
     ):
-        yield Finding(Grade.GOOD, f"All {told:,} chips that can be told{' and are on' * bool(known)} are alive.")
+        yield Finding(Grade.GOOD, f"The {told:,} {'other ' * bool(known)}chips that can be told are alive.")
 
 
-def hot_chips(layers: Sequence[LayerChips]) -> Findings:
+def hot_chips(layers: Sequence[LayerChips], repeats: float) -> Findings:
     if hot := sorted((part for layer in layers for part in layer.hot), key=lambda part: part.expected - part.clusters):
-        first = f"{hot[0].clusters:,.0f} clusters in place of {hot[0].expected:,.0f}"
+        first = f"{repeats * hot[0].clusters:,.0f} clusters in place of {repeats * hot[0].expected:,.0f}"
         yield Finding(
             Grade.DOUBTFUL, f"Hot: {_listed([hot[0]._replace(name=f'{hot[0].name}, with {first}'), *hot[1:]])}."
         )
@@ -123,13 +127,13 @@ def hot_chips(layers: Sequence[LayerChips]) -> Findings:
         yield Finding(Grade.OPEN, "There are no clusters." if layers else _NO_CLUSTERS)
 
 
-def alignment(run: Run, layers: Sequence[LayerChips]) -> Findings:
-    if run.histograms["stave_sums_y"].values()[:, 0].sum() < LAYERS * _LEAST_RESIDUALS:
+def alignment(run: Run, layers: Sequence[LayerChips], repeats: float) -> Findings:
+    if run.histograms["stave_sums_y"].values()[:, 0].sum() < repeats * LAYERS * _LEAST_RESIDUALS:
         needs = "They need the clusters, and the geometry and the dictionary of --condition-backend."
         has_inputs = run.entries("layer_pull_y") or run.entries("pt") < LEAST_TRACKS
         yield Finding(Grade.OPEN, "There are too few residuals." if has_inputs else f"There are no residuals. {needs}")
         return
-    large = {axis: found for axis in "yz" if (found := _large_shifts(run, axis))}
+    large = {axis: found for axis in "yz" if (found := _large_shifts(run, axis, _SHIFT_SIGMAS * repeats**0.5))}
     is_shunned = run.histograms["layers"].values() < _DOUBTFUL_USE * run.entries("pt")
     if shunned := {each.number for each in layers if is_shunned[each.number] and each.lost_share < _DOUBTFUL_KNOWN}:
         # The tracker then keeps whichever clusters agree, and their residuals mislead.
@@ -138,13 +142,13 @@ def alignment(run: Run, layers: Sequence[LayerChips]) -> Findings:
         return
     findings = [_shift_finding(found, axis) for axis, found in large.items()]
     if all(found[0].microns < 2 * _least_shift(found[0]) for found in large.values()):  # Else it explains the rest.
-        findings += _wide_residuals(run)
+        findings += _wide_residuals(run, _SIGMAS * repeats**0.5)
     yield from findings or [Finding(Grade.GOOD, "The residuals show no shift of a layer or a stave.")]
 
 
-def _large_shifts(run: Run, axis: str) -> list[Shift]:
+def _large_shifts(run: Run, axis: str, sigmas: float) -> list[Shift]:
     found = shifts(stave_means(run, axis))
-    return [shift for shift in found if shift.sigmas > _SHIFT_SIGMAS and shift.microns > _least_shift(shift)]
+    return [shift for shift in found if shift.sigmas > sigmas and shift.microns > _least_shift(shift)]
 
 
 def _least_shift(shift: Shift) -> float:
@@ -159,17 +163,17 @@ def _shift_finding(found: Sequence[Shift], axis: str) -> Finding:
     return Finding(Grade.BAD if best.microns > _BAD_SHIFTS[best.layer >= INNER_LAYERS] else Grade.DOUBTFUL, text)
 
 
-def _wide_residuals(run: Run) -> Findings:
+def _wide_residuals(run: Run, sigmas: float) -> Findings:
     curves = [CURVES[f"layer_pull_width_{axis}"](run) for axis in "yz"]
     widths = np.nan_to_num([each.values for each in curves]).max(axis=0)
-    is_wide = np.any([each.values - _SIGMAS * (each.high - each.values) > _WIDE_PULLS for each in curves], axis=0)
+    is_wide = np.any([each.values - sigmas * (each.high - each.values) > _WIDE_PULLS for each in curves], axis=0)
     if is_wide.any() and run.field_strength >= WEAKEST_FIELD:
         layers = ("layers " if is_wide.sum() > 1 else "layer ") + ", ".join(map(str, np.flatnonzero(is_wide)))
         text = f"The residuals of {layers} are up to {widths[is_wide].max():.1f} times as wide as their errors"
         yield Finding(Grade.DOUBTFUL, f"{text}, as from misaligned chips.")
 
 
-def vertices(run: Run) -> Findings:
+def vertices(run: Run, repeats: float) -> Findings:
     count, dcas = run.entries("primary_z"), run.entries("dca_pull_xy")
     searched, total = run.exposure("timeframes with vertexing"), run.facts.timeframes
     if searched < total:
@@ -178,17 +182,19 @@ def vertices(run: Run) -> Findings:
         return
     if not count and run.entries("pt") >= LEAST_TRACKS:
         yield Finding(Grade.DOUBTFUL, "The tracks have no primary vertex, which is right only if there was no beam.")
-    elif dcas < _LEAST_DCAS:
+    elif dcas < repeats * _LEAST_DCAS:
         yield Finding(Grade.OPEN, f"Only {_counted(dcas, 'track')} have a vertex and a cluster near it.")
     else:
         good = f"{_counted(count, 'vertex', 'vertices')}. The DCAs are centred at every φ, and not too wide."
-        yield from [each for name in ("xy", "z") for each in _impacts(run, name)] or [Finding(Grade.GOOD, good)]
+        yield from [each for name in ("xy", "z") for each in _impacts(run, name, _SIGMAS * repeats**0.5)] or [
+            Finding(Grade.GOOD, good)
+        ]
 
 
-def _impacts(run: Run, name: str) -> Findings:
+def _impacts(run: Run, name: str, sigmas: float) -> Findings:
     curve = CURVES[f"dca_median_{name}"](run)
     offsets = np.abs(curve.values)
-    if (is_off := (offsets > _DCA_OFFSET) & (offsets > _SIGMAS * (curve.high - curve.values))).any():
+    if (is_off := (offsets > _DCA_OFFSET) & (offsets > sigmas * (curve.high - curve.values))).any():
         worst = np.where(is_off, offsets, 0).argmax()
         text = f"The DCA in {name} is off by {curve.values[worst]:+.0f} µm at φ = {curve.axis.centers[worst]:.1f}"
         yield Finding(Grade.DOUBTFUL, f"{text}: the inner layers are misaligned.")
@@ -199,14 +205,14 @@ def _impacts(run: Run, name: str) -> Findings:
         yield Finding(Grade.DOUBTFUL, f"{text}.")
 
 
-def peak(run: Run, species: Species, fitted: Peak | None) -> Findings:
+def peak(run: Run, species: Species, fitted: Peak | None, repeats: float = 1) -> Findings:
     searched, candidates = run.exposure("tracks searched for V0s"), run.entries(species.histogram)
     if fitted:
-        yield _judged_peak(species, fitted)
+        yield _judged_peak(species, fitted, fitted.position_error * repeats**0.5)
     elif not searched:
         reason = "Without a field there are no masses." if run.field_strength < WEAKEST_FIELD else "There are no V0s."
         yield Finding(Grade.OPEN, reason)
-    elif species is K0S and _is_peak_due(run, searched):
+    elif species is K0S and _is_peak_due(run, searched, repeats):
         text = f"There is no K0S peak, though {candidates:,} candidates should show one"
         yield Finding(Grade.BAD, f"{text}: the field's value is far off, or the detector is badly misaligned.")
     else:
@@ -215,12 +221,12 @@ def peak(run: Run, species: Species, fitted: Peak | None) -> Findings:
         )
 
 
-def _is_peak_due(run: Run, tracks: int) -> bool:
+def _is_peak_due(run: Run, tracks: int, repeats: float) -> bool:
     """Whether even a poor yield would stand out clearly. The synchronous pass finds hardly any daughters."""
     histogram, signal = run.histograms[K0S.histogram], _LEAST_K0S_PER_TRACK * tracks
     background = histogram.values()[np.abs(histogram.axes[0].centers - K0S.mass) < 0.03].sum()
     is_searched = run.field_strength > _NOMINAL_FIELD and run.entries(K0S.histogram) > max(signal, _LEAST_CANDIDATES)
-    return bool(is_searched and signal > _DUE_SIGMAS * np.sqrt(signal + background))
+    return bool(is_searched and signal > _DUE_SIGMAS * np.sqrt(repeats * (signal + background)))
 
 
 def field(run: Run, k0s: Peak | None) -> Findings:
@@ -239,11 +245,11 @@ def field(run: Run, k0s: Peak | None) -> Findings:
         yield Finding(Grade.BAD, f"{text}: {cause}.")
 
 
-def _judged_peak(species: Species, fitted: Peak) -> Finding:
-    offset, error = fitted.position - species.mass, fitted.position_error
+def _judged_peak(species: Species, fitted: Peak, error: float) -> Finding:
+    offset = fitted.position - species.mass
     text = (
         f"The {species.name} peak is at {1e3 * fitted.position:.1f} ± {1e3 * fitted.position_error:.1f} MeV/c² and "
-        f"{1e3 * fitted.width:.1f} wide, with {fitted.count:,.0f} ± {fitted.count_error:,.0f} decays."
+        f"{1e3 * fitted.width:.1f} wide, with {fitted.decays:,.0f} ± {fitted.decays_error:,.0f} decays."
     )
     if abs(offset) < max(_DOUBTFUL_MASS * fitted.width + 2 * error, _PEAK_SIGMAS * error):
         return Finding(Grade.GOOD, text)
@@ -276,14 +282,18 @@ def beam(sums: Columns) -> Findings:
 
 
 def steadiness(sums: Columns) -> Findings:
-    ratios = {
-        "tracks per frame": (changes.tracks_per_frame(sums), _RATE_DROP),
-        "tracks per cluster": (changes.tracks_per_cluster(sums), _YIELD_DROP),
-        **{f"clusters on tracks in layer {n}": (changes.layer_share(sums, n), _LAYER_DROP) for n in range(LAYERS)},
+    found_drops = {
+        "tracks per frame": changes.find_drop(sums, changes.tracks_per_frame(sums), _RATE_DROP),
+        "tracks per cluster": changes.find_drop(sums, changes.tracks_per_cluster(sums), _YIELD_DROP),
     }
+    layers = {
+        n: drop for n in range(LAYERS) if (drop := changes.find_drop(sums, changes.layer_share(sums, n), _LAYER_DROP))
+    }
+    for worst in sorted(layers, key=lambda n: layers[n].inside / layers[n].outside)[:_NAMED_LAYERS]:
+        found_drops[f"tracks with a cluster on layer {worst}"] = layers[worst]
     drops: dict[str, list[str]] = {}
-    for name, (ratio, share) in ratios.items():
-        if drop := changes.find_drop(sums, ratio, share):
+    for name, drop in found_drops.items():
+        if drop:
             drops.setdefault(_when(sums, drop), []).append(f"{name} to {drop.inside / drop.outside:.0%}")
     found = [Finding(Grade.DOUBTFUL, f"The yield drops {when}: {', '.join(each)}.") for when, each in drops.items()]
     if np.count_nonzero(sums["frames"]) > 1 and sums["tracks"].sum() >= LEAST_TRACKS:
@@ -299,7 +309,7 @@ def _when(sums: Columns, change: changes.Change) -> str:
     return f"in {which} of {ends[-1]:,.0f} (from about orbit {sums['orbit'][change.first]:.0f})"
 
 
-def _counted(count: float, one: str, many: str = "") -> str:
+def _counted(count: float | np.integer, one: str, many: str = "") -> str:
     return f"{count:,.0f} {one if count == 1 else many or one + 's'}"
 
 

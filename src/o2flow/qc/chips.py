@@ -29,9 +29,11 @@ _HOT_FACTOR, _HOT_SIGMAS, _HOT_CLUSTERS, _HOT_CLUSTERS_PER_FRAME = 2, 6, 20, 0.1
 _WEAK_SHARE, _LEAST_FOR_WEAK = 0.7, 1000  # of a stave's poorer neighbour
 # Under a displaced beam, a few collisions light the ends of some inner staves and not of others.
 _LOPSIDED, _LEAST_FOR_EVEN_LIGHT = 1.3, 20  # a ratio of staves, and frames of equal weight
+_CHI2_AT_75_PERCENT, _LEAST_DISPERSION = 1.32, 1.25
 _LEAST_FOR_EMPTY = 6  # Fewer expected clusters leave too many healthy chips empty.
 
-Floats, Mask = NDArray[Any], NDArray[np.bool_]
+Floats = NDArray[Any]
+Mask = NDArray[np.bool_]
 
 
 class Part(NamedTuple):
@@ -44,7 +46,7 @@ class Part(NamedTuple):
 
 @dataclass(frozen=True)
 class LayerChips:
-    """The arrays are by stave and by the chip's number in it."""
+    """The arrays are by stave and by the chip's number in it. All clusters are counted in units of the dispersion."""
 
     number: int
     clusters: Floats
@@ -76,18 +78,36 @@ class LayerChips:
         return round(excess) if excess > _HOT_SIGMAS * np.sqrt(by_chance + 1) else 0
 
 
-def survey_chips(run: Run) -> list[LayerChips]:
-    """Empty if the run has come without clusters."""
+def dispersion(run: Run) -> float:
+    """How many times the counts' variance exceeds that of chance, as when timeframes come again and again.
+
+    It is read off the outer layers, by two measures that hot and dead chips do not sway. The smaller one counts.
+    """
+    lit, misses = [], []
+    for clusters in _by_layer(run.histograms["chip_clusters"].values())[INNER_LAYERS:]:
+        if (is_lit := clusters > 0).any():
+            usual = np.minimum(clusters, 4 * np.median(clusters[is_lit])).mean(axis=0)
+            lit += [clusters[is_lit]]
+            misses += [((clusters - usual) ** 2)[is_lit] / usual[np.nonzero(is_lit)[1]]]
+    if not lit:
+        return 1.0
+    found = min(np.quantile(np.concatenate(lit), 0.1), np.quantile(np.concatenate(misses), 0.75) / _CHI2_AT_75_PERCENT)
+    return float(found) if found > _LEAST_DISPERSION else 1.0
+
+
+def survey_chips(run: Run, repeats: float) -> list[LayerChips]:
+    """Empty if the run has come without clusters. `repeats` is the dispersion."""
     if not (timeframes := run.exposure("timeframes with clusters")):
         return []
     clusters, off = (_by_layer(run.histograms[name].values()) for name in ("chip_clusters", "chip_off"))
+    clusters = [each / repeats for each in clusters]
     on = [np.clip(1 - each / timeframes, 0, 1) for each in off]
     usual = list(map(_usual, clusters, on))
     totals, sizes = np.array([each.sum() for each in usual]) * STAVES, np.diff(FIRST_CHIPS)
     # What another layer shows of particles or of noise, this one must have a part of.
     least = 0.3 * (totals * np.minimum(sizes[:, None] / sizes, 1)).max(axis=1)
-    frames, sums = run.exposure("their frames"), run.facts.trend.columns()
-    has_few = sums["tracks"].sum() ** 2 < _LEAST_FOR_EVEN_LIGHT * sums["tracks_tracks"].sum()
+    frames, sums = run.exposure("their frames") / repeats, run.facts.trend.columns()
+    has_few = sums["tracks"].sum() ** 2 < repeats * _LEAST_FOR_EVEN_LIGHT * sums["tracks_tracks"].sum()
     return [_survey(n, clusters[n], on[n], usual[n], least[n], frames, has_few) for n in range(LAYERS)]
 
 
@@ -106,7 +126,7 @@ def _usual(clusters: Floats, on: Floats) -> Floats:
 
 
 def _survey(
-    layer: int, clusters: Floats, on: Floats, usual: Floats, least: float, frames: int, has_few_collisions: bool
+    layer: int, clusters: Floats, on: Floats, usual: Floats, least: float, frames: float, has_few_collisions: bool
 ) -> LayerChips:
     is_known = on <= 0.5
     if least >= LEAST_EXPECTED and usual.sum() * STAVES[layer] <= _DEAD_SHARE * least:
@@ -150,7 +170,7 @@ def _from_neighbours(clusters: Floats, expected: Floats) -> Floats:
     return np.array([np.roll(success, step) * due for step in (1, -1)])
 
 
-def _is_hot(clusters: Floats, expected: Floats, frames: int) -> Mask:
+def _is_hot(clusters: Floats, expected: Floats, frames: float) -> Mask:
     allowed = _HOT_FACTOR * expected
     margin = np.maximum(_HOT_SIGMAS * np.sqrt(allowed) + _HOT_CLUSTERS, _HOT_CLUSTERS_PER_FRAME * frames - expected)
     return np.asarray(clusters > allowed + margin)

@@ -44,7 +44,7 @@ class Detector:
 
     def chips_off(self, orbit: int) -> Records:
         """A chip may come twice."""
-        always = self.dead_map.whole_chips if self.dead_map else []
+        always = self.dead_map.whole_chips if self.dead_map else np.zeros(0)
         chips = np.concatenate([always, self.time_dead_map.chips_at(orbit) if self.time_dead_map else []]).astype(int)
         return chips[chips < ITS_CHIPS]
 

@@ -14,7 +14,7 @@ COLOURS = ("#1f5fbf", "#e07b00")  # of the run and of its overlay; told apart al
 ALARM, HOT, GREY = "#d01818", "#e020c0", "#8a93a3"
 WIDTH, HEIGHT = 420, 290
 
-_LEFT, _RIGHT, _TOP, _BOTTOM, _COLOUR_BAR = 62, 14, 8, 42, 58
+_LEFT, _RIGHT, _TOP, _BOTTOM, _COLOUR_BAR = 62, 18, 8, 42, 54
 _SHADES = ((240, 220, 110), (130, 205, 140), (40, 150, 150), (45, 85, 150), (45, 25, 85))  # from little to much
 
 Floats = NDArray[Any]
@@ -57,7 +57,7 @@ def around(values: ArrayLike, label: str, least_span: float = 1.0, room_above: f
     return Scale(low - margin - 0.1 * span, high + margin + room_above * span, label)
 
 
-def shades(shares: ArrayLike) -> NDArray[np.uint8]:
+def shades(shares: Floats) -> NDArray[np.uint8]:
     """Red, green and blue in a last axis. NaN is white."""
     places = np.linspace(0, 1, len(_SHADES))
     channels = [np.nan_to_num(np.interp(shares, places, each), nan=255) for each in zip(*_SHADES, strict=True)]
@@ -177,7 +177,7 @@ class Chart:
             yield f'<g transform="translate({left + width + 8:.1f} {top})">{bar}'
             for tick in scale.ticks(7):
                 yield _text(13, height * (1 - float(scale.share(tick))) + 4, _number(tick), "start")
-            yield _text(-height / 2, _COLOUR_BAR + 2, scale.label, "middle", ' transform="rotate(-90)"') + "</g>"
+            yield _text(-height / 2, _COLOUR_BAR + 6, scale.label, "middle", ' transform="rotate(-90)"') + "</g>"
 
 
 def _text(x: float, y: float, text: str, kind: str, more: str = "") -> str:

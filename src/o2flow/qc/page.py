@@ -167,7 +167,7 @@ def _chips(runs: Sequence[Run], verdict: Verdict) -> _Plots:
             "untold": ~layer.is_told,
         }
         notes = ", ".join(f"{np.count_nonzero(chips):,} {name}" for name, chips in counts.items() if chips.any())
-        yield f"Layer {layer.number}" + f": {notes}" * bool(notes), pictures.chip_map(layer)
+        yield f"Layer {layer.number}" + f": {notes}" * bool(notes), pictures.chip_map(layer, verdict.dispersion)
     yield "Sizes of the tracks' clusters", plots.by_layer(runs[0], "cluster_sizes", range(LAYERS))
     yield "Their mean size", plots.curve(runs, "mean_cluster_size", log_x=False)
 

@@ -39,8 +39,8 @@ class Peak(NamedTuple):
     position: float
     position_error: float
     width: float
-    count: float
-    count_error: float
+    decays: float
+    decays_error: float
     masses: Floats  # the middles of the bins
     background: Floats
     total: Floats
@@ -62,8 +62,8 @@ def chosen_v0s(v0s: Table) -> dict[str, tuple[Floats, ...]]:
     }
 
 
-def fit_peak(run: Run, species: Species) -> Peak | None:
-    """By the Poisson likelihood. None unless it stands out from the background beyond doubt."""
+def fit_peak(run: Run, species: Species, repeats: float = 1) -> Peak | None:
+    """By the Poisson likelihood. None unless it stands out beyond doubt, at that dispersion of the counts."""
     histogram = run.histograms[species.histogram]
     masses, step = histogram.axes[0].centers, histogram.axes[0].widths[0]
     is_fitted = (masses > species.fitted[0]) & (masses < species.fitted[1])
@@ -103,6 +103,6 @@ def fit_peak(run: Run, species: Species) -> Peak | None:
         weighted = terms.T / np.maximum(background, floor)
         background = (background + terms @ np.linalg.solve(weighted @ terms, weighted @ counts)) / 2
     gain = 2 * np.diff([np.sum(counts * np.log(each) - each) for each in np.maximum([background, total], floor)])[0]
-    if not (is_inside and width < species.widths[1] and count >= _FEWEST and gain > _LEAST_GAIN):
+    if not (is_inside and width < species.widths[1] and count >= repeats * _FEWEST and gain > repeats * _LEAST_GAIN):
         return None
     return Peak(position, errors[0], width, count, errors[2], masses, terms @ values[3:], total)

@@ -50,22 +50,23 @@ def counts_map(run: Run, name: str, what: str) -> Chart | None:
     if not (values := histogram.values()).any():
         return None
     chart = Chart(colours=(scale := Scale(0, values.max(), what, is_whole=True)))
-    panel = chart.panel(*(Scale(axis.edges[0], axis.edges[-1], axis.label) for axis in histogram.axes))
+    x, y = (Scale(axis.edges[0], axis.edges[-1], axis.label) for axis in histogram.axes)
+    panel = chart.panel(x, y)
     panel.image(shades(scale.share(np.where(values > 0, values, np.nan))))
     return chart
 
 
-def chip_map(layer: LayerChips) -> Chart:
+def chip_map(layer: LayerChips, dispersion: float) -> Chart:
     """The hot chips do not stretch the scale."""
-    staves, chips = layer.clusters.shape
+    staves, chips = (clusters := dispersion * layer.clusters).shape
     chart = Chart(
-        colours=(scale := Scale(0, max(layer.clusters[~layer.is_hot].max(initial=0), 1), "clusters", is_whole=True))
+        colours=(scale := Scale(0, max(clusters[~layer.is_hot].max(initial=0), 1), "clusters", is_whole=True))
     )
     x, y = (
         Scale(-0.5, chips - 0.5, "chip in the stave", is_whole=True),
         Scale(-0.5, staves - 0.5, "stave", is_whole=True),
     )
-    panel, pixels = chart.panel(x, y), shades(scale.share(np.where(layer.clusters > 0, layer.clusters, np.nan)))
+    panel, pixels = chart.panel(x, y), shades(scale.share(np.where(clusters > 0, clusters, np.nan)))
     for is_marked, colour in (layer.is_known, GREY), (layer.is_dead, ALARM), (layer.is_hot, HOT):
         pixels[is_marked] = as_rgb(colour)
     panel.image(pixels.transpose(1, 0, 2))

@@ -127,7 +127,7 @@ def mass(runs: Sequence[Run], species: Species, peak: Peak | None) -> Chart | No
         panel.line(1e3 * peak.masses, step * peak.total, ALARM)
         panel.note(f"at {1e3 * peak.position:.1f} ± {1e3 * peak.position_error:.1f}")
         panel.note(f"σ {1e3 * peak.width:.1f}")
-        panel.note(f"{peak.count:,.0f} ± {peak.count_error:,.0f} decays")
+        panel.note(f"{peak.decays:,.0f} ± {peak.decays_error:,.0f} decays")
     else:
         panel.note("no clear peak")
     return chart
@@ -176,7 +176,7 @@ def trend(
     panel = chart.panel(Scale(times[0] - margin, times[-1] + margin, x_label), y)
     for number, colour in enumerate(_LAYER_COLOURS[: len(ratios)]):
         panel.line(times, values[number], colour, "thin")
-        panel.points(times, values[number], *ends[:, number], colour, "small dots")
+        panel.points(times, values[number], ends[0, number], ends[1, number], colour, "small dots")
     panel.legend(names, _LAYER_COLOURS)
     return chart
 

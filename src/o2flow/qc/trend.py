@@ -48,9 +48,13 @@ class Trend:
             joined._take(part.dropped_bits, part.stretches)
         return joined
 
-    def columns(self) -> Columns:
-        """The sums by name, in the order of time. Also each stretch's `width`, and its middle from the first one's."""
+    def columns(self, repeats: float = 1) -> Columns:
+        """The sums by name, in the order of time. Also each stretch's `width`, and its middle from the first one's.
+
+        The sums over frames and vertices are divided by `repeats`.
+        """
         rows = np.array([self.stretches[key] for key in sorted(self.stretches)], float).reshape(-1, len(SUMS))
+        rows[:, SUMS.index("frames") :] /= repeats
         columns = dict(zip(SUMS, rows.T, strict=True))
         run, orbit = (columns[name] / np.maximum(columns["timeframes"], 1) for name in ("run", "orbit"))
         width = np.full(len(rows), 2.0 ** (self.dropped_bits - 32) * ORBIT_SECONDS)

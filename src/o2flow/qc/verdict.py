@@ -9,7 +9,7 @@ import numpy as np
 from o2flow.framework.log import log
 from o2flow.qc import checks
 from o2flow.qc.checks import LEAST_TRACKS, Grade
-from o2flow.qc.chips import LayerChips, survey_chips
+from o2flow.qc.chips import LayerChips, dispersion, survey_chips
 from o2flow.qc.peaks import K0S, LAMBDA, Peak, Species, fit_peak
 from o2flow.qc.run import Run
 from o2flow.qc.staves import FIRST_CHIPS
@@ -31,17 +31,25 @@ class Verdict:
     checks: list[Check]
     layers: list[LayerChips]
     peaks: dict[Species, Peak | None]
+    dispersion: float
+
+    @property
+    def not_judged(self) -> list[str]:
+        """The checks for which the data has allowed no judgement at all."""
+        judged = {each.name for each in self.checks if each.grade != Grade.OPEN}
+        return list(dict.fromkeys(each.name for each in self.checks if each.name not in judged))
 
     def as_json(self) -> str:
         def chips(kind: str) -> list[int]:
             found = (FIRST_CHIPS[layer.number] + np.flatnonzero(getattr(layer, kind)) for layer in self.layers)
             return [chip for each in found for chip in each.tolist()]
 
-        figures = "position", "position_error", "width", "count", "count_error"
+        figures = "position", "position_error", "width", "decays", "decays_error"
         content = {
             "version": _VERSION,
             "verdict": self.word,
             "reasons": [each.text for each in self.reasons],
+            "not_judged": self.not_judged,
             "checks": [each._asdict() for each in self.checks],
             "peaks": {
                 species.histogram.removeprefix("mass_"): peak
@@ -57,20 +65,23 @@ class Verdict:
         write("ITS QC verdict: %s", self.word)
         for reason in self.reasons:
             write("ITS QC reason: %s", reason.text)
+        if self.not_judged:
+            log.info("ITS QC has not judged: %s", ", ".join(self.not_judged))
 
 
 def judge(run: Run) -> Verdict:
-    sums, layers = run.facts.trend.columns(), survey_chips(run)
-    peaks = {species: fit_peak(run, species) for species in (K0S, LAMBDA)}
+    repeats = dispersion(run)
+    sums, layers = run.facts.trend.columns(repeats), survey_chips(run, repeats)
+    peaks = {species: fit_peak(run, species, repeats) for species in (K0S, LAMBDA)}
     findings = {
         "dead chips": checks.dead_chips(layers),
-        "hot chips": checks.hot_chips(layers),
+        "hot chips": checks.hot_chips(layers, repeats),
         "field": checks.field(run, peaks[K0S]),
-        "alignment": checks.alignment(run, layers),
-        "tracks": checks.tracks(run, sums),
-        "vertices": checks.vertices(run),
-        "K0S": checks.peak(run, K0S, peaks[K0S]),
-        "Lambda": checks.peak(run, LAMBDA, peaks[LAMBDA]),
+        "alignment": checks.alignment(run, layers, repeats),
+        "tracks": checks.tracks(run, sums, repeats),
+        "vertices": checks.vertices(run, repeats),
+        "K0S": checks.peak(run, K0S, peaks[K0S], repeats),
+        "Lambda": checks.peak(run, LAMBDA, peaks[LAMBDA], repeats),
         "beam": checks.beam(sums),
         "yield": checks.steadiness(sums),
         "timeframes": checks.timeframes(run, sums),
@@ -78,9 +89,9 @@ def judge(run: Run) -> Verdict:
     done = [Check(name, *finding) for name, each in findings.items() for finding in each]
     if reasons := [each for grade in (Grade.BAD, Grade.DOUBTFUL) for each in done if each.grade == grade]:
         word = reasons[0].grade.value
-    elif (tracks := run.entries("pt")) < LEAST_TRACKS:
+    elif (tracks := round(run.entries("pt") / repeats)) < LEAST_TRACKS:
         text = f"Nothing is amiss so far, but a verdict needs {LEAST_TRACKS:,} tracks, and the run has {tracks}."
         word, reasons = TOO_LITTLE_DATA, [Check("tracks", Grade.OPEN, text)]
     else:
         word = Grade.GOOD.value
-    return Verdict(word, reasons, done, layers, peaks)
+    return Verdict(word, reasons, done, layers, peaks, repeats)
