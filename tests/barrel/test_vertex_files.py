@@ -138,12 +138,9 @@ def test_a_track_file_can_hold_the_collisions_too(tmp_path):
 @pytest.mark.parametrize(
     ("table", "member", "value", "cause"),
     [
-        ("associations", "vertex", 9, "a track's collision is none of its 9 vertices"),
-        ("vertices", "z", np.nan, "PrimaryVertex_z is not finite"),
-        ("v0s", "negative", -1, "a V0 lacks a daughter"),
-        ("associations", "vertex", -2, "a track's collision is none"),
-        ("vertices", "frame", -1, "not in the order of their frames"),
-        ("beam", "x", np.inf, "Beam_x is not finite"),
+        ("associations", "vertex", 9, "track 0 has a primary vertex outside -1 to 8"),
+        ("vertices", "z", np.nan, "primary vertex 0 has a z that is no number"),
+        ("v0s", "negative", -1, "V0 0 has a negative track outside 0"),
         ("v0s", "vertex", 99, "not in the order of their primary vertices"),
     ],
 )

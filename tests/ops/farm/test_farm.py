@@ -179,7 +179,7 @@ def test_ctrl_c_keeps_the_finished_tasks_and_leaves_no_process(runs):
 
 
 def test_a_python_built_for_an_old_c_library_runs_a_farm_and_its_workflows(runs):
-    """conda-forge's is one. The task's vertices and AO2D.root are counted and merged."""
+    """conda-forge's is one. The task's vertices and AO2D.root, with its truth, are counted and merged."""
     (runs / "sitecustomize.py").write_text("import os\nvars(os).pop('memfd_create', None)\n")
     farm = f"{ITS} --condition-backend file://run1/ccdb | {VERTEXING} | o2flow-farm run1 --merge"
 
@@ -190,4 +190,5 @@ def test_a_python_built_for_an_old_c_library_runs_a_farm_and_its_workflows(runs)
     assert set(merged) == {"o2trac_its.root", "o2_primary_vertex.root", "o2_secondary_vertex.root", "AO2D.root"}
     assert len(o2flow.read_aod(runs / "farm/AO2D.root", table="tracks")) == counts["tracks"] > 0
     assert len(o2flow.read_aod(runs / "farm")) == len(o2flow.read_vertices(runs / "farm").vertices[0])
+    assert len(o2flow.read_aod(runs / "farm", table="mc_collisions")) == 5
     assert len(o2flow.read_aod(runs / "farm")) == counts["collisions"] > 0

@@ -11,6 +11,7 @@ from click.testing import CliRunner
 from dask_jobqueue.htcondor import HTCondorJob
 from dask_jobqueue.slurm import SLURMJob
 
+from o2flow.devices.barrel.vertexing_specs import AOD_PRODUCER_WITHOUT_V0S, AOD_WRITER, PRIMARY_VERTEXER
 from o2flow.devices.ctf.specs import DECODERS, ctf_reader
 from o2flow.devices.ctf.writer_specs import ctf_writer
 from o2flow.devices.its.specs import CLUSTER_READER, TRACK_WRITER, TRACKER
@@ -72,6 +73,21 @@ def test_a_dictionarys_file_is_found_from_a_tasks_folder(tmp_path):
 
     values = [plan.configuration.device_options["its-entropy-decoder"]["ctf-dict"] for plan in plans]
     assert values == ["ccdb", "none", str(tmp_path / "counts.root")]
+
+
+def test_mc_tables_need_truth_beside_every_file(tmp_path, caplog):
+    files = [str(tmp_path / folder / "o2clus_its.root") for folder in ("one", "two", "bare")]
+    for folder in "one", "two":
+        Path(folder).mkdir()
+        Path(folder, "truth.npz").touch()
+    with_aod, without = template((*ITS, PRIMARY_VERTEXER, AOD_PRODUCER_WITHOUT_V0S, AOD_WRITER)), template()
+
+    without.look_for_truth(files[:2])
+    with_aod.look_for_truth(files[:2])
+    assert (with_aod.uses_truth, without.uses_truth, caplog.text) == (True, False, "")
+    with_aod.look_for_truth(files)
+    assert not with_aod.uses_truth
+    assert f"no MC tables, since {files[2]} has no truth beside it" in caplog.text
 
 
 def test_a_gpu_is_a_resource_however_it_is_asked_for():

@@ -1,7 +1,7 @@
 """What the two vertex files share: an entry for each timeframe, and a branch for each number of a table's row."""
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -69,7 +69,7 @@ class VertexWriter(RootWriter):
         finally:
             super().close()
 
-    def _add(self, entry: Any, make_branches: Any) -> None:
+    def _add(self, entry: Any, make_branches: Callable[[], Branches]) -> None:
         try:
             branches = make_branches()
         except FormatError as error:
@@ -85,6 +85,14 @@ class VertexFile(TreeFile):
         if TIMING_BRANCHES[0] not in tree:
             raise FormatError("o2flow did not write it. O2's own vertex files lack the DCAs and fits that it needs")
         self._timings = np.stack([find_branch(tree, name).array(library="np") for name in TIMING_BRANCHES], axis=1)
+
+    @staticmethod
+    def _check(check: Callable[..., None], *arguments: Any) -> None:
+        """What it refuses is the file's fault."""
+        try:
+            check(*arguments)
+        except UserError as error:
+            raise FormatError(str(error)) from error
 
     def _timing(self, entry: int) -> tuple[int, int, int]:
         tf_counter, first_orbit, run_number = map(int, self._timings[entry])

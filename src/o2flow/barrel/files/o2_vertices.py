@@ -41,9 +41,7 @@ def primary_vertex_vectors(first_orbit: int, vertices: Columns, associations: Ta
     vectors = {
         "PrimaryVertex": _vector("PrimaryVertex", count, _vertex_members(first_orbit, vertices)),
         "PV2TrackRefs": _vector("VtxTrackRef", count + 1, lists),
-        "PVTrackIndices": _vector(
-            "VtxTrackIndex", len(order), {"mRef": indices}
-        ),
+        "PVTrackIndices": _vector("VtxTrackIndex", len(order), {"mRef": indices}),
     }
     if "mcEvent" in vertices:
         vectors["PVMCTruth"] = Vectors("o2::MCEventLabel", [count], {"mLabel": _labels(vertices)}, O2_CLASSES)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from o2flow.barrel.checks import check_collisions
 from o2flow.barrel.files.columns import TREE_NAME, Collection, CollectionReader, VertexFile, VertexWriter
 from o2flow.barrel.files.o2_vertices import primary_vertex_vectors
 from o2flow.barrel.records import ASSOCIATION, BEAM, PRIMARY_VERTEX, AssociationFlag
@@ -18,7 +19,7 @@ from o2flow.io.root.writer import Branches, Lists
 from o2flow.io.root_layout import RootLayout
 from o2flow.its.files.track_file import TRACK_FORMAT, TrackEntry
 from o2flow.its.labels import ClusterLabels, Labels, label_vertices, split_labels
-from o2flow.its.records import Records
+from o2flow.its.records import MAX_FRAMES, Records
 from o2flow.messages.table import Table
 
 PRIMARY_VERTEX_FILE_NAME, PRIMARY_VERTEX_FORMAT = "o2_primary_vertex.root", Format("primary-vertices", 1)
@@ -113,18 +114,5 @@ class PrimaryVertexFile(VertexFile):
     def read(self, entry: int) -> PrimaryVertexEntry:
         with self._reading(entry):
             vertices, associations, beam = (reader.read(entry) for reader in self._readers)
-            _check(vertices, associations, beam)
+            self._check(check_collisions, vertices, associations, np.asarray(beam), len(associations), MAX_FRAMES)
             return PrimaryVertexEntry(*self._timing(entry), vertices, associations, np.asarray(beam))
-
-
-def _check(vertices: Table, associations: Table, beam: Table) -> None:
-    if len(beam) != 1:
-        raise FormatError(f"it has {len(beam)} beams, not one")
-    for collection, rows in (_VERTICES, vertices), (_BEAM, beam):
-        for name, values in collection.views(rows).items():
-            if not np.isfinite(values).all():
-                raise FormatError(f"{collection.name}_{name} is not finite")
-    if (np.diff(vertices["frame"].astype(np.int64), prepend=0) < 0).any():
-        raise FormatError("its vertices are not in the order of their frames")
-    if not -1 <= associations["vertex"].min(initial=-1) <= associations["vertex"].max(initial=-1) < len(vertices):
-        raise FormatError(f"a track's collision is none of its {len(vertices)} vertices")

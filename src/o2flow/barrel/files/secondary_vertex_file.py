@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from o2flow.barrel.checks import check_v0s
 from o2flow.barrel.files.columns import TREE_NAME, Collection, CollectionReader, VertexFile, VertexWriter
 from o2flow.barrel.files.o2_vertices import v0_vectors
 from o2flow.barrel.v0.records import V0
@@ -14,6 +15,7 @@ from o2flow.io.formats import Format
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.writer import Branches, Lists
 from o2flow.io.root_layout import RootLayout
+from o2flow.its.records import MAX_CLUSTERS
 from o2flow.messages.table import Table
 
 SECONDARY_VERTEX_FILE_NAME, SECONDARY_VERTEX_FORMAT = "o2_secondary_vertex.root", Format("v0s", 1)
@@ -68,6 +70,5 @@ class V0File(VertexFile):
             v0s = self._reader.read(entry)
             if (np.diff(v0s["vertex"].astype(np.int64), prepend=0) < 0).any():
                 raise FormatError("its V0s are not in the order of their primary vertices")
-            if min(v0s["positive"].min(initial=0), v0s["negative"].min(initial=0)) < 0:
-                raise FormatError("a V0 lacks a daughter")
+            self._check(check_v0s, v0s, MAX_CLUSTERS, MAX_CLUSTERS)
             return V0Entry(*self._timing(entry), v0s)

@@ -44,7 +44,10 @@ def run_farm(
     at_start()
     directory.clear_attempts()
     directory.clear_failures()
-    groups = list(_groups(files, manifest, options.files_per_task))
+    template.look_for_truth([file.name for file in files if not file.fault])
+    if template.uses_truth and options.files_per_task > 1:
+        log.info("Each file is a task of its own, since each has its own truth for the MC tables.")
+    groups = list(_groups(files, manifest, 1 if template.uses_truth else options.files_per_task))
     log.info(
         "Files: %d listed, %d finished already, %d missing or empty, %d to do in %d task(s).",
         *(len(files), manifest.counts["files_skipped"], len(manifest.failures), len(manifest.pending), len(groups)),

@@ -6,8 +6,10 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from o2flow.devices.barrel.vertexing_specs import FOUND_TRUTH
 from o2flow.devices.common.options import BACKENDS, GPU_DEVICE, INPUT_DIR, OUTPUT_DIR
 from o2flow.devices.dpl.file_group_specs import FILE_GROUP, FILES, INPUT_OPTIONS
+from o2flow.devices.planning.truth import with_truth_or_without_its_inputs
 from o2flow.errors import UserError
 from o2flow.framework.conditions.settings import USAGE_FILE
 from o2flow.framework.conditions.usage import Usage, first_change
@@ -15,9 +17,11 @@ from o2flow.framework.declaring import common_options as common
 from o2flow.framework.declaring.merging import check_whole_pipe, configure
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec, OptionValue, conditions_of
 from o2flow.framework.declaring.workflow import Workflow
+from o2flow.framework.log import log
 from o2flow.framework.planning.plan import Plan
 from o2flow.framework.planning.recorded_settings import provenance_of
 from o2flow.framework.planning.topology import build_topology
+from o2flow.io.names import for_log
 from o2flow.ops.farm.records import LOG_FILE, RECORD_FILE, REPORT_FILE
 from o2flow.tpc.keys import DEVICE_KEY
 
@@ -78,7 +82,7 @@ class Template:
                 commands=(*configuration.commands, "o2flow-farm"),
             ),
         )
-        self.provenance = provenance_of(self._plan)
+        self.provenance, self.uses_truth = provenance_of(self._plan), False
 
     @property
     def named_input(self) -> str | None:
@@ -97,10 +101,22 @@ class Template:
     def changed_conditions(self, usages: Iterable[Usage]) -> str | None:
         return first_change(usages, self._plan.configuration.conditions, conditions_of(self._plan.topology.devices))
 
+    def look_for_truth(self, files: Sequence[str]) -> None:
+        """For AO2D's MC tables. All files must have theirs beside them, and each is then a task of its own."""
+        plans = (self._plan.with_options(self.reader.name, {self.input_option.name: file}) for file in files)
+        options = (with_truth_or_without_its_inputs(plan).configuration.device_options for plan in plans)
+        have_truth = [any(FOUND_TRUTH in own for own in each.values()) for each in options]
+        self.uses_truth = any(have_truth) and all(have_truth)
+        if any(have_truth) and not self.uses_truth:
+            log.warning(
+                "There are no MC tables, since %s has no truth beside it.", for_log(files[have_truth.index(False)])
+            )
+
     def plan_for(self, files: Sequence[str]) -> Plan:
         topology, configuration, name = self._plan.topology, self._plan.configuration, self.reader.name
         devices = [replace(each, implementation=FILE_GROUP) if each.name == name else each for each in topology.devices]
         own = configuration.device_options[name] | {FILES: json.dumps(list(files))}
+        own |= {self.input_option.name: files[0]} if self.uses_truth else {}
         return Plan(
             replace(topology, devices=tuple(devices)),
             replace(configuration, device_options=configuration.device_options | {name: own}),
