@@ -84,9 +84,12 @@ def dispersion(run: Run) -> float:
     It is read off the outer layers, by two measures that hot and dead chips do not sway. The smaller one counts.
     """
     lit, misses = [], []
-    for clusters in _by_layer(run.histograms["chip_clusters"].values())[INNER_LAYERS:]:
-        if (is_lit := clusters > 0).any():
-            usual = np.minimum(clusters, 4 * np.median(clusters[is_lit])).mean(axis=0)
+    counts, off = (_by_layer(run.histograms[name].values())[INNER_LAYERS:] for name in ("chip_clusters", "chip_off"))
+    for clusters, times_off in zip(counts, off, strict=True):
+        is_on = (times_off == 0) & clusters.any(axis=1, keepdims=True)
+        if (is_lit := is_on & (clusters > 0)).any():
+            capped = np.minimum(clusters, 4 * np.median(clusters[is_lit]))
+            usual = (capped * is_on).sum(axis=0) / np.maximum(is_on.sum(axis=0), 1)
             lit += [clusters[is_lit]]
             misses += [((clusters - usual) ** 2)[is_lit] / usual[np.nonzero(is_lit)[1]]]
     if not lit:
