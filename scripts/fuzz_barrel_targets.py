@@ -79,7 +79,7 @@ def v0_file(folder: Path) -> Trial:
 def write_aod(path: Path, products: Products) -> None:
     """Without compression, whose checksums would refuse most spoilt bytes."""
     rows = AodRows(*(products.tables[f"aod_{name}"] for name in ("collisions", "tracks", "v0s")))
-    with mock.patch("o2flow.io.root.flat_trees.zstd_frames", bytes), AodWriter(path) as writer:
+    with mock.patch("o2flow.io.root.flat_trees.lz4_frame", bytes), AodWriter(path) as writer:
         writer._compression = Compression.NONE
         writer.write(AodEntry(0, 0, 0, rows, -5))
 

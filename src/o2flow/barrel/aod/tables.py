@@ -79,11 +79,12 @@ def _crossings(occupied: Crossings, orphans: Table) -> tuple[Crossings, NDArray[
     heads = is_head.nonzero()[0]
     repeats, middle, half = heads[1:] - heads[:-1], middles[heads[:-1]].astype(float), halves[heads[:-1]]
     first, last = np.rint(np.maximum([middle - half, middle + half], 0) / _CROSSING_NANOSECONDS).astype(np.int64)
-    crossings = np.unique(occupied)
-    is_empty = np.searchsorted(crossings, first) == np.searchsorted(crossings, last, "right")
-    crossings = np.unique(np.append(crossings, first[is_empty]))
+    occupied.sort(kind="stable")  # It is all but sorted.
+    is_empty = occupied.searchsorted(first) == occupied.searchsorted(last, "right")
+    crossings = np.sort(np.concatenate([occupied, first[is_empty]]), kind="stable")
+    crossings = crossings[np.concatenate([[True], crossings[1:] != crossings[:-1]])]
     slices = np.empty((len(first), 2), np.int32)
-    slices[:, 0], slices[:, 1] = np.searchsorted(crossings, first), np.searchsorted(crossings, last, "right") - 1
+    slices[:, 0], slices[:, 1] = crossings.searchsorted(first), crossings.searchsorted(last, "right") - 1
     times = (middle - crossings[slices[:, 0]] * _CROSSING_NANOSECONDS).astype(np.float32)
     return crossings, slices.repeat(repeats, axis=0), times.repeat(repeats)
 

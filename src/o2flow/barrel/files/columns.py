@@ -30,7 +30,7 @@ class Collection(NamedTuple):
     small: tuple[str, ...] = ()  # Members that are stored in a byte.
 
     def views(self, rows: Table) -> Columns:
-        views = {}
+        views: Columns = {}
         for member in self.dtype.names or ():
             name, values = self.columns.get(member, member), rows[member]
             views |= {name: values} if values.ndim == 1 else {f"{name}{at}": each for at, each in enumerate(values.T)}

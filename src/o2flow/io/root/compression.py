@@ -4,14 +4,15 @@ from enum import IntEnum
 from functools import cache, lru_cache
 
 import cramjam
+import xxhash
 
-_ZSTD, _FRAME_BYTES = b"ZS\x01", 2 << 20
+_ZSTD, _LZ4, _FRAME_BYTES = b"ZS\x01", b"L4\x01", 2 << 20
 _LEAST_BYTES = 256  # as in ROOT, which leaves shorter records raw
 _MOST_DOUBLINGS = 17
 
 
 class Compression(IntEnum):
-    """The values are ROOT's settings: 100 times the method, plus the level. LZ4 is done in native/library.cpp."""
+    """The values are ROOT's settings: 100 times the method, plus the level. Baskets get LZ4 in native/."""
 
     NONE = 100
     LZ4 = 401
@@ -24,6 +25,12 @@ def zstd_frames(content: bytes) -> bytes:
         return content
     parts = (content[first : first + _FRAME_BYTES] for first in range(0, len(content), _FRAME_BYTES))
     return min(content, b"".join(map(_zstd_frame, parts)), key=len)
+
+
+def lz4_frame(content: bytes) -> bytes:
+    """For a content of some KiB that is sure to shrink. It takes a fifth of ZSTD's time."""
+    block = bytes(cramjam.lz4.compress_block(content, store_size=False))
+    return _framed(_LZ4, xxhash.xxh64_digest(block) + block, content)
 
 
 @lru_cache(16)
@@ -42,5 +49,8 @@ def _doubled(value: bytes, times: int) -> bytes:
 
 
 def _zstd_frame(content: bytes) -> bytes:
-    packed = bytes(cramjam.zstd.compress(content, level=1))
-    return _ZSTD + len(packed).to_bytes(3, "little") + len(content).to_bytes(3, "little") + packed
+    return _framed(_ZSTD, bytes(cramjam.zstd.compress(content, level=1)), content)
+
+
+def _framed(method: bytes, packed: bytes, content: bytes) -> bytes:
+    return method + len(packed).to_bytes(3, "little") + len(content).to_bytes(3, "little") + packed

@@ -35,6 +35,7 @@ class Disk:
         # Once a file has been truncated, even an empty one, ext4 makes closing it wait for the disk.
         self._stream = os.fdopen(os.open(path, os.O_RDWR | os.O_CREAT, 0o666), "r+b")
         self._appender, self.end = c_void_p(), 0
+        self._waiting: list[Record] = []
         self._error = _library().o2flow_open_records(self._stream.fileno(), thread_count(), byref(self._appender))
         self._end_appending = weakref.finalize(self, _library().o2flow_close_records, self._appender)
         self._end_appending.atexit = False  # a forked child has none of the threads
@@ -44,6 +45,7 @@ class Disk:
     def append(self, records: Sequence[Record], uses_lz4: bool = False) -> list[int]:
         """Returns where each of them ends."""
         self._check()
+        waiting, records, self._waiting = len(self._waiting), [*self._waiting, *records], []
         sizes, layouts, own_bytes = [], [], bytearray()
         copies: list[Any] = []
         for key, pieces, tail in records:
@@ -58,12 +60,18 @@ class Disk:
             len(records),
             b"".join(layouts),
             byref(ctypes.c_char.from_buffer(own_bytes)) if own_bytes else None,
-            uses_lz4,
+            waiting if uses_lz4 else len(records),
             ends,
         )
         self._check()
         self.end = ends[-1]
-        return list(ends)
+        return ends[waiting:]
+
+    def append_later(self, key: bytes, content: bytes) -> int:
+        """With the next `append`, since each call wakes the threads. The content stays as it is. Returns its end."""
+        self._waiting.append((key, (), content))
+        self.end += len(key) + len(content)
+        return self.end
 
     def finish(self, rewritten: Mapping[int, bytes]) -> None:
         self._check()

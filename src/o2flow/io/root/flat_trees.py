@@ -3,6 +3,7 @@
 Streaming a tree takes milliseconds. So it is done once, and only the sizes and places are filled in afterwards.
 """
 
+import itertools
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -13,14 +14,14 @@ from numpy.typing import NDArray
 
 from o2flow.errors import FormatError
 from o2flow.io.root.branches import Branch, counter_branch, plain_branch
-from o2flow.io.root.compression import Compression, repeated, zstd_frames
+from o2flow.io.root.compression import Compression, lz4_frame, repeated, zstd_frames
 from o2flow.io.root.disk import Record
 from o2flow.io.root.layouts import Layout, Member
 from o2flow.io.root.pieces import piece_of, size_of
 from o2flow.io.root.records import Packed, RecordFile, key_length, key_names
 from o2flow.io.root.root_classes import ROOT_CLASSES
 from o2flow.io.root.streaming import Stream
-from o2flow.io.root.tree import MOST_BASKET_BYTES, Tree, basket_key
+from o2flow.io.root.tree import BASKET_KEY_BYTES, MOST_BASKET_BYTES, Tree, basket_key
 
 COUNTER_SUFFIX = "_size"
 
@@ -75,14 +76,15 @@ class FlatTree:
         content = self._streamed({}).content()
         return Packed(self._names, len(content), zstd_frames(content))
 
-    def packed(self, filled: Filled, places: list[int], sizes: list[int], unpacked: list[int]) -> Packed:
-        """With the places of its baskets, and their bytes after and before compression."""
+    def packed(self, filled: Filled, ranges: list[tuple[int, int]], unpacked: list[int]) -> Packed:
+        """With where its baskets begin and end, and their bytes before compression."""
+        places, sizes = [place for place, _ in ranges], [end - place for place, end in ranges]
         record, wide, narrow = self._blank
         entries = [filled.entries] * (3 * len(places) + 1)
         record[wide] = np.array([*entries, sum(unpacked), *unpacked, sum(sizes), *sizes, *places], ">i8").view(np.uint8)
         longest = [filled.columns[self.columns[place].name].max() for place in self._counters]
         record[narrow] = np.array([*sizes, *longest], ">i4").view(np.uint8)
-        return Packed(self._names, len(record), zstd_frames(record.tobytes()))
+        return Packed(self._names, len(record), lz4_frame(record.tobytes()))
 
     @cached_property
     def _blank(self) -> tuple[NDArray[np.uint8], NDArray[np.intp], NDArray[np.intp]]:
@@ -110,44 +112,44 @@ class FlatTree:
 
 def write_directory(file: RecordFile, name: str, trees: Sequence[Filled], compression: Compression) -> None:
     """Its baskets come first, so that its record knows all places. They name the top directory as theirs."""
-    top = file.directory("").place
+    top, end = file.directory("").place, file.disk.end
     given: list[Record] = []
-    constant: list[Record] = []
-    baskets = [_baskets(file, top, filled, given, constant) if filled.entries else [] for filled in trees]
-    borders = []
-    for records, method in (given, compression), (constant, Compression.NONE):
-        borders.append([file.disk.end, *(file.add_all(records, method) if records else ())])
-    objects = []
-    for filled, own in zip(trees, baskets, strict=True):
-        places = [borders[group][number] for group, number, _ in own]
-        sizes = [borders[group][number + 1] - borders[group][number] for group, number, _ in own]
-        unpacked = [size for _, _, size in own]
-        objects.append(filled.tree.packed(filled, places, sizes, unpacked) if own else filled.tree.empty)
+    sizes = [_list_baskets(file, top, filled, given) if filled.entries else [] for filled in trees]
+    ends = file.add_all(given, compression) if given else []
+    ranges, objects = itertools.pairwise([end, *ends]), []
+    for filled, unpacked in zip(trees, sizes, strict=True):
+        tree, entries, _ = filled
+        own = [
+            next(ranges) if column.constant is None else _add_constant(file, top, names, column.constant, entries)
+            for column, names in zip(tree.columns if entries else (), tree.basket_names, strict=False)
+        ]
+        objects.append(tree.packed(filled, own, unpacked) if entries else tree.empty)
     file.add_directory(name, objects)
 
 
-def _baskets(
-    file: RecordFile, top: int, filled: Filled, given: list[Record], constant: list[Record]
-) -> list[tuple[int, int, int]]:
-    """Adds their records. Returns for each which list it is in, where, and its bytes before compression."""
-    (tree, entries, columns), found = filled, []
-    for (name, stored, shape, is_list, value), names in zip(tree.columns, tree.basket_names, strict=True):
-        if value is not None:
-            size, sizes, rows = entries * len(value), None, entries
-        else:
-            values = columns[name]
-            pieces = [piece_of(each, stored) for each in (values if isinstance(values, list) else [values])]
-            sizes = columns[name + COUNTER_SUFFIX].astype(np.int64) * stored.itemsize if is_list else None
-            size, rows = size_of(pieces), entries * (shape[0] if shape else 1)
-            if size != (rows * stored.itemsize if sizes is None else sizes.sum()):
-                raise FormatError(f"{tree.name}.{name} does not have the {entries} rows of its table")
+def _list_baskets(file: RecordFile, top: int, filled: Filled, given: list[Record]) -> list[int]:
+    """Those of the given columns. Returns for every column its basket's bytes before compression."""
+    (tree, entries, columns), unpacked = filled, []
+    for (name, stored, shape, is_list, constant), names in zip(tree.columns, tree.basket_names, strict=True):
+        sizes, size = None, entries * stored.itemsize * (shape[0] if shape else 1)
+        if is_list:
+            sizes = columns[name + COUNTER_SUFFIX].astype(np.int64) * stored.itemsize
+            size = int(sizes.sum())
         if size + 4 * entries * is_list > MOST_BASKET_BYTES:
             raise FormatError(f"{tree.name}.{name} exceeds the 2 GiB that ROOT allows a basket")
-        key, table = basket_key(file, names, top, size, sizes, entries)
-        if value is None:
-            found.append((0, len(given), len(key) + size + len(table)))
+        table = b""
+        if constant is None:
+            values = columns[name]
+            pieces = [piece_of(each, stored) for each in values] if type(values) is list else [piece_of(values, stored)]
+            if size_of(pieces) != size:
+                raise FormatError(f"{tree.name}.{name} does not have the {entries} rows of its table")
+            key, table = basket_key(file, names, top, size, sizes, entries)
             given.append((key, pieces, table))
-        else:
-            found.append((1, len(constant), len(key) + size))
-            constant.append((key, (), repeated(value, entries)))
-    return found
+        unpacked.append(BASKET_KEY_BYTES + len(names) + size + len(table))
+    return unpacked
+
+
+def _add_constant(file: RecordFile, top: int, names: bytes, value: bytes, entries: int) -> tuple[int, int]:
+    """Returns where its basket begins and ends."""
+    key, _ = basket_key(file, names, top, entries * len(value), None, entries)
+    return file.disk.end, file.disk.append_later(key, repeated(value, entries))

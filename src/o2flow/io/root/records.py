@@ -95,13 +95,15 @@ class RecordFile:
             keys.append(self.key(own_names, size, place, 1, end, end := end + key_length(own_names) + len(content)))
         fields = self._fields(Directory(names, place, top.place, header_bytes), keys_place, header_bytes + list_bytes)
         top.keys[name] = self.key(names, len(fields), top.place, 1, place, keys_place)
-        listed = self.key(names, list_bytes, place, 1), (), len(keys).to_bytes(4) + b"".join(keys)
-        records = [(key, (), each.content) for key, each in zip(keys, objects, strict=True)]
-        self.disk.append([(top.keys[name], (), fields), listed, *records])
+        listed = self.key(names, list_bytes, place, 1, keys_place, keys_place + header_bytes + list_bytes)
+        parts = [top.keys[name], fields, listed, len(keys).to_bytes(4), *keys]
+        for key, each in zip(keys, objects, strict=True):
+            parts += key, each.content
+        self.disk.append_later(b"", b"".join(parts))
 
     def key(self, names: bytes, size: int, directory_place: int, cycle: int, place: int = 0, end: int = 0) -> bytes:
         """`size` is that before compression. The disk fills in where a new record lies."""
-        length = key_length(names)
+        length = _KEY.size + len(names)
         return _KEY.pack(end - place, _KEY_VERSION, size, self._date, length, cycle, place, directory_place) + names
 
     def add_all(self, records: Sequence[Record], compression: Compression) -> list[int]:

@@ -19,6 +19,7 @@ from o2flow.io.root.streaming import Instance
 _FULL_BYTES, MOST_BASKET_BYTES = 64 << 10, 2**31 - 2**16
 # It ends a basket's key: version, buffer size, bytes of an entry or room for their places, entries, end of the values.
 _BASKET = struct.Struct(">Hiiiix")
+BASKET_KEY_BYTES = key_length(b"") + _BASKET.size  # without its names
 _BASKET_VERSION, _BUFFER_SIZE, _ENTRY_PLACES = 3, 32000, 1000
 _PLACE_BYTES, _ONE_PLACE = 4, struct.Struct(">3i")
 _FILL = {"fFillColor": 0, "fFillStyle": 1001, "fIOFeatures": {"fIOBits": 0}}
@@ -42,7 +43,7 @@ def basket_key(
     file: RecordFile, names: bytes, directory_place: int, size: int, sizes: ArrayLike | None, entries: int
 ) -> tuple[bytes, bytes]:
     """With the table of their places that follows entries of different sizes."""
-    key_bytes, entry_room = key_length(names) + _BASKET.size, entries + 1
+    key_bytes, entry_room = BASKET_KEY_BYTES + len(names), entries + 1
     if sizes is None:
         table, entry_room = b"", size // entries
     elif entries == 1:

@@ -28,8 +28,8 @@ class Appender {
  public:
   Appender(int descriptor, int helpers) : crew(helpers), file(descriptor, crew) {}
 
-  // Each key gets its record's length and place. `ends` gets where the records end.
-  void append(const Record* records, i64 count, const Piece* pieces, u8* bytes, bool uses_lz4, i64* ends) {
+  // Each key gets its record's length and place. `ends` gets where the records end. The first so many stay raw.
+  void append(const Record* records, i64 count, const Piece* pieces, u8* bytes, size_t raw, i64* ends) {
     std::vector<Run> contents(count);
     std::vector<u8*> keys;
     for (i64 number = 0; number < count; ++number) {
@@ -39,7 +39,7 @@ class Appender {
       contents[number].add(raw_piece(bytes + record.key_bytes, record.tail_bytes));
       bytes += record.key_bytes + record.tail_bytes;
     }
-    if (uses_lz4) compress(contents);
+    if (raw < contents.size()) compress(contents, raw);
 
     std::vector<Run> stretches;
     Run open;
@@ -72,7 +72,7 @@ class Appender {
   }
 
   // A content that does not shrink stays raw.
-  void compress(std::vector<Run>& contents) {
+  void compress(std::vector<Run>& contents, size_t first) {
     struct Frame {
       size_t content;
       Run source;
@@ -80,7 +80,7 @@ class Appender {
     };
     std::vector<Frame> frames;
     i64 room = 0;
-    for (size_t number = 0; number < contents.size(); ++number) {
+    for (size_t number = first; number < contents.size(); ++number) {
       if (!is_worth_trying(contents[number])) continue;
       for (Run& source : contents[number].divided(kFrameBytes)) {
         frames.push_back({number, std::move(source), room, 0});
@@ -147,9 +147,9 @@ int o2flow_open_records(int descriptor, int helpers, Appender** appender) {
   return attempt([&] { *appender = new Appender(descriptor, helpers); });
 }
 
-int o2flow_append_records(Appender* appender, const Record* records, int count, const Piece* pieces, u8* bytes,
-                          int uses_lz4, i64* ends) {
-  return attempt([&] { appender->append(records, count, pieces, bytes, uses_lz4, ends); });
+int o2flow_append_records(Appender* appender, const Record* records, int count, const Piece* pieces, u8* bytes, int raw,
+                          i64* ends) {
+  return attempt([&] { appender->append(records, count, pieces, bytes, raw, ends); });
 }
 
 int o2flow_finish_records(Appender* appender, const Stretch** seal, i64* seal_bytes) {
