@@ -6,6 +6,7 @@ tracker's own results, since a later version may find other tracks.
 
 import contextlib
 import dataclasses
+import itertools
 import json
 import os
 import re
@@ -134,6 +135,11 @@ def read_with(reader: str, *paths: str) -> dict[str, Any]:
 def assert_read_alike(release: Release, reader: str, *paths: str) -> None:
     old = release.call(read_with, reader, *paths)
     assert paths and all(old.values())
+    for timeframe in itertools.chain(*old.values()) if reader == "read_tracks" and release.version == "0.2.0" else ():
+        # 0.2.0 gave the seeding vertices as `vertices`, and worked these out from the nearest. No file stores them.
+        timeframe["seeding_vertices"] = timeframe.pop("vertices")
+        for track, name in itertools.product(timeframe["tracks"], ("vertex", "phi", "dca_xy", "dca_z")):
+            del track[name]
     assert_kept(old, read_with(reader, *paths))
 
 
@@ -360,6 +366,16 @@ def o2_layout(release: Release) -> None:
     assert_read_alike(release, "read_tpc_compressed", "encoded.root")
     select = f"{CTF_READER} --onlyDet TPC --ir-frames-files o2_its_irframe.root --skip-skimmed-out-tf --run"
     assert "Timeframes: 2 read" in run_shell(f"{encode} --trigger-infile tpctriggers.root --run; {select}")
+
+
+@opens("o2_primary_vertex.root", "o2_secondary_vertex.root", "AO2D.root")
+def vertex_files(release: Release) -> None:
+    release.run("o2flow-primary-vertexing-workflow | o2flow-secondary-vertexing-workflow --run")
+    release.run("o2flow-aod-producer-workflow --run")
+    assert_read_alike(release, "read_vertices", "o2_primary_vertex.root")
+    assert_read_alike(release, "read_v0s", "o2_secondary_vertex.root")
+    assert_read_alike(release, "read_aod", "AO2D.root")
+    run_shell("o2flow-aod-producer-workflow --run")
 
 
 @opens("its-qc.root")
