@@ -11,6 +11,7 @@ from o2flow.its.material import upload_material
 from o2flow.its.records import TRACK, Records
 from o2flow.its.report import new_tallies
 from o2flow.its.settings import Settings
+from o2flow.messages.table import Table
 from o2flow.track.state import Hypothesis
 
 LEAST_CLUSTERS = 3
@@ -53,7 +54,9 @@ def refit(
             backend.kernels("its").fit_tracks(count, *inputs, tracks, is_good, new_tallies(backend))
             has_failed = backend.download(is_good) == 0
             q2pt = np.where(has_failed, q2pt, backend.download(tracks["inner"]["q2pt"]))
-        fitted = np.asarray(tracks.moved(backend.download))
+        backend.fetch_rows(tracks, on_host := Table.empty(count, TRACK))
+        backend.wait()
+    fitted = np.asarray(on_host)
     for name in "inner", "outer", "chi2":
         fitted[name][has_failed] = np.nan
     return fitted
