@@ -40,8 +40,8 @@ def fit_pairs(
         info = Table.empty(len(states), TRACK_INFO)
         info["its_layers"] = its_layers
         with backend.pool.level():
-            tables = (Table.of(rows).rebased().moved(backend.lend) for rows in (states, info, vertices))
-            tracks, origins = {"states": next(tables), "info": next(tables)}, next(tables)
+            tracks = {"states": Table.of(states).rebased().moved(backend.lend), "info": info.moved(backend.lend)}
+            origins = Table.of(vertices).rebased().moved(backend.lend)
             given, fitted = backend.lend(np.ascontiguousarray(pairs)), backend.stand_in(v0s)
             beam, no_scores, no_count = backend.zeros(1, BEAM), backend.empty(0, np.float32), backend.empty(0, np.int32)
             backend.kernels("barrel").fit_v0s(

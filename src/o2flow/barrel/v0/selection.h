@@ -68,8 +68,7 @@ O2FLOW_FN float dca_chi2_of(const Association& own) {
   return own.vertex < 0 ? 1e9f : at_least(sum / (cov[0] * cov[2] - cov[1] * cov[1]), 0.f);
 }
 
-// For each frame, the bit of the innermost layer that works: at least about a quarter of the tracks have a cluster
-// there.
+// For each frame, the bit of the innermost layer that works: one that a quarter of the tracks have, or more.
 O2FLOW_KERNEL(find_first_layers, Team team, const Tracks& tracks, Span<int> first_layers) {
   const int first = tracks.frame_starts[team.item], end = tracks.frame_starts[team.item + 1];
   for (int bit = 1;; bit *= 2) {

@@ -10,7 +10,7 @@
 namespace barrel {
 
 // The sieve's cuts are wide, so that it loses few of the decays that the fit would keep.
-constexpr float kSieveChi2 = 30.f, kSieveImbalance = 20.f;
+constexpr float kSieveChi2 = 30.f;                                // Or the fit's own cut, if that is wider.
 constexpr float kSieveSlack = 2.f;                                // Of the score.
 constexpr float kSieveWindows = 1.6f;                             // Times the width of those of mass.
 constexpr float kParallelSlopes = 0.06f, kParallelCosine = 0.8f;  // A photon's daughters are so alike at the beam.
@@ -34,7 +34,7 @@ struct V0Tally {
 O2FLOW_FN Run partners_of(const Daughters& daughters, int positive) {
   int from_last = 0, end = 0;
   for (int vertex = daughters.all[positive].first_vertex; vertex < daughters.all[positive].end_vertex; ++vertex) {
-    from_last = at_least(from_last, daughters.ranges[vertex].from_last),
+    from_last = at_least(from_last, daughters.ranges[vertex].from_last);
     end = at_least(end, daughters.ranges[vertex].end);
   }
   return {at_most(daughters.count[0] - from_last, end), end};
@@ -119,7 +119,7 @@ O2FLOW_FN Ints origin_of(const DaughterOf<Floats>& a, const DaughterOf<Floats>& 
     const Floats chi2 = square(to_a.miss - cosine * to_b.miss) * reciprocal(across) + square(za - zb) * per_z2;
     // Where the slopes differ, the tracks' z tells the way better than their circles.
     const Floats step = -(za - zb) * tilt * along * per_z2, flight = way + step, surer = along * in_z * per_z2;
-    const Mask fits = chi2 < kSieveChi2 && way + slack > 0.f &&
+    const Mask fits = chi2 < at_least(cuts.max_chi2, kSieveChi2) && way + slack > 0.f &&
                       at_least(to_a.length, to_b.length) - slack < 2.f * cuts.max_beyond_cluster;
     if (!any_lane(fits)) continue;
 
@@ -132,7 +132,8 @@ O2FLOW_FN Ints origin_of(const DaughterOf<Floats>& a, const DaughterOf<Floats>& 
     for (Ints vertex = first; any_lane(fits && vertex < end); vertex += 1) {
       const auto origin = gathered_rows<OriginOf<Floats>>(collisions.vertices, where(vertex < end, vertex, 0));
       const Floats astray = square(z - origin.z) * reciprocal(variance + origin.cov[5]);
-      const Mask is_nearest = fits && vertex < end && astray < kSieveChi2 && chi2 + astray < least;
+      const Mask is_nearest =
+          fits && vertex < end && astray < at_least(cuts.max_pointing_chi2, kSieveChi2) && chi2 + astray < least;
       if (!any_lane(is_nearest)) continue;
       const Mask is_best = is_nearest && pair_score(sigmas2, chi2, astray + pair.imbalance) >= needed;
       best = where(is_best, vertex, best), least = where(is_best, chi2 + astray, least);
@@ -152,6 +153,7 @@ O2FLOW_KERNEL_ON_LANES(sieve_v0_pairs, Run run, const Daughters& daughters, Span
   Stack<DaughterPair> balanced{room};
   const DaughterOf<float>* const all = daughters.all.data;
   const Table<Glance>& glances = daughters.glances;
+  const float most_imbalance = 2.f / 3 * at_least(setup.cuts.max_pointing_chi2, kSieveChi2);
   const auto partners_at = [&](int positive) { return Run{partners[positive].first, partners[positive].end}; };
   Run left = partners_at(run.first);
   for (int positive = run.first; positive < run.end || balanced.size;) {
@@ -171,16 +173,14 @@ O2FLOW_KERNEL_ON_LANES(sieve_v0_pairs, Run run, const Daughters& daughters, Span
       const Floats least_sigmas2 =
           at_least(other.least_sigmas2, own.least_sigmas2) * square(1.f + imbalance * (1.f / 6));
       const Ints negative = left.first + lane_numbers();
-      balanced.push(
-          negative < left.end && imbalance < kSieveImbalance && (is_parallel || most_sigmas2 >= least_sigmas2),
-          {positive, negative, imbalance, to_int(is_parallel)});
+      balanced.push(negative < left.end && imbalance < most_imbalance && (is_parallel || most_sigmas2 >= least_sigmas2),
+                    {positive, negative, imbalance, to_int(is_parallel)});
       left.first += lane_count();
     }
     if (!balanced.size) return;
     Mask is_real;
     const DaughterPair pair = balanced.pop(is_real);
     const DaughterOf<Floats> a = gather_alike(all, pair.positive), b = gather(all, pair.negative);
-
     const Ints vertex = origin_of(a, b, pair, collisions, setup);
     const Mask is_kept = is_real && vertex >= 0;
     if (!any_lane(is_kept)) continue;
