@@ -18,14 +18,8 @@ constexpr float kGainPerNeighbour = 0.01f;  // More for each track near by, sinc
 constexpr float kSisterShare = 0.3f;        // Of the halo's tracks, those whose sister passes close by.
 
 constexpr float kNeighbourhood = 0.15f, kLeastGap = 0.005f;  // cm
-constexpr float kGapChi2 = 25.f;
+constexpr float kGapChi2 = 25.f, kFarChi2 = 200.f;
 constexpr int kMostFitRounds = 12;
-
-// What the search knows of a track.
-struct Standing {
-  float density;  // With all vertices so far.
-  int may_vote;
-};
 
 struct Voters {
   float z[kVoters], weight[kVoters], surprise[kVoters];
@@ -43,39 +37,53 @@ struct Seed {
 
 struct FrameSearch {
   Team team;
-  int first, end;
-  const Line* lines;
-  Standing* standings;
-  Beam beam;  // Around 0.
+  const Tracks& tracks;
+  Table<const Line> lines;
+  float* densities;  // Of each track, with all vertices so far.
+  float* surprises;  // 0 if it may not vote.
+  Beam beam;         // Around 0.
 
+  // Calls work(rows, may_contribute, lines, densities).
   template <class Work>
   O2FLOW_FN void each_track(Work work) const {
-    for (int row = first + team.rank(); row < end; row += team.size()) {
-      if (lines[row].may_contribute) work(row, lines[row], standings[row]);
-    }
+    for_each_run(team, tracks, team.item, team.item + 1, [&](Run rows, Mask is_real) {
+      const Lines line = lines_at(tracks, lines, rows);
+      work(rows, is_real && line.may_contribute != 0, line, load_items(densities, rows));
+    });
   }
 
-  O2FLOW_FN float surprise(const Line& line, const Standing& standing) const {
-    const float variance = 1.f / line.weight[0] + beam.variance_x;
-    const float tail = 1.f / (1.f + square(line.left) / (variance * kTail));
-    return kSeedSize * line.core * square(square(tail)) / (square_root(variance * line.weight[0]) * standing.density);
+  O2FLOW_FN void note(Run rows, Mask may_vote, const Lines& line, Floats density) const {
+    const Floats variance = 1.f / line.weight[0] + beam.variance_x;
+    const Floats tail = 1.f / (1.f + square(line.left) / (variance * kTail));
+    const Floats surprise =
+        kSeedSize * line.core * square(square(tail)) / (square_root(variance * line.weight[0]) * density);
+    store_items(densities, rows, density);
+    store_items(surprises, rows, where(may_vote && surprise > kLeastSurprise, surprise, 0.f));
+  }
+
+  O2FLOW_FN void begin() const {
+    for_each_run(team, tracks, team.item, team.item + 1, [&](Run rows, Mask) {
+      const Lines line = lines_at(tracks, lines, rows);
+      note(rows, line.may_contribute != 0, line, line.orphan);
+    });
+    team.sync();
   }
 
   // An even sample of those that may vote. Returns its size.
   O2FLOW_FN int choose(Voters& voters, bool& are_all) const {
+    const int first = tracks.frame_starts[team.item], end = tracks.frame_starts[team.item + 1];
     const int length = (end - first + team.size() - 1) / team.size();
     const int from = at_most(first + team.rank() * length, end), to = at_most(from + length, end);
     int own = 0, total;
-    for (int row = from; row < to; ++row) own += standings[row].may_vote;
+    for (int row = from; row < to; ++row) own += surprises[row] > 0.f;
     int place = team.sum_of_lower_ranks(own, total);
     const int stride = at_least((total + kVoters - 1) / kVoters, 1);
-    for (int row = from; row < to; ++row) {
-      if (!standings[row].may_vote || place++ % stride) continue;
-      const Line& line = lines[row];
-      const int voter = (place - 1) / stride;
+    for (int row = from, voter = (place + stride - 1) / stride; row < to; ++row) {
+      if (surprises[row] == 0.f || place++ != voter * stride) continue;
+      const Line line = lines.load_row(row);
       voters.row[voter] = row, voters.z[voter] = line.z;
       voters.weight[voter] = 0.3f / (1.f / line.weight[2] + beam.variance_x * square(line.slope));
-      voters.surprise[voter] = logarithm(1.f + surprise(line, standings[row]));
+      voters.surprise[voter++] = logarithm(1.f + surprises[row]);
     }
     team.sync();
     are_all = stride == 1;
@@ -95,58 +103,56 @@ struct FrameSearch {
       best = team.max(best);
       if (best >= i64(kVoteUnit * kLeastVotes) * kVoters)
         return {voters.row[best % kVoters], count, voters.z[best % kVoters]};
-      for (int voter = team.rank(); voter < count; voter += team.size()) standings[voters.row[voter]].may_vote = 0;
+      for (int voter = team.rank(); voter < count; voter += team.size()) surprises[voters.row[voter]] = 0.f;
       team.sync();
     }
     return {-1, 0, 0.f};
   }
 
   O2FLOW_FN void reject(const Seed& seed, const Voters& voters) const {
-    each_track([&](int, const Line& line, Standing& standing) {
-      if (magnitude(line.z - seed.z) < kSeedSpacing) standing.may_vote = 0;
+    each_track([&](Run rows, Mask, const Lines& line, Floats) {
+      store_items(surprises, rows, where(magnitude(line.z - seed.z) > kSeedSpacing, load_items(surprises, rows), 0.f));
     });
     team.sync();
     for (int voter = team.rank(); voter < seed.voters; voter += team.size()) {
-      if (voters.votes(voter, seed.z) > 0) standings[voters.row[voter]].may_vote = 0;
+      if (voters.votes(voter, seed.z) > 0) surprises[voters.row[voter]] = 0.f;
     }
   }
 
   // If the new vertex's tracks spread more in z than their errors allow, it returns how far off two would lie.
   O2FLOW_FN float accept(const Candidate (&pair)[2], const Candidate& neighbour, float seed_z) const {
     constexpr float kBend = (kTail + 4.f) / (kTail + 2.f);  // From the density's second derivative.
-    i64 sums[2] = {};
-    each_track([&](int, const Line& line, Standing& standing) {
+    Sums<2> sums;
+    each_track([&](Run rows, Mask lanes, const Lines& line, Floats before) {
       const Miss miss(line, pair[0].at);
       const Density density = pair[0].density(line, miss);
-      standing.density = beside(pair[1], neighbour, line, standing) + density.total();
-      standing.may_vote =
-          standing.may_vote && magnitude(line.z - seed_z) > kSeedSpacing && surprise(line, standing) > kLeastSurprise;
-      const float share = density.core / standing.density, weight = density.weight * square(kFitUnit) * line.weight[2];
-      sums[0] += to_fixed_point(share * weight * (kBend * weight * square(miss.z * (1.f / kFitUnit)) - 1.f));
-      sums[1] += to_fixed_point(share * weight * weight);
+      const Floats after = beside(pair[1], neighbour, line, before) + density.total();
+      note(rows, load_items(surprises, rows) > 0.f && magnitude(line.z - seed_z) > kSeedSpacing, line, after);
+      const Floats weight = density.weight * square(kFitUnit) * line.weight[2], own = weight * density.core / after;
+      sums.add(lanes, {own * (kBend * weight * square(miss.z * (1.f / kFitUnit)) - 1.f), own * weight});
     });
-    team.sum_each(sums);
-    const float excess = float(from_fixed_point(sums[0])), norm = float(from_fixed_point(sums[1]));
+    sums.close(team);
+    const float excess = sums.totals[0], norm = sums.totals[1];
     const bool is_wide = excess > 0.f && square(excess) > 2.f * norm * (kSplitChi2 + kGainPerNeighbour * pair[0].size);
     return is_wide && pair[0].size > 4.f ? kFitUnit * at_most(square_root(2.f * excess / norm), 3.f) : 0.f;
   }
 
   // The density of all but the seed, once its neighbour has moved.
-  O2FLOW_FN static float beside(const Candidate& moved, const Candidate& neighbour, const Line& line,
-                                const Standing& standing) {
-    if (neighbour.size == 0.f) return standing.density;
-    return at_least(standing.density - neighbour.total_density(line), line.orphan) + moved.total_density(line);
+  O2FLOW_FN static Floats beside(const Candidate& moved, const Candidate& neighbour, const Lines& line, Floats before) {
+    if (neighbour.size == 0.f) return before;
+    return at_least(before - neighbour.total_density(line), line.orphan) + moved.total_density(line);
   }
 
   // One round of expectation and maximisation for `own`. Returns how much it has changed.
   O2FLOW_FN float improve(Candidate& own, const Candidate& other, const Candidate& neighbour, float blur) const {
     FitSums sums;
-    each_track([&](int, const Line& line, const Standing& standing) {
-      if (square(line.z - own.at[2]) > 200.f * (1.f / line.weight[2] + beam.variance_x)) return;
+    each_track([&](Run, Mask lanes, const Lines& line, Floats before) {
       const Miss miss(line, own.at);
+      lanes = lanes && miss.chi2 < kFarChi2 * (1.f + beam.variance_x * line.weight[0]);
+      if (!any_lane(lanes)) return;
       const Density density = own.density(line, miss, blur);
-      const float others = beside(other, neighbour, line, standing);
-      sums.add(line, miss, density.core / (density.total() + others), density.weight);
+      sums.add(lanes, line, miss, density.core / (density.total() + beside(other, neighbour, line, before)),
+               density.weight);
     });
     const float size = own.size;
     sums.give_to(team, own);
@@ -169,12 +175,12 @@ struct FrameSearch {
       blur = round < 3 && blur > square(kLooseBeam) * 2.f ? at_most(0.25f * blur, error2) : 0.f;
     }
     if (!(pair[0].size > 1.f)) return 0.f;
-    i64 gain = 0;
-    each_track([&](int, const Line& line, const Standing& standing) {
-      const float density = beside(pair[1], neighbour, line, standing) + pair[0].total_density(line);
-      gain += to_fixed_point(logarithm(density / standing.density));
+    Sums<1> gain;
+    each_track([&](Run, Mask lanes, const Lines& line, Floats before) {
+      gain.add(lanes, {logarithm((beside(pair[1], neighbour, line, before) + pair[0].total_density(line)) / before)});
     });
-    return float(from_fixed_point(team.sum(gain))) - (pair[0].size + pair[1].size - neighbour.size);
+    gain.close(team);
+    return gain.totals[0] - (pair[0].size + pair[1].size - neighbour.size);
   }
 };
 
@@ -195,21 +201,18 @@ O2FLOW_FN bool are_apart(const Candidate (&pair)[2], const Candidate& one) {
 }
 
 // What two tracks like this one would gain as the daughters of a decay from a known vertex, which look like a new one.
-O2FLOW_FN float gain_of_sisters(const Line& line, const Standing& standing) {
-  return logarithm(1.f + kSisterShare * line.core * (standing.density - line.orphan) / square(standing.density));
+O2FLOW_FN float gain_of_sisters(const Line& line, float density) {
+  return logarithm(1.f + kSisterShare * line.core * (density - line.orphan) / square(density));
 }
 
 // A frame's candidates go to half the row of its first track, where there is room for one in two tracks.
-O2FLOW_KERNEL(find_candidates, Team team, const Tracks& tracks, Span<const Line> lines, Span<const Beam> rough,
-              Span<Standing> standings, Span<Candidate> room, Span<int> counts) {
+O2FLOW_KERNEL(find_candidates, Team team, const Tracks& tracks, Table<const Line> lines, Span<const Beam> rough,
+              Span<float> densities, Span<float> surprises, Span<Candidate> room, Span<int> counts) {
   O2FLOW_TEAM_LOCAL Voters voters;
   const int first = tracks.frame_starts[team.item], end = tracks.frame_starts[team.item + 1];
   const Beam beam{0.f, 0.f, rough[0].variance_x, rough[0].variance_y};
-  const FrameSearch search{team, first, end, lines.data, standings.data, beam};
-  for (int row = first + team.rank(); row < end; row += team.size()) {
-    standings[row] = {lines[row].orphan, lines[row].may_contribute};
-  }
-  team.sync();
+  const FrameSearch search{team, tracks, lines, densities.data, surprises.data, beam};
+  search.begin();
   Candidate* const found = room.data + first / 2;
   int count = 0;
   float half_gap = 0.f;  // If the last candidate seems to be two.
@@ -225,9 +228,9 @@ O2FLOW_KERNEL(find_candidates, Team team, const Tracks& tracks, Span<const Line>
       pair[0].at[2] += half_gap, pair[1].at[2] -= half_gap;
       pair[0].size = pair[1].size = 0.5f * neighbour.size;
     } else {
-      const Line& line = lines[seed.row];
+      const Line line = lines.load_row(seed.row);
       pair[0] = {{0.f, 0.f, seed.z}, kSeedSize, 1.f, line.time, line.time_range, team.item, {}, {}};
-      least_gain += gain_of_sisters(line, standings[seed.row]);
+      least_gain += gain_of_sisters(line, densities[seed.row]);
     }
     const float gain = search.try_out(pair, neighbour, splits ? 0.f : beam.variance_x);
     if (nearest >= 0) least_gain += kGainPerNeighbour * (pair[0].size + pair[1].size);

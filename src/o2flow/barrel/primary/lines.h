@@ -21,7 +21,7 @@ O2FLOW_FN float no_value() { return float_of(0x7fc00000u); }
 
 // Seen from the rough beam at z = 0. A line that cannot be followed there has no density at all.
 template <class F>
-struct alignas(16) alignas(F) LineOf {
+struct LineOf {
   F left, z;        // Where it passes closest.
   F ux, uy, slope;  // Its direction there.
   F weight[3];      // The inverse of the covariance of left and z.
@@ -32,9 +32,22 @@ struct alignas(16) alignas(F) LineOf {
   IntLike<F> may_contribute;
 };
 using Line = LineOf<float>;
+using Lines = LineOf<Floats>;
+
+// Calls work(rows, is_real) for the team's tracks of these frames, all lanes at a time.
+template <class Work>
+O2FLOW_FN void for_each_run(Team team, const Tracks& tracks, int first_frame, int end_frame, Work work) {
+  Run rows = team.share({tracks.frame_starts[first_frame], tracks.frame_starts[end_frame]});
+  for (; rows.first < rows.end; rows.first += lane_count()) work(rows, rows.first + lane_numbers() < rows.end);
+}
+
+// The lanes beyond the run get the lines that follow it, since a CPU loads a whole vector much faster than a part.
+O2FLOW_FN Lines lines_at(const Tracks& tracks, Table<const Line> lines, Run rows) {
+  return lines.load_rows<Lines>({rows.first, tracks.frame_starts[tracks.frame_starts.size - 1]});
+}
 
 O2FLOW_KERNEL_ON_LANES(follow_to_beam, Run run, const Tracks& tracks, const Shells& shells, track::Particle particle,
-                       const PrimaryCuts& cuts, Span<const Beam> rough, Span<Line> lines,
+                       const PrimaryCuts& cuts, Span<const Beam> rough, Table<Line> lines,
                        Table<Association> associations) {
   const Beam beam = rough[0];
   for (Run rows = run; rows.first < rows.end; rows.first += lane_count()) {
@@ -56,7 +69,7 @@ O2FLOW_KERNEL_ON_LANES(follow_to_beam, Run run, const Tracks& tracks, const Shel
     const Floats along = to_float(cov(kZ, kZ) + lever * (2. * cov(kAngle, kZ) + lever * cov(kAngle, kAngle))) +
                          (cuts.extra_variance_z + square(kLeastError));
     const Floats determinant = across * along - mixed * mixed, inverse = 1.f / determinant;
-    LineOf<Floats> line;
+    Lines line;
     line.left = to_float(-arc.miss), line.z = to_float(helix.z);
     line.ux = to_float(helix.ux), line.uy = to_float(helix.uy), line.slope = to_float(helix.slope);
     line.weight[0] = along * inverse, line.weight[1] = -mixed * inverse, line.weight[2] = across * inverse;
@@ -77,9 +90,9 @@ O2FLOW_KERNEL_ON_LANES(follow_to_beam, Run run, const Tracks& tracks, const Shel
     line.may_contribute = to_int(is_followed && beam_chi2 < kMostBeamChi2 && along < square(kMostZError) &&
                                  magnitude(line.z) < kFarthestVertex && inner_clusters >= cuts.least_inner_clusters &&
                                  state.x < cuts.most_radius);
-    const LineOf<Floats> lost{0.f, 0.f, 1.f, 0.f, 0.f, {1.f, 0.f, 1.f}, 0.f, 0.f, 1.f, 1.f, 0.f, 0.f, 0.f, 0};
+    const Lines lost{0.f, 0.f, 1.f, 0.f, 0.f, {1.f, 0.f, 1.f}, 0.f, 0.f, 1.f, 1.f, 0.f, 0.f, 0.f, 0};
     assign_where(!is_followed, line, lost);
-    store_records(lines.data, rows, line);
+    lines.store_rows(rows, line);
 
     const Floats q2pt = where(is_followed, to_float(helix.k / double(shells.curvature_per_q2pt)), state.q2pt);
     const Floats slope = where(is_followed, line.slope, state.tgl);

@@ -26,11 +26,12 @@ struct Candidates {
 };
 
 // How far two ranges of time overlap: 1 if they do, 0 if they just touch, and else -1.
-template <class A, class B>
-O2FLOW_FN int overlap(const A& a, const B& b) {
-  const float gap = magnitude(a.time - b.time) - (a.time_range + b.time_range);
-  const float margin = 0.05f * at_most(a.time_range, b.time_range);
-  return (gap < -margin) - (gap > margin);
+template <class Timed>
+O2FLOW_FN auto overlap(const Timed& a, const Candidate& b) {
+  using F = decltype(a.time);
+  const F gap = magnitude(a.time - b.time) - (a.time_range + b.time_range);
+  const F margin = 0.05f * at_most(a.time_range, F(b.time_range));
+  return to_int(gap < -margin) - to_int(gap > margin);
 }
 
 // Where a candidate's tracks alone put it, along x and y.

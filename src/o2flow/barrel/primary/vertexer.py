@@ -11,6 +11,7 @@ from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import exclusive_scan
 from o2flow.configs.detector import Detector
 from o2flow.its.records import MeanVertex
+from o2flow.messages.table import Table
 from o2flow.track.state import HYPOTHESES
 
 
@@ -35,7 +36,7 @@ class PrimaryVertexer:
             count=Count(backend.empty(1, np.int32), most),
         )
         with backend.pool.level():
-            rough, lines = backend.empty(1, BEAM), self._room(tracks.count, "LineOf<float>")
+            rough, lines = backend.empty(1, BEAM), backend.empty_table(tracks.count.limit, dtype_of("barrel::Line"))
             bending = self._shells["curvature_per_q2pt"]
             self._kernels.locate_beam(1, tracks, tracks.count, bending, self._expected, rough)
             setup = (self._shells, HYPOTHESES["pion"].record, self._cuts)
@@ -43,22 +44,21 @@ class PrimaryVertexer:
             self._finish(tracks, lines, rough, *self._find(tracks, lines, rough), result)
         return result
 
-    def _find(self, tracks: Tracks, lines: Array, rough: Array) -> tuple[Array, Array, Count]:
+    def _find(self, tracks: Tracks, lines: Table, rough: Array) -> tuple[Array, Array, Count]:
         """The candidates, and where each frame's start."""
         backend, kernels = self._backend, self._kernels
         count = Count(backend.empty(1, np.int32), tracks.count.limit // 2)
         found, starts = self._room(count, "Candidate"), backend.empty(tracks.frames + 1, np.int32)
         with backend.pool.level():
             room = self._room(count, "Candidate")
-            kernels.find_candidates(
-                tracks.frames, tracks, lines, rough, self._room(tracks.count, "Standing"), room, starts
-            )
+            densities, surprises = (backend.empty(tracks.count.limit, np.float32) for _ in range(2))
+            kernels.find_candidates(tracks.frames, tracks, lines, rough, densities, surprises, room, starts)
             exclusive_scan(backend, starts, tracks.frames, count.value)
             kernels.gather_candidates(tracks.frames, tracks, room, starts, found)
         return found, starts, count
 
     def _finish(
-        self, tracks: Tracks, lines: Array, rough: Array, found: Array, starts: Array, count: Count, result: Collisions
+        self, tracks: Tracks, lines: Table, rough: Array, found: Array, starts: Array, count: Count, result: Collisions
     ) -> None:
         backend, kernels = self._backend, self._kernels
         positions, twins, joined, fits = (
@@ -70,17 +70,17 @@ class PrimaryVertexer:
         kernels.survey_candidates(1, count, positions, twins, rough, self._expected, survey, result.beam)
         kernels.join_twins(count, apart, twins, survey, joined)
 
-        choices, weights = self._room(tracks.count, "Choice"), backend.empty(tracks.count.limit, np.float32)
-        places, rows = backend.empty(count.limit + 1, np.int32), backend.empty(count.limit, np.int32)
-        kernels.choose_candidates(tracks.count, tracks, lines, candidates, choices)
-        kernels.fit_candidates(
-            count, tracks, lines, candidates, positions, survey, self._cuts, choices, weights, fits, places
-        )
+        choices = backend.empty_table(tracks.count.limit, dtype_of("barrel::Choice"))
+        weights, places = backend.empty(tracks.count.limit, np.float32), backend.empty(count.limit + 1, np.int32)
+        inputs = (tracks, lines, candidates)
+        kernels.choose_candidates(tracks.frames, *inputs, choices)
+        kernels.fit_candidates(count, *inputs, positions, survey, self._cuts, choices, weights, fits, places)
         exclusive_scan(backend, places, count, result.count.value)
-        kernels.publish_vertices(count, candidates, fits, places, rough, result.vertices, rows)
+        kernels.publish_vertices(count, candidates, fits, places, rough, result.vertices)
         kernels.find_vertex_starts(tracks.frames + 1, starts, places, result.frame_starts)
-        fitted = (candidates, fits, rows, choices, weights)
-        kernels.publish_associations(tracks.count, tracks, lines, *fitted, rough, result.beam, result.associations)
+        kernels.publish_associations(
+            tracks.frames, *inputs, fits, choices, weights, rough, result.beam, result.associations
+        )
 
     def _room(self, count: Count, struct: str) -> Array:
         return self._backend.empty(count.limit, dtype_of(f"barrel::{struct}"))

@@ -23,11 +23,6 @@ struct Table {
     return column<const Number>(offset_of(member))[row];
   }
 
-  template <class Number, class Of>
-  O2FLOW_FN void set(Number Of::* member, int row, Number value) const {
-    column<Number>(offset_of(member))[row] = value;
-  }
-
   // A number of the run's first rows, one in each lane. Lanes beyond the run get 0, here and in the next.
   template <class Number, class Of>
   O2FLOW_FN auto load_lanes(Number Of::* member, Run rows) const {
@@ -44,6 +39,15 @@ struct Table {
     InLanes values;
     memcpy(static_cast<void*>(&values), words, sizeof values);
     return values;
+  }
+
+  template <class InLanes>
+  O2FLOW_FN void store_rows(Run rows, const InLanes& values) const {
+    Floats words[sizeof(Row) / 4];
+    static_assert(sizeof words == sizeof values, "each number of the row needs its lanes");
+    memcpy(static_cast<void*>(words), &values, sizeof words);
+    O2FLOW_UNROLL_LONG
+    for (int word = 0; word < int(sizeof(Row) / 4); ++word) store_items(column<float>(4 * word), rows, words[word]);
   }
 
   // These two are for a Row of 4-byte numbers. The compiler drops the loads of members that nobody uses.
