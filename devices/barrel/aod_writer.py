@@ -19,6 +19,7 @@ from o2flow.devices.its.messages import track_entry
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
+from o2flow.io.access import writing
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
 
@@ -34,6 +35,8 @@ class AodWriterDevice(Processor):
             )
         meta_data = {key: options[name] for name, key in META_DATA.items() if options[name] is not None}
         first_number = options["aod-timeframe-id"] if options["aod-timeframe-id"] >= 0 else None
+        with writing(folder):
+            folder.mkdir(exist_ok=True)  # as in O2
         path = stage_for_lane(context, final, AOD_FORMAT.name)
         self._truth = _Truth(context)
         self._writer = AodWriter(path, context.provenance(), meta_data, first_number)
