@@ -1,6 +1,9 @@
 """Fills a run's histograms and its trend, timeframe by timeframe."""
 
+from collections.abc import Callable, Iterator
+from concurrent.futures import wait
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -72,14 +75,17 @@ class Collector:
         facts.note_run(entry.run_number)
         if (bz := field_of(entry)) is not None:
             self._fill("field", 10 * bz)
-        # The clusters have histograms of their own, so another core fills those meanwhile.
-        of_clusters = workers().submit(self._add_clusters, entry, clusters, bz)
+        tasks = [workers().submit(task) for task in self._tasks(result, clusters, vertexing, bz)]
         try:
             sums = self._add_tracks(entry) | _frame_sums(entry, clusters)
+            if clusters is not None:
+                self._note_clusters(entry)
             if vertexing is not None:
                 sums |= self._add_vertexing(result, vertexing, abs(bz or 0) >= WEAKEST_FIELD)
         finally:
-            of_clusters.result()
+            wait(tasks)  # They read the inputs' memory.
+        for task in tasks:
+            task.result()
         facts.trend.add(entry.run_number, entry.first_orbit, entry.tf_counter, sums)
         if self._truth:
             self._comparer.compare(*self._truth.compare(entry, clusters, labels), _pt(result.tracks))
@@ -90,13 +96,27 @@ class Collector:
         self.run.facts.tpc_timeframes += 1
         self.run.histograms["tpc_clusters"].values()[...] += counts.reshape(SECTORS, ROWS_PER_SECTOR)
 
+    def _tasks(
+        self, result: Reconstruction, clusters: Clusters | None, vertexing: Vertexing | None, bz: float | None
+    ) -> Iterator[Callable[[], None]]:
+        """For other cores, the longest first."""
+        filler, geometry = self._filler, self.detector.geometry
+        if clusters is not None and geometry and bz is not None:
+            yield partial(filler.add_residuals, result, clusters.compact, geometry, bz)
+        if clusters is not None:
+            yield partial(filler.add_clusters, clusters.compact)
+        yield partial(filler.add_momenta, result.tracks)
+        if vertexing is not None:
+            yield partial(filler.add_impacts, result, vertexing.associations)
+        yield partial(filler.add_cluster_sizes, result.tracks)
+
     def _expose(self, name: str, count: int = 1) -> None:
         self._filler.cells["exposure"][1 + EXPOSURES.index(name)] += count
 
     def _add_tracks(self, entry: TrackEntry) -> dict[str, Any]:
         """And their seeding vertices. Returns its sums for the trend."""
         result = entry.reconstruction
-        by_layer = self._filler.add_tracks(result)
+        by_layer = self._filler.add_fits(result)
         self._fill("tracks_per_frame", result.track_frames["count"][result.track_frames["count"] > 0])
         self._offer_display(entry.tf_counter, result)
         for axis in "xyz":
@@ -105,20 +125,14 @@ class Collector:
         self._fill("vertices_per_frame", result.vertex_frames["count"])
         return {f"layer{layer}": count for layer, count in enumerate(by_layer)}
 
-    def _add_clusters(self, entry: TrackEntry, clusters: Clusters | None, bz: float | None) -> None:
-        if clusters is None:
-            return
+    def _note_clusters(self, entry: TrackEntry) -> None:
         self._expose("timeframes with clusters")
         self._expose("their frames", len(entry.reconstruction.track_frames))
-        self._filler.add_clusters(clusters.compact)
         self._filler.cells["chip_off"][1 + self.detector.chips_off(entry.first_orbit)] += 1
-        if self.detector.geometry and bz is not None:
-            self._filler.add_residuals(entry.reconstruction, clusters.compact, self.detector.geometry, bz)
 
     def _add_vertexing(self, result: Reconstruction, vertexing: Vertexing, has_field: bool) -> dict[str, Any]:
         """Returns its sums for the trend."""
         self._expose("timeframes with vertexing")
-        self._filler.add_impacts(result, vertexing.associations)
         vertices = vertexing.collisions
         self._fill("primary_contributors", vertices["contributors"])
         positions = np.array([vertices[axis] for axis in "xyz"])

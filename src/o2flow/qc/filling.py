@@ -4,7 +4,6 @@ import math
 from typing import Any
 
 import numpy as np
-from hist import Hist
 from numpy.typing import NDArray
 
 from o2flow.compute.cpu import host_backend
@@ -60,9 +59,11 @@ class Geometry:
 
 
 class Filler:
+    """No two of its `add_` calls fill the same histogram, so they may run side by side."""
+
     def __init__(self, run: Run) -> None:
         self._histograms, self._lend, self._kernels = run.histograms, host_backend().lend, host_backend().kernels("qc")
-        self._lent: dict[str, dict[str, Any]] = {}
+        self._lent: dict[str, np.void] = {}
         self.cells = {name: each.values(flow=True) for name, each in run.histograms.items()}  # with under- and overflow
         self._edges = {name: [axis.edges for axis in each.axes] for name, each in run.histograms.items()}
 
@@ -76,18 +77,21 @@ class Filler:
         self._kernels.count_chips(1, self._lend(clusters["chip"]), self._lend(counts))
         self.cells["chip_clusters"][1:] += counts
 
-    def add_tracks(self, result: Reconstruction) -> NDArray[np.int64]:
-        """Returns how many have a cluster on each layer."""
-        tracks, lend = result.tracks, self._lend
-        columns = {name: lend(tracks["inner"][name]) for name in ("alpha", "snp", "tgl", "q2pt")}
-        columns |= {"chi2": lend(tracks["chi2"]), "clusters": lend(result.track_clusters.ravel())}
-        patterns = np.zeros(len(_LAYERS_OF_PATTERN), np.int32)
-        filled = map(self._for_kernel, ("pt", "q2pt", "eta_phi", "chi2"))
-        self._kernels.count_tracks(len(tracks), columns, *filled, lend(patterns))
-        sizes = lend(tracks["cluster_sizes"]), self._for_kernel("cluster_sizes")
-        self._kernels.count_cluster_sizes(*_sample(len(tracks), SAMPLE), *sizes)
+    def add_momenta(self, tracks: Table) -> None:
+        filled = map(self._for_kernel, ("pt", "q2pt", "eta_phi"))
+        self._kernels.count_momenta(len(tracks), tracks["inner"].rebased().moved(self._lend), *filled)
         for axis, name in enumerate(("phi", "eta")):
             self.cells["eta_phi"].sum(axis=axis, out=self.cells[name])
+
+    def add_cluster_sizes(self, tracks: Table) -> None:
+        sizes = self._lend(tracks["cluster_sizes"]), self._for_kernel("cluster_sizes")
+        self._kernels.count_cluster_sizes(*_sample(len(tracks), SAMPLE), *sizes)
+
+    def add_fits(self, result: Reconstruction) -> NDArray[np.int64]:
+        """Returns how many tracks have a cluster on each layer."""
+        patterns = np.zeros(len(_LAYERS_OF_PATTERN), np.int32)
+        inputs = map(self._lend, (result.track_clusters.ravel(), result.tracks["chi2"]))
+        self._kernels.count_fits(len(result.tracks), *inputs, self._for_kernel("chi2"), self._lend(patterns))
         self.fill("clusters", _CLUSTERS_OF_PATTERN, weight=patterns.astype(float))
         by_layer: NDArray[np.int64] = patterns @ _LAYERS_OF_PATTERN
         self.cells["layers"][1:-1] += by_layer
@@ -111,11 +115,11 @@ class Filler:
             *({member: self._for_kernel(f"{name}_{axis}") for member, name in kinds.items()} for axis in "yz"),
         )
 
-    def _for_kernel(self, name: str) -> dict[str, Any]:
+    def _for_kernel(self, name: str) -> np.void:
         if name not in self._lent:
-            histogram: Hist = self._histograms[name]
-            cells = host_backend().stand_in(self.cells[name].ravel("F"))
-            self._lent[name] = {"cells": cells, "x": _axis(histogram.axes[0]), "y": _axis(histogram.axes[-1])}
+            axes, cells = self._histograms[name].axes, self.cells[name]  # Its first axis runs fastest.
+            members = {"cells": (cells.ctypes.data, cells.size), "x": _axis(axes[0]), "y": _axis(axes[-1])}
+            self._lent[name] = record("qc::Histogram", members)
         return self._lent[name]
 
 

@@ -22,34 +22,37 @@ O2FLOW_KERNEL(count_chips, int, Span<const u16> chips, Span<int> counts) {
   for (i64 index = kStretches * length; index < chips.size; ++index) ++counts[at_most(int(chips[index]), last)];
 }
 
-struct TrackColumns {
-  Span<const float> alpha, snp, tgl, q2pt, chi2;
-  Span<const int> clusters;
-};
-
-// `patterns` has a cell for each set of layers.
-O2FLOW_KERNEL_ON_LANES(count_tracks, Run run, const TrackColumns& tracks, const Histogram& pt, const Histogram& q2pt,
-                       const Histogram& eta_phi, const Histogram& chi2, Span<int> patterns) {
+O2FLOW_KERNEL_ON_LANES(count_momenta, Run run, Table<const track::State> states, const Histogram& pt,
+                       const Histogram& q2pt, const Histogram& eta_phi) {
   for_each_item(run, [&](Mask is_real, Ints row) {
-    const auto load = [&](Span<const float> column) { return load_items(column.data, {of_lane(row, 0), run.end}); };
-    Ints pattern = 0, clusters = 0;
-    O2FLOW_UNROLL
-    for (int layer = 0; layer < kLayers; ++layer) {
-      const Ints has = to_int(gather(tracks.clusters.data, row * kLayers + layer) >= 0);
-      pattern += has << layer, clusters += has;
-    }
-    const Floats snp = load(tracks.snp), tgl = load(tracks.tgl), curvature = load(tracks.q2pt);
+    const auto load = [&](float track::State::* member) {
+      return load_items(states.column<const float>(states.offset_of(member)), {of_lane(row, 0), run.end});
+    };
+    const Floats snp = load(&track::State::snp), tgl = load(&track::State::tgl), curvature = load(&track::State::q2pt);
     const Floats size = logarithm(magnitude(tgl) + bounded_root(1.f + tgl * tgl)), eta = where(tgl < 0.f, -size, size);
-    const Floats turns =
-        clamped(load(tracks.alpha) * (0.5f / kPi) + 2.f + turns_of(bounded_root(1.f - snp * snp), snp), 0.f, 8.f);
+    const Floats frame = load(&track::State::alpha) * (0.5f / kPi) + 2.f;
+    const Floats turns = clamped(frame + turns_of(bounded_root(1.f - snp * snp), snp), 0.f, 8.f);
     const Floats phi = (turns - to_float(to_int(turns))) * (2.f * kPi);
     const Ints pt_cell = pt.x.bin(-logarithm(clamped(magnitude(curvature), 1e-9f, 1e9f)));
     const Ints q2pt_cell = q2pt.x.bin(curvature), eta_phi_cell = eta_phi.cell(eta_phi.x.bin(eta), eta_phi.y.bin(phi));
-    const Ints chi2_cell = chi2.x.bin(load(tracks.chi2) / to_float(2 * clusters - 5));
     each_lane(is_real, [&](Own own) {
-      pt.cells[own(pt_cell)] += 1., q2pt.cells[own(q2pt_cell)] += 1., chi2.cells[own(chi2_cell)] += 1.;
-      eta_phi.cells[own(eta_phi_cell)] += 1., ++patterns[own(pattern)];
+      pt.cells[own(pt_cell)] += 1., q2pt.cells[own(q2pt_cell)] += 1., eta_phi.cells[own(eta_phi_cell)] += 1.;
     });
+  });
+}
+
+// `patterns` has a cell for each set of layers.
+O2FLOW_KERNEL_ON_LANES(count_fits, Run run, Span<const int> clusters, Span<const float> chi2s, const Histogram& chi2,
+                       Span<int> patterns) {
+  for_each_item(run, [&](Mask is_real, Ints row) {
+    Ints pattern = 0, count = 0;
+    O2FLOW_UNROLL
+    for (int layer = 0; layer < kLayers; ++layer) {
+      const Ints has = to_int(gather(clusters.data, row * kLayers + layer) >= 0);
+      pattern += has << layer, count += has;
+    }
+    const Ints cell = chi2.x.bin(load_items(chi2s.data, {of_lane(row, 0), run.end}) / to_float(2 * count - 5));
+    each_lane(is_real, [&](Own own) { chi2.cells[own(cell)] += 1., ++patterns[own(pattern)]; });
   });
 }
 
