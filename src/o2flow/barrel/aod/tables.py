@@ -80,7 +80,7 @@ def _crossings(occupied: Crossings, orphans: Table) -> tuple[Crossings, NDArray[
     repeats, middle, half = heads[1:] - heads[:-1], middles[heads[:-1]].astype(float), halves[heads[:-1]]
     first, last = np.rint(np.maximum([middle - half, middle + half], 0) / _CROSSING_NANOSECONDS).astype(np.int64)
     occupied.sort(kind="stable")  # It is all but sorted.
-    is_empty = occupied.searchsorted(first) == occupied.searchsorted(last, "right")
+    is_empty = occupied.searchsorted(first) >= occupied.searchsorted(last, "right")
     crossings = np.sort(np.concatenate([occupied, first[is_empty]]), kind="stable")
     crossings = crossings[np.concatenate([[True], crossings[1:] != crossings[:-1]])]
     slices = np.empty((len(first), 2), np.int32)

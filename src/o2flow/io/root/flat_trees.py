@@ -25,9 +25,7 @@ from o2flow.io.root.tree import BASKET_KEY_BYTES, MOST_BASKET_BYTES, Tree, baske
 
 COUNTER_SUFFIX = "_size"
 
-_ONE_BASKET = {"fWriteBasket": 1, "fMaxBaskets": 2} | dict.fromkeys(
-    ("fBasketSeek", "fBasketBytes", "fBasketEntry"), (0, 0)
-)
+_ONE_BASKET = {"fWriteBasket": 1, "fMaxBaskets": 2} | {f"fBasket{each}": (0, 0) for each in ("Seek", "Bytes", "Entry")}
 
 
 class FlatColumn(NamedTuple):
