@@ -16,7 +16,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
 
@@ -159,13 +158,13 @@ def vertexing(bench: Bench) -> Iterator[Line]:
 def vertexing_on_one_core(bench: Bench) -> Iterator[Line]:
     """From the stages' times in one run, less those of the first timeframe, which touches the memory."""
 
-    def tracker_ms(ctf: str, timeframes: int, core: int) -> dict[str, float]:
-        os.sched_setaffinity(0, [core])  # of this thread, and so of its children
-        return replace(bench, gpu="cpu", shorten=1).reco(ctf, timeframes, "--write=aod", _NO_FILE).total_ms()
+    def tracker_ms(ctf: str, timeframes: int) -> dict[str, float]:
+        options = "--write=aod", _NO_FILE, "--configKeyValues=ITSCATrackerParam.nThreads=1"
+        return replace(bench, gpu="cpu", shorten=1).reco(ctf, timeframes, *options).total_ms()
 
-    works, cores = (("Pb-Pb", "its", 5), ("pp", "pp", 21)), cycle(sorted(os.sched_getaffinity(0))[::2])
+    works = ("Pb-Pb", "its", 4), ("pp", "pp", 16)
     with ThreadPoolExecutor(4) as pool:
-        runs = [[pool.submit(tracker_ms, ctf, each, next(cores)) for each in (1, count)] for _, ctf, count in works]
+        runs = [[pool.submit(tracker_ms, ctf, each) for each in (1, count)] for _, ctf, count in works]
     for (name, _, count), (first, whole) in zip(works, runs, strict=True):
         ms = {stage: (total - first.result()[stage]) / (count - 1) for stage, total in whole.result().items()}
         steps = {step: ms[f"its-tracker: {step}"] for step in Step}

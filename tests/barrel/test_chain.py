@@ -17,7 +17,7 @@ from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.slices import RefusedTimeframeError, TooDenseError
 from o2flow.errors import UserError
 from o2flow.its.frames import BC_PER_ORBIT, Readout, frame_times
-from o2flow.its.records import FRAME, MeanVertex, empty_reconstruction
+from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters, MeanVertex, empty_reconstruction
 from o2flow.messages.table import Table
 from o2flow.simulation.staggering import regroup
 
@@ -151,6 +151,15 @@ def test_no_tracks_give_empty_tables(backend, frames):
     tables = chain.run(nothing, timed_frames(nothing.track_frames, 5, Readout())).tables
 
     assert {name: len(table) for name, table in tables.items()} == dict.fromkeys(TABLES, 0)
+
+
+def test_no_clusters_give_empty_tables_behind_the_tracker(backend):
+    clusters = sample().timeframes[0].clusters
+    nothing = Clusters(Table.empty(0, COMPACT_CLUSTER), clusters.patterns[:0], np.zeros(2, FRAME))
+
+    _, _, products = together(chained(backend), nothing, wants_tracks=False)
+
+    assert not any(products.sizes)
 
 
 def test_tracks_that_do_not_fit_the_memory_limit_are_refused(plain):

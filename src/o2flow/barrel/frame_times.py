@@ -45,6 +45,6 @@ def timed_frames(frames: Records, first_orbit: int | None, readout: Readout, len
 
 def frame_bias(readout: Readout, length: int) -> int:
     """That of the layer whose frames these are. Data that says nothing of a bias has none."""
-    readout, no_frames = Readout(readout.given, {"roFrameBiasInBC": 0, **readout.stored}), np.zeros(0, FRAME)
-    fitting = (layer for layer in _CLOCK_LAYERS if readout.frame_length(no_frames, layer).bc == length)
+    readout = Readout(readout.given, {"roFrameBiasInBC": 0, **readout.stored})
+    fitting = (layer for layer in _CLOCK_LAYERS if (stated := readout.stated_length(layer)) and stated.bc == length)
     return bias_of(readout, next(fitting, _CLOCK_LAYERS[0]))

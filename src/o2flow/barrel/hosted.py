@@ -9,18 +9,23 @@ from numpy.typing import NDArray
 from o2flow.barrel.chain import BarrelChain, Left, Products
 from o2flow.barrel.frame_times import timed_frames
 from o2flow.barrel.its_tracks import its_tracks
+from o2flow.barrel.records import Tracks
 from o2flow.barrel.settings import ChainSettings, Step
 from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import TakeMemory
+from o2flow.compute.memory import Array
 from o2flow.compute.overlap import Finish
+from o2flow.compute.parcel import Parcel
 from o2flow.compute.timing import StageTimer
 from o2flow.its.finding.track_fitter import FittedTracks
 from o2flow.its.frames import Readout
-from o2flow.its.records import Clusters, Conditions, Reconstruction, Records
+from o2flow.its.records import ITS_LAYERS, TRACK, Clusters, Conditions, Reconstruction, Records
 from o2flow.its.report import Report
+from o2flow.its.seeding.dead_parts import SAMPLED_TRACKS, sampling_step
 from o2flow.its.sequel import Stages
 from o2flow.its.settings import Settings
 from o2flow.its.tracker import Tracker
+from o2flow.messages.table import Table
 
 
 class _ChainAsSequel:
@@ -38,15 +43,29 @@ class _ChainAsSequel:
         middles[len(frames) :] = middles[: len(frames)].max(initial=0)
         uploaded = chain.backend.upload(middles)
 
-        def stages(fitted: FittedTracks, timer: StageTimer) -> Left:
-            return chain.launch(its_tracks(chain.backend, fitted, uploaded, frame_length), timer, chain.v0_room)
+        def stages(fitted: FittedTracks, timer: StageTimer) -> tuple[Left, Parcel]:
+            tracks = its_tracks(chain.backend, fitted, uploaded, frame_length)
+            return chain.launch(tracks, timer, chain.v0_room), _sampled(chain.backend, tracks, fitted.clusters)
 
         return stages, (frame_length, chain.v0_room)
 
-    def fetch(self, left: Left, take_memory: TakeMemory, spare_bytes: int) -> NDArray[np.uint8] | None:
-        fetched = self._chain.fetch(left, self._timed, self._wanted, take_memory, spare_bytes)
+    def sample(self, left: tuple[Left, Parcel], tracks: int) -> tuple[Table, NDArray[np.int32]]:
+        states, clusters = left[1].download()
+        rows = np.zeros(-(-tracks // sampling_step(tracks)), TRACK)
+        rows["inner"] = states[: len(rows)]
+        return Table.of(rows), clusters.reshape(SAMPLED_TRACKS, -1)[: len(rows)]
+
+    def fetch(self, left: tuple[Left, Parcel], take_memory: TakeMemory, spare_bytes: int) -> NDArray[np.uint8] | None:
+        fetched = self._chain.fetch(left[0], self._timed, self._wanted, take_memory, spare_bytes)
         self.products, spare = (None, None) if isinstance(fetched, int) else fetched
         return spare
+
+
+def _sampled(backend: Backend, tracks: Tracks, clusters: Array) -> Parcel:
+    layers = clusters.size // max(tracks.count.limit, 1) or ITS_LAYERS
+    some = backend.zeros(SAMPLED_TRACKS, TRACK["inner"]), backend.zeros(SAMPLED_TRACKS * layers, np.int32)
+    backend.kernels("barrel").sample_tracks(SAMPLED_TRACKS, tracks.states, tracks.count, clusters, layers, *some)
+    return Parcel(backend, *some)
 
 
 class ChainedTracker(Tracker):

@@ -159,14 +159,6 @@ class Backend(ABC):
                 table.memory[start : start + table.size * size], target.memory[place:], columns, pitches
             )
 
-    def fetch_every(self, array: Array, step: int, width: int = 1) -> NDArray[Any]:
-        """Like fetch, for every so many-th row of an array whose rows have `width` elements."""
-        rows, row_bytes = -(-array.size // (step * width)), width * array.dtype.itemsize
-        values = self.host_bytes(rows * row_bytes)
-        if rows:
-            self._fetch_columns(array[:width].view(np.uint8), values, rows, (step * row_bytes, row_bytes))
-        return values.view(array.dtype).reshape(rows, width)
-
     def wait(self) -> None:  # noqa: B027
         """For all earlier work."""
 

@@ -93,6 +93,13 @@ class Readout:
 
     def frame_length(self, frames: Records, layer: int | None = None, steps: Times | None = None) -> FrameLength:
         """Of these frames, which are one layer's if the readout is staggered. `steps` are those between good ones."""
+        if stated := self.stated_length(layer):
+            return stated
+        if measured := frame_length(frames, steps):
+            return FrameLength(measured, "the data")
+        return FrameLength(DEFAULT_FRAME_LENGTH, "the default")
+
+    def stated_length(self, layer: int | None = None) -> FrameLength | None:
         key, conditions = "the key ITSAlpideParam.", "the conditions (ITS/Config/AlpideParam)"
         if layer is not None:  # As in O2, a layer's own length counts unless it is 0.
             name, stored = f"roFrameLayerLengthInBC[{layer}]", self.stored.get("roFrameLayerLengthInBC", ())
@@ -101,9 +108,7 @@ class Readout:
         name = "roFrameLengthInBC"
         if length := self.given.get(name, int(self.stored.get(name, 0))):
             return FrameLength(length, key + name if name in self.given else conditions)
-        if measured := frame_length(frames, steps):
-            return FrameLength(measured, "the data")
-        return FrameLength(DEFAULT_FRAME_LENGTH, "the default")
+        return None
 
 
 def are_in_step(steps: Times) -> bool:

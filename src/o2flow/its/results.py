@@ -1,7 +1,5 @@
 """Downloads the slices' tracks, vertices and counts, and joins them on the host."""
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,7 +16,7 @@ from o2flow.its.clustering.inputs import Input
 from o2flow.its.finding.track_fitter import FittedTracks
 from o2flow.its.records import CONTRIBUTOR, TRACK, FrameFlag, Reconstruction, Records, VertexingMode, with_ranges
 from o2flow.its.report import Recorders, Report, Section
-from o2flow.its.seeding.dead_parts import find_dead_parts, sampling_step
+from o2flow.its.seeding.dead_parts import find_dead_parts
 from o2flow.its.seeding.frame_mask import is_written
 from o2flow.its.seeding.vertexer import Vertices, split_counts
 from o2flow.its.sequel import Sequel
@@ -27,7 +25,6 @@ from o2flow.its.track_yield import Yield
 from o2flow.messages.table import Table, pitch_for
 
 USUAL_VERTICES = 2048  # So many come down with the counts.
-_STATE_PARAMETERS = ("x", "alpha", "y", "z", "snp", "tgl", "q2pt")
 _MASKED, _UPC = int(FrameFlag.MASKED_BY_CLUSTERS | FrameFlag.MASKED_BY_VERTICES), np.uint8(FrameFlag.UPC)
 
 
@@ -80,20 +77,6 @@ class _TrackRoom:
         self._backend.fetch_into(tracks.clusters[first * layers : end * layers], self._clusters[self._size :])
         self._size = size
 
-    def fetch_sample(self, tracks: FittedTracks, count: int) -> Callable[[], None]:
-        """Just what find_dead_parts looks at. The call returned must follow the next wait."""
-        backend, step, states = self._backend, sampling_step(count), tracks.table[:count]["inner"]
-        clusters = backend.fetch_every(tracks.clusters[: count * self._n_layers], step, self._n_layers)
-        columns = {name: backend.fetch_every(states[name], step) for name in _STATE_PARAMETERS}
-
-        def fill() -> None:
-            self._size, self._clusters = len(clusters), clusters
-            self._tracks = Table.empty(len(clusters), TRACK, partial(np.zeros, dtype=np.uint8))
-            for name, column in columns.items():
-                self._tracks["inner"][name] = column[:, 0]
-
-        return fill
-
     def bytes_for(self, tracks: int) -> int:
         return pitch_for(tracks) * TRACK.itemsize + tracks * self._n_layers * self._clusters.itemsize
 
@@ -110,7 +93,7 @@ class _TrackRoom:
 class Results:
     def __init__(self, backend: Backend, settings: Settings, source: Input, sequel: Sequel | None) -> None:
         self._backend, self._settings, self._source, self._sequel = backend, settings, source, sequel
-        self._fill_sample: Callable[[], None] | None = None
+        self._sample: tuple[Table, NDArray[np.int32]] | None = None
         self._room = _TrackRoom(backend, len(settings.detector.layers))
         self._track_counts, self._flags = np.zeros(len(source.frames), int), np.zeros(len(source.frames), np.uint8)
         self._vertices: list[Records] = []
@@ -147,9 +130,6 @@ class Results:
         if has_more_vertices:
             backend.wait()
         self._add_vertices(piece, records[:count], listed, vertex_starts[:-1] + standard_counts)
-        if self._fill_sample:
-            backend.wait()
-            self._fill_sample()
         if piece.own.stop == len(self._flags):
             self._join()
         if not has_more_vertices:
@@ -162,10 +142,10 @@ class Results:
         first, end = int(starts[own.start]), int(starts[own.stop])
         share_done = (int(source.starts[piece.own.stop]) + 1) / (source.clusters + 1)
         if (sequel := self._sequel) and found.further is not None:
+            sample = None if sequel.wants_tracks else sequel.sample(found.further, end)  # ahead of the long copies
             spare = sequel.fetch(found.further, take_memory, room.bytes_for(end) * sequel.wants_tracks)
-        if sequel and spare is not None and not sequel.wants_tracks:
-            self._fill_sample = room.fetch_sample(found.tracks, end)
-        else:
+            self._sample = None if spare is None else sample
+        if not self._sample:
             room.fetch(found.tracks, first, end, share_done, take_memory if spare is None else lambda _: spare)
         self._track_counts[piece.own.start : piece.own.stop] = _own(piece, starts[1:] - starts[:-1])
         self.clusters_searched += int(source.starts[piece.loaded.stop] - source.starts[piece.loaded.start])
@@ -199,7 +179,7 @@ class Results:
         frames, vertices = self._source.frames, _joined(self._vertices)
         self._flags[vertices["frame"][_joined(self._is_upc)]] |= _UPC
         self._result = Reconstruction(
-            *self._room.filled,
+            *(self._sample or self._room.filled),
             track_frames=with_ranges(frames, self._track_counts),
             vertices=Table.of(vertices),
             vertex_frames=with_ranges(frames, np.bincount(vertices["frame"], minlength=len(frames))),

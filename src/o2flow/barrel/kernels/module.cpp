@@ -1,5 +1,6 @@
 // Every kernel from tracks to AO2D.
 #include "barrel/kernels/its_tracks.h"
+#include "barrel/kernels/track_sample.h"
 #include "barrel/primary/finding.h"
 #include "barrel/primary/association.h"
 #include "barrel/v0/sieve.h"

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from o2flow.its.records import Reconstruction, Records
 
-_SAMPLED_TRACKS = 300
+SAMPLED_TRACKS = 300
 # An empty part is worth a warning if so many of the tracks cross it. Others may lie beyond the particles' reach.
 _FEWEST_CROSSINGS, _LEAST_CROSSING_SHARE = 5, 0.02
 # Dead chips that are too scattered for the map show as holes in so many of the tracks.
@@ -31,7 +31,7 @@ class DeadPart:
 
 def sampling_step(tracks: int) -> int:
     """A sample with this step has one of 1."""
-    return max(-(-tracks // _SAMPLED_TRACKS), 1)
+    return max(-(-tracks // SAMPLED_TRACKS), 1)
 
 
 def find_dead_parts(coverage: np.void, model: np.void, result: Reconstruction, are_radial: bool) -> list[DeadPart]:
