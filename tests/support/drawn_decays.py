@@ -13,6 +13,7 @@ from o2flow.barrel.shells import shells_of
 from o2flow.barrel.v0.finder import V0Finder
 from o2flow.barrel.v0.settings import v0_settings
 from o2flow.its.records import empty_reconstruction, with_ranges
+from o2flow.messages.table import Table
 from o2flow.track.state import CURVATURE_PER_Q2PT_AND_KG, HYPOTHESES, TRACK_STATE
 
 ELECTRON, PION, PROTON = (HYPOTHESES[name].mass for name in ("electron", "pion", "proton"))
@@ -98,7 +99,7 @@ def with_primaries(decays, decay_frames, positions, frames, sizes, bz=-5.0, spar
     result = empty_reconstruction(drawn.track_frames, 7, len(frame) + spare_room)
     tracks = np.zeros(len(frame), result.tracks.dtype)
     tracks["frame"], tracks["inner"] = frame, np.append(np.asarray(drawn.tracks["inner"]), decays.states)
-    result.tracks[: len(frame)].fill(type(result.tracks).of(tracks[order]))
+    result.tracks[: len(frame)].fill(Table.of(tracks[order]))
     patterns = np.append(np.full(primaries, layers), decays.layers)[order]
     result.track_clusters[: len(frame)] = (patterns[:, None] >> np.arange(7) & 1) - 1
     counts = np.bincount(frame, minlength=len(drawn.track_frames))
@@ -118,7 +119,10 @@ def find_v0s(backend, result, bz=-5.0, keys=None, room=None):
     finder = V0Finder(backend, v0_settings({f"svertexer.{k}": str(v) for k, v in (keys or {}).items()}), DETECTOR, bz)
 
     def rows(table, count):
-        return np.asarray(table.moved(backend.download)[: backend.download(count.value)[0]])
+        target = Table.empty(int(backend.download(count.value)[0]), table.dtype)
+        backend.fetch_rows(table[: len(target)], target)
+        backend.wait()
+        return np.asarray(target)
 
     with backend.pool.level():
         tracks = uploaded_its_tracks(backend, result, CLOCK)
