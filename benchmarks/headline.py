@@ -146,35 +146,38 @@ def by_default(bench: Bench) -> Iterator[Line]:
         yield Line(f"ITS {name}, CTF to AO2D.root and QC", "", _ms(run.ms_per_timeframe), "none", True, _remarks(run))
 
 
+def _stage_cost(bench: Bench, ctf: str, timeframes: int, option: str) -> tuple[float, float, str]:
+    """The ms of the stages behind the tracker, those of its own, and the former in words."""
+    totals = bench.reco(ctf, timeframes, "--write=aod", _NO_FILE, option).total_ms()
+    ms = {stage: totals[f"its-tracker: {stage}"] / bench.length(timeframes) for stage in (*STAGES, *Step)}
+    words = ", ".join(f"{step} {_ms(ms[step])}" for step in Step)
+    return sum(ms[step] for step in Step), sum(ms[stage] for stage in STAGES), words
+
+
 def vertexing(bench: Bench) -> Iterator[Line]:
-    """Several timeframes share the GPU, so only the pace shows what the stages cost."""
+    """A restartable tracker has one timeframe on the GPU at a time, so no other hides or lengthens a stage."""
+    for name, ctf, timeframes in (("Pb-Pb", "its", 150), ("pp", "pp", 300)):
+        added, tracking, words = _stage_cost(bench, ctf, timeframes, "--max-restarts=1")
+        ours = f"{_ms(added)} after the {_ms(tracking)} of tracking"
+        yield Line(f"Vertices, V0s and tables, {name}", "", ours, "4 ms", added <= 4, words)
+
+
+def vertexing_in_flight(bench: Bench) -> Iterator[Line]:
     for name, ctf, timeframes in (("Pb-Pb", "its", 400), ("pp", "pp", 1200)):
         alone, chain = (bench.reco(ctf, timeframes, option, _NO_FILE) for option in ("--write=none", "--write=aod"))
-        added = chain.ms_per_timeframe - alone.ms_per_timeframe
-        ours = f"{_ms(added)} more than the {_ms(alone.ms_per_timeframe)} of tracking"
-        yield Line(f"Vertices, V0s and tables, {name}", "", ours, "4 ms", added <= 4, _remarks(chain))
+        ours = f"{_ms(chain.ms_per_timeframe)}, and {_ms(alone.ms_per_timeframe)} to the tracks alone"
+        is_met = chain.ms_per_timeframe <= alone.ms_per_timeframe + 4
+        yield Line(f"ITS {name}, CTF to the tables on the GPU", "", ours, "4 ms more", is_met, _remarks(chain))
 
 
 def vertexing_on_one_core(bench: Bench) -> Iterator[Line]:
-    """From the stages' times in one run, less those of the first timeframe, which touches the memory."""
-
-    def tracker_ms(ctf: str, timeframes: int) -> dict[str, float]:
-        options = "--write=aod", _NO_FILE, "--configKeyValues=ITSCATrackerParam.nThreads=1"
-        return replace(bench, gpu="cpu", shorten=1).reco(ctf, timeframes, *options).total_ms()
-
-    works = ("Pb-Pb", "its", 4), ("pp", "pp", 16)
-    with ThreadPoolExecutor(4) as pool:
-        runs = [[pool.submit(tracker_ms, ctf, each) for each in (1, count)] for _, ctf, count in works]
-    for (name, _, count), (first, whole) in zip(works, runs, strict=True):
-        ms = {stage: (total - first.result()[stage]) / (count - 1) for stage, total in whole.result().items()}
-        steps = {step: ms[f"its-tracker: {step}"] for step in Step}
-        tracking = sum(ms[f"its-tracker: {stage}"] for stage in STAGES)
-        share, remarks = (
-            sum(steps.values()) / tracking,
-            ", ".join(f"{step} {_ms(each)}" for step, each in steps.items()),
-        )
-        ours = f"{share:.0%} more than the {_ms(tracking)} of tracking"
-        yield Line(f"Vertices, V0s and tables on one core, {name}", "", ours, "25%", share <= 0.25, remarks)
+    on_cpu, one_thread = replace(bench, gpu="cpu"), "--configKeyValues=ITSCATrackerParam.nThreads=1"
+    works = {"Pb-Pb": ("its", 6), "pp": ("pp", 30)}
+    with ThreadPoolExecutor(2) as pool:
+        costs = list(pool.map(lambda work: _stage_cost(on_cpu, *work, one_thread), works.values()))
+    for name, (added, tracking, words) in zip(works, costs, strict=True):
+        ours = f"{added / tracking:.0%} of the {_ms(tracking)} of tracking"
+        yield Line(f"Vertices, V0s and tables on one core, {name}", "", ours, "25%", added <= tracking / 4, words)
 
 
 def its_writers(bench: Bench) -> Iterator[Line]:
@@ -274,6 +277,7 @@ ROWS: dict[str, Callable[[Bench], Iterator[Line]]] = {
         to_aod,
         by_default,
         vertexing,
+        vertexing_in_flight,
         vertexing_on_one_core,
         its_writers,
         its_tasks,
