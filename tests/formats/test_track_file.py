@@ -218,9 +218,9 @@ def test_the_frames_length_and_bias_come_back_where_they_are_known(path, layout)
     assert found == [(594, 0), (None, None)]
 
 
-@pytest.mark.parametrize(("tracks", "bz"), [(3, -5), (40_000, 2), (3, 0)])
-def test_pt_eta_and_phi_are_those_at_the_innermost_cluster(path, tracks, bz):
-    result = reconstruction(tracks)
+@pytest.mark.parametrize("bz", [-5, 0])
+def test_pt_eta_and_phi_are_those_at_the_innermost_cluster(path, bz):
+    result = reconstruction(3)
     state = result.tracks["inner"]
     state["q2pt"], state["tgl"], state["alpha"], state["snp"] = -0.25, np.sinh(0.7), -np.pi / 2, 0.5
     with TrackWriter(path) as writer:
@@ -228,4 +228,4 @@ def test_pt_eta_and_phi_are_those_at_the_innermost_cluster(path, tracks, bz):
 
     with uproot.open(path) as file:
         found = np.array([file["o2sim"][f"ITSTrack_{name}"].array()[0] for name in ("pt", "eta", "phi")])
-    np.testing.assert_allclose(found.T, [[4 if bz else np.nan, 0.7, 5 * np.pi / 3]] * tracks, rtol=1e-6)
+    np.testing.assert_allclose(found.T, [[4 if bz else np.nan, 0.7, 5 * np.pi / 3]] * 3, rtol=1e-6)

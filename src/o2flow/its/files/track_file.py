@@ -1,6 +1,6 @@
 """o2trac_its.root: one entry per timeframe, in plain columns or in O2's classes."""
 
-from collections.abc import Callable, Iterator, Mapping, Sized
+from collections.abc import Iterator, Mapping, Sized
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -29,7 +29,6 @@ from o2flow.its.records import (
     with_ranges,
 )
 from o2flow.messages.table import Table
-from o2flow.threads import workers
 
 TRACK_FORMAT, O2_TRACK_FORMAT = Format("its-tracks", 1, also_read=(2,)), Format("its-tracks", 2)
 
@@ -41,7 +40,6 @@ _SINGLES = {
     "frame_length": ("rofLengthInBC", np.zeros(1, np.int32)),
     "frame_bias": ("rofBiasInBC", np.full(1, -(2**31), np.int32)),
 }
-_LEAST_TRACKS_FOR_THREADS = 1 << 15
 _LAYERS_IN_32_BITS, _UNKNOWN_LAYERS = 8, np.uint16(2**16 - 1)
 _TURN = np.float32(2 * np.pi)
 
@@ -144,25 +142,27 @@ def _single_branches(notes: Annotations) -> Columns:
     return branches
 
 
-def _momentum_columns(states: Table, has_field: bool) -> Columns:
-    def phi() -> Records:
-        angles: Records = np.arcsin(states["snp"])
-        angles += states["alpha"]
-        return angles - _TURN * np.floor(angles / _TURN)
+class _Momenta:
+    """It keeps its memory, because fresh pages cost more than filling them."""
 
-    def pt() -> Records:
-        return 1 / np.abs(states["q2pt"]) if has_field else np.full(len(states), np.nan, np.float32)
+    def __init__(self) -> None:
+        self._room = np.empty((4, 0), np.float32)
 
-    def quietly(column: Callable[[], Records]) -> Records:
+    def columns(self, states: Table, has_field: bool) -> Columns:
+        """They hold until the next call."""
+        if len(states) > self._room.shape[1]:
+            self._room = np.empty((4, len(states) * 5 // 4), np.float32)
+        pt, eta, phi, turns = self._room[:, : len(states)]
         with np.errstate(all="ignore"):
-            return column()
+            np.divide(1 if has_field else np.nan, np.abs(states["q2pt"], out=pt), out=pt)
+            np.arcsinh(states["tgl"], out=eta)
+            np.add(np.arcsin(states["snp"], out=phi), states["alpha"], out=phi)
+            np.floor(np.multiply(phi, 1 / _TURN, out=turns), out=turns)
+            phi -= np.multiply(turns, _TURN, out=turns)
+        return {"pt": pt, "eta": eta, "phi": phi}
 
-    columns = {"pt": pt, "eta": lambda: np.arcsinh(states["tgl"]), "phi": phi}
-    spread = workers().map if len(states) >= _LEAST_TRACKS_FOR_THREADS else map
-    return dict(zip(columns, spread(quietly, columns.values()), strict=True))
 
-
-def _column_branches(entry: TrackEntry, notes: Annotations) -> dict[str, Lists]:
+def _column_branches(entry: TrackEntry, notes: Annotations, momenta: _Momenta) -> dict[str, Lists]:
     """One entry, in the stored types. Most columns are views of the result."""
     result, labels = entry.reconstruction, entry.labels
     frames: dict[str, Any] = _frame_views(result.track_frames) | {"flags": notes.frame_flags}
@@ -177,7 +177,7 @@ def _column_branches(entry: TrackEntry, notes: Annotations) -> dict[str, Lists]:
         tracks |= _label_columns(labels) | {"mcLayers": _given_or(notes.labelled_layers, labels, _UNKNOWN_LAYERS)}
         vertices |= _label_columns(notes.vertex_labels) | {"mcPurity": notes.vertex_purities}
         del vertices["mcTrack"]
-    tracks |= _momentum_columns(result.tracks["inner"], notes.bz is None or bool(notes.bz[0]))
+    tracks |= momenta.columns(result.tracks["inner"], notes.bz is None or bool(notes.bz[0]))
     own = {"ITSROF": frames, "ITSTrack": tracks, "Vertices": vertices}
     return {name: Lists.of(own.get(name, {}) | entry.further.get(name, {})) for name in [*own, *entry.further]}
 
@@ -194,7 +194,7 @@ class TrackWriter(RootWriter):
     ) -> None:
         self._has_classes = RootLayout(root_layout) == RootLayout.O2
         super().__init__(Path(path), O2_TRACK_FORMAT if self._has_classes else TRACK_FORMAT, provenance)
-        self._tree_name = tree_name
+        self._tree_name, self._momenta = tree_name, _Momenta()
         self._kind: tuple[int, bool] | None = None
 
     def write(self, entry: TrackEntry) -> None:
@@ -225,7 +225,7 @@ class TrackWriter(RootWriter):
         singles = _single_branches(notes)
         if self._has_classes:
             return {**timing, **singles, **o2_branches(entry.reconstruction, entry.labels, notes)}
-        return {**timing, **singles, **_column_branches(entry, notes)}
+        return {**timing, **singles, **_column_branches(entry, notes, self._momenta)}
 
 
 def read_tracks(path: str | Path, tree_name: str = "o2sim", entries: slice = slice(None)) -> Iterator[TrackEntry]:
