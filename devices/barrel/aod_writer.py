@@ -20,6 +20,8 @@ from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.io.access import writing
+from o2flow.its.files.track_file import TrackEntry
+from o2flow.its.records import empty_reconstruction
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
 
@@ -90,6 +92,9 @@ class _Truth:
             return None
         try:
             entry = track_entry(timing, inputs)
+            if not len(inputs["aod_tracks"]):  # The producer may have dropped them.
+                nothing = empty_reconstruction(inputs["track_frames"], inputs["track_clusters"].shape[1])
+                entry = TrackEntry(*timing[:3], nothing, None if entry.labels is None else entry.labels[:0])
             return self._source.generated(entry, clusters_of(_of_clusters(inputs)) if "compact" in inputs else None)
         except UserError as error:
             self._give_up(error)

@@ -27,7 +27,7 @@ class ChainOutputs:
         self._bindings = {spec.binding for step in self._steps for spec in OUTPUTS_OF[step]}
         self.wanted = [name for name in TABLES if name in self._bindings and context.is_consumed(name)]
         self._seconds, self._timeframes = Counter[str](), 0
-        log.info("The %s are made from ITS tracks alone, %s", ", ".join(self._steps), where)
+        log.info("From ITS tracks alone, %s: %s", where, ", ".join(self._steps))
         if Step.V0S in self._steps:
             log.info("No cascades or 3-body decays are searched, and no strangeness is tracked")
 

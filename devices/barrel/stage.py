@@ -3,7 +3,6 @@
 from functools import lru_cache
 from typing import Any
 
-import numpy as np
 from numpy.typing import DTypeLike
 
 from o2flow.barrel.chain import BarrelChain, Products
@@ -26,7 +25,13 @@ from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, MeanVertex, Re
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
 
-_LAYOUTS: dict[str, DTypeLike] = {"tracks": TRACK, "track_frames": FRAME, "frame_flags": "u1", "frame_length": "i4", "frame_bias": "i4"}
+_LAYOUTS: dict[str, DTypeLike] = {
+    "tracks": TRACK,
+    "track_frames": FRAME,
+    "frame_flags": "u1",
+    "frame_length": "i4",
+    "frame_bias": "i4",
+}
 _PARSERS = CONDITION_PARSERS | {"field": CONDITION_PARSERS["bz"]}
 _STRONGEST_FIELD = 100  # kG
 
@@ -86,7 +91,7 @@ class StageDevice(Processor):
             bz = self._condition("field", timing)
         if bz is None:
             raise UserError("its tracks do not tell their field, and the conditions have no GLO/Config/GRPMagField")
-        return float(np.float32(bz))
+        return float(bz)
 
     def _timed(self, timing: Timing, inputs: Arrays) -> TimedFrames:
         """What the tracker has noted holds, but for a bias that a key gives."""

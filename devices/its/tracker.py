@@ -57,7 +57,10 @@ class TrackerDevice(OverlappingProcessor):
         self._chain: ChainOutputs | None = None
         if steps := steps_of(context.spec):
             following = stage_settings(steps, context.options, context.key_values)
-            kind, self._chain = partial(ChainedTracker, following=following), ChainOutputs(context, following, "here")
+            kind, self._chain = (
+                partial(ChainedTracker, following=following),
+                ChainOutputs(context, following, "in this process"),
+            )
         self._consumed = {spec.binding for spec in RECONSTRUCTION if context.is_consumed(spec.binding)}
         self._trackers = overlapping_trackers(backend, settings, context.may_overlap and not host, kind)
         log_overlap(self._trackers)

@@ -29,13 +29,13 @@ def with_stages_in_the_tracker(plan: Plan) -> Plan:
 
 
 def _can_host(plan: Plan, host: DeviceSpec, stage: DeviceSpec) -> bool:
-    """Not where the user has given the stage lanes, CPU threads, a back end or a process of its own."""
+    """Not where the user has given the stage lanes, CPU threads, a back end or options for its process."""
     options, of_host = (plan.configuration.device_options[each.name] for each in (stage, host))
     if not host.built_in or not hosts_its(of_host) or plan.lanes(stage.name) > 1:
         return False
     if stage.built_in == AOD_PRODUCER_WITHOUT_V0S.built_in and Step.V0S in steps_of(host):
         return False
-    if any(options[each.name] not in (each.default, of_host[each.name]) for each in common.PROCESS_OPTIONS):
+    if any(options[each.name] not in (each.default, of_host[each.name]) for each in common.PER_DEVICE_OPTIONS):
         return False
     if options[GPU_DEVICE.name] and gpu_platform(plan, stage) != gpu_platform(plan, host):
         return False

@@ -22,7 +22,7 @@ VERTEX_FILES = ("o2_primary_vertex.root", "o2_secondary_vertex.root")
 def folder(tmp_path_factory):
     """With the results of `o2flow reco`."""
     root = tmp_path_factory.mktemp("vertexing")
-    write_sample(root / "sample", SimulationOptions(timeframes=2, events=40, bz=5, beam_x=0.2, tpc_clusters=500))
+    write_sample(root / "sample", SimulationOptions(timeframes=2, events=40, bz=4.9, beam_x=0.2, tpc_clusters=500))
     result = shell(root, "o2flow reco sample --write its-tracks,vertices,aod -o chain --report report")
     assert result.returncode == 0, result.stdout
     (root / "screen").write_text(result.stdout)

@@ -78,6 +78,7 @@ class BarrelChain:
 
     def __init__(self, backend: Backend, settings: ChainSettings, bz: float, mean_vertex: MeanVertex | None) -> None:
         self.backend, self._steps, detector = backend, settings.steps, settings.its.detector
+        bz = float(np.float32(bz))  # As messages and files have it, so that the same bits follow from those.
         self._truncates = settings.truncates
         if mean_vertex:
             x, y, z = settings.its.mean_vertex_shift
