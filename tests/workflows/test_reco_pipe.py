@@ -137,6 +137,8 @@ def test_on_a_terminal_a_bar_shows_the_time_left_and_ctrl_c_leaves_a_summary(fol
     assert "%" not in seen.partition("Cut short")[0]
     assert re.search(r"Cut short   after .* SIGINT has ended it\nTimeframes  (\d+) read, \1 done", seen)
     assert all(f" cut/{name} (" in seen for name in ("AO2D.root", "its-qc.html", "its-qc.root"))
+    (verdict,) = re.findall("ITS QC verdict: (.*)", (folder / "cut" / LOG_FILE).read_text())
+    assert f"\nQuality     {verdict}\n" in seen
     assert not (folder / "cut/o2trac_its.root").exists()
 
 

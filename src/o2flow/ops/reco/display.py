@@ -23,8 +23,10 @@ from o2flow.ops.reco.screen import Bar, amount, clock_time
 from o2flow.ops.reco.summary import Summary
 
 _BEAM_TYPE = re.compile(r"the beam type is (\w+, from [^;\n]*)")
-# Drops have their own list, and a device that holds others up is named as the pace.
-_TOLD_OTHERWISE = re.compile(r"Downstream backpressure|data got dropped|\.\.\.Dropping Timeframe\.\.\.")
+# Drops and the verdict have their own rows, and a device that holds others up is named as the pace.
+_TOLD_OTHERWISE = re.compile(
+    r"ITS QC verdict: |Downstream backpressure|data got dropped|\.\.\.Dropping Timeframe\.\.\."
+)
 _RATE_SECONDS, _SILENT_SECONDS = 30.0, 10.0
 _FEWEST_FOR_A_STEADY_RATE = 32  # Fewer may leave the queues in one burst.
 _NO_GPU = " GPU was asked for, but"
@@ -58,7 +60,7 @@ class QuietConsole(Console):
         summary, total, drops = self._summary, outcome.accounts.total, outcome.accounts.drops
         summary.seconds, summary.counts = seconds, counts_of(fleet)
         summary.read, summary.written, summary.dropped = total.read, total.written, total.dropped
-        summary.resumed = self._resumed
+        summary.resumed, summary.verdict = self._resumed, self._log.verdict
         summary.files = [name for name in outcome.outputs if not is_sidecar(name)]
         if total.written - self._resumed >= _FEWEST_FOR_A_STEADY_RATE:
             summary.steady_rate = _rate([each for each in fleet.timeline.points() if each.timeframes > self._resumed])

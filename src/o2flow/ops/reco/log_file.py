@@ -1,6 +1,7 @@
 """The file that keeps O2's lines of a run."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from o2flow.version import __version__
 
 LOG_FILE = "o2flow-reco.log"
 _BEGINNING = "[INFO] o2flow reco "
+_VERDICT = re.compile(r"\] ITS QC verdict: (.+)")
 
 
 class LogFile:
@@ -18,6 +20,7 @@ class LogFile:
 
     def __init__(self, folder: Path, opening_lines: list[str]) -> None:
         self.path = folder / LOG_FILE
+        self.verdict: str | None = None  # of the QC, once that has logged it
         self._descriptor: int | None = None
         self._waiting = [f"{_BEGINNING}{__version__}\n", *(f"[INFO] {line}\n" for line in opening_lines)]
 
@@ -33,6 +36,8 @@ class LogFile:
             self.write("".join(self._waiting))
 
     def write(self, text: str) -> None:
+        if found := _VERDICT.search(text):
+            self.verdict = found[1]
         if self._descriptor is None:
             self._waiting.append(text)
             return

@@ -14,7 +14,13 @@ from o2flow.ops.reco.log_file import LogFile
 from o2flow.ops.reco.screen import amount
 from o2flow.ops.reco.summary import Summary
 
-_COUNTS = {"tracks": "ITS tracks", "vertices": "ITS vertices", "collisions": "collisions", "v0s": "V0s", "tpc_clusters": "TPC clusters"}
+_COUNTS = {
+    "tracks": "ITS tracks",
+    "vertices": "ITS vertices",
+    "collisions": "collisions",
+    "v0s": "V0s",
+    "tpc_clusters": "TPC clusters",
+}
 
 
 def run_on_farm(
@@ -28,6 +34,7 @@ def run_on_farm(
     read, written, dropped = (counts[f"timeframes_{name}"] for name in ("read", "written", "dropped"))
     summary = Summary(log.path, seconds, read, written, dropped)
     summary.counts = {name: counts[key] for key, name in _COUNTS.items() if key in counts}
+    summary.verdict = log.verdict
     summary.resumed, summary.counts_earlier_runs = manifest.timeframes_skipped, True
     summary.files = [str(folder / name) for name in (*manifest.merged, manifest.path.name)]
     summary.drops = [reason for task in manifest.tasks for reason in task.dropped]

@@ -22,6 +22,7 @@ class Summary:
     counts: Mapping[str, int] = field(default_factory=dict)
     counts_earlier_runs: bool = False
     beams: str | None = None
+    verdict: str | None = None
     steady_rate: float | None = None
     pace: str | None = None
     files: Sequence[str] = ()
@@ -54,6 +55,7 @@ class Summary:
         made += " in this run" * bool(made and self.resumed and not self.counts_earlier_runs)
         lines = rows("Counts", [made] if made else [])
         lines += rows("Beams", filter(None, [self.beams]))
+        lines += rows("Quality", filter(None, [self.verdict]))
         rate = f"{max(self.written - self.resumed, 0) / self.seconds:,.2f} timeframes a second"
         if steady := self.steady_rate:
             rate += f"; after the start-up {steady:,.2f}, or {1e3 / steady:,.1f} ms for each"
