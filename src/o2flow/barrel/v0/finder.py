@@ -11,8 +11,8 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.headers import constant, dtype_of
 from o2flow.compute.memory import Array, Count
 from o2flow.compute.primitives import exclusive_scan, list_flagged, sort_by_key
+from o2flow.compute.slices import TooDenseError
 from o2flow.configs.detector import Detector
-from o2flow.errors import UserError
 from o2flow.track.state import WEAKEST_FIELD
 
 _LEAST_ROOM, _TRACKS_PER_ROOM = 1024, 16
@@ -27,9 +27,9 @@ class V0Finder:
         self.has_field = abs(bz) >= WEAKEST_FIELD  # Without one there are no momenta, and so no V0s.
 
     def run(self, tracks: Tracks, collisions: Collisions, room: int | None = None) -> V0s:
-        """It neither copies from the host nor waits. The `needed` of a timeframe past the limits raises UserError."""
+        """It neither copies from the host nor waits. The `needed` of a timeframe past the limits raises TooDenseError."""
         if room == constant("barrel::kTooMuchV0Work"):
-            raise UserError(_too_much_work())
+            raise TooDenseError(_too_much_work())
         backend, room = self._backend, room or _LEAST_ROOM + tracks.count.limit // _TRACKS_PER_ROOM
         counts = backend.zeros(2, np.int32)
         result = V0s(backend.empty_table(room, V0), Count(counts[:1], room), counts[1:])
