@@ -27,7 +27,7 @@ class V0Finder:
         self.has_field = abs(bz) >= WEAKEST_FIELD  # Without one there are no momenta, and so no V0s.
 
     def run(self, tracks: Tracks, collisions: Collisions, room: int | None = None) -> V0s:
-        """It neither copies from the host nor waits. The `needed` of a timeframe past the limits raises TooDenseError."""
+        """It neither copies from the host nor waits. A `needed` that is past the limits raises TooDenseError."""
         if room == constant("barrel::kTooMuchV0Work"):
             raise TooDenseError(_too_much_work())
         backend, room = self._backend, room or _LEAST_ROOM + tracks.count.limit // _TRACKS_PER_ROOM
