@@ -27,7 +27,7 @@ class Load(NamedTuple):
 _TRACKER = Load(2000, 4, MOST_IN_FLIGHT, cores_per_lane=4, lane_gigabytes=1, threads=TRACKER_THREAD_KEYS)
 _TPC_CODEC = Load(2200, 20, cores_per_lane=16, lane_gigabytes=5, threads=TPC_THREAD_KEYS)
 _STEPS = {
-    Step.COLLISIONS: Load(120, 0.5, holds=1, cores_per_lane=4, threads=(THREADS.name,)),
+    Step.COLLISIONS: Load(50, 0.5, holds=1, cores_per_lane=4, threads=(THREADS.name,)),
     Step.V0S: Load(120, 0.8, holds=1, cores_per_lane=4, threads=(THREADS.name,)),
     Step.AOD: Load(20, 0.1, holds=1, cores_per_lane=2, threads=(THREADS.name,)),
 }

@@ -11,6 +11,7 @@ from o2flow.barrel.primary.vertexer import PrimaryVertexer
 from o2flow.barrel.shells import shells_of
 from o2flow.its.records import FRAME, empty_reconstruction, with_ranges
 from o2flow.its.settings import make_settings
+from o2flow.messages.table import Table
 from o2flow.track.state import CURVATURE_PER_Q2PT_AND_KG, HYPOTHESES
 
 DETECTOR = make_settings(None, "pp", {}).detector
@@ -59,6 +60,12 @@ def draw(positions, frames, sizes, bz=-5.0, seed=1, frame_count=None, late=0.0):
     return Drawn(result, bz, origin, source, pt, eta, phi)
 
 
+def downloaded(backend, table):
+    backend.fetch_rows(table, rows := Table.empty(len(table), table.dtype))
+    backend.wait()
+    return np.asarray(rows)
+
+
 def find_vertices(backend, drawn, keys=None, mean_vertex=None, spare_room=0):
     """The vertices, associations and beam, as records."""
     vertexer = PrimaryVertexer(backend, primary_settings(keys or {}), DETECTOR, drawn.bz, mean_vertex)
@@ -71,7 +78,7 @@ def find_vertices(backend, drawn, keys=None, mean_vertex=None, spare_room=0):
 
     with backend.pool.level():
         found = vertexer.run(uploaded_its_tracks(backend, result, CLOCK))
-        vertices = np.asarray(found.vertices.moved(backend.download)[: backend.download(found.count.value)[0]])
+        vertices = downloaded(backend, found.vertices[: backend.download(found.count.value)[0]])
         per_frame = np.bincount(vertices["frame"], minlength=len(result.track_frames))
         assert (np.diff(backend.download(found.frame_starts)) == per_frame).all()
-        return vertices, np.asarray(found.associations.moved(backend.download)[:count]), backend.download(found.beam)[0]
+        return vertices, downloaded(backend, found.associations[:count]), backend.download(found.beam)[0]

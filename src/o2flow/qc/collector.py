@@ -31,6 +31,7 @@ from o2flow.track.state import WEAKEST_FIELD
 from o2flow.version import __version__
 
 _DRAWN_TRACKS = 300
+_PARTS, _LEAST_PART = 3, 50_000  # of a timeframe's tracks, whose fits are counted side by side
 _BEAM_CONTRIBUTORS = 5  # A smaller vertex says little more than the beam that it was fitted with.
 _FARTHEST_VERTEX = 100.0  # cm
 _COUNTED_MASSES = 0.025  # GeV/c²; the trend counts the candidates that are so near the K0S's mass.
@@ -76,16 +77,22 @@ class Collector:
         if (bz := field_of(entry)) is not None:
             self._fill("field", 10 * bz)
         tasks = [workers().submit(task) for task in self._tasks(result, clusters, vertexing, bz)]
+        length = max(len(result.tracks) // _PARTS + 1, _LEAST_PART)
+        parts = (slice(first, first + length) for first in range(0, len(result.tracks) + 1, length))
+        fits = [workers().submit(self._filler.count_fits, result, rows) for rows in parts]
         try:
-            sums = self._add_tracks(entry) | _frame_sums(entry, clusters)
+            self._add_tracks(entry)
+            sums = _frame_sums(entry, clusters)
             if clusters is not None:
                 self._note_clusters(entry)
             if vertexing is not None:
                 sums |= self._add_vertexing(result, vertexing, abs(bz or 0) >= WEAKEST_FIELD)
         finally:
-            wait(tasks)  # They read the inputs' memory.
+            wait([*tasks, *fits])  # They read the inputs' memory.
         for task in tasks:
             task.result()
+        by_layer = self._filler.add_fits(np.sum([part.result() for part in fits], axis=0))
+        sums |= {f"layer{layer}": count for layer, count in enumerate(by_layer)}
         facts.trend.add(entry.run_number, entry.first_orbit, entry.tf_counter, sums)
         if self._truth:
             self._comparer.compare(*self._truth.compare(entry, clusters, labels), _pt(result.tracks))
@@ -113,17 +120,15 @@ class Collector:
     def _expose(self, name: str, count: int = 1) -> None:
         self._filler.cells["exposure"][1 + EXPOSURES.index(name)] += count
 
-    def _add_tracks(self, entry: TrackEntry) -> dict[str, Any]:
-        """And their seeding vertices. Returns its sums for the trend."""
+    def _add_tracks(self, entry: TrackEntry) -> None:
+        """And their seeding vertices."""
         result = entry.reconstruction
-        by_layer = self._filler.add_fits(result)
         self._fill("tracks_per_frame", result.track_frames["count"][result.track_frames["count"] > 0])
         self._offer_display(entry.tf_counter, result)
         for axis in "xyz":
             self._fill(f"vertex_{axis}", result.vertices[axis])
         self._fill("contributors", result.vertices["contributors"])
         self._fill("vertices_per_frame", result.vertex_frames["count"])
-        return {f"layer{layer}": count for layer, count in enumerate(by_layer)}
 
     def _note_clusters(self, entry: TrackEntry) -> None:
         self._expose("timeframes with clusters")

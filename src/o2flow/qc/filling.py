@@ -27,7 +27,8 @@ from o2flow.track.material import scattering_of
 from o2flow.track.state import CURVATURE_PER_Q2PT_AND_KG, WEAKEST_FIELD
 
 _BLOCK = constant("qc::kBlock")
-_LAYERS_OF_PATTERN = np.arange(1 << LAYERS)[:, None] >> np.arange(LAYERS) & 1
+_PATTERNS = 1 << LAYERS
+_LAYERS_OF_PATTERN = np.arange(_PATTERNS)[:, None] >> np.arange(LAYERS) & 1
 _CLUSTERS_OF_PATTERN = _LAYERS_OF_PATTERN.sum(axis=1)
 
 
@@ -87,11 +88,18 @@ class Filler:
         sizes = self._lend(tracks["cluster_sizes"]), self._for_kernel("cluster_sizes")
         self._kernels.count_cluster_sizes(*_sample(len(tracks), SAMPLE), *sizes)
 
-    def add_fits(self, result: Reconstruction) -> NDArray[np.int64]:
+    def count_fits(self, result: Reconstruction, rows: slice) -> NDArray[np.int32]:
+        """For add_fits: by set of layers, and then by χ². It fills nothing, so several may run side by side."""
+        counts, chi2 = np.zeros(_PATTERNS + self.cells["chi2"].size, np.int32), result.tracks["chi2"][rows]
+        inputs = map(self._lend, (result.track_clusters[rows].ravel(), chi2))
+        outputs = map(self._lend, (counts[_PATTERNS:], counts[:_PATTERNS]))
+        self._kernels.count_fits(len(chi2), *inputs, self._for_kernel("chi2")["x"], *outputs)
+        return counts
+
+    def add_fits(self, counts: NDArray[np.integer]) -> NDArray[np.int64]:
         """Returns how many tracks have a cluster on each layer."""
-        patterns = np.zeros(len(_LAYERS_OF_PATTERN), np.int32)
-        inputs = map(self._lend, (result.track_clusters.ravel(), result.tracks["chi2"]))
-        self._kernels.count_fits(len(result.tracks), *inputs, self._for_kernel("chi2"), self._lend(patterns))
+        patterns = counts[:_PATTERNS]
+        self.cells["chi2"] += counts[_PATTERNS:]
         self.fill("clusters", _CLUSTERS_OF_PATTERN, weight=patterns.astype(float))
         by_layer: NDArray[np.int64] = patterns @ _LAYERS_OF_PATTERN
         self.cells["layers"][1:-1] += by_layer

@@ -42,8 +42,8 @@ O2FLOW_KERNEL_ON_LANES(count_momenta, Run run, Table<const track::State> states,
 }
 
 // `patterns` has a cell for each set of layers.
-O2FLOW_KERNEL_ON_LANES(count_fits, Run run, Span<const int> clusters, Span<const float> chi2s, const Histogram& chi2,
-                       Span<int> patterns) {
+O2FLOW_KERNEL_ON_LANES(count_fits, Run run, Span<const int> clusters, Span<const float> chi2s, const Axis& chi2,
+                       Span<int> by_chi2, Span<int> patterns) {
   for_each_item(run, [&](Mask is_real, Ints row) {
     Ints pattern = 0, count = 0;
     O2FLOW_UNROLL
@@ -51,8 +51,8 @@ O2FLOW_KERNEL_ON_LANES(count_fits, Run run, Span<const int> clusters, Span<const
       const Ints has = to_int(gather(clusters.data, row * kLayers + layer) >= 0);
       pattern += has << layer, count += has;
     }
-    const Ints cell = chi2.x.bin(load_items(chi2s.data, {of_lane(row, 0), run.end}) / to_float(2 * count - 5));
-    each_lane(is_real, [&](Own own) { chi2.cells[own(cell)] += 1., ++patterns[own(pattern)]; });
+    const Ints cell = chi2.bin(load_items(chi2s.data, {of_lane(row, 0), run.end}) / to_float(2 * count - 5));
+    each_lane(is_real, [&](Own own) { ++by_chi2[own(cell)], ++patterns[own(pattern)]; });
   });
 }
 
