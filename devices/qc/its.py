@@ -32,7 +32,6 @@ from o2flow.qc.page import render_page, template
 from o2flow.qc.run import Run
 from o2flow.qc.run_file import QC_FORMAT, is_run_file, read_run, write_run
 from o2flow.qc.verdict import judge
-from o2flow.simulation.truth_files import open_truth
 from o2flow.simulation.truth_source import TruthSource
 from o2flow.tpc.files.cluster_file import ClusterFile
 
@@ -173,7 +172,11 @@ def _output_paths(options: Mapping[str, Any], default_outfile: str) -> dict[str,
 
 
 def _truth(context: Context) -> TruthSource | None:
-    return None if context.options["truth"] is None else open_truth(Path(context.options["truth"]))
+    if context.options["truth"] is None:
+        return None
+    from o2flow.simulation.truth_files import open_truth  # A run's start would wait for its tables of particles.
+
+    return open_truth(Path(context.options["truth"]))
 
 
 def _summary(run: Run) -> str:
