@@ -10,7 +10,7 @@ void k0s_and_dndeta(const char* path = "out/AO2D.root") {
     v0s.AddFile(path, TTree::kMaxEntries, folder + "/O2flowv0");
   }
   auto mass = ROOT::RDataFrame(v0s)
-                  .Filter("fV0CosPA > 0.995 && fV0Radius > 0.5")
+                  .Filter("(fHypotheses & 2) != 0 && fV0CosPA > 0.995 && fV0Radius > 0.5")  // 2 is the K0S.
                   .Histo1D<float>({"mass", ";m(#pi^{+}#pi^{-}) (GeV/c^{2});V0s", 20, 0.42, 0.58}, "fMK0Short");
   auto eta = ROOT::RDataFrame(tracks)
                  .Filter("(fAssociation & 1) != 0")  // It is in its vertex's fit.

@@ -51,7 +51,7 @@ def fit_peak(counts: np.ndarray) -> Peak:
 def main(files: list[str]) -> None:
     counts = np.zeros(len(MIDDLES), int)
     for v0s in o2flow.iterate_aod(files, table="v0s"):
-        chosen = v0s[(v0s.cos_pointing > 0.999) & (v0s.radius > 0.5) & (v0s.armenteros_qt > 0.11)]
+        chosen = v0s[v0s.may_be_k0s & (v0s.cos_pointing > 0.999) & (v0s.radius > 0.5) & (v0s.armenteros_qt > 0.11)]
         counts += np.histogram(ak.to_numpy(chosen.mass_k0s), EDGES)[0]
     peak = fit_peak(counts)
 

@@ -1,5 +1,6 @@
 """From clusters to collisions: reconstruct, read_aod, the vertex files, find_collisions and propagate."""
 
+import pickle
 import runpy
 import shutil
 from pathlib import Path
@@ -79,6 +80,33 @@ def test_v0s_have_their_daughters_and_their_mother(run):
     assert np.median(flat((k0s.position - k0s.positive.mc.position).mag)) < 0.1
 
 
+def test_v0s_say_which_hypotheses_they_pass(run):
+    stored = uproot.open(run[0] / "o2_secondary_vertex.root")["o2sim"].arrays(["V0_hypotheses", "V0_fittedAs"])
+
+    for v0s in run[1].v0s, o2flow.read_v0s(run[0]).v0s:
+        bits = 1 * v0s.may_be_photon + 2 * v0s.may_be_k0s + 4 * v0s.may_be_lambda + 8 * v0s.may_be_antilambda
+        assert flat(bits).tolist() == flat(stored.V0_hypotheses).tolist()
+        assert flat(v0s.fitted_as).tolist() == flat(stored.V0_fittedAs).tolist()
+    assert len(set(flat(bits))) > 3
+
+
+def test_results_can_be_pickled(run):
+    for array in run[1][:5], o2flow.read_tracks(run[0], timeframes=slice(1)):
+        pairs = array.tracks + array.tracks
+        copy, copied_pairs = pickle.loads(pickle.dumps((array, pairs)))
+
+        assert copy.tracks.px.tolist() == array.tracks.px.tolist()
+        assert copied_pairs.mass.tolist() == pairs.mass.tolist()
+
+
+def test_a_choice_of_no_timeframe_has_the_files_fields(run):
+    for read in o2flow.read_aod, o2flow.read_tracks:
+        none = read(run[0], timeframes=slice(7, 9))
+
+        assert len(none) == 0
+        assert "mc_fake" in none.tracks.fields
+
+
 def test_no_track_is_lost_and_indices_count_through_files(run, tmp_path):
     folder, collisions = run
     twice = [folder, shutil.copy(folder / "AO2D.root", tmp_path)]
@@ -156,7 +184,16 @@ def test_bad_files_and_arguments_are_refused(run, tmp_path):
 
     plain = as_of_o2(folder, tmp_path / "plain.root")
     wild = spoilt("wild.root", "O2v0_002", "fIndexTracks_Neg", lambda rows: rows + 10**6)
+    timeframe, tracker = o2flow.read_tracks(folder, timeframes=slice(1))[0], o2flow.ItsTracker(folder / "ccdb")
+    kaons, masked = ak.with_field(timeframe.tracks, 0.4937, "mass"), ak.mask(timeframe.tracks, timeframe.tracks.pt > 1)
     for call, cause in [
+        (lambda: o2flow.find_collisions(None), "must be what read_tracks"),
+        (lambda: o2flow.find_collisions(timeframe, tracks=kaons), "with the mass of a pion"),
+        (lambda: o2flow.find_collisions(timeframe, tracks=masked), "drop_none"),
+        (lambda: o2flow.find_collisions(timeframe, keys="pvertexer.minTracksPerVtx=3"), "keys must be a dict"),
+        (lambda: tracker.track(o2flow.read_its_clusters(folder)), "of one timeframe.* not a generator"),
+        (lambda: o2flow.reconstruct(folder, output_dir=folder, options=["--aod-writer-resfile=new"]), "must not have"),
+        (lambda: o2flow.read_tracks([folder, folder / "o2_primary_vertex.root"]), "vertex.root has primary vertices"),
         (lambda: o2flow.read_aod(plain), "does not store the field .* give bz"),
         (lambda: o2flow.read_aod(plain, bz=np.nan), "bz must be from"),
         (lambda: o2flow.read_aod(plain, bz=BZ, table="mc_particles"), "no MC truth"),
@@ -183,7 +220,7 @@ def test_tracks_are_propagated_in_their_lists(run):
     collisions = run[1][:60]
     tracks = collisions.tracks[collisions.tracks.n_clusters == 7]
 
-    there = o2flow.propagate(tracks, point=(collisions.x, collisions.y, collisions.z))
+    there = o2flow.propagate(tracks, point=collisions)
     outside, in_vacuum = (o2flow.propagate(tracks, radius=30, **how) for how in ({}, {"material": ()}))
 
     assert ak.num(there).tolist() == ak.num(outside).tolist() == ak.num(tracks).tolist()
@@ -194,7 +231,15 @@ def test_tracks_are_propagated_in_their_lists(run):
     assert 1e-3 < np.nanmedian(flat(in_vacuum.p - outside.p)) < 4e-3  # Five layers take some MeV.
     assert np.nanmedian(flat(outside.state.cov[..., 0] / in_vacuum.state.cov[..., 0])) > 1.5
     assert len(o2flow.propagate(ak.flatten(tracks)[:0], plane=(5, 0))) == 0
-    for how, cause in [({}, "give one target"), ({"point": (0, 0)}, "3 coordinate"), ({"radius": [1, 2]}, "fits")]:
+    as_kaons = o2flow.propagate(ak.with_field(tracks, 0.4937, "mass"), radius=30)
+    assert_close(as_kaons, o2flow.propagate(tracks, radius=30, particle="kaon"), "pt mass", rtol=0)
+    for how, cause in [
+        ({}, "give one target"),
+        ({"point": (0, 0)}, "3 coordinate"),
+        ({"radius": [1, 2]}, "fits"),
+        ({"radius": collisions}, "fits"),
+        ({"radius": 5, "field": 0}, "must be a Field"),
+    ]:
         with pytest.raises(o2flow.UserError, match=cause):
             o2flow.propagate(tracks, **how)
 

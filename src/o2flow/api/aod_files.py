@@ -7,14 +7,16 @@ import awkward
 
 from o2flow.api.aod_tables import DataFrame, blank_tables
 from o2flow.api.arguments import check_device
-from o2flow.api.arrays import Tables, alike, joined
+from o2flow.api.arrays import Tables, alike, joined, without_rows
 from o2flow.api.collisions import LINKS, assembled, check_table
-from o2flow.api.sources import ALL, Source, chosen_entries, files_of
+from o2flow.api.sources import ALL, FIRST, Source, chosen_entries, files_of
 from o2flow.barrel.aod.reader import AodFile
 from o2flow.compute.backends import open_backend
 from o2flow.io.access import reading
 
 Bz = float | Mapping[int, float] | None
+
+_NAME = "AO2D.root"
 
 
 def read_aod(
@@ -36,7 +38,8 @@ def read_aod(
     Raises UserError for a bad file.
     """
     check_table(table)
-    return assembled(joined(_parts(path, timeframes, bz, device), LINKS) or blank_tables(), table)
+    parts = partial(_parts, files_of(path, _NAME), bz=bz, device=device)
+    return assembled(joined(parts(timeframes), LINKS) or without_rows(joined(parts(FIRST))) or blank_tables(), table)
 
 
 def iterate_aod(
@@ -44,13 +47,13 @@ def iterate_aod(
 ) -> Iterator[awkward.Array]:
     """Yield what read_aod gives, for one directory DF_… at a time. Indices count within that."""
     check_table(table)
-    return map(partial(assembled, table=table), alike(_parts(path, timeframes, bz, device)))
+    return map(partial(assembled, table=table), alike(_parts(files_of(path, _NAME), timeframes, bz, device)))
 
 
-def _parts(path: Source, timeframes: slice, bz: Bz, device: str) -> Iterator[tuple[str, Tables]]:
+def _parts(files: list[str], timeframes: slice, bz: Bz, device: str) -> Iterator[tuple[str, Tables]]:
     check_device(device)
     backend = open_backend(device)
-    for name, entries in chosen_entries(files_of(path, "AO2D.root"), timeframes, _count):
+    for name, entries in chosen_entries(files, timeframes, _count):
         with AodFile(name) as file:
             for frame in file.frames[entries]:
                 with reading(f"{frame} of {name}"):

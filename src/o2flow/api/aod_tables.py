@@ -113,7 +113,8 @@ class DataFrame:
     def _stored_fits(self, tracks: int, pairs: int) -> tuple[Rows, Rows, Columns]:
         stored, names = self._read("O2flowtrack", rows=tracks), schema.TRACK_AT_VERTEX | {"fAssociation": "flags"}
         associations = _table(ASSOCIATION, stored, names, dca_cov=schema.DCA_COVARIANCE)
-        v0s = _table(V0, self._read("O2flowv0", rows=pairs), schema.V0_FIT, cov=schema.POSITION_COVARIANCE)
+        names = schema.V0_FIT | {"fHypotheses": "hypotheses", "fFittedAs": "fitted_as"}
+        v0s = _table(V0, self._read("O2flowv0", rows=pairs), names, cov=schema.POSITION_COVARIANCE)
         return associations, v0s, {"row": stored["fTrackRow"]}
 
     def _with_truth(self, tables: Tables) -> Tables:

@@ -31,6 +31,8 @@ def conditions_url(conditions: str | os.PathLike[str] | None) -> str | None:
 
 
 def key_texts(keys: Keys | None) -> dict[str, str]:
+    if not isinstance(keys or {}, Mapping):
+        raise UserError(f'keys must be a dict, such as {{"Group.key": 3}}, not {keys!r:.80}')
     return {key: str(value) for key, value in (keys or {}).items()}
 
 

@@ -8,10 +8,12 @@ from typing import Any
 
 import awkward
 import numpy as np
+import vector
 from numpy.typing import NDArray
-from vector.backends.awkward import behavior
 
 from o2flow.errors import UserError
+
+vector.register_awkward()  # An array that carried these behaviours itself could not be pickled.
 
 Columns = dict[str, NDArray[Any]]
 Tables = dict[str, Columns]
@@ -26,7 +28,7 @@ def rows_in(columns: Columns) -> int:
     return len(next(iter(columns.values())))
 
 
-def records(columns: Mapping[str, Any], vector: str | None = None) -> awkward.Array:
+def records(columns: Mapping[str, Any], kind: str | None = None) -> awkward.Array:
     fields: dict[str, Any] = {}
     for name, values in columns.items():
         if "." not in name:
@@ -34,7 +36,7 @@ def records(columns: Mapping[str, Any], vector: str | None = None) -> awkward.Ar
         elif (group := name.partition(".")[0]) not in fields:
             own = {each.partition(".")[2]: columns[each] for each in columns if each.startswith(f"{group}.")}
             fields[group] = records(own, _VECTORS.get(group))
-    return awkward.zip(fields, depth_limit=1, with_name=vector, behavior=behavior)
+    return awkward.zip(fields, depth_limit=1, with_name=kind)
 
 
 def columns_of(array: awkward.Array) -> Columns:
@@ -48,10 +50,15 @@ def columns_of(array: awkward.Array) -> Columns:
     return columns
 
 
+def check_none_missing(tracks: awkward.Array) -> None:
+    if any(awkward.any(awkward.is_none(tracks.mass, axis)) for axis in range(tracks.ndim)):
+        raise UserError("some of the tracks are None: leave those out with awkward.drop_none")
+
+
 def picked(array: awkward.Array, rows: NDArray[Any], may_lack: bool = False) -> awkward.Array:
     """Without a copy. If it `may_lack` some, a row of -1 gives None."""
     kind = awkward.contents.IndexedOptionArray if may_lack else awkward.contents.IndexedArray
-    return awkward.Array(kind.simplified(awkward.index.Index64(rows), array.layout), behavior=behavior)
+    return awkward.Array(kind.simplified(awkward.index.Index64(rows), array.layout))
 
 
 def grouped(array: awkward.Array, owners: NDArray[Any], count: int) -> awkward.Array:
@@ -95,8 +102,8 @@ def by_timeframe(tables: Tables) -> awkward.Array:
     """The first table, "timeframes", has the number of rows in each of the others, under their names."""
     fields: dict[str, Any] = dict(tables["timeframes"])
     for name in list(tables)[1:]:
-        vector = FOUR_MOMENTUM if "mass" in tables[name] else _VECTORS.get(name)
-        fields[name] = awkward.unflatten(records(tables[name], vector), fields[name])
+        kind = FOUR_MOMENTUM if "mass" in tables[name] else _VECTORS.get(name)
+        fields[name] = awkward.unflatten(records(tables[name], kind), fields[name])
     return records(fields)
 
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from o2flow.api.arrays import Columns
 from o2flow.barrel.records import AssociationFlag
+from o2flow.barrel.v0.records import V0Hypothesis
 from o2flow.its.plain_results import vertex_positions
 from o2flow.messages.table import Rows
 from o2flow.track.helix import direction, position, wrapped
@@ -109,7 +110,11 @@ def v0_columns(v0s: Rows, pairs: Rows, owner: str) -> Columns:
     columns = {name: np.array(v0s[member], order="C") for name, member in names.items()}
     links = {owner: "vertex", "positive_index": "positive", "negative_index": "negative"}
     columns |= {name: pairs[member].astype(np.int64) for name, member in links.items()}
-    return columns | {"phi": _azimuth(columns["phi"]), "v0_type": v0s["type"].astype(np.uint8)}
+    columns |= {
+        f"may_be_{name.lower()}": v0s["hypotheses"] & bit != 0 for name, bit in V0Hypothesis.__members__.items()
+    }
+    columns |= {"fitted_as": v0s["fitted_as"].astype(np.uint8), "v0_type": v0s["type"].astype(np.uint8)}
+    return columns | {"phi": _azimuth(columns["phi"])}
 
 
 def _azimuth(phi: NDArray[Any]) -> NDArray[np.float32]:

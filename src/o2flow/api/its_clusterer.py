@@ -4,7 +4,7 @@ import os
 import warnings
 
 from o2flow.api.arguments import Keys, check_device, conditions_url, key_texts
-from o2flow.api.its_clusters import ItsClusters, packed, unpacked
+from o2flow.api.its_clusters import ItsClusters, packed, timing_of, unpacked
 from o2flow.compute.backends import open_backend
 from o2flow.devices.its.clusterer_conditions import make_clusterer
 from o2flow.devices.its.clustering_specs import CLUSTERER
@@ -48,7 +48,7 @@ class ItsClusterer:
 
     def cluster(self, clusters: ItsClusters) -> ItsClusters:
         """Return the new clusters. As in O2, a frame that had none gets no record."""
-        timing, backend = clusters.timing, self._backend
+        timing, backend = timing_of(clusters), self._backend
         contents = self._conditions.at(timing)
         if not self._latest or self._latest[0] != contents:
             self._latest = contents, make_clusterer(backend, contents, self._keys)

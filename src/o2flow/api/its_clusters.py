@@ -16,6 +16,7 @@ from o2flow.api.sources import ANY_CTF, Source, files_of, is_ctf
 from o2flow.compute.backend import Backend
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.its import ITS, ItsDecoder
+from o2flow.errors import UserError
 from o2flow.framework.planning.run_clock import make_run_clock
 from o2flow.io.access import reading
 from o2flow.its.clustering.inputs import frame_starts
@@ -97,6 +98,15 @@ def read_its_clusters(
                     check_ranges(clusters.frames, len(clusters.compact))
                 orbit = first_good_orbit(clusters.frames, clusters.layer_starts)
                 yield unpacked(clusters, clock.timing(next(numbers), start_orbit if orbit is None else orbit))
+
+
+def timing_of(clusters: ItsClusters) -> Timing:
+    if not isinstance(clusters, ItsClusters):
+        raise UserError(
+            "the clusters must be those of one timeframe, such as next(read_its_clusters(path)), "
+            f"not a {type(clusters).__name__}"
+        )
+    return clusters.timing
 
 
 def unpacked(clusters: Clusters, timing: Timing) -> ItsClusters:

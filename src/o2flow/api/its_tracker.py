@@ -7,7 +7,7 @@ import awkward
 
 from o2flow.api.arguments import Keys, check_device, conditions_url, its_settings, key_texts
 from o2flow.api.arrays import FOUR_MOMENTUM, PLACE, by_timeframe, records
-from o2flow.api.its_clusters import ItsClusters, packed
+from o2flow.api.its_clusters import ItsClusters, packed, timing_of
 from o2flow.api.refits import point_columns, refitted_columns, space_points
 from o2flow.api.track_arrays import Point, refer_to_point, track_tables
 from o2flow.api.vertexing import warn_of_idle_keys
@@ -62,7 +62,7 @@ class ItsTracker:
 
     def track(self, clusters: ItsClusters, *, vertex: Point | None = None) -> awkward.Record:
         """Return one timeframe of what read_tracks gives, with the same meaning of `vertex`."""
-        timing, backend = clusters.timing, self._tracker.backend
+        timing, backend = timing_of(clusters), self._tracker.backend
         conditions = self._conditions_of(clusters)
         finish = self._tracker.start_chain(packed(clusters, backend), False, timing.first_orbit, _VERTEXED)
         result, report, products = finish(backend.host_bytes)
@@ -95,7 +95,7 @@ class ItsTracker:
         return records(refitted_columns(self._tracker.backend, self._settings, *given), FOUR_MOMENTUM)
 
     def _conditions_of(self, clusters: ItsClusters) -> Conditions:
-        if (conditions := self._reader.at(clusters.timing)) is not self._conditions:
+        if (conditions := self._reader.at(timing_of(clusters))) is not self._conditions:
             self._tracker.set_conditions(conditions)
             self._conditions = conditions
             for text in conditions_warnings(self._settings, conditions):

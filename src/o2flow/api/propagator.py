@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from o2flow.api.arguments import check_device
-from o2flow.api.arrays import FOUR_MOMENTUM, Columns, records
+from o2flow.api.arrays import FOUR_MOMENTUM, Columns, check_none_missing, records
 from o2flow.api.columns import (
     STATE_NAMES,
     distance_columns,
@@ -28,6 +28,7 @@ from o2flow.track.state import HYPOTHESES, TRACK_STATE, hypothesis_named
 Material = ArrayLike | os.PathLike[str]
 
 _TARGETS = {"radius": 1, "plane": 2, "point": 3}  # With their numbers of coordinates.
+_SAME_MASS = 9e-5  # Half of what tells a triton from helium-3.
 
 
 class Propagator(propagator.Propagator):
@@ -55,7 +56,7 @@ def propagate(
     *,
     radius: Any = None,
     plane: tuple[Any, Any] | None = None,
-    point: tuple[Any, Any, Any] | None = None,
+    point: tuple[Any, Any, Any] | awkward.Array | awkward.Record | None = None,
     particle: str | None = None,
     field: Field | None = None,
     material: Material = "its2",
@@ -65,7 +66,7 @@ def propagate(
 
     radius: a cylinder about the z axis.
     plane: (x, alpha), the plane at x of the frame turned by alpha.
-    point: (x, y, z), which each track is to pass closest, seen along z.
+    point: (x, y, z), or places such as the collisions, which each track is to pass closest, seen along z.
     Each coordinate is a number, or an array that broadcasts to the tracks, such as collisions.x.
     particle: by default the one that the tracks were fitted as.
     field: by default the uniform one that they were fitted in.
@@ -81,9 +82,10 @@ def propagate(
         raise UserError("give one target: radius, plane or point")
     if not isinstance(tracks, awkward.Array) or not {"state", "bz", "mass"} <= set(tracks.fields):
         raise UserError("the tracks must be an array of them, such as read_aod(…).tracks")
-    if any(awkward.any(awkward.is_none(tracks.bz, axis)) for axis in range(tracks.ndim)):
-        raise UserError("some of the tracks are None: leave those out with awkward.drop_none")
+    check_none_missing(tracks)
     ((kind, target),) = given.items()
+    if isinstance(point, awkward.Array | awkward.Record) and {"x", "y", "z"} <= set(point.fields):
+        target = point["x"], point["y"], point["z"]
     coordinates = _broadcast(kind, (target,) if kind == "radius" else target, tracks.bz)
     flat, counts = tracks, list[awkward.Array]()
     while flat.ndim > 1:
@@ -93,7 +95,7 @@ def propagate(
     backend, tubes, results, rows = open_backend(device), _tubes(material), [], []
     for value in np.unique(bz).tolist() or [0]:
         rows.append(own := np.flatnonzero(bz == value))
-        carrier = propagator.Propagator(backend, field or Field.uniform(value), particle, tubes)
+        carrier = propagator.Propagator(backend, Field.uniform(value) if field is None else field, particle, tubes)
         results.append(getattr(carrier, f"to_{kind}")(states[own], *(each[own] for each in coordinates)))
     order = np.argsort(np.concatenate(rows), kind="stable")
     ends = np.concatenate([each.values for each in results])[order]
@@ -116,16 +118,16 @@ def _tubes(material: Material) -> ArrayLike:
 
 
 def _particle_of(masses: ArrayLike) -> str:
-    names = {np.float32(each.mass): name for name, each in HYPOTHESES.items()}
-    distinct = np.unique(np.asarray(masses, np.float32))
-    if len(distinct) > 1 or not names.keys() >= set(distinct):
-        raise UserError("the tracks do not all have the mass of one particle: name one with particle=")
-    return names[distinct[0]] if len(distinct) else "pion"
+    for name, each in HYPOTHESES.items():
+        if np.allclose(masses, each.mass, rtol=_SAME_MASS):
+            return name
+    raise UserError("the tracks do not all have the mass of one particle: name one with particle=")
 
 
 def _broadcast(kind: str, target: Any, like: awkward.Array) -> list[Any]:
     try:
-        flat = [awkward.to_numpy(awkward.ravel(awkward.broadcast_arrays(each, like)[0])) for each in target]
+        wide = [awkward.broadcast_arrays(each, like)[0] for each in target]
+        flat = [awkward.to_numpy(awkward.ravel(each)) for each in wide if not each.fields]
     except (ValueError, TypeError):
         flat = []
     if len(flat) != _TARGETS[kind] or any(len(each) != awkward.count(like) for each in flat):

@@ -19,6 +19,7 @@ from o2flow.errors import UserError
 # -P: the working directory may hold a folder of this package's name.
 _COMMAND = (sys.executable, "-P", "-c", "from o2flow.workflows.overview import main; main(prog_name='o2flow')", "reco")
 _REMARKS = re.compile(r"^(?:Dropped|Warnings) .*(?:\n .*)*", re.MULTILINE)  # The rows of its summary.
+_MOVES_THE_FILE = re.compile(r"^-o|--output-dir|--aod-writer-res(file|dir)|aod-writer:")
 
 
 def reconstruct(
@@ -43,6 +44,8 @@ def reconstruct(
     """
     if isinstance(options, str):
         raise UserError(f"options must be a list of words, such as {options.split()}")
+    if moving := list(filter(_MOVES_THE_FILE.search, map(str, options))):  # An older file would be read in its place.
+        raise UserError(f"reconstruct reads AO2D.root in its output_dir, so options must not have {moving[0]}")
     with tempfile.TemporaryDirectory(prefix="o2flow-") as scratch:
         folder = Path(output_dir or scratch).expanduser()
         words = ["--write", "aod", "--gpu-device", device, "--output-dir", folder, *options]

@@ -19,17 +19,19 @@ from o2flow.io.root.stored_file import StoredFile
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 ALL = slice(None)
+FIRST = slice(1)  # It tells the fields of a choice that has no timeframe.
 ANY_CTF = "o2_ctf_run*.root"
 AOD = "AO2D tables"
 
 _MANIFEST, _MANIFEST_VERSION = "manifest.json", 1
 _CTF, _COMPRESSED = "a CTF", "compressed TPC clusters"
-_KINDS = {  # By the name of a branch.
-    b"ITSTrack": "ITS tracks",
+_KINDS = {  # By the name of a branch, long enough that no tree's record has these bytes by chance.
+    b"ITSTrack_cluster": "ITS tracks",
+    b"ITSTrackClusIdx": "ITS tracks",
     b"ITSClusterComp": "ITS clusters",
     b"ITSDigit": "ITS digits",
     b"PrimaryVertex": "primary vertices",
-    b"V0": "V0s",
+    b"V0_chi2": "V0s",
     b"TPCCompClusters": _COMPRESSED,
     b"nAttachedClusters": _COMPRESSED,
     b"TPCClusterNative": "decoded TPC clusters",

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,7 @@ from o2flow.api.columns import (
     track_columns,
     vertex_columns,
 )
-from o2flow.api.sources import ALL, Source, chosen_entries, files_of
+from o2flow.api.sources import ALL, FIRST, Source, chosen_entries, files_of
 from o2flow.barrel.chain import find_vertices
 from o2flow.barrel.files.primary_vertex_file import PrimaryVertexFile, has_collisions
 from o2flow.barrel.records import ASSOCIATION, PRIMARY_VERTEX
@@ -39,6 +40,8 @@ from o2flow.track.material import tubes_of
 from o2flow.track.propagator import Propagator
 
 Point = Sequence[float] | NDArray[Any]
+
+_NAME = "o2trac_its.root"
 
 
 def read_tracks(
@@ -60,14 +63,15 @@ def read_tracks(
 
     Raises UserError for a bad file.
     """
-    return by_timeframe(joined(_parts(path, timeframes, vertex, treename)) or _blank_tables())
+    parts = partial(_parts, files_of(path, _NAME), point=vertex, treename=treename)
+    return by_timeframe(joined(parts(timeframes)) or without_rows(joined(parts(FIRST))) or _blank_tables())
 
 
 def iterate_tracks(
     path: Source, *, timeframes: slice = ALL, vertex: Point | None = None, treename: str = "o2sim"
 ) -> Iterator[awkward.Array]:
     """Yield what read_tracks gives, as arrays of one timeframe each."""
-    return map(by_timeframe, alike(_parts(path, timeframes, vertex, treename)))
+    return map(by_timeframe, alike(_parts(files_of(path, _NAME), timeframes, vertex, treename)))
 
 
 def count_entries(name: str, treename: str = "o2sim") -> int:
@@ -114,8 +118,7 @@ def refer_to_point(tracks: Columns, states: Rows, bz: float, point: Point | None
         tracks["vertex"][:], tracks["is_contributor"][:], tracks["is_ambiguous"][:] = -1, False, False
 
 
-def _parts(path: Source, timeframes: slice, point: Point | None, treename: str) -> Iterator[tuple[str, Tables]]:
-    files = files_of(path, "o2trac_its.root")
+def _parts(files: list[str], timeframes: slice, point: Point | None, treename: str) -> Iterator[tuple[str, Tables]]:
     for name, entries in chosen_entries(files, timeframes, lambda name: count_entries(name, treename)):
         with ExitStack() as resources:
             stored, first = None, 0

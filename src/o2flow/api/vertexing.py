@@ -9,9 +9,9 @@ import numpy as np
 
 from o2flow.api.aod_tables import blank_tables
 from o2flow.api.arguments import Keys, check_device, column, conditions_url, key_texts
-from o2flow.api.arrays import Columns, Tables, columns_of, joined
+from o2flow.api.arrays import Columns, Tables, check_none_missing, columns_of, joined
 from o2flow.api.collisions import LINKS, assembled, check_table
-from o2flow.api.columns import SIZE_BITS, collision_columns, states_in, track_columns, v0_columns
+from o2flow.api.columns import PION, SIZE_BITS, collision_columns, states_in, track_columns, v0_columns
 from o2flow.barrel.chain import BarrelChain
 from o2flow.barrel.checks import check_tracks
 from o2flow.barrel.frame_times import timed_frames
@@ -30,7 +30,7 @@ from o2flow.messages.table import Table
 
 KEY_PREFIXES = (*primary.KEY_PREFIXES, *v0.KEY_PREFIXES)
 _STEPS = (Step.COLLISIONS, Step.V0S)
-_NEEDED = {"state", "chi2", "frame", "next_frame", "clusters", "cluster_sizes"}
+_NEEDED = {"state", "mass", "chi2", "frame", "next_frame", "clusters", "cluster_sizes"}
 
 
 def find_collisions(
@@ -60,13 +60,16 @@ def find_collisions(
         raise UserError(f"{foreign[0]} is no key of the vertexers, whose keys begin with {', '.join(KEY_PREFIXES)}")
     warn_of_idle_keys(texts)
     settings = chain_settings(_STEPS, texts)
-    if not {"tracks", "frames", "bz"} <= set(awkward.fields(timeframes)):
+    if not {"tracks", "frames", "bz"} <= set(getattr(timeframes, "fields", ())):
         raise UserError("the timeframes must be what read_tracks or ItsTracker.track gives")
     chosen = timeframes.tracks if tracks is None else tracks
-    if not set(awkward.fields(chosen)) >= _NEEDED or chosen.ndim != timeframes.frames.ndim:
+    if not set(getattr(chosen, "fields", ())) >= _NEEDED or chosen.ndim != timeframes.frames.ndim:
         raise UserError("the tracks must be a selection of timeframes.tracks, with their lists and fields")
     if chosen.ndim > 1 and len(chosen) != len(timeframes):
         raise UserError(f"there are tracks for {len(chosen)} timeframes, not for {len(timeframes)}")
+    check_none_missing(chosen)
+    if awkward.any(abs(chosen.mass - PION.mass) > 1e-3):
+        raise UserError("the vertexers need the tracks as the tracker has fitted them, with the mass of a pion")
     pairs = zip(timeframes, chosen, strict=True) if chosen.ndim > 1 else [(timeframes, chosen)]
     backend, reader = open_backend(device), ConditionsReader(conditions_url(conditions)) if conditions else None
     parts = (("", _tables(backend, timeframe, columns_of(own), reader, settings)) for timeframe, own in pairs)
