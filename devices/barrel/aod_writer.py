@@ -38,7 +38,7 @@ class AodWriterDevice(Processor):
         meta_data = {key: options[name] for name, key in META_DATA.items() if options[name] is not None}
         first_number = options["aod-timeframe-id"] if options["aod-timeframe-id"] >= 0 else None
         with writing(folder):
-            folder.mkdir(exist_ok=True)  # as in O2
+            folder.mkdir(parents=True, exist_ok=True)  # as in O2
         path = stage_for_lane(context, final, AOD_FORMAT.name)
         self._truth = _Truth(context)
         self._writer = AodWriter(path, context.provenance(), meta_data, first_number)

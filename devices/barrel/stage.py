@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import DTypeLike
 
 from o2flow.barrel.chain import BarrelChain, Products
-from o2flow.barrel.checks import check_charges, check_tracks
+from o2flow.barrel.checks import check_origins, check_tracks
 from o2flow.barrel.frame_times import TimedFrames, timed_frames
 from o2flow.compute.backends import open_backend
 from o2flow.compute.gpu import GpuChoice
@@ -62,9 +62,9 @@ class StageDevice(Processor):
             if flags is not None and len(flags) != len(frames):
                 raise UserError(f"it has {len(flags)} flags for {len(frames)} readout frames")
             try:
-                if not Annotations(frame_flags=flags).is_dropped:
+                if not self._context.why_dropped and not Annotations(frame_flags=flags).is_dropped:
                     return self._outputs.of(self._run(timing, inputs, bz), bz, flags)
-                why = "the tracker has dropped it"
+                why = self._context.why_dropped or "the tracker has dropped it"
             except RefusedTimeframeError as error:
                 if not self._settings.its.drops_failed_timeframes:
                     raise
@@ -76,7 +76,7 @@ class StageDevice(Processor):
         check_tracks(tracks, clusters, frames)
         given = vertexing_of(inputs, len(tracks))
         if given and given.v0s is not None:
-            check_charges(given.v0s, tracks)
+            check_origins(given.v0s, tracks, given.collisions)
         result = Reconstruction(tracks, clusters, frames, Table.empty(0, VERTEX), frames[:0])
         chain, timed = self._chain_for(bz, self._mean_vertex), self._timed(timing, inputs)
         return chain.run(result, timed, given, self._outputs.wanted, self._context.output_memory)

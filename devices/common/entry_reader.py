@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from typing import Protocol
 
-from o2flow.framework.device import Arrays
+from o2flow.framework.device import Arrays, Drop
 from o2flow.framework.runtime.replay import FileSource
 from o2flow.messages.headers import NO_TIME, Timing
 
@@ -19,9 +19,9 @@ class Entry(Protocol):
 
 class EntryReader(FileSource):
     @abstractmethod
-    def load(self, number: int) -> tuple[Entry, Arrays]: ...
+    def load(self, number: int) -> tuple[Entry, Arrays | Drop]: ...
 
-    def read(self, count: int, entry: int) -> tuple[Timing, Arrays]:
+    def read(self, count: int, entry: int) -> tuple[Timing, Arrays | Drop]:
         """Later passes of --loop count on."""
         (stored, outputs), clock = self.load(entry), self._context.clock
         tf_counter, run_number = stored.tf_counter + count - entry, stored.run_number or clock.run_number

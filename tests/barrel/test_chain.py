@@ -9,7 +9,7 @@ from its_runs import TRACKER, settings_of, simulated, tracker_of
 from late_backend import LateBackend
 
 from o2flow.barrel.chain import TABLES, BarrelChain, Vertexing, find_vertices
-from o2flow.barrel.checks import check_charges, check_collisions, check_v0s
+from o2flow.barrel.checks import check_collisions, check_origins, check_v0s
 from o2flow.barrel.frame_times import timed_frames
 from o2flow.barrel.hosted import ChainedTracker
 from o2flow.barrel.settings import Step, chain_settings
@@ -219,14 +219,16 @@ def test_vertices_that_do_not_fit_their_tracks_are_refused(plain):
     found, tracks, frames = find_vertices(CpuBackend(), result, sample().conditions.bz), len(result.tracks), 30
     tables = found.collisions, found.associations, found.beam
     check_collisions(*tables, tracks, frames), check_v0s(found.v0s, tracks, len(found.collisions))
-    check_charges(found.v0s, result.tracks)
+    check_origins(found.v0s, result.tracks, found.collisions)
+    shifted = found.collisions[np.roll(np.arange(len(found.collisions)), 1)]
 
     for check, cause in (
         (lambda: check_collisions(*tables, tracks + 1, frames), "from another run"),
         (lambda: check_collisions(*tables, tracks, 2), "frame outside 0 to 1"),
         (lambda: check_collisions(found.collisions[:3], *tables[1:], tracks, frames), "primary vertex outside -1 to 2"),
         (lambda: check_v0s(found.v0s, 5, len(found.collisions)), "positive track outside"),
-        (lambda: check_charges(found.v0s, result.tracks[np.arange(tracks)[::-1]]), "wrong charge"),
+        (lambda: check_origins(found.v0s, result.tracks[np.arange(tracks)[::-1]], found.collisions), "wrong charge"),
+        (lambda: check_origins(found.v0s, result.tracks, shifted), "another primary vertex"),
         (lambda: find_vertices(CpuBackend(), replace(result, track_frames=result.track_frames[:9]), -5), "do not list"),
     ):
         with pytest.raises(UserError, match=cause):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from dataclasses import replace
 from pipes import fail, shell, succeed
 
 import numpy as np
@@ -9,6 +10,8 @@ import pytest
 import uproot
 
 from o2flow.barrel.aod.reader import AodFile
+from o2flow.barrel.files.primary_vertex_file import PrimaryVertexFile
+from o2flow.barrel.files.secondary_vertex_file import V0File, V0Writer
 from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.simulation.sample import SimulationOptions, write_sample
 
@@ -113,8 +116,25 @@ def test_a_dropped_timeframe_is_counted_and_gives_empty_tables(folder):
 
     assert "2 read, 1 done, 1 dropped" in result.stdout and "the limit for vertexing" in result.stdout
     assert "2 read, 1 written, 1 dropped" in again.stdout
+    with PrimaryVertexFile(folder / "dropped" / VERTEX_FILES[0]) as file:
+        assert [file.read(entry).why_dropped for entry in (0, 1)] == ["the tracker has dropped it", None]
     with AodFile(folder / "dropped/AO2D.root") as file:
         assert [len(file.read(frame, "O2collision")["fPosZ"]) > 0 for frame in file.frames] == [False, True]
+
+
+def test_a_timeframe_that_an_earlier_step_has_dropped_stays_dropped(folder):
+    """Collisions without their V0s would lower every yield."""
+    (folder / "marked").mkdir()
+    with V0File(folder / "chain" / VERTEX_FILES[1]) as file, V0Writer(folder / "marked" / VERTEX_FILES[1]) as writer:
+        writer.write(replace(first := file.read(0), v0s=first.v0s[:0], why_dropped="too dense"), 0)
+        writer.write(file.read(1), 0)
+    inputs = f"--input-dir chain --secondary-vertex-infile ../marked/{VERTEX_FILES[1]}"
+
+    result = shell(folder, f"{AOD} {inputs} --aod-writer-resdir marked/new/folder --run")
+
+    assert "2 read, 1 written, 1 dropped" in result.stdout and "has dropped it: too dense" in result.stdout
+    with AodFile(folder / "marked/new/folder/AO2D.root") as file:
+        assert [file.rows(frame, "O2collision") > 0 for frame in file.frames] == [False, True]
 
 
 def test_productions_lines_are_refused_for_what_the_its_cannot_give(tmp_path):

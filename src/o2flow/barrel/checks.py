@@ -61,11 +61,14 @@ def check_v0s(v0s: Rows, tracks: int, collisions: int) -> None:
         _check_rows("V0", f"{sign} track", v0s[sign], 0, tracks)
 
 
-def check_charges(v0s: Rows, tracks: Rows) -> None:
-    """After check_v0s. It shows V0s that were found in other tracks."""
+def check_origins(v0s: Rows, tracks: Rows, collisions: Rows) -> None:
+    """After check_v0s. It shows V0s that were found with other tracks or primary vertices, whose rows differ."""
     q2pt = tracks["inner"]["q2pt"]
     is_wrong = (q2pt[v0s["positive"]] < 0) | (q2pt[v0s["negative"]] > 0)
     _refuse("V0", is_wrong, "has a daughter of the wrong charge: are the V0s from another run?")
+    flights = np.sqrt(sum((v0s[axis] - collisions[axis][v0s["vertex"]].astype(float)) ** 2 for axis in "xyz"))
+    is_wrong = ~np.isclose(flights, v0s["decay_length"], rtol=1e-5, atol=1e-5)
+    _refuse("V0", is_wrong, "was found with another primary vertex: find the V0s anew whenever the vertices change")
 
 
 def check_aod_rows(rows: AodRows) -> None:

@@ -59,6 +59,7 @@ class Context(Protocol):
     shm_limit: int
     keeps_checkpoint: bool
     may_overlap: bool  # whether an OverlappingProcessor is ever given a further timeframe
+    why_dropped: str | None  # in `process`, if an earlier device has dropped the timeframe and its inputs stand in
 
     @property
     def is_draining(self) -> bool:

@@ -15,6 +15,7 @@ from o2flow.devices.barrel.vertexing_specs import AOD_PRODUCER_WITHOUT_V0S, AOD_
 from o2flow.devices.ctf.specs import DECODERS, ctf_reader
 from o2flow.devices.ctf.writer_specs import ctf_writer
 from o2flow.devices.its.specs import CLUSTER_READER, TRACK_WRITER, TRACKER
+from o2flow.devices.qc.specs import QC
 from o2flow.devices.tpc.specs import CLUSTER_WRITER, COMPRESSED_READER, DECODER
 from o2flow.errors import UserError
 from o2flow.framework.declaring.stage import make_stage
@@ -30,6 +31,7 @@ from o2flow.workflows import farm
 ITS = (CLUSTER_READER, TRACKER, TRACK_WRITER)
 CTF = (ctf_reader("ITS"), DECODERS["ITS"], TRACKER, TRACK_WRITER)
 TPC = (COMPRESSED_READER, DECODER, CLUSTER_WRITER)
+TO_AOD = (*ITS, PRIMARY_VERTEXER, AOD_PRODUCER_WITHOUT_V0S, AOD_WRITER)
 TO_CTF = (ctf_reader("ITS"), ctf_writer("ITS"))
 
 
@@ -53,7 +55,9 @@ def template(devices=ITS, **given):
         (ITS, {"completion_policy": "wait"}, "must end by itself"),
         (ITS, {"loop": -1}, "must end by itself"),
         (ITS, {"input_dir": "run"}, "name the files as arguments"),
-        (ITS, {"output_dir": "/data"}, "give that option to o2flow-farm"),
+        (ITS, {"output_dir": "/data"}, "give --output-dir to o2flow-farm"),
+        (TO_AOD, {"aod_writer_resdir": "/data"}, "give --output-dir to o2flow-farm"),
+        ((*ITS, QC), {"verdict": "/data/verdict.json"}, "a name without a directory"),
         (ITS, {"outfile": "../tracks.root"}, "a name without a directory"),
         (ITS, {"outfile": "task.json"}, "none of workflow.log"),
         (CTF, {"max_cached_files": 5}, "one file at a time"),
@@ -80,7 +84,7 @@ def test_mc_tables_need_truth_beside_every_file(tmp_path, caplog):
     for folder in "one", "two":
         Path(folder).mkdir()
         Path(folder, "truth.npz").touch()
-    with_aod, without = template((*ITS, PRIMARY_VERTEXER, AOD_PRODUCER_WITHOUT_V0S, AOD_WRITER)), template()
+    with_aod, without = template(TO_AOD), template()
 
     without.look_for_truth(files[:2])
     with_aod.look_for_truth(files[:2])

@@ -13,12 +13,13 @@ from o2flow.io.provenance import Provenance
 from o2flow.io.root.reading import find_branch
 from o2flow.io.root.tree_file import TreeFile
 from o2flow.io.root.vector_reader import Columns, ListReader
-from o2flow.io.root.writer import Branches, RootWriter
+from o2flow.io.root.writer import Branches, Lists, RootWriter
 from o2flow.io.root_layout import RootLayout
 from o2flow.its.files.track_file import TIMING_BRANCHES, timing_branches
 from o2flow.messages.table import Table
 
 TREE_NAME = "o2sim"
+_DROPPED, _REASON = "Dropped", "reason"
 
 
 class Collection(NamedTuple):
@@ -55,6 +56,10 @@ class CollectionReader:
         return rows
 
 
+def _drop_branches(why: str | None) -> Branches:
+    return {_DROPPED: Lists.of({_REASON: np.frombuffer((why or "").encode(errors="replace"), np.uint8)})}
+
+
 class VertexWriter(RootWriter):
     """O2's layout has O2's classes besides the columns, since those have no place for most of the results."""
 
@@ -65,7 +70,7 @@ class VertexWriter(RootWriter):
     def close(self) -> None:
         try:
             if not self._is_closed and TREE_NAME not in self._trees:
-                self.declare(TREE_NAME, {**timing_branches(0, 0, 0), **self._blank()})
+                self.declare(TREE_NAME, {**timing_branches(0, 0, 0), **_drop_branches(None), **self._blank()})
         finally:
             super().close()
 
@@ -74,7 +79,8 @@ class VertexWriter(RootWriter):
             branches = make_branches()
         except FormatError as error:
             raise UserError(f"cannot write timeframe {entry.tf_counter} to {self._path}: {error}") from error
-        self.extend(TREE_NAME, {**timing_branches(entry.tf_counter, entry.first_orbit, entry.run_number), **branches})
+        timing = timing_branches(entry.tf_counter, entry.first_orbit, entry.run_number)
+        self.extend(TREE_NAME, {**timing, **_drop_branches(entry.why_dropped), **branches})
 
     @abstractmethod
     def _blank(self) -> Branches: ...
@@ -85,6 +91,8 @@ class VertexFile(TreeFile):
         if TIMING_BRANCHES[0] not in tree:
             raise FormatError("o2flow did not write it. O2's own vertex files lack the DCAs and fits that it needs")
         self._timings = np.stack([find_branch(tree, name).array(library="np") for name in TIMING_BRANCHES], axis=1)
+        name = f"{_DROPPED}_{_REASON}"  # A track file marks its frames instead.
+        self._reasons = ListReader(find_branch(tree, name)) if name in tree else None
 
     @staticmethod
     def _check(check: Callable[..., None], *arguments: Any) -> None:
@@ -97,3 +105,6 @@ class VertexFile(TreeFile):
     def _timing(self, entry: int) -> tuple[int, int, int]:
         tf_counter, first_orbit, run_number = map(int, self._timings[entry])
         return tf_counter, first_orbit, run_number
+
+    def _why_dropped(self, entry: int) -> str | None:
+        return None if self._reasons is None else self._reasons[entry].tobytes().decode(errors="replace") or None

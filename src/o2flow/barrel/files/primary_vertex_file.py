@@ -46,6 +46,7 @@ class PrimaryVertexEntry:
     associations: Table  # ASSOCIATION, one for each track
     beam: Records  # One BEAM.
     track_labels: Labels | None = None  # The vertices' labels are made from them, so no file gives them back.
+    why_dropped: str | None = None
 
 
 def with_collisions(tracks: TrackEntry, collisions: PrimaryVertexEntry) -> TrackEntry:
@@ -115,4 +116,5 @@ class PrimaryVertexFile(VertexFile):
         with self._reading(entry):
             vertices, associations, beam = (reader.read(entry) for reader in self._readers)
             self._check(check_collisions, vertices, associations, np.asarray(beam), len(associations), MAX_FRAMES)
-            return PrimaryVertexEntry(*self._timing(entry), vertices, associations, np.asarray(beam))
+            tables = vertices, associations, np.asarray(beam)
+            return PrimaryVertexEntry(*self._timing(entry), *tables, why_dropped=self._why_dropped(entry))

@@ -38,6 +38,7 @@ class V0Entry:
     first_orbit: int
     run_number: int
     v0s: Table  # V0
+    why_dropped: str | None = None
 
 
 class V0Writer(VertexWriter):
@@ -71,4 +72,4 @@ class V0File(VertexFile):
             if (np.diff(v0s["vertex"].astype(np.int64), prepend=0) < 0).any():
                 raise FormatError("its V0s are not in the order of their primary vertices")
             self._check(check_v0s, v0s, MAX_CLUSTERS, MAX_CLUSTERS)
-            return V0Entry(*self._timing(entry), v0s)
+            return V0Entry(*self._timing(entry), v0s, self._why_dropped(entry))

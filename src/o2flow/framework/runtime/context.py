@@ -41,6 +41,7 @@ class DeviceContext:
         self.shm_limit: int = configuration[SHM_SEGMENT_SIZE]
         self.keeps_checkpoint: bool = configuration[RESUME]
         self.may_overlap = launch.plan.may_overlap(launch.seat.device)
+        self.why_dropped: str | None = None
 
     @property
     def is_draining(self) -> bool:

@@ -49,7 +49,8 @@ class ProcessorLoop:
         self._conditions = ConditionsClient(launch, mailbox)
         self._sender = Sender(launch, mailbox, self._release) if self._holds_inputs else Sender(launch, mailbox)
         construct = load_implementation(spec.implementation)
-        self.device: Processor = construct(ConditionsContext(launch, mailbox, self._sender, self._conditions))
+        self._context = ConditionsContext(launch, mailbox, self._sender, self._conditions)
+        self.device: Processor = construct(self._context)
         self._writes_series = isinstance(self.device, SeriesWriter)
 
     def run(self) -> None:
@@ -60,6 +61,7 @@ class ProcessorLoop:
         processor, may_overlap = self.device, self._launch.plan.may_overlap(self._launch.seat.device)
         overlapping = processor if may_overlap and isinstance(processor, OverlappingProcessor) else None
         for timeslice, timeframe, is_complete in self._receiver.deliveries():
+            self._context.why_dropped = timeframe.why_dropped
             if overlapping and not timeframe.why_dropped:
                 self._overlap(overlapping, timeslice, timeframe)
             else:
@@ -190,6 +192,7 @@ class ProcessorLoop:
                 for timeslice in range(done):
                     self._row.enter(State.RECOVERING, timeslice)
                     timing, arrays, why_dropped = journal.read(timeslice)
+                    self._context.why_dropped = why_dropped
                     if why_dropped:
                         self._note_drop(Dropped(timeslice, timing.tf_counter, why_dropped))
                     if (arrays or not why_dropped) and not self._writes_series:

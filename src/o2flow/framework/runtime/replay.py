@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from o2flow.errors import UserError
-from o2flow.framework.device import Arrays, Context, Source, Timeframes
+from o2flow.framework.device import Arrays, Context, Drop, Source, Timeframes
 from o2flow.messages.headers import Timing
 from o2flow.threads import thread_count, workers
 
@@ -36,7 +36,7 @@ class FileSource(Source):
             raise UserError(f"--max-tf 0 would skip all of {path}. For all timeframes, give -1")
 
     @abstractmethod
-    def read(self, count: int, entry: int) -> tuple[Timing, Arrays]:
+    def read(self, count: int, entry: int) -> tuple[Timing, Arrays | Drop]:
         """`count` timeframes have come before this one, in all passes."""
 
     def timeframes(self) -> Timeframes:
@@ -47,7 +47,8 @@ class FileSource(Source):
         for count in paced(self._context, self._counts(first)):
             self._context.note_progress((count + 1) / end if end else 0)
             timing, outputs = self.read(count, count % self._entries)
-            self._context.note_counts({BYTES_READ: sum(array.nbytes for array in outputs.values())})
+            arrays = outputs.stand_in if isinstance(outputs, Drop) else outputs
+            self._context.note_counts({BYTES_READ: sum(array.nbytes for array in arrays.values())})
             yield timing, outputs
 
     def _counts(self, first: int) -> Iterator[int]:

@@ -38,10 +38,9 @@ class SourceLoop:
             timing, outputs = self._clock.with_time(timeframe[0]), timeframe[1]
             row.tf_counter, row.tally = timing.tf_counter, Tally(timeslice + 1, row.tally.handled + 1)
             with reported(timeslice, timing):
-                if isinstance(outputs, Drop):
-                    self._sender.send(timeslice, Timeframe(timing, {}, str(outputs)))
-                else:
-                    self._sender.send(timeslice, Timeframe(timing, self._sender.routes.by_type(timeslice, outputs)))
+                made, why_dropped = (outputs.stand_in, str(outputs)) if isinstance(outputs, Drop) else (outputs, None)
+                arrays = {} if why_dropped and not made else self._sender.routes.by_type(timeslice, made)
+                self._sender.send(timeslice, Timeframe(timing, arrays, why_dropped))
             row.note_end()
             timeslice += 1
         if self._board.phase == Phase.DRAINING:

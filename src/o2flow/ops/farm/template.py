@@ -25,7 +25,8 @@ from o2flow.io.names import for_log
 from o2flow.ops.farm.records import LOG_FILE, RECORD_FILE, REPORT_FILE
 from o2flow.tpc.keys import DEVICE_KEY
 
-_OUTPUT_OPTIONS = ("outfile", "trigger-outfile", "page", "aod-writer-resfile")
+_OUTPUT_OPTIONS = ("outfile", "trigger-outfile", "page", "verdict", "aod-writer-resfile")
+_DIRECTORY_OPTIONS = (OUTPUT_DIR.name, "aod-writer-resdir")
 _PATH_OPTIONS = ("truth", "overlay", "junit")
 _FURTHER_CTF_DIRECTORIES = ("output-dir-alt", "meta-output-dir")
 _DICTIONARY_OPTION, _DICTIONARY_WORDS = "ctf-dict", ("", "ccdb", "none")  # any other value is a file
@@ -137,8 +138,8 @@ def _in_a_task(device: DeviceSpec, option: OptionSpec, value: OptionValue) -> Op
     """Inputs stay where the user has meant them, and outputs in the task's folder, or tasks would share them."""
     if not isinstance(value, str):
         return value
-    if option.name == OUTPUT_DIR.name and value not in (OUTPUT_DIR.default, "."):
-        raise UserError(f"{device.name} has --output-dir {value}: give that option to o2flow-farm instead")
+    if option.name in _DIRECTORY_OPTIONS and value not in (option.default, ".", "./"):
+        raise UserError(f"{device.name} has --{option.name} {value}: give --output-dir to o2flow-farm instead")
     if option.name in _FURTHER_CTF_DIRECTORIES and value != option.default:
         raise UserError(
             f"--{option.name} does not go with o2flow-farm: a task may run twice, and its CTFs move with its folder"
