@@ -175,3 +175,12 @@ def test_the_log_replaces_or_continues_an_earlier_log_and_nothing_else(tmp_path)
     with pytest.raises(UserError, match="is no log of o2flow reco"):
         LogFile(tmp_path, []).open(continues=False)
     assert (tmp_path / LOG_FILE).read_text() == "my notes"
+
+
+def test_the_log_tells_a_merged_verdict_and_its_reasons_from_those_of_a_task(tmp_path):
+    log = LogFile(tmp_path, [])
+
+    log.write("[WARN] ITS QC verdict: doubtful\n[WARN] ITS QC reason: Of all.\n")
+    log.write("[WARN] a.root: its-qc: ITS QC verdict: bad\n[WARN] a.root: its-qc: ITS QC reason: Of one.\n")
+
+    assert (log.verdict, log.reasons) == ("doubtful", ["ITS QC reason: Of all."])

@@ -96,10 +96,6 @@ def merge_pages(parts: Sequence[Path], target: Path, provenance: Provenance) -> 
     target.write_bytes(render_page([run], (), provenance, verdict).encode(errors="replace"))
 
 
-def merge_verdicts(parts: Sequence[Path], target: Path, _: Provenance) -> None:
-    target.write_text(judge(read_runs(parts)).as_json())
-
-
 @cache
 def template() -> jinja2.Template:
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

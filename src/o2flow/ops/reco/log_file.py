@@ -12,7 +12,8 @@ from o2flow.version import __version__
 
 LOG_FILE = "o2flow-reco.log"
 _BEGINNING = "[INFO] o2flow reco "
-_VERDICT = re.compile(r"\] ITS QC verdict: (.+)")
+QC_REASON = "ITS QC reason: "
+_VERDICT, _REASON = re.compile(r"\] ITS QC verdict: (.+)"), re.compile(rf"\] ({QC_REASON}.+)")
 
 
 class LogFile:
@@ -21,6 +22,7 @@ class LogFile:
     def __init__(self, folder: Path, opening_lines: list[str]) -> None:
         self.path = folder / LOG_FILE
         self.verdict: str | None = None  # of the QC, once that has logged it
+        self.reasons: list[str] = []
         self._descriptor: int | None = None
         self._waiting = [f"{_BEGINNING}{__version__}\n", *(f"[INFO] {line}\n" for line in opening_lines)]
 
@@ -38,6 +40,7 @@ class LogFile:
     def write(self, text: str) -> None:
         if found := _VERDICT.search(text):
             self.verdict = found[1]
+        self.reasons += _REASON.findall(text)
         if self._descriptor is None:
             self._waiting.append(text)
             return

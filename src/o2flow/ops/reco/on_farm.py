@@ -10,7 +10,7 @@ from o2flow.ops.farm.manifest import Manifest
 from o2flow.ops.farm.options import ClusterOptions, FarmOptions
 from o2flow.ops.farm.run import run_farm
 from o2flow.ops.farm.template import Template
-from o2flow.ops.reco.log_file import LogFile
+from o2flow.ops.reco.log_file import QC_REASON, LogFile
 from o2flow.ops.reco.screen import amount
 from o2flow.ops.reco.summary import Summary
 
@@ -38,7 +38,9 @@ def run_on_farm(
     summary.resumed, summary.counts_earlier_runs = manifest.timeframes_skipped, True
     summary.files = [str(folder / name) for name in (*manifest.merged, manifest.path.name)]
     summary.drops = [reason for task in manifest.tasks for reason in task.dropped]
-    summary.warnings = [*warnings, *(f"{text} ({amount(tasks, 'task')})" for text, tasks in manifest.warnings())]
+    # The merged page's reasons stand for those of the tasks, which have each seen only a part.
+    of_tasks = [(text, tasks) for text, tasks in manifest.warnings() if not (log.verdict and QC_REASON in text)]
+    summary.warnings = [*warnings, *log.reasons, *(f"{text} ({amount(tasks, 'task')})" for text, tasks in of_tasks)]
     summary.warnings += [f"A worker on {each.host} was set aside: {each.cause}" for each in manifest.broken_workers]
     summary.why_cut = f"{interruption.name} has ended it. The same command goes on" if interruption else None
     summary.error = _cause(manifest)
