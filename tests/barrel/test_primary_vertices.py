@@ -57,7 +57,8 @@ def test_vertices_dcas_and_their_errors_are_right(backend, bz, beam, width):
     assert (np.lexsort((vertices["z"], vertices["time"])) == np.arange(len(vertices))).all()
     assert np.allclose(vertices["time_error"], FRAME_US / np.sqrt(12), rtol=1e-3)
     turned = np.angle(np.exp(1j * (tracks["phi"] - drawn.phi)))
-    for misses in turned, tracks["eta"] - drawn.eta, tracks["pt"] / drawn.pt - 1:
+    assert bz or np.isnan(tracks["pt"]).all()
+    for misses in turned, tracks["eta"] - drawn.eta, *[tracks["pt"] / drawn.pt - 1] * bool(bz):
         assert abs(np.median(misses)) < 0.002 and spread(misses) < 0.01
 
 

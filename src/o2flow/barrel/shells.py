@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from o2flow.compute.headers import dtype_of
+from o2flow.compute.headers import constant, dtype_of
 from o2flow.configs.detector import Detector
 from o2flow.its.material import HEAVIER_THAN_PIONS
 from o2flow.track.material import scattering_of
 from o2flow.track.state import CURVATURE_PER_Q2PT_AND_KG, WEAKEST_FIELD
 
-_NO_BENDING = 1e-9  # 1/cm for 1/GeV
+_NO_BENDING = constant("barrel::kNoBending")
 
 
 def shells_of(detector: Detector, bz: float) -> np.void:

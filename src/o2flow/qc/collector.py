@@ -88,7 +88,8 @@ class Collector:
             if vertexing is not None:
                 sums |= self._add_vertexing(result, vertexing, abs(bz or 0) >= WEAKEST_FIELD)
         finally:
-            wait([*tasks, *fits])  # They read the inputs' memory.
+            wait(tasks)  # They all read the inputs' memory.
+            wait(fits)
         for task in tasks:
             task.result()
         by_layer = self._filler.add_fits(np.sum([part.result() for part in fits], axis=0))

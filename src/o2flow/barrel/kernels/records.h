@@ -45,7 +45,7 @@ struct Association {
   int flags;
   float dca_xy, dca_z;  // To the vertex as fitted without this track. The first has O2's sign.
   float dca_cov[3];     // xy·xy, z·xy, z·z, with the vertex's own errors.
-  float pt, eta, phi;   // There, inside the beam pipe. phi is from 0 to 2π.
+  float pt, eta, phi;   // There, inside the beam pipe. phi is from 0 to 2π. Without a field, pt is NaN.
 };
 
 // The vertices are in order of frame, and within one of time and then z.

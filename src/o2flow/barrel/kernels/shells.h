@@ -7,6 +7,7 @@ namespace barrel {
 
 constexpr float kLeastIncidence = 0.2f;  // A grazing track crosses at most 5 thicknesses.
 constexpr int kMostShells = 13;
+constexpr float kNoBending = 1.e-9f;  // 1/cm for 1/GeV. It stands for no field, so that the curvature still holds q/pT.
 
 struct Shell {
   float radius, half_length, scattering, areal_density;
@@ -15,7 +16,9 @@ struct Shell {
 struct Shells {
   Shell shells[kMostShells];  // The beam pipe, and then the layers.
   int count;
-  float curvature_per_q2pt;  // It is tiny without a field, so that the curvature still holds q/pT.
+  float curvature_per_q2pt;
+
+  O2FLOW_FN bool has_field() const { return curvature_per_q2pt != kNoBending; }
 
   // From a state on the layer `innermost`, of which it has crossed half, through all that it meets beyond `radius`.
   O2FLOW_FN void cross_inward(track::Filter& filter, Ints innermost, Floats radius, track::Particle particle) const {

@@ -98,7 +98,8 @@ O2FLOW_KERNEL_ON_LANES(follow_to_beam, Run run, const Tracks& tracks, const Shel
     const Floats slope = where(is_followed, line.slope, state.tgl);
     const Floats eta = logarithm(magnitude(slope) + bounded_root(1.f + slope * slope));
     const Floats phi = (2.f * kPi) * turns_of(line.ux, line.uy);
-    associations.store(&Association::pt, rows, 1.f / at_least(magnitude(q2pt), 1e-4f));
+    associations.store(&Association::pt, rows,
+                       shells.has_field() ? 1.f / at_least(magnitude(q2pt), 1e-4f) : Floats(no_value()));
     associations.store(&Association::eta, rows, where(slope < 0.f, -eta, eta));
     associations.store(&Association::phi, rows, where(is_followed, where(phi < 2.f * kPi, phi, 0.f), no_value()));
   }
