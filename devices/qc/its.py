@@ -1,6 +1,7 @@
 """its-qc: histograms and a page, from the tracks in the pipe or from a finished file."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,8 +22,17 @@ from o2flow.io.access import writing
 from o2flow.io.junit import read_junit
 from o2flow.io.kinds import DEVICE_OUTPUT, QC_PAGE
 from o2flow.io.root.reading import root_directory, stored_format
+from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.labels import ClusterLabels
-from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
+from o2flow.its.records import (
+    COMPACT_CLUSTER,
+    FRAME,
+    ITS_LAYERS,
+    Annotations,
+    Clusters,
+    FrameFlag,
+    empty_reconstruction,
+)
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
 from o2flow.qc.collector import Collector
@@ -64,7 +74,10 @@ class QcDevice(Processor):
                 clusters = Clusters(Table.of(inputs["compact"]), np.empty(0, np.uint8), inputs["frames"])
             if {"cluster_labels", "first_label"} <= inputs.keys():
                 labels = ClusterLabels(inputs["first_label"], inputs["cluster_labels"])
-            self._feeder.add(entry, clusters, labels, vertexing_of(inputs, len(entry.reconstruction.tracks)))
+            vertexing = vertexing_of(inputs, len(entry.reconstruction.tracks))
+            if self._context.why_dropped and not entry.annotations.is_dropped:  # by a stage behind the tracker
+                entry, vertexing = _as_dropped(entry), None
+            self._feeder.add(entry, clusters, labels, vertexing)
             if {"native", "native_conditions"} <= inputs.keys():
                 self._feeder.collector.add_tpc(cluster_input(inputs).counts)
         return {}
@@ -161,6 +174,12 @@ class _Outputs:
         for run in runs if len({run.facts.tracker for run in runs}) > 1 else ():
             if run.facts.label in defaults:
                 run.facts.label = run.facts.tracker
+
+
+def _as_dropped(entry: TrackEntry) -> TrackEntry:
+    frames, labels = entry.reconstruction.track_frames, None if entry.labels is None else entry.labels[:0]
+    notes = Annotations(np.full(len(frames), FrameFlag.DROPPED, np.uint8), bz=entry.annotations.bz)
+    return replace(entry, reconstruction=empty_reconstruction(frames, ITS_LAYERS), labels=labels, annotations=notes)
 
 
 def _output_paths(options: Mapping[str, Any], default_outfile: str) -> dict[str, Path]:

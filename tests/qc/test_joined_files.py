@@ -31,7 +31,7 @@ def make_run(label, run_number, timeframes, tracks, fakes, milliseconds):
 A, B = make_run("a", 5, 1, 100, 10, 8.0), make_run("b", 4, 3, 700, 14, 4.0)
 FIGURES_OF_BOTH = {
     "timeframes": "4",
-    "dropped by the tracker": "1",
+    "dropped": "1",
     "tracks per timeframe": "200",
     "vertices per timeframe": "20.0",
     "fake rate": "3.00%",

@@ -129,10 +129,12 @@ def test_a_timeframe_that_an_earlier_step_has_dropped_stays_dropped(folder):
         writer.write(replace(first := file.read(0), v0s=first.v0s[:0], why_dropped="too dense"), 0)
         writer.write(file.read(1), 0)
     inputs = f"--input-dir chain --secondary-vertex-infile ../marked/{VERTEX_FILES[1]}"
+    qc = f"o2flow-its-qc-workflow --page none --outfile marked/qc.root {CCDB}"
 
-    result = shell(folder, f"{AOD} {inputs} --aod-writer-resdir marked/new/folder --run")
+    result = shell(folder, f"{AOD} {inputs} --aod-writer-resdir marked/new/folder | {qc} --run")
 
     assert "2 read, 1 written, 1 dropped" in result.stdout and "has dropped it: too dense" in result.stdout
+    assert "The reconstruction has dropped 1 of 2 timeframes" in result.stdout
     with AodFile(folder / "marked/new/folder/AO2D.root") as file:
         assert [file.rows(frame, "O2collision") > 0 for frame in file.frames] == [False, True]
 

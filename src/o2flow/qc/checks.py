@@ -59,11 +59,11 @@ def timeframes(run: Run, sums: Columns) -> Findings:
     dropped, blank, total = run.facts.dropped_timeframes, sums["without_frames"].sum(), run.facts.timeframes
     if dropped:
         grade = Grade.BAD if dropped > _BAD_DROPPED * total else Grade.DOUBTFUL
-        yield Finding(grade, f"The tracker has dropped {dropped:,} of {_counted(total, 'timeframe')}.")
+        yield Finding(grade, f"The reconstruction has dropped {dropped:,} of {_counted(total, 'timeframe')}.")
     elif 0 < blank < total:
         yield Finding(Grade.DOUBTFUL, f"There is no readout frame in {blank:,.0f} of {total:,} timeframes.")
     else:
-        yield Finding(Grade.GOOD if total else Grade.OPEN, f"The tracker has dropped none of {total:,}.")
+        yield Finding(Grade.GOOD if total else Grade.OPEN, f"The reconstruction has dropped none of {total:,}.")
 
 
 def tracks(run: Run, sums: Columns, repeats: float) -> Findings:

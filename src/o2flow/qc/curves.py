@@ -60,7 +60,7 @@ def key_figures(run: Run) -> dict[str, str]:
     facts, vertexed = run.facts, run.exposure("timeframes with vertexing")
     return {
         "timeframes": f"{facts.timeframes:,}",
-        "dropped by the tracker": f"{facts.dropped_timeframes:,}" if facts.dropped_timeframes else "",
+        "dropped": f"{facts.dropped_timeframes:,}" if facts.dropped_timeframes else "",
         "tracks per timeframe": ratio("pt", facts.timeframes, ",.0f"),
         "vertices per timeframe": ratio("primary_z", vertexed, ",.1f") or ratio("vertex_z", facts.timeframes, ",.1f"),
         "DCA width at 1 GeV/c": width(width_of(run, "dca_xy_pt", _DCA_PT), " µm", 0),

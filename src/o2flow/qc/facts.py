@@ -27,7 +27,7 @@ class Facts:
     o2flow_version: str
     run_numbers: tuple[int, ...] = ()
     timeframes: int = 0
-    dropped_timeframes: int = 0  # by the tracker, which passes them on empty
+    dropped_timeframes: int = 0  # They are passed on empty.
     tpc_timeframes: int = 0
     display: Display | None = None
     overview: Overview | None = None
