@@ -25,12 +25,10 @@ from o2flow.simulation.pdg import charges
 from o2flow.track.field import Field
 from o2flow.track.state import TRACK_STATE
 
-_COLLISION = {"fPosX": "x", "fPosY": "y", "fPosZ": "z", "fChi2": "chi2", "fNumContrib": "contributors"}
-_COLLISION |= {"fCollisionTime": "time", "fCollisionTimeRes": "time_error"}
 _PARTICLE = {"fPx": "px", "fPy": "py", "fPz": "pz", "fE": "energy", "fPdgCode": "pdg", "fWeight": "weight"}
 _PARTICLE |= {f"fV{axis}": f"position.{axis}" for axis in "xyz"}
 _MC_COLLISION = {"fPosX": "x", "fPosY": "y", "fPosZ": "z", "fImpactParameter": "impact_parameter", "fWeight": "weight"}
-_HYPOTHESIS_SHIFT, _FAKE_BIT, _CORRELATION_UNIT = 28, 15, 128
+_HYPOTHESIS_SHIFT, _CORRELATION_UNIT = 28, 128
 
 
 class DataFrame:
@@ -77,7 +75,7 @@ class DataFrame:
         stored = self._read("O2collision")
         if self._trees["O2collision"] == "O2collision" and stored["fCovXZ"].sum() > stored["fCovYY"].sum():
             stored["fCovXZ"], stored["fCovYY"] = stored["fCovYY"], stored["fCovXZ"]  # Most of version 0 swap them.
-        vertices = np.asarray(_table(PRIMARY_VERTEX, stored, _COLLISION, cov=schema.POSITION_COVARIANCE))
+        vertices = np.asarray(_table(PRIMARY_VERTEX, stored, schema.COLLISION, cov=schema.POSITION_COVARIANCE))
         for name in "time", "time_error":
             vertices[name] /= 1000
         return vertices, _links(stored, "fIndexBCs", bcs)
@@ -113,8 +111,7 @@ class DataFrame:
     def _stored_fits(self, tracks: int, pairs: int) -> tuple[Rows, Rows, Columns]:
         stored, names = self._read("O2flowtrack", rows=tracks), schema.TRACK_AT_VERTEX | {"fAssociation": "flags"}
         associations = _table(ASSOCIATION, stored, names, dca_cov=schema.DCA_COVARIANCE)
-        names = schema.V0_FIT | {"fHypotheses": "hypotheses", "fFittedAs": "fitted_as"}
-        v0s = _table(V0, self._read("O2flowv0", rows=pairs), names, cov=schema.POSITION_COVARIANCE)
+        v0s = _table(V0, self._read("O2flowv0", rows=pairs), schema.V0_RESULT, cov=schema.POSITION_COVARIANCE)
         return associations, v0s, {"row": stored["fTrackRow"]}
 
     def _with_truth(self, tables: Tables) -> Tables:
@@ -127,7 +124,7 @@ class DataFrame:
         mother = np.append(_links(stored, mothers, n_particles, may_lack=True), -1)[firsts]
         labels = self._read("O2mctracklabel", rows=len(tracks["pt"]))
         tracks["mc_index"] = _links(labels, "fIndexMcParticles", n_particles, may_lack=True)
-        tracks["mc_fake"] = labels["fMcMask"] >> _FAKE_BIT & 1 != 0
+        tracks["mc_fake"] = labels["fMcMask"] >> schema.FAKE_BIT & 1 != 0
         labels = self._read("O2mccollisionlabel", rows=len(collisions["x"]))
         collisions["mc_index"] = _links(labels, "fIndexMcCollisions", n_events, may_lack=True)
         one, other = (tracks["mc_index"][v0s[f"{side}_index"]] for side in ("positive", "negative"))

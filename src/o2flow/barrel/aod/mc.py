@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.barrel.aod import schema
 from o2flow.its.labels import FAKE_FLAG, NOT_SET, Labels, is_particle
 from o2flow.its.records import Records
 
@@ -26,7 +27,7 @@ MC_PARTICLE = np.dtype(
 )
 
 _KEPT_BITS = np.uint32(0xFFFFFFF0)  # 19 of the mantissa
-_LAYER_BITS, _NOISE_BIT, _FAKE_BIT = 0x7F, 14, 15
+_LAYER_BITS, _NOISE_BIT = 0x7F, 14
 
 
 class ParticleFlag(IntFlag):
@@ -60,7 +61,7 @@ def mc_tables(
     """
     labels, particles = generated.track_labels[track_order], generated.track_particles[track_order]
     is_fake, is_noise = labels >= FAKE_FLAG, ~is_particle(labels) & (labels != NOT_SET)
-    masks = is_fake << _FAKE_BIT | is_noise << _NOISE_BIT
+    masks = is_fake << schema.FAKE_BIT | is_noise << _NOISE_BIT
     if generated.foreign_layers is not None:
         masks |= generated.foreign_layers[track_order] & _LAYER_BITS
     sources = np.append(generated.particles["collision"], np.int32(-1))[particles]

@@ -16,6 +16,9 @@ SIGMAS = [f"fSigma{axis}" for axis in _AXES]
 CORRELATIONS = [f"fRho{axis}{earlier}" for place, axis in enumerate(_AXES) for earlier in _AXES[:place]]
 POSITION_COVARIANCE = [f"fCov{pair}" for pair in ("XX", "XY", "YY", "XZ", "YZ", "ZZ")]
 DCA_COVARIANCE = ["fSigmaDcaXY2", "fCovDcaXYZ", "fSigmaDcaZ2"]
+COLLISION = {"fPosX": "x", "fPosY": "y", "fPosZ": "z", "fChi2": "chi2", "fNumContrib": "contributors"}
+COLLISION |= {"fCollisionTime": "time", "fCollisionTimeRes": "time_error"}
+FAKE_BIT = 15  # of fMcMask
 
 # Our branches have the names that O2Physics' derived tables give the same things. The values are members of the rows.
 TRACK_AT_VERTEX = {"fPt": "pt", "fEta": "eta", "fPhi": "phi", "fDcaXY": "dca_xy", "fDcaZ": "dca_z"}
@@ -27,6 +30,7 @@ V0_FIT = {
     **{"fAlpha": "armenteros_alpha", "fQtArm": "armenteros_qt", "fV0CosPA": "cos_pointing"},
     **{"fPointingChi2": "pointing_chi2", "fDCAV0Daughters": "daughter_distance", "fChi2": "chi2"},
 }
+V0_RESULT = V0_FIT | {"fHypotheses": "hypotheses", "fFittedAs": "fitted_as"}
 
 
 def _tree(name: str, *words: str) -> FlatTree:

@@ -104,9 +104,7 @@ def _entries(names: Iterable[str], member: NDArray[Any]) -> dict[str, Any]:
 
 
 def _collision_columns(collisions: Table) -> dict[str, Any]:
-    names = {"fPosX": "x", "fPosY": "y", "fPosZ": "z", "fChi2": "chi2", "fNumContrib": "contributors"}
-    names |= {"fCollisionTime": "time", "fCollisionTimeRes": "time_error"}
-    return _members(collisions, names) | _entries(schema.POSITION_COVARIANCE, collisions["cov"])
+    return _members(collisions, schema.COLLISION) | _entries(schema.POSITION_COVARIANCE, collisions["cov"])
 
 
 def _track_tables(tracks: Table, orphan_times: NDArray[np.float32]) -> Tables:
@@ -124,8 +122,7 @@ def _track_tables(tracks: Table, orphan_times: NDArray[np.float32]) -> Tables:
 
 def _v0_tables(v0s: Table) -> Tables:
     names = {"fIndexCollisions": "vertex", "fIndexTracks_Pos": "positive", "fIndexTracks_Neg": "negative"}
-    own = schema.V0_FIT | {"fHypotheses": "hypotheses", "fFittedAs": "fitted_as"}
     return {
         "O2v0": _members(v0s, names | {"fV0Type": "type"}),
-        "O2flowv0": _members(v0s, own) | _entries(schema.POSITION_COVARIANCE, v0s["cov"]),
+        "O2flowv0": _members(v0s, schema.V0_RESULT) | _entries(schema.POSITION_COVARIANCE, v0s["cov"]),
     }
