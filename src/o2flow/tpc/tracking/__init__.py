@@ -1,0 +1,1 @@
+"""From the TPC's clusters to its tracks."""
