@@ -121,7 +121,22 @@ _LABELS = (
 )
 
 _POINTERS = "o2::tpc::CompressedClustersPtrs_x<unsigned char*,unsigned short*,unsigned int*>"
+_CLUSTER_RANGE = "o2::dataformats::RangeReference<unsigned int,unsigned short>"
+TPC_CHAMBERS = ("IROC", "OROC1", "OROC2", "OROC3")
 _TPC = (
+    layout(
+        "o2::tpc::TrackTPC",
+        4,
+        f"BASE {_STATE}; float mTime0; float mDeltaTFwd; float mDeltaTBwd; short mFlags; float mChi2;"
+        f"{_STATE} mOuterParam; o2::tpc::dEdxInfo mdEdx; {_CLUSTER_RANGE} mClustersReference",
+    ),
+    layout(
+        "o2::tpc::dEdxInfo",
+        1,
+        "".join(f"float dEdx{charge}{part};" for charge in ("Tot", "Max") for part in (*TPC_CHAMBERS, "TPC"))
+        + "".join(f"unsigned char NHits{kind}{part};" for part in TPC_CHAMBERS for kind in ("", "SubThreshold")),
+    ),
+    layout(_CLUSTER_RANGE, 1, "unsigned int mFirstEntry; unsigned short mEntries"),
     layout(
         "o2::tpc::CompressedClustersROOT",
         3,

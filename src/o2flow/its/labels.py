@@ -1,104 +1,60 @@
-"""Monte Carlo labels: O2's stored form, and the labels of tracks and vertices.
+"""The MC labels of ITS tracks and vertices, from those of their clusters."""
 
-A label is 64 bits: 0-30 the track, 31-49 the event, 50-57 the source, 63 the fake flag.
-"""
-
-import struct
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
-from o2flow.errors import FormatError
-from o2flow.io.o2_classes import O2_CLASSES
-from o2flow.io.root.cursor import Cursor
-from o2flow.io.root.streaming import object_bytes
+from o2flow.io.labels import (
+    EVENT_SHIFT,
+    FAKE_FLAG,
+    IDENTITY_MASK,
+    LABEL_CONTAINER,
+    MAX_EVENTS,
+    NOISE,
+    NOT_SET,
+    QED_SOURCE,
+    SOURCE_SHIFT,
+    WHOLE_EVENT,
+    ClusterLabels,
+    Labels,
+    encode_labels,
+    flat_labels,
+    is_particle,
+    label_container,
+    make_labels,
+    parse_flat_labels,
+    parse_labels,
+    split_labels,
+)
 from o2flow.threads import workers
 
-Labels = NDArray[np.uint64]
-
-NOT_SET = np.uint64(2**64 - 1)
-NOISE = np.uint64(2**64 - 2)
-FAKE_FLAG = np.uint64(1 << 63)
-IDENTITY_MASK = np.uint64((1 << 58) - 1)
-EVENT_SHIFT, SOURCE_SHIFT = 31, 50
-MAX_EVENTS = 1 << (SOURCE_SHIFT - EVENT_SHIFT)
-QED_SOURCE = 99
-WHOLE_EVENT = np.uint64((1 << EVENT_SHIFT) - 1)  # In place of a track.
-LABEL_CONTAINER = "o2::dataformats::MCTruthContainer<o2::MCCompLabel>"
+__all__ = [
+    "EVENT_SHIFT",
+    "FAKE_FLAG",
+    "IDENTITY_MASK",
+    "LABEL_CONTAINER",
+    "MAX_EVENTS",
+    "NOISE",
+    "NOT_SET",
+    "QED_SOURCE",
+    "SOURCE_SHIFT",
+    "WHOLE_EVENT",
+    "ClusterLabels",
+    "Labels",
+    "encode_labels",
+    "flat_labels",
+    "is_particle",
+    "label_container",
+    "label_tracks",
+    "label_vertices",
+    "make_labels",
+    "parse_flat_labels",
+    "parse_labels",
+    "split_labels",
+]
 
 _ITEMS_PER_PART = 1 << 15  # for one thread at a time
-# Layout version, bytes per offset, bytes per label, a spare byte, clusters, labels.
-_HEADER = struct.Struct("<BBBxII")
-_LAYOUT = (1, 4, 8)
-
-
-@dataclass(frozen=True)
-class ClusterLabels:
-    """Cluster i has labels[first[i] : first[i + 1]]."""
-
-    first: NDArray[np.uint32]
-    labels: Labels
-
-
-def make_labels(track: ArrayLike, event: ArrayLike) -> Labels:
-    return np.asarray(track).astype(np.uint64) | np.asarray(event).astype(np.uint64) << np.uint64(EVENT_SHIFT)
-
-
-def is_particle(labels: Labels) -> NDArray[np.bool_]:
-    """False for noise, QED electrons and labels that are not set."""
-    return np.asarray((labels < NOISE) & ((labels >> SOURCE_SHIFT & 0xFF) != QED_SOURCE))
-
-
-def split_labels(labels: Labels) -> tuple[NDArray[np.int32], ...]:
-    """Track, event and source; all -1 where the label names no particle."""
-    fields = (labels & 0x7FFFFFFF, labels >> EVENT_SHIFT & MAX_EVENTS - 1, labels >> SOURCE_SHIFT & 0xFF)
-    named = is_particle(labels)
-    return tuple(np.where(named, field.astype(np.int32), np.int32(-1)) for field in fields)
-
-
-def flat_labels(labels: ClusterLabels) -> list[NDArray[Any]]:
-    """O2's little-endian form is the bytes of these, one after the other."""
-    header = np.frombuffer(_HEADER.pack(*_LAYOUT, len(labels.first) - 1, len(labels.labels)), np.uint8)
-    return [header, np.asarray(labels.first[:-1], "<u4"), np.asarray(labels.labels, "<u8")]
-
-
-def label_container(labels: ClusterLabels) -> dict[str, Any]:
-    """The members of O2's LABEL_CONTAINER."""
-    return {"mHeaderArray": [], "mTruthArray": [], "mStreamerData": flat_labels(labels)}
-
-
-def encode_labels(labels: ClusterLabels) -> bytes:
-    """One entry of the branch ITSClusterMCTruth."""
-    return object_bytes(LABEL_CONTAINER, label_container(labels), O2_CLASSES)
-
-
-def parse_labels(data: bytes | memoryview) -> ClusterLabels:
-    """The inverse of encode_labels."""
-    members = Cursor(data, "the MC labels' object").sized("the MC labels' object")
-    members.take(2)  # The class's version. The flat part has one of its own.
-    for name in ("mHeaderArray", "mTruthArray"):
-        members.sized(name)
-    streamed = members.sized("mStreamerData")
-    streamed.take(2)
-    return parse_flat_labels(streamed.counted("u1").data)
-
-
-def parse_flat_labels(data: bytes | memoryview) -> ClusterLabels:
-    """The little-endian part. O2 stores the labels of digits without a wrapping."""
-    start = _HEADER.size
-    if len(data) < start:
-        raise FormatError(f"the MC labels end after {len(data)} bytes, inside their header")
-    *layout, cluster_count, label_count = _HEADER.unpack_from(data)
-    if tuple(layout) != _LAYOUT:
-        raise FormatError(f"the MC labels have an unknown version (layout {layout})")
-    if len(data) != start + 4 * cluster_count + 8 * label_count:
-        raise FormatError(f"{label_count} MC labels of {cluster_count} clusters do not fit their {len(data)} bytes")
-    first = np.append(np.frombuffer(data, "<u4", cluster_count, start), np.uint32(label_count))
-    if first[0] != 0 or (first[1:] < first[:-1]).any():
-        raise FormatError("the index of the MC labels is out of order")
-    return ClusterLabels(first, np.frombuffer(data, "<u8", label_count, start + 4 * cluster_count).astype(np.uint64))
 
 
 def label_tracks(track_clusters: NDArray[np.int32], labels: ClusterLabels) -> tuple[Labels, NDArray[np.uint16]]:

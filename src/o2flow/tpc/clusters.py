@@ -64,6 +64,14 @@ class ClustersByRow:
     conditions: Conditions
 
 
+def checked_total(native: NativeClusters | ClustersByRow) -> int:
+    """The number of clusters."""
+    total: int = native.clusters.nbytes // CLUSTER.itemsize
+    if native.counts.sum() != total:
+        raise FormatError(f"it has {total} clusters, but its rows' counts add up to {native.counts.sum()}")
+    return total
+
+
 @dataclass(frozen=True)
 class Tracks:
     q2pt: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))  # 1/(GeV/c)

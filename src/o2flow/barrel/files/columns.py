@@ -11,11 +11,10 @@ from o2flow.errors import FormatError, UserError
 from o2flow.io.formats import Format
 from o2flow.io.provenance import Provenance
 from o2flow.io.root.reading import find_branch
-from o2flow.io.root.tree_file import TreeFile
+from o2flow.io.root.tree_file import TIMING_BRANCHES, TreeFile, timing_branches
 from o2flow.io.root.vector_reader import Columns, ListReader
 from o2flow.io.root.writer import Branches, Lists, RootWriter
 from o2flow.io.root_layout import RootLayout
-from o2flow.its.files.track_file import TIMING_BRANCHES, timing_branches
 from o2flow.messages.table import Table
 
 TREE_NAME = "o2sim"

@@ -5,9 +5,18 @@ from contextlib import AbstractContextManager, ExitStack
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
+
 from o2flow.io.access import reading
 from o2flow.io.formats import Format
 from o2flow.io.root.reading import find_tree, root_directory, stored_format
+
+TIMING_BRANCHES = ("tfCounter", "firstTForbit", "runNumber")
+
+
+def timing_branches(*numbers: int) -> dict[str, NDArray[np.uint32]]:
+    return {name: np.array([value], np.uint32) for name, value in zip(TIMING_BRANCHES, numbers, strict=True)}
 
 
 class OpenFile:

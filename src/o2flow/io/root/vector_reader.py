@@ -43,6 +43,25 @@ class ListReader:
         return np.asarray(lists[0])
 
 
+class _InWholeObjects:
+    """A number in a member that ROOT does not split, such as a track's PID."""
+
+    def __init__(self, branch: Any, path: str) -> None:
+        self._name, self._path, self._bytes = (
+            branch.name,
+            ".".join(path.split(".")[-2:]),
+            ListReader(branch, raw_bytes()),
+        )
+        self._layouts = list(stored_layouts(branch.file))
+        self._member = named(branch.member("fClassName"), self._layouts).members[branch.member("fID")]
+
+    def __getitem__(self, entry: int) -> NDArray[Any]:
+        if not len(stored := self._bytes[entry]):
+            return stored
+        content, count = Cursor(stored.data, self._name), len(stored) // (4 + int.from_bytes(stored[1:4]))
+        return dict(_by_object(content, self._member, self._layouts, count))[self._path]
+
+
 class VectorReader:
     """Members of the objects in a vector, split or not. Plain branches with the names of its parts will do too.
 
@@ -53,7 +72,7 @@ class VectorReader:
     def __init__(self, tree: Any, name: str, types: Mapping[str, DTypeLike], optional: Collection[str] = ()) -> None:
         self._name, self._optional = name, optional
         self._types = {path: np.dtype(dtype).newbyteorder(">") for path, dtype in types.items()}
-        self._parts: dict[str, ListReader] = {}
+        self._parts: dict[str, ListReader | _InWholeObjects] = {}
         if name in tree and not tree[name].branches:
             branch = find_branch(tree, name)
             if not (element := vector_element(str(branch.member("fClassName", none_if_missing=True)))):
@@ -63,7 +82,9 @@ class VectorReader:
             return
         for path, dtype in self._types.items():
             part = "".join([name, ".", path, *(f"[{length}]" for length in dtype.shape)])
-            if path not in optional or part in tree:
+            if part not in tree and "." in path and (owner := part.rpartition(".")[0]) in tree:
+                self._parts[path] = _InWholeObjects(find_branch(tree, owner), path)
+            elif path not in optional or part in tree:
                 self._parts[path] = ListReader(find_list_branch(tree, part, dtype.newbyteorder("=")))
 
     def member(self, entry: int, path: str) -> NDArray[Any]:

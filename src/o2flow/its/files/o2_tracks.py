@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from o2flow.compute.cpu import host_backend
 from o2flow.compute.headers import constant
 from o2flow.errors import FormatError
+from o2flow.io.labels import FAKE_FLAG, Labels
 from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.root.layouts import member_types, named
 from o2flow.io.root.reading import find_list_branch
@@ -23,7 +24,6 @@ from o2flow.its.files.collections import (
     frame_vector,
     number_vector,
 )
-from o2flow.its.labels import FAKE_FLAG, Labels
 from o2flow.its.records import (
     FRAME,
     ITS_LAYERS,
@@ -38,6 +38,7 @@ from o2flow.its.records import (
 )
 from o2flow.messages.table import Rows, Table
 from o2flow.threads import workers
+from o2flow.track.stored_states import O2_STATE_MEMBERS, fill_from_o2, o2_state_members
 
 TRACKS = "ITSTrack"
 UNKNOWN_ITERATION = -1
@@ -49,7 +50,6 @@ _FLAGS, _ITERATIONS, _LAYER_FIRSTS = "ITSROF_flags", "ITSTrack_iteration", "ITSL
 _TRACK, _LABEL = "o2::its::TrackITS", "o2::MCCompLabel"
 _VERTEX = "o2::dataformats::Vertex<o2::dataformats::TimeStamp<int>>"
 _STATES = {"inner": "", "outer": "mParamOut."}
-_PARAMETERS = ("y", "z", "snp", "tgl", "q2pt")
 _POSITION = {axis: f"mPos.fCoordinates.f{axis.upper()}" for axis in "xyz"}
 
 _COUNT_BITS, _LABELLED_SHIFT = constant("its::kClusterCountBits"), constant("its::kLabelledShift")
@@ -138,11 +138,7 @@ def _packed_members(
 def _state_members(tracks: Table) -> dict[str, Any]:
     members: dict[str, Any] = {}
     for name, prefix in _STATES.items():
-        state = tracks[name]
-        (x, alpha), parameters, covariance = np.split(next(state.blocks()).view(np.float32), [2, 2 + len(_PARAMETERS)])
-        own = {"mX": x, "mAlpha": alpha, "mP": parameters.T}
-        own |= {"mC": covariance.T, "mAbsCharge": 1, "mPID.mID": _PION, "mUserField": 0}
-        members |= {prefix + member: values for member, values in own.items()}
+        members |= o2_state_members(tracks[name], prefix, _PION, 1)
     return members | {"mChi2": tracks["chi2"]}
 
 
@@ -174,7 +170,7 @@ class O2TrackBranches:
             types = member_types(class_name, O2_CLASSES)
             return VectorReader(tree, name, {path: types[path] for path in (*paths, *optional)}, optional)
 
-        states = [prefix + member for prefix in _STATES.values() for member in ("mX", "mAlpha", "mP", "mC")]
+        states = [prefix + member for prefix in _STATES.values() for member in O2_STATE_MEMBERS]
         self._tracks = vectors(
             TRACKS, _TRACK, *states, "mClusRef.mData", "mChi2", "mPattern", optional=("mClusterSizes",)
         )
@@ -246,10 +242,7 @@ def _file_under_frames(rows: Rows, frames: Records, stored: Records, name: str) 
 def _fill_tracks(tracks: Rows, stored: Columns, knows_flags: bool) -> Records:
     """Returns the words of the cluster sizes."""
     for name, prefix in _STATES.items():
-        state = tracks[name]
-        state["x"], state["alpha"], state["cov"] = (stored[prefix + member] for member in ("mX", "mAlpha", "mC"))
-        for parameter, column in zip(_PARAMETERS, stored[f"{prefix}mP"].T, strict=True):
-            state[parameter] = column
+        fill_from_o2(tracks[name], stored, prefix)
     sizes: Records = stored.get("mClusterSizes", np.zeros(len(tracks), np.uint32))
     tracks["chi2"], tracks["cluster_sizes"] = stored["mChi2"], sizes & (1 << _NEXT_FRAME_BIT) - 1
     tracks["next_frame"] = sizes >> _NEXT_FRAME_BIT & knows_flags

@@ -11,14 +11,15 @@ from numpy.typing import NDArray
 from o2flow.errors import FormatError, UserError
 from o2flow.io.access import reading
 from o2flow.io.formats import Format
+from o2flow.io.labels import NOT_SET, Labels, label_columns, labels_of_columns
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.reading import find_branch, find_tree, root_directory, stored_format
+from o2flow.io.root.tree_file import TIMING_BRANCHES, timing_branches
 from o2flow.io.root.vector_reader import Columns, ListReader
 from o2flow.io.root.writer import Branches, Lists, RootWriter
 from o2flow.io.root_layout import RootLayout
 from o2flow.its.files.o2_tracks import TRACKS, O2TrackBranches, o2_branches
 from o2flow.its.frames import first_good_orbit
-from o2flow.its.labels import FAKE_FLAG, NOT_SET, Labels, split_labels
 from o2flow.its.records import (
     FRAME,
     ITS_LAYERS,
@@ -29,10 +30,9 @@ from o2flow.its.records import (
     with_ranges,
 )
 from o2flow.messages.table import Table
+from o2flow.track.stored_states import Momenta, outer_views, state_views
 
 TRACK_FORMAT, O2_TRACK_FORMAT = Format("its-tracks", 1, also_read=(2,)), Format("its-tracks", 2)
-
-TIMING_BRANCHES = ("tfCounter", "firstTForbit", "runNumber")
 
 # By field of Annotations: the branch, and its value where that is not known.
 _SINGLES = {
@@ -41,7 +41,6 @@ _SINGLES = {
     "frame_bias": ("rofBiasInBC", np.full(1, -(2**31), np.int32)),
 }
 _LAYERS_IN_32_BITS, _UNKNOWN_LAYERS = 8, np.uint16(2**16 - 1)
-_TURN = np.float32(2 * np.pi)
 
 # By field of Annotations. A file may lack any of these branches.
 _ANNOTATIONS = {
@@ -66,23 +65,14 @@ class TrackEntry:
     further: Mapping[str, Columns] = field(default_factory=dict)
 
 
-def timing_branches(*numbers: int) -> dict[str, NDArray[np.uint32]]:
-    return {name: np.array([value], np.uint32) for name, value in zip(TIMING_BRANCHES, numbers, strict=True)}
-
-
-def _state_views(states: Table) -> Columns:
-    parameters = {name: states[name] for name in ("x", "alpha", "y", "z", "snp", "tgl", "q2pt")}
-    return parameters | {f"cov{index}": column for index, column in enumerate(states["cov"].T)}
-
-
 def _track_views(tracks: Table, clusters: NDArray[np.int32]) -> Columns:
     """Column names and where their values lie. Writing copies from these views, and reading into them."""
     return {
         "rof": tracks["frame"],
         "nextRof": tracks["next_frame"],
-        **_state_views(tracks["inner"]),
+        **state_views(tracks["inner"]),
         "chi2": tracks["chi2"],
-        **{f"out{name.capitalize()}": column for name, column in _state_views(tracks["outer"]).items()},
+        **outer_views(tracks["outer"]),
         "clusterSizes": tracks["cluster_sizes"],
         **{f"cluster{layer}": column for layer, column in enumerate(clusters.T)},
         "iteration": tracks["iteration"],
@@ -100,11 +90,6 @@ def _vertex_views(vertices: Table) -> Columns:
 
 def _frame_views(frames: Records) -> Columns:
     return {"orbit": frames["orbit"], "bc": frames["bc"]}
-
-
-def _label_columns(labels: Labels) -> Columns:
-    track, event, source = split_labels(labels)
-    return {"mcLabel": labels, "mcTrack": track, "mcEvent": event, "mcSource": source, "mcFake": labels >= FAKE_FLAG}
 
 
 def _given_or(values: Records | None, records: Sized, default: Any) -> Records:
@@ -142,27 +127,7 @@ def _single_branches(notes: Annotations) -> Columns:
     return branches
 
 
-class _Momenta:
-    """It keeps its memory, because fresh pages cost more than filling them."""
-
-    def __init__(self) -> None:
-        self._room = np.empty((4, 0), np.float32)
-
-    def columns(self, states: Table, has_field: bool) -> Columns:
-        """They hold until the next call."""
-        if len(states) > self._room.shape[1]:
-            self._room = np.empty((4, len(states) * 5 // 4), np.float32)
-        pt, eta, phi, turns = self._room[:, : len(states)]
-        with np.errstate(all="ignore"):
-            np.divide(1 if has_field else np.nan, np.abs(states["q2pt"], out=pt), out=pt)
-            np.arcsinh(states["tgl"], out=eta)
-            np.add(np.arcsin(states["snp"], out=phi), states["alpha"], out=phi)
-            np.floor(np.multiply(phi, 1 / _TURN, out=turns), out=turns)
-            phi -= np.multiply(turns, _TURN, out=turns)
-        return {"pt": pt, "eta": eta, "phi": phi}
-
-
-def _column_branches(entry: TrackEntry, notes: Annotations, momenta: _Momenta) -> dict[str, Lists]:
+def _column_branches(entry: TrackEntry, notes: Annotations, momenta: Momenta) -> dict[str, Lists]:
     """One entry, in the stored types. Most columns are views of the result."""
     result, labels = entry.reconstruction, entry.labels
     frames: dict[str, Any] = _frame_views(result.track_frames) | {"flags": notes.frame_flags}
@@ -174,8 +139,8 @@ def _column_branches(entry: TrackEntry, notes: Annotations, momenta: _Momenta) -
         tracks["clusterSizes"] = tracks["clusterSizes"][:, None].view(np.uint32)[:, 0]  # the lower halves
     if labels is not None:
         assert notes.vertex_labels is not None
-        tracks |= _label_columns(labels) | {"mcLayers": _given_or(notes.labelled_layers, labels, _UNKNOWN_LAYERS)}
-        vertices |= _label_columns(notes.vertex_labels) | {"mcPurity": notes.vertex_purities}
+        tracks |= label_columns(labels) | {"mcLayers": _given_or(notes.labelled_layers, labels, _UNKNOWN_LAYERS)}
+        vertices |= label_columns(notes.vertex_labels) | {"mcPurity": notes.vertex_purities}
         del vertices["mcTrack"]
     tracks |= momenta.columns(result.tracks["inner"], notes.bz is None or bool(notes.bz[0]))
     own = {"ITSROF": frames, "ITSTrack": tracks, "Vertices": vertices}
@@ -194,7 +159,7 @@ class TrackWriter(RootWriter):
     ) -> None:
         self._has_classes = RootLayout(root_layout) == RootLayout.O2
         super().__init__(Path(path), O2_TRACK_FORMAT if self._has_classes else TRACK_FORMAT, provenance)
-        self._tree_name, self._momenta = tree_name, _Momenta()
+        self._tree_name, self._momenta = tree_name, Momenta()
         self._kind: tuple[int, bool] | None = None
 
     def write(self, entry: TrackEntry) -> None:
@@ -284,7 +249,7 @@ class _ColumnBranches:
         notes = Annotations(**{name: values.get(each) for name, each in _ANNOTATIONS.items()})
         if (layers := notes.labelled_layers) is not None and (len(layers) != tracks or _UNKNOWN_LAYERS in layers):
             notes = replace(notes, labelled_layers=None)
-        return result, _labels(values), notes
+        return result, labels_of_columns(values, "ITSTrack"), notes
 
 
 def _views(result: Reconstruction) -> dict[str, Columns]:
@@ -293,11 +258,3 @@ def _views(result: Reconstruction) -> dict[str, Columns]:
         "ITSTrack": _track_views(result.tracks, result.track_clusters),
         "Vertices": _vertex_views(result.vertices),
     }
-
-
-def _labels(values: Columns) -> Labels | None:
-    """Where one of hadd's inputs has no labels, it fills their branches with whatever its memory holds."""
-    labels = values.get("ITSTrack_mcLabel")
-    if labels is not None and not np.array_equal(split_labels(labels)[0], values.get("ITSTrack_mcTrack", ())):
-        raise FormatError("its MC labels contradict each other, as when hadd has joined files with and without them")
-    return labels

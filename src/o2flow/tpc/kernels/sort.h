@@ -24,8 +24,21 @@ O2FLOW_FN bool precedes(const Cluster& a, const Cluster& b) {
   return middle_key(a) != middle_key(b) ? middle_key(a) < middle_key(b) : a.flags() < b.flags();
 }
 
+// A cluster, and where it was before the sort. That settles the ties.
+struct NumberedCluster {
+  Cluster cluster;
+  int origin;
+
+  O2FLOW_FN u32 time() const { return cluster.time(); }
+};
+
+O2FLOW_FN bool precedes(const NumberedCluster& a, const NumberedCluster& b) {
+  return precedes(a.cluster, b.cluster) || (a.origin < b.origin && !precedes(b.cluster, a.cluster));
+}
+
 // Writes places [first, end) of what merging from[left, middle) with from[middle, right) gives.
-O2FLOW_FN void merge_part(const Cluster* from, Cluster* to, int left, int middle, int right, int first, int end) {
+template <class Item>
+O2FLOW_FN void merge_part(const Item* from, Item* to, int left, int middle, int right, int first, int end) {
   // The clusters ahead of `first` are those before `a` in the left run and those before `b` in the right.
   int a = at_least(left, first - (right - middle)), a_end = at_most(middle, first);
   while (a < a_end) {
@@ -44,17 +57,18 @@ O2FLOW_FN void merge_part(const Cluster* from, Cluster* to, int left, int middle
 }
 
 // In each pass, every thread writes the same share of the row.
-O2FLOW_FN void merge_sort(Team team, Cluster* row, Cluster* scratch, int count) {
+template <class Item>
+O2FLOW_FN void merge_sort(Team team, Item* row, Item* scratch, int count) {
   const int first = int(i64(count) * team.rank() / team.size());
   const int end = int(i64(count) * (team.rank() + 1) / team.size());
-  Cluster *from = row, *to = scratch;
+  Item *from = row, *to = scratch;
   for (int run = 1; run < count; run *= 2) {
     for (int left = first - first % (2 * run); left < end; left += 2 * run) {
       const int middle = at_most(left + run, count), right = at_most(left + 2 * run, count);
       merge_part(from, to, left, middle, right, at_least(left, first), at_most(right, end));
     }
     team.sync();
-    Cluster* const written = to;
+    Item* const written = to;
     to = from;
     from = written;
   }
@@ -66,7 +80,8 @@ struct Buckets {
   static constexpr int kKeyEnd = 1 << 30;
   int count = 1, lower_bits = 30, earliest, scale;
 
-  O2FLOW_FN Buckets(Team team, const Cluster* row, int clusters) {
+  template <class Item>
+  O2FLOW_FN Buckets(Team team, const Item* row, int clusters) {
     for (; count < at_most(clusters, kMaxBuckets); count *= 2) --lower_bits;
     int low = kTimeMask, high = 0;
     for (int index = team.rank(); index < clusters; index += team.size()) {
@@ -77,13 +92,19 @@ struct Buckets {
     scale = kKeyEnd / (int(team.max(high)) - earliest + 1);
   }
 
-  O2FLOW_FN int key_of(const Cluster& cluster) const { return (int(cluster.time()) - earliest) * scale; }
-  O2FLOW_FN int of(const Cluster& cluster) const { return key_of(cluster) >> lower_bits; }
+  template <class Item>
+  O2FLOW_FN int key_of(const Item& cluster) const {
+    return (int(cluster.time()) - earliest) * scale;
+  }
+  template <class Item>
+  O2FLOW_FN int of(const Item& cluster) const {
+    return key_of(cluster) >> lower_bits;
+  }
 };
 
 // The keys of the clusters from `first` to `end`. Those beyond the row's ends are in buckets of their own.
-O2FLOW_FN void list_keys(Team team, const Buckets& buckets, Span<const Cluster> bucketed, int first, int end,
-                         int* keys) {
+template <class Item>
+O2FLOW_FN void list_keys(Team team, const Buckets& buckets, Span<const Item> bucketed, int first, int end, int* keys) {
   const int count = int(bucketed.size);
   for (int index = first + team.rank(); index < 0; index += team.size()) keys[index - first] = -1;
   for (i64 index = at_least(first, 0) + team.rank(); index < at_most(end, count); index += team.size()) {
@@ -93,7 +114,8 @@ O2FLOW_FN void list_keys(Team team, const Buckets& buckets, Span<const Cluster> 
 }
 
 // Each lane takes one of the next clusters, and counts the neighbours in its bucket that lie on the wrong side of it.
-O2FLOW_FN void place_in_order(const Buckets& buckets, const Cluster* from, const int* keys, Cluster* to) {
+template <class Item>
+O2FLOW_FN void place_in_order(const Buckets& buckets, const Item* from, const int* keys, Item* to) {
   const int within_bucket = (1 << buckets.lower_bits) - 1;
   const Ints key = consecutive(keys), least = key & ~within_bucket, most = key | within_bucket;
   const Mask is_real = key < Buckets::kKeyEnd;
@@ -108,7 +130,7 @@ O2FLOW_FN void place_in_order(const Buckets& buckets, const Cluster* from, const
   }
   each_lane(is_real && !is_tied, [&](auto own) { to[own(place)] = from[own.lane]; });
   each_lane(is_real && is_tied, [&](auto own) {
-    const Cluster* const cluster = from + own.lane;
+    const Item* const cluster = from + own.lane;
     int settled = own(place);
     for (int step = 1; step < reach; ++step) {
       if (keys[own.lane - step] == own(key)) settled -= precedes(*cluster, cluster[-step]);
@@ -119,12 +141,11 @@ O2FLOW_FN void place_in_order(const Buckets& buckets, const Cluster* from, const
 }
 
 // Clusters go into buckets by their time, and each then finds its place within its bucket.
-O2FLOW_KERNEL(sort_rows, Team team, Span<const int> first_of_row, Span<Cluster> clusters, Span<Cluster> scratch) {
-  const int count = first_of_row[team.item + 1] - first_of_row[team.item];
+template <class Item>
+O2FLOW_FN void sort_row(Team team, Item* row, Item* scratch, int count) {
   if (count < 2) return;
-  WarmScratch<Cluster> warm;
-  Cluster* const row = clusters.data + first_of_row[team.item];
-  Cluster* const bucketed = warm.instead_of(scratch.data + first_of_row[team.item], count);
+  WarmScratch<Item> warm;
+  Item* const bucketed = warm.instead_of(scratch, count);
   const Buckets buckets(team, row, count);
 
   O2FLOW_TEAM_LOCAL int ends[kMaxBuckets];
@@ -144,7 +165,7 @@ O2FLOW_KERNEL(sort_rows, Team team, Span<const int> first_of_row, Span<Cluster> 
   scan_range(team, {ends, kMaxBuckets}, 0, buckets.count, 0);
   team.sync();
   for (int index = team.rank(); index < count; index += team.size()) {
-    const Cluster cluster = row[index];
+    const Item cluster = row[index];
     bucketed[team.add(ends[buckets.of(cluster)], 1)] = cluster;
   }
 
@@ -153,12 +174,44 @@ O2FLOW_KERNEL(sort_rows, Team team, Span<const int> first_of_row, Span<Cluster> 
   for (int first = 0; first < count; first += kPiece) {
     const int length = at_most(count - first, kPiece);
     team.sync();
-    list_keys(team, buckets, {bucketed, count}, first - fullest, first + length + kMostLanes + fullest, keys);
+    list_keys<Item>(team, buckets, {bucketed, count}, first - fullest, first + length + kMostLanes + fullest, keys);
     team.sync();
     for (int offset = own_first; offset < length; offset += all_lanes) {
       place_in_order(buckets, bucketed + first + offset, keys + fullest + offset, row + first + offset);
     }
   }
+}
+
+O2FLOW_KERNEL(sort_rows, Team team, Span<const int> first_of_row, Span<Cluster> clusters, Span<Cluster> scratch) {
+  const int first = first_of_row[team.item];
+  sort_row(team, clusters.data + first, scratch.data + first, first_of_row[team.item + 1] - first);
+}
+
+// The two scratch arrays begin with the first of these rows.
+O2FLOW_KERNEL(sort_rows_with_origins, Team team, Span<const int> first_of_row, Span<const Cluster> given,
+              Span<NumberedCluster> numbered, Span<NumberedCluster> scratch, Span<Cluster> sorted, Span<int> origins) {
+  const int first = first_of_row[team.item], count = first_of_row[team.item + 1] - first;
+  WarmScratch<NumberedCluster> warm;
+  NumberedCluster* const row = warm.instead_of(numbered.data + (first - first_of_row[0]), count);
+  for (int step = team.rank(); step < count; step += team.size()) row[step] = {given[first + step], first + step};
+  team.sync();
+  sort_row(team, row, scratch.data + (first - first_of_row[0]), count);
+  team.sync();
+  for (int step = team.rank(); step < count; step += team.size()) {
+    sorted[first + step] = row[step].cluster;
+    origins[first + step] = row[step].origin;
+  }
+}
+
+O2FLOW_KERNEL(find_disorder, Team team, Span<const int> first_of_row, Span<const Cluster> clusters, Span<int> found) {
+  for (int index = first_of_row[team.item] + 1 + team.rank(); index < first_of_row[team.item + 1];
+       index += team.size()) {
+    if (precedes(clusters[index], clusters[index - 1])) return atomic_max(found[0], 1);
+  }
+}
+
+O2FLOW_KERNEL(renumber_clusters, int member, Span<const int> origins, Span<int> indices) {
+  indices[member] = origins[indices[member]];
 }
 
 }  // namespace tpc
