@@ -1,11 +1,27 @@
-"""Decoded TPC clusters as the arrays of tpc_specs.CLUSTERS."""
+"""The TPC's clusters and tracks as the arrays of their messages."""
+
+import numpy as np
+from numpy.typing import DTypeLike
 
 from o2flow.devices.common.inputs import check_layouts
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays
 from o2flow.messages.arrays import Array
+from o2flow.messages.table import Table
 from o2flow.tpc.clusters import CONDITIONS, COUNTS_BYTES, NativeClusters, message_size, record_of
 from o2flow.tpc.codec.conditions import Conditions
+from o2flow.tpc.tracking.records import TRACK, TpcTracks
+
+# What the fit has assumed: the field at the centre in kG, the drift in cm/µs, its offset in time bins, and a map.
+TRACK_SETUP = np.dtype([("bz", "<f4"), ("velocity", "<f4"), ("offset", "<f4"), ("is_corrected", "<i4")])
+_TRACK_LAYOUTS: dict[str, DTypeLike] = {
+    "tpc_tracks": TRACK,
+    "tpc_track_clusters": "i4",
+    "tpc_track_rows": "u2",
+    "tpc_row_counts": "u4",
+    "tpc_track_setup": TRACK_SETUP,
+    "tpc_track_labels": "u8",
+}
 
 
 def cluster_outputs(native: NativeClusters) -> dict[str, Array]:
@@ -19,3 +35,14 @@ def cluster_input(inputs: Arrays) -> NativeClusters:
     if size < COUNTS_BYTES or size != message_size(int(native.counts.sum())):
         raise UserError(f"TPC/CLUSTERNATIVE has {size} bytes, which do not fit the counts of its rows")
     return native
+
+
+def track_outputs(tracks: TpcTracks) -> Arrays:
+    return {"tpc_tracks": tracks.table, "tpc_track_clusters": tracks.clusters, "tpc_track_rows": tracks.rows}
+
+
+def track_input(inputs: Arrays) -> TpcTracks:
+    """A list that the device does not take is empty."""
+    check_layouts(inputs, _TRACK_LAYOUTS)
+    lists = {name: inputs[binding] for name in ("clusters", "rows") if (binding := f"tpc_track_{name}") in inputs}
+    return TpcTracks(Table.of(inputs["tpc_tracks"]), **lists)

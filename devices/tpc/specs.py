@@ -30,9 +30,21 @@ LONG_COLUMNS = (
 )
 MOST_HALF_DECODED = 10  # timeframes in flight: their streams take about ten times as long as all the rest
 CLUSTERS = (DataSpec("native", "TPC/CLUSTERNATIVE/36"), DataSpec("native_conditions", "TPC/CLUSTERSETUP/0"))
+CLUSTER_LABELS = (  # as the ITS's: all labels, and where each cluster's begin
+    DataSpec("native_labels", "TPC/CLNATIVEMCLBL/36", optional=True),
+    DataSpec("native_first_label", "TPC/CLNATIVEMCFIRST/36", optional=True),
+)
+TRACKS = (
+    DataSpec("tpc_tracks", "TPC/TRACKS/0"),  # a table of TRACK
+    DataSpec("tpc_track_clusters", "TPC/CLUSREFS/0"),
+    DataSpec("tpc_track_rows", "TPC/CLUSREFS/1"),
+    DataSpec("tpc_row_counts", "TPC/ROWCOUNTS/0"),  # of the timeframe's clusters
+    DataSpec("tpc_track_setup", "TPC/TRACKSETUP/0"),  # one TRACK_SETUP
+    DataSpec("tpc_track_labels", "TPC/TRACKSMCLBL/0", optional=True),
+)
 TRIGGERS = DataSpec("triggers", "TPC/TRIGGERWORDS/0", optional=True)
-# The bindings are the fields of Tracks.
-_TRACKS = (
+# Those that a cluster file holds for the encoder. The bindings are the fields of Tracks.
+_STORED_TRACKS = (
     DataSpec("q2pt", "TPC/TRACKQ2PT/0", optional=True),
     DataSpec("lengths", "TPC/TRACKLENGTHS/0", optional=True),
     DataSpec("clusters", "TPC/TRACKCLUSTERS/0", optional=True),
@@ -92,7 +104,7 @@ COMPRESSED_READER = DeviceSpec(
 CLUSTER_READER = DeviceSpec(
     "tpc-native-cluster-reader",
     "o2flow.devices.tpc.readers:ClusterReader",
-    outputs=(*CLUSTERS, *_TRACKS, TRIGGERS),
+    outputs=(*CLUSTERS, *_STORED_TRACKS, TRIGGERS),
     options=(*_READER_OPTIONS, _BRANCH_NAME, _TRIGGER_INFILE),
     built_in=("tpc-native-cluster-reader",),
 )
@@ -112,7 +124,7 @@ FLAT_DECODER = replace(DECODER, inputs=(COMPRESSED_FLAT,), built_in=("tpc-cluste
 ENCODER = DeviceSpec(
     "tpc-cluster-encoder",
     "o2flow.devices.tpc.encoder:EncoderDevice",
-    inputs=(*CLUSTERS, *_TRACKS),
+    inputs=(*CLUSTERS, *_STORED_TRACKS),
     outputs=(COMPRESSED,),
     options=(GPU_DEVICE,),
     check_settings="o2flow.devices.tpc.specs:check_encoder_settings",
