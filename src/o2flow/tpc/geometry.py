@@ -1,4 +1,4 @@
-"""The TPC's sectors and pad rows, as the compression sees them: nominal, and never calibrated."""
+"""The TPC's sectors and pad rows: nominal, and never calibrated."""
 
 import numpy as np
 
@@ -24,5 +24,6 @@ _PAD_RUNS = (
 
 ROW_X = np.concatenate([first + pitch * np.arange(rows) for rows, first, pitch in _CHAMBERS])
 CHAMBER_OF_ROW = np.repeat(np.arange(len(_CHAMBERS)), [rows for rows, _, _ in _CHAMBERS])
+ROW_PITCH = np.array([pitch for _, _, pitch in _CHAMBERS])[CHAMBER_OF_ROW]
 PAD_WIDTH = np.concatenate([np.full(rows, width) for width, rows in _PAD_WIDTHS])
 PADS = np.concatenate([np.repeat(first + 2 * np.arange(len(rows)), rows) for first, rows in _PAD_RUNS])
