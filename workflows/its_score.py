@@ -8,9 +8,10 @@ import click
 from o2flow.errors import UserError
 from o2flow.io.root.reading import is_root_file
 from o2flow.its.files.result_tables import read_track_table, read_vertex_table
-from o2flow.simulation.file_scoring import score_files
+from o2flow.simulation.file_scoring import has_tpc_tracks, score_files, score_tpc_file
 from o2flow.simulation.scoring import Score
 from o2flow.simulation.table_scoring import score_plain_tracks
+from o2flow.simulation.tpc_scoring import TpcScore
 from o2flow.simulation.truth import TRUTH_FILE_NAME, read_truth
 from o2flow.simulation.truth_files import open_truth
 from o2flow.simulation.vertex_scoring import VertexScore
@@ -34,7 +35,7 @@ def main(
 
     The truth is truth.npz, or O2's o2sim_Kine.root or collisioncontext.root, and may also be named itself. TRACKS_FILE
     is a ROOT file of the track writer or of O2, or a table of o2flow-track-points. Primary vertices and V0s are scored
-    too, if o2flow's files of them lie beside it.
+    too, if o2flow's files of them lie beside it. TRACKS_FILE may also be tpctracks.root, if truth.npz has the TPC.
 
     Example:
         o2flow-sim --output-dir sample
@@ -42,7 +43,11 @@ def main(
         o2flow-its-reco-workflow --clusters-from-upstream --condition-backend file://sample/ccdb --run
         o2flow-its-score sample o2trac_its.root
     """
-    if is_root_file(tracks_file):
+    if is_root_file(tracks_file) and has_tpc_tracks(tracks_file):
+        if vertices or clusters:
+            raise UserError(f"--vertices and --clusters go with ITS tracks, and {tracks_file} has those of the TPC")
+        report = _tpc_report(score_tpc_file(open_truth(sample_dir), tracks_file, min_pt))
+    elif is_root_file(tracks_file):
         if vertices:
             raise UserError(f"--vertices goes with a table of tracks, and {tracks_file} has its own vertices")
         of_tracks, of_vertices = score_files(open_truth(sample_dir), tracks_file, clusters, min_pt)
@@ -73,6 +78,26 @@ def _report(score: Score) -> dict[str, str]:
         "pT resolution": _figure(score.pt_resolution),
         "q/pT pull width": _figure(score.q2pt_pull_width, ".2f"),
         "vertex efficiency": _figure(score.vertex_efficiency),
+    }
+
+
+def _tpc_report(score: TpcScore) -> dict[str, str]:
+    return {
+        "timeframes": f"{score.timeframes:,}",
+        "TPC tracks": f"{score.tracks:,}",
+        "findable primaries": f"{score.findable:,}",
+        "efficiency": _figure(score.efficiency),
+        "  pT < 0.2 GeV/c": _figure(score.soft_efficiency),
+        "  secondaries": _figure(score.secondary_efficiency),
+        "clones": _figure(score.clone_rate),
+        "fake rate": _figure(score.fake_rate),
+        "later legs of loopers": _figure(score.later_leg_rate),
+        "clusters attached": _figure(score.attached),
+        "q/pT resolution": _figure(score.q2pt_resolution),
+        "q/pT bias": _figure(score.q2pt_bias),
+        **{f"{name} pull width": _figure(width, ".2f") for name, width in score.pull_widths.items()},
+        "time resolution in bins": _figure(score.time_resolution, ".1f"),
+        "dE/dx resolution": _figure(score.dedx_resolution),
     }
 
 

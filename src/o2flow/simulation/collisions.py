@@ -161,21 +161,24 @@ def _decays(
     """The parents, their first daughters, and their second."""
     first, second = daughters
     momentum = _momenta(rng, parent.mean_pt, draw_slopes(rng, len(event)))
-    boost = momentum / parent.mass  # βγ
-    position = origin + boost * rng.exponential(parent.decay_length, (len(event), 1))
-
-    rest_energy = (parent.mass**2 + first.mass**2 - second.mass**2) / (2 * parent.mass)
-    at_rest = rng.normal(size=momentum.shape)
-    at_rest *= np.sqrt(rest_energy**2 - first.mass**2) / np.linalg.norm(at_rest, axis=1, keepdims=True)
-    gamma = np.sqrt(1 + (boost**2).sum(axis=1, keepdims=True))
-    boosted = at_rest + boost * ((boost * at_rest).sum(axis=1, keepdims=True) / (gamma + 1) + rest_energy)
-
+    position = origin + momentum / parent.mass * rng.exponential(parent.decay_length, (len(event), 1))
+    boosted = daughter_momenta(rng, momentum, parent.mass, first.mass, second.mass)
     charge = _signs(rng, len(event))
     return [
         _neutral_primaries(parent, charge, event, origin, momentum),
         make_particles(first, charge, event, position, boosted),
         make_particles(second, -charge, event, position, momentum - boosted),
     ]
+
+
+def daughter_momenta(rng: Generator, momentum: Floats, parent_mass: float, mass: float, other_mass: float) -> Floats:
+    """Of one of two daughters, from the parents' [particle, xyz]."""
+    boost = momentum / parent_mass  # βγ
+    rest_energy = (parent_mass**2 + mass**2 - other_mass**2) / (2 * parent_mass)
+    at_rest = rng.normal(size=momentum.shape)
+    at_rest *= np.sqrt(rest_energy**2 - mass**2) / np.linalg.norm(at_rest, axis=1, keepdims=True)
+    gamma = np.sqrt(1 + (boost**2).sum(axis=1, keepdims=True))
+    return np.asarray(at_rest + boost * ((boost * at_rest).sum(axis=1, keepdims=True) / (gamma + 1) + rest_energy))
 
 
 def _conversions(rng: Generator, radius: float, event: Indices, origin: Floats) -> list[Records]:

@@ -10,8 +10,10 @@ from o2flow.io.root.reading import root_directory, stored_format
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.messages.table import Table
 from o2flow.simulation.scoring import Score, score_tallies, tally_tracks
+from o2flow.simulation.tpc_scoring import TpcScore, score_tpc, tally_tpc
 from o2flow.simulation.truth_source import TruthSource
 from o2flow.simulation.vertex_scoring import VertexScore, score_vertexing, tally_vertexing
+from o2flow.tpc.files import track_file as tpc_tracks
 
 
 def score_files(
@@ -35,6 +37,27 @@ def score_files(
                 pairs = None if v0s is None else _v0s_of(entry, v0s)
                 of_vertices.append(tally_vertexing(comparison, *_vertices_of(entry, vertices), pairs))
     return score_tallies(of_tracks), score_vertexing(of_vertices) if own else None
+
+
+def has_tpc_tracks(path: Path) -> bool:
+    with root_directory(path) as directory:
+        return tpc_tracks.TREE_NAME in directory
+
+
+def score_tpc_file(truth: TruthSource, tracks: Path, min_pt: float | None = None) -> TpcScore:
+    tallies = []
+    with tpc_tracks.TrackFile(tracks) as file:
+        for entry in map(file.read, range(len(file))):
+            if (known := truth.tpc(counter := entry.timing.tf_counter)) is None:
+                raise UserError(f"{truth.files[0]} has no truth of TPC clusters: `o2flow-sim --tpc` makes one that has")
+            if entry.row_counts is None:
+                raise UserError(f"{tracks} does not say how many clusters each row has, as the files of o2flow do")
+            if (used := entry.row_counts.sum()) != (made := len(known.labels.first) - 1):
+                raise UserError(
+                    f"timeframe {counter} of {tracks} was made from {used:,} clusters, and the truth has {made:,}"
+                )
+            tallies.append(tally_tpc(known, entry.tracks, min_pt))
+    return score_tpc(tallies)
 
 
 def _beside(tracks: Path, name: str) -> Path | None:

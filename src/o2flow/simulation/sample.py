@@ -20,10 +20,12 @@ from o2flow.its.records import Conditions
 from o2flow.simulation.ctf_sample import CTF_FILE_NAME, write_sample_ctf
 from o2flow.simulation.defects import ChipDefects
 from o2flow.simulation.options import SimulationOptions
-from o2flow.simulation.run_conditions import run_formats, write_run_conditions
+from o2flow.simulation.run_conditions import run_formats, timing_of, write_run_conditions
 from o2flow.simulation.timeframes import ChipSimulator, CylinderSimulator, PointTimeframe, Timeframe, make_simulator
 from o2flow.simulation.tpc_sample import TPC_FILES, has_simulated_tpc, write_tpc_sample
+from o2flow.simulation.tpc_simulator import TpcSetup
 from o2flow.simulation.truth import TRUTH_FILE_NAME, TRUTH_FORMAT, Truth, write_truth
+from o2flow.tpc.files import cluster_file as tpc_clusters
 
 __all__ = ["Sample", "SimulationOptions", "simulate", "write_sample"]
 
@@ -45,6 +47,7 @@ class Sample:
     truth: Truth
     shapes: DictionaryShapes | None = None  # with digits
     defects: ChipDefects | None = None  # with chips
+    tpc: TpcSetup | None = None
 
 
 def simulate(options: SimulationOptions) -> Sample:
@@ -52,7 +55,8 @@ def simulate(options: SimulationOptions) -> Sample:
     timeframes: list[Timeframe | PointTimeframe] = list(simulator.timeframes())
     if isinstance(simulator, CylinderSimulator):
         return Sample(simulator.conditions, timeframes, simulator.truth())
-    return Sample(simulator.conditions, timeframes, simulator.truth(), simulator.shapes, simulator.defects)
+    tpc = simulator.tpc.setup if simulator.tpc else None
+    return Sample(simulator.conditions, timeframes, simulator.truth(), simulator.shapes, simulator.defects, tpc)
 
 
 def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
@@ -67,6 +71,7 @@ def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
     its_files = dict(_POINT_FILES if has_points else _CLUSTER_FILES)
     its_files |= {Path(DIGIT_FILE_NAME): DIGIT_FORMAT.name} if options.has_digits else {}
     its_files |= {Path(CTF_FILE_NAME): None} if options.ctf else {}
+    its_files |= {Path(tpc_clusters.CLUSTER_FILE_NAME): tpc_clusters.CLUSTER_FORMAT.name} if options.tpc else {}
     files = its_files | (TPC_FILES if has_tpc else {})
     with writing(directory), contextlib.ExitStack() as undo:
         truth_file = directory / TRUTH_FILE_NAME
@@ -86,7 +91,7 @@ def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
             if has_tpc:
                 write_tpc_sample(Path(staging), options)
             if options.ctf:
-                write_sample_ctf(Path(staging), has_tpc, options.provenance)
+                write_sample_ctf(Path(staging), options)
             outputs.publish(options.provenance)
         undo.pop_all()
     return truth
@@ -135,8 +140,14 @@ def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator, 
             DigitWriter(directory / DIGIT_FILE_NAME, provenance)
             if options.has_digits
             else contextlib.nullcontext() as digit_writer,
+            tpc_clusters.ClusterWriter(directory / tpc_clusters.CLUSTER_FILE_NAME, provenance=provenance)
+            if options.tpc
+            else contextlib.nullcontext() as tpc_writer,
         ):
-            for timeframe in simulator.timeframes():
+            for number, timeframe in enumerate(simulator.timeframes()):
+                if tpc_writer and timeframe.tpc:
+                    timing = timing_of(number, int(timeframe.clusters.frames["orbit"][0]))
+                    tpc_writer.write(timing, timeframe.tpc.clusters)
                 events = event_frames.of_clusters(timeframe.clusters.frames, timeframe.labels)
                 writer.write(timeframe.clusters, timeframe.labels, events)
                 if digit_writer and timeframe.digits:

@@ -1,5 +1,6 @@
 """A truth.npz as a source of truth."""
 
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from o2flow.barrel.aod.mc import MC_COLLISION, MC_PARTICLE, Generated, ParticleFlag
 from o2flow.barrel.its_tracks import BC_MICROSECONDS
 from o2flow.errors import UserError
+from o2flow.io.access import reading
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.frames import BC_PER_ORBIT, frame_times
 from o2flow.its.labels import NOISE, ClusterLabels, Labels, label_tracks, make_labels, split_labels
@@ -17,7 +19,8 @@ from o2flow.simulation.ancestry import DECAY, FINAL_STATE, PAIR_PRODUCTION, UNKN
 from o2flow.simulation.collisions import PHOTON, POSITRON, Indices
 from o2flow.simulation.matching import check_clusters, has_places, in_terms_of_truth
 from o2flow.simulation.pdg import masses
-from o2flow.simulation.truth import AT_BIRTH, Truth, columns_of, read_any_truth, rows_of_timeframe
+from o2flow.simulation.tpc_truth import TpcTruth, checked_tpc_truth, tpc_truth_of
+from o2flow.simulation.truth import AT_BIRTH, Truth, columns_of, read_any_truth, read_tpc_arrays, rows_of_timeframe
 from o2flow.simulation.truth_source import Comparison, TruthSource, foreign_layers
 
 _LIGHT_SPEED = 29.9792  # cm/ns
@@ -28,6 +31,7 @@ class SampleTruth(TruthSource):
 
     def __init__(self, path: Path) -> None:
         stored, self._labels_are_rows = read_any_truth(path)
+        self._stored = stored
         self._truth = truth = _with_unseen(stored)
         self.files, self.takes_clusters = (path,), has_places(truth)
         self.has_kinematics = all(f"particle_{name}" in truth for name in (*AT_BIRTH, "pdg"))
@@ -68,6 +72,15 @@ class SampleTruth(TruthSource):
         particles = _particles(ordered | {"event": collision[order], "mother": places[mother[order]]})
         particles["time"] = _birth_times(particles, collisions[by_time])
         return Generated(collisions[by_time], particles, places[track_particles], labels, foreign_layers(entry, layers))
+
+    def tpc(self, tf_counter: int) -> TpcTruth | None:
+        return tpc_truth_of(self._with_tpc, tf_counter % self._length) if self._with_tpc else None
+
+    @cached_property
+    def _with_tpc(self) -> Truth | None:
+        arrays = read_tpc_arrays(self.files[0])
+        with reading(self.files[0]):
+            return checked_tpc_truth(self._stored | arrays) if arrays else None
 
     def _timeframe(self, entry: TrackEntry) -> tuple[int, Truth, Indices]:
         """Its number, its truth, and the sample's rows of its particles."""

@@ -15,7 +15,7 @@ from o2flow.barrel.its_tracks import BC_MICROSECONDS
 from o2flow.configs.loader import Detector, load_detector
 from o2flow.its.clustering.digits import DIGIT, Digits
 from o2flow.its.frames import frame_times
-from o2flow.its.labels import NOISE, ClusterLabels, make_labels
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.records import CHIP, FRAME, TOPOLOGY, Clusters, Conditions, Points, Records, cluster_fields, with_ranges
 from o2flow.messages.table import Table
 from o2flow.simulation.barrel import build_barrel, layers_of, place_chips
@@ -36,8 +36,9 @@ from o2flow.simulation.grouping import group_pixels
 from o2flow.simulation.options import BEAMS, BUNCH_CROSSINGS_PER_ORBIT, ORBITS_PER_TIMEFRAME, SimulationOptions
 from o2flow.simulation.readout import NO_PARTICLE, Readout, read_out
 from o2flow.simulation.topologies import calibrate
+from o2flow.simulation.tpc_simulator import TpcSimulator, TpcTimeframe
 from o2flow.simulation.transport import transport, transport_through_cylinders
-from o2flow.simulation.truth import Truth, join_truth
+from o2flow.simulation.truth import Truth, join_truth, labels_of
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Timeframe:
     true_positions: NDArray[np.float32]  # [cluster, xyz]: where its particle crossed the sensor; NaN for noise
     digits: Digits | None = None
     digit_labels: ClusterLabels | None = None
+    tpc: TpcTimeframe | None = None
 
 
 @dataclass(frozen=True)
@@ -104,12 +106,14 @@ class Simulator(ABC, Generic[AnyTimeframe]):
         return with_ranges(frames, np.bincount(cluster_frames, minlength=len(frames)))
 
     def _keep_seen(
-        self, rng: Generator, number: int, collisions: Records, particles: Records, neutral: Records, hits: Records
+        self, rng: Generator, number: int, collisions: Records, particles: Records, neutral: Records, hits: Records, *others: Records
     ) -> tuple[Indices, Indices, Floats, Truth]:
-        """The particles that have hits, among which the hits then count; each hit's readout frame; the share of its
-        frame that has passed at each collision; and the truth."""
-        options = self._options
-        seen, hits["particle"] = np.unique(hits["particle"], return_inverse=True)
+        """The particles that have hits or other signals, among which the hits then count; each hit's readout frame;
+        the share of its frame that has passed at each collision; and the truth."""
+        options, is_seen = self._options, np.zeros(len(particles), bool)
+        for each in hits, *others:
+            is_seen[each["particle"]] = True
+        seen, hits["particle"] = np.flatnonzero(is_seen), (np.cumsum(is_seen) - 1)[hits["particle"]]
         particles, unseen = _seen_and_unseen(particles, neutral, seen, self._first_unseen)
         frame = collisions["frame"][particles["event"][hits["particle"]]].astype(np.int64)
         if options.late_clusters:  # Those of the last frame have no next one, and stay.
@@ -133,21 +137,29 @@ class ChipSimulator(Simulator[Timeframe]):
         self.shapes = self._codebook.shapes()
         chips = len(self.conditions.chips)
         self.defects = draw_defects(options.seed, chips, options.dead_chips, options.misalignment, options.hot_pixels)
+        self.tpc = TpcSimulator(options) if options.tpc else None
 
     def _simulate(self, rng: Generator, number: int, first_particle: int) -> Timeframe:
         options = self._options
         collisions, particles, neutral = self._generate(rng)
-        hits = transport(rng, particles, self._detector.beam_pipe, self._barrel, options.field, self.defects.shifts)
+        hits, leaving, rows = transport(rng, particles, self._detector.beam_pipe, self._barrel, options.field, self.defects.shifts)
+        traces = self.tpc.trace(number, particles, leaving, rows) if self.tpc else None
+        particles, signals = (traces.particles, [traces.signals]) if traces else (particles, [])
         on_dead_chip = self.defects.dead[hits["chip"]]
         lost = lost_layers(hits["particle"], layers_of(self._barrel, hits["chip"]), on_dead_chip, len(particles))
         hits = hits[~on_dead_chip]
-        seen, frame, moments, truth = self._keep_seen(rng, number, collisions, particles, neutral, hits)
+        seen, frame, moments, truth = self._keep_seen(rng, number, collisions, particles, neutral, hits, *signals)
         if options.dead_chips:
             truth["particle_lost_layers"] = lost[seen]
         if options.has_digits:
-            return self._with_digits(rng, number, first_particle, hits, frame, moments, truth)
-        readout = read_out(rng, hits, frame, options.frame_count, options.noise, self.defects.dead, self._codebook)
-        return self._timeframe(number, first_particle, readout, truth)
+            timeframe = self._with_digits(rng, number, first_particle, hits, frame, moments, truth)
+        else:
+            readout = read_out(rng, hits, frame, options.frame_count, options.noise, self.defects.dead, self._codebook)
+            timeframe = self._timeframe(number, first_particle, readout, truth)
+        if not (self.tpc and traces):
+            return timeframe
+        tpc, tpc_truth = self.tpc.read_out(number, traces, seen, truth, first_particle)
+        return replace(timeframe, tpc=tpc, truth=timeframe.truth | tpc_truth)
 
     def _with_digits(
         self,
@@ -179,7 +191,7 @@ class ChipSimulator(Simulator[Timeframe]):
             timeframe,
             truth=timeframe.truth | _places(readout, timeframe.clusters.frames),
             digits=Digits(digits, self._frames(number, digit_frame)),
-            digit_labels=_labels(fired.first_source, fired.hits["particle"][fired.sources], events, first_particle),
+            digit_labels=labels_of(fired.first_source, fired.hits["particle"][fired.sources], events, first_particle),
         )
 
     def _timeframe(self, number: int, first_particle: int, readout: Readout, truth: Truth) -> Timeframe:
@@ -187,7 +199,7 @@ class ChipSimulator(Simulator[Timeframe]):
         layer = layers_of(self._barrel, readout.compact["chip"])
         return Timeframe(
             Clusters(Table.of(readout.compact), readout.patterns, self._frames(number, readout.frame)),
-            _labels(readout.first_hit, readout.hits["particle"], truth["particle_event"], first_particle),
+            labels_of(readout.first_hit, readout.hits["particle"], truth["particle_event"], first_particle),
             _cluster_truth(number, readout.frame, layer, first_hits["particle"], first_particle) | truth,
             first_hits["position"].copy(),
         )
@@ -233,12 +245,6 @@ def _places(readout: Readout, frames: Records) -> Truth:
         "cluster_column": column.astype(np.int16),
         "cluster_row": row.astype(np.int16),
     }
-
-
-def _labels(first: Indices, particles: Records, events: Records, first_particle: int) -> ClusterLabels:
-    of_particle = make_labels(first_particle + np.arange(len(events)), events)
-    # NO_PARTICLE is -1, and so picks the last element.
-    return ClusterLabels(first.astype(np.uint32), np.append(of_particle, NOISE)[particles])
 
 
 def _seen_and_unseen(charged: Records, neutral: Records, seen: Indices, first_unseen: int) -> tuple[Records, Records]:

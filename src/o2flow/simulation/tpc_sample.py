@@ -1,4 +1,4 @@
-"""The TPC's files of a simulated sample: the true clusters with their tracks, and the same compressed."""
+"""The files of a load for the TPC's codec: the true clusters with their tracks, and the same compressed."""
 
 from pathlib import Path
 
@@ -29,7 +29,7 @@ def has_simulated_tpc(directory: Path) -> bool:
 
 
 def write_tpc_sample(directory: Path, options: SimulationOptions) -> None:
-    conditions = Conditions(options.field, options.tpc_max_time_bin)
+    conditions = Conditions(options.encoding_field, options.tpc_max_time_bin)
     encoder = Encoder(open_backend("cpu", all_cores()), Modes.ALL)  # as O2's files; the truth is already truncated
     with (
         ClusterWriter(directory / TRUE_CLUSTERS_FILE_NAME, with_tracks=True, provenance=options.provenance) as truth,

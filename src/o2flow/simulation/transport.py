@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from o2flow.configs.loader import Detector, Material
 from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS, COLUMN_PITCH, ROW_PITCH, Records
 from o2flow.simulation.barrel import CHIP_SPACING, SENSOR_LENGTH, SENSOR_WIDTH, BarrelLayer
-from o2flow.simulation.collisions import POSITRON
+from o2flow.simulation.collisions import POSITRON, Indices
 from o2flow.simulation.cosmics import ANTIMUON
 from o2flow.track.helix import Floats, Helices, curvature
 
@@ -40,8 +40,11 @@ _ELECTRON_MASS, _EXCITATION_ENERGY = POSITRON.mass, 120e-9
 
 def transport(
     rng: Generator, particles: Records, beam_pipe: Material, barrel: list[BarrelLayer], bz: float, chip_shifts: Floats
-) -> Records:
-    """HIT records, by layer. The shifts are those of ChipDefects."""
+) -> tuple[Records, Records, Indices]:
+    """HIT records, by layer; the particles that leave the barrel or start beyond it, as they then are; and their rows.
+
+    The shifts are those of ChipDefects.
+    """
     layers = [(layer.nominal, partial(_cross_sensors, layer=layer, chip_shifts=chip_shifts)) for layer in barrel]
     return _fly(rng, particles, [(beam_pipe, None), *layers], bz)
 
@@ -52,10 +55,10 @@ def transport_through_cylinders(rng: Generator, particles: Records, detector: De
         (layer, partial(_cross_cylinder, number=number, half_length=layer.half_length))
         for number, layer in enumerate(detector.layers)
     ]
-    return _fly(rng, particles, [(detector.beam_pipe, None), *layers], bz)
+    return _fly(rng, particles, [(detector.beam_pipe, None), *layers], bz)[0]
 
 
-def _fly(rng: Generator, particles: Records, layers: Sequence[tuple[Material, _Sensing | None]], bz: float) -> Records:
+def _fly(rng: Generator, particles: Records, layers: Sequence[tuple[Material, _Sensing | None]], bz: float) -> tuple[Records, Records, Indices]:
     flying = particles.copy()
     alive = np.ones(len(particles), bool)
     hits = []
@@ -72,7 +75,7 @@ def _fly(rng: Generator, particles: Records, layers: Sequence[tuple[Material, _S
             hits.append(layer_hits)
         alive[index] = _cross_material(rng, crossing, start.advanced(path), material)
         flying[index] = crossing
-    return np.concatenate(hits)
+    return np.concatenate(hits), flying.compress(alive), np.flatnonzero(alive)
 
 
 def _helices(particles: Records, bz: float) -> Helices:
@@ -141,24 +144,38 @@ def _cross_strips(
 
 
 def _cross_material(rng: Generator, particles: Records, there: Helices, material: Material) -> NDArray[np.bool_]:
-    """Moves the particles there, scatters and slows them. True for those that go on."""
-    secant = np.hypot(1, there.tgl)
     cos_incidence = np.maximum(np.cos(there.phi - np.arctan2(there.y, there.x)), _MIN_COS_INCIDENCE)
-    crossings = secant / cos_incidence
+    crossings = np.hypot(1, there.tgl) / cos_incidence
+    return scatter_and_slow(rng, particles, there, material.x_over_x0 * crossings, material.areal_density * crossings)
+
+
+def scatter_and_slow(
+    rng: Generator,
+    particles: Records,
+    there: Helices,
+    x_over_x0: Floats,
+    areal_density: Floats,
+    whole: float | None = None,
+) -> NDArray[np.bool_]:
+    """Moves the particles there, through this material, which may be part of a whole x/X0. True if they go on."""
+    secant = np.hypot(1, there.tgl)
     momentum, mass = particles["pt"] * secant, particles["mass"]
     energy = np.hypot(momentum, mass)
 
-    width = scattering_angle(momentum, mass, material.x_over_x0 * crossings)
+    if whole:
+        width = scattering_angle(momentum, mass, np.array(whole)) * np.sqrt(x_over_x0 / whole)
+    else:
+        width = scattering_angle(momentum, mass, x_over_x0)
     width *= np.where(rng.random(len(width)) < _TAIL_FRACTION, _TAIL_WIDTH, 1)
     dip = np.arctan(there.tgl) + rng.normal(0, width)
-    loss = stopping_power(momentum, mass) * material.areal_density * crossings
+    loss = stopping_power(momentum, mass) * areal_density
     energy -= loss * rng.gamma(_STRAGGLING_SHAPE, 1 / _STRAGGLING_SHAPE, len(loss))
 
     particles["x"], particles["y"], particles["z"] = there.x, there.y, there.z
     particles["phi"] = there.phi + rng.normal(0, width * secant)
     particles["tgl"] = np.tan(dip)
     particles["pt"] = np.sqrt(np.maximum(energy, mass) ** 2 - mass**2) * np.cos(dip)
-    absorbed = rng.exponential(_INTERACTION_LENGTH, len(mass)) < material.areal_density * crossings
+    absorbed = rng.exponential(_INTERACTION_LENGTH, len(mass)) < areal_density
     is_hadron = mass > ANTIMUON.mass
     return np.asarray((particles["pt"] > _MIN_PT) & ~(absorbed & is_hadron))
 

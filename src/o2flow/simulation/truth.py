@@ -10,13 +10,14 @@ from numpy.typing import NDArray
 from o2flow.errors import FormatError
 from o2flow.io.access import open_regular_file, reading, writing
 from o2flow.io.formats import FORMAT_KEY, PROVENANCE_KEY, Format
+from o2flow.io.labels import NOISE, ClusterLabels, make_labels
 from o2flow.io.npz_file import open_npz
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.simulation.truth_names import TRUTH_FILE_NAME as TRUTH_FILE_NAME
 
 TRUTH_FORMAT = Format("truth", 1)
 
-# Arrays by their names in the file. Those with one prefix (cluster, particle, unseen, event) are a table.
+# Arrays by their names in the file. Those with one prefix (cluster, particle, unseen, event, tpc, shared) are a table.
 Truth = dict[str, NDArray[Any]]
 
 # What scoring needs, with the kinds of dtype that may hold it. Truth made with O2 has these too, and no version.
@@ -61,6 +62,13 @@ def rows_of_timeframe(truth: Truth, timeframe: int) -> slice:
     return slice(*(np.searchsorted(truth["cluster_tf"], timeframe, side) for side in ("left", "right")))
 
 
+def labels_of(first: NDArray[Any], particles: NDArray[Any], events: NDArray[Any], first_particle: int) -> ClusterLabels:
+    """Of clusters. Their particles are rows of `events`, which begin at this row of the sample."""
+    of_particle = make_labels(first_particle + np.arange(len(events)), events)
+    # Noise is -1, and so picks the last element.
+    return ClusterLabels(first.astype(np.uint32), np.append(of_particle, NOISE)[particles])
+
+
 def join_truth(parts: Sequence[Truth]) -> Truth:
     return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
@@ -78,7 +86,7 @@ def read_truth(path: Path) -> Truth:
 
 
 def read_any_truth(path: Path) -> tuple[Truth, bool]:
-    """Also that of a sample with a TPC, which has no frames; and whether it is of our simulator."""
+    """Also that of a barrel sample, which has no frames; and whether it is of our simulator."""
     with reading(path):
         truth, is_own = _read_arrays(path)
         if "its_particle" not in truth:
@@ -89,9 +97,15 @@ def read_any_truth(path: Path) -> tuple[Truth, bool]:
         return _checked(_from_barrel_sample(truth), required), False
 
 
-def _read_arrays(path: Path) -> tuple[Truth, bool]:
+def read_tpc_arrays(path: Path) -> Truth:
+    """Unchecked. They are large, so the other readers leave them out."""
+    with reading(path):
+        return _read_arrays(path, of_tpc=True)[0]
+
+
+def _read_arrays(path: Path, of_tpc: bool = False) -> tuple[Truth, bool]:
     with open_regular_file(path) as stream, open_npz(stream, TRUTH_FORMAT) as archive:
-        names = [name for name in archive if name not in (FORMAT_KEY, PROVENANCE_KEY) and not name.startswith(_OF_TPC)]
+        names = [name for name in archive if name not in (FORMAT_KEY, PROVENANCE_KEY) and name.startswith(_OF_TPC) == of_tpc]
         return {name: archive[name] for name in names}, FORMAT_KEY in archive
 
 

@@ -13,6 +13,7 @@ from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import Clusters, Reconstruction
 from o2flow.simulation.matching import with_their_clusters
+from o2flow.simulation.tpc_truth import TpcTruth
 from o2flow.simulation.truth import Truth
 
 
@@ -41,6 +42,10 @@ class TruthSource(ABC):
     @abstractmethod
     def generated(self, entry: TrackEntry, clusters: Clusters | None = None) -> Generated:
         """Tracks without labels are labelled by their clusters, which must come along if they were made anew."""
+
+    def tpc(self, tf_counter: int) -> TpcTruth | None:
+        """None unless it knows the TPC's clusters."""
+        return None
 
     def entries(
         self, tracks: Path, cluster_file: Path | None = None, tree_name: str = "o2sim"

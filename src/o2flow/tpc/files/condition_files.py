@@ -54,7 +54,11 @@ def parse_encoding_field(content: bytes) -> float:
         current = FIELD.object_in(content).number("mL3Current")
         if not math.isfinite(current):
             raise FormatError("its current is not finite")
-        return Conditions(bz=float(_NOMINAL_FIELD / _NOMINAL_CURRENT) * current).bz
+        return encoding_field(current)
+
+
+def encoding_field(current: float) -> float:
+    return Conditions(bz=float(_NOMINAL_FIELD / _NOMINAL_CURRENT) * current).bz
 
 
 def last_time_bin(orbits_per_timeframe: int) -> int:
