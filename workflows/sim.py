@@ -31,7 +31,10 @@ _DEFAULT = SimulationOptions()
 @click.option("--seed", default=_DEFAULT.seed, help="The same seed and options give the same sample.")
 @click.option("--bz", type=float, help="Field in kG. By default the detector's nominal one, or -5.")
 @click.option(
-    "--current", type=float, metavar="AMPERES", help="The solenoid's field in place of a uniform one: ±30000, ±12000 or 0."
+    "--current",
+    type=float,
+    metavar="AMPERES",
+    help="The solenoid's field in place of a uniform one: ±30000, ±12000 or 0.",
 )
 @click.option("--beam-x", default=_DEFAULT.beam_x, help="Beam position in cm.")
 @click.option("--beam-y", default=_DEFAULT.beam_y, help="Beam position in cm.")
@@ -74,7 +77,9 @@ _DEFAULT = SimulationOptions()
     metavar="CM",
     help="Let space charge shift the clusters by up to about so much, and write the map that corrects them.",
 )
-@click.option("--tpc-drift-velocity", default=_DEFAULT.tpc_drift_velocity, help="In cm/µs. It goes into the conditions.")
+@click.option(
+    "--tpc-drift-velocity", default=_DEFAULT.tpc_drift_velocity, help="In cm/µs. It goes into the conditions."
+)
 @click.option(
     "--tpc-clusters",
     type=int,

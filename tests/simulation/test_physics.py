@@ -23,7 +23,7 @@ def pion_hits(pt, bz, count=4000):
     pions = np.zeros(count, PARTICLE)
     pions["pt"], pions["charge"], pions["mass"], pions["decay_length"] = pt, 1, PION.mass, PION.decay_length
     pions["phi"], pions["z"] = rng.uniform(-np.pi, np.pi, count), rng.uniform(-5, 5, count)
-    hits = transport(
+    hits, *_ = transport(
         rng, pions, DETECTOR.beam_pipe, BARREL, bz, np.zeros((sum(each.chips for each in DETECTOR.layers), 2))
     )
     return pions, hits, np.searchsorted(FIRST_CHIPS, hits["chip"], side="right") - 1

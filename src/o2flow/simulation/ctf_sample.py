@@ -13,7 +13,7 @@ from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.machine import all_cores
 from o2flow.simulation.options import SimulationOptions
 from o2flow.simulation.run_conditions import timing_of
-from o2flow.tpc.codec.compressed import Compressed
+from o2flow.tpc.codec.compressed import CompressedClusters
 from o2flow.tpc.codec.encoder import Encoder
 from o2flow.tpc.codec.modes import Modes
 from o2flow.tpc.files import cluster_file as tpc_clusters
@@ -37,7 +37,7 @@ def write_sample_ctf(directory: Path, options: SimulationOptions) -> None:
             writer.write(CtfTimeframe(timing_of(entry, int(clusters.frames["orbit"][0])), shares))
 
 
-def _compressed_tpc(directory: Path, options: SimulationOptions) -> Generator[Compressed, None, None]:
+def _compressed_tpc(directory: Path, options: SimulationOptions) -> Generator[CompressedClusters, None, None]:
     """The collisions' clusters are stored without tracks, since the true ones would tell a tracker the truth."""
     if options.tpc:
         encoder = Encoder(open_backend("cpu", all_cores()), Modes.ALL)

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from o2flow.barrel.its_tracks import BC_MICROSECONDS
 from o2flow.configs.loader import Detector, load_detector
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.clustering.digits import DIGIT, Digits
 from o2flow.its.frames import frame_times
-from o2flow.io.labels import ClusterLabels
 from o2flow.its.records import CHIP, FRAME, TOPOLOGY, Clusters, Conditions, Points, Records, cluster_fields, with_ranges
 from o2flow.messages.table import Table
 from o2flow.simulation.barrel import build_barrel, layers_of, place_chips
@@ -106,7 +106,14 @@ class Simulator(ABC, Generic[AnyTimeframe]):
         return with_ranges(frames, np.bincount(cluster_frames, minlength=len(frames)))
 
     def _keep_seen(
-        self, rng: Generator, number: int, collisions: Records, particles: Records, neutral: Records, hits: Records, *others: Records
+        self,
+        rng: Generator,
+        number: int,
+        collisions: Records,
+        particles: Records,
+        neutral: Records,
+        hits: Records,
+        *others: Records,
     ) -> tuple[Indices, Indices, Floats, Truth]:
         """The particles that have hits or other signals, among which the hits then count; each hit's readout frame;
         the share of its frame that has passed at each collision; and the truth."""
@@ -142,7 +149,9 @@ class ChipSimulator(Simulator[Timeframe]):
     def _simulate(self, rng: Generator, number: int, first_particle: int) -> Timeframe:
         options = self._options
         collisions, particles, neutral = self._generate(rng)
-        hits, leaving, rows = transport(rng, particles, self._detector.beam_pipe, self._barrel, options.field, self.defects.shifts)
+        hits, leaving, rows = transport(
+            rng, particles, self._detector.beam_pipe, self._barrel, options.field, self.defects.shifts
+        )
         traces = self.tpc.trace(number, particles, leaving, rows) if self.tpc else None
         particles, signals = (traces.particles, [traces.signals]) if traces else (particles, [])
         on_dead_chip = self.defects.dead[hits["chip"]]

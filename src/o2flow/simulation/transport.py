@@ -58,7 +58,9 @@ def transport_through_cylinders(rng: Generator, particles: Records, detector: De
     return _fly(rng, particles, [(detector.beam_pipe, None), *layers], bz)[0]
 
 
-def _fly(rng: Generator, particles: Records, layers: Sequence[tuple[Material, _Sensing | None]], bz: float) -> tuple[Records, Records, Indices]:
+def _fly(
+    rng: Generator, particles: Records, layers: Sequence[tuple[Material, _Sensing | None]], bz: float
+) -> tuple[Records, Records, Indices]:
     flying = particles.copy()
     alive = np.ones(len(particles), bool)
     hits = []

@@ -105,7 +105,9 @@ def read_tpc_arrays(path: Path) -> Truth:
 
 def _read_arrays(path: Path, of_tpc: bool = False) -> tuple[Truth, bool]:
     with open_regular_file(path) as stream, open_npz(stream, TRUTH_FORMAT) as archive:
-        names = [name for name in archive if name not in (FORMAT_KEY, PROVENANCE_KEY) and name.startswith(_OF_TPC) == of_tpc]
+        names = [
+            name for name in archive if name not in (FORMAT_KEY, PROVENANCE_KEY) and name.startswith(_OF_TPC) == of_tpc
+        ]
         return {name: archive[name] for name in names}, FORMAT_KEY in archive
 
 
