@@ -4,7 +4,7 @@ A label is 64 bits: 0-30 the track, 31-49 the event, 50-57 the source, 63 the fa
 """
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -27,6 +27,7 @@ MAX_EVENTS = 1 << (SOURCE_SHIFT - EVENT_SHIFT)
 QED_SOURCE = 99
 WHOLE_EVENT = np.uint64((1 << EVENT_SHIFT) - 1)  # In place of a track.
 LABEL_CONTAINER = "o2::dataformats::MCTruthContainer<o2::MCCompLabel>"
+VIEW_PARTS = [f"part{number}" for number in range(1, 11)]  # of an IOMCTruthContainerView
 
 # Layout version, bytes per offset, bytes per label, a spare byte, clusters, labels.
 _HEADER = struct.Struct("<BBBxII")
@@ -39,6 +40,11 @@ class ClusterLabels:
 
     first: NDArray[np.uint32]
     labels: Labels
+
+
+def join_labels(parts: Sequence[ClusterLabels]) -> ClusterLabels:
+    counts = np.concatenate([np.zeros(1, np.uint32), *(np.diff(part.first) for part in parts)])
+    return ClusterLabels(np.cumsum(counts, dtype=np.uint32), np.concatenate([part.labels for part in parts]))
 
 
 def make_labels(track: ArrayLike, event: ArrayLike) -> Labels:
@@ -66,6 +72,13 @@ def flat_labels(labels: ClusterLabels) -> list[NDArray[Any]]:
 def label_container(labels: ClusterLabels) -> dict[str, Any]:
     """The members of O2's LABEL_CONTAINER."""
     return {"mHeaderArray": [], "mTruthArray": [], "mStreamerData": flat_labels(labels)}
+
+
+def label_view(labels: ClusterLabels) -> dict[str, Any]:
+    """The members of O2's IOMCTruthContainerView."""
+    flat = np.concatenate([part.view(np.int8) for part in flat_labels(labels)])
+    parts = np.split(flat, len(flat) // len(VIEW_PARTS) * np.arange(1, len(VIEW_PARTS)))
+    return {"N1": len(parts[0]), "N2": len(parts[-1]), **dict(zip(VIEW_PARTS, parts, strict=True))}
 
 
 def encode_labels(labels: ClusterLabels) -> bytes:

@@ -29,11 +29,6 @@ def join_frames(layers: Sequence[Records], sizes: Sequence[int]) -> tuple[Record
     return joined, np.cumsum([0, *counts], dtype=np.int32)
 
 
-def join_labels(layers: Sequence[ClusterLabels]) -> ClusterLabels:
-    counts = np.concatenate([np.zeros(1, np.uint32), *(np.diff(layer.first) for layer in layers)])
-    return ClusterLabels(np.cumsum(counts, dtype=np.uint32), np.concatenate([layer.labels for layer in layers]))
-
-
 def frames_by_layer(frames: Records, layer_starts: Records, n_layers: int) -> list[Records]:
     """Views, whose `first` still counts through all layers."""
     starts = layer_starts.tolist()

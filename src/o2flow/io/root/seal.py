@@ -6,7 +6,7 @@ The file is cut into stretches, each with its own checksum: a part of a long rec
 import bisect
 import os
 import struct
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -68,6 +68,15 @@ class BoundedStream:
     def read(self, count: int) -> bytes:
         return self._stream.read(max(min(count, self._size - self._stream.tell()), 0))
 
+    def check_inside(self, place: int, size: int) -> None:
+        if not 0 <= place <= place + size <= self._size:
+            raise FormatError(f"it is damaged (it has no {size} bytes from byte {place} on)")
+
+    def read_into(self, place: int, target: memoryview) -> None:
+        """From a file on disk, and from any number of threads."""
+        if os.preadv(self._stream.fileno(), [target], place) != len(target):
+            raise FormatError("the file was cut short while it was read")
+
 
 class CheckedStream(BoundedStream):
     """Only the stretches that a read touches are checked, each once."""
@@ -78,18 +87,28 @@ class CheckedStream(BoundedStream):
         self._is_good = np.zeros(len(table), bool)
 
     def read(self, count: int) -> bytes:
+        def read_again(place: int, size: int) -> bytes:
+            self._stream.seek(place)
+            return self._stream.read(size)
+
         start, data = self._stream.tell(), super().read(count)
+        self._check(start, memoryview(data), read_again)
+        self._stream.seek(start + len(data))
+        return data
+
+    def read_into(self, place: int, target: memoryview) -> None:
+        super().read_into(place, target)
+        self._check(place, target, lambda first, size: os.pread(self._stream.fileno(), size, first))
+
+    def _check(self, start: int, data: memoryview, read: Callable[[int, int], bytes]) -> None:
         for number in _touched(self._borders, start, start + len(data)) if data else ():
             if not self._is_good[number]:
                 first, end = self._borders[number : number + 2]
-                self._stream.seek(first)
                 is_inside = start <= first and end <= start + len(data)
-                content = memoryview(data)[first - start : end - start] if is_inside else super().read(end - first)
+                content = data[first - start : end - start] if is_inside else read(first, end - first)
                 if checksum_of(content) != self._checksums[number]:
                     raise FormatError(
                         f"it is damaged (its bytes {first} to {end} do not match their checksum), "
                         "or another program has changed it in place"
                     )
                 self._is_good[number] = True
-        self._stream.seek(start + len(data))
-        return data

@@ -15,7 +15,7 @@ from o2flow.errors import FormatError
 MAGIC = b"root\0"
 _WIDE_FILE, _WIDE_RECORD = 1_000_000, 1000  # from these versions on, places have 64 bits
 _HEADER_BYTES, _DIRECTORY_BYTES, _LZ4_CHECKSUM_BYTES = 64, 42, 8
-_FRAME_HEADER_BYTES = 9  # the method, then the sizes after and before compression, in three bytes each
+FRAME_HEADER_BYTES = 9  # the method, then the sizes after and before compression, in three bytes each
 _PLAIN_PIECE_BYTES = 8 << 20
 _BYTE_COUNT, _CLASS_TAG, _NEW_CLASS, _TAG_OFFSET = 1 << 30, 1 << 31, 2**32 - 1, 2
 _IS_REFERENCED = 1 << 4
@@ -221,10 +221,11 @@ class StoredFile:
         place, end, left = key.place + key.key_bytes, key.place + key.stored_bytes, key.content_bytes
         while left > 0 and place < end:
             if key.is_compressed:
-                header = self.read(place, _FRAME_HEADER_BYTES)
-                size, unpacked = (int.from_bytes(header[start : start + 3], "little") for start in (3, 6))
-                place += _FRAME_HEADER_BYTES
-                piece = _decompressed(header[:2], self.read(place, size), unpacked)
+                header = self.read(place, FRAME_HEADER_BYTES)
+                size, unpacked = frame_sizes(header)
+                place += FRAME_HEADER_BYTES
+                piece: bytes | bytearray = bytearray(unpacked)
+                decompress_into(header[:2], self.read(place, size), memoryview(piece))
             else:
                 piece = self.read(place, size := min(_PLAIN_PIECE_BYTES, left))
             place, left = place + size, left - len(piece)
@@ -240,30 +241,32 @@ def _text_of(pointed: Pointed | None) -> str:
     return pointed.record.skip_tobject().text()
 
 
-def _decompressed(method: bytes, frame: bytes, size: int) -> bytes | bytearray:
-    """The codecs' libraries take long to import, and most files need none."""
-    content: bytes | bytearray
-    if method == b"ZL":
-        content = (unpacker := zlib.decompressobj()).decompress(frame, size + 1)
-        is_whole = unpacker.eof
-    elif method == b"XZ":
+def frame_sizes(header: bytes) -> tuple[int, int]:
+    """After and before compression."""
+    return int.from_bytes(header[3:6], "little"), int.from_bytes(header[6:9], "little")
+
+
+def decompress_into(method: bytes, frame: Any, room: Any) -> None:
+    """Both are bytes, or views of them. The codecs' libraries take long to import, and most files need none."""
+    if method in (b"ZL", b"XZ"):
         import lzma
 
-        content = (other := lzma.LZMADecompressor()).decompress(frame, size + 1)
-        is_whole = other.eof
+        unpacker = zlib.decompressobj() if method == b"ZL" else lzma.LZMADecompressor()
+        content = unpacker.decompress(frame, len(room) + 1)
+        if is_whole := unpacker.eof and len(content) == len(room):
+            room[:] = content
     elif method == b"ZS":
         import cramjam
 
-        is_whole = cramjam.zstd.decompress_into(frame, content := bytearray(size)) == size
+        is_whole = cramjam.zstd.decompress_into(frame, room) == len(room)
     elif method == b"L4":
         import cramjam
         import xxhash
 
         checksum, block = frame[:_LZ4_CHECKSUM_BYTES], frame[_LZ4_CHECKSUM_BYTES:]
-        content = bytes(cramjam.lz4.decompress_block(block, output_len=size))
-        is_whole = xxhash.xxh64_digest(block) == checksum
+        is_whole = cramjam.lz4.decompress_block_into(block, room, len(room)) == len(room)
+        is_whole = is_whole and xxhash.xxh64_digest(block) == checksum
     else:
         raise FormatError("it is damaged (a record has no known compression)")
-    if len(content) != size or not is_whole:
+    if not is_whole:
         raise FormatError("it is damaged (a compressed record does not unpack to what it announces)")
-    return content

@@ -58,7 +58,7 @@ class Branch:
         place, size = in_file[number]
         self.file.check_inside(place, size)
         start = self.file.read(place, size if size <= _SMALL_BASKET_BYTES else _SMALL_BASKET_BYTES >> 4)
-        key, entries, data_bytes = _basket_head(start, 0, place)
+        key, entries, data_bytes = basket_head(start, 0, place)
         wanted = self.starts[number + 1] - self.starts[number]
         if (
             key.stored_bytes != size
@@ -143,7 +143,7 @@ def _version_of(record: Record, class_name: str, known: tuple[int, ...]) -> int:
     return version
 
 
-def _basket_head(content: bytes, start: int, place: int) -> tuple[Key, int, int]:
+def basket_head(content: bytes, start: int, place: int) -> tuple[Key, int, int]:
     """Its key without the names, its entries and their bytes."""
     stored_bytes, content_bytes, key_bytes = _KEY_SIZES.unpack_from(content, start)
     entries, end = _BASKET_TAIL.unpack_from(content, start + key_bytes - _BASKET_TAIL.size)
@@ -153,7 +153,7 @@ def _basket_head(content: bytes, start: int, place: int) -> tuple[Key, int, int]
 def _basket_in_tree(pointed: Pointed) -> Basket:
     """It has its key, its entries' starts if they differ in size, and then a copy of the key and the entries."""
     record, start = pointed.record, pointed.record.at
-    key, entries, data_bytes = _basket_head(record.content, start, 0)
+    key, entries, data_bytes = basket_head(record.content, start, 0)
     first, middle = start + key.key_bytes, pointed.end - data_bytes - key.key_bytes
     if entries < 0 or data_bytes < 0 or middle < first:
         raise FormatError("it is damaged (a basket in its tree is cut short)")

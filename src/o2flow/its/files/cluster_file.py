@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from o2flow.errors import FormatError, UserError
 from o2flow.io.formats import Format
+from o2flow.io.labels import LABEL_CONTAINER, ClusterLabels, encode_labels, join_labels, label_container, parse_labels
 from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.reading import find_branch, find_list_branch, raw_bytes
@@ -35,10 +36,9 @@ from o2flow.its.files.collections import (
     number_vector,
 )
 from o2flow.its.framing import check_ranges
-from o2flow.its.labels import LABEL_CONTAINER, ClusterLabels, encode_labels, label_container, parse_labels
 from o2flow.its.layer_patterns import clusters_by_layer
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters, Records
-from o2flow.its.staggered import join_frames, join_labels, labels_of, split_layers
+from o2flow.its.staggered import join_frames, labels_of, split_layers
 from o2flow.messages.table import Table
 
 CLUSTER_FILE_NAME = "o2clus_its.root"

@@ -13,10 +13,10 @@ import numpy as np
 from o2flow.configs.loader import load_detector
 from o2flow.errors import FormatError
 from o2flow.io.formats import Format
+from o2flow.io.labels import ClusterLabels, encode_labels, join_labels
 from o2flow.io.provenance import VERSION_ONLY, Provenance
-from o2flow.io.root.reading import find_branch, raw_bytes
+from o2flow.io.root.label_branch import LabelBranch
 from o2flow.io.root.tree_file import TreeFile
-from o2flow.io.root.vector_reader import ListReader
 from o2flow.io.root.writer import Lists, RootWriter
 from o2flow.its.clustering.digits import DIGIT, Digits, check_digit_counts
 from o2flow.its.files.collections import (
@@ -28,9 +28,8 @@ from o2flow.its.files.collections import (
     layer_suffixes,
     members_of,
 )
-from o2flow.its.labels import ClusterLabels, encode_labels, parse_flat_labels, parse_labels
 from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS, FRAME, Records
-from o2flow.its.staggered import join_frames, join_labels, labels_of, split_layers
+from o2flow.its.staggered import join_frames, labels_of, split_layers
 from o2flow.messages.table import Table
 
 DIGIT_FILE_NAME = "itsdigits.root"
@@ -39,7 +38,6 @@ DIGIT_FORMAT = Format("its-digits", 1)
 _TREE = "o2sim"
 _DIGITS, _FRAMES, _LABELS, _EVENTS = "ITSDigit", "ITSDigitROF", "ITSDigitMCTruth", "ITSDigitMC2ROF"
 _DIGIT_MEMBERS = members_of("o2::itsmft::Digit", chip="mChipIndex", row="mRow", column="mCol")
-_LABEL_PARTS = [f"part{number}" for number in range(1, 11)]  # of an IOMCTruthContainerView
 
 
 class DigitFile(TreeFile):
@@ -85,9 +83,7 @@ class _Part:
         self._chips = chips
         self._digits = Collection(tree, _DIGITS + suffix, _DIGIT_MEMBERS)
         self._frames = Collection(tree, _FRAMES + suffix, FRAME_MEMBERS)
-        pieces = [f"{_LABELS}{suffix}/{piece}" for piece in _LABEL_PARTS]
-        names = pieces if pieces[0] in tree else [_LABELS + suffix]
-        self._labels = [ListReader(find_branch(tree, name), raw_bytes()) for name in names if has_labels]
+        self._labels = LabelBranch(tree, _LABELS + suffix) if has_labels else None
 
     def read(self, entry: int) -> tuple[Table, Records]:
         digits = self._digits.read(entry, partial(Table.empty, dtype=DIGIT))
@@ -98,11 +94,8 @@ class _Part:
         return digits, frames
 
     def read_labels(self, entry: int, digit_count: int | None) -> ClusterLabels:
-        pieces = [piece[entry] for piece in self._labels]
-        if len(pieces) == 1:
-            labels = parse_labels(pieces[0].data)
-        else:  # Each begins with ROOT's mark of a pointer that is set.
-            labels = parse_flat_labels(b"".join(piece[1:].data for piece in pieces))
+        assert self._labels
+        labels = self._labels.read(entry)
         if digit_count is None:
             digit_count = self._digits.length(entry, "chip")
         if (labelled := len(labels.first) - 1) != digit_count:

@@ -32,11 +32,12 @@ from o2flow.ops.farm.manifest import Manifest
 from o2flow.ops.farm.output_directory import OutputDirectory
 from o2flow.tpc.files.cluster_file import CLUSTER_FORMAT
 from o2flow.tpc.files.compressed_file import COMPRESSED_FORMAT
+from o2flow.tpc.files.track_file import TRACK_FORMAT as TPC_TRACK_FORMAT
 from o2flow.tpc.files.trigger_file import TRIGGER_FORMAT
 
 _TREE_FORMATS = (
     *(TRACK_FORMAT, IR_FRAME_FORMAT, ITS_CLUSTER_FORMAT, CLUSTER_FORMAT, COMPRESSED_FORMAT, TRIGGER_FORMAT),
-    *(PRIMARY_VERTEX_FORMAT, SECONDARY_VERTEX_FORMAT),
+    *(PRIMARY_VERTEX_FORMAT, SECONDARY_VERTEX_FORMAT, TPC_TRACK_FORMAT),
 )
 
 _Merger = Callable[[Sequence[Path], Path, Provenance], None]

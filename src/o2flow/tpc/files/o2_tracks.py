@@ -10,6 +10,7 @@ from o2flow.errors import FormatError
 from o2flow.io.labels import Labels
 from o2flow.io.o2_classes import O2_CLASSES, TPC_CHAMBERS
 from o2flow.io.root.layouts import member_types
+from o2flow.io.root.long_lists import LongListReader
 from o2flow.io.root.reading import find_list_branch
 from o2flow.io.root.vector_reader import ListReader, VectorReader
 from o2flow.io.root.writer import Vectors
@@ -71,7 +72,7 @@ class O2TrackBranches:
         paths = [prefix + member for prefix in _STATES.values() for member in O2_STATE_MEMBERS]
         paths += [*_member_views(Table.empty(0, TRACK)), _FIRST]
         self._tracks = VectorReader(tree, TRACKS, {path: types[path] for path in paths})
-        self._references = ListReader(find_list_branch(tree, _REFERENCES, "u4"))
+        self._references = LongListReader(find_list_branch(tree, _REFERENCES, "u4"))
         self._legs = ListReader(find_list_branch(tree, _LEGS, "i4")) if _LEGS in tree else None
         self._labels = VectorReader(tree, _LABELS, member_types(_LABEL, O2_CLASSES)) if _LABELS in tree else None
 

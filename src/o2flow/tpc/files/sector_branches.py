@@ -5,11 +5,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.host_memory import TakeMemory
 from o2flow.errors import FormatError
 from o2flow.io.root.cursor import Cursor
+from o2flow.io.root.long_lists import LongListReader
 from o2flow.io.root.reading import find_branch, find_list_branch, raw_bytes
 from o2flow.io.root.vector_reader import ListReader
 from o2flow.io.root.writer import Branches, Vectors
+from o2flow.threads import copy_in_parts
 from o2flow.tpc.clusters import CLUSTER, COUNTS_BYTES, NativeClusters, message_size, starts_of
 from o2flow.tpc.codec.header import check_size
 from o2flow.tpc.geometry import ROWS, ROWS_PER_SECTOR, SECTORS
@@ -40,17 +43,17 @@ def find_message_branches(tree: Any, name: str) -> list["MessageBranch"]:
     return [MessageBranch(tree, f"{name}_{sector}", sector) for sector in range(SECTORS) if f"{name}_{sector}" in names]
 
 
-def join_messages(branches: list["MessageBranch"], entry: int) -> NDArray[np.uint8]:
+def join_messages(branches: list["MessageBranch"], entry: int, take_memory: TakeMemory) -> NDArray[np.uint8]:
     """Only one branch's bytes are held beside the result."""
     room = sum(max(branch.size(entry) - COUNTS_BYTES, 0) // CLUSTER.itemsize for branch in branches)
     check_size(room)
-    message, end = np.empty(message_size(room), np.uint8), COUNTS_BYTES
+    message, end = take_memory(message_size(room)), COUNTS_BYTES
     all_counts = NativeClusters(message).counts
     all_counts[:] = 0
     for branch in branches:
         counts, clusters = branch.read(entry)
         all_counts += counts
-        message[end : end + len(clusters)] = clusters
+        copy_in_parts((message[end : end + len(clusters)], clusters))
         end += len(clusters)
     return message[:end]
 
@@ -58,7 +61,7 @@ def join_messages(branches: list["MessageBranch"], entry: int) -> NDArray[np.uin
 class MessageBranch:
     def __init__(self, tree: Any, name: str, sector: int | None) -> None:
         self._name, self._sector = name, sector
-        self._bytes = ListReader(find_list_branch(tree, name, np.int8), raw_bytes())
+        self._bytes = LongListReader(find_list_branch(tree, name, np.int8), raw_bytes())
         self._sizes = ListReader(find_branch(tree, f"{name}Size"))
 
     def size(self, entry: int) -> int:

@@ -14,6 +14,7 @@ from o2flow.io.formats import Format
 from o2flow.io.labels import Labels, label_columns, labels_of_columns
 from o2flow.io.numbers import converted
 from o2flow.io.provenance import VERSION_ONLY, Provenance
+from o2flow.io.root.long_lists import LongListReader
 from o2flow.io.root.reading import find_branch
 from o2flow.io.root.tree_file import TIMING_BRANCHES, TreeFile, timing_branches
 from o2flow.io.root.vector_reader import Columns, ListReader
@@ -157,7 +158,7 @@ class _ColumnBranches:
     def __init__(self, tree: Any) -> None:
         self._labels = tree.keys(filter_name=[f"{_TRACK}_mcLabel", f"{_TRACK}_mcTrack"])
         names = [*(f"{_TRACK}_{column}" for column in track_views(Table.empty(0, TRACK))), _INDICES, *self._labels]
-        self._lists = {name: ListReader(find_branch(tree, name)) for name in names}
+        self._lists = {name: LongListReader(find_branch(tree, name)) for name in names}
 
     def read(self, entry: int, row_counts: RowCounts) -> tuple[TpcTracks, Labels | None]:
         assert row_counts is not None
