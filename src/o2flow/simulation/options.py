@@ -142,7 +142,8 @@ class SimulationOptions:
             last_sector, last_row = int(match[2] or sector), int(match[4] or row)
             if not (sector <= last_sector < SECTORS and row <= last_row < ROWS_PER_SECTOR):
                 raise UserError(
-                    f"--tpc-dead {text}: sectors must rise within 0-{SECTORS - 1}, and rows within 0-{ROWS_PER_SECTOR - 1}"
+                    f"--tpc-dead {text}: sectors must rise within 0-{SECTORS - 1},"
+                    f" and rows within 0-{ROWS_PER_SECTOR - 1}"
                 )
             dead[sector : last_sector + 1, row : last_row + 1] = True
         return dead.ravel()

@@ -33,7 +33,7 @@ SECTOR_ANGLE = 2 * np.pi / SECTORS_PER_SIDE
 _MAX_SLOPES = np.array([[4], [8]])  # of y and z against x. Flatter passages give no larger signal.
 _ALEPH = (0.193105, 4.26696, 0.00522579, 2.38125, 0.980554)
 _CHARGE_PER_CM = 73.0  # The truncated mean of qTot, where ALEPH's function is 1.
-_LANDAU_WIDTH, _LANDAU_RANGE, _GAIN_SPREAD, _TRUNCATED_MEAN = 0.25, (-3, 150), 0.35, 0.80
+_LANDAU_WIDTH, _LANDAU_RANGE, _GAIN_SPREAD, _TRUNCATED_MEAN = 0.25, (-3, 150), 0.35, 0.919
 _LEAST_PEAK, _LEAST_TOTAL, _LEAST_IN_NEIGHBOUR, _LOST = 3.5, 5.5, 1.5, 0.02
 # Each along the pads and along the drift.
 _DIFFUSION, _OWN_WIDTH = np.array([[0.0209], [0.0221]]), np.array([[0.2], [0.45]])
