@@ -72,6 +72,7 @@ class Filter {
   }
 
   O2FLOW_FN Doubles& cov(int i, int j) { return lower[lower_index(i, j)]; }
+  O2FLOW_FN Doubles offset_in(int parameter) const { return offset[parameter]; }
 
   O2FLOW_FN void advance(const Arc<Doubles>& arc, bool has_offset) {
     const Doubles c = arc.cosine, s = arc.ahead, h = arc.aside, length = arc.length, k = helix.k;
@@ -175,7 +176,8 @@ class Filter {
   }
 
   // The same in single precision, which is good enough for what material does, and divides much faster.
-  O2FLOW_FN void cross_roughly(const MaterialOf<Floats>& crossed, Particle particle, float curvature_per_q2pt,
+  template <class F>
+  O2FLOW_FN void cross_roughly(const MaterialOf<Floats>& crossed, ParticleOf<F> particle, float curvature_per_q2pt,
                                float sense) {
     const Floats curvature2 = square(to_float(material_k)), secant2 = to_float(helix.secant2());
     const Floats inverse_p2 = track::inverse_momentum2(curvature2, secant2, curvature_per_q2pt);

@@ -34,14 +34,14 @@ O2FLOW_FN T inverse_momentum2(T curvature2, T secant2, float curvature_per_q2pt)
   return curvature2 * reciprocal(square(T(curvature_per_q2pt)) * secant2);
 }
 
-template <class T>
-O2FLOW_FN T inverse_beta2(T inverse_p2, Particle particle) {
+template <class T, class F>
+O2FLOW_FN T inverse_beta2(T inverse_p2, ParticleOf<F> particle) {
   return T(1) + T(particle.mass2) * inverse_p2;
 }
 
 // 1/(beta p)², which scales MaterialOf::scattering.
-template <class T>
-O2FLOW_FN T inverse_beta_p2(T inverse_p2, Particle particle) {
+template <class T, class F>
+O2FLOW_FN T inverse_beta_p2(T inverse_p2, ParticleOf<F> particle) {
   return inverse_p2 * inverse_beta2(inverse_p2, particle);
 }
 
@@ -51,10 +51,10 @@ constexpr double kLossUnit = 1.53e-4, kLossOverBeta2 = 6.3, kLossPlateau = 4.;  
 constexpr double kMostLoss = 0.3;  // Of the momentum, in one crossing: beyond it, a loss is far from linear.
 
 // The fraction of its momentum that a particle loses in 1 g/cm².
-template <class T>
-O2FLOW_FN T momentum_loss(T inverse_p2, Particle particle) {
+template <class T, class F>
+O2FLOW_FN T momentum_loss(T inverse_p2, ParticleOf<F> particle) {
   const T bracket = T(kLossOverBeta2) * inverse_beta2(inverse_p2, particle) + T(kLossPlateau);
-  return T(kLossUnit * particle.charge) * bracket * square_root(inverse_beta_p2(inverse_p2, particle));
+  return T(kLossUnit) * T(particle.charge) * bracket * square_root(inverse_beta_p2(inverse_p2, particle));
 }
 
 // What material does to a particle that it meets (`sense` 1), or has met (-1).
@@ -62,15 +62,16 @@ template <class T>
 struct MaterialEffect {
   T angle2, loss, factor;  // The variance of the scattering, the share of the momentum, and the curvature's growth.
 
-  O2FLOW_FN MaterialEffect(const MaterialOf<T>& crossed, T inverse_p2, Particle particle, T sense)
+  template <class F>
+  O2FLOW_FN MaterialEffect(const MaterialOf<T>& crossed, T inverse_p2, ParticleOf<F> particle, T sense)
       : angle2(crossed.scattering * inverse_beta_p2(inverse_p2, particle)),
         loss(at_most(crossed.areal_density * momentum_loss(inverse_p2, particle), T(kMostLoss))),
         factor(reciprocal(T(1) - sense * loss)) {}
 };
 
 // That loss goes as 1/p to this power.
-template <class T>
-O2FLOW_FN T loss_exponent(T inverse_p2, Particle particle) {
+template <class T, class F>
+O2FLOW_FN T loss_exponent(T inverse_p2, ParticleOf<F> particle) {
   const T slowness = inverse_beta2(inverse_p2, particle), steep = T(kLossOverBeta2) * slowness;
   return T(1) + (T(1) - T(1) / slowness) * (T(1) + T(2) * steep / (steep + T(kLossPlateau)));
 }

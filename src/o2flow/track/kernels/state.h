@@ -14,9 +14,11 @@ struct StateOf {
 using State = StateOf<float>;
 
 // A mass hypothesis. Curvature measures momentum per charge, so the mass is per charge too.
-struct Particle {
-  float mass2, charge;
+template <class F>
+struct ParticleOf {
+  F mass2, charge;
 };
+using Particle = ParticleOf<float>;
 
 // Where entry (i, j) of a symmetric matrix lies in its lower triangle by rows.
 O2FLOW_FN int lower_index(int i, int j) { return i < j ? j * (j + 1) / 2 + i : i * (i + 1) / 2 + j; }
