@@ -105,6 +105,10 @@ class Pool:
         """While this stays the same, so do the addresses that the same series of requests gets."""
         return self.driver_allocations, self._top
 
+    @property
+    def is_in_use(self) -> bool:
+        return bool(self._levels)
+
     @contextmanager
     def level(self, again: Lease | None = None) -> Iterator[Lease]:
         """Its end frees, and makes invalid, every array taken inside it.

@@ -47,6 +47,14 @@ def sort_by_key(backend: Backend, keys: Array, length: int | Count, key_limit: i
 
     Returns the items' indices in sorted order, and where each key starts among them, with one entry for the end.
     """
+    order, offsets = group_by_key(backend, keys, length, key_limit)
+    if not backend.is_serial:
+        backend.kernels("compute").order_equal_keys(key_limit, offsets, order)
+    return order, offsets
+
+
+def group_by_key(backend: Backend, keys: Array, length: int | Count, key_limit: int) -> tuple[Array, Array]:
+    """The same, but the items of one key come in any order."""
     kernels = backend.kernels("compute")
     order = backend.empty(most_items(length), np.int32)
     offsets = backend.zeros(key_limit + 1, np.int32)
@@ -55,6 +63,4 @@ def sort_by_key(backend: Backend, keys: Array, length: int | Count, key_limit: i
         kernels.count_keys(length, keys, offsets, arrival)
         exclusive_scan(backend, offsets, key_limit)
         kernels.place_by_key(length, keys, offsets, arrival, order)
-        if not backend.is_serial:
-            kernels.order_equal_keys(key_limit, offsets, order)
     return order, offsets

@@ -66,6 +66,14 @@ class _Rows(NamedTuple):
         return is_valid
 
 
+def field_on_device(backend: Backend, field: Field) -> dict[str, Any]:
+    """A lasting track::Field."""
+    return vars(field) | {
+        "form": enumerators("track::FieldForm").index(field.form),
+        "cells": backend.upload_lasting(field.cells.ravel().view(dtype_of("track::CubicOf<float>"))),
+    }
+
+
 class Propagator:
     """api/propagator.py describes the arguments."""
 
@@ -73,10 +81,7 @@ class Propagator:
         if not isinstance(field, Field):
             raise UserError(f"the field must be a Field, such as Field.uniform(5), not {field!r}")
         self._backend, self._kernels = backend, backend.kernels("track")
-        self._field = vars(field) | {
-            "form": enumerators("track::FieldForm").index(field.form),
-            "cells": backend.upload_lasting(field.cells.ravel().view(dtype_of("track::CubicOf<float>"))),
-        }
+        self._field = field_on_device(backend, field)
         bending = CURVATURE_PER_Q2PT_AND_KG * field.central
         self._propagator = {
             "field": self._field,

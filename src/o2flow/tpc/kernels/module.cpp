@@ -3,3 +3,7 @@
 #include "tpc/codec/time_cut.h"
 #include "tpc/files/cluster_references.h"
 #include "tpc/kernels/sort.h"
+#include "tpc/tracking/fit.h"
+#include "tpc/tracking/ionisation.h"
+#include "tpc/tracking/links.h"
+#include "tpc/tracking/publish.h"

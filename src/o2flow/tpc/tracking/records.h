@@ -7,7 +7,7 @@
 
 namespace tpc {
 
-constexpr int kChambers = 4;         // From the inside out. dE/dx is given for each, and then for all.
+constexpr int kChambers = 4;           // From the inside out. dE/dx is given for each, and then for all.
 constexpr int kSideA = 1, kSideC = 2;  // The flags of Track::sides.
 
 // Truncated means of the charge per length, in which a minimum-ionising particle has about 50.
@@ -19,8 +19,8 @@ struct Ionisation {
 
 // The states hold for a collision at time0, and look the way from the first cluster to the last.
 struct Track {
-  track::State inner, outer;      // At the first cluster and at the last, in the frames of their sectors.
-  float time0;                    // The collision's time, without the electronics' offset.
+  track::State inner, outer;       // At the first cluster and at the last, in the frames of their sectors.
+  float time0;                     // The collision's time, without the electronics' offset.
   float time_later, time_earlier;  // How far it may be from that, with all clusters still in the drift volume.
   float chi2;
   int first_cluster, clusters;  // Its part of the list of clusters.

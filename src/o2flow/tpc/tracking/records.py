@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from o2flow.compute.headers import constant, dtype_of
-from o2flow.messages.table import Table
+from o2flow.compute.host_memory import TakeMemory, take_arrays
+from o2flow.messages.table import Table, pitch_for
 
 TRACK = dtype_of("tpc::Track")
 SIDE_A, SIDE_C = constant("tpc::kSideA"), constant("tpc::kSideC")
@@ -30,3 +31,15 @@ class Report(NamedTuple):
     slices: int
     milliseconds: dict[str, float]
     counts: dict[str, int]  # What has become of the candidates, in words for a log.
+
+
+def room_for_tracks(take_memory: TakeMemory, tracks: int, clusters: int) -> TpcTracks:
+    """On the host, in one piece of memory."""
+    pitch = pitch_for(tracks)
+    shapes: dict[str, Any] = {
+        "table": (pitch * TRACK.itemsize, np.uint8),
+        "clusters": (clusters, np.int32),
+        "rows": (clusters, np.uint16),
+    }
+    table, *lists = take_arrays(take_memory, shapes).values()
+    return TpcTracks(Table(table, TRACK, pitch, tracks), *lists)

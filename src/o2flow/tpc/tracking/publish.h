@@ -1,0 +1,55 @@
+// Puts the tracks in an order that no thread and no cut in time can change, and lists their clusters.
+#pragma once
+
+#include "tpc/tracking/segments.h"
+
+namespace tpc {
+
+constexpr int kOrderShift = 3;  // Tracks are sorted by the time of their first cluster, in steps of so many bits.
+
+struct Cuts {
+  int least_clusters;
+  float most_q2pt;
+};
+
+// The times of a track's first and last clusters, as those hold them.
+struct Passage {
+  int first, last;
+};
+
+O2FLOW_FN int time_at(const ClusterRows& rows, const Segments& segments, int index) {
+  return int(rows.at(segments.rows[index], segments.hits[index]).time());
+}
+
+O2FLOW_KERNEL(choose_tracks, int item, const ClusterRows& rows, const Segments& segments, const Cuts& cuts,
+              int first_key, Span<int> keys) {
+  const Segment& segment = segments.list[item];
+  const bool is_kept =
+      segment.count >= cuts.least_clusters && magnitude(segments.tracks[item].inner.q2pt) <= cuts.most_q2pt;
+  keys[item] = is_kept ? (time_at(rows, segments, segment.first) >> kOrderShift) - first_key : -1;
+}
+
+O2FLOW_KERNEL(order_tracks, int key, const Segments& segments, Span<const int> starts, Span<int> order,
+              Span<int> lengths) {
+  const int first = starts[key], end = starts[key + 1];
+  sort_range(order, first, end,
+             [&](int own) { return u64(segments.hits[segments.list[own].first]) << 32 | segments.list[own].priority; });
+  for (int index = first; index < end; ++index) lengths[index] = segments.list[order[index]].count;
+}
+
+// `first_index` is the number that each row's first hit has among the timeframe's clusters.
+O2FLOW_KERNEL(publish_tracks, int item, const ClusterRows& rows, Span<const int> first_index, const Segments& segments,
+              Span<const int> order, Span<const int> starts, Table<Track> table, Span<int> clusters,
+              Span<u16> cluster_rows, Span<Passage> passages) {
+  const int first = segments.list[order[item]].first;
+  Track track = segments.tracks[order[item]];
+  track.first_cluster = starts[item], track.clusters = starts[item + 1] - starts[item];
+  table.store_row(item, track);
+  passages[item] = {time_at(rows, segments, first), time_at(rows, segments, first + track.clusters - 1)};
+  for (int index = 0; index < track.clusters; ++index) {
+    const int row = cluster_rows[track.first_cluster + index] = segments.rows[first + index];
+    clusters[track.first_cluster + index] = first_index[row] + (segments.hits[first + index] - rows.first_hit[row]);
+  }
+}
+
+}  // namespace tpc

@@ -1,0 +1,38 @@
+"""The segments of a timeframe, their tracks and their hits, on the device (segments.h)."""
+
+import numpy as np
+
+from o2flow.compute.backend import Backend
+from o2flow.compute.headers import dtype_of
+from o2flow.compute.memory import Array
+from o2flow.tpc.tracking.records import TRACK
+
+_SPARE = 1.25  # Joining and splitting seldom add more.
+
+
+class Segments:
+    """Kernels add to them. `take_added` then gives the new ones room."""
+
+    def __init__(self, backend: Backend, segments: int, hits: int) -> None:
+        self._backend, self.size, self._hit_count = backend, 0, 0
+        # Joining adds at most one for two. Splitting adds at most two for each of the rest.
+        self.list = backend.empty(3 * segments, dtype_of("tpc::Segment"))
+        self.tracks = backend.empty(int(_SPARE * segments), TRACK)
+        self.hits, self.rows = (backend.empty(int(_SPARE * hits), dtype) for dtype in (np.int32, np.uint16))
+        self.totals = backend.zeros(1, dtype_of("tpc::Totals"))
+
+    def take_added(self) -> tuple[range, range]:
+        """The segments since the last call, and the places of their hits."""
+        segments, hits = self._backend.download(self.totals)[0].item()
+        added = range(self.size, segments), range(self._hit_count, hits)
+        self.tracks = self._grown(self.tracks, segments)
+        self.hits, self.rows = self._grown(self.hits, hits), self._grown(self.rows, hits)
+        self.size, self._hit_count = segments, hits
+        return added
+
+    def _grown(self, array: Array, size: int) -> Array:
+        if size <= array.size:
+            return array
+        grown = self._backend.empty(size, array.dtype)
+        self._backend.upload_into(grown[: array.size], array)
+        return grown
