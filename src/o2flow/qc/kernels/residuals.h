@@ -140,7 +140,8 @@ O2FLOW_KERNEL(count_residuals, int block, const Sample& sample, Table<const trac
     const double ux = frame.cosine * csp - frame.sine * snp, uy = frame.sine * csp + frame.cosine * snp;
     const double x = state.x * frame.cosine - state.y * frame.sine, y = state.x * frame.sine + state.y * frame.cosine;
     const float secant2 = 1.f + square(state.tgl), inverse_p2 = square(state.q2pt) / secant2;
-    const double per_scattering = track::inverse_beta_p2(inverse_p2, {square(0.13957f), 1.f}) * square_root(secant2);
+    const track::Particle pion{square(0.13957f), 1.f};
+    const double per_scattering = track::inverse_beta_p2(inverse_p2, pion) * square_root(secant2);
     const float first_radius = square_root(square(state.x) + square(state.y));
 
     Projection left, up;
