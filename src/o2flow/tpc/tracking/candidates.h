@@ -60,7 +60,7 @@ O2FLOW_KERNEL(find_seeds, int item, Span<const Anchor> anchors, const Chamber& c
   const int sector = anchor.row / kRowsPerSector, row = anchor.row % kRowsPerSector;
   const int time = int(cluster.time() >> kTickShift);
   const Hit first = table.hits[anchor.hit];
-  const PadRow below = chamber.rows[row], above = chamber.rows[row + 1];
+  const RowGeometry below = chamber.rows[row], above = chamber.rows[row + 1];
   const float gap = above.x - below.x, y = Follower::y_of(first, below, sector);
   const int reach = int(at_most(TUNE(17, 3.f) * gap * kTicksPerUnit / chamber.cm_per_bin, float(kWidestSearch)));
 

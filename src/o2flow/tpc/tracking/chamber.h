@@ -18,7 +18,7 @@ constexpr float kGasScattering = 4.4e-9f, kGasDensity = 0.954e-3f;
 constexpr float kPionMass = 0.13957f;
 constexpr float kLongestCluster = 3.f;  // A longer passage over a row's pads gives several clusters.
 
-struct alignas(16) PadRow {
+struct alignas(16) RowGeometry {
   float x, pitch, pad_width;
   float middle_pad;  // Where y is 0.
 
@@ -39,7 +39,7 @@ O2FLOW_FN int sector_beside(int sector, int steps) {
 }
 
 struct Chamber {
-  Span<const PadRow> rows;  // Of one sector.
+  Span<const RowGeometry> rows;  // Of one sector.
   Span<const SectorFrame> frames;
   Correction correction;
   float cm_per_bin, time_offset;

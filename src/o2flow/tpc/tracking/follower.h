@@ -28,14 +28,14 @@ struct Follower {
   O2FLOW_FN int sector_row() const { return sector * kRowsPerSector + row; }
   O2FLOW_FN float whole_drift() const { return clamped(seed_drift + drift, 0.f, kDriftLength); }
 
-  O2FLOW_FN static float y_of(Hit hit, const PadRow& pads, int sector) {
+  O2FLOW_FN static float y_of(Hit hit, const RowGeometry& pads, int sector) {
     return side_of(sector) * pads.pad_width * (float(hit.pad()) * (1.f / kTicksPerUnit) - pads.middle_pad);
   }
 
   // At the second of two hits in neighbouring rows.
   O2FLOW_FN static Follower through(const Chamber& chamber, int sector, int row, int time, Hit first, Hit second,
                                     float log_density) {
-    const PadRow below = chamber.rows[row], pads = chamber.rows[row + 1];
+    const RowGeometry below = chamber.rows[row], pads = chamber.rows[row + 1];
     const float inverse_gap = 1.f / (pads.x - below.x), y = y_of(second, pads, sector);
     const float drift = float(second.ticks_after(time)) * (chamber.cm_per_bin / kTicksPerUnit);
     const float tangent = (y - y_of(first, below, sector)) * inverse_gap,
@@ -110,7 +110,7 @@ struct Follower {
   // Takes in the row's likeliest hit, if that is likelier than none.
   template <bool free_hits_only>
   O2FLOW_FN Match attach(const Chamber& chamber, const HitTable& table) {
-    const PadRow pads = chamber.rows[row];
+    const RowGeometry pads = chamber.rows[row];
     const float measured_y = y - shift_y, beyond_pads = magnitude(measured_y) - pads.half_width();
     const bool is_blind =
         table.is_dead[sector_row()] || (beyond_pads > 0.f ? true : square(beyond_pads) < 2.f * yy + 0.04f);

@@ -34,7 +34,7 @@ O2FLOW_FN float time_of(const Chamber& chamber, const Cluster& cluster) {
 }
 
 O2FLOW_FN PlacedCluster place(const Chamber& chamber, int sector_row, const Cluster& cluster, float time0) {
-  const PadRow pads = chamber.rows[sector_row % kRowsPerSector];
+  const RowGeometry pads = chamber.rows[sector_row % kRowsPerSector];
   const SectorFrame frame = chamber.frames[sector_row / kRowsPerSector];
   const float drift = (time_of(chamber, cluster) - time0) * chamber.cm_per_bin;
   float x = pads.x, z = frame.side * (kDriftLength - drift);
@@ -124,7 +124,7 @@ O2FLOW_KERNEL(place_points, int item, const Chamber& chamber, const ClusterRows&
   const Segment& segment = segments.list[own];
   const track::Helix<float> guide = segment.guide;
   const SectorFrame frame = chamber.frames[sector];
-  const PadRow pads = chamber.rows[sector_row % kRowsPerSector];
+  const RowGeometry pads = chamber.rows[sector_row % kRowsPerSector];
   const float ux = guide.ux - guide.k * (at.y - guide.y), uy = guide.uy + guide.k * (at.x - guide.x);
   const float inverse_run = 1.f / at_least(magnitude(ux * frame.cosine + uy * frame.sine), 0.1f);
   const float slope_y = (uy * frame.cosine - ux * frame.sine) * inverse_run, slope_z = guide.slope * inverse_run;

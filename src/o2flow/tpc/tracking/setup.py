@@ -31,7 +31,7 @@ class Setup:
 
     def __init__(self, backend: Backend, conditions: TrackingConditions) -> None:
         field = conditions.field if abs(conditions.field.central) >= WEAKEST_FIELD else Field.uniform(0)
-        rows = np.zeros(ROWS_PER_SECTOR, dtype_of("tpc::PadRow"))
+        rows = np.zeros(ROWS_PER_SECTOR, dtype_of("tpc::RowGeometry"))
         rows["x"], rows["pitch"], rows["pad_width"] = geometry.ROW_X, geometry.ROW_PITCH, geometry.PAD_WIDTH
         rows["middle_pad"] = (geometry.PADS - 1) / 2
         frames, sector = np.zeros(SECTORS, dtype_of("tpc::SectorFrame")), np.arange(SECTORS)
