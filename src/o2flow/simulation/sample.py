@@ -140,14 +140,16 @@ def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator, 
             DigitWriter(directory / DIGIT_FILE_NAME, provenance)
             if options.has_digits
             else contextlib.nullcontext() as digit_writer,
-            tpc_clusters.ClusterWriter(directory / tpc_clusters.CLUSTER_FILE_NAME, provenance=provenance)
+            tpc_clusters.ClusterWriter(
+                directory / tpc_clusters.CLUSTER_FILE_NAME, provenance=provenance, with_labels=True
+            )
             if options.tpc
             else contextlib.nullcontext() as tpc_writer,
         ):
             for number, timeframe in enumerate(simulator.timeframes()):
                 if tpc_writer and timeframe.tpc:
                     timing = timing_of(number, int(timeframe.clusters.frames["orbit"][0]))
-                    tpc_writer.write(timing, timeframe.tpc.clusters)
+                    tpc_writer.write(timing, timeframe.tpc.clusters, labels=timeframe.tpc.labels)
                 events = event_frames.of_clusters(timeframe.clusters.frames, timeframe.labels)
                 writer.write(timeframe.clusters, timeframe.labels, events)
                 if digit_writer and timeframe.digits:

@@ -25,7 +25,7 @@ from o2flow.tpc.tracking.drift import TIME_BIN_US, Drift
 from o2flow.track.field import Field
 
 _STREAM = int.from_bytes(b"TPC")  # Keeps the random numbers apart from the ITS's.
-_PARTICLES_PER_BATCH, _STEPS_PER_BATCH = 1 << 13, 1 << 12  # for the processor's cache
+_PARTICLES_PER_BATCH, _STEPS_PER_BATCH = 1 << 15, 1 << 12  # for the processor's cache
 
 
 class TpcSetup(NamedTuple):

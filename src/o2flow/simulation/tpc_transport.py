@@ -32,8 +32,10 @@ _SHELLS = np.array(
         (85, 300, 215 / 31_850, 215 * 0.954e-3),
     ]
 )
+_EDGES = _SHELLS[:, :2].ravel()
+_MATERIAL_INSIDE_EDGES = np.cumsum(np.vstack([(0, 0), _SHELLS[:, 2:]]), axis=0).repeat(2, axis=0)[1:-1].T
 _GAS_FROM, _GAS_TO = 79.0, 254.0
-_STEP_IN_WALLS, _STEP_IN_GAS, _MAX_TURN, _MAX_STEPS = 3.0, 6.0, 0.25, 250
+_STEP_IN_WALLS, _STEP_IN_GAS, _MAX_TURN, _MAX_STEPS = 3.0, 6.0, 0.25, 200
 _PAST_ELECTRODE = 1e-6  # A step ends this far behind the central electrode, so that each has one side.
 _TYPICAL_THICKNESS = 0.01  # x/X0. Highland's logarithm is meant for a whole wall, and not for a step through it.
 _SOLENOID_UNIT, _LIGHT_SPEED = 250.0, 29_979.2
@@ -127,14 +129,13 @@ def _material_between(radius: Floats, end_radius: Floats) -> Floats:
     """The mean x/X0 and g/cm² per cm."""
     inner = np.minimum(radius, end_radius)
     outer = np.maximum(np.maximum(radius, end_radius), inner + 1e-3)
-    edges, sums = _SHELLS[:, :2].ravel(), np.cumsum(np.vstack([(0, 0), _SHELLS[:, 2:]]), axis=0).repeat(2, axis=0)[1:-1]
-    return np.array([np.interp(outer, edges, each) - np.interp(inner, edges, each) for each in sums.T]) / (
+    return np.diff([np.interp([inner, outer], _EDGES, each) for each in _MATERIAL_INSIDE_EDGES], axis=1)[:, 0] / (
         outer - inner
     )
 
 
 def _daughters(rng: Generator, parents: Records) -> Records:
-    """A pion gives a muon. A kaon does too, or else a pion, with a neutral one."""
+    """A pion gives a muon. A kaon does too, or else a pion, with a neutral one. None decays again."""
     is_kaon = np.abs(parents["pdg"]) == KAON.pdg
     to_pion = is_kaon & (rng.random(len(parents)) > _KAONS_TO_MUONS)
     channels = (
@@ -149,4 +150,6 @@ def _daughters(rng: Generator, parents: Records) -> Records:
         momentum = daughter_momenta(rng, momentum, parent.mass, daughter.mass, other_mass)
         position = np.stack([chosen[axis] for axis in "xyz"], axis=1)
         daughters.append(make_particles(daughter, chosen["charge"].astype(int), chosen["event"], position, momentum))
-    return np.concatenate(daughters)
+    stable = np.concatenate(daughters)
+    stable["decay_length"] = np.inf
+    return stable
