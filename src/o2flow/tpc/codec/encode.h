@@ -1,4 +1,4 @@
-// From clusters and tracks to the arrays of a compressed timeframe. tpc/clusters.py has checked every index.
+// From clusters and tracks to the arrays of a compressed timeframe. encoder_tracks.py has checked every index.
 #pragma once
 
 #include "tpc/codec/track_model.h"

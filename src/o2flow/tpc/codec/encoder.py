@@ -9,15 +9,16 @@ from o2flow.compute.headers import dtype_of
 from o2flow.compute.host_memory import TakeMemory, mapped_bytes
 from o2flow.compute.memory import Array
 from o2flow.compute.primitives import exclusive_scan, list_flagged
-from o2flow.errors import FormatError
-from o2flow.tpc.clusters import CLUSTER, ClustersByRow, NativeClusters, Tracks, starts_of
+from o2flow.tpc.clusters import CLUSTER, ClustersByRow, NativeClusters, Tracks, checked_total, starts_of
 from o2flow.tpc.codec import truncation
 from o2flow.tpc.codec.compressed import CompressedClusters, flat_layout, write_flat_header
 from o2flow.tpc.codec.conditions import UNKNOWN_CONDITIONS, Conditions
+from o2flow.tpc.codec.encoder_tracks import TracksOnDevice, on_device
 from o2flow.tpc.codec.header import ARRAYS, Header, structs_of
 from o2flow.tpc.codec.model import Model
 from o2flow.tpc.codec.modes import Modes
 from o2flow.tpc.geometry import ROWS
+from o2flow.tpc.tracking.records import TpcTracks
 
 
 class Encoder:
@@ -33,24 +34,24 @@ class Encoder:
         }
 
     def encode(
-        self, native: NativeClusters | ClustersByRow, tracks: Tracks, take_memory: TakeMemory = mapped_bytes
+        self, native: NativeClusters | ClustersByRow, tracks: Tracks | TpcTracks, take_memory: TakeMemory = mapped_bytes
     ) -> CompressedClusters:
-        """Where a track cannot be followed, its remaining clusters are stored as unattached ones."""
-        n_clusters = native.clusters.nbytes // CLUSTER.itemsize
-        if native.counts.sum() != n_clusters:
-            raise FormatError(f"it has {n_clusters} clusters, but its rows' counts add up to {native.counts.sum()}")
-        tracks = tracks if self._modes & Modes.TRACK_MODEL else Tracks()
-        tracks.check(n_clusters)
-        conditions = native.conditions.completed_by(self._configured, len(tracks.lengths) > 0)
+        """Every cluster is stored once. Those that no track keeps, or that the model cannot follow, are unattached.
+
+        The clusters, and the tracker's tracks, may lie on the device.
+        """
+        total = checked_total(native)
         with self._backend.pool.level():
-            header, result = self._compress(native, tracks, conditions)
+            used = on_device(self._backend, tracks if self._modes & Modes.TRACK_MODEL else Tracks(), total)
+            conditions = native.conditions.completed_by(self._configured, used.q2pt.size > 0)
+            header, result = self._compress(native, used, conditions)
             message = take_memory(result.size)
             self._backend.download_into(result, message)
         write_flat_header(message, header)
         return CompressedClusters(message)
 
     def _compress(
-        self, native: NativeClusters | ClustersByRow, tracks: Tracks, conditions: Conditions
+        self, native: NativeClusters | ClustersByRow, tracks: TracksOnDevice, conditions: Conditions
     ) -> tuple[Header, Array]:
         """The flat message is left on the device, with room for its header. The dicts are structs of encode.h."""
         backend, kernels, detector = self._backend, self._model.kernels, self._model.detector(conditions)
@@ -58,10 +59,9 @@ class Encoder:
         row_of, is_unattached = backend.empty(clusters.size, np.uint16), backend.empty(clusters.size + 1, np.int32)
         kernels.label_rows(ROWS, first_of_row, row_of, is_unattached)
 
-        n_tracks, has_differences = len(tracks.lengths), int(bool(self._modes & Modes.DIFFERENCES))
-        members = {name: backend.lend(getattr(tracks, name)) for name in ("q2pt", "clusters", "legs")}
-        members["first"] = backend.lend(starts_of(tracks.lengths))
-        residuals = backend.empty(len(tracks.clusters), dtype_of("tpc::Residual"))
+        n_tracks, has_differences = tracks.q2pt.size, int(bool(self._modes & Modes.DIFFERENCES))
+        members = tracks._asdict()
+        residuals = backend.empty(tracks.clusters.size, dtype_of("tpc::Residual"))
         first_stored = backend.empty(n_tracks + 1, np.int32)  # The tracks' lengths, until the scan.
         kernels.find_residuals(
             n_tracks, detector, has_differences, members, clusters, row_of, residuals, first_stored, is_unattached

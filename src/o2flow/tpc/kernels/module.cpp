@@ -1,5 +1,6 @@
 #include "tpc/codec/decode.h"
 #include "tpc/codec/encode.h"
+#include "tpc/codec/encoder_tracks.h"
 #include "tpc/codec/time_cut.h"
 #include "tpc/files/cluster_references.h"
 #include "tpc/kernels/sort.h"
