@@ -48,8 +48,6 @@ struct Point {
 // The remainder of a value that is below twice the period.
 O2FLOW_FN Ints wrapped(Ints value, int period) { return where(value < period, value, value - period); }
 
-O2FLOW_FN Floats side_of(Ints sector) { return where(sector < kSectorsPerSide, Floats(1.f), Floats(-1.f)); }
-
 O2FLOW_FN Floats y_of(const PadRow<Floats>& row, Ints sector, Ints pad) {
   return side_of(sector) * ((to_float(pad) * (1.f / kStepsPerUnit) - row.middle_pad) * row.pad_width);
 }

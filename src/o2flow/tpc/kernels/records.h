@@ -1,7 +1,7 @@
 // What the TPC kernels exchange with each other and with Python.
 #pragma once
 
-#include "compute/kernels/kernel.h"
+#include "compute/kernels/math.h"
 
 namespace tpc {
 
@@ -14,6 +14,13 @@ constexpr float kMaxQ2pt = 20.f;
 constexpr int kQ2ptSteps = 127;
 // No ordinary cluster has so large a qTot. Since 2026, O2 packs the charge of a saturated signal into these values.
 constexpr int kFirstSaturatedQTot = 25 * 1024;
+
+// The sign of z there.
+template <class I>
+O2FLOW_FN auto side_of(I sector) {
+  using F = decltype(to_float(sector));
+  return where(sector < kSectorsPerSide, F(1.f), F(-1.f));
+}
 
 // O2's ClusterNative. It is kept in whole words, which a GPU moves in three steps and not in six.
 struct Cluster {

@@ -30,7 +30,6 @@ struct alignas(16) SectorFrame {
   float alpha, side;
 };
 
-O2FLOW_FN float side_of(int sector) { return sector < kSectorsPerSide ? 1.f : -1.f; }
 O2FLOW_FN int chamber_of(int row) { return (row >= 63) + (row >= 97) + (row >= 127); }
 
 // The sector so many further round on the same side, for steps from -18 up.
