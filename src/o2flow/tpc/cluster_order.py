@@ -1,6 +1,5 @@
 """Clusters in any order within their rows, as O2's files have them, for stages that need them sorted."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -20,7 +19,7 @@ from o2flow.tpc.tracking.records import TpcTracks
 
 _NUMBERED = dtype_of("tpc::NumberedCluster")
 _BATCHES = 6  # of rows, so that the scratch memory is less than the clusters'
-_MOST_OF_LIMIT = 1 / 2  # that given and sorted clusters may take on a GPU; beyond, the host sorts them
+_MOST_OF_ROOM = 1 / 2  # that given and sorted clusters may take on a GPU; beyond, the host sorts them
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,8 @@ class Ordered:
 def in_order(backend: Backend, given: NativeClusters | ClustersByRow) -> Iterator[Ordered]:
     """The clusters as the decoder would give them, on a GPU if they fit. The input is left as it is."""
     total, starts = checked_total(given), starts_of(given.counts)
-    fits = total * (CLUSTER.itemsize + _NUMBERED.itemsize) <= _MOST_OF_LIMIT * (backend.pool.limit or sys.maxsize)
+    room = backend.pool.limit or backend.pool.capacity + backend.free_memory()
+    fits = total * (CLUSTER.itemsize + _NUMBERED.itemsize) <= _MOST_OF_ROOM * room
     on_host = backend.kind == "CPU" or not (fits or backend.in_place(given.clusters))
     sorter = CpuBackend(backend.threads if backend.kind == "CPU" else thread_count()) if on_host else backend
     with sorter.pool.level():
@@ -54,10 +54,10 @@ def in_order(backend: Backend, given: NativeClusters | ClustersByRow) -> Iterato
                 ClustersByRow(given.counts, given.clusters if on_host else clusters, given.conditions), sorter
             )
             return
-        room: Any = np.empty(total, CLUSTER) if on_host else sorter.empty(total, CLUSTER)
+        result: Any = np.empty(total, CLUSTER) if on_host else sorter.empty(total, CLUSTER)
         origins = sorter.empty(total, np.int32)
-        _sort(sorter, starts, first_of_row, clusters, sorter.lend(room), origins)
-        yield Ordered(ClustersByRow(given.counts, room, given.conditions), sorter, origins)
+        _sort(sorter, starts, first_of_row, clusters, sorter.lend(result), origins)
+        yield Ordered(ClustersByRow(given.counts, result, given.conditions), sorter, origins)
 
 
 def _sort(backend: Backend, starts: NDArray[np.int32], first_of_row: Array, clusters: Array, *results: Array) -> None:

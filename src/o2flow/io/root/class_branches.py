@@ -249,6 +249,7 @@ def _member(name: str, title: str, owner: Layout, number: int, layouts: Layouts,
     members = _element(full_name, title, owner, layouts, kind)
     members |= {"fID": number, "fStreamerType": code, "fParentName": parent, "fSplitLevel": 0}
     dtype = None if code == COUNTER_CODE else NUMBER_TYPES.get(member.element if member.counter else member.type)
-    leaf_name, length = (title, -1) if member.counter else (name, max(member.length, 1))
+    # ROOT takes the counter out of a leaf's name only if it finds a leaf of that name, which a prefix prevents.
+    leaf_name, length = (title, -1) if member.counter and "." in name else (name, max(member.length, 1))
     leaf = leaf_members(leaf_name, title, dtype, length) | {"fID": number, "fType": code}
     return Branch("TBranchElement", members, "TLeafElement", leaf)
