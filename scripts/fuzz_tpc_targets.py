@@ -3,18 +3,24 @@
 from dataclasses import replace
 from pathlib import Path
 from random import Random
+from unittest.mock import patch
 
 import numpy as np
 from fuzz_tools import Trial, file_trial, spoilt_array, spoilt_bytes, spoilt_fields, target
 
 import o2flow
 from o2flow.compute.cpu import CpuBackend
+from o2flow.io.labels import ClusterLabels
 from o2flow.io.provenance import VERSION_ONLY
+from o2flow.io.root import long_lists
 from o2flow.io.root.layouts import part_of
 from o2flow.io.root.writer import Branches, Compression, RootWriter
+from o2flow.io.root_layout import RootLayout
 from o2flow.messages.headers import Timing
+from o2flow.messages.table import Table
 from o2flow.simulation.tpc_timeframes import simulate_tpc
-from o2flow.tpc.clusters import NativeClusters, Tracks
+from o2flow.tpc.cluster_order import in_order
+from o2flow.tpc.clusters import NativeClusters, Tracks, starts_of
 from o2flow.tpc.codec.compressed import FLAT_HEADER, CompressedClusters
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.codec.decoder import Decoder, Steering
@@ -29,8 +35,10 @@ from o2flow.tpc.files.compressed_file import (
     write_npz,
 )
 from o2flow.tpc.files.sector_branches import sector_branches
+from o2flow.tpc.files.track_file import TrackEntry, TrackFile, TrackWriter
 from o2flow.tpc.files.trigger_file import TriggerFile, TriggerWriter
 from o2flow.tpc.keys import CUT_KEY
+from o2flow.tpc.tracking.records import TRACK, TpcTracks
 from o2flow.tpc.triggers import TRIGGER
 from o2flow.track.field_object import FIELD
 
@@ -38,6 +46,16 @@ from o2flow.track.field_object import FIELD
 def small_timeframe() -> tuple[NativeClusters, Tracks, CompressedClusters]:
     native, tracks = simulate_tpc(1500, Conditions(-5.00668, 14257), (1,))
     return native, tracks, Encoder(CpuBackend()).encode(native, tracks)
+
+
+def found_tracks(native: NativeClusters, tracks: Tracks) -> TpcTracks:
+    """The encoder's tracks, in the tracker's form."""
+    table = Table.of(np.zeros(len(tracks.lengths), TRACK))
+    table["inner"]["q2pt"], table["clusters"] = tracks.q2pt, tracks.lengths
+    table["first_cluster"] = starts_of(tracks.lengths)[:-1]
+    return TpcTracks(
+        table, tracks.clusters, np.repeat(np.arange(len(native.counts), dtype="u2"), native.counts)[tracks.clusters]
+    )
 
 
 def decoding_trial(path: Path, **how: object) -> Trial:
@@ -88,21 +106,27 @@ def tpc_compressed_object(folder: Path) -> Trial:
 
 
 def encoding_trial(path: Path) -> Trial:
-    """What is read is encoded."""
-    encoder = Encoder(CpuBackend(), 7)
+    """What is read is sorted and encoded. Baskets of 1 kB count as long."""
+    encoder = Encoder(backend := CpuBackend(), 7)
 
     def read(path: Path) -> None:
-        with ClusterFile(path) as file:
+        with patch.object(long_lists, "TASK_BYTES", 8000), ClusterFile(path) as file:
             for entry in range(len(file)):
-                encoder.encode(*file.read(entry))
+                native, tracks = file.read(entry)
+                with in_order(backend, native) as ordered:
+                    encoder.encode(ordered.clusters, tracks)
+                if file.has_labels:
+                    assert len(file.read_labels(entry).first) == len(native.clusters) + 1
 
     return file_trial(path, read)
 
 
 @target
 def tpc_cluster_file(folder: Path) -> Trial:
-    with ClusterWriter(path := folder / "x.root", with_tracks=True) as writer:
-        writer.write(Timing(0), *small_timeframe()[:2])
+    with ClusterWriter(path := folder / "x.root", with_tracks=True, with_labels=True) as writer:
+        native, tracks, _ = small_timeframe()
+        numbers = np.arange(len(native.clusters) + 1, dtype=np.uint32)
+        writer.write(Timing(0), native, tracks, ClusterLabels(numbers, numbers[1:].astype(np.uint64)))
     return encoding_trial(path)
 
 
@@ -110,6 +134,32 @@ def tpc_cluster_file(folder: Path) -> Trial:
 def tpc_sector_branches(folder: Path) -> Trial:
     two_sectors = list(sector_branches(small_timeframe()[0]).items())[:4]
     return encoding_trial(uncompressed_file(folder, dict(two_sectors)))
+
+
+def track_trial(folder: Path, layout: RootLayout) -> Trial:
+    """What is read is turned into arrays, and written in O2's layout."""
+    native, tracks, _ = small_timeframe()
+    labels = np.arange(len(tracks.lengths), dtype=np.uint64)
+    with TrackWriter(path := folder / "x.root", layout=layout) as writer:
+        writer.write(TrackEntry(Timing(0), found_tracks(native, tracks), native.counts, labels, -5, 2.58, 8.28))
+
+    def read(path: Path) -> None:
+        o2flow.read_tpc_tracks(path)
+        with TrackFile(path) as file, TrackWriter(folder / "copy.root", layout=RootLayout.O2) as copy:
+            for entry in range(len(file)):
+                copy.write(file.read(entry))
+
+    return file_trial(path, read)
+
+
+@target
+def tpc_track_columns(folder: Path) -> Trial:
+    return track_trial(folder, RootLayout.COLUMNS)
+
+
+@target
+def tpc_track_classes(folder: Path) -> Trial:
+    return track_trial(folder, RootLayout.O2)
 
 
 @target
@@ -145,13 +195,15 @@ def tpc_decoder(_: Path) -> Trial:
 def tpc_encoder(_: Path) -> Trial:
     """Whatever it takes must come back from the decoder."""
     sound, sound_tracks, _ = small_timeframe()
+    found = found_tracks(sound, sound_tracks)
     encoders, decoder = [Encoder(CpuBackend(), modes) for modes in (0, 2, 4, 6)], Decoder(CpuBackend())
 
     def trial(rng: Random) -> None:
         clusters = np.resize(spoilt_array(rng, sound.clusters), len(sound.clusters))
         counts = np.resize(spoilt_array(rng, sound.counts), len(sound.counts)) if rng.random() < 0.2 else sound.counts
         native = replace(sound, message=np.concatenate([counts.view(np.uint8), clusters.view(np.uint8)]))
-        tracks = spoilt_fields(rng, sound_tracks) if rng.random() < 0.5 else sound_tracks
+        tracks = rng.choice((sound_tracks, found))
+        tracks = spoilt_fields(rng, tracks) if rng.random() < 0.5 else tracks
         back = decoder.decode(rng.choice(encoders).encode(native, tracks))[0]
         assert np.array_equal(back.counts, counts)
         assert sorted(back.clusters.tolist()) == sorted(clusters.tolist())

@@ -353,6 +353,14 @@ def tpc_files(release: Release) -> None:
     assert_kept({TPC_CLUSTERS: content(TPC_CLUSTERS)}, outputs(f"{DECODING} --run", TPC_CLUSTERS))
 
 
+@opens("tpctracks.root")
+def tpc_tracks(release: Release) -> None:
+    release.run("o2flow-sim --tpc --events 3 --output-dir barrel")
+    for layout in "columns", "o2":
+        release.run(f"o2flow reco barrel --write tpc-tracks --root-layout {layout} --output-dir {layout}")
+        assert_read_alike(release, "read_tpc_tracks", f"{layout}/tpctracks.root")
+
+
 @opens("o2_its_irframe.root", "tpctriggers.root")
 def o2_layout(release: Release) -> None:
     """With the other files that have O2's classes."""

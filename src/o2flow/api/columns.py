@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from o2flow.api.arrays import Columns
 from o2flow.barrel.records import AssociationFlag
 from o2flow.barrel.v0.records import V0Hypothesis
+from o2flow.io.labels import FAKE_FLAG, Labels, split_labels
 from o2flow.its.plain_results import vertex_positions
 from o2flow.messages.table import Rows
 from o2flow.track.helix import direction, position, wrapped
-from o2flow.track.state import HYPOTHESES, TRACK_STATE, WEAKEST_FIELD, Hypothesis
+from o2flow.track.state import HYPOTHESES, TRACK_STATE, WEAKEST_FIELD
 
 PION = HYPOTHESES["pion"]
 STATE_NAMES = TRACK_STATE.names or ()
@@ -35,17 +36,18 @@ def states_in(columns: Columns, field: str = "state") -> NDArray[Any]:
     return states
 
 
-def momentum_columns(states: Rows, bz: Any, particle: Hypothesis = PION) -> Columns:
-    """Where the states lie. Without a field, pT is NaN and the charge is 0."""
+def momentum_columns(states: Rows, bz: Any, particle: tuple[Any, Any] = PION) -> Columns:
+    """Where the states lie. Without a field, pT is NaN and the charge is 0. The particle is a mass and a charge."""
+    mass, charge = particle
     q2pt = np.where(np.abs(bz) >= WEAKEST_FIELD, states["q2pt"], np.float32(np.nan))
     with np.errstate(divide="ignore"):
-        pt = particle.charge / np.abs(q2pt)
+        pt = charge / np.abs(q2pt)
     return {
         "pt": pt,
         "eta": np.arcsinh(states["tgl"]),
         "phi": _azimuth(direction(states)),
-        "mass": np.full(len(q2pt), particle.mass, np.float32),
-        "charge": (particle.charge * np.sign(np.nan_to_num(q2pt))).astype(np.int8),
+        "mass": np.full(len(q2pt), mass, np.float32),
+        "charge": (charge * np.sign(np.nan_to_num(q2pt))).astype(np.int8),
     }
 
 
@@ -77,6 +79,13 @@ def track_columns(states: Rows, associations: Rows, bz: float) -> Columns:
     columns = momentum_columns(states, bz) | association_columns(associations)
     columns["pt"][columns["charge"] == 0] = np.nan
     return columns | {"bz": np.full(len(states), bz, np.float32)} | state_columns(states)
+
+
+def label_fields(labels: Labels | None) -> Columns:
+    if labels is None:
+        return {}
+    mc_track, mc_event, _ = split_labels(labels)
+    return {"mc_track": mc_track, "mc_event": mc_event, "mc_fake": labels >= FAKE_FLAG}
 
 
 def cluster_sizes(words: NDArray[Any], layers: int) -> NDArray[np.uint8]:

@@ -8,6 +8,7 @@ from o2flow.api.propagator import Propagator, propagate
 from o2flow.api.reconstruction import reconstruct
 from o2flow.api.tpc_clusters import TpcClusters, TpcTracks, read_tpc_clusters, read_tpc_compressed
 from o2flow.api.tpc_codec import TpcCodec
+from o2flow.api.tpc_track_arrays import iterate_tpc_tracks, read_tpc_tracks
 from o2flow.api.track_arrays import iterate_tracks, read_tracks
 from o2flow.api.vertex_files import iterate_v0s, iterate_vertices, read_v0s, read_vertices
 from o2flow.api.vertexing import find_collisions
@@ -28,6 +29,7 @@ __all__ = [
     "UserError",
     "find_collisions",
     "iterate_aod",
+    "iterate_tpc_tracks",
     "iterate_tracks",
     "iterate_v0s",
     "iterate_vertices",
@@ -36,6 +38,7 @@ __all__ = [
     "read_its_clusters",
     "read_tpc_clusters",
     "read_tpc_compressed",
+    "read_tpc_tracks",
     "read_tracks",
     "read_v0s",
     "read_vertices",

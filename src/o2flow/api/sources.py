@@ -32,6 +32,8 @@ _KINDS = {  # By the name of a branch, long enough that no tree's record has the
     b"ITSDigit": "ITS digits",
     b"PrimaryVertex": "primary vertices",
     b"V0_chi2": "V0s",
+    b"nTPCTrackCluster": "TPC tracks",
+    b"o2::tpc::TrackTPC": "TPC tracks",
     b"TPCCompClusters": _COMPRESSED,
     b"nAttachedClusters": _COMPRESSED,
     b"TPCClusterNative": "decoded TPC clusters",

@@ -4,10 +4,12 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
+import awkward
 from numpy.typing import NDArray
 
 from o2flow.api.arguments import Keys, check_device, key_texts
 from o2flow.api.tpc_clusters import TpcClusters, as_columns, as_compressed, as_records, as_tracks
+from o2flow.api.tpc_track_arrays import for_encoder
 from o2flow.devices.tpc.specs import check_codec_settings
 from o2flow.io.access import reading
 from o2flow.tpc.backends import open_tpc_backend
@@ -59,6 +61,10 @@ class TpcCodec:
             )
         return as_columns(native)
 
-    def encode(self, clusters: TpcClusters) -> dict[str, NDArray[Any]]:
-        """Return O2's header fields and arrays by name. Saved with numpy.savez, they are an --infile."""
-        return self._encoder.encode(as_records(clusters, self._decoder.backend), as_tracks(clusters.tracks)).members()
+    def encode(self, clusters: TpcClusters, tracks: awkward.Array | None = None) -> dict[str, NDArray[Any]]:
+        """Return O2's header fields and arrays by name. Saved with numpy.savez, they are an --infile.
+
+        tracks: those that a TpcTracker has found in these clusters, or some of them, in place of `clusters.tracks`.
+        """
+        followed = as_tracks(clusters.tracks) if tracks is None else for_encoder(tracks)
+        return self._encoder.encode(as_records(clusters, self._decoder.backend), followed).members()

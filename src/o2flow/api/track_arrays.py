@@ -15,6 +15,7 @@ from o2flow.api.arrays import Columns, Tables, alike, by_timeframe, joined, time
 from o2flow.api.columns import (
     cluster_sizes,
     distance_columns,
+    label_fields,
     momentum_columns,
     primary_vertex_columns,
     state_columns,
@@ -31,7 +32,6 @@ from o2flow.errors import UserError
 from o2flow.io.root.reading import find_tree, root_directory
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.files.track_file import read_tracks as read_entries
-from o2flow.its.labels import FAKE_FLAG, split_labels
 from o2flow.its.records import FRAME, ITS_LAYERS, empty_reconstruction
 from o2flow.messages.table import Rows
 from o2flow.track.field import Field
@@ -96,10 +96,8 @@ def track_tables(entry: TrackEntry, bz: float, vertices: Rows, associations: Row
         "n_clusters": (clusters >= 0).sum(axis=1, dtype=np.int8),
         "clusters": clusters,
         "cluster_sizes": cluster_sizes(tracks["cluster_sizes"], clusters.shape[1]),
+        **label_fields(entry.labels),
     }
-    if entry.labels is not None:
-        mc_track, mc_event, _ = split_labels(entry.labels)
-        columns |= {"mc_track": mc_track, "mc_event": mc_event, "mc_fake": entry.labels >= FAKE_FLAG}
     flags = np.zeros(len(frames), np.uint8) if notes.frame_flags is None else notes.frame_flags
     return timeframe_tables(
         timing_numbers(entry) | {"bz": np.float32(bz)},
@@ -127,7 +125,7 @@ def _parts(files: list[str], timeframes: slice, point: Point | None, treename: s
                     stored = resources.enter_context(PrimaryVertexFile(name, treename))
                     first = entries.indices(len(stored))[0]
                 result, notes = entry.reconstruction, entry.annotations
-                bz = _field_from_bending(result.tracks) if notes.bz is None else float(notes.bz[0])
+                bz = field_from_bending(result.tracks) if notes.bz is None else float(notes.bz[0])
                 vertexed = _stored_vertices(stored, first + place, entry) if stored else _new_vertices(name, entry, bz)
                 tables = track_tables(entry, bz, *vertexed)
                 refer_to_point(tables["tracks"], result.tracks["inner"], bz, point)
@@ -155,7 +153,7 @@ def _blank_tables() -> Tables:
     return without_rows(track_tables(entry, 0, np.zeros(0, PRIMARY_VERTEX), np.zeros(0, ASSOCIATION)))
 
 
-def _field_from_bending(tracks: Rows) -> float:
+def field_from_bending(tracks: Rows) -> float:
     """For a file without it. The median of a few hundred tracks is good to about 1%, and none give NaN."""
     if not len(tracks):
         return np.nan
