@@ -79,33 +79,49 @@ class KeyTable:
     def __init__(self, configs: Sequence[Mapping[str, Any]]) -> None:
         self.obeyed = {key for config in configs for key in _listed(config.get("obeyed", {}))}
         self.accepted = {key for config in configs for entry in config["accepted"] for key in _listed(entry)}
-        self.refused = {
-            key: (harmless.split(","), entry["why"])
-            for config in configs
-            for entry in config.get("refused", ())
-            for key, _, harmless in (word.partition("=") for word in _listed(entry))
-        }
+        self.refused, self.refused_in_tracking = (
+            {
+                key: (harmless.split(","), entry["why"])
+                for config in configs
+                for entry in config.get(kind, ())
+                for key, _, harmless in (word.partition("=") for word in _listed(entry))
+            }
+            for kind in ("refused", "refused_in_tracking")
+        )
 
     def is_obeyed(self, key: str) -> bool:
-        return _pattern(key) in self.obeyed
+        """Whether a device judges it."""
+        return _pattern(key) in self.obeyed or key in self.refused_in_tracking
 
     def is_accepted(self, key: str, text: str) -> bool:
         """Raises NotSupportedError."""
         pattern = _pattern(key)
         if pattern not in self.refused:
             return pattern in self.accepted or f"{key.partition('.')[0]}.*" in self.accepted
-        harmless, why = self.refused[pattern]
-        if _TRUTH_VALUES.get(text.lower(), _number(text)) not in map(_number, harmless):
-            raise NotSupportedError(f"{key}={text} is not supported: {why}")
+        if refusal := _refusal(key, text, *self.refused[pattern]):
+            raise NotSupportedError(refusal)
         return True
 
+    def check_for_tracking(self, key_values: Mapping[str, str]) -> None:
+        """The error has a line for each refusal."""
+        rules = self.refused_in_tracking
+        refusals = (_refusal(key, text, *rules[key]) for key, text in key_values.items() if key in rules)
+        if lines := list(filter(None, refusals)):
+            raise NotSupportedError("\n".join(lines))
+
     def hint(self, key: str, obeyed: Iterable[str] = ()) -> str:
-        return did_you_mean(key, [*(obeyed or self.obeyed), *self.accepted, *self.refused])
+        return did_you_mean(key, [*(obeyed or self.obeyed), *self.accepted, *self.refused, *self.refused_in_tracking])
 
 
 @cache
 def key_table(*names: str) -> KeyTable:
     return KeyTable([load_config(name) for name in names])
+
+
+def _refusal(key: str, text: str, harmless: Sequence[str], why: str) -> str | None:
+    value = _TRUTH_VALUES.get(text.lower(), _number(text))
+    is_harmless = any(text == each or value == _number(each) for each in harmless)
+    return None if is_harmless else f"{key}={text} is not supported: {why}"
 
 
 def _listed(entry: Mapping[str, str]) -> list[str]:

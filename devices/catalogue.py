@@ -21,6 +21,7 @@ _FIXED = (
     *(clustering.DIGIT_READER, clustering.CLUSTERER, clustering.CLUSTER_WRITER),
     *(tpc.COMPRESSED_READER, tpc.CLUSTER_READER, tpc.DECODER, tpc.FLAT_DECODER, tpc.ENCODER),
     *(tpc.CLUSTER_WRITER, tpc.COMPRESSED_WRITER, tpc.FLAT_WRITER),
+    *(*tpc.TRACKERS, tpc.TRACK_READER, tpc.TRACK_WRITER),
     *vertexing.DEVICES,
     *(qc.QC, qc.ITS_ONLY_QC, qc.FILE_QC),
     *ctf.DECODERS.values(),

@@ -29,10 +29,14 @@ OUTPUTS = {
     "o2clus_its.root": "o2sim/ITSClusterComp.mData",
     "o2trac_its.root": "o2sim/ITSTrack_q2pt",
     "tpc-native-clusters.root": "tpcrec/nTPCCluster",
+    "tpctracks.root": "tpcrec/TPCTrack_q2pt",
     AOD: "O2track_iu/fIndexCollisions",  # in each timeframe's directory
 }
-RESTARTED = ("its-entropy-decoder", "its-clusterer", "its-tracker", "tpc-entropy-decoder", "tpc-cluster-decoder")
-WRITERS = ("its-cluster-writer", "its-track-writer", "tpc-native-cluster-writer", "internal-dpl-aod-writer")
+RESTARTED = ("its-entropy-decoder", "its-clusterer", "its-tracker", "tpc-entropy-decoder", "tpc-tracker")
+WRITERS = (
+    *("its-cluster-writer", "its-track-writer", "tpc-native-cluster-writer", "tpc-track-writer"),
+    "internal-dpl-aod-writer",
+)
 DRIVER_BLOWS = ("SIGKILL", "SIGHUP", "SIGTERM", "SIGINT", FULL_DISK)
 
 Contents = dict[str, list[Any]]  # by file, each timeframe's values
@@ -63,7 +67,8 @@ class RecoRun(WatchedRun):
         (root / "tmp").mkdir(parents=True, exist_ok=True)
         self.log_file.unlink(missing_ok=True)
         command = ["o2flow", "reco", *map(str, sample.glob("o2_ctf_run*")), "-o", "out", "--report", "report"]
-        command += ["--write", "its-tracks,aod,tpc-clusters", "--clustering", "production", "--delay", "0.1", *options]
+        command += ["--write", "its-tracks,aod,tpc-tracks,tpc-clusters", "--clustering", "production"]
+        command += ["--delay", "0.1", *options]
         with (root / "screen").open("w") as screen:
             environment = os.environ | {"TMPDIR": str(root / "tmp")}
             self.driver = psutil.Popen(
@@ -105,7 +110,7 @@ class RecoRun(WatchedRun):
 class RecoTrials:
     def __init__(self, folder: Path, seed: int, jobs: int) -> None:
         self._folder, self._sample, self._seed = folder, folder / "sample", seed
-        sizes = ["--timeframes", str(TIMEFRAMES), "--events", "3", "--tpc-clusters", "3000"]
+        sizes = ["--timeframes", str(TIMEFRAMES), "--events", "3", "--tpc"]
         command = ["o2flow-sim", "--output-dir", str(self._sample), "--digits", "--ctf", *sizes]
         subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
         with ThreadPoolExecutor(jobs) as pool:  # under the load of the trials

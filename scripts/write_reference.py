@@ -149,6 +149,7 @@ def note_uses() -> Uses:
             its_settings.make_settings(case[1], case[0], {})
             clusterer_settings.clusterer_settings({})
             tpc_settings.make_settings(None, {})
+            tpc_settings.tracking_settings({})
             primary_settings.primary_settings({})
             v0_settings.v0_settings({})
     return uses
@@ -200,7 +201,7 @@ def check_obeyed(uses: Uses) -> None:
     """The tables' lists tell a key whose device a pipe lacks from a typo."""
     read = {re.sub(r"\[\d+\]", "[]", key) for cases in uses.values() for keys in cases.values() for key in keys}
     keys = key_table(*KEY_TABLES)
-    if wrong := (read ^ keys.obeyed) | (read & {*keys.accepted, *keys.refused}):
+    if wrong := (read ^ keys.obeyed) | (read & {*keys.accepted, *keys.refused, *keys.refused_in_tracking}):
         raise click.ClickException(f"configs/*_keys.toml and the code disagree on {', '.join(sorted(wrong))}")
 
 
@@ -215,7 +216,7 @@ def key_tables() -> dict[str, str]:
     }
     if uses:
         raise click.ClickException(f"{MEANINGS.name} lacks {', '.join(uses)}")
-    return tables | {kind: other_keys(kind) for kind in KINDS}
+    return tables | {kind: other_keys(kind) for kind in (*KINDS, "refused_in_tracking")}
 
 
 @click.command(help=__doc__)

@@ -4,35 +4,43 @@ from o2flow.devices.barrel.specs import gpu_reconstruction
 from o2flow.devices.command import workflow_command
 from o2flow.devices.ctf.encoder_specs import FLAT_CLUSTER_ENCODER
 from o2flow.devices.its.specs import TRACKER
-from o2flow.devices.tpc.specs import DECODER, ENCODER, FLAT_DECODER
+from o2flow.devices.tpc import specs as tpc
 from o2flow.errors import UserError
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 from o2flow.framework.declaring.typed import Typed
 from o2flow.workflows.type_lists import parse_types
 
-# By input type and output type: the device to host. A timeframe takes its orbit from the first input, so ITS, whose
-# data tells it, is first.
-_JOBS = {
-    ("its-clusters", "its-tracks"): TRACKER,
-    ("compressed-clusters", "clusters"): DECODER,
-    ("compressed-clusters-root", "clusters"): DECODER,
-    ("compressed-clusters-ctf", "clusters"): FLAT_DECODER,
-    ("compressed-clusters-flat", "clusters"): FLAT_DECODER,
-    ("clusters", "compressed-clusters-root"): ENCODER,
-    ("clusters", "compressed-clusters-ctf"): FLAT_CLUSTER_ENCODER,
-    ("clusters", "compressed-clusters-flat"): FLAT_CLUSTER_ENCODER,
+_TRACKS, _MEAN_VERTEX = "tracks", "its-mean-vertex"
+_STORED, _FLAT = "compressed-clusters-root", ("compressed-clusters-ctf", "compressed-clusters-flat")
+_ENCODED = {_STORED, *_FLAT}
+
+# By input type and output type: the device to host.
+_ITS_JOB = {("its-clusters", "its-tracks"): TRACKER}
+_CODEC_JOBS = {
+    **{(given, "clusters"): tpc.DECODER for given in ("compressed-clusters", _STORED)},
+    **{(given, "clusters"): tpc.FLAT_DECODER for given in _FLAT},
+    ("clusters", _STORED): tpc.ENCODER,
+    **{("clusters", made): FLAT_CLUSTER_ENCODER for made in _FLAT},
 }
-_MEAN_VERTEX = "its-mean-vertex"
-_INPUT_TYPES, _OUTPUT_TYPES = (tuple(dict.fromkeys(types)) for types in zip(*_JOBS, strict=True))
+_TRACKING_JOBS = {
+    **{(given, _TRACKS): tpc.DECODING_TRACKER for given in ("compressed-clusters", _STORED)},
+    **{(given, _TRACKS): tpc.FLAT_DECODING_TRACKER for given in _FLAT},
+    ("clusters", _TRACKS): tpc.TRACKER,
+    ("clusters", _STORED): tpc.ENCODING_TRACKER,
+    **{("clusters", made): tpc.FLAT_ENCODING_TRACKER for made in _FLAT},
+}
+_INPUT_TYPES, _OUTPUT_TYPES = (
+    tuple(dict.fromkeys(types)) for types in zip(*_ITS_JOB, *_TRACKING_JOBS, *_CODEC_JOBS, strict=True)
+)
 _OPTIONS = (
     OptionSpec("input-type", "text", f"Required. A comma list of {', '.join(_INPUT_TYPES)} and {_MEAN_VERTEX}."),
-    OptionSpec("output-type", "text", f"Required. A comma list of {', '.join(_OUTPUT_TYPES)}."),
+    OptionSpec("output-type", "text", f"A comma list of {', '.join(_OUTPUT_TYPES)}.", _TRACKS),
 )
 
 
-@workflow_command([gpu_reconstruction(TRACKER, DECODER)], _OPTIONS)
+@workflow_command([gpu_reconstruction(TRACKER, tpc.DECODING_TRACKER)], _OPTIONS)
 def main(options: Typed) -> list[DeviceSpec]:
-    """Decode or encode TPC clusters and find ITS tracks in one device, which shares one GPU between them.
+    """Decode, track or encode TPC clusters and find ITS tracks in one device, which shares one GPU between them.
 
     Readers stand to its left in the pipe, and writers to its right. The input type its-mean-vertex is the same as
     --ccdb-meanvertex-seed.
@@ -48,18 +56,21 @@ def main(options: Typed) -> list[DeviceSpec]:
     if _MEAN_VERTEX in input_types:
         options["ccdb-meanvertex-seed"] = True
         input_types.remove(_MEAN_VERTEX)
+    if _TRACKS in output_types:
+        jobs, asked = _TRACKING_JOBS | _ITS_JOB, output_types - {"clusters"}  # Its clusters are there for any consumer.
+        asked -= {_TRACKS} if asked & _ENCODED else set()
+    else:
+        jobs, asked = _CODEC_JOBS | _ITS_JOB, output_types
+    # A timeframe takes its orbit from the first input, so ITS, whose data tells it, is first.
+    possible = sorted((job for job in jobs if job[0] in input_types), key=lambda job: job not in _ITS_JOB)
     if options.refusals:  # the pipe will not run, but its devices may refuse more
-        hosted = {given: device for (given, _), device in _JOBS.items() if given in input_types}
+        hosted = {given: jobs[given, made] for given, made in possible}
         return [gpu_reconstruction(*hosted.values())] if hosted else []
-    jobs = {
-        (given, made): device
-        for (given, made), device in _JOBS.items()
-        if given in input_types and made in output_types
-    }
-    tpc_jobs = sum(device != TRACKER for device in jobs.values())
-    if not len(input_types) == len(output_types) == len(jobs) > 0 or tpc_jobs > 1:
+    chosen = [jobs[job] for job in possible if job[1] in asked]
+    if not len(input_types) == len(asked) == len(chosen) > 0 or sum(device != TRACKER for device in chosen) > 1:
         raise UserError(
             f"--input-type {options['input-type']} does not fit --output-type {options['output-type']}: "
-            "its-clusters give its-tracks, and one type of compressed clusters gives clusters, or is made of them"
+            "its-clusters give its-tracks; one type of compressed clusters gives clusters, or is made of them; "
+            "and either gives tracks"
         )
-    return [gpu_reconstruction(*jobs.values())]
+    return [gpu_reconstruction(*chosen)]

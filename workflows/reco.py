@@ -35,6 +35,7 @@ _NOT_PASSED_ON = (
     "ctf-input",
     "treename",
     "clusterbranch",
+    "mcbranch",
     "threads",
     "skip",
     "skip-v0s",
@@ -99,8 +100,8 @@ class _Reco(Tool):
     "--write",
     metavar="LIST",
     multiple=True,
-    help=f"A comma list of {', '.join(WORDS)}; {ALL} that the input allows; or {NONE}, to track and decode only.  "
-    "[default: aod,qc, or tpc-clusters without the ITS]",
+    help=f"A comma list of {', '.join(WORDS)}; {ALL} that the input allows; or {NONE}, to track only.  "
+    "[default: aod,qc, or tpc-tracks,qc without the ITS]",
 )
 @click.option(
     "--gpu-device",
@@ -125,8 +126,9 @@ class _Reco(Tool):
 def reco(context: click.Context, /, inputs: tuple[str, ...], prints: bool, **values: Any) -> None:
     """Reconstruct CTFs, clusters or digits, on all GPUs of this machine or on a farm.
 
-    An INPUT is a CTF file, a URL, a text list or a folder of these; or a folder with o2clus_its.root, itsdigits.root or
-    tpc-compclusters.root, or such a file itself. The detectors, the run and the beam type are found in the data.
+    An INPUT is a CTF file, a URL, a text list or a folder of these; or a folder with o2clus_its.root, itsdigits.root,
+    tpc-native-clusters.root or tpc-compclusters.root, or such a file itself. The detectors, the run and the beam type
+    are found in the data.
 
     The options of the pipe's commands are passed on, and --<device> "OPTIONS" reaches one device. Any option of the
     farm, such as --workers N or --cluster slurm, runs the files as tasks there.

@@ -27,6 +27,7 @@ from o2flow.ops.reco.contents import Kind, is_derived
 from o2flow.ops.reco.screen import amount, row, rows
 from o2flow.ops.reco.survey import CLUSTER_FILE, Surveyor
 from o2flow.workflows.reco_pipe import (
+    COMPRESSED,
     FILE_INPUTS,
     PRODUCTS,
     Line,
@@ -39,6 +40,7 @@ from o2flow.workflows.reco_pipe import (
 )
 
 _MOST_RUNS_SHOWN = 3
+_ITS_WORDS = {"its-tracks", "vertices", "aod", "qc"}
 
 
 @dataclass(frozen=True)
@@ -107,11 +109,15 @@ class Job:
         else:
             stored = [FILE_INPUTS[kind].detector for kind in survey.items if kind in FILE_INPUTS]
             has = f"the input has {' and '.join(kind.value for kind in survey.items)}"
-            if Kind.TPC_CLUSTERS in survey.items:
-                has += "; those need no decoding, and o2flow does not track in the TPC"
         chosen = choose_detectors(only, "none")
         why_not = has if len(chosen) == len(DECODED) else f"{has}, and --onlyDet is {only}"
-        products = choose_products(self.request.products, [name for name in chosen if name in stored], why_not)
+        given = [name for name in chosen if name in stored]
+        if self.request.farm and len(survey.items) > 1 and len(given) > 1 and self.request.products <= _ITS_WORDS:
+            given.remove("TPC")  # which only the QC would have taken
+            if not self.request.products or "qc" in self.request.products:
+                self.warnings.append("A farm reads one kind of file, so the QC lacks the TPC. Try --onlyDet TPC")
+        given += [COMPRESSED] * (Kind.TPC_CLUSTERS not in survey.items)
+        products = choose_products(self.request.products, given, why_not)
         return products if self.request.has_writers else {name: False for name in products if PRODUCTS[name].no_writer}
 
     def _items_to_read(self) -> dict[Kind, list[str]]:
@@ -194,10 +200,12 @@ class Job:
         if choices.FIELD_PATH not in remap and (field := choices.choose_field(self._survey)):
             options[common.CONDITION_REMAP.name] = f"{remap};file://{field}={choices.FIELD_PATH}".lstrip(";")
             texts.append(f"the field from {field}")
-        if "ITS" in self._detectors:
-            self.remarks += rows("Conditions", texts)
-            if not remap:
-                choices.require_conditions(choice.value)
+        has_field = common.CONDITION_REMAP.name in options
+        if "ITS" in self._detectors or "tpc-tracks" in self._products:
+            is_needed = "ITS" in self._detectors or not has_field
+            self.remarks += rows("Conditions", texts if is_needed or choices.is_there(choice.value) else texts[1:])
+            if is_needed and not remap:
+                choices.require_conditions(choice.value, self._detectors[0])
         return options
 
     def _keys(self, shared: Mapping[str, Any], clustering: str) -> dict[str, str]:

@@ -42,22 +42,26 @@ class Product(NamedTuple):
     options: Options
     no_writer: str | None = "disable-root-output"  # None if a file is all that it makes
     file_needs: tuple[str, ...] = ()  # the products of later rows that its file holds too
+    takes: tuple[str, ...] = ()  # those of these products that the input allows, and at least one
 
 
-_PIPED = {"disable-root-input": True}
+COMPRESSED = "compressed clusters"  # Like a detector, they are something that an input has.
+_TPC_RECO, _PIPED = "o2flow-tpc-reco-workflow", {"disable-root-input": True}
 PRODUCTS = {
     "its-tracks": Product(
         "its-tracks", ("ITS",), "o2flow-its-reco-workflow", {"tracking-mode": "async"}, file_needs=("collisions",)
     ),
-    "tpc-clusters": Product("tpc-clusters", ("TPC",), "o2flow-tpc-reco-workflow", {"output-type": "clusters"}),
+    "tpc-tracks": Product("tpc-tracks", ("TPC",), _TPC_RECO, {"output-type": "tracks"}),
+    "tpc-clusters": Product("tpc-clusters", ("TPC", COMPRESSED), _TPC_RECO, {"output-type": "clusters"}),
     "collisions": Product("vertices", ("its-tracks",), "o2flow-primary-vertexing-workflow", _PIPED),
     "v0s": Product("vertices", ("collisions",), "o2flow-secondary-vertexing-workflow", _PIPED),
     "aod": Product("aod", ("v0s",), "o2flow-aod-producer-workflow", _PIPED),
-    "qc": Product("qc", ("v0s",), "o2flow-its-qc-workflow", {}, None),
+    "qc": Product("qc", (), "o2flow-its-qc-workflow", {}, None, takes=("v0s", "tpc-tracks")),
 }
 WORDS = list(dict.fromkeys(product.word for product in PRODUCTS.values()))
-_DEFAULTS = (["aod", "qc"], ["tpc-clusters"])  # The first that the input allows.
-_NOT_SUPPORTED = ("tpc-tracks", "matches")
+_DEFAULTS = (["aod", "qc"], ["tpc-tracks", "qc"])  # The first that the input allows.
+_TRACKS = ("its-tracks", "tpc-tracks")
+_NOT_SUPPORTED = ("matches",)
 
 
 class FileInput(NamedTuple):
@@ -71,6 +75,7 @@ FILE_INPUTS = {
     Kind.ITS_CLUSTERS: FileInput("ITS", CLUSTER_READER, "its-cluster-infile", {"clusters-from-upstream": True}),
     Kind.ITS_DIGITS: FileInput("ITS", None, "its-digit-infile", {}),
     Kind.TPC_COMPRESSED: FileInput("TPC", None, "infile", {"input-type": "compressed-clusters"}),
+    Kind.TPC_CLUSTERS: FileInput("TPC", None, "infile", {"input-type": "clusters"}),
 }
 
 
@@ -112,33 +117,34 @@ def parse_products(texts: Iterable[str]) -> set[str]:
     return words
 
 
-def choose_products(words: Collection[str], detectors: Collection[str], why_not: str) -> dict[str, bool]:
-    """What to make, in the pipe's order, and whether to write it. `why_not` tells what the input has."""
-    possible = list(detectors)
+def choose_products(words: Collection[str], given: Collection[str], why_not: str) -> dict[str, bool]:
+    """What to make, in the pipe's order, and whether to write it. `given` and `why_not` tell what the input has."""
+    possible = list(given)
     for name, product in PRODUCTS.items():
-        possible += [name] * set(product.needs).issubset(possible)
-    possible = possible[len(detectors) :]
+        has_one = not product.takes or not set(product.takes).isdisjoint(possible)
+        possible += [name] * (has_one and set(product.needs).issubset(possible))
+    possible = possible[len(given) :]
     asked = [name for name, product in PRODUCTS.items() if product.word in words]
-    for name in (name for name in asked if name not in possible):
-        needed = " and the ".join(_detectors_of(name))
-        raise UserError(f"--write {PRODUCTS[name].word} needs the {needed}, but {why_not}")
+    for name in (name for name in asked if name not in possible and not PRODUCTS[name].takes):
+        lacking = next(need for need in _needed_input(name) if need not in given)
+        raise UserError(f"--write {PRODUCTS[name].word} needs the {lacking}, but {why_not}")
     if not possible:
         raise UserError(f"there is nothing to reconstruct: {why_not}")
     if NONE in words:
-        return {name: False for name in possible if set(PRODUCTS[name].needs) <= set(detectors)}
+        return {name: False for name in _TRACKS if name in possible}
     written = possible if ALL in words else asked or next(each for each in _DEFAULTS if each[0] in possible)
     made = {*written, *(need for name in written for need in PRODUCTS[name].file_needs)}
     for name in reversed(possible):
-        made.update(PRODUCTS[name].needs if name in made else ())
+        made.update((*PRODUCTS[name].needs, *PRODUCTS[name].takes) if name in made else ())
     return {name: name in written for name in possible if name in made}
 
 
 def detectors_of(products: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(detector for name in products for detector in _detectors_of(name)))
+    return list(dict.fromkeys(need for name in products for need in _needed_input(name) if need != COMPRESSED))
 
 
-def _detectors_of(product: str) -> list[str]:
-    return [each for need in PRODUCTS[product].needs for each in (_detectors_of(need) if need in PRODUCTS else [need])]
+def _needed_input(product: str) -> list[str]:
+    return [each for need in PRODUCTS[product].needs for each in (_needed_input(need) if need in PRODUCTS else [need])]
 
 
 def make_lines(
@@ -161,6 +167,10 @@ def make_lines(
     for name, is_written in products.items():
         product = PRODUCTS[name]
         options = {option: value for need in product.needs for option, value in connecting.get(need, {}).items()}
+        if name == "tpc-clusters" and "tpc-tracks" in products:  # whose tracker decodes them
+            if not is_written:
+                continue
+            options = {"input-type": "pass-through"}
         no_writer = {product.no_writer: True} if product.no_writer and not is_written else {}
         lines.append(Line(product.command, options | dict(product.options) | no_writer))
     return lines

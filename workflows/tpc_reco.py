@@ -11,11 +11,12 @@ from o2flow.framework.declaring.typed import Typed
 from o2flow.workflows.type_lists import parse_types
 
 _CLUSTERS, _COMPRESSED, _ENCODED, _NO_WRITER = "clusters", "compressed-clusters", "encoded-clusters", "disable-writer"
-_TRIGGERS = "tpc-triggers"
-_OUTPUT_TYPES = (_CLUSTERS, _COMPRESSED, _ENCODED, _TRIGGERS, _NO_WRITER)
+_TRACKS, _TRIGGERS = "tracks", "tpc-triggers"
+_OUTPUT_TYPES = (_TRACKS, _CLUSTERS, _COMPRESSED, _ENCODED, _TRIGGERS, _NO_WRITER)
 
 # By input type: the reader, and for each output type the devices that make it and write it.
 _FROM_FLAT = {
+    _TRACKS: (tpc.FLAT_DECODER, tpc.TRACK_WRITER),
     _CLUSTERS: (tpc.FLAT_DECODER, tpc.CLUSTER_WRITER),
     _COMPRESSED: (tpc.FLAT_WRITER,),
     _ENCODED: (FLAT_TPC_ENCODER,),
@@ -23,29 +24,49 @@ _FROM_FLAT = {
 _CHAINS: dict[str, tuple[DeviceSpec | None, Mapping[str, tuple[DeviceSpec, ...]]]] = {
     _COMPRESSED: (
         tpc.COMPRESSED_READER,
-        {_CLUSTERS: (tpc.DECODER, tpc.CLUSTER_WRITER), _COMPRESSED: (tpc.COMPRESSED_WRITER,), _ENCODED: (TPC_ENCODER,)},
+        {
+            _TRACKS: (tpc.DECODER, tpc.TRACK_WRITER),
+            _CLUSTERS: (tpc.DECODER, tpc.CLUSTER_WRITER),
+            _COMPRESSED: (tpc.COMPRESSED_WRITER,),
+            _ENCODED: (TPC_ENCODER,),
+        },
     ),
     _CLUSTERS: (
         tpc.CLUSTER_READER,
-        {_COMPRESSED: (tpc.ENCODER, tpc.COMPRESSED_WRITER), _ENCODED: (tpc.ENCODER, TPC_ENCODER)},
+        {
+            _TRACKS: (tpc.TRACKER, tpc.TRACK_WRITER),
+            _COMPRESSED: (tpc.ENCODER, tpc.COMPRESSED_WRITER),
+            _ENCODED: (tpc.ENCODER, TPC_ENCODER),
+        },
     ),
     "compressed-clusters-ctf": (None, _FROM_FLAT),
     "compressed-clusters-flat": (None, _FROM_FLAT),
     "compressed-clusters-flat-for-encode": (None, _FROM_FLAT),
-    "pass-through": (None, {_CLUSTERS: (tpc.CLUSTER_WRITER,), _COMPRESSED: (tpc.COMPRESSED_WRITER,)}),
+    "pass-through": (
+        None,
+        {_TRACKS: (tpc.TRACK_WRITER,), _CLUSTERS: (tpc.CLUSTER_WRITER,), _COMPRESSED: (tpc.COMPRESSED_WRITER,)},
+    ),
+}
+# With tracks, the tracker takes the place of the codec, which it hosts.
+_HOSTS = {
+    tpc.DECODER: tpc.DECODING_TRACKER,
+    tpc.FLAT_DECODER: tpc.FLAT_DECODING_TRACKER,
+    tpc.ENCODER: tpc.ENCODING_TRACKER,
 }
 _DEVICES = (
     tpc.COMPRESSED_READER,
     tpc.CLUSTER_READER,
     tpc.DECODER,
     tpc.ENCODER,
+    tpc.DECODING_TRACKER,
     TPC_ENCODER,
+    tpc.TRACK_WRITER,
     tpc.CLUSTER_WRITER,
     tpc.COMPRESSED_WRITER,
 )
 _OPTIONS = (
     OptionSpec("input-type", "text", f"Required. One of {', '.join(_CHAINS)}."),
-    OptionSpec("output-type", "text", f"Required. A comma list of {', '.join(_OUTPUT_TYPES)}."),
+    OptionSpec("output-type", "text", f"A comma list of {', '.join(_OUTPUT_TYPES)}.", _TRACKS),
     OptionSpec("disable-root-input", "flag", "Add no reader: the input comes from an earlier command.", False),
     OptionSpec("disable-root-output", "flag", f"Add no writer, as {_NO_WRITER} does.", False),
 )
@@ -53,12 +74,14 @@ _OPTIONS = (
 
 @workflow_command(_DEVICES, _OPTIONS)
 def main(options: Typed) -> list[DeviceSpec]:
-    """Decode TPC compressed clusters, or encode clusters.
+    """Find TPC tracks, decode compressed clusters, or encode clusters.
 
     \b
+    --output-type tracks                                      tracks clusters, and decodes them if need be
     --input-type compressed-clusters --output-type clusters   decodes
     --input-type clusters --output-type compressed-clusters   encodes
     --output-type encoded-clusters                            encodes for o2flow-ctf-writer-workflow
+    --output-type tracks,encoded-clusters                     encodes along the tracks that it finds
     --output-type disable-writer                              only reads, for a later command
     --input-type pass-through                                 only writes, for an earlier command
 
@@ -85,6 +108,8 @@ def main(options: Typed) -> list[DeviceSpec]:
             )
             raise UserError(f"--output-type {output_type} {why}: ask for {' or '.join(chains)}")
         devices += [device for device in chains[output_type] if device not in devices and (writes or device.outputs)]
+    if _TRACKS in output_types:
+        devices = [_HOSTS.get(each, each) for each in devices if each != tpc.TRACKER or tpc.ENCODER not in devices]
     if _TRIGGERS in output_types:
         if _CLUSTERS not in output_types:
             raise UserError(f"--output-type {_TRIGGERS} needs {_CLUSTERS} beside it, whose writer writes them")

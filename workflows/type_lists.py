@@ -5,19 +5,20 @@ from collections.abc import Collection
 from o2flow.errors import UserError, did_you_mean
 from o2flow.framework.declaring.typed import Typed
 
-_RAW, _NO_TRACKING = "o2flow starts from the TPC's clusters", "o2flow does not track in the TPC"
+_RAW, _NO_TRD = "o2flow starts from the TPC's clusters", "o2flow does not read the TRD"
 _REFUSED = {
     "input": {
         **dict.fromkeys(("digits", "digitizer", "zsraw", "zsonthefly", "clustershardware"), _RAW),
-        "trd-tracklets": _NO_TRACKING,
+        "trd-tracklets": _NO_TRD,
     },
     "output": {
         **dict.fromkeys(("digits", "zsraw", "clustershardware"), _RAW),
-        **dict.fromkeys(("tracks", "trd-tracks", "qa", "error-qa"), _NO_TRACKING),
+        "trd-tracks": _NO_TRD,
+        **dict.fromkeys(("qa", "error-qa"), "o2flow-its-qc-workflow makes the histograms of TPC tracks"),
         "tpc-triggers": "o2flow finds no triggers; o2flow-tpc-reco-workflow writes those of a CTF",
     },
 }
-# All sectors travel in one message, and only tracks have shared clusters.
+# All sectors travel in one message, and no map of shared clusters is sent.
 _ACCEPTED = {"input": (), "output": ("send-clusters-per-sector", "no-shared-cluster-map")}
 
 
@@ -27,7 +28,8 @@ def parse_types(options: Typed, direction: str, supported: Collection[str]) -> s
     choices = f"{option} takes {', '.join(supported)}."
     types = list(filter(None, map(str.strip, (options[f"{direction}-type"] or "").split(","))))
     if not types:
-        raise UserError(f"{option} is required, because O2's default is not supported. {choices}")
+        why = "is required, because O2's default is not supported" if direction == "input" else "names no type"
+        raise UserError(f"{option} {why}. {choices}")
     for name in (name for name in types if name not in supported):
         if name in _ACCEPTED[direction]:
             options.accepted.append(f"{option} {name}")

@@ -1,18 +1,21 @@
-"""The declaration of gpu-reconstruction, which hosts the TPC's decoder or encoder, the ITS tracker, or both."""
+"""The declaration of gpu-reconstruction, which hosts a device of the TPC, the ITS tracker, or both."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from o2flow.devices.common.options import GPU_DEVICE
 from o2flow.devices.its import specs as its_specs
 from o2flow.devices.tpc import specs as tpc_specs
-from o2flow.framework.declaring.specs import DataSpec, DeviceSpec, conditions_of
+from o2flow.framework.declaring.specs import DeviceSpec, conditions_of
 from o2flow.tpc.keys import CUT_KEY, FIELD_KEY, HOST_THREADS_KEY, OLD_TIME_KEY, STREAMS_KEY, THREADS_KEY, TIME_KEY
 from o2flow.tpc.settings import Settings
 
 TPC_THREAD_KEYS = (THREADS_KEY, HOST_THREADS_KEY)
 TRACKER_THREAD_KEYS = ("ITSCATrackerParam.nThreads", "ITSVertexerParam.nThreads")
+
+_Check = Callable[[Mapping[str, Any], Mapping[str, str]], tuple[str, ...]]
 
 # By setting: the host's keys, and the tracker's.
 _SHARED = {
@@ -24,32 +27,24 @@ _SHARED = {
 def gpu_reconstruction(*hosted: DeviceSpec) -> DeviceSpec:
     """It has the inputs, outputs, conditions and options of the devices that it hosts."""
     options = {option.name: option for device in hosted for option in device.options} | {GPU_DEVICE.name: GPU_DEVICE}
-    inputs = tuple(spec for device in hosted for spec in device.inputs)
-    with_its = "check_encoder_with_its" if hosts_encoder(inputs) else "check_settings_with_its"
+    of_tpc = (str(device.check_settings).partition(":")[2] for device in hosted if device.name.startswith("tpc-"))
+    with_its = f"{next(of_tpc, 'check_settings')}_with_its"
+    prefixes = (*tpc_specs.KEY_PREFIXES, *(prefix for device in hosted for prefix in device.key_prefixes))
     return DeviceSpec(
         "gpu-reconstruction",
         "o2flow.devices.barrel.gpu_reconstruction:GpuReconstruction",
-        inputs=inputs,
+        inputs=tuple(spec for device in hosted for spec in device.inputs),
         outputs=tuple(spec for device in hosted for spec in device.outputs),
         conditions=conditions_of(hosted),
         options=tuple(options.values()),
         check_settings=f"{__name__}:{with_its}" if hosts_its(options) else hosted[0].check_settings,
-        key_prefixes=(*tpc_specs.KEY_PREFIXES, *(its_specs.KEY_PREFIXES if hosts_its(options) else ())),
+        key_prefixes=tuple(dict.fromkeys(prefixes)),
         built_in=("gpu-reconstruction", *(device.built_in[0] for device in hosted)),
     )
 
 
 def hosts_its(options: Mapping[str, Any]) -> bool:
     return "tracking-mode" in options
-
-
-def hosts_tpc(options: Mapping[str, Any]) -> bool:
-    """Its decoder, that is."""
-    return tpc_specs.VERIFY.name in options
-
-
-def hosts_encoder(inputs: Iterable[DataSpec]) -> bool:
-    return tpc_specs.CLUSTERS[0] in inputs
 
 
 def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) -> Settings:
@@ -66,19 +61,23 @@ def shared_backend(options: Mapping[str, Any], key_values: Mapping[str, str]) ->
     return settings
 
 
-def check_settings_with_its(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
-    unused = () if hosts_tpc(options) else key_values.keys() & {FIELD_KEY, TIME_KEY, OLD_TIME_KEY, CUT_KEY}
-    return _with_its(options, key_values, (*tpc_specs.check_decoder_settings(options, key_values), *unused))
-
-
-def check_encoder_with_its(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
-    return _with_its(options, key_values, tpc_specs.check_encoder_settings(options, key_values))
-
-
-def _with_its(options: Mapping[str, Any], key_values: Mapping[str, str], tpc_ignores: Iterable[str]) -> tuple[str, ...]:
+def _with_its(check_tpc: _Check, options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
     has_streams = shared_backend(options, key_values).backend != "cpu"
     return (
         *its_specs.tracker_settings(options, key_values).ignored_keys,
-        *(key for key in tpc_ignores if key != STREAMS_KEY),
+        *(key for key in check_tpc(options, key_values) if key != STREAMS_KEY),
         *(() if has_streams else key_values.keys() & {STREAMS_KEY}),
     )
+
+
+def _check_without_tpc(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+    unused = key_values.keys() & {FIELD_KEY, TIME_KEY, OLD_TIME_KEY, CUT_KEY}
+    return (*tpc_specs.check_decoder_settings(options, key_values), *unused)
+
+
+# By the name of the TPC's own check.
+check_settings_with_its = partial(_with_its, _check_without_tpc)
+check_decoder_settings_with_its = partial(_with_its, tpc_specs.check_decoder_settings)
+check_encoder_settings_with_its = partial(_with_its, tpc_specs.check_encoder_settings)
+check_tracker_settings_with_its = partial(_with_its, tpc_specs.check_tracker_settings)
+check_encoding_tracker_settings_with_its = partial(_with_its, tpc_specs.check_encoding_tracker_settings)

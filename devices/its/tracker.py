@@ -13,7 +13,6 @@ from o2flow.compute.host_memory import HostBuffer
 from o2flow.compute.overlap import Finish
 from o2flow.compute.slices import RefusedTimeframeError
 from o2flow.devices.barrel.chain_outputs import ChainOutputs
-from o2flow.devices.barrel.specs import hosts_tpc
 from o2flow.devices.barrel.vertexing_specs import stage_settings, steps_of
 from o2flow.devices.common.inputs import naming_timeframe
 from o2flow.devices.common.options import BACKENDS
@@ -23,6 +22,7 @@ from o2flow.devices.its.conditions import CONDITION_PARSERS
 from o2flow.devices.its.health_log import HealthLog
 from o2flow.devices.its.specs import RECONSTRUCTION, tracker_settings
 from o2flow.devices.its.tracker_log import log_conditions, log_start, log_timeframe
+from o2flow.devices.tpc import specs as tpc
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Drop, OverlappingProcessor
 from o2flow.framework.log import log
@@ -64,8 +64,9 @@ class TrackerDevice(OverlappingProcessor):
         self._consumed = {spec.binding for spec in RECONSTRUCTION if context.is_consumed(spec.binding)}
         self._trackers = overlapping_trackers(backend, settings, context.may_overlap and not host, kind)
         log_overlap(self._trackers)
-        # A timeframe has one output memory, and the TPC's clusters are larger.
-        self._output_memory = HostBuffer().take if hosts_tpc(context.options) else context.output_memory
+        # A timeframe has one output memory, and the TPC's outputs are larger.
+        has_tpc = tpc.decodes(context.options) or tpc.tracks(context.spec)
+        self._output_memory = HostBuffer().take if has_tpc else context.output_memory
         self._note_stage_times, self._note_counts = context.note_stage_times, context.note_counts
         self._conditions: dict[str, Any] = {}
         self._has_new_conditions = False

@@ -26,6 +26,7 @@ class Load(NamedTuple):
 
 _TRACKER = Load(2000, 4, MOST_IN_FLIGHT, cores_per_lane=4, lane_gigabytes=1, threads=TRACKER_THREAD_KEYS)
 _TPC_CODEC = Load(2200, 20, cores_per_lane=16, lane_gigabytes=5, threads=TPC_THREAD_KEYS)
+_TPC_TRACKER = Load(100_000, 200, holds=1, cores_per_lane=64, lane_gigabytes=12, threads=TPC_THREAD_KEYS)
 _STEPS = {
     Step.COLLISIONS: Load(50, 0.5, holds=1, cores_per_lane=4, threads=(THREADS.name,)),
     Step.V0S: Load(120, 0.8, holds=1, cores_per_lane=4, threads=(THREADS.name,)),
@@ -44,8 +45,10 @@ _LOADS = {
     "tpc-entropy-encoder": Load(1200, cores_per_lane=6, lane_gigabytes=3, threads=("encoder-threads",)),
     "tpc-cluster-decoder": _TPC_CODEC,
     "tpc-cluster-encoder": _TPC_CODEC,
+    **dict.fromkeys(("tpc-tracker", "tpc-tracker-decoding", "tpc-tracker-encoding"), _TPC_TRACKER),
     **dict.fromkeys(("its-qc", "its-qc-without-tpc"), Load(serial_ms=6)),
     "aod-writer": Load(serial_ms=6),
+    "tpc-track-writer": Load(serial_ms=60),
     "tpc-native-cluster-writer": Load(serial_ms=90),
     "tpc-compcluster-writer": Load(serial_ms=90),
 }
@@ -66,7 +69,8 @@ def _own_load(device: DeviceSpec) -> Load | None:
     if name == "gpu-reconstruction":
         hosted = [_LOADS[each] for each in arguments]
         core_ms, gpu_ms = sum(each.core_ms for each in hosted), sum(each.gpu_ms for each in hosted)
-        return _TPC_CODEC._replace(core_ms=core_ms, gpu_ms=gpu_ms, threads=TPC_THREAD_KEYS + TRACKER_THREAD_KEYS)
+        largest = _TPC_TRACKER if _TPC_TRACKER in hosted else _TPC_CODEC
+        return largest._replace(core_ms=core_ms, gpu_ms=gpu_ms, threads=TPC_THREAD_KEYS + TRACKER_THREAD_KEYS)
     if NOISE_MAP in device.conditions:
         return _LOADS[name]._replace(core_ms=_MASKING_CORE_MS, cores_per_lane=8) if name in _LOADS else None
     if name == "tpc-entropy-decoder" and LONG_COLUMNS[0] in device.outputs:

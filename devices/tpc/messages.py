@@ -6,6 +6,7 @@ from numpy.typing import DTypeLike
 from o2flow.devices.common.inputs import check_layouts
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays
+from o2flow.io.labels import ClusterLabels
 from o2flow.messages.arrays import Array
 from o2flow.messages.table import Table
 from o2flow.tpc.clusters import CONDITIONS, COUNTS_BYTES, NativeClusters, message_size, record_of
@@ -37,8 +38,20 @@ def cluster_input(inputs: Arrays) -> NativeClusters:
     return native
 
 
-def track_outputs(tracks: TpcTracks) -> Arrays:
-    return {"tpc_tracks": tracks.table, "tpc_track_clusters": tracks.clusters, "tpc_track_rows": tracks.rows}
+def cluster_labels(inputs: Arrays, clusters: int) -> ClusterLabels | None:
+    if "native_labels" not in inputs:
+        return None
+    first = inputs.get("native_first_label", np.empty(0, int))
+    check_layouts(inputs, {"native_labels": "u8"})
+    is_whole = first.dtype.kind in "iu" and first.shape == (clusters + 1,)
+    if not is_whole or first[0] or first[-1] != len(inputs["native_labels"]) or (first[1:] < first[:-1]).any():
+        raise UserError("TPC/CLNATIVEMCFIRST must give the first label of each cluster, and the end")
+    return ClusterLabels(first, inputs["native_labels"])
+
+
+def track_outputs(tracks: TpcTracks, row_counts: Array | None, setup: Array) -> Arrays:
+    outputs = {"tpc_tracks": tracks.table, "tpc_track_clusters": tracks.clusters, "tpc_track_rows": tracks.rows}
+    return outputs | {"tpc_track_setup": setup} | ({} if row_counts is None else {"tpc_row_counts": row_counts})
 
 
 def track_input(inputs: Arrays) -> TpcTracks:

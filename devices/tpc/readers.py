@@ -30,7 +30,8 @@ class CompressedReader(FileSource):
 class ClusterReader(FileSource):
     def __init__(self, context: Context) -> None:
         path, options = _input_path(context, CLUSTER_FILE_NAME), context.options
-        self._file = ClusterFile(path, options["treename"], options["clusterbranch"])
+        self._file = ClusterFile(path, options["treename"], options["clusterbranch"], options["mcbranch"])
+        self._reads_labels = context.use_mc and self._file.has_labels and context.is_consumed("native_labels")
         name = options["trigger-infile"]
         self._triggers = None if name is None else TriggerFile(path.parent / name)
         if self._triggers is not None and len(self._triggers) != len(self._file):
@@ -40,10 +41,15 @@ class ClusterReader(FileSource):
         super().__init__(context, path, len(self._file), *([] if name is None else [path.parent / name]))
 
     def read(self, count: int, entry: int) -> tuple[Timing, Arrays]:
-        native, tracks = self._file.read(entry)
+        native, tracks = self._file.read(entry, self._context.output_memory)
         log.info("Pushing %d clusters and %d tracks at entry %d", len(native.clusters), len(tracks.lengths), entry)
-        triggers = {} if self._triggers is None else {"triggers": self._triggers.read(entry)}
-        return _timing(self._context, count, entry), cluster_outputs(native) | vars(tracks) | triggers
+        outputs = cluster_outputs(native) | vars(tracks)
+        if self._triggers is not None:
+            outputs["triggers"] = self._triggers.read(entry)
+        if self._reads_labels:
+            labels = self._file.read_labels(entry, native.counts)
+            outputs |= {"native_labels": labels.labels, "native_first_label": labels.first}
+        return _timing(self._context, count, entry), outputs
 
 
 def _input_path(context: Context, default_name: str) -> Path:

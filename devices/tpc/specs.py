@@ -1,6 +1,6 @@
 """The declarations of the TPC devices. Every command of a pipe imports this, so it must not import numpy."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,14 +11,26 @@ from o2flow.devices.common.options import (
     OUTPUT_DIR,
     REPLAY_OPTIONS,
 )
+from o2flow.devices.tpc import nominal_conditions_specs as drift
 from o2flow.errors import UserError
 from o2flow.framework.declaring.key_values import keys_beginning
 from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec
-from o2flow.tpc.keys import CUT_KEY, HOST_THREADS_KEY, MODES_KEY, NUMBER_KEY, STREAMS_KEY, SYNC_SIGNAL_PATH, THREADS_KEY
-from o2flow.tpc.settings import Settings, make_settings
+from o2flow.tpc.keys import (
+    CUT_KEY,
+    HOST_THREADS_KEY,
+    MODES_KEY,
+    NUMBER_KEY,
+    OLD_TIME_KEY,
+    STREAMS_KEY,
+    SYNC_SIGNAL_PATH,
+    THREADS_KEY,
+    TIME_KEY,
+    TRACKING_KEYS,
+)
+from o2flow.tpc.settings import Settings, make_settings, tracking_settings
 
 KEY_PREFIXES = ("GPU_",)
-TRIGGER_FILE_NAME, NO_FILE = "tpctriggers.root", "none"
+TRACK_FILE_NAME, TRIGGER_FILE_NAME, NO_FILE = "tpctracks.root", "tpctriggers.root", "none"
 
 # Both hold O2's flat message.
 COMPRESSED = DataSpec("compressed", "TPC/COMPCLUSTERS/0")
@@ -29,6 +41,7 @@ LONG_COLUMNS = (
     DataSpec("short_columns", "TPC/SHORTCOLUMNS/0", optional=True),
 )
 MOST_HALF_DECODED = 10  # timeframes in flight: their streams take about ten times as long as all the rest
+MOST_HALF_DECODED_FOR_TRACKING = 3  # and about as long as the tracker
 CLUSTERS = (DataSpec("native", "TPC/CLUSTERNATIVE/36"), DataSpec("native_conditions", "TPC/CLUSTERSETUP/0"))
 CLUSTER_LABELS = (  # as the ITS's: all labels, and where each cluster's begin
     DataSpec("native_labels", "TPC/CLNATIVEMCLBL/36", optional=True),
@@ -51,7 +64,7 @@ _STORED_TRACKS = (
     DataSpec("legs", "TPC/TRACKLEGS/0", optional=True),
 )
 
-# One command has both readers and both writers, so their default names are not those of the options.
+# One command has several readers and writers, so their default names are not those of the options.
 _DEFAULT_NAMES = "[default: tpc-compclusters.root or tpc-native-clusters.root, by its type]"
 _TREE_NAME = OptionSpec("treename", "text", "The name of the tree in ROOT files.", "tpcrec")
 _READER_OPTIONS = (
@@ -62,7 +75,10 @@ _READER_OPTIONS = (
 )
 _WRITER_OPTIONS = (
     OptionSpec(
-        "outfile", "text", f"The output: a ROOT file, or compressed clusters as .flat or .npz.  {_DEFAULT_NAMES}"
+        "outfile",
+        "text",
+        "The output: a ROOT file, or compressed clusters as .flat or .npz.  "
+        f"[default: {TRACK_FILE_NAME}, tpc-compclusters.root or tpc-native-clusters.root, by its type]",
     ),
     OUTPUT_DIR,
     _TREE_NAME,
@@ -72,6 +88,7 @@ _BRANCH_NAME = OptionSpec(
     "text",
     "The branch in O2's layout, without its _0.  [default: TPCCompClusters or TPCClusterNative]",
 )
+_LABEL_BRANCH = OptionSpec("mcbranch", "text", "The same for the MC labels.  [default: TPCClusterNativeMCTruth]")
 _TRIGGER_INFILE = OptionSpec(
     "trigger-infile", "text", f"Also read the triggers in this file beside the clusters, such as {TRIGGER_FILE_NAME}."
 )
@@ -104,8 +121,8 @@ COMPRESSED_READER = DeviceSpec(
 CLUSTER_READER = DeviceSpec(
     "tpc-native-cluster-reader",
     "o2flow.devices.tpc.readers:ClusterReader",
-    outputs=(*CLUSTERS, *_STORED_TRACKS, TRIGGERS),
-    options=(*_READER_OPTIONS, _BRANCH_NAME, _TRIGGER_INFILE),
+    outputs=(*CLUSTERS, *_STORED_TRACKS, *CLUSTER_LABELS, TRIGGERS),
+    options=(*_READER_OPTIONS, _BRANCH_NAME, _LABEL_BRANCH, _TRIGGER_INFILE),
     built_in=("tpc-native-cluster-reader",),
 )
 
@@ -132,10 +149,61 @@ ENCODER = DeviceSpec(
     built_in=("tpc-cluster-encoder",),
 )
 
+TRACKER = DeviceSpec(
+    "tpc-tracker",
+    "o2flow.devices.tpc.tracker:TrackerDevice",
+    inputs=(*CLUSTERS, *CLUSTER_LABELS),
+    outputs=TRACKS,
+    conditions=drift.CONDITIONS,
+    options=(GPU_DEVICE, *drift.OPTIONS),
+    check_settings="o2flow.devices.tpc.specs:check_tracker_settings",
+    key_prefixes=(*KEY_PREFIXES, *drift.KEY_PREFIXES),
+    built_in=("tpc-tracker",),
+)
+# As in O2, it hosts the decoder or the encoder that it needs.
+DECODING_TRACKER = replace(
+    TRACKER,
+    inputs=DECODER.inputs,
+    outputs=(*TRACKS, *CLUSTERS),
+    conditions=tuple(dict.fromkeys((*TRACKER.conditions, *_DECODER_CONDITIONS))),
+    options=(*TRACKER.options, VERIFY, ALLOW_DROPPED),
+    built_in=("tpc-tracker-decoding",),
+)
+FLAT_DECODING_TRACKER = replace(DECODING_TRACKER, inputs=(COMPRESSED_FLAT,), built_in=("tpc-tracker-decoding-flat",))
+ENCODING_TRACKER = replace(
+    TRACKER,
+    outputs=(*TRACKS, COMPRESSED),
+    conditions=tuple(dict.fromkeys((*TRACKER.conditions, *_DECODER_CONDITIONS[1:]))),
+    check_settings="o2flow.devices.tpc.specs:check_encoding_tracker_settings",
+    built_in=("tpc-tracker-encoding",),
+)
+FLAT_ENCODING_TRACKER = replace(
+    ENCODING_TRACKER, outputs=(*TRACKS, COMPRESSED_FLAT), built_in=("tpc-tracker-encoding-flat",)
+)
+TRACKERS = (TRACKER, DECODING_TRACKER, FLAT_DECODING_TRACKER, ENCODING_TRACKER, FLAT_ENCODING_TRACKER)
+
+# O2's own track files do not count the clusters of each row.
+_TRACKS_IN_FILES = tuple(replace(spec, optional=True) if spec.binding == "tpc_row_counts" else spec for spec in TRACKS)
+TRACK_READER = DeviceSpec(
+    "tpc-track-reader",
+    "o2flow.devices.tpc.track_files:TrackReader",
+    outputs=_TRACKS_IN_FILES,
+    options=(OptionSpec("infile", "text", "The track file.", TRACK_FILE_NAME), INPUT_DIR, _TREE_NAME, *REPLAY_OPTIONS),
+    built_in=("tpc-track-reader",),
+)
+TRACK_WRITER = DeviceSpec(
+    "tpc-track-writer",
+    "o2flow.devices.tpc.track_files:TrackWriterDevice",
+    inputs=_TRACKS_IN_FILES,
+    options=_WRITER_OPTIONS,
+    built_in=("tpc-track-writer",),
+    obeys_root_layout=True,
+    has_file_per_lane=True,
+)
 CLUSTER_WRITER = DeviceSpec(
     "tpc-native-cluster-writer",
     "o2flow.devices.tpc.writers:ClusterWriterDevice",
-    inputs=(*CLUSTERS, TRIGGERS),
+    inputs=(*CLUSTERS, *CLUSTER_LABELS, TRIGGERS),
     options=(*_WRITER_OPTIONS, _TRIGGER_OUTFILE),
     built_in=("tpc-native-cluster-writer",),
     obeys_root_layout=True,
@@ -150,6 +218,18 @@ COMPRESSED_WRITER = DeviceSpec(
     obeys_root_layout=True,
 )
 FLAT_WRITER = replace(COMPRESSED_WRITER, inputs=(COMPRESSED_FLAT,), built_in=("tpc-compcluster-writer-flat",))
+
+
+def decodes(options: Mapping[str, Any]) -> bool:
+    return VERIFY.name in options
+
+
+def encodes(device: DeviceSpec) -> bool:
+    return COMPRESSED in device.outputs or COMPRESSED_FLAT in device.outputs
+
+
+def tracks(device: DeviceSpec) -> bool:
+    return bool(device.inputs) and TRACKS[0] in device.outputs
 
 
 def tpc_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> Settings:
@@ -172,6 +252,20 @@ def check_decoder_settings(options: Mapping[str, Any], key_values: Mapping[str, 
     if options.get(VERIFY.name):
         check_can_verify(tpc_settings(options, key_values).backend)
     return (*check_codec_settings(options, key_values), *key_values.keys() & {MODES_KEY})  # the data has its modes
+
+
+def check_tracker_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+    unused = () if decodes(options) else key_values.keys() & {TIME_KEY, OLD_TIME_KEY, CUT_KEY}
+    return _with_tracker(options, key_values, (*check_decoder_settings(options, key_values), *unused))
+
+
+def check_encoding_tracker_settings(options: Mapping[str, Any], key_values: Mapping[str, str]) -> tuple[str, ...]:
+    return _with_tracker(options, key_values, check_encoder_settings(options, key_values))
+
+
+def _with_tracker(options: Mapping[str, Any], key_values: Mapping[str, str], ignored: Iterable[str]) -> tuple[str, ...]:
+    tracking_settings(key_values)
+    return (*(key for key in ignored if key not in TRACKING_KEYS), *drift.check(options, key_values))
 
 
 def check_can_verify(backend: str) -> None:

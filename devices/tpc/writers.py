@@ -1,12 +1,13 @@
 """tpc-native-cluster-writer and tpc-compcluster-writer."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.common.lane_files import stage_for_lane
 from o2flow.devices.common.options import in_directory
-from o2flow.devices.tpc.messages import cluster_input
+from o2flow.devices.tpc.messages import cluster_input, cluster_labels
 from o2flow.devices.tpc.specs import NO_FILE, TRIGGER_FILE_NAME
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor
@@ -37,7 +38,9 @@ class ClusterWriterDevice(Processor):
         if path.suffix.lower() in _SUFFIXES_OF_ONE or _COUNTER_MARK in path.name:
             raise UserError(f"cannot write {path}: decoded clusters go into one ROOT file")
         self._context, layout = context, RootLayout(context.options["root-layout"])
-        self._writer = ClusterWriter(
+        self._writer: ClusterWriter | None = None  # The first timeframe tells whether there are labels.
+        self._open = partial(
+            ClusterWriter,
             stage_for_lane(context, path, CLUSTER_FORMAT.name),
             context.options["treename"],
             provenance=context.provenance(),
@@ -53,7 +56,9 @@ class ClusterWriterDevice(Processor):
         native = cluster_input(inputs)
         log.info("Writing %d TPC clusters", len(native.clusters))
         with naming_timeframe(timing):
-            self._writer.write(timing, native)
+            labels = cluster_labels(inputs, len(native.clusters)) if self._context.use_mc else None
+            self._writer = self._writer or self._open(with_labels=labels is not None)
+            self._writer.write(timing, native, labels=labels)
             if self._triggers:
                 check_layouts(inputs, {"triggers": TRIGGER})
                 self._triggers.write(triggers := inputs.get("triggers", NO_TRIGGERS))
@@ -61,7 +66,7 @@ class ClusterWriterDevice(Processor):
         return {}
 
     def finish(self) -> None:
-        for writer in filter(None, (self._writer, self._triggers)):
+        for writer in filter(None, (self._writer or self._open(), self._triggers)):
             writer.why_cut = self._context.provenance().cut
             writer.close()
 

@@ -8,6 +8,13 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.host_memory import map_of
 
+# As a sitecustomize.py
+IN_PLACE_OF_A_GPU = """
+from late_backend import LateBackend
+from o2flow.compute import backends
+backends.GpuBackend = lambda *arguments, **options: LateBackend()
+"""
+
 
 class LateBackend(CpuBackend):
     """Nothing runs until the host waits."""

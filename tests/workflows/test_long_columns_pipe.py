@@ -15,11 +15,6 @@ from o2flow.messages.headers import Timing
 from o2flow.ops.benchmarks.workloads import tpc_workload
 from o2flow.tpc.files.cluster_file import ClusterFile
 
-STAND_IN = """
-from late_backend import LateBackend
-from o2flow.compute import backends
-backends.GpuBackend = lambda *arguments, **options: LateBackend()
-"""
 SIZES = (90_000, 3000, 120_000, 90_000, 100_000)
 DAMAGED = 3
 DECODE = "--input-type compressed-clusters-ctf --output-type clusters"
@@ -44,7 +39,7 @@ def gpu_device(request, tmp_path, monkeypatch, sources):
     write_ctf(tmp_path / "ctf.root", timeframes)
     if request.param == "gpu":
         return request.getfixturevalue("gpu")
-    (tmp_path / "sitecustomize.py").write_text(STAND_IN)
+    (tmp_path / "sitecustomize.py").write_text(late_backend.IN_PLACE_OF_A_GPU)
     monkeypatch.setenv("PYTHONPATH", f"{tmp_path}:{Path(late_backend.__file__).parent}")
     return "cuda"
 

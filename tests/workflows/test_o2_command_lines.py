@@ -64,24 +64,19 @@ def test_its_tracks_from_a_cluster_file_in_two_lanes(work):
     ("line", "refusal"),
     [
         (
-            "o2flow-tpc-reco-workflow -b --input-type compressed-clusters --output-type clusters,tracks "
-            '--tpc-compressed-cluster-reader "--infile run1.root"',
-            "--output-type tracks is not supported",
-        ),
-        (
             "o2flow-tpc-reco-workflow --tpc-digit-reader '--infile tpcdigits.root' --input-type digits "
             "--output-type clusters,tracks --shm-segment-size 10000000000 --run | tee recTPC.log",
             "--input-type digits is not supported",
         ),
         (
             f"o2flow-ctf-reader-workflow {ALL} --ctf-input ctf.root --onlyDet TPC --max-tf 10 | "
-            f"o2flow-gpu-reco-workflow {ALL} --input-type=compressed-clusters-ctf --output-type tracks,clusters "
+            f"o2flow-gpu-reco-workflow {ALL} --input-type=compressed-clusters-ctf --output-type tracks,error-qa "
             '--disable-mc --gpu-reconstruction "--severity info" --configKeyValues "GPU_global.deviceType=CUDA;;" | '
             f"o2flow-dpl-run {ALL} -b --run",
-            "--output-type tracks is not supported",
+            "--output-type error-qa is not supported",
         ),
     ],
-    ids=["TPC tracks", "TPC from digits", "TPC from a CTF"],
+    ids=["TPC from digits", "TPC from a CTF"],
 )
 def test_what_o2flow_lacks_is_refused_by_name(tmp_path, line, refusal):
     result = shell(tmp_path, f"set -o pipefail; {line}")

@@ -86,7 +86,7 @@ def test_all_refusals_of_a_pipe_are_told_at_once(tmp_path):
         f"{READER} --shuffle --report run.json | "
         f"{ITS} --clusters-from-upstream --select-with-triggers trd --its-track-writer '--nevents 5' "
         "--configKeyValues ITSVertexerParam.useTruthSeeding=true | "
-        f"{GPU} --input-type zsraw --output-type tracks,clusters --configKeyValues GPU_proc.tpcSingleSector=3 | "
+        f"{GPU} --input-type zsraw --output-type tracks,qa --configKeyValues GPU_proc.tpcSingleSector=3 | "
         f"o2flow-dpl-run {ALL} --hbfutils-config o2_tfidinfo.root,upstream --run",
     )
 
@@ -96,7 +96,7 @@ def test_all_refusals_of_a_pipe_are_told_at_once(tmp_path):
         ("ctf-reader", "--shuffle"),
         ("dpl-run", "--hbfutils-config o2_tfidinfo.root,upstream"),
         ("gpu-reco", "--input-type zsraw"),
-        ("gpu-reco", "--output-type tracks"),
+        ("gpu-reco", "--output-type qa"),
         ("gpu-reco", "GPU_proc.tpcSingleSector=3"),
         ("its-reco", "--select-with-triggers trd"),
         ("its-reco", "ITSVertexerParam.useTruthSeeding=true"),

@@ -1,5 +1,6 @@
 """What `o2flow reco` makes of what users type, as --print shows it. Nothing runs here."""
 
+import re
 import shlex
 import shutil
 from pathlib import Path
@@ -132,16 +133,19 @@ def test_the_users_keys_and_options_win_and_reach_every_device_that_has_them(rec
         ("data --write all", [READER, ITS, TPC, *CHAIN], [], "ITS,TPC"),
         ("data --write its-tracks", [READER, ITS, PV], [PV], "ITS"),
         ("data --write vertices", [READER, ITS, PV, SV], [ITS], "ITS"),
-        ("data --disable-root-output", [READER, ITS, PV, SV, AOD], [ITS, PV, SV, AOD], "ITS"),
+        ("data --disable-root-output", [READER, ITS, TPC, PV, SV, AOD], [ITS, TPC, PV, SV, AOD], "ITS,TPC"),
         ("data --write none", [READER, ITS, TPC], [ITS, TPC], "ITS,TPC"),
-        ("data --write qc", [READER, ITS, PV, SV, QC], [ITS, PV, SV], "ITS"),
+        ("data --write qc", [READER, ITS, TPC, PV, SV, QC], [ITS, TPC, PV, SV], "ITS,TPC"),
+        ("data --write aod", [READER, ITS, PV, SV, AOD], [ITS, PV, SV], "ITS"),
+        ("data --write tpc-tracks", [READER, TPC], [], "TPC"),
+        ("native --write all", [TPC, QC], [], None),
         ("data --write ' QC, tpc-clusters'", [READER, ITS, TPC, PV, SV, QC], [ITS, PV, SV], "ITS,TPC"),
-        ("data --onlyDet tpc", [READER, TPC], [], "TPC"),
+        ("data --onlyDet tpc", [READER, TPC, QC], [], "TPC"),
         ("early --write ALL", [READER, ITS, *CHAIN], [], "ITS"),
-        ("renamed", [READER, TPC], [], "TPC"),
-        ("sim", [CLUSTER_READER, ITS, *CHAIN], [ITS, PV, SV], None),
-        ("sim --clustering production -o out", [ITS, *CHAIN], [ITS, PV, SV], None),
-        ("sim/tpc-compclusters.root", [TPC], [], None),
+        ("renamed", [READER, TPC, QC], [], "TPC"),
+        ("sim", [CLUSTER_READER, ITS, TPC, *CHAIN], [ITS, TPC, PV, SV], None),
+        ("sim --clustering production -o out", [ITS, TPC, *CHAIN], [ITS, TPC, PV, SV], None),
+        ("sim/tpc-compclusters.root", [TPC, QC], [], None),
         ("digits", [ITS, *CHAIN], [ITS, PV, SV], None),
         ("o2 o2/o2clus_its.root --write all", [CLUSTER_READER, ITS, *CHAIN], [], None),
     ],
@@ -152,6 +156,18 @@ def test_the_input_and_the_words_of_write_choose_the_commands(reco, words, comma
     assert list(printed.commands) == commands
     assert [name for name, words in printed.commands.items() if "--disable-root-output" in words] == without_writer
     assert not detectors or printed.values(READER, "onlyDet") == [detectors]
+
+
+def test_the_tracker_decodes_for_the_writer_of_clusters_and_needs_no_more_than_a_field(reco):
+    shutil.copy("o2/o2sim_grpMagField.root", "native")
+    both, alone = reco("data --write tpc-tracks,tpc-clusters"), reco("native --write tpc-tracks --condition-backend no")
+
+    assert re.findall(r"--input-type (\S+) --output-type (\S+)", both.text) == [
+        ("compressed-clusters-ctf", "tracks"),
+        ("pass-through", "clusters"),
+    ]
+    assert "Conditions  the field from native/o2sim_grpMagField.root" in alone.remarks
+    assert "the QC lacks the TPC" in reco("sim --workers 2").remarks
 
 
 def test_conditions_come_from_the_option_the_variable_or_beside_the_input_and_a_folder_has_its_field(reco, monkeypatch):
@@ -209,7 +225,7 @@ def test_of_a_long_list_one_file_of_each_run_is_opened(reco, monkeypatch):
 def test_a_url_is_asked_and_a_file_to_copy_goes_by_its_name(reco, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     with FileServer(Path("renamed").absolute()) as server:
-        assert list(reco(f"{server.url}/tpc.root").commands) == [READER, TPC]
+        assert list(reco(f"{server.url}/tpc.root").commands) == [READER, TPC, QC]
     assert "--its-digits" in reco(f"alien:///{RECORDED} --copy-cmd 'cp ?src ?dst'").commands[READER]
 
 
@@ -257,14 +273,15 @@ def test_an_option_of_the_farm_ends_the_pipe_in_the_farm(reco):
 @pytest.mark.parametrize(
     ("words", "cause"),
     [
-        ("data --write matches,qc,TPC-tracks", "--write tpc-tracks,matches is not supported"),
+        ("data --write matches,qc,TPC-tracks", "--write matches is not supported"),
         ("data --write its_tracks", "Did you mean its-tracks?"),
         ("data --write ''", "--write takes a comma list"),
         ("data --write none,qc", "--write none goes with no other word"),
         ("early --write tpc-clusters", "--write tpc-clusters needs the TPC, but the CTFs have ITS"),
-        ("renamed --write qc", "--write qc needs the ITS, but the CTFs have TPC"),
-        ("data --write qc --onlyDet TPC", "and --onlyDet is TPC"),
-        ("native", "the input has decoded TPC clusters; those need no decoding"),
+        ("renamed --write aod", "--write aod needs the ITS, but the CTFs have TPC"),
+        ("data --write aod --onlyDet TPC", "and --onlyDet is TPC"),
+        ("native --write tpc-clusters", "needs the compressed clusters, but the input has decoded TPC clusters"),
+        ("native --condition-backend absent", "TPC tracking needs conditions, and there is no folder absent"),
         ("data early", "production clusters run 521889 anew, but not run 521888"),
         ("alien:///x.root --copy-cmd 'cp ?src ?dst'", "give --clustering stored or production"),
         ("o2 --clustering production", "needs CTFs or digits"),

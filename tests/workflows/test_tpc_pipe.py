@@ -254,7 +254,7 @@ def test_a_damaged_timeframe_leaves_no_output(work):
         (TPC, "--input-type is required"),
         (f"{TPC} --input-type digits --output-type clusters", "--input-type digits is not supported"),
         (f"{TPC} --input-type cluster --output-type clusters", "invalid input type: cluster."),
-        (f"{DECODE},tracks", "--output-type tracks is not supported"),
+        (f"{DECODE},qa", "--output-type qa is not supported"),
         (f"{DECODE},x", "invalid output type: x."),
         (f"{TPC} --input-type clusters --output-type clusters", "would only copy the input"),
         (f"{TPC_WRITER},disable-writer", "leave no reader, no writer"),

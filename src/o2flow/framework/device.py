@@ -88,10 +88,10 @@ class Context(Protocol):
         """Bytes in which to build this timeframe's largest output, which is then sent without a copy."""
 
     def note_stage_times(self, milliseconds: Mapping[str, float]) -> None:
-        """Of one timeframe. A device has up to 24 stages, with names of up to 24 bytes."""
+        """Of one timeframe. A device has up to 64 stages, with names of up to 24 bytes."""
 
     def note_counts(self, numbers: Mapping[str, int]) -> None:
-        """Of one timeframe, for the run's summary. A device has up to 8, with names such as `ITS tracks`."""
+        """Of one timeframe, for the run's summary. A device has up to 12, with names such as `ITS tracks`."""
 
     def note_progress(self, share_read: float) -> None:
         """By a source: which share of all that it will send it has read, with the timeframe in hand."""

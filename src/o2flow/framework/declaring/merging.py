@@ -165,7 +165,7 @@ def _unused_keys(
             if device.check_settings:
                 ignored = resolve_name(device.check_settings)(options[device.name], own_keys)
         except NotSupportedError as error:
-            notes.refusals.append((device.name, str(error)))
+            notes.refusals += [(device.name, line) for line in str(error).splitlines()]
         unused -= own_keys.keys() - ignored
     return unused
 

@@ -18,7 +18,7 @@ from o2flow.framework.processes.memory_files import create_memory_file
 T = TypeVar("T")
 
 NONE = -1
-_MOST_STAGES, _MOST_COUNTS = 24, 8
+_MOST_STAGES, _MOST_COUNTS = 64, 12
 _STAGE_NAME_BYTES, _CUT_BYTES = 24, 184  # with these, rows share no cache line
 
 

@@ -65,10 +65,16 @@ def choose_conditions(asked: str | None, survey: Survey) -> Choice:
     return Choice(f"{FILE_SCHEME}ccdb", "ccdb in the working directory")
 
 
-def require_conditions(url: str) -> None:
-    if url.startswith(FILE_SCHEME) and not Path(folder := url.removeprefix(FILE_SCHEME)).is_dir():
+def is_there(url: str) -> bool:
+    """A server is not asked."""
+    return not url.startswith(FILE_SCHEME) or Path(url.removeprefix(FILE_SCHEME)).is_dir()
+
+
+def require_conditions(url: str, detector: str) -> None:
+    if not is_there(url):
+        folder = for_log(url.removeprefix(FILE_SCHEME))
         raise UserError(
-            f"ITS tracking needs conditions, and there is no folder {for_log(folder)}. Name a snapshot or a server "
+            f"{detector} tracking needs conditions, and there is no folder {folder}. Name a snapshot or a server "
             "with --condition-backend file://DIR or https://HOST. `o2flow snapshot` fetches those of a run"
         )
 

@@ -32,8 +32,9 @@ _KINDS = {
     ("tpcrec", b"TPCCompClusters"): Kind.TPC_COMPRESSED,
     ("tpcrec", b"nAttachedClusters"): Kind.TPC_COMPRESSED,
     ("tpcrec", b"TPCClusterNative"): Kind.TPC_CLUSTERS,
-    ("tpcrec", b"nTPCRow"): Kind.TPC_CLUSTERS,
+    ("tpcrec", b"TPCCluster_"): Kind.TPC_CLUSTERS,
 }
+_TRACKS = {("o2sim", b"ITSTrack"): "ITS tracks", ("tpcrec", b"TPCTrack"): "TPC tracks"}
 
 
 class Contents(NamedTuple):
@@ -61,11 +62,8 @@ def contents_of(name: str) -> Contents:
     for (tree, branch), kind in _KINDS.items():
         if branch in trees.get(tree, b""):
             return Contents(kind)
-    held = (
-        "ITS tracks"
-        if b"ITSTrack" in trees.get("o2sim", b"")
-        else textwrap.shorten(", ".join(file.keys), 80) or "nothing"
-    )
+    tracks = (name for (tree, branch), name in _TRACKS.items() if branch in trees.get(tree, b""))
+    held = next(tracks, None) or textwrap.shorten(", ".join(file.keys), 80) or "nothing"
     raise UserError(f"{for_log(name)} is no CTF, and has no clusters or digits: it holds {held}")
 
 

@@ -25,7 +25,7 @@ from o2flow.ops.reco.summary import Summary
 _BEAM_TYPE = re.compile(r"the beam type is (\w+, from [^;\n]*)")
 # Drops and the verdict have their own rows, and a device that holds others up is named as the pace.
 _TOLD_OTHERWISE = re.compile(
-    r"ITS QC verdict: |Downstream backpressure|data got dropped|\.\.\.Dropping Timeframe\.\.\."
+    r"(ITS|TPC) QC verdict: |Downstream backpressure|data got dropped|\.\.\.Dropping Timeframe\.\.\."
 )
 _RATE_SECONDS, _SILENT_SECONDS = 30.0, 10.0
 _FEWEST_FOR_A_STEADY_RATE = 32  # Fewer may leave the queues in one burst.

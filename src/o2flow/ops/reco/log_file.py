@@ -12,8 +12,8 @@ from o2flow.version import __version__
 
 LOG_FILE = "o2flow-reco.log"
 _BEGINNING = "[INFO] o2flow reco "
-QC_REASON = "ITS QC reason: "
-_VERDICT, _REASON = re.compile(r"\] ITS QC verdict: (.+)"), re.compile(rf"\] ({QC_REASON}.+)")
+QC_REASON = " QC reason: "
+_VERDICT, _REASON = re.compile(r"\] (?:ITS|TPC) QC verdict: (.+)"), re.compile(rf"\] ((?:ITS|TPC){QC_REASON}.+)")
 
 
 class LogFile:

@@ -20,6 +20,7 @@ _COUNTS = {
     "collisions": "collisions",
     "v0s": "V0s",
     "tpc_clusters": "TPC clusters",
+    "tpc_tracks": "TPC tracks",
 }
 
 

@@ -152,7 +152,10 @@ class Surveyor:
         items = self._survey.items
         for kind in items.keys() - {Kind.CTF}:
             items[kind] = list({os.path.realpath(name): name for name in items[kind]}.values())
-        rivals = [(Kind.CTF, kind) for kind in _FOLDER_FILES] + [(Kind.ITS_CLUSTERS, Kind.ITS_DIGITS)]
+        rivals = [(Kind.CTF, kind) for kind in _FOLDER_FILES] + [
+            (Kind.ITS_CLUSTERS, Kind.ITS_DIGITS),
+            (Kind.TPC_COMPRESSED, Kind.TPC_CLUSTERS),
+        ]
         for one, other in rivals:
             if one in items and other in items:
                 raise UserError(

@@ -4,8 +4,10 @@ Tracks first give each attached cluster its position. That fixes the size of eve
 straight to their rows in the output message, where they are sorted. A cut in time comes last.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -16,10 +18,10 @@ from o2flow.compute.jobs import Chain, Job, Runner
 from o2flow.compute.memory import Array
 from o2flow.compute.overlap import Finish
 from o2flow.compute.primitives import exclusive_scan
-from o2flow.compute.slices import Slice
+from o2flow.compute.slices import WHOLE, Slice
 from o2flow.compute.timing import StageTimer
 from o2flow.errors import FormatError
-from o2flow.tpc.clusters import CLUSTER, COUNTS_BYTES, TIME_BITS, NativeClusters, message_size, starts_of
+from o2flow.tpc.clusters import CLUSTER, COUNTS_BYTES, TIME_BITS, ClustersByRow, NativeClusters, message_size, starts_of
 from o2flow.tpc.codec.compressed import Bytes, CompressedArrays
 from o2flow.tpc.codec.conditions import NOT_RECORDED, UNKNOWN_CONDITIONS, Conditions
 from o2flow.tpc.codec.header import structs_of
@@ -86,7 +88,8 @@ class Decoder:
         def finish(take_memory: TakeMemory) -> tuple[NativeClusters, Report]:
             # A CPU's kernels write into the result's memory, so they wait for that.
             room = take_memory(message_size(compressed.header.clusters))
-            return self._start_download(DecodingJob(self, compressed, steering, room, downloads=True))(lambda _: room)
+            job = DecodingJob(self, compressed, steering, partial(self.backend.stand_in, room), downloads=True)
+            return self._start_download(job)(lambda _: room)
 
         return finish
 
@@ -94,6 +97,24 @@ class Decoder:
         """Does all but the download."""
         finish = self._runner.start(DecodingJob(self, compressed, steering))
         return lambda take_memory: (None, finish(take_memory))
+
+    @contextmanager
+    def on_device(
+        self, compressed: CompressedArrays, take_memory: TakeMemory | None = None, steering: Steering = _PLAIN
+    ) -> Iterator[tuple[ClustersByRow, NativeClusters | None, Report]]:
+        """For further stages. Only the clusters stay in the pool, and the host gets them if it gives memory."""
+        backend, size = self.backend, message_size(compressed.header.clusters)
+        room = take_memory(size) if take_memory else None
+        with backend.pool.level():
+            message = backend.empty(size, np.uint8) if room is None else backend.stand_in(room)
+            job = DecodingJob(self, compressed, steering, lambda: message, downloads=room is not None)
+            with backend.pool.level():
+                decoded = job.load(WHOLE).run()
+                counts = backend.fetch(decoded.counts.view(np.uint32))
+                job.collect(WHOLE, decoded, lambda _: cast(Bytes, room))
+            report = job.result()
+            native = None if room is None else NativeClusters(job.message, job.conditions)
+            yield ClustersByRow(counts.copy(), decoded.clusters[: report.clusters], job.conditions), native, report
 
     def _start_download(self, job: "DecodingJob") -> Finish[tuple[NativeClusters, Report]]:
         finish_job = self._runner.start(job)
@@ -111,9 +132,10 @@ class DecodingJob(Job[Decoded, Report]):
         decoder: Decoder,
         compressed: CompressedArrays,
         steering: Steering = _PLAIN,
-        room: Bytes | None = None,
+        room: Callable[[], Array] | None = None,
         downloads: bool = False,
     ) -> None:
+        """`room` gives the message's place on the device, if that is not the pool's present level."""
         self._decoder, self._backend, self._compressed, self._room = decoder, decoder.backend, compressed, room
         self._header = header = compressed.header
         self._time_bin_cut, self._downloads, configured = steering.time_bin_cut, downloads, decoder.configured
@@ -154,7 +176,7 @@ class DecodingJob(Job[Decoded, Report]):
         backend, model, header, timer = self._backend, self._decoder.model, self._header, self._timer
         kernels, stored, tiles = model.kernels, self._stored, -(-header.attached // TILE)
         has_differences, size = int(bool(header.modes & Modes.DIFFERENCES)), message_size(header.clusters)
-        message = backend.empty(size, np.uint8) if self._room is None else backend.stand_in(self._room)
+        message = backend.empty(size, np.uint8) if self._room is None else self._room()
         decoded = Decoded(message, first_of_row[ROWS:])
         with backend.pool.level():
             positions, next_free = backend.empty(header.attached, _POSITION), backend.empty(ROWS, np.int32)
