@@ -26,8 +26,8 @@ from o2flow.tpc.cluster_order import in_order
 from o2flow.tpc.clusters import ClustersByRow, NativeClusters
 from o2flow.tpc.labels import label_tracks
 from o2flow.tpc.settings import tracking_settings
-from o2flow.tpc.tracking.records import Report
-from o2flow.tpc.tracking.tracker import Tracker
+from o2flow.tpc.tracking.records import Report, TpcTracks
+from o2flow.tpc.tracking.tracker import Tracker, TrackingConditions
 from o2flow.tpc.tracking_field import field_for_tracking
 
 
