@@ -9,7 +9,7 @@ from o2flow.errors import UserError
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 
 _WITHOUT_TPC = OptionSpec(
-    "without-tpc", "flag", "Leave out the TPC clusters that another device of the pipe has.", False
+    "without-tpc", "flag", "Leave out the TPC clusters and tracks that another device of the pipe has.", False
 )
 
 
@@ -17,9 +17,9 @@ _WITHOUT_TPC = OptionSpec(
 def main(options: Mapping[str, Any]) -> list[DeviceSpec]:
     """Judge a run's quality, and make a page of its plots and a ROOT file of their histograms.
 
-    It takes the tracks of an earlier command, or with --infile those of a finished run. If no command of the pipe
-    finds the primary vertices and V0s, it does so itself. To compare the two trackers, give O2's track file as
-    --overlay.
+    It takes the ITS's and the TPC's tracks of earlier commands, or with --infile those of a finished run. Either
+    detector is enough. If no command of the pipe finds the ITS's primary vertices and V0s, it does so itself. To
+    compare with O2's tracker, give its track file as --overlay.
 
     Example:
         o2flow-sim --output-dir sample

@@ -1,4 +1,4 @@
-"""its-qc: histograms and a page, from the tracks in the pipe or from a finished file."""
+"""its-qc: histograms and a page, from the ITS's and the TPC's tracks in the pipe or from a finished file."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -12,9 +12,10 @@ from o2flow.devices.barrel.messages import vertexing_of
 from o2flow.devices.common.inputs import check_layouts, naming_timeframe
 from o2flow.devices.common.options import in_directory
 from o2flow.devices.its.messages import track_entry
-from o2flow.devices.qc.feeding import Feeder, file_entries
+from o2flow.devices.qc.feeding import Feeder
 from o2flow.devices.qc.specs import HISTOGRAM_FILE_NAME, NO_FILE
-from o2flow.devices.tpc.messages import cluster_input
+from o2flow.devices.qc.track_files import file_entries, has_tpc_tracks, timeframes_of, tpc_entries
+from o2flow.devices.tpc.messages import cluster_input, track_input
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor, Source, Timeframes
 from o2flow.framework.log import log
@@ -44,9 +45,11 @@ from o2flow.qc.run_file import QC_FORMAT, is_run_file, read_run, write_run
 from o2flow.qc.verdict import judge
 from o2flow.simulation.truth_source import TruthSource
 from o2flow.tpc.files.cluster_file import ClusterFile
+from o2flow.tpc.files.track_file import TrackEntry as TpcEntry
 
 _DEFAULT_LABEL = "this run"
-_INPUT_OPTIONS = ("infile", "its-cluster-infile", "tpc-infile", "overlay", "junit")
+_FURTHER_FILES = ("its-cluster-infile", "tpc-tracks-infile", "tpc-infile")
+_INPUT_OPTIONS = ("infile", *_FURTHER_FILES, "overlay", "junit")
 _KINDS = {"page": QC_PAGE, "outfile": QC_FORMAT.name, "verdict": DEVICE_OUTPUT}
 _LAYOUTS: dict[str, DTypeLike] = {
     **{"labels": "u8", "frame_flags": "u1", "bz": "f4"},
@@ -69,18 +72,28 @@ class QcDevice(Processor):
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         with naming_timeframe(timing):
             check_layouts(inputs, _LAYOUTS)
-            entry, clusters, labels = track_entry(timing, inputs), None, None
-            if {"compact", "frames"} <= inputs.keys():
-                clusters = Clusters(Table.of(inputs["compact"]), np.empty(0, np.uint8), inputs["frames"])
-            if {"cluster_labels", "first_label"} <= inputs.keys():
-                labels = ClusterLabels(inputs["first_label"], inputs["cluster_labels"])
-            vertexing = vertexing_of(inputs, len(entry.reconstruction.tracks))
-            if self._context.why_dropped and not entry.annotations.is_dropped:  # by a stage behind the tracker
-                entry, vertexing = _as_dropped(entry), None
-            self._feeder.add(entry, clusters, labels, vertexing)
+            is_dropped, collector = bool(self._context.why_dropped), self._feeder.collector
+            tpc = _tpc_entry(timing, inputs) if "tpc_tracks" in inputs and not is_dropped else None
+            if "tracks" in inputs:
+                self._add_with_its(track_entry(timing, inputs), inputs, is_dropped, tpc)
+            elif tpc:
+                collector.add(None, tpc=tpc)
+            else:
+                collector.add_dropped_without_its(timing)
             if {"native", "native_conditions"} <= inputs.keys():
-                self._feeder.collector.add_tpc(cluster_input(inputs).counts)
+                collector.add_tpc_clusters(cluster_input(inputs).counts)
         return {}
+
+    def _add_with_its(self, entry: TrackEntry, inputs: Arrays, is_dropped: bool, tpc: TpcEntry | None) -> None:
+        clusters, labels = None, None
+        if {"compact", "frames"} <= inputs.keys():
+            clusters = Clusters(Table.of(inputs["compact"]), np.empty(0, np.uint8), inputs["frames"])
+        if {"cluster_labels", "first_label"} <= inputs.keys():
+            labels = ClusterLabels(inputs["first_label"], inputs["cluster_labels"])
+        vertexing = vertexing_of(inputs, len(entry.reconstruction.tracks))
+        if is_dropped and not entry.annotations.is_dropped:  # by another stage than the ITS's tracker
+            entry, vertexing = _as_dropped(entry), None
+        self._feeder.add(entry, clusters, labels, vertexing, tpc)
 
     def finish(self) -> None:
         run = self._feeder.collector.run
@@ -100,9 +113,13 @@ class FileQc(Source):
         self._feeder = None if is_run_file(self._path) else _feeder_for(self._path, truth)
         self._run = self._feeder.collector.run if self._feeder else read_run(self._path)
         overlays_tracks = options["overlay"] is not None and not is_run_file(Path(options["overlay"]))
-        for name in () if self._feeder else ("its-cluster-infile", "tpc-infile", "treename", "truth"):
-            if options[name] is not None and not (name == "truth" and overlays_tracks):
+        for name in () if self._feeder else (*_FURTHER_FILES, "treename", "truth"):
+            if options[name] is not None and not (name in ("truth", "tpc-infile") and overlays_tracks):
                 raise UserError(f"--{name} goes with a track file, and {self._path} has finished histograms")
+        self._is_of_tpc = bool(self._feeder) and has_tpc_tracks(self._path, options["treename"])
+        for name in _FURTHER_FILES[:2] if self._is_of_tpc else ():
+            if options[name] is not None:
+                raise UserError(f"--{name} goes with a file of ITS tracks, and {self._path} has the TPC's")
         self._run.facts.label = options["label"] or self._run.facts.label
         self._outputs = _Outputs(context, truth, HISTOGRAM_FILE_NAME if self._feeder else NO_FILE)
 
@@ -110,17 +127,22 @@ class FileQc(Source):
         if not self._feeder:
             return
         options = self._context.options
-        if options["tpc-infile"] is not None:
-            with ClusterFile(options["tpc-infile"]) as file:
+        its, tpc, tree_name = None, None, options["treename"]
+        its_clusters, tpc_tracks, tpc_clusters = (options[name] and Path(options[name]) for name in _FURTHER_FILES)
+        if self._is_of_tpc:
+            tpc = tpc_entries(self._path, tpc_clusters, tree_name)
+        else:
+            its = file_entries(self._path, self._truth, its_clusters, tree_name or "o2sim")
+            tpc = tpc_entries(tpc_tracks, tpc_clusters) if tpc_tracks else None
+        if tpc_clusters and not tpc:
+            with ClusterFile(tpc_clusters) as file:
                 for number in range(len(file)):
-                    self._feeder.collector.add_tpc(file.read_counts(number))
-        named, tree_name = options["its-cluster-infile"], options["treename"] or "o2sim"
-        for entry, clusters, labels in file_entries(self._path, self._truth, named and Path(named), tree_name):
-            timing = Timing(entry.tf_counter, entry.first_orbit, entry.run_number)
-            with naming_timeframe(timing):
-                for spec in self._context.spec.conditions:
+                    self._feeder.collector.add_tpc_clusters(file.read_counts(number))
+        for timeframe in timeframes_of(its, tpc):
+            with naming_timeframe(timing := timeframe.timing):
+                for spec in self._context.spec.conditions if its else ():
                     self._feeder.set_condition(spec.binding, self._context.condition(spec.binding, timing))
-                self._feeder.add(entry, clusters, labels)
+                self._feeder.add(*timeframe)
             yield timing, {}
 
     def finish(self) -> None:
@@ -138,7 +160,7 @@ class _Outputs:
             raise UserError(f"--{'overlay' if overlay else 'junit'} has no effect without a --page")
         if label and not overlay:
             raise UserError("--overlay-label has no effect without --overlay")
-        self._overlays = [] if overlay is None else [_overlay(Path(overlay), label, truth)]
+        self._overlays = [] if overlay is None else [_overlay(Path(overlay), label, truth, options.get("tpc-infile"))]
         self._cases = [] if junit is None else read_junit(Path(junit))
         self._context = context
         inputs = (Path(options[name]) for name in _INPUT_OPTIONS if options.get(name))
@@ -152,7 +174,7 @@ class _Outputs:
         self._name_by_tracker([run, *self._overlays])
         if provenance.cut:
             run.facts.label += f" (cut short: {provenance.cut})"
-        log.info("ITS QC: %s", _summary(run))
+        log.info("%s QC: %s", run.detectors[0], _summary(run))
         for overlay in self._overlays:
             log.info("Overlaid, %s: %s", overlay.facts.label, _summary(overlay))
         verdict = judge(run)
@@ -174,6 +196,13 @@ class _Outputs:
         for run in runs if len({run.facts.tracker for run in runs}) > 1 else ():
             if run.facts.label in defaults:
                 run.facts.label = run.facts.tracker
+
+
+def _tpc_entry(timing: Timing, inputs: Arrays) -> TpcEntry:
+    tracks, setup = track_input(inputs), inputs["tpc_track_setup"]
+    if len(setup) != 1:
+        raise UserError(f"TPC/TRACKSETUP must have one record, not {len(setup)}")
+    return TpcEntry(timing, tracks, inputs.get("tpc_row_counts"), inputs.get("tpc_track_labels"), *setup.item()[:3])
 
 
 def _as_dropped(entry: TrackEntry) -> TrackEntry:
@@ -207,14 +236,15 @@ def _feeder_for(tracks: Path, truth: TruthSource | None) -> Feeder:
         return Feeder(Collector(str(tracks), truth, O2 if stored_format(directory) is None else O2FLOW))
 
 
-def _overlay(path: Path, label: str | None, truth: TruthSource | None) -> Run:
+def _overlay(path: Path, label: str | None, truth: TruthSource | None, tpc_clusters: str | None) -> Run:
     if is_run_file(path):
         run = read_run(path)
     else:
         run = (feeder := _feeder_for(path, truth)).collector.run
-        for entry in file_entries(path, truth):
+        tpc = tpc_entries(path, Path(tpc_clusters) if tpc_clusters else None) if has_tpc_tracks(path) else None
+        for timeframe in timeframes_of(None if tpc else file_entries(path, truth), tpc):
             try:
-                feeder.add(*entry)
+                feeder.add(*timeframe)
             except UserError as error:
                 raise UserError(
                     f"--overlay {path}: {error}. For a run of another sample, give its histogram file"

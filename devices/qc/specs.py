@@ -6,7 +6,7 @@ from o2flow.devices.barrel.data import COLLISIONS, V0S, optional
 from o2flow.devices.common.options import OUTPUT_DIR
 from o2flow.devices.its.specs import CLUSTERS as ITS_CLUSTERS
 from o2flow.devices.its.specs import TRACK_WRITER, TRACKER
-from o2flow.devices.tpc.specs import CLUSTERS
+from o2flow.devices.tpc.specs import CLUSTERS, TRACKS
 from o2flow.framework.declaring.specs import DeviceSpec, OptionSpec
 
 HISTOGRAM_FILE_NAME, NO_FILE = "its-qc.root", "none"
@@ -30,10 +30,10 @@ _OPTIONS = (
 )
 _TRACK_BINDINGS = (
     *("tracks", "track_clusters", "track_frames", "vertices", "vertex_frames"),
-    *("labels", "frame_flags", "bz", "frame_length"),
+    *("labels", "frame_flags", "bz", "frame_length", "frame_bias"),
 )
 _CLUSTER_BINDINGS = {"compact": "compact", "frames": "frames", "labels": "cluster_labels", "first_label": "first_label"}
-_INPUTS = (
+ITS_INPUTS = (
     *(spec for spec in TRACK_WRITER.inputs if spec.binding in _TRACK_BINDINGS),
     *optional(*(replace(spec, binding=name) for spec in ITS_CLUSTERS if (name := _CLUSTER_BINDINGS.get(spec.binding)))),
     *optional(*COLLISIONS, *V0S),
@@ -47,18 +47,20 @@ _CONDITIONS = tuple(
 ITS_ONLY_QC = DeviceSpec(
     "its-qc",
     "o2flow.devices.qc.its:QcDevice",
-    inputs=_INPUTS,
+    inputs=ITS_INPUTS,
     conditions=_CONDITIONS,
     options=_OPTIONS,
     built_in=("its-qc-without-tpc",),
 )
 QC = replace(
     ITS_ONLY_QC,
-    inputs=(*ITS_ONLY_QC.inputs, *optional(*CLUSTERS)),
+    inputs=optional(*ITS_INPUTS, *TRACKS, *CLUSTERS),  # planning.py leaves those that it needs
     built_in=("its-qc",),
 )
 INFILE = OptionSpec(
-    "infile", "text", "Take a track file of o2flow or O2, or a histogram file, in place of the pipe's tracks."
+    "infile",
+    "text",
+    "Take o2flow's or O2's file of ITS or TPC tracks, or a histogram file, in place of the pipe's tracks.",
 )
 FILE_QC = DeviceSpec(
     "its-qc",
@@ -66,13 +68,18 @@ FILE_QC = DeviceSpec(
     conditions=tuple(replace(spec, on_demand=True) for spec in _CONDITIONS),
     options=(
         INFILE,
-        OptionSpec("tpc-infile", "text", "With a track file: the decoded TPC clusters of the run."),
+        OptionSpec("tpc-tracks-infile", "text", "With a file of ITS tracks: the TPC's tracks of the same timeframes."),
+        OptionSpec(
+            "tpc-infile", "text", "With a track file: the run's TPC clusters. o2flow's file of TPC tracks needs none."
+        ),
         OptionSpec(
             "its-cluster-infile",
             "text",
-            "With a track file: the clusters that it was made from.  [default: o2clus_its.root beside the tracks]",
+            "With a file of ITS tracks: the clusters that it was made from.  [default: o2clus_its.root beside it]",
         ),
-        OptionSpec("treename", "text", "With a track file: the name of its tree.  [default: o2sim]"),
+        OptionSpec(
+            "treename", "text", "With a track file: the name of its tree.  [default: o2sim, or tpcrec for the TPC]"
+        ),
         *_OPTIONS,
     ),
     built_in=("its-file-qc",),

@@ -9,7 +9,7 @@ from pipes import fail, succeed
 import pytest
 from kinematics_files import write_as_o2
 
-from o2flow.devices.qc.feeding import file_entries
+from o2flow.devices.qc.track_files import file_entries
 from o2flow.errors import UserError
 from o2flow.io.formats import Format
 from o2flow.io.root_layout import RootLayout

@@ -75,6 +75,15 @@ def layer_share(sums: Columns, layer: int) -> Ratio:
     )
 
 
+def tpc_tracks_per_timeframe(sums: Columns) -> Ratio:
+    return mean_of(sums["tpc_timeframes"], sums["tpc_tracks"], sums["tpc_tracks_tracks"])
+
+
+def tpc_share_on_tracks(sums: Columns) -> Ratio:
+    names = "timeframes", "used", "clusters", "used_used", "used_clusters", "clusters_clusters"
+    return Ratio(*(sums[f"tpc_{name}"] for name in names))
+
+
 def beam_position(sums: Columns, axis: str) -> Ratio:
     return mean_of(sums["beam_vertices"], sums[axis], sums[f"{axis}_{axis}"])
 

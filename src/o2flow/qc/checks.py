@@ -20,7 +20,7 @@ from o2flow.qc.trend import Columns
 from o2flow.track.state import WEAKEST_FIELD
 
 LEAST_TRACKS = 1000
-_NAMED_PARTS, _NAMED_LAYERS = 6, 2
+NAMED_PARTS, _NAMED_LAYERS = 6, 2
 _BAD_DROPPED = 0.1  # of the timeframes
 _LEAST_INNER_CLUSTERS, _LEAST_TRACKS_PER_INNER_CLUSTER = 5000, 0.01
 _FEWEST_TRACKS_FOR_A_SHARE, _DOUBTFUL_USE, _BAD_USE = 100, 0.6, 0.25  # of the tracks, with a cluster on a layer
@@ -30,7 +30,7 @@ _DOUBTFUL_SHIFTS, _BAD_SHIFTS = (10, 25), (50, 150)  # µm, in the inner and the
 _LEAST_DCAS, _DCA_OFFSET, _WIDE_DCA = 500, 15, 1.6  # the second in µm
 _BEAM_MOVES = {"x": 50, "y": 50, "z": 40_000}  # µm
 _RATE_DROP, _YIELD_DROP, _LAYER_DROP = 0.65, 0.85, 0.85
-_SIGMAS, _PEAK_SIGMAS = 5, 4
+SIGMAS, _PEAK_SIGMAS = 5, 4
 _DOUBTFUL_MASS, _BAD_MASS = 0.4, 1.1  # of the peak's width
 _LEAST_K0S_PER_TRACK, _LEAST_CANDIDATES, _DUE_SIGMAS = 0.003, 100, 6
 _NOMINAL_FIELD = 4.5  # kG, at least
@@ -59,7 +59,7 @@ def timeframes(run: Run, sums: Columns) -> Findings:
     dropped, blank, total = run.facts.dropped_timeframes, sums["without_frames"].sum(), run.facts.timeframes
     if dropped:
         grade = Grade.BAD if dropped > _BAD_DROPPED * total else Grade.DOUBTFUL
-        yield Finding(grade, f"The reconstruction has dropped {dropped:,} of {_counted(total, 'timeframe')}.")
+        yield Finding(grade, f"The reconstruction has dropped {dropped:,} of {counted(total, 'timeframe')}.")
     elif 0 < blank < total:
         yield Finding(Grade.DOUBTFUL, f"There is no readout frame in {blank:,.0f} of {total:,} timeframes.")
     else:
@@ -71,7 +71,7 @@ def tracks(run: Run, sums: Columns, repeats: float) -> Findings:
     inner = clusters[: FIRST_CHIPS[INNER_LAYERS]].sum() * repeats * sums["clusters"].sum() / max(clusters.sum(), 1)
     shares = run.histograms["layers"].values() / max(count, 1)
     if inner >= repeats * _LEAST_INNER_CLUSTERS and count < _LEAST_TRACKS_PER_INNER_CLUSTER * inner:
-        yield Finding(Grade.BAD, f"{inner:,.0f} clusters of the inner layers have given {_counted(count, 'track')}.")
+        yield Finding(Grade.BAD, f"{inner:,.0f} clusters of the inner layers have given {counted(count, 'track')}.")
     elif count < repeats * _FEWEST_TRACKS_FOR_A_SHARE:
         yield Finding(Grade.OPEN, f"There are only {count} tracks.")
     elif shares.min() >= _DOUBTFUL_USE:
@@ -106,8 +106,8 @@ def dead_chips(layers: Sequence[LayerChips]) -> Findings:
         staves = sum(
             np.count_nonzero((each.expected.sum(axis=1) < LEAST_EXPECTED) & ~each.is_told.all(1)) for each in layers
         )
-        text = f"{_counted(untold, 'chip')} have too few clusters to tell one by one"
-        text += f", and {_counted(staves, 'stave')} even as a whole." if staves else ", but every stave has enough."
+        text = f"{counted(untold, 'chip')} have too few clusters to tell one by one"
+        text += f", and {counted(staves, 'stave')} even as a whole." if staves else ", but every stave has enough."
         yield Finding(Grade.OPEN, text)
     if not (dead or weak or unnamed) and (
         told := sum(np.count_nonzero(each.is_told & ~each.is_known) for each in layers)
@@ -142,7 +142,7 @@ def alignment(run: Run, layers: Sequence[LayerChips], repeats: float) -> Finding
         return
     findings = [_shift_finding(found, axis) for axis, found in large.items()]
     if all(found[0].microns < 2 * _least_shift(found[0]) for found in large.values()):  # Else it explains the rest.
-        findings += _wide_residuals(run, _SIGMAS * repeats**0.5)
+        findings += _wide_residuals(run, SIGMAS * repeats**0.5)
     yield from findings or [Finding(Grade.GOOD, "The residuals show no shift of a layer or a stave.")]
 
 
@@ -159,7 +159,7 @@ def _shift_finding(found: Sequence[Shift], axis: str) -> Finding:
     best = found[0]
     rivals = [each.name for each in found[1:] if each.chi2 > best.chi2 - _RIVAL_CHI2 and each.layer != best.layer]
     text = f"Misaligned: {best.name} is off by about {best.microns:.0f} µm {_DIRECTIONS[axis]}."
-    text += f" A shift of {' or '.join(rivals[:_NAMED_PARTS])} would look the same." * bool(rivals)
+    text += f" A shift of {' or '.join(rivals[:NAMED_PARTS])} would look the same." * bool(rivals)
     return Finding(Grade.BAD if best.microns > _BAD_SHIFTS[best.layer >= INNER_LAYERS] else Grade.DOUBTFUL, text)
 
 
@@ -175,18 +175,18 @@ def _wide_residuals(run: Run, sigmas: float) -> Findings:
 
 def vertices(run: Run, repeats: float) -> Findings:
     count, dcas = run.entries("primary_z"), run.entries("dca_pull_xy")
-    searched, total = run.exposure("timeframes with vertexing"), run.facts.timeframes
+    searched, total = run.exposure("timeframes with vertexing"), run.its_timeframes
     if searched < total:
-        yield Finding(Grade.OPEN, f"{total - searched:,} of {_counted(total, 'timeframe')} had no search for vertices.")
+        yield Finding(Grade.OPEN, f"{total - searched:,} of {counted(total, 'timeframe')} had no search for vertices.")
     if not searched:
         return
     if not count and run.entries("pt") >= LEAST_TRACKS:
         yield Finding(Grade.DOUBTFUL, "The tracks have no primary vertex, which is right only if there was no beam.")
     elif dcas < repeats * _LEAST_DCAS:
-        yield Finding(Grade.OPEN, f"Only {_counted(dcas, 'track')} have a vertex and a cluster near it.")
+        yield Finding(Grade.OPEN, f"Only {counted(dcas, 'track')} have a vertex and a cluster near it.")
     else:
-        good = f"{_counted(count, 'vertex', 'vertices')}. The DCAs are centred at every φ, and not too wide."
-        yield from [each for name in ("xy", "z") for each in _impacts(run, name, _SIGMAS * repeats**0.5)] or [
+        good = f"{counted(count, 'vertex', 'vertices')}. The DCAs are centred at every φ, and not too wide."
+        yield from [each for name in ("xy", "z") for each in _impacts(run, name, SIGMAS * repeats**0.5)] or [
             Finding(Grade.GOOD, good)
         ]
 
@@ -217,7 +217,7 @@ def peak(run: Run, species: Species, fitted: Peak | None, repeats: float = 1) ->
         yield Finding(Grade.BAD, f"{text}: the field's value is far off, or the detector is badly misaligned.")
     else:
         yield Finding(
-            Grade.OPEN, f"There is no clear peak in {_counted(candidates, 'candidate')}, too few to expect one."
+            Grade.OPEN, f"There is no clear peak in {counted(candidates, 'candidate')}, too few to expect one."
         )
 
 
@@ -268,7 +268,7 @@ def beam(sums: Columns) -> Findings:
     }
     for axis, move in moves.items():
         if move:
-            text = f"The beam moves by {move.inside - move.outside:+,.0f} µm in {axis}, {_when(sums, move)}."
+            text = f"The beam moves by {move.inside - move.outside:+,.0f} µm in {axis}, {when(sums, move)}."
             yield Finding(Grade.DOUBTFUL, text)
     if not any(moves.values()):
         measured = sums["beam_vertices"]
@@ -294,7 +294,7 @@ def steadiness(sums: Columns) -> Findings:
     drops: dict[str, list[str]] = {}
     for name, drop in found_drops.items():
         if drop:
-            drops.setdefault(_when(sums, drop), []).append(f"{name} to {drop.inside / drop.outside:.0%}")
+            drops.setdefault(when(sums, drop), []).append(f"{name} to {drop.inside / drop.outside:.0%}")
     found = [Finding(Grade.DOUBTFUL, f"The yield drops {when}: {', '.join(each)}.") for when, each in drops.items()]
     if np.count_nonzero(sums["frames"]) > 1 and sums["tracks"].sum() >= LEAST_TRACKS:
         yield from found or [Finding(Grade.GOOD, "No part of the run has clearly fewer tracks than those around it.")]
@@ -302,19 +302,19 @@ def steadiness(sums: Columns) -> Findings:
         yield from found or [Finding(Grade.OPEN, "A drop would show only with more timeframes and tracks.")]
 
 
-def _when(sums: Columns, change: changes.Change) -> str:
+def when(sums: Columns, change: changes.Change) -> str:
     ends = sums["timeframes"].cumsum()
     first, last = ends[change.first] - sums["timeframes"][change.first] + 1, ends[change.last]
     which = f"timeframe {first:,.0f}" if first == last else f"timeframes {first:,.0f} to {last:,.0f}"
     return f"in {which} of {ends[-1]:,.0f} (from about orbit {sums['orbit'][change.first]:.0f})"
 
 
-def _counted(count: float | np.integer, one: str, many: str = "") -> str:
+def counted(count: float | np.integer, one: str, many: str = "") -> str:
     return f"{count:,.0f} {one if count == 1 else many or one + 's'}"
 
 
 def _listed(parts: Sequence[Part]) -> str:
     """The largest first."""
     ordered = sorted(parts, key=lambda part: -part.chips)
-    rest = sum(part.chips for part in ordered[_NAMED_PARTS:])
-    return "; ".join(part.name for part in ordered[:_NAMED_PARTS]) + f"; and {_counted(rest, 'more chip')}" * bool(rest)
+    rest = sum(part.chips for part in ordered[NAMED_PARTS:])
+    return "; ".join(part.name for part in ordered[:NAMED_PARTS]) + f"; and {counted(rest, 'more chip')}" * bool(rest)

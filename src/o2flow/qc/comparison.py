@@ -8,10 +8,14 @@ from numpy.typing import NDArray
 from o2flow.configs.loader import load_detector
 from o2flow.its.records import Reconstruction, Records
 from o2flow.messages.table import Rows
-from o2flow.qc.kinematics import errors_at_birth
+from o2flow.qc.kinematics import errors_at_birth, pt_of
 from o2flow.qc.run import MICRONS, Run
 from o2flow.simulation.scoring import match_timeframe
+from o2flow.simulation.tpc_scoring import compare_tpc
+from o2flow.simulation.tpc_truth import TpcTruth
 from o2flow.simulation.truth import AT_BIRTH, Truth
+from o2flow.tpc.files.cluster_references import check_lists
+from o2flow.tpc.tracking.records import TpcTracks
 
 _FRAME_APART = 1e3  # cm: further than any two vertices of one frame
 
@@ -23,9 +27,26 @@ class Comparer:
     def _fill(self, name: str, *values: NDArray[Any]) -> None:
         self._histograms[name].fill(*values)
 
-    def add_fakes(self, pt: Records, is_fake: NDArray[np.bool_]) -> None:
-        self._fill("judged_pt", pt)
-        self._fill("fake_pt", pt[is_fake])
+    def add_fakes(self, pt: Records, is_fake: NDArray[np.bool_], prefix: str = "") -> None:
+        self._fill(f"{prefix}judged_pt", pt)
+        self._fill(f"{prefix}fake_pt", pt[is_fake])
+
+    def compare_tpc(self, truth: TpcTruth, tracks: TpcTracks, has_field: bool) -> None:
+        check_lists(tracks)
+        particles, findings = truth.particles, compare_tpc(truth, tracks)
+        self.add_fakes(pt_of(tracks.table), ~findings.is_good, "tpc_")
+        findable = np.flatnonzero(findings.findable & particles["primary"])
+        found = findable[findings.best[findable] >= 0]
+        for name, rows in ("findable", findable), ("found", found):
+            self._fill(f"tpc_{name}_pt", particles["pt"][rows])
+            self._fill(f"tpc_{name}_eta", np.arcsinh(particles["tgl"][rows]))
+        self._fill("tpc_clone_pt", particles["pt"][found].repeat(findings.times_found[found] - 1))
+        if has_field:
+            inner, best = tracks.table["inner"], findings.best[found]
+            expected = (particles["charge"] / np.hypot(particles["tpc_px"], particles["tpc_py"]))[found]
+            error = inner["q2pt"][best] - expected
+            self._fill("tpc_residual_q2pt", particles["pt"][found], 100 * error / expected)
+            self._fill("tpc_pull_q2pt", error / np.sqrt(inner["cov"][best, -1]))
 
     def compare(self, truth: Truth, timeframe: int, result: Reconstruction, pt: Records) -> None:
         particles, findable = match_timeframe(truth, timeframe, result)

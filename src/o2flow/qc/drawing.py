@@ -149,7 +149,8 @@ class Chart:
 
     @property
     def columns(self) -> int:
-        return round(self._size[0] / WIDTH)
+        """Of the six that the page has."""
+        return round(2 * self._size[0] / WIDTH)
 
     def panel(self, x: Scale, y: Scale, between: Sequence[float] = (0, 1)) -> Panel:
         """`between` are the shares of the height, from the top."""

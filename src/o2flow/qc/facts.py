@@ -10,15 +10,31 @@ O2FLOW, O2 = "o2flow", "O2"
 _MOST_NAMES, _BETWEEN_NAMES, _FURTHER_NAMES = 3, " + ", "…"
 
 
+DrawnTracks = dict[str, tuple[float, ...]]  # the fields of Helices, `length` to the outermost cluster, and `pt`
+
+
+@dataclass(frozen=True)
+class TpcDisplay:
+    times: tuple[float, float]  # The tracks' time0 lies between them.
+    tracks_in_time: int
+    tracks: DrawnTracks
+
+
 @dataclass(frozen=True)
 class Display:
-    """One readout frame. The tracks are helices from their innermost cluster."""
+    """One readout frame of the ITS, or -1 without tracks there. The tracks are helices from their innermost cluster."""
 
     tf_counter: int
     frame: int
     tracks_in_frame: int
-    tracks: dict[str, tuple[float, ...]]  # the fields of Helices, `length` to the outermost cluster, and `pt`
+    tracks: DrawnTracks
     vertices: dict[str, tuple[float, ...]]  # x, y and z
+    tpc: TpcDisplay | None = None
+
+    @property
+    def fullness(self) -> tuple[int, int]:
+        """The fullest of a run is shown."""
+        return self.tracks_in_frame, self.tpc.tracks_in_time if self.tpc and not self.tracks_in_frame else 0
 
 
 @dataclass
@@ -55,7 +71,7 @@ def joined(one: Facts, other: Facts) -> Facts:
         one.timeframes + other.timeframes,
         one.dropped_timeframes + other.dropped_timeframes,
         one.tpc_timeframes + other.tpc_timeframes,
-        max(displays, key=lambda display: display.tracks_in_frame, default=None),
+        max(displays, key=lambda display: display.fullness, default=None),
         _joined_overviews(one.overview, other.overview),
         _joined_names(one.tracker, other.tracker),
         one.trend.joined_with(other.trend),

@@ -21,7 +21,7 @@ from o2flow.its.records import (
     Records,
 )
 from o2flow.messages.table import Table
-from o2flow.qc.run import RESIDUAL_SAMPLE, SAMPLE, Run
+from o2flow.qc.run import RESIDUAL_SAMPLE, SAMPLE, Run, exposure_bin
 from o2flow.qc.staves import FIRST_CHIPS, LAYERS, STAVE_OF_CHIP
 from o2flow.track.material import scattering_of
 from o2flow.track.state import CURVATURE_PER_Q2PT_AND_KG, WEAKEST_FIELD
@@ -66,12 +66,16 @@ class Filler:
         self._histograms, self._lend, self._kernels = run.histograms, host_backend().lend, host_backend().kernels("qc")
         self._lent: dict[str, np.void] = {}
         self.cells = {name: each.values(flow=True) for name, each in run.histograms.items()}  # with under- and overflow
-        self._edges = {name: [axis.edges for axis in each.axes] for name, each in run.histograms.items()}
+        self.edges = {name: [axis.edges for axis in each.axes] for name, each in run.histograms.items()}
 
     def fill(self, name: str, *values: Any, weight: Any = 1.0) -> None:
         """For a few values, at a tenth of what a call of Hist.fill costs."""
-        bins = tuple(edges.searchsorted(each, "right") for edges, each in zip(self._edges[name], values, strict=True))
+        bins = tuple(edges.searchsorted(each, "right") for edges, each in zip(self.edges[name], values, strict=True))
         np.add.at(self.cells[name], bins, weight)
+
+    def expose(self, name: str, count: int = 1) -> None:
+        histogram, place = exposure_bin(name)
+        self.cells[histogram][1 + place] += count
 
     def add_clusters(self, clusters: Table) -> None:
         counts = np.zeros(ITS_CHIPS + 1, np.int32)
@@ -123,6 +127,12 @@ class Filler:
             *({member: self._for_kernel(f"{name}_{axis}") for member, name in kinds.items()} for axis in "yz"),
         )
 
+    def add_tpc_tracks(self, tracks: Table, has_field: bool) -> None:
+        histograms = {name: self._for_kernel(name) for name in dtype_of("qc::TpcHistograms").names or ()}
+        tables = (each.moved(self._lend) for each in (tracks, tracks["inner"]))
+        columns = map(self._lend, (tracks["outer"]["z"], tracks["dedx"]["total"][:, -1]))
+        self._kernels.count_tpc_tracks(len(tracks), *tables, *columns, int(has_field), histograms)
+
     def _for_kernel(self, name: str) -> np.void:
         if name not in self._lent:
             axes, cells = self._histograms[name].axes, self.cells[name]  # Its first axis runs fastest.
@@ -134,6 +144,13 @@ class Filler:
 def _axis(axis: Any) -> np.void:
     low, high = np.log(axis.edges[[0, -1]]) if axis.transform else axis.edges[[0, -1]]
     return record("qc::Axis", {"low": low, "bins_per_unit": axis.size / (high - low), "bins": axis.size})
+
+
+def sampled_rows(tracks: int) -> NDArray[np.intp]:
+    """Those that the kernels' sample has."""
+    blocks, sample = _sample(tracks, SAMPLE)
+    rows = (sample["stride"] * np.arange(blocks)[:, None] + np.arange(_BLOCK)).ravel()
+    return rows[rows < tracks]
 
 
 def _sample(tracks: int, most: int) -> tuple[int, dict[str, int]]:

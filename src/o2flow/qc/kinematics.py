@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from o2flow.configs.detector import MAX_FIELD, Detector
 from o2flow.its.files.track_file import TrackEntry
-from o2flow.messages.table import Rows
+from o2flow.messages.table import Rows, Table
+from o2flow.qc.facts import DrawnTracks
 from o2flow.simulation.collisions import PION
 from o2flow.track.helix import Floats, arcs, wrapped
 from o2flow.track.material import scattering_of
@@ -16,18 +18,34 @@ _LOWER = np.tril_indices(5)
 _TRACKS_FOR_FIELD, _LEAST_MEASURED_FIELD = 4096, 0.3  # kG
 
 
-@np.errstate(all="ignore")
 def field_of(entry: TrackEntry) -> float | None:
     """In kG. Files of O2 and of o2flow 0.2 do not say it, so it is measured there, if there are tracks."""
     if (stated := entry.annotations.bz) is not None and stated.size == 1 and np.isfinite(stated).all():
         return float(stated.item())
-    tracks = entry.reconstruction.tracks[:_TRACKS_FOR_FIELD]
+    return measured_field(entry.reconstruction.tracks)
+
+
+@np.errstate(all="ignore")
+def measured_field(tracks: Table) -> float | None:
+    tracks = tracks[:_TRACKS_FOR_FIELD]
     tracks = tracks[np.argsort(np.abs(tracks["inner"]["q2pt"]))[: (len(tracks) + 1) // 2]]  # These lose least energy.
     fields = arcs(tracks["inner"], tracks["outer"])[0].curvature / tracks["inner"]["q2pt"] / CURVATURE_PER_Q2PT_AND_KG
     if not (is_sound := np.abs(fields) < MAX_FIELD).any():
         return None
     bz = round(float(np.median(fields[is_sound])), 2)
     return bz if abs(bz) >= _LEAST_MEASURED_FIELD else 0.0
+
+
+def pt_of(tracks: Table) -> Floats:
+    return np.asarray(1 / np.abs(tracks["inner"]["q2pt"]))
+
+
+def drawn_tracks(tracks: Table, rows: NDArray[np.intp], most: int) -> DrawnTracks:
+    """So many of these rows, taken at random."""
+    tracks = tracks[np.random.default_rng(0).permutation(rows)[:most]]
+    helices, lengths = arcs(tracks["inner"], tracks["outer"])
+    columns = vars(helices) | {"length": lengths, "pt": pt_of(tracks)}
+    return {name: tuple(values.tolist()) for name, values in columns.items()}
 
 
 def errors_at_birth(tracks: Rows, born: dict[str, Floats], detector: Detector) -> dict[str, tuple[Floats, Floats]]:

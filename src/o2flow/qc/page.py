@@ -17,6 +17,8 @@ from o2flow.qc.drawing import ALARM, COLOURS, GREY, HOT, Chart
 from o2flow.qc.run import MICRONS, PULLS, RESIDUAL_SAMPLE, SAMPLE, Run
 from o2flow.qc.run_file import read_runs
 from o2flow.qc.staves import INNER_LAYERS, LAYERS
+from o2flow.qc.tpc import plots as tpc_plots
+from o2flow.qc.tpc.measures import MIP
 from o2flow.qc.verdict import Verdict, judge
 
 _TEMPLATE = Path(__file__).with_name("page.html")
@@ -24,12 +26,16 @@ _LACKS = {
     "vertex_z": "there are no seeding vertices",
     "findable_pt": "there is no truth, so no efficiency, resolutions or pulls",
     "judged_pt": "there are no tracks with MC labels, so no fake rate",
+    "tpc_pt": "there are no TPC tracks",
+    "tpc_findable_pt": "the TPC's tracks have no truth, so no efficiency, clone rate or resolution",
 }
 _SECTION_OF_CHECK = {
     **dict.fromkeys(("dead chips", "hot chips"), "chips"),
     **dict.fromkeys(("K0S", "Lambda"), "peaks"),
     **dict.fromkeys(("beam", "yield", "timeframes"), "trends"),
     **{"alignment": "residuals", "field": "residuals", "tracks": "tracks", "vertices": "vertices"},
+    **dict.fromkeys(("TPC fits", "TPC pointing", "TPC drift"), "calibration"),
+    **{"TPC rows": "tpc", "TPC tracks": "tpc-tracks", "TPC dE/dx": "dedx"},
 }
 _BARRELS = {"inner": range(INNER_LAYERS), "outer": range(INNER_LAYERS, LAYERS)}
 
@@ -68,21 +74,27 @@ def render_page(
         "truth": _truth(runs),
         "pulls": _pulls(runs),
         "display": _display(runs[0]),
-        "tpc": _tpc(runs),
+        "tpc": _tpc_rows(runs, verdict),
+        "tpc-tracks": _tpc_tracks(runs),
+        "dedx": _tpc_dedx(runs),
+        "calibration": _tpc_calibration(runs),
+        "tpc-truth": _tpc_truth(runs),
     }
-    by_run, overview = [key_figures(run) for run in runs], runs[0].facts.overview
+    detectors = sorted({name for run in runs for name in run.detectors})
     return template().render(
         runs=[run.facts for run in runs],
         verdict=verdict,
-        section_of_check=_SECTION_OF_CHECK,
+        section_of_check=_SECTION_OF_CHECK | ({} if "ITS" in detectors else {"timeframes": "tpc"}),
         colours=COLOURS,
         marks={"dead, and not in the dead map": ALARM, "off in the dead map": GREY, "hot": HOT},
+        tpc_marks={"dead": ALARM, "hot": HOT},
         samples={"impacts": f"{SAMPLE:,}", "residuals": f"{RESIDUAL_SAMPLE:,}"},
         caveats=list(_caveats(runs)),
-        figures={name: row for name in by_run[0] if any(row := [each[name] for each in by_run])},
+        figures=_figures(runs, detectors),
+        detectors=detectors,
         pictures={name: _gallery(section) for name, section in sections.items()},
         times=_time_rows(runs),
-        overview=overview,
+        overview=runs[0].facts.overview,
         cases=cases,
         provenance=provenance,
         failures=[case for case in cases if case.outcome == FAILED],
@@ -223,21 +235,86 @@ def _pulls(runs: Sequence[Run]) -> _Plots:
 
 
 def _display(run: Run) -> _Plots:
-    if display := run.facts.display:
-        shown, total = len(display.tracks["pt"]), display.tracks_in_frame
-        drawn = f"{shown:,} of its {total:,} tracks" if shown < total else f"its {total:,} tracks"
-        place = f"frame {display.frame} of timeframe {display.tf_counter}"
-        captions = "The fullest readout frame in xy", f"The same in rz ({place}): {drawn}, and its seeding vertices"
-        yield from zip(captions, pictures.event_display(display), strict=True)
-
-
-def _tpc(runs: Sequence[Run]) -> _Plots:
-    for side, name in enumerate("AC"):
-        yield (
-            f"{name} side: clusters per pad and timeframe; white rows have none",
-            pictures.tpc_end_plate(runs[0], side),
+    if not (display := run.facts.display):
+        return
+    tracks = [("ITS", display.tracks, display.tracks_in_frame)] * bool(display.tracks_in_frame)
+    tracks += [("TPC", display.tpc.tracks, display.tpc.tracks_in_time)] if display.tpc else []
+    drawn = [
+        f"{len(shown['pt']):,} of " * (len(shown["pt"]) < total) + f"its {total:,} {name} tracks"
+        for name, shown, total in tracks
+    ]
+    if display.tpc:
+        place = "time0 from {:,.0f} to {:,.0f}".format(*display.tpc.times)
+        captions = (
+            f"The fullest {'readout frame' if display.tracks_in_frame else 'moment'} in xy: {' and '.join(drawn)}",
+            f"The same in rz (timeframe {display.tf_counter}, {place})",
         )
-    yield "The same, averaged over the sectors", plots.tpc_rows(runs)
+        yield from zip(captions, pictures.event_display(display, with_tpc=True), strict=True)
+    if display.tracks_in_frame:
+        place = f"frame {display.frame} of timeframe {display.tf_counter}"
+        captions = (
+            "Its ITS alone, in xy" if display.tpc else "The fullest readout frame in xy",
+            f"The same in rz ({place}): {drawn[0]}, and its seeding vertices",
+        )
+        yield from zip(captions, pictures.event_display(display, with_tpc=False), strict=True)
+
+
+def _tpc_rows(runs: Sequence[Run], verdict: Verdict) -> _Plots:
+    for side, name in enumerate("AC"):
+        yield f"{name} side: clusters per pad and timeframe", tpc_plots.end_plate(runs[0], side, verdict.tpc.rows)
+    yield "The same, averaged over the sectors", tpc_plots.rows(runs)
+    yield "Clusters per timeframe, by sector and row", tpc_plots.row_map(runs[0], verdict.tpc.rows)
+    yield "Clusters per track, by the sector of the first", plots.curve(runs, "tpc_mean_length", log_x=False)
+
+
+def _tpc_tracks(runs: Sequence[Run]) -> _Plots:
+    if any(run.histograms["tpc_pt"].values().any() for run in runs):
+        yield "Transverse momentum", plots.distribution(runs, "tpc_pt", "tracks", log_x=True, log_y=True)
+        yield "Charge and curvature", plots.distribution(runs, "tpc_q2pt", "tracks")
+    yield "Pseudorapidity", plots.distribution(runs, "tpc_eta_phi", "tracks")
+    for side in "ac":
+        yield (
+            f"Azimuth of the first cluster, side {side.upper()}",
+            plots.distribution(runs, f"tpc_phi_{side}", "tracks"),
+        )
+    yield "η and that azimuth", pictures.counts_map(runs[0], "tpc_eta_phi", "tracks")
+    yield "Clusters per track", plots.distribution(runs, "tpc_length_sector", "tracks", along=1)
+    yield "χ² per degree of freedom", plots.distribution(runs, "tpc_chi2_sector", "tracks", log_y=True, along=1)
+    yield "The collision's time that a track assumes", tpc_plots.times(runs)
+    sums = runs[0].facts.trend.columns()
+    yield "Tracks per timeframe", plots.trend(sums, [changes.tpc_tracks_per_timeframe(sums)], "tracks")
+    yield "Clusters on tracks", plots.trend(sums, [changes.tpc_share_on_tracks(sums)], "share of the clusters")
+
+
+def _tpc_dedx(runs: Sequence[Run]) -> _Plots:
+    yield "dE/dx against momentum, with the expected curves", tpc_plots.dedx_map(runs[0])
+    yield "Near the minimum", tpc_plots.mip(runs)
+    yield "Its peak, by the sector of the first cluster", plots.curve(runs, "tpc_mip_position", log_x=False, level=MIP)
+    yield "At all momenta", plots.distribution(runs, "tpc_dedx_p", "tracks", log_x=True, log_y=True, along=1)
+
+
+def _tpc_calibration(runs: Sequence[Run]) -> _Plots:
+    yield "χ² by the sector of the first cluster", plots.curve(runs, "tpc_median_chi2", log_x=False, level=1)
+    for side in "ac":
+        curve = plots.curve(runs, f"tpc_dca_median_{side}", log_x=False, level=0, reach=0.5)
+        yield f"DCA across the beam line, side {side.upper()}", curve
+    yield "Drift length of steep tracks", tpc_plots.drift(runs[0])
+
+
+def _tpc_truth(runs: Sequence[Run]) -> _Plots:
+    yield "Efficiency against pT", plots.curve(runs, "tpc_efficiency_pt")
+    yield "Efficiency against η", plots.curve(runs, "tpc_efficiency_eta", log_x=False)
+    yield "Fake rate against pT", plots.curve(runs, "tpc_fake_rate_pt")
+    yield "Clone rate against pT", plots.curve(runs, "tpc_clone_rate_pt")
+    yield "Momentum resolution, at the first row", plots.curve(runs, "tpc_resolution_pt")
+    yield "Pull of q/pT", plots.errors(runs, "tpc_pull_q2pt")
+
+
+def _figures(runs: Sequence[Run], detectors: Sequence[str]) -> dict[str, list[str]]:
+    """By name, one for each run. Beside the TPC's, those of the ITS say whose they are."""
+    by_run, common = [key_figures(run) for run in runs], ("timeframes", "dropped", "TPC")
+    rows = {name: row for name in by_run[0] if any(row := [each[name] for each in by_run])}
+    return {"ITS " * (len(detectors) > 1 and not name.startswith(common)) + name: row for name, row in rows.items()}
 
 
 def _time_rows(runs: Sequence[Run]) -> list[_TimeRow]:

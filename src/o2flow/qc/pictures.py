@@ -1,4 +1,4 @@
-"""Pictures of one run: the event display, and maps of the chips, the TPC's end plates and two-dimensional counts."""
+"""Pictures of one run: the event display, and maps of the chips and of two-dimensional counts."""
 
 from typing import Any
 
@@ -7,42 +7,58 @@ import numpy as np
 from o2flow.configs.loader import load_detector
 from o2flow.qc.chips import LayerChips
 from o2flow.qc.drawing import ALARM, GREY, HOT, WIDTH, Chart, Panel, Scale, as_rgb, shades
-from o2flow.qc.facts import Display
+from o2flow.qc.facts import Display, DrawnTracks
 from o2flow.qc.run import Run
-from o2flow.tpc.geometry import PADS, ROW_X, SECTORS_PER_SIDE
+from o2flow.tpc.geometry import DRIFT_LENGTH, SECTORS_PER_SIDE
 from o2flow.track.helix import Helices
 
 _POINTS_PER_TRACK, _SHADES_OF_PT = 8, 12
 _PT = Scale(0.1, 3.0, "pT (GeV/c)", is_logarithmic=True)
-_SECTOR_ANGLE = 2 * np.pi / SECTORS_PER_SIDE
-_PLATE_REACH, _PLATE_PIXELS = 290, 400
+_FIELD_CAGE = (83.0, 250.0)  # cm: the radii around the pad rows
 _RINGED_CHIPS = 40  # at most, in a layer
 
 
-def event_display(display: Display) -> tuple[Chart, Chart]:
-    """In xy and rz. Tracks that start on the innermost layer are drawn on to the beam."""
-    columns = {name: np.array(values)[:, None] for name, values in display.tracks.items()}
-    length, pt, layers = columns.pop("length"), columns.pop("pt").ravel(), load_detector().layers
-    helices = Helices(**columns)
-    to_beam = -(helices.x * np.cos(helices.phi) + helices.y * np.sin(helices.phi))
-    start = np.where(np.hypot(helices.x, helices.y) < layers[0].radius + layers[0].half_thickness, to_beam, 0)
-    points = helices.advanced(start + (length - start) * np.linspace(0, 1, _POINTS_PER_TRACK))
-    signed_radius = np.hypot(points.x, points.y) * np.where(points.y[:, -1:] < 0, -1, 1)
-
-    reach, half_length = 1.12 * layers[-1].radius, 1.06 * layers[-1].half_length
+def event_display(display: Display, with_tpc: bool) -> tuple[Chart, Chart]:
+    """In xy and rz. ITS tracks that start on the innermost layer are drawn on to the beam."""
+    layers = load_detector().layers
+    cylinders = [(layer.radius, layer.half_length) for layer in layers]
+    cylinders += [(radius, DRIFT_LENGTH) for radius in _FIELD_CAGE] * with_tpc
+    reach, half_length = 1.12 * cylinders[-1][0], 1.06 * cylinders[-1][1]
     charts = Chart(WIDTH, 394), Chart(2 * WIDTH, 394, _PT)
+    if with_tpc:
+        charts, reach = (Chart(1.5 * WIDTH, 546), Chart(1.5 * WIDTH, 546, _PT)), half_length
     across = charts[0].to_scale(Scale(-reach, reach, "x (cm)"), Scale(-reach, reach, "y (cm)"))
     along = charts[1].to_scale(
         Scale(-half_length, half_length, "z (cm)"), Scale(-reach, reach, "r (cm), negative below")
     )
     turn = np.linspace(0, 2 * np.pi, 61)
-    for layer in layers:
-        across.line(layer.radius * np.cos(turn), layer.radius * np.sin(turn), GREY, "thin")
-        along.line([[-layer.half_length, layer.half_length]], [[-layer.radius], [layer.radius]], GREY, "thin")
-    vertices = {axis: np.array(values) for axis, values in display.vertices.items()}
-    _draw(across, (points.x, points.y), pt, (vertices["x"], vertices["y"]))
-    _draw(along, (points.z, signed_radius), pt, (vertices["z"], 0 * vertices["z"]))
+    for radius, end in cylinders:
+        across.line(radius * np.cos(turn), radius * np.sin(turn), GREY, "thin")
+        along.line([[-end, end]], [[-radius], [radius]], GREY, "thin")
+    drawn = [(display.tracks, layers[0].radius + layers[0].half_thickness, _POINTS_PER_TRACK)]
+    if with_tpc and display.tpc:
+        drawn.append((display.tpc.tracks, 0, 2 * _POINTS_PER_TRACK))
+        gaps = np.exp(2j * np.pi * np.arange(SECTORS_PER_SIDE) / SECTORS_PER_SIDE)[:, None] * _FIELD_CAGE
+        across.line(gaps.real, gaps.imag, GREY, "thin")
+        for sign in 1, -1:
+            along.line(DRIFT_LENGTH * np.arange(-1, 2)[:, None], sign * np.array([_FIELD_CAGE]), GREY, "thin")
+    for tracks, innermost, count in drawn:
+        points = _points_of(tracks, innermost, count)
+        signed_radius = np.hypot(points.x, points.y) * np.where(points.y[:, -1:] < 0, -1, 1)
+        _draw(across, points.x, points.y, np.array(tracks["pt"]))
+        _draw(along, points.z, signed_radius, np.array(tracks["pt"]))
+    x, y, z = (np.array(display.vertices[axis]) for axis in "xyz")
+    across.points(x, y, y, y, ALARM)
+    along.points(z, 0 * z, 0 * z, 0 * z, ALARM)
     return charts
+
+
+def _points_of(tracks: DrawnTracks, innermost: float, count: int) -> Helices:
+    columns = {name: np.array(values)[:, None] for name, values in tracks.items() if name != "pt"}
+    length, helices = columns.pop("length"), Helices(**columns)
+    to_beam = -(helices.x * np.cos(helices.phi) + helices.y * np.sin(helices.phi))
+    start = np.where(np.hypot(helices.x, helices.y) < innermost, to_beam, 0)
+    return helices.advanced(start + (length - start) * np.linspace(0, 1, count))
 
 
 def counts_map(run: Run, name: str, what: str) -> Chart | None:
@@ -77,30 +93,8 @@ def chip_map(layer: LayerChips, dispersion: float) -> Chart:
     return chart
 
 
-def tpc_end_plate(run: Run, side: int) -> Chart | None:
-    if not run.entries("tpc_clusters"):
-        return None
-    per_pad = run.histograms["tpc_clusters"].values() / (max(run.facts.tpc_timeframes, 1) * PADS)
-    borders = np.concatenate([[2 * ROW_X[0] - ROW_X[1]], ROW_X]) + np.diff(ROW_X[:2]) / 2
-    places = np.linspace(-_PLATE_REACH, _PLATE_REACH, _PLATE_PIXELS)
-    points = places[:, None] + 1j * places
-    sector = np.floor(np.angle(points) / _SECTOR_ANGLE).astype(int) % SECTORS_PER_SIDE
-    middles = np.exp(1j * _SECTOR_ANGLE * (np.arange(SECTORS_PER_SIDE) + 0.5))
-    row = np.searchsorted(borders, (points / middles[sector]).real)
-    chart = Chart(WIDTH, 336, scale := Scale(0, per_pad.max() or 1, "clusters per pad"))
-    colours = shades(
-        scale.share(np.pad(np.where(per_pad > 0, per_pad, np.nan), ((0, 0), (1, 1)), constant_values=np.nan))
-    )
-    panel = chart.to_scale(*(Scale(-_PLATE_REACH, _PLATE_REACH, f"{axis} (cm)") for axis in "xy"))
-    panel.image(colours[side * SECTORS_PER_SIDE + sector, row])
-    for number, middle in enumerate(268 * middles, side * SECTORS_PER_SIDE):
-        panel.label(middle.real, middle.imag, str(number), "middle small")
-    return chart
-
-
-def _draw(panel: Panel, points: tuple[Any, Any], pt: Any, vertices: tuple[Any, Any]) -> None:
+def _draw(panel: Panel, x: Any, y: Any, pt: Any) -> None:
     steps = np.nan_to_num(_PT.share(pt).clip(0, 1) * _SHADES_OF_PT).round()
     for step in np.unique(steps):
         colour = f"#{shades(step / _SHADES_OF_PT).tobytes().hex()}"
-        panel.line(points[0][steps == step], points[1][steps == step], colour, "thin")
-    panel.points(*vertices, vertices[1], vertices[1], ALARM)
+        panel.line(x[steps == step], y[steps == step], colour, "thin")

@@ -12,7 +12,6 @@ from o2flow.qc.peaks import Peak, Species
 from o2flow.qc.run import Run
 from o2flow.qc.staves import FIRST_STAVES, STAVES
 from o2flow.qc.trend import Columns
-from o2flow.tpc.geometry import PADS, ROWS_PER_SECTOR, SECTORS
 
 _ZOOMED_BINS, _ZOOMED_SHARE = 25, 0.9
 _HEADROOM = 1.3  # for the notes
@@ -22,30 +21,27 @@ _LAYER_COLOURS = (*COLOURS, "#1a9850", "#c0307a", "#6a4fc0", "#8c5a2b", "#0fa3b1
 
 
 def distribution(
-    runs: Sequence[Run], name: str, what: str, log_x: bool = False, log_y: bool = False, zoom: bool = False
+    runs: Sequence[Run],
+    name: str,
+    what: str,
+    log_x: bool = False,
+    log_y: bool = False,
+    zoom: bool = False,
+    along: int = 0,
 ) -> Chart | None:
-    """Per timeframe, so that runs of different lengths compare."""
+    """Along that axis, and per timeframe, so that runs of different lengths compare."""
     if not any(run.entries(name) for run in runs):
         return None
-    axis = runs[0].histograms[name].axes[0]
-    edges, counts = axis.edges, [run.histograms[name].values() for run in runs]
+    histograms = [run.histograms[name].project(along) for run in runs]
+    axis = runs[0].histograms[name].axes[along]
+    edges, counts = axis.edges, [each.values() for each in histograms]
     if zoom:
         edges, counts = _zoomed(edges, counts)
-    is_vertexing = name.startswith("primary")
-    totals = [run.exposure("timeframes with vertexing") if is_vertexing else run.facts.timeframes for run in runs]
-    values = [each / max(total, 1) for each, total in zip(counts, totals, strict=True)]
-    chart, panel = _steps(edges, values, axis.label, f"{what} per timeframe", log_x, log_y)
+    values = [each / max(run.timeframes_of(name), 1) for run, each in zip(runs, counts, strict=True)]
+    chart, panel = steps(edges, values, axis.label, f"{what} per timeframe", log_x, log_y)
     outside = [1 - shown.sum() / (run.entries(name) or np.nan) for run, shown in zip(runs, counts, strict=True)]
-    _add_notes(panel, [f"{share:.1%} beyond the axis" if share >= 0.005 else "" for share in outside])
+    add_notes(panel, [f"{share:.1%} beyond the axis" if share >= 0.005 else "" for share in outside])
     return chart
-
-
-def tpc_rows(runs: Sequence[Run]) -> Chart | None:
-    if not any(run.entries("tpc_clusters") for run in runs):
-        return None
-    pads = [max(run.facts.tpc_timeframes, 1) * SECTORS * PADS for run in runs]
-    values = [run.histograms["tpc_clusters"].values().sum(axis=0) / each for run, each in zip(runs, pads, strict=True)]
-    return _steps(np.arange(ROWS_PER_SECTOR + 1) - 0.5, values, "pad row", "clusters per pad")[0]
 
 
 def errors(runs: Sequence[Run], name: str, is_pull: bool = True) -> Chart | None:
@@ -57,12 +53,12 @@ def errors(runs: Sequence[Run], name: str, is_pull: bool = True) -> Chart | None
     if not is_pull:
         edges, counts = _zoomed(edges, counts)
     values = [each / (max(run.entries(name), 1) * np.diff(edges)) for run, each in zip(runs, counts, strict=True)]
-    chart, panel = _steps(edges, values, axis.label, "density", has_ratio=False, least_top=0.4 * is_pull)
+    chart, panel = steps(edges, values, axis.label, "density", has_ratio=False, least_top=0.4 * is_pull)
     if is_pull:
         x = np.linspace(edges[0], edges[-1], 61)
         panel.line(x, np.exp(-(x**2) / 2) / np.sqrt(2 * np.pi), GREY, "dashed")
     widths = [width_of(run, name) for run in runs]
-    _add_notes(panel, [f"width {width:.{2 if is_pull else 0}f}" if np.isfinite(width) else "" for width in widths])
+    add_notes(panel, [f"width {width:.{2 if is_pull else 0}f}" if np.isfinite(width) else "" for width in widths])
     return chart
 
 
@@ -83,15 +79,17 @@ def by_layer(run: Run, name: str, layers: range, zoom: bool = False) -> Chart | 
     return chart
 
 
-def curve(runs: Sequence[Run], name: str, log_x: bool = True, level: float | None = None) -> Chart | None:
-    """Its axis starts at 0, unless that is its level."""
+def curve(
+    runs: Sequence[Run], name: str, log_x: bool = True, level: float | None = None, reach: float = 20
+) -> Chart | None:
+    """Its axis starts at 0. If that is its level, it goes at least so far to either side."""
     curves = [CURVES[name](run) for run in runs]
     if not any(np.isfinite(each.values).any() for each in curves):
         return None
     chart, edges, label = Chart(), curves[0].axis.edges, curves[0].label
-    top = 105 if name.startswith("efficiency") else 1.2 * max(np.nanmax([each.high for each in curves]), level or 1e-3)
+    top = 105 if "efficiency" in name else 1.2 * max(np.nanmax([each.high for each in curves]), level or 1e-3)
     ends = [(each.low, each.high) for each in curves]
-    y = around([*np.ravel(ends), -20, 20], label) if level == 0 else Scale(0, top, label)
+    y = around([*np.ravel(ends), -reach, reach], label) if level == 0 else Scale(0, top, label)
     panel = chart.panel(_x_scale(edges, curves[0].axis.label, log_x), y)
     if level is not None:
         panel.level(level)
@@ -181,7 +179,7 @@ def trend(
     return chart
 
 
-def _steps(
+def steps(
     edges: Floats,
     values: Sequence[Floats],
     x_label: str,
@@ -212,7 +210,7 @@ def _x_scale(edges: Floats, label: str, is_logarithmic: bool = False) -> Scale:
     return Scale(edges[0], edges[-1], label, is_logarithmic, bool((np.diff(edges) == 1).all()))
 
 
-def _add_notes(panel: Panel, notes: Sequence[str]) -> None:
+def add_notes(panel: Panel, notes: Sequence[str]) -> None:
     for text, colour in zip(notes, COLOURS, strict=False):
         if text:
             panel.note(text, colour)

@@ -14,11 +14,19 @@ MICRONS = 1e4  # in a cm
 SAMPLE, RESIDUAL_SAMPLE = 16_384, 8_192  # the most tracks of a timeframe that the costly histograms look at
 # What the histograms rest on that not every timeframe has the inputs for. The tracks are those in a field.
 EXPOSURES = ("timeframes with clusters", "their frames", "timeframes with vertexing", "tracks searched for V0s")
+TPC_EXPOSURES = (
+    *("timeframes without the ITS", "TPC timeframes with tracking", "those with clusters and no tracks"),
+    *("their clusters", "those on tracks"),
+)
 PULLS = {"dxy": "d_xy", "dz": "d_z", "phi": "φ", "tgl": "tan λ", "q2pt": "q/pT"}
 
 
 def _even(bins: int, low: float, high: float, label: str) -> axis.Regular:
     return axis.Regular(bins, low, high, label=label)
+
+
+def _logarithmic(bins: int, low: float, high: float, label: str) -> axis.Regular:
+    return axis.Regular(bins, low, high, transform=axis.transform.log, label=label)
 
 
 def _whole(first: int, last: int, label: str) -> axis.Regular:
@@ -36,11 +44,14 @@ _STAVE, _DCA_PHI = (
     _whole(0, FIRST_STAVES[-1] - 1, "stave, counted through all layers"),
     _even(12, 0, 2 * np.pi, "φ (rad)"),
 )
-_DCA_PT = axis.Regular(12, 0.1, 6.4, transform=axis.transform.log, label="pT (GeV/c)")
+_DCA_PT = _logarithmic(12, 0.1, 6.4, "pT (GeV/c)")
 _DIRECTIONS = {"y": "across the track", "z": "in z"}
+_PT = _logarithmic(40, 0.02, 20, "pT (GeV/c)")
+_SECTOR, _TPC_PHI = _whole(0, SECTORS - 1, "sector"), _even(72, 0, 2 * np.pi, "φ (rad)")
+_TPC_TRUE_ETA = _even(12, -0.9, 0.9, "true η")
 
 _AXES: dict[str, list[Any]] = {
-    "pt": [axis.Regular(40, 0.02, 20, transform=axis.transform.log, label="pT (GeV/c)")],
+    "pt": [_PT],
     "eta": [_ETA],
     "phi": [_PHI],
     "eta_phi": [_ETA, _PHI],
@@ -89,8 +100,34 @@ _AXES: dict[str, list[Any]] = {
     "residual_dz": [_TRUE_PT, _even(2000, -2000, 2000, "error of d_z (µm)")],
     "residual_vertex_z": [_even(200, -500, 500, "error of the vertex's z (µm)")],
     **{f"pull_{name}": [_even(50, -5, 5, f"pull of {symbol}")] for name, symbol in PULLS.items()},
-    "tpc_clusters": [_whole(0, SECTORS - 1, "sector"), _whole(0, ROWS_PER_SECTOR - 1, "pad row")],
+    "tpc_clusters": [_SECTOR, _whole(0, ROWS_PER_SECTOR - 1, "pad row")],
+    # With the TPC's tracks.
+    "tpc_exposure": [_whole(0, len(TPC_EXPOSURES) - 1, ", ".join(TPC_EXPOSURES))],
+    "tpc_pt": [_PT],
+    "tpc_q2pt": [_even(48, -24, 24, "q/pT (c/GeV)")],
+    "tpc_eta_phi": [_ETA, _TPC_PHI],
+    **{f"tpc_phi_{side}": [_TPC_PHI] for side in "ac"},
+    "tpc_time0": [_even(3648, -512, 57_856, "time0 (time bins)")],  # 128 orbits, and a drift time to either side
+    "tpc_length_sector": [_SECTOR, _even(90, -0.5, 179.5, "clusters per track")],
+    "tpc_chi2_sector": [_SECTOR, _even(120, 0, 6, "χ² / ndf")],
+    "tpc_dedx_p": [_logarithmic(240, 0.05, 20, "p (GeV/c)"), _logarithmic(150, 20, 2000, "dE/dx")],
+    "tpc_mip_sector": [_SECTOR, _logarithmic(400, 5, 500, "dE/dx")],
+    **{f"tpc_dca_phi_{side}": [_even(18, 0, 2 * np.pi, "φ (rad)"), _even(400, -10, 10, "DCA (cm)")] for side in "ac"},
+    **{
+        f"tpc_drift_{side}": [_even(240, 190, 310, "from the beam line to the last cluster, in z (cm)")]
+        for side in "ac"
+    },
+    # With their truth; the first two also with MC labels alone.
+    **{f"tpc_{name}_pt": [_FITTED_PT] for name in ("judged", "fake")},
+    **{f"tpc_{name}_pt": [_TRUE_PT] for name in ("findable", "found", "clone")},
+    **{f"tpc_{name}_eta": [_TPC_TRUE_ETA] for name in ("findable", "found")},
+    "tpc_residual_q2pt": [_TRUE_PT, _even(500, -25, 25, "error of q/pT (%)")],
+    "tpc_pull_q2pt": [_even(50, -5, 5, "pull of q/pT")],
 }
+
+
+def exposure_bin(name: str) -> tuple[str, int]:
+    return ("exposure", EXPOSURES.index(name)) if name in EXPOSURES else ("tpc_exposure", TPC_EXPOSURES.index(name))
 
 
 @dataclass(frozen=True)
@@ -106,7 +143,24 @@ class Run:
         return int(self.histograms[name].values(flow=True).sum())
 
     def exposure(self, name: str) -> int:
-        return int(self.histograms["exposure"].values()[EXPOSURES.index(name)])
+        histogram, place = exposure_bin(name)
+        return int(self.histograms[histogram].values()[place])
+
+    def timeframes_of(self, name: str) -> int:
+        """Those in which this histogram could be filled."""
+        if name.startswith("tpc"):
+            return self.exposure("TPC timeframes with tracking")
+        return self.exposure("timeframes with vertexing") if name.startswith("primary") else self.its_timeframes
+
+    @property
+    def its_timeframes(self) -> int:
+        return self.facts.timeframes - self.exposure("timeframes without the ITS")
+
+    @property
+    def detectors(self) -> list[str]:
+        """Those whose tracks it has had. A run of no timeframe counts as the ITS's."""
+        has_tpc = self.exposure("TPC timeframes with tracking") or self.exposure("timeframes without the ITS")
+        return ["ITS"] * bool(self.its_timeframes or not has_tpc) + ["TPC"] * bool(has_tpc)
 
     @property
     def field_strength(self) -> float:

@@ -29,7 +29,7 @@ from o2flow.qc.trend import Trend
 from o2flow.qc.verdict import Verdict, judge
 from o2flow.track.helix import Helices
 
-QC_FORMAT = Format("its-qc", 3, also_read=(1, 2))
+QC_FORMAT = Format("its-qc", 4, also_read=(1, 2, 3))
 _FACTS, _TIMEFRAMES, _VERDICT = "facts", "timeframes", "verdict"
 _MOST_COUNTS = 2.0**62
 _TIMEFRAMES_AXIS = axis.Regular(
@@ -135,6 +135,7 @@ def _check_is_one_run(directory: Any, run: Run) -> None:
 
 def _check_display(display: Display) -> None:
     track_columns = {*(field.name for field in fields(Helices)), "length", "pt"}
-    for table, columns in ((display.tracks, track_columns), (display.vertices, set("xyz"))):
+    tables = [(each.tracks, track_columns) for each in (display, display.tpc) if each]
+    for table, columns in (*tables, (display.vertices, set("xyz"))):
         if table.keys() != columns or len({len(values) for values in table.values()}) > 1:
             raise FormatError("its event display is damaged")

@@ -14,10 +14,11 @@ import numpy as np
 from msgspec import Meta
 from numpy.typing import NDArray
 
+from o2flow.framework.planning.run_clock import ORBIT_US
 from o2flow.qc.staves import LAYERS
 
 MOST_STRETCHES = 64
-ORBIT_SECONDS = 88.924e-6
+ORBIT_SECONDS = ORBIT_US / 1e6
 SUMS = (
     *("timeframes", "run", "orbit"),
     "without_frames",
@@ -27,9 +28,12 @@ SUMS = (
     *("vertices", "k0s"),
     # Over the vertices that measure the beam, in µm.
     *("beam_vertices", "x", "y", "z", "x_x", "y_y", "z_z"),
+    # Over the timeframes with TPC tracking. A cluster is used once by each track that has it.
+    *("tpc_timeframes", "tpc_tracks", "tpc_tracks_tracks"),
+    *("tpc_used", "tpc_clusters", "tpc_used_used", "tpc_used_clusters", "tpc_clusters_clusters"),
 )
 
-_Sums = Annotated[tuple[int, ...], Meta(min_length=len(SUMS), max_length=len(SUMS))]
+_Sums = Annotated[tuple[int, ...], Meta(min_length=SUMS.index("tpc_timeframes"), max_length=len(SUMS))]
 Columns = dict[str, NDArray[np.float64]]
 
 
@@ -37,6 +41,10 @@ Columns = dict[str, NDArray[np.float64]]
 class Trend:
     dropped_bits: Annotated[int, Meta(ge=0, le=96)] = 0
     stretches: Annotated[dict[int, _Sums], Meta(max_length=MOST_STRETCHES)] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        """Files before version 4 lack the TPC's sums."""
+        self.stretches = {key: sums + (0,) * (len(SUMS) - len(sums)) for key, sums in self.stretches.items()}
 
     def add(self, run: int, orbit: int, counter: int, sums: Mapping[str, Any]) -> None:
         sums = {"timeframes": 1, "run": run, "orbit": orbit, **sums}

@@ -9,6 +9,19 @@ namespace qc {
 
 constexpr float kStiffPt = 0.5f;
 
+O2FLOW_FN Floats pseudorapidity(Floats tgl) {
+  const Floats size = logarithm(magnitude(tgl) + bounded_root(1.f + tgl * tgl));
+  return where(tgl < 0.f, -size, size);
+}
+
+// From 0 to below 2π, of a vector in the frame that is turned by alpha.
+O2FLOW_FN Floats azimuth(Floats alpha, Floats x, Floats y) {
+  const Floats turns = clamped(alpha * (0.5f / kPi) + 2.f + turns_of(x, y), 0.f, 8.f);
+  return (turns - to_float(to_int(turns))) * (2.f * kPi);
+}
+
+O2FLOW_FN Floats log_of_pt(Floats q2pt) { return -logarithm(clamped(magnitude(q2pt), 1e-9f, 1e9f)); }
+
 // Neighbours are mostly of one chip, and would wait for each other's counter. So several stretches take turns.
 // The last count is that of all numbers that are no chip's.
 O2FLOW_KERNEL(count_chips, int, Span<const u16> chips, Span<int> counts) {
@@ -28,13 +41,10 @@ O2FLOW_KERNEL_ON_LANES(count_momenta, Run run, Table<const track::State> states,
     const auto load = [&](float track::State::* member) {
       return load_items(states.column<const float>(states.offset_of(member)), {of_lane(row, 0), run.end});
     };
-    const Floats snp = load(&track::State::snp), tgl = load(&track::State::tgl), curvature = load(&track::State::q2pt);
-    const Floats size = logarithm(magnitude(tgl) + bounded_root(1.f + tgl * tgl)), eta = where(tgl < 0.f, -size, size);
-    const Floats frame = load(&track::State::alpha) * (0.5f / kPi) + 2.f;
-    const Floats turns = clamped(frame + turns_of(bounded_root(1.f - snp * snp), snp), 0.f, 8.f);
-    const Floats phi = (turns - to_float(to_int(turns))) * (2.f * kPi);
-    const Ints pt_cell = pt.x.bin(-logarithm(clamped(magnitude(curvature), 1e-9f, 1e9f)));
-    const Ints q2pt_cell = q2pt.x.bin(curvature), eta_phi_cell = eta_phi.cell(eta_phi.x.bin(eta), eta_phi.y.bin(phi));
+    const Floats snp = load(&track::State::snp), curvature = load(&track::State::q2pt);
+    const Floats phi = azimuth(load(&track::State::alpha), bounded_root(1.f - snp * snp), snp);
+    const Ints pt_cell = pt.x.bin(log_of_pt(curvature)), q2pt_cell = q2pt.x.bin(curvature);
+    const Ints eta_phi_cell = eta_phi.cell_of(pseudorapidity(load(&track::State::tgl)), phi);
     each_lane(is_real, [&](Own own) {
       pt.cells[own(pt_cell)] += 1., q2pt.cells[own(q2pt_cell)] += 1., eta_phi.cells[own(eta_phi_cell)] += 1.;
     });

@@ -28,8 +28,12 @@ struct Histogram {
   O2FLOW_FN I cell(I x_bin, I y_bin) const {
     return x_bin + y_bin * (x.bins + 2);
   }
+  template <class F>
+  O2FLOW_FN IntLike<F> cell_of(F across, F up) const {
+    return cell(x.bin(across), y.bin(up));
+  }
   O2FLOW_FN void fill(float value) const { cells[x.bin(value)] += 1.; }
-  O2FLOW_FN void fill(float across, float up) const { cells[cell(x.bin(across), y.bin(up))] += 1.; }
+  O2FLOW_FN void fill(float across, float up) const { cells[cell_of(across, up)] += 1.; }
 };
 
 // Some of a timeframe's tracks: a block of them at every stride, so that memory is read in whole lines.

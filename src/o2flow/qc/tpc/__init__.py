@@ -1,0 +1,1 @@
+"""The TPC's part of the quality control."""
