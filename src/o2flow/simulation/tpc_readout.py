@@ -129,5 +129,5 @@ def _packed(signals: Records, flags: NDArray[np.uint32]) -> Records:
         ("qMax", signals["peak"], truncation.Q_MAX),
         ("qTot", signals["total"], truncation.Q_TOT),
     ):
-        clusters[name] = kept.take(np.rint(values).astype(int), mode="clip")
+        clusters[name] = kept[kept.take(np.rint(values).astype(int), mode="clip")]  # A cap may be rounded again.
     return clusters

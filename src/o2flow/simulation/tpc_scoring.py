@@ -19,14 +19,13 @@ from o2flow.simulation.tpc_truth import TpcTruth
 from o2flow.tpc.labels import ballots_of, most_voted
 from o2flow.tpc.tracking.drift import TIME_BIN_US
 from o2flow.tpc.tracking.records import TpcTracks
-from o2flow.track.helix import direction, wrapped
 
 MIN_CLUSTERS, MIN_PT, MAX_ETA = 70, 0.1, 0.9
 SOFT_PT = 0.2
 
 _LEAST_PERCENT = 90
 _FITTED_PT, _DEDX_MOMENTA = (0.5, 2.0), (0.4, 0.6)
-_PULLS = {"q/pT": 14, "tgl": 9, "phi": 5}  # with their places in the covariance
+_PULLS = {"q/pT": 14, "tgl": 9}  # with their places in the covariance
 
 
 class Findings(NamedTuple):
@@ -97,13 +96,11 @@ def tally_tpc(truth: TpcTruth, tracks: TpcTracks, min_pt: float | None = None) -
     is_pion = (np.abs(particles["pdg"]) == PION.pdg) & _within(np.hypot(tpc_pt, particles["tpc_pz"]), _DEDX_MOMENTA)
     fitted = np.flatnonzero(is_primary & is_found & _within(pt, _FITTED_PT))
     best, inner = findings.best[fitted], table["inner"]
-    states = {name: inner[name][best] for name in ("alpha", "snp", "tgl", "q2pt", "cov")}
+    states = {name: inner[name][best] for name in ("tgl", "q2pt", "cov")}
     true_q2pt = particles["charge"][fitted] / tpc_pt[fitted]
-    turn = wrapped(direction(states) - np.arctan2(particles["tpc_py"], particles["tpc_px"])[fitted])
     misses = {
         "q/pT": states["q2pt"] - true_q2pt,
         "tgl": states["tgl"] - particles["tpc_pz"][fitted] / tpc_pt[fitted],
-        "phi": turn * np.sqrt(1 - states["snp"].clip(-1, 1) ** 2),
     }
     is_stiff = np.abs(inner["q2pt"]) * (min_pt or 0) < 1
     with np.errstate(divide="ignore", invalid="ignore"):

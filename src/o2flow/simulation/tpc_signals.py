@@ -34,6 +34,7 @@ _MAX_SLOPES = np.array([[4], [8]])  # of y and z against x. Flatter passages giv
 _ALEPH = (0.193105, 4.26696, 0.00522579, 2.38125, 0.980554)
 _CHARGE_PER_CM = 73.0  # The truncated mean of qTot, where ALEPH's function is 1.
 _LANDAU_WIDTH, _LANDAU_RANGE, _GAIN_SPREAD, _TRUNCATED_MEAN = 0.25, (-3, 150), 0.35, 0.919
+_MEAN_INVERSE = 0.77  # Of those fluctuations, the square of the mean inverse root, which O2's errors take.
 _LEAST_PEAK, _LEAST_TOTAL, _LEAST_IN_NEIGHBOUR, _LOST = 3.5, 5.5, 1.5, 0.02
 # Each along the pads and along the drift.
 _DIFFUSION, _OWN_WIDTH = np.array([[0.0209], [0.0221]]), np.array([[0.2], [0.45]])
@@ -119,7 +120,7 @@ def draw_signals(rng: Generator, steps: Steps, passages: Passages, masses: Float
     total = usual_total * draw_fluctuations(rng, count)
     peak = total * share
 
-    errors2 = _ERROR**2 + _ANGLE_ERROR**2 * pitch * slopes2 * _USUAL_PEAK / (usual_total * share)
+    errors2 = _ERROR**2 + _ANGLE_ERROR**2 * pitch * slopes2 * (_USUAL_PEAK * _MEAN_INVERSE) / (usual_total * share)
     errors2 += _DRIFT_ERROR**2 * (_USUAL_PEAK / np.maximum(peak, _LEAST_PEAK) * length / (DRIFT_LENGTH * pitch))
     misses = rng.normal(size=cell.shape) * np.where(rng.random(count) < _OUTLIERS, _OUTLIER_WIDTH, 1)
     place = (passages.place + np.sqrt(errors2) * misses) / cell

@@ -34,8 +34,8 @@ _SHELLS = np.array(
 )
 _EDGES = _SHELLS[:, :2].ravel()
 _MATERIAL_INSIDE_EDGES = np.cumsum(np.vstack([(0, 0), _SHELLS[:, 2:]]), axis=0).repeat(2, axis=0)[1:-1].T
-_GAS_FROM, _GAS_TO = 79.0, 254.0
-_STEP_IN_WALLS, _STEP_IN_GAS, _MAX_TURN, _MAX_STEPS = 3.0, 6.0, 0.25, 200
+_GAS_FROM, _WALLS_END, _GAS_TO = 79.0, 85.0, 254.0
+_LEAST_STEP, _STEP_IN_WALLS, _STEP_IN_GAS, _MAX_TURN, _MAX_STEPS = 0.2, 3.0, 6.0, 0.25, 200
 _PAST_ELECTRODE = 1e-6  # A step ends this far behind the central electrode, so that each has one side.
 _TYPICAL_THICKNESS = 0.01  # x/X0. Highland's logarithm is meant for a whole wall, and not for a step through it.
 _SOLENOID_UNIT, _LIGHT_SPEED = 250.0, 29_979.2
@@ -105,7 +105,8 @@ def _next_step(particles: Records, field: Field) -> tuple[Helices, Floats, tuple
     """Its helix, its transverse path, and the field's x and y."""
     x, y, z, phi, tgl = (particles[name].copy() for name in ("x", "y", "z", "phi", "tgl"))
     q2pt = particles["charge"] / particles["pt"]
-    path = np.where(np.hypot(x, y) < _GAS_FROM, _STEP_IN_WALLS, _STEP_IN_GAS)
+    to_gas = _WALLS_END - np.hypot(x, y)  # No step takes the walls' scattering behind the first row.
+    path = np.where(to_gas > 0, to_gas.clip(_LEAST_STEP, _STEP_IN_WALLS), _STEP_IN_GAS)
     with np.errstate(divide="ignore", invalid="ignore"):
         path = np.minimum(path, _MAX_TURN / np.abs(curvature(q2pt, field.central)))
         path = np.where(z * tgl < 0, np.minimum(path, _PAST_ELECTRODE - z / tgl), path)
