@@ -39,6 +39,7 @@ from o2flow.tpc.clusters import NativeClusters, record_of
 from o2flow.tpc.codec.conditions import Conditions
 from o2flow.tpc.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.tpc.files.compressed_file import CompressedTreeWriter
+from o2flow.tpc.files.track_file import TrackWriter as TpcTrackWriter
 from o2flow.tpc.files.trigger_file import TriggerWriter
 from o2flow.tpc.geometry import ROWS
 from o2flow.tpc.triggers import TRIGGER
@@ -46,6 +47,7 @@ from o2flow.tpc.triggers import TRIGGER
 LAYOUTS = ("columns", "o2")
 TRACKS, CLUSTERS, IR_FRAMES, QC = "o2trac_its.root", "o2clus_its.root", "o2_its_irframe.root", "its-qc.root"
 NATIVE, COMPRESSED, TRIGGERS, CTF = "tpc-native-clusters.root", "tpc-compclusters.root", "tpctriggers.root", "ctf.root"
+TPC_TRACKS, LABELLED = "tpc/tpctracks.root", f"tpc/{NATIVE}"  # of a pipe of their own
 PRIMARY, SECONDARY, AOD = "o2_primary_vertex.root", "o2_secondary_vertex.root", "AO2D.root"
 # Each file's tree, and its values in the two layouts.
 OUTPUTS: dict[str, tuple[str, meant.Rule | None, meant.Rule]] = {
@@ -55,6 +57,8 @@ OUTPUTS: dict[str, tuple[str, meant.Rule | None, meant.Rule]] = {
     CLUSTERS: ("o2sim", meant.cluster_columns, meant.cluster_classes),
     IR_FRAMES: ("o2sim", None, meant.ir_frames),
     NATIVE: ("tpcrec", meant.native_columns, meant.native_classes),
+    LABELLED: ("tpcrec", meant.native_columns, meant.native_classes),
+    TPC_TRACKS: ("tpcrec", meant.tpc_track_columns, meant.tpc_track_classes),
     TRIGGERS: ("triggers", None, meant.triggers),
     COMPRESSED: ("tpcrec", meant.compressed_columns, meant.compressed_classes),
     CTF: ("ctf", meant.ctf, meant.ctf),
@@ -75,7 +79,8 @@ READ_BY_O2FLOW: dict[str, Callable[[Path], Any]] = {
     PRIMARY: lambda path: entries_of(PrimaryVertexFile(path)),
     SECONDARY: lambda path: entries_of(V0File(path)),
     CLUSTERS: lambda path: [(each.chip, each.row, each.column) for each in o2flow.read_its_clusters(path)],
-    NATIVE: o2flow.read_tpc_clusters,
+    NATIVE: lambda path: [vars(each) | {"timing": 0} for each in o2flow.read_tpc_clusters(path)],
+    TPC_TRACKS: o2flow.read_tpc_tracks,
     COMPRESSED: o2flow.read_tpc_compressed,
     CTF: o2flow.read_tpc_compressed,
 }
@@ -96,6 +101,9 @@ PIPES = f"""
     {TPC} compressed-clusters-ctf --output-type clusters $RUN
     o2flow-its-cluster-reader-workflow | {TRACKER} --clusters-from-upstream --root-layout $LAYOUT |
     o2flow-farm {CLUSTERS} $SAMPLE/{CLUSTERS} --workers 1 --merge
+    cd tpc
+    {TPC} clusters --input-dir $INPUT --output-type tracks --condition-backend file://$SAMPLE/../barrel/ccdb |
+    {TPC} pass-through --output-type clusters | o2flow-timeframe-writer-workflow $RUN
 """
 BRANCH_MEMBERS = """fTitle fClassName fParentName fClonesName fCheckSum fClassVersion fID fType fStreamerType
     fSplitLevel"""
@@ -145,10 +153,13 @@ def write_outputs(root: Root) -> None:
         f"""o2flow-sim --output-dir sample --digits --ctf --tpc-clusters 3000 {options}
         o2flow-sim --output-dir void --digits --tpc-clusters 0 --events 0 --noise 0
         o2flow reco sample --output-dir mc --write aod --condition-backend file://sample/ccdb
-        mkdir -p input joined/{{columns,o2}} {{columns,o2}}/empty"""
+        o2flow-sim --output-dir barrel --tpc --events 2
+        o2flow-sim --output-dir void/barrel --tpc --events 0 --noise 0
+        mkdir -p input joined/{{columns,o2}}/tpc {{columns,o2}}/{{tpc,empty/tpc}}"""
     )
     for name in "itsdigits.root", "tpc-true-clusters.root":
         root.hadd(Path("input", name), *(Path(folder, name) for folder in ("sample", "void", "sample")))
+    root.hadd(Path("input", NATIVE), *(Path(folder, NATIVE) for folder in ("barrel", "void/barrel", "barrel")))
     with TriggerWriter(Path("input", TRIGGERS)) as writer:
         for count in 2, 1, 0, 3, 0:
             writer.write(np.array([([0x9000 + n, 0xA123] + [0] * 6, 7 * n) for n in range(count)], TRIGGER))
@@ -166,21 +177,30 @@ def write_empty_files(folder: Path, layout: RootLayout) -> None:
     AodWriter(folder / AOD).close()
     ItsClusterWriter(folder / CLUSTERS, root_layout=layout).close()
     ClusterWriter(folder / NATIVE, layout=layout).close()
+    ClusterWriter(folder / LABELLED, layout=layout).close()
+    TpcTrackWriter(folder / TPC_TRACKS, layout=layout).close()
     CompressedTreeWriter(folder / COMPRESSED, layout=layout).close()
     IrFrameWriter(folder / IR_FRAMES).close()
     TriggerWriter(folder / TRIGGERS).close()
 
 
-def check_outputs(files: dict[Path, Content], layout: str) -> None:
-    with TimeframeFile(Path(layout, "timeframes.o2tf")) as recording:
-        timeframes = [
+def recorded(folder: Path) -> list[tuple[Timing, meant.Messages]]:
+    with TimeframeFile(folder / "timeframes.o2tf") as recording:
+        return [
             (each.timing, {str(name): array for name, array in each.arrays.items()})
             for each in map(recording.read, range(len(recording)))
         ]
+
+
+def check_outputs(files: dict[Path, Content], layout: str) -> None:
+    has_tracks = [len(messages["TPC/TRACKS/0"]) > 0 for _, messages in recorded(Path(layout, "tpc"))]
+    require(has_tracks == [True, False, True], f"which timeframes have TPC tracks is {has_tracks}")
+    timeframes = recorded(Path(layout))
     tracks = [len(messages["ITS/TRACKS/0"]) for _, messages in timeframes]
     require(list(map(bool, tracks)) == [True, True, False, True, True], f"the timeframes have {tracks} tracks")
     for name, tree, rule in rules_of(layout):
-        compare_entries(files[path := Path(layout, name)][tree], list(itertools.starmap(rule, timeframes)), path)
+        path = Path(layout, name)
+        compare_entries(files[path][tree], list(itertools.starmap(rule, recorded(path.parent))), path)
         if name != CTF:
             compare_entries(files[path := Path(layout, "empty", name)][tree], [], path)
     merged = {path for path in files if path.parent == Path(layout, "farm")}
@@ -296,7 +316,7 @@ def check_hadd(root: Root, files: dict[Path, Content], by_o2: dict[str, Path]) -
         if name != TRACKS:  # hadd wants the first file's branches in all others, and our tracks have more
             joins[Path("joined", f"before-o2-{name}")] = name, [Path("o2", name), by_o2[name]]
     for path, (_, parts) in joins.items():
-        root.hadd(path, *parts, copies_baskets=path.parent.name in LAYOUTS)
+        root.hadd(path, *parts, copies_baskets=path.parts[1] in LAYOUTS)
     histograms = root.hadd(Path("joined", QC), *(Path(layout, QC) for layout in LAYOUTS))
     files = files | root.read([*joins, histograms, *(by_o2[name] for name in by_o2.keys() & JOINED_WITH_O2)])
     for path, (name, parts) in joins.items():

@@ -111,13 +111,23 @@ def _with_covariance(rows: Array, *names: str) -> Values:
     return {name: rows[name] for name in names} | {f"cov{n}": each for n, each in enumerate(rows["cov"].T)}
 
 
-def track_columns(timing: Timing, m: Messages) -> Values:
-    tracks, vertices = m["ITS/TRACKS/0"], m["ITS/VERTICES/0"]
+def _states(tracks: Array) -> Values:
     inner, outer = (_with_covariance(tracks[end], "x", "alpha", *_PARAMETERS) for end in ("inner", "outer"))
-    of_tracks = inner | {f"out{name.capitalize()}": each for name, each in outer.items()}
     snp, tgl = (np.ascontiguousarray(inner[name]) for name in ("snp", "tgl"))
     phi = (inner["alpha"] + np.arcsin(snp)) % np.float32(2 * np.pi)
-    of_tracks |= {"pt": 1 / abs(inner["q2pt"]), "eta": np.arcsinh(tgl), "phi": phi}
+    momenta = {"pt": 1 / abs(inner["q2pt"]), "eta": np.arcsinh(tgl), "phi": phi}
+    return inner | momenta | {f"out{name.capitalize()}": each for name, each in outer.items()}
+
+
+def _o2_state(rows: Array, particles: Array) -> Values:
+    members = {"mP": np.column_stack([rows[name] for name in _PARAMETERS]), "mAbsCharge": 1 + (particles > 6)}
+    members |= {"mPID.mID": particles, "mUserField": 0 * particles}
+    return members | _fields(rows, x="mX", alpha="mAlpha", cov="mC")
+
+
+def track_columns(timing: Timing, m: Messages) -> Values:
+    tracks, vertices = m["ITS/TRACKS/0"], m["ITS/VERTICES/0"]
+    of_tracks = _states(tracks)
     of_tracks |= _fields(tracks, chi2="chi2", frame="rof", next_frame="nextRof", cluster_sizes="clusterSizes")
     of_tracks |= {f"cluster{layer}": each for layer, each in enumerate(m["ITS/TRACKCLSID/0"].T)}
     of_tracks |= _label_columns(m["ITS/TRACKSMCTR/0"]) | {"sharesClusters": _shares_clusters(m)}
@@ -132,15 +142,8 @@ def track_columns(timing: Timing, m: Messages) -> Values:
 
 def track_classes(timing: Timing, m: Messages) -> Values:
     tracks, vertices, clusters = m["ITS/TRACKS/0"], m["ITS/VERTICES/0"], m["ITS/TRACKCLSID/0"]
-    ones, counts, inward = np.ones(len(tracks)), (clusters >= 0).sum(axis=1), clusters[:, ::-1]
-
-    def state(rows: Array) -> Values:
-        members = {"mP": np.column_stack([rows[name] for name in _PARAMETERS]), "mAbsCharge": ones}
-        return (
-            members | _fields(rows, x="mX", alpha="mAlpha", cov="mC") | {"mPID.mID": 2 * ones, "mUserField": 0 * ones}
-        )
-
-    of_tracks = state(tracks["inner"]) | prefixed("mParamOut.", state(tracks["outer"]))
+    pions, counts, inward = np.full(len(tracks), 2), (clusters >= 0).sum(axis=1), clusters[:, ::-1]
+    of_tracks = _o2_state(tracks["inner"], pions) | prefixed("mParamOut.", _o2_state(tracks["outer"], pions))
     of_tracks |= {
         "mChi2": tracks["chi2"],
         "mClusRef.mData": 16 * (np.cumsum(counts) - counts) + counts,
@@ -248,8 +251,15 @@ def _native(timing: Timing, m: Messages) -> tuple[Values, Array, Array]:
     return values, message[: 4 * ROWS].view("<u4"), message[4 * ROWS :].view(CLUSTER)
 
 
+def _native_labels(m: Messages) -> tuple[Array, Array]:
+    return m["TPC/CLNATIVEMCFIRST/36"], m["TPC/CLNATIVEMCLBL/36"]
+
+
 def native_columns(timing: Timing, m: Messages) -> Values:
     values, counts, clusters = _native(timing, m)
+    if "TPC/CLNATIVEMCLBL/36" in m:
+        firsts, values["TPCClusterLabel_mcLabel"] = _native_labels(m)
+        values["TPCCluster_nLabels"] = np.diff(firsts)
     return values | {"TPCRow_count": counts} | {f"TPCCluster_{name}": clusters[name] for name in CLUSTER.names or ()}
 
 
@@ -259,7 +269,56 @@ def native_classes(timing: Timing, m: Messages) -> Values:
     for sector, own in zip(range(SECTORS), np.split(clusters, ends), strict=False):
         message = (counts * (np.arange(ROWS) // ROWS_PER_SECTOR == sector)).tobytes() + own.view(np.uint8).data
         values |= {f"TPCClusterNative_{sector}": message, f"TPCClusterNative_{sector}Size": len(message)}
+        if "TPC/CLNATIVEMCLBL/36" in m:
+            firsts, labels = _native_labels(m)
+            firsts = firsts[ends[sector] - len(own) : ends[sector] + 1]
+            flat = _flat_labels(firsts - firsts[0], labels[firsts[0] : firsts[-1]])
+            size = len(flat) // 10
+            view = {f"part{n + 1}": flat[n * size : (n + 1) * size if n < 9 else None] for n in range(10)}
+            values |= prefixed(f"TPCClusterNativeMCTruth_{sector}.", view | {"N1": size, "N2": len(flat) - 9 * size})
     return values | {"nTPCCluster": len(clusters)}
+
+
+def _tpc_in_both_layouts(timing: Timing, m: Messages) -> Values:
+    setup = _fields(m["TPC/TRACKSETUP/0"], bz="solenoidBz", velocity="driftVelocity", offset="timeOffset")
+    return _timing(timing) | setup | {"TPCRow_count": m["TPC/ROWCOUNTS/0"], "TPCTrack_legs": m["TPC/TRACKS/0"]["legs"]}
+
+
+def _by_chamber(dedx: Array, hits: str) -> Values:
+    values = {}
+    for n, chamber in enumerate(("IROC", "OROC1", "OROC2", "OROC3")):
+        values |= {f"dEdxTot{chamber}": dedx["total"][:, n], f"dEdxMax{chamber}": dedx["peak"][:, n]}
+        values |= {f"{hits}{chamber}": dedx["clusters"] >> 8 * n & 255}
+        values |= {f"{hits}SubThreshold{chamber}": dedx["rows"] >> 8 * n & 255}
+    return values
+
+
+def tpc_track_columns(timing: Timing, m: Messages) -> Values:
+    tracks, dedx = m["TPC/TRACKS/0"], m["TPC/TRACKS/0"]["dedx"]
+    own = _states(tracks) | _by_chamber(dedx, "nHits") | _label_columns(m["TPC/TRACKSMCLBL/0"])
+    own |= _fields(tracks, time0="time0", time_later="deltaTFwd", time_earlier="deltaTBwd", chi2="chi2", sides="sides")
+    own |= _fields(tracks, first_cluster="firstCluster", clusters="nClusters", hypothesis="hypothesis")
+    own |= {"dEdx": dedx["total"][:, 4], "dEdxMax": dedx["peak"][:, 4]}
+    return _tpc_in_both_layouts(timing, m) | prefixed("TPCTrack_", own) | {"TPCTrackCluster_index": m["TPC/CLUSREFS/0"]}
+
+
+def tpc_track_classes(timing: Timing, m: Messages) -> Values:
+    tracks, dedx, counts = m["TPC/TRACKS/0"], m["TPC/TRACKS/0"]["dedx"], m["TPC/ROWCOUNTS/0"]
+    references, starts, row_ends = b"", [], np.cumsum(counts)
+    for first, count in zip(tracks["first_cluster"], tracks["clusters"], strict=True):
+        inward = m["TPC/CLUSREFS/0"][first : first + count][::-1]
+        rows = np.searchsorted(row_ends, inward, "right")
+        starts.append(len(references) // 4)
+        references += (inward - (row_ends - counts)[rows]).astype("<u4").tobytes()
+        references += np.concatenate(np.divmod(rows, ROWS_PER_SECTOR)).astype("u1").tobytes() + bytes(count % 2 * 2)
+    own, outer = (_o2_state(tracks[end], tracks["hypothesis"]) for end in ("inner", "outer"))
+    means = {"dEdxTotTPC": dedx["total"][:, 4], "dEdxMaxTPC": dedx["peak"][:, 4]}
+    own |= prefixed("mOuterParam.", outer) | prefixed("mdEdx.", _by_chamber(dedx, "NHits") | means)
+    own |= _fields(tracks, time0="mTime0", time_later="mDeltaTFwd", time_earlier="mDeltaTBwd", sides="mFlags")
+    own |= _fields(tracks, chi2="mChi2", clusters="mClustersReference.mEntries")
+    own["mClustersReference.mFirstEntry"] = starts
+    lists = {"ClusRefs": references, "TPCTracksMCTruth.mLabel": m["TPC/TRACKSMCLBL/0"]}
+    return _tpc_in_both_layouts(timing, m) | prefixed("TPCTracks.", own) | lists
 
 
 def triggers(_: Timing, m: Messages) -> Values:

@@ -38,8 +38,9 @@ from o2flow.version import __version__
 GPU_RESOURCE, VISIBLE_GPUS = "GPU", "CUDA_VISIBLE_DEVICES"  # HIP obeys it too
 
 _COUNTERS = {"nITSTrack": "tracks", "nVertices": "vertices", "nTPCCluster": "tpc_clusters"}
-_COUNTERS |= {"nPrimaryVertex": "collisions", "nV0": "v0s"}
-_COUNTERS |= {"ITSTrack": "tracks", "Vertices": "vertices"}  # a split vector's own branch holds its length
+_COUNTERS |= {"nPrimaryVertex": "collisions", "nV0": "v0s", "nTPCTrack": "tpc_tracks"}
+# A split vector's own branch holds its length.
+_COUNTERS |= {"ITSTrack": "tracks", "Vertices": "vertices", "TPCTracks": "tpc_tracks"}
 _AOD_TABLES = {"O2track_iu": "tracks", "O2collision": "collisions", "O2v0": "v0s"}
 _LOOK_SECONDS = 1
 _busy_gpus: set[int] = set()
