@@ -18,6 +18,7 @@ from o2flow.io.root.writer import Branches, Compression, RootWriter
 from o2flow.io.root_layout import RootLayout
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
+from o2flow.qc.collector import Collector
 from o2flow.simulation.tpc_timeframes import simulate_tpc
 from o2flow.tpc.cluster_order import in_order
 from o2flow.tpc.clusters import NativeClusters, Tracks, starts_of
@@ -137,7 +138,7 @@ def tpc_sector_branches(folder: Path) -> Trial:
 
 
 def track_trial(folder: Path, layout: RootLayout) -> Trial:
-    """What is read is turned into arrays, and written in O2's layout."""
+    """What is read is turned into arrays, checked by the quality control, and written in O2's layout."""
     native, tracks, _ = small_timeframe()
     labels = np.arange(len(tracks.lengths), dtype=np.uint64)
     with TrackWriter(path := folder / "x.root", layout=layout) as writer:
@@ -147,6 +148,7 @@ def track_trial(folder: Path, layout: RootLayout) -> Trial:
         o2flow.read_tpc_tracks(path)
         with TrackFile(path) as file, TrackWriter(folder / "copy.root", layout=RootLayout.O2) as copy:
             for entry in range(len(file)):
+                Collector("run", None).add(None, tpc=file.read(entry))
                 copy.write(file.read(entry))
 
     return file_trial(path, read)

@@ -38,7 +38,7 @@ _CONDITIONS = {"solenoidBz": np.float32, "maxTimeBin": np.int32}
 # By the field of Tracks.
 _TRACKS = {"q2pt": "TPCTrack_q2pt", "lengths": "TPCTrack_nClusters", "clusters": "TPCTrack_clusters"}
 _LEGS = "TPCTrack_legs"
-_host_bytes = partial(np.empty, dtype=np.uint8)
+_host_bytes: TakeMemory = partial(np.empty, dtype=np.uint8)  # type: ignore[assignment]
 
 
 class ClusterFile(TreeFile):

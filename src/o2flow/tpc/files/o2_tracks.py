@@ -31,7 +31,7 @@ _CHARGES = np.array([each.charge for each in HYPOTHESES.values()], np.int8)
 
 def dedx_views(dedx: Table) -> dict[str, NDArray[Any]]:
     """By the names of O2's members."""
-    views = {}
+    views: dict[str, NDArray[Any]] = {}
     for name, field in {"dEdxTot": "total", "dEdxMax": "peak"}.items():
         views |= {name + part: column for part, column in zip((*TPC_CHAMBERS, "TPC"), dedx[field].T, strict=True)}
     for name, field in {"NHits": "clusters", "NHitsSubThreshold": "rows"}.items():

@@ -105,7 +105,7 @@ class TrackWriter(RootWriter):
         if entry.row_counts is None or len(entry.row_counts) != ROWS:
             raise FormatError(f"it lacks the numbers of clusters in the TPC's {ROWS} rows")
         _check(tracks, labels)
-        shared = {
+        shared: dict[str, Any] = {
             **timing_branches(*entry.timing[: len(TIMING_BRANCHES)]),
             **{name: np.array([getattr(entry, field)], np.float32) for field, name in _CONDITIONS.items()},
             "TPCRow": Lists.of({"count": entry.row_counts.astype(np.uint32)}),
