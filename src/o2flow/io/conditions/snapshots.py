@@ -51,6 +51,17 @@ class Kind:
     def bytes_in(self, content: bytes) -> tuple[memoryview, Layouts]:
         return self._o2_object(self._open(content))
 
+    def tree_in(self, content: bytes) -> StoredTree:
+        """For an object that O2 stores as a tree, with a branch for each member."""
+        return StoredTree(self._open(content), _OBJECT_KEY)
+
+    def is_table(self, content: bytes) -> bool:
+        return _has_own_table(self._open(content))
+
+    def write_tree(self, directory: Path, branches: Mapping[str, Any], provenance: Provenance = VERSION_ONLY) -> None:
+        with self._writer(directory, provenance) as file:
+            file.extend(_OBJECT_KEY, branches)
+
     def write_object(self, directory: Path, members: Mapping[str, Any], provenance: Provenance) -> None:
         self.write_bytes(directory, object_bytes(self.o2_class, members, self.layouts), provenance)
 
@@ -97,14 +108,11 @@ class TableKind(Kind):
                 raise FormatError(f"it has a value of {field} that is not finite")
         return records
 
-    def is_table(self, content: bytes) -> bool:
-        return _has_own_table(self._open(content))
-
     def write(self, directory: Path, rows: Any, provenance: Provenance = VERSION_ONLY) -> None:
         """From records or a list of tuples."""
         records = np.asarray(rows, self.dtype)
-        with self._writer(directory, provenance) as file:
-            file.extend(_OBJECT_KEY, {field: np.ascontiguousarray(records[field]) for field in self.dtype.names or ()})
+        columns = {field: np.ascontiguousarray(records[field]) for field in self.dtype.names or ()}
+        self.write_tree(directory, columns, provenance)
 
 
 def _has_own_table(file: StoredFile) -> bool:

@@ -8,3 +8,4 @@
 #include "tpc/tracking/ionisation.h"
 #include "tpc/tracking/links.h"
 #include "tpc/tracking/publish.h"
+#include "tpc/tracking/space_points.h"

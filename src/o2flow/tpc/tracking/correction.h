@@ -6,8 +6,8 @@
 
 namespace tpc {
 
-// The grid's nodes are evenly spaced, from edge to edge of the row and from 0 to this drift length. It lies past the
-// central electrode, since distortions also lengthen the drift. Outside the grid, the shift is that of its border.
+// The grid's nodes are evenly spaced, from border to border of the sector and from 0 to this drift length. It lies past
+// the central electrode, since distortions also lengthen the drift. Outside the grid, the shift is that of its border.
 constexpr float kLongestMappedDrift = 260.f;
 
 template <class F>
@@ -51,5 +51,11 @@ struct Correction {
     return gather(array, index);
   }
 };
+
+O2FLOW_KERNEL(scale_shifts, int item, Span<const ShiftOf<float>> nodes, Span<const ShiftOf<float>> changes, float scale,
+              Span<ShiftOf<float>> scaled) {
+  const ShiftOf<float> node = nodes[item], change = changes[item];
+  scaled[item] = {node.x + scale * change.x, node.y + scale * change.y, node.z + scale * change.z, 0.f};
+}
 
 }  // namespace tpc

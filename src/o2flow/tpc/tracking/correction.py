@@ -10,14 +10,16 @@ from numpy.typing import ArrayLike, NDArray
 from o2flow.compute.backend import Backend
 from o2flow.compute.headers import constant, dtype_of
 from o2flow.errors import UserError
-from o2flow.tpc.geometry import PAD_WIDTH, PADS, ROWS_PER_SECTOR, SECTORS, SECTORS_PER_SIDE
+from o2flow.tpc.geometry import ROW_X, ROWS_PER_SECTOR, SECTORS, SECTORS_PER_SIDE
 
 Floats = NDArray[np.floating[Any]]
+Argument = dict[str, Any]
 
 LONGEST_DRIFT: float = constant("tpc::kLongestMappedDrift")
-HALF_WIDTH = PADS * PAD_WIDTH / 2
-MAX_SHIFT = 100.0  # Ten times the largest of the real detector.
-_SHIFT = dtype_of("tpc::ShiftOf<float>")
+WIDEST_Y_OVER_X = np.tan(np.pi / SECTORS_PER_SIDE)  # At a sector's border.
+HALF_WIDTH = ROW_X * WIDEST_Y_OVER_X
+MAX_SHIFT = 100.0
+_SHIFT, _NO_NODES = dtype_of("tpc::ShiftOf<float>"), np.zeros((0, 0, 2, 2, 4), np.float32)
 
 
 def grid_nodes(across: int, along: int) -> tuple[Floats, Floats]:
@@ -30,9 +32,12 @@ class CorrectionMap:
     """What to add to a cluster's measured x, y and z, in its sector's frame, to get the true point.
 
     Each pad row has a grid over the measured y and drift length, between whose nodes the shifts are linear.
+    A map that follows the collision rate has the shifts nodes + scale * change.
     """
 
     nodes: NDArray[np.float32]  # [sector, row, across, along, 4]: x, y, z and 0.
+    change: NDArray[np.float32] | None = None
+    scale: float = 0.0
 
     @classmethod
     def from_arrays(cls, x: ArrayLike, y: ArrayLike, z: ArrayLike) -> Self:
@@ -58,9 +63,13 @@ class CorrectionMap:
         v = np.clip(np.asarray(drift_length) * ((along - 1) / LONGEST_DRIFT), 0, along - 1)
         i, j = np.minimum(u.astype(np.intp), across - 2), np.minimum(v.astype(np.intp), along - 2)
         first = ((sector.astype(np.intp) * ROWS_PER_SECTOR + row) * across + i) * along + j
-        u, v, nodes = (u - i)[..., None], (v - j)[..., None], self.nodes.reshape(-1, 4)
-        low, high = (nodes.take(node, 0) * (1 - v) + nodes.take(node + 1, 0) * v for node in (first, first + along))
+        u, v = (u - i)[..., None], (v - j)[..., None]
+        low, high = (self._node(node) * (1 - v) + self._node(node + 1) * v for node in (first, first + along))
         return np.moveaxis(low * (1 - u) + high * u, -1, 0)[:3]
+
+    def _node(self, index: NDArray[np.intp]) -> Floats:
+        shifts = self.nodes.reshape(-1, 4).take(index, 0)
+        return shifts if self.change is None else shifts + self.scale * self.change.reshape(-1, 4).take(index, 0)
 
 
 def side_of(sector: ArrayLike) -> NDArray[np.int64]:
@@ -68,13 +77,22 @@ def side_of(sector: ArrayLike) -> NDArray[np.int64]:
     return np.where(np.asarray(sector) < SECTORS_PER_SIDE, 1, -1)
 
 
-def on_device(backend: Backend, correction: CorrectionMap | None) -> dict[str, Any]:
-    """The argument for a kernel's tpc::Correction. It lasts as long as it is held."""
-    nodes = np.zeros((0, 0, 2, 2, 4), np.float32) if correction is None else correction.nodes
-    across, along = nodes.shape[2:4]
-    return {
-        "nodes": backend.upload_lasting(nodes.ravel().view(_SHIFT)),
-        "cells_per_cm": backend.upload_lasting(np.tile((across - 1) / (2 * HALF_WIDTH), SECTORS).astype(np.float32)),
-        "across": across,
-        "along": along,
-    }
+def on_device(backend: Backend, correction: CorrectionMap | None, earlier: Argument | None = None) -> Argument:
+    """The argument for a kernel's tpc::Correction. It lasts as long as it is held.
+
+    What the earlier one has uploaded is taken over, so a new scale costs only a launch. That one must then not be used.
+    """
+    nodes, change = (_NO_NODES, None) if correction is None else (correction.nodes, correction.change)
+    if earlier and earlier["on_host"][0] is nodes and earlier["on_host"][1] is change:
+        argument = earlier
+    else:
+        across, along = nodes.shape[2:4]
+        cells_per_cm = np.tile((across - 1) / (2 * HALF_WIDTH), SECTORS).astype(np.float32)
+        parts = [nodes] if change is None else [nodes, nodes, change]
+        result, *terms = (backend.upload_lasting(part.ravel().view(_SHIFT)) for part in parts)
+        argument = {"nodes": result, "cells_per_cm": backend.upload_lasting(cells_per_cm)}
+        argument |= {"across": across, "along": along, "terms": terms, "on_host": (nodes, change)}
+    if correction and argument["terms"]:
+        result = argument["nodes"]
+        backend.kernels("tpc").scale_shifts(result.size, *argument["terms"], float(correction.scale), result)
+    return argument
