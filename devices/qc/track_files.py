@@ -58,7 +58,7 @@ def has_tpc_tracks(path: Path, tree_name: str | None = None) -> bool:
 def timeframes_of(its: Entries | None, tpc: Iterator[TpcEntry] | None) -> Iterator[Timeframe]:
     """Two files must have the same timeframes in the same order. O2's are numbered by their place."""
     for number, (of_its, of_tpc) in enumerate(itertools.zip_longest(its or (), tpc or ())):
-        timeframe = Timeframe(*of_its or (), tpc=of_tpc)
+        timeframe = Timeframe(*of_its or ())._replace(tpc=of_tpc)
         if its and tpc:
             if not (of_its and of_tpc):
                 shorter = "TPC" if of_its else "ITS"

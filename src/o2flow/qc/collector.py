@@ -204,7 +204,7 @@ class Collector:
             len(rows),
             drawn_tracks(result.tracks, rows, _DRAWN_TRACKS),
             {axis: tuple(vertices[axis][vertices["frame"] == frame].tolist()) for axis in "xyz"},
-            tpc and display_of(tpc.tracks.table, _times_of(entry, frame) if entry and most else times),
+            display_of(tpc.tracks.table, _times_of(entry, frame) if entry and most else times) if tpc else None,
         )
 
 

@@ -51,7 +51,7 @@ def drift_length(run: Run) -> Bell | None:
     if (fewest := min(one.values().sum(), other.values().sum())) < _FEWEST_STEEP_TRACKS:
         return None
     pairs = np.convolve(one.values(), other.values())
-    lengths = np.linspace(*one.axes[0].centers[[0, -1]], len(pairs))
+    lengths = np.linspace(one.axes[0].centers[0], one.axes[0].centers[-1], len(pairs))
     position = _mode(lengths, pairs, _DRIFT_WINDOW / 2)
     for _ in range(_STEPS):
         position, spread, inside = _in_window(lengths, pairs, position, _DRIFT_WINDOW)

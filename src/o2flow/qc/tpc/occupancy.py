@@ -76,7 +76,7 @@ def names_of(rows: Mask) -> list[str]:
     for sector in range(SECTORS):
         for name, its_rows in chambers.items():
             take(f"{name} of {sector_name(sector)}", (sector, its_rows))
-    everywhere = rows.all(axis=0) & is_left.any(axis=0)
+    everywhere = np.asarray(rows.all(axis=0) & is_left.any(axis=0))
     names += [f"{stretch} of every sector" for stretch in _stretches(everywhere)]
     for sector, of_sector in enumerate(is_left & ~everywhere):
         names += [f"{stretch} of {sector_name(sector)}" for stretch in _stretches(of_sector)]

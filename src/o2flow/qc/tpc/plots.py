@@ -82,7 +82,8 @@ def dedx_map(run: Run) -> Chart | None:
     if not (counts := histogram.values()).any():
         return None
     chart = Chart(2 * WIDTH, 440, scale := Scale(1, max(counts.max(), 10), "tracks", is_logarithmic=True))
-    panel = chart.panel(*(Scale(*axis.edges[[0, -1]], axis.label, is_logarithmic=True) for axis in histogram.axes))
+    x, y = (Scale(axis.edges[0], axis.edges[-1], axis.label, is_logarithmic=True) for axis in histogram.axes)
+    panel = chart.panel(x, y)
     panel.image(shades(scale.share(np.where(counts > 0, counts, np.nan))))
     momenta = histogram.axes[0].edges
     for particle, (symbol, place) in _BANDS.items():
