@@ -11,7 +11,7 @@ from o2flow.devices.common.options import (
     OUTPUT_DIR,
     REPLAY_OPTIONS,
 )
-from o2flow.devices.tpc import nominal_conditions_specs as drift
+from o2flow.devices.tpc import tracking_conditions_specs as drift
 from o2flow.errors import UserError
 from o2flow.framework.declaring.key_values import keys_beginning
 from o2flow.framework.declaring.specs import ConditionSpec, DataSpec, DeviceSpec, OptionSpec

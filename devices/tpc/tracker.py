@@ -16,8 +16,8 @@ from o2flow.devices.tpc import specs
 from o2flow.devices.tpc.decoder import DecoderDevice
 from o2flow.devices.tpc.encoder import EncoderDevice
 from o2flow.devices.tpc.messages import TRACK_SETUP, cluster_input, cluster_labels, track_outputs
-from o2flow.devices.tpc.nominal_conditions import TrackingConditionsSource
 from o2flow.devices.tpc.steering import SteeringSource
+from o2flow.devices.tpc.tracking_conditions import TrackingConditionsSource
 from o2flow.framework.device import Arrays, Context, Drop, OverlappingProcessor
 from o2flow.framework.log import log
 from o2flow.messages.headers import Timing

@@ -1,7 +1,6 @@
 """The field, the drift and the correction of each timeframe, for the TPC's tracker. It asks only for what it needs."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Protocol

@@ -150,7 +150,7 @@ def _splines_in(buffer: NDArray[np.uint8], scenarios: int, sector_bytes: int) ->
 
 
 def _cubic_weights(shares: Floats, knots: Floats) -> NDArray[np.float32]:
-    """Hermite's, as [places, value and slope at each knot]. Places run from 0 to 1, and the end cubics go on outside."""
+    """Hermite's, as [places, value and slope at each knot]. Places run from 0 to 1; the end cubics go on outside."""
     places = shares * knots[-1]
     left = np.searchsorted(knots[1:-1], places, "right")
     width = knots[left + 1] - knots[left]

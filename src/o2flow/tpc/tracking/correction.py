@@ -1,25 +1,26 @@
 """The correction of the TPC's distortions, as the kernels take it (correction.h). Units: cm."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from o2flow.compute.backend import Backend
 from o2flow.compute.headers import constant, dtype_of
+from o2flow.compute.memory import Array
 from o2flow.errors import UserError
 from o2flow.tpc.geometry import ROW_X, ROWS_PER_SECTOR, SECTORS, SECTORS_PER_SIDE
 
 Floats = NDArray[np.floating[Any]]
-Argument = dict[str, Any]
 
 LONGEST_DRIFT: float = constant("tpc::kLongestMappedDrift")
 WIDEST_Y_OVER_X = np.tan(np.pi / SECTORS_PER_SIDE)  # At a sector's border.
 HALF_WIDTH = ROW_X * WIDEST_Y_OVER_X
 MAX_SHIFT = 100.0
-_SHIFT, _NO_NODES = dtype_of("tpc::ShiftOf<float>"), np.zeros((0, 0, 2, 2, 4), np.float32)
+_SHIFT = dtype_of("tpc::ShiftOf<float>")
 
 
 def grid_nodes(across: int, along: int) -> tuple[Floats, Floats]:
@@ -38,6 +39,8 @@ class CorrectionMap:
     nodes: NDArray[np.float32]  # [sector, row, across, along, 4]: x, y, z and 0.
     change: NDArray[np.float32] | None = None
     scale: float = 0.0
+    # A copy with another scale shares these, so it costs only a launch.
+    uploads: WeakKeyDictionary[Backend, list[Array]] = field(default_factory=WeakKeyDictionary, repr=False)
 
     @classmethod
     def from_arrays(cls, x: ArrayLike, y: ArrayLike, z: ArrayLike) -> Self:
@@ -77,22 +80,15 @@ def side_of(sector: ArrayLike) -> NDArray[np.int64]:
     return np.where(np.asarray(sector) < SECTORS_PER_SIDE, 1, -1)
 
 
-def on_device(backend: Backend, correction: CorrectionMap | None, earlier: Argument | None = None) -> Argument:
-    """The argument for a kernel's tpc::Correction. It lasts as long as it is held.
-
-    What the earlier one has uploaded is taken over, so a new scale costs only a launch. That one must then not be used.
-    """
-    nodes, change = (_NO_NODES, None) if correction is None else (correction.nodes, correction.change)
-    if earlier and earlier["on_host"][0] is nodes and earlier["on_host"][1] is change:
-        argument = earlier
-    else:
-        across, along = nodes.shape[2:4]
-        cells_per_cm = np.tile((across - 1) / (2 * HALF_WIDTH), SECTORS).astype(np.float32)
-        parts = [nodes] if change is None else [nodes, nodes, change]
-        result, *terms = (backend.upload_lasting(part.ravel().view(_SHIFT)) for part in parts)
-        argument = {"nodes": result, "cells_per_cm": backend.upload_lasting(cells_per_cm)}
-        argument |= {"across": across, "along": along, "terms": terms, "on_host": (nodes, change)}
-    if correction and argument["terms"]:
-        result = argument["nodes"]
-        backend.kernels("tpc").scale_shifts(result.size, *argument["terms"], float(correction.scale), result)
-    return argument
+def on_device(backend: Backend, correction: CorrectionMap | None) -> dict[str, Any]:
+    """The argument for a kernel's tpc::Correction. It lasts as long as it is held."""
+    correction = correction or CorrectionMap(np.zeros((0, 0, 2, 2, 4), np.float32))
+    if backend not in correction.uploads:
+        parts = (part for part in (correction.nodes, correction.change) if part is not None)
+        correction.uploads[backend] = [backend.upload_lasting(part.ravel().view(_SHIFT)) for part in parts]
+    (nodes, *change), (across, along) = correction.uploads[backend], correction.nodes.shape[2:4]
+    if change:
+        unscaled, nodes = nodes, backend.pool.take_lasting(nodes.size, _SHIFT)
+        backend.kernels("tpc").scale_shifts(nodes.size, unscaled, *change, float(correction.scale), nodes)
+    cells_per_cm = np.tile((across - 1) / (2 * HALF_WIDTH), SECTORS).astype(np.float32)
+    return {"nodes": nodes, "cells_per_cm": backend.upload_lasting(cells_per_cm), "across": across, "along": along}
