@@ -26,6 +26,9 @@ from o2flow.simulation.tpc_sample import TPC_FILES, has_simulated_tpc, write_tpc
 from o2flow.simulation.tpc_simulator import TpcSetup
 from o2flow.simulation.truth import TRUTH_FILE_NAME, TRUTH_FORMAT, Truth, write_truth
 from o2flow.tpc.files import cluster_file as tpc_clusters
+from o2flow.tpc.files.drift_files import TGL, write_drift
+from o2flow.tpc.files.shift_table import MAPS, write_correction
+from o2flow.tpc.tracking.correction_settings import MAP_PATH
 
 __all__ = ["Sample", "SimulationOptions", "simulate", "write_sample"]
 
@@ -38,6 +41,9 @@ _CLUSTER_FILES: dict[Path, str | None] = {
     Path(TRUTH_FILE_NAME): TRUTH_FORMAT.name,
 }
 _POINT_FILES: dict[Path, str | None] = {Path(POINT_FILE_NAME): POINTS, Path(TRUTH_FILE_NAME): TRUTH_FORMAT.name}
+_DRIFT_FILE, _MAP_FILE = (kind.file_in(_CONDITIONS_FOLDER) for kind in (TGL, MAPS[MAP_PATH]))
+_TPC_CLUSTER_FILE = Path(tpc_clusters.CLUSTER_FILE_NAME)
+_BARREL_FILES = {_TPC_CLUSTER_FILE: tpc_clusters.CLUSTER_FORMAT.name, _DRIFT_FILE: TGL.own_format.name}
 
 
 @dataclass(frozen=True)
@@ -65,22 +71,25 @@ def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
     Only an earlier simulated sample of the same kind is replaced.
     """
     directory = Path(directory)
-    has_tpc = options.tpc_clusters is not None
+    has_load = options.tpc_clusters is not None
     simulator = make_simulator(options)
     has_points = isinstance(simulator, CylinderSimulator)
     its_files = dict(_POINT_FILES if has_points else _CLUSTER_FILES)
     its_files |= {Path(DIGIT_FILE_NAME): DIGIT_FORMAT.name} if options.has_digits else {}
     its_files |= {Path(CTF_FILE_NAME): None} if options.ctf else {}
-    its_files |= {Path(tpc_clusters.CLUSTER_FILE_NAME): tpc_clusters.CLUSTER_FORMAT.name} if options.tpc else {}
-    files = its_files | (TPC_FILES if has_tpc else {})
+    tpc_files = dict(_BARREL_FILES if options.tpc else TPC_FILES if has_load else {})
+    tpc_files |= {_MAP_FILE: MAPS[MAP_PATH].own_format.name} if options.tpc_distortions else {}
+    files = its_files | tpc_files
     with writing(directory), contextlib.ExitStack() as undo:
-        truth_file = directory / TRUTH_FILE_NAME
-        has_sample = truth_file.is_file() and is_own_file(truth_file, TRUTH_FORMAT.name)
+        has_sample = _is_own(directory / TRUTH_FILE_NAME, TRUTH_FORMAT.name)
+        had_tpc = has_sample and _is_own(directory / _DRIFT_FILE, TGL.own_format.name)
         if has_sample:
-            _refuse_other_kind(directory, has_points, its_files)
+            _refuse_other_kind(directory, has_points)
+            _refuse_leftovers(directory, [Path(DIGIT_FILE_NAME), Path(CTF_FILE_NAME)], files)
+        if had_tpc or options.tpc:  # Otherwise such a cluster file is the user's, who has decoded it.
+            _refuse_leftovers(directory, [_TPC_CLUSTER_FILE, _MAP_FILE, *(TPC_FILES if options.tpc else ())], files)
         _refuse_foreign_files(directory, its_files, has_sample)
-        if has_tpc:
-            _refuse_foreign_files(directory, TPC_FILES, has_simulated_tpc(directory))
+        _refuse_foreign_files(directory, tpc_files, has_simulated_tpc(directory) if has_load else had_tpc)
         _make_folders(directory, undo)
         with tempfile.TemporaryDirectory(prefix=".o2flow-sim-", dir=directory) as staging:
             outputs = Outputs()
@@ -88,7 +97,7 @@ def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
                 _make_folders(directory / file.parent, undo)
                 outputs.add(Output(final_path(directory / file), kind, staging / file))
             truth = _write_files(Path(staging), simulator, options)
-            if has_tpc:
+            if has_load:
                 write_tpc_sample(Path(staging), options)
             if options.ctf:
                 write_sample_ctf(Path(staging), options)
@@ -97,16 +106,23 @@ def write_sample(directory: str | Path, options: SimulationOptions) -> Truth:
     return truth
 
 
-def _refuse_other_kind(directory: Path, has_points: bool, files: Collection[Path]) -> None:
-    """Its files would stay, beside a truth that is not theirs."""
+def _is_own(path: Path, kind: str) -> bool:
+    return path.is_file() and is_own_file(path, kind)
+
+
+def _refuse_other_kind(directory: Path, has_points: bool) -> None:
     had_clusters = (directory / CLUSTER_FILE_NAME).exists()
     had_points = not had_clusters and (directory / POINT_FILE_NAME).exists()
     if had_clusters if has_points else had_points:
         raise UserError(
             f"{directory} holds a sample of {'clusters' if had_clusters else 'points'}: choose another folder"
         )
-    for name in DIGIT_FILE_NAME, CTF_FILE_NAME:
-        if Path(name) not in files and (directory / name).exists():
+
+
+def _refuse_leftovers(directory: Path, earlier: Iterable[Path], files: Collection[Path]) -> None:
+    """They would stay, beside a truth that is not theirs."""
+    for name in earlier:
+        if name not in files and (directory / name).exists():
             raise UserError(f"{directory / name} would not fit the new sample: remove it, or choose another folder")
 
 
@@ -135,14 +151,16 @@ def _write_files(directory: Path, simulator: ChipSimulator | CylinderSimulator, 
     else:
         write_conditions(directory / _CONDITIONS_FOLDER, simulator.conditions, provenance, simulator.shapes)
         write_run_conditions(directory / _CONDITIONS_FOLDER, options, simulator.defects)
+        if simulator.tpc:
+            write_drift(directory / _CONDITIONS_FOLDER, simulator.tpc.setup.drift, provenance)
+            if correction := simulator.tpc.setup.correction:
+                write_correction(directory / _CONDITIONS_FOLDER, correction, provenance)
         with (
             ClusterWriter(directory / CLUSTER_FILE_NAME, provenance=provenance) as writer,
             DigitWriter(directory / DIGIT_FILE_NAME, provenance)
             if options.has_digits
             else contextlib.nullcontext() as digit_writer,
-            tpc_clusters.ClusterWriter(
-                directory / tpc_clusters.CLUSTER_FILE_NAME, provenance=provenance, with_labels=True
-            )
+            tpc_clusters.ClusterWriter(directory / _TPC_CLUSTER_FILE, provenance=provenance, with_labels=True)
             if options.tpc
             else contextlib.nullcontext() as tpc_writer,
         ):

@@ -74,7 +74,10 @@ class SampleTruth(TruthSource):
         return Generated(collisions[by_time], particles, places[track_particles], labels, foreign_layers(entry, layers))
 
     def tpc(self, tf_counter: int) -> TpcTruth | None:
-        return tpc_truth_of(self._with_tpc, tf_counter % self._length) if self._with_tpc else None
+        if (truth := self._with_tpc) is None:
+            return None
+        with reading(self.files[0]):
+            return tpc_truth_of(truth, tf_counter % self._length)
 
     @cached_property
     def _with_tpc(self) -> Truth | None:

@@ -47,7 +47,7 @@ def parts_of_clusters(rows: Truth) -> tuple[NDArray[np.int64], NDArray[np.int32]
     """From one timeframe's rows: where each cluster's parts begin, and their particles and legs."""
     strongest, cluster = rows["tpc_particle"], rows["shared_cluster"].astype(np.int64)
     if len(cluster) and not 0 <= cluster.min() <= cluster.max() < len(strongest):
-        raise FormatError("the truth's array shared_cluster has values out of range")
+        raise FormatError("its array shared_cluster has values out of range")
     others = np.unique(cluster << 32 | rows["shared_particle"], return_index=True)[1]
     others = others[rows["shared_particle"][others] != strongest[cluster[others]]]
     first = np.append(0, np.cumsum(1 + np.bincount(cluster[others], minlength=len(strongest))))
