@@ -32,7 +32,7 @@ from o2flow.ops.benchmarks.workloads import STANDARD_TPC_CLUSTERS
 
 _MOST_HOST_MB, _MOST_GROWTH, _SMALL_GPU_BYTES = 16_000, 1.02, 16e9
 _WARM_BYTES = 19e9  # the largest output, and the memory of its run
-_TRACKS, _NO_FILE = "--write=its-tracks", "--disable-root-output"
+_TRACKS, _CLUSTERS, _NO_FILE = "--write=its-tracks", "--write=tpc-clusters", "--disable-root-output"
 _HOLDER = """import sys, cupy
 held = cupy.cuda.Memory(cupy.cuda.runtime.memGetInfo()[0] - int(float(sys.argv[1])))
 print(flush=True)
@@ -201,14 +201,14 @@ def its_tasks(bench: Bench) -> Iterator[Line]:
 
 
 def tpc_to_gpu(bench: Bench) -> Iterator[Line]:
-    run = bench.reco("tpc", 1000, "--write=none")
+    run = bench.reco("tpc", 1000, _CLUSTERS, _NO_FILE)
     release = bench.released_ms("TPC", 24, "Event has", "--disable-root-output")
     yield _timed("TPC, CTF to sorted clusters on the GPU", f"{release}, to the host", run, 25)
     yield _flatness("that run", run)
 
 
 def tpc_to_file(bench: Bench) -> Iterator[Line]:
-    release, run = bench.released_ms("TPC", 6, r"Writing \d+ TPC clusters"), bench.reco("tpc", 18)
+    release, run = bench.released_ms("TPC", 6, r"Writing \d+ TPC clusters"), bench.reco("tpc", 18, _CLUSTERS)
     plain_ms = 1000 * plain_write_seconds(Path(tempfile.gettempdir()), run.bytes_out) / run.timeframes
     ratio = run.ms_per_timeframe / plain_ms
     ours = f"{_ms(run.ms_per_timeframe)}, {ratio:.2f} times a plain write"
@@ -242,7 +242,7 @@ def start_up(bench: Bench) -> Iterator[Line]:
     release = min(bench.released_pipe("ITS", 1).seconds for _ in range(2))
     ours, tpc = (
         min(bench.reco("its", 1, _TRACKS).watched.seconds for _ in range(2)),
-        bench.reco("tpc", 1).watched.seconds,
+        bench.reco("tpc", 1, _CLUSTERS).watched.seconds,
     )
     remarks = f"the whole command for one ITS timeframe; {tpc:.2f} s for one of the TPC, to its file"
     yield Line("Start-up and end, kernels cached", f"{release:.2f} s", f"{ours:.2f} s", "2 s", ours <= 2, remarks)
@@ -255,7 +255,7 @@ def memory(bench: Bench) -> Iterator[Line]:
 
 def small_gpu(bench: Bench) -> Iterator[Line]:
     with _holding_all_but(_SMALL_GPU_BYTES) if bench.gpu != "cpu" else nullcontext():
-        run = bench.reco("both", 100, "--write=none")
+        run = bench.reco("both", 100, f"{_TRACKS},tpc-clusters", _NO_FILE)
     is_met = run.peak_mb[0] < _MOST_HOST_MB
     yield Line("ITS and TPC, with 16 GB of the GPU free", "", _ms(run.ms_per_timeframe), "works", is_met, _remarks(run))
 
