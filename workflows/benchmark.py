@@ -16,10 +16,14 @@ from o2flow.ops.benchmarks.its import benchmark_its
 from o2flow.ops.benchmarks.reco import benchmark_reco
 from o2flow.ops.benchmarks.timing import Figures
 from o2flow.ops.benchmarks.tpc import benchmark_tpc
+from o2flow.ops.benchmarks.tpc_tracking import DEFAULT_CLUSTERS, benchmark_tpc_tracking
 from o2flow.ops.benchmarks.transport import benchmark_transport
 from o2flow.ops.benchmarks.workloads import STANDARD_PBPB_COLLISIONS, STANDARD_TPC_CLUSTERS
 from o2flow.ops.benchmarks.writer import benchmark_writer
+from o2flow.ops.reco.survey import FIELD_FILE
 from o2flow.tpc.codec.header import MAX_CLUSTERS
+from o2flow.tpc.files.cluster_file import CLUSTER_FILE_NAME as TPC_FILE_NAME
+from o2flow.tpc.keys import POOL_KEY
 from o2flow.workflows.tool import ToolGroup, clean_up_at_sigterm, tool
 
 _GPU_DEVICE = click.option(
@@ -124,6 +128,42 @@ def tpc(**options: Any) -> Figures:
         o2flow-benchmark tpc --clusters 200000
     """
     return benchmark_tpc(options)
+
+
+@main.command("tpc-tracking")
+@click.option(
+    "--input-dir",
+    type=click.Path(path_type=Path),
+    help=f"Holds {TPC_FILE_NAME}, and {FIELD_FILE} or a folder ccdb; by default collisions are simulated.",
+)
+@click.option(
+    "--clusters",
+    type=click.IntRange(0, MAX_CLUSTERS),
+    help="Repeat each timeframe in time to about so many, at the occupancy of Pb-Pb at 50 kHz, or cut it short. "
+    f"[default: the input as it is, or {DEFAULT_CLUSTERS}]",
+)
+@click.option("--max-tf", type=click.IntRange(1), help="Take only the first so many timeframes.")
+@click.option("--condition-backend", metavar="URL", help="For the drift and the correction maps, as for o2flow reco.")
+@click.option("--tpc-shifts", type=click.Path(path_type=Path), help="A table of shifts, as for o2flow reco.")
+@click.option(
+    "--configKeyValues",
+    "key_values",
+    default="",
+    help=f'Parameters, as "Group.key=value;Group.key=value". {POOL_KEY} limits the memory, in bytes.',
+)
+@_GPU_DEVICE
+@_THREADS
+@_job
+def tpc_tracking(**options: Any) -> Figures:
+    """Find and fit the TPC's tracks, with their dE/dx.
+
+    On a GPU, device_ms is the time without the copies from and to the host, unless the timeframe has to be cut. The
+    checksum of the tracks is the same on every back end.
+
+    Example:
+        o2flow-benchmark tpc-tracking --clusters 100000
+    """
+    return benchmark_tpc_tracking(options)
 
 
 @main.command()
