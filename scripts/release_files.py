@@ -353,9 +353,15 @@ def tpc_files(release: Release) -> None:
     assert_kept({TPC_CLUSTERS: content(TPC_CLUSTERS)}, outputs(f"{DECODING} --run", TPC_CLUSTERS))
 
 
-@opens("tpctracks.root")
+def located() -> Any:
+    return plain(o2flow.TpcLocator("barrel/ccdb").locate(next(o2flow.read_tpc_clusters("barrel"))))
+
+
+@opens("tpctracks.root", "the TPC's drift", "the TPC's shifts")
 def tpc_tracks(release: Release) -> None:
-    release.run("o2flow-sim --tpc --events 3 --output-dir barrel")
+    release.run("o2flow-sim --tpc --events 3 --tpc-drift-velocity 2.5 --tpc-distortions 2 --output-dir barrel")
+    old, new = release.call(located), located()
+    assert all(np.allclose(old[axis], new[axis], rtol=0, atol=0.01) for axis in "xyz")
     for layout in "columns", "o2":
         release.run(f"o2flow reco barrel --write tpc-tracks --root-layout {layout} --output-dir {layout}")
         assert_read_alike(release, "read_tpc_tracks", f"{layout}/tpctracks.root")

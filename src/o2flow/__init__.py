@@ -1,4 +1,4 @@
-"""ALICE O2-style workflows, with ITS tracking and TPC cluster decoding on the GPU. docs/how-to/python.md is the guide.
+"""ALICE O2-style workflows, with ITS and TPC tracking on the GPU. docs/how-to/python.md is the guide.
 
 The public interface is the commands, their files, the names in `__all__`, and the modules `dpl` and `tracking`.
 Every other module is private.

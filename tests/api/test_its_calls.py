@@ -55,10 +55,10 @@ def test_the_public_names_are_these_and_cost_nothing_until_used():
 
     assert lines == [
         "False device",
-        "Field ItsClusterer ItsClusters ItsTracker Propagator TpcClusters TpcCodec TpcTracks TrackFailure UserError "
-        "find_collisions iterate_aod iterate_tpc_tracks iterate_tracks iterate_v0s iterate_vertices propagate read_aod "
-        "read_its_clusters read_tpc_clusters read_tpc_compressed read_tpc_tracks read_tracks read_v0s read_vertices "
-        "reconstruct",
+        "Field ItsClusterer ItsClusters ItsTracker Propagator TpcClusters TpcCodec TpcLocator TpcPoints TpcTracker "
+        "TpcTracks TrackFailure UserError find_collisions iterate_aod iterate_tpc_tracks iterate_tracks iterate_v0s "
+        "iterate_vertices propagate read_aod read_its_clusters read_tpc_clusters read_tpc_compressed read_tpc_tracks "
+        "read_tracks read_v0s read_vertices reconstruct",
     ]
     assert all(getattr(o2flow, name).__doc__ for name in o2flow.__all__)
 

@@ -1,7 +1,10 @@
 """Checks what callers pass in."""
 
+import logging
 import os
-from collections.abc import Mapping
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +15,7 @@ from o2flow.compute.backends import BACKEND_NAMES
 from o2flow.configs.detector import Detector
 from o2flow.errors import UserError
 from o2flow.framework.conditions.settings import FILE_SCHEME
+from o2flow.framework.log import log
 from o2flow.io.names import is_url
 from o2flow.io.numbers import converted
 from o2flow.its.settings import Settings, make_settings
@@ -34,6 +38,22 @@ def key_texts(keys: Keys | None) -> dict[str, str]:
     if not isinstance(keys or {}, Mapping):
         raise UserError(f'keys must be a dict, such as {{"Group.key": 3}}, not {keys!r:.80}')
     return {key: str(value) for key, value in (keys or {}).items()}
+
+
+@contextmanager
+def logged_warnings() -> Iterator[None]:
+    """What code that devices share logs as a warning becomes Python's."""
+
+    def divert(record: logging.LogRecord) -> bool:
+        if record.levelno == logging.WARNING:
+            warnings.warn(record.getMessage(), stacklevel=1)
+        return record.levelno != logging.WARNING
+
+    log.addFilter(divert)
+    try:
+        yield
+    finally:
+        log.removeFilter(divert)
 
 
 def its_settings(

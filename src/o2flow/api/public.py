@@ -8,7 +8,9 @@ from o2flow.api.propagator import Propagator, propagate
 from o2flow.api.reconstruction import reconstruct
 from o2flow.api.tpc_clusters import TpcClusters, TpcTracks, read_tpc_clusters, read_tpc_compressed
 from o2flow.api.tpc_codec import TpcCodec
+from o2flow.api.tpc_points import TpcLocator, TpcPoints
 from o2flow.api.tpc_track_arrays import iterate_tpc_tracks, read_tpc_tracks
+from o2flow.api.tpc_tracker import TpcTracker
 from o2flow.api.track_arrays import iterate_tracks, read_tracks
 from o2flow.api.vertex_files import iterate_v0s, iterate_vertices, read_v0s, read_vertices
 from o2flow.api.vertexing import find_collisions
@@ -24,6 +26,9 @@ __all__ = [
     "Propagator",
     "TpcClusters",
     "TpcCodec",
+    "TpcLocator",
+    "TpcPoints",
+    "TpcTracker",
     "TpcTracks",
     "TrackFailure",
     "UserError",

@@ -25,6 +25,7 @@ AOD = "AO2D tables"
 
 _MANIFEST, _MANIFEST_VERSION = "manifest.json", 1
 _CTF, _COMPRESSED = "a CTF", "compressed TPC clusters"
+COMPRESSED = (_CTF, _COMPRESSED)  # the kinds that a decoder takes
 _KINDS = {  # By the name of a branch, long enough that no tree's record has these bytes by chance.
     b"ITSTrack_cluster": "ITS tracks",
     b"ITSTrackClusIdx": "ITS tracks",

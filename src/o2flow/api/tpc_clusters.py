@@ -1,7 +1,8 @@
 """A timeframe of TPC clusters as plain columns, and the files of both forms."""
 
+import itertools
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,15 +16,20 @@ from o2flow.compute.backend import Backend
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.tpc import TPC, TpcDecoder
 from o2flow.errors import UserError
+from o2flow.framework.planning.run_clock import make_run_clock
 from o2flow.messages.arrays import on_host
+from o2flow.messages.headers import NO_TIME, Timing
 from o2flow.threads import thread_count
 from o2flow.tpc.clusters import CLUSTER, FIRST_SATURATED_Q_TOT, TRACK_COLUMNS, ClustersByRow, NativeClusters, Tracks
-from o2flow.tpc.codec.compressed import COUNTS, CompressedArrays, checked_array
+from o2flow.tpc.codec.compressed import COUNTS, CompressedArrays, CompressedClusters, checked_array
 from o2flow.tpc.codec.conditions import NOT_RECORDED, Conditions
 from o2flow.tpc.codec.header import Header, check_members, check_size
 from o2flow.tpc.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME, open_compressed
 from o2flow.tpc.geometry import ROWS, ROWS_PER_SECTOR, SECTORS
+
+FIRST_TIMEFRAME = Timing(0)
+Timings = Callable[[Timing | None], Timing]  # from the one that a file has stored, if any
 
 _MEMBERS = {
     "time_flags": "timeFlagsPacked",
@@ -60,6 +66,7 @@ class TpcClusters:
     q_max, q_tot: the peak and the total charge. See `is_saturated`.
     bz, max_time_bin: the field in kG, and the last time bin or 0 for triggered data. Tracks need both.
     tracks: for the encoder. The decoder gives none.
+    timing: which timeframe it is. Its `creation` chooses the conditions.
     """
 
     counts: NDArray[Any]
@@ -72,6 +79,7 @@ class TpcClusters:
     bz: float | None = None
     max_time_bin: int | None = None
     tracks: TpcTracks | None = None
+    timing: Timing = FIRST_TIMEFRAME
 
     @property
     def is_saturated(self) -> NDArray[Any]:
@@ -83,18 +91,28 @@ class TpcClusters:
         return is_saturated
 
 
-def read_tpc_clusters(path: Source, *, treename: str = "tpcrec") -> Iterator[TpcClusters]:
+class _Members(dict[str, NDArray[Any]]):
+    """Of compressed clusters. The timing is no key, so that they can be saved as they are."""
+
+    timing: Timing
+
+
+def read_tpc_clusters(
+    path: Source, *, treename: str = "tpcrec", start_time: int | None = None, start_orbit: int = 0
+) -> Iterator[TpcClusters]:
     """Yield the timeframes of files of decoded clusters, of either layout or O2's own, with any tracks that they have.
 
     path: a file, a pattern, a folder, a farm's directory, a text list, or a list of these.
+    start_time, start_orbit: as for read_its_clusters. Each timeframe is taken to have 128 orbits.
 
     Raises UserError for a bad file.
     """
+    timings = timings_from(start_time, start_orbit)
     for name in files_of(path, CLUSTER_FILE_NAME):
         with ClusterFile(name, treename) as file:
             for entry in range(len(file)):
                 native, tracks = file.read(entry)
-                yield as_columns(native, TpcTracks(**vars(tracks)) if file.has_tracks else None)
+                yield as_columns(native, timings(None), TpcTracks(**vars(tracks)) if file.has_tracks else None)
 
 
 def read_tpc_compressed(
@@ -103,6 +121,8 @@ def read_tpc_compressed(
     treename: str = "tpcrec",
     ctf_dict: str | os.PathLike[str] = "ccdb",
     conditions: str | os.PathLike[str] | None = None,
+    start_time: int | None = None,
+    start_orbit: int = 0,
 ) -> Iterator[dict[str, NDArray[Any]]]:
     """Yield the timeframes of ROOT, .npz or .flat files of compressed clusters, or of CTFs.
 
@@ -110,19 +130,43 @@ def read_tpc_compressed(
 
     path: a file, a CTF's URL, a pattern, a folder, a farm's directory, a text list, or a list of these.
     ctf_dict, conditions: for an older CTF, the file of its dictionary, or else the snapshots or server that have it.
+    start_time, start_orbit: as for read_tpc_clusters. The decoder and the tracker take each result's `timing`.
     """
+    timings = timings_from(start_time, start_orbit)
     for name in files_of(path, COMPRESSED_FILE_NAME, ANY_CTF):
-        if is_ctf(name):
-            decode = TpcDecoder(Codec(thread_count())).decode
-            for _, (compressed, _) in ctf_timeframes(name, TPC, decode, ctf_dict, conditions):
-                yield compressed.members()
-            continue
-        with open_compressed(name, treename) as file:
-            for entry in range(len(file)):
-                yield file.read(entry).members()
+        for timing, compressed in compressed_timeframes(name, treename, timings, ctf_dict, conditions):
+            members = _Members(compressed.members())
+            members.timing = timing
+            yield members
 
 
-def as_columns(native: NativeClusters, tracks: TpcTracks | None = None) -> TpcClusters:
+def timings_from(start_time: int | None, start_orbit: int) -> Timings:
+    """As a workflow's readers give them."""
+    clock = make_run_clock({"HBFUtils.startTime": str(start_time or NO_TIME), "HBFUtils.orbitFirst": str(start_orbit)})
+    nominal = (clock.timing(number, clock.nominal_orbit(number)) for number in itertools.count())
+    return lambda stored: clock.with_time(stored) if stored else next(nominal)
+
+
+def compressed_timeframes(
+    name: str,
+    treename: str,
+    timings: Timings,
+    ctf_dict: str | os.PathLike[str],
+    conditions: str | os.PathLike[str] | None,
+) -> Iterator[tuple[Timing, CompressedClusters]]:
+    if is_ctf(name):
+        decode = TpcDecoder(Codec(thread_count())).decode
+        for timing, (compressed, _) in ctf_timeframes(name, TPC, decode, ctf_dict, conditions):
+            yield timings(timing), compressed
+        return
+    with open_compressed(name, treename) as file:
+        for entry in range(len(file)):
+            yield timings(None), file.read(entry)
+
+
+def as_columns(
+    native: NativeClusters, timing: Timing = FIRST_TIMEFRAME, tracks: TpcTracks | None = None
+) -> TpcClusters:
     """They are views of the message."""
     conditions = native.conditions
     return TpcClusters(
@@ -131,6 +175,7 @@ def as_columns(native: NativeClusters, tracks: TpcTracks | None = None) -> TpcCl
         bz=None if conditions.bz == NOT_RECORDED else conditions.bz,
         max_time_bin=None if conditions.max_time_bin == NOT_RECORDED else conditions.max_time_bin,
         tracks=tracks,
+        timing=timing,
     )
 
 

@@ -8,14 +8,31 @@ import awkward
 from numpy.typing import NDArray
 
 from o2flow.api.arguments import Keys, check_device, key_texts
-from o2flow.api.tpc_clusters import TpcClusters, as_columns, as_compressed, as_records, as_tracks
+from o2flow.api.tpc_clusters import FIRST_TIMEFRAME, TpcClusters, as_columns, as_compressed, as_records, as_tracks
 from o2flow.api.tpc_track_arrays import for_encoder
 from o2flow.devices.tpc.specs import check_codec_settings
 from o2flow.io.access import reading
 from o2flow.tpc.backends import open_tpc_backend
-from o2flow.tpc.codec.decoder import Decoder, Steering
+from o2flow.tpc.codec.decoder import Decoder, Report, Steering
 from o2flow.tpc.codec.encoder import Encoder
 from o2flow.tpc.settings import make_settings
+
+
+class Losses:
+    """The clusters that decoding has left out. With the totals, Python hides no warning as a repeat."""
+
+    _dropped = _cut = 0
+
+    def warn_of(self, report: Report) -> None:
+        if report.cut:
+            self._cut += report.cut
+            warnings.warn(f"the time-bin cut leaves out {report.cut} clusters ({self._cut} in all)", stacklevel=3)
+        if report.dropped:
+            self._dropped += report.dropped
+            warnings.warn(
+                f"{report.dropped} clusters are dropped: the track model fails ahead of them ({self._dropped} in all)",
+                stacklevel=3,
+            )
 
 
 class TpcCodec:
@@ -43,23 +60,15 @@ class TpcCodec:
         self._decoder = Decoder(backend, settings.conditions, allow_dropped_clusters)
         self._encoder = Encoder(backend, settings.modes, settings.conditions)
         self._steering = Steering(settings.time_bin_cut)
-        self._dropped = self._cut = 0
+        self._losses = Losses()
 
     def decode(self, compressed: Mapping[str, Any]) -> TpcClusters:
         """From O2's header fields and arrays by name, as read_tpc_compressed, encode or numpy.load give them."""
         with reading("the compressed clusters"):
             arrays = as_compressed(compressed, self._decoder.backend)
             native, report = self._decoder.decode(arrays, steering=self._steering)
-        if report.cut:
-            self._cut += report.cut
-            warnings.warn(f"the time-bin cut leaves out {report.cut} clusters ({self._cut} in all)", stacklevel=2)
-        if report.dropped:
-            self._dropped += report.dropped  # With the total, Python hides no warning as a repeat.
-            warnings.warn(
-                f"{report.dropped} clusters are dropped: the track model fails ahead of them ({self._dropped} in all)",
-                stacklevel=2,
-            )
-        return as_columns(native)
+        self._losses.warn_of(report)
+        return as_columns(native, getattr(compressed, "timing", FIRST_TIMEFRAME))
 
     def encode(self, clusters: TpcClusters, tracks: awkward.Array | None = None) -> dict[str, NDArray[Any]]:
         """Return O2's header fields and arrays by name. Saved with numpy.savez, they are an --infile.
