@@ -35,16 +35,17 @@ class Distortion:
         outward = growth * (-0.05 + depth * (-0.55 + depth * (0.3 - 0.2 * depth)))
         around = _OMEGA_TAU_PER_KG * self.bz * outward + 0.06 * growth * sin
         along = 0.2 * growth * side * (0.6 * depth**2 - 1)
-        return points + np.stack([outward * cos - around * sin, outward * sin + around * cos, along], axis=-1)
+        shifts = outward * cos - around * sin, outward * sin + around * cos, along
+        return np.asarray(points + np.stack(shifts, axis=-1))
 
     def correction(self) -> CorrectionMap:
         return CorrectionMap.from_function(self._undoing, _NODES_ACROSS, _NODES_ALONG)
 
     def _undoing(self, sector: Indices, row: Indices, y: Floats, drift_length: Floats) -> tuple[Floats, ...]:
-        side, x, alpha = side_of(sector).astype(np.float32), ROW_X[row], (sector + 0.5) * SECTOR_ANGLE
+        side, x, alpha = side_of(sector).astype(float), ROW_X[row], (sector + 0.5) * SECTOR_ANGLE
         cos, sin = np.cos(alpha), np.sin(alpha)
         columns = np.broadcast_arrays(x * cos - y * sin, x * sin + y * cos, side * (DRIFT_LENGTH - drift_length))
-        true = seen = np.stack(columns, axis=-1, dtype=np.float32)
+        true = seen = np.stack(columns, axis=-1)
         for _ in range(_UNDOING_ROUNDS):
             true = true + (seen - self.apparent(true, side))
         dx, dy, dz = np.moveaxis(true - seen, -1, 0)

@@ -70,7 +70,7 @@ class TpcSimulator:
                 daughters.append(born)
                 steps = steps._replace(particle=rows[batch][steps.particle])
                 for start in range(0, len(steps.particle), _STEPS_PER_BATCH):
-                    part = Steps(*(values[start : start + _STEPS_PER_BATCH] for values in steps))
+                    part = Steps._make(values[start : start + _STEPS_PER_BATCH] for values in steps)
                     signals.append(self._signals(rng, part, particles["mass"], states))
             leaving = np.concatenate(daughters)
             rows, particles = len(particles) + np.arange(len(leaving)), np.concatenate([particles, leaving])

@@ -130,9 +130,8 @@ def _material_between(radius: Floats, end_radius: Floats) -> Floats:
     """The mean x/X0 and g/cm² per cm."""
     inner = np.minimum(radius, end_radius)
     outer = np.maximum(np.maximum(radius, end_radius), inner + 1e-3)
-    return np.diff([np.interp([inner, outer], _EDGES, each) for each in _MATERIAL_INSIDE_EDGES], axis=1)[:, 0] / (
-        outer - inner
-    )
+    inside = np.array([np.interp([inner, outer], _EDGES, each) for each in _MATERIAL_INSIDE_EDGES])
+    return np.asarray((inside[:, 1] - inside[:, 0]) / (outer - inner))
 
 
 def _daughters(rng: Generator, parents: Records) -> Records:

@@ -30,7 +30,7 @@ class TpcTruth:
 
 def tpc_truth_of(truth: Truth, timeframe: int) -> TpcTruth:
     """From the truth of a whole sample."""
-    rows = {}
+    rows: Truth = {}
     for table, columns in _TABLES.items():
         own = slice(*(np.searchsorted(truth[f"{table}_tf"], timeframe, side) for side in ("left", "right")))
         rows |= {f"{table}_{column}": truth[f"{table}_{column}"][own] for column in columns}
