@@ -113,8 +113,12 @@ class FileQc(Source):
         self._feeder = None if is_run_file(self._path) else _feeder_for(self._path, truth)
         self._run = self._feeder.collector.run if self._feeder else read_run(self._path)
         overlays_tracks = options["overlay"] is not None and not is_run_file(Path(options["overlay"]))
+        for_overlay = {
+            "truth": overlays_tracks,
+            "tpc-infile": overlays_tracks and has_tpc_tracks(Path(options["overlay"])),
+        }
         for name in () if self._feeder else (*_FURTHER_FILES, "treename", "truth"):
-            if options[name] is not None and not (name in ("truth", "tpc-infile") and overlays_tracks):
+            if options[name] is not None and not for_overlay.get(name):
                 raise UserError(f"--{name} goes with a track file, and {self._path} has finished histograms")
         self._is_of_tpc = bool(self._feeder) and has_tpc_tracks(self._path, options["treename"])
         for name in _FURTHER_FILES[:2] if self._is_of_tpc else ():

@@ -69,16 +69,22 @@ def timeframes_of(its: Entries | None, tpc: Iterator[TpcEntry] | None) -> Iterat
 
 
 def tpc_entries(tracks: Path, named: Path | None, tree_name: str | None = None) -> Iterator[TpcEntry]:
-    """O2's own file lacks the numbers of clusters, which then come from those named, or from those beside it."""
+    """O2's own file lacks the numbers of clusters. They come from those named, or from those beside it if they fit."""
     with ExitStack() as files:
         file, clusters = files.enter_context(TrackFile(tracks, tree_name or TREE_NAME)), None
+        path = named or tracks.with_name(CLUSTER_FILE_NAME)
+        is_usable = path.exists()
         for number in range(len(file)):
-            entry, path = file.read(number), named or tracks.with_name(CLUSTER_FILE_NAME)
-            if named or (entry.row_counts is None and path.exists()):
+            entry = file.read(number)
+            if named or (entry.row_counts is None and is_usable):
                 clusters = files.enter_context(ClusterFile(path)) if clusters is None else clusters
-                if number >= len(clusters) or not _fits(entry, counts := clusters.read_counts(number)):
-                    raise UserError(f"entry {number} of {tracks} was not made from the clusters of {path}")
-                entry = _with_counts(entry, counts)
+                misfit = f"entry {number} of {tracks} was not made from the clusters of {path}"
+                if is_usable := number < len(clusters) and _fits(entry, counts := clusters.read_counts(number)):
+                    entry = _with_counts(entry, counts)
+                elif named:
+                    raise UserError(misfit)
+                else:
+                    log.warning("From here on, the TPC's occupancy is left out: %s", misfit)
             yield entry
 
 

@@ -77,6 +77,8 @@ def test_the_tpc_alone_gives_its_page_from_the_tracks_table_and_compares_with_o2
     monkeypatch.setattr(track_file, "_ROW_COUNTS", "absent")  # O2's indices count from the start of their rows.
     for one, other in zip(tpc_entries(theirs, None), ours, strict=True):
         assert np.array_equal(one.tracks.clusters, other.tracks.clusters)
+    write_sample(tmp_path / "other", SimulationOptions(events=3, tpc=True))
+    assert [each.row_counts for each in tpc_entries(theirs.rename(tmp_path / "other/x.root"), None)] == [None, None]
 
 
 def test_files_that_do_not_belong_together_are_refused(finished, tmp_path):
