@@ -7,8 +7,11 @@ import uproot
 from random_tpc_tracks import random_entry, tracks_through
 
 from o2flow.errors import UserError
+from o2flow.io.kinds import is_own_file
+from o2flow.io.provenance import VERSION_ONLY
 from o2flow.io.root.writer import RootWriter
 from o2flow.messages.headers import Timing
+from o2flow.ops.farm.merge import _mergers
 from o2flow.tpc.clusters import starts_of
 from o2flow.tpc.files.o2_tracks import o2_branches
 from o2flow.tpc.files.track_file import TrackEntry, TrackFile, TrackWriter
@@ -40,6 +43,16 @@ def only_entry(path):
 def test_every_value_comes_back(tmp_path, layout, with_labels):
     entries = [random_entry(seed, tracks, with_labels) for seed, tracks in enumerate([40, 0, 1, 300])]
     with TrackFile(written(tmp_path / "tracks.root", entries, layout)) as file:
+        assert [content(file.read(number)) for number in range(len(file))] == list(map(content, entries))
+
+
+@both_layouts
+def test_the_farm_knows_the_file_and_merges_it(tmp_path, layout):
+    entries = [random_entry(seed, with_labels=True) for seed in range(3)]
+    parts = [written(tmp_path / f"{n}.root", own, layout) for n, own in enumerate([entries[:2], [], entries[2:]])]
+    (kind,) = (kind for kind in _mergers() if is_own_file(parts[0], kind))
+    _mergers()[kind](parts, tmp_path / "merged.root", VERSION_ONLY)
+    with TrackFile(tmp_path / "merged.root") as file:
         assert [content(file.read(number)) for number in range(len(file))] == list(map(content, entries))
 
 
