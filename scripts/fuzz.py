@@ -132,7 +132,10 @@ def write_raw_baskets(file: RecordFile, due: Sequence[Basket], _: Compression) -
 def run_trials(name: str, prepare: Target, folder: Path, budget: Budget, counts: Counts) -> None:
     """In a process of its own. Each place in the code is reported once."""
     os.chdir(folder)
-    with mock.patch("o2flow.io.root.writer.write_baskets", write_raw_baskets):
+    with (
+        mock.patch("o2flow.io.root.writer.write_baskets", write_raw_baskets),
+        mock.patch("o2flow.io.root.records.zstd_frames", bytes),
+    ):
         trial = prepare(folder)
     counts.is_prepared, places, end = True, set(), time.process_time() + budget.seconds
     if _LIBRARIES_VARIABLE not in os.environ:

@@ -3,6 +3,7 @@
 import json
 import os
 import ssl
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -30,7 +31,14 @@ from o2flow.its.clustering.digits import DictionaryShapes
 from o2flow.its.files import condition_files, o2_objects, pixel_maps, run_parameters
 from o2flow.its.records import CHIP, TOPOLOGY, Conditions, MeanVertex
 from o2flow.messages.headers import Timing
+from o2flow.tpc.files import drift_files, scaling_files, shift_table, spline_map
+from o2flow.tpc.tracking.correction import CorrectionMap
+from o2flow.tpc.tracking.correction_grid import Grid, Shifts
+from o2flow.tpc.tracking.correction_settings import MAP_PATH
 from o2flow.track.field_object import FIELD, parse_field
+
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
+import tpc_calibrations
 
 _BY_ROOT = Path(__file__).resolve().parents[1] / "tests/formats"
 _CHIPS = np.array([([[0, 1, 0, 2], [-1, 0, 0, 0.5], [0, 0, 1, -3]], 0)] * 2, CHIP)
@@ -151,6 +159,89 @@ def conditions_tables(folder: Path) -> Trial:
     def trial(rng: Random) -> None:
         parse, content = rng.choice(sound)
         parse(spoilt_bytes(rng, content))
+
+    return trial
+
+
+@target
+def tpc_drift(folder: Path) -> Trial:
+    tpc_calibrations.write_tgl(folder, 2.6, offsets=(1.4, 0.1))
+    tpc_calibrations.write_laser(folder, (1.01, 0.99), 2.6)
+    parsers: dict[Kind, Parser] = {drift_files.TGL: drift_files.parse_tgl, drift_files.LASER: drift_files.parse_laser}
+    trials = [object_trial(folder, kind, parse) for kind, parse in parsers.items()]
+    return lambda rng: rng.choice(trials)(rng)
+
+
+@target
+def tpc_scaling(folder: Path) -> Trial:
+    tpc_calibrations.write_scaler(folder, 1000, range(30), range(30), ion_drift=10)
+    tpc_calibrations.write_weights(folder, -10, 2, range(6))
+    tpc_calibrations.write_episodes(folder, [1000, 1020])
+    tpc_calibrations.write_parameters(folder, lumiMean=1)
+    kinds = scaling_files.SCALER, scaling_files.WEIGHTS, scaling_files.M_SHAPE, scaling_files.PARAMETERS
+    sound = [unsealed(kind.file_in(folder)) for kind in kinds]
+
+    def trial(rng: Random) -> None:
+        spoilt = rng.choice(sound)
+        scaler, weights, episodes, parameters = (spoilt_bytes(rng, each) if each is spoilt else each for each in sound)
+        scaling_files.parse_scaler(scaler).mean_before(1020, rng.choice((None, scaling_files.parse_weights(weights))))
+        scaling_files.parse_episodes(episodes).has_one_at(1010)
+        scaling_files.parse_parameters(parameters)
+
+    return trial
+
+
+def _sample(shifts: Shifts | None) -> None:
+    if shifts:
+        assert np.isfinite(shifts.sampled(np.array([0, 35]), np.array([0, 151]), *Grid(3, 3).axes)).all()
+
+
+@target
+def tpc_splines(folder: Path) -> Trial:
+    """The splines' values are nearly all of the file, so each trial spoils one of the other parts."""
+    tpc_calibrations.write_splines(folder, MAP_PATH)
+    kind = shift_table.MAPS[MAP_PATH]
+    sound = unsealed(kind.file_in(folder))
+    data = bytes(kind.bytes_in(sound)[0])
+    start = sound.index(data[:1000])
+    scenarios = start + 152 * spline_map.ROW.itemsize + 36 * 152 * spline_map.SECTOR_ROW.itemsize
+    parts = [
+        (start, 200),
+        (start, 5000),
+        (scenarios, 1500),
+        (start + len(data) - 2400, 2400),
+        (start + len(data), 9000),
+    ]
+
+    def trial(rng: Random) -> None:
+        first, size = rng.choice(parts)
+        part = sound[first : first + size]
+        content = sound[:first] + spoilt_bytes(rng, part)[: len(part)].ljust(len(part), b"\0") + sound[first + size :]
+        with kind.reading():
+            shifts = spline_map.parse_spline_map(kind, content)
+        _sample(shifts)
+
+    return trial
+
+
+@target
+def tpc_shifts(folder: Path) -> Trial:
+    shift_table.write_correction(folder, CorrectionMap.from_arrays(1, 2, 3))
+    kind, path = shift_table.MAPS[MAP_PATH], folder / "shifts.csv"
+    sound = unsealed(kind.file_in(folder))
+    lines = (f"{row},{y},{length},1.5,0,-2" for row in (0, 151) for y in (-0.17, 0.17) for length in (0, 100, 250))
+    text = "\n".join(["row,y_over_x,drift_length,dx,dy,dz", *lines])
+
+    def trial(rng: Random) -> None:
+        path.write_bytes(spoilt_bytes(rng, text.encode()))
+        with kind.reading():
+            is_text = rng.random() < 0.8
+            table = (
+                shift_table.read_shift_table(path)
+                if is_text
+                else shift_table.parse_shift_table(kind, spoilt_bytes(rng, sound))
+            )
+        _sample(table)
 
     return trial
 

@@ -1,5 +1,6 @@
 """Chooses the TPC's correction maps, and scales them to the collision rate of each timeframe."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
@@ -27,6 +28,7 @@ _PATHS = {
     Mode.STATIC: (names.REFERENCE_PATH, ""),
 }
 _MOST_CURRENTS = 30  # O2 takes a map's rate above this for a luminosity, and one below for the currents.
+_LARGEST_HARMLESS_ERROR = 0.02  # cm: a third of the best cluster's resolution.
 _WAY_OUT = "Give a table of shifts with --tpc-shifts, or do without a correction by --corrmap-lumi-mode 3."
 
 
@@ -116,7 +118,8 @@ class CorrectionSource:
         nodes, *second = (grid.nodes_of(shifts) for shifts in maps.values())
         change = (nodes - second[0] if self._settings.mode == Mode.LINEAR else second[0]) if second else None
         self._say.cache_clear()
-        log.info(
+        log.log(
+            logging.INFO if grid.error < _LARGEST_HARMLESS_ERROR else logging.WARNING,
             "The TPC's distortions are corrected by %s, with shifts of up to %.2f cm. "
             "A grid of %d x %d nodes in each row follows them to %.0f µm",
             *(" and ".join(maps), max(nodes.max(), -nodes.min()), grid.across, grid.along, 1e4 * grid.error),

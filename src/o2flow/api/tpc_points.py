@@ -3,21 +3,19 @@
 import os
 import warnings
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from o2flow.api.arguments import Keys, check_device, column, conditions_url, key_texts
+from o2flow.api.arguments import Keys, check_device, column, key_texts
 from o2flow.api.tpc_clusters import TpcClusters, as_records
+from o2flow.api.tpc_conditions import checked_url, correction_options
 from o2flow.compute.backends import open_backend
 from o2flow.configs.keys import key_table
 from o2flow.devices.tpc import tracking_conditions_specs as specs
 from o2flow.devices.tpc.tracking_conditions import Standalone, TrackingConditionsSource
 from o2flow.errors import UserError
 from o2flow.framework.declaring.key_values import keys_beginning
-from o2flow.io.names import is_url
 from o2flow.tpc.clusters import checked_total
 from o2flow.tpc.geometry import ROWS_PER_SECTOR
 from o2flow.tpc.tracking.space_points import space_points
@@ -68,7 +66,8 @@ class TpcLocator:
         texts = key_texts(keys)
         if foreign := [key for key in texts if key not in keys_beginning(specs.KEY_PREFIXES, texts)]:
             raise UserError(f"the key {foreign[0]} says nothing of the drift.{key_table('tpc_keys').hint(foreign[0])}")
-        self._source = conditions_source(conditions, shifts, lumi_type, lumi_mode, texts, needs_field=False)
+        options = correction_options(shifts, lumi_type, lumi_mode)
+        self._source = TrackingConditionsSource(Standalone(checked_url(conditions), options, texts, needs_field=False))
         for key in specs.check({}, texts):
             warnings.warn(f"the key {key} has no effect", stacklevel=2)
         self._backend = open_backend(device)
@@ -102,22 +101,3 @@ class TpcLocator:
         points = space_points(self._backend, records, drift, correction, times, chosen, frame == "global")
         sector, row = (part.astype(np.uint8) for part in np.divmod(points.pop("rows"), ROWS_PER_SECTOR))
         return TpcPoints(**points, sector=sector, row=row)
-
-
-def conditions_source(
-    conditions: _Place,
-    shifts: _Place,
-    lumi_type: int,
-    lumi_mode: int,
-    texts: dict[str, str],
-    needs_field: bool = True,
-) -> TrackingConditionsSource:
-    """From a call's arguments."""
-    options: dict[str, Any] = {specs.SHIFTS.name: shifts and os.fspath(shifts)}
-    for name, option, value in ("lumi_type", specs.LUMI_TYPE, lumi_type), ("lumi_mode", specs.LUMI_MODE, lumi_mode):
-        if str(value) not in option.choices:
-            raise UserError(f"{name} must be one of {', '.join(option.choices)}, not {value!r}")
-        options[option.name] = value
-    if conditions is not None and not is_url(place := os.fspath(conditions)) and not Path(place).is_dir():
-        raise UserError(f"the conditions {place} are no folder")
-    return TrackingConditionsSource(Standalone(conditions_url(conditions), options, texts, needs_field=needs_field))

@@ -92,9 +92,9 @@ def write_correction(
 def _on_grid(table: Table) -> ShiftTable | None:
     if not (rows := len(table.columns["dx"])):
         raise FormatError("it has no rows")
+    axes, places = zip(*(_places_on(axis, table, rows) for axis in _AXES), strict=True)
     for column in _SHIFTS:
         _check(table, column, lambda values: abs(values) <= MAX_SHIFT, f"lie within ±{MAX_SHIFT:g} cm")
-    axes, places = zip(*(_places_on(axis, table, rows) for axis in _AXES), strict=True)
     shape = tuple(map(len, axes))
     node_of_row = np.ravel_multi_index(places, shape)
     order = np.argsort(node_of_row, kind="stable")

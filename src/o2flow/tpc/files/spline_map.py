@@ -52,15 +52,16 @@ class SplineMap:
 
     def sampled(self, sector: Indices, row: Indices, y_over_x: Floats, drift_length: Floats) -> Floats:
         shifts, side = np.empty((len(row), len(y_over_x), len(drift_length), 3), np.float32), side_of(sector)
-        for at, (own_sector, own_row) in enumerate(zip(sector, row, strict=True)):
-            u_knots, v_knots, values = self.splines[own_row]
-            first, last = self.first_v[own_sector, own_row], self.last_v[own_sector]
-            across = _cubic_weights((side[at] * y_over_x / WIDEST_Y_OVER_X + 1) / 2, u_knots)
-            along = _cubic_weights((drift_length - first) / (last - first), v_knots)
-            by_knots = values[own_sector].transpose(4, 1, 2, 0, 3).reshape(3, 2 * len(u_knots), -1)
+        for own_row in np.unique(row):
+            own, (u_knots, v_knots, values) = row == own_row, self.splines[own_row]
+            first, last = self.first_v[sector[own], own_row, None], self.last_v[sector[own], None]
+            across = _cubic_weights((side[own, None] * y_over_x / WIDEST_Y_OVER_X + 1) / 2, u_knots)
+            along = _cubic_weights((drift_length - first) / (last - first), v_knots).swapaxes(1, 2)
+            by_knots = values[sector[own]].transpose(5, 0, 2, 3, 1, 4).reshape(3, -1, across.shape[2], along.shape[1])
             with np.errstate(over="ignore", invalid="ignore"):
-                shifts[at] = np.moveaxis(across @ by_knots @ along.T, 0, -1)
-        shifts[~(abs(shifts) <= MAX_SHIFT).all(axis=-1)] = 0  # O2's rule for a spline that has run wild.
+                shifts[own] = np.moveaxis(across @ by_knots @ along, 0, -1)
+        if not (is_tame := abs(shifts) <= MAX_SHIFT).all():
+            shifts[~is_tame.all(axis=-1)] = 0  # O2's rule for a spline that has run wild.
         return shifts * np.stack([abs(side), side, -side], axis=-1, dtype=np.float32)[:, None, None]
 
 
@@ -150,8 +151,8 @@ def _splines_in(buffer: NDArray[np.uint8], scenarios: int, sector_bytes: int) ->
 
 
 def _cubic_weights(shares: Floats, knots: Floats) -> NDArray[np.float32]:
-    """Hermite's, as [places, value and slope at each knot]. Places run from 0 to 1; the end cubics go on outside."""
-    places = shares * knots[-1]
+    """Hermite's, as [..., value and slope at each knot]. Places run from 0 to 1; the end cubics go on outside."""
+    places = shares.ravel() * knots[-1]
     left = np.searchsorted(knots[1:-1], places, "right")
     width = knots[left + 1] - knots[left]
     t = (places - knots[left]) / width
@@ -159,4 +160,4 @@ def _cubic_weights(shares: Floats, knots: Floats) -> NDArray[np.float32]:
     weights = np.zeros((len(places), 2 * len(knots)), np.float32)
     terms = np.stack([1 - right_value, common * (t - 1), right_value, common * t], axis=1)
     weights[np.arange(len(places))[:, None], 2 * left[:, None] + np.arange(4)] = terms
-    return weights
+    return weights.reshape(*shares.shape, -1)

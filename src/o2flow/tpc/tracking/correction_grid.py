@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from o2flow.tpc.geometry import ROWS, ROWS_PER_SECTOR, SECTORS
+from o2flow.tpc.geometry import ROWS_PER_SECTOR, SECTORS
 from o2flow.tpc.tracking.correction import LONGEST_DRIFT, WIDEST_Y_OVER_X, Floats
 
 Indices = NDArray[np.integer[Any]]
@@ -14,7 +14,7 @@ Indices = NDArray[np.integer[Any]]
 TOLERANCE = 0.005  # cm: the rms error in any row, by the interpolation in either direction.
 # Each grid has all nodes of the one before. The last serves only to judge the others.
 _ACROSS, _ALONG = (2, 3, 5, 9, 17, 33, 65), (2, 14, 27, 53, 105)
-_PROBED_ROWS = np.arange(0, ROWS, 23)
+_PROBED_ROWS, _ROWS_AT_ONCE = 16, 8
 
 
 class Shifts(Protocol):
@@ -34,17 +34,19 @@ class Grid(NamedTuple):
     def nodes_of(self, shifts: Shifts | None) -> NDArray[np.float32]:
         """As a CorrectionMap has them."""
         nodes = np.zeros((SECTORS, ROWS_PER_SECTOR, self.across, self.along, 4), np.float32)
-        for sector in range(SECTORS if shifts else 0):
-            sectors, rows = np.full(ROWS_PER_SECTOR, sector), np.arange(ROWS_PER_SECTOR)
-            nodes[sector, ..., :3] = shifts.sampled(sectors, rows, *self.axes)  # type: ignore[union-attr]
+        if shifts:
+            for first in range(0, ROWS_PER_SECTOR, _ROWS_AT_ONCE):
+                part = nodes[:, first : first + _ROWS_AT_ONCE, ..., :3]
+                sector, row = np.indices(part.shape[:2]).reshape(2, -1)
+                part[:] = shifts.sampled(sector, first + row, *self.axes).reshape(part.shape)
         return nodes
 
 
 def grid_for(maps: Sequence[Shifts]) -> Grid:
     finest = Grid(_ACROSS[-1], _ALONG[-1])
-    probes = [each.sampled(*np.divmod(_PROBED_ROWS, ROWS_PER_SECTOR), *finest.axes) for each in maps]
-    across, error_across = _coarsest([probe[:, :, ::4].transpose(0, 2, 3, 1) for probe in probes], _ACROSS)
-    along, error_along = _coarsest([probe[:, ::4].transpose(0, 1, 3, 2) for probe in probes], _ALONG)
+    probes = np.concatenate([each.sampled(*_roughest_rows(each), *finest.axes) for each in maps])
+    across, error_across = _coarsest(np.moveaxis(probes, 1, -1), _ACROSS)
+    along, error_along = _coarsest(np.moveaxis(probes, 2, -1), _ALONG)
     return Grid(across, along, float(np.hypot(error_across, error_along)))
 
 
@@ -53,13 +55,20 @@ def linear_weights(places: Floats, nodes: Floats) -> NDArray[np.float32]:
     return np.stack([np.interp(places, nodes, one) for one in np.eye(len(nodes))], axis=-1, dtype=np.float32)
 
 
-def _coarsest(probes: Sequence[Floats], counts: Sequence[int]) -> tuple[int, float]:
+def _roughest_rows(shifts: Shifts) -> tuple[Indices, Indices]:
+    """The sectors and rows that bend most, in either direction."""
+    nodes = Grid(_ACROSS[3], _ALONG[1]).nodes_of(shifts)
+    bends = (np.diff(nodes, 2, axis).reshape(SECTORS * ROWS_PER_SECTOR, -1) for axis in (2, 3))
+    roughest = [np.argsort(np.einsum("ij,ij->i", bend, bend), kind="stable")[-_PROBED_ROWS:] for bend in bends]
+    return np.divmod(np.concatenate(roughest), ROWS_PER_SECTOR)
+
+
+def _coarsest(probes: Floats, counts: Sequence[int]) -> tuple[int, float]:
     """Along the last axis."""
-    places, lines = np.arange(counts[-1], dtype=float), np.concatenate(probes).reshape(-1, counts[-1])
+    places, lines = np.arange(counts[-1], dtype=float), probes.reshape(-1, counts[-1])
     for count in counts[:-1]:
         step = (counts[-1] - 1) // (count - 1)
         misses = lines[:, ::step] @ linear_weights(places, places[::step]).T - lines
-        by_row = (misses**2).reshape(len(probes) * len(_PROBED_ROWS), -1).mean(axis=1)
-        if (error := float(np.sqrt(3 * by_row.max()))) <= TOLERANCE:
+        if (error := float(np.sqrt(3 * (misses**2).reshape(len(probes), -1).mean(axis=1).max()))) <= TOLERANCE:
             break
     return count, error
