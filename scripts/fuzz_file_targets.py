@@ -181,6 +181,18 @@ def truth_file(folder: Path) -> Trial:
 
 
 @target
+def tpc_truth_file(folder: Path) -> Trial:
+    truth = simulate(SimulationOptions(events=1, tpc=True)).truth
+
+    def trial(rng: Random) -> None:
+        name = rng.choice(list(truth))
+        np.savez(folder / "truth.npz", **truth | {name: spoilt_array(rng, truth[name])})
+        open_truth(folder).tpc(0)
+
+    return trial
+
+
+@target
 def histogram_file(folder: Path) -> Trial:
     (collector := Collector("run", None)).add(track_entry(*small_sample()))
     write_run(path := folder / "its-qc.root", collector.run)
