@@ -1,6 +1,5 @@
 """The places of the TPC's clusters in space."""
 
-import os
 import warnings
 from dataclasses import dataclass
 
@@ -9,7 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from o2flow.api.arguments import Keys, check_device, column, key_texts
 from o2flow.api.tpc_clusters import TpcClusters, as_records
-from o2flow.api.tpc_conditions import checked_url, correction_options
+from o2flow.api.tpc_conditions import Place, checked_url, correction_options
 from o2flow.compute.backends import open_backend
 from o2flow.configs.keys import key_table
 from o2flow.devices.tpc import tracking_conditions_specs as specs
@@ -20,7 +19,6 @@ from o2flow.tpc.clusters import checked_total
 from o2flow.tpc.geometry import ROWS_PER_SECTOR
 from o2flow.tpc.tracking.space_points import space_points
 
-_Place = str | os.PathLike[str] | None
 _FRAMES = ("global", "sector")
 
 
@@ -54,9 +52,9 @@ class TpcLocator:
 
     def __init__(
         self,
-        conditions: _Place = None,
+        conditions: Place = None,
         *,
-        shifts: _Place = None,
+        shifts: Place = None,
         lumi_type: int = 0,
         lumi_mode: int = 0,
         keys: Keys | None = None,

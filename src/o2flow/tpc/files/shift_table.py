@@ -57,7 +57,8 @@ class ShiftTable:
         grids = np.moveaxis(self.shifts.reshape(-1, *self.shifts.shape[2:])[needed], -1, 1)
         grids = linear_weights(y_over_x, self.axes[2]) @ grids @ linear_weights(drift_length, self.axes[3]).T
         inner, outer = grids[which.reshape(2, -1)]
-        return np.moveaxis(inner + (outer - inner) * (place % 1).astype(np.float32)[:, None, None, None], 1, -1)
+        shifts: Floats = inner + (outer - inner) * (place % 1).astype(np.float32)[:, None, None, None]
+        return np.moveaxis(shifts, 1, -1)
 
 
 def read_shift_table(path: Path) -> ShiftTable | None:

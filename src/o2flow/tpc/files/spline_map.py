@@ -123,7 +123,8 @@ def _splines_in(buffer: NDArray[np.uint8], scenarios: int, sector_bytes: int) ->
     def taken(start: int, count: int, dtype: Any, source: NDArray[np.uint8] = buffer) -> NDArray[Any]:
         if not 0 <= start <= (end := start + count * np.dtype(dtype).itemsize) <= source.shape[-1]:
             raise FormatError("it is damaged (its splines do not fit their buffer)")
-        return source[..., start:end].view(dtype)
+        values: NDArray[Any] = source[..., start:end].view(dtype)
+        return values
 
     def knots(start: int, count: int) -> Floats:
         places = taken(start, 2 * count, "<f4")[::2]

@@ -68,7 +68,8 @@ class CorrectionMap:
         first = ((sector.astype(np.intp) * ROWS_PER_SECTOR + row) * across + i) * along + j
         u, v = (u - i)[..., None], (v - j)[..., None]
         low, high = (self._node(node) * (1 - v) + self._node(node + 1) * v for node in (first, first + along))
-        return np.moveaxis(low * (1 - u) + high * u, -1, 0)[:3]
+        shifts: Floats = low * (1 - u) + high * u
+        return np.moveaxis(shifts, -1, 0)[:3]
 
     def _node(self, index: NDArray[np.intp]) -> Floats:
         shifts = self.nodes.reshape(-1, 4).take(index, 0)
