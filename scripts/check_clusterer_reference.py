@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from o2flow.compute.backends import open_backend
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.clustering.clusterer import Clustered, Clusterer
 from o2flow.its.clustering.digits import DictionaryShapes
 from o2flow.its.clustering.settings import clusterer_settings
@@ -22,7 +23,6 @@ from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.files.condition_files import parse_dictionary_shapes
 from o2flow.its.files.digit_file import DigitFile
 from o2flow.its.frames import Readout, frame_times
-from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import FRAME, NO_TOPOLOGY, Clusters, cluster_fields, with_ranges
 
 FRAME_LENGTH, MASK_WINDOW, TILE = 198, 208, 128

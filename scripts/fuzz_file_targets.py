@@ -11,6 +11,7 @@ from fuzz_tools import Trial, file_trial, spoilt_array, spoilt_bytes, spoilt_fie
 
 from o2flow.compute.cpu import CpuBackend
 from o2flow.errors import UserError
+from o2flow.io.labels import encode_labels, parse_labels
 from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.root.streaming import Stream
 from o2flow.io.root.vector_reader import unsplit_columns
@@ -23,7 +24,7 @@ from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.its.files.digit_file import DigitFile, DigitWriter
 from o2flow.its.files.o2_tracks import o2_branches
 from o2flow.its.files.track_file import TrackEntry, TrackWriter, read_tracks
-from o2flow.its.labels import encode_labels, label_tracks, parse_labels
+from o2flow.its.labels import label_tracks
 from o2flow.its.settings import make_settings
 from o2flow.its.tracker import Tracker
 from o2flow.messages import headers, records

@@ -8,10 +8,10 @@ from o2flow.devices.its.topologies import topologies_at
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
+from o2flow.io.labels import ClusterLabels
 from o2flow.io.root.reading import check_tree_name
 from o2flow.io.root_layout import RootLayout
 from o2flow.its.files.cluster_file import CLUSTER_FORMAT, ClusterWriter
-from o2flow.its.labels import ClusterLabels
 from o2flow.messages.headers import Timing
 
 

@@ -15,10 +15,10 @@ from o2flow.devices.its.clusterer_conditions import make_clusterer
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, OverlappingProcessor
 from o2flow.framework.log import log
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.clustering.clusterer import Clustered, Clusterer
 from o2flow.its.clustering.digits import DIGIT, Digits
 from o2flow.its.event_frames import refiled
-from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import COMPACT_CLUSTER, Clusters
 from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table

@@ -26,8 +26,9 @@ from o2flow.devices.tpc import specs as tpc
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Drop, OverlappingProcessor
 from o2flow.framework.log import log
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.frames import Readout
-from o2flow.its.labels import ClusterLabels, label_tracks, label_vertices
+from o2flow.its.labels import label_tracks, label_vertices
 from o2flow.its.records import (
     CONTRIBUTOR,
     Clusters,

@@ -8,8 +8,8 @@ from o2flow.compute.cpu import CpuBackend
 from o2flow.devices.its.conditions import CONDITION_PARSERS
 from o2flow.errors import UserError
 from o2flow.framework.log import log
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.files.track_file import TrackEntry
-from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import Clusters
 from o2flow.qc.collector import Collector, Detector, check_shapes
 from o2flow.qc.filling import Geometry

@@ -22,9 +22,9 @@ from o2flow.framework.log import log
 from o2flow.io.access import writing
 from o2flow.io.junit import read_junit
 from o2flow.io.kinds import DEVICE_OUTPUT, QC_PAGE
+from o2flow.io.labels import ClusterLabels
 from o2flow.io.root.reading import root_directory, stored_format
 from o2flow.its.files.track_file import TrackEntry
-from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import (
     COMPACT_CLUSTER,
     FRAME,

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from o2flow.errors import UserError
 from o2flow.framework.log import log
+from o2flow.io.labels import ClusterLabels
 from o2flow.io.root.reading import root_directory, stored_format
 from o2flow.its.files.track_file import TrackEntry, read_tracks
-from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import Clusters
 from o2flow.messages.headers import Timing
 from o2flow.qc.staves import FIRST_CHIPS, LAYERS

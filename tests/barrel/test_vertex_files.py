@@ -17,13 +17,13 @@ from o2flow.barrel.files.primary_vertex_file import (
 )
 from o2flow.barrel.files.secondary_vertex_file import SECONDARY_VERTEX_FORMAT, V0Entry, V0File, V0Writer
 from o2flow.errors import UserError
+from o2flow.io.labels import make_labels
 from o2flow.io.o2_classes import O2_CLASSES
 from o2flow.io.provenance import Provenance
 from o2flow.io.root.layouts import checksum_of, named
 from o2flow.io.root.tree_merging import merge_trees
 from o2flow.io.root.writer import RootWriter
 from o2flow.its.files.track_file import TrackEntry, TrackWriter
-from o2flow.its.labels import make_labels
 from o2flow.its.records import FRAME, empty_reconstruction
 from o2flow.messages.table import Table
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from o2flow.errors import UserError
+from o2flow.io.labels import ClusterLabels, encode_labels
 from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
-from o2flow.its.labels import ClusterLabels, encode_labels
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, Clusters
 from o2flow.messages.table import Table
 

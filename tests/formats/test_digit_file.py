@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from o2flow.errors import UserError
+from o2flow.io.labels import ClusterLabels, encode_labels
 from o2flow.its.clustering.digits import DIGIT, Digits
 from o2flow.its.files.digit_file import DigitFile, DigitWriter
-from o2flow.its.labels import ClusterLabels, encode_labels
 from o2flow.its.records import FRAME, with_ranges
 from o2flow.messages.table import Table
 

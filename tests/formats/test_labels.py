@@ -8,19 +8,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from o2flow.errors import FormatError
-from o2flow.its.labels import (
+from o2flow.io.labels import (
     FAKE_FLAG,
     NOISE,
     NOT_SET,
     WHOLE_EVENT,
     ClusterLabels,
     encode_labels,
-    label_tracks,
-    label_vertices,
     make_labels,
     parse_labels,
     split_labels,
 )
+from o2flow.its.labels import label_tracks, label_vertices
 
 quick = settings(max_examples=200)
 FAKE, QED = int(FAKE_FLAG), 99 << 50 | 5

@@ -11,13 +11,14 @@ from hypothesis import strategies as st
 import o2flow
 from o2flow.errors import UserError
 from o2flow.io.kinds import is_own_file
+from o2flow.io.labels import FAKE_FLAG, NOISE, ClusterLabels, make_labels
 from o2flow.io.root.writer import RootWriter
 from o2flow.its import event_frames
 from o2flow.its.files import o2_tracks
 from o2flow.its.files.cluster_file import ClusterFile, ClusterWriter
 from o2flow.its.files.ir_frame_file import IrFrameWriter
 from o2flow.its.files.track_file import TrackEntry, TrackWriter, read_tracks
-from o2flow.its.labels import FAKE_FLAG, NOISE, ClusterLabels, label_tracks, make_labels
+from o2flow.its.labels import label_tracks
 from o2flow.its.records import (
     COMPACT_CLUSTER,
     EVENT_FRAMES,

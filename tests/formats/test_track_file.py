@@ -6,8 +6,8 @@ import pytest
 import uproot
 
 from o2flow.errors import UserError
+from o2flow.io.labels import FAKE_FLAG, NOISE, NOT_SET, WHOLE_EVENT, make_labels
 from o2flow.its.files.track_file import TRACK_FORMAT, TrackEntry, TrackWriter, read_tracks
-from o2flow.its.labels import FAKE_FLAG, NOISE, NOT_SET, WHOLE_EVENT, make_labels
 from o2flow.its.records import FRAME, TRACK, VERTEX, Annotations, Reconstruction, empty_reconstruction
 
 STATE = ["x", "alpha", "y", "z", "snp", "tgl", "q2pt", *(f"cov{index}" for index in range(15))]

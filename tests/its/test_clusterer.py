@@ -12,13 +12,13 @@ from late_backend import LateBackend, in_a_stream
 from o2flow.compute.cpu import CpuBackend
 from o2flow.compute.overlap import Overlap
 from o2flow.errors import UserError
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.clustering.clusterer import Clusterer
 from o2flow.its.clustering.digits import DictionaryShapes, Digits
 from o2flow.its.clustering.settings import PLAIN, check_keys, clusterer_settings
 from o2flow.its.clustering.spreading import Spreader
 from o2flow.its.files.pixel_maps import pixel_keys
 from o2flow.its.frames import Readout
-from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import NO_TOPOLOGY
 
 LENGTH = 198

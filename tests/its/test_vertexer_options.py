@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from its_runs import TRACKER, VERTEXER, run, simulated
 
-from o2flow.its.labels import FAKE_FLAG, label_vertices, split_labels
+from o2flow.io.labels import FAKE_FLAG, split_labels
+from o2flow.its.labels import label_vertices
 from o2flow.its.records import FrameFlag, MeanVertex
 
 PP = {"events": 100, "seed": 41}

@@ -10,11 +10,11 @@ from o2flow.ctf.file import CtfFile
 from o2flow.ctf.its import ITS
 from o2flow.errors import UserError
 from o2flow.io.conditions.orbit_reset import ORBIT_RESET, parse_orbit_reset
+from o2flow.io.labels import NOISE
 from o2flow.its.files import pixel_maps, run_parameters
 from o2flow.its.files.cluster_file import ClusterWriter
 from o2flow.its.files.digit_file import DigitFile
 from o2flow.its.files.track_file import TrackEntry, TrackWriter
-from o2flow.its.labels import NOISE
 from o2flow.its.records import FRAME, NO_TOPOLOGY, Clusters, cluster_fields, empty_reconstruction, with_ranges
 from o2flow.simulation.ctf_sample import CTF_FILE_NAME
 from o2flow.simulation.digitizer import FiredPixels, pixel_fields, pixel_keys

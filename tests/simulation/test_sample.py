@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from o2flow.its.labels import split_labels
+from o2flow.io.labels import split_labels
 from o2flow.its.records import COLUMN_PITCH, FIRST_COLUMN_Z, FIRST_ROW_X, NO_TOPOLOGY, ROW_PITCH
 from o2flow.simulation.pixels import describe_shapes, fire_pixels
 from o2flow.simulation.sample import SimulationOptions, simulate

@@ -12,8 +12,9 @@ from kinematics_files import write_as_o2, write_context, write_kinematics
 from o2flow.barrel.aod.mc import ParticleFlag, majority, mc_tables
 from o2flow.barrel.its_tracks import BC_MICROSECONDS
 from o2flow.errors import UserError
+from o2flow.io.labels import FAKE_FLAG, NOISE, make_labels, split_labels
 from o2flow.its.files.track_file import TrackEntry
-from o2flow.its.labels import FAKE_FLAG, NOISE, label_tracks, make_labels, split_labels
+from o2flow.its.labels import label_tracks
 from o2flow.simulation import o2_kinematics
 from o2flow.simulation.ancestry import FINAL_STATE, Ancestry
 from o2flow.simulation.o2_kinematics import read_events

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.clustering.digits import DIGIT, DictionaryShapes, Digits
-from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import COMPACT_CLUSTER, FRAME, NO_TOPOLOGY, Clusters, cluster_words, with_ranges
 from o2flow.messages.table import Table
 

@@ -4,10 +4,10 @@ import struct
 
 import numpy as np
 
+from o2flow.io.labels import NOISE, ClusterLabels, make_labels, split_labels
 from o2flow.io.root.cursor import block_bytes, counted_bytes, text_bytes
 from o2flow.io.root.layouts import layout
 from o2flow.io.root.writer import Lists, RootWriter, Vectors
-from o2flow.its.labels import NOISE, ClusterLabels, make_labels, split_labels
 from o2flow.simulation.ancestry import DECAY
 from o2flow.simulation.o2_context import CONTEXT_CLASS, CONTEXT_KEY
 

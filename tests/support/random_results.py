@@ -11,7 +11,7 @@ from o2flow.barrel.its_tracks import BC_MICROSECONDS
 from o2flow.barrel.records import ASSOCIATION, BEAM, PRIMARY_VERTEX, TRACK_INFO, Collisions, Tracks
 from o2flow.barrel.v0.records import V0, V0s
 from o2flow.compute.memory import Count
-from o2flow.its.labels import make_labels
+from o2flow.io.labels import make_labels
 from o2flow.messages.table import Table
 from o2flow.track.state import TRACK_STATE
 

@@ -9,12 +9,12 @@ import pytest
 import uproot
 from click.testing import CliRunner
 
+from o2flow.io.labels import FAKE_FLAG
 from o2flow.io.stored_provenance import read_provenance
 from o2flow.its import event_frames
 from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.files.digit_file import DigitFile, DigitWriter
 from o2flow.its.files.track_file import read_tracks
-from o2flow.its.labels import FAKE_FLAG
 from o2flow.qc.run_file import read_run
 from o2flow.simulation.sample import SimulationOptions, write_sample
 from o2flow.workflows import its_score

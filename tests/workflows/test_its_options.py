@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 
 from o2flow.devices.its.conditions import ConditionsReader
+from o2flow.io.labels import FAKE_FLAG, split_labels
 from o2flow.its.files.cluster_file import ClusterWriter
 from o2flow.its.files.condition_files import DICTIONARY_PATH, GEOMETRY_PATH, write_conditions
 from o2flow.its.files.track_file import read_tracks
-from o2flow.its.labels import FAKE_FLAG, split_labels
 from o2flow.its.records import FrameFlag, MeanVertex, with_ranges
 from o2flow.its.results import shares_clusters
 from o2flow.simulation.sample import SimulationOptions, simulate, write_sample

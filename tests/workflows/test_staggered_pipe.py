@@ -9,9 +9,9 @@ import uproot
 from its_runs import simulated
 
 import o2flow
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.files.cluster_file import ClusterWriter
 from o2flow.its.files.condition_files import write_conditions
-from o2flow.its.labels import ClusterLabels
 from o2flow.simulation.staggering import regroup
 
 

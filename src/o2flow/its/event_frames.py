@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from o2flow.io.labels import ClusterLabels, Labels, split_labels
 from o2flow.its.frames import frame_times
 from o2flow.its.framing import check_ranges
-from o2flow.its.labels import ClusterLabels, Labels, split_labels
 from o2flow.its.records import EVENT_FRAMES, Records
 
 _IN_NO_FRAME = np.array((0, -1, 2**32 - 1, 0), EVENT_FRAMES)  # as O2's digitiser leaves it

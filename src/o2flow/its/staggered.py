@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from o2flow.configs.loader import load_detector
 from o2flow.errors import FormatError
-from o2flow.its.labels import ClusterLabels
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.records import Clusters, Records
 from o2flow.messages.table import Table
 

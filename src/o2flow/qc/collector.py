@@ -12,10 +12,10 @@ from numpy.typing import NDArray
 from o2flow.barrel.chain import Vertexing
 from o2flow.barrel.its_tracks import BC_MICROSECONDS
 from o2flow.errors import UserError
+from o2flow.io.labels import FAKE_FLAG, ClusterLabels
 from o2flow.its.files.pixel_maps import PixelMap, TimeDeadMap
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.frames import BC_PER_ORBIT, frame_times
-from o2flow.its.labels import FAKE_FLAG, ClusterLabels
 from o2flow.its.records import FRAME, ITS_CHIPS, Clusters, FrameFlag, Reconstruction, Records, empty_reconstruction
 from o2flow.messages.headers import Timing
 from o2flow.qc.comparison import Comparer

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 
 from o2flow.errors import UserError
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
 from o2flow.its.files.track_file import TrackEntry, read_tracks
 from o2flow.its.frames import frame_times
-from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import Clusters, Reconstruction, Records, cluster_fields
 from o2flow.messages.table import Table
 from o2flow.simulation.digitizer import CHIP_SHIFT, expand, pixel_fields, pixel_keys

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from o2flow.errors import FormatError
+from o2flow.io.labels import MAX_EVENTS
 from o2flow.io.root.cursor import Cursor
 from o2flow.io.root.reading import root_directory
 from o2flow.its.frames import BC_PER_ORBIT
-from o2flow.its.labels import MAX_EVENTS
 from o2flow.its.records import Records
 
 CONTEXT_KEY, CONTEXT_CLASS = "DigitizationContext", "o2::steer::DigitizationContext"

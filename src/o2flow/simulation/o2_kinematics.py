@@ -9,9 +9,9 @@ import numpy as np
 
 from o2flow.barrel.aod.mc import MC_COLLISION, MC_PARTICLE, ParticleFlag
 from o2flow.errors import FormatError
+from o2flow.io.labels import SOURCE_SHIFT, Labels, make_labels
 from o2flow.io.root.cursor import Cursor
 from o2flow.io.root.reading import find_branch, find_tree, raw_bytes, root_directory
-from o2flow.its.labels import SOURCE_SHIFT, Labels, make_labels
 from o2flow.its.records import Records
 from o2flow.simulation.ancestry import FINAL_STATE, Ancestry
 from o2flow.simulation.collisions import Indices

@@ -11,10 +11,10 @@ from o2flow.barrel.aod.mc import MC_COLLISION, MC_PARTICLE, Generated, ParticleF
 from o2flow.barrel.its_tracks import BC_MICROSECONDS
 from o2flow.configs.loader import load_detector
 from o2flow.errors import UserError
+from o2flow.io.labels import EVENT_SHIFT, IDENTITY_MASK, SOURCE_SHIFT, ClusterLabels, Labels, is_particle
 from o2flow.its.files.cluster_file import CLUSTER_FILE_NAME
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.frames import BC_PER_ORBIT, frame_times
-from o2flow.its.labels import EVENT_SHIFT, IDENTITY_MASK, SOURCE_SHIFT, ClusterLabels, Labels, is_particle
 from o2flow.its.records import Clusters, Records
 from o2flow.simulation.collisions import Indices
 from o2flow.simulation.digitizer import expand

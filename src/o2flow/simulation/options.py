@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from o2flow.configs.detector import MAX_FIELD
 from o2flow.configs.loader import Detector, load_detector
 from o2flow.errors import UserError
+from o2flow.io.labels import MAX_EVENTS
 from o2flow.io.provenance import Provenance
 from o2flow.io.tables.table import MAX_ROWS
-from o2flow.its.labels import MAX_EVENTS
 from o2flow.its.records import CHIP_COLUMNS, CHIP_ROWS
 from o2flow.simulation.collisions import SYSTEMS, Beam
 from o2flow.simulation.cosmics import COSMICS

@@ -11,9 +11,10 @@ from o2flow.barrel.aod.mc import MC_COLLISION, MC_PARTICLE, Generated, ParticleF
 from o2flow.barrel.its_tracks import BC_MICROSECONDS
 from o2flow.errors import UserError
 from o2flow.io.access import reading
+from o2flow.io.labels import NOISE, ClusterLabels, Labels, make_labels, split_labels
 from o2flow.its.files.track_file import TrackEntry
 from o2flow.its.frames import BC_PER_ORBIT, frame_times
-from o2flow.its.labels import NOISE, ClusterLabels, Labels, label_tracks, make_labels, split_labels
+from o2flow.its.labels import label_tracks
 from o2flow.its.records import Clusters, Records
 from o2flow.simulation.ancestry import DECAY, FINAL_STATE, PAIR_PRODUCTION, UNKNOWN_PROCESS
 from o2flow.simulation.collisions import PHOTON, POSITRON, Indices

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.barrel.aod.mc import Generated
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.files.track_file import TrackEntry
-from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import Clusters, Reconstruction
 from o2flow.simulation.matching import with_their_clusters
 from o2flow.simulation.tpc_truth import TpcTruth

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from o2flow.barrel.aod import schema
-from o2flow.its.labels import FAKE_FLAG, NOT_SET, Labels, is_particle
+from o2flow.io.labels import FAKE_FLAG, NOT_SET, Labels, is_particle
 from o2flow.its.records import Records
 
 Rows = NDArray[np.integer]

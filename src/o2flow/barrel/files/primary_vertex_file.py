@@ -12,13 +12,14 @@ from o2flow.barrel.files.o2_vertices import primary_vertex_vectors
 from o2flow.barrel.records import ASSOCIATION, BEAM, PRIMARY_VERTEX, AssociationFlag
 from o2flow.errors import FormatError
 from o2flow.io.formats import Format
+from o2flow.io.labels import ClusterLabels, Labels, split_labels
 from o2flow.io.provenance import VERSION_ONLY, Provenance
 from o2flow.io.root.reading import find_tree, root_directory, stored_format
 from o2flow.io.root.vector_reader import Columns
 from o2flow.io.root.writer import Branches, Lists
 from o2flow.io.root_layout import RootLayout
 from o2flow.its.files.track_file import TRACK_FORMAT, TrackEntry
-from o2flow.its.labels import ClusterLabels, Labels, label_vertices, split_labels
+from o2flow.its.labels import label_vertices
 from o2flow.its.records import MAX_FRAMES, Records
 from o2flow.messages.table import Table
 

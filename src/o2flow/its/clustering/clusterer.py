@@ -13,6 +13,7 @@ from o2flow.compute.memory import HEADROOM, Array
 from o2flow.compute.overlap import Finish
 from o2flow.compute.slices import Slice
 from o2flow.errors import UserError
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.clustering.digit_labels import check_labels, label_clusters
 from o2flow.its.clustering.digits import MAX_DIGITS, DictionaryShapes, Digits
 from o2flow.its.clustering.frame_links import FrameLinks, link_frames, unlinked
@@ -20,7 +21,6 @@ from o2flow.its.clustering.patches import InputRoom, Patches, checked, index_dic
 from o2flow.its.clustering.settings import ClustererSettings
 from o2flow.its.clustering.stages import NewClusters, Room, Stages
 from o2flow.its.frames import Readout
-from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import COMPACT_CLUSTER, MAX_CLUSTERS, MAX_FRAMES, MAX_PATTERN_BYTES, Clusters, with_ranges
 from o2flow.messages.table import Table, pitch_for
 

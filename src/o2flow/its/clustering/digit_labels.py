@@ -5,9 +5,9 @@ import numpy as np
 from o2flow.compute.backend import Backend
 from o2flow.compute.primitives import exclusive_scan, sort_by_key
 from o2flow.errors import UserError
+from o2flow.io.labels import ClusterLabels
 from o2flow.its.clustering.digits import Digits
 from o2flow.its.clustering.stages import NewClusters
-from o2flow.its.labels import ClusterLabels
 from o2flow.its.records import Clusters
 
 
