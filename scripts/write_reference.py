@@ -27,6 +27,8 @@ from o2flow.its.clustering import settings as clusterer_settings
 from o2flow.its.finding.iterations import STAGES
 from o2flow.tpc import settings as tpc_settings
 from o2flow.tpc.codec.conditions import NOT_RECORDED
+from o2flow.tpc.tracking import correction_settings
+from o2flow.tpc.tracking.correction_settings import LUMI_DEFAULTS, LUMI_GROUP, OFFSET_KEY, VELOCITY_KEY, Mode, Rate
 
 DOCS = Path(__file__).parents[1] / "docs"
 MEANINGS = DOCS / "key_meanings.toml"
@@ -34,6 +36,8 @@ CASES = list(itertools.product(("pp", "PbPb"), ("sync", "async")))
 UNBOUNDED = 1e9
 KINDS = ("accepted", "refused")
 LONGEST_OPEN_LIST = 30
+# These are read only if they are given.
+TPC_CALIBRATION = dict.fromkeys((VELOCITY_KEY, OFFSET_KEY, *(f"{LUMI_GROUP}.{name}" for name in LUMI_DEFAULTS)), "2.5")
 
 Uses = dict[str, dict[tuple[str, str], dict[str, tuple[str, str]]]]  # by pattern, case and key: default and range
 
@@ -125,7 +129,8 @@ def note_uses() -> Uses:
     class NotingKeys(Keys):
         def number(self, key: str, default: float, low: float, high: float) -> float:
             bounds = f"{figure(low)} to {figure(high)}" if high < UNBOUNDED else f"from {figure(low)}"
-            shown = "" if key.startswith(its_settings.READOUT) else figure(default)  # the conditions have it
+            is_of_conditions = key.startswith((its_settings.READOUT, *TPC_CALIBRATION))
+            shown = "" if is_of_conditions else figure(default)
             note(key, shown, bounds if low > -UNBOUNDED else "any")
             return super().number(key, default, low, high)
 
@@ -143,13 +148,15 @@ def note_uses() -> Uses:
             return super().choice(key, choices)
 
     with ExitStack() as patches:
-        for module in (its_settings, clusterer_settings, tpc_settings, primary_settings, v0_settings):
+        of_tpc = (tpc_settings, correction_settings)
+        for module in (its_settings, clusterer_settings, *of_tpc, primary_settings, v0_settings):
             patches.enter_context(mock.patch.object(module, "Keys", NotingKeys))
         for case in CASES:
             its_settings.make_settings(case[1], case[0], {})
             clusterer_settings.clusterer_settings({})
             tpc_settings.make_settings(None, {})
             tpc_settings.tracking_settings({})
+            correction_settings.make_correction_settings(TPC_CALIBRATION, Rate.NONE, Mode.LINEAR, False, None)
             primary_settings.primary_settings({})
             v0_settings.v0_settings({})
     return uses

@@ -99,7 +99,8 @@ def main(options: Typed) -> list[DeviceSpec]:
     reader, chains = _CHAINS[input_type]
     writes = _NO_WRITER not in output_types and not options["disable-root-output"]
     devices = [reader] if reader and not options["disable-root-input"] else []
-    for output_type in sorted(output_types - {_TRIGGERS, _NO_WRITER}):
+    passed_on = set() if writes else {input_type}.difference(chains)
+    for output_type in sorted(output_types - {_TRIGGERS, _NO_WRITER, *passed_on}):
         if output_type not in chains:
             why = (
                 f"does not go with --input-type {input_type}"

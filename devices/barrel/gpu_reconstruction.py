@@ -47,7 +47,9 @@ class GpuReconstruction(OverlappingProcessor):
         """What one tracker drops still gets the other's outputs."""
         outputs: dict[str, Array] = {}
         why_dropped = None
-        for work in (first, *(partial(device.process, timing, inputs) for device in self._others)):
+        works = [first]
+        works += [partial(device.process, timing, inputs) for device in self._others]
+        for work in works:
             try:
                 outputs |= work()
             except Drop as drop:

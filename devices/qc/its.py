@@ -15,7 +15,7 @@ from o2flow.devices.its.messages import track_entry
 from o2flow.devices.qc.feeding import Feeder
 from o2flow.devices.qc.specs import HISTOGRAM_FILE_NAME, NO_FILE
 from o2flow.devices.qc.track_files import file_entries, has_tpc_tracks, timeframes_of, tpc_entries
-from o2flow.devices.tpc.messages import cluster_input, track_input
+from o2flow.devices.tpc.messages import cluster_input, tpc_track_entry
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor, Source, Timeframes
 from o2flow.framework.log import log
@@ -73,7 +73,7 @@ class QcDevice(Processor):
         with naming_timeframe(timing):
             check_layouts(inputs, _LAYOUTS)
             is_dropped, collector = bool(self._context.why_dropped), self._feeder.collector
-            tpc = _tpc_entry(timing, inputs) if "tpc_tracks" in inputs and not is_dropped else None
+            tpc = tpc_track_entry(timing, inputs) if "tpc_tracks" in inputs and not is_dropped else None
             if "tracks" in inputs:
                 self._add_with_its(track_entry(timing, inputs), inputs, is_dropped, tpc)
             elif tpc:
@@ -200,13 +200,6 @@ class _Outputs:
         for run in runs if len({run.facts.tracker for run in runs}) > 1 else ():
             if run.facts.label in defaults:
                 run.facts.label = run.facts.tracker
-
-
-def _tpc_entry(timing: Timing, inputs: Arrays) -> TpcEntry:
-    tracks, setup = track_input(inputs), inputs["tpc_track_setup"]
-    if len(setup) != 1:
-        raise UserError(f"TPC/TRACKSETUP must have one record, not {len(setup)}")
-    return TpcEntry(timing, tracks, inputs.get("tpc_row_counts"), inputs.get("tpc_track_labels"), *setup.item()[:3])
 
 
 def _as_dropped(entry: TrackEntry) -> TrackEntry:

@@ -8,9 +8,12 @@ from o2flow.errors import UserError
 from o2flow.framework.device import Arrays
 from o2flow.io.labels import ClusterLabels
 from o2flow.messages.arrays import Array
+from o2flow.messages.headers import Timing
 from o2flow.messages.table import Table
 from o2flow.tpc.clusters import CONDITIONS, COUNTS_BYTES, NativeClusters, message_size, record_of
 from o2flow.tpc.codec.conditions import Conditions
+from o2flow.tpc.files.track_file import TrackEntry
+from o2flow.tpc.geometry import ROWS
 from o2flow.tpc.tracking.records import TRACK, TpcTracks
 
 # What the fit has assumed: the field at the centre in kG, the drift in cm/µs, its offset in time bins, and a map.
@@ -49,13 +52,19 @@ def cluster_labels(inputs: Arrays, clusters: int) -> ClusterLabels | None:
     return ClusterLabels(first, inputs["native_labels"])
 
 
-def track_outputs(tracks: TpcTracks, row_counts: Array | None, setup: Array) -> Arrays:
-    outputs = {"tpc_tracks": tracks.table, "tpc_track_clusters": tracks.clusters, "tpc_track_rows": tracks.rows}
-    return outputs | {"tpc_track_setup": setup} | ({} if row_counts is None else {"tpc_row_counts": row_counts})
+def track_outputs(tracks: TpcTracks, row_counts: Array, setup: Array) -> Arrays:
+    lists = {"tpc_track_clusters": tracks.clusters, "tpc_track_rows": tracks.rows}
+    return {"tpc_tracks": tracks.table, **lists, "tpc_row_counts": row_counts, "tpc_track_setup": setup}
 
 
-def track_input(inputs: Arrays) -> TpcTracks:
+def tpc_track_entry(timing: Timing, inputs: Arrays) -> TrackEntry:
     """A list that the device does not take is empty."""
     check_layouts(inputs, _TRACK_LAYOUTS)
+    setup, row_counts = inputs["tpc_track_setup"], inputs["tpc_row_counts"]
+    if len(setup) != 1:
+        raise UserError(f"TPC/TRACKSETUP must have one record, not {len(setup)}")
+    if len(row_counts) not in (0, ROWS):
+        raise UserError(f"TPC/ROWCOUNTS must have {ROWS} numbers or none, not {len(row_counts)}")
     lists = {name: inputs[binding] for name in ("clusters", "rows") if (binding := f"tpc_track_{name}") in inputs}
-    return TpcTracks(Table.of(inputs["tpc_tracks"]), **lists)
+    tracks, labels = TpcTracks(Table.of(inputs["tpc_tracks"]), **lists), inputs.get("tpc_track_labels")
+    return TrackEntry(timing, tracks, row_counts if len(row_counts) else None, labels, *setup.item()[:3])

@@ -51,7 +51,7 @@ TRACKS = (
     DataSpec("tpc_tracks", "TPC/TRACKS/0"),  # a table of TRACK
     DataSpec("tpc_track_clusters", "TPC/CLUSREFS/0"),
     DataSpec("tpc_track_rows", "TPC/CLUSREFS/1"),
-    DataSpec("tpc_row_counts", "TPC/ROWCOUNTS/0"),  # of the timeframe's clusters
+    DataSpec("tpc_row_counts", "TPC/ROWCOUNTS/0"),  # of the timeframe's clusters; empty from a track file of O2
     DataSpec("tpc_track_setup", "TPC/TRACKSETUP/0"),  # one TRACK_SETUP
     DataSpec("tpc_track_labels", "TPC/TRACKSMCLBL/0", optional=True),
 )
@@ -182,19 +182,17 @@ FLAT_ENCODING_TRACKER = replace(
 )
 TRACKERS = (TRACKER, DECODING_TRACKER, FLAT_DECODING_TRACKER, ENCODING_TRACKER, FLAT_ENCODING_TRACKER)
 
-# O2's own track files do not count the clusters of each row.
-_TRACKS_IN_FILES = tuple(replace(spec, optional=True) if spec.binding == "tpc_row_counts" else spec for spec in TRACKS)
 TRACK_READER = DeviceSpec(
     "tpc-track-reader",
     "o2flow.devices.tpc.track_files:TrackReader",
-    outputs=_TRACKS_IN_FILES,
+    outputs=TRACKS,
     options=(OptionSpec("infile", "text", "The track file.", TRACK_FILE_NAME), INPUT_DIR, _TREE_NAME, *REPLAY_OPTIONS),
     built_in=("tpc-track-reader",),
 )
 TRACK_WRITER = DeviceSpec(
     "tpc-track-writer",
     "o2flow.devices.tpc.track_files:TrackWriterDevice",
-    inputs=_TRACKS_IN_FILES,
+    inputs=TRACKS,
     options=_WRITER_OPTIONS,
     built_in=("tpc-track-writer",),
     obeys_root_layout=True,

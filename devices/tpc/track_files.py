@@ -1,18 +1,20 @@
 """tpc-track-writer and tpc-track-reader: one entry of the track file for each timeframe."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from o2flow.devices.common.entry_reader import EntryReader
 from o2flow.devices.common.inputs import naming_timeframe
 from o2flow.devices.common.lane_files import stage_for_lane
 from o2flow.devices.common.options import in_directory
-from o2flow.devices.tpc.messages import TRACK_SETUP, track_input, track_outputs
+from o2flow.devices.tpc.messages import TRACK_SETUP, tpc_track_entry, track_outputs
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Processor
 from o2flow.framework.log import log
 from o2flow.io.root.reading import check_tree_name
 from o2flow.messages.headers import Timing
-from o2flow.tpc.files.track_file import TRACK_FILE_NAME, TRACK_FORMAT, TrackEntry, TrackFile, TrackWriter
+from o2flow.tpc.files.track_file import TRACK_FILE_NAME, TRACK_FORMAT, TrackFile, TrackWriter
 
 
 class TrackWriterDevice(Processor):
@@ -27,12 +29,9 @@ class TrackWriterDevice(Processor):
 
     def process(self, timing: Timing, inputs: Arrays) -> Arrays:
         with naming_timeframe(timing):
-            tracks, setup = track_input(inputs), inputs["tpc_track_setup"]
-            if len(setup) != 1:
-                raise UserError(f"TPC/TRACKSETUP must have one record, not {len(setup)}")
-        log.info("writing %d track(s)", len(tracks.table))
-        labels = inputs.get("tpc_track_labels") if self._context.use_mc else None
-        self._writer.write(TrackEntry(timing, tracks, inputs.get("tpc_row_counts"), labels, *setup.item()[:3]))
+            entry = tpc_track_entry(timing, inputs)
+        log.info("writing %d track(s)", len(entry.tracks.table))
+        self._writer.write(entry if self._context.use_mc else replace(entry, labels=None))
         return {}
 
     def finish(self) -> None:
@@ -55,6 +54,7 @@ class TrackReader(EntryReader):
             )
         log.info("TPCTrackReader pushes %d tracks from entries %d : %d", len(entry.tracks.table), number, number)
         setup = np.array([(entry.bz, entry.drift_velocity, entry.time_offset, False)], TRACK_SETUP)
-        outputs = track_outputs(entry.tracks, entry.row_counts, setup)
+        row_counts = np.empty(0, np.uint32) if entry.row_counts is None else entry.row_counts
+        outputs = track_outputs(entry.tracks, row_counts, setup)
         has_labels = entry.labels is not None and self._context.use_mc
         return entry.timing, {**outputs, "tpc_track_labels": entry.labels} if has_labels else outputs

@@ -18,6 +18,7 @@ from o2flow.devices.tpc.encoder import EncoderDevice
 from o2flow.devices.tpc.messages import TRACK_SETUP, cluster_input, cluster_labels, track_outputs
 from o2flow.devices.tpc.steering import SteeringSource
 from o2flow.devices.tpc.tracking_conditions import TrackingConditionsSource
+from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Drop, OverlappingProcessor
 from o2flow.framework.log import log
 from o2flow.messages.headers import Timing
@@ -46,7 +47,8 @@ class TrackerDevice(OverlappingProcessor):
         self._given: TrackingConditions | None = None
         self._tracker = Tracker(backend)
         self._tracks = TpcTracks()  # of the timeframe in hand, with their report or the reason for dropping it
-        self._outcome: Report | str = ""
+        self._outcome: Report | str | None = None
+        self._bz, self._setup = 0.0, np.array([(np.nan, np.nan, np.nan, False)], TRACK_SETUP)
         # A timeframe has one output memory, and clusters are larger than tracks.
         has_larger = self._encoder or (self._decoder and self._decoder.downloads)
         self._take_memory = HostBuffer().take if has_larger else context.output_memory
@@ -65,12 +67,18 @@ class TrackerDevice(OverlappingProcessor):
         log.info("TPC tracking has held at most %.1f MB", self._backend.pool.peak / 1e6)
 
     def _complete(self, timing: Timing, work: Callable[[], Arrays]) -> Arrays:
-        self._take_conditions(timing)
+        try:
+            self._take_conditions(timing)
+            self._outcome = None
+        except RefusedTimeframeError as error:
+            if not self._settings.drops_failed_timeframes:
+                raise UserError(f"Timeframe {timing.tf_counter}: {error}") from None
+            self._tracks, self._outcome = TpcTracks(), str(error)
         cpu_start, wall_start = time.process_time(), time.perf_counter()
         outputs = work()
-        if isinstance(self._outcome, str):
+        if not isinstance(self._outcome, Report):
             log.error("Timeframe %d: %s ...Dropping Timeframe...", timing.tf_counter, self._outcome)
-            raise Drop(self._outcome, stand_in=outputs)
+            raise Drop(str(self._outcome), stand_in=outputs)
         self._log(self._outcome)
         seconds = time.process_time() - cpu_start, time.perf_counter() - wall_start
         log.info("GPU Reconstruction time for this TF %.4g s (cpu), %.4g s (wall)", *seconds)
@@ -80,7 +88,8 @@ class TrackerDevice(OverlappingProcessor):
         if (given := self._source.at(timing)) is self._given:
             return
         field = field_for_tracking(given.field, self._configured_bz, self._settings.has_uniform_field)
-        self._tracker = Tracker(self._backend, self._settings.tuning(field.central))
+        if (tuning := self._settings.tuning(field.central)) != self._tracker.tuning:
+            self._tracker = Tracker(self._backend, tuning)
         self._tracker.set_conditions(replace(given, field=field))
         self._given, self._bz, drift = given, field.central, given.drift
         self._setup = np.array([(self._bz, drift.velocity, drift.offset, given.correction is not None)], TRACK_SETUP)
@@ -104,7 +113,8 @@ class TrackerDevice(OverlappingProcessor):
 
     def _track(self, timing: Timing, clusters: ClustersByRow) -> Arrays:
         try:
-            self._tracks, self._outcome = self._tracker.track(clusters, self._take_memory)
+            if not isinstance(self._outcome, str):
+                self._tracks, self._outcome = self._tracker.track(clusters, self._take_memory)
         except RefusedTimeframeError as error:
             comes_again = self._decoder and self._backend.pool.limit and isinstance(clusters.clusters, Array)
             if comes_again or not self._settings.drops_failed_timeframes:

@@ -13,7 +13,7 @@ from o2flow.devices.its.specs import TRACKER
 from o2flow.devices.o2_vocabulary import O2Vocabulary, option_table
 from o2flow.devices.saved_workflows import from_json
 from o2flow.errors import NotSupportedError
-from o2flow.framework.declaring.merging import configure
+from o2flow.framework.declaring.merging import check_whole_pipe, configure
 from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.files.track_file import read_tracks
 from o2flow.simulation.ctf_sample import CTF_FILE_NAME
@@ -78,6 +78,33 @@ def test_the_asynchronous_pass_on_a_ctf_equals_the_simulations_step_on_its_digit
     assert (clusters, tracks) == results(simulated) and tracks
     with ClusterFile(sample / "with-repeats.root") as file:
         assert clusters < 0.9 * len(file.read(0).compact)
+
+
+def test_the_tpcs_tracking_lines_have_no_unknown_option_or_key(tmp_path):
+    obeyed = {
+        "GPU_proc.ignoreNonFatalGPUErrors": "1",
+        "GPU_rec.maxTrackQPtB5": "20",
+        "TPCGasParam.DriftV": "2.69",
+        "TPCCorrMap.lumiInst": "1e5",
+        "TPCCorrMap.lumiInstFactor": "2.414",
+    }
+    idle = ["GPU_global.dEdxUseFullGainMap", "GPU_rec_tpc.minTrackdEdxMax", "trackTuneParams.tpcCovInnerType"]
+    keys = ";".join([*(f"{key}={value}" for key, value in obeyed.items()), *(f"{key}=1" for key in idle)])
+    scaling = "--lumi-type 1 --corrmap-lumi-mode 1 --enable-M-shape-correction --disable-ctp-lumi-request"
+    lines = (
+        f"{READER} --onlyDet TPC | {GPU} --input-type=compressed-clusters-ctf --disable-mc {scaling} "
+        "--output-type tracks,clusters,send-clusters-per-sector --pipeline gpu-reconstruction:4 | "
+        f"{TPC} --input-type pass-through --output-type clusters,tpc-triggers,tracks,send-clusters-per-sector",
+        f"{TPC} --input-type clusters --output-type clusters,disable-writer | {TPC} --disable-root-input "
+        f"--input-type clusters --output-type tracks,send-clusters-per-sector {scaling} --tpc-mc-time-gain",
+    )
+    for line in lines:
+        workflow = from_json(shell(tmp_path, f"{line} --configKeyValues '{keys}' --dump").stdout)
+        configuration = check_whole_pipe(workflow, configure(workflow))
+
+        assert configuration.key_values == obeyed and obeyed.keys().isdisjoint(configuration.accepted)
+        assert {*idle, "--disable-ctp-lumi-request"} <= {*configuration.accepted}
+        assert "--lumi-type" not in configuration.accepted and "tpc-track-writer" in configuration.device_options
 
 
 def test_all_refusals_of_a_pipe_are_told_at_once(tmp_path):

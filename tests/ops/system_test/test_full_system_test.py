@@ -29,6 +29,8 @@ from o2flow.ops.system_test import stages
 from o2flow.ops.system_test.checks import run_checks
 from o2flow.ops.system_test.settings import read_settings
 from o2flow.tpc.files.cluster_file import ClusterFile, ClusterWriter
+from o2flow.tpc.files.track_file import TrackFile as TpcTrackFile
+from o2flow.tpc.files.track_file import TrackWriter as TpcTrackWriter
 
 SMALL = {"BEAMTYPE": "pp", "NEvents": "60", "NTIMEFRAMES": "2", "NJOBS": "1"}
 TEST = f"{' '.join(f'{name}={value}' for name, value in SMALL.items())} o2flow-full-system-test"
@@ -115,7 +117,8 @@ def test_it_passes_and_leaves_o2s_logs_and_its_reports(passed):
     assert "squashes pixels" in (passed / "reco_ASYNC.log").read_text()
     assert "ccdb reads http://127.0.0.1:" in (passed / "reco_ASYNC.log").read_text()
     metrics = dict(line.split(",")[::2] for line in (passed / "metrics.dat").read_text().splitlines())
-    assert metrics["tpcclusters_ASYNC"].endswith(" value=180000")
+    with ClusterFile(passed / "tpc-native-clusters.root") as simulated:
+        assert metrics["tpcclusters_ASYNC"].endswith(f" value={sum(simulated.read_counts(n).sum() for n in range(2))}")
     page = (passed / "its-qc.html").read_text()
     assert "No stage and no check of the full system test has failed" in page
     assert "gpu-reconstruction" in page and "its-clusterer" in page
@@ -204,6 +207,9 @@ def test_the_checks_notice_repeats_and_other_clusters(work, monkeypatch):
         for entry in read_tracks(stages.NOGPU.tracks):
             entry.reconstruction.track_clusters[1::2] = entry.reconstruction.track_clusters[:-1:2]
             writer.write(entry)
+    shutil.copy(stages.NOGPU.tpc_tracks, stages.WITHGPU.tpc_tracks)
+    with TpcTrackFile(stages.ASYNC.tpc_tracks) as file, TpcTrackWriter(stages.ASYNC_WITHGPU.tpc_tracks) as writer:
+        writer.write(file.read(0))
 
     cases = run_checks(read_settings(SMALL | {"ENABLE_GPU_TEST": "1"}))
     failed = {case.name.partition(": ")[2] for case in cases if case.outcome == "failure" and case.group == twice.name}
@@ -275,7 +281,9 @@ def test_the_checks_notice_wrong_results(work, monkeypatch):
     assert failed.pop("WITHGPU: every timeframe has arrived").endswith("has none where timeframe 1 is due")
     assert failed.pop("WITHGPU: the CTFs are whole") == "ctf_WITHGPU has none where timeframe 1 is due"
     assert failed.pop("WITHGPU: the CTFs give back the pass's ITS clusters") == "timeframe 0 differs in compact"
-    assert failed.pop("WITHGPU: the CTFs give back the simulated compressed TPC clusters").endswith("has timeframe 1")
+    stored = failed.pop("WITHGPU: the CTFs give back the simulated TPC clusters, along their tracks")
+    assert stored.endswith("has timeframe 1")
+    assert failed.pop("ASYNC_WITHGPU: the TPC's tracks equal the first pass's").endswith("has timeframe 1")
     assert "number of timeframes" in failed.pop("WITHGPU: the GPU's tracks equal the CPU's")
     assert failed.pop("ASYNC_WITHGPU: the GPU's tracks equal the CPU's") == "the tracks of timeframe 0 differ"
     assert failed.pop("ASYNC_WITHGPU: decoded TPC clusters equal the simulated ones").startswith(
@@ -299,7 +307,7 @@ def test_the_variables_reach_the_commands_as_text(tmp_path):
     for expected in (
         "NEventsQED has no effect",
         "--beam-type PbPb --timeframes 3 --events 200 --frames 192 --seed 0",
-        "--tpc-clusters 20000000 --tpc-max-time-bin 14256",
+        "--tpc-max-time-bin 14256 --digits --tpc",
         "--its-digits --delay 0.5",
         "--min-file-size 5 --max-ctf-per-file 2 --onlyDet ITS,TPC",
         "ITSCATrackerParam.nROFsPerIterations=12",

@@ -19,7 +19,7 @@ from o2flow.io.junit import FAILED, SKIPPED, Case, to_junit
 from o2flow.io.kinds import JUNIT
 from o2flow.its.files.cluster_file import ClusterFile
 from o2flow.its.files.track_file import read_tracks
-from o2flow.ops.system_test import losses, stages, vertexing
+from o2flow.ops.system_test import losses, stages, tpc_tracks, vertexing
 from o2flow.ops.system_test.settings import Settings, read_settings
 from o2flow.ops.system_test.stages import Pass
 from o2flow.ops.system_test.verdicts import in_order, judged, same_timeframes
@@ -63,11 +63,15 @@ def _checks_of(settings: Settings, this: Pass) -> Iterator[tuple[str, Callable[[
         yield "the CTFs are whole", partial(losses.whole_ctfs, count=count)
         yield "the CTFs give back the pass's ITS clusters", losses.stored_its_clusters
         if settings.has_tpc:
-            yield "the CTFs give back the simulated compressed TPC clusters", losses.stored_tpc_clusters
+            yield "the CTFs give back the simulated TPC clusters, along their tracks", losses.stored_tpc_clusters
     else:
         yield "the ITS's clusters have the pixels of the simulated digits", losses.its_pixels
         if settings.has_tpc:
             yield "decoded TPC clusters equal the simulated ones", losses.tpc_clusters
+    if settings.has_tpc and this is stages.NOGPU:
+        yield "TPC efficiency", partial(tpc_tracks.efficiency, sigmas=_SIGMAS)
+    elif settings.has_tpc:
+        yield "the TPC's tracks equal the first pass's", tpc_tracks.as_in_the_first_pass
     yield "ITS clusters", _its_clusters
     yield "efficiency", partial(_efficiency, lowest=lowest_efficiency)
     yield "fake rate", partial(_fake_rate, highest=highest_fake_rate)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from o2flow.compute.backends import open_backend
 from o2flow.compute.host_memory import mapped_bytes
 from o2flow.ctf.codec import Codec
 from o2flow.ctf.encoded import Layout, Share
@@ -13,7 +14,7 @@ from o2flow.ctf.its import ITS, ItsDecoder
 from o2flow.ctf.tpc import TPC, TpcDecoder
 from o2flow.errors import UserError
 from o2flow.io.access import reading
-from o2flow.io.junit import Case
+from o2flow.io.junit import PASSED, Case
 from o2flow.its.clustering.digits import Digits
 from o2flow.its.clustering.spreading import Spreader
 from o2flow.its.files.cluster_file import ClusterFile as ItsClusterFile
@@ -22,10 +23,11 @@ from o2flow.its.files.digit_file import DIGIT_FILE_NAME, DigitFile
 from o2flow.its.files.track_file import read_tracks
 from o2flow.ops.system_test.stages import CONDITIONS_FOLDER, CTF_NAMES, Pass
 from o2flow.ops.system_test.verdicts import Arrays, in_order, judged, same_timeframes
-from o2flow.simulation.tpc_sample import TRUE_CLUSTERS_FILE_NAME
 from o2flow.tpc.clusters import first_difference
-from o2flow.tpc.files.cluster_file import ClusterFile
-from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME, open_compressed
+from o2flow.tpc.codec.decoder import Decoder
+from o2flow.tpc.files.cluster_file import CLUSTER_FILE_NAME, ClusterFile
+
+_LEAST_ON_TRACKS = 0.3
 
 
 def _ctf_paths(this: Pass) -> list[Path]:
@@ -71,10 +73,21 @@ def stored_its_clusters(this: Pass) -> Case:
 
 
 def stored_tpc_clusters(this: Pass) -> Case:
-    decoder = TpcDecoder(Codec())
-    decoded = (decoder.decode(share, mapped_bytes).compressed.members() for share in _stored(this, TPC))
-    with open_compressed(Path(COMPRESSED_FILE_NAME)) as simulated:
-        return same_timeframes(decoded, (simulated.read(entry).members() for entry in range(len(simulated))))
+    entropy_decoder, decoder = TpcDecoder(Codec()), Decoder(open_backend("cpu"))
+    headers = []
+
+    def decoded() -> Iterator[Arrays]:
+        for share in _stored(this, TPC):
+            compressed = entropy_decoder.decode(share, mapped_bytes).compressed
+            headers.append(compressed.header)
+            yield {"clusters": decoder.decode(compressed)[0].message}
+
+    with ClusterFile(CLUSTER_FILE_NAME) as file:
+        case = same_timeframes(decoded(), ({"clusters": file.read(entry)[0].message} for entry in range(len(file))))
+    attached, total = (sum(getattr(header, name) for header in headers) for name in ("attached", "clusters"))
+    if case.outcome == PASSED and attached < _LEAST_ON_TRACKS * total:
+        return judged(False, f"only {attached:,} of {total:,} clusters are stored on tracks")
+    return case
 
 
 def its_pixels(this: Pass) -> Case:
@@ -96,7 +109,7 @@ def _fired(timeframe: Digits) -> Arrays:
 
 def tpc_clusters(this: Pass) -> Case:
     total = 0
-    with ClusterFile(TRUE_CLUSTERS_FILE_NAME) as simulated, ClusterFile(this.tpc_clusters) as decoded:
+    with ClusterFile(CLUSTER_FILE_NAME) as simulated, ClusterFile(this.tpc_clusters) as decoded:
         if len(decoded) != len(simulated):
             return judged(False, f"{this.tpc_clusters} has {len(decoded)} of {len(simulated)} timeframes")
         for entry in range(len(simulated)):

@@ -26,10 +26,11 @@ VERTEXING = {
 }
 AOD = "--info-sources ITS --disable-root-input --aod-writer-keep dangling --disable-strangeness-tracker"
 _GPU_RECO = "--gpu-reconstruction '--severity info' --pipeline gpu-reconstruction:1,gpu-reconstruction-prepare:1"
-GPU_RECO = {
-    "sync": f"{_GPU_RECO} --input-type=clusters --output-type compressed-clusters-ctf",  # production's input is zsraw
-    "async": f"{_GPU_RECO} --input-type=compressed-clusters-flat --output-type clusters,send-clusters-per-sector",
+GPU_RECO = {  # production's synchronous input is zsraw
+    "sync": f"{_GPU_RECO} --input-type=clusters --output-type tracks,clusters,compressed-clusters-ctf",
+    "async": f"{_GPU_RECO} --input-type=compressed-clusters-flat --output-type tracks,clusters",
 }
+TPC_WRITERS = {"sync": "tracks", "async": "clusters,tracks,send-clusters-per-sector"}
 GPU_RECO_KEYS = (
     "GPU_proc.debugLevel=0",
     "GPU_proc.tpcInputWithClusterRejection=1",

@@ -29,7 +29,6 @@ WITHOUT_EFFECT = {
 
 _NOMINAL_ORBITS = 128
 _REPEATS = 0.6
-_TPC_CLUSTERS_PER_EVENT = {"PbPb": 100_000, "pp": 1_500}  # about a quarter of the real numbers
 _ARGUMENTS_PREFIX, _KEYS_PREFIX = "ARGS_EXTRA_PROCESS_", "CONFIG_EXTRA_PROCESS_"
 # Those that are passed on to every workflow.
 _DRIVER_OPTIONS = {
@@ -59,7 +58,7 @@ class Settings:
 
     @property
     def has_tpc(self) -> bool:
-        return self.sample.tpc_clusters is not None
+        return self.sample.tpc
 
     @property
     def detectors(self) -> str:
@@ -135,7 +134,7 @@ def _gpu(variables: _Variables) -> str | None:
 
 def _sample(variables: _Variables, orbits: int) -> SimulationOptions:
     """The collisions come at the nominal rate, unless they are too many for the timeframe."""
-    beam_type, events = variables.choice("BEAMTYPE", *_TPC_CLUSTERS_PER_EVENT), variables.whole("NEvents", 10, 1)
+    beam_type, events = variables.choice("BEAMTYPE", "PbPb", "pp"), variables.whole("NEvents", 10, 1)
     beam = BEAMS[beam_type]
     room = orbits * BUNCH_CROSSINGS_PER_ORBIT // beam.frame_length
     detectors = set(variables.get("WORKFLOW_DETECTORS", "ALL").upper().replace(",", " ").split())
@@ -149,6 +148,6 @@ def _sample(variables: _Variables, orbits: int) -> SimulationOptions:
         frames=min(max(math.ceil(events / beam.collisions_per_frame), 2), room),
         seed=variables.whole("O2SIMSEED", 0, 0),
         repeats=_REPEATS,
-        tpc_clusters=events * _TPC_CLUSTERS_PER_EVENT[beam_type] if has_tpc else None,
+        tpc=has_tpc,
         tpc_max_time_bin=NOMINAL_MAX_TIME_BIN * orbits // _NOMINAL_ORBITS if has_tpc else NOMINAL_MAX_TIME_BIN,
     )

@@ -10,10 +10,9 @@ from o2flow.ops.system_test import production
 from o2flow.ops.system_test.settings import Settings
 from o2flow.simulation.ctf_sample import CTF_FILE_NAME
 from o2flow.simulation.run_conditions import ORBIT_RESET_MS, RUN_NUMBER
-from o2flow.simulation.tpc_sample import TRUE_CLUSTERS_FILE_NAME
 from o2flow.simulation.truth import TRUTH_FILE_NAME
 from o2flow.tpc.codec.modes import Modes
-from o2flow.tpc.files.compressed_file import COMPRESSED_FILE_NAME
+from o2flow.tpc.files.cluster_file import CLUSTER_FILE_NAME as TPC_CLUSTERS
 from o2flow.tpc.keys import MODES_KEY, POOL_KEY, THREADS_KEY
 
 CONDITIONS_FOLDER, SERVER_VARIABLE = "ccdb", "O2FLOW_TEST_CCDB"
@@ -43,8 +42,9 @@ class Pass:
         self.name, self.mode, self.on_gpu = name, mode, on_gpu
         mark = "" if name == "ASYNC" else f"_{name}"  # the final pass has the usual names
         self.tracks = f"o2trac_its{mark}.root"
-        self.its_clusters = f"o2clus_its_{name}.root"  # the usual name is the sample's
-        self.tpc_clusters = f"tpc-native-clusters{mark}.root"
+        self.its_clusters = f"o2clus_its_{name}.root"  # the usual names are the sample's
+        self.tpc_clusters = f"tpc-native-clusters_{name}.root"
+        self.tpc_tracks = f"tpctracks{mark}.root"
         self.histograms = f"its-qc{mark}.root"
         self.aod = f"AO2D{mark}.root"
         self.report = f"reco_{name}.json"
@@ -61,22 +61,23 @@ def passes(settings: Settings) -> list[Pass]:
 
 def simulation(settings: Settings) -> Stage:
     names = ["beam_type", "timeframes", "events", "frames", "seed", "repeats"]
-    names += ["tpc_clusters", "tpc_max_time_bin"] if settings.has_tpc else []
+    names += ["tpc_max_time_bin"] if settings.has_tpc else []
     options = [f"--{name.replace('_', '-')} {getattr(settings.sample, name)}" for name in names]
     outputs = (DIGIT_FILE_NAME, CONDITIONS_FOLDER, TRUTH_FILE_NAME)
-    tpc_files = (TRUE_CLUSTERS_FILE_NAME, COMPRESSED_FILE_NAME) * settings.has_tpc
+    tpc_files = (TPC_CLUSTERS,) * settings.has_tpc
     # A sample that is replaced here may have a CTF, which would not fit the new one.
-    command = f"rm -f {CTF_FILE_NAME} && o2flow-sim {' '.join(options)} --digits"
+    command = f"rm -f {CTF_FILE_NAME} && o2flow-sim {' '.join(options)} --digits{' --tpc' * settings.has_tpc}"
     return Stage("SIM", "sim.log", command, outputs=(*outputs, *tpc_files))
 
 
 def reconstruction(settings: Settings, this: Pass) -> Stage:
     inputs, outputs = [CONDITIONS_FOLDER, TRUTH_FILE_NAME], [this.tracks, this.its_clusters, this.histograms]
+    outputs += [this.tpc_tracks] * settings.has_tpc
     if this.mode == "sync":
         # The writer replaces no CTF, so those of an earlier run must go.
         preparation = f"mkdir -p {this.ctfs} && rm -f {this.ctfs}/{CTF_NAMES} && "
         commands = _synchronous(settings, this)
-        inputs += [DIGIT_FILE_NAME, *[TRUE_CLUSTERS_FILE_NAME] * settings.has_tpc]
+        inputs += [DIGIT_FILE_NAME, *[TPC_CLUSTERS] * settings.has_tpc]
         outputs += [this.ctfs]
     else:
         preparation, commands = "", _asynchronous(settings, this)
@@ -98,11 +99,11 @@ def page() -> Stage:
 
 def _synchronous(settings: Settings, this: Pass) -> list[_Command]:
     """Digits and TPC clusters stand in for the raw data."""
-    read = f"--input-type clusters --output-type disable-writer --infile {TRUE_CLUSTERS_FILE_NAME}"
     tpc = [
-        _Command("o2flow-tpc-reco-workflow", read),
+        _Command("o2flow-tpc-reco-workflow", "--input-type clusters --output-type disable-writer"),
         _gpu_reco(settings, this, f"{MODES_KEY}={Modes.ALL:d}"),
         _Command("o2flow-tpc-reco-workflow", production.TPC_ENCODER),
+        _tpc_writers(this),
     ]
     limits = f"--min-file-size {settings.least_ctf_bytes} --max-ctf-per-file {settings.timeframes_per_ctf}"
     written = f"--output-dir {this.ctfs} {production.CTF_WRITER} {limits} --onlyDet {settings.detectors}"
@@ -116,12 +117,18 @@ def _synchronous(settings: Settings, this: Pass) -> list[_Command]:
 
 def _asynchronous(settings: Settings, this: Pass) -> list[_Command]:
     source = f"--ctf-input {this.ctfs} --onlyDet {settings.detectors} --its-digits --delay {settings.delay:g}"
-    written = f"--input-type pass-through --output-type clusters --outfile {this.tpc_clusters}"
-    tpc = [_gpu_reco(settings, this, *production.GPU_RECO_KEYS), _Command("o2flow-tpc-reco-workflow", written)]
+    tpc = [_gpu_reco(settings, this, *production.GPU_RECO_KEYS), _tpc_writers(this)]
     reader = _Command("o2flow-ctf-reader-workflow", f"{production.CTF_READER} {source}")
     vertexing = [_Command(name, options) for name, options in production.VERTEXING.items()]
     aod = _Command("o2flow-aod-producer-workflow", f"{production.AOD} --aod-writer-resfile {this.aod}")
     return [reader, _its_reco(settings, this), *tpc * settings.has_tpc, *vertexing, aod]
+
+
+def _tpc_writers(this: Pass) -> _Command:
+    options = f"--input-type pass-through --output-type {production.TPC_WRITERS[this.mode]}"
+    options += f" --tpc-track-writer '--outfile {this.tpc_tracks}'"
+    options += f" --tpc-native-cluster-writer '--outfile {this.tpc_clusters}'" * (this.mode == "async")
+    return _Command("o2flow-tpc-reco-workflow", options)
 
 
 def _gpu_reco(settings: Settings, this: Pass, *keys: str) -> _Command:
