@@ -8,7 +8,7 @@ source "$(dirname "$0")/install.sh"
 install_o2flow "$(cuda_extra)"
 
 folder=${1:-$root/quickstart}
-o2flow-sim --output-dir "$folder" --beam-type PbPb --timeframes 2 --events 10 --tpc
+o2flow-sim --output-dir "$folder" --beam-type PbPb --timeframes 2 --events 10 --tpc --current -30000
 cd "$folder"
 o2flow reco . --write all
 o2flow-its-score . o2trac_its.root

@@ -32,6 +32,7 @@ from o2flow.workflows.tool import clean_up_at_sigterm
     help="The folder: a new one, or that of an earlier snapshot.",
 )
 @click.option("--also", metavar="PATH", multiple=True, help="An object that a device of yours needs. May be repeated.")
+@click.option("--without-tpc", is_flag=True, help="Leave out the TPC's objects, whose maps may take gigabytes.")
 @click.option("--condition-remap", default="", help=common.CONDITION_REMAP.help)
 @click.option("--condition-not-after", type=click.IntRange(0), help=common.CONDITION_NOT_AFTER.help)
 @click.option("--condition-not-before", type=click.IntRange(0), help=common.CONDITION_NOT_BEFORE.help)
@@ -56,6 +57,7 @@ def snapshot(
     output_dir: Path,
     also: tuple[str, ...],
     step: int,
+    without_tpc: bool,
     file_regex: str,
     **options: Any,
 ) -> None:
@@ -73,5 +75,5 @@ def snapshot(
         raise click.UsageError("Name a run with --run, or CTF files.")
     clean_up_at_sigterm()
     settings = make_condition_settings({name.replace("_", "-"): value for name, value in options.items()})
-    for line in take_snapshot(output_dir, settings, runs, ctfs, file_regex, also, 1000 * step):
+    for line in take_snapshot(output_dir, settings, runs, ctfs, file_regex, also, 1000 * step, not without_tpc):
         click.echo(line)

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from o2flow.devices.tpc.encoder import EncoderDevice
 from o2flow.devices.tpc.messages import TRACK_SETUP, cluster_input, cluster_labels, track_outputs
 from o2flow.devices.tpc.steering import SteeringSource
 from o2flow.devices.tpc.tracking_conditions import TrackingConditionsSource
+from o2flow.devices.tpc.tracking_conditions_specs import SHIFTS
 from o2flow.errors import UserError
 from o2flow.framework.device import Arrays, Context, Drop, OverlappingProcessor
 from o2flow.framework.log import log
@@ -43,6 +45,8 @@ class TrackerDevice(OverlappingProcessor):
         self._decoder = DecoderDevice(context, backend, self._track) if specs.decodes(context.options) else None
         self._encoder = EncoderDevice(context, backend) if specs.encodes(context.spec) else None
         self._source, self._steering = TrackingConditionsSource(context), SteeringSource(context, settings)
+        if shifts := context.options[SHIFTS.name]:
+            context.note_input(Path(shifts))
         self._configured_bz = settings.conditions.bz
         self._given: TrackingConditions | None = None
         self._tracker = Tracker(backend)

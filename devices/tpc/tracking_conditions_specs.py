@@ -15,7 +15,7 @@ FIELD = ConditionSpec("tpc_tracking_field", "GLO/Config/GRPMagField", on_demand=
 _DRIFT_PATHS = (names.TGL_PATH, names.LASER_PATH)
 _SCALING_PATHS = (names.PARAMETERS_PATH, names.SCALER_PATH, names.WEIGHTS_PATH, names.M_SHAPE_PATH)
 CALIBRATIONS = {
-    path: ConditionSpec(f"tpc_{path.rpartition('/')[2]}", path, optional=True, on_demand=True)
+    path: ConditionSpec(f"tpc_{path.rpartition('/')[2]}", path, optional=True, on_demand=True, needs_time=True)
     for path in (*_DRIFT_PATHS, *names.MAP_PATHS, *_SCALING_PATHS)
 }
 CONDITIONS = (FIELD, *CALIBRATIONS.values())

@@ -70,6 +70,9 @@ def test_data_without_a_time_does_without_an_optional_object_on_demand(server, c
 
     assert (type(sources.find(PATH, NO_TIME)), server.requests) == (Absence, [])
     assert f"no time, by which to choose its {PATH}" in caplog.text
+    needed = ConditionSpec("factor", PATH, optional=True, on_demand=True, needs_time=True)
+    with pytest.raises(UserError, match="time"):
+        Sources(ConditionSettings(server.url), [needed]).find(PATH, NO_TIME)
 
 
 def test_runs_at_the_same_time_get_their_own_records_also_from_the_cache(server, dead_url, tmp_path):

@@ -126,6 +126,17 @@ def test_the_printed_pipe_and_the_farm_give_the_same_bits(folder, plain_run):
     assert "Files: 2 finished" in (folder / "by-farm" / LOG_FILE).read_text()
 
 
+def test_the_files_of_both_detectors_count_each_timeframe_once_and_the_default_page_has_both(tmp_path):
+    write_sample(tmp_path, SimulationOptions(timeframes=2, events=8, tpc=True))
+
+    apart, joined = shell(tmp_path, "o2flow reco . --write none").stdout, shell(tmp_path, "o2flow reco .").stdout
+
+    for screen in (apart, joined):
+        assert "Timeframes  2 read, 2 done, 0 dropped" in screen
+        assert re.search(r"[1-9]\S* ITS tracks", screen) and re.search(r"[1-9]\S* TPC tracks", screen)
+    assert "dE/dx" in (tmp_path / "its-qc.html").read_text() and not (tmp_path / "tpctracks.root").exists()
+
+
 def test_on_a_terminal_a_bar_shows_the_time_left_and_ctrl_c_leaves_a_summary(folder):
     words = ["sim", "-o", "cut", "--loop", "4999", "--delay", "0.01"]
 

@@ -77,6 +77,11 @@ def files_in(folder):
     return {file: file.lstat().st_mtime_ns for file in folder.rglob("*") if not file.is_dir()}
 
 
+def test_the_tpcs_maps_are_fetched_unless_they_are_left_out(server):
+    assert "TPC/Calib/CorrectionMapV2" in snapshot(server, "--run", RUN)
+    assert "TPC/" not in snapshot(server, "--run", RUN, "--without-tpc", "-o", "its")
+
+
 def test_a_run_is_fetched_with_a_token_and_reconstructed_without_the_server(objects, tmp_path, monkeypatch):
     (grid := Grid(tmp_path, monkeypatch)).make_token()
     FIELD.write(tmp_path / "later", [(-2.0,)])

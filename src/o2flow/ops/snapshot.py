@@ -38,10 +38,11 @@ def take_snapshot(
     file_regex: str,
     own_paths: Sequence[str],
     step: int,
+    has_tpc: bool,
 ) -> Iterator[str]:
     """Yields the lines of its report as it goes. The folder is not touched before everything has arrived."""
     folder = SnapshotFolder(directory)
-    fetcher, specs = Fetcher(settings, step, folder.stored), _specs(own_paths)
+    fetcher, specs = Fetcher(settings, step, folder.stored), _specs(own_paths, has_tpc)
     for path in unused_remaps(settings, [*specs, RUN_INFORMATION_PATH]):
         yield f"No device asks for {path} of --condition-remap."
     needed = _times_of_ctfs(Inputs(ctfs, file_regex).names) if ctfs else {}
@@ -65,13 +66,14 @@ def take_snapshot(
     yield f"Use them with --condition-backend file://{directory.resolve()}"
 
 
-def _specs(own_paths: Sequence[str]) -> dict[str, ConditionSpec]:
+def _specs(own_paths: Sequence[str], has_tpc: bool) -> dict[str, ConditionSpec]:
     """By path, with the required ones first: the user's own, and those that no tracking can do without."""
     for path in own_paths:
         if not all(re.fullmatch(r"\w[\w.-]*", part, re.ASCII) for part in path.split("/")):
             raise UserError(f"--also takes a CCDB path, such as {RUN_RECORD_PATH}, not '{path}'")
     own = [ConditionSpec(path, path) for path in own_paths]
     others = [replace(spec, optional=True) for spec in (*ALL_CONDITIONS, ConditionSpec("run", RUN_RECORD_PATH))]
+    others = [spec for spec in others if has_tpc or not spec.path.startswith("TPC/")]
     specs = specs_by_path([*others, *TRACKER.conditions, *own])
     return dict(sorted(specs.items(), key=lambda item: (item[1].optional, item[0])))
 

@@ -38,7 +38,7 @@ class Sources:
             return self._sources[query].find(timestamp, must_ask_server)
         except NoTimeError:
             spec = self._specs[split_query(query)[0]]
-            if not (spec.optional and spec.on_demand):
+            if spec.needs_time or not (spec.optional and spec.on_demand):
                 raise
             log.warning("The data has no time, by which to choose its %s, so it gets none", spec.path)
             return Absence.between(f"{for_log(self._urls[spec.path])}/{spec.path}")

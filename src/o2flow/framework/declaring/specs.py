@@ -58,6 +58,7 @@ class ConditionSpec:
     lookalike: Lookalike | None = None
     optional: bool = False
     on_demand: bool = False  # fetched only when the device calls `Context.condition`
+    needs_time: bool = False  # such an optional one is not done without for data that lacks the time to choose it by
 
 
 @dataclass(frozen=True)

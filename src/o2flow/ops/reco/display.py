@@ -57,7 +57,9 @@ class QuietConsole(Console):
             bar.clear()
 
     def conclude(self, outcome: Outcome, fleet: Fleet, seconds: float) -> None:
-        summary, total, drops = self._summary, outcome.accounts.total, outcome.accounts.drops
+        # The detectors' files may be read by separate chains, whose timeframes are the same ones.
+        summary, accounts, drops = self._summary, outcome.accounts, outcome.accounts.drops
+        total = max(accounts.ends, key=lambda each: (abs(each.lost), each.dropped, each.read), default=accounts.total)
         summary.seconds, summary.counts = seconds, counts_of(fleet)
         summary.read, summary.written, summary.dropped = total.read, total.written, total.dropped
         summary.resumed, summary.verdict = self._resumed, self._log.verdict
