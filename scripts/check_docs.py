@@ -29,6 +29,7 @@ from o2flow.tpc.files.compressed_file import open_compressed
 
 CHECKOUT = Path(__file__).parents[1]
 TUTORIAL = CHECKOUT.resolve() / "docs/tutorial/physics.md"
+FIRST_RUN = TUTORIAL.with_name("first-run.md")  # It starts from nothing.
 EMPTY_TABLE = re.compile(r"<!-- table: (.*) -->\s*<!-- end of table -->")
 
 
@@ -62,6 +63,9 @@ def check_page(sample: Path, has_gpu: bool, page: Path) -> str:
         raise click.ClickException(f"{page.name} lacks its generated table '{empty[1]}'")
     if page.resolve() == TUTORIAL:
         return f"{page.name}: check_tutorial.py runs its examples"
+    if page.resolve() == FIRST_RUN:
+        with tempfile.TemporaryDirectory() as empty:
+            return run_examples(Path(empty), has_gpu, page.name, text)
     return run_examples(sample, has_gpu, page.name, text)
 
 

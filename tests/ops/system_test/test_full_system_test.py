@@ -207,9 +207,6 @@ def test_the_checks_notice_repeats_and_other_clusters(work, monkeypatch):
         for entry in read_tracks(stages.NOGPU.tracks):
             entry.reconstruction.track_clusters[1::2] = entry.reconstruction.track_clusters[:-1:2]
             writer.write(entry)
-    shutil.copy(stages.NOGPU.tpc_tracks, stages.WITHGPU.tpc_tracks)
-    with TpcTrackFile(stages.ASYNC.tpc_tracks) as file, TpcTrackWriter(stages.ASYNC_WITHGPU.tpc_tracks) as writer:
-        writer.write(file.read(0))
 
     cases = run_checks(read_settings(SMALL | {"ENABLE_GPU_TEST": "1"}))
     failed = {case.name.partition(": ")[2] for case in cases if case.outcome == "failure" and case.group == twice.name}
@@ -274,6 +271,9 @@ def test_the_checks_notice_wrong_results(work, monkeypatch):
             native, _ = file.read(entry)
             native.clusters["qTot"][0] ^= entry
             writer.write(Timing(entry), native)
+    shutil.copy(stages.NOGPU.tpc_tracks, stages.WITHGPU.tpc_tracks)
+    with TpcTrackFile(stages.ASYNC.tpc_tracks) as file, TpcTrackWriter(stages.ASYNC_WITHGPU.tpc_tracks) as writer:
+        writer.write(file.read(0))
 
     cases = run_checks(read_settings(SMALL | {"ENABLE_GPU_TEST": "1"}))
     failed = {case.name: case.message for case in cases if case.outcome == "failure"}
@@ -324,7 +324,7 @@ def test_the_variables_reach_the_commands_as_text(tmp_path):
         ({"BEAMTYPE": "XeXe"}, "BEAMTYPE: 'XeXe' is not one of"),
         ({"NEvents": "ten"}, "NEvents: 'ten' is not a valid integer"),
         ({"NTIMEFRAMES": "0"}, "NTIMEFRAMES: 0 is not in the range"),
-        ({"NEvents": "9000"}, "TPC clusters must be between"),
+        ({"NEvents": "9000"}, "million clusters, and the limit is"),
         ({"ENABLE_GPU_TEST": "1", "GPUTYPE": "CPU"}, "needs GPUTYPE=CUDA or HIP"),
         ({"WORKFLOW_DETECTORS": "ITS,TOF"}, "takes ALL, ITS,TPC or ITS"),
         ({"ARGS_ALL_EXTRA": "'open"}, "ARGS_ALL_EXTRA: No closing quotation"),
