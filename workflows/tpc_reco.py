@@ -86,8 +86,8 @@ def main(options: Typed) -> list[DeviceSpec]:
     --input-type pass-through                                 only writes, for an earlier command
 
     Example:
-        o2flow-sim --output-dir sample --tpc-clusters 20000
-        o2flow-tpc-reco-workflow --input-dir sample --input-type compressed-clusters --output-type clusters --run
+        o2flow-sim --output-dir sample --tpc
+        o2flow-tpc-reco-workflow --input-dir sample --input-type clusters --condition-backend file://sample/ccdb --run
     """
     input_types = parse_types(options, "input", _CHAINS)
     output_types = parse_types(options, "output", _OUTPUT_TYPES)

@@ -151,13 +151,16 @@ def test_unsorted_and_empty_timeframes_with_cuts_through_the_reader(conditions, 
         writer.write(Timing(1), NativeClusters.with_counts(np.zeros(ROWS, np.uint32), native.conditions))
     keys = "GPU_rec_tpc.minNClustersFinalTrack=100;GPU_rec.maxTrackQPtB5=2;GPU_rec_tpc.enablePID=0"
 
-    succeed(tmp_path, f"{TPC} --input-type clusters {conditions} --configKeyValues '{keys}'")
+    log = succeed(
+        tmp_path, f"{TPC} --input-type clusters {conditions} --configKeyValues '{keys};TPCGasParam.DriftV=2.6'"
+    )
     succeed(tmp_path, f"o2flow-tpc-track-reader | {TPC} --input-type pass-through --outfile copy.root")
 
     first, empty = entries_in(tmp_path / "copy.root")
     table = first.tracks.table
     assert 10 < len(table) < len(tracks.table) and not len(empty.tracks.table)
     assert table["clusters"].min() >= 100 and abs(table["inner"]["q2pt"]).max() < 2.02
+    assert first.drift_velocity == np.float32(2.6) and "(from TPCGasParam.DriftV)" in log
     assert set(table["hypothesis"].tolist()) == {2}
     assert np.isin(order[first.tracks.clusters], tracks.clusters).mean() > 0.99
 
