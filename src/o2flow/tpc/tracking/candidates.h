@@ -1,29 +1,21 @@
-// Seeds among the free hits of a few rows, and the candidates that grow from them.
+// Candidates grow from seeds: outward to the track's end, and from there back over its whole length. So the inner rows,
+// which are the most crowded, are met with all that the outer ones know. Either way ends where the score was highest.
 //
 // A candidate may take any hit, and bids for it with its score. So a later and better one can take over a broken one.
 #pragma once
 
-#include "tpc/tracking/follower.h"
+#include "tpc/tracking/seeds.h"
 
 namespace tpc {
 
-constexpr int kSeedRows = 7;     // It is followed through so many after its first two.
 constexpr int kSlotSize = 160;   // The most hits of a candidate. It may meet a row again in another sector.
 constexpr int kLeastHits = 10;   // Of a candidate, and of what is left of it.
 constexpr int kMostSteps = 220;  // In one direction.
-constexpr int kScoreShift = 20;  // A priority has the score above the bits that tell seeds apart.
-
-struct Anchor {
-  int hit, row;
-};
-
-struct Seed {
-  Follower follower;
-  u32 mark;  // A hash of its first cluster.
-};
+constexpr int kScoreShift = 19;  // A priority has the score above the bits that tell seeds apart.
+constexpr int kItemsPerTrack = 8;
 
 struct Candidate {
-  u32 priority;    // 0 if it has failed.
+  int priority;    // 0 if it has failed.
   int first, end;  // In its slot, from the outside in.
   float faintness;
 };
@@ -35,93 +27,140 @@ struct Candidates {
   Span<u16> rows;
 };
 
-// One team for each of these rows.
-O2FLOW_KERNEL(list_anchors, Team team, Span<const int> seed_rows, const ClusterRows& rows, const HitTable& table,
-              Span<Anchor> anchors, Span<int> count) {
-  O2FLOW_TEAM_LOCAL int first_place;
-  const int row = seed_rows[team.item], first = rows.first_hit[row], end = rows.first_hit[row + 1];
-  const int share = (end - first + team.size() - 1) / team.size();
-  const int own_first = at_most(first + team.rank() * share, end), own_end = at_most(own_first + share, end);
-  int free = 0, total;
-  for (int hit = own_first; hit < own_end; ++hit) free += table.owners[hit] == 0;
-  int place = team.sum_of_lower_ranks(free, total);
-  if (team.rank() == 0) first_place = atomic_add(count[0], total);
-  team.sync();
-  for (int hit = own_first; hit < own_end; ++hit) {
-    if (table.owners[hit] == 0) anchors[first_place + place++] = {hit, row};
+struct Seeds {
+  Span<const Pair> pairs;
+  Span<const int> list;              // Of pairs.
+  Span<PausedOf<float>> outer_ends;  // For each of those.
+  Span<int> taken;                   // By either kernel, from 0.
+};
+
+// Tracks differ much in length, so idle lanes take new ones: start(lanes, item). Then advance(lanes, item) takes a
+// step, and returns the lanes that go on.
+template <class Start, class Advance>
+O2FLOW_FN void keep_lanes_busy(int& taken, int items, Start start, Advance advance) {
+  constexpr int kAtOnce = 32;
+  Run run{0, 0};
+  Mask is_busy = false;
+  Ints item = 0;
+  for (bool has_more = true; has_more || any_lane(is_busy); is_busy = advance(is_busy, item)) {
+    if (!has_more || 4 * count_lanes(is_busy) > 3 * lane_count()) continue;
+    if (run.first == run.end) {
+      run.first = at_most(add_once(taken, kAtOnce), items), run.end = at_most(run.first + kAtOnce, items);
+      if (!(has_more = run.first < run.end) && !any_lane(is_busy)) return;
+    }
+    const Mask is_fresh = refill(run, is_busy, item);
+    start(is_fresh, item);
+    is_busy = is_busy || is_fresh;
   }
 }
 
-// Tries each free hit of the next row as the anchor's partner, and keeps the best.
-O2FLOW_KERNEL(find_seeds, int item, Span<const Anchor> anchors, const Chamber& chamber, const ClusterRows& rows,
-              const HitTable& table, Span<Seed> seeds, Span<int> count) {
-  const Anchor anchor = anchors[item];
-  const Cluster cluster = rows.at(anchor.row, anchor.hit);
-  const int sector = anchor.row / kRowsPerSector, row = anchor.row % kRowsPerSector;
-  const int time = int(cluster.time() >> kTickShift);
-  const Hit first = table.hits[anchor.hit];
-  const RowGeometry below = chamber.rows[row], above = chamber.rows[row + 1];
-  const float gap = above.x - below.x, y = Follower::y_of(first, below, sector);
-  const int reach = int(at_most(TUNE(17, 3.f) * gap * kTicksPerUnit / chamber.cm_per_bin, float(kWidestSearch)));
-
-  Follower place{};
-  place.sector = sector, place.row = row + 1, place.seed_time = time;
-  place.measure_density(chamber, table, 1.f);
-  float best_score = TUNE(18, 8.f);
-  Seed best{};
-  const Run near = table.around(anchor.row + 1, time - reach, time + reach);
-  for (int index = near.first; index < near.end; ++index) {
-    const Hit second = table.hits[index];
-    if (!(magnitude(Follower::y_of(second, above, sector) - y) < TUNE(19, 2.5f) * gap)) continue;
-    if (const int later = second.ticks_after(time); later < -reach || later > reach || table.owners[index]) continue;
-    Follower follower = Follower::through(chamber, sector, row, time, first, second, place.log_density);
-    float score = 0.f;
-    for (int step = 0; step < kSeedRows && score > TUNE(20, -3.f) && follower.step(chamber, 1); ++step) {
-      score += follower.attach<true>(chamber, table).gain;
-    }
-    if (score > best_score) best_score = score, best = {follower, 1};
-  }
-  if (!best.mark) return;
-  best.mark = ((cluster.time() * 0x9e3779b1u ^ cluster.pad_widths) * 0x85ebca6bu ^ u32(anchor.row)) * 0xc2b2ae35u;
-  seeds[atomic_add(count[0], 1)] = best;
+// For kernels in which all lanes share one track's hits. They have kItemsPerTrack items for each track, so that a GPU's
+// warp gets only a few tracks, and many warps hide the waits.
+template <class Work>
+O2FLOW_FN void for_each_track(Run run, Work work) {
+  O2FLOW_KEEP_LOOP
+  for (int item = (run.first + kItemsPerTrack - 1) / kItemsPerTrack; item * kItemsPerTrack < run.end; ++item)
+    work(item);
 }
 
-// Outward to the track's end, and from there back over its whole length: the inner rows, which are the most crowded,
-// are then met with all that the outer ones know. Either way ends where the score has been highest.
-O2FLOW_KERNEL(follow_seeds, int item, Span<const Seed> seeds, const Chamber& chamber, const HitTable& table,
-              const Candidates& candidates) {
-  int* const hits = &candidates.hits[i64(item) * kSlotSize];
-  u16* const rows = &candidates.rows[i64(item) * kSlotSize];
-  Follower follower = seeds[item].follower, at_best = follower;
-  float score = 0.f, best_score = 0.f, faintness = 0.f;
-  int sense = 1, steps = 0, count = 0, count_at_best = 0;
-  follower.guess_drift(chamber);
-  for (;;) {
-    if (steps % 4 == 0) follower.measure_density(chamber, table, 0.25f);
-    const bool is_alive = steps < kMostSteps && count < kSlotSize && score > best_score - TUNE(21, 14.f);
-    if (!(is_alive && follower.step(chamber, sense))) {
-      if (sense < 0) break;
-      follower = at_best;
-      follower.widen(TUNE(22, 4.f));
-      follower.guess_drift(chamber);
-      sense = -1, steps = 0, score = best_score = 0.f;
-    }
-    ++steps;
-    const Match match = follower.attach<false>(chamber, table);
-    score += match.gain;
-    if (sense > 0) {
-      if (score > best_score) best_score = score, at_best = follower;
-    } else if (match.hit >= 0) {
-      hits[count] = match.hit, rows[count++] = u16(follower.sector_row());
-      faintness += follower.faintness;
-      if (score > best_score) best_score = score, count_at_best = count;
-    }
+template <class To, class From>
+O2FLOW_FN To same_bits(const From& from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
+}
+
+struct Progress {
+  Floats score, best_score;
+  Ints steps;
+
+  O2FLOW_FN Mask has_hope() const { return steps < kMostSteps && score > best_score - TUNE(21, 14.f); }
+
+  // Returns whether the score has never been higher.
+  O2FLOW_FN Mask add(Mask lanes, Floats gain) {
+    steps += 1, score += gain;
+    const Mask is_best = lanes && score > best_score;
+    best_score = where(is_best, score, best_score);
+    return is_best;
   }
-  const bool is_good = count_at_best >= kLeastHits && best_score > TUNE(23, 20.f);
-  const u32 rank = u32(at_most(2.f * best_score, 4095.f));
-  const u32 priority = is_good ? rank << kScoreShift | seeds[item].mark >> (32 - kScoreShift) : 0;
-  candidates.list[item] = {priority, 0, count_at_best, faintness / float(at_least(count, 1))};
-  for (int index = 0; is_good && index < count_at_best; ++index) atomic_max(table.owners[hits[index]], priority);
+};
+
+O2FLOW_KERNEL_ON_LANES(follow_outward, Run run, const Seeds& seeds, const Chamber& chamber, const HitTable& table) {
+  static_cast<void>(run);  // It only says how many lanes are worth starting.
+  Follower follower{}, at_best{};
+  Progress progress{};
+  const auto start = [&](Mask is_fresh, Ints item) {
+    assign_where(is_fresh, follower,
+                 Follower::through(chamber, table, seeds.pairs.data, gather(seeds.list.data, item)));
+    assign_where(is_fresh, progress, {0.f, -1e30f, 0});
+  };
+  keep_lanes_busy(seeds.taken[0], int(seeds.list.size), start, [&](Mask is_busy, Ints item) {
+    change_where(is_busy && progress.steps == kSeedRows, follower, [&](Follower& own) { own.guess_drift(chamber); });
+    const Mask goes_on = follower.step(chamber, is_busy && progress.has_hope(), 1);
+    const Match match = follower.attach(chamber, table, goes_on, goes_on && progress.steps < kSeedRows);
+    assign_where(progress.add(goes_on, match.gain), at_best, follower);
+    if (const Mask ends = is_busy && !goes_on; any_lane(ends)) {
+      const auto paused = same_bits<PausedOf<Floats>>(at_best);
+      each_lane(ends, [&](Own own) { seeds.outer_ends[own(item)] = own(paused); });
+    }
+    return goes_on;
+  });
+}
+
+O2FLOW_KERNEL_ON_LANES(follow_inward, Run run, const Seeds& seeds, const Chamber& chamber, const HitTable& table,
+                       const Candidates& candidates) {
+  static_cast<void>(run);
+  Follower follower{};
+  Progress progress{};
+  struct {
+    Ints count, count_at_best;
+    Floats faintness;
+  } tally{};
+  const auto start = [&](Mask is_fresh, Ints item) {
+    Follower resumed = same_bits<Follower>(gather(static_cast<const PausedOf<float>*>(seeds.outer_ends.data), item));
+    resumed.widen(TUNE(22, 4.f));
+    resumed.guess_drift(chamber);
+    assign_where(is_fresh, follower, resumed);
+    assign_where(is_fresh, progress, {0.f, 0.f, 0});
+    assign_where(is_fresh, tally, {0, 0, 0.f});
+  };
+  keep_lanes_busy(seeds.taken[1], int(seeds.list.size), start, [&](Mask is_busy, Ints item) {
+    const Match match = follower.attach(chamber, table, is_busy, false);
+    const Mask has_hit = is_busy && match.hit >= 0;
+    const Ints row = follower.sector_row();
+    each_lane(has_hit, [&](Own own) {
+      const i64 place = i64(own(item)) * kSlotSize + own(tally.count);
+      candidates.hits[place] = own(match.hit), candidates.rows[place] = u16(own(row));
+    });
+    tally.count += to_int(has_hit), tally.faintness += where(has_hit, follower.faintness, 0.f);
+    tally.count_at_best = where(progress.add(has_hit, match.gain), tally.count, tally.count_at_best);
+    const Mask goes_on = follower.step(chamber, is_busy && progress.has_hope() && tally.count < kSlotSize, -1);
+    each_lane(is_busy && !goes_on, [&](Own own) {
+      const bool is_good = own(tally.count_at_best) >= kLeastHits && own(progress.best_score) > TUNE(23, 20.f);
+      const int rank = is_good ? int(at_most(2.f * own(progress.best_score), 4095.f)) : 0;
+      const float faintness = own(tally.faintness) / float(at_least(own(tally.count), 1));
+      candidates.list[own(item)] = {rank << kScoreShift, 0, own(tally.count_at_best), faintness};
+    });
+    return goes_on;
+  });
+}
+
+// Equal scores are told apart by a hash of the anchor, which no cut in time can change.
+O2FLOW_KERNEL(mark_candidates, int item, const Seeds& seeds, const HitTable& table, const Candidates& candidates) {
+  const Pair pair = seeds.pairs[seeds.list[item]];
+  const u32 hash =
+      ((u32(pair.time) * 0x9e3779b1u ^ u32(table.hits[pair.anchor])) * 0x85ebca6bu ^ u32(pair.row)) * 0xc2b2ae35u;
+  if (int& priority = candidates.list[item].priority) priority |= int(hash >> (32 - kScoreShift));
+}
+
+O2FLOW_KERNEL_ON_LANES(bid_for_hits, Run run, const Candidates& candidates, const HitTable& table) {
+  for_each_track(run, [&](int item) {
+    const Candidate candidate = candidates.list[item];
+    const int* const hits = &candidates.hits[i64(item) * kSlotSize];
+    each_item({0, candidate.priority ? candidate.end : 0},
+              [&](int index) { atomic_max(table.owners[hits[index]], candidate.priority); });
+  });
 }
 
 }  // namespace tpc

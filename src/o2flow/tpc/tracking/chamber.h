@@ -1,4 +1,5 @@
 // The TPC as the tracker sees it: its rows, its drift, and how well it measures a point. Units: cm, GeV, kG.
+// A sector row counts through all sectors.
 #pragma once
 
 #include "compute/kernels/math.h"
@@ -15,27 +16,46 @@ constexpr float kHalfSectorTangent = 0.17632698f, kSectorCosine = 0.93969262f, k
 constexpr int kSplitFlags = 3, kEdgeFlag = 4, kSingleFlag = 8;  // O2's, of a cluster.
 // The gas: the variance of the angle that 1 cm gives at beta * p = 1 GeV, and its g/cm³.
 constexpr float kGasScattering = 4.4e-9f, kGasDensity = 0.954e-3f;
-constexpr float kPionMass = 0.13957f;
 constexpr float kLongestCluster = 3.f;  // A longer passage over a row's pads gives several clusters.
+// Without a field, a track is followed and joined as if it had this 1/pT, so that soft ones stay whole.
+constexpr float kSoftQ2pt = 6.f;
 
-struct alignas(16) RowGeometry {
-  float x, pitch, pad_width;
-  float middle_pad;  // Where y is 0.
+template <class F>
+struct alignas(16) alignas(F) RowGeometryOf {
+  F x, pitch, pad_width;
+  F middle_pad;  // Where y is 0.
 
-  O2FLOW_FN float half_width() const { return (middle_pad + 0.5f) * pad_width; }
+  O2FLOW_FN F half_width() const { return (middle_pad + 0.5f) * pad_width; }
 };
+using RowGeometry = RowGeometryOf<float>;
 
-struct alignas(16) SectorFrame {
-  float cosine, sine;
-  float alpha, side;
+template <class F>
+struct alignas(16) alignas(F) SectorFrameOf {
+  F cosine, sine, alpha, side;
 };
+using SectorFrame = SectorFrameOf<float>;
 
-O2FLOW_FN int chamber_of(int row) { return (row >= 63) + (row >= 97) + (row >= 127); }
-
-// The sector so many further round on the same side, for steps from -18 up.
-O2FLOW_FN int sector_beside(int sector, int steps) {
-  return (sector + steps + kSectorsPerSide) % kSectorsPerSide + (sector < kSectorsPerSide ? 0 : kSectorsPerSide);
+// A division that vectors can do.
+template <class I>
+O2FLOW_FN I sector_of(I sector_row) {
+  return sector_row * ((1 << 23) / kRowsPerSector + 1) >> 23;
 }
+
+template <class I>
+O2FLOW_FN I row_of(I sector_row) {
+  return sector_row - sector_of(sector_row) * kRowsPerSector;
+}
+
+template <class F>
+struct SpacePoint {
+  F x, y, z;  // In its sector's frame.
+  F drift;    // As measured.
+  RowGeometryOf<F> row;
+  SectorFrameOf<F> frame;
+
+  O2FLOW_FN F global_x() const { return x * frame.cosine - y * frame.sine; }
+  O2FLOW_FN F global_y() const { return x * frame.sine + y * frame.cosine; }
+};
 
 struct Chamber {
   Span<const RowGeometry> rows;  // Of one sector.
@@ -44,38 +64,62 @@ struct Chamber {
   float cm_per_bin, time_offset;
   float curvature_per_q2pt;  // 0 without a field.
 
-  O2FLOW_FN float inverse_momentum2(float k, float slope) const {
-    const float q2pt2 = curvature_per_q2pt != 0.f ? square(k / curvature_per_q2pt) : square(track::kQ2ptWithoutField);
-    return q2pt2 / (1.f + slope * slope);
+  O2FLOW_FN bool has_field() const { return curvature_per_q2pt != 0.f; }
+
+  template <class F>
+  O2FLOW_FN F inverse_momentum2(F k, F slope) const {
+    return (has_field() ? square(k * (1.f / curvature_per_q2pt)) : F(square(kSoftQ2pt))) *
+           reciprocal(1.f + slope * slope);
+  }
+
+  // The collision's time, in bins, for which a cluster of this time has not drifted.
+  template <class I>
+  O2FLOW_FN auto latest_collision(I time) const {
+    return to_float(time) * (1.f / kStepsPerUnit) - time_offset;
+  }
+
+  // The time and the pad are as a cluster holds them.
+  template <class I, class F>
+  O2FLOW_FN SpacePoint<F> place(I sector_row, I time, I pad, F collision_time) const {
+    SpacePoint<F> point;
+    point.row = load(rows.data, row_of(sector_row)), point.frame = load(frames.data, sector_of(sector_row));
+    point.drift = (latest_collision(time) - collision_time) * cm_per_bin;
+    point.x = point.row.x, point.z = point.frame.side * (kDriftLength - point.drift);
+    point.y = point.frame.side * (to_float(pad) * (1.f / kStepsPerUnit) - point.row.middle_pad) * point.row.pad_width;
+    if (correction.is_present()) {
+      const track::VectorOf<F> shift = correction.at<F>(sector_row, point.y, point.drift);
+      point.x += shift.x, point.y += shift.y, point.z += shift.z;
+    }
+    return point;
   }
 };
 
 // A cluster's errors grow as its charge falls, since it has fewer electrons. This is the root of that growth.
-O2FLOW_FN float faintness_of(int q_max) { return square_root(20.f / at_least(float(q_max), 3.5f)); }
+O2FLOW_FN Floats faintness_of(Ints q_max) { return rough_inverse_root(at_least(to_float(q_max), 3.5f) * 0.05f); }
 
 struct Variances {
-  float y, z;
+  Floats y, z;
 };
 
-// O2's measured error model, for the clusters that one track may have in one row.
+// The errors of the clusters that one track may have in one row. The terms and their sizes are those that O2 has
+// measured: the pads' own, the track's angles, and diffusion.
 struct ErrorModel {
   Variances of_track, per_faintness2;
+  Mask is_long;  // The passage gives several clusters, each of which lies anywhere across the row.
 
   // The slopes are dy/dx and dz/dx. The faintness is the mean of the track's clusters.
-  O2FLOW_FN ErrorModel(float pitch, float slope_y, float slope_z, float drift, float faintness) {
-    const float longest = pitch * at_least(magnitude(slope_y), magnitude(slope_z));
-    // One of several in a row lies anywhere across it.
-    const float angular = pitch * (0.0576f * faintness * faintness + (longest > kLongestCluster ? 0.07f * pitch : 0.f));
-    const float diffusion = drift / (kDriftLength * pitch);
-    of_track = {0.0036f + angular * slope_y * slope_y, 0.0036f + angular * slope_z * slope_z};
-    per_faintness2 = {0.0144f * diffusion, 0.0225f * diffusion};
+  O2FLOW_FN ErrorModel(Floats pitch, Floats slope_y, Floats slope_z, Floats drift, Floats faintness)
+      : is_long(pitch * at_least(magnitude(slope_y), magnitude(slope_z)) > kLongestCluster) {
+    const Floats angular = pitch * (square(0.24f) * faintness * faintness + where(is_long, 0.07f * pitch, 0.f));
+    const Floats diffusion = drift * reciprocal(kDriftLength * pitch);
+    of_track = {square(0.06f) + angular * slope_y * slope_y, square(0.06f) + angular * slope_z * slope_z};
+    per_faintness2 = {square(0.12f) * diffusion, square(0.15f) * diffusion};
   }
 
-  O2FLOW_FN Variances of(float faintness, bool is_split, bool is_edge, bool is_single) const {
-    const float extra = (is_split ? TUNE(0, 0.03f) : 0.f) + (is_single ? 0.015f : 0.f),
-                faintness2 = faintness * faintness;
-    return {of_track.y + per_faintness2.y * faintness2 + extra + (is_edge ? 0.05f : 0.f),
-            of_track.z + per_faintness2.z * faintness2 + extra};
+  O2FLOW_FN Variances of(Floats faintness, Mask is_split, Mask is_edge, Mask is_single) const {
+    const Floats extra = where(is_split, Floats(TUNE(0, 0.03f)), 0.f) + where(is_single, Floats(0.015f), 0.f);
+    return {of_track.y + per_faintness2.y * square(faintness) + extra + where(is_edge, Floats(0.05f), 0.f),
+            of_track.z + per_faintness2.z * square(faintness) + extra};
   }
 };
 

@@ -15,6 +15,17 @@ struct alignas(16) alignas(F) ShiftOf {
   F x, y, z, unused;
 };
 
+// For code that serves plain numbers and lanes alike.
+template <class T>
+O2FLOW_FN T load(const T* array, int index) {
+  return array[index];
+}
+
+template <class T, class Index>
+O2FLOW_FN auto load(const T* array, Index index) {
+  return gather(array, index);
+}
+
 struct Correction {
   Span<const ShiftOf<float>> nodes;  // [row, across, along]
   Span<const float> cells_per_cm;    // [row]: across the row.
@@ -39,16 +50,6 @@ struct Correction {
     };
     const ShiftOf<F> shift = between(line(first), line(first + along), u - to_float(i));
     return {shift.x, shift.y, shift.z};
-  }
-
-  template <class T>
-  O2FLOW_FN static T load(const T* array, int index) {
-    return array[index];
-  }
-
-  template <class T, class Index>
-  O2FLOW_FN static auto load(const T* array, Index index) {
-    return gather(array, index);
   }
 };
 

@@ -103,12 +103,8 @@ O2FLOW_KERNEL_ON_LANES(fit_segments, Run run, Span<const int> order, const Chamb
         const auto variance = [&](int shift) {
           return to_double(square(to_float(bits >> shift & ((1 << kErrorBits) - 1)) * kErrorStep));
         };
-        const auto of_frame = [&](const float* member) { return gather(member, 4 * sector); };
-        const SectorFrame* const frames = chamber.frames.data;
-        hit = {{to_double(point.x),
-                to_double(point.y),
-                {to_double(of_frame(&frames->cosine)), to_double(of_frame(&frames->sine))},
-                of_frame(&frames->alpha)},
+        const SectorFrameOf<Floats> frame = gather(chamber.frames.data, sector);
+        hit = {{to_double(point.x), to_double(point.y), {to_double(frame.cosine), to_double(frame.sine)}, frame.alpha},
                to_double(point.z),
                variance(0),
                variance(kErrorBits)};
@@ -147,7 +143,8 @@ O2FLOW_KERNEL_ON_LANES(fit_segments, Run run, Span<const int> order, const Chamb
         track.chi2 = own(chi2);
       });
     }
-    kink = where(whole_chi2 - least_chi2 > TUNE(32, 35.f), kink, 0);
+    // Without a momentum, a kink cannot be told from the scattering of a soft track.
+    kink = where(chamber.has_field() && whole_chi2 - least_chi2 > TUNE(32, 35.f), kink, 0);
     const Ints kept = where(is_good, count, 0);
     each_lane(is_real, [&](Own own) {
       Segment& fitted = segments.list[own(segment)];

@@ -13,7 +13,7 @@ from o2flow.compute.timing import StageTimer
 from o2flow.tpc.geometry import STEPS_PER_UNIT
 from o2flow.tpc.tracking.hits import ClusterRows
 from o2flow.tpc.tracking.records import TRACK, TpcTracks
-from o2flow.tpc.tracking.segments import Segments
+from o2flow.tpc.tracking.segments import ITEMS_PER_TRACK, Segments
 from o2flow.tpc.tracking.setup import Setup
 from o2flow.tpc.tracking.tuning import Tuning
 from o2flow.track.state import HYPOTHESES
@@ -54,8 +54,8 @@ class Fitter:
             kernels.merge_legs(2 * segments.size, segments, self._link(segments, legs=True))
         counts.update({"segments": len(found[0]), "joined": len(joined[0]), "pieces at kinks": len(pieces[0])})
 
-    def publish(self, segments: Segments, first_index: Array) -> tuple[TpcTracks, Array]:
-        """Also gives their PASSAGEs. `first_index` is the number of each row's first hit among all clusters."""
+    def publish(self, segments: Segments, offsets: Array) -> tuple[TpcTracks, Array]:
+        """Also gives their PASSAGEs. `offsets` lead from each row's hits to their numbers among all clusters."""
         backend, kernels, rows, tuning = self._backend, self._kernels, self._rows, self._tuning
         cuts = {
             "least_clusters": max(MIN_CLUSTERS if tuning.min_clusters is None else tuning.min_clusters, 1),
@@ -70,8 +70,9 @@ class Fitter:
         count = int(backend.download(key_starts[-1:])[0])
         table, passages = backend.empty_table(count, TRACK), backend.empty(count, PASSAGE)
         tracks = TpcTracks(table, backend.empty(total[0], np.int32), backend.empty(total[0], np.uint16))
-        kernels.publish_tracks(
-            count, rows, first_index, segments, order, starts, table, tracks.clusters, tracks.rows, passages
+        kernels.publish_tracks(count, rows, segments, order, starts, table, passages)
+        kernels.publish_clusters(
+            count * ITEMS_PER_TRACK, offsets, segments, order, starts, tracks.clusters, tracks.rows
         )
         return tracks, passages
 
@@ -83,20 +84,17 @@ class Fitter:
                 batch = {
                     "first_segment": numbers.start,
                     "first_hit": hits.start,
-                    "segment_of": backend.empty(len(hits), np.int32),
                     "points": backend.empty(len(hits), dtype_of("tpc::FitPointOf<float>")),
-                    "charges": backend.empty(len(hits), np.uint32),
+                    "charges": (charges := backend.empty(len(hits), np.int32)),
                 }
                 lengths = backend.empty(count, np.int32)
                 kernels.guide_segments(count, setup.chamber, self._rows, segments, batch, lengths)
-                kernels.place_points(len(hits), setup.chamber, self._rows, segments, batch)
+                kernels.place_points(count * ITEMS_PER_TRACK, setup.chamber, self._rows, self._is_dead, segments, batch)
                 order, _ = group_by_key(backend, lengths, count, constant("tpc::kMostClusters"))
             with timer.stage("dE/dx"):
-                kernels.measure_ionisation(
-                    count, order, setup.chamber, segments, batch, self._is_dead, setup.particles, forced
-                )
+                kernels.measure_ionisation(count, order, setup.chamber, segments, batch, setup.particles, forced)
             with timer.stage("fit"):
-                chi2 = batch["segment_of"].view(np.float32)  # type: ignore[attr-defined]
+                chi2 = charges.view(np.float32)  # They are no longer needed.
                 kernels.fit_segments(count, order, setup.chamber, setup.field, setup.particles, segments, batch, chi2)
 
     def _link(self, segments: Segments, legs: bool) -> dict[str, Any]:
@@ -113,6 +111,8 @@ class Fitter:
         with backend.pool.level():
             keys = backend.empty(ends, np.int32)
             kernels.describe_ends(ends, setup.chamber, segments, setup.particles, linking, keys)
-            order, starts = group_by_key(backend, keys, ends, constant("tpc::kLinkPlaces") * steps)
-            kernels.find_partners(Count(starts[-1:], ends), setup.chamber, linking, order, starts)
+            order, starts = group_by_key(backend, keys, ends, 4 * constant("tpc::kLinkAzimuths") * steps)
+            listed, probes = Count(starts[-1:], ends), backend.empty(ends, dtype_of("tpc::Probe"))
+            kernels.list_probes(listed, linking, order, probes)
+            kernels.find_partners(listed, setup.chamber, linking, order, starts, probes)
         return linking

@@ -1,119 +1,152 @@
 // What the finder searches: each cluster in 4 bytes, and where each stretch of time begins in each row.
 #pragma once
 
-#include "compute/kernels/sort.h"
-#include "tpc/tracking/chamber.h"
+#include "tpc/tracking/rows.h"
 
 namespace tpc {
 
-constexpr int kTicksPerUnit = 16;  // A hit holds its time and its pad in 16ths.
-constexpr int kTickShift = 2;      // From a cluster's 64ths.
-// Clusters are counted in blocks of 64 time bins. A cluster finder gives at most 2,208 in one, in the widest row.
-constexpr int kBlockShift = 10, kMostPerBlock = 4096;
-constexpr int kWidestSearch =
-    512;  // Ticks to either side. With a cell beyond it, that is less than a hit's time holds.
+constexpr int kTicksPerUnit = 16;   // A hit holds its time and its pad in 16ths.
+constexpr int kTickShift = 2;       // From a cluster's 64ths.
+constexpr int kBlockShift = 10;     // From ticks to blocks of time.
+constexpr int kWidestSearch = 500;  // Ticks to either side. With a block beyond it, a hit's time is still unambiguous.
+constexpr int kHitsAtOnce = 28;     // Of a window's search.
+constexpr int kSpareHits = 48;      // It may read so far beyond the last.
 
 // From the top: the time's lowest 12 bits, the pad in 12, the faintness in 5, and three flags.
-struct Hit {
-  u32 bits;
+template <class I>
+struct HitOf {
+  I bits;
 
   static constexpr float kFaintnessSteps = 13.f;
 
-  O2FLOW_FN static Hit of(const Cluster& cluster) {
-    const u32 faintness = u32(faintness_of(cluster.q_max()) * kFaintnessSteps + 0.4f), flags = cluster.flags();
-    return {cluster.time() >> kTickShift << 20 | at_most(u32(cluster.pad()) >> kTickShift, 4095u) << 8 |
-            faintness << 3 | (flags & (kEdgeFlag | kSingleFlag)) >> 1 | u32((flags & kSplitFlags) != 0)};
+  // From a cluster's three words.
+  O2FLOW_FN static HitOf of(I time_flags, I pad_widths, I charges) {
+    const I faintness = to_int(faintness_of(charges & 0xffff) * kFaintnessSteps + 0.4f),
+            flags = time_flags >> kTimeBits;
+    return {time_flags >> kTickShift << 20 | at_most((pad_widths & kPadMask) >> kTickShift, 4095) << 8 |
+            faintness << 3 | (flags & (kEdgeFlag | kSingleFlag)) >> 1 | to_int((flags & kSplitFlags) != 0)};
   }
 
-  O2FLOW_FN int ticks_after(int time) const { return int(bits - (u32(time) << 20)) >> 20; }
-  O2FLOW_FN int pad() const { return int(bits >> 8 & 4095); }
-  O2FLOW_FN float faintness() const { return float(int(bits >> 3 & 31)) * (1.f / kFaintnessSteps); }
+  O2FLOW_FN I ticks_after(I time) const { return (((bits >> 20) - time + 2048) & 4095) - 2048; }
+  O2FLOW_FN I pad() const { return bits >> 8 & 4095; }
+  O2FLOW_FN Floats faintness() const { return to_float(bits >> 3 & 31) * (1.f / kFaintnessSteps); }
   O2FLOW_FN Variances variances(const ErrorModel& errors) const {
-    return errors.of(faintness(), bits & 1, bits & 2, bits & 4);
+    return errors.of(faintness(), (bits & 1) != 0, (bits & 2) != 0, (bits & 4) != 0);
   }
 };
+using Hit = HitOf<Ints>;
 
-// The clusters that are worked on: in each row, those of one stretch of time. Hits count through them without gaps.
-struct ClusterRows {
-  Span<const Cluster> clusters;
-  Span<const int> first_hit;      // Of each row, with one more for the end.
-  Span<const int> first_cluster;  // Where that hit's cluster lies.
-
-  O2FLOW_FN const Cluster& at(int row, int hit) const { return clusters[first_cluster[row] + (hit - first_hit[row])]; }
+// So many ticks and one more, from these on.
+template <class I>
+struct WindowOf {
+  I first_time, times, first_pad, pads;
 };
+
+// A bit for each of so many hits that lies in the window. There are at most kHitsAtOnce.
+O2FLOW_FN int hits_in(const WindowOf<int>& window, const int* hits, int first, int count) {
+  u32 found = 0;
+#ifdef O2FLOW_GPU  // Four words in one load, since it is the number of loads that costs.
+  struct alignas(16) Quad {
+    u32 words[4];
+  };
+  const u32 low_time = u32(window.first_time) << 20, low_pad = u32(window.first_pad) << 20;
+  const u32 times = u32(window.times) << 20 | 0xfffff, pads = u32(window.pads) << 20 | 0xfffff;
+  const Quad* const quads = reinterpret_cast<const Quad*>(hits) + first / 4;
+  O2FLOW_KEEP_LOOP
+  for (int quad = 0; 4 * quad < first % 4 + count; quad += 2) {
+    const Quad both[2] = {quads[quad], quads[quad + 1]};
+    u32 own = 0;
+    O2FLOW_UNROLL
+    for (int word = 0; word < 8; ++word) {
+      const u32 bits = both[word / 4].words[word % 4];
+      if (bits - low_time <= times && (bits << 12) - low_pad <= pads) own |= 1 << word;
+    }
+    found |= own << 4 * quad;
+  }
+  found >>= first % 4;
+#else
+  for (int done = 0; done < count; done += lane_count()) {
+    const Ints bits = consecutive(hits + first + done);
+    const Mask is_in = (((bits >> 20) - window.first_time) & 4095) <= window.times &&
+                       (((bits >> 8) - window.first_pad) & 4095) <= window.pads;
+    found |= instructions::flag_bits(is_in.flags) << done;
+  }
+#endif
+  return int(found & ((1u << count) - 1));
+}
 
 // No result depends on the origin, which is a whole number of blocks, or on the size of a cell.
 struct HitTable {
-  Span<Hit> hits;
-  Span<int> cell_starts;   // [row, cell], with one more cell for the end.
-  Span<u32> owners;        // For each hit, the highest priority among the candidates that have it, or 0.
-  Span<const u8> is_dead;  // For each row.
-  int origin, cell_shift, cells;
+  Span<int> hits;
+  Span<int> cell_starts;  // [row, cell], with one more cell for the end.
+  Span<int> owners;       // For each hit, the highest priority among the candidates that have it, or 0.
+  Span<float> crowding;   // [row, block]: the logarithm of the hits per cm². Its lowest bit is set in a dead row.
+  int origin, cell_shift, cells, blocks;
 
-  O2FLOW_FN int cell_of(int time) const { return (time - origin) >> cell_shift; }
-  O2FLOW_FN int start_of(int row, int cell) const {
-    return cell_starts[i64(row) * (cells + 1) + clamped(cell, 0, cells)];
+  template <class I>
+  O2FLOW_FN I start_of(I row, I cell) const {
+    return load(cell_starts.data, row * (cells + 1) + clamped(cell, I(0), I(cells)));
   }
 
-  // All from the first time to the last, and some beside them.
-  O2FLOW_FN Run around(int row, int first, int last) const {
-    return {start_of(row, cell_of(first)), start_of(row, cell_of(last) + 1)};
+  O2FLOW_FN Floats crowding_at(Ints row, Ints time) const {
+    return gather(crowding.data, row * blocks + clamped((time - origin) >> kBlockShift, 0, blocks - 1));
   }
 
-  O2FLOW_FN int count_in_block(int row, int time) const {
-    const int first = time >> kBlockShift << kBlockShift;
-    const Run block = around(row, first, first + (1 << kBlockShift) - 1);
-    return block.end - block.first;
+  // Calls visit(lanes, index) for the hits of each lane's window, in their order.
+  template <class Visit>
+  O2FLOW_FN void search(Mask wanted, Ints row, const WindowOf<Ints>& window, Visit visit) const {
+    const Ints end = start_of(row, ((window.first_time + window.times - origin) >> cell_shift) + 1);
+    Ints first = start_of(row, (window.first_time - origin) >> cell_shift);
+    O2FLOW_KEEP_LOOP
+    for (; any_lane(wanted = wanted && first < end); first += kHitsAtOnce) {
+      const Ints count = at_most(end - first, kHitsAtOnce);
+      Ints found = 0;
+      each_lane(wanted, [&](Own own) {
+        const WindowOf<int> its{own(window.first_time), own(window.times), own(window.first_pad), own(window.pads)};
+        own.set(found, hits_in(its, hits.data, own(first), own(count)));
+      });
+      O2FLOW_KEEP_LOOP
+      for (; any_lane(found != 0); found &= found - 1) {
+        const Ints lowest_bit = (Ints(bits_of(to_float(found & -found))) >> 23) - 127;
+        visit(found != 0, where(found != 0, first + lowest_bit, 0));
+      }
+    }
   }
 };
-
-// What is known of a timeframe before any search. Times are in a cluster's own 64ths.
-struct Survey {
-  int earliest_negated, latest;
-  int unsorted_row, crowded_row;  // One more than the last such row, or 0.
-};
-
-// One team for each row. Other kernels rely on what it checks.
-O2FLOW_KERNEL(survey_rows, Team team, const ClusterRows& rows, Span<Survey> survey) {
-  const int row = team.item, count = rows.first_hit[row + 1] - rows.first_hit[row];
-  if (count == 0) return;
-  const Cluster* const own = &rows.at(row, rows.first_hit[row]);
-  bool is_unsorted = false, is_crowded = false;
-  for (int index = 1 + team.rank(); index < count; index += team.size()) {
-    is_unsorted |= own[index].time() < own[index - 1].time();
-  }
-  constexpr int kStride = kMostPerBlock / 8;
-  for (int index = kMostPerBlock + team.rank() * kStride; index < count; index += team.size() * kStride) {
-    is_crowded |= own[index].time() - own[index - kMostPerBlock].time() < 1 << (kBlockShift + kTickShift);
-  }
-  if (is_unsorted) atomic_max(survey[0].unsorted_row, row + 1);
-  if (is_crowded) atomic_max(survey[0].crowded_row, row + 1);
-  if (team.rank() != 0) return;
-  atomic_max(survey[0].earliest_negated, kTimeMask - int(own[0].time()));
-  atomic_max(survey[0].latest, int(own[count - 1].time()));
-}
-
-// For each row and each time n * step: how many of its clusters are earlier.
-O2FLOW_KERNEL(count_earlier, int item, const ClusterRows& rows, int times, int step, Span<int> counts) {
-  const int row = item / times, first = rows.first_hit[row];
-  const auto is_before = [&](int hit) { return int(rows.at(row, hit).time()) < item % times * step; };
-  counts[item] = first_not_before(first, rows.first_hit[row + 1], is_before) - first;
-}
 
 // One team for each row.
 O2FLOW_KERNEL(fill_hit_table, Team team, const ClusterRows& rows, const HitTable& table) {
-  const int row = team.item, first = rows.first_hit[row], count = rows.first_hit[row + 1] - first;
-  const Cluster* const own = rows.clusters.data + rows.first_cluster[row];
-  int* const starts = &table.cell_starts[i64(row) * (table.cells + 1)];
-  const auto cell_of = [&](int index) { return index < 0 ? -1 : table.cell_of(int(own[index].time() >> kTickShift)); };
-  for (int index = team.rank(); index < count; index += team.size()) {
-    table.hits[first + index] = Hit::of(own[index]);
-    table.owners[first + index] = 0;
-    for (int cell = cell_of(index - 1) + 1, last = cell_of(index); cell <= last; ++cell) starts[cell] = first + index;
+  const int row = team.item, first = rows.first_hit[row], end = rows.first_hit[row + 1];
+  int* const starts = &table.cell_starts[row * (table.cells + 1)];
+  const auto cell_of = [&](int hit) {
+    return hit < first ? -1 : (int(rows.at(row, hit).time() >> kTickShift) - table.origin) >> table.cell_shift;
+  };
+  for (Run run = team.share({first, end}); run.first < run.end; run.first += lane_count()) {
+    const Ints index = rows.offsets[row] + at_most(run.first + lane_numbers(), run.end - 1);
+    const auto word = [&](u32 Cluster::* member) { return rows.word_of(index, member); };
+    store_items(table.hits.data, run,
+                Hit::of(word(&Cluster::time_flags), word(&Cluster::pad_widths), word(&Cluster::charges)).bits);
+    store_items(table.owners.data, run, Ints(0));
   }
-  for (int cell = cell_of(count - 1) + 1 + team.rank(); cell <= table.cells; cell += team.size()) {
-    starts[cell] = first + count;
+  for (int hit = first + team.rank(); hit < end; hit += team.size()) {
+    for (int cell = cell_of(hit - 1) + 1, last = cell_of(hit); cell <= last; ++cell) starts[cell] = hit;
   }
+  for (int cell = cell_of(end - 1) + 1 + team.rank(); cell <= table.cells; cell += team.size()) starts[cell] = end;
+}
+
+// One item for each row and block. The rows beside it steady the count.
+O2FLOW_KERNEL(measure_crowding, int item, const Chamber& chamber, Span<const u8> is_dead, const HitTable& table) {
+  const int sector_row = item / table.blocks, row = row_of(sector_row), cells = 1 << (kBlockShift - table.cell_shift);
+  const int cell = item % table.blocks * cells;
+  float count = 0.f, width = 0.f;
+  for (int beside = at_least(-2, -row); beside <= at_most(2, kRowsPerSector - 1 - row); ++beside) {
+    if (beside && is_dead[sector_row + beside]) continue;
+    count += float(table.start_of(sector_row + beside, cell + cells) - table.start_of(sector_row + beside, cell)) +
+             TUNE(4, 2.f);
+    width += 2.f * chamber.rows[row + beside].half_width();
+  }
+  const float crowding = logarithm(count / (width * kBlockBins * chamber.cm_per_bin));
+  table.crowding[item] = float_of((bits_of(crowding) & ~1u) | is_dead[sector_row]);
 }
 
 }  // namespace tpc

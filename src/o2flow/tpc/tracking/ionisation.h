@@ -8,28 +8,57 @@ namespace tpc {
 constexpr int kPion = 2;  // In O2's numbering.
 constexpr int kLeastCharges = 4;
 
-struct ChargeSums {
+// Of qTot and of qMax.
+struct ChargePair {
   int total, peak;
+
+  O2FLOW_FN static ChargePair of(u32 word) { return {int(word & 0xffff), int(word >> 16)}; }
+  O2FLOW_FN u32 word() const { return u32(total) | u32(peak) << 16; }
 };
 
-// The sums of the lowest so many. Both halves of a word are searched at once, bit by bit, for the last that counts.
-O2FLOW_FN ChargeSums sums_of_lowest(const u32* charges, int count, int lowest) {
+struct ChargeRange {
+  ChargePair low{1 << kChargeBits, 1 << kChargeBits}, high{0, 0};
+
+  O2FLOW_FN void cover(ChargePair own) {
+    low = {at_most(low.total, own.total), at_most(low.peak, own.peak)};
+    high = {at_least(high.total, own.total), at_least(high.peak, own.peak)};
+  }
+};
+
+// The highest of the lowest so many, which lies in the range. Both halves of a word are searched at once, two bits at a
+// time.
+O2FLOW_FN ChargePair highest_of_lowest(const u32* charges, int count, int lowest, ChargeRange range) {
   constexpr u32 kTops = 0x80008000, kOnes = 0x00010001;
-  if (lowest == 0) return {0, 0};
-  u32 limits = 0;
-  for (int bit = kChargeBits - 1; bit >= 0; --bit) {
-    const u32 below_trial = ((limits | kOnes << bit) - kOnes) | kTops;
-    u32 lower = 0;
-    for (int index = 0; index < count; ++index) lower += (below_trial - charges[index]) >> 15 & kOnes;
-    limits |= (((u32(lowest - 1) * kOnes | kTops) - lower) >> 15 & kOnes) << bit;
+  const int widest = at_least(range.high.total - range.low.total, range.high.peak - range.low.peak);
+  u32 limits = range.low.word();
+  for (int bit = (63 - leading_zeros(u64(widest | 1))) & ~1; bit >= 0; bit -= 2) {
+    const u32 step = kOnes << bit, below_first = (limits + step - kOnes) | kTops;
+    u32 lower[3] = {};
+    for (int index = 0; index < count; ++index) {
+      O2FLOW_UNROLL
+      for (int trial = 0; trial < 3; ++trial)
+        lower[trial] += (below_first + trial * step - charges[index]) >> 15 & kOnes;
+    }
+    O2FLOW_UNROLL
+    for (const u32 own : lower) limits += (((u32(lowest - 1) * kOnes | kTops) - own) >> 15 & kOnes) << bit;
   }
-  const int total_limit = int(limits & 0xffff), peak_limit = int(limits >> 16);
-  ChargeSums sums{lowest * total_limit, lowest * peak_limit};
+  return ChargePair::of(limits);
+}
+
+// Over the lowest 77 in 128. The lowest 2 in 128 are left out, as if they all had the least charge. Returns the highest
+// that has counted.
+O2FLOW_FN ChargePair truncated_means(const u32* charges, int count, ChargeRange range, ChargePair least, float& total,
+                                     float& peak) {
+  const int first = 2 * count / 128, end = at_least(77 * count / 128, 1);
+  const ChargePair limit = highest_of_lowest(charges, count, end, range);
+  ChargePair sums{end * limit.total - first * least.total, end * limit.peak - first * least.peak};
   for (int index = 0; index < count; ++index) {
-    sums.total += at_most(int(charges[index] & 0xffff) - total_limit, 0);
-    sums.peak += at_most(int(charges[index] >> 16) - peak_limit, 0);
+    const ChargePair own = ChargePair::of(charges[index]);
+    sums.total += at_most(own.total - limit.total, 0), sums.peak += at_most(own.peak - limit.peak, 0);
   }
-  return sums;
+  const float scale = count < kLeastCharges ? 0.f : kChargeStep / float(end - first);
+  total = scale * float(sums.total), peak = scale * float(sums.peak);
+  return limit;
 }
 
 // The logarithm of the expected dE/dx, in the ALEPH form with the constants of O2's tracker.
@@ -61,52 +90,36 @@ O2FLOW_FN int likeliest_particle(float ionisation, float inverse_p2, Span<const 
 // A single row without a cluster counts as its chamber's least charge, since that was likely below the threshold.
 // `forced` is the particle that all are taken for, or -1.
 O2FLOW_KERNEL(measure_ionisation, int item, Span<const int> order, const Chamber& chamber, const Segments& segments,
-              const Batch& batch, Span<const u8> is_dead, Span<const track::Particle> particles, int forced) {
+              const Batch& batch, Span<const track::Particle> particles, int forced) {
   constexpr int kMostMissed = 15;  // In a chamber, so that a count fits in a byte.
   const Segment& segment = segments.list[batch.first_segment + order[item]];
   Track& track = segments.tracks[batch.first_segment + order[item]];
-  const u16* const rows = &segments.rows[segment.first];
-  const u32* const charges = &batch.charges[segment.first - batch.first_hit];
-  const int count = segment.count;
-
-  u32 measured = 0, missed = 0;
-  for (int index = 0; index < count; ++index) {
-    if (!charges[index]) continue;
-    const int row = rows[index], shift = 8 * chamber_of(row % kRowsPerSector);
-    measured += 1 << shift;
-    const bool follows_hole = index > 0 && row - rows[index - 1] == 2 && charges[index - 1] && !is_dead[row - 1];
-    if (follows_hole && (missed >> shift & 255) < kMostMissed) missed += 1 << shift;
-  }
-  track.dedx.clusters = measured, track.dedx.rows = measured + missed;
-
-  u32 values[kMostClusters + kChambers * kMostMissed];
-  u64 next = 0;  // For each chamber in 16 bits: where its next value goes.
-  int all = 0;
-  for (int part = 0; part < kChambers; ++part)
-    next |= u64(all) << 16 * part, all += (measured + missed) >> 8 * part & 255;
-  const u64 starts = next;
-  for (int index = 0; index < count; ++index) {
-    if (!charges[index]) continue;
-    const int shift = 16 * chamber_of(rows[index] % kRowsPerSector);
-    values[next >> shift & 0xffff] = charges[index], next += u64(1) << shift;
-  }
-  for (int part = 0; part <= kChambers; ++part) {
-    u32* const own = values + (part < kChambers ? starts >> 16 * part & 0xffff : 0);
-    int size = part < kChambers ? measured >> 8 * part & 255 : all;
-    if (const int holes = part < kChambers ? missed >> 8 * part & 255 : 0) {
-      u32 total = 0xffff, peak = 0xffff;
-      for (int index = 0; index < size; ++index)
-        total = at_most(total, own[index] & 0xffff), peak = at_most(peak, own[index] >> 16);
-      for (int hole = 0; hole < holes; ++hole) own[size++] = total | peak << 16;
+  const int* next = &batch.charges[segment.first - batch.first_hit];
+  const int* const end = next + segment.count;
+  u32 charges[kMostClusters + kChambers * kMostMissed];
+  int count = 0;
+  ChargeRange limits, of_all;
+  Ionisation& dedx = track.dedx = {};
+  for (int part = 0; part < kChambers; ++part) {
+    constexpr u32 kBothCharges = ((1 << kChargeBits) - 1) * 0x10001;
+    const int first = count;
+    int holes = 0;
+    ChargeRange range;
+    for (; next < end && (*next >> kChargeBits & 3) <= part; ++next) {
+      if (!*next) continue;
+      range.cover(ChargePair::of(charges[count++] = *next & kBothCharges));
+      holes += *next >> kHoleBit;
     }
-    const int first = 2 * size / 128, end = 77 * size / 128;
-    const ChargeSums dropped = sums_of_lowest(own, size, first), kept = sums_of_lowest(own, size, end);
-    const float scale = size < kLeastCharges ? 0.f : kChargeStep / float(end - first);
-    track.dedx.total[part] = scale * float(kept.total - dropped.total);
-    track.dedx.peak[part] = scale * float(kept.peak - dropped.peak);
+    if (count == first) continue;
+    dedx.clusters |= u32(count - first) << 8 * part;
+    for (holes = at_most(holes, kMostMissed); holes > 0; --holes) charges[count++] = range.low.word();
+    dedx.rows |= u32(count - first) << 8 * part;
+    limits.cover(truncated_means(charges + first, count - first, range, range.low, dedx.total[part], dedx.peak[part]));
+    of_all.cover(range.low);
   }
+  if (count) truncated_means(charges, count, limits, of_all.low, dedx.total[kChambers], dedx.peak[kChambers]);
   const float ionisation = track.dedx.total[kChambers];
-  const bool can_tell = ionisation > 0.f && chamber.curvature_per_q2pt != 0.f;
+  const bool can_tell = ionisation > 0.f && chamber.has_field();
   const float inverse_p2 = chamber.inverse_momentum2(segment.guide.k, segment.guide.slope);
   track.hypothesis = forced >= 0 ? forced : can_tell ? likeliest_particle(ionisation, inverse_p2, particles) : kPion;
 }

@@ -7,7 +7,7 @@
 namespace tpc {
 
 constexpr int kLinkBins = 32;           // Ends are sorted by place, and by time in steps of so many bins.
-constexpr int kLinkPlaces = 2 * 36;     // Each side has so many steps of azimuth.
+constexpr int kLinkAzimuths = 36;       // And by side, and by whether they are inner or outer.
 constexpr float kWidestGap = 70.f;      // cm, within a leg.
 constexpr float kLongestOverlap = 8.f;  // cm
 constexpr float kWidestLoop = 130.f;    // A circle of a larger radius in cm does not come back.
@@ -19,7 +19,17 @@ struct alignas(16) End {
   float left2, angle2, k2, drift2, slope2;  // Variances.
   float scattering;                         // The variance of the angle in 1 cm of gas.
   int side, place;
-  u32 priority;
+  int priority;
+};
+
+// What a search reads of an end. The place of a leg is its circle's centre, which the next leg shares.
+struct alignas(16) Probe {
+  float x, y, drift, slope;
+
+  O2FLOW_FN static Probe of(const track::Helix<float>& helix, bool legs) {
+    const float radius = legs ? 1.f / helix.k : 0.f;
+    return {helix.x - helix.uy * radius, helix.y + helix.ux * radius, helix.z, helix.slope};
+  }
 };
 
 // Whether the legs of loopers are linked, or else the parts of one leg.
@@ -29,13 +39,16 @@ struct Linking {
   Span<End> ends;
   Span<int> partners;
 
+  O2FLOW_FN int first_key(int is_outer, int side, int place) const {
+    return ((2 * is_outer + side) * kLinkAzimuths + (place + kLinkAzimuths) % kLinkAzimuths) * steps;
+  }
+
   O2FLOW_FN int step_of(const Chamber& chamber, float drift) const {
     return int(clamped(drift / (chamber.cm_per_bin * kLinkBins), float(first_step), float(first_step + steps - 1))) -
            first_step;
   }
 };
 
-// The place of a leg is that of its circle's centre, which the next leg shares.
 O2FLOW_KERNEL(describe_ends, int item, const Chamber& chamber, const Segments& segments,
               Span<const track::Particle> particles, const Linking& linking, Span<int> keys) {
   const Segment& segment = segments.list[item / 2];
@@ -66,11 +79,11 @@ O2FLOW_KERNEL(describe_ends, int item, const Chamber& chamber, const Segments& s
       kGasScattering * inverse_p2 * (1.f + particles[track.hypothesis].mass2 * inverse_p2) * end.helix.secant2();
   end.side = frame.side < 0.f, end.priority = segment.priority;
   const track::Helix<float>& helix = end.helix;
-  const float radius = linking.legs ? 1.f / helix.k : 0.f;
-  const float turns = turns_of(helix.x - helix.uy * radius, helix.y + helix.ux * radius);
-  end.place = int(clamped(turns * (kLinkPlaces / 2), 0.f, kLinkPlaces / 2 - 1.f));
+  const Probe probe = Probe::of(helix, linking.legs);
+  const float turns = turns_of(probe.x, probe.y);
+  end.place = int(clamped(turns * kLinkAzimuths, 0.f, kLinkAzimuths - 1.f));
   linking.ends[item] = end;
-  keys[item] = (end.side * (kLinkPlaces / 2) + end.place) * linking.steps + linking.step_of(chamber, helix.z);
+  keys[item] = linking.first_key(is_outer, end.side, end.place) + linking.step_of(chamber, helix.z);
 }
 
 struct Gap {
@@ -135,38 +148,56 @@ O2FLOW_FN Gap gap_between(const End& a, const End& b, bool legs) {
 }
 
 // `order` lists the ends by their keys.
+O2FLOW_KERNEL(list_probes, int item, const Linking& linking, Span<const int> order, Span<Probe> probes) {
+  probes[item] = Probe::of(linking.ends[order[item]].helix, linking.legs);
+}
+
+// Wide and cheap cuts.
+O2FLOW_FN bool may_link(const track::Helix<float>& helix, Probe own, Probe other, bool legs, bool crosses) {
+  const float dx = other.x - own.x, dy = other.y - own.y, distance2 = dx * dx + dy * dy;
+  const float turned_slope = crosses ? -other.slope : other.slope, leeway = 0.15f * helix.secant2();
+  if (legs)
+    return (magnitude(own.slope + turned_slope) < leeway) & (distance2 * square(helix.k) < square(TUNE(44, 0.2f)));
+  const float along = dx * helix.ux + dy * helix.uy, off = dy * helix.ux - dx * helix.uy - 0.5f * helix.k * distance2;
+  const float rise = magnitude(other.drift - own.drift);
+  return (magnitude(own.slope + turned_slope) < leeway) & (along > -kLongestOverlap) &
+         (distance2 < square(kWidestGap)) & (magnitude(off) < 3.f + 0.1f * along) &
+         (rise * rise < 9.f + 2.f * distance2 * (square(own.slope) + 0.01f));
+}
+
 O2FLOW_KERNEL(find_partners, int item, const Chamber& chamber, const Linking& linking, Span<const int> order,
-              Span<const int> starts) {
-  constexpr int kPerSide = kLinkPlaces / 2;
+              Span<const int> starts, Span<const Probe> probes) {
+  constexpr int kMostTried = 12;  // Pb-Pb gives about one.
   const int own = order[item];
   const End end = linking.ends[own];
+  const Probe probe = probes[item];
   const float reach = linking.legs ? at_most(TUNE(34, 400.f), 2.f * kPi / magnitude(end.helix.k)) : kWidestGap;
-  const float rise = clamped(end.helix.slope * reach, -kDriftLength, kDriftLength),
-              margin = 4.f + magnitude(end.helix.slope) * kLongestOverlap;
-  float least_cost = linking.legs ? TUNE(40, 20.f) : TUNE(41, 25.f);
-  int best = -1;
-  u32 its_priority = 0;
+  const float rise = clamped(probe.slope * reach, -kDriftLength, kDriftLength);
+  const float margin = 4.f + at_most(magnitude(probe.slope) * kLongestOverlap, kDriftLength);
+  int tried[kMostTried], count = 0;
   for (int side = 0; side < 2; ++side) {
     const bool crosses = side != end.side;
-    if (crosses && (linking.legs || end.helix.slope < -0.05f)) continue;
+    if (crosses && (linking.legs || probe.slope < -0.05f)) continue;
     const int first =
-        linking.step_of(chamber, end.helix.z - margin + (crosses ? -magnitude(rise) : at_most(rise, 0.f)));
-    const int last = linking.step_of(chamber, end.helix.z + margin + at_least(rise, 0.f));
-    const int aside = linking.legs ? 1 : 2;
-    for (int step = -aside; step <= aside; ++step) {
-      const int key = (side * kPerSide + (end.place + step + kPerSide) % kPerSide) * linking.steps;
-      for (int index = starts[key + first], stop = starts[key + last + 1]; index < stop; ++index) {
-        const int other = order[index];
-        if (other / 2 == own / 2 || ((other ^ own) & 1) == linking.legs) continue;
-        const End& candidate = linking.ends[other];
-        if (!(magnitude(end.helix.slope + (crosses ? -1.f : 1.f) * candidate.helix.slope) <
-              0.15f * end.helix.secant2()))
-          continue;
-        const float cost = gap_between(end, candidate, linking.legs).cost;
-        if (cost < least_cost || (cost == least_cost && candidate.priority > its_priority)) {
-          least_cost = cost, best = other, its_priority = candidate.priority;
-        }
+        linking.step_of(chamber, probe.drift - margin + (crosses ? -magnitude(rise) : at_most(rise, 0.f)));
+    const int last = linking.step_of(chamber, probe.drift + margin + at_least(rise, 0.f));
+    for (int aside = -1; aside <= 1; ++aside) {
+      const int key = linking.first_key((own & 1) == linking.legs, side, end.place + aside);
+      for (int index = starts[key + first], stop = starts[key + last + 1]; index < stop && count <= kMostTried;
+           ++index) {
+        if (may_link(end.helix, probe, probes[index], linking.legs, crosses)) tried[count++ % kMostTried] = index;
       }
+    }
+  }
+  float least_cost = linking.legs ? TUNE(40, 10.f) : TUNE(41, 25.f);
+  int best = -1, its_priority = 0;
+  // Among too many, no link could be trusted.
+  for (int index = 0; index < count && count <= kMostTried; ++index) {
+    const int other = order[tried[index]];
+    const End& candidate = linking.ends[other];
+    const float cost = other / 2 == own / 2 ? 1e30f : gap_between(end, candidate, linking.legs).cost;
+    if (cost < least_cost || (cost == least_cost && candidate.priority > its_priority)) {
+      least_cost = cost, best = other, its_priority = candidate.priority;
     }
   }
   linking.partners[own] = best;
@@ -203,7 +234,7 @@ O2FLOW_KERNEL(join_parts, int item, const Chamber& chamber, const Segments& segm
   int previous = -1;
   walk_parts(segments, linking, item, [&](int part, int first, int end) {
     whole.count += end - first, whole.faintness += float(end - first) * segments.list[part].faintness;
-    whole.priority = at_least(whole.priority, segments.list[part].priority);
+    whole.sides |= segments.list[part].sides, whole.priority = at_least(whole.priority, segments.list[part].priority);
     if (previous >= 0 && linking.ends[2 * previous + 1].side != linking.ends[2 * part].side) {
       const End &a = linking.ends[2 * previous + 1], &b = linking.ends[2 * part];
       const float slope = (a.helix.slope * b.slope2 + b.helix.slope * a.slope2) / (a.slope2 + b.slope2);

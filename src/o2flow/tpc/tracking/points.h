@@ -7,8 +7,10 @@ namespace tpc {
 
 constexpr float kErrorStep = 1e-3f;  // cm
 constexpr int kErrorBits = 13;
-constexpr float kChargeStep = 0.125f;  // Of dE/dx.
-constexpr int kChargeBits = 15;
+constexpr float kChargeStep = 0.25f;  // Of dE/dx.
+// A point's charges have qTot's in the lower half and qMax's in the upper. Above the first lies the chamber, and above
+// the second whether the one row before has no cluster. They are 0 if the cluster's charge cannot be trusted.
+constexpr int kChargeBits = 14, kHoleBit = 30;
 
 template <class F>
 struct alignas(16) alignas(F) FitPointOf {
@@ -19,34 +21,11 @@ struct alignas(16) alignas(F) FitPointOf {
 // The segments that are fitted together. Their hits follow each other in the list, and so do their points.
 struct Batch {
   int first_segment, first_hit;
-  Span<int> segment_of;
   Span<FitPointOf<float>> points;
-  Span<u32> charges;  // qTot's in the lower half and qMax's in the upper, or 0 if they cannot be trusted.
+  Span<int> charges;
 };
 
-struct PlacedCluster {
-  float x, y, z;
-  float drift;  // As measured.
-};
-
-O2FLOW_FN float time_of(const Chamber& chamber, const Cluster& cluster) {
-  return float(cluster.time()) * (1.f / kStepsPerUnit) - chamber.time_offset;
-}
-
-O2FLOW_FN PlacedCluster place(const Chamber& chamber, int sector_row, const Cluster& cluster, float time0) {
-  const RowGeometry pads = chamber.rows[sector_row % kRowsPerSector];
-  const SectorFrame frame = chamber.frames[sector_row / kRowsPerSector];
-  const float drift = (time_of(chamber, cluster) - time0) * chamber.cm_per_bin;
-  float x = pads.x, z = frame.side * (kDriftLength - drift);
-  float y = frame.side * pads.pad_width * (float(cluster.pad()) * (1.f / kStepsPerUnit) - pads.middle_pad);
-  if (chamber.correction.is_present()) {
-    const track::VectorOf<float> shift = chamber.correction.at<float>(sector_row, y, drift);
-    x += shift.x, y += shift.y, z += shift.z;
-  }
-  return {x * frame.cosine - y * frame.sine, x * frame.sine + y * frame.cosine, z, drift};
-}
-
-O2FLOW_FN track::Helix<float> helix_through(const PlacedCluster (&at)[3], bool has_field) {
+O2FLOW_FN track::Helix<float> helix_through(const track::VectorOf<float> (&at)[3], bool has_field) {
   const float chords[2] = {bounded_root(square(at[1].x - at[0].x) + square(at[1].y - at[0].y)),
                            bounded_root(square(at[2].x - at[1].x) + square(at[2].y - at[1].y))};
   const float bend = track::curvature_through(at[0].x, at[0].y, at[1].x, at[1].y, at[2].x, at[2].y);
@@ -71,11 +50,6 @@ O2FLOW_KERNEL(guide_segments, int item, const Chamber& chamber, const ClusterRow
   Segment& segment = segments.list[batch.first_segment + item];
   Track& track = segments.tracks[batch.first_segment + item];
   const int first = segment.first, count = segment.count;
-  int sides = 0;
-  for (int index = first; index < first + count; ++index) {
-    batch.segment_of[index - batch.first_hit] = batch.first_segment + item;
-    sides |= segments.rows[index] < kRows / 2 ? kSideA : kSideC;
-  }
   lengths[item] = kMostClusters - count;
 
   int row[3];
@@ -86,16 +60,21 @@ O2FLOW_KERNEL(guide_segments, int item, const Chamber& chamber, const ClusterRow
     row[point] = segments.rows[index], cluster[point] = rows.at(row[point], segments.hits[index]);
   }
   const float side = side_of(row[0] / kRowsPerSector), bins_per_cm = 1.f / chamber.cm_per_bin;
-  const bool crosses = sides == (kSideA | kSideC);
-  const float times[2] = {time_of(chamber, cluster[0]), time_of(chamber, cluster[2])};
+  const bool crosses = segment.sides == (kSideA | kSideC);
+  const float times[2] = {chamber.latest_collision(int(cluster[0].time())),
+                          chamber.latest_collision(int(cluster[2].time()))};
   float time0 = crosses ? segment.crossing_time : at_most(times[0], times[1]) - 0.5f * kDriftLength * bins_per_cm;
   float earliest = time0, latest = time0;
   const int rounds = crosses ? 0 : chamber.correction.is_present() ? 3 : 1;
   for (int round = 0;; ++round) {
-    PlacedCluster at[3];
+    track::VectorOf<float> at[3];
     O2FLOW_UNROLL
-    for (int point = 0; point < 3; ++point) at[point] = place(chamber, row[point], cluster[point], time0);
-    const track::Helix<float> helix = helix_through(at, chamber.curvature_per_q2pt != 0.f);
+    for (int point = 0; point < 3; ++point) {
+      const SpacePoint<float> own =
+          chamber.place(row[point], int(cluster[point].time()), int(cluster[point].pad()), time0);
+      at[point] = {own.global_x(), own.global_y(), own.z};
+    }
+    const track::Helix<float> helix = helix_through(at, chamber.has_field());
     segment.guide = helix;
     if (round == rounds) break;
     latest = at_most(times[0], times[1]);
@@ -108,49 +87,79 @@ O2FLOW_KERNEL(guide_segments, int item, const Chamber& chamber, const ClusterRow
   track.time0 = time0;
   track.time_later = latest - time0 + kDriftTolerance * bins_per_cm;
   track.time_earlier = time0 - earliest + kDriftTolerance * bins_per_cm;
-  track.sides = sides;
+  track.sides = segment.sides;
   track.legs = 1;
 }
 
-O2FLOW_KERNEL(place_points, int item, const Chamber& chamber, const ClusterRows& rows, const Segments& segments,
-              const Batch& batch) {
-  // The truncated mean of qTot is 73 per cm at the minimum, where analyses want 50.
-  constexpr float kChargeScale = 50.f / 73.f / kChargeStep;
-  const int own = batch.segment_of[item], sector_row = segments.rows[batch.first_hit + item];
-  const int sector = sector_row / kRowsPerSector;
-  const Cluster cluster = rows.at(sector_row, segments.hits[batch.first_hit + item]);
-  const PlacedCluster at = place(chamber, sector_row, cluster, segments.tracks[own].time0);
+// How a track passes a row: dy/dx and dz/dx.
+struct Slopes {
+  Floats y, z;
 
-  const Segment& segment = segments.list[own];
-  const track::Helix<float> guide = segment.guide;
-  const SectorFrame frame = chamber.frames[sector];
-  const RowGeometry pads = chamber.rows[sector_row % kRowsPerSector];
-  const float ux = guide.ux - guide.k * (at.y - guide.y), uy = guide.uy + guide.k * (at.x - guide.x);
-  const float inverse_run = 1.f / at_least(magnitude(ux * frame.cosine + uy * frame.sine), 0.1f);
-  const float slope_y = (uy * frame.cosine - ux * frame.sine) * inverse_run, slope_z = guide.slope * inverse_run;
-  const float drift = clamped(at.drift, 0.f, kDriftLength), faintness = faintness_of(cluster.q_max());
-  const int flags = cluster.flags();
-  const ErrorModel errors(pads.pitch, slope_y, slope_z, drift, segment.faintness);
-  const Variances variances = errors.of(faintness, flags & kSplitFlags, flags & kEdgeFlag, flags & kSingleFlag);
-  const auto packed_error = [](float variance) {
-    return u32(at_most(bounded_root(variance) * (1.f / kErrorStep) + 0.5f, float((1 << kErrorBits) - 1)));
-  };
-  const u32 errors_and_sector =
-      packed_error(variances.y) | packed_error(variances.z) << kErrorBits | sector << 2 * kErrorBits;
-  batch.points[item] = {at.x, at.y, at.z, float_of(errors_and_sector)};
+  O2FLOW_FN Slopes(const track::Helix<float>& guide, const SpacePoint<Floats>& at) {
+    const Floats ux = guide.ux - guide.k * (at.global_y() - guide.y),
+                 uy = guide.uy + guide.k * (at.global_x() - guide.x);
+    const Floats inverse_run = reciprocal(at_least(magnitude(ux * at.frame.cosine + uy * at.frame.sine), 0.1f));
+    y = (uy * at.frame.cosine - ux * at.frame.sine) * inverse_run, z = guide.slope * inverse_run;
+  }
+};
 
-  // qMax is the share of one pad and time bin, of a cloud that diffusion and the track's slopes have widened.
-  const float across = square(pads.pitch) * (1.f / 12),
-              scale = kChargeScale / (pads.pitch * bounded_root(1.f + square(slope_y) + square(slope_z)));
-  const float pads2 = (square(0.0209f) * drift + across * square(slope_y)) / square(pads.pad_width) + 0.17f;
-  const float bins2 = (square(0.0221f) * drift + across * square(slope_z)) / square(chamber.cm_per_bin) + 0.33f;
-  const auto packed_charge = [&](float charge) {
-    return u32(clamped(charge * scale + 0.5f, 1.f, float((1 << kChargeBits) - 1)));
+// qMax is the share of one pad and time bin, of a cloud that diffusion and the track's slopes have widened.
+O2FLOW_FN Ints charges_per_length(const Chamber& chamber, Ints charges, const RowGeometryOf<Floats>& row, Slopes slopes,
+                                  Floats drift) {
+  constexpr float kScale = 50.f / 73.f / kChargeStep;  // qTot gives 73 per cm at the minimum, where analyses want 50.
+  const Floats across = square(row.pitch) * (1.f / 12);
+  const Floats pads2 =
+      (square(0.0209f) * drift + across * square(slopes.y)) * reciprocal(square(row.pad_width)) + 0.17f;
+  const Floats bins2 =
+      (square(0.0221f) * drift + across * square(slopes.z)) * (1.f / square(chamber.cm_per_bin)) + 0.33f;
+  const Floats scale = kScale * reciprocal(row.pitch * bounded_root(1.f + square(slopes.y) + square(slopes.z)));
+  const auto packed = [&](Floats charge) {
+    return to_int(clamped(charge * scale + 0.5f, 1.f, float((1 << kChargeBits) - 1)));
   };
-  const float peak = 2.f * kPi * bounded_root(pads2 * bins2) * float(cluster.q_max());
-  const bool is_whole =
-      !(flags & int(TUNE(26, 4.f))) && pads.pitch * at_least(magnitude(slope_y), magnitude(slope_z)) < kLongestCluster;
-  batch.charges[item] = is_whole ? packed_charge(float(cluster.q_tot())) | packed_charge(peak) << 16 : 0;
+  return packed(to_float(charges >> 16 & 0xffff)) |
+         packed(2.f * kPi * rough_root(pads2 * bins2) * to_float(charges & 0xffff)) << 16;
+}
+
+O2FLOW_KERNEL_ON_LANES(place_points, Run run, const Chamber& chamber, const ClusterRows& rows, Span<const u8> is_dead,
+                       const Segments& segments, const Batch& batch) {
+  constexpr float kBinsPerFlight = 1.f / 5984.f;  // For each cm at the speed of light.
+  for_each_track(run, [&](int item) {
+    const Segment segment = segments.list[batch.first_segment + item];
+    const float time0 = segments.tracks[batch.first_segment + item].time0;
+    O2FLOW_KEEP_LOOP
+    for (Run left{segment.first, segment.first + segment.count}; left.first < left.end; left.first += lane_count()) {
+      const Ints place = at_most(left.first + lane_numbers(), left.end - 1),
+                 sector_row = gather(segments.rows.data, place);
+      const Ints index = gather(rows.offsets.data, sector_row) + gather(segments.hits.data, place);
+      const Ints time_flags = rows.word_of(index, &Cluster::time_flags),
+                 charges = rows.word_of(index, &Cluster::charges);
+      const Ints pad = rows.word_of(index, &Cluster::pad_widths) & kPadMask, flags = time_flags >> kTimeBits;
+      SpacePoint<Floats> at = chamber.place(sector_row, time_flags & kTimeMask, pad, Floats(time0));
+      at.z += at.frame.side * (kBinsPerFlight * chamber.cm_per_bin) * rough_root(at.x * at.x + at.z * at.z);
+
+      const Slopes slopes(segment.guide, at);
+      const Floats drift = clamped(at.drift, 0.f, kDriftLength);
+      const ErrorModel errors(at.row.pitch, slopes.y, slopes.z, drift, segment.faintness);
+      const Variances variances = errors.of(faintness_of(charges & 0xffff), (flags & kSplitFlags) != 0,
+                                            (flags & kEdgeFlag) != 0, (flags & kSingleFlag) != 0);
+      const auto packed = [](Floats variance) {
+        return to_int(clamped(rough_root(variance) * (1.f / kErrorStep) + 0.5f, 1.f, float((1 << kErrorBits) - 1)));
+      };
+      const Ints errors_and_sector =
+          packed(variances.y) | packed(variances.z) << kErrorBits | sector_of(sector_row) << 2 * kErrorBits;
+      const Run points{left.first - batch.first_hit, left.end - batch.first_hit};
+      store_records(batch.points.data, points,
+                    FitPointOf<Floats>{at.global_x(), at.global_y(), at.z, float_of(errors_and_sector)});
+
+      const Ints row = row_of(sector_row), part = to_int(row >= 63) + to_int(row >= 97) + to_int(row >= 127);
+      const Mask follows_hole = gather(segments.rows.data, at_least(place - 1, segment.first)) == sector_row - 2 &&
+                                gather(is_dead.data, at_least(sector_row - 1, 0)) == 0;
+      const Ints measured = charges_per_length(chamber, charges, at.row, slopes, drift) | part << kChargeBits |
+                            to_int(follows_hole) << kHoleBit;
+      store_items(batch.charges.data, points,
+                  where((flags & int(TUNE(26, 7.f))) != 0 || errors.is_long, Ints(0), measured));
+    }
+  });
 }
 
 }  // namespace tpc

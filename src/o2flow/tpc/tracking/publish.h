@@ -32,24 +32,31 @@ O2FLOW_KERNEL(choose_tracks, int item, const ClusterRows& rows, const Segments& 
 O2FLOW_KERNEL(order_tracks, int key, const Segments& segments, Span<const int> starts, Span<int> order,
               Span<int> lengths) {
   const int first = starts[key], end = starts[key + 1];
-  sort_range(order, first, end,
-             [&](int own) { return u64(segments.hits[segments.list[own].first]) << 32 | segments.list[own].priority; });
+  sort_range(order, first, end, [&](int own) {
+    return u64(segments.hits[segments.list[own].first]) << 32 | u32(segments.list[own].priority);
+  });
   for (int index = first; index < end; ++index) lengths[index] = segments.list[order[index]].count;
 }
 
-// `first_index` is the number that each row's first hit has among the timeframe's clusters.
-O2FLOW_KERNEL(publish_tracks, int item, const ClusterRows& rows, Span<const int> first_index, const Segments& segments,
-              Span<const int> order, Span<const int> starts, Table<Track> table, Span<int> clusters,
-              Span<u16> cluster_rows, Span<Passage> passages) {
+O2FLOW_KERNEL(publish_tracks, int item, const ClusterRows& rows, const Segments& segments, Span<const int> order,
+              Span<const int> starts, Table<Track> table, Span<Passage> passages) {
   const int first = segments.list[order[item]].first;
   Track track = segments.tracks[order[item]];
   track.first_cluster = starts[item], track.clusters = starts[item + 1] - starts[item];
   table.store_row(item, track);
   passages[item] = {time_at(rows, segments, first), time_at(rows, segments, first + track.clusters - 1)};
-  for (int index = 0; index < track.clusters; ++index) {
-    const int row = cluster_rows[track.first_cluster + index] = segments.rows[first + index];
-    clusters[track.first_cluster + index] = first_index[row] + (segments.hits[first + index] - rows.first_hit[row]);
-  }
+}
+
+// `offsets` lead from each row's hits to their numbers among the timeframe's clusters.
+O2FLOW_KERNEL_ON_LANES(publish_clusters, Run run, Span<const int> offsets, const Segments& segments,
+                       Span<const int> order, Span<const int> starts, Span<int> clusters, Span<u16> rows) {
+  for_each_track(run, [&](int item) {
+    const int shift = segments.list[order[item]].first - starts[item];
+    each_item({starts[item], starts[item + 1]}, [&](int index) {
+      const int row = rows[index] = segments.rows[index + shift];
+      clusters[index] = offsets[row] + segments.hits[index + shift];
+    });
+  });
 }
 
 }  // namespace tpc

@@ -11,7 +11,7 @@ constexpr int kMostClusters = 240;  // Of a track.
 struct Segment {
   int first, count;  // In the list of hits, from the inside out. A count of 0 retires it.
   int source;        // What its hits are copied from: a segment that heads a chain, or a place in the list.
-  u32 priority;
+  int priority, sides;
   float faintness;
   float crossing_time;        // The collision's, if it crosses the central electrode.
   int kink;                   // How many hits lie before it, or 0.
@@ -37,10 +37,14 @@ struct Segments {
   }
 };
 
+O2FLOW_FN int side_flag(int sector_row) { return sector_row < kRows / 2 ? kSideA : kSideC; }
+
 // Cuts a candidate down to the stretch in which it has won most hits. It fails if that is not mostly its own.
-O2FLOW_KERNEL(judge_candidates, int item, const Candidates& candidates, Span<const u32> owners, Span<Totals> totals) {
+O2FLOW_KERNEL(judge_candidates, int item, const Candidates& candidates, Span<const int> owners, Span<int> kept,
+              Span<int> lengths) {
   Candidate& candidate = candidates.list[item];
-  const u32 priority = candidate.priority;
+  const int priority = candidate.priority;
+  kept[item] = lengths[item] = 0;
   if (!priority) return;
   const int* const hits = &candidates.hits[i64(item) * kSlotSize];
   int lead = 0, first = 0, won = 0, best_lead = 0, best_won = 0;
@@ -51,27 +55,26 @@ O2FLOW_KERNEL(judge_candidates, int item, const Candidates& candidates, Span<con
     if (lead <= 0) lead = won = 0, first = index + 1;
     if (lead > best_lead) best_lead = lead, best_won = won, best = {first, index + 1};
   }
-  if (best_won < kLeastHits || float(best_won) < TUNE(25, 0.65f) * float(best.end - best.first)) {
-    candidate.priority = 0;
-    return;
-  }
+  if (best_won < kLeastHits || float(best_won) < TUNE(25, 0.65f) * float(best.end - best.first)) return;
   candidate.first = best.first, candidate.end = best.end;
-  atomic_add(totals[0].segments, 1), atomic_add(totals[0].hits, best.end - best.first);
+  kept[item] = 1, lengths[item] = best.end - best.first;
 }
 
-O2FLOW_KERNEL(collect_candidates, int item, const Candidates& candidates, const Segments& segments) {
-  const Candidate candidate = candidates.list[item];
-  if (!candidate.priority) return;
-  const int count = candidate.end - candidate.first, first = atomic_add(segments.totals[0].hits, count);
-  Segment segment{};
-  segment.first = first, segment.count = count, segment.priority = candidate.priority,
-  segment.faintness = candidate.faintness;
-  segments.list[atomic_add(segments.totals[0].segments, 1)] = segment;
-  const i64 last = i64(item) * kSlotSize + candidate.end - 1;
-  for (int index = 0; index < count; ++index) {
-    segments.hits[first + index] = candidates.hits[last - index];
-    segments.rows[first + index] = candidates.rows[last - index];
-  }
+// `numbers` and `starts` are the scans of what the judge has left.
+O2FLOW_KERNEL_ON_LANES(collect_candidates, Run run, const Candidates& candidates, Span<const int> numbers,
+                       Span<const int> starts, const Segments& segments) {
+  for_each_track(run, [&](int item) {
+    const Candidate candidate = candidates.list[item];
+    const int first = starts[item], count = starts[item + 1] - first;
+    const i64 last = i64(item) * kSlotSize + candidate.end - 1;
+    each_item({0, count}, [&](int index) {
+      const int row = segments.rows[first + index] = candidates.rows[last - index];
+      segments.hits[first + index] = candidates.hits[last - index];
+      if (index) return;
+      segments.list[numbers[item]] = {first, count, 0, candidate.priority, side_flag(row), candidate.faintness,
+                                      0.f,   0,     {}};
+    });
+  });
 }
 
 // A decay or a hard scattering ends a track. A piece that is too short for a track is dropped.
@@ -87,11 +90,13 @@ O2FLOW_KERNEL(split_at_kinks, int item, const Segments& segments) {
 }
 
 O2FLOW_KERNEL(copy_pieces, int item, int first_segment, const Segments& segments) {
-  const Segment piece = segments.list[first_segment + item];
-  for (int index = 0; index < piece.count; ++index) {
-    segments.hits[piece.first + index] = segments.hits[piece.source + index];
-    segments.rows[piece.first + index] = segments.rows[piece.source + index];
+  Segment& piece = segments.list[first_segment + item];
+  int sides = 0;
+  for (int index = 0, from = piece.source, to = piece.first; index < piece.count; ++index) {
+    segments.hits[to + index] = segments.hits[from + index];
+    sides |= side_flag(segments.rows[to + index] = segments.rows[from + index]);
   }
+  piece.sides = sides;
 }
 
 }  // namespace tpc

@@ -3,15 +3,17 @@
 import numpy as np
 
 from o2flow.compute.backend import Backend
-from o2flow.compute.headers import dtype_of
+from o2flow.compute.headers import constant, dtype_of
 from o2flow.compute.memory import Array
 from o2flow.tpc.tracking.records import TRACK
+
+ITEMS_PER_TRACK: int = constant("tpc::kItemsPerTrack")
 
 _SPARE = 1.25  # Joining and splitting seldom add more.
 
 
 class Segments:
-    """Kernels add to them. `take_added` then gives the new ones room."""
+    """At first there are so many, which the caller fills in. Kernels add to them, and `take_added` gives the new ones room."""
 
     def __init__(self, backend: Backend, segments: int, hits: int) -> None:
         self._backend, self.size, self._hit_count = backend, 0, 0
@@ -19,7 +21,7 @@ class Segments:
         self.list = backend.empty(3 * segments, dtype_of("tpc::Segment"))
         self.tracks = backend.empty(int(_SPARE * segments), TRACK)
         self.hits, self.rows = (backend.empty(int(_SPARE * hits), dtype) for dtype in (np.int32, np.uint16))
-        self.totals = backend.zeros(1, dtype_of("tpc::Totals"))
+        self.totals = backend.upload(np.array([(segments, hits)], dtype_of("tpc::Totals")))
 
     def take_added(self) -> tuple[range, range]:
         """The segments since the last call, and the places of their hits."""

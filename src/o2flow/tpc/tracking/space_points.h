@@ -23,20 +23,11 @@ O2FLOW_KERNEL(place_clusters, int item, const Chamber& chamber, Span<const Clust
   for (int step = 4096; step; step /= 2)
     sector_row += starts[at_most(sector_row + step, int(kRows))] <= index ? step : 0;
   const Cluster cluster = clusters[index];
-  const RowGeometry row = chamber.rows[sector_row % kRowsPerSector];
-  const SectorFrame frame = chamber.frames[sector_row / kRowsPerSector];
   const float collision_time = wanted.collision_times[wanted.collision_times.size > 1 ? item : 0];
-  const float drift =
-      (float(cluster.time()) / kStepsPerUnit - collision_time - chamber.time_offset) * chamber.cm_per_bin;
-  float x = row.x, y = frame.side * (float(cluster.pad()) / kStepsPerUnit - row.middle_pad) * row.pad_width;
-  float z = frame.side * (kDriftLength - drift);
-  if (chamber.correction.is_present()) {
-    const track::VectorOf<float> shift = chamber.correction.at<float>(sector_row, y, drift);
-    x += shift.x, y += shift.y, z += shift.z;
-  }
-  points.x[item] = wanted.is_global ? x * frame.cosine - y * frame.sine : x;
-  points.y[item] = wanted.is_global ? x * frame.sine + y * frame.cosine : y;
-  points.z[item] = z;
+  const SpacePoint<float> point = chamber.place(sector_row, int(cluster.time()), int(cluster.pad()), collision_time);
+  points.x[item] = wanted.is_global ? point.global_x() : point.x;
+  points.y[item] = wanted.is_global ? point.global_y() : point.y;
+  points.z[item] = point.z;
   points.rows[item] = u16(sector_row);
 }
 

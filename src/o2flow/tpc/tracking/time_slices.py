@@ -14,10 +14,10 @@ from o2flow.compute.host_memory import TakeMemory
 from o2flow.messages.table import Table
 from o2flow.tpc.clusters import starts_of
 from o2flow.tpc.geometry import ROWS, STEPS_PER_UNIT
-from o2flow.tpc.tracking.hits import ClusterRows
+from o2flow.tpc.tracking.hits import BLOCK_BINS, ClusterRows
 from o2flow.tpc.tracking.records import TpcTracks, room_for_tracks
 
-STEP = 64 * STEPS_PER_UNIT  # Cuts fall on whole blocks of the hit table.
+STEP = BLOCK_BINS * STEPS_PER_UNIT  # Cuts fall on whole blocks of the hit table.
 
 
 class TimeSlice(NamedTuple):
@@ -52,7 +52,7 @@ def count_earlier(backend: Backend, rows: ClusterRows, times: range) -> NDArray[
     steps = times[-1] // STEP + 2
     with backend.pool.level():
         counts = backend.empty(ROWS * steps, np.int32)
-        backend.kernels("tpc").count_earlier(counts.size, rows, steps, STEP, counts)
+        backend.kernels("tpc").count_earlier(counts.size, rows, steps, counts)
         return backend.download(counts).reshape(ROWS, steps).T
 
 

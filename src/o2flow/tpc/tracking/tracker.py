@@ -22,7 +22,7 @@ from o2flow.tpc.geometry import DRIFT_LENGTH, ROWS, STEPS_PER_UNIT
 from o2flow.tpc.tracking import time_slices
 from o2flow.tpc.tracking.finder import find_segments
 from o2flow.tpc.tracking.fitter import Fitter
-from o2flow.tpc.tracking.hits import ClusterRows, hit_table, survey
+from o2flow.tpc.tracking.hits import ClusterRows, hit_offsets, hit_table, survey
 from o2flow.tpc.tracking.records import Report, TpcTracks, room_for_tracks
 from o2flow.tpc.tracking.setup import Setup, TrackingConditions, dead_rows
 from o2flow.tpc.tracking.time_slices import STEP, SliceTracks, TimeSlice
@@ -175,15 +175,15 @@ class _Timeframe:
             timer.resume()
             with timer.stage("upload"):
                 rows = self._upload(firsts, counts)
-                is_dead, first_index = backend.upload(dead_rows(self._counts)), backend.upload(firsts.astype(np.int32))
+                is_dead, offsets = backend.upload(dead_rows(self._counts)), backend.upload(hit_offsets(firsts, counts))
             with timer.stage("hit table"):
                 times = survey(backend, rows)
-                table = hit_table(backend, rows, times, is_dead)
+                table = hit_table(backend, self._setup, rows, times, is_dead)
             segments = find_segments(backend, self._setup, rows, table, timer, tally)
             fitter = Fitter(backend, self._setup, self._tuning, rows, times, is_dead)
             fitter.refine(segments, timer, tally)
             with timer.stage("output"):
-                tracks, passages = fitter.publish(segments, first_index)
+                tracks, passages = fitter.publish(segments, offsets)
             self._tally.update(tally)
             return _Tracked(tracks, passages, levels.pop_all())
 
