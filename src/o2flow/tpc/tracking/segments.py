@@ -13,7 +13,7 @@ _SPARE = 1.25  # Joining and splitting seldom add more.
 
 
 class Segments:
-    """At first there are so many, which the caller fills in. Kernels add to them, and `take_added` gives the new ones room."""
+    """The caller fills in the first so many. Kernels add more, which `take_added` then gives room."""
 
     def __init__(self, backend: Backend, segments: int, hits: int) -> None:
         self._backend, self.size, self._hit_count = backend, 0, 0
