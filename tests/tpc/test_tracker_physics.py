@@ -70,11 +70,11 @@ def pulls_of(result):
     return {name: (miss / np.sqrt(inner["cov"][:, place]))[np.isfinite(miss)] for (name, place), miss in misses.items()}
 
 
-def assert_finds_well(score):
+def assert_finds_well(score, secondary_efficiency=0.96):
     assert score.findable > 700
     assert score.efficiency > 0.99
     assert score.soft_efficiency > 0.95
-    assert score.secondary_efficiency > 0.96
+    assert score.secondary_efficiency > secondary_efficiency
     assert score.attached > 0.975
     assert score.clone_rate < 0.015
     assert score.fake_rate < 0.02
@@ -82,7 +82,8 @@ def assert_finds_well(score):
 
 @pytest.mark.parametrize("run", RUNS)
 def test_particles_are_found_once_and_whole(backend, run):
-    assert_finds_well(tracked(backend, **RUNS[run][0]).score)
+    # Without a momentum, a decay's kink looks like scattering, so more muons stay on their pions' tracks.
+    assert_finds_well(tracked(backend, **RUNS[run][0]).score, 0.96 if run in WITH_FIELD else 0.93)
 
 
 @pytest.mark.parametrize("run", WITH_FIELD)

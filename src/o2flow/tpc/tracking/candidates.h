@@ -5,14 +5,17 @@
 #pragma once
 
 #include "tpc/tracking/seeds.h"
+#include "tpc/tracking/track_lanes.h"
 
 namespace tpc {
 
-constexpr int kSlotSize = 160;   // The most hits of a candidate. It may meet a row again in another sector.
-constexpr int kLeastHits = 10;   // Of a candidate, and of what is left of it.
-constexpr int kMostSteps = 220;  // In one direction.
-constexpr int kScoreShift = 19;  // A priority has the score above the bits that tell seeds apart.
-constexpr int kItemsPerTrack = 8;
+constexpr int kSlotSize = 160;        // The most hits of a candidate. It may meet a row again in another sector.
+constexpr int kLeastHits = 10;        // Of a candidate, and of what is left of it.
+constexpr int kMostSteps = 220;       // In one direction.
+constexpr int kScoreShift = 19;       // A priority has the score above the bits that tell seeds apart.
+constexpr float kMostSetback = 14.f;  // Of the score, from its highest: six rows without a hit.
+constexpr float kCandidateScore = 20.f;
+constexpr float kWidening = 4.f;  // Of the covariance at the outer end, since the way back meets the same hits.
 
 struct Candidate {
   int priority;    // 0 if it has failed.
@@ -34,35 +37,6 @@ struct Seeds {
   Span<int> taken;                   // By either kernel, from 0.
 };
 
-// Tracks differ much in length, so idle lanes take new ones: start(lanes, item). Then advance(lanes, item) takes a
-// step, and returns the lanes that go on.
-template <class Start, class Advance>
-O2FLOW_FN void keep_lanes_busy(int& taken, int items, Start start, Advance advance) {
-  constexpr int kAtOnce = 32;
-  Run run{0, 0};
-  Mask is_busy = false;
-  Ints item = 0;
-  for (bool has_more = true; has_more || any_lane(is_busy); is_busy = advance(is_busy, item)) {
-    if (!has_more || 4 * count_lanes(is_busy) > 3 * lane_count()) continue;
-    if (run.first == run.end) {
-      run.first = at_most(add_once(taken, kAtOnce), items), run.end = at_most(run.first + kAtOnce, items);
-      if (!(has_more = run.first < run.end) && !any_lane(is_busy)) return;
-    }
-    const Mask is_fresh = refill(run, is_busy, item);
-    start(is_fresh, item);
-    is_busy = is_busy || is_fresh;
-  }
-}
-
-// For kernels in which all lanes share one track's hits. They have kItemsPerTrack items for each track, so that a GPU's
-// warp gets only a few tracks, and many warps hide the waits.
-template <class Work>
-O2FLOW_FN void for_each_track(Run run, Work work) {
-  O2FLOW_KEEP_LOOP
-  for (int item = (run.first + kItemsPerTrack - 1) / kItemsPerTrack; item * kItemsPerTrack < run.end; ++item)
-    work(item);
-}
-
 template <class To, class From>
 O2FLOW_FN To same_bits(const From& from) {
   static_assert(sizeof(To) == sizeof(From));
@@ -75,7 +49,7 @@ struct Progress {
   Floats score, best_score;
   Ints steps;
 
-  O2FLOW_FN Mask has_hope() const { return steps < kMostSteps && score > best_score - TUNE(21, 14.f); }
+  O2FLOW_FN Mask has_hope() const { return steps < kMostSteps && score > best_score - kMostSetback; }
 
   // Returns whether the score has never been higher.
   O2FLOW_FN Mask add(Mask lanes, Floats gain) {
@@ -86,8 +60,7 @@ struct Progress {
   }
 };
 
-O2FLOW_KERNEL_ON_LANES(follow_outward, Run run, const Seeds& seeds, const Chamber& chamber, const HitTable& table) {
-  static_cast<void>(run);  // It only says how many lanes are worth starting.
+O2FLOW_KERNEL_ON_LANES(follow_outward, Run, const Seeds& seeds, const Chamber& chamber, const HitTable& table) {
   Follower follower{}, at_best{};
   Progress progress{};
   const auto start = [&](Mask is_fresh, Ints item) {
@@ -98,7 +71,7 @@ O2FLOW_KERNEL_ON_LANES(follow_outward, Run run, const Seeds& seeds, const Chambe
   keep_lanes_busy(seeds.taken[0], int(seeds.list.size), start, [&](Mask is_busy, Ints item) {
     change_where(is_busy && progress.steps == kSeedRows, follower, [&](Follower& own) { own.guess_drift(chamber); });
     const Mask goes_on = follower.step(chamber, is_busy && progress.has_hope(), 1);
-    const Match match = follower.attach(chamber, table, goes_on, goes_on && progress.steps < kSeedRows);
+    const Match match = follower.attach(chamber, table, goes_on, goes_on && progress.steps < kSeedRows, 1);
     assign_where(progress.add(goes_on, match.gain), at_best, follower);
     if (const Mask ends = is_busy && !goes_on; any_lane(ends)) {
       const auto paused = same_bits<PausedOf<Floats>>(at_best);
@@ -108,9 +81,8 @@ O2FLOW_KERNEL_ON_LANES(follow_outward, Run run, const Seeds& seeds, const Chambe
   });
 }
 
-O2FLOW_KERNEL_ON_LANES(follow_inward, Run run, const Seeds& seeds, const Chamber& chamber, const HitTable& table,
+O2FLOW_KERNEL_ON_LANES(follow_inward, Run, const Seeds& seeds, const Chamber& chamber, const HitTable& table,
                        const Candidates& candidates) {
-  static_cast<void>(run);
   Follower follower{};
   Progress progress{};
   struct {
@@ -119,14 +91,14 @@ O2FLOW_KERNEL_ON_LANES(follow_inward, Run run, const Seeds& seeds, const Chamber
   } tally{};
   const auto start = [&](Mask is_fresh, Ints item) {
     Follower resumed = same_bits<Follower>(gather(static_cast<const PausedOf<float>*>(seeds.outer_ends.data), item));
-    resumed.widen(TUNE(22, 4.f));
+    resumed.widen(kWidening);
     resumed.guess_drift(chamber);
     assign_where(is_fresh, follower, resumed);
     assign_where(is_fresh, progress, {0.f, 0.f, 0});
     assign_where(is_fresh, tally, {0, 0, 0.f});
   };
   keep_lanes_busy(seeds.taken[1], int(seeds.list.size), start, [&](Mask is_busy, Ints item) {
-    const Match match = follower.attach(chamber, table, is_busy, false);
+    const Match match = follower.attach(chamber, table, is_busy, false, -1);
     const Mask has_hit = is_busy && match.hit >= 0;
     const Ints row = follower.sector_row();
     each_lane(has_hit, [&](Own own) {
@@ -137,7 +109,7 @@ O2FLOW_KERNEL_ON_LANES(follow_inward, Run run, const Seeds& seeds, const Chamber
     tally.count_at_best = where(progress.add(has_hit, match.gain), tally.count, tally.count_at_best);
     const Mask goes_on = follower.step(chamber, is_busy && progress.has_hope() && tally.count < kSlotSize, -1);
     each_lane(is_busy && !goes_on, [&](Own own) {
-      const bool is_good = own(tally.count_at_best) >= kLeastHits && own(progress.best_score) > TUNE(23, 20.f);
+      const bool is_good = own(tally.count_at_best) >= kLeastHits && own(progress.best_score) > kCandidateScore;
       const int rank = is_good ? int(at_most(2.f * own(progress.best_score), 4095.f)) : 0;
       const float faintness = own(tally.faintness) / float(at_least(own(tally.count), 1));
       candidates.list[own(item)] = {rank << kScoreShift, 0, own(tally.count_at_best), faintness};

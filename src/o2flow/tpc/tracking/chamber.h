@@ -6,10 +6,6 @@
 #include "tpc/tracking/correction.h"
 #include "tpc/tracking/records.h"
 
-#ifndef TUNE
-#define TUNE(number, value) (value)
-#endif
-
 namespace tpc {
 
 constexpr float kHalfSectorTangent = 0.17632698f, kSectorCosine = 0.93969262f, kSectorSine = 0.34202014f;
@@ -101,8 +97,8 @@ struct Variances {
   Floats y, z;
 };
 
-// The errors of the clusters that one track may have in one row. The terms and their sizes are those that O2 has
-// measured: the pads' own, the track's angles, and diffusion.
+// The errors of the clusters that one track may have in one row. The three terms, and their sizes, are O2's: the pads'
+// own, the track's angles, and diffusion.
 struct ErrorModel {
   Variances of_track, per_faintness2;
   Mask is_long;  // The passage gives several clusters, each of which lies anywhere across the row.
@@ -117,8 +113,9 @@ struct ErrorModel {
   }
 
   O2FLOW_FN Variances of(Floats faintness, Mask is_split, Mask is_edge, Mask is_single) const {
-    const Floats extra = where(is_split, Floats(TUNE(0, 0.03f)), 0.f) + where(is_single, Floats(0.015f), 0.f);
-    return {of_track.y + per_faintness2.y * square(faintness) + extra + where(is_edge, Floats(0.05f), 0.f),
+    constexpr float kSplit = 0.03f, kSingle = 0.015f, kEdge = 0.05f;  // cm²
+    const Floats extra = where(is_split, Floats(kSplit), 0.f) + where(is_single, Floats(kSingle), 0.f);
+    return {of_track.y + per_faintness2.y * square(faintness) + extra + where(is_edge, Floats(kEdge), 0.f),
             of_track.z + per_faintness2.z * square(faintness) + extra};
   }
 };

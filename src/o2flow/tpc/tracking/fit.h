@@ -14,6 +14,11 @@ namespace tpc {
 constexpr int kClustersPerStretch = 8;
 constexpr float kLongestStretch = 25.f;
 
+constexpr float kMostChi2 = 12.f;  // That one cluster adds.
+// What a break must gain. Without a momentum, only a large kink can be told from the scattering of a soft track.
+constexpr float kKinkChi2 = 35.f, kKinkChi2WithoutField = 400.f;
+constexpr int kLeastBesideKink = 3;  // Clusters.
+
 struct Fit {
   track::Filter filter;
   Doubles behind;  // The length whose gas and field it has yet to take in.
@@ -22,7 +27,7 @@ struct Fit {
   O2FLOW_FN void start(const track::Helix<Doubles>& helix, float curvature_per_q2pt) {
     using namespace track;
     filter = Filter(helix, curvature_per_q2pt);
-    filter.cov(kLeft, kLeft) = filter.cov(kZ, kZ) = TUNE(27, 1.f);
+    filter.cov(kLeft, kLeft) = filter.cov(kZ, kZ) = 1.;
     filter.cov(kCurvature, kCurvature) = curvature_per_q2pt != 0.f ? square(0.03) : 0.;
     behind = chi2 = 0.;
   }
@@ -39,9 +44,9 @@ struct Fit {
     const Floats dz = to_float(filter.cov(kZ, kLeft)) - variance_y * csp * z_per_y;
     const Floats zz = to_float(filter.cov(kZ, kZ) + hit.variance_z) + variance_y * z_per_y * z_per_y;
     const Floats distance2 = (left * (left * zz - 2.f * up * dz) + up * up * dd) / (dd * zz - dz * dz);
-    const Floats trust = at_most(TUNE(28, 6.f) / at_least(distance2, 1.f), 1.f);
+    const Floats trust = at_most(kTrustedChi2 / at_least(distance2, 1.f), 1.f);
     filter.attach(hit, arc.miss, to_double(trust * trust));
-    chi2 += to_double(at_most(distance2, TUNE(29, 12.f)));
+    chi2 += to_double(at_most(distance2, kMostChi2));
   }
 
   // `ahead` reaches into the next stretch, so that all acts in the middle of its own.
@@ -56,8 +61,7 @@ struct Fit {
       filter.deflect(unit * to_double(b.x), unit * to_double(b.y), unit * to_double(b.z) - 1., length);
     }
     const Floats path = magnitude(to_float(length)) * bounded_root(to_float(helix.secant2()));
-    filter.cross_roughly({TUNE(30, 1.f) * kGasScattering * path, kGasDensity * path}, particle, curvature_per_q2pt,
-                         sense);
+    filter.cross_roughly({kGasScattering * path, kGasDensity * path}, particle, curvature_per_q2pt, sense);
     behind = -ahead;
   }
 };
@@ -121,7 +125,7 @@ O2FLOW_KERNEL_ON_LANES(fit_segments, Run run, Span<const int> order, const Chamb
         if (inward) {
           const Floats apart = chi2 + gather(chi2_outward.data, first + at_least(index - 1, 0));
           const Mask is_best =
-              is_left && index >= int(TUNE(31, 3.f)) && done >= int(TUNE(31, 3.f)) - 1 && apart < least_chi2;
+              is_left && index >= kLeastBesideKink && done >= kLeastBesideKink - 1 && apart < least_chi2;
           least_chi2 = where(is_best, apart, least_chi2), kink = where(is_best, index, kink);
         } else {
           each_lane(is_real && is_left, [&](Own own) { chi2_outward[own(first) + step] = own(chi2); });
@@ -143,12 +147,12 @@ O2FLOW_KERNEL_ON_LANES(fit_segments, Run run, Span<const int> order, const Chamb
         track.chi2 = own(chi2);
       });
     }
-    // Without a momentum, a kink cannot be told from the scattering of a soft track.
-    kink = where(chamber.has_field() && whole_chi2 - least_chi2 > TUNE(32, 35.f), kink, 0);
+    kink = where(whole_chi2 - least_chi2 > (chamber.has_field() ? kKinkChi2 : kKinkChi2WithoutField), kink, 0);
     const Ints kept = where(is_good, count, 0);
     each_lane(is_real, [&](Own own) {
       Segment& fitted = segments.list[own(segment)];
       fitted.kink = own(kink), fitted.count = own(kept);
+      if (!own(kept)) atomic_add(segments.totals[0].failed_fits, 1);
     });
   });
 }

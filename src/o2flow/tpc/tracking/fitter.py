@@ -30,10 +30,10 @@ class Fitter:
     """For one stretch of time."""
 
     def __init__(
-        self, backend: Backend, setup: Setup, tuning: Tuning, rows: ClusterRows, times: range, is_dead: Array
+        self, backend: Backend, setup: Setup, tuning: Tuning, rows: ClusterRows, times: range, table: dict[str, Any]
     ) -> None:
         self._backend, self._kernels, self._setup, self._tuning = backend, backend.kernels("tpc"), setup, tuning
-        self._rows, self._times, self._is_dead = rows, times, is_dead
+        self._rows, self._times, self._table = rows, times, table
 
     def refine(self, segments: Segments, timer: StageTimer, counts: Counter[str]) -> None:
         kernels, chamber, pool = self._kernels, self._setup.chamber, self._backend.pool
@@ -54,7 +54,7 @@ class Fitter:
             kernels.merge_legs(2 * segments.size, segments, self._link(segments, legs=True))
         counts.update({"segments": len(found[0]), "joined": len(joined[0]), "pieces at kinks": len(pieces[0])})
 
-    def publish(self, segments: Segments, offsets: Array) -> tuple[TpcTracks, Array]:
+    def publish(self, segments: Segments, offsets: Array, counts: Counter[str]) -> tuple[TpcTracks, Array]:
         """Also gives their PASSAGEs. `offsets` lead from each row's hits to their numbers among all clusters."""
         backend, kernels, rows, tuning = self._backend, self._kernels, self._rows, self._tuning
         cuts = {
@@ -67,7 +67,8 @@ class Fitter:
         order, key_starts = group_by_key(backend, keys, segments.size, last_key - first_key + 1)
         kernels.order_tracks(key_starts.size - 1, segments, key_starts, order, starts)
         total = backend.fetch(exclusive_scan(backend, starts, segments.size))
-        count = int(backend.download(key_starts[-1:])[0])
+        totals, count = backend.fetch(segments.totals), int(backend.download(key_starts[-1:])[0])
+        counts.update(dict(zip(("failed fits", "later legs", "below the cuts"), totals[0].item()[2:], strict=True)))
         table, passages = backend.empty_table(count, TRACK), backend.empty(count, PASSAGE)
         tracks = TpcTracks(table, backend.empty(total[0], np.int32), backend.empty(total[0], np.uint16))
         kernels.publish_tracks(count, rows, segments, order, starts, table, passages)
@@ -89,7 +90,7 @@ class Fitter:
                 }
                 lengths = backend.empty(count, np.int32)
                 kernels.guide_segments(count, setup.chamber, self._rows, segments, batch, lengths)
-                kernels.place_points(count * ITEMS_PER_TRACK, setup.chamber, self._rows, self._is_dead, segments, batch)
+                kernels.place_points(count * ITEMS_PER_TRACK, setup.chamber, self._rows, self._table, segments, batch)
                 order, _ = group_by_key(backend, lengths, count, constant("tpc::kMostClusters"))
             with timer.stage("dE/dx"):
                 kernels.measure_ionisation(count, order, setup.chamber, segments, batch, setup.particles, forced)

@@ -6,10 +6,20 @@
 #pragma once
 
 #include "tpc/tracking/hits.h"
+#include "track/kernels/material.h"
 
 namespace tpc {
 
 constexpr float kSteepest = 0.985f;  // The sine of the angle to the rows' normal at which a leg ends.
+
+constexpr float kSeedCurvature = 0.012f;  // 1/cm: the error that it starts with.
+constexpr float kWidestError = 2.f;       // cm: a track whose place is less certain is lost.
+constexpr float kWindow = 3.5f;           // In errors of a faint, split cluster.
+constexpr float kTrustedChi2 = 6.f;       // A hit that adds more keeps only a part of its weight.
+// One row in ten has no cluster of the track, and most at a sector's edge or in a dead row. A hit's cost is the rest of
+// its likelihood's norm: ln(2π / 0.9).
+constexpr float kMissedRowGain = -2.3f, kBlindRowGain = -0.05f, kHitCost = 2.f;
+constexpr float kTailGain = -4.2f;  // 6% of the clusters lie twice as far off, since they have merged with another.
 
 // Two hits in neighbouring rows.
 struct alignas(16) Pair {
@@ -65,7 +75,7 @@ struct Follower {
     const Variances a = first.variances(errors), b = second.variances(errors);
     const Floats slope_per_drift = own.csp * inverse_gap, snp_per_y = square(own.csp) * slope_per_drift;
     own.yy = b.y, own.ys = b.y * snp_per_y, own.ss = (a.y + b.y) * square(snp_per_y);
-    own.kk = square(TUNE(1, 0.012f));
+    own.kk = square(kSeedCurvature);
     own.dd = b.z, own.dt = b.z * slope_per_drift, own.tt = (a.z + b.z) * square(slope_per_drift);
     return own;
   }
@@ -100,13 +110,8 @@ struct Follower {
     row = clamped(next, 0, kRowsPerSector - 1);
     const Floats target = row_x(chamber, row);
     if (chamber.correction.is_present()) {
-      const Floats secant = reciprocal(csp), path = (target + shift_x - x) * secant;
-      const Floats old_x = shift_x, old_y = shift_y, old_drift = shift_drift;
+      const Floats path = (target + shift_x - x) * reciprocal(csp);
       look_up_shift(chamber, y + snp * path - shift_y, drift + slope * path - shift_drift);
-      // The drift is a guess, so only a part of a change can be trusted.
-      const Floats along = (shift_x - old_x) * secant;
-      yy += TUNE(2, 0.3f) * square(shift_y - old_y - along * snp);
-      dd += TUNE(2, 0.3f) * square(shift_drift - old_drift - along * slope);
     }
     const Floats dx = target + shift_x - x, new_snp = snp + k * dx, new_csp = bounded_root(1.f - new_snp * new_snp);
     const Floats secant = 2.f * reciprocal(csp + new_csp), path = dx * secant;
@@ -119,28 +124,31 @@ struct Follower {
     ss += dx * (2.f * sk + dx * kk), sk += dx * kk;
     dd += path * (2.f * dt + path * tt), dt += path * tt;
     suffer(chamber, magnitude(path));
-    return goes_on && next == row && magnitude(snp) < kSteepest && at_least(yy, dd) < TUNE(3, 4.f) &&
+    return goes_on && next == row && magnitude(snp) < kSteepest && at_least(yy, dd) < square(kWidestError) &&
            magnitude(drift) < kDriftLength + 10.f;
   }
 
-  // Takes in the row's likeliest hit, if that is likelier than none.
-  O2FLOW_FN Match attach(const Chamber& chamber, const HitTable& table, Mask wanted, Mask free_hits_only) {
+  // Takes in the row's likeliest hit, if that is likelier than none. With a sense, it asks for the next rows' hits too.
+  O2FLOW_FN Match attach(const Chamber& chamber, const HitTable& table, Mask wanted, Mask free_hits_only,
+                         int sense = 0) {
     const RowGeometryOf<Floats> pads = gather(chamber.rows.data, row);
     const float cm_per_tick = chamber.cm_per_bin / kTicksPerUnit, ticks_per_cm = 1.f / cm_per_tick;
     const Ints ticks = to_int(clamped((drift - shift_drift) * ticks_per_cm, -1e6f, 1e6f)), time = anchor_time + ticks;
     const Floats crowding = table.crowding_at(sector_row(), time);
     const Floats measured_y = y - shift_y, inside = pads.half_width() - magnitude(measured_y);
-    const Mask is_blind = (Ints(bits_of(crowding)) & 1) != 0 || inside * magnitude(inside) < 2.f * yy + 0.04f;
-    Match best{-1, where(is_blind, Floats(TUNE(5, -0.05f)), TUNE(6, -2.3f))};
+    const Mask is_blind = HitTable::is_dead(crowding) || inside * magnitude(inside) < 2.f * yy + 0.04f;
+    Match best{-1, where(is_blind, Floats(kBlindRowGain), kMissedRowGain)};
 
     const Floats secant = reciprocal(csp);
+    if (sense)
+      table.look_ahead(sector_row(), time, sense,
+                       to_int(clamped(slope * secant * pads.pitch * (float(sense) * ticks_per_cm), -1e3f, 1e3f)));
     const ErrorModel errors(pads.pitch, snp * secant, slope * secant, whole_drift(), faintness);
     const Variances wide = errors.of(1.4f * faintness, true, false, false);
     const Floats pads_per_cm = kTicksPerUnit * reciprocal(pads.pad_width), side = side_of(sector);
     const Floats pad = side * measured_y * pads_per_cm + kTicksPerUnit * pads.middle_pad;
-    const Floats pad_reach = TUNE(7, 3.5f) * rough_root(yy + wide.y) * pads_per_cm;
-    const Ints reach =
-        to_int(clamped(TUNE(7, 3.5f) * rough_root(dd + wide.z) * ticks_per_cm, 0.f, float(kWidestSearch)));
+    const Floats pad_reach = kWindow * rough_root(yy + wide.y) * pads_per_cm;
+    const Ints reach = to_int(clamped(kWindow * rough_root(dd + wide.z) * ticks_per_cm, 0.f, float(kWidestSearch)));
     const Ints first_pad = to_int(clamped(pad - pad_reach, 0.f, 4095.f));
     const WindowOf<Ints> window{time - reach, 2 * reach, first_pad,
                                 to_int(clamped(pad + pad_reach, 0.f, 4095.f)) - first_pad};
@@ -159,15 +167,14 @@ struct Follower {
       const Floats miss_y = (to_float(hit.pad()) - pad) * y_per_pad;
       const Floats miss_drift = drift_at_time + to_float(hit.ticks_after(time)) * cm_per_tick;
       const Floats chi2 = miss_y * miss_y * weight_y + miss_drift * miss_drift * weight_drift;
-      // A few clusters lie twice as far off, since they have merged with another.
-      const Floats shape = at_least(-0.5f * chi2, TUNE(8, -4.2f) - 0.125f * chi2);
-      const Floats gain = shape - 0.5f * logarithm(product) - crowding - TUNE(9, 2.f);
+      const Floats shape = at_least(-0.5f * chi2, kTailGain - 0.125f * chi2);
+      const Floats gain = shape - 0.5f * logarithm(product) - crowding - kHitCost;
       const Mask is_best = is_there && gain > best.gain;
       assign_where(is_best, best, {index, gain});
       assign_where(is_best, taken, {miss_y, miss_drift, weight_y, weight_drift, chi2, hit.faintness()});
     });
 
-    const Floats trust = TUNE(10, 6.f) * reciprocal(at_least(taken.chi2, TUNE(10, 6.f)));
+    const Floats trust = kTrustedChi2 * reciprocal(at_least(taken.chi2, kTrustedChi2));
     const Floats per_y = trust * taken.weight_y, gain_y = yy * per_y, gain_snp = ys * per_y, gain_k = yk * per_y;
     y += gain_y * taken.miss_y, k += gain_k * taken.miss_y;
     snp = clamped(snp + gain_snp * taken.miss_y, -kSteepest, kSteepest), csp = bounded_root(1.f - snp * snp);
@@ -194,17 +201,12 @@ struct Follower {
 
   // The gas, and the part of the field's change that a circle and a line cannot follow.
   O2FLOW_FN void suffer(const Chamber& chamber, Floats path) {
-    constexpr float kPionMass = 0.13957f;
+    constexpr float kPionMass = 0.13957f, kTails = 1.5f;
+    constexpr float kBendingPerCm = 1e-6f, kTiltPerCm = 5e-3f;  // Variances, in units of the curvature's square.
     const Floats secant2 = 1.f + slope * slope, inverse_p2 = chamber.inverse_momentum2(k, slope);
-    // A bright track is a slow one, whatever its momentum. This is 1/beta².
-    const Floats slowness =
-        at_least(1.f + square(kPionMass) * inverse_p2, TUNE(11, 0.25f) * reciprocal(square(faintness + 0.01f)));
-    const Floats angle2 = TUNE(12, 1.5f) * kGasScattering * inverse_p2 * slowness * path * secant2;
-    const Floats loss2 = TUNE(13, 1e-10f) * inverse_p2 * slowness * slowness * slowness;
-    ss += angle2 * csp * csp;
-    kk += k * k * path * (TUNE(14, 1e-6f) + at_most(loss2, 1e-3f));
-    tt += secant2 * (angle2 + TUNE(15, 0.01f) * k * k * path);
-    dd += square(slope * snp) * yy * TUNE(16, 0.05f);  // An error in y is one in the length of the way.
+    const Floats inverse_beta_p2 = track::inverse_beta_p2(inverse_p2, track::Particle{square(kPionMass), 1.f});
+    const Floats angle2 = kTails * kGasScattering * inverse_beta_p2 * path * secant2, bent = k * k * path;
+    ss += angle2 * csp * csp, kk += kBendingPerCm * bent, tt += secant2 * (angle2 + kTiltPerCm * bent);
   }
 
   O2FLOW_FN void turn_to_next_sector() {

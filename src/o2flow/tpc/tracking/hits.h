@@ -75,6 +75,14 @@ O2FLOW_FN int hits_in(const WindowOf<int>& window, const int* hits, int first, i
   return int(found & ((1u << count) - 1));
 }
 
+O2FLOW_FN void fetch_early(const int* array, Ints index) {
+#ifdef __CUDACC__
+  asm volatile("prefetch.global.L2 [%0];" : : "l"(array + index));
+#else
+  prefetch(array, index);
+#endif
+}
+
 // No result depends on the origin, which is a whole number of blocks, or on the size of a cell.
 struct HitTable {
   Span<int> hits;
@@ -90,6 +98,18 @@ struct HitTable {
 
   O2FLOW_FN Floats crowding_at(Ints row, Ints time) const {
     return gather(crowding.data, row * blocks + clamped((time - origin) >> kBlockShift, 0, blocks - 1));
+  }
+
+  O2FLOW_FN static Mask is_dead(Floats crowding) { return (Ints(bits_of(crowding)) & 1) != 0; }
+
+  // Asks for what the next two steps will read, if each goes on by so many rows and ticks.
+  O2FLOW_FN void look_ahead(Ints row, Ints time, int rows, Ints ticks) const {
+    const auto cell_after = [&](int steps) {
+      return clamped(row + steps * rows, 0, kRows - 1) * (cells + 1) +
+             clamped((time + steps * ticks - origin) >> cell_shift, 0, cells);
+    };
+    fetch_early(cell_starts.data, cell_after(2));
+    fetch_early(hits.data, gather(cell_starts.data, cell_after(1)));
   }
 
   // Calls visit(lanes, index) for the hits of each lane's window, in their order.
@@ -138,11 +158,12 @@ O2FLOW_KERNEL(fill_hit_table, Team team, const ClusterRows& rows, const HitTable
 O2FLOW_KERNEL(measure_crowding, int item, const Chamber& chamber, Span<const u8> is_dead, const HitTable& table) {
   const int sector_row = item / table.blocks, row = row_of(sector_row), cells = 1 << (kBlockShift - table.cell_shift);
   const int cell = item % table.blocks * cells;
+  constexpr float kPrior = 2.f;  // An empty block is not taken to be quite empty.
   float count = 0.f, width = 0.f;
   for (int beside = at_least(-2, -row); beside <= at_most(2, kRowsPerSector - 1 - row); ++beside) {
     if (beside && is_dead[sector_row + beside]) continue;
-    count += float(table.start_of(sector_row + beside, cell + cells) - table.start_of(sector_row + beside, cell)) +
-             TUNE(4, 2.f);
+    count +=
+        float(table.start_of(sector_row + beside, cell + cells) - table.start_of(sector_row + beside, cell)) + kPrior;
     width += 2.f * chamber.rows[row + beside].half_width();
   }
   const float crowding = logarithm(count / (width * kBlockBins * chamber.cm_per_bin));

@@ -35,13 +35,6 @@ O2FLOW_FN track::Helix<float> helix_through(const track::VectorOf<float> (&at)[3
   return helix;
 }
 
-// The angle from 0 to 2π by which a helix turns on its way to the point of its circle that is nearest to (x, y).
-O2FLOW_FN float turn_to(const track::Helix<float>& helix, float x, float y) {
-  const float dx = x - helix.x, dy = y - helix.y;
-  const float along = dx * helix.ux + dy * helix.uy, left = dy * helix.ux - dx * helix.uy;
-  return 2.f * kPi * turns_of(1.f - helix.k * left, magnitude(helix.k) * along);
-}
-
 // The time that lets it meet the beam line at z = 0, as far as its clusters stay in the drift volume. One that does not
 // point at the beam gets the middle of that range.
 O2FLOW_KERNEL(guide_segments, int item, const Chamber& chamber, const ClusterRows& rows, const Segments& segments,
@@ -120,8 +113,9 @@ O2FLOW_FN Ints charges_per_length(const Chamber& chamber, Ints charges, const Ro
          packed(2.f * kPi * rough_root(pads2 * bins2) * to_float(charges & 0xffff)) << 16;
 }
 
-O2FLOW_KERNEL_ON_LANES(place_points, Run run, const Chamber& chamber, const ClusterRows& rows, Span<const u8> is_dead,
+O2FLOW_KERNEL_ON_LANES(place_points, Run run, const Chamber& chamber, const ClusterRows& rows, const HitTable& table,
                        const Segments& segments, const Batch& batch) {
+  constexpr float kMergingVariance = 0.04f;       // In cm², for one cluster per cm².
   constexpr float kBinsPerFlight = 1.f / 5984.f;  // For each cm at the speed of light.
   for_each_track(run, [&](int item) {
     const Segment segment = segments.list[batch.first_segment + item];
@@ -142,8 +136,12 @@ O2FLOW_KERNEL_ON_LANES(place_points, Run run, const Chamber& chamber, const Clus
       const ErrorModel errors(at.row.pitch, slopes.y, slopes.z, drift, segment.faintness);
       const Variances variances = errors.of(faintness_of(charges & 0xffff), (flags & kSplitFlags) != 0,
                                             (flags & kEdgeFlag) != 0, (flags & kSingleFlag) != 0);
-      const auto packed = [](Floats variance) {
-        return to_int(clamped(rough_root(variance) * (1.f / kErrorStep) + 0.5f, 1.f, float((1 << kErrorBits) - 1)));
+      // Where a row is crowded, more clusters have merged with another.
+      const Ints ticks = (time_flags & kTimeMask) >> kTickShift;
+      const Floats merging = kMergingVariance * exponential(table.crowding_at(sector_row, ticks));
+      const auto packed = [&](Floats variance) {
+        return to_int(
+            clamped(rough_root(variance + merging) * (1.f / kErrorStep) + 0.5f, 1.f, float((1 << kErrorBits) - 1)));
       };
       const Ints errors_and_sector =
           packed(variances.y) | packed(variances.z) << kErrorBits | sector_of(sector_row) << 2 * kErrorBits;
@@ -153,11 +151,11 @@ O2FLOW_KERNEL_ON_LANES(place_points, Run run, const Chamber& chamber, const Clus
 
       const Ints row = row_of(sector_row), part = to_int(row >= 63) + to_int(row >= 97) + to_int(row >= 127);
       const Mask follows_hole = gather(segments.rows.data, at_least(place - 1, segment.first)) == sector_row - 2 &&
-                                gather(is_dead.data, at_least(sector_row - 1, 0)) == 0;
+                                !HitTable::is_dead(table.crowding_at(at_least(sector_row - 1, 0), ticks));
       const Ints measured = charges_per_length(chamber, charges, at.row, slopes, drift) | part << kChargeBits |
                             to_int(follows_hole) << kHoleBit;
       store_items(batch.charges.data, points,
-                  where((flags & int(TUNE(26, 7.f))) != 0 || errors.is_long, Ints(0), measured));
+                  where((flags & (kSplitFlags | kEdgeFlag)) != 0 || errors.is_long, Ints(0), measured));
     }
   });
 }

@@ -26,6 +26,7 @@ O2FLOW_KERNEL(choose_tracks, int item, const ClusterRows& rows, const Segments& 
   const Segment& segment = segments.list[item];
   const bool is_kept =
       segment.count >= cuts.least_clusters && magnitude(segments.tracks[item].inner.q2pt) <= cuts.most_q2pt;
+  if (segment.count && !is_kept) atomic_add(segments.totals[0].below_cuts, 1);
   keys[item] = is_kept ? (time_at(rows, segments, segment.first) >> kOrderShift) - first_key : -1;
 }
 

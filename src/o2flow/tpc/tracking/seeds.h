@@ -8,6 +8,9 @@ namespace tpc {
 constexpr int kSeedRows = 7;       // A pair is followed through so many more.
 constexpr int kMostPartners = 24;  // Of one anchor. Pb-Pb gives it about two.
 
+constexpr float kSteepestInY = 3.5f, kSteepestInZ = 3.f;  // Of a pair, against the rows' normal.
+constexpr float kSeedScore = 4.f, kHopelessScore = -3.f;
+
 // The hits of a pass's rows, which are counted through.
 struct Anchors {
   Span<const int> rows;
@@ -33,11 +36,10 @@ O2FLOW_FN Ints visit_pairs(Mask wanted, Ints item, const Anchors& anchors, const
   const auto pad_at = [&](Floats y) {
     return to_int(clamped((y * reciprocal(above.pad_width) + above.middle_pad) * float(kTicksPerUnit), 0.f, 4095.f));
   };
-  const Ints reach = to_int(at_most(gap * (TUNE(17, 3.f) * kTicksPerUnit / chamber.cm_per_bin), float(kWidestSearch)));
-  const Ints first_pad = pad_at(y - TUNE(19, 2.5f) * gap);
+  const Ints reach = to_int(at_most(gap * (kSteepestInZ * kTicksPerUnit / chamber.cm_per_bin), float(kWidestSearch)));
+  const Ints first_pad = pad_at(y - kSteepestInY * gap);
   Ints count = 0;
-  table.search(wanted, sector_row + 1,
-               {time - reach, 2 * reach, first_pad, pad_at(y + TUNE(19, 2.5f) * gap) - first_pad},
+  table.search(wanted, sector_row + 1, {time - reach, 2 * reach, first_pad, pad_at(y + kSteepestInY * gap) - first_pad},
                [&](Mask is_there, Ints partner) {
                  const Mask counts = is_there && count < kMostPartners && gather(table.owners.data, partner) == 0;
                  visit(counts, anchor, partner, sector_row, time, count);
@@ -79,7 +81,7 @@ O2FLOW_KERNEL_ON_LANES(score_pairs, Run run, Span<const Pair> pairs, const Chamb
     for (int step = 0; step < kSeedRows && any_lane(goes_on); ++step) {
       goes_on = follower.step(chamber, goes_on, 1);
       score += where(goes_on, follower.attach(chamber, table, goes_on, true).gain, 0.f);
-      goes_on = goes_on && score > TUNE(20, -3.f);
+      goes_on = goes_on && score > kHopelessScore;
     }
     each_lane(is_real, [&](Own own) { scores[own(item)] = own(score); });
   });
@@ -88,7 +90,7 @@ O2FLOW_KERNEL_ON_LANES(score_pairs, Run run, Span<const Pair> pairs, const Chamb
 // Flags each anchor's best pair, if that is good enough.
 O2FLOW_KERNEL(flag_seeds, int item, Span<const Pair> pairs, Span<const float> scores, Span<int> flags) {
   const float score = scores[item];
-  bool is_seed = score > TUNE(18, 8.f);
+  bool is_seed = score > kSeedScore;
   for (int other = item - 1; is_seed && other >= 0 && pairs[other].anchor == pairs[item].anchor; --other)
     is_seed = scores[other] < score;
   for (int other = item + 1; is_seed && other < pairs.size && pairs[other].anchor == pairs[item].anchor; ++other)

@@ -7,6 +7,7 @@
 namespace tpc {
 
 constexpr int kMostClusters = 240;  // Of a track.
+constexpr float kLeastWon = 0.65f;  // Of its hits.
 
 struct Segment {
   int first, count;  // In the list of hits, from the inside out. A count of 0 retires it.
@@ -20,6 +21,7 @@ struct Segment {
 
 struct Totals {
   int segments, hits;
+  int failed_fits, later_legs, below_cuts;  // The segments that give no track.
 };
 
 // Each segment has a track of the same number, once it has been fitted.
@@ -51,11 +53,11 @@ O2FLOW_KERNEL(judge_candidates, int item, const Candidates& candidates, Span<con
   Run best{0, 0};
   for (int index = 0, end = candidate.end; index < end; ++index) {
     const bool is_own = owners[hits[index]] == priority;
-    lead += is_own ? 2 : -int(TUNE(24, 2.f)), won += is_own;
+    lead += is_own ? 1 : -1, won += is_own;
     if (lead <= 0) lead = won = 0, first = index + 1;
     if (lead > best_lead) best_lead = lead, best_won = won, best = {first, index + 1};
   }
-  if (best_won < kLeastHits || float(best_won) < TUNE(25, 0.65f) * float(best.end - best.first)) return;
+  if (best_won < kLeastHits || float(best_won) < kLeastWon * float(best.end - best.first)) return;
   candidate.first = best.first, candidate.end = best.end;
   kept[item] = 1, lengths[item] = best.end - best.first;
 }

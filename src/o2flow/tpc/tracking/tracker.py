@@ -180,10 +180,10 @@ class _Timeframe:
                 times = survey(backend, rows)
                 table = hit_table(backend, self._setup, rows, times, is_dead)
             segments = find_segments(backend, self._setup, rows, table, timer, tally)
-            fitter = Fitter(backend, self._setup, self._tuning, rows, times, is_dead)
+            fitter = Fitter(backend, self._setup, self._tuning, rows, times, table)
             fitter.refine(segments, timer, tally)
             with timer.stage("output"):
-                tracks, passages = fitter.publish(segments, offsets)
+                tracks, passages = fitter.publish(segments, offsets, tally)
             self._tally.update(tally)
             return _Tracked(tracks, passages, levels.pop_all())
 
