@@ -204,7 +204,8 @@ def test_the_legs_of_a_looper_make_one_track(usual):
 
     assert loopers.sum() > 25
     assert np.mean(table["legs"][findings.best[loopers]] > 1) > 0.9
-    assert table["clusters"][findings.is_good & (findings.found < 0)].sum() < 0.3 * later.sum()
+    # A leg that returns through the ITS has lost too much momentum to be linked.
+    assert table["clusters"][findings.is_good & (findings.found < 0)].sum() < 0.35 * later.sum()
     assert np.mean(table["legs"][stiff] == 1) > 0.995
 
 

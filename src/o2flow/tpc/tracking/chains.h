@@ -60,7 +60,7 @@ O2FLOW_KERNEL(copy_parts, int item, int first_segment, const Segments& segments,
 // move away from the central electrode, since they come from near it. If that leaves doubt, its legs stay apart.
 O2FLOW_KERNEL(merge_legs, int item, const Segments& segments, const Linking& linking) {
   constexpr float kLossSpread = 1e-4f;                                             // A relative variance.
-  constexpr float kPriorPerSlope = 20.f, kMostPrior = 3.f, kLeastEvidence = 1.5f;  // In errors of the loss.
+  constexpr float kPriorPerSlope = 20.f, kMostPrior = 3.f, kLeastEvidence = 0.5f;  // In errors of the loss.
   if (linked_to(linking, item) >= 0 || linked_to(linking, item ^ 1) < 0) return;
   int legs = 1, last = item ^ 1;
   for (int next; legs <= kMostLegs && (next = linked_to(linking, last)) >= 0; ++legs) last = next ^ 1;
