@@ -8,6 +8,7 @@ from o2flow.compute.backends import open_backend
 from o2flow.compute.launches import LaunchShape
 from o2flow.compute.slices import TooDenseError
 from o2flow.tpc.clusters import ClustersByRow
+from o2flow.tpc.tracking import time_slices
 from o2flow.tpc.tracking.records import TpcTracks
 from o2flow.tpc.tracking.tracker import BYTES_PER_CLUSTER
 
@@ -72,6 +73,17 @@ def test_cutting_in_time_gives_the_same_tracks_within_the_limit(overlapping_back
     assert pool.capacity <= pool.limit
     assert (report.clusters, report.tracks) == (len(sample.clusters.clusters), len(tracks.table))
     assert bits(tracks) == on_one_thread(sample)
+
+
+def test_slices_whose_margins_are_too_narrow_notice_it(monkeypatch):
+    sample, backend, verdicts = tpc_sample(**LONG), open_backend("cpu", 2), []
+    agree = time_slices.agree
+    monkeypatch.setattr(time_slices, "MARGINS_IN_DRIFTS", (0.1, 0.1))
+    monkeypatch.setattr(time_slices, "agree", lambda *pair: verdicts.append(agree(*pair)) or verdicts[-1])
+    backend.pool.limit = BYTES_PER_CLUSTER * len(sample.clusters.clusters) * 3 // 4
+
+    assert bits(track(backend, sample)) == on_one_thread(sample)
+    assert not all(verdicts)
 
 
 def test_a_limit_that_no_drift_time_fits_is_refused_and_leaves_the_tracker_whole(overlapping_backend):

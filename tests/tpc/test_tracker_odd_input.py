@@ -144,3 +144,10 @@ def test_clusters_out_of_order_and_wrong_counts_are_refused(backend, sample):
         track(backend, sample._replace(clusters=native))
     with pytest.raises(FormatError, match="counts add up"):
         track(backend, sample._replace(clusters=ClustersByRow(native.counts, native.clusters[:-1], native.conditions)))
+
+
+def test_a_row_with_more_clusters_than_an_address_holds_is_refused(backend, sample):
+    counts = np.zeros(ROWS, np.uint32)
+    counts[ROWS_PER_SECTOR + 5] = 2**19 + 1
+    with pytest.raises(TooDenseError, match="sector 1, row 5 has 524,289 clusters"):
+        track(backend, sample._replace(clusters=ClustersByRow(counts, alike(2**19 + 1), sample.clusters.conditions)))

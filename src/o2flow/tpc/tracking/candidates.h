@@ -23,11 +23,17 @@ struct Candidate {
   float faintness;
 };
 
-// One pass's candidates. Each has a slot for its hits and their rows.
+template <class I>
+struct alignas(16) alignas(I) FourOf {
+  I addresses[4];
+};
+
+// One pass's candidates. Each has a slot for the addresses of its hits.
 struct Candidates {
   Span<Candidate> list;
-  Span<int> hits;
-  Span<u16> rows;
+  Span<int> addresses;
+
+  O2FLOW_FN int* slot(int item) const { return &addresses[i64(item) * kSlotSize]; }
 };
 
 struct Seeds {
@@ -71,7 +77,7 @@ O2FLOW_KERNEL_ON_LANES(follow_outward, Run, const Seeds& seeds, const Chamber& c
   keep_lanes_busy(seeds.taken[0], int(seeds.list.size), start, [&](Mask is_busy, Ints item) {
     change_where(is_busy && progress.steps == kSeedRows, follower, [&](Follower& own) { own.guess_drift(chamber); });
     const Mask goes_on = follower.step(chamber, is_busy && progress.has_hope(), 1);
-    const Match match = follower.attach(chamber, table, goes_on, goes_on && progress.steps < kSeedRows, 1);
+    const Match match = follower.attach(chamber, table, goes_on, goes_on && progress.steps < kSeedRows);
     assign_where(progress.add(goes_on, match.gain), at_best, follower);
     if (const Mask ends = is_busy && !goes_on; any_lane(ends)) {
       const auto paused = same_bits<PausedOf<Floats>>(at_best);
@@ -89,6 +95,7 @@ O2FLOW_KERNEL_ON_LANES(follow_inward, Run, const Seeds& seeds, const Chamber& ch
     Ints count, count_at_best;
     Floats faintness;
   } tally{};
+  FourOf<Ints> unstored{};  // Scattered stores cost a GPU the same whatever their size.
   const auto start = [&](Mask is_fresh, Ints item) {
     Follower resumed = same_bits<Follower>(gather(static_cast<const PausedOf<float>*>(seeds.outer_ends.data), item));
     resumed.widen(kWidening);
@@ -98,16 +105,21 @@ O2FLOW_KERNEL_ON_LANES(follow_inward, Run, const Seeds& seeds, const Chamber& ch
     assign_where(is_fresh, tally, {0, 0, 0.f});
   };
   keep_lanes_busy(seeds.taken[1], int(seeds.list.size), start, [&](Mask is_busy, Ints item) {
-    const Match match = follower.attach(chamber, table, is_busy, false, -1);
+    const Match match = follower.attach(chamber, table, is_busy, false);
     const Mask has_hit = is_busy && match.hit >= 0;
-    const Ints row = follower.sector_row();
-    each_lane(has_hit, [&](Own own) {
-      const i64 place = i64(own(item)) * kSlotSize + own(tally.count);
-      candidates.hits[place] = own(match.hit), candidates.rows[place] = u16(own(row));
-    });
+    const Ints row = follower.sector_row(), last = tally.count & 3;
+    const Ints address = row << kPlaceBits | (match.hit - gather(table.first_hit.data, row));
+    O2FLOW_UNROLL
+    for (int place = 0; place < 4; ++place)
+      unstored.addresses[place] = where(last == place, address, unstored.addresses[place]);
     tally.count += to_int(has_hit), tally.faintness += where(has_hit, follower.faintness, 0.f);
     tally.count_at_best = where(progress.add(has_hit, match.gain), tally.count, tally.count_at_best);
     const Mask goes_on = follower.step(chamber, is_busy && progress.has_hope() && tally.count < kSlotSize, -1);
+    each_lane((has_hit && last == 3) || (is_busy && !goes_on && (tally.count & 3) != 0), [&](Own own) {
+      FourOf<int>& target = reinterpret_cast<FourOf<int>*>(candidates.slot(own(item)))[(own(tally.count) - 1) / 4];
+      target = {{own(unstored.addresses[0]), own(unstored.addresses[1]), own(unstored.addresses[2]),
+                 own(unstored.addresses[3])}};
+    });
     each_lane(is_busy && !goes_on, [&](Own own) {
       const bool is_good = own(tally.count_at_best) >= kLeastHits && own(progress.best_score) > kCandidateScore;
       const int rank = is_good ? int(at_most(2.f * own(progress.best_score), 4095.f)) : 0;
@@ -129,9 +141,10 @@ O2FLOW_KERNEL(mark_candidates, int item, const Seeds& seeds, const HitTable& tab
 O2FLOW_KERNEL_ON_LANES(bid_for_hits, Run run, const Candidates& candidates, const HitTable& table) {
   for_each_track(run, [&](int item) {
     const Candidate candidate = candidates.list[item];
-    const int* const hits = &candidates.hits[i64(item) * kSlotSize];
-    each_item({0, candidate.priority ? candidate.end : 0},
-              [&](int index) { atomic_max(table.owners[hits[index]], candidate.priority); });
+
+    each_item({0, candidate.priority ? candidate.end : 0}, [&](int index) {
+      atomic_max(table.owners[index_at(candidates.slot(item)[index], table.first_hit)], candidate.priority);
+    });
   });
 }
 

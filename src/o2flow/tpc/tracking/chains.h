@@ -18,10 +18,10 @@ O2FLOW_FN void walk_parts(const Segments& segments, const Linking& linking, int 
     const auto is_passed = [&](int row) {
       return row <= last_row && row / kRowsPerSector == last_row / kRowsPerSector;
     };
-    while (first < stop - 1 && is_passed(segments.rows[first])) ++first;
+    while (first < stop - 1 && is_passed(segments.row_of_hit(first))) ++first;
     if ((total += stop - first) > kMostClusters) return;
     visit(end / 2, first, stop);
-    last_row = segments.rows[stop - 1];
+    last_row = segments.row_of_hit(stop - 1);
   }
 }
 
@@ -50,7 +50,7 @@ O2FLOW_KERNEL(copy_parts, int item, int first_segment, const Segments& segments,
   int place = whole.first;
   walk_parts(segments, linking, whole.source, [&](int part, int first, int end) {
     for (int index = first; index < end; ++index, ++place) {
-      segments.hits[place] = segments.hits[index], segments.rows[place] = segments.rows[index];
+      segments.addresses[place] = segments.addresses[index];
     }
     segments.list[part].count = 0;
   });
@@ -62,18 +62,20 @@ O2FLOW_KERNEL(merge_legs, int item, const Segments& segments, const Linking& lin
   constexpr float kLossSpread = 1e-4f;                                             // A relative variance.
   constexpr float kPriorPerSlope = 20.f, kMostPrior = 3.f, kLeastEvidence = 0.5f;  // In errors of the loss.
   if (linked_to(linking, item) >= 0 || linked_to(linking, item ^ 1) < 0) return;
+  const End& a = linking.ends[item];
   int legs = 1, last = item ^ 1;
-  for (int next; legs <= kMostLegs && (next = linked_to(linking, last)) >= 0; ++legs) last = next ^ 1;
-  if (legs > kMostLegs) return;
-  const End &a = linking.ends[item], &b = linking.ends[last];
+  for (int next; legs < kMostLegs && (next = linked_to(linking, last)) >= 0; ++legs, last = next ^ 1) {
+    // No particle's clusters span more than one drift.
+    if (!(magnitude(linking.ends[next ^ 1].helix.z - a.helix.z) < kDriftLength + kLongestOverlap)) break;
+  }
+  const End& b = linking.ends[last];
   const float growth = (magnitude(b.helix.k) - magnitude(a.helix.k)) /
                        bounded_root(a.k2 + b.k2 + kLossSpread * (square(a.helix.k) + square(b.helix.k)));
   const float steepness = at_most(kPriorPerSlope * magnitude(a.helix.slope), kMostPrior);
-  if (!(growth + (a.helix.z > b.helix.z ? steepness : -steepness) > kLeastEvidence)) return;
+  if (legs == 1 || !(growth + (a.helix.z > b.helix.z ? steepness : -steepness) > kLeastEvidence)) return;
   segments.tracks[item / 2].legs = legs;
   atomic_add(segments.totals[0].later_legs, legs - 1);
-  for (int next = linked_to(linking, item ^ 1); next >= 0; next = linked_to(linking, next ^ 1))
-    segments.list[next / 2].count = 0;
+  for (int end = item ^ 1; end != last; segments.list[end / 2].count = 0) end = linked_to(linking, end) ^ 1;
 }
 
 }  // namespace tpc

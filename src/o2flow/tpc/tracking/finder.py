@@ -37,9 +37,7 @@ def find_segments(
         firsts = starts_of(np.array([candidates["list"].size for candidates in passes])).tolist()
         numbers, starts = (backend.empty(firsts[-1] + 1, np.int32) for _ in range(2))
         for candidates, first in zip(passes, firsts, strict=False):
-            kernels.judge_candidates(
-                candidates["list"].size, candidates, table["owners"], numbers[first:], starts[first:]
-            )
+            kernels.judge_candidates(candidates["list"].size, candidates, table, numbers[first:], starts[first:])
         totals = [backend.fetch(exclusive_scan(backend, values, firsts[-1])) for values in (numbers, starts)]
         backend.wait()
         segments = Segments(backend, *(int(total[0]) for total in totals))
@@ -72,8 +70,7 @@ def _follow(backend: Backend, setup: Setup, table: dict[str, Any], pairs: Array,
     kernels, count = backend.kernels("tpc"), chosen.size
     candidates = {
         "list": backend.empty(count, dtype_of("tpc::Candidate")),
-        "hits": backend.empty(count * _SLOT_SIZE, np.int32),
-        "rows": backend.empty(count * _SLOT_SIZE, np.uint16),
+        "addresses": backend.empty(count * _SLOT_SIZE, np.int32),
     }
     with backend.pool.level():
         outer_ends = backend.empty(count, dtype_of("tpc::PausedOf<float>"))

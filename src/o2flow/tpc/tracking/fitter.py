@@ -54,8 +54,8 @@ class Fitter:
             kernels.merge_legs(2 * segments.size, segments, self._link(segments, legs=True))
         counts.update({"segments": len(found[0]), "joined": len(joined[0]), "pieces at kinks": len(pieces[0])})
 
-    def publish(self, segments: Segments, offsets: Array, counts: Counter[str]) -> tuple[TpcTracks, Array]:
-        """Also gives their PASSAGEs. `offsets` lead from each row's hits to their numbers among all clusters."""
+    def publish(self, segments: Segments, firsts: Array, counts: Counter[str]) -> tuple[TpcTracks, Array]:
+        """Also gives their PASSAGEs. `firsts` has the number of each row's first hit among all clusters."""
         backend, kernels, rows, tuning = self._backend, self._kernels, self._rows, self._tuning
         cuts = {
             "least_clusters": max(MIN_CLUSTERS if tuning.min_clusters is None else tuning.min_clusters, 1),
@@ -72,9 +72,7 @@ class Fitter:
         table, passages = backend.empty_table(count, TRACK), backend.empty(count, PASSAGE)
         tracks = TpcTracks(table, backend.empty(total[0], np.int32), backend.empty(total[0], np.uint16))
         kernels.publish_tracks(count, rows, segments, order, starts, table, passages)
-        kernels.publish_clusters(
-            count * ITEMS_PER_TRACK, offsets, segments, order, starts, tracks.clusters, tracks.rows
-        )
+        kernels.publish_clusters(count * ITEMS_PER_TRACK, firsts, segments, order, starts, tracks.clusters, tracks.rows)
         return tracks, passages
 
     def _fit(self, segments: Segments, numbers: range, hits: range, timer: StageTimer) -> None:

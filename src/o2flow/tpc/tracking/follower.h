@@ -128,9 +128,8 @@ struct Follower {
            magnitude(drift) < kDriftLength + 10.f;
   }
 
-  // Takes in the row's likeliest hit, if that is likelier than none. With a sense, it asks for the next rows' hits too.
-  O2FLOW_FN Match attach(const Chamber& chamber, const HitTable& table, Mask wanted, Mask free_hits_only,
-                         int sense = 0) {
+  // Takes in the row's likeliest hit, if that is likelier than none.
+  O2FLOW_FN Match attach(const Chamber& chamber, const HitTable& table, Mask wanted, Mask free_hits_only) {
     const RowGeometryOf<Floats> pads = gather(chamber.rows.data, row);
     const float cm_per_tick = chamber.cm_per_bin / kTicksPerUnit, ticks_per_cm = 1.f / cm_per_tick;
     const Ints ticks = to_int(clamped((drift - shift_drift) * ticks_per_cm, -1e6f, 1e6f)), time = anchor_time + ticks;
@@ -140,9 +139,6 @@ struct Follower {
     Match best{-1, where(is_blind, Floats(kBlindRowGain), kMissedRowGain)};
 
     const Floats secant = reciprocal(csp);
-    if (sense)
-      table.look_ahead(sector_row(), time, sense,
-                       to_int(clamped(slope * secant * pads.pitch * (float(sense) * ticks_per_cm), -1e3f, 1e3f)));
     const ErrorModel errors(pads.pitch, snp * secant, slope * secant, whole_drift(), faintness);
     const Variances wide = errors.of(1.4f * faintness, true, false, false);
     const Floats pads_per_cm = kTicksPerUnit * reciprocal(pads.pad_width), side = side_of(sector);

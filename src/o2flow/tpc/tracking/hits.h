@@ -75,20 +75,13 @@ O2FLOW_FN int hits_in(const WindowOf<int>& window, const int* hits, int first, i
   return int(found & ((1u << count) - 1));
 }
 
-O2FLOW_FN void fetch_early(const int* array, Ints index) {
-#ifdef __CUDACC__
-  asm volatile("prefetch.global.L2 [%0];" : : "l"(array + index));
-#else
-  prefetch(array, index);
-#endif
-}
-
 // No result depends on the origin, which is a whole number of blocks, or on the size of a cell.
 struct HitTable {
   Span<int> hits;
-  Span<int> cell_starts;  // [row, cell], with one more cell for the end.
-  Span<int> owners;       // For each hit, the highest priority among the candidates that have it, or 0.
-  Span<float> crowding;   // [row, block]: the logarithm of the hits per cm². Its lowest bit is set in a dead row.
+  Span<const int> first_hit;  // Of each row.
+  Span<int> cell_starts;      // [row, cell], with one more cell for the end.
+  Span<int> owners;           // For each hit, the highest priority among the candidates that have it, or 0.
+  Span<float> crowding;       // [row, block]: the logarithm of the hits per cm². Its lowest bit is set in a dead row.
   int origin, cell_shift, cells, blocks;
 
   template <class I>
@@ -101,16 +94,6 @@ struct HitTable {
   }
 
   O2FLOW_FN static Mask is_dead(Floats crowding) { return (Ints(bits_of(crowding)) & 1) != 0; }
-
-  // Asks for what the next two steps will read, if each goes on by so many rows and ticks.
-  O2FLOW_FN void look_ahead(Ints row, Ints time, int rows, Ints ticks) const {
-    const auto cell_after = [&](int steps) {
-      return clamped(row + steps * rows, 0, kRows - 1) * (cells + 1) +
-             clamped((time + steps * ticks - origin) >> cell_shift, 0, cells);
-    };
-    fetch_early(cell_starts.data, cell_after(2));
-    fetch_early(hits.data, gather(cell_starts.data, cell_after(1)));
-  }
 
   // Calls visit(lanes, index) for the hits of each lane's window, in their order.
   template <class Visit>
@@ -139,10 +122,11 @@ O2FLOW_KERNEL(fill_hit_table, Team team, const ClusterRows& rows, const HitTable
   const int row = team.item, first = rows.first_hit[row], end = rows.first_hit[row + 1];
   int* const starts = &table.cell_starts[row * (table.cells + 1)];
   const auto cell_of = [&](int hit) {
-    return hit < first ? -1 : (int(rows.at(row, hit).time() >> kTickShift) - table.origin) >> table.cell_shift;
+    return hit < first ? -1
+                       : (int(rows.of_row(row)[hit - first].time() >> kTickShift) - table.origin) >> table.cell_shift;
   };
   for (Run run = team.share({first, end}); run.first < run.end; run.first += lane_count()) {
-    const Ints index = rows.offsets[row] + at_most(run.first + lane_numbers(), run.end - 1);
+    const Ints index = rows.first_cluster[row] - first + at_most(run.first + lane_numbers(), run.end - 1);
     const auto word = [&](u32 Cluster::* member) { return rows.word_of(index, member); };
     store_items(table.hits.data, run,
                 Hit::of(word(&Cluster::time_flags), word(&Cluster::pad_widths), word(&Cluster::charges)).bits);

@@ -25,23 +25,20 @@ _FINEST_CELL_SHIFT = 4  # One time bin.
 class ClusterRows:
     clusters: Array
     first_hit: Array
-    offsets: Array
+    first_cluster: Array
     counts: NDArray[Any]  # On the host.
 
     @classmethod
     def of(cls, backend: Backend, clusters: Array, counts: NDArray[Any], firsts: NDArray[Any] | None = None) -> Self:
         """Each row has so many clusters, from these on. By default, the rows follow each other."""
-        offsets = np.zeros(ROWS, np.int32) if firsts is None else hit_offsets(firsts, counts)
-        return cls(clusters, backend.upload(starts_of(counts)), backend.upload(offsets), counts)
+        first_hit = backend.upload(starts_of(counts))
+        return cls(
+            clusters, first_hit, first_hit if firsts is None else backend.upload(firsts.astype(np.int32)), counts
+        )
 
     @property
     def size(self) -> int:
         return int(self.counts.sum())
-
-
-def hit_offsets(firsts: NDArray[Any], counts: NDArray[Any]) -> NDArray[np.int32]:
-    """What leads from each row's hits to its clusters, if those begin at `firsts`."""
-    return firsts.astype(np.int32) - starts_of(counts)[:-1]
 
 
 def survey(backend: Backend, rows: ClusterRows) -> range:
@@ -67,6 +64,7 @@ def hit_table(backend: Backend, setup: Setup, rows: ClusterRows, times: range, i
     cells, blocks = ((last - origin >> bits) + 1 for bits in (shift, _BLOCK_SHIFT))
     table: dict[str, Any] = {
         "hits": backend.empty(rows.size + constant("tpc::kSpareHits"), np.int32),
+        "first_hit": rows.first_hit,
         "cell_starts": backend.empty(ROWS * (cells + 1), np.int32),
         "owners": backend.empty(rows.size, np.int32),
         "crowding": backend.empty(ROWS * blocks, np.float32),
@@ -79,6 +77,13 @@ def hit_table(backend: Backend, setup: Setup, rows: ClusterRows, times: range, i
     backend.kernels("tpc").fill_hit_table(ROWS, rows, table)
     backend.kernels("tpc").measure_crowding(ROWS * blocks, setup.chamber, is_dead, table)
     return table
+
+
+def check_counts(counts: NDArray[Any]) -> None:
+    if counts.max() > (most := 2 ** constant("tpc::kPlaceBits")):
+        raise TooDenseError(
+            f"{_name(int(counts.argmax()))} has {counts.max():,} clusters, and the tracker takes {most:,}"
+        )
 
 
 def _name(row: int) -> str:

@@ -50,7 +50,7 @@ O2FLOW_KERNEL(describe_ends, int item, const Chamber& chamber, const Segments& s
   const Track& track = segments.tracks[item / 2];
   const bool is_outer = item % 2;
   const track::State& state = is_outer ? track.outer : track.inner;
-  const int sector_row = segments.rows[segment.first + (is_outer ? segment.count - 1 : 0)];
+  const int sector_row = segments.row_of_hit(segment.first + (is_outer ? segment.count - 1 : 0));
   const int row = sector_row % kRowsPerSector;
   const float k = state.q2pt * chamber.curvature_per_q2pt, sign = is_outer ? 1.f : -1.f;
   if (linking.legs ? !(magnitude(k) * kWidestLoop > 1.f) : is_outer ? row >= kRowsPerSector - 4 : row < 4) return;

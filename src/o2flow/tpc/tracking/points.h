@@ -50,7 +50,7 @@ O2FLOW_KERNEL(guide_segments, int item, const Chamber& chamber, const ClusterRow
   O2FLOW_UNROLL
   for (int point = 0; point < 3; ++point) {
     const int index = first + point * (count - 1) / 2;
-    row[point] = segments.rows[index], cluster[point] = rows.at(row[point], segments.hits[index]);
+    row[point] = segments.row_of_hit(index), cluster[point] = rows.at(segments.addresses[index]);
   }
   const float side = side_of(row[0] / kRowsPerSector), bins_per_cm = 1.f / chamber.cm_per_bin;
   const bool crosses = segment.sides == (kSideA | kSideC);
@@ -123,8 +123,8 @@ O2FLOW_KERNEL_ON_LANES(place_points, Run run, const Chamber& chamber, const Clus
     O2FLOW_KEEP_LOOP
     for (Run left{segment.first, segment.first + segment.count}; left.first < left.end; left.first += lane_count()) {
       const Ints place = at_most(left.first + lane_numbers(), left.end - 1),
-                 sector_row = gather(segments.rows.data, place);
-      const Ints index = gather(rows.offsets.data, sector_row) + gather(segments.hits.data, place);
+                 address = gather(segments.addresses.data, place);
+      const Ints sector_row = row_at(address), index = index_at(address, rows.first_cluster);
       const Ints time_flags = rows.word_of(index, &Cluster::time_flags),
                  charges = rows.word_of(index, &Cluster::charges);
       const Ints pad = rows.word_of(index, &Cluster::pad_widths) & kPadMask, flags = time_flags >> kTimeBits;
@@ -150,8 +150,9 @@ O2FLOW_KERNEL_ON_LANES(place_points, Run run, const Chamber& chamber, const Clus
                     FitPointOf<Floats>{at.global_x(), at.global_y(), at.z, float_of(errors_and_sector)});
 
       const Ints row = row_of(sector_row), part = to_int(row >= 63) + to_int(row >= 97) + to_int(row >= 127);
-      const Mask follows_hole = gather(segments.rows.data, at_least(place - 1, segment.first)) == sector_row - 2 &&
-                                !HitTable::is_dead(table.crowding_at(at_least(sector_row - 1, 0), ticks));
+      const Mask follows_hole =
+          row_at(gather(segments.addresses.data, at_least(place - 1, segment.first))) == sector_row - 2 &&
+          !HitTable::is_dead(table.crowding_at(at_least(sector_row - 1, 0), ticks));
       const Ints measured = charges_per_length(chamber, charges, at.row, slopes, drift) | part << kChargeBits |
                             to_int(follows_hole) << kHoleBit;
       store_items(batch.charges.data, points,

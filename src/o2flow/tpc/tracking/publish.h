@@ -18,7 +18,7 @@ struct Passage {
 };
 
 O2FLOW_FN int time_at(const ClusterRows& rows, const Segments& segments, int index) {
-  return int(rows.at(segments.rows[index], segments.hits[index]).time());
+  return int(rows.at(segments.addresses[index]).time());
 }
 
 O2FLOW_KERNEL(choose_tracks, int item, const ClusterRows& rows, const Segments& segments, const Cuts& cuts,
@@ -34,7 +34,7 @@ O2FLOW_KERNEL(order_tracks, int key, const Segments& segments, Span<const int> s
               Span<int> lengths) {
   const int first = starts[key], end = starts[key + 1];
   sort_range(order, first, end, [&](int own) {
-    return u64(segments.hits[segments.list[own].first]) << 32 | u32(segments.list[own].priority);
+    return u64(segments.addresses[segments.list[own].first]) << 32 | u32(segments.list[own].priority);
   });
   for (int index = first; index < end; ++index) lengths[index] = segments.list[order[index]].count;
 }
@@ -48,14 +48,14 @@ O2FLOW_KERNEL(publish_tracks, int item, const ClusterRows& rows, const Segments&
   passages[item] = {time_at(rows, segments, first), time_at(rows, segments, first + track.clusters - 1)};
 }
 
-// `offsets` lead from each row's hits to their numbers among the timeframe's clusters.
-O2FLOW_KERNEL_ON_LANES(publish_clusters, Run run, Span<const int> offsets, const Segments& segments,
+// `firsts` has the number of each row's first hit among the timeframe's clusters.
+O2FLOW_KERNEL_ON_LANES(publish_clusters, Run run, Span<const int> firsts, const Segments& segments,
                        Span<const int> order, Span<const int> starts, Span<int> clusters, Span<u16> rows) {
   for_each_track(run, [&](int item) {
     const int shift = segments.list[order[item]].first - starts[item];
     each_item({starts[item], starts[item + 1]}, [&](int index) {
-      const int row = rows[index] = segments.rows[index + shift];
-      clusters[index] = offsets[row] + segments.hits[index + shift];
+      const int address = segments.addresses[index + shift];
+      rows[index] = u16(row_at(address)), clusters[index] = index_at(address, firsts);
     });
   });
 }

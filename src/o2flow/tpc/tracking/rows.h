@@ -9,13 +9,28 @@ namespace tpc {
 // No row may have so many clusters within one time bin, or within a block of them. Its pads cannot give half as many.
 constexpr int kBlockBins = 64, kMostPerBin = 160, kMostPerBlock = 4608;
 
+// A track lists each cluster by its address: one word, with its row above its place in that row.
+constexpr int kPlaceBits = 19;
+
+template <class I>
+O2FLOW_FN I row_at(I address) {
+  return address >> kPlaceBits & ((1 << (32 - kPlaceBits)) - 1);
+}
+
+// `firsts` has the index of each row's first one.
+template <class I>
+O2FLOW_FN I index_at(I address, Span<const int> firsts) {
+  return load(firsts.data, row_at(address)) + (address & ((1 << kPlaceBits) - 1));
+}
+
 // In each row, those of one stretch of time. Hits count through them without gaps.
 struct ClusterRows {
   Span<const Cluster> clusters;
   Span<const int> first_hit;  // Of each row, with one more for the end.
-  Span<const int> offsets;    // From each row's hits to their clusters.
+  Span<const int> first_cluster;
 
-  O2FLOW_FN const Cluster& at(int row, int hit) const { return clusters[offsets[row] + hit]; }
+  O2FLOW_FN const Cluster* of_row(int row) const { return clusters.data + first_cluster[row]; }
+  O2FLOW_FN const Cluster& at(int address) const { return clusters[index_at(address, first_cluster)]; }
 
   // One word of each lane's cluster.
   O2FLOW_FN Ints word_of(Ints index, u32 Cluster::* word) const {
@@ -33,7 +48,7 @@ struct Survey {
 O2FLOW_KERNEL(survey_rows, Team team, const ClusterRows& rows, Span<Survey> survey) {
   const int row = team.item, count = rows.first_hit[row + 1] - rows.first_hit[row];
   if (count == 0) return;
-  const Cluster* const own = &rows.at(row, rows.first_hit[row]);
+  const Cluster* const own = rows.of_row(row);
   bool is_unsorted = false, is_crowded = false;
   for (int index = 1 + team.rank(); index < count; index += team.size()) {
     const u32 time = own[index].time();
@@ -50,9 +65,9 @@ O2FLOW_KERNEL(survey_rows, Team team, const ClusterRows& rows, Span<Survey> surv
 
 // For each row and each of so many blocks of time: how many of its clusters are earlier.
 O2FLOW_KERNEL(count_earlier, int item, const ClusterRows& rows, int blocks, Span<int> counts) {
-  const int row = item / blocks, first = rows.first_hit[row], start = item % blocks * kBlockBins * kStepsPerUnit;
-  const auto is_before = [&](int hit) { return int(rows.at(row, hit).time()) < start; };
-  counts[item] = first_not_before(first, rows.first_hit[row + 1], is_before) - first;
+  const int row = item / blocks, start = item % blocks * kBlockBins * kStepsPerUnit;
+  const auto is_before = [&](int place) { return int(rows.of_row(row)[place].time()) < start; };
+  counts[item] = first_not_before(0, rows.first_hit[row + 1] - rows.first_hit[row], is_before);
 }
 
 }  // namespace tpc

@@ -27,10 +27,12 @@ O2FLOW_FN Ints visit_pairs(Mask wanted, Ints item, const Anchors& anchors, const
     is_beyond = gather(anchors.starts.data, place + 1) <= item;
   }
   const Ints sector_row = gather(anchors.rows.data, place), row = row_of(sector_row);
-  const Ints anchor = gather(rows.first_hit.data, sector_row) + item - gather(anchors.starts.data, place);
+  const Ints in_row = item - gather(anchors.starts.data, place),
+             anchor = gather(rows.first_hit.data, sector_row) + in_row;
   wanted = wanted && gather(table.owners.data, anchor) == 0;
   const Ints time =
-      (rows.word_of(gather(rows.offsets.data, sector_row) + anchor, &Cluster::time_flags) & kTimeMask) >> kTickShift;
+      (rows.word_of(gather(rows.first_cluster.data, sector_row) + in_row, &Cluster::time_flags) & kTimeMask) >>
+      kTickShift;
   const RowGeometryOf<Floats> below = gather(chamber.rows.data, row), above = gather(chamber.rows.data, row + 1);
   const Floats gap = above.x - below.x, y = y_of(Hit{gather(table.hits.data, anchor)}, below, 0);
   const auto pad_at = [&](Floats y) {

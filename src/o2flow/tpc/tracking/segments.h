@@ -28,9 +28,10 @@ struct Totals {
 struct Segments {
   Span<Segment> list;
   Span<Track> tracks;
-  Span<int> hits;
-  Span<u16> rows;
+  Span<int> addresses;
   Span<Totals> totals;
+
+  O2FLOW_FN int row_of_hit(int place) const { return row_at(addresses[place]); }
 
   // Its hits are copied later, when there is room for them.
   O2FLOW_FN void add(Segment segment) const {
@@ -39,20 +40,20 @@ struct Segments {
   }
 };
 
-O2FLOW_FN int side_flag(int sector_row) { return sector_row < kRows / 2 ? kSideA : kSideC; }
+O2FLOW_FN int side_flag(int address) { return row_at(address) < kRows / 2 ? kSideA : kSideC; }
 
 // Cuts a candidate down to the stretch in which it has won most hits. It fails if that is not mostly its own.
-O2FLOW_KERNEL(judge_candidates, int item, const Candidates& candidates, Span<const int> owners, Span<int> kept,
+O2FLOW_KERNEL(judge_candidates, int item, const Candidates& candidates, const HitTable& table, Span<int> kept,
               Span<int> lengths) {
   Candidate& candidate = candidates.list[item];
   const int priority = candidate.priority;
   kept[item] = lengths[item] = 0;
   if (!priority) return;
-  const int* const hits = &candidates.hits[i64(item) * kSlotSize];
+
   int lead = 0, first = 0, won = 0, best_lead = 0, best_won = 0;
   Run best{0, 0};
   for (int index = 0, end = candidate.end; index < end; ++index) {
-    const bool is_own = owners[hits[index]] == priority;
+    const bool is_own = table.owners[index_at(candidates.slot(item)[index], table.first_hit)] == priority;
     lead += is_own ? 1 : -1, won += is_own;
     if (lead <= 0) lead = won = 0, first = index + 1;
     if (lead > best_lead) best_lead = lead, best_won = won, best = {first, index + 1};
@@ -68,12 +69,11 @@ O2FLOW_KERNEL_ON_LANES(collect_candidates, Run run, const Candidates& candidates
   for_each_track(run, [&](int item) {
     const Candidate candidate = candidates.list[item];
     const int first = starts[item], count = starts[item + 1] - first;
-    const i64 last = i64(item) * kSlotSize + candidate.end - 1;
+
     each_item({0, count}, [&](int index) {
-      const int row = segments.rows[first + index] = candidates.rows[last - index];
-      segments.hits[first + index] = candidates.hits[last - index];
+      const int address = segments.addresses[first + index] = candidates.slot(item)[candidate.end - 1 - index];
       if (index) return;
-      segments.list[numbers[item]] = {first, count, 0, candidate.priority, side_flag(row), candidate.faintness,
+      segments.list[numbers[item]] = {first, count, 0, candidate.priority, side_flag(address), candidate.faintness,
                                       0.f,   0,     {}};
     });
   });
@@ -95,8 +95,7 @@ O2FLOW_KERNEL(copy_pieces, int item, int first_segment, const Segments& segments
   Segment& piece = segments.list[first_segment + item];
   int sides = 0;
   for (int index = 0, from = piece.source, to = piece.first; index < piece.count; ++index) {
-    segments.hits[to + index] = segments.hits[from + index];
-    sides |= side_flag(segments.rows[to + index] = segments.rows[from + index]);
+    sides |= side_flag(segments.addresses[to + index] = segments.addresses[from + index]);
   }
   piece.sides = sides;
 }

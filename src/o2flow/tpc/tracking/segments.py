@@ -20,7 +20,7 @@ class Segments:
         # Joining adds at most one for two. Splitting adds at most two for each of the rest.
         self.list = backend.empty(3 * segments, dtype_of("tpc::Segment"))
         self.tracks = backend.empty(int(_SPARE * segments), TRACK)
-        self.hits, self.rows = (backend.empty(int(_SPARE * hits), dtype) for dtype in (np.int32, np.uint16))
+        self.addresses = backend.empty(int(_SPARE * hits), np.int32)
         self.totals = backend.upload(np.array([(segments, hits, 0, 0, 0)], dtype_of("tpc::Totals")))
 
     def take_added(self) -> tuple[range, range]:
@@ -28,7 +28,7 @@ class Segments:
         segments, hits = self._backend.download(self.totals)[0].item()[:2]
         added = range(self.size, segments), range(self._hit_count, hits)
         self.tracks = self._grown(self.tracks, segments)
-        self.hits, self.rows = self._grown(self.hits, hits), self._grown(self.rows, hits)
+        self.addresses = self._grown(self.addresses, hits)
         self.size, self._hit_count = segments, hits
         return added
 

@@ -4,6 +4,7 @@ A slice is loaded with a margin of more than one drift on either side. Whatever 
 the slice through the tracks that span its cut. So if both neighbours have found the same ones there, they are right.
 """
 
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,11 +14,13 @@ from o2flow.compute.backend import Backend
 from o2flow.compute.host_memory import TakeMemory
 from o2flow.messages.table import Table
 from o2flow.tpc.clusters import starts_of
-from o2flow.tpc.geometry import ROWS, STEPS_PER_UNIT
+from o2flow.tpc.geometry import DRIFT_LENGTH, ROWS, STEPS_PER_UNIT
+from o2flow.tpc.tracking.drift import Drift
 from o2flow.tpc.tracking.hits import BLOCK_BINS, ClusterRows
 from o2flow.tpc.tracking.records import TpcTracks, room_for_tracks
 
 STEP = BLOCK_BINS * STEPS_PER_UNIT  # Cuts fall on whole blocks of the hit table.
+MARGINS_IN_DRIFTS = 1.25, 2.0  # Slices of Pb-Pb seldom agree with the narrow one. It grows until they do.
 
 
 class TimeSlice(NamedTuple):
@@ -56,8 +59,15 @@ def count_earlier(backend: Backend, rows: ClusterRows, times: range) -> NDArray[
         return backend.download(counts).reshape(ROWS, steps).T
 
 
+def first_margin(earlier: NDArray[Any], drift: Drift, most_clusters: int) -> int:
+    """In steps. `earlier` has the clusters before each step. It is the wide one if that leaves a slice a third."""
+    narrow, wide = (math.ceil(drifts * DRIFT_LENGTH / drift.cm_per_bin / BLOCK_BINS) for drifts in MARGINS_IN_DRIFTS)
+    ends = np.minimum(np.arange(len(earlier)) + 3 * wide, len(earlier) - 1)
+    return wide if (earlier[ends] - earlier).max() <= most_clusters else narrow
+
+
 def longest_slice(earlier: NDArray[Any], first: int, margin: int, most_clusters: int) -> TimeSlice:
-    """`earlier` has the clusters before each step. The slice has at least one step, even if that is too much."""
+    """It has at least one step, even if that is too much."""
     steps, loaded_first = len(earlier) - 1, max(first - margin, 0)
     loaded_end = int(earlier.searchsorted(earlier[loaded_first] + most_clusters, side="right")) - 1
     end = steps if loaded_end == steps else max(loaded_end - margin, first + 1)

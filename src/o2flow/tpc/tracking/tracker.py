@@ -1,6 +1,5 @@
 """Finds and fits the tracks of a timeframe: whole, or in slices of time if the memory is too small for that."""
 
-import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -17,12 +16,13 @@ from o2flow.compute.memory import Array, OutOfMemoryError, Result
 from o2flow.compute.slices import TooDenseError
 from o2flow.compute.timing import StageTimer
 from o2flow.errors import FormatError, UserError
+from o2flow.threads import thread_count
 from o2flow.tpc.clusters import CLUSTER, ClustersByRow, NativeClusters, starts_of
-from o2flow.tpc.geometry import DRIFT_LENGTH, ROWS, STEPS_PER_UNIT
+from o2flow.tpc.geometry import ROWS, STEPS_PER_UNIT
 from o2flow.tpc.tracking import time_slices
 from o2flow.tpc.tracking.finder import find_segments
 from o2flow.tpc.tracking.fitter import Fitter
-from o2flow.tpc.tracking.hits import ClusterRows, hit_offsets, hit_table, survey
+from o2flow.tpc.tracking.hits import ClusterRows, check_counts, hit_table, survey
 from o2flow.tpc.tracking.records import Report, TpcTracks, room_for_tracks
 from o2flow.tpc.tracking.setup import Setup, TrackingConditions, dead_rows
 from o2flow.tpc.tracking.time_slices import STEP, SliceTracks, TimeSlice
@@ -31,9 +31,8 @@ from o2flow.track.state import hypothesis_named
 
 __all__ = ["BYTES_PER_CLUSTER", "Tracker", "TrackingConditions"]
 
-BYTES_PER_CLUSTER = 52  # What tracking takes at its peak for Pb-Pb, beside the clusters themselves.
+BYTES_PER_CLUSTER = 48  # What tracking takes at its peak for Pb-Pb, beside the clusters themselves.
 _FIXED_BYTES = 2_000_000
-_MARGIN_IN_DRIFTS = 1.25
 _DEFAULT_TUNING = Tuning()
 
 
@@ -91,6 +90,7 @@ class _Timeframe:
         self._counts, self._size = np.asarray(given.counts, np.int64), given.clusters.nbytes // CLUSTER.itemsize
         if self._counts.shape != (ROWS,) or self._counts.min() < 0 or self._counts.sum() > self._size:
             raise FormatError(f"it has {self._size} clusters, but its rows' counts add up to {self._counts.sum()}")
+        check_counts(self._counts)
         self._size, self._starts = int(self._counts.sum()), starts_of(self._counts)
         self._is_resident = backend.kind == "CPU" or backend.in_place(given.clusters) is not None
         self._bytes_per_cluster = BYTES_PER_CLUSTER + (0 if self._is_resident else CLUSTER.itemsize)
@@ -105,9 +105,8 @@ class _Timeframe:
             return None
 
     def in_slices(self) -> list[SliceTracks]:
-        drift = DRIFT_LENGTH / self._setup.drift.cm_per_bin * STEPS_PER_UNIT
-        margin, totals = math.ceil(_MARGIN_IN_DRIFTS * drift / STEP), self._earlier.sum(axis=1, dtype=np.int64)
-        most_clusters, slices = min(self._most_clusters(), self._size - 1), list[SliceTracks]()
+        totals, most_clusters = self._earlier.sum(axis=1, dtype=np.int64), min(self._most_clusters(), self._size - 1)
+        margin, slices = time_slices.first_margin(totals, self._setup.drift, most_clusters), list[SliceTracks]()
         self._tally.clear()
         while (first := slices[-1].own.stop if slices else 0) < len(totals) - 1:
             piece = time_slices.longest_slice(totals, first, margin, most_clusters)
@@ -115,12 +114,12 @@ class _Timeframe:
             try:
                 tracked = self._track_slice(piece, size)
             except OutOfMemoryError as error:
-                if len(piece.own) <= 1:
+                if len(piece.own) <= 1 or not size:
                     raise self._too_dense(piece, size, error) from None
                 most_clusters = int(0.8 * size)
                 continue
             if slices and not time_slices.agree(slices[-1], tracked):
-                margin += margin // 2
+                margin += margin // 4 + 1
                 slices.pop()
             else:
                 slices.append(tracked)
@@ -155,7 +154,7 @@ class _Timeframe:
     def _earlier(self) -> NDArray[np.int32]:
         """Clusters on the host are counted there, since they do not fit on the device."""
         is_on_device = self._backend.in_place(self._clusters) is not None
-        backend = self._backend if is_on_device else open_backend("cpu")
+        backend = self._backend if is_on_device else open_backend("cpu", thread_count())
         with backend.pool.level():
             rows = ClusterRows.of(backend, backend.lend(self._clusters).view(CLUSTER), self._counts)
             return time_slices.count_earlier(backend, rows, survey(backend, rows))
@@ -175,15 +174,15 @@ class _Timeframe:
             timer.resume()
             with timer.stage("upload"):
                 rows = self._upload(firsts, counts)
-                is_dead, offsets = backend.upload(dead_rows(self._counts)), backend.upload(hit_offsets(firsts, counts))
+                first_index = backend.upload(firsts.astype(np.int32))
             with timer.stage("hit table"):
                 times = survey(backend, rows)
-                table = hit_table(backend, self._setup, rows, times, is_dead)
+                table = hit_table(backend, self._setup, rows, times, backend.upload(dead_rows(self._counts)))
             segments = find_segments(backend, self._setup, rows, table, timer, tally)
             fitter = Fitter(backend, self._setup, self._tuning, rows, times, table)
             fitter.refine(segments, timer, tally)
             with timer.stage("output"):
-                tracks, passages = fitter.publish(segments, offsets, tally)
+                tracks, passages = fitter.publish(segments, first_index, tally)
             self._tally.update(tally)
             return _Tracked(tracks, passages, levels.pop_all())
 
