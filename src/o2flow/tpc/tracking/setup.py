@@ -54,4 +54,4 @@ class Setup:
 def dead_rows(counts: NDArray[np.integer]) -> NDArray[np.uint8]:
     """A track loses nothing by missing these. In a nearly empty timeframe they are many, which does no harm."""
     by_sector = counts.reshape(SECTORS, ROWS_PER_SECTOR)
-    return (by_sector <= _DEAD_SHARE * np.median(by_sector, axis=0)).astype(np.uint8).ravel()
+    return np.array(by_sector <= _DEAD_SHARE * np.median(by_sector, axis=0), np.uint8).ravel()

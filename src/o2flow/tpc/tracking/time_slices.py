@@ -47,7 +47,8 @@ class SliceTracks(NamedTuple):
         is_near = (np.minimum(first, last) < (cut + 1) * STEP) & (np.maximum(first, last) >= (cut - 1) * STEP)
         table = self.tracks.table[is_near]
         table["first_cluster"] = 0
-        return table.tobytes() + bytes(self.tracks.clusters[np.repeat(is_near, self.tracks.table["clusters"])])
+        clusters = self.tracks.clusters[np.repeat(is_near, self.tracks.table["clusters"])]
+        return b"".join([table.tobytes(), clusters.tobytes()])
 
 
 def count_earlier(backend: Backend, rows: ClusterRows, times: range) -> NDArray[np.int32]:
@@ -63,7 +64,7 @@ def first_margin(earlier: NDArray[Any], drift: Drift, most_clusters: int) -> int
     """In steps. `earlier` has the clusters before each step. It is the wide one if that leaves a slice a third."""
     narrow, wide = (math.ceil(drifts * DRIFT_LENGTH / drift.cm_per_bin / BLOCK_BINS) for drifts in MARGINS_IN_DRIFTS)
     ends = np.minimum(np.arange(len(earlier)) + 3 * wide, len(earlier) - 1)
-    return wide if (earlier[ends] - earlier).max() <= most_clusters else narrow
+    return int(wide if (earlier[ends] - earlier).max() <= most_clusters else narrow)
 
 
 def longest_slice(earlier: NDArray[Any], first: int, margin: int, most_clusters: int) -> TimeSlice:
