@@ -1,5 +1,6 @@
 """The tracks depend on the clusters and the conditions alone."""
 
+import numpy as np
 import pytest
 from tpc_samples import tpc_sample
 from tpc_tracking import bits, track, tracker_for
@@ -46,6 +47,20 @@ def test_nothing_is_read_early_or_passes_to_the_next_timeframe(overlapping_backe
     tracker = tracker_for(overlapping_backend, sample)
     first, _, again = (bits(tracker.track(each.clusters)[0]) for each in (sample, other, sample))
     assert first == again == on_one_thread(sample)
+
+
+@pytest.mark.parametrize("leftover", [np.nan, -1e4])
+def test_what_the_memory_held_before_changes_no_bit(monkeypatch, leftover):
+    sample, backend = tpc_sample(events=3, beam_type="PbPb", frames=2, bz=-5, seed=4), open_backend("cpu", 2)
+    expected, take = bits(track(backend, sample)), backend.empty
+
+    def filled(size, dtype):
+        array = take(size, dtype)
+        backend.upload_into(array.view(np.float32), np.full(array.nbytes // 4, leftover, np.float32))
+        return array
+
+    monkeypatch.setattr(backend, "empty", filled)
+    assert bits(track(backend, sample)) == expected
 
 
 def test_clusters_and_tracks_may_stay_on_the_device(backend):

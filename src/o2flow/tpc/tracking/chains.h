@@ -73,7 +73,7 @@ O2FLOW_KERNEL(merge_legs, int item, const Segments& segments, const Linking& lin
                        bounded_root(a.k2 + b.k2 + kLossSpread * (square(a.helix.k) + square(b.helix.k)));
   const float steepness = at_most(kPriorPerSlope * magnitude(a.helix.slope), kMostPrior);
   if (legs == 1 || !(growth + (a.helix.z > b.helix.z ? steepness : -steepness) > kLeastEvidence)) return;
-  segments.tracks[item / 2].legs = legs;
+  segments.tracks[item / 2].legs = legs, segments.list[item / 2].last_leg = last / 2 + 1;
   atomic_add(segments.totals[0].later_legs, legs - 1);
   for (int end = item ^ 1; end != last; segments.list[end / 2].count = 0) end = linked_to(linking, end) ^ 1;
 }

@@ -53,7 +53,7 @@ O2FLOW_KERNEL(describe_ends, int item, const Chamber& chamber, const Segments& s
   const int sector_row = segments.row_of_hit(segment.first + (is_outer ? segment.count - 1 : 0));
   const int row = sector_row % kRowsPerSector;
   const float k = state.q2pt * chamber.curvature_per_q2pt, sign = is_outer ? 1.f : -1.f;
-  if (linking.legs ? !(magnitude(k) * kWidestLoop > 1.f) : is_outer ? row >= kRowsPerSector - 4 : row < 4) return;
+  if (!linking.legs && (is_outer ? row >= kRowsPerSector - 4 : row < 4)) return;
 
   const SectorFrame frame = chamber.frames[sector_row / kRowsPerSector];
   const float csp2 = 1.f - state.snp * state.snp, csp = bounded_root(csp2);
@@ -75,7 +75,8 @@ O2FLOW_KERNEL(describe_ends, int item, const Chamber& chamber, const Segments& s
   const Probe probe = Probe::of(helix, linking.legs);
   const float turns = turns_of(probe.x, probe.y);
   end.place = int(clamped(turns * kLinkAzimuths, 0.f, kLinkAzimuths - 1.f));
-  linking.ends[item] = end;
+  linking.ends[item] = end;  // A chain of legs also reads the far ends.
+  if (linking.legs && !(magnitude(k) * kWidestLoop > 1.f)) return;
   keys[item] = linking.first_key(is_outer, end.side, end.place) + linking.step_of(chamber, helix.z);
 }
 

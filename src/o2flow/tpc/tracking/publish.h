@@ -12,9 +12,9 @@ struct Cuts {
   float most_q2pt;
 };
 
-// The times of a track's first and last clusters, as those hold them.
+// Times as clusters hold them: of a track's first, and those between which it and its later legs lie.
 struct Passage {
-  int first, last;
+  int first, earliest, latest;
 };
 
 O2FLOW_FN int time_at(const ClusterRows& rows, const Segments& segments, int index) {
@@ -45,7 +45,10 @@ O2FLOW_KERNEL(publish_tracks, int item, const ClusterRows& rows, const Segments&
   Track track = segments.tracks[order[item]];
   track.first_cluster = starts[item], track.clusters = starts[item + 1] - starts[item];
   table.store_row(item, track);
-  passages[item] = {time_at(rows, segments, first), time_at(rows, segments, first + track.clusters - 1)};
+  const int start = time_at(rows, segments, first), end = time_at(rows, segments, first + track.clusters - 1);
+  const int last_leg = segments.list[order[item]].last_leg;
+  const int far = last_leg ? time_at(rows, segments, segments.list[last_leg - 1].first) : end;
+  passages[item] = {start, at_most(at_most(start, end), far), at_least(at_least(start, end), far)};
 }
 
 // `firsts` has the number of each row's first hit among the timeframe's clusters.

@@ -16,6 +16,7 @@ struct Segment {
   float faintness;
   float crossing_time;        // The collision's, if it crosses the central electrode.
   int kink;                   // How many hits lie before it, or 0.
+  int last_leg;               // The segment that ends its chain of legs, counted from 1.
   track::Helix<float> guide;  // At its first hit. It is good enough for angles, and to start a fit.
 };
 
@@ -73,8 +74,8 @@ O2FLOW_KERNEL_ON_LANES(collect_candidates, Run run, const Candidates& candidates
     each_item({0, count}, [&](int index) {
       const int address = segments.addresses[first + index] = candidates.slot(item)[candidate.end - 1 - index];
       if (index) return;
-      segments.list[numbers[item]] = {first, count, 0, candidate.priority, side_flag(address), candidate.faintness,
-                                      0.f,   0,     {}};
+      segments.list[numbers[item]] = {first, count, 0, candidate.priority, side_flag(address), candidate.faintness, 0.f,
+                                      0,     0,     {}};
     });
   });
 }

@@ -43,8 +43,7 @@ class SliceTracks(NamedTuple):
 
     def spanning(self, cut: int) -> bytes:
         """All about the tracks that come within a step of it."""
-        first, last = self.passages["first"], self.passages["last"]
-        is_near = (np.minimum(first, last) < (cut + 1) * STEP) & (np.maximum(first, last) >= (cut - 1) * STEP)
+        is_near = (self.passages["earliest"] < (cut + 1) * STEP) & (self.passages["latest"] >= (cut - 1) * STEP)
         table = self.tracks.table[is_near]
         table["first_cluster"] = 0
         clusters = self.tracks.clusters[np.repeat(is_near, self.tracks.table["clusters"])]
