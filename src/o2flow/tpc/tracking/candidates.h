@@ -141,7 +141,6 @@ O2FLOW_KERNEL(mark_candidates, int item, const Seeds& seeds, const HitTable& tab
 O2FLOW_KERNEL_ON_LANES(bid_for_hits, Run run, const Candidates& candidates, const HitTable& table) {
   for_each_track(run, [&](int item) {
     const Candidate candidate = candidates.list[item];
-
     each_item({0, candidate.priority ? candidate.end : 0}, [&](int index) {
       atomic_max(table.owners[index_at(candidates.slot(item)[index], table.first_hit)], candidate.priority);
     });

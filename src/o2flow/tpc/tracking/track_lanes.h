@@ -10,11 +10,13 @@ namespace tpc {
 template <class Start, class Advance>
 O2FLOW_FN void keep_lanes_busy(int& taken, int items, Start start, Advance advance) {
   constexpr int kAtOnce = 32;
+  // A GPU's warp waits for its last track: lanes that stay in the same rows share their loads, which gains it more.
+  const int most_busy = lane_count() < kAtOnce ? 3 * lane_count() / 4 : 0;
   Run run{0, 0};
   Mask is_busy = false;
   Ints item = 0;
   for (bool has_more = true; has_more || any_lane(is_busy); is_busy = advance(is_busy, item)) {
-    if (!has_more || 4 * count_lanes(is_busy) > 3 * lane_count()) continue;
+    if (!has_more || count_lanes(is_busy) > most_busy) continue;
     if (run.first == run.end) {
       run.first = at_most(add_once(taken, kAtOnce), items), run.end = at_most(run.first + kAtOnce, items);
       if (!(has_more = run.first < run.end) && !any_lane(is_busy)) return;
@@ -26,8 +28,8 @@ O2FLOW_FN void keep_lanes_busy(int& taken, int items, Start start, Advance advan
 }
 
 // All lanes share one track's hits. The kernel has so many items for each track, so that a GPU's warp gets only a few
-// tracks, and many warps hide the waits.
-constexpr int kItemsPerTrack = 8;
+// tracks at a time, and many warps hide the waits.
+constexpr int kItemsPerTrack = 32;
 
 template <class Work>
 O2FLOW_FN void for_each_track(Run run, Work work) {
