@@ -43,6 +43,7 @@ nav:
   - Method:
       - method/its-clustering.md
       - method/its-tracking.md
+      - method/tpc-tracking.md
       - method/tpc-distortions.md
       - method/vertices.md
       - method/v0s.md

@@ -11,13 +11,13 @@ from o2flow.tpc.geometry import CHAMBER_OF_ROW, PADS, ROW_PITCH, ROWS_PER_SECTOR
 EDGE_FLAG = 4
 
 
-def truncated_mean(values):
-    first, end = 2 * len(values) // 128, 77 * len(values) // 128
-    return (np.sort(values)[:end].sum() - first * values.min()) / (end - first)
+def truncated_mean(values, low, high):
+    first, end, rising = low * len(values) // 128, high * len(values) // 128, np.sort(values)
+    return (rising[:end].sum() - (first * rising[0] if first <= 2 else rising[:first].sum())) / (end - first)
 
 
-@pytest.mark.parametrize("typical", [20, 100, 1500])
-def test_the_means_leave_out_edges_and_count_single_holes_as_the_least_charge(backend, typical):
+@pytest.mark.parametrize(("typical", "truncation"), [(20, (2, 77)), (1500, (2, 77)), (100, (0, 128)), (100, (30, 100))])
+def test_the_means_leave_out_edges_and_count_single_holes_as_the_least_charge(backend, typical, truncation):
     rng, shape = np.random.default_rng(typical), (SECTORS, ROWS_PER_SECTOR)
     clusters = np.zeros(shape, CLUSTER)
     at_edge, is_missed = np.zeros(shape, bool), np.zeros(shape, bool)
@@ -31,7 +31,7 @@ def test_the_means_leave_out_edges_and_count_single_holes_as_the_least_charge(ba
     rows = np.arange(clusters.size).reshape(shape)
     sample = with_clusters(tpc_sample(bz=0), np.append(rows[~is_missed], rows), np.append(clusters[~is_missed], others))
 
-    tracks = track(backend, sample)
+    tracks = track(backend, sample, truncation=truncation)
 
     sectors = tracks.rows[tracks.table["first_cluster"]] // ROWS_PER_SECTOR
     assert sorted(sectors) == list(range(SECTORS))
@@ -40,5 +40,5 @@ def test_the_means_leave_out_edges_and_count_single_holes_as_the_least_charge(ba
         for chamber in range(4):
             own = values[(chamber == CHAMBER_OF_ROW) & ~at_edge[sector] & ~is_missed[sector]]
             parts.append(np.append(own, [own.min()] * is_missed[sector, chamber == CHAMBER_OF_ROW].sum()))
-        expected = [*map(truncated_mean, parts), truncated_mean(np.concatenate(parts))]
+        expected = [truncated_mean(part, *truncation) for part in (*parts, np.concatenate(parts))]
         np.testing.assert_allclose(measured, expected, rtol=1e-3, atol=0.1)

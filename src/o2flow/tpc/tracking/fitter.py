@@ -78,6 +78,7 @@ class Fitter:
     def _fit(self, segments: Segments, numbers: range, hits: range, timer: StageTimer) -> None:
         backend, kernels, setup, count = self._backend, self._kernels, self._setup, len(numbers)
         forced = list(HYPOTHESES).index(self._tuning.particle) if self._tuning.particle else -1
+        truncation = dict(zip(("low", "high"), self._tuning.truncation, strict=True))
         with backend.pool.level():
             with timer.stage("space points"):
                 batch = {
@@ -91,7 +92,9 @@ class Fitter:
                 kernels.place_points(count * ITEMS_PER_TRACK, setup.chamber, self._rows, self._table, segments, batch)
                 order, _ = group_by_key(backend, lengths, count, constant("tpc::kMostClusters"))
             with timer.stage("dE/dx"):
-                kernels.measure_ionisation(count, order, setup.chamber, segments, batch, setup.particles, forced)
+                kernels.measure_ionisation(
+                    count, order, setup.chamber, segments, batch, setup.particles, forced, truncation
+                )
             with timer.stage("fit"):
                 chi2 = charges.view(np.float32)  # They are no longer needed.
                 kernels.fit_segments(count, order, setup.chamber, setup.field, setup.particles, segments, batch, chi2)

@@ -40,7 +40,7 @@ O2FLOW_FN Gap gap_between(const End& a, const End& b, bool legs) {
   constexpr Gap kNoLink{0.f, 1e30f};
   const float k2 = a.k2 + b.k2 + kCurvatureSpread * (square(a.helix.k) + square(b.helix.k)) + 1e-12f;
   const float k_chi2 = square(a.helix.k + b.helix.k) / k2;
-  if (!(k_chi2 < 25.f)) return kNoLink;
+  if (!(k_chi2 < kMostGapChi2)) return kNoLink;
   const auto length_to = [&](const End& from, const End& to) {
     if (!legs) return from.helix.arc_to(to.helix.x, to.helix.y).length;
     const float turn = turn_to(from.helix, to.helix.x, to.helix.y);

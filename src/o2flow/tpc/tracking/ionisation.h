@@ -45,21 +45,34 @@ O2FLOW_FN ChargePair highest_of_lowest(const u32* charges, int count, int lowest
   return ChargePair::of(limits);
 }
 
-// Over the lowest 77 in 128. The lowest 2 in 128 are left out, as if they all had the least charge. Returns the highest
-// that has counted.
-O2FLOW_FN ChargePair truncated_means(const u32* charges, int count, ChargeRange range, ChargePair least, float& total,
-                                     float& peak) {
-  const int first = 2 * count / 128, end = at_least(77 * count / 128, 1);
-  const ChargePair limit = highest_of_lowest(charges, count, end, range);
-  ChargePair sums{end * limit.total - first * least.total, end * limit.peak - first * least.peak};
+O2FLOW_FN ChargePair sums_of_lowest(const u32* charges, int count, int lowest, ChargePair highest) {
+  ChargePair sums{lowest * highest.total, lowest * highest.peak};
   for (int index = 0; index < count; ++index) {
     const ChargePair own = ChargePair::of(charges[index]);
-    sums.total += at_most(own.total - limit.total, 0), sums.peak += at_most(own.peak - limit.peak, 0);
+    sums.total += at_most(own.total - highest.total, 0), sums.peak += at_most(own.peak - highest.peak, 0);
   }
-  const float scale = count < kLeastCharges ? 0.f : kChargeStep / float(end - first);
-  total = scale * float(sums.total), peak = scale * float(sums.peak);
-  return limit;
+  return sums;
 }
+
+// Which of the sorted charges count, in 128ths of them all.
+struct Truncation {
+  int low, high;
+
+  // `range` holds the highest that counts, which is returned.
+  O2FLOW_FN ChargePair means(const u32* charges, int count, ChargeRange range, ChargePair least, float& total,
+                             float& peak) const {
+    const int first = low * count / 128, end = at_least(high * count / 128, first + 1);
+    const ChargePair limit = highest_of_lowest(charges, count, end, range),
+                     kept = sums_of_lowest(charges, count, end, limit);
+    // Up to two are taken to have the least charge, which spares the usual truncation a second search.
+    ChargePair dropped{first * least.total, first * least.peak};
+    if (first > 2)
+      dropped = sums_of_lowest(charges, count, first, highest_of_lowest(charges, count, first, {least, limit}));
+    const float scale = count < kLeastCharges ? 0.f : kChargeStep / float(end - first);
+    total = scale * float(kept.total - dropped.total), peak = scale * float(kept.peak - dropped.peak);
+    return limit;
+  }
+};
 
 // The logarithm of the expected dE/dx, in the ALEPH form with the constants of O2's tracker.
 O2FLOW_FN float log_expected_ionisation(float inverse_p2, track::Particle particle) {
@@ -90,7 +103,7 @@ O2FLOW_FN int likeliest_particle(float ionisation, float inverse_p2, Span<const 
 // A single row without a cluster counts as its chamber's least charge, since that was likely below the threshold.
 // `forced` is the particle that all are taken for, or -1.
 O2FLOW_KERNEL(measure_ionisation, int item, Span<const int> order, const Chamber& chamber, const Segments& segments,
-              const Batch& batch, Span<const track::Particle> particles, int forced) {
+              const Batch& batch, Span<const track::Particle> particles, int forced, const Truncation& truncation) {
   constexpr int kMostMissed = 15;  // In a chamber, so that a count fits in a byte.
   const Segment& segment = segments.list[batch.first_segment + order[item]];
   Track& track = segments.tracks[batch.first_segment + order[item]];
@@ -114,10 +127,10 @@ O2FLOW_KERNEL(measure_ionisation, int item, Span<const int> order, const Chamber
     dedx.clusters |= u32(count - first) << 8 * part;
     for (holes = at_most(holes, kMostMissed); holes > 0; --holes) charges[count++] = range.low.word();
     dedx.rows |= u32(count - first) << 8 * part;
-    limits.cover(truncated_means(charges + first, count - first, range, range.low, dedx.total[part], dedx.peak[part]));
+    limits.cover(truncation.means(charges + first, count - first, range, range.low, dedx.total[part], dedx.peak[part]));
     of_all.cover(range.low);
   }
-  if (count) truncated_means(charges, count, limits, of_all.low, dedx.total[kChambers], dedx.peak[kChambers]);
+  if (count) truncation.means(charges, count, limits, of_all.low, dedx.total[kChambers], dedx.peak[kChambers]);
   const float ionisation = track.dedx.total[kChambers];
   const bool can_tell = ionisation > 0.f && chamber.has_field();
   const float inverse_p2 = chamber.inverse_momentum2(segment.guide.k, segment.guide.slope);

@@ -50,7 +50,6 @@ O2FLOW_KERNEL(judge_candidates, int item, const Candidates& candidates, const Hi
   const int priority = candidate.priority;
   kept[item] = lengths[item] = 0;
   if (!priority) return;
-
   int lead = 0, first = 0, won = 0, best_lead = 0, best_won = 0;
   Run best{0, 0};
   for (int index = 0, end = candidate.end; index < end; ++index) {
@@ -70,12 +69,12 @@ O2FLOW_KERNEL_ON_LANES(collect_candidates, Run run, const Candidates& candidates
   for_each_track(run, [&](int item) {
     const Candidate candidate = candidates.list[item];
     const int first = starts[item], count = starts[item + 1] - first;
-
     each_item({0, count}, [&](int index) {
       const int address = segments.addresses[first + index] = candidates.slot(item)[candidate.end - 1 - index];
       if (index) return;
-      segments.list[numbers[item]] = {first, count, 0, candidate.priority, side_flag(address), candidate.faintness, 0.f,
-                                      0,     0,     {}};
+      Segment& segment = segments.list[numbers[item]] = {};
+      segment.first = first, segment.count = count, segment.sides = side_flag(address);
+      segment.priority = candidate.priority, segment.faintness = candidate.faintness;
     });
   });
 }

@@ -17,8 +17,8 @@ class Segments:
 
     def __init__(self, backend: Backend, segments: int, hits: int) -> None:
         self._backend, self.size, self._hit_count = backend, 0, 0
-        # Joining adds at most one for two. Splitting adds at most two for each of the rest.
-        self.list = backend.empty(3 * segments, dtype_of("tpc::Segment"))
+        # Joining adds at most one for two, and splitting two for one.
+        self.list = backend.empty(3 * segments + segments // 2, dtype_of("tpc::Segment"))
         self.tracks = backend.empty(int(_SPARE * segments), TRACK)
         self.addresses = backend.empty(int(_SPARE * hits), np.int32)
         self.totals = backend.upload(np.array([(segments, hits, 0, 0, 0)], dtype_of("tpc::Totals")))
