@@ -11,6 +11,7 @@ import pytest
 from o2flow.compute.backends import open_backend
 from o2flow.devices.catalogue import declare
 from o2flow.devices.saved_workflows import from_json
+from o2flow.errors import UserError
 from o2flow.framework.declaring.merging import configure
 from o2flow.framework.declaring.options import given_values
 from o2flow.messages.headers import Timing
@@ -197,6 +198,9 @@ def test_keys_scale_with_the_field_and_may_replace_it():
     weak = Field.solenoid(12_000)
 
     assert tracking_settings({"GPU_rec.maxTrackQPtB5": "20"}).tuning(-2.002672).min_pt == pytest.approx(0.02)
+    assert tracking_settings({"GPU_rec_tpc.dEdxTruncHigh": "90"}).tuning(5).truncation == (2, 90)
+    with pytest.raises(UserError, match="dEdxTruncLow must be below"):
+        tracking_settings({"GPU_rec_tpc.dEdxTruncLow": "77"})
     assert field_for_tracking(weak, 2.002672, False) is weak
     assert field_for_tracking(weak, -5.00668, False).central == pytest.approx(Field.solenoid(CURRENT).central)
     assert field_for_tracking(weak, 2.002672, True).form == "uniform"

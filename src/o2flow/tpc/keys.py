@@ -18,7 +18,8 @@ DROP_KEY = "GPU_proc.ignoreNonFatalGPUErrors"
 MAX_Q2PT_KEY = "GPU_rec.maxTrackQPtB5"
 MIN_CLUSTERS_KEY = "GPU_rec_tpc.minNClustersFinalTrack"
 PID_KEY = "GPU_rec_tpc.enablePID"
-TRACKING_KEYS = {UNIFORM_FIELD_KEY, DROP_KEY, MAX_Q2PT_KEY, MIN_CLUSTERS_KEY, PID_KEY}
+TRUNCATION_KEYS = ("GPU_rec_tpc.dEdxTruncLow", "GPU_rec_tpc.dEdxTruncHigh")
+TRACKING_KEYS = {*TRUNCATION_KEYS, UNIFORM_FIELD_KEY, DROP_KEY, MAX_Q2PT_KEY, MIN_CLUSTERS_KEY, PID_KEY}
 
 NOMINAL_BZ, NOMINAL_CURRENT = 5.00668, 30_000  # kG and A, by which these keys scale
 

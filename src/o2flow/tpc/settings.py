@@ -27,6 +27,7 @@ from o2flow.tpc.keys import (
     THREADS_KEY,
     TIME_KEY,
     TRACKING_KEYS,
+    TRUNCATION_KEYS,
     UNIFORM_FIELD_KEY,
 )
 from o2flow.tpc.tracking.tuning import Tuning
@@ -53,6 +54,7 @@ class TrackingSettings:
     min_clusters: int | None
     max_nominal_q2pt: float  # 0 for no cut
     identifies: bool
+    truncation: tuple[int, int]
     has_uniform_field: bool
     drops_failed_timeframes: bool
 
@@ -60,17 +62,22 @@ class TrackingSettings:
         """O2's cut is on the curvature, so its pT follows the field."""
         scale = abs(bz) / NOMINAL_BZ if abs(bz) > _WEAKEST_SCALED_BZ else 1
         min_pt = scale / self.max_nominal_q2pt if self.max_nominal_q2pt else None
-        return Tuning(min_clusters=self.min_clusters, min_pt=min_pt, particle=None if self.identifies else "pion")
+        particle = None if self.identifies else "pion"
+        return Tuning(min_clusters=self.min_clusters, min_pt=min_pt, particle=particle, truncation=self.truncation)
 
 
 def tracking_settings(key_values: Mapping[str, str]) -> TrackingSettings:
     key_table(_TABLE).check_for_tracking(key_values)
     keys = Keys(key_values)
     min_clusters = keys.integer(MIN_CLUSTERS_KEY, -1, -1, 1000)
+    low, high = (keys.integer(*each, 0, 128) for each in zip(TRUNCATION_KEYS, Tuning.truncation, strict=True))
+    if low >= high:
+        raise UserError(f"{' must be below '.join(TRUNCATION_KEYS)}, but they are {low} and {high}")
     return TrackingSettings(
         min_clusters=min_clusters if min_clusters >= 0 else None,
         max_nominal_q2pt=keys.positive(MAX_Q2PT_KEY),
         identifies=keys.flag(PID_KEY, True),
+        truncation=(low, high),
         has_uniform_field=keys.flag(UNIFORM_FIELD_KEY),
         drops_failed_timeframes=keys.flag(DROP_KEY),
     )
