@@ -31,13 +31,14 @@ struct RowRanges {
 // Each of these three flags the tracks that name a cluster which is not there.
 O2FLOW_KERNEL(pack_references, int track, const ClusterLists& lists, const RowRanges& ranges,
               const O2References& references, Span<u8> is_wrong) {
-  const int count = lists.count[track], last = lists.first[track] + count - 1;
+  const int count = lists.count[track];
   u32* const places = references.places(track);
   u8* const sectors = references.sectors(track, count);
   if (count % 2) places[count + count / 2] = 0;
   bool is_right = true;
-  for (int step = 0; step < count && is_right; ++step) {
-    const int cluster = lists.clusters[last - step], row = lists.rows[last - step];
+  // It reads forward, since the processor would not fetch ahead otherwise.
+  for (int step = count - 1, member = lists.first[track]; step >= 0 && is_right; --step, ++member) {
+    const int cluster = lists.clusters[member], row = lists.rows[member];
     is_right = ranges.has(row, cluster);
     if (is_right) places[step] = u32(cluster - ranges.first[row]);
     sectors[step] = u8(row / kRowsPerSector);
