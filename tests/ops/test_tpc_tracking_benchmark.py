@@ -112,3 +112,10 @@ def test_a_sample_that_cannot_be_repeated_is_refused():
         tiled(late, 2 * len(late.clusters))
     with pytest.raises(UserError, match="no clusters to repeat"):
         tiled(tiled(late, 0), 10)
+
+
+def test_the_largest_size_is_not_passed_by_rounding(monkeypatch):
+    sample = tpc_sample().clusters
+    size = len(sample.clusters)
+    monkeypatch.setattr("o2flow.ops.benchmarks.tiling.MAX_CLUSTERS", most := round(2.7 * size))
+    assert len(tiled(sample, most).clusters) == 2 * size

@@ -27,6 +27,7 @@ def tiled(sample: NativeClusters, clusters: int) -> NativeClusters:
         is_kept = times < np.partition(times, clusters)[clusters]
         rows[:], words, times = np.searchsorted(np.flatnonzero(is_kept), rows), words[is_kept], times[is_kept]
     copies = max(round(clusters / (size or 1)), 1)
+    copies -= clusters <= MAX_CLUSTERS < copies * size  # Rounding must not pass the limit.
     shifts = np.arange(copies) * max(size * STEPS_PER_UNIT // CLUSTERS_PER_TIME_BIN, 1)
     if copies * len(words) > MAX_CLUSTERS or shifts[-1] + times.max(initial=0) > _TIME_MASK:
         raise UserError(
