@@ -41,7 +41,7 @@ LONG_COLUMNS = (
     DataSpec("short_columns", "TPC/SHORTCOLUMNS/0", optional=True),
 )
 MOST_HALF_DECODED = 10  # timeframes in flight: their streams take about ten times as long as all the rest
-MOST_HALF_DECODED_FOR_TRACKING = 7  # and five times as long as decoding and tracking
+MOST_HALF_DECODED_FOR_TRACKING = 5  # and five times as long as decoding and tracking
 CLUSTERS = (DataSpec("native", "TPC/CLUSTERNATIVE/36"), DataSpec("native_conditions", "TPC/CLUSTERSETUP/0"))
 CLUSTER_LABELS = (  # as the ITS's: all labels, and where each cluster's begin
     DataSpec("native_labels", "TPC/CLNATIVEMCLBL/36", optional=True),

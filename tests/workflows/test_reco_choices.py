@@ -158,7 +158,7 @@ def test_the_input_and_the_words_of_write_choose_the_commands(reco, words, comma
     assert not detectors or printed.values(READER, "onlyDet") == [detectors]
 
 
-def test_the_tracker_decodes_for_the_writer_of_clusters_and_needs_no_more_than_a_field(reco):
+def test_the_tracker_decodes_for_the_writer_of_clusters_and_needs_no_more_than_a_field(reco, capfd):
     shutil.copy("o2/o2sim_grpMagField.root", "native")
     both, alone = reco("data --write tpc-tracks,tpc-clusters"), reco("native --write tpc-tracks --condition-backend no")
 
@@ -167,6 +167,9 @@ def test_the_tracker_decodes_for_the_writer_of_clusters_and_needs_no_more_than_a
         ("pass-through", "clusters"),
     ]
     assert "Conditions  the field from native/o2sim_grpMagField.root" in alone.remarks
+    assert "the field from o2/" in reco("o2/o2sim_grpMagField.root sim/o2clus_its.root").remarks
+    shutil.copy("o2/o2sim_grpMagField.root", "data")
+    assert "does not hold for early" in Printed(capfd, ["data", f"early/{EARLY}", "--clustering", "stored"]).remarks
     assert "the QC lacks the TPC" in reco("sim --workers 2").remarks
 
 
@@ -296,6 +299,7 @@ def test_an_option_of_the_farm_ends_the_pipe_in_the_farm(reco):
         ("sim o2 --workers 2", "do not all have the same kinds of file"),
         ("o2 sim/o2clus_its.root", "Run them one by one, or as tasks with --workers N"),
         ("o2 sim/o2clus_its.root --workers 2", "one run has one field"),
+        ("o2/o2clus_its.root native/tpc-native-clusters.root", "does not hold for native: run them one by one, or"),
         ("sim --write all --workers 2", "a farm reads one kind of file"),
         ("ccdb", "ccdb has no CTF, and none of o2clus_its.root"),
         ("data sim/ccdb/ITS/Config/Geometry/snapshot.root", "snapshot.root is no CTF"),

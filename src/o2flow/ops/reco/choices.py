@@ -88,10 +88,12 @@ def choose_field(survey: Survey) -> Path | None:
         with reading(path):
             contents[path.read_bytes()] = path
     folders = {Path(name).parent for kind, names in survey.items.items() if kind != Kind.CTF for name in names}
-    without = (folders | set(survey.folders)) - {path.parent for path in survey.fields}
-    if len(contents) > 1 or (without and not {path.parent for path in survey.fields}.isdisjoint(survey.folders)):
-        other = next((path for path in contents.values() if path != first), None) or without.pop()
-        raise UserError(f"one run has one field, and {first} does not hold for {other}: run them one by one")
+    folders |= {*survey.folders, *(Path(name).parent for name in survey.ctf_names)}
+    covered = {os.path.realpath(path.parent) for path in survey.fields}
+    without = [] if survey.names_field else sorted(each for each in folders if os.path.realpath(each) not in covered)
+    for other in [*list(contents.values())[1:], *without]:
+        advice = "run them one by one" + ", or name that file as an input" * (other in without)
+        raise UserError(f"one run has one field, and {first} does not hold for {other}: {advice}")
     if ";" in str(first):
         raise UserError(f"--condition-remap cannot name the field {first}, because of the semicolon: rename its folder")
     return first

@@ -35,6 +35,7 @@ class Survey:
     stored_detectors: set[tuple[str, ...]] = field(default_factory=set)  # each set that a timeframe was seen to have
     folders: list[Path] = field(default_factory=list)  # those that were named
     fields: list[Path] = field(default_factory=list)
+    names_field: bool = False  # One that is named holds for all inputs, and any other only for its folder.
 
     @property
     def first_folder(self) -> Path | None:
@@ -55,6 +56,7 @@ class Surveyor:
         for item in _items(arguments):
             if Path(item).name == FIELD_FILE and Path(item).is_file():
                 survey.fields.append(Path(item))
+                survey.names_field = True
             elif not is_url(item) and os.path.isdir(item):  # noqa: PTH112  (Path's raises on a name that is too long)
                 others += self._take_folder(Path(item))
             else:
