@@ -6,6 +6,7 @@
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "compute/kernels/cpu_lanes.h"
 
@@ -185,14 +186,27 @@ void run_kernel(const Launch<Function>& shared, int threads) {
   using Item = typename Launch<Function>::Item;
   constexpr int kInStep = std::is_same_v<Item, Run> ? 4 * kMostLanes : 1;
   const int run = std::clamp(items / (64 * threads * kInStep), 1, 2048 / kInStep) * kInStep;
-#pragma omp parallel num_threads(threads) if (items > run)
+  // Each begins with a share of its own, and then helps with the others'. So it keeps to its own part of the memory,
+  // and seldom waits for a counter that another holds.
+  struct alignas(64) Share {
+    int next, end;  // In runs.
+  };
+  const int runs = (i64(items) + run - 1) / run, parts = std::clamp(runs, 1, threads);
+  std::vector<Share> shares(parts);
+  for (i64 part = 0; part < parts; ++part) shares[part] = {int(runs * part / parts), int(runs * (part + 1) / parts)};
+  int begun = 0;
+#pragma omp parallel num_threads(threads) if (runs > 1)
   {
     const FlushDenormals flush;
-    works_alone = threads == 1 || items <= run;
-#pragma omp for schedule(dynamic) nowait
-    for (i64 first = 0; first < items; first += run) {
-      const int end = int(std::min<i64>(first + run, items));
-      run_items<body, Item>(shared.arguments, {int(first), end});
+    works_alone = parts == 1;
+    const int own = atomic_add(begun, 1);
+    for (int visited = 0; visited < parts; ++visited) {
+      Share& share = shares[(own + visited) % parts];
+      while (__atomic_load_n(&share.next, __ATOMIC_RELAXED) < share.end) {
+        const i64 taken = atomic_add(share.next, 1), first = taken * run;
+        if (taken < share.end)
+          run_items<body, Item>(shared.arguments, {int(first), int(std::min<i64>(first + run, items))});
+      }
     }
   }
 }

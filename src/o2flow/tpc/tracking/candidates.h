@@ -141,9 +141,13 @@ O2FLOW_KERNEL(mark_candidates, int item, const Seeds& seeds, const HitTable& tab
 O2FLOW_KERNEL_ON_LANES(bid_for_hits, Run run, const Candidates& candidates, const HitTable& table) {
   for_each_track(run, [&](int item) {
     const Candidate candidate = candidates.list[item];
-    each_item({0, candidate.priority ? candidate.end : 0}, [&](int index) {
-      atomic_max(table.owners[index_at(candidates.slot(item)[index], table.first_hit)], candidate.priority);
-    });
+    const Run hits{0, candidate.priority ? candidate.end : 0};
+    const auto owner = [&](int index) -> int& {
+      return table.owners[index_at(candidates.slot(item)[index], table.first_hit)];
+    };
+    // A CPU's atomic instructions would wait for memory one after the other.
+    each_item(hits, [&](int index) { prefetch_to_write(&owner(index)); });
+    each_item(hits, [&](int index) { atomic_max(owner(index), candidate.priority); });
   });
 }
 

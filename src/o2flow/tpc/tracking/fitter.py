@@ -23,6 +23,7 @@ PASSAGE = dtype_of("tpc::Passage")
 
 _LINK_STEP = constant("tpc::kLinkBins") * STEPS_PER_UNIT
 _LINK_MARGIN = 4  # Steps of time: an end is not quite where its cluster is.
+_SORTED_TOGETHER, _MOST_CLUSTERS = constant("tpc::kSortedTogether"), constant("tpc::kMostClusters")
 _ORDER_SHIFT = constant("tpc::kOrderShift")
 
 
@@ -87,10 +88,10 @@ class Fitter:
                     "points": backend.empty(len(hits), dtype_of("tpc::FitPointOf<float>")),
                     "charges": (charges := backend.empty(len(hits), np.int32)),
                 }
-                lengths = backend.empty(count, np.int32)
-                kernels.guide_segments(count, setup.chamber, self._rows, segments, batch, lengths)
+                keys = backend.empty(count, np.int32)
+                kernels.guide_segments(count, setup.chamber, self._rows, segments, batch, keys)
                 kernels.place_points(count * ITEMS_PER_TRACK, setup.chamber, self._rows, self._table, segments, batch)
-                order, _ = group_by_key(backend, lengths, count, constant("tpc::kMostClusters"))
+                order, _ = group_by_key(backend, keys, count, (count // _SORTED_TOGETHER + 1) * _MOST_CLUSTERS)
             with timer.stage("dE/dx"):
                 kernels.measure_ionisation(
                     count, order, setup.chamber, segments, batch, setup.particles, forced, truncation

@@ -12,6 +12,9 @@ constexpr float kChargeStep = 0.25f;  // Of dE/dx.
 // the second whether the one row before has no cluster. They are 0 if the cluster's charge cannot be trusted.
 constexpr int kChargeBits = 14, kHoleBit = 30;
 
+// Segments are sorted by length in blocks of so many, whose points lie together, and whose counters no other shares.
+constexpr int kSortedTogether = 4096;
+
 template <class F>
 struct alignas(16) alignas(F) FitPointOf {
   F x, y, z;
@@ -38,12 +41,12 @@ O2FLOW_FN track::Helix<float> helix_through(const track::VectorOf<float> (&at)[3
 // The time that lets it meet the beam line at z = 0, as far as its clusters stay in the drift volume. One that does not
 // point at the beam gets the middle of that range.
 O2FLOW_KERNEL(guide_segments, int item, const Chamber& chamber, const ClusterRows& rows, const Segments& segments,
-              const Batch& batch, Span<int> lengths) {
+              const Batch& batch, Span<int> length_keys) {
   constexpr float kFarthestFromBeam = 40.f, kDriftTolerance = 0.5f;  // cm
   Segment& segment = segments.list[batch.first_segment + item];
   Track& track = segments.tracks[batch.first_segment + item];
   const int first = segment.first, count = segment.count;
-  lengths[item] = kMostClusters - count;
+  length_keys[item] = item / kSortedTogether * kMostClusters + (kMostClusters - count);
 
   int row[3];
   Cluster cluster[3];
