@@ -73,6 +73,7 @@ def test_verify_names_the_first_wrong_cluster(fused, compressed, simulated_tpc):
         may_overlap=True,
         note_stage_times=lambda _: None,
         condition=lambda *_: None,
+        clock=None,
     )
     inputs, truth = {"compressed": compressed.message}, simulated_tpc[0]
     assert (
