@@ -25,12 +25,13 @@ from o2flow.tpc.codec.encoder import Encoder
 
 
 def built_with(contraction, directory):
-    """A CPU back end whose TPC kernels may use the processor's FMA instructions."""
+    """A CPU back end whose TPC decoder may use the processor's FMA instructions."""
     is_x86 = platform.machine() == "x86_64"
     if is_x86 and " fma " not in Path("/proc/cpuinfo").read_text():
         pytest.skip("needs a processor with FMA")
     options = ["-std=c++17", "-O2", "-fopenmp", "-shared", "-fPIC", f"-ffp-contract={contraction}", *["-mfma"] * is_x86]
-    source, path = gpu_source.ROOT / "tpc/kernels/module.cpp", directory / f"{contraction}.so"
+    source, path = directory / "codec.cpp", directory / f"{contraction}.so"
+    source.write_text('#include "tpc/codec/decode.h"\n#include "tpc/kernels/sort.h"\n')
     subprocess.run(["c++", *options, f"-I{gpu_source.ROOT}", source, "-o", path], check=True)
     backend, library = CpuBackend(2), ctypes.CDLL(path)
     backend._kernels["tpc"] = Kernels(library, backend._load("tpc", library))

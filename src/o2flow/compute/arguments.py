@@ -24,6 +24,13 @@ def member_of(one_record: Array, name: str) -> Array:
     return one_record.view(np.uint8)[offset : offset + dtype.itemsize].view(dtype)
 
 
+def packed(name: str, value: Argument) -> np.void:
+    """A struct that many launches take. The caller keeps its arrays valid, which those launches no longer check."""
+    wanted = type_of(name)
+    record: np.void = np.frombuffer(_packer(name, wanted, wanted.dtype.itemsize)(value), wanted.dtype)[0]
+    return record
+
+
 def _refusal(place: str, wanted: Type, value: Argument) -> TypeError:
     given = f"an array of {value.dtype}" if isinstance(value, Array | Table) else repr(value)
     members = f", with the members {', '.join(wanted.members)}" * bool(wanted.members)

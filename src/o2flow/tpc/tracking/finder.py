@@ -1,7 +1,6 @@
 """Finds segments in passes, each of which seeds among the hits that the earlier ones have left (candidates.h)."""
 
 from collections import Counter
-from typing import Any
 
 import numpy as np
 
@@ -24,7 +23,7 @@ _SLOT_SIZE = constant("tpc::kSlotSize")
 
 
 def find_segments(
-    backend: Backend, setup: Setup, rows: ClusterRows, table: dict[str, Any], timer: StageTimer, counts: Counter[str]
+    backend: Backend, setup: Setup, rows: ClusterRows, table: np.void, timer: StageTimer, counts: Counter[str]
 ) -> Segments:
     kernels, passes = backend.kernels("tpc"), list[dict[str, Array]]()
     for seed_rows in PASSES:
@@ -48,7 +47,7 @@ def find_segments(
 
 
 def _find_seeds(
-    backend: Backend, setup: Setup, rows: ClusterRows, table: dict[str, Any], seed_rows: tuple[int, ...]
+    backend: Backend, setup: Setup, rows: ClusterRows, table: np.void, seed_rows: tuple[int, ...]
 ) -> tuple[Array, Array]:
     """All pairs, and the numbers of those that are seeds."""
     kernels = backend.kernels("tpc")
@@ -66,7 +65,7 @@ def _find_seeds(
     return pairs, chosen[: backend.download(found.value)[0]]
 
 
-def _follow(backend: Backend, setup: Setup, table: dict[str, Any], pairs: Array, chosen: Array) -> dict[str, Array]:
+def _follow(backend: Backend, setup: Setup, table: np.void, pairs: Array, chosen: Array) -> dict[str, Array]:
     kernels, count = backend.kernels("tpc"), chosen.size
     candidates = {
         "list": backend.empty(count, dtype_of("tpc::Candidate")),

@@ -31,7 +31,7 @@ class Fitter:
     """For one stretch of time."""
 
     def __init__(
-        self, backend: Backend, setup: Setup, tuning: Tuning, rows: ClusterRows, times: range, table: dict[str, Any]
+        self, backend: Backend, setup: Setup, tuning: Tuning, rows: ClusterRows, times: range, table: np.void
     ) -> None:
         self._backend, self._kernels, self._setup, self._tuning = backend, backend.kernels("tpc"), setup, tuning
         self._rows, self._times, self._table = rows, times, table

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.arguments import packed
 from o2flow.compute.backend import Backend
 from o2flow.compute.headers import constant, dtype_of
 from o2flow.compute.memory import Array
@@ -57,7 +58,8 @@ def survey(backend: Backend, rows: ClusterRows) -> range:
     return range(min(2**TIME_BITS - 1 - earliest_from_end, latest), latest + 1)
 
 
-def hit_table(backend: Backend, setup: Setup, rows: ClusterRows, times: range, is_dead: Array) -> dict[str, Any]:
+def hit_table(backend: Backend, setup: Setup, rows: ClusterRows, times: range, is_dead: Array) -> np.void:
+    """It lasts as long as the pool's present level."""
     origin, last = times[0] >> _TICK_SHIFT + _BLOCK_SHIFT << _BLOCK_SHIFT, times[-1] >> _TICK_SHIFT
     # A cell then holds about one hit.
     shift = int(np.clip(((last - origin) * ROWS // (rows.size + 1)).bit_length(), _FINEST_CELL_SHIFT, _BLOCK_SHIFT))
@@ -76,7 +78,7 @@ def hit_table(backend: Backend, setup: Setup, rows: ClusterRows, times: range, i
     backend.clear(table["hits"][rows.size :])
     backend.kernels("tpc").fill_hit_table(ROWS, rows, table)
     backend.kernels("tpc").measure_crowding(ROWS * blocks, setup.chamber, is_dead, table)
-    return table
+    return packed("tpc::HitTable", table)
 
 
 def check_counts(counts: NDArray[Any]) -> None:

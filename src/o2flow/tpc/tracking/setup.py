@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.compute.arguments import packed
 from o2flow.compute.backend import Backend
 from o2flow.compute.headers import dtype_of
 from o2flow.tpc import geometry
@@ -41,7 +42,7 @@ class Setup:
         self.drift, self.has_field = conditions.drift, bool(field.central)
         self.field = field_on_device(backend, field)
         self.particles = backend.upload_lasting(np.array([particle.record for particle in HYPOTHESES.values()]))
-        self.chamber = {
+        self._members = {
             "rows": backend.upload_lasting(rows),
             "frames": backend.upload_lasting(frames),
             "correction": correction.on_device(backend, conditions.correction),
@@ -49,6 +50,7 @@ class Setup:
             "time_offset": conditions.drift.offset,
             "curvature_per_q2pt": CURVATURE_PER_Q2PT_AND_KG * field.central,
         }
+        self.chamber = packed("tpc::Chamber", self._members)
 
 
 def dead_rows(counts: NDArray[np.integer]) -> NDArray[np.uint8]:
