@@ -10,6 +10,7 @@ from o2flow.ops.system_test import production
 from o2flow.ops.system_test.settings import Settings
 from o2flow.simulation.ctf_sample import CTF_FILE_NAME
 from o2flow.simulation.run_conditions import ORBIT_RESET_MS, RUN_NUMBER
+from o2flow.simulation.tpc_sample import TPC_FILES, TRUE_CLUSTERS_FILE_NAME
 from o2flow.simulation.truth import TRUTH_FILE_NAME
 from o2flow.tpc.codec.modes import Modes
 from o2flow.tpc.files.cluster_file import CLUSTER_FILE_NAME as TPC_CLUSTERS
@@ -65,8 +66,13 @@ def simulation(settings: Settings) -> Stage:
     options = [f"--{name.replace('_', '-')} {getattr(settings.sample, name)}" for name in names]
     outputs = (DIGIT_FILE_NAME, CONDITIONS_FOLDER, TRUTH_FILE_NAME)
     tpc_files = (TPC_CLUSTERS,) * settings.has_tpc
-    # A sample that is replaced here may have a CTF, which would not fit the new one.
-    command = f"rm -f {CTF_FILE_NAME} && o2flow-sim {' '.join(options)} --digits{' --tpc' * settings.has_tpc}"
+    # A sample that is replaced here may have a CTF, or a load for the TPC's codec, which would not fit the new one.
+    leftovers = shlex.join(map(str, (CTF_FILE_NAME, *(TPC_FILES if settings.has_tpc else ()))))
+    clear = f"if [ -e {TRUTH_FILE_NAME} ]; then rm -f {leftovers}; fi"
+    if settings.has_tpc:  # Beside such a load and this test's report, these clusters are what the test has decoded.
+        is_decoded = f"[ -e {TRUE_CLUSTERS_FILE_NAME} ] && [ -e {ASYNC.report} ]"
+        clear = f"if {is_decoded}; then rm -f {TPC_CLUSTERS}; fi && {clear}"
+    command = f"{clear} && o2flow-sim {' '.join(options)} --digits{' --tpc' * settings.has_tpc}"
     return Stage("SIM", "sim.log", command, outputs=(*outputs, *tpc_files))
 
 
