@@ -32,7 +32,7 @@ from o2flow.track.state import hypothesis_named
 __all__ = ["BYTES_PER_CLUSTER", "Tracker", "TrackingConditions"]
 
 BYTES_PER_CLUSTER = 48  # What tracking takes at its peak for Pb-Pb, beside the clusters themselves.
-_FIXED_BYTES = 2_000_000
+_FIXED_BYTES, _BYTES_PER_STEP = 2_000_000, 50_000  # The tables grow with time, even if it is empty.
 _DEFAULT_TUNING = Tuning()
 
 
@@ -105,7 +105,9 @@ class _Timeframe:
             return None
 
     def in_slices(self) -> list[SliceTracks]:
-        totals, most_clusters = self._earlier.sum(axis=1, dtype=np.int64), min(self._most_clusters(), self._size - 1)
+        clusters = self._earlier.sum(axis=1, dtype=np.int64)
+        totals = clusters + np.arange(len(clusters)) * (_BYTES_PER_STEP // self._bytes_per_cluster)  # as in clusters
+        most_clusters = min(self._most_clusters(), int(totals[-1]) - 1)
         margin, slices = time_slices.first_margin(totals, self._setup.drift, most_clusters), list[SliceTracks]()
         self._tally.clear()
         while (first := slices[-1].own.stop if slices else 0) < len(totals) - 1:
@@ -114,8 +116,9 @@ class _Timeframe:
             try:
                 tracked = self._track_slice(piece, size)
             except OutOfMemoryError as error:
-                if len(piece.own) <= 1 or not size:
-                    raise self._too_dense(piece, size, error) from None
+                if len(piece.own) <= 1:
+                    loaded = int(clusters[piece.loaded.stop] - clusters[piece.loaded.start])
+                    raise self._too_dense(piece, loaded, error) from None
                 most_clusters = int(0.8 * size)
                 continue
             if slices and not time_slices.agree(slices[-1], tracked):
