@@ -57,6 +57,10 @@ class Backend(ABC):
         """In bytes. Only a GPU's is looked at."""
         return sys.maxsize
 
+    def most_pool_bytes(self) -> int:
+        """The pool's limit, or what it can grow to."""
+        return self.pool.limit or self.pool.capacity + self.free_memory()
+
     @property
     def is_serial(self) -> bool:
         """Whether a kernel's items run one after the other."""

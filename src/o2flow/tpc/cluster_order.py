@@ -42,8 +42,7 @@ class Ordered:
 def in_order(backend: Backend, given: NativeClusters | ClustersByRow) -> Iterator[Ordered]:
     """The clusters as the decoder would give them, on a GPU if they fit. The input is left as it is."""
     total, starts = checked_total(given), starts_of(given.counts)
-    room = backend.pool.limit or backend.pool.capacity + backend.free_memory()
-    fits = total * (CLUSTER.itemsize + _NUMBERED.itemsize) <= _MOST_OF_ROOM * room
+    fits = total * (CLUSTER.itemsize + _NUMBERED.itemsize) <= _MOST_OF_ROOM * backend.most_pool_bytes()
     on_host = backend.kind == "CPU" or not (fits or backend.in_place(given.clusters))
     sorter = CpuBackend(backend.threads if backend.kind == "CPU" else thread_count()) if on_host else backend
     with sorter.pool.level():

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from o2flow.io.o2_classes import TPC_CHAMBERS
 from o2flow.qc.chips import LEAST_EXPECTED
 from o2flow.qc.run import Run
 from o2flow.tpc.geometry import CHAMBER_OF_ROW, ROWS_PER_SECTOR, SECTORS, SECTORS_PER_SIDE
 
-CHAMBERS = ("IROC", "OROC1", "OROC2", "OROC3")
 _DEAD_SHARE = 0.05
 _LEAST_OF_FULLEST = 0.2  # What the fuller rows of the whole TPC have, every row must have a part of.
 _WEAK_SHARE, _LEAST_FOR_WEAK = 0.5, 300  # the second for each row
@@ -66,7 +66,7 @@ def names_of(rows: Mask) -> list[str]:
             names.append(name)
             is_left[part] = False
 
-    chambers = {name: number == CHAMBER_OF_ROW for number, name in enumerate(CHAMBERS)}
+    chambers = {name: number == CHAMBER_OF_ROW for number, name in enumerate(TPC_CHAMBERS)}
     for side, sectors in zip("AC", np.split(np.arange(SECTORS), 2), strict=True):
         take(f"side {side}", (sectors,))
     for name, its_rows in chambers.items():

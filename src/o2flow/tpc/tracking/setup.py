@@ -38,7 +38,7 @@ class Setup:
         frames, sector = np.zeros(SECTORS, dtype_of("tpc::SectorFrame")), np.arange(SECTORS)
         alpha = (sector % SECTORS_PER_SIDE + 0.5) * 2 * np.pi / SECTORS_PER_SIDE
         frames["cosine"], frames["sine"], frames["alpha"] = np.cos(alpha), np.sin(alpha), alpha
-        frames["side"] = np.where(sector < SECTORS_PER_SIDE, 1, -1)
+        frames["side"] = correction.side_of(sector)
         self.drift, self.has_field = conditions.drift, bool(field.central)
         self.field = field_on_device(backend, field)
         self.particles = backend.upload_lasting(np.array([particle.record for particle in HYPOTHESES.values()]))

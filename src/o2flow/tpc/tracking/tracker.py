@@ -145,9 +145,8 @@ class _Timeframe:
         return tracks, Report(*sizes, dict(self._timer.milliseconds()), dict(self._tally))
 
     def _most_clusters(self) -> int:
-        pool = self._backend.pool
-        room = pool.limit or pool.capacity + self._backend.free_memory()
-        return max(room - pool.position[1] - _FIXED_BYTES, 0) // self._bytes_per_cluster
+        room = self._backend.most_pool_bytes() - self._backend.pool.position[1]
+        return max(room - _FIXED_BYTES, 0) // self._bytes_per_cluster
 
     def _run(self, work: Callable[[], Result], clusters: int) -> Result:
         pool = self._backend.pool
